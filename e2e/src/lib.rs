@@ -1,0 +1,1 @@
+//! Runs claimant against real Kubernetes binaries.
