@@ -1,0 +1,88 @@
+//! Usage of every pool, and the overdrafts in it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Overdraft, Overdrawn, Pool, PoolUsage, Standing, Use, overdraft::overdrafts};
+use crate::model::{Allocation, ClaimKey, PoolId};
+
+#[derive(Debug, Default)]
+pub(super) struct Accounts {
+    usage: BTreeMap<PoolId, Arc<PoolUsage>>,
+    unused: Arc<PoolUsage>,
+    /// Overdrafts among stored allocations alone.
+    pub overlaps: BTreeMap<PoolId, Vec<Overdraft>>,
+}
+
+pub(super) fn pools_of(allocation: &Allocation) -> BTreeSet<PoolId> {
+    allocation.occupying().map(|result| result.pool_id()).collect()
+}
+
+impl Accounts {
+    pub fn usage(&self, pool: &PoolId) -> &Arc<PoolUsage> {
+        self.usage.get(pool).unwrap_or(&self.unused)
+    }
+
+    pub fn charge(&mut self, holder: &ClaimKey, standing: Standing, allocation: &Allocation) {
+        for result in allocation.occupying() {
+            let usage = Arc::make_mut(self.usage.entry(result.pool_id()).or_default());
+            usage.add(&result.device, Use::new(holder, standing, result));
+        }
+    }
+
+    pub fn refund(&mut self, holder: &ClaimKey, standing: Standing, allocation: &Allocation) {
+        for result in allocation.occupying() {
+            let id = result.pool_id();
+            let Some(usage) = self.usage.get_mut(&id) else { continue };
+            Arc::make_mut(usage).remove(&result.device, holder, standing);
+            if usage.is_empty() {
+                self.usage.remove(&id);
+            }
+        }
+    }
+
+    fn at_least(&self, id: &PoolId, standing: Standing) -> PoolUsage {
+        let mut usage = PoolUsage::clone(self.usage(id));
+        usage.retain(|u| u.standing <= standing);
+        usage
+    }
+
+    /// The overdraft, if any, in which these allocations would take part beside stored and held ones.
+    pub fn refusal(
+        &self,
+        id: &PoolId,
+        pool: Option<&Pool>,
+        wanted: &[(&ClaimKey, &Allocation)],
+    ) -> Option<Overdraft> {
+        let mut usage = self.at_least(id, Standing::Held);
+        let mut draws_anew = false;
+        for (holder, allocation) in wanted {
+            for result in allocation.occupying().filter(|result| result.pool_id() == *id) {
+                draws_anew |= usage.of(&result.device).is_empty();
+                usage.add(&result.device, Use::new(holder, Standing::Held, result));
+            }
+        }
+        overdrafts(id, pool, &usage).into_iter().find(|overdraft| {
+            // A further share of a device that is in use adds nothing to the counters.
+            let grew =
+                draws_anew || matches!(overdraft.what, Overdrawn::Device(_) | Overdrawn::Capacity { .. });
+            grew && wanted.iter().any(|(holder, _)| overdraft.holders.contains(holder))
+        })
+    }
+
+    /// Looks at one pool's stored allocations again. Returns the overlaps that are new.
+    pub fn audit(&mut self, id: &PoolId, pool: Option<&Pool>) -> Vec<Overdraft> {
+        let found = overdrafts(id, pool, &self.at_least(id, Standing::Stored));
+        let known = self.overlaps.remove(id).unwrap_or_default();
+        let is_known = |new: &Overdraft| {
+            known.iter().any(|old| old.what == new.what && old.holders.is_superset(&new.holders))
+        };
+        let new = found.iter().filter(|overdraft| !is_known(overdraft)).cloned().collect();
+        if !found.is_empty() {
+            self.overlaps.insert(id.clone(), found);
+        }
+        new
+    }
+}

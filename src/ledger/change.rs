@@ -1,0 +1,98 @@
+//! What goes into the ledger, and what comes out of a change to it.
+
+use std::collections::BTreeSet;
+
+use super::{Nodes, Overdraft};
+use crate::model::*;
+
+/// An object of any kind that the ledger keeps.
+#[derive(Clone, Debug)]
+pub enum Object {
+    Pod(Pod),
+    Claim(Claim),
+    Template(Template),
+    Slice(Slice),
+    Class(Class),
+    Node(Node),
+    TaintRule(TaintRule),
+    Context(SchedulingContext),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ObjectKey {
+    Pod(PodKey),
+    Claim(ClaimKey),
+    Template(TemplateKey),
+    Slice(Name),
+    Class(ClassName),
+    Node(NodeName),
+    TaintRule(Name),
+    Context(PodKey),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Pod,
+    Claim,
+    Template,
+    Slice,
+    Class,
+    Node,
+    TaintRule,
+    Context,
+}
+
+impl Object {
+    pub fn key(&self) -> ObjectKey {
+        match self {
+            Self::Pod(pod) => ObjectKey::Pod(pod.key.clone()),
+            Self::Claim(claim) => ObjectKey::Claim(claim.key.clone()),
+            Self::Template(template) => ObjectKey::Template(template.key.clone()),
+            Self::Slice(slice) => ObjectKey::Slice(slice.name.clone()),
+            Self::Class(class) => ObjectKey::Class(class.name.clone()),
+            Self::Node(node) => ObjectKey::Node(node.name.clone()),
+            Self::TaintRule(rule) => ObjectKey::TaintRule(rule.name.clone()),
+            Self::Context(context) => ObjectKey::Context(context.key.clone()),
+        }
+    }
+}
+
+impl ObjectKey {
+    /// `namespace` is ignored for a kind that has none.
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        match kind {
+            Kind::Pod => Self::Pod(PodKey::new(namespace, name)),
+            Kind::Claim => Self::Claim(ClaimKey::new(namespace, name)),
+            Kind::Template => Self::Template(TemplateKey::new(namespace, name)),
+            Kind::Slice => Self::Slice(name.into()),
+            Kind::Class => Self::Class(name.into()),
+            Kind::Node => Self::Node(name.into()),
+            Kind::TaintRule => Self::TaintRule(name.into()),
+            Kind::Context => Self::Context(PodKey::new(namespace, name)),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Pod(_) => Kind::Pod,
+            Self::Claim(_) => Kind::Claim,
+            Self::Template(_) => Kind::Template,
+            Self::Slice(_) => Kind::Slice,
+            Self::Class(_) => Kind::Class,
+            Self::Node(_) => Kind::Node,
+            Self::TaintRule(_) => Kind::TaintRule,
+            Self::Context(_) => Kind::Context,
+        }
+    }
+}
+
+/// Whom the changes since the last [`super::Ledger::take_effects`] concern.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub pods: BTreeSet<PodKey>,
+    pub claims: BTreeSet<ClaimKey>,
+    /// Nodes where a pod that did not fit may fit now.
+    pub helped: Nodes,
+    /// Overlaps among stored allocations that were not there before.
+    pub overlaps: Vec<Overdraft>,
+}

@@ -1,0 +1,212 @@
+//! The one state: every watched object, and which devices are in use.
+//!
+//! Only watches feed it. A device counts as used from the moment a write that allocates it may be
+//! sent (a *hold*) until the watch shows it released, so no decision rests on a write's reply.
+//!
+//! ```text
+//! Slice ──> Pool ──┐                     Pod ──names──> Claim ──has──> Hold
+//! Node, Class,     ├──> NodeView                          │              │
+//! TaintRule ───────┤                                      v              v
+//! PoolUsage ───────┘ <──────────────────────────────────  Use <──────────┘
+//! ```
+
+mod accounts;
+mod balance;
+mod change;
+mod claims;
+mod hold;
+mod inventory;
+mod multimap;
+mod overdraft;
+mod pods;
+mod pool;
+mod usage;
+mod view;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub use balance::{Balance, Counter, Group, SetBalance, consumed, groups};
+pub use change::{Effects, Kind, Object, ObjectKey};
+pub use hold::{Hold, Moment, Refusal};
+pub use inventory::Nodes;
+pub use multimap::MultiMap;
+pub use overdraft::{Overdraft, Overdrawn};
+pub use pool::{Defect, Pool};
+pub use usage::{PoolUsage, Standing, Use};
+pub use view::{Classes, NodeView, PoolView, TaintRules};
+
+use crate::model::*;
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    nodes: BTreeMap<NodeName, Arc<Node>>,
+    classes: Arc<Classes>,
+    taint_rules: Arc<TaintRules>,
+    templates: BTreeMap<TemplateKey, Arc<Template>>,
+    contexts: BTreeMap<PodKey, Arc<SchedulingContext>>,
+    inventory: inventory::Inventory,
+    pods: pods::Pods,
+    claims: claims::Claims,
+    accounts: accounts::Accounts,
+    /// Pools whose stored usage or slices changed since they were last checked for overlaps.
+    unaudited: BTreeSet<PoolId>,
+    effects: Effects,
+}
+
+impl Ledger {
+    /// Takes in a new or changed object.
+    pub fn apply(&mut self, object: Object) {
+        match object {
+            Object::Pod(pod) => self.set_pod(&pod.key.clone(), Some(pod)),
+            Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(claim)),
+            Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(slice)),
+            Object::Template(template) => {
+                self.effects.pods.extend(self.pods.by_template.get(&template.key).cloned());
+                self.templates.insert(template.key.clone(), Arc::new(template));
+            }
+            Object::Class(class) => {
+                Arc::make_mut(&mut self.classes).insert(class.name.clone(), Arc::new(class));
+                self.effects.helped.all = true;
+            }
+            Object::TaintRule(rule) => {
+                Arc::make_mut(&mut self.taint_rules).insert(rule.name.clone(), rule);
+                self.effects.helped.all = true;
+            }
+            // A node's status changes all the time, and the parts that we keep hardly ever.
+            Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
+            Object::Node(node) => {
+                self.touch_node(&node.name);
+                self.nodes.insert(node.name.clone(), Arc::new(node));
+            }
+            Object::Context(context) => {
+                self.effects.pods.insert(context.key.clone());
+                self.contexts.insert(context.key.clone(), Arc::new(context));
+            }
+        }
+    }
+
+    pub fn delete(&mut self, key: &ObjectKey) {
+        match key {
+            ObjectKey::Pod(key) => self.set_pod(key, None),
+            ObjectKey::Claim(key) => self.set_claim(key, None),
+            ObjectKey::Slice(name) => self.set_slice(name, None),
+            ObjectKey::Template(key) => {
+                self.effects.pods.extend(self.pods.by_template.get(key).cloned());
+                self.templates.remove(key);
+            }
+            ObjectKey::Class(name) => {
+                self.effects.helped.all |= Arc::make_mut(&mut self.classes).remove(name).is_some()
+            }
+            ObjectKey::TaintRule(name) => {
+                self.effects.helped.all |= Arc::make_mut(&mut self.taint_rules).remove(name).is_some();
+            }
+            ObjectKey::Node(name) => {
+                self.touch_node(name);
+                self.nodes.remove(name);
+            }
+            ObjectKey::Context(key) => {
+                self.effects.pods.insert(key.clone());
+                self.contexts.remove(key);
+            }
+        }
+    }
+
+    /// Replaces every object of one kind with the result of a list.
+    pub fn reset(&mut self, kind: Kind, objects: Vec<Object>) {
+        let listed: BTreeSet<_> = objects.iter().map(Object::key).collect();
+        for key in self.keys(kind).iter().filter(|key| !listed.contains(key)) {
+            self.delete(key);
+        }
+        objects.into_iter().for_each(|object| self.apply(object));
+    }
+
+    pub fn keys(&self, kind: Kind) -> Vec<ObjectKey> {
+        fn keys<K: Clone, V>(map: &BTreeMap<K, V>, wrap: fn(K) -> ObjectKey) -> Vec<ObjectKey> {
+            map.keys().cloned().map(wrap).collect()
+        }
+        match kind {
+            Kind::Pod => keys(&self.pods.by_key, ObjectKey::Pod),
+            Kind::Claim => keys(&self.claims.by_key, ObjectKey::Claim),
+            Kind::Template => keys(&self.templates, ObjectKey::Template),
+            Kind::Slice => keys(&self.inventory.slices, ObjectKey::Slice),
+            Kind::Class => keys(&self.classes, ObjectKey::Class),
+            Kind::Node => keys(&self.nodes, ObjectKey::Node),
+            Kind::TaintRule => keys(&self.taint_rules, ObjectKey::TaintRule),
+            Kind::Context => keys(&self.contexts, ObjectKey::Context),
+        }
+    }
+
+    /// Overlaps are looked for here, so that the steps of a relist show none that never existed.
+    pub fn take_effects(&mut self) -> Effects {
+        for id in std::mem::take(&mut self.unaudited) {
+            let pool = self.inventory.pools.get(&id).map(Arc::as_ref);
+            self.effects.overlaps.extend(self.accounts.audit(&id, pool));
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn set_slice(&mut self, name: &Name, slice: Option<Slice>) {
+        let (pools, nodes) = self.inventory.set(name, slice);
+        self.effects.helped.merge(nodes);
+        self.unaudited.extend(pools.into_iter().filter(|id| !self.accounts.usage(id).is_empty()));
+    }
+
+    fn touch_node(&mut self, name: &NodeName) {
+        self.effects.helped.named.insert(name.clone());
+        self.effects.pods.extend(self.pods.by_node.get(name).cloned());
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(name)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
+    }
+
+    pub fn classes(&self) -> &Arc<Classes> {
+        &self.classes
+    }
+
+    pub fn taint_rules(&self) -> &Arc<TaintRules> {
+        &self.taint_rules
+    }
+
+    pub fn template(&self, key: &TemplateKey) -> Option<&Arc<Template>> {
+        self.templates.get(key)
+    }
+
+    pub fn context(&self, key: &PodKey) -> Option<&Arc<SchedulingContext>> {
+        self.contexts.get(key)
+    }
+
+    pub fn pool(&self, id: &PoolId) -> Option<&Arc<Pool>> {
+        self.inventory.pools.get(id)
+    }
+
+    /// Every pool in the cluster, with its usage.
+    pub fn pools(&self) -> impl Iterator<Item = PoolView> {
+        self.inventory.pools.values().map(|pool| self.pool_view(pool))
+    }
+
+    /// The overdrafts among stored allocations, as of the last [`Self::take_effects`].
+    pub fn overlaps(&self) -> impl Iterator<Item = &Overdraft> {
+        self.accounts.overlaps.values().flatten()
+    }
+
+    pub fn view(&self, node: &Arc<Node>) -> NodeView {
+        NodeView {
+            node: node.clone(),
+            pools: self.inventory.visible_from(node).into_iter().map(|pool| self.pool_view(pool)).collect(),
+            classes: self.classes.clone(),
+            taint_rules: self.taint_rules.clone(),
+        }
+    }
+
+    fn pool_view(&self, pool: &Arc<Pool>) -> PoolView {
+        PoolView { pool: pool.clone(), usage: self.accounts.usage(&pool.id).clone() }
+    }
+}

@@ -1,0 +1,36 @@
+//! A secondary index.
+
+use std::collections::BTreeSet;
+
+/// Pairs in one ordered set: most keys have a single value, for which a set each would be wasteful.
+#[derive(Clone, Debug)]
+pub struct MultiMap<K, V>(BTreeSet<(K, V)>);
+
+impl<K, V> Default for MultiMap<K, V> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+/// `V::default()` must be the least value.
+impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
+    pub fn insert(&mut self, key: K, value: &V) {
+        self.0.insert((key, value.clone()));
+    }
+
+    pub fn remove(&mut self, key: K, value: &V) {
+        self.0.remove(&(key, value.clone()));
+    }
+
+    pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + Clone + use<'a, K, V> {
+        let key = key.clone();
+        self.0
+            .range((key.clone(), V::default())..)
+            .take_while(move |(k, _)| *k == key)
+            .map(|(_, value)| value)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.0.iter().map(|(_, value)| value)
+    }
+}

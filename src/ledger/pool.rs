@@ -1,0 +1,107 @@
+//! A pool: the slices of one driver and pool name, at their highest generation.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::model::{CounterSet, Device, Fault, Name, Node, PoolId, Slice, named};
+
+#[derive(Debug)]
+pub struct Pool {
+    pub id: PoolId,
+    /// In name order, which is the order of preference.
+    pub slices: Vec<Arc<Slice>>,
+    /// Slice and position of each device, in order of device name.
+    by_name: Vec<(u32, u32)>,
+    /// What is wrong from every node's point of view.
+    defect: Option<Defect>,
+    repeats_a_name: bool,
+}
+
+/// Why a pool supplies nothing.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Defect {
+    #[error("is incomplete: {present} of its {expected} slices are published")]
+    Incomplete { present: usize, expected: i64 },
+    #[error("is invalid: slice {slice} cannot be read: {fault}")]
+    Unreadable { slice: Name, fault: Box<Fault> },
+    #[error("is invalid: it lists device {0} twice")]
+    RepeatedDevice(Name),
+    #[error("is invalid: it declares counter set {0} twice")]
+    RepeatedCounterSet(Name),
+    #[error("is invalid: device {device} draws on {counter}, which it does not declare")]
+    UnknownCounter { device: Name, counter: String },
+}
+
+impl Pool {
+    /// Builds the pool from its slices of every generation.
+    pub fn new<'a>(id: PoolId, slices: impl Iterator<Item = &'a Arc<Slice>> + Clone) -> Self {
+        let newest = slices.clone().map(|slice| slice.generation).max();
+        let mut slices: Vec<_> = slices.filter(|s| Some(s.generation) == newest).cloned().collect();
+        slices.sort_by(|a, b| a.name.cmp(&b.name));
+        let places = |(s, slice): (u32, &Arc<Slice>)| (0..slice.devices.len() as u32).map(move |d| (s, d));
+        let mut by_name: Vec<_> = (0..).zip(&slices).flat_map(places).collect();
+        let name = |&(s, d): &(u32, u32)| &slices[s as usize].devices[d as usize].name;
+        by_name.sort_by_key(name);
+        let repeats_a_name = by_name.windows(2).any(|pair| name(&pair[0]) == name(&pair[1]));
+        let mut pool = Self { id, slices, by_name, defect: None, repeats_a_name };
+        pool.defect = pool.incomplete().or_else(|| pool.unreadable()).or_else(|| pool.bad_counters());
+        pool
+    }
+
+    /// Every device with its slice, in order of preference.
+    pub fn devices(&self) -> impl Iterator<Item = (&Slice, &Device)> {
+        self.slices.iter().flat_map(|slice| slice.devices.iter().map(move |device| (&**slice, device)))
+    }
+
+    pub fn device(&self, name: &str) -> Option<&Device> {
+        let at = |&(s, d): &(u32, u32)| &self.slices[s as usize].devices[d as usize];
+        let first = self.by_name.partition_point(|place| at(place).name.as_str() < name);
+        self.by_name.get(first).map(at).filter(|device| device.name == name)
+    }
+
+    pub fn counter_sets(&self) -> impl Iterator<Item = &CounterSet> {
+        self.slices.iter().flat_map(|slice| &slice.counter_sets)
+    }
+
+    pub fn is_visible_from(&self, node: &Node) -> bool {
+        self.slices.iter().any(|slice| slice.is_visible_from(node))
+    }
+
+    /// Why the pool supplies nothing to this node, if so.
+    pub fn defect(&self, node: &Node) -> Option<Defect> {
+        if self.defect.is_some() || !self.repeats_a_name {
+            return self.defect.clone();
+        }
+        let mut seen = BTreeSet::new();
+        let visible = self.slices.iter().filter(|slice| slice.is_visible_from(node));
+        let repeated = visible.flat_map(|slice| &slice.devices).find(|device| !seen.insert(&device.name));
+        repeated.map(|device| Defect::RepeatedDevice(device.name.clone()))
+    }
+
+    fn incomplete(&self) -> Option<Defect> {
+        let present = self.slices.len();
+        let expected = self.slices.iter().map(|slice| slice.slice_count).find(|n| *n != present as i64)?;
+        Some(Defect::Incomplete { present, expected })
+    }
+
+    fn unreadable(&self) -> Option<Defect> {
+        let defect =
+            |s: &Arc<Slice>| Some(Defect::Unreadable { slice: s.name.clone(), fault: s.fault.clone()? });
+        self.slices.iter().find_map(defect)
+    }
+
+    fn bad_counters(&self) -> Option<Defect> {
+        let mut sets = std::collections::BTreeMap::new();
+        if let Some(set) = self.counter_sets().find(|set| sets.insert(&set.name, &set.counters).is_some()) {
+            return Some(Defect::RepeatedCounterSet(set.name.clone()));
+        }
+        self.devices().find_map(|(_, device)| {
+            let counter = device.consumes.iter().find_map(|drawn| {
+                let set = &drawn.counter_set;
+                let Some(declared) = sets.get(set) else { return Some(format!("counter set {set}")) };
+                let (name, _) = drawn.counters.iter().find(|(name, _)| named(declared, name).is_none())?;
+                Some(format!("counter {set}/{name}"))
+            })?;
+            Some(Defect::UnknownCounter { device: device.name.clone(), counter })
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Who uses which device.
+
+use std::collections::BTreeMap;
+
+use crate::model::{ClaimKey, DeviceResult, Name, Quantity};
+
+/// How sure a use is, from most to least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// The API server has stored the allocation.
+    Stored,
+    /// A write that would store it may yet land.
+    Held,
+    /// Chosen for a pod whose claims are still being readied. It keeps our own pods in their order
+    /// and protects nothing: the guard ignores it.
+    Earmarked,
+}
+
+/// One claim's use of one device. Admin access is not a use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Use {
+    pub holder: ClaimKey,
+    pub standing: Standing,
+    /// What a share consumes. Without one, the use is exclusive.
+    pub share: Option<Vec<(Name, Quantity)>>,
+}
+
+impl Use {
+    pub fn new(holder: &ClaimKey, standing: Standing, result: &DeviceResult) -> Self {
+        let consumed =
+            || result.consumed_capacity.iter().map(|(name, amount)| (name.clone(), *amount)).collect();
+        Self { holder: holder.clone(), standing, share: result.share_id.is_some().then(consumed) }
+    }
+}
+
+/// The uses of one pool's devices, whether or not the pool still lists them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PoolUsage(BTreeMap<Name, Vec<Use>>);
+
+impl PoolUsage {
+    pub fn of(&self, device: &str) -> &[Use] {
+        self.0.get(device).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each device that has a use, with its uses.
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &[Use])> {
+        self.0.iter().map(|(device, uses)| (device, uses.as_slice()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add(&mut self, device: &Name, added: Use) {
+        self.0.entry(device.clone()).or_insert_with(|| Vec::with_capacity(1)).push(added);
+    }
+
+    pub fn remove(&mut self, device: &Name, holder: &ClaimKey, standing: Standing) {
+        if let Some(uses) = self.0.get_mut(device) {
+            uses.retain(|u| u.standing != standing || u.holder != *holder);
+            if uses.is_empty() {
+                self.0.remove(device);
+            }
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Use) -> bool) {
+        self.0.retain(|_, uses| {
+            uses.retain(&keep);
+            !uses.is_empty()
+        });
+    }
+}

@@ -1,0 +1,52 @@
+//! A snapshot of everything that one node can allocate from.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Pool, PoolUsage, Standing, Use};
+use crate::model::{Allocation, ClaimKey, Class, ClassName, Device, Name, Node, PoolId, Taint, TaintRule};
+
+pub type Classes = BTreeMap<ClassName, Arc<Class>>;
+pub type TaintRules = BTreeMap<Name, TaintRule>;
+
+/// Cheap to take and to clone, and unaffected by later changes to the ledger.
+#[derive(Clone, Debug, Default)]
+pub struct NodeView {
+    pub node: Arc<Node>,
+    /// The pools that are visible from the node, by driver and name.
+    pub pools: Vec<PoolView>,
+    pub classes: Arc<Classes>,
+    pub taint_rules: Arc<TaintRules>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PoolView {
+    pub pool: Arc<Pool>,
+    pub usage: Arc<PoolUsage>,
+}
+
+impl NodeView {
+    /// The device's own taints, then those that rules add.
+    pub fn taints<'a>(&'a self, pool: &'a PoolId, device: &'a Device) -> impl Iterator<Item = &'a Taint> {
+        let rules = self.taint_rules.values().filter(|rule| rule.selects(pool, &device.name));
+        device.taints.iter().chain(rules.map(|rule| &rule.taint))
+    }
+
+    /// Counts an allocation that exists only in this view, such as an earlier pod's of a group.
+    pub fn assume(&mut self, holder: &ClaimKey, allocation: &Allocation) {
+        for result in allocation.occupying() {
+            if let Some(view) = self.pools.iter_mut().find(|view| view.pool.id == result.pool_id()) {
+                let added = Use::new(holder, Standing::Earmarked, result);
+                Arc::make_mut(&mut view.usage).add(&result.device, added);
+            }
+        }
+    }
+
+    /// Drops the uses that `forget` picks, in this view only.
+    pub fn forget(&mut self, forget: impl Fn(&Use) -> bool) {
+        for view in &mut self.pools {
+            if view.usage.iter().any(|(_, uses)| uses.iter().any(&forget)) {
+                Arc::make_mut(&mut view.usage).retain(|u| !forget(u));
+            }
+        }
+    }
+}

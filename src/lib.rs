@@ -1,0 +1,10 @@
+//! claimant gives pods their DRA devices, whoever put them on a node.
+//!
+//! The product is the `claimant` binary. The hidden modules are the pure layers, which are visible
+//! only so that the project's own tests and benchmarks can drive them: they are not an API.
+//! `docs/architecture.md` shows how the layers relate.
+
+#[doc(hidden)]
+pub mod ledger;
+#[doc(hidden)]
+pub mod model;

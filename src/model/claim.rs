@@ -1,0 +1,160 @@
+//! ResourceClaims, their templates, and the context through which a classic driver is asked.
+
+use std::sync::Arc;
+
+use super::{
+    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Pod, PodKey, TemplateKey, Uid, Version,
+};
+
+/// Keeps an allocated claim from being deleted, and tells a structured claim from a classic one.
+pub const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+/// The annotation that names the pod entry for which a claim was generated.
+pub const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
+/// The annotation of the claim that backs a pod's extended resources.
+pub const EXTENDED_ANNOTATION: &str = "resource.kubernetes.io/extended-resource-claim";
+
+/// A claim's requests, or why they cannot be read.
+pub type Spec = Result<Arc<ClaimSpec>, Arc<Fault>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub key: ClaimKey,
+    pub uid: Uid,
+    pub version: Version,
+    pub deleting: bool,
+    pub finalizers: Vec<Name>,
+    /// The controlling owner, if that is a pod.
+    pub owner: Option<Owner>,
+    pub purpose: Purpose,
+    pub spec: Spec,
+    /// `spec.controller`: the driver that allocates this classic claim.
+    pub controller: Option<Name>,
+    pub allocation: Option<Arc<Allocation>>,
+    pub reserved_for: Vec<Consumer>,
+    pub deallocation_requested: bool,
+    pub device_status: Vec<DeviceStatus>,
+    /// Why the status could not be read in full. `allocation` then still names every device that
+    /// could be made out, and we write nothing to the claim.
+    pub unreadable: Option<Arc<Fault>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub name: Name,
+    pub uid: Uid,
+}
+
+/// Why a claim exists, by its annotations.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Standalone,
+    /// Generated for the pod entry of this name.
+    Entry(Name),
+    ExtendedResources,
+}
+
+/// An entry of `reservedFor`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Consumer {
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub api_group: Name,
+    pub resource: Name,
+    pub name: Name,
+    pub uid: Uid,
+}
+
+/// What a driver reports of one allocated device or share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeviceStatus {
+    pub device: DeviceId,
+    pub share_id: Option<Uid>,
+    /// The types of the conditions that are `True`.
+    pub true_conditions: Vec<Name>,
+}
+
+impl Consumer {
+    pub fn pod(pod: &Pod) -> Self {
+        let (name, uid) = (pod.key.name.clone(), pod.uid.clone());
+        Self { api_group: Name::default(), resource: "pods".into(), name, uid }
+    }
+
+    pub fn is_pod(&self) -> bool {
+        self.api_group.is_empty() && self.resource == "pods"
+    }
+}
+
+impl Claim {
+    /// An unallocated claim that nobody owns.
+    pub fn new(key: ClaimKey, spec: Spec) -> Self {
+        Self {
+            key,
+            uid: Uid::default(),
+            version: Version::default(),
+            deleting: false,
+            finalizers: Vec::new(),
+            owner: None,
+            purpose: Purpose::Standalone,
+            spec,
+            controller: None,
+            allocation: None,
+            reserved_for: Vec::new(),
+            deallocation_requested: false,
+            device_status: Vec::new(),
+            unreadable: None,
+        }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    pub fn is_classic(&self) -> bool {
+        self.controller.is_some()
+    }
+
+    pub fn is_owned_by(&self, pod: &Pod) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.uid == pod.uid)
+    }
+
+    /// A member of a PodGroup is also covered by its group's reservation.
+    pub fn is_reserved_for(&self, pod: &Pod) -> bool {
+        let for_group = |c: &Consumer| c.resource == "podgroups" && Some(&c.name) == pod.group.as_ref();
+        self.reserved_for.iter().any(|c| c.uid == pod.uid || for_group(c))
+    }
+
+    /// The pod of this name in the claim's namespace.
+    pub fn pod_key(&self, name: &Name) -> PodKey {
+        PodKey::new(self.key.namespace.clone(), name.clone())
+    }
+
+    /// The pods that own the claim or have it reserved.
+    pub fn pods(&self) -> impl Iterator<Item = PodKey> {
+        let consumers = self.reserved_for.iter().filter(|c| c.is_pod()).map(|c| &c.name);
+        consumers.chain(self.owner.as_ref().map(|owner| &owner.name)).map(|name| self.pod_key(name))
+    }
+}
+
+/// A ResourceClaimTemplate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Template {
+    pub key: TemplateKey,
+    pub spec: Spec,
+    pub controller: Option<Name>,
+    /// The template's `spec` as it was served, so that a new claim keeps fields we do not know.
+    pub body: serde_json::Value,
+}
+
+/// A PodSchedulingContext (Kubernetes 1.31). It has its pod's name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SchedulingContext {
+    pub key: PodKey,
+    pub uid: Uid,
+    pub version: Version,
+    /// The UID of the controlling pod.
+    pub owner: Option<Uid>,
+    pub selected_node: Option<NodeName>,
+    /// By pod entry, the nodes that its driver refuses.
+    pub unsuitable_nodes: Vec<(Name, Vec<NodeName>)>,
+}

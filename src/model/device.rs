@@ -1,0 +1,102 @@
+//! A device, as a driver publishes it.
+
+use std::fmt;
+
+use super::{Name, Quantity, Reach, Taint};
+
+/// Named things are short lists sorted by name: a large cluster has very many of them, and a map
+/// would take several times the memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Device {
+    pub name: Name,
+    /// Names as published: one without a domain belongs to the driver's.
+    pub attributes: Vec<(Name, Attribute)>,
+    pub capacity: Vec<(Name, Capacity)>,
+    pub consumes: Vec<Consumption>,
+    /// Counts only in a slice with [`Reach::PerDevice`].
+    pub reach: Reach,
+    pub taints: Vec<Taint>,
+    /// `allowMultipleAllocations`.
+    pub shareable: bool,
+    pub binds_to_node: bool,
+    pub binding_conditions: Vec<Name>,
+    pub binding_failure_conditions: Vec<Name>,
+}
+
+impl Device {
+    /// Looks up a fully qualified attribute on a device of `driver`.
+    pub fn attribute(&self, driver: &str, qualified: &str) -> Option<&Attribute> {
+        named(&self.attributes, qualified)
+            .or_else(|| named(&self.attributes, qualified.strip_prefix(driver)?.strip_prefix('/')?))
+    }
+}
+
+/// Finds an entry in a list of named things.
+pub fn named<'a, T>(entries: &'a [(Name, T)], name: &str) -> Option<&'a T> {
+    entries.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Attribute {
+    Scalar(Scalar),
+    List(Vec<Scalar>),
+    /// Has no value of a type that we know. Using it is an error.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scalar {
+    Bool(bool),
+    Int(i64),
+    String(Name),
+    Version(Name),
+}
+
+impl Attribute {
+    /// The attribute as a set, which is how constraints see it.
+    pub fn values(&self) -> &[Scalar] {
+        match self {
+            Self::Scalar(value) => std::slice::from_ref(value),
+            Self::List(values) => values,
+            Self::Unknown => &[],
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Int(value) => value.fmt(f),
+            Self::String(text) | Self::Version(text) => text.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Capacity {
+    pub value: Quantity,
+    pub policy: Option<Box<RequestPolicy>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RequestPolicy {
+    pub default: Option<Quantity>,
+    pub valid_values: Vec<Quantity>,
+    pub valid_range: Option<ValidRange>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ValidRange {
+    pub min: Quantity,
+    pub max: Option<Quantity>,
+    pub step: Option<Quantity>,
+}
+
+/// What a device draws from one counter set while it is allocated.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Consumption {
+    pub counter_set: Name,
+    pub counters: Vec<(Name, Quantity)>,
+    pub compatibility_groups: Vec<Name>,
+}

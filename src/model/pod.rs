@@ -1,0 +1,132 @@
+//! What allocation needs to know of a pod.
+
+use super::{ClaimKey, Name, NodeName, PodKey, TemplateKey, Timestamp, Uid, Version};
+
+/// The type of the condition through which we report.
+pub const CONDITION: &str = "claimant/DevicesAllocated";
+/// Changes once a pod's claims are reserved, because only a changed annotation wakes the kubelet.
+pub const WAKE_ANNOTATION: &str = "claimant/wake";
+/// Marks an unbound pod whose reservations are ours to release.
+pub const MARK_ANNOTATION: &str = "claimant/binding";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub key: PodKey,
+    pub uid: Uid,
+    pub version: Version,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub node: Option<NodeName>,
+    pub priority: i32,
+    pub phase: Phase,
+    /// Some container, init containers included, has been started.
+    pub started: bool,
+    /// `PodScheduled` is `False`: a scheduler has tried and failed.
+    pub unschedulable: bool,
+    /// `spec.schedulingGroup.podGroupName`.
+    pub group: Option<Name>,
+    pub entries: Vec<Entry>,
+    /// `status.resourceClaimStatuses`: by entry, the generated claim, or none if none is needed.
+    pub recorded: Vec<(Name, Option<Name>)>,
+    /// Init containers, then regular ones. Empty unless one asks for an extended resource.
+    pub containers: Vec<Container>,
+    /// The claim that `status.extendedResourceClaimStatus` names.
+    pub extended_claim: Option<Name>,
+    /// Our [`CONDITION`].
+    pub condition: Option<Condition>,
+    /// The value of [`WAKE_ANNOTATION`].
+    pub wake: Option<Name>,
+    /// The value of [`MARK_ANNOTATION`].
+    pub mark: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Pending,
+    /// `Running` or `Unknown`.
+    Running,
+    /// `Succeeded` or `Failed`.
+    Finished,
+}
+
+/// An entry of `spec.resourceClaims`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub name: Name,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Claim(Name),
+    Template(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    pub name: Name,
+    /// An init container that is not a sidecar, and so ends before the next container starts.
+    pub transient: bool,
+    /// Every requested resource, sorted by name, with its amount rounded up. A limit stands in for
+    /// a missing request.
+    pub requests: Vec<(Name, u64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Condition {
+    pub status: bool,
+    pub reason: Name,
+    pub message: String,
+    /// `lastTransitionTime`.
+    pub since: Timestamp,
+}
+
+/// The prefix under which every DeviceClass can be requested as an extended resource.
+pub const CLASS_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
+
+/// Whether a DeviceClass could back a resource of this name.
+pub fn is_extended_resource(name: &str) -> bool {
+    name.starts_with(CLASS_RESOURCE_PREFIX) || (name.contains('/') && !name.contains("kubernetes.io/"))
+}
+
+impl Pod {
+    /// Whether the pod could ever need a device from DRA. Other pods are not kept.
+    pub fn may_need_devices(&self) -> bool {
+        !self.entries.is_empty() || !self.containers.is_empty()
+    }
+
+    /// Whether the pod will never run again. A terminating pod on a node may still be running.
+    pub fn is_done(&self) -> bool {
+        self.phase == Phase::Finished || (self.deleting && self.node.is_none())
+    }
+
+    pub fn is_reported(&self, status: bool) -> bool {
+        self.condition.as_ref().is_some_and(|condition| condition.status == status)
+    }
+
+    pub fn claim_key(&self, name: &Name) -> ClaimKey {
+        ClaimKey::new(self.key.namespace.clone(), name.clone())
+    }
+
+    pub fn template_key(&self, name: &Name) -> TemplateKey {
+        TemplateKey::new(self.key.namespace.clone(), name.clone())
+    }
+
+    /// Every claim that the pod's spec or status names.
+    pub fn named_claims(&self) -> impl Iterator<Item = ClaimKey> {
+        let direct = self.entries.iter().filter_map(|entry| match &entry.source {
+            Source::Claim(name) => Some(name),
+            Source::Template(_) => None,
+        });
+        let recorded = self.recorded.iter().filter_map(|(_, name)| name.as_ref());
+        direct.chain(recorded).chain(&self.extended_claim).map(|name| self.claim_key(name))
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = TemplateKey> {
+        self.entries.iter().filter_map(|entry| match &entry.source {
+            Source::Template(name) => Some(self.template_key(name)),
+            Source::Claim(_) => None,
+        })
+    }
+}

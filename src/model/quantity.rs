@@ -1,0 +1,227 @@
+//! Exact Kubernetes quantities.
+
+use std::{cmp::Ordering, fmt, hash, iter, ops, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+const NANOS: i128 = 1_000_000_000;
+const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+/// A whole number of billionths, up to about 1.7e29 units. Notation affects printing only, and
+/// arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Quantity {
+    nanos: i128,
+    notation: Notation,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Notation {
+    #[default]
+    Decimal,
+    Binary,
+    Exponent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum QuantityError {
+    #[error("{0:?} is not a quantity such as 2, 500m or 80Gi")]
+    Malformed(String),
+    #[error("the quantity {0:?} is too large")]
+    TooLarge(String),
+}
+
+impl Quantity {
+    pub const ZERO: Self = Self::from_nanos(0, Notation::Decimal);
+
+    pub const fn from_nanos(nanos: i128, notation: Notation) -> Self {
+        Self { nanos, notation }
+    }
+
+    pub const fn nanos(self) -> i128 {
+        self.nanos
+    }
+
+    pub const fn notation(self) -> Notation {
+        self.notation
+    }
+}
+
+impl From<i64> for Quantity {
+    fn from(units: i64) -> Self {
+        Self::from_nanos(i128::from(units) * NANOS, Notation::Decimal)
+    }
+}
+
+impl FromStr for Quantity {
+    type Err = QuantityError;
+
+    /// As in Kubernetes, finer fractions round away from zero and binary amounts stop at 2^63-1.
+    fn from_str(text: &str) -> Result<Self, QuantityError> {
+        let malformed = || QuantityError::Malformed(text.into());
+        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
+        let (number, suffix) = unsigned.split_at(end.unwrap_or(unsigned.len()));
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if fraction.contains('.') || whole.len() + fraction.len() == 0 {
+            return Err(malformed());
+        }
+        let (notation, factor, exponent) = scale(suffix).ok_or_else(malformed)?;
+        let digits = whole.bytes().chain(fraction.bytes()).map(|b| b - b'0');
+        let shift = i64::from(exponent) + 9 - fraction.len() as i64;
+        let nanos = match (scaled(digits, factor, shift), notation) {
+            (nanos, Notation::Binary) => nanos.unwrap_or(i128::MAX).min(Self::from(i64::MAX).nanos),
+            (nanos, _) => nanos.ok_or_else(|| QuantityError::TooLarge(text.into()))?,
+        };
+        Ok(Self::from_nanos(if text.starts_with('-') { -nanos } else { nanos }, notation))
+    }
+}
+
+/// A suffix as a notation, a factor and a power of ten.
+fn scale(suffix: &str) -> Option<(Notation, u64, i32)> {
+    if let Some(i) = DECIMAL_SUFFIXES.iter().position(|s| *s == suffix) {
+        return Some((Notation::Decimal, 1, 3 * i as i32 - 9));
+    }
+    if let Some(i) = BINARY_SUFFIXES.iter().position(|s| *s == suffix) {
+        return Some((Notation::Binary, 1 << (10 * i), 0));
+    }
+    Some((Notation::Exponent, 1, suffix.strip_prefix(['e', 'E'])?.parse().ok()?))
+}
+
+/// `digits * factor * 10^shift`, rounded up. Long multiplication keeps any number of digits exact.
+fn scaled(digits: impl DoubleEndedIterator<Item = u8>, factor: u64, shift: i64) -> Option<i128> {
+    let (mut total, mut carry, mut inexact) = (0i128, 0u128, false);
+    // Nineteen leading zeros give the last carry room.
+    for (digit, place) in digits.rev().chain(iter::repeat_n(0, 19)).zip(shift..) {
+        carry += u128::from(digit) * u128::from(factor);
+        let digit = (carry % 10) as i128;
+        carry /= 10;
+        if digit != 0 && place < 0 {
+            inexact = true;
+        } else if digit != 0 {
+            let weight = 10i128.checked_pow(place.try_into().ok()?)?;
+            total = total.checked_add(weight.checked_mul(digit)?)?;
+        }
+    }
+    total.checked_add(inexact.into())
+}
+
+/// Divides by `base` as often as that is exact, at most `most` times.
+fn reduce(mut value: i128, base: i128, most: usize) -> (i128, usize) {
+    let mut times = 0;
+    while times < most && value % base == 0 {
+        (value, times) = (value / base, times + 1);
+    }
+    (value, times)
+}
+
+impl fmt::Display for Quantity {
+    /// Kubernetes' canonical form: no fraction, and the largest suffix that loses nothing.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.nanos == 0 {
+            return f.write_str("0");
+        }
+        let units = self.nanos / NANOS;
+        let binary = self.nanos % NANOS == 0 && (1024..=i64::MAX.into()).contains(&units.abs());
+        if self.notation == Notation::Binary && binary {
+            let (value, i) = reduce(units, 1024, BINARY_SUFFIXES.len() - 1);
+            return write!(f, "{value}{}", BINARY_SUFFIXES[i]);
+        }
+        match (self.notation, reduce(self.nanos, 1000, DECIMAL_SUFFIXES.len() - 1)) {
+            (Notation::Exponent, (value, i)) if i != 3 => write!(f, "{value}e{}", 3 * i as i32 - 9),
+            (_, (value, i)) => write!(f, "{value}{}", DECIMAL_SUFFIXES[i]),
+        }
+    }
+}
+
+impl PartialEq for Quantity {
+    fn eq(&self, other: &Self) -> bool {
+        self.nanos == other.nanos
+    }
+}
+
+impl Eq for Quantity {}
+
+impl PartialOrd for Quantity {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Quantity {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.nanos.cmp(&other.nanos)
+    }
+}
+
+impl hash::Hash for Quantity {
+    fn hash<H: hash::Hasher>(&self, state: &mut H) {
+        self.nanos.hash(state);
+    }
+}
+
+impl ops::Add for Quantity {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        let notation = if self.nanos == 0 { other.notation } else { self.notation };
+        Self::from_nanos(self.nanos.saturating_add(other.nanos), notation)
+    }
+}
+
+impl ops::Sub for Quantity {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        ops::Add::add(self, Self::from_nanos(other.nanos.saturating_neg(), other.notation))
+    }
+}
+
+impl ops::AddAssign for Quantity {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl iter::Sum for Quantity {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, ops::Add::add)
+    }
+}
+
+impl Serialize for Quantity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrNumber)
+    }
+}
+
+struct TextOrNumber;
+
+impl de::Visitor<'_> for TextOrNumber {
+    type Value = Quantity;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a quantity such as 2, 500m or 80Gi")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
+        text.trim().parse().map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, units: i64) -> Result<Quantity, E> {
+        Ok(units.into())
+    }
+
+    fn visit_u64<E: de::Error>(self, units: u64) -> Result<Quantity, E> {
+        self.visit_str(&units.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, units: f64) -> Result<Quantity, E> {
+        self.visit_str(&units.to_string())
+    }
+}

@@ -1,0 +1,119 @@
+//! Why a pod has, or lacks, its devices.
+
+use std::fmt;
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// The `reason` of a pod's condition. Users match on these names, so they never change.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+        pub enum Reason {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$name => stringify!($name),)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// Every claim is allocated and reserved.
+    Allocated,
+
+    /// Too few devices on the node pass the class, the selectors and the capacity asked for.
+    NoMatchingDevices,
+    /// Enough devices match, but other claims hold them, their capacity or their counters.
+    DevicesInUse,
+    DevicesTainted,
+    /// Each request fits alone, but not together with the others or under a constraint.
+    RequestsConflict,
+    /// A pool is incomplete or invalid, or no longer lists a device that is allocated.
+    PoolUnavailable,
+    /// The devices have binding conditions, which a pod that is already on a node cannot wait for.
+    BindingRequired,
+    SearchBudgetExceeded,
+
+    DeviceClassNotFound,
+    InvalidClaim,
+    SelectorError,
+
+    NodeNotFound,
+    TemplateNotFound,
+    ClaimNotFound,
+    ClaimDeleting,
+    /// Creating the claim is left to the stock controller, which has not done it yet.
+    ClaimNotCreated,
+    ClaimCreationFailed,
+    WriteRefused,
+
+    TooManyConsumers,
+    /// The claim is allocated for another node, and cannot be released.
+    WrongNode,
+    /// The claim is allocated for another node, where another consumer has it.
+    ClaimInUse,
+
+    /// A classic claim's driver has yet to allocate or deallocate.
+    WaitingForDriver,
+    UnsuitableNode,
+    ClassicClaimUnsupported,
+
+    /// Binding conditions are not yet true.
+    DevicesNotReady,
+    /// A binding failure condition is true, or the devices took too long.
+    DeviceBindingFailed,
+    /// A pod that is already on a node asks for an extended resource that DRA backs.
+    ExtendedResourceUnserved,
+    /// A bind call names a pod that is missing, replaced, ending or bound elsewhere.
+    PodNotBindable,
+    /// A bind call failed for another pod of the same group.
+    GroupFailed,
+
+    GuardMissing,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A reason with the sentence or two that a user reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: Reason,
+    /// One line of at most [`Cause::MAX_BYTES`], without control characters.
+    pub message: String,
+}
+
+impl Cause {
+    pub const MAX_BYTES: usize = 1024;
+
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        let mut message = printable(message.as_ref());
+        if message.len() > Self::MAX_BYTES {
+            message.truncate(message.floor_char_boundary(Self::MAX_BYTES - '…'.len_utf8()));
+            message.push('…');
+        }
+        Self { reason, message }
+    }
+}
+
+/// Text from the cluster as one line that cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => line.push(' '),
+            c if c.is_control() || reorders(c) => line.extend(c.escape_unicode()),
+            c => line.push(c),
+        }
+    }
+    line
+}

@@ -1,0 +1,84 @@
+//! Device taints, the rules that add them, and tolerations.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, PoolId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    /// Open-ended: an effect that we do not know blocks nothing.
+    pub effect: Name,
+}
+
+impl Taint {
+    /// Whether the taint keeps away a request or pod that has these tolerations.
+    pub fn blocks(&self, tolerations: &[Toleration]) -> bool {
+        matches!(self.effect.as_str(), "NoSchedule" | "NoExecute")
+            && !tolerations.iter().any(|toleration| toleration.tolerates(self))
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Toleration {
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub key: Name,
+    /// Empty means `Equal`.
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub operator: Name,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub value: Name,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub effect: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && match self.operator.as_str() {
+                "Exists" => true,
+                "" | "Equal" => self.value == taint.value,
+                _ => false,
+            }
+    }
+}
+
+/// A DeviceTaintRule.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TaintRule {
+    pub name: Name,
+    /// Without a selector the rule taints nothing; with an empty one, everything.
+    pub selector: Option<TaintSelector>,
+    pub taint: Taint,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TaintSelector {
+    pub driver: Option<Name>,
+    pub pool: Option<Name>,
+    pub device: Option<Name>,
+}
+
+impl TaintRule {
+    pub fn selects(&self, pool: &PoolId, device: &Name) -> bool {
+        let agrees = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|w| w == name);
+        self.selector.as_ref().is_some_and(|s| {
+            agrees(&s.driver, &pool.driver) && agrees(&s.pool, &pool.name) && agrees(&s.device, device)
+        })
+    }
+}
