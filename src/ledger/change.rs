@@ -93,6 +93,8 @@ pub struct Effects {
     pub claims: BTreeSet<ClaimKey>,
     /// Nodes where a pod that did not fit may fit now.
     pub helped: Nodes,
+    /// Claims whose hold ended without its allocation, though the guard had admitted the write.
+    pub unlanded: Vec<ClaimKey>,
     /// Overlaps among stored allocations that were not there before.
     pub overlaps: Vec<Overdraft>,
 }

@@ -28,6 +28,9 @@ impl Ledger {
         // The held write was conditional on the old version: it has landed, or it never can.
         if !same_version && let Some(hold) = self.claims.holds.remove(key) {
             self.refund(key, Standing::Held, &hold.allocation, stored);
+            if hold.admitted && stored.is_none() {
+                self.effects.unlanded.push(key.clone());
+            }
         }
         if was_stored != stored {
             if let Some(allocation) = was_stored {

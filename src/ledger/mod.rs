@@ -40,8 +40,24 @@ pub use view::{Classes, NodeView, PoolView, TaintRules};
 
 use crate::model::*;
 
+/// What differs between the releases of Kubernetes, beyond the shape of objects.
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    /// PodSchedulingContext is served, so classic claims can be put to their drivers.
+    pub scheduling_contexts: bool,
+    /// The most entries that `reservedFor` may have.
+    pub max_consumers: usize,
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Self { scheduling_contexts: false, max_consumers: 256 }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Ledger {
+    pub features: Features,
     nodes: BTreeMap<NodeName, Arc<Node>>,
     classes: Arc<Classes>,
     taint_rules: Arc<TaintRules>,
@@ -204,6 +220,16 @@ impl Ledger {
             classes: self.classes.clone(),
             taint_rules: self.taint_rules.clone(),
         }
+    }
+
+    /// Whether an allocation that was chosen from this view would be as eligible today.
+    pub fn still_offers(&self, view: &NodeView, allocation: &Allocation) -> bool {
+        let is_used = |pool: &&Arc<Pool>| allocation.results().iter().any(|result| result.pool_id() == pool.id);
+        let is_current = |pool: &Arc<Pool>| self.pool(&pool.id).is_some_and(|now| Arc::ptr_eq(now, pool));
+        Arc::ptr_eq(&self.classes, &view.classes)
+            && Arc::ptr_eq(&self.taint_rules, &view.taint_rules)
+            && self.node(&view.node.name) == Some(&view.node)
+            && view.pools.iter().map(|view| &view.pool).filter(is_used).all(is_current)
     }
 
     fn pool_view(&self, pool: &Arc<Pool>) -> PoolView {

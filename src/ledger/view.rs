@@ -31,6 +31,10 @@ impl NodeView {
         device.taints.iter().chain(rules.map(|rule| &rule.taint))
     }
 
+    pub fn uses(&self) -> impl Iterator<Item = &Use> {
+        self.pools.iter().flat_map(|view| view.usage.iter()).flat_map(|(_, uses)| uses)
+    }
+
     /// Counts an allocation that exists only in this view, such as an earlier pod's of a group.
     pub fn assume(&mut self, holder: &ClaimKey, allocation: &Allocation) {
         for result in allocation.occupying() {
