@@ -8,3 +8,5 @@
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod selector;

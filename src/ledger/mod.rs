@@ -224,7 +224,8 @@ impl Ledger {
 
     /// Whether an allocation that was chosen from this view would be as eligible today.
     pub fn still_offers(&self, view: &NodeView, allocation: &Allocation) -> bool {
-        let is_used = |pool: &&Arc<Pool>| allocation.results().iter().any(|result| result.pool_id() == pool.id);
+        let is_used =
+            |pool: &&Arc<Pool>| allocation.results().iter().any(|result| result.pool_id() == pool.id);
         let is_current = |pool: &Arc<Pool>| self.pool(&pool.id).is_some_and(|now| Arc::ptr_eq(now, pool));
         Arc::ptr_eq(&self.classes, &view.classes)
             && Arc::ptr_eq(&self.taint_rules, &view.taint_rules)

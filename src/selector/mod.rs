@@ -1,0 +1,73 @@
+//! CEL selectors and derived attributes, in the environment that Kubernetes gives them.
+
+mod error;
+mod program;
+mod verdicts;
+
+use std::{
+    num::NonZeroUsize,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+pub use self::error::SelectorError;
+use self::{program::Program, verdicts::Verdicts};
+use crate::model::{Attribute, Name, Slice};
+
+const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+/// Compiles each text once, and remembers what it says of each device. Both caches are bounded.
+pub struct Selectors {
+    programs: Mutex<LruCache<Name, Result<Arc<Selector>, SelectorError>>>,
+    verdicts: Arc<Verdicts>,
+    next_id: AtomicU64,
+}
+
+impl Default for Selectors {
+    fn default() -> Self {
+        Self {
+            programs: Mutex::new(LruCache::new(MAX_PROGRAMS)),
+            verdicts: Arc::default(),
+            next_id: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Selectors {
+    pub fn compile(&self, text: &Name) -> Result<Arc<Selector>, SelectorError> {
+        if let Some(known) = self.programs.lock().get(text) {
+            return known.clone();
+        }
+        let compiled = Program::compile(text).map(|program| {
+            let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+            Arc::new(Selector { id, program, verdicts: self.verdicts.clone() })
+        });
+        self.programs.lock().put(text.clone(), compiled.clone());
+        compiled
+    }
+}
+
+/// A compiled expression. In its methods, `index` is a position in `slice.devices`.
+pub struct Selector {
+    id: u64,
+    program: Program,
+    verdicts: Arc<Verdicts>,
+}
+
+impl Selector {
+    pub fn matches(&self, slice: &Slice, index: usize) -> Result<bool, SelectorError> {
+        self.verdicts.recall(self.id, slice.revision, index, || {
+            self.program.matches(&slice.pool.driver, &slice.devices[index])
+        })
+    }
+
+    /// The expression's value as a derived attribute.
+    pub fn derive(&self, slice: &Slice, index: usize) -> Result<Attribute, SelectorError> {
+        self.program.derive(&slice.pool.driver, &slice.devices[index])
+    }
+}

@@ -1,0 +1,86 @@
+//! What each selector said of each device, at two bits a verdict.
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::SelectorError;
+use crate::model::Revision;
+
+/// At about 100 bytes a block, enough for a dozen selectors on every slice of a very large cluster.
+const MAX_BLOCKS: usize = 1 << 16;
+const BLOCK_DEVICES: usize = u128::BITS as usize;
+
+type Verdict = Result<bool, SelectorError>;
+
+pub struct Verdicts(Mutex<LruCache<Key, Block>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    selector: u64,
+    revision: Revision,
+    block: usize,
+}
+
+/// The verdicts on a run of devices in a slice, as sets of positions.
+#[derive(Default)]
+struct Block {
+    matched: u128,
+    refused: u128,
+    /// Failures are kept because they can be the dearest verdicts of all. Only a block's first error
+    /// is, with every device that shares it, so that blocks have a fixed size.
+    failed: Option<Box<(u128, SelectorError)>>,
+}
+
+impl Default for Verdicts {
+    fn default() -> Self {
+        // A bounded `LruCache` would allocate its whole table at once.
+        Self(Mutex::new(LruCache::unbounded()))
+    }
+}
+
+impl Verdicts {
+    /// The remembered verdict, or else that of `evaluate`, which runs without the lock.
+    pub fn recall(
+        &self,
+        selector: u64,
+        revision: Revision,
+        index: usize,
+        evaluate: impl FnOnce() -> Verdict,
+    ) -> Verdict {
+        let key = Key { selector, revision, block: index / BLOCK_DEVICES };
+        let device = 1 << (index % BLOCK_DEVICES);
+        if let Some(verdict) = self.0.lock().get(&key).and_then(|block| block.get(device)) {
+            return verdict;
+        }
+        let verdict = evaluate();
+        let mut blocks = self.0.lock();
+        blocks.get_or_insert_mut(key, Block::default).set(device, &verdict);
+        if blocks.len() > MAX_BLOCKS {
+            blocks.pop_lru();
+        }
+        verdict
+    }
+}
+
+impl Block {
+    fn get(&self, device: u128) -> Option<Verdict> {
+        if (self.matched | self.refused) & device != 0 {
+            return Some(Ok(self.matched & device != 0));
+        }
+        let (devices, error) = self.failed.as_deref()?;
+        (devices & device != 0).then(|| Err(error.clone()))
+    }
+
+    fn set(&mut self, device: u128, verdict: &Verdict) {
+        match verdict {
+            Ok(true) => self.matched |= device,
+            Ok(false) => self.refused |= device,
+            Err(error) => {
+                let (devices, first) = &mut **self.failed.get_or_insert_with(|| Box::new((0, error.clone())));
+                if first == error {
+                    *devices |= device;
+                }
+            }
+        }
+    }
+}
