@@ -5,6 +5,8 @@
 //! `docs/architecture.md` shows how the layers relate.
 
 #[doc(hidden)]
+pub mod allocator;
+#[doc(hidden)]
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;

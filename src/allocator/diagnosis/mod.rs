@@ -1,0 +1,6 @@
+//! Explains why claims do not fit.
+
+mod report;
+mod wording;
+
+pub use report::*;

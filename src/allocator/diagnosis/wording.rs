@@ -1,0 +1,296 @@
+//! A diagnosis in words.
+
+use std::{collections::BTreeSet, fmt};
+
+use super::report::*;
+use crate::{
+    allocator::MAX_RESULTS,
+    model::{Cause, ClaimKey, Reason},
+};
+
+/// A list names this many things and counts the rest.
+const LISTED: usize = 3;
+/// A longer selector is cut, to leave room for the rest of the message.
+const QUOTED_BYTES: usize = 120;
+
+impl Diagnosis {
+    /// The sentence or two for a pod in `namespace`. Holders elsewhere are counted, never named.
+    pub fn cause(&self, namespace: &str) -> Cause {
+        let (mut reason, mut message) = match &self.conflict {
+            Some(conflict) => self.describe(conflict),
+            None => self.short().next().map_or((Reason::NoMatchingDevices, String::new()), shortage),
+        };
+        let holders = self.holders();
+        if !holders.is_empty() && reason != Reason::NoMatchingDevices {
+            message += &format!(" Held by {}.", name_holders(&holders, namespace));
+        }
+        if let Some(UnavailablePool { pool, defect, .. }) = self.relevant_pools().next() {
+            message = format!("Pool {pool} {defect}. {message}");
+            if reason == Reason::NoMatchingDevices {
+                reason = Reason::PoolUnavailable;
+            }
+        }
+        Cause::new(reason, message)
+    }
+
+    /// Changes that would each remove an obstacle, as sentences. They name holders as
+    /// [`Self::cause`] does, or all of them without a namespace.
+    pub fn remedies(&self, namespace: Option<&str>) -> Vec<String> {
+        let mend = |p: &UnavailablePool| format!("Have the driver publish pool {} afresh.", p.pool);
+        let mut remedies: Vec<_> = self.relevant_pools().map(mend).collect();
+        for funnel in self.short().flat_map(|request| &request.alternatives) {
+            remedies.extend(funnel.decisive().map(|loss| remedy(funnel, loss, namespace)));
+            if funnel.available > 0 && !funnel.all {
+                remedies.push(format!("Lower the count of request {} to {}.", funnel.name, funnel.available));
+            }
+        }
+        if let Some(conflict) = &self.conflict {
+            remedies.extend(conflict.constraints.iter().map(|c| format!("Drop or narrow {c}.")));
+            remedies.push(format!("Ask for less in {}.", name_requests(&conflict.requests)));
+            let holders = self.holders();
+            if !holders.is_empty() {
+                remedies.push(release(&holders, namespace));
+            }
+        }
+        remedies
+    }
+
+    fn short(&self) -> impl Iterator<Item = &RequestReport> {
+        self.requests.iter().filter(|request| request.is_short())
+    }
+
+    fn relevant_pools(&self) -> impl Iterator<Item = &UnavailablePool> {
+        self.unavailable_pools.iter().filter(|pool| pool.relevant)
+    }
+
+    /// What the conflicting requests lose, or else the first request that is short.
+    fn losses(&self) -> impl Iterator<Item = &Loss> {
+        let first_short = self.short().next().map(|request| &request.id);
+        let blamed = move |request: &&RequestReport| match &self.conflict {
+            Some(conflict) => conflict.requests.contains(&request.id),
+            None => first_short == Some(&request.id),
+        };
+        self.requests.iter().filter(blamed).flat_map(|r| &r.alternatives).flat_map(|funnel| &funnel.losses)
+    }
+
+    fn holders(&self) -> BTreeSet<&ClaimKey> {
+        self.losses().flat_map(|loss| &loss.holders).collect()
+    }
+
+    fn describe(&self, conflict: &Conflict) -> (Reason, String) {
+        let Conflict { requests, constraints, limits, wanted, available, .. } = conflict;
+        let lone = requests.len() == 1;
+        let mut text = format!(
+            "No choice of {} among the {available} available meets {}{}",
+            devices(*wanted),
+            name_requests(requests),
+            if lone { "" } else { " together" }
+        );
+        if !constraints.is_empty() {
+            text += &format!(" under {}", list(constraints.iter()));
+        }
+        if !limits.is_empty() {
+            text += &format!(" within {}", list(limits.iter()));
+        }
+        let mut others = Vec::new();
+        for loss in self.losses().filter(|loss| !loss.filter.is_mismatch() && loss.filter != Filter::InUse) {
+            if !others.contains(&&loss.filter) {
+                others.push(&loss.filter);
+            }
+        }
+        if !others.is_empty() {
+            text += &format!("; other matching devices are {}", list(others.iter()));
+        }
+        let crowded_out = lone && constraints.is_empty() && !self.holders().is_empty();
+        (if crowded_out { Reason::DevicesInUse } else { Reason::RequestsConflict }, text + ".")
+    }
+}
+
+fn shortage(request: &RequestReport) -> (Reason, String) {
+    let RequestId { claim, request: name } = &request.id;
+    let mut reasons = request.alternatives.iter().filter_map(Funnel::decisive).map(|l| l.filter.reason());
+    // An alternative that only has to wait says more than one that can never match.
+    let reason = reasons.find(|r| *r != Reason::NoMatchingDevices).unwrap_or(Reason::NoMatchingDevices);
+    let text = match &request.alternatives[..] {
+        [only] => format!("Request {} of claim {} {}.", only.name, claim.name, tally(only)),
+        several => {
+            let each: Vec<_> = several.iter().map(|f| format!("{} {}", f.name, tally(f))).collect();
+            format!("No alternative of request {name} of claim {} fits: {}.", claim.name, each.join("; "))
+        }
+    };
+    (reason, text)
+}
+
+/// "needs 2 devices and has 1 (of 8 on the node: 7 in use)"
+fn tally(funnel: &Funnel) -> String {
+    let Funnel { wanted, reaching, available, .. } = funnel;
+    let needs = match (funnel.all, wanted) {
+        (true, 1) => "every matching device".into(),
+        (true, _) => format!("all {wanted} matching devices"),
+        (false, _) => devices(*wanted),
+    };
+    if *reaching == 0 {
+        return format!("needs {needs}, but the node has no usable device");
+    }
+    let has = if *available == 0 { "none".into() } else { available.to_string() };
+    let losses: Vec<_> = funnel.losses.iter().map(|l| format!("{} {}", l.devices, l.filter)).collect();
+    let colon = if losses.is_empty() { "" } else { ": " };
+    format!("needs {needs} and can have {has} (of {reaching} on the node{colon}{})", losses.join(", "))
+}
+
+fn remedy(funnel: &Funnel, loss: &Loss, namespace: Option<&str>) -> String {
+    let request = &funnel.name;
+    match &loss.filter {
+        _ if !loss.holders.is_empty() => release(&loss.holders.iter().collect(), namespace),
+        Filter::Class { class } => format!("Use a node with more devices of class {class}."),
+        Filter::Selector { number, .. } => format!("Widen selector {number} of request {request}."),
+        Filter::TooSmall { capacity, .. } | Filter::CapacityUsedUp { capacity } => {
+            format!("Check the amount and the name of capacity {capacity} in request {request}.")
+        }
+        Filter::MissingAttribute { attribute } => {
+            format!("Replace {attribute} in the constraint by an attribute that {} has.", loss.example)
+        }
+        Filter::OtherZone { .. } => "Let the pod span NUMA nodes.".into(),
+        Filter::BindingConditions => "Have a scheduler place the pod through claimant's bind call.".into(),
+        Filter::Tainted { taint } => format!("Remove taint {taint}, or tolerate it in request {request}."),
+        Filter::CountersUnknown { unlisted } => format!("Have the driver list {unlisted} again."),
+        Filter::InUse | Filter::CounterUsedUp { .. } | Filter::Incompatible { .. } => {
+            format!("Check what the driver publishes for {}.", loss.example)
+        }
+    }
+}
+
+fn release(holders: &BTreeSet<&ClaimKey>, namespace: Option<&str>) -> String {
+    let names = namespace.map_or_else(|| list(holders.iter()), |namespace| name_holders(holders, namespace));
+    format!("Free devices held by {names}.")
+}
+
+fn name_holders(holders: &BTreeSet<&ClaimKey>, namespace: &str) -> String {
+    let own: Vec<_> = holders.iter().filter(|key| key.namespace == namespace).map(|key| &key.name).collect();
+    let named = format!("claim{} {}", plural(own.len()), list(own.iter()));
+    let elsewhere = match holders.len() - own.len() {
+        0 => return named,
+        1 => "1 claim in another namespace".into(),
+        n => format!("{n} claims in other namespaces"),
+    };
+    if own.is_empty() { elsewhere } else { format!("{named}, and {elsewhere}") }
+}
+
+fn name_requests(requests: &[RequestId]) -> String {
+    let s = plural(requests.len());
+    match requests {
+        [first, rest @ ..] if rest.iter().all(|id| id.claim == first.claim) => {
+            let names = list(requests.iter().map(|id| &id.request));
+            format!("request{s} {names} of claim {}", first.claim.name)
+        }
+        _ => {
+            let names = requests.iter().map(|id| format!("{} of claim {}", id.request, id.claim.name));
+            format!("request{s} {}", list(names))
+        }
+    }
+}
+
+/// "a", "a and b", "a, b, c and 4 more"
+fn list(items: impl ExactSizeIterator<Item = impl fmt::Display>) -> String {
+    let total = items.len();
+    let shown = if total > LISTED + 1 { LISTED } else { total };
+    let mut words: Vec<_> = items.take(shown).map(|item| item.to_string()).collect();
+    let last = if shown < total { Some(format!("{} more", total - shown)) } else { words.pop() };
+    let and = if words.is_empty() { "" } else { " and " };
+    format!("{}{and}{}", words.join(", "), last.unwrap_or_default())
+}
+
+fn devices(count: u64) -> String {
+    format!("{count} device{}", plural(count as usize))
+}
+
+fn plural(count: usize) -> &'static str {
+    if count == 1 { "" } else { "s" }
+}
+
+impl Funnel {
+    /// The loss after which too few devices are left.
+    fn decisive(&self) -> Option<&Loss> {
+        let mut left = self.reaching;
+        self.losses.iter().find(|loss| {
+            left -= loss.devices;
+            self.reaching as u64 >= self.wanted && (left as u64) < self.wanted
+        })
+    }
+}
+
+impl Filter {
+    /// Whether the device is not of the kind asked for, as opposed to being out of reach for now.
+    pub(in crate::allocator) fn is_mismatch(&self) -> bool {
+        matches!(self, Self::Class { .. } | Self::Selector { .. } | Self::TooSmall { .. })
+    }
+
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Class { .. }
+            | Self::Selector { .. }
+            | Self::TooSmall { .. }
+            | Self::MissingAttribute { .. }
+            | Self::OtherZone { .. } => Reason::NoMatchingDevices,
+            Self::BindingConditions => Reason::BindingRequired,
+            Self::Tainted { .. } => Reason::DevicesTainted,
+            Self::CountersUnknown { .. } => Reason::PoolUnavailable,
+            Self::InUse
+            | Self::CapacityUsedUp { .. }
+            | Self::CounterUsedUp { .. }
+            | Self::Incompatible { .. } => Reason::DevicesInUse,
+        }
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Class { class } => write!(f, "not of class {class}"),
+            Self::Selector { expression, .. } => {
+                let line = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+                let (quoted, rest) = line.split_at(line.floor_char_boundary(QUOTED_BYTES));
+                write!(f, "rejected by selector `{quoted}{}`", if rest.is_empty() { "" } else { "…" })
+            }
+            Self::TooSmall { capacity, requested } => write!(f, "unable to give {requested} of {capacity}"),
+            Self::MissingAttribute { attribute } => {
+                write!(f, "without the constrained attribute {attribute}")
+            }
+            Self::OtherZone { zone } => write!(f, "outside NUMA node {zone}"),
+            Self::BindingConditions => {
+                f.write_str("subject to binding conditions, which a pod already on a node cannot wait for")
+            }
+            Self::Tainted { taint } => write!(f, "tainted {taint}"),
+            Self::InUse => f.write_str("in use"),
+            Self::CapacityUsedUp { capacity } => write!(f, "short of free {capacity}"),
+            Self::CountersUnknown { unlisted } => {
+                write!(f, "on counters that are unknown while allocated device {unlisted} is not in its pool")
+            }
+            Self::CounterUsedUp { set, counter } => write!(f, "short of counter {counter} (first in {set})"),
+            Self::Incompatible { set } => write!(f, "incompatible with the devices in use on {set}"),
+        }
+    }
+}
+
+impl fmt::Display for ConstraintReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.field(), self.attribute)
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Capacity { capacity } => write!(f, "what is left of capacity {capacity}"),
+            Self::Counter { counter } => write!(f, "what is left of counter {counter}"),
+            Self::CompatibilityGroups => f.write_str("the devices' compatibility groups"),
+            Self::ClaimSize => write!(f, "a claim's limit of {MAX_RESULTS} devices"),
+        }
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "request {} of claim {}", self.request, self.claim.name)
+    }
+}
