@@ -1,1 +1,41 @@
 //! Runs claimant against real Kubernetes binaries.
+//!
+//! A test starts a [`ControlPlane`], [`Launch`]es claimant beside it, and plays in a [`Sandbox`] with
+//! the [`objects`] builders. Nothing here links the product: it is seen only from outside.
+
+mod api;
+mod audit;
+mod claimant;
+mod dialect;
+mod endpoint;
+pub mod objects;
+mod overlap;
+mod pki;
+mod plane;
+pub mod process;
+mod sandbox;
+mod setup;
+pub mod tools;
+mod wait;
+mod watch;
+
+use std::path::{Path, PathBuf};
+
+pub use api::{Api, Collection, Refusal, items, text};
+pub use audit::Write;
+pub use claimant::{Claimant, Launch, claimant_binary};
+pub use endpoint::{Endpoint, Reply};
+pub use overlap::{Findings, OverlapWatcher};
+pub use pki::{Authority, Identity};
+pub use plane::ControlPlane;
+pub use sandbox::{Sandbox, Scenario, Served, condition, run_scenarios};
+pub use setup::{Release, Setup};
+pub use watch::Change;
+
+/// The namespace that `manifests/` installs into.
+pub const SYSTEM_NAMESPACE: &str = "claimant-system";
+
+/// A path inside the checkout.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}

@@ -1,0 +1,169 @@
+//! Builders for the objects of a test.
+//!
+//! They write `resource.k8s.io/v1`; [`crate::Api::create`] puts that into the version served.
+
+use serde_json::{Value, json};
+
+use crate::text;
+
+/// The finalizer of an allocated structured claim.
+pub const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+/// The annotation that says which of its pod's entries a generated claim is for.
+pub const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
+
+/// Adjusts what a builder made.
+pub trait With {
+    /// Merges `extra` in: objects key by key, and anything else by replacing it.
+    #[must_use]
+    fn with(self, extra: Value) -> Value;
+}
+
+impl<T: Into<Value>> With for T {
+    fn with(self, extra: Value) -> Value {
+        match (self.into(), extra) {
+            (Value::Object(mut fields), Value::Object(extra)) => {
+                for (key, value) in extra {
+                    let old = fields.remove(&key).unwrap_or_default();
+                    fields.insert(key, old.with(value));
+                }
+                fields.into()
+            }
+            (_, extra) => extra,
+        }
+    }
+}
+
+pub fn name_of(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+fn dra(kind: &str, name: &str, spec: Value) -> Value {
+    object("resource.k8s.io/v1", kind, name).with(json!({"spec": spec}))
+}
+
+/// A ready node with room for many pods.
+pub fn node(name: &str) -> Value {
+    let room = json!({"cpu": "64", "memory": "512Gi", "pods": "1000"});
+    object("v1", "Node", name).with(json!({
+        "metadata": {"labels": {"kubernetes.io/hostname": name}},
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    }))
+}
+
+/// A class of every device of `driver`.
+pub fn class(name: &str, driver: &str) -> Value {
+    dra("DeviceClass", name, json!({"selectors": [cel(&format!("device.driver == '{driver}'"))]}))
+}
+
+pub fn cel(expression: &str) -> Value {
+    json!({"cel": {"expression": expression}})
+}
+
+/// `gpu-0`, `gpu-1` and so on, each with the attribute `index` and 80Gi of `memory`.
+pub fn gpus(count: usize) -> Vec<Value> {
+    let gpu = |index| {
+        json!({
+            "name": format!("gpu-{index}"),
+            "attributes": {"index": {"int": index}},
+            "capacity": {"memory": {"value": "80Gi"}},
+        })
+    };
+    (0..count).map(gpu).collect()
+}
+
+/// A whole pool, named like the node that it is on.
+pub fn slice(driver: &str, node: &str, devices: Vec<Value>) -> Value {
+    let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
+    let spec = json!({"driver": driver, "nodeName": node, "pool": pool, "devices": devices});
+    dra("ResourceSlice", &format!("{node}-{driver}"), spec)
+}
+
+pub fn request(name: &str, class: &str, count: usize) -> Value {
+    json!({"name": name, "exactly": {"deviceClassName": class, "count": count}})
+}
+
+/// A request for one device that passes `expression`.
+pub fn request_where(name: &str, class: &str, expression: &str) -> Value {
+    request(name, class, 1).with(json!({"exactly": {"selectors": [cel(expression)]}}))
+}
+
+pub fn claim(name: &str, requests: impl IntoIterator<Item = Value>) -> Value {
+    dra("ResourceClaim", name, json!({"devices": {"requests": Value::from_iter(requests)}}))
+}
+
+pub fn template(name: &str, requests: impl IntoIterator<Item = Value>) -> Value {
+    dra("ResourceClaimTemplate", name, json!({"spec": {"devices": {"requests": Value::from_iter(requests)}}}))
+}
+
+/// The entry of `status.reservedFor` for a stored pod.
+pub fn consumer(pod: &Value) -> Value {
+    json!({"resource": "pods", "name": name_of(pod), "uid": pod["metadata"]["uid"]})
+}
+
+/// The metadata that makes a claim the one generated for a stored pod's entry.
+pub fn generated_for(pod: &Value, entry: &str) -> Value {
+    let (name, uid) = (name_of(pod), &pod["metadata"]["uid"]);
+    json!({"metadata": {
+        "annotations": {ENTRY_ANNOTATION: entry},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true}],
+    }})
+}
+
+/// An allocation of one device on `node` to the request `gpu`, as another allocator would write it.
+pub fn allocation(driver: &str, node: &str, device: &str) -> Value {
+    let on_node = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+    json!({
+        "devices": {"results": [{"request": "gpu", "driver": driver, "pool": node, "device": device}]},
+        "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [on_node]}]},
+    })
+}
+
+#[derive(Clone)]
+pub struct Pod(Value);
+
+/// A pod with one container, no node and no claims.
+pub fn pod(name: &str) -> Pod {
+    let spec = json!({"containers": [{"name": "main", "image": "busybox"}], "restartPolicy": "Never"});
+    Pod(object("v1", "Pod", name).with(json!({"spec": spec})))
+}
+
+impl Pod {
+    #[must_use]
+    pub fn on(self, node: &str) -> Self {
+        Self(self.with(json!({"spec": {"nodeName": node}})))
+    }
+
+    /// Adds an entry, named like the template that it uses.
+    #[must_use]
+    pub fn template(self, template: &str) -> Self {
+        self.entry(json!({"name": template, "resourceClaimTemplateName": template}))
+    }
+
+    /// Adds an entry, named like the claim that it uses.
+    #[must_use]
+    pub fn claim(self, claim: &str) -> Self {
+        self.entry(json!({"name": claim, "resourceClaimName": claim}))
+    }
+
+    #[must_use]
+    pub fn entry(mut self, entry: Value) -> Self {
+        let spec = &mut self.0["spec"];
+        push(&mut spec["containers"][0]["resources"]["claims"], json!({"name": entry["name"]}));
+        push(&mut spec["resourceClaims"], entry);
+        self
+    }
+}
+
+fn push(list: &mut Value, item: Value) {
+    *list = crate::items(list).iter().cloned().chain([item]).collect();
+}
+
+impl From<Pod> for Value {
+    fn from(pod: Pod) -> Self {
+        pod.0
+    }
+}

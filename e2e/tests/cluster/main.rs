@@ -1,0 +1,3 @@
+//! Tests on real Kubernetes binaries. They are one program, so that they are linked once.
+
+mod harness;
