@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+labels:
+  - pairs: {app.kubernetes.io/name: claimant}
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - deployment.yaml
+  - availability.yaml
+  - guard.yaml

@@ -1,0 +1,90 @@
+# promtool test rules alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: a healthy pair with a queue for devices and some conflicts raises nothing
+    input_series:
+      - {series: 'claimant_leader{instance="a"}', values: 1+0x30}
+      - {series: 'claimant_leader{instance="b"}', values: 0+0x30}
+      - {series: 'claimant_guard_in_force{instance="a"}', values: 1+0x30}
+      - {series: 'claimant_guard_in_force{instance="b"}', values: 0+0x30}
+      - {series: 'claimant_ready{instance="a"}', values: 1+0x30}
+      - {series: 'claimant_overlaps{instance="a"}', values: 0+0x30}
+      - {series: 'claimant_waiting_pods{instance="a",reason="DevicesInUse"}', values: 40+0x30}
+      - {series: 'claimant_writes_total{instance="a",operation="allocate",outcome="ok"}', values: 0+10x30}
+      - {series: 'claimant_writes_total{instance="a",operation="allocate",outcome="conflict"}', values: 0+10x30}
+      - {series: 'claimant_writes_total{instance="a",operation="allocate",outcome="unknown"}', values: 0+1x30}
+    promql_expr_test:
+      - {expr: "count_over_time(ALERTS[30m])", eval_time: 30m, exp_samples: []}
+
+  - name: a change of leader is quiet, and a lasting gap is not
+    input_series:
+      - {series: 'claimant_leader{instance="a"}', values: 1 1 0 0 0 0 0 0 0}
+      - {series: 'claimant_leader{instance="b"}', values: 0 0 0 1 1 0 0 0 0}
+    alert_rule_test:
+      - {alertname: ClaimantNoLeader, eval_time: 2m, exp_alerts: []}
+      - alertname: ClaimantNoLeader
+        eval_time: 7m
+        exp_alerts: &no-leader
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No claimant replica leads. Pinned pods wait, and with the guard so does every new allocation.
+
+  - name: no replica at all is no leader
+    alert_rule_test:
+      - {alertname: ClaimantNoLeader, eval_time: 2m, exp_alerts: *no-leader}
+
+  - name: an overlap that both replicas see is one alert
+    input_series:
+      - {series: 'claimant_overlaps{instance="a"}', values: 0 2 2}
+      - {series: 'claimant_overlaps{instance="b"}', values: 0 2 2}
+    alert_rule_test:
+      - alertname: ClaimantDeviceOverlap
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Claims hold more of a device than it has. Their DeviceOverlap events name it.
+
+  - name: a leader without its guard, and a replica that is not ready
+    input_series:
+      - {series: 'claimant_leader{instance="a"}', values: 1+0x5}
+      - {series: 'claimant_guard_in_force{instance="a"}', values: 0+0x5}
+      - {series: 'claimant_ready{instance="b"}', values: 0+0x5}
+    alert_rule_test:
+      - alertname: ClaimantGuardNotInForce
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: The API server does not call the guard, so claimant allocates nothing.
+      - {alertname: ClaimantNotReady, eval_time: 4m, exp_alerts: []}
+      - alertname: ClaimantNotReady
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations:
+              summary: Replica b is not ready. Its /readyz says why.
+
+  - name: one failing operation shows, however well the others go
+    input_series:
+      - {series: 'claimant_writes_total{operation="create",outcome="refused"}', values: 0+2x20}
+      - {series: 'claimant_writes_total{operation="allocate",outcome="ok"}', values: 0+500x20}
+    alert_rule_test:
+      - alertname: ClaimantWritesFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, operation: create}
+            exp_annotations:
+              summary: Over a fifth of create writes are refused, throttled or unanswered.
+
+  - name: a reason that does not pass by itself
+    input_series:
+      - {series: 'claimant_waiting_pods{reason="SelectorError"}', values: 1+0x20}
+    alert_rule_test:
+      - {alertname: ClaimantPodsStuck, eval_time: 14m, exp_alerts: []}
+      - alertname: ClaimantPodsStuck
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: SelectorError}
+            exp_annotations:
+              summary: Pods have been waiting with reason SelectorError for 15 minutes.

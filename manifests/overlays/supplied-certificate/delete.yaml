@@ -1,0 +1,5 @@
+$patch: delete
+apiVersion: any
+kind: any
+metadata:
+  name: any
