@@ -12,3 +12,5 @@ pub mod ledger;
 pub mod model;
 #[doc(hidden)]
 pub mod selector;
+#[doc(hidden)]
+pub mod wire;

@@ -1,0 +1,113 @@
+//! What all objects have in common.
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::json::{fault, non_empty, parse_part, required};
+use crate::model::*;
+
+/// An object whose `spec` and `status` are read apart, so that a fault in one spares the other.
+pub struct Parts<'a> {
+    pub metadata: Metadata,
+    pub spec: Option<&'a RawValue>,
+    pub status: Option<&'a RawValue>,
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(json: &'a str) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        #[serde(expecting = "a Kubernetes object")]
+        struct Raw<'a> {
+            #[serde(borrow)]
+            metadata: Option<&'a RawValue>,
+            #[serde(borrow)]
+            spec: Option<&'a RawValue>,
+            #[serde(borrow)]
+            status: Option<&'a RawValue>,
+        }
+        let raw: Raw = serde_json::from_str(json).map_err(|error| fault("the object", error.to_string()))?;
+        Ok(Self { metadata: parse_part(raw.metadata, "metadata")?, spec: raw.spec, status: raw.status })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Metadata {
+    name: Name,
+    namespace: Name,
+    pub uid: Uid,
+    resource_version: Name,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    pub finalizers: Vec<Name>,
+    owner_references: Vec<OwnerReference>,
+    pub annotations: Annotations,
+}
+
+/// The only annotations that we read.
+#[derive(Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "resource.kubernetes.io/pod-claim-name")]
+    pub entry: Option<Name>,
+    #[serde(rename = "resource.kubernetes.io/extended-resource-claim")]
+    pub extended: Option<Name>,
+    #[serde(rename = "claimant/wake")]
+    pub wake: Option<Name>,
+    #[serde(rename = "claimant/binding")]
+    pub mark: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct OwnerReference {
+    api_version: Name,
+    kind: Name,
+    name: Name,
+    uid: Uid,
+    controller: bool,
+}
+
+impl Metadata {
+    pub fn name(&self) -> Result<Name, Fault> {
+        required("metadata.name", self.name.clone())
+    }
+
+    pub fn namespace(&self) -> Name {
+        non_empty(self.namespace.clone()).unwrap_or_else(|| "default".into())
+    }
+
+    pub fn version(&self) -> Result<Version, Fault> {
+        match self.resource_version.as_str() {
+            "" => Ok(Version::default()),
+            text => text
+                .parse()
+                .map(Version)
+                .map_err(|_| fault("metadata.resourceVersion", format!("{text:?} is not a number"))),
+        }
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.creation_timestamp.unwrap_or_default()
+    }
+
+    pub fn deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub fn controlling_pod(&self) -> Option<Owner> {
+        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        (owner.api_version == "v1" && owner.kind == "Pod")
+            .then(|| Owner { name: owner.name.clone(), uid: owner.uid.clone() })
+    }
+}
+
+/// Names an object that could not be decoded.
+pub fn describe(kind: &str, json: &str) -> String {
+    let object: Value = serde_json::from_str(json).unwrap_or_default();
+    let field = |name| object["metadata"][name].as_str().filter(|text| !text.is_empty());
+    match (field("namespace"), field("name")) {
+        (Some(namespace), Some(name)) => format!("{kind} {namespace}/{name}"),
+        (None, Some(name)) => format!("{kind} {name}"),
+        (_, None) => kind.into(),
+    }
+}

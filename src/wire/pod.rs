@@ -1,0 +1,182 @@
+//! Pods.
+
+use serde::Deserialize;
+
+use super::{
+    json::{Named, each, fault, non_empty, parse, required, tight},
+    meta::Metadata,
+};
+use crate::model::*;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawPod {
+    metadata: Metadata,
+    spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct PodSpec {
+    node_name: Name,
+    priority: i32,
+    scheduling_group: SchedulingGroup,
+    resource_claims: Vec<RawEntry>,
+    init_containers: Vec<RawContainer>,
+    containers: Vec<RawContainer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct SchedulingGroup {
+    pod_group_name: Name,
+}
+
+/// An entry of `spec.resourceClaims`, or the record of one in the status.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawEntry {
+    name: Name,
+    resource_claim_name: Name,
+    resource_claim_template_name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawContainer {
+    name: Name,
+    restart_policy: Name,
+    resources: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Named<Quantity>,
+    limits: Named<Quantity>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct PodStatus {
+    phase: Name,
+    conditions: Vec<RawCondition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+    resource_claim_statuses: Vec<RawEntry>,
+    extended_resource_claim_status: RawEntry,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawCondition {
+    r#type: Name,
+    status: Name,
+    reason: Name,
+    message: String,
+    last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ContainerStatus {
+    state: ContainerState,
+    last_state: ContainerState,
+    restart_count: i64,
+}
+
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    running: Option<serde::de::IgnoredAny>,
+    terminated: Option<serde::de::IgnoredAny>,
+}
+
+pub fn pod(json: &str) -> Result<Pod, Fault> {
+    let RawPod { metadata, spec, status } = parse(json, "")?;
+    let mut states = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let records = status.resource_claim_statuses.into_iter();
+    Ok(Pod {
+        key: PodKey::new(metadata.namespace(), metadata.name()?),
+        version: metadata.version()?,
+        created: metadata.created(),
+        deleting: metadata.deleting(),
+        uid: metadata.uid,
+        node: non_empty(spec.node_name).map(NodeName),
+        priority: spec.priority,
+        phase: match status.phase.as_str() {
+            "" | "Pending" => Phase::Pending,
+            "Succeeded" | "Failed" => Phase::Finished,
+            _ => Phase::Running,
+        },
+        started: states.any(ContainerStatus::has_started),
+        unschedulable: status.conditions.iter().any(|c| c.r#type == "PodScheduled" && c.status == "False"),
+        group: non_empty(spec.scheduling_group.pod_group_name),
+        entries: entries(spec.resource_claims)?,
+        recorded: tight(records.map(|record| (record.name, non_empty(record.resource_claim_name)))),
+        containers: containers(spec.init_containers, spec.containers),
+        extended_claim: non_empty(status.extended_resource_claim_status.resource_claim_name),
+        condition: status.conditions.into_iter().find(|c| c.r#type == CONDITION).map(condition),
+        wake: metadata.annotations.wake,
+        mark: metadata.annotations.mark,
+    })
+}
+
+fn entries(raw: Vec<RawEntry>) -> Result<Vec<Entry>, Fault> {
+    let mut names = std::collections::BTreeSet::new();
+    each("spec.resourceClaims", raw, |entry| {
+        let name = required("name", entry.name)?;
+        if !names.insert(name.clone()) {
+            return Err(fault("name", format!("{name:?} is used twice")));
+        }
+        match (non_empty(entry.resource_claim_name), non_empty(entry.resource_claim_template_name)) {
+            (Some(claim), None) => Ok(Entry { name, source: Source::Claim(claim) }),
+            (None, Some(template)) => Ok(Entry { name, source: Source::Template(template) }),
+            _ => Err(fault(
+                "",
+                format!("{name:?} needs exactly one of resourceClaimName and resourceClaimTemplateName"),
+            )),
+        }
+    })
+}
+
+fn containers(init: Vec<RawContainer>, regular: Vec<RawContainer>) -> Vec<Container> {
+    let amounts = init.iter().chain(&regular).flat_map(|container| container.resources.amounts());
+    if !amounts.into_iter().any(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO) {
+        return Vec::new();
+    }
+    let init = init.into_iter().map(|raw| container(raw.restart_policy != "Always", raw));
+    tight(init.chain(regular.into_iter().map(|raw| container(false, raw))))
+}
+
+fn container(transient: bool, raw: RawContainer) -> Container {
+    let rounded_up = |amount: Quantity| {
+        let units = u128::try_from(amount.nanos()).unwrap_or(0).div_ceil(1_000_000_000);
+        u64::try_from(units).unwrap_or(u64::MAX)
+    };
+    let mut requests =
+        tight(raw.resources.amounts().map(|(name, amount)| (name.clone(), rounded_up(*amount))));
+    requests.sort();
+    Container { name: raw.name, transient, requests }
+}
+
+fn condition(raw: RawCondition) -> Condition {
+    let since = raw.last_transition_time.unwrap_or_default();
+    Condition { status: raw.status == "True", reason: raw.reason, message: raw.message, since }
+}
+
+impl Resources {
+    /// The requests, and the limits that stand in for missing ones.
+    fn amounts(&self) -> impl Iterator<Item = &(Name, Quantity)> {
+        let requests = &self.requests.0;
+        let unrequested = |name: &Name| requests.binary_search_by(|(key, _)| key.cmp(name)).is_err();
+        requests.iter().chain(self.limits.0.iter().filter(move |(name, _)| unrequested(name)))
+    }
+}
+
+impl ContainerStatus {
+    fn has_started(&self) -> bool {
+        let ran = |state: &ContainerState| state.running.is_some() || state.terminated.is_some();
+        ran(&self.state) || ran(&self.last_state) || self.restart_count > 0
+    }
+}

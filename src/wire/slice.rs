@@ -1,0 +1,264 @@
+//! ResourceSlices and DeviceTaintRules.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+use super::{
+    json::{Named, each, non_empty, parse_part, required, salvage, tight, tree},
+    meta::Parts,
+};
+use crate::model::*;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct SliceSpec {
+    driver: Name,
+    pool: RawPool,
+    node_name: Name,
+    node_selector: Option<NodeSelector>,
+    all_nodes: bool,
+    per_device_node_selection: bool,
+    devices: Vec<RawDevice>,
+    shared_counters: Vec<RawCounters>,
+    skip_node_operations: Vec<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawPool {
+    name: Name,
+    generation: i64,
+    resource_slice_count: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawDevice {
+    name: Name,
+    /// Until `v1beta2`, this holds every other field.
+    basic: Option<Box<RawDevice>>,
+    attributes: Named<RawAttribute>,
+    capacity: Named<AnyCapacity>,
+    consumes_counters: Vec<RawCounters>,
+    node_name: Name,
+    node_selector: Option<NodeSelector>,
+    all_nodes: bool,
+    taints: Vec<Taint>,
+    allow_multiple_allocations: bool,
+    binds_to_node: bool,
+    binding_conditions: Vec<Name>,
+    binding_failure_conditions: Vec<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a mapping with one of bool, int, string and version")]
+struct RawAttribute {
+    bool: Option<bool>,
+    int: Option<i64>,
+    string: Option<Name>,
+    version: Option<Name>,
+    bools: Option<Vec<bool>>,
+    ints: Option<Vec<i64>>,
+    strings: Option<Vec<Name>>,
+    versions: Option<Vec<Name>>,
+}
+
+/// A counter set, or what a device draws from one.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawCounters {
+    name: Name,
+    counter_set: Name,
+    counters: Named<RawCounter>,
+    compatibility_groups: Vec<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a mapping with a value")]
+struct RawCounter {
+    value: Quantity,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RawCapacity {
+    value: Quantity,
+    request_policy: Option<RawPolicy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawPolicy {
+    default: Option<Quantity>,
+    valid_values: Vec<Quantity>,
+    valid_range: Option<RawRange>,
+}
+
+#[derive(Deserialize)]
+struct RawRange {
+    min: Quantity,
+    max: Option<Quantity>,
+    step: Option<Quantity>,
+}
+
+pub fn slice(json: &str) -> Result<Slice, Fault> {
+    let Parts { metadata, spec, .. } = Parts::of(json)?;
+    let name = metadata.name()?;
+    let read = parse_part(spec, "spec").and_then(contents);
+    Ok(Slice { name, ..read.unwrap_or_else(|fault| unreadable(&tree(spec), fault)) })
+}
+
+fn contents(spec: SliceSpec) -> Result<Slice, Fault> {
+    let set = |raw: RawCounters| CounterSet { name: raw.name, counters: raw.counters.map(|c| c.value) };
+    Ok(Slice {
+        pool: PoolId {
+            driver: required("spec.driver", spec.driver)?,
+            name: required("spec.pool.name", spec.pool.name)?,
+        },
+        generation: spec.pool.generation,
+        slice_count: spec.pool.resource_slice_count,
+        reach: match reach(spec.node_name, spec.node_selector, spec.all_nodes) {
+            Reach::Nowhere if spec.per_device_node_selection => Reach::PerDevice,
+            reach => reach,
+        },
+        devices: each("spec.devices", spec.devices, device)?,
+        counter_sets: tight(spec.shared_counters.into_iter().map(set)),
+        skip_node_operations: tight(spec.skip_node_operations),
+        ..Slice::default()
+    })
+}
+
+/// Keeps enough to tell which pool the slice spoils, and on which nodes to say so.
+fn unreadable(spec: &Value, fault: Fault) -> Slice {
+    let pool = &spec["pool"];
+    Slice {
+        pool: PoolId { driver: salvage(&spec["driver"]), name: salvage(&pool["name"]) },
+        generation: salvage(&pool["generation"]),
+        slice_count: salvage(&pool["resourceSliceCount"]),
+        reach: reach(salvage(&spec["nodeName"]), salvage(&spec["nodeSelector"]), salvage(&spec["allNodes"])),
+        fault: Some(Box::new(fault)),
+        ..Slice::default()
+    }
+}
+
+fn reach(node: Name, selector: Option<NodeSelector>, all_nodes: bool) -> Reach {
+    match (non_empty(node), selector) {
+        (Some(node), _) => Reach::Node(NodeName(node)),
+        (None, Some(mut selector)) => {
+            super::node::shrink(&mut selector);
+            Reach::Selector(selector)
+        }
+        (None, None) if all_nodes => Reach::AllNodes,
+        (None, None) => Reach::Nowhere,
+    }
+}
+
+fn device(mut raw: RawDevice) -> Result<Device, Fault> {
+    let name = required("name", raw.name.clone())?;
+    let raw = raw.basic.take().map_or(raw, |basic| *basic);
+    let consumption = |raw: RawCounters| Consumption {
+        counter_set: raw.counter_set,
+        counters: raw.counters.map(|counter| counter.value),
+        compatibility_groups: tight(raw.compatibility_groups),
+    };
+    Ok(Device {
+        name,
+        attributes: raw.attributes.map(attribute),
+        capacity: raw.capacity.map(|capacity| capacity.0),
+        consumes: tight(raw.consumes_counters.into_iter().map(consumption)),
+        reach: reach(raw.node_name, raw.node_selector, raw.all_nodes),
+        taints: tight(raw.taints),
+        shareable: raw.allow_multiple_allocations,
+        binds_to_node: raw.binds_to_node,
+        binding_conditions: tight(raw.binding_conditions),
+        binding_failure_conditions: tight(raw.binding_failure_conditions),
+    })
+}
+
+fn attribute(raw: RawAttribute) -> Attribute {
+    fn list<T>(values: Option<Vec<T>>, scalar: fn(T) -> Scalar) -> Option<Attribute> {
+        values.map(|values| Attribute::List(tight(values.into_iter().map(scalar))))
+    }
+    (raw.bool.map(Scalar::Bool))
+        .or(raw.int.map(Scalar::Int))
+        .or(raw.string.map(Scalar::String))
+        .or(raw.version.map(Scalar::Version))
+        .map(Attribute::Scalar)
+        .or_else(|| list(raw.bools, Scalar::Bool))
+        .or_else(|| list(raw.ints, Scalar::Int))
+        .or_else(|| list(raw.strings, Scalar::String))
+        .or_else(|| list(raw.versions, Scalar::Version))
+        .unwrap_or(Attribute::Unknown)
+}
+
+/// A capacity: `{"value": "80Gi"}`, or on Kubernetes 1.31 the bare quantity.
+struct AnyCapacity(Capacity);
+
+impl<'de> Deserialize<'de> for AnyCapacity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(CapacityVisitor).map(Self)
+    }
+}
+
+struct CapacityVisitor;
+
+impl<'de> de::Visitor<'de> for CapacityVisitor {
+    type Value = Capacity;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a mapping with a value")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Capacity, A::Error> {
+        let raw = RawCapacity::deserialize(de::value::MapAccessDeserializer::new(map))?;
+        let policy = raw.request_policy.map(|policy| RequestPolicy {
+            default: policy.default,
+            valid_values: tight(policy.valid_values),
+            valid_range: policy.valid_range.map(|RawRange { min, max, step }| ValidRange { min, max, step }),
+        });
+        Ok(Capacity { value: raw.value, policy: policy.map(Box::new) })
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Capacity, E> {
+        let value = Quantity::deserialize(de::value::StrDeserializer::new(text))?;
+        Ok(Capacity { value, policy: None })
+    }
+
+    fn visit_i64<E: de::Error>(self, units: i64) -> Result<Capacity, E> {
+        self.visit_str(&units.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, units: u64) -> Result<Capacity, E> {
+        self.visit_str(&units.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, units: f64) -> Result<Capacity, E> {
+        self.visit_str(&units.to_string())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RuleSpec {
+    device_selector: Option<RuleSelector>,
+    taint: Taint,
+}
+
+/// Up to Kubernetes 1.34 a rule could be narrowed further, by class and by CEL. Leaving those out
+/// taints too many devices, never too few.
+#[derive(Deserialize)]
+struct RuleSelector {
+    driver: Option<Name>,
+    pool: Option<Name>,
+    device: Option<Name>,
+}
+
+pub fn taint_rule(json: &str) -> Result<TaintRule, Fault> {
+    let Parts { metadata, spec, .. } = Parts::of(json)?;
+    let RuleSpec { device_selector, taint } = parse_part(spec, "spec")?;
+    let selector =
+        device_selector.map(|s| TaintSelector { driver: s.driver, pool: s.pool, device: s.device });
+    Ok(TaintRule { name: metadata.name()?, selector, taint })
+}
