@@ -36,7 +36,8 @@ impl Quantity {
     pub const ZERO: Self = Self::from_nanos(0, Notation::Decimal);
 
     pub const fn from_nanos(nanos: i128, notation: Notation) -> Self {
-        Self { nanos, notation }
+        // With a symmetric range, every quantity can be negated and read back from its text.
+        Self { nanos: if nanos == i128::MIN { -i128::MAX } else { nanos }, notation }
     }
 
     pub const fn nanos(self) -> i128 {
@@ -128,7 +129,8 @@ impl fmt::Display for Quantity {
             let (value, i) = reduce(units, 1024, BINARY_SUFFIXES.len() - 1);
             return write!(f, "{value}{}", BINARY_SUFFIXES[i]);
         }
-        match (self.notation, reduce(self.nanos, 1000, DECIMAL_SUFFIXES.len() - 1)) {
+        let most = if self.notation == Notation::Exponent { usize::MAX } else { DECIMAL_SUFFIXES.len() - 1 };
+        match (self.notation, reduce(self.nanos, 1000, most)) {
             (Notation::Exponent, (value, i)) if i != 3 => write!(f, "{value}e{}", 3 * i as i32 - 9),
             (_, (value, i)) => write!(f, "{value}{}", DECIMAL_SUFFIXES[i]),
         }
@@ -172,7 +174,7 @@ impl ops::Add for Quantity {
 impl ops::Sub for Quantity {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
-        ops::Add::add(self, Self::from_nanos(other.nanos.saturating_neg(), other.notation))
+        ops::Add::add(self, Self::from_nanos(-other.nanos, other.notation))
     }
 }
 
@@ -223,5 +225,105 @@ impl de::Visitor<'_> for TextOrNumber {
 
     fn visit_f64<E: de::Error>(self, units: f64) -> Result<Quantity, E> {
         self.visit_str(&units.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        sample::select,
+        test_runner::{Config, RngSeed},
+    };
+
+    use super::*;
+
+    fn quantity(text: &str) -> Quantity {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn prints_in_canonical_form() {
+        for (text, canonical) in [
+            ("-0Gi", "0"),
+            ("+01000", "1k"),
+            ("1024", "1024"),
+            ("1.5", "1500m"),
+            (".5Ki", "512"),
+            ("1.5Gi", "1536Mi"),
+            ("-2048Mi", "-2Gi"),
+            ("1.0001Ki", "1024102400u"),
+            ("0.1n", "1n"),
+            ("-1e-2147483648", "-1e-9"),
+            ("12E2", "1200"),
+            ("1e4", "10e3"),
+            ("1e21", "1e21"),
+            ("1000E", "1000E"),
+            ("0e2147483647", "0"),
+            ("9Ei", "9223372036854775807"),
+        ] {
+            assert_eq!(quantity(text).to_string(), canonical, "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_is_malformed_or_too_large() {
+        for text in ["", "-", ".", "Gi", "1K", "1GB", "1 Gi", "1e", "1e1.5", "1.2.3", "--1", "0x10", "１"] {
+            assert_eq!(text.parse::<Quantity>(), Err(QuantityError::Malformed(text.into())));
+        }
+        for text in ["2e29", "-1e2147483647", &"9".repeat(1000)] {
+            assert_eq!(text.parse::<Quantity>(), Err(QuantityError::TooLarge(text.into())));
+        }
+    }
+
+    #[test]
+    fn reads_bare_numbers() {
+        let read: Vec<Quantity> =
+            serde_json::from_str(r#"[-2, 0.1, 1e3, 18446744073709551615, " 1Ki "]"#).unwrap();
+        assert_eq!(read, ["-2", "100m", "1k", "18446744073709551615", "1024"].map(quantity));
+    }
+
+    fn any_quantity() -> impl Strategy<Value = Quantity> {
+        let round =
+            (any::<i16>(), 0..6u32).prop_map(|(n, power)| i128::from(n) * 1024i128.pow(power) * NANOS);
+        let nanos = prop_oneof![any::<i128>(), round, select(&[i128::MIN, i128::MAX, 0])];
+        let notation = select(&[Notation::Decimal, Notation::Binary, Notation::Exponent]);
+        (nanos, notation).prop_map(|(nanos, notation)| Quantity::from_nanos(nanos, notation))
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn parsing_is_exact(whole in 0..8000i128, millionths in 0..1_000_000i128, power in 0..6usize) {
+            let number = format!("{whole}.{millionths:06}");
+            let nanos = whole * NANOS + millionths * 1000;
+            let binary = quantity(&format!("{number}{}", BINARY_SUFFIXES[power]));
+            prop_assert_eq!(binary.nanos(), nanos << (10 * power));
+            let decimal = quantity(&format!("-{number}{}", DECIMAL_SUFFIXES[power + 3]));
+            prop_assert_eq!(decimal.nanos(), -nanos * 1000i128.pow(power as u32));
+            prop_assert_eq!(quantity(&format!("{number}n")).nanos(), whole + i128::from(millionths > 0));
+        }
+
+        #[test]
+        fn printing_loses_nothing(amount in any_quantity()) {
+            prop_assert_eq!(quantity(&amount.to_string()), amount);
+        }
+
+        #[test]
+        fn any_text_is_read_or_named(text in "[-+]?[0-9.]{0,45}([eE][-+]?[0-9]{0,11}|[KMEmn]i?|.)?") {
+            match text.parse::<Quantity>() {
+                Ok(amount) => prop_assert_eq!(quantity(&amount.to_string()), amount),
+                Err(QuantityError::Malformed(named) | QuantityError::TooLarge(named)) => prop_assert_eq!(named, text),
+            }
+        }
+
+        #[test]
+        fn arithmetic_is_exact_or_saturates(a in any_quantity(), b in any_quantity()) {
+            let clamped = |nanos: i128| nanos.max(-i128::MAX);
+            prop_assert_eq!((a + b).nanos(), clamped(a.nanos().saturating_add(b.nanos())));
+            prop_assert_eq!((a - b).nanos(), clamped(a.nanos().saturating_sub(b.nanos())));
+            prop_assert_eq!((a - b).cmp(&Quantity::ZERO), a.cmp(&b));
+        }
     }
 }
