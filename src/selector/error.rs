@@ -21,3 +21,14 @@ impl SelectorError {
         Self(line.into())
     }
 }
+
+pub(super) type Result<T> = std::result::Result<T, SelectorError>;
+
+/// An `Err` with a formatted cause.
+macro_rules! fail {
+    ($($cause:tt)*) => {
+        Err($crate::selector::SelectorError::new(format_args!($($cause)*)))
+    };
+}
+
+pub(super) use fail;

@@ -1,7 +1,21 @@
 //! CEL selectors and derived attributes, in the environment that Kubernetes gives them.
+//!
+//! The `cel` crate parses the text, `check` types it against `library` and turns it into a `node`
+//! tree, and `evaluate` walks that under a `meter`.
 
+mod check;
+mod device;
 mod error;
+mod evaluate;
+mod library;
+mod meter;
+mod node;
+mod pattern;
 mod program;
+#[cfg(test)]
+mod tests;
+mod types;
+mod value;
 mod verdicts;
 
 use std::{

@@ -1,52 +1,75 @@
-//! Compiles an expression and runs it on a device.
+//! From text to a checked expression, and from that to a verdict.
 
-use std::collections::HashMap;
+use std::thread;
 
-use cel::{Context, Env, Value};
+use cel::{Env, ParseErrors};
 
-use super::SelectorError;
-use crate::model::{Attribute, Device, Scalar};
+use super::{
+    SelectorError,
+    check::Checker,
+    device::{Subject, to_attribute},
+    error::{Result, fail},
+    evaluate::Evaluation,
+    node::Node,
+    value::Value,
+};
+use crate::model::{Attribute, Device, Name};
 
-pub struct Program(cel::Program);
+/// Kubernetes' limits.
+const MAX_BYTES: usize = 10 * 1024;
+pub const MAX_DEPTH: u16 = 250;
+
+/// The parser's frames are large. Only the pages that it touches take memory.
+const COMPILER_STACK: usize = 128 << 20;
+
+pub struct Program(Node);
 
 impl Program {
-    pub fn compile(text: &str) -> Result<Self, SelectorError> {
-        Env::stdlib().compile(text).map(Self).map_err(SelectorError::new)
+    pub fn compile(text: &str) -> Result<Self> {
+        if text.len() > MAX_BYTES {
+            return fail!("the expression is {} bytes long, and the limit is {MAX_BYTES}", text.len());
+        }
+        thread::scope(|scope| {
+            let compiler = thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, || {
+                // With no macros declared they stay plain calls, which the checker recognises.
+                let parser = Env::default().parser().max_recursion_depth(MAX_DEPTH).error_recovery_limit(0);
+                Checker::check(&parser.parse(text).map_err(syntax_error)?).map(Self)
+            });
+            match compiler {
+                Ok(compiler) => compiler.join().unwrap_or_else(|_| fail!("the expression cannot be parsed")),
+                Err(cause) => fail!("cannot start the compiler: {cause}"),
+            }
+        })
     }
 
-    pub fn matches(&self, driver: &str, device: &Device) -> Result<bool, SelectorError> {
-        match self.derive(driver, device)? {
-            Attribute::Scalar(Scalar::Bool(verdict)) => Ok(verdict),
-            _ => Err(SelectorError::new("the result is not a bool")),
+    pub fn matches(&self, driver: &Name, device: &Device) -> Result<bool> {
+        match self.evaluate(driver, device)? {
+            Value::Bool(verdict) => Ok(verdict),
+            other => fail!("the result is of type {}, not bool", other.kind()),
         }
     }
 
-    pub fn derive(&self, driver: &str, device: &Device) -> Result<Attribute, SelectorError> {
-        let mut attributes = HashMap::<&str, HashMap<&str, Value>>::new();
-        for (name, attribute) in &device.attributes {
-            let (domain, name) = name.split_once('/').unwrap_or((driver, name));
-            let value = match attribute {
-                Attribute::Scalar(value) => scalar(value),
-                list => list.values().iter().map(scalar).collect::<Vec<_>>().into(),
-            };
-            attributes.entry(domain).or_default().insert(name, value);
-        }
-        let fields = [("driver", Value::from(driver)), ("attributes", attributes.into())];
-        let mut context = Context::default();
-        context.add_variable_from_value("device", HashMap::from(fields));
-        Ok(Attribute::Scalar(match self.0.execute(&context).map_err(SelectorError::new)? {
-            Value::Bool(value) => Scalar::Bool(value),
-            Value::Int(value) => Scalar::Int(value),
-            Value::String(text) => Scalar::String(text.as_str().into()),
-            _ => return Err(SelectorError::new("the result is not a bool, int or string")),
-        }))
+    pub fn derive(&self, driver: &Name, device: &Device) -> Result<Attribute> {
+        to_attribute(&self.evaluate(driver, device)?)
+    }
+
+    fn evaluate(&self, driver: &Name, device: &Device) -> Result<Value> {
+        Evaluation::new(Subject::new(driver, device)).evaluate(&self.0)
     }
 }
 
-fn scalar(value: &Scalar) -> Value {
-    match value {
-        Scalar::Bool(value) => Value::Bool(*value),
-        Scalar::Int(value) => Value::Int(*value),
-        Scalar::String(text) | Scalar::Version(text) => text.as_str().into(),
+fn syntax_error(errors: ParseErrors) -> SelectorError {
+    let Some(first) = errors.errors.first() else { return SelectorError::new("syntax error") };
+    if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
+        return too_deep();
     }
+    let (line, column) = first.pos;
+    let cause = first.msg.trim_start_matches("Syntax error: ");
+    // The list of every token that could have come next helps nobody.
+    let cause = cause.rsplit_once(" expecting {").map_or(cause, |(cause, _)| cause);
+    SelectorError::new(format_args!("syntax error at line {line}, column {column}: {cause}"))
+}
+
+pub fn too_deep() -> SelectorError {
+    SelectorError::new(format_args!("the expression is nested more than {MAX_DEPTH} deep"))
 }

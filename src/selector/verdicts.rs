@@ -7,7 +7,7 @@ use super::SelectorError;
 use crate::model::Revision;
 
 /// At about 100 bytes a block, enough for a dozen selectors on every slice of a very large cluster.
-const MAX_BLOCKS: usize = 1 << 16;
+pub const MAX_BLOCKS: usize = 1 << 16;
 const BLOCK_DEVICES: usize = u128::BITS as usize;
 
 type Verdict = Result<bool, SelectorError>;

@@ -1,0 +1,108 @@
+//! The `device` variable, and the way back from values to attributes.
+
+use std::sync::Arc;
+
+use super::{
+    error::{Result, fail},
+    library::Amount,
+    types::{BOOL, DYN, QUANTITY, STRING, Type, map},
+    value::{Map, Value},
+};
+use crate::model::{Attribute, Device, Name, Scalar};
+
+pub fn field_type(field: &str) -> Result<Type> {
+    match field {
+        "driver" => Ok(STRING),
+        "attributes" => Ok(map(STRING, map(STRING, DYN))),
+        "capacity" => Ok(map(STRING, map(STRING, QUANTITY))),
+        "allowMultipleAllocations" => Ok(BOOL),
+        _ => fail!(
+            "device has no field {field}, only driver, attributes, capacity and allowMultipleAllocations"
+        ),
+    }
+}
+
+/// A device during one evaluation. Its maps are built on first use, and go when it ends.
+pub struct Subject<'a> {
+    driver: &'a Name,
+    device: &'a Device,
+    attributes: Option<Value>,
+    capacity: Option<Value>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(driver: &'a Name, device: &'a Device) -> Self {
+        Self { driver, device, attributes: None, capacity: None }
+    }
+
+    pub fn field(&mut self, field: &str) -> Option<Result<Value>> {
+        let Self { driver, device, attributes, capacity } = self;
+        Some(match field {
+            "driver" => Ok(Value::String((*driver).clone())),
+            "attributes" => once(attributes, || by_domain(driver, &device.attributes, attribute_value)),
+            "capacity" => once(capacity, || {
+                by_domain(driver, &device.capacity, |_, capacity| Ok(Amount::stored(capacity.value).into()))
+            }),
+            "allowMultipleAllocations" => Ok(device.shareable.into()),
+            _ => return None,
+        })
+    }
+}
+
+fn once(slot: &mut Option<Value>, build: impl FnOnce() -> Result<Value>) -> Result<Value> {
+    match slot {
+        Some(value) => Ok(value.clone()),
+        None => Ok(slot.insert(build()?).clone()),
+    }
+}
+
+fn by_domain<T>(driver: &str, named: &[(Name, T)], value: fn(&str, &T) -> Result<Value>) -> Result<Value> {
+    let mut entries: Vec<_> = named
+        .iter()
+        .map(|(name, entry)| (name.split_once('/').unwrap_or((driver, name)), name, entry))
+        .collect();
+    // Of two spellings of one name the qualified comes last and wins, as it does for constraints.
+    entries.sort_by_key(|(key, name, _)| (*key, name.len()));
+    let domains = entries.chunk_by(|a, b| a.0.0 == b.0.0).map(|domain| {
+        let members = domain.iter().map(|((_, id), name, entry)| Ok((Value::from(*id), value(name, entry)?)));
+        Ok((domain[0].0.0.into(), Map::new(members.collect::<Result<_>>()?)?.into()))
+    });
+    Ok(Map::new(domains.collect::<Result<_>>()?)?.by_domain().into())
+}
+
+fn attribute_value(name: &str, attribute: &Attribute) -> Result<Value> {
+    let value = |scalar: &Scalar| match scalar {
+        Scalar::Bool(value) => Ok(Value::Bool(*value)),
+        Scalar::Int(value) => Ok(Value::Int(*value)),
+        Scalar::String(text) => Ok(Value::String(text.clone())),
+        Scalar::Version(text) => match text.parse() {
+            Ok(version) => Ok(Value::Version(Arc::new(version))),
+            Err(cause) => fail!("attribute {name} is not a semantic version ({cause}): {text}"),
+        },
+    };
+    match attribute {
+        Attribute::Scalar(scalar) => value(scalar),
+        Attribute::List(scalars) => scalars.iter().map(value).collect(),
+        Attribute::Unknown => fail!("attribute {name} has no value of a known type"),
+    }
+}
+
+pub fn to_attribute(value: &Value) -> Result<Attribute> {
+    match value {
+        Value::List(items) if items.windows(2).any(|pair| pair[0].kind() != pair[1].kind()) => {
+            fail!("the result is a list of mixed types")
+        }
+        Value::List(items) => items.iter().map(to_scalar).collect::<Result<_>>().map(Attribute::List),
+        _ => to_scalar(value).map(Attribute::Scalar),
+    }
+}
+
+fn to_scalar(value: &Value) -> Result<Scalar> {
+    match value {
+        Value::Bool(value) => Ok(Scalar::Bool(*value)),
+        Value::Int(value) => Ok(Scalar::Int(*value)),
+        Value::String(text) => Ok(Scalar::String(text.clone())),
+        Value::Version(version) => Ok(Scalar::Version(version.to_string().into())),
+        _ => fail!("an attribute is a bool, int, string or semver, or a list of one; not a {}", value.kind()),
+    }
+}

@@ -1,0 +1,100 @@
+//! An expression after checking: names are resolved, macros recognised and constants folded.
+
+use super::{library::Overload, value::Value};
+
+pub enum Node {
+    Constant(Value),
+    /// Counts the variables in scope from the outermost, which is `device`.
+    Variable(usize),
+    Access {
+        container: Box<Node>,
+        key: Box<Node>,
+        access: Access,
+    },
+    List(Vec<Element>),
+    Map(Vec<(Node, Element)>),
+    /// `||` or `&&`: any term that is `decisive` settles it, even if another fails.
+    Logic {
+        decisive: bool,
+        terms: Vec<Node>,
+    },
+    Conditional {
+        condition: Box<Node>,
+        then: Box<Node>,
+        otherwise: Box<Node>,
+    },
+    /// The first of the overloads to admit the arguments is run. There is at least one.
+    Call {
+        overloads: Vec<&'static Overload>,
+        arguments: Vec<Node>,
+    },
+    Bind {
+        value: Box<Node>,
+        body: Box<Node>,
+    },
+    /// `or`, or with `unwrap`, `orValue`.
+    Fallback {
+        optional: Box<Node>,
+        otherwise: Box<Node>,
+        unwrap: bool,
+    },
+    /// `optFlatMap`, or with `wrap`, `optMap`.
+    MapOptional {
+        optional: Box<Node>,
+        body: Box<Node>,
+        wrap: bool,
+    },
+    Loop(Box<Loop>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// `a.b` and `a[b]`.
+    Required,
+    /// `a.?b` and `a[?b]`.
+    Optional,
+    /// `has(a.b)`.
+    Presence,
+}
+
+/// A value in a literal. An optional one, `?x`, is unwrapped or left out.
+pub struct Element {
+    pub node: Node,
+    pub optional: bool,
+}
+
+pub struct Loop {
+    pub range: Node,
+    /// Whether it binds a position or key and its value, and not just an element or key.
+    pub pairs: bool,
+    pub filter: Option<Node>,
+    pub body: Node,
+    pub fold: Fold,
+}
+
+/// What a loop makes of the values of its body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fold {
+    /// `exists` or `all`, which work like `||` and `&&`.
+    Quantifier { decisive: bool },
+    /// The others take every turn, and fail if any does.
+    Gather(Gather),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gather {
+    ExactlyOne,
+    List,
+    MapValues,
+    MapEntries,
+    SortKeys,
+}
+
+impl Node {
+    pub fn constant(&self) -> Option<&Value> {
+        match self {
+            Self::Constant(value) => Some(value),
+            _ => None,
+        }
+    }
+}
