@@ -11,6 +11,8 @@ pub mod ledger;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
 pub mod selector;
 #[doc(hidden)]
 pub mod wire;

@@ -67,6 +67,24 @@ impl<'a> Balance<'a> {
         balance
     }
 
+    /// Whether the counters leave room for one more device, taken by itself.
+    pub fn has_room_for(&self, device: &Device) -> bool {
+        device.consumes.iter().all(|drawn| {
+            self.sets.get(&drawn.counter_set).is_some_and(|set| {
+                let own = groups(&drawn.compatibility_groups);
+                let fits = |(name, amount): &(Name, Quantity)| {
+                    set.counters.get(name).is_some_and(|c| *amount <= c.left())
+                };
+                self.unlisted.is_empty()
+                    && drawn.counters.iter().all(fits)
+                    && set
+                        .common_groups
+                        .as_ref()
+                        .is_none_or(|common| common.iter().any(|group| own.contains(group)))
+            })
+        })
+    }
+
     /// A device draws once, however many shares it has.
     fn charge(&mut self, device: &'a Device) {
         for drawn in &device.consumes {

@@ -1,6 +1,6 @@
 //! What goes into the ledger, and what comes out of a change to it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use super::{Nodes, Overdraft};
 use crate::model::*;
@@ -42,7 +42,53 @@ pub enum Kind {
     Context,
 }
 
+impl Kind {
+    pub const ALL: [Self; 8] = [
+        Self::Pod,
+        Self::Claim,
+        Self::Template,
+        Self::Slice,
+        Self::Class,
+        Self::Node,
+        Self::TaintRule,
+        Self::Context,
+    ];
+
+    /// As in an object's `kind` field.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pod => "Pod",
+            Self::Claim => "ResourceClaim",
+            Self::Template => "ResourceClaimTemplate",
+            Self::Slice => "ResourceSlice",
+            Self::Class => "DeviceClass",
+            Self::Node => "Node",
+            Self::TaintRule => "DeviceTaintRule",
+            Self::Context => "PodSchedulingContext",
+        }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path() {
+            (Some(namespace), name) => write!(f, "{} {namespace}/{name}", self.kind().name()),
+            (None, name) => write!(f, "{} {name}", self.kind().name()),
+        }
+    }
+}
+
 impl Object {
+    /// Zero for the kinds that we never write to.
+    pub fn version(&self) -> Version {
+        match self {
+            Self::Pod(pod) => pod.version,
+            Self::Claim(claim) => claim.version,
+            Self::Context(context) => context.version,
+            _ => Version::default(),
+        }
+    }
+
     pub fn key(&self) -> ObjectKey {
         match self {
             Self::Pod(pod) => ObjectKey::Pod(pod.key.clone()),
@@ -69,6 +115,20 @@ impl ObjectKey {
             Kind::Node => Self::Node(name.into()),
             Kind::TaintRule => Self::TaintRule(name.into()),
             Kind::Context => Self::Context(PodKey::new(namespace, name)),
+        }
+    }
+
+    /// The namespace, if the kind has one, and the name.
+    pub fn path(&self) -> (Option<&str>, &str) {
+        match self {
+            Self::Pod(PodKey { namespace, name })
+            | Self::Context(PodKey { namespace, name })
+            | Self::Claim(ClaimKey { namespace, name })
+            | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
+            Self::Slice(name)
+            | Self::TaintRule(name)
+            | Self::Class(ClassName(name))
+            | Self::Node(NodeName(name)) => (None, name),
         }
     }
 

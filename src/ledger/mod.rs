@@ -175,6 +175,16 @@ impl Ledger {
         self.effects.pods.extend(self.pods.by_node.get(name).cloned());
     }
 
+    /// The cached version of an object of a kind that we write to.
+    pub fn version(&self, key: &ObjectKey) -> Option<Version> {
+        match key {
+            ObjectKey::Pod(key) => self.pod(key).map(|pod| pod.version),
+            ObjectKey::Claim(key) => self.claim(key).map(|claim| claim.version),
+            ObjectKey::Context(key) => self.context(key).map(|context| context.version),
+            _ => None,
+        }
+    }
+
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.nodes.get(name)
     }

@@ -66,6 +66,11 @@ impl Pool {
         self.slices.iter().any(|slice| slice.is_visible_from(node))
     }
 
+    /// Whether the pool is complete and valid, as far as that holds for every node alike.
+    pub fn is_sound(&self) -> bool {
+        self.defect.is_none()
+    }
+
     /// Why the pool supplies nothing to this node, if so.
     pub fn defect(&self, node: &Node) -> Option<Defect> {
         if self.defect.is_some() || !self.repeats_a_name {

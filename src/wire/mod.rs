@@ -2,6 +2,7 @@
 //!
 //! The items of a list carry no `apiVersion`, so a version is told by the object's shape.
 
+mod call;
 mod claim;
 mod class;
 mod json;
@@ -9,9 +10,15 @@ mod meta;
 mod node;
 mod pod;
 mod request;
+mod resource;
 mod slice;
 #[cfg(test)]
 mod tests;
+mod write;
+
+pub use call::Request;
+pub use resource::{Apis, Resource, Source, escape};
+pub use write::{binding, encode};
 
 use crate::{
     ledger::{Kind, Object},
@@ -41,19 +48,5 @@ pub fn decode(kind: Kind, json: &str) -> Result<Object, DecodeError> {
         Kind::TaintRule => slice::taint_rule(json).map(Object::TaintRule),
         Kind::Context => claim::context(json).map(Object::Context),
     };
-    object.map_err(|fault| DecodeError { object: meta::describe(kind_name(kind), json), fault })
-}
-
-/// The `kind` field of such an object.
-pub fn kind_name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Pod => "Pod",
-        Kind::Claim => "ResourceClaim",
-        Kind::Template => "ResourceClaimTemplate",
-        Kind::Slice => "ResourceSlice",
-        Kind::Class => "DeviceClass",
-        Kind::Node => "Node",
-        Kind::TaintRule => "DeviceTaintRule",
-        Kind::Context => "PodSchedulingContext",
-    }
+    object.map_err(|fault| DecodeError { object: meta::describe(kind.name(), json), fault })
 }

@@ -1,0 +1,245 @@
+//! The steps that get a pod its devices on a node, be it pinned there or about to be bound.
+
+use std::sync::Arc;
+
+use super::{
+    Action, Blueprint, Grant, Need, Premise, Supply, Write, fit,
+    snapshot::{Earmarks, PodSnapshot, Progress, Step},
+    status::{Status, status},
+};
+use crate::{
+    ledger::{NodeView, ObjectKey},
+    model::*,
+    selector::Selectors,
+};
+
+/// Writes only to claims and contexts: what the pod is told is the caller's business.
+pub(super) fn serve(snapshot: &PodSnapshot, node: &NodeName, selectors: &Selectors) -> Step {
+    let Some(view) = &snapshot.view else {
+        return Step::waiting(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")));
+    };
+    let extended = snapshot.needs.missing_extended(view);
+    let needs = snapshot.needs.distinct().chain(&extended).collect();
+    let step = Serving { snapshot, view, pod: &snapshot.needs.pod, needs }.next(selectors);
+    match &snapshot.setback {
+        Some(cause) if !step.actions.is_empty() => Step::waiting(cause.clone()),
+        _ => step,
+    }
+}
+
+struct Serving<'a> {
+    snapshot: &'a PodSnapshot,
+    view: &'a NodeView,
+    pod: &'a Arc<Pod>,
+    needs: Vec<&'a Need>,
+}
+
+impl Serving<'_> {
+    fn next(&self, selectors: &Selectors) -> Step {
+        let snapshot = self.snapshot;
+        let fitted =
+            fit(&snapshot.needs, self.view, snapshot.options, selectors).map_err(|misfit| misfit.cause);
+        let fitted = fitted.and_then(|grants| match &snapshot.embargo {
+            Some(cause) if grants.iter().any(|grant| grant.fresh) => Err(cause.clone()),
+            _ => Ok(grants),
+        });
+        let earmarks: Earmarks = fitted
+            .iter()
+            .flatten()
+            .filter(|g| g.fresh)
+            .map(|g| (g.claim.clone(), g.allocation.clone()))
+            .collect();
+        let pinned = snapshot.bind.is_none();
+
+        if let Some(step) = self.move_misplaced().filter(|_| pinned || fitted.is_ok()) {
+            return Step { earmarks, ..step };
+        }
+        if let Some(cause) = self.awaited_claim().filter(|_| pinned || fitted.is_ok()) {
+            return Step { earmarks: if pinned { Vec::new() } else { earmarks }, ..Step::waiting(cause) };
+        }
+        match fitted {
+            Err(cause) if pinned => self.create_claims(false).unwrap_or_else(|| self.wait(cause)),
+            Err(cause) => Step::waiting(cause),
+            Ok(_) if self.unallocated_classic().next().is_some() => {
+                self.create_claims(false).unwrap_or_else(|| self.ask_driver())
+            }
+            Ok(grants) => match self.prepare(&grants) {
+                Some(step) => Step { earmarks, ..step },
+                None => Step { earmarks, ..self.allocate(&grants) },
+            },
+        }
+    }
+
+    /// Releases claims that are allocated for another node, so that they can be allocated for this one.
+    fn move_misplaced(&self) -> Option<Step> {
+        let statuses = self
+            .needs
+            .iter()
+            .map(|need| (need, status(&self.snapshot.needs, need, self.view, self.snapshot.options.binding)));
+        let mut movable = Vec::new();
+        for (need, status) in statuses {
+            match status {
+                Status::Stuck(_) => return None,
+                Status::Movable => movable.extend(need.claim()),
+                Status::Usable | Status::Unallocated => {}
+            }
+        }
+        (!movable.is_empty())
+            .then(|| Step::working(movable.into_iter().filter_map(|claim| self.release(claim)).collect()))
+    }
+
+    /// A pinned pod's reservation may go only while another of its claims is unallocated, for then
+    /// the kubelet cannot have prepared any.
+    fn release(&self, claim: &Arc<Claim>) -> Option<Action> {
+        let write = Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() };
+        if claim.reserved_for.is_empty() {
+            return Some(write.into());
+        }
+        let pod_unchanged = Premise::Unchanged(ObjectKey::Pod(self.pod.key.clone()), Some(self.pod.version));
+        let witness = |need: &Need| match (need.claim(), &need.unseen) {
+            (Some(claim), _) => Premise::Unchanged(ObjectKey::Claim(claim.key.clone()), Some(claim.version)),
+            (None, Some(unseen)) => Premise::Unchanged(ObjectKey::Claim(unseen.clone()), None),
+            (None, None) => pod_unchanged.clone(),
+        };
+        let premise = match self.pod.node {
+            Some(_) => witness(self.needs.iter().find(|need| need.allocation().is_none())?),
+            None => pod_unchanged.clone(),
+        };
+        self.snapshot.fenced.then_some(Action { write, premise: Some(premise) })
+    }
+
+    /// A pod that has only some of its claims gives them back before it waits, or two such pods
+    /// could wait for each other.
+    fn wait(&self, cause: Cause) -> Step {
+        let for_it_alone = |claim: &&Arc<Claim>| {
+            claim.has_finalizer() && matches!(&claim.reserved_for[..], [only] if only.uid == self.pod.uid)
+        };
+        let releases: Vec<_> =
+            self.snapshot.needs.claims().filter(for_it_alone).filter_map(|c| self.release(c)).collect();
+        if releases.is_empty() { Step::waiting(cause) } else { Step::working(releases) }
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.needs.iter().any(|need| matches!(need.supply, Supply::Blocked(_)))
+    }
+
+    fn awaited_claim(&self) -> Option<Cause> {
+        let missing = self.needs.iter().find(|need| matches!(need.supply, Supply::Template(_)))?;
+        let entry = missing.entry.as_ref().filter(|_| !self.snapshot.may_create && !self.is_blocked())?;
+        let message = format!(
+            "kube-controller-manager has not yet created the claim for entry {entry}. See --create-claims."
+        );
+        Some(Cause::new(Reason::ClaimNotCreated, message))
+    }
+
+    fn creation(&self, need: &Need, finalizer: bool) -> Option<Action> {
+        let blueprint = match (&need.supply, &need.entry) {
+            (Supply::Template(template), Some(entry)) => {
+                Blueprint::Template { entry: entry.clone(), template: template.clone() }
+            }
+            (Supply::Extended(spec), _) => Blueprint::Extended(spec.clone()),
+            _ => return None,
+        };
+        // Under the fixed name, a second creation fails by itself.
+        let unseen = need.unseen.clone().filter(|unseen| *unseen != need.key);
+        Some(Action {
+            write: Write::CreateClaim {
+                key: need.key.clone(),
+                owner: self.pod.clone(),
+                blueprint,
+                finalizer,
+            },
+            premise: unseen.map(|key| Premise::Unchanged(ObjectKey::Claim(key), None)),
+        })
+    }
+
+    fn create_claims(&self, finalizer: bool) -> Option<Step> {
+        let actions: Vec<_> = self.needs.iter().filter_map(|need| self.creation(need, finalizer)).collect();
+        (self.snapshot.may_create && !actions.is_empty()).then(|| Step::working(actions))
+    }
+
+    fn unallocated_classic(&self) -> impl Iterator<Item = &Need> {
+        self.needs.iter().copied().filter(|need| need.controller().is_some() && need.allocation().is_none())
+    }
+
+    /// Structured claims are allocated only after the classic ones, so a driver that refuses keeps
+    /// no device from other pods.
+    fn ask_driver(&self) -> Step {
+        let (node, context) = (&self.view.node.name, self.snapshot.context.clone());
+        let context = match context {
+            Some(stale) if stale.owner.as_ref().is_some_and(|owner| *owner != self.pod.uid) => {
+                return Step::new(Progress::Working, [Write::DeleteContext(stale)]);
+            }
+            Some(context) if context.selected_node.as_ref() == Some(node) => context,
+            context => {
+                return Step::new(
+                    Progress::Working,
+                    [Write::SelectNode { pod: self.pod.clone(), node: node.clone(), context }],
+                );
+            }
+        };
+        let refuses = |need: &&Need| {
+            let unsuitable = need.entry.as_ref().and_then(|entry| named(&context.unsuitable_nodes, entry));
+            unsuitable.is_some_and(|nodes| nodes.contains(node))
+        };
+        let refused = self.unallocated_classic().find(refuses);
+        let Some(need) = refused.or_else(|| self.unallocated_classic().next()) else {
+            return Step::default();
+        };
+        let (driver, claim) = (need.controller().cloned().unwrap_or_default(), &need.key.name);
+        self.wait(match refused {
+            Some(_) => Cause::new(
+                Reason::UnsuitableNode,
+                format!("Driver {driver} lists node {node} as unsuitable for ResourceClaim {claim}."),
+            ),
+            None => Cause::new(
+                Reason::WaitingForDriver,
+                format!("Driver {driver} has yet to allocate ResourceClaim {claim} on node {node}."),
+            ),
+        })
+    }
+
+    /// A claim has its finalizer before it is allocated, so that a successor knows which to fence.
+    fn prepare(&self, grants: &[Grant]) -> Option<Step> {
+        let is_fresh = |need: &&&Need| grants.iter().any(|grant| grant.fresh && grant.claim == need.key);
+        let ready = |need: &&Need| match need.claim() {
+            Some(claim) => (!claim.has_finalizer()).then(|| Write::AddFinalizer(claim.clone()).into()),
+            None => self.creation(need, true),
+        };
+        let actions: Vec<_> = self.needs.iter().filter(is_fresh).filter_map(ready).collect();
+        (!actions.is_empty()).then(|| Step::working(actions))
+    }
+
+    fn allocate(&self, grants: &[Grant]) -> Step {
+        let mut ids = (0..)
+            .map(|i| uuid::Builder::from_random_bytes(self.snapshot.entropy.wrapping_add(i).to_be_bytes()));
+        let mut stamp = |allocation: &Allocation| {
+            let mut allocation = allocation.clone();
+            for (share, id) in
+                allocation.devices.results.iter_mut().filter_map(|r| r.share_id.as_mut()).zip(&mut ids)
+            {
+                *share = Uid(id.into_uuid().to_string().into());
+            }
+            if allocation.results().iter().any(|result| !result.binding_conditions.is_empty()) {
+                allocation.allocation_timestamp = Some(whole_seconds(self.snapshot.now));
+            }
+            Arc::new(allocation)
+        };
+        let unreserved = self.snapshot.needs.claims().filter(|claim| !claim.is_reserved_for(self.pod));
+        let writes: Vec<_> = unreserved
+            .map(|claim| {
+                let (claim, consumer) = (claim.clone(), Consumer::pod(self.pod));
+                match grants.iter().find(|grant| grant.fresh && grant.claim == claim.key) {
+                    Some(grant) => Write::Allocate { claim, allocation: stamp(&grant.allocation), consumer },
+                    None => Write::Reserve { claim, consumer },
+                }
+            })
+            .collect();
+        Step::new(if writes.is_empty() { Progress::Served } else { Progress::Working }, writes)
+    }
+}
+
+/// The API keeps no finer times.
+pub(super) fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}

@@ -1,0 +1,308 @@
+//! Bind calls under way. A call places a group of pods, which may be a group of one.
+//!
+//! An attempt outlives a caller that cannot wait for a driver, and the caller's retry takes it up.
+//! Bindings are made only while a caller waits, because its other reasons for the choice may lapse.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{State, queue::Work};
+use crate::{
+    ledger::Moment,
+    model::*,
+    plan::snapshot::{BindTurn, Progress},
+};
+
+/// How long devices are kept for a retry. kube-scheduler's comes within 11 s.
+const RETRY_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AttemptId(u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BindRequest {
+    pub pod: PodKey,
+    pub uid: Uid,
+    pub node: NodeName,
+    /// The NUMA zone whose devices the pod should get.
+    pub zone: Option<i64>,
+}
+
+/// `Ok` once the pod is bound with its devices.
+pub type BindResult = Result<(), Cause>;
+
+#[derive(Debug, Default)]
+pub(super) struct Binds {
+    attempts: BTreeMap<AttemptId, Attempt>,
+    /// Pods that have no result yet.
+    by_pod: BTreeMap<PodKey, AttemptId>,
+    last: AttemptId,
+}
+
+#[derive(Debug)]
+struct Attempt {
+    members: Vec<Member>,
+    stage: Stage,
+    started: Moment,
+    caller_until: Moment,
+    /// When the last pod got its devices.
+    ready_at: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Queued,
+    /// Devices are earmarked for every pod. From here to the first Binding, all fail together.
+    Seated,
+    Binding,
+}
+
+#[derive(Debug)]
+struct Member {
+    request: BindRequest,
+    mark: Name,
+    progress: Progress,
+    result: Option<BindResult>,
+}
+
+fn unbindable(message: String) -> Cause {
+    Cause::new(Reason::PodNotBindable, message)
+}
+
+/// Waits that end by themselves, so a bind sits them out.
+fn is_passing(cause: &Cause) -> bool {
+    matches!(cause.reason, Reason::ClaimNotCreated | Reason::WaitingForDriver | Reason::DevicesNotReady)
+}
+
+impl Attempt {
+    fn is_ready(&self) -> bool {
+        self.members.iter().all(|member| member.progress == Progress::Served || member.result.is_some())
+    }
+
+    fn pods(&self) -> Vec<PodKey> {
+        self.members.iter().filter(|m| m.result.is_none()).map(|m| m.request.pod.clone()).collect()
+    }
+
+    fn awaited(&self) -> Option<&Cause> {
+        self.members.iter().find_map(|member| match &member.progress {
+            Progress::Waiting(cause) if member.result.is_none() => Some(cause),
+            _ => None,
+        })
+    }
+
+    fn is_for(&self, requests: &[BindRequest]) -> bool {
+        let same = |(m, r): (&Member, &BindRequest)| (&m.request.uid, &m.request.node) == (&r.uid, &r.node);
+        self.members.len() == requests.len() && self.members.iter().zip(requests).all(same)
+    }
+
+    /// Why the attempt is over, if it is.
+    fn expiry(&self, timeout: Duration, now: Moment) -> Option<Cause> {
+        match self.awaited().filter(|cause| cause.reason != Reason::ClaimNotCreated) {
+            Some(cause) => (now >= self.started.saturating_add(timeout)).then(|| {
+                let message = format!("Timed out after {} s. {}", timeout.as_secs(), cause.message);
+                Cause::new(Reason::DeviceBindingFailed, message)
+            }),
+            None => (now >= self.caller_until.max(self.ready_at) + RETRY_GRACE)
+                .then(|| unbindable("The bind call was not repeated in time.".into())),
+        }
+    }
+}
+
+impl Binds {
+    pub fn requests(&self, id: AttemptId) -> impl Iterator<Item = &BindRequest> {
+        self.unseated(id).map(|(request, _)| request)
+    }
+
+    /// The requests that have no result yet, each with its mark, if the attempt is still queued.
+    pub fn unseated(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
+        let attempt = self.attempts.get(&id).filter(|attempt| attempt.stage == Stage::Queued);
+        attempt
+            .into_iter()
+            .flat_map(|a| &a.members)
+            .filter(|m| m.result.is_none())
+            .map(|m| (&m.request, &m.mark))
+    }
+
+    fn attempt_mut(&mut self, pod: &PodKey) -> Option<&mut Attempt> {
+        self.attempts.get_mut(self.by_pod.get(pod)?)
+    }
+
+    pub fn turn(&self, pod: &PodKey, now: Moment) -> Option<(&BindRequest, BindTurn)> {
+        let attempt = self.attempts.get(self.by_pod.get(pod)?).filter(|a| a.stage != Stage::Queued)?;
+        let member = attempt.members.iter().find(|member| member.request.pod == *pod)?;
+        let is_ready =
+            |m: &Member| m.request.pod == *pod || m.progress == Progress::Served || m.result.is_some();
+        let go = attempt.stage == Stage::Binding
+            || (now < attempt.caller_until && attempt.members.iter().all(is_ready));
+        Some((&member.request, BindTurn { node: member.request.node.clone(), mark: member.mark.clone(), go }))
+    }
+
+    pub fn note_binding(&mut self, pod: &PodKey) {
+        if let Some(attempt) = self.attempt_mut(pod) {
+            attempt.stage = Stage::Binding;
+        }
+    }
+}
+
+impl State {
+    /// Starts an attempt, or takes up the same one again. Its end shows in the outbox. The caller
+    /// waits `until` then.
+    pub fn bind(
+        &mut self,
+        requests: Vec<BindRequest>,
+        until: Moment,
+        now: Moment,
+    ) -> Result<AttemptId, Cause> {
+        let mut rivals = Vec::new();
+        for (i, request) in requests.iter().enumerate() {
+            self.check_bindable(request)?;
+            if requests[..i].iter().any(|earlier| earlier.pod == request.pod) {
+                return Err(unbindable(format!("Pod {} is named twice.", request.pod)));
+            }
+            let Some(id) = self.binds.by_pod.get(&request.pod).copied() else { continue };
+            let Some(attempt) = self.binds.attempts.get_mut(&id) else { continue };
+            if attempt.is_for(&requests) {
+                attempt.caller_until = attempt.caller_until.max(until);
+                let pods = attempt.pods();
+                self.wake_all(pods.into_iter().map(Work::Pod));
+                return Ok(id);
+            }
+            if now < attempt.caller_until {
+                return Err(unbindable(format!("Another call is binding pod {}.", request.pod)));
+            }
+            rivals.push(&request.pod);
+        }
+        for pod in rivals {
+            self.end_bind(pod, Err(unbindable(format!("A later call has taken over pod {pod}."))));
+        }
+        let id = self.start_attempt(requests, until, now);
+        self.propagate(now);
+        Ok(id)
+    }
+
+    fn start_attempt(&mut self, requests: Vec<BindRequest>, until: Moment, now: Moment) -> AttemptId {
+        let id = AttemptId(self.binds.last.0 + 1);
+        self.binds.last = id;
+        self.binds.by_pod.extend(requests.iter().map(|request| (request.pod.clone(), id)));
+        let member = |request: BindRequest| {
+            let version = self.ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
+            Member {
+                mark: format!("{}@{version}", request.node).into(),
+                request,
+                progress: Progress::Working,
+                result: None,
+            }
+        };
+        let members = requests.into_iter().map(member).collect();
+        self.binds.attempts.insert(
+            id,
+            Attempt { members, stage: Stage::Queued, started: now, caller_until: until, ready_at: now },
+        );
+        self.wake(Work::Bind(id));
+        id
+    }
+
+    pub(super) fn check_bindable(&self, request: &BindRequest) -> BindResult {
+        let BindRequest { pod: key, uid, node, .. } = request;
+        let pod = self.ledger.pod(key).ok_or_else(|| unbindable(format!("Pod {key} does not exist.")))?;
+        match &pod.node {
+            _ if pod.uid != *uid => Err(unbindable(format!("Pod {key} has UID {}, not {uid}.", pod.uid))),
+            Some(other) if other != node => {
+                Err(unbindable(format!("Pod {key} is already bound to node {other}.")))
+            }
+            _ if pod.deleting || pod.is_done() => {
+                Err(unbindable(format!("Pod {key} has ended or is being deleted.")))
+            }
+            _ if self.ledger.node(node).is_none() => {
+                Err(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")))
+            }
+            _ if !self.serves(node) => Err(unbindable(format!("--node-selector leaves out node {node}."))),
+            _ => Ok(()),
+        }
+    }
+
+    /// What each pod of an attempt that has not ended would be told now.
+    pub fn bind_results(&self, id: AttemptId) -> Option<Vec<BindResult>> {
+        let attempt = self.binds.attempts.get(&id)?;
+        let unfinished =
+            || Cause::new(Reason::DevicesNotReady, "The bind is still under way. Repeat the call.");
+        let pending = attempt.awaited().cloned().unwrap_or_else(unfinished);
+        Some(
+            attempt
+                .members
+                .iter()
+                .map(|m| m.result.clone().unwrap_or_else(|| Err(pending.clone())))
+                .collect(),
+        )
+    }
+
+    pub(super) fn seat_attempt(&mut self, id: AttemptId) {
+        if let Some(attempt) = self.binds.attempts.get_mut(&id) {
+            attempt.stage = Stage::Seated;
+            let pods = attempt.pods();
+            self.wake_all(pods.into_iter().map(Work::Pod));
+        }
+    }
+
+    /// Takes in how far a pod of an attempt has come.
+    pub(super) fn note_bind_progress(&mut self, pod: &Pod, progress: &Progress, now: Moment) {
+        match progress {
+            Progress::Waiting(cause) if !is_passing(cause) => {
+                return self.end_bind(&pod.key, Err(cause.clone()));
+            }
+            Progress::Served | Progress::Idle if pod.node.is_some() => {
+                return self.end_bind(&pod.key, Ok(()));
+            }
+            _ => {}
+        }
+        let Some(attempt) = self.binds.attempt_mut(&pod.key) else { return };
+        let was_ready = attempt.is_ready();
+        for member in attempt.members.iter_mut().filter(|member| member.request.pod == pod.key) {
+            if matches!(std::mem::replace(&mut member.progress, progress.clone()), Progress::Waiting(_)) {
+                attempt.ready_at = now;
+            }
+        }
+        if !was_ready && attempt.is_ready() {
+            let others = attempt.pods().into_iter().filter(|other| *other != pod.key);
+            self.wake_all(others.map(Work::Pod));
+        }
+    }
+
+    /// Gives a pod its result. What was reserved for a pod that failed is released in its next turn.
+    pub(super) fn end_bind(&mut self, pod: &PodKey, result: BindResult) {
+        let Some(id) = self.binds.by_pod.get(pod).copied() else { return };
+        let Some(attempt) = self.binds.attempts.get_mut(&id) else { return };
+        let pods = attempt.pods();
+        let for_others = result.as_ref().err().filter(|_| attempt.stage != Stage::Binding).map(|cause| {
+            Err(Cause::new(
+                Reason::GroupFailed,
+                format!("Pod {pod} of the same group cannot be bound: {}", cause.message),
+            ))
+        });
+        let mut ended = Vec::new();
+        for member in attempt.members.iter_mut().filter(|member| member.result.is_none()) {
+            member.result =
+                if member.request.pod == *pod { Some(result.clone()) } else { for_others.clone() };
+            ended.extend(member.result.as_ref().map(|_| member.request.pod.clone()));
+        }
+        if ended.len() == pods.len()
+            && let Some(attempt) = self.binds.attempts.remove(&id)
+        {
+            self.outbox
+                .bound
+                .push((id, attempt.members.into_iter().filter_map(|member| member.result).collect()));
+        }
+        for pod in &ended {
+            self.binds.by_pod.remove(pod);
+            self.drop_earmarks(pod);
+        }
+        self.wake_all(pods.into_iter().map(Work::Pod));
+    }
+
+    pub(super) fn expire_binds(&mut self, now: Moment) {
+        let expired =
+            |attempt: &Attempt| Some((attempt.expiry(self.settings.binding_timeout, now)?, attempt.pods()));
+        for (cause, pods) in self.binds.attempts.values().filter_map(expired).collect::<Vec<_>>() {
+            pods.iter().for_each(|pod| self.end_bind(pod, Err(cause.clone())));
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The last third of a turn: checking a decision against the present, and taking its holds.
+
+use std::sync::Arc;
+
+use super::{AttemptId, Decision, State, queue::Work, stock::patience, turn::Planned};
+use crate::{
+    ledger::{Moment, NodeView, ObjectKey},
+    model::*,
+    plan::{
+        Action, Reply, Write,
+        group::Seating,
+        snapshot::{PodSnapshot, Progress, Step},
+    },
+};
+
+/// Why a step's actions are not sent.
+enum Withheld {
+    /// The snapshot is out of date.
+    Stale,
+    /// Something will wake the work when they can be.
+    Later,
+}
+
+impl State {
+    /// Returns the actions to carry out, in order. Each must be [settled](Self::settle).
+    pub fn commit(&mut self, decision: Decision, now: Moment) -> Vec<Action> {
+        let work = match &decision.0 {
+            Planned::Claim(key, _) => Work::Claim(key.clone()),
+            Planned::Bind(id, _) => Work::Bind(*id),
+            Planned::Pod(snapshot, _) => Work::Pod(snapshot.needs.pod.key.clone()),
+        };
+        self.queue.finish(&work);
+        let sent = match decision.0 {
+            _ if !self.gate.leads(now) => Err(Withheld::Stale),
+            Planned::Claim(_, action) => self.dispatch(&work, vec![action], None, now),
+            Planned::Bind(id, seating) => {
+                self.commit_seating(id, seating);
+                Ok(Vec::new())
+            }
+            Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
+        };
+        if let Err(Withheld::Stale) = sent {
+            self.wake(work);
+        }
+        self.propagate(now);
+        sent.unwrap_or_default()
+    }
+
+    fn commit_seating(&mut self, id: AttemptId, seating: Seating) {
+        if self.binds.requests(id).next().is_none() {
+            return;
+        }
+        match seating {
+            Ok(seated) => {
+                seated.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
+                self.seat_attempt(id);
+            }
+            Err((pods, cause)) => pods.iter().for_each(|pod| self.end_bind(pod, Err(cause.clone()))),
+        }
+    }
+
+    fn commit_step(
+        &mut self,
+        work: &Work,
+        snapshot: &PodSnapshot,
+        step: Step,
+        now: Moment,
+    ) -> Result<Vec<Action>, Withheld> {
+        let (pod, Step { mut actions, mut earmarks, progress, revisit }) = (&snapshot.needs.pod, step);
+        let bind = self.binds.turn(&pod.key, now).map(|(_, turn)| turn.mark);
+        let same_call = pod.node.is_some() || bind.as_ref() == snapshot.bind.as_ref().map(|turn| &turn.mark);
+        if !same_call
+            || self
+                .ledger
+                .pod(&pod.key)
+                .is_none_or(|cached| cached.uid != pod.uid || cached.version != pod.version)
+        {
+            return Err(Withheld::Stale);
+        }
+        self.note_progress(work, pod, &progress, now);
+        if let Some(at) = revisit.and_then(|delay| now.checked_add(delay)) {
+            self.queue.retry_at(work, at);
+        }
+        if is_rewording(&actions)
+            && let Err(at) = self.roster.reword(pod, now)
+        {
+            self.queue.retry_at(work, at);
+            actions.clear();
+        }
+        // A pod whose writes fail must not keep devices from others while it tries again.
+        if bind.is_none()
+            && actions.iter().any(|action| self.outstanding.has_failed(&action.write.target().0))
+        {
+            earmarks.clear();
+        }
+        let sent = self.dispatch(work, actions, snapshot.view.as_ref(), now);
+        let writes = || sent.iter().flatten().map(|action| &action.write);
+        if writes().any(|write| matches!(write, Write::Allocate { .. })) {
+            earmarks.clear();
+        }
+        self.ledger.earmark(&pod.key, earmarks);
+        if bind.is_some() {
+            self.note_bind_progress(pod, &progress, now);
+        }
+        if writes().any(|write| matches!(write, Write::Bind { .. })) {
+            self.binds.note_binding(&pod.key);
+        }
+        sent
+    }
+
+    fn note_progress(&mut self, work: &Work, pod: &Pod, progress: &Progress, now: Moment) {
+        let record = self.roster.entry(pod);
+        match progress {
+            Progress::Working => {}
+            Progress::Waiting(cause) => record.reason = Some(cause.reason),
+            Progress::Idle | Progress::Served => record.reason = None,
+        }
+        let awaits_stock = record.reason == Some(Reason::ClaimNotCreated) && *progress != Progress::Working;
+        record.awaiting_stock = awaits_stock.then(|| record.awaiting_stock.unwrap_or(now));
+        if let Some(since) = record.awaiting_stock {
+            let times = [self.stock.deadline(since), since + patience(self.settings.creation)];
+            times.into_iter().filter(|at| *at > now).for_each(|at| self.queue.retry_at(work, at));
+        }
+        if matches!(progress, Progress::Idle | Progress::Served) && !pod.entries.is_empty() {
+            self.roster.subscribe(pod, None);
+        }
+    }
+
+    fn dispatch(
+        &mut self,
+        work: &Work,
+        actions: Vec<Action>,
+        view: Option<&NodeView>,
+        now: Moment,
+    ) -> Result<Vec<Action>, Withheld> {
+        for (key, version) in actions.iter().map(|action| action.write.target()) {
+            if self.outstanding.park(&key, work) {
+                return Err(Withheld::Later);
+            }
+            if let Some((until, _)) = self.outstanding.backoff(&key, now) {
+                self.queue.retry_at(work, until);
+                return Err(Withheld::Later);
+            }
+            if self.ledger.version(&key).unwrap_or_default() != version {
+                return Err(Withheld::Stale);
+            }
+        }
+        let wanted: Vec<(&Claim, &Arc<Allocation>)> = actions
+            .iter()
+            .filter_map(|action| match &action.write {
+                Write::Allocate { claim, allocation, .. } => Some((&**claim, allocation)),
+                _ => None,
+            })
+            .collect();
+        if !wanted.is_empty() {
+            if !self.gate.is_open(now) {
+                return Err(Withheld::Later);
+            }
+            let offered = view
+                .is_some_and(|view| wanted.iter().all(|(_, chosen)| self.ledger.still_offers(view, chosen)));
+            if !offered || self.ledger.take_holds(&wanted, now).is_err() {
+                return Err(Withheld::Stale);
+            }
+        }
+        actions.iter().for_each(|action| self.outstanding.send(&action.write, work));
+        Ok(actions)
+    }
+
+    /// Takes in what came of a write. Only a certain failure ends a hold; any other reply leaves
+    /// that to the watch.
+    pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) {
+        match (write, reply, write.target().0) {
+            (Write::Allocate { claim, .. }, Reply::Refused(_) | Reply::Skipped, _) => {
+                self.ledger.drop_refused_hold(claim)
+            }
+            (Write::Bind { pod, .. }, Reply::Written(_), _) => self.end_bind(&pod.key, Ok(())),
+            (_, Reply::Refused(error), ObjectKey::Pod(pod)) => self.end_bind(&pod, Err(write.failure(error))),
+            _ => {}
+        }
+        let parked = self.outstanding.settle(write, reply, now);
+        self.wake_all(parked);
+        self.propagate(now);
+    }
+}
+
+/// Whether all that the actions do is give a waiting pod a new message for the same reason.
+fn is_rewording(actions: &[Action]) -> bool {
+    let [Action { write: Write::Report { pod, report }, .. }] = actions else { return false };
+    matches!((&pod.condition, &report.condition), (Some(old), Some(new)) if !new.status && old.reason == new.reason)
+}

@@ -1,0 +1,263 @@
+//! The controller without its I/O: the ledger, the queue, and the writes that are under way.
+//!
+//! The shell feeds in watch [`Event`]s. The decider takes a [`Turn`], plans it without the lock and
+//! commits the [`Decision`]; the shell sends the resulting actions and settles each with its reply.
+
+mod binds;
+mod commit;
+mod gate;
+mod outstanding;
+mod queue;
+mod review;
+mod roster;
+mod settings;
+mod stock;
+mod turn;
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+pub use binds::{AttemptId, BindRequest, BindResult};
+use queue::{Rank, Work};
+pub use review::Admission;
+pub use settings::{Creation, Settings};
+pub use turn::{Clock, Decision, Turn};
+
+use crate::{
+    ledger::{Features, Kind, Ledger, Moment, Nodes, Object, ObjectKey, Overdraft},
+    model::*,
+};
+
+/// What a watch reports.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Applied(Box<Object>),
+    /// With the version at which the object was deleted.
+    Deleted(ObjectKey, Version),
+    /// A list is about to be asked for.
+    Listing(Kind),
+    Listed(Kind, Vec<Object>),
+}
+
+/// What the shell has to pass on.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    pub overlaps: Vec<Overdraft>,
+    /// Nodes where a pod that did not fit may fit now.
+    pub helped: Nodes,
+    /// Bind calls that have ended, with each pod's result.
+    pub bound: Vec<(AttemptId, Vec<BindResult>)>,
+    /// The watch on claims must start over with a list.
+    pub relist_claims: bool,
+}
+
+#[derive(Debug)]
+pub struct State {
+    settings: Settings,
+    ledger: Ledger,
+    listed: BTreeSet<Kind>,
+    queue: queue::Queue,
+    roster: roster::Roster,
+    outstanding: outstanding::Outstanding,
+    gate: gate::Gate,
+    stock: stock::StockController,
+    strikes: review::Strikes,
+    binds: binds::Binds,
+    outbox: Outbox,
+}
+
+impl State {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            ledger: Ledger::default(),
+            listed: BTreeSet::new(),
+            queue: Default::default(),
+            roster: Default::default(),
+            outstanding: Default::default(),
+            gate: Default::default(),
+            stock: Default::default(),
+            strikes: Default::default(),
+            binds: Default::default(),
+            outbox: Outbox::default(),
+        }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// To be set before the kind that they concern is listed.
+    pub fn features(&mut self) -> &mut Features {
+        &mut self.ledger.features
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn take_outbox(&mut self) -> Outbox {
+        std::mem::take(&mut self.outbox)
+    }
+
+    /// Every kind has been listed. One that the cluster does not serve is listed as empty.
+    pub fn is_synced(&self) -> bool {
+        self.listed.len() == Kind::ALL.len()
+    }
+
+    pub fn observe(&mut self, event: Event, now: Moment) {
+        match event {
+            Event::Applied(object) => {
+                let (key, version) = (object.key(), object.version());
+                self.take_note_of(&object, now);
+                self.ledger.apply(*object);
+                self.seen(&key, version);
+            }
+            Event::Deleted(key, version) => {
+                self.ledger.delete(&key);
+                self.outstanding.forgive(&key);
+                self.seen(&key, version);
+            }
+            Event::Listing(kind) => self.gate.listing(kind),
+            Event::Listed(kind, objects) => {
+                self.ledger.reset(kind, objects);
+                self.listed.insert(kind);
+                self.gate.listed(kind, &self.ledger, now);
+                let parked = self.outstanding.relisted(kind);
+                self.wake_all(parked);
+            }
+        }
+        self.advance_gate(now);
+        self.propagate(now);
+    }
+
+    /// Notes what only the step from the cached object to this one shows.
+    fn take_note_of(&mut self, object: &Object, now: Moment) {
+        match object {
+            Object::Claim(claim) if self.ledger.claim(&claim.key).is_none() => {
+                self.stock.saw_new(claim, now);
+            }
+            Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
+                let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
+                if before.is_some() && super::Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved() {
+                    self.roster.entry(pod).placed_by_scheduler = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn seen(&mut self, key: &ObjectKey, version: Version) {
+        let parked = self.outstanding.seen(key, version);
+        self.wake_all(parked);
+    }
+
+    /// Queues whatever the latest changes to the ledger concern.
+    fn propagate(&mut self, now: Moment) {
+        let effects = self.ledger.take_effects();
+        let helped = self.roster.waiting_on(&effects.helped);
+        self.wake_all(effects.pods.into_iter().chain(helped).map(Work::Pod));
+        self.wake_all(effects.claims.into_iter().map(Work::Claim));
+        effects.unlanded.into_iter().for_each(|claim| self.strikes.add(claim, now));
+        self.outbox.helped.merge(effects.helped);
+        if self.gate.leads(now) {
+            self.outbox.overlaps.extend(effects.overlaps);
+        }
+    }
+
+    fn wake_all(&mut self, works: impl IntoIterator<Item = Work>) {
+        works.into_iter().for_each(|work| self.wake(work));
+    }
+
+    fn wake_every_pod(&mut self) {
+        let pods: Vec<_> = self.ledger.pods().map(|pod| Work::Pod(pod.key.clone())).collect();
+        self.wake_all(pods);
+    }
+
+    /// Queues the work, unless there is nothing to be done about it.
+    fn wake(&mut self, work: Work) {
+        let rank = match &work {
+            Work::Claim(key) => match self.ledger.claim(key) {
+                Some(claim) if claim.allocation.is_some() => Rank::Freeing,
+                Some(_) => Rank::Tidying,
+                None => return self.queue.forget(&work),
+            },
+            Work::Pod(key) => match self.ledger.pod(key) {
+                Some(pod) if pod.is_done() => Rank::Tidying,
+                Some(pod) => {
+                    Rank::Serving(Reverse(pod.priority), Some((pod.created, self.roster.entry(pod).arrival)))
+                }
+                None => return self.forget_pod(&key.clone()),
+            },
+            // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
+            Work::Bind(id) => {
+                let pods = self.binds.requests(*id).filter_map(|request| self.ledger.pod(&request.pod));
+                Rank::Serving(Reverse(pods.map(|pod| pod.priority).max().unwrap_or_default()), None)
+            }
+        };
+        self.queue.push(work, rank);
+    }
+
+    fn forget_pod(&mut self, key: &PodKey) {
+        self.roster.forget(key);
+        self.queue.forget(&Work::Pod(key.clone()));
+        self.end_bind(key, Err(Cause::new(Reason::PodNotBindable, format!("Pod {key} no longer exists."))));
+        self.drop_earmarks(key);
+    }
+
+    fn drop_earmarks(&mut self, pod: &PodKey) {
+        self.ledger.earmark(pod, Vec::new());
+    }
+
+    /// Lets time pass: due retries are queued, and bind calls and fencing may run out.
+    pub fn tick(&mut self, now: Moment) {
+        let due = self.queue.take_due(now);
+        self.wake_all(due);
+        self.expire_binds(now);
+        self.advance_gate(now);
+        self.outstanding.prune(now);
+        self.strikes.prune(now);
+        self.propagate(now);
+    }
+
+    /// When [`Self::tick`] next has a retry to queue.
+    pub fn next_retry(&self) -> Option<Moment> {
+        self.queue.next_due()
+    }
+
+    pub fn has_work(&self, now: Moment) -> bool {
+        self.is_synced() && self.gate.leads(now) && !self.queue.is_empty()
+    }
+
+    /// The backstop: looks at everything again. No behaviour depends on it.
+    pub fn resync(&mut self) {
+        let claims: Vec<_> = self.ledger.claims().map(|claim| Work::Claim(claim.key.clone())).collect();
+        self.wake_all(claims);
+        self.wake_every_pod();
+        let parked = self.outstanding.stop_awaiting();
+        self.wake_all(parked);
+    }
+
+    /// The reason of each pod that waits.
+    pub fn waiting(&self) -> impl Iterator<Item = Reason> {
+        self.roster.reasons()
+    }
+
+    /// When we first set about serving the pod.
+    pub fn serving_since(&self, pod: &PodKey) -> Option<Moment> {
+        self.roster.get(pod)?.first_turn
+    }
+
+    /// Says whether the naming webhook gives the stock controller's claims our names.
+    pub fn set_names_fixed(&mut self, fixed: bool) {
+        if std::mem::replace(&mut self.stock.names_fixed, fixed) != fixed {
+            self.wake_every_pod();
+        }
+    }
+
+    /// Whether `--node-selector` takes in this node.
+    pub fn serves(&self, node: &str) -> bool {
+        let selector = &self.settings.node_selector;
+        selector.is_empty()
+            || self.ledger.node(node).is_some_and(|node| selector.iter().all(|r| r.matches(&node.labels)))
+    }
+}

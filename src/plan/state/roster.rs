@@ -1,0 +1,90 @@
+//! What we remember of each pod beyond the object, and which pods wait on which node.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    ledger::{Moment, MultiMap, Nodes},
+    model::*,
+};
+
+/// A device that changes hands changes the message of every pod that waits for it. Such rewordings
+/// are paced, so that they cannot crowd out the writes that serve pods.
+const REWORDING_INTERVAL: Duration = Duration::from_millis(100);
+const REWORDING_BURST: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Record {
+    uid: Uid,
+    /// The version at which we first saw the pod.
+    pub arrival: Version,
+    pub first_turn: Option<Moment>,
+    pub placed_by_scheduler: bool,
+    /// Since when the creation of a claim has been left to the stock controller.
+    pub awaiting_stock: Option<Moment>,
+    pub reason: Option<Reason>,
+    /// The node whose changes wake the pod.
+    node: Option<NodeName>,
+    rewording_at: Option<Moment>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    records: BTreeMap<PodKey, Record>,
+    by_node: MultiMap<NodeName, PodKey>,
+    last_rewording: Moment,
+}
+
+impl Roster {
+    pub fn get(&self, pod: &PodKey) -> Option<&Record> {
+        self.records.get(pod)
+    }
+
+    pub fn entry(&mut self, pod: &Pod) -> &mut Record {
+        if self.records.get(&pod.key).is_some_and(|record| record.uid != pod.uid) {
+            self.forget(&pod.key);
+        }
+        let new = || Record { uid: pod.uid.clone(), arrival: pod.version, ..Record::default() };
+        self.records.entry(pod.key.clone()).or_insert_with(new)
+    }
+
+    pub fn forget(&mut self, pod: &PodKey) {
+        if let Some(node) = self.records.remove(pod).and_then(|record| record.node) {
+            self.by_node.remove(node, pod);
+        }
+    }
+
+    /// Has the pod woken by whatever helps this node, or by nothing.
+    pub fn subscribe(&mut self, pod: &Pod, node: Option<&NodeName>) {
+        if let Some(old) = std::mem::replace(&mut self.entry(pod).node, node.cloned()) {
+            self.by_node.remove(old, &pod.key);
+        }
+        if let Some(node) = node {
+            self.by_node.insert(node.clone(), &pod.key);
+        }
+    }
+
+    pub fn waiting_on(&self, nodes: &Nodes) -> Vec<PodKey> {
+        match nodes.all {
+            true => self.by_node.values().cloned().collect(),
+            false => nodes.named.iter().flat_map(|node| self.by_node.get(node)).cloned().collect(),
+        }
+    }
+
+    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
+        self.records.values().filter_map(|record| record.reason)
+    }
+
+    /// Takes the pod's turn to be reworded, or says when that comes.
+    pub fn reword(&mut self, pod: &Pod, now: Moment) -> Result<(), Moment> {
+        let at = self.entry(pod).rewording_at.take().unwrap_or_else(|| {
+            self.last_rewording =
+                self.last_rewording.max(now.saturating_sub(REWORDING_BURST)) + REWORDING_INTERVAL;
+            self.last_rewording
+        });
+        if at <= now {
+            return Ok(());
+        }
+        self.entry(pod).rewording_at = Some(at);
+        Err(at)
+    }
+}

@@ -1,0 +1,25 @@
+//! The operator's choices.
+
+use std::time::Duration;
+
+use crate::{allocator::Placement, model::Requirement};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub placement: Placement,
+    pub creation: Creation,
+    /// Only pods on nodes that meet all of these are served.
+    pub node_selector: Vec<Requirement>,
+    pub give_up_after: Option<Duration>,
+    /// How long a bind waits for drivers.
+    pub binding_timeout: Duration,
+}
+
+/// Who creates claims from templates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Creation {
+    /// We do, where that cannot give a pod two claims.
+    Auto,
+    Always,
+    Never,
+}

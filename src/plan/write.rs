@@ -1,0 +1,247 @@
+//! The writes that a plan can call for, and what comes of them.
+
+use std::sync::Arc;
+
+use super::Mapping;
+use crate::{
+    ledger::{Object, ObjectKey},
+    model::*,
+};
+
+/// A write to an existing object is conditional on the version given, unless it says otherwise.
+#[derive(Clone, Debug)]
+pub enum Write {
+    CreateClaim {
+        key: ClaimKey,
+        owner: Arc<Pod>,
+        blueprint: Blueprint,
+        finalizer: bool,
+    },
+    AddFinalizer(Arc<Claim>),
+    RemoveFinalizer(Arc<Claim>),
+    /// Needs a hold.
+    Allocate {
+        claim: Arc<Claim>,
+        allocation: Arc<Allocation>,
+        consumer: Consumer,
+    },
+    Reserve {
+        claim: Arc<Claim>,
+        consumer: Consumer,
+    },
+    /// Removes reservations and, with the last, the allocation: see [`Ending`].
+    Release {
+        claim: Arc<Claim>,
+        leaving: Vec<Consumer>,
+    },
+    DeleteClaim(Arc<Claim>),
+    /// Changes the claim's version, so that no write conditional on this one can land any more.
+    Fence(Arc<Claim>),
+
+    /// Creates or updates the pod's PodSchedulingContext.
+    SelectNode {
+        pod: Arc<Pod>,
+        node: NodeName,
+        context: Option<Arc<SchedulingContext>>,
+    },
+    DeleteContext(Arc<SchedulingContext>),
+
+    /// Conditional on the pod's UID alone, since the kubelet writes to its status too.
+    Report {
+        pod: Arc<Pod>,
+        report: Report,
+    },
+    /// Records that a finished pod needs no claims, or the stock controller would make them anew.
+    ForgetClaims {
+        pod: Arc<Pod>,
+        entries: Vec<Name>,
+    },
+    GiveUp {
+        pod: Arc<Pod>,
+        cause: Cause,
+    },
+    Mark {
+        pod: Arc<Pod>,
+        mark: Option<Name>,
+    },
+    RecordExtended {
+        pod: Arc<Pod>,
+        claim: Option<(Name, Vec<Mapping>)>,
+    },
+    Bind {
+        pod: Arc<Pod>,
+        node: NodeName,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Blueprint {
+    Template { entry: Name, template: Arc<Template> },
+    Extended(Arc<ClaimSpec>),
+}
+
+/// Everything that we keep in a pod's status. What it leaves out is removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub condition: Option<Condition>,
+    pub recorded: Vec<(Name, Option<Name>)>,
+    pub wake: Option<Name>,
+}
+
+/// What a release does to the allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Others still use it, or whoever made it did not leave it to the cluster to clear.
+    Keep,
+    Deallocate,
+    /// Sets `deallocationRequested`.
+    AskDriver,
+}
+
+impl Ending {
+    pub fn of(claim: &Claim, leaving: &[Consumer]) -> Self {
+        if claim.allocation.is_none() || claim.reserved_for.iter().any(|consumer| !leaving.contains(consumer))
+        {
+            Self::Keep
+        } else if claim.is_classic() {
+            Self::AskDriver
+        } else if claim.has_finalizer() {
+            Self::Deallocate
+        } else {
+            Self::Keep
+        }
+    }
+}
+
+impl Write {
+    /// The object written to, and its version in the snapshot, which is zero if it did not exist.
+    pub fn target(&self) -> (ObjectKey, Version) {
+        match self {
+            Self::CreateClaim { key, .. } => (ObjectKey::Claim(key.clone()), Version::default()),
+            Self::AddFinalizer(claim)
+            | Self::RemoveFinalizer(claim)
+            | Self::Allocate { claim, .. }
+            | Self::Reserve { claim, .. }
+            | Self::Release { claim, .. }
+            | Self::DeleteClaim(claim)
+            | Self::Fence(claim) => (ObjectKey::Claim(claim.key.clone()), claim.version),
+            Self::SelectNode { pod, context, .. } => {
+                (ObjectKey::Context(pod.key.clone()), context.as_ref().map(|c| c.version).unwrap_or_default())
+            }
+            Self::DeleteContext(context) => (ObjectKey::Context(context.key.clone()), context.version),
+            Self::Report { pod, .. }
+            | Self::ForgetClaims { pod, .. }
+            | Self::GiveUp { pod, .. }
+            | Self::Mark { pod, .. }
+            | Self::RecordExtended { pod, .. }
+            | Self::Bind { pod, .. } => (ObjectKey::Pod(pod.key.clone()), pod.version),
+        }
+    }
+
+    /// The reply to a write that deletes its object carries the version from before.
+    pub(super) fn may_delete(&self) -> bool {
+        matches!(self, Self::RemoveFinalizer(_) | Self::DeleteClaim(_) | Self::DeleteContext(_))
+    }
+
+    /// A name for logs and metrics.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::CreateClaim { .. } => "create_claim",
+            Self::AddFinalizer(_) => "add_finalizer",
+            Self::RemoveFinalizer(_) => "remove_finalizer",
+            Self::Allocate { .. } => "allocate",
+            Self::Reserve { .. } => "reserve",
+            Self::Release { .. } => "release",
+            Self::DeleteClaim(_) => "delete_claim",
+            Self::Fence(_) => "fence",
+            Self::SelectNode { .. } => "select_node",
+            Self::DeleteContext(_) => "delete_context",
+            Self::Report { .. } => "report",
+            Self::ForgetClaims { .. } => "forget_claims",
+            Self::GiveUp { .. } => "give_up",
+            Self::Mark { .. } => "mark",
+            Self::RecordExtended { .. } => "record_extended",
+            Self::Bind { .. } => "bind",
+        }
+    }
+
+    /// What to tell the pod whose write keeps failing.
+    pub(super) fn failure(&self, error: &str) -> Cause {
+        match (self, self.target().0) {
+            (Self::CreateClaim { key, .. }, _) => Cause::new(
+                Reason::ClaimCreationFailed,
+                format!("ResourceClaim {} could not be created: {error}", key.name),
+            ),
+            (_, target) => Cause::new(
+                Reason::WriteRefused,
+                format!("A write ({}) to {target} failed: {error}", self.operation()),
+            ),
+        }
+    }
+}
+
+/// A write, with what must be read live first, because the cache may be behind on it.
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub write: Write,
+    pub premise: Option<Premise>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Premise {
+    /// The object is still at this version, or still absent.
+    Unchanged(ObjectKey, Option<Version>),
+    /// These consumers, which a [`Write::Release`] removes, are gone or replaced.
+    Gone(Vec<Consumer>),
+}
+
+impl From<Write> for Action {
+    fn from(write: Write) -> Self {
+        Self { write, premise: None }
+    }
+}
+
+impl Action {
+    /// The objects to read live.
+    pub fn reads(&self) -> Vec<ObjectKey> {
+        match (&self.premise, &self.write) {
+            (Some(Premise::Unchanged(key, _)), _) => vec![key.clone()],
+            (Some(Premise::Gone(consumers)), Write::Release { claim, .. }) => {
+                consumers.iter().map(|consumer| ObjectKey::Pod(claim.pod_key(&consumer.name))).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// What is left of the write, given those of [`Self::reads`] that exist.
+    pub fn confirmed(&self, live: &[Object]) -> Option<Write> {
+        match (&self.premise, self.write.clone()) {
+            (Some(Premise::Unchanged(_, version)), write) => {
+                (live.first().map(Object::version) == *version).then_some(write)
+            }
+            (Some(Premise::Gone(_)), Write::Release { claim, mut leaving }) => {
+                let lives = |c: &Consumer| {
+                    live.iter().any(|o| matches!(o, Object::Pod(pod) if pod.uid == c.uid && !pod.is_done()))
+                };
+                leaving.retain(|consumer| !lives(consumer));
+                (!leaving.is_empty()).then_some(Write::Release { claim, leaving })
+            }
+            (_, write) => Some(write),
+        }
+    }
+}
+
+/// What came of an [`Action`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// With the object's new version, if the reply gave it.
+    Written(Option<Version>),
+    /// The object has changed, exists already or is gone. The watch will show how.
+    Conflict,
+    /// Never sent, or turned away unread by the API server's rate limit.
+    Skipped,
+    /// Certainly not written.
+    Refused(String),
+    /// It may have been written, or may yet be.
+    Unknown(String),
+}

@@ -1,0 +1,100 @@
+//! Where each kind of object is served.
+
+use crate::ledger::Kind;
+
+/// A kind of object, with the versions of it that we can read, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub group: &'static str,
+    pub versions: &'static [&'static str],
+    pub plural: &'static str,
+    pub kind: &'static str,
+}
+
+/// A [`Source`] at the version that a cluster serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub source: Source,
+    pub version: &'static str,
+}
+
+const DRA_GROUP: &str = "resource.k8s.io";
+/// Later releases serve `v1alpha3` for other kinds only, so each kind is discovered by itself.
+const DRA_VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1", "v1alpha3"];
+
+impl Source {
+    pub const fn core(plural: &'static str, kind: &'static str) -> Self {
+        Self { group: "", versions: &["v1"], plural, kind }
+    }
+
+    pub fn of(kind: Kind) -> Self {
+        let dra = |plural, versions| Self { group: DRA_GROUP, versions, plural, kind: kind.name() };
+        match kind {
+            Kind::Pod => Self::core("pods", kind.name()),
+            Kind::Node => Self::core("nodes", kind.name()),
+            Kind::Claim => dra("resourceclaims", DRA_VERSIONS),
+            Kind::Template => dra("resourceclaimtemplates", DRA_VERSIONS),
+            Kind::Slice => dra("resourceslices", DRA_VERSIONS),
+            Kind::Class => dra("deviceclasses", DRA_VERSIONS),
+            Kind::TaintRule => dra("devicetaintrules", &["v1", "v1beta2", "v1alpha3"]),
+            Kind::Context => dra("podschedulingcontexts", &["v1alpha3"]),
+        }
+    }
+
+    /// At each version, best first.
+    pub fn candidates(self) -> impl Iterator<Item = Resource> {
+        self.versions.iter().map(move |version| Resource { source: self, version })
+    }
+
+    /// At the best version, for a kind that every cluster serves so.
+    pub fn stable(self) -> Resource {
+        Resource { source: self, version: self.versions.first().unwrap_or(&"v1") }
+    }
+}
+
+impl Resource {
+    pub fn api_version(&self) -> String {
+        match self.source.group {
+            "" => self.version.into(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The path of the version's discovery document.
+    pub fn root(&self) -> String {
+        format!("/{}/{}", if self.source.group.is_empty() { "api" } else { "apis" }, self.api_version())
+    }
+
+    pub fn collection(&self, namespace: Option<&str>) -> String {
+        let scope = namespace.map(|namespace| format!("/namespaces/{}", escape(namespace)));
+        format!("{}{}/{}", self.root(), scope.unwrap_or_default(), self.source.plural)
+    }
+
+    pub fn object(&self, namespace: Option<&str>, name: &str) -> String {
+        format!("{}/{}", self.collection(namespace), escape(name))
+    }
+
+    /// The most entries that `reservedFor` takes, if this is where claims are served.
+    pub fn max_consumers(&self) -> usize {
+        if self.version == "v1alpha3" { 32 } else { 256 }
+    }
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub fn escape(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// The version at which each kind is read and written.
+#[derive(Clone, Debug, Default)]
+pub struct Apis(std::collections::BTreeMap<Kind, Resource>);
+
+impl Apis {
+    pub fn set(&mut self, kind: Kind, resource: Resource) {
+        self.0.insert(kind, resource);
+    }
+
+    pub fn of(&self, kind: Kind) -> Resource {
+        self.0.get(&kind).copied().unwrap_or_else(|| Source::of(kind).stable())
+    }
+}

@@ -1,0 +1,193 @@
+//! Each [`Write`] as a request. Objects are patched, never replaced, so unknown fields survive.
+
+use serde_json::{Value, json};
+
+use super::{Apis, Request, Resource, Source};
+use crate::{
+    ledger::Kind,
+    model::*,
+    plan::{Blueprint, Ending, Report, Write},
+};
+
+/// Holds the version that a fence put an end to.
+const FENCE_ANNOTATION: &str = "claimant/fence";
+
+pub fn encode(write: &Write, apis: &Apis) -> Request {
+    let target = write.target().0;
+    let (resource, (namespace, name)) = (apis.of(target.kind()), target.path());
+    let object = resource.object(namespace, name);
+    let status = || format!("{object}/status");
+    let of_claim = |claim: &Claim| precondition(&claim.uid, claim.version);
+    let of_pod = |pod: &Pod| precondition(&pod.uid, pod.version);
+    match write {
+        Write::CreateClaim { key, owner, blueprint, finalizer } => {
+            create_claim(key, owner, blueprint, *finalizer, apis)
+        }
+        Write::AddFinalizer(claim) | Write::RemoveFinalizer(claim) => {
+            let others = claim.finalizers.iter().map(Name::as_str).filter(|name| *name != FINALIZER);
+            let finalizers: Vec<_> =
+                others.chain(matches!(write, Write::AddFinalizer(_)).then_some(FINALIZER)).collect();
+            Request::merge(
+                object,
+                json!({"metadata": with(of_claim(claim), "finalizers", json!(finalizers))}),
+            )
+        }
+        Write::Allocate { claim, allocation, consumer } => Request::merge(
+            status(),
+            json!({"metadata": of_claim(claim), "status": {"allocation": allocation, "reservedFor": [consumer]}}),
+        ),
+        Write::Reserve { claim, consumer } => Request::merge_lists(
+            status(),
+            json!({"metadata": of_claim(claim), "status": {"reservedFor": [consumer]}}),
+        ),
+        Write::Release { claim, leaving } => Request::merge_lists(
+            status(),
+            json!({"metadata": of_claim(claim), "status": release(claim, leaving)}),
+        ),
+        Write::DeleteClaim(claim) => Request::delete(object, json!({"preconditions": of_claim(claim)})),
+        Write::Fence(claim) => {
+            let fence = json!({FENCE_ANNOTATION: claim.version.to_string()});
+            Request::merge(object, json!({"metadata": with(of_claim(claim), "annotations", fence)}))
+        }
+        Write::SelectNode { node, context: Some(context), .. } => Request::merge(
+            object,
+            json!({"metadata": precondition(&context.uid, context.version), "spec": {"selectedNode": node}}),
+        ),
+        Write::SelectNode { pod, node, context: None } => {
+            let metadata = json!({"name": name, "ownerReferences": [owner_reference(pod)]});
+            create(resource, &pod.key.namespace, metadata, json!({"selectedNode": node}))
+        }
+        Write::DeleteContext(context) => {
+            Request::delete(object, json!({"preconditions": precondition(&context.uid, context.version)}))
+        }
+        // Owning every entry also keeps the stock controller from dropping those that it applied earlier.
+        Write::Report { pod, report } => Request::apply(status(), pod_status(pod, report)),
+        Write::ForgetClaims { pod, entries } => {
+            let entries: Vec<_> = entries.iter().map(|name| json!({"name": name})).collect();
+            Request::merge(
+                status(),
+                json!({"metadata": of_pod(pod), "status": {"resourceClaimStatuses": entries}}),
+            )
+        }
+        Write::GiveUp { pod, cause } => Request::merge(
+            status(),
+            json!({"metadata": of_pod(pod), "status": {"phase": "Failed", "reason": cause.reason, "message": cause.message}}),
+        ),
+        Write::Mark { pod, mark } => Request::merge(
+            status(),
+            json!({"metadata": with(of_pod(pod), "annotations", json!({MARK_ANNOTATION: mark}))}),
+        ),
+        Write::RecordExtended { pod, claim } => {
+            let record = claim
+                .as_ref()
+                .map(|(name, mappings)| json!({"resourceClaimName": name, "requestMappings": mappings}));
+            Request::merge(
+                status(),
+                json!({"metadata": of_pod(pod), "status": {"extendedResourceClaimStatus": record}}),
+            )
+        }
+        Write::Bind { pod, node } => binding(&pod.key, of_pod(pod), node),
+    }
+}
+
+/// Binds a pod if its UID, and its version if given, are as in `precondition`.
+pub fn binding(pod: &PodKey, precondition: Value, node: &NodeName) -> Request {
+    let path = Source::of(Kind::Pod).stable().object(Some(&pod.namespace), &pod.name);
+    let (metadata, target) =
+        (with(precondition, "name", json!(pod.name)), json!({"kind": "Node", "name": node}));
+    Request::create(
+        format!("{path}/binding"),
+        json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}),
+    )
+}
+
+fn precondition(uid: &Uid, version: Version) -> Value {
+    // The API server takes version zero for no condition at all. It has never stored an object at one.
+    json!({"uid": uid, "resourceVersion": version.max(Version(1)).to_string()})
+}
+
+/// Sets a field. What is not an object counts as an empty one.
+fn with(object: Value, field: &str, value: Value) -> Value {
+    let mut fields = if let Value::Object(fields) = object { fields } else { Default::default() };
+    fields.insert(field.into(), value);
+    fields.into()
+}
+
+/// Without `blockOwnerDeletion`, which would need a right to pods' finalizers.
+fn owner_reference(pod: &Pod) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "name": pod.key.name, "uid": pod.uid, "controller": true})
+}
+
+fn create(resource: Resource, namespace: &str, metadata: Value, spec: Value) -> Request {
+    let object = json!({"apiVersion": resource.api_version(), "kind": resource.source.kind, "metadata": metadata, "spec": spec});
+    Request::create(resource.collection(Some(namespace)), object)
+}
+
+fn create_claim(key: &ClaimKey, owner: &Pod, blueprint: &Blueprint, finalizer: bool, apis: &Apis) -> Request {
+    let finalizers = Vec::from_iter(finalizer.then_some(FINALIZER));
+    let metadata =
+        json!({"name": key.name, "ownerReferences": [owner_reference(owner)], "finalizers": finalizers});
+    match blueprint {
+        Blueprint::Template { entry, template } => {
+            let given = &template.body["metadata"];
+            let annotations = with(given["annotations"].clone(), ENTRY_ANNOTATION, json!(entry));
+            let metadata =
+                with(with(metadata, "labels", given["labels"].clone()), "annotations", annotations);
+            // The spec has the shape of the version at which the template was read.
+            let resource = Resource { source: Source::of(Kind::Claim), ..apis.of(Kind::Template) };
+            create(resource, &key.namespace, metadata, template.body["spec"].clone())
+        }
+        Blueprint::Extended(spec) => {
+            let resource = apis.of(Kind::Claim);
+            let requests: Vec<_> =
+                spec.alternatives().map(|request| plain_request(request, resource)).collect();
+            let metadata = with(metadata, "annotations", json!({EXTENDED_ANNOTATION: "true"}));
+            create(resource, &key.namespace, metadata, json!({"devices": {"requests": requests}}))
+        }
+    }
+}
+
+/// A request for some devices of a class.
+fn plain_request(request: &Alternative, resource: Resource) -> Value {
+    let fields = match request.amount {
+        Amount::Exactly(count) => {
+            json!({"deviceClassName": request.class, "allocationMode": "ExactCount", "count": count})
+        }
+        Amount::All => json!({"deviceClassName": request.class, "allocationMode": "All"}),
+    };
+    let flat = matches!(resource.version, "v1alpha3" | "v1beta1");
+    with(if flat { fields } else { json!({"exactly": fields}) }, "name", json!(request.name))
+}
+
+fn release(claim: &Claim, leaving: &[Consumer]) -> Value {
+    match Ending::of(claim, leaving) {
+        Ending::Deallocate => json!({"reservedFor": null, "allocation": null, "devices": null}),
+        Ending::AskDriver => json!({"reservedFor": null, "deallocationRequested": true}),
+        Ending::Keep => {
+            let removals: Vec<_> =
+                leaving.iter().map(|c| json!({"$patch": "delete", "uid": c.uid})).collect();
+            json!({"reservedFor": removals})
+        }
+    }
+}
+
+fn pod_status(pod: &Pod, report: &Report) -> Value {
+    let mut metadata = json!({"name": pod.key.name, "namespace": pod.key.namespace, "uid": pod.uid});
+    if let Some(wake) = &report.wake {
+        metadata = with(metadata, "annotations", json!({WAKE_ANNOTATION: wake}));
+    }
+    let mut status = json!({});
+    if let Some(Condition { status: holds, reason, message, since }) = &report.condition {
+        let holds = if *holds { "True" } else { "False" };
+        let condition = json!({"type": CONDITION, "status": holds, "reason": reason, "message": message, "lastTransitionTime": since});
+        status = with(status, "conditions", json!([condition]));
+    }
+    let record = |(entry, claim): &(Name, Option<Name>)| match claim {
+        Some(claim) => json!({"name": entry, "resourceClaimName": claim}),
+        None => json!({"name": entry}),
+    };
+    if !report.recorded.is_empty() {
+        status = with(status, "resourceClaimStatuses", report.recorded.iter().map(record).collect());
+    }
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status})
+}
