@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Overdraft, Overdrawn, Pool, PoolUsage, Standing, Use, overdraft::overdrafts};
+use super::{Overdraft, Overdrawn, Pool, PoolUsage, Standing, Use, journal::Journal, overdraft::overdrafts};
 use crate::model::{Allocation, ClaimKey, PoolId};
 
 #[derive(Debug, Default)]
@@ -14,6 +14,7 @@ pub(super) struct Accounts {
     unused: Arc<PoolUsage>,
     /// Overdrafts among stored allocations alone.
     pub overlaps: BTreeMap<PoolId, Vec<Overdraft>>,
+    pub journal: Journal,
 }
 
 pub(super) fn pools_of(allocation: &Allocation) -> BTreeSet<PoolId> {
@@ -26,6 +27,7 @@ impl Accounts {
     }
 
     pub fn charge(&mut self, holder: &ClaimKey, standing: Standing, allocation: &Allocation) {
+        self.journal.note_usage(allocation);
         for result in allocation.occupying() {
             let usage = Arc::make_mut(self.usage.entry(result.pool_id()).or_default());
             usage.add(&result.device, Use::new(holder, standing, result));
@@ -33,6 +35,7 @@ impl Accounts {
     }
 
     pub fn refund(&mut self, holder: &ClaimKey, standing: Standing, allocation: &Allocation) {
+        self.journal.note_usage(allocation);
         for result in allocation.occupying() {
             let id = result.pool_id();
             let Some(usage) = self.usage.get_mut(&id) else { continue };

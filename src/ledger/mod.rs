@@ -16,6 +16,7 @@ mod change;
 mod claims;
 mod hold;
 mod inventory;
+mod journal;
 mod multimap;
 mod overdraft;
 mod pods;
@@ -32,6 +33,7 @@ pub use balance::{Balance, Counter, Group, SetBalance, consumed, groups};
 pub use change::{Effects, Kind, Object, ObjectKey};
 pub use hold::{Hold, Moment, Refusal};
 pub use inventory::Nodes;
+pub use journal::Cursor;
 pub use multimap::MultiMap;
 pub use overdraft::{Overdraft, Overdrawn};
 pub use pool::{Defect, Pool};
@@ -75,6 +77,7 @@ pub struct Ledger {
 impl Ledger {
     /// Takes in a new or changed object.
     pub fn apply(&mut self, object: Object) {
+        self.note_change(object.key().kind());
         match object {
             Object::Pod(pod) => self.set_pod(&pod.key.clone(), Some(pod)),
             Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(claim)),
@@ -105,6 +108,7 @@ impl Ledger {
     }
 
     pub fn delete(&mut self, key: &ObjectKey) {
+        self.note_change(key.kind());
         match key {
             ObjectKey::Pod(key) => self.set_pod(key, None),
             ObjectKey::Claim(key) => self.set_claim(key, None),
@@ -166,11 +170,22 @@ impl Ledger {
 
     fn set_slice(&mut self, name: &Name, slice: Option<Slice>) {
         let (pools, nodes) = self.inventory.set(name, slice);
+        self.accounts.journal.note_nodes(&nodes);
         self.effects.helped.merge(nodes);
         self.unaudited.extend(pools.into_iter().filter(|id| !self.accounts.usage(id).is_empty()));
     }
 
+    /// Slices, nodes and usage are noted where their reach is known.
+    fn note_change(&mut self, kind: Kind) {
+        match kind {
+            Kind::Class | Kind::TaintRule => self.accounts.journal.note(journal::Entry::Everything),
+            Kind::Claim | Kind::Template => self.accounts.journal.note(journal::Entry::Demand),
+            Kind::Pod | Kind::Slice | Kind::Node | Kind::Context => {}
+        }
+    }
+
     fn touch_node(&mut self, name: &NodeName) {
+        self.accounts.journal.note(journal::Entry::Node(name.clone()));
         self.effects.helped.named.insert(name.clone());
         self.effects.pods.extend(self.pods.by_node.get(name).cloned());
     }

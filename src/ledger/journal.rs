@@ -1,0 +1,75 @@
+//! A short record of what changed, for readers that keep views of many nodes.
+
+use std::collections::VecDeque;
+
+use super::{Ledger, Nodes};
+use crate::model::{Allocation, NodeName, PoolId};
+
+/// A reader that falls further behind takes every view afresh.
+const LENGTH: usize = 512;
+
+/// A position in the journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor(u64);
+
+#[derive(Debug)]
+pub(super) enum Entry {
+    Everything,
+    Node(NodeName),
+    Usage(PoolId),
+    /// A claim or template, which no view shows.
+    Demand,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    recent: VecDeque<Entry>,
+    written: u64,
+}
+
+impl Journal {
+    pub fn note(&mut self, entry: Entry) {
+        if self.recent.len() == LENGTH {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(entry);
+        self.written += 1;
+    }
+
+    pub fn note_nodes(&mut self, nodes: &Nodes) {
+        if nodes.all {
+            self.note(Entry::Everything);
+        }
+        nodes.named.iter().for_each(|node| self.note(Entry::Node(node.clone())));
+    }
+
+    pub fn note_usage(&mut self, allocation: &Allocation) {
+        super::accounts::pools_of(allocation).into_iter().for_each(|pool| self.note(Entry::Usage(pool)));
+    }
+}
+
+impl Ledger {
+    /// Moves whenever something changes that decides whether a pod fits.
+    pub fn cursor(&self) -> Cursor {
+        Cursor(self.accounts.journal.written)
+    }
+
+    /// The nodes whose views may differ from those taken at `cursor`.
+    pub fn changed_since(&self, cursor: Cursor) -> Nodes {
+        let Journal { recent, written } = &self.accounts.journal;
+        let missed = written.wrapping_sub(cursor.0);
+        let mut nodes = Nodes { all: missed > recent.len() as u64, ..Nodes::default() };
+        for entry in recent.iter().rev().take(missed as usize) {
+            match entry {
+                _ if nodes.all => break,
+                Entry::Everything => nodes.all = true,
+                Entry::Node(node) => nodes.named.extend([node.clone()]),
+                Entry::Usage(id) => {
+                    nodes.merge(self.pool(id).map(|p| Nodes::reached_by(p)).unwrap_or_default())
+                }
+                Entry::Demand => {}
+            }
+        }
+        nodes
+    }
+}
