@@ -13,6 +13,8 @@ pub mod model;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
+pub mod scoring;
+#[doc(hidden)]
 pub mod selector;
 #[doc(hidden)]
 pub mod wire;

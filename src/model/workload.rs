@@ -10,6 +10,8 @@ pub struct Workload {
     pub uid: Uid,
     pub node: Option<NodeName>,
     pub phase: Phase,
+    /// It has scheduling gates, so the API server would refuse to bind it.
+    pub gated: bool,
     pub labels: Labels,
     pub footprint: Arc<Footprint>,
     /// Required inter-pod affinity.

@@ -25,7 +25,7 @@ struct Ask<'a> {
 }
 
 /// The class behind a resource. Of several, the newest wins, then the first by name.
-fn backing_class(resource: &Name, view: &NodeView) -> Option<ClassName> {
+pub fn backing_class(resource: &Name, view: &NodeView) -> Option<ClassName> {
     if view.node.plugin_resources.contains(resource) {
         return None;
     }

@@ -18,7 +18,7 @@ mod status;
 mod unbound;
 mod write;
 
-pub use extended::Mapping;
+pub use extended::{Mapping, backing_class};
 pub use fit::{Grant, Misfit, Verdict, fit, fit_together};
 pub use needs::{Need, Needs, Supply};
 pub use state::*;

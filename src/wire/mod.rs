@@ -5,6 +5,7 @@
 mod call;
 mod claim;
 mod class;
+mod fact;
 mod json;
 mod meta;
 mod node;
@@ -19,6 +20,8 @@ mod write;
 pub use call::Request;
 pub use resource::{Apis, Resource, Source, escape};
 pub use write::{binding, encode};
+
+pub use fact::{decode_fact, decode_workload};
 
 use crate::{
     ledger::{Kind, Object},

@@ -1,0 +1,52 @@
+//! Times `Fleet::rank` over 5,000 nodes of 8 devices that run 20,000 pods: `cargo bench --bench ranking`.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/scoring/world.rs"]
+mod world;
+
+use std::time::{Duration, Instant};
+
+use claimant::scoring::Query;
+use serde_json::{Value, json};
+use world::*;
+
+const NODES: usize = 5000;
+const ROUNDS: u32 = 21;
+
+fn rank(world: &mut World, pod: &Value) -> Duration {
+    let start = Instant::now();
+    let subject = world.subject(pod);
+    let ranking = world.fleet.rank(&subject, Query::default());
+    let elapsed = start.elapsed();
+    assert_eq!(ranking.fits.len() + ranking.refused.len(), NODES);
+    elapsed
+}
+
+fn report(case: &str, round: impl FnMut(u32) -> Duration) {
+    let mut times: Vec<_> = (0..ROUNDS).map(round).collect();
+    times.sort();
+    println!("{case:<44} median {:>8.2?}   slowest {:>8.2?}", times[times.len() / 2], times[times.len() - 1]);
+}
+
+fn main() {
+    let (mut world, mut rng) = (World::new(""), fastrand::Rng::with_seed(1));
+    for n in 0..NODES {
+        let name = format!("node-{n}");
+        let serial = |device| json!({"attributes": {"serial": {"int": 8 * n + device}}});
+        world.add(node(&name)).add(slice(&name, (0..8).map(serial)));
+        for i in 0..4 {
+            world.add(pod(&format!("{name}-{i}"), on(&name, sized(1, rng.u32(1..4)))));
+            world.add(holder(&name, rng.usize(..8), json!({})));
+        }
+    }
+    let trainer = pod("trainer", claiming("gpus-2", sized(1, 1)));
+    println!("{:<44} {:.2?}", "the first call, with every selector to run", rank(&mut world, &trainer));
+    report("a known kind of pod, after one node changed", |round| {
+        world.add(holder(&format!("node-{round}"), 0, json!({})));
+        rank(&mut world, &trainer)
+    });
+    report("a new kind of pod", |round| {
+        let tolerations = json!({"tolerations": [{"key": round.to_string(), "operator": "Exists"}]});
+        rank(&mut world, &pod("p", claiming("gpus-2", with(sized(1, 1), tolerations))))
+    });
+}

@@ -1,0 +1,66 @@
+use claimant::scoring::{Query, Unplaced};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn place(world: &mut World, specs: &[Value]) -> Result<(Vec<String>, f64), Unplaced> {
+    let pods: Vec<_> =
+        specs.iter().enumerate().map(|(i, spec)| pod(&format!("p{i}"), spec.clone())).collect();
+    let before = world.rank(&pods[0]);
+    let subjects: Vec<_> = pods.iter().map(|pod| world.subject(pod)).collect();
+    let placement = world.fleet.place_group(&subjects, Query::default());
+    assert_eq!(world.rank(&pods[0]), before, "placing holds nothing");
+    placement.map(|found| (found.nodes.iter().map(|fit| fit.node.to_string()).collect(), found.score))
+}
+
+fn cluster(config: &str, sizes: &[usize]) -> World {
+    let mut world = World::new(config);
+    for (name, count) in ["a", "b", "c"].iter().zip(sizes) {
+        world.add(node(name)).add(gpus(name, *count));
+    }
+    world
+}
+
+fn asking(counts: &[u32]) -> Vec<Value> {
+    counts.iter().map(|count| claiming(&format!("gpus-{count}"), sized(2, 4))).collect()
+}
+
+#[test]
+fn each_pod_sees_the_devices_of_the_others() {
+    let unplaced = place(&mut cluster("", &[2, 2]), &asking(&[2, 2, 1])).unwrap_err();
+    assert_eq!((unplaced.pod, unplaced.ranking.summary().ground.as_str()), (2, "DevicesInUse"));
+}
+
+#[test]
+fn an_early_choice_is_taken_back_when_a_later_pod_needs_it() {
+    let (nodes, _) = place(&mut cluster("", &[3, 4]), &asking(&[2, 2, 3])).unwrap();
+    assert_eq!(nodes, ["b", "b", "a"]);
+}
+
+#[test]
+fn a_placement_is_scored_over_all_its_nodes_and_pods() {
+    // On c: 4 of 8 CPUs, 8 of 16Gi and 4 of 4 GPUs. The first pod alone would prefer a.
+    let (nodes, score) = place(&mut cluster("", &[2, 3, 4]), &asking(&[2, 2])).unwrap();
+    assert_eq!((nodes, score), (vec!["c".into(), "c".into()], 66.6667));
+    // On b and c: 12 of 16 CPUs, 24 of 32Gi and 4 of 8 GPUs stay free.
+    let (nodes, score) =
+        place(&mut cluster("scoring: {strategy: LeastAllocated}", &[2, 4, 4]), &asking(&[2, 2])).unwrap();
+    assert_eq!((nodes, score), (vec!["b".into(), "c".into()], 66.6667));
+}
+
+#[test]
+fn pods_that_share_a_claim_stay_together_on_one_device() {
+    let mut world = cluster("scoring: {strategy: LeastAllocated}", &[1, 1]);
+    world.add(with(holder("shared", 0, json!({})), json!({"status": null})));
+    let spec =
+        with(sized(1, 1), json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "shared-0"}]}));
+    assert_eq!(place(&mut world, &[spec.clone(), spec]).unwrap().0, ["a", "a"]);
+}
+
+#[test]
+fn a_device_that_all_nodes_reach_is_given_once() {
+    let mut world = cluster("", &[0, 0]);
+    world.add(with(gpus("fabric", 1), json!({"spec": {"nodeName": null, "allNodes": true}})));
+    assert!(place(&mut world, &asking(&[1])).is_ok());
+    assert_eq!(place(&mut world, &asking(&[1, 1])).unwrap_err().pod, 1);
+}

@@ -1,0 +1,182 @@
+//! A ledger and a fleet that are fed together, and builders of the objects that go into them.
+
+use std::sync::Arc;
+
+use claimant::{
+    allocator::Placement,
+    ledger::{Kind, Ledger, Object, ObjectKey},
+    scoring::{Config, FactKey, FactKind, Fleet, Query, Ranking, Subject},
+    wire,
+};
+use serde_json::{Value, json};
+
+pub const DRIVER: &str = "gpu.example.com";
+
+pub struct World {
+    pub ledger: Ledger,
+    pub fleet: Fleet,
+}
+
+impl World {
+    /// Has the class `gpu`, and a template `gpus-N` for one to four of its devices.
+    pub fn new(config: &str) -> Self {
+        let fleet = Fleet::new(Config::parse(config).unwrap(), Placement::default(), Arc::default());
+        let mut world = Self { ledger: Ledger::default(), fleet };
+        world.add(class("gpu", &format!("device.driver == '{DRIVER}'")));
+        for count in 1..=4 {
+            let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": count}});
+            world.add(template(&format!("gpus-{count}"), json!({"requests": [request]})));
+        }
+        world
+    }
+
+    pub fn add(&mut self, object: Value) -> &mut Self {
+        let (kind, fact) = match object["kind"].as_str().unwrap() {
+            "Pod" => (None, Some(FactKind::Workload)),
+            "Node" => (Some(Kind::Node), Some(FactKind::Host)),
+            "Namespace" => (None, Some(FactKind::Namespace)),
+            "NodeResourceTopology" => (None, Some(FactKind::Topology)),
+            "DeviceClass" => (Some(Kind::Class), None),
+            "ResourceSlice" => (Some(Kind::Slice), None),
+            "ResourceClaim" => (Some(Kind::Claim), None),
+            "ResourceClaimTemplate" => (Some(Kind::Template), None),
+            "DeviceTaintRule" => (Some(Kind::TaintRule), None),
+            other => panic!("no such kind: {other}"),
+        };
+        let text = object.to_string();
+        kind.into_iter().for_each(|kind| self.ledger.apply(wire::decode(kind, &text).unwrap()));
+        fact.into_iter().for_each(|kind| self.fleet.apply(wire::decode_fact(kind, &text).unwrap()));
+        self
+    }
+
+    pub fn delete(&mut self, kind: &str, name: &str) {
+        let mut from_ledger = |kind| self.ledger.delete(&ObjectKey::new(kind, "default", name));
+        match kind {
+            "Pod" => self.fleet.delete(&FactKey::Workload(claimant::model::PodKey::new("default", name))),
+            "NodeResourceTopology" => self.fleet.delete(&FactKey::Topology(name.into())),
+            "Node" => {
+                from_ledger(Kind::Node);
+                self.fleet.delete(&FactKey::Host(name.into()));
+            }
+            "DeviceClass" => from_ledger(Kind::Class),
+            "ResourceSlice" => from_ledger(Kind::Slice),
+            "ResourceClaim" => from_ledger(Kind::Claim),
+            "DeviceTaintRule" => from_ledger(Kind::TaintRule),
+            other => panic!("no such kind: {other}"),
+        }
+    }
+
+    pub fn subject(&mut self, pod: &Value) -> Subject {
+        self.fleet.sync(&self.ledger);
+        let text = pod.to_string();
+        let Object::Pod(pod) = wire::decode(Kind::Pod, &text).unwrap() else { panic!("not a pod") };
+        Subject::new(&self.ledger, &Arc::new(pod), Arc::new(wire::decode_workload(&text).unwrap()))
+    }
+
+    pub fn rank(&mut self, pod: &Value) -> Ranking {
+        let subject = self.subject(pod);
+        let mut ranking = self.fleet.rank(&subject, Query::default());
+        self.fleet.diagnose(&subject, Query::default(), &mut ranking);
+        ranking
+    }
+
+    /// The verdict on the only node: `fits`, or the reason.
+    pub fn verdict(&mut self, pod: &Value) -> &'static str {
+        let ranking = self.rank(pod);
+        assert_eq!(ranking.fits.len() + ranking.refused.len(), 1);
+        ranking.refused.first().map_or("fits", |(_, refusal)| refusal.ground.as_str())
+    }
+
+    pub fn order(&mut self, pod: &Value) -> Vec<String> {
+        self.rank(pod).fits.iter().map(|fit| fit.node.to_string()).collect()
+    }
+}
+
+/// Merges mappings, and replaces everything else.
+pub fn with(mut base: Value, patch: Value) -> Value {
+    let Value::Object(fields) = patch else { return patch };
+    if !base.is_object() {
+        base = json!({});
+    }
+    for (key, value) in fields {
+        base[&key] = with(base[&key].take(), value);
+    }
+    base
+}
+
+/// With 8 CPUs and 16Gi.
+pub fn node(name: &str) -> Value {
+    json!({"kind": "Node", "metadata": {"name": name, "labels": {"host": name}},
+           "status": {"allocatable": {"cpu": "8", "memory": "16Gi", "pods": "110"}}})
+}
+
+pub fn pod(name: &str, spec: Value) -> Value {
+    json!({"kind": "Pod", "metadata": {"name": name, "namespace": "default", "uid": name},
+           "spec": with(json!({"containers": [{"name": "main"}]}), spec)})
+}
+
+/// The spec of a Guaranteed pod.
+pub fn sized(cpu: u32, gibibytes: u32) -> Value {
+    json!({"containers": [container("main", cpu, gibibytes)]})
+}
+
+pub fn container(name: &str, cpu: u32, gibibytes: u32) -> Value {
+    json!({"name": name, "resources": {"limits": {"cpu": cpu, "memory": format!("{gibibytes}Gi")}}})
+}
+
+pub fn on(node: &str, spec: Value) -> Value {
+    with(spec, json!({"nodeName": node}))
+}
+
+pub fn claiming(template: &str, spec: Value) -> Value {
+    with(spec, json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": template}]}))
+}
+
+pub fn class(name: &str, expression: &str) -> Value {
+    json!({"kind": "DeviceClass", "metadata": {"name": name}, "spec": {"selectors": [{"cel": {"expression": expression}}]}})
+}
+
+pub fn template(name: &str, devices: Value) -> Value {
+    json!({"kind": "ResourceClaimTemplate", "metadata": {"name": name, "namespace": "default"},
+           "spec": {"spec": {"devices": devices}}})
+}
+
+/// Devices `gpu-0` and so on, each with its own fields, in a pool that has the node's name.
+pub fn slice(node: &str, devices: impl IntoIterator<Item = Value>) -> Value {
+    let devices: Vec<_> =
+        (0..).zip(devices).map(|(i, fields)| with(json!({"name": format!("gpu-{i}")}), fields)).collect();
+    json!({"kind": "ResourceSlice", "metadata": {"name": node}, "spec": {"driver": DRIVER, "nodeName": node,
+           "pool": {"name": node, "generation": 1, "resourceSliceCount": 1}, "devices": devices}})
+}
+
+pub fn gpus(node: &str, count: usize) -> Value {
+    slice(node, vec![json!({}); count])
+}
+
+pub fn in_zone(zone: i64) -> Value {
+    json!({"attributes": {"resource.kubernetes.io/numaNode": {"int": zone}}})
+}
+
+/// A claim, named `NODE-DEVICE`, that has one device.
+pub fn holder(node: &str, device: usize, result: Value) -> Value {
+    let result = with(
+        json!({"request": "gpu", "driver": DRIVER, "pool": node, "device": format!("gpu-{device}")}),
+        result,
+    );
+    let here = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    json!({"kind": "ResourceClaim", "metadata": {"name": format!("{node}-{device}"), "namespace": "default"},
+           "spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}},
+           "status": {"allocation": {"devices": {"results": [result]}, "nodeSelector": {"nodeSelectorTerms": [here]}}}})
+}
+
+/// Under `single-numa-node`, with the CPUs and gibibytes that each zone has available.
+pub fn topology(node: &str, scope: &str, zones: &[(u32, u32)]) -> Value {
+    let zone = |(id, (cpu, memory)): (usize, &(u32, u32))| {
+        json!({"name": format!("node-{id}"), "type": "Node", "resources": [
+            {"name": "cpu", "available": cpu}, {"name": "memory", "available": format!("{memory}Gi")}]})
+    };
+    json!({"kind": "NodeResourceTopology", "metadata": {"name": node},
+           "attributes": [{"name": "topologyManagerPolicy", "value": "single-numa-node"},
+                          {"name": "topologyManagerScope", "value": scope}],
+           "zones": zones.iter().enumerate().map(zone).collect::<Vec<_>>()})
+}
