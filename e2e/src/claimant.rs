@@ -23,7 +23,7 @@ pub fn claimant_binary() -> Result<PathBuf> {
 #[derive(Clone)]
 pub struct Launch {
     api: Api,
-    binary: PathBuf,
+    binary: Option<PathBuf>,
     kubeconfig: PathBuf,
     log: PathBuf,
     port: u16,
@@ -45,19 +45,12 @@ impl Launch {
         let port = free_port()?;
         let log = plane.path(&format!("claimant-{port}.log"));
         plane.api.logs.lock().push(log.clone());
-        Ok(Self {
-            api: plane.api.clone(),
-            binary: claimant_binary()?,
-            kubeconfig,
-            log,
-            port,
-            flags: Vec::new(),
-        })
+        Ok(Self { api: plane.api.clone(), binary: None, kubeconfig, log, port, flags: Vec::new() })
     }
 
     #[must_use]
     pub fn binary(self, binary: PathBuf) -> Self {
-        Self { binary, ..self }
+        Self { binary: Some(binary), ..self }
     }
 
     #[must_use]
@@ -83,7 +76,7 @@ impl Launch {
     }
 
     pub fn spawn(&self) -> Result<Claimant> {
-        let mut command = Command::new(&self.binary);
+        let mut command = Command::new(self.binary.clone().map_or_else(claimant_binary, Ok)?);
         command.arg("run").arg("--kubeconfig").arg(&self.kubeconfig);
         command.arg(format!("--listen=127.0.0.1:{}", self.port)).args(&self.flags);
         let process = Process::start(command, &self.log)?;

@@ -87,6 +87,11 @@ impl ControlPlane {
         format!("https://127.0.0.1:{}", self.port)
     }
 
+    /// etcd's JSON gateway.
+    pub(crate) fn etcd(&self) -> Result<Endpoint> {
+        Endpoint::plain(self.etcd_port)
+    }
+
     /// What signed the API server's certificate.
     pub fn authority(&self) -> &Authority {
         &self.authority
@@ -209,9 +214,10 @@ impl ControlPlane {
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--authorization-mode=Node,RBAC",
-            // Both wait for controllers that do not run here.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         ]);
+        // Both wait for controllers that do not run here.
+        let plugins = "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition";
+        command.args(unless_given(plugins, &setup.api_server_flags));
         command.arg(format!("--secure-port={}", self.port));
         command.arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port));
         command.arg(setup.feature_gates_flag()).args(setup.runtime_config_flag());
@@ -226,7 +232,8 @@ impl ControlPlane {
     pub async fn controller_manager(&self, flags: &[&str]) -> Result<Process> {
         let mut command = self.component("kube-controller-manager")?;
         command.arg("--kubeconfig").arg(self.path("kube-controller-manager.kubeconfig"));
-        command.arg("--controllers=resourceclaim-controller,garbage-collector-controller");
+        command
+            .args(unless_given("--controllers=resourceclaim-controller,garbage-collector-controller", flags));
         command.args(["--leader-elect=false", "--v=1"]).args(flags);
         self.start_component(command, "kube-controller-manager", "Started controller").await
     }
@@ -266,6 +273,12 @@ impl ControlPlane {
         ensure!(process.exit_status().is_none(), "{name} did not start:\n{}", process.tail());
         Ok(process)
     }
+}
+
+/// A list flag that is repeated adds to the list, so a default has to give way.
+fn unless_given<'a>(default: &'a str, flags: &[impl AsRef<str>]) -> Option<&'a str> {
+    let name = default.split('=').next();
+    flags.iter().all(|flag| flag.as_ref().split('=').next() != name).then_some(default)
 }
 
 fn etcd_command(folder: &TempDir, port: u16) -> Result<Command> {

@@ -18,8 +18,8 @@ const OWN_FOLDER: &str = "CLAIMANT_E2E_BINARIES";
 pub struct Tool {
     pub program: &'static str,
     pub version: &'static str,
-    /// The conda-forge package that has it.
-    pub package: &'static str,
+    /// The conda-forge package that has it, if one does.
+    pub package: Option<&'static str>,
     pub official: Download,
 }
 
@@ -43,7 +43,7 @@ impl Tool {
         let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{}/{program}", go_arch());
         let package = if program == "kubectl" { "kubernetes-client" } else { "kubernetes-server" };
         let official = Download { checksum_url: format!("{url}.sha256"), url, member: None };
-        Self { program, version, package, official }
+        Self { program, version, package: Some(package), official }
     }
 
     pub fn etcd() -> Self {
@@ -55,7 +55,7 @@ impl Tool {
             checksum_url: format!("{release}/SHA256SUMS"),
             member: Some(format!("{archive}/etcd")),
         };
-        Self { program: "etcd", version, package: "etcd", official }
+        Self { program: "etcd", version, package: Some("etcd"), official }
     }
 
     pub fn command(&self) -> Result<Command> {
@@ -77,7 +77,7 @@ impl Tool {
 
     fn cached(&self) -> Result<PathBuf> {
         let cache = cache_folder()?;
-        let folder = cache.join(format!("{}-{}", self.package, self.version));
+        let folder = cache.join(format!("{}-{}", self.package.unwrap_or(self.program), self.version));
         let path = folder.join(self.program);
         if path.is_file() {
             return Ok(path);
@@ -89,21 +89,21 @@ impl Tool {
             eprintln!("Fetching {} {} into {}", self.program, self.version, folder.display());
             // Only whole programs are moved into place, so an interrupted fetch leaves nothing to trust.
             let staging = tempfile::tempdir_in(&cache)?;
-            if on_path("micromamba") {
-                self.install_package(staging.path(), &folder)?;
+            if let Some(package) = self.package.filter(|_| on_path("micromamba")) {
+                self.install_package(package, staging.path(), &folder)?;
             } else {
                 fs::rename(self.official.fetch(staging.path())?, &path)?;
             }
         }
-        ensure!(path.is_file(), "the package {} has no {}", self.package, self.program);
+        ensure!(path.is_file(), "its package has no {}", self.program);
         Ok(path)
     }
 
-    fn install_package(&self, staging: &Path, folder: &Path) -> Result<()> {
+    fn install_package(&self, package: &str, staging: &Path, folder: &Path) -> Result<()> {
         let prefix = staging.join("prefix");
         let mut create = Command::new("micromamba");
         create.args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"]);
-        create.arg("--prefix").arg(&prefix).arg(format!("{}={}", self.package, self.version));
+        create.arg("--prefix").arg(&prefix).arg(format!("{package}={}", self.version));
         run(create)?;
         for entry in fs::read_dir(prefix.join("bin"))? {
             let entry = entry?;
@@ -158,7 +158,7 @@ pub fn cache_folder() -> Result<PathBuf> {
     Ok(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("claimant-e2e"))
 }
 
-fn on_path(program: &str) -> bool {
+pub fn on_path(program: &str) -> bool {
     env::var_os("PATH").is_some_and(|path| env::split_paths(&path).any(|dir| dir.join(program).is_file()))
 }
 
