@@ -5,11 +5,14 @@
 
 mod api;
 mod audit;
+pub mod bench;
 mod claimant;
 mod dialect;
 mod endpoint;
+pub mod node;
 pub mod objects;
 mod overlap;
+pub mod packaged;
 mod pki;
 mod plane;
 pub mod process;

@@ -10,12 +10,21 @@ use clap::Parser;
 enum Task {
     /// Fetch etcd and every Kubernetes release now, rather than on first use
     Fetch,
+    /// Install claimant on a node with a real kubelet, and run containers with devices (needs root)
+    Node(claimant_e2e::node::Options),
+    /// Measure claimant beside stock Kubernetes
+    Bench(claimant_e2e::bench::Options),
+    /// Check that `cargo install` gives a working binary, from the packaged crate and from git
+    Packaged,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     match Task::parse() {
         Task::Fetch => fetch(),
+        Task::Node(options) => claimant_e2e::node::run(options).await,
+        Task::Bench(options) => claimant_e2e::bench::run(options).await,
+        Task::Packaged => claimant_e2e::packaged::run().await,
     }
 }
 

@@ -1,0 +1,143 @@
+//! What is measured, and the samples of it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::side::Side;
+
+macro_rules! measures {
+    ($($name:ident: $title:literal in $unit:literal,)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Measure {
+            $($name,)*
+        }
+
+        impl Measure {
+            pub fn title(self) -> &'static str {
+                match self {
+                    $(Self::$name => $title,)*
+                }
+            }
+
+            pub fn unit(self) -> &'static str {
+                match self {
+                    $(Self::$name => $unit,)*
+                }
+            }
+        }
+    };
+}
+
+measures! {
+    BurstRate: "Burst of 800 pods on 100 nodes" in "pods/s",
+    BurstCpu: "CPU per pod in the burst" in "ms",
+    ChurnRate: "Churn on a cluster 95% full" in "pods/s",
+    ChurnCpu: "CPU per pod in churn" in "ms",
+    PartitionRate: "Burst of 350 pods on partitioned GPUs" in "pods/s",
+    PartitionCpu: "CPU per pod on partitioned GPUs" in "ms",
+    IdleCpu: "CPU when idle" in "ms/s",
+    WaitingCpu: "CPU with 2,000 waiting pods" in "ms/s",
+    WaitingWrites: "Writes with 2,000 waiting pods" in "writes",
+    ShortQueueCpu: "CPU per freed device, 200 waiting" in "ms",
+    LongQueueCpu: "CPU per freed device, 2,000 waiting" in "ms",
+    SchedulingRate: "Scheduling 500 pods on 500 nodes" in "pods/s",
+    FailedBinds: "Failed binds, filling 100 nodes of 2 devices" in "%",
+    SmallCpu: "CPU per pod, 500 nodes and 2,000 other pods" in "ms",
+    WideCpu: "CPU per pod, 5,000 nodes and 2,000 other pods" in "ms",
+    LargeCpu: "CPU per pod, 5,000 nodes and 20,000 other pods" in "ms",
+    LargeBurstCpu: "CPU per pod there, in a burst of 2,000" in "ms",
+    LargeSchedulerCpu: "CPU per pod there, kube-scheduler alone" in "ms",
+    FitCpu: "CPU per fit call over 5,000 nodes" in "ms",
+    SmallMemory: "Peak memory, 500 nodes and 2,000 other pods" in "MiB",
+    WideMemory: "Peak memory, 5,000 nodes and 2,000 other pods" in "MiB",
+    LargeMemory: "Peak memory, 5,000 nodes and 20,000 other pods" in "MiB",
+    StartDelay: "From pod created to container running" in "ms",
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Figures {
+    samples: BTreeMap<Measure, BTreeMap<Side, Vec<f64>>>,
+    /// Devices that stock gave twice. One of claimant's ends the run.
+    pub stock_overlaps: usize,
+    pub stock_allocations: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Summary {
+    pub median: f64,
+    pub least: f64,
+    pub most: f64,
+    pub count: usize,
+}
+
+impl Figures {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join("figures.json");
+        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        Ok(fs::write(folder.join("figures.json"), serde_json::to_string_pretty(self)?)?)
+    }
+
+    pub fn add(&mut self, measure: Measure, side: Side, value: f64) {
+        self.samples.entry(measure).or_default().entry(side).or_default().push(value);
+    }
+
+    /// A measure that `newer` has replaces ours for every side, so that no ratio mixes two runs.
+    pub fn update(&mut self, newer: Self) {
+        self.samples.extend(newer.samples);
+        self.stock_overlaps += newer.stock_overlaps;
+        self.stock_allocations += newer.stock_allocations;
+    }
+
+    pub fn median(&self, measure: Measure, side: Side) -> Option<f64> {
+        Some(Summary::of(self.samples.get(&measure)?.get(&side)?)?.median)
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = (Measure, Side, Summary)> {
+        self.samples.iter().flat_map(|(measure, sides)| {
+            sides.iter().filter_map(|(side, samples)| Some((*measure, *side, Summary::of(samples)?)))
+        })
+    }
+}
+
+impl Summary {
+    fn of(samples: &[f64]) -> Option<Self> {
+        let mut sorted = samples.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let (least, most, count) = (*sorted.first()?, *sorted.last()?, sorted.len());
+        Some(Self { median: sorted[(count - 1) / 2].midpoint(sorted[count / 2]), least, most, count })
+    }
+}
+
+/// About three significant digits.
+pub fn rounded(value: f64) -> String {
+    let decimals = match value.abs() {
+        0.0 | 100.0.. => 0,
+        10.0.. => 1,
+        0.1.. => 2,
+        _ => 3,
+    };
+    format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_is_the_middle_sample_or_between_the_middle_two() {
+        assert_eq!(
+            Summary::of(&[9.0, 1.0, 2.0]),
+            Some(Summary { median: 2.0, least: 1.0, most: 9.0, count: 3 })
+        );
+        assert_eq!(Summary::of(&[9.0, 1.0, 2.0, 4.0]).unwrap().median, 3.0);
+        assert_eq!(Summary::of(&[]), None);
+    }
+}

@@ -1,0 +1,144 @@
+//! The figures as Markdown, and how they stand against the targets.
+
+use std::fmt::Write;
+use std::{fs, thread};
+
+use anyhow::Result;
+
+use self::Bound::{AtLeast, AtMost, Under};
+use self::Quantity::{Excess, Itself, Ratio};
+use super::figures::Measure::*;
+use super::figures::{Figures, Measure, Summary, rounded};
+use super::side::Side::{self, Claimant, Extender, Floor, Installed, Stock, StockDefaults};
+use crate::Release;
+
+type Figure = (Measure, Side);
+
+enum Quantity {
+    Itself(Figure),
+    Ratio(Figure, Figure),
+    Excess(Figure, Figure),
+}
+
+enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+    Under(f64),
+}
+
+#[rustfmt::skip]
+const TARGETS: &[(&str, Quantity, Bound)] = &[
+    ("Burst, guard off, against the three-write floor", Ratio((BurstRate, Claimant), (BurstRate, Floor)), AtLeast(0.85)),
+    ("Burst, guard off, against stock", Ratio((BurstRate, Claimant), (BurstRate, Stock)), AtLeast(1.6)),
+    ("Burst as installed, against stock at its defaults", Ratio((BurstRate, Installed), (BurstRate, StockDefaults)), AtLeast(8.0)),
+    ("CPU per pod, against stock", Ratio((BurstCpu, Claimant), (BurstCpu, Stock)), AtMost(0.2)),
+    ("Peak memory at 5,000 nodes, against kube-scheduler", Ratio((LargeMemory, Claimant), (LargeMemory, Stock)), AtMost(0.2)),
+    ("Ten times the nodes: CPU per pod", Ratio((WideCpu, Claimant), (SmallCpu, Claimant)), AtMost(1.3)),
+    ("Ten times the nodes: memory", Ratio((WideMemory, Claimant), (SmallMemory, Claimant)), AtMost(10.0)),
+    ("Ten times the other pods: CPU per pod", Ratio((LargeCpu, Claimant), (WideCpu, Claimant)), AtMost(1.3)),
+    ("Ten times the other pods: memory", Ratio((LargeMemory, Claimant), (WideMemory, Claimant)), AtMost(10.0)),
+    ("Ten times the pods served: CPU per pod", Ratio((LargeBurstCpu, Claimant), (LargeCpu, Claimant)), AtMost(1.3)),
+    ("2,000 waiting pods: writes", Itself((WaitingWrites, Claimant)), AtMost(0.0)),
+    ("2,000 waiting pods: CPU above idle", Excess((WaitingCpu, Claimant), (IdleCpu, Claimant)), AtMost(0.5)),
+    ("CPU per freed device, 2,000 waiting against 200", Ratio((LongQueueCpu, Claimant), (ShortQueueCpu, Claimant)), AtMost(2.0)),
+    ("Extender, against kube-scheduler's own DRA plugin", Ratio((SchedulingRate, Extender), (SchedulingRate, Stock)), AtLeast(1.5)),
+    ("Extender, binds that fail while filling up", Itself((FailedBinds, Extender)), Under(15.0)),
+    ("CPU of `fit`, against kube-scheduler's for one pod", Ratio((FitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
+    ("Pod created to container running, against stock", Ratio((StartDelay, Claimant), (StartDelay, Stock)), AtMost(1.5)),
+];
+
+impl Quantity {
+    fn of(&self, figures: &Figures) -> Option<f64> {
+        let median = |(measure, side): &Figure| figures.median(*measure, *side);
+        match self {
+            Itself(figure) => median(figure),
+            Ratio(ours, theirs) => Some(median(ours)? / median(theirs)?),
+            Excess(ours, base) => Some(median(ours)? - median(base)?),
+        }
+    }
+
+    fn unit(&self) -> String {
+        match self {
+            Ratio(..) => "x".to_owned(),
+            Itself((measure, _)) | Excess((measure, _), _) => format!(" {}", measure.unit()),
+        }
+    }
+}
+
+fn targets(figures: &Figures) -> Result<String> {
+    let mut table = "| Measure | Target | Measured | Result |\n|---|---|---|---|\n".to_owned();
+    for (title, quantity, bound) in TARGETS {
+        let Some(value) = quantity.of(figures) else { continue };
+        let (words, limit, met) = match *bound {
+            AtLeast(limit) => ("at least", limit, value >= limit),
+            AtMost(limit) => ("at most", limit, value <= limit),
+            Under(limit) => ("under", limit, value < limit),
+        };
+        let (unit, verdict) = (quantity.unit(), if met { "met" } else { "**missed**" });
+        writeln!(table, "| {title} | {words} {limit}{unit} | {}{unit} | {verdict} |", rounded(value))?;
+    }
+    Ok(table)
+}
+
+fn samples(figures: &Figures) -> Result<String> {
+    let mut table = "| Measure | Side | Median | Range | Samples |\n|---|---|---|---|---|\n".to_owned();
+    let mut above = None;
+    for (measure, side, Summary { median, least, most, count }) in figures.summaries() {
+        let title = if above.replace(measure) == Some(measure) { "" } else { measure.title() };
+        let [median, least, most] = [median, least, most].map(rounded);
+        writeln!(table, "| {title} | {side} | {median} {} | {least} to {most} | {count} |", measure.unit())?;
+    }
+    Ok(table)
+}
+
+fn machine() -> Result<String> {
+    let field = |file: &str, name: &str| {
+        let page = fs::read_to_string(file).ok()?;
+        Some(page.lines().find(|line| line.starts_with(name))?.split_once(':')?.1.trim().to_owned())
+    };
+    let model = field("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.to_owned());
+    let kib: f64 = field("/proc/meminfo", "MemTotal").unwrap_or_default().trim_end_matches(" kB").parse()?;
+    Ok(format!(
+        "{} cores of {model} and {:.0} GiB",
+        thread::available_parallelism()?,
+        kib / f64::from(1 << 20)
+    ))
+}
+
+pub fn markdown(figures: &Figures, short: bool) -> Result<String> {
+    let warning = if short { "**The short form: sizes are a hundredth of those named.**\n\n" } else { "" };
+    Ok(format!(
+        "{warning}Kubernetes {} on {}, shared by every process.\n\n{}\n{}\n\
+         claimant gave no device twice. Stock did so {} times in {} allocations.\n",
+        Release::V1_34.version(),
+        machine()?,
+        targets(figures)?,
+        samples(figures)?,
+        figures.stock_overlaps,
+        figures.stock_allocations,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn targets_are_judged_on_medians_and_left_out_when_unmeasured() {
+        let mut figures = Figures::default();
+        for (side, rate) in
+            [(Claimant, 150.0), (Claimant, 10.0), (Claimant, 160.0), (Floor, 160.0), (Stock, 100.0)]
+        {
+            figures.add(BurstRate, side, rate);
+        }
+        let table = targets(&figures).unwrap();
+        let rows: Vec<_> = table.lines().skip(2).collect();
+        assert_eq!(
+            rows,
+            [
+                "| Burst, guard off, against the three-write floor | at least 0.85x | 0.94x | met |",
+                "| Burst, guard off, against stock | at least 1.6x | 1.50x | **missed** |",
+            ]
+        );
+    }
+}

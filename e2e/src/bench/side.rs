@@ -1,0 +1,145 @@
+//! The contestants, and what they use.
+
+use std::time::Duration;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::objects::With;
+use crate::process::{Process, free_port};
+use crate::{Claimant, ControlPlane, Launch, repository};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Side {
+    /// No controller: the benchmark makes a pod's three writes itself.
+    Floor,
+    /// claimant alone, with the guard off.
+    Claimant,
+    /// kube-scheduler with claimant in place of its DRA plugin and of the claim controller.
+    Extender,
+    /// kube-scheduler and the claim controller, with their rate limits lifted.
+    Stock,
+    /// claimant with the guard and the election, beside the claim controller at its defaults.
+    Installed,
+    StockDefaults,
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Floor => "three-write floor",
+            Self::Claimant => "claimant",
+            Self::Extender => "claimant as extender",
+            Self::Stock => "stock, limits lifted",
+            Self::Installed => "claimant as installed",
+            Self::StockDefaults => "stock at its defaults",
+        })
+    }
+}
+
+impl Side {
+    pub fn is_stock(self) -> bool {
+        matches!(self, Self::Stock | Self::StockDefaults)
+    }
+
+    /// Whether kube-scheduler chooses the node. Otherwise pods come pinned.
+    pub fn schedules(self) -> bool {
+        self.is_stock() || self == Self::Extender
+    }
+}
+
+/// A side's processes.
+#[derive(Default)]
+pub struct Running {
+    claimant: Option<Claimant>,
+    pub scheduler: Option<Process>,
+    manager: Option<Process>,
+}
+
+const CLAIM_CONTROLLER: &str = "--controllers=resourceclaim-controller";
+
+impl Running {
+    pub async fn start(plane: &ControlPlane, side: Side) -> Result<Self> {
+        let lifted = json!({"clientConnection": {"qps": 10_000, "burst": 10_000}});
+        match side {
+            Side::Floor => Ok(Self::default()),
+            Side::Claimant => Self::claimant(Launch::solo(plane).await?).await,
+            Side::Extender => {
+                let (mut running, port) = Self::with_api(plane).await?;
+                running.scheduler = Some(plane.scheduler(extender_config(port)?.with(lifted)).await?);
+                Ok(running)
+            }
+            Side::Stock => {
+                let flags = [CLAIM_CONTROLLER, "--kube-api-qps=10000", "--kube-api-burst=10000"];
+                Self::stock(plane, &flags, lifted).await
+            }
+            Side::Installed => {
+                let port = free_port()?;
+                let claimant = Self::claimant(Launch::new(plane).await?.guard(port, port));
+                let (running, manager) =
+                    tokio::try_join!(claimant, plane.controller_manager(&[CLAIM_CONTROLLER]))?;
+                Ok(Self { manager: Some(manager), ..running })
+            }
+            Side::StockDefaults => Self::stock(plane, &[CLAIM_CONTROLLER], json!({})).await,
+        }
+    }
+
+    /// claimant alone, and the port of its scheduler API.
+    pub async fn with_api(plane: &ControlPlane) -> Result<(Self, u16)> {
+        let port = free_port()?;
+        let launch = Launch::solo(plane).await?.flags([format!("--api-listen=127.0.0.1:{port}")]);
+        Ok((Self::claimant(launch).await?, port))
+    }
+
+    async fn claimant(launch: Launch) -> Result<Self> {
+        Ok(Self { claimant: Some(launch.start().await?), ..Self::default() })
+    }
+
+    async fn stock(plane: &ControlPlane, flags: &[&str], config: Value) -> Result<Self> {
+        let (manager, scheduler) =
+            tokio::try_join!(plane.controller_manager(flags), plane.scheduler(config))?;
+        Ok(Self { claimant: None, scheduler: Some(scheduler), manager: Some(manager) })
+    }
+
+    /// The CPU time of all the processes so far.
+    pub fn cpu(&self) -> Result<Duration> {
+        [self.claimant.as_deref(), self.scheduler.as_ref(), self.manager.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(cpu)
+            .sum()
+    }
+
+    pub fn scheduler_cpu(&self) -> Result<Duration> {
+        self.scheduler.iter().map(cpu).sum()
+    }
+
+    /// The most resident memory that claimant has had, or without it kube-scheduler.
+    pub fn peak_mib(&self) -> Result<f64> {
+        let process = self.claimant.as_deref().or(self.scheduler.as_ref()).context("nothing runs")?;
+        Ok(process.memory_kib("VmHWM")? as f64 / 1024.0)
+    }
+}
+
+/// The configuration that the docs give to users, pointed at a port without TLS.
+fn extender_config(port: u16) -> Result<Value> {
+    let yaml = fs::read_to_string(repository("examples/scheduler/kube-scheduler.yaml"))?;
+    let mut config: Value = serde_saphyr::from_str(&yaml)?;
+    let plain = json!({"urlPrefix": format!("http://127.0.0.1:{port}/extender"), "enableHTTPS": false, "tlsConfig": null});
+    config["extenders"][0] = config["extenders"][0].take().with(plain);
+    Ok(config)
+}
+
+/// `/proc` counts in steps of 10 ms, which is more than some measures take in all.
+fn cpu(process: &Process) -> Result<Duration> {
+    let (pid, mut clock, mut time) = (process.id().try_into()?, 0, libc::timespec::default());
+    // SAFETY: each call writes only through its last argument, which points to a local of the right type.
+    #[allow(unsafe_code)]
+    let read = unsafe {
+        libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(read && process.exit_status().is_none(), "a process has ended:\n{}", process.tail());
+    Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
+}

@@ -1,0 +1,107 @@
+//! The control plane that every round shares.
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::objects::{gpus, node, object, slice};
+use crate::{ControlPlane, Endpoint, Release, Sandbox, Setup, text};
+
+/// The namespace of pods that have no claims.
+pub const OTHERS: &str = "others";
+
+pub struct Stage {
+    pub sandbox: Sandbox,
+    /// Has one node, where a side shows that it has started without touching what is measured.
+    pub warm_up: Sandbox,
+    pub warm_up_node: String,
+    etcd: Endpoint,
+    pub plane: ControlPlane,
+}
+
+impl Stage {
+    /// The stage in `slot`, started if need be, without the nodes and pods of an earlier scenario.
+    pub async fn empty(slot: &mut Option<Self>) -> Result<&Self> {
+        let stage = match slot {
+            Some(stage) => stage,
+            None => slot.insert(Self::start().await?),
+        };
+        stage.remove_nodes().await?;
+        Ok(stage)
+    }
+
+    async fn start() -> Result<Self> {
+        let setup = Setup { gates: vec!["DRAPartitionableDevices"], ..Setup::of(Release::V1_34) };
+        let plane = ControlPlane::start(setup).await?;
+        plane.api.create(object("v1", "Namespace", OTHERS)).await?;
+        let (sandbox, warm_up) =
+            (Sandbox::new(&plane.api, "bench").await?, Sandbox::new(&plane.api, "warm-up").await?);
+        let warm_up_node = warm_up.add_node("node", gpus(1)).await?;
+        Ok(Self { sandbox, warm_up, warm_up_node, etcd: plane.etcd()?, plane })
+    }
+
+    pub fn node(index: usize) -> String {
+        format!("bench-{index}")
+    }
+
+    pub async fn add_nodes(&self, indexes: std::ops::Range<usize>, devices: &[Value]) -> Result<()> {
+        let objects = |name: String| [node(&name), slice(&self.sandbox.driver, &name, devices.to_vec())];
+        self.sandbox.create_all(indexes.map(Self::node).flat_map(objects)).await
+    }
+
+    pub async fn remove_nodes(&self) -> Result<()> {
+        self.erase(&["minions/bench-", "resourceslices/bench-", "pods/others/"]).await
+    }
+
+    /// Removes what a round leaves behind.
+    pub async fn reset(&self) -> Result<()> {
+        self.erase(&[
+            "validatingwebhookconfigurations/",
+            "mutatingwebhookconfigurations/",
+            "leases/claimant-system/",
+            "pods/bench/",
+            "pods/warm-up/",
+            "resourceclaims/",
+            "events/",
+        ])
+        .await
+    }
+
+    /// Deletes in etcd, since thousands of deletions and finalizers through the API take longer than a round.
+    async fn erase(&self, prefixes: &[&str]) -> Result<()> {
+        for prefix in prefixes {
+            let [key, end] =
+                ["", "~"].map(|suffix| BASE64_STANDARD.encode(format!("/registry/{prefix}{suffix}")));
+            self.etcd("deleterange", json!({"key": key, "range_end": end})).await?;
+        }
+        Ok(())
+    }
+
+    /// A number that changes with every stored write.
+    pub async fn revision(&self) -> Result<u64> {
+        let reply = self.etcd("range", json!({"key": BASE64_STANDARD.encode("/")})).await?;
+        Ok(text(&reply["header"]["revision"]).parse()?)
+    }
+
+    async fn etcd(&self, call: &str, body: Value) -> Result<Value> {
+        let reply = self.etcd.post(&format!("/v3/kv/{call}"), &body).await?;
+        ensure!(reply.status == 200, "etcd: {reply:?}");
+        reply.json()
+    }
+
+    /// The API server's count of attempts to write pods, claims and events.
+    pub async fn writes(&self) -> Result<f64> {
+        let page = self.plane.api.endpoint.get("/metrics").await?.body;
+        let has = |line: &str, label, values: &[&str]| {
+            values.iter().any(|v| line.contains(&format!(",{label}=\"{v}\"")))
+        };
+        let series = page.lines().filter(|line| {
+            line.starts_with("apiserver_request_total{")
+                && has(line, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
+                && has(line, "resource", &["pods", "resourceclaims", "events"])
+        });
+        let sum = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum();
+        ensure!(sum > 0.0, "the API server has counted no write at all");
+        Ok(sum)
+    }
+}
