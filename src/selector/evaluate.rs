@@ -174,10 +174,12 @@ impl<'a> Evaluation<'a> {
     }
 
     fn fallback(&mut self, optional: &Node, otherwise: &Node, unwrap: bool) -> Result<Value> {
-        match self.unwrap(optional)? {
-            Some(value) if unwrap => Ok(value),
-            None => self.evaluate(otherwise),
-            present => Ok(Value::optional(present)),
+        self.meter.charge(1)?;
+        match self.evaluate(optional)? {
+            Value::Optional(None) => self.evaluate(otherwise),
+            Value::Optional(Some(value)) if unwrap => Ok((*value).clone()),
+            // As in Kubernetes, that includes an attribute that is not optional at all.
+            present => Ok(present),
         }
     }
 

@@ -124,7 +124,7 @@ impl<'a> Checker<'a> {
 fn loop_shape(name: &str, arguments: usize) -> Option<(usize, Fold)> {
     Some(match (name, arguments) {
         ("all" | "exists", 2 | 3) => (arguments - 1, Fold::Quantifier { decisive: name == "exists" }),
-        ("exists_one" | "existsOne", 2 | 3) => (arguments - 1, Fold::Gather(Gather::ExactlyOne)),
+        ("exists_one", 2 | 3) | ("existsOne", 3) => (arguments - 1, Fold::Gather(Gather::ExactlyOne)),
         ("map", 2 | 3) => (1, Fold::Gather(Gather::List)),
         ("sortBy", 2) => (1, Fold::Gather(Gather::SortKeys)),
         ("transformList", 3 | 4) => (2, Fold::Gather(Gather::List)),

@@ -209,8 +209,7 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// The result of a call on constants. An error waits for run time, where it may be absorbed, except
-/// that Kubernetes refuses a bad literal in a conversion at once.
+/// The result of a call on constants. Most errors wait for run time, where they may be absorbed.
 fn fold(overloads: &[&Overload], arguments: &[Node]) -> Result<Option<Value>> {
     let Some(values) = arguments.iter().map(|node| node.constant().cloned()).collect::<Option<Vec<_>>>()
     else {
@@ -218,7 +217,7 @@ fn fold(overloads: &[&Overload], arguments: &[Node]) -> Result<Option<Value>> {
     };
     let mut meter = Meter::new(FOLDING_COST);
     match library::call(overloads, &values, &mut meter) {
-        Err(error) if overloads[0].converts() && !meter.is_exhausted() => Err(error),
+        Err(error) if overloads[0].vets_literals() && !meter.is_exhausted() => Err(error),
         result => Ok(result.ok().filter(|value| value.weight() <= FOLDED_WEIGHT)),
     }
 }

@@ -1,14 +1,10 @@
 //! Conversions and time, and the bridge to the functions that `cel` provides.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
 use cel::{
     Context, Env, IdedExpr,
     common::ast::{CallExpr, Expr},
-    objects::Key,
 };
 
 use super::{Call, Library};
@@ -22,8 +18,6 @@ use crate::selector::{
 
 /// Crossing the bridge takes as long as this many steps.
 const CROSSING_COST: u64 = 20;
-/// `cel` needs much stack for each level of a value.
-const MAX_DEPTH: usize = 32;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -64,16 +58,34 @@ pub fn declare(library: &mut Library) {
 }
 
 fn convert(call: &mut Call) -> Result<Value> {
-    match (run(call), call.text(0)) {
-        (Err(_), Ok(text)) if !call.meter.is_exhausted() => {
-            fail!("not a valid {}: {text:?}", call.overload.name)
+    let Ok(text) = call.text(0) else { return run(call) };
+    let name = call.overload.name;
+    let converted =
+        respelled(name, text).and_then(|text| apply(name, false, &[text.as_str().into()], call.meter).ok());
+    converted.map_or_else(|| call.meter.charge(0).and(fail!("not a valid {name}: {text:?}")), Ok)
+}
+
+/// Text that `cel` converts as Go would convert `text`, unless Go refuses it and `cel` might not.
+fn respelled(conversion: &str, text: &str) -> Option<String> {
+    let is_valid = match conversion {
+        "bool" if matches!(text, "T" | "F") => return Some(text.to_ascii_lowercase()),
+        "uint" => !text.starts_with('+'),
+        "double" => !text.parse().is_ok_and(f64::is_infinite) || !text.contains(|c: char| c.is_ascii_digit()),
+        "timestamp" => !text.contains([' ', 't', 'z']),
+        "duration" => {
+            let text = text.replace(['µ', 'μ'], "u");
+            let terms = text.strip_prefix(['+', '-']).unwrap_or(&text);
+            let mut units = terms.split(|c: char| c.is_ascii_digit() || c == '.');
+            let has_units = units.all(|unit| matches!(unit, "" | "ns" | "us" | "ms" | "s" | "m" | "h"));
+            return (terms == "0" || has_units && terms.ends_with(['s', 'm', 'h'])).then_some(text);
         }
-        (result, _) => result,
-    }
+        _ => true,
+    };
+    is_valid.then(|| text.into())
 }
 
 /// Go's `%g`, whereas `cel` never writes an exponent.
-fn shortest(number: f64) -> String {
+pub fn shortest(number: f64) -> String {
     let scientific = format!("{number:e}");
     match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
         Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
@@ -117,10 +129,6 @@ pub fn apply(name: &str, is_method: bool, arguments: &[Value], meter: &mut Meter
 
 fn to_cel(value: &Value) -> Result<cel::Value> {
     Ok(match value {
-        _ if value.extent().depth > MAX_DEPTH => {
-            return fail!("the value is nested more than {MAX_DEPTH} deep");
-        }
-        Value::Null => cel::Value::Null,
         Value::Bool(value) => cel::Value::Bool(*value),
         Value::Int(value) => cel::Value::Int(*value),
         Value::Uint(value) => cel::Value::UInt(*value),
@@ -128,14 +136,10 @@ fn to_cel(value: &Value) -> Result<cel::Value> {
         Value::String(text) => text.as_str().into(),
         Value::Bytes(bytes) => cel::Value::Bytes(bytes.clone()),
         Value::Time(time) => (**time).clone(),
-        Value::Type(kind) => kind.name().into(),
-        Value::List(items) => items.iter().map(to_cel).collect::<Result<Vec<_>>>()?.into(),
-        Value::Map(entries) => {
-            let key = |key| to_cel(key)?.try_into().map_err(|_| SelectorError::new("unsupported map key"));
-            let entries = entries.iter().map(|(k, v)| Ok((key(k)?, to_cel(v)?)));
-            entries.collect::<Result<HashMap<Key, _>>>()?.into()
+        Value::List(items) if value.extent().depth <= 1 => {
+            items.iter().map(to_cel).collect::<Result<Vec<_>>>()?.into()
         }
-        _ => return fail!("a value of type {} cannot be written as text", value.kind()),
+        _ => return fail!("unexpected value of type {}", value.kind()),
     })
 }
 

@@ -61,7 +61,7 @@ fn covers(items: &[Value], wanted: &[Value]) -> bool {
 }
 
 fn sets(call: &mut Call, relation: fn(&[Value], &[Value]) -> bool) -> Result<Value> {
-    call.charge_product(0, 1)?;
+    call.meter.charge(call.arguments[0].weight().saturating_mul(call.arguments[1].weight()))?;
     Ok(relation(call.list(0)?, call.list(1)?).into())
 }
 

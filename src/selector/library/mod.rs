@@ -6,6 +6,7 @@ mod lists;
 mod network;
 mod operators;
 mod optionals;
+mod printf;
 mod quantities;
 mod strings;
 mod urls;
@@ -58,10 +59,11 @@ impl Overload {
         matches!(self.name, "matches" | "find" | "findAll")
     }
 
-    pub fn converts(&self) -> bool {
+    /// Whether Kubernetes refuses to compile a call on literals that fails.
+    pub fn vets_literals(&self) -> bool {
         matches!(
             self.name,
-            "bool" | "int" | "uint" | "double" | "string" | "bytes" | "duration" | "timestamp"
+            "bool" | "int" | "uint" | "double" | "string" | "bytes" | "duration" | "timestamp" | "format"
         )
     }
 
@@ -181,11 +183,4 @@ accessors! {
     ip: Ip(address) => *address, IpAddr;
     cidr: Cidr(network) => *network, IpNet;
     format: Format(format) => format, &'static Format;
-}
-
-impl Call<'_> {
-    /// Pays for comparing every part of one argument with every part of another.
-    fn charge_product(&mut self, a: usize, b: usize) -> Result<()> {
-        self.meter.charge(self.arguments[a].weight().saturating_mul(self.arguments[b].weight()))
-    }
 }

@@ -17,8 +17,7 @@ pub fn declare(library: &mut Library) {
     library.function(EQUALS, &[T, T], BOOL, equals);
     library.function(NOT_EQUALS, &[T, T], BOOL, |c| Ok((!c.arguments[0].is(&c.arguments[1])).into()));
     library.function(LOGICAL_NOT, &[BOOL], BOOL, |c| Ok((!c.bool(0)?).into()));
-    library
-        .function(IN, &[T, list(T)], BOOL, |c| Ok(c.list(1)?.iter().any(|x| x.is(&c.arguments[0])).into()));
+    library.function(IN, &[T, list(T)], BOOL, has_element);
     library.function(IN, &[T, map(T, DYN)], BOOL, has_key).without_walk();
     library.function("dyn", &[T], DYN, |c| Ok(c.arguments[0].clone())).without_walk();
     library
@@ -108,6 +107,14 @@ fn equals(call: &mut Call) -> Result<Value> {
 
 fn compare(call: &mut Call, holds: fn(Ordering) -> bool) -> Result<Value> {
     Ok(holds(call.arguments[0].compare(&call.arguments[1])?).into())
+}
+
+fn has_element(call: &mut Call) -> Result<Value> {
+    match (&call.arguments[0], call.list(1)?) {
+        // Kubernetes fails here too, which is more use than a selector that never matches.
+        (Value::Version(_), [Value::String(_), ..]) => fail!("no such overload: semver in list(string)"),
+        (wanted, items) => Ok(items.iter().any(|item| item.is(wanted)).into()),
+    }
 }
 
 fn has_key(call: &mut Call) -> Result<Value> {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Call, Library, delegated};
+use super::{Call, Library, delegated, printf};
 use crate::selector::{
-    error::Result,
+    error::{Result, fail},
     pattern::Pattern,
     types::*,
     value::{Value, text_weight},
@@ -23,14 +23,14 @@ pub fn declare(library: &mut Library) {
     library.method("charAt", &[STRING, INT], STRING, delegated::run);
     library.method("substring", &[STRING, INT], STRING, delegated::run);
     library.method("substring", &[STRING, INT, INT], STRING, delegated::run);
-    library.method("format", &[STRING, list(DYN)], STRING, format);
+    library.method("format", &[STRING, list(DYN)], STRING, printf::format);
     library.function("strings.quote", &[STRING], STRING, delegated::run);
     library.method("join", &[list(STRING)], STRING, delegated::run);
     library.method("join", &[list(STRING), STRING], STRING, join);
     for last in [&[][..], &[INT]] {
         let with = |first: &[Type]| [first, last].concat();
-        library.method("indexOf", &with(&[STRING, STRING]), INT, position);
-        library.method("lastIndexOf", &with(&[STRING, STRING]), INT, position);
+        library.method("indexOf", &with(&[STRING, STRING]), INT, |c| position(c, false));
+        library.method("lastIndexOf", &with(&[STRING, STRING]), INT, |c| position(c, true));
         library.method("split", &with(&[STRING, STRING]), list(STRING), split);
         library.method("replace", &with(&[STRING, STRING, STRING]), STRING, replace);
         library.method("findAll", &with(&[STRING, STRING]), list(STRING), find_all);
@@ -45,18 +45,24 @@ pub fn declare(library: &mut Library) {
     });
 }
 
+/// `indexOf` or `lastIndexOf`, in characters. An offset past the end finds nothing, where `cel` fails.
+fn position(call: &Call, last: bool) -> Result<Value> {
+    let (text, wanted) = (call.text(0)?, call.text(1)?);
+    let start = match call.int(2).ok() {
+        None if last => Some(text.len()),
+        None => Some(0),
+        Some(offset) if wanted.is_empty() => return Ok(Value::Int(offset)),
+        Some(offset @ ..0) => return fail!("{}: index out of range: {offset}", call.overload.name),
+        Some(offset) => text.char_indices().nth(offset as usize).map(|(start, _)| start),
+    };
+    let found = start.and_then(|start| match last {
+        true => text[..text.floor_char_boundary(start + wanted.len())].rfind(wanted),
+        false => Some(start + text[start..].find(wanted)?),
+    });
+    Ok(found.map_or(Value::Int(-1), |found| text[..found].chars().count().into()))
+}
+
 // What can grow faster than its arguments pays before it runs.
-
-fn position(call: &mut Call) -> Result<Value> {
-    call.charge_product(0, 1)?;
-    delegated::run(call)
-}
-
-fn format(call: &mut Call) -> Result<Value> {
-    // One number can print as hundreds of digits.
-    call.meter.charge(call.arguments[1].weight().saturating_mul(40))?;
-    delegated::run(call)
-}
 
 fn join(call: &mut Call) -> Result<Value> {
     call.meter.charge(text_weight(call.list(0)?.len().saturating_mul(call.text(1)?.len())))?;

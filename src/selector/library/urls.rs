@@ -68,7 +68,7 @@ impl Url {
             && is_host(host)
             && [user, path].into_iter().all(has_valid_escapes);
         is_valid.then(|| Self {
-            text: text.into(),
+            text: scheme.to_ascii_lowercase() + &text[scheme.len()..],
             scheme: scheme.to_ascii_lowercase(),
             host: host.into(),
             path: path.into(),
@@ -106,9 +106,13 @@ fn has_valid_escapes(text: &str) -> bool {
     text.split('%').skip(1).all(|rest| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2)
 }
 
+/// A path that needs no escapes stays as written. Any other is escaped more thoroughly.
 fn escaped(path: &str) -> String {
+    if path.chars().all(|c| is_plain(c) || "/@[]%".contains(c)) {
+        return path.into();
+    }
     let escape = |byte: u8| match char::from(byte) {
-        c if is_plain(c) || "/@[]%".contains(c) => c.to_string(),
+        c if c.is_ascii_alphanumeric() || "-._~$&+,/:;=@%".contains(c) => c.to_string(),
         _ => format!("%{byte:02X}"),
     };
     path.bytes().map(escape).collect()

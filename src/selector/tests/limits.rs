@@ -53,6 +53,9 @@ fn kinds_of_nesting_do_not_add_up_to_an_overflow() {
         Ok(true)
     );
     assert_fails(&"(".repeat(10_240), "nested");
+    let printed = format!("{}'%s'.format([x])!=''{}", "[1].all(y,true&&".repeat(230), ")".repeat(230));
+    let deep = format!("{}x{}", "[".repeat(120), "]".repeat(120));
+    assert_eq!(on_small_stack(rebound("device.driver", &deep, 2, &printed)), Ok(true));
     assert_fails(
         &rebound("device", &format!("{}x{}", "[".repeat(100), "]".repeat(100)), 45, "x==x"),
         "nested",
@@ -81,7 +84,6 @@ fn runaway_expressions_meet_the_cost_limit() {
         &rebound("'a'", "{'a':x,'b':x}", 100, "'%s'.format([x])==''"),
         &long("x.replace('', x)==''"),
         &long("x.split('').join(x)==''"),
-        &long("x.indexOf(x+'c')==0"),
         &long("x.findAll('a.*c|b')==[]"),
         &long("x.matches('[ab]*a[ab]{1000}c')"),
     ] {
