@@ -1,0 +1,145 @@
+//! One request, and what its failure says about whether it took effect.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{StatusCode, header};
+use http_body_util::BodyExt;
+use kube::{client::Body, core::Status};
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::Cluster;
+use crate::{model::printable, wire::Request};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// The object does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// A 404 that names no object: the API version is not served. Taking this for a deleted
+    /// object would free devices that are in use.
+    #[error("the API server does not serve {0}")]
+    Unserved(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("the API server is limiting our rate of requests")]
+    Throttled,
+    /// We lack a permission.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Any other 4xx.
+    #[error("{0}")]
+    Refused(String),
+    /// A timeout, a broken connection or a 5xx: a write may have landed, or may yet.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl CallError {
+    pub(super) fn from_status(code: u16, status: Status, path: &str) -> Self {
+        let message = if status.message.is_empty() {
+            format!("HTTP status {code}")
+        } else {
+            printable(&status.message)
+        };
+        match code {
+            404 if status.details.is_some_and(|details| !details.name.is_empty()) => Self::NotFound(message),
+            404 => Self::Unserved(path.split('?').next().unwrap_or(path).into()),
+            409 => Self::Conflict(message),
+            429 => Self::Throttled,
+            401 => Self::Forbidden(format!("the API server does not accept our credentials: {message}")),
+            // Quotas and webhooks answer 403 too.
+            403 if message.contains("\" cannot ") => Self::Forbidden(message),
+            400..=407 | 410..=498 => Self::Refused(message),
+            _ => Self::Unknown(message),
+        }
+    }
+}
+
+impl Cluster {
+    /// Sends the request once, and returns the body of a successful reply.
+    pub async fn call(&self, request: Request) -> Result<Bytes, CallError> {
+        let silent =
+            |_| CallError::Unknown(format!("no reply from the API server at {} in {TIMEOUT:?}", self.server));
+        tokio::time::timeout(TIMEOUT, self.exchange(request)).await.map_err(silent)?
+    }
+
+    /// Like [`Self::call`], and decodes the reply.
+    pub async fn fetch<T: DeserializeOwned>(&self, request: Request) -> Result<T, CallError> {
+        let unreadable = |error| CallError::Unknown(format!("cannot read the API server's reply: {error}"));
+        serde_json::from_slice(&self.call(request).await?).map_err(unreadable)
+    }
+
+    /// The object at this path, if it exists.
+    pub async fn get<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>, CallError> {
+        match self.fetch(Request::get(path)).await {
+            Err(CallError::NotFound(_)) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Waits out the pause that the last 429 asked for. Fences and the Lease do not.
+    pub async fn hold_off(&self) {
+        let until = *self.paused_until.lock();
+        if until > Instant::now() {
+            tokio::time::sleep_until(until).await;
+        }
+    }
+
+    async fn exchange(&self, request: Request) -> Result<Bytes, CallError> {
+        let body = request.body.map_or_else(Body::empty, |json| Body::from(json.to_string().into_bytes()));
+        let head = http::Request::builder().method(request.method).uri(&request.path);
+        let built = head.header(header::CONTENT_TYPE, request.content_type).body(body);
+        let built = built.map_err(|error| CallError::Refused(format!("cannot form a request: {error}")))?;
+        let (head, body) =
+            self.client.send(built).await.map_err(|error| self.unreachable(&error))?.into_parts();
+        let body = body.collect().await.map_err(|error| self.unreachable(&error))?.to_bytes();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        if head.status == StatusCode::TOO_MANY_REQUESTS {
+            let asked =
+                head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            *self.paused_until.lock() =
+                Instant::now() + Duration::from_secs(asked.unwrap_or(1)).min(MAX_PAUSE);
+        }
+        Err(CallError::from_status(
+            head.status.as_u16(),
+            serde_json::from_slice(&body).unwrap_or_default(),
+            &request.path,
+        ))
+    }
+
+    pub(super) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> CallError {
+        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        CallError::Unknown(format!("cannot reach the API server at {}: {root}", self.server))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn classify(code: u16, status: serde_json::Value) -> CallError {
+        CallError::from_status(code, serde_json::from_value(status).unwrap(), "/apis/g/v1/things/a?x=y")
+    }
+
+    #[test]
+    fn a_version_that_is_gone_is_not_a_deleted_object() {
+        let deleted = serde_json::json!({"message": "gone", "details": {"name": "a"}});
+        assert_eq!(classify(404, deleted), CallError::NotFound("gone".into()));
+        let unserved = serde_json::json!({"message": "could not find", "reason": "NotFound", "details": {}});
+        assert_eq!(classify(404, unserved), CallError::Unserved("/apis/g/v1/things/a".into()));
+    }
+
+    #[test]
+    fn timeouts_and_server_errors_leave_the_outcome_open() {
+        for code in [408, 499, 500, 502, 503, 504] {
+            assert!(matches!(classify(code, serde_json::json!({})), CallError::Unknown(_)), "{code}");
+        }
+    }
+}
