@@ -1,0 +1,173 @@
+//! Tells of each decision once its write has landed: a line in the log, and events for kubectl.
+
+use std::{collections::VecDeque, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+use tracing::{debug, info, warn};
+
+use super::{Handle, Stop};
+use crate::{
+    ledger::{Ledger, ObjectKey, Overdraft},
+    model::*,
+    plan::{Ending, Report, Write},
+    wire::{Request, Source},
+};
+
+/// Past this many, the oldest are dropped: conditions say the same, and do not expire.
+const MAX_QUEUED: usize = 10_000;
+/// How long an event gives way to real writes.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Events {
+    queue: Mutex<VecDeque<Event>>,
+    queued: Notify,
+}
+
+struct Event {
+    object: ObjectKey,
+    uid: Uid,
+    warning: bool,
+    reason: Name,
+    message: String,
+    at: Timestamp,
+    due: Instant,
+}
+
+impl Handle {
+    fn emit(&self, object: ObjectKey, uid: &Uid, warning: bool, reason: &str, message: &str) {
+        let (uid, reason, message) = (uid.clone(), reason.into(), printable(message));
+        let mut queue = self.events.queue.lock();
+        if queue.len() >= MAX_QUEUED {
+            queue.pop_front();
+        }
+        queue.push_back(Event {
+            object,
+            uid,
+            warning,
+            reason,
+            message,
+            at: Timestamp::now(),
+            due: Instant::now() + PATIENCE,
+        });
+        self.events.queued.notify_one();
+    }
+
+    pub(super) fn announce(&self, write: &Write) {
+        let object = write.target().0;
+        match write {
+            Write::Report { pod, report: Report { condition: Some(condition), .. } }
+                if pod.condition.as_ref() != Some(condition) =>
+            {
+                self.announce_condition(pod, condition);
+            }
+            Write::Allocate { claim, allocation, consumer } => {
+                let devices: Vec<_> =
+                    allocation.results().iter().map(|result| result.device_id().to_string()).collect();
+                let devices = if devices.is_empty() { "no device".into() } else { devices.join(", ") };
+                let cause =
+                    Cause::new(Reason::Allocated, format!("Allocated {devices} for pod {}.", consumer.name));
+                self.emit(object, &claim.uid, false, cause.reason.as_str(), &cause.message);
+            }
+            Write::Release { claim, leaving } => {
+                let ending = Ending::of(claim, leaving);
+                info!(claim = %claim.key, consumers = leaving.len(), ?ending, "released");
+                match ending {
+                    Ending::Keep => {}
+                    Ending::Deallocate => {
+                        self.emit(object, &claim.uid, false, "Released", "Released its devices.")
+                    }
+                    Ending::AskDriver => {
+                        self.emit(object, &claim.uid, false, "Released", "Asked the driver to deallocate.")
+                    }
+                }
+            }
+            Write::GiveUp { pod, cause } => {
+                warn!(pod = %pod.key, reason = %cause.reason, detail = cause.message, "gave up");
+                self.emit(object, &pod.uid, true, "GaveUp", &cause.message);
+            }
+            Write::Bind { pod, node } => info!(pod = %pod.key, %node, "bound"),
+            _ => debug!(operation = write.operation(), %object, "written"),
+        }
+    }
+
+    fn announce_condition(&self, pod: &Pod, condition: &Condition) {
+        let Condition { status, reason, message, .. } = condition;
+        let node = pod.node.as_deref().unwrap_or_default();
+        info!(pod = %pod.key, node, %reason, detail = message, "{}", if *status { "served" } else { "waiting" });
+        if *status
+            && let Some(waited) =
+                self.read(|state, now| Some(now.saturating_sub(state.serving_since(&pod.key)?)))
+        {
+            self.metrics.served(waited);
+        }
+        if pod.condition.as_ref().is_some_and(|old| old.reason == *reason) {
+            return;
+        }
+        let emit = |warning, reason: &str| {
+            self.emit(ObjectKey::Pod(pod.key.clone()), &pod.uid, warning, reason, message)
+        };
+        emit(!status, reason);
+        // The stock controller's name for these, which users' alerts may know.
+        if [Reason::TemplateNotFound, Reason::ClaimCreationFailed]
+            .iter()
+            .any(|known| known.as_str() == reason)
+        {
+            emit(true, "FailedResourceClaimCreation");
+        }
+    }
+
+    /// Reports, and no more: the pods may be running on the device.
+    pub(super) fn report_overlap(&self, overlap: &Overdraft, ledger: &Ledger) {
+        let holders: Vec<_> = overlap.holders.iter().map(ClaimKey::to_string).collect();
+        warn!(%overlap, claims = holders.join(", "), "overlap");
+        let message = format!("Among {} claims, {overlap}. Delete the pods of one of them.", holders.len());
+        for claim in overlap.holders.iter().filter_map(|key| ledger.claim(key)) {
+            self.emit(ObjectKey::Claim(claim.key.clone()), &claim.uid, true, "DeviceOverlap", &message);
+        }
+    }
+}
+
+pub(super) async fn run(handle: Handle) -> Stop {
+    loop {
+        let Some(event) = handle.events.queue.lock().pop_front() else {
+            handle.events.queued.notified().await;
+            continue;
+        };
+        while handle.write_slots.available_permits() < handle.max_writes as usize
+            && Instant::now() < event.due
+        {
+            sleep(Duration::from_millis(50)).await;
+        }
+        handle.cluster.hold_off().await;
+        if let Err(error) = handle.cluster.call(creation(&handle, &event)).await {
+            warn!(object = %event.object, %error, "cannot record an event");
+        }
+    }
+}
+
+fn creation(handle: &Handle, event: &Event) -> Request {
+    let ((namespace, name), resource) = (event.object.path(), handle.apis.read().of(event.object.kind()));
+    let at = Timestamp::from_second(event.at.as_second()).unwrap_or(event.at);
+    let body = json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": format!("{}.{:x}", &name[..name.floor_char_boundary(200)], event.at.as_nanosecond())},
+        "involvedObject": {
+            "apiVersion": resource.api_version(), "kind": resource.source.kind, "namespace": namespace, "name": name, "uid": event.uid,
+        },
+        "type": if event.warning { "Warning" } else { "Normal" },
+        "reason": event.reason,
+        "message": event.message,
+        "source": {"component": "claimant"},
+        "firstTimestamp": at,
+        "lastTimestamp": at,
+        "count": 1,
+    });
+    Request::create(Source::core("events", "Event").stable().collection(namespace), body)
+}

@@ -1,0 +1,180 @@
+//! The state under its one lock, and the signals that tell tasks of changes to it.
+
+use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    sync::{Notify, Semaphore, oneshot, watch},
+    time::{Instant, timeout},
+};
+
+use super::{events::Events, health::Health, metrics::Metrics};
+use crate::{
+    cluster::{Cluster, Leader},
+    ledger::{Moment, Nodes},
+    model::{Allocation, Cause, Claim, Reason},
+    plan::{Admission, AttemptId, BindRequest, BindResult, Outbox, Settings, State},
+    selector::Selectors,
+    wire::Apis,
+};
+
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+pub struct Shared {
+    pub cluster: Cluster,
+    pub selectors: Selectors,
+    pub health: Health,
+    pub metrics: Metrics,
+    pub apis: RwLock<Apis>,
+    pub leader: watch::Sender<Leader>,
+    /// Notifies all that wait, after every update.
+    pub changed: Notify,
+    pub(super) events: Events,
+    pub(super) write_slots: Arc<Semaphore>,
+    pub(super) max_writes: u32,
+    pub(super) work: Notify,
+    pub(super) retry_set: Notify,
+    pub(super) relist_claims: Notify,
+    pub(super) claims_listed: Notify,
+    state: Mutex<State>,
+    epoch: Instant,
+    callers: Mutex<BTreeMap<AttemptId, Vec<oneshot::Sender<Vec<BindResult>>>>>,
+    /// Gathered only once somebody has asked.
+    helped: Mutex<Option<Nodes>>,
+}
+
+impl Deref for Handle {
+    type Target = Shared;
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Handle {
+    pub fn new(cluster: Cluster, settings: Settings, max_writes: u32) -> Self {
+        Self(Arc::new(Shared {
+            cluster,
+            selectors: Selectors::default(),
+            health: Health::default(),
+            metrics: Metrics::default(),
+            apis: RwLock::default(),
+            leader: watch::Sender::default(),
+            changed: Notify::new(),
+            events: Events::default(),
+            write_slots: Arc::new(Semaphore::new(max_writes as usize)),
+            max_writes,
+            work: Notify::new(),
+            retry_set: Notify::new(),
+            relist_claims: Notify::new(),
+            claims_listed: Notify::new(),
+            state: Mutex::new(State::new(settings)),
+            epoch: Instant::now(),
+            callers: Mutex::default(),
+            helped: Mutex::default(),
+        }))
+    }
+
+    pub(super) fn moment(&self, instant: Instant) -> Moment {
+        instant.saturating_duration_since(self.epoch)
+    }
+
+    /// Runs `read` under the state lock, so it must be brief.
+    pub fn read<R>(&self, read: impl FnOnce(&State, Moment) -> R) -> R {
+        let state = self.state.lock();
+        read(&state, self.epoch.elapsed())
+    }
+
+    /// Runs `change` under the state lock, and passes on whatever follows from it. The clock is
+    /// read under the lock too, so that a pause cannot come between checking the lease and acting.
+    pub fn update<R>(&self, change: impl FnOnce(&mut State, Moment) -> R) -> R {
+        let mut state = self.state.lock();
+        let (now, next_retry) = (self.epoch.elapsed(), state.next_retry());
+        let result = change(&mut state, now);
+        let (has_work, retry_set) = (state.has_work(now), state.next_retry() != next_retry);
+        let outbox = state.take_outbox();
+        self.deliver(outbox, &state);
+        drop(state);
+        if has_work {
+            self.work.notify_one();
+        }
+        if retry_set {
+            self.retry_set.notify_one();
+        }
+        self.changed.notify_waiters();
+        result
+    }
+
+    fn deliver(&self, outbox: Outbox, state: &State) {
+        outbox.overlaps.iter().for_each(|overlap| self.report_overlap(overlap, state.ledger()));
+        if !outbox.helped.is_empty()
+            && let Some(helped) = &mut *self.helped.lock()
+        {
+            helped.merge(outbox.helped);
+        }
+        for (id, results) in outbox.bound {
+            for caller in self.callers.lock().remove(&id).unwrap_or_default() {
+                // A caller that has stopped waiting has had its answer.
+                caller.send(results.clone()).ok();
+            }
+        }
+        if outbox.relist_claims {
+            self.relist_claims.notify_one();
+        }
+    }
+
+    /// The guard's verdict. A hold only takes away, so nothing is woken, not even other reviews.
+    pub fn review(&self, old: &Claim, allocation: &Arc<Allocation>, dry_run: bool) -> Admission {
+        let mut state = self.state.lock();
+        state.review(old, allocation, dry_run, self.epoch.elapsed())
+    }
+
+    /// The nodes where a device was freed or published since the last call.
+    #[expect(dead_code)]
+    pub fn take_helped(&self) -> Nodes {
+        self.helped.lock().replace(Nodes::default()).unwrap_or_default()
+    }
+
+    /// Binds a group of pods with their devices, and gives each pod's result. All are reserved
+    /// before any is bound. When `patience` runs out first, the work goes on, and a repeated call
+    /// takes it up.
+    #[expect(dead_code)]
+    pub async fn bind(&self, requests: Vec<BindRequest>, patience: Duration) -> Vec<BindResult> {
+        let (count, (sender, mut receiver)) = (requests.len(), oneshot::channel());
+        if count == 0 {
+            return Vec::new();
+        }
+        let started = self.update(|state, now| {
+            if !state.leads(now) || !state.is_synced() {
+                return Err(Cause::new(
+                    Reason::PodNotBindable,
+                    "This replica is not leading. Repeat the call.",
+                ));
+            }
+            let id = state.bind(requests, now + patience, now)?;
+            let mut callers = self.callers.lock();
+            let waiting = callers.entry(id).or_default();
+            waiting.retain(|caller| !caller.is_closed());
+            waiting.push(sender);
+            Ok(id)
+        });
+        match started {
+            Err(cause) => vec![Err(cause); count],
+            Ok(id) => match timeout(patience, &mut receiver).await {
+                Ok(Ok(results)) => results,
+                // Results are delivered under the lock, so one of the two is there.
+                _ => self
+                    .read(|state, _| state.bind_results(id))
+                    .or_else(|| receiver.try_recv().ok())
+                    .unwrap_or_default(),
+            },
+        }
+    }
+
+    /// Who leads, once that is known or `patience` has run out.
+    pub async fn known_leader(&self, patience: Duration) -> Leader {
+        let mut leader = self.leader.subscribe();
+        timeout(patience, leader.wait_for(|leader| *leader != Leader::Nobody)).await.ok();
+        *self.leader.borrow()
+    }
+}

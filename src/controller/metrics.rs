@@ -1,0 +1,178 @@
+//! Prometheus metrics. Every label has a fixed set of values but `driver`, which is capped.
+
+use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+
+use super::Handle;
+use crate::{
+    ledger::{Balance, PoolView, TaintRules},
+    model::{Device, Name, Reason},
+    plan::Reply,
+};
+
+/// Further drivers are counted as `other`.
+const MAX_DRIVERS: usize = 32;
+const STATES: [&str; 5] = ["free", "shared", "allocated", "tainted", "unavailable"];
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+/// What is counted as it happens. Gauges are read off the state at each scrape.
+pub struct Metrics {
+    time_to_serve: Histogram,
+    decision: Histogram,
+    writes: Family<Labels<2>, Counter>,
+    conflicts: Counter,
+    reviews: Family<Labels<2>, Counter>,
+    guard_in_force: OnceLock<Gauge>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            time_to_serve: Histogram::new(exponential_buckets(0.005, 2.0, 20)),
+            decision: Histogram::new(exponential_buckets(0.000_01, 4.0, 10)),
+            writes: Family::default(),
+            conflicts: Counter::default(),
+            reviews: Family::default(),
+            guard_in_force: OnceLock::new(),
+        }
+    }
+}
+
+impl Metrics {
+    pub(super) fn served(&self, waited: Duration) {
+        self.time_to_serve.observe(waited.as_secs_f64());
+    }
+
+    pub(super) fn decided(&self, took: Duration) {
+        self.decision.observe(took.as_secs_f64());
+    }
+
+    pub(super) fn wrote(&self, operation: &'static str, reply: &Reply) {
+        let outcome = match reply {
+            Reply::Written(_) => "ok",
+            Reply::Conflict => "conflict",
+            Reply::Skipped => "throttled",
+            Reply::Refused(_) => "refused",
+            Reply::Unknown(_) => "unknown",
+        };
+        self.conflicts.inc_by((*reply == Reply::Conflict).into());
+        self.writes.get_or_create(&[("operation", operation), ("outcome", outcome)]).inc();
+    }
+
+    pub fn reviewed(&self, webhook: &'static str, verdict: &'static str) {
+        self.reviews.get_or_create(&[("webhook", webhook), ("verdict", verdict)]).inc();
+    }
+
+    pub fn set_guard_in_force(&self, in_force: bool) {
+        self.guard_in_force.get_or_init(Gauge::default).set(in_force.into());
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        let help = "From a pod's first turn to its condition becoming True";
+        registry.register_with_unit("time_to_serve", help, Unit::Seconds, self.time_to_serve.clone());
+        registry.register_with_unit(
+            "decision",
+            "Time to plan a step that writes",
+            Unit::Seconds,
+            self.decision.clone(),
+        );
+        registry.register("writes", "Writes to the API server, events aside", self.writes.clone());
+        registry.register("conflicts", "Writes that found their object changed", self.conflicts.clone());
+        registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
+        if let Some(gauge) = self.guard_in_force.get() {
+            registry.register(
+                "guard_in_force",
+                "1 if this replica leads and has seen the guard at work",
+                gauge.clone(),
+            );
+        }
+    }
+}
+
+impl Handle {
+    pub(super) fn render_metrics(&self) -> String {
+        let mut registry = Registry::with_prefix("claimant");
+        self.metrics.register(&mut registry);
+        let waiting = Family::<Labels<1>, Gauge>::default();
+        let of = |reason: Reason| waiting.get_or_create_owned(&[("reason", reason.as_str())]);
+        Reason::ALL
+            .iter()
+            .filter(|reason| **reason != Reason::Allocated)
+            .for_each(|reason| drop(of(*reason)));
+
+        let ready = self.unready().is_none();
+        let (gauges, pools, rules) = self.read(|state, now| {
+            let ledger = state.ledger();
+            for reason in state.waiting() {
+                of(reason).inc();
+            }
+            let gauges = [
+                (
+                    "overlaps",
+                    "Devices, capacities and counters that stored allocations overdraw",
+                    ledger.overlaps().count(),
+                ),
+                ("holds", "Allocations whose write may yet land", ledger.holds().count()),
+                ("leader", "1 if this replica leads", state.leads(now).into()),
+                ("ready", "1 if /readyz answers 200", ready.into()),
+            ];
+            (gauges, ledger.pools().collect::<Vec<_>>(), ledger.taint_rules().clone())
+        });
+        for (name, help, value) in gauges {
+            let gauge: Gauge = Gauge::default();
+            gauge.set(value as i64);
+            registry.register(name, help, gauge);
+        }
+        registry.register("waiting_pods", "Pods that wait for devices", waiting);
+        registry.register("devices", "Published devices", devices(&pools, &rules));
+        let mut text = String::new();
+        encode(&mut text, &registry).map(|()| text).unwrap_or_default()
+    }
+}
+
+fn devices(pools: &[PoolView], rules: &TaintRules) -> Family<[(&'static str, String); 2], Gauge> {
+    let mut counts: BTreeMap<Name, BTreeMap<&str, i64>> = BTreeMap::new();
+    for view in pools {
+        let driver = &view.pool.id.driver;
+        let is_label = driver.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let has_room = counts.len() < MAX_DRIVERS || counts.contains_key(driver);
+        let states =
+            counts.entry(if is_label && has_room { driver.clone() } else { "other".into() }).or_default();
+        let balance = Balance::of(&view.pool, &view.usage);
+        for (_, device) in view.pool.devices() {
+            *states.entry(state(view, device, rules, balance.has_room_for(device))).or_default() += 1;
+        }
+    }
+    let family = Family::<_, Gauge>::default();
+    for (driver, states) in counts {
+        for state in STATES {
+            let labels = [("driver", driver.to_string()), ("state", state.to_string())];
+            family.get_or_create(&labels).set(states.get(state).copied().unwrap_or_default());
+        }
+    }
+    family
+}
+
+fn state(view: &PoolView, device: &Device, rules: &TaintRules, has_counters: bool) -> &'static str {
+    let uses = view.usage.of(&device.name);
+    let ruled =
+        rules.values().filter(|rule| rule.selects(&view.pool.id, &device.name)).map(|rule| &rule.taint);
+    match uses {
+        [_, ..] if uses.iter().all(|u| u.share.is_some()) => "shared",
+        [_, ..] => "allocated",
+        [] if !view.pool.is_sound() || !has_counters => "unavailable",
+        [] if device.taints.iter().chain(ruled).any(|taint| taint.blocks(&[])) => "tainted",
+        [] => "free",
+    }
+}

@@ -1,0 +1,93 @@
+//! Carries out a step's actions, and settles each with what came of it.
+
+use std::time::Duration;
+
+use tracing::{debug, warn};
+
+use super::Handle;
+use crate::{
+    cluster::{CallError, Raw},
+    ledger::Object,
+    plan::{Action, Reply, Write},
+    wire,
+};
+
+/// How long `/readyz` names a missing permission after the last write that lacked it.
+const FORBIDDEN_FOR: Duration = Duration::from_secs(30);
+
+pub(super) async fn carry_out(handle: &Handle, actions: Vec<Action>) {
+    let mut failed = false;
+    for action in actions {
+        handle.cluster.hold_off().await;
+        let reply = match failed || !handle.read(|state, now| state.leads(now)) {
+            true => Reply::Skipped,
+            false => attempt(handle, &action).await,
+        };
+        failed = !matches!(reply, Reply::Written(_));
+        handle.update(|state, now| state.settle(&action.write, &reply, now));
+    }
+}
+
+async fn attempt(handle: &Handle, action: &Action) -> Reply {
+    let write = match read_live(handle, action).await.map(|live| action.confirmed(&live)) {
+        Ok(Some(write)) => write,
+        Ok(None) => return Reply::Skipped,
+        Err(error) => {
+            // The write itself was never sent.
+            note_failure(handle, &action.write, &error);
+            return Reply::Refused(error.to_string());
+        }
+    };
+    let reply = send(handle, &write).await;
+    if let Reply::Written(_) = reply {
+        handle.announce(&write);
+    }
+    reply
+}
+
+async fn read_live(handle: &Handle, action: &Action) -> Result<Vec<Object>, CallError> {
+    let mut live = Vec::new();
+    for key in action.reads() {
+        let (namespace, name) = key.path();
+        let path = handle.apis.read().of(key.kind()).object(namespace, name);
+        if let Some(raw) = handle.cluster.get::<Raw>(path).await? {
+            let unreadable = |error| CallError::Unknown(format!("cannot decode {key}: {error}"));
+            live.push(wire::decode(key.kind(), raw.json()).map_err(unreadable)?);
+        }
+    }
+    Ok(live)
+}
+
+pub(super) async fn send(handle: &Handle, write: &Write) -> Reply {
+    let request = wire::encode(write, &handle.apis.read());
+    let creates = matches!(write, Write::CreateClaim { .. } | Write::SelectNode { context: None, .. });
+    let result = handle.cluster.fetch::<Raw>(request).await;
+    let reply = match &result {
+        Ok(raw) => Reply::Written(raw.version()),
+        Err(CallError::Conflict(_)) => Reply::Conflict,
+        Err(CallError::NotFound(_)) if !creates => Reply::Conflict,
+        Err(CallError::Throttled) => Reply::Skipped,
+        Err(CallError::Unknown(error)) => Reply::Unknown(error.clone()),
+        Err(error) => Reply::Refused(error.to_string()),
+    };
+    handle.metrics.wrote(write.operation(), &reply);
+    match (&result, &reply) {
+        (Ok(_), _) => handle.health.clear(write.operation()),
+        (Err(error), Reply::Conflict) => {
+            debug!(operation = write.operation(), object = %write.target().0, %error, "conflict")
+        }
+        (Err(error), _) => note_failure(handle, write, error),
+    }
+    reply
+}
+
+fn note_failure(handle: &Handle, write: &Write, error: &CallError) {
+    warn!(operation = write.operation(), object = %write.target().0, %error, "write failed");
+    if let CallError::Forbidden(message) = error {
+        handle.health.set_for(
+            write.operation(),
+            format!("a permission is missing: {message}"),
+            FORBIDDEN_FOR,
+        );
+    }
+}
