@@ -18,3 +18,11 @@ pub mod scoring;
 pub mod selector;
 #[doc(hidden)]
 pub mod wire;
+
+mod cli;
+mod cluster;
+mod controller;
+mod guard;
+mod server;
+
+pub use cli::main;

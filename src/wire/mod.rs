@@ -12,6 +12,7 @@ mod node;
 mod pod;
 mod request;
 mod resource;
+mod review;
 mod slice;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ mod write;
 
 pub use call::Request;
 pub use resource::{Apis, Resource, Source, escape};
+pub use review::{Review, ReviewError, Update};
 pub use write::{binding, encode};
 
 pub use fact::{decode_fact, decode_workload};

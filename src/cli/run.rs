@@ -1,0 +1,172 @@
+//! `claimant run`: the controller.
+
+use std::{
+    io::IsTerminal,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::{ArgAction, ValueEnum, builder::BoolishValueParser};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::info;
+use tracing_subscriber::EnvFilter;
+
+use super::{PlacementFlag, label_selector::LabelSelector};
+use crate::{
+    cluster::{Addresses, Connection, Election},
+    controller::{self, Handle, Tasks},
+    guard::{self, GuardOptions},
+    plan::{Creation, Settings},
+};
+
+/// How long a stopping replica goes on passing calls to the new leader, while its Service forgets it.
+const LINGER: Duration = Duration::from_secs(3);
+
+#[derive(Debug, clap::Args)]
+pub struct Run {
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// Take turns with other replicas through a Lease. Without it, run only one
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1,
+          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    leader_elect: bool,
+    /// The address at which the other replica reaches this one [default: the one listened on]
+    #[arg(long, value_name = "IP", env = "POD_IP")]
+    advertise_address: Option<IpAddr>,
+    /// When to create claims from templates
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    create_claims: CreateClaims,
+    #[command(flatten)]
+    placement: PlacementFlag,
+    /// Serve only pods on nodes with these labels, such as 'pool=gpu,tier!=spot' [default: all nodes]
+    #[arg(long, value_name = "SELECTOR")]
+    node_selector: Option<LabelSelector>,
+    /// Mark a pinned pod Failed once it has waited this long, so that its Job or ReplicaSet replaces it
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    give_up_after: Option<Duration>,
+    /// How long a bind call keeps devices whose binding conditions are not yet true
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
+    binding_timeout: Duration,
+    /// The most writes to have under way at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=1024))]
+    max_concurrent_writes: u32,
+    /// Look at every pod and claim again this often, though events cover every change. 0s turns it off
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    backstop_interval: Duration,
+    /// RUST_LOG sets the level
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    guard: GuardOptions,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum CreateClaims {
+    /// Where that cannot give a pod two claims; otherwise leave it to kube-controller-manager
+    Auto,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Run {
+    pub fn run(self) -> Result<()> {
+        start_logging(self.log_format);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(self.serve());
+        // The decider never returns, and has nothing to finish.
+        runtime.shutdown_background();
+        result
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            placement: self.placement.get(),
+            creation: match self.create_claims {
+                CreateClaims::Auto => Creation::Auto,
+                CreateClaims::Always => Creation::Always,
+                CreateClaims::Never => Creation::Never,
+            },
+            node_selector: self.node_selector.clone().map(|selector| selector.0).unwrap_or_default(),
+            give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
+            binding_timeout: self.binding_timeout,
+        }
+    }
+
+    /// Binds the address, and says where the other replica finds it.
+    async fn listen(&self, flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address} ({flag})"))?;
+        let own = Some(address.ip()).filter(|ip| !ip.is_unspecified());
+        let ip = own
+            .filter(IpAddr::is_loopback)
+            .or(self.advertise_address)
+            .or(own)
+            .unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let advertised = SocketAddr::new(ip, listener.local_addr()?.port());
+        Ok((listener, advertised))
+    }
+
+    async fn serve(self) -> Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let cluster = self.connection.connect().await?;
+        let handle = Handle::new(cluster.clone(), self.settings(), self.max_concurrent_writes);
+        let (mut tasks, mut addresses) = (Tasks::new(), Addresses::default());
+        info!(version = env!("CARGO_PKG_VERSION"), namespace = cluster.namespace(), "starting");
+
+        let (status, _) = self.listen("--listen", self.listen).await?;
+        if let Some(address) = self.guard.guard_listen {
+            let (listener, advertised) = self.listen("--guard-listen", address).await?;
+            guard::start(&handle, self.guard.clone(), listener, &mut tasks);
+            addresses.guard = Some(advertised);
+        }
+        let election = self.leader_elect.then(|| Election::new(cluster, addresses));
+        let term = controller::lead(&handle, election, addresses.guard.is_some(), &mut tasks);
+        controller::start(
+            &handle,
+            Some(self.backstop_interval).filter(|interval| !interval.is_zero()),
+            &mut tasks,
+        );
+        tasks.spawn(controller::serve_status(handle, status));
+
+        tokio::select! {
+            Some(stop) = tasks.join_next() => return Err(stop.context("a task has failed")?.into()),
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping");
+        term.resign().await;
+        if self.leader_elect && addresses != Addresses::default() {
+            tokio::time::sleep(LINGER).await;
+        }
+        Ok(())
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    // kube logs each failure that we report ourselves.
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube_client=off,kube_runtime=off".into());
+    let colour =
+        std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let logger =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => logger.with_ansi(colour).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+}
