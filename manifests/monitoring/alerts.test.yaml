@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: a healthy pair with a queue for devices and some conflicts raises nothing
+    interval: 1m
     input_series:
       - {series: 'claimant_leader{instance="a"}', values: 1+0x30}
       - {series: 'claimant_leader{instance="b"}', values: 0+0x30}
@@ -17,6 +18,7 @@ tests:
       - {expr: "count_over_time(ALERTS[30m])", eval_time: 30m, exp_samples: []}
 
   - name: a change of leader is quiet, and a lasting gap is not
+    interval: 1m
     input_series:
       - {series: 'claimant_leader{instance="a"}', values: 1 1 0 0 0 0 0 0 0}
       - {series: 'claimant_leader{instance="b"}', values: 0 0 0 1 1 0 0 0 0}
@@ -30,10 +32,12 @@ tests:
               summary: No claimant replica leads. Pinned pods wait, and with the guard so does every new allocation.
 
   - name: no replica at all is no leader
+    interval: 1m
     alert_rule_test:
       - {alertname: ClaimantNoLeader, eval_time: 2m, exp_alerts: *no-leader}
 
   - name: an overlap that both replicas see is one alert
+    interval: 1m
     input_series:
       - {series: 'claimant_overlaps{instance="a"}', values: 0 2 2}
       - {series: 'claimant_overlaps{instance="b"}', values: 0 2 2}
@@ -46,6 +50,7 @@ tests:
               summary: Claims hold more of a device than it has. Their DeviceOverlap events name it.
 
   - name: a leader without its guard, and a replica that is not ready
+    interval: 1m
     input_series:
       - {series: 'claimant_leader{instance="a"}', values: 1+0x5}
       - {series: 'claimant_guard_in_force{instance="a"}', values: 0+0x5}
@@ -66,6 +71,7 @@ tests:
               summary: Replica b is not ready. Its /readyz says why.
 
   - name: one failing operation shows, however well the others go
+    interval: 1m
     input_series:
       - {series: 'claimant_writes_total{operation="create",outcome="refused"}', values: 0+2x20}
       - {series: 'claimant_writes_total{operation="allocate",outcome="ok"}', values: 0+500x20}
@@ -78,6 +84,7 @@ tests:
               summary: Over a fifth of create writes are refused, throttled or unanswered.
 
   - name: a reason that does not pass by itself
+    interval: 1m
     input_series:
       - {series: 'claimant_waiting_pods{reason="SelectorError"}', values: 1+0x20}
     alert_rule_test:
