@@ -118,6 +118,10 @@ impl Api {
         self.dra("resourceslices")
     }
 
+    pub fn validating_webhooks(&self) -> Collection {
+        self.collection("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
+    }
+
     /// Creates an object. One written for `resource.k8s.io/v1` is first put into the served version.
     pub async fn create(&self, object: impl Into<Value>) -> Result<Value> {
         let object = dialect::translate(object.into(), self.dra_version());

@@ -1,5 +1,8 @@
 //! Tools that run claimant on a real control plane.
 
+mod demo;
+mod soak;
+
 use anyhow::Result;
 use claimant_e2e::Release;
 use claimant_e2e::tools::Tool;
@@ -8,6 +11,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Task {
+    /// Show claimant serving pinned pods
+    Demo(demo::Options),
+    /// Run the long race, the faults, the timed failovers and the churn
+    Soak(soak::Options),
     /// Fetch etcd and every Kubernetes release now, rather than on first use
     Fetch,
     /// Install claimant on a node with a real kubelet, and run containers with devices (needs root)
@@ -21,10 +28,21 @@ enum Task {
 #[tokio::main]
 async fn main() -> Result<()> {
     match Task::parse() {
+        Task::Demo(options) => until_interrupted(demo::run(options)).await,
+        Task::Soak(options) => until_interrupted(soak::run(options)).await,
         Task::Fetch => fetch(),
         Task::Node(options) => claimant_e2e::node::run(options).await,
         Task::Bench(options) => claimant_e2e::bench::run(options).await,
         Task::Packaged => claimant_e2e::packaged::run().await,
+    }
+}
+
+/// Ctrl-C drops the task, which removes its files as well as its processes.
+async fn until_interrupted(task: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
+        outcome = task => outcome,
     }
 }
 

@@ -82,6 +82,30 @@ pub fn slice(driver: &str, node: &str, devices: Vec<Value>) -> Value {
     dra("ResourceSlice", &format!("{node}-{driver}"), spec)
 }
 
+/// The device `nic`, whose 10G of `speed` can be shared.
+pub fn shared_nic() -> Value {
+    json!({"name": "nic", "allowMultipleAllocations": true, "capacity": {"speed": {"value": "10G"}}})
+}
+
+/// The request `gpu`, for some `speed` of a [`shared_nic`].
+pub fn share_of(class: &str, speed: &str) -> Value {
+    request("gpu", class, 1).with(json!({"exactly": {"capacity": {"requests": {"speed": speed}}}}))
+}
+
+/// A pool of `others` and of one GPU, offered as `whole` and as the halves `left` and `right`.
+///
+/// The attribute `profile` is `whole` or `half`.
+pub fn partitioned_gpu(driver: &str, node: &str, others: Vec<Value>) -> Value {
+    let memory = |amount: &str| json!({"memory": {"value": amount}});
+    let part = |name: &str, profile: &str, amount: &str| {
+        let draw = json!({"counterSet": "card", "counters": memory(amount)});
+        json!({"name": name, "attributes": {"profile": {"string": profile}}, "consumesCounters": [draw]})
+    };
+    let parts = [part("whole", "whole", "80Gi"), part("left", "half", "40Gi"), part("right", "half", "40Gi")];
+    let counters = json!({"spec": {"sharedCounters": [{"name": "card", "counters": memory("80Gi")}]}});
+    slice(driver, node, others.into_iter().chain(parts).collect()).with(counters)
+}
+
 pub fn request(name: &str, class: &str, count: usize) -> Value {
     json!({"name": name, "exactly": {"deviceClassName": class, "count": count}})
 }

@@ -47,6 +47,11 @@ impl ControlPlane {
         Ok(plane)
     }
 
+    /// Adds the webhook configurations as they are shipped: without rules.
+    pub async fn install_guard(&self) -> Result<()> {
+        self.api.create_from(&repository("manifests/base/guard.yaml")).await
+    }
+
     /// Starts one with nothing installed.
     pub async fn start_bare(setup: Setup) -> Result<Self> {
         let permit = RUNNING.acquire().await?;
@@ -236,6 +241,10 @@ impl ControlPlane {
             .args(unless_given("--controllers=resourceclaim-controller,garbage-collector-controller", flags));
         command.args(["--leader-elect=false", "--v=1"]).args(flags);
         self.start_component(command, "kube-controller-manager", "Started controller").await
+    }
+
+    pub async fn unthrottled_controller_manager(&self) -> Result<Process> {
+        self.controller_manager(&["--kube-api-qps=1000", "--kube-api-burst=1000"]).await
     }
 
     /// Starts kube-scheduler, with `config` merged into a minimal KubeSchedulerConfiguration.

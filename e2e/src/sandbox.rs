@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::LocalBoxFuture;
@@ -67,12 +68,21 @@ pub fn condition(pod: &Value) -> &Value {
 
 impl Sandbox {
     pub async fn new(api: &Api, name: &str) -> Result<Self> {
-        let sandbox =
-            Self { api: api.namespaced(name), name: name.to_owned(), driver: format!("{name}.example.com") };
+        let sandbox = Self::existing(api, name, &format!("{name}.example.com"));
         api.create(objects::object("v1", "Namespace", name)).await?;
         sandbox.create(objects::class(name, &sandbox.driver)).await?;
         sandbox.create(objects::template("gpu", [sandbox.request(1)])).await?;
         Ok(sandbox)
+    }
+
+    /// A namespace that is there already. Nothing is created.
+    pub fn existing(api: &Api, name: &str, driver: &str) -> Self {
+        Self { api: api.namespaced(name), name: name.to_owned(), driver: driver.to_owned() }
+    }
+
+    /// The request `gpu`, for one device whose attributes pass `test`, as in `index == 1`.
+    pub fn request_where(&self, test: &str) -> Value {
+        objects::request_where("gpu", &self.name, &format!("device.attributes['{}'].{test}", self.driver))
     }
 
     /// The request `gpu`, for `count` devices of this sandbox's class.
@@ -138,6 +148,12 @@ impl Sandbox {
         self.pods().patch_status(pod, json!({"phase": "Succeeded"})).await.map(drop)
     }
 
+    /// Deletes every pod, and waits until the claims have followed. That takes the garbage collector.
+    pub async fn clear(&self) -> Result<()> {
+        self.api.request(http::Method::DELETE, &self.pods().path, &json!({"gracePeriodSeconds": 0})).await?;
+        self.claims().until_all("every claim to go", <[Value]>::is_empty).await.map(drop)
+    }
+
     /// Waits for an event about the object `name`.
     pub async fn event(&self, name: &str, reason: &str) -> Result<Value> {
         let is_it = |event: &Value| event["involvedObject"]["name"] == name && event["reason"] == reason;
@@ -168,18 +184,29 @@ macro_rules! scenarios {
 ///
 /// `CLAIMANT_E2E_SCENARIO` keeps only those whose name contains it.
 pub async fn run_scenarios<C>(api: &Api, context: &C, scenarios: Vec<Scenario<C>>) -> Result<()> {
+    run_at_most(24, api, context, scenarios).await
+}
+
+/// Like [`run_scenarios`], but one after the other: for those that start or disturb claimant.
+pub async fn run_in_turn<C>(api: &Api, context: &C, scenarios: Vec<Scenario<C>>) -> Result<()> {
+    run_at_most(1, api, context, scenarios).await
+}
+
+async fn run_at_most<C>(at_once: usize, api: &Api, context: &C, scenarios: Vec<Scenario<C>>) -> Result<()> {
+    // A scenario may run twice on one control plane.
+    static SERIAL: AtomicUsize = AtomicUsize::new(0);
     let only = std::env::var("CLAIMANT_E2E_SCENARIO").unwrap_or_default();
     let run = async |scenario: Scenario<C>| {
         // Short enough for a driver's name, and leaves room for the suffixes of nodes.
-        let name: String = scenario.name.replace('_', "-").chars().take(44).collect();
-        let name = name.trim_end_matches('-');
+        let name: String = scenario.name.replace('_', "-").chars().take(36).collect();
+        let name = &format!("{name}{}", SERIAL.fetch_add(1, Ordering::Relaxed));
         let play = async { (scenario.run)(&Sandbox::new(api, name).await?, context).await };
         let panicked = |_| Err(anyhow!("panicked, as printed above\n{}", api.namespaced(name).log_excerpt()));
         let error = AssertUnwindSafe(play).catch_unwind().await.unwrap_or_else(panicked).err()?;
         Some(format!("FAILED {}: {error:#}", scenario.name))
     };
     let chosen = scenarios.into_iter().filter(|scenario| scenario.name.contains(&only));
-    let outcomes: Vec<_> = stream::iter(chosen).map(run).buffer_unordered(24).collect().await;
+    let outcomes: Vec<_> = stream::iter(chosen).map(run).buffer_unordered(at_once).collect().await;
     let failures: Vec<_> = outcomes.iter().flatten().map(String::as_str).collect();
     ensure!(
         failures.is_empty(),
