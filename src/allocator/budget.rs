@@ -13,6 +13,23 @@ impl Budget {
     pub const fn steps(steps: u64) -> Self {
         Self(steps)
     }
+
+    pub(super) fn spend(&mut self, steps: usize) -> Result<(), Exhausted> {
+        let left = self.0.checked_sub(steps as u64);
+        self.0 = left.unwrap_or(0);
+        left.map(drop).ok_or(Exhausted)
+    }
+
+    /// Sets aside all but `allowance`, and returns it.
+    pub(super) fn withhold(&mut self, allowance: Self) -> Self {
+        let withheld = self.0.saturating_sub(allowance.0);
+        self.0 -= withheld;
+        Self(withheld)
+    }
+
+    pub(super) fn restore(&mut self, withheld: Self) {
+        self.0 += withheld.0;
+    }
 }
 
 impl Default for Budget {
@@ -20,3 +37,7 @@ impl Default for Budget {
         Self::FULL
     }
 }
+
+/// The budget ran out, so nothing is known about the question that was being answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Exhausted;

@@ -1,8 +1,24 @@
 //! Chooses devices for claims on one node, or says why there are none.
+//!
+//! ```text
+//! view, demands ──> problem ──> placement ──> result
+//!                                │     └────> diagnosis
+//!                                v               │
+//!                              search <──────────┘
+//! ```
+//!
+//! `problem` restates every feature of the API in a few terms: needs, offers, resources and
+//! matches. `search` answers one question about those, completely: can this `state` be finished?
+//! `placement` and `diagnosis` get their answers by asking it about states of their own making.
 
 mod budget;
 mod diagnosis;
 mod error;
+mod placement;
+mod problem;
+mod result;
+mod search;
+mod state;
 
 pub use budget::Budget;
 pub use diagnosis::{
@@ -11,10 +27,17 @@ pub use diagnosis::{
 };
 pub use error::{ClaimError, Expression, Flaw};
 
-use crate::model::{Allocation, ClaimKey, ClaimSpec};
+use self::{budget::Exhausted, problem::Problem, search::Search};
+use crate::{
+    ledger::NodeView,
+    model::{Allocation, ClaimKey, ClaimSpec},
+    selector::Selectors,
+};
 
 /// The most results that the API lets one claim hold.
 const MAX_RESULTS: usize = 32;
+const PCIE_ROOT: &str = "resource.kubernetes.io/pcieRoot";
+const NUMA_NODE: &str = "resource.kubernetes.io/numaNode";
 
 /// A claim that wants devices.
 #[derive(Clone, Copy, Debug)]
@@ -53,12 +76,21 @@ pub enum Outcome {
     Undecided,
 }
 
-/// Has no search behind it yet, and so decides nothing.
-pub fn allocate(
-    _view: &crate::ledger::NodeView,
-    _demands: &[Demand],
-    _options: Options,
-    _selectors: &crate::selector::Selectors,
-) -> Outcome {
-    Outcome::Undecided
+/// Meets all of the demands or none. They may belong to several pods.
+pub fn allocate(view: &NodeView, demands: &[Demand], options: Options, selectors: &Selectors) -> Outcome {
+    let problem = match Problem::new(view, demands, &options, selectors) {
+        Ok(problem) => problem,
+        Err(error) => return Outcome::Error(error),
+    };
+    let mut search = Search::new(options.budget);
+    match placement::place(&problem, options.placement, &mut search) {
+        Ok(Some(picks)) => {
+            result::allocations(&problem, picks).map_or_else(Outcome::Error, Outcome::Allocated)
+        }
+        Ok(None) => match problem.deferred_error() {
+            Some(error) => Outcome::Error(error),
+            None => Outcome::Unallocatable(diagnosis::diagnose(&problem, &mut search)),
+        },
+        Err(Exhausted) => Outcome::Undecided,
+    }
 }

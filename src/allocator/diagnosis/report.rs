@@ -173,6 +173,39 @@ impl Funnel {
     }
 }
 
+impl Filter {
+    /// Whether the device is not of the kind asked for, as opposed to being out of reach for now.
+    pub(in crate::allocator) fn is_mismatch(&self) -> bool {
+        matches!(self, Self::Class { .. } | Self::Selector { .. } | Self::TooSmall { .. })
+    }
+
+    /// Whether both count as one loss.
+    pub(in crate::allocator) fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::CounterUsedUp { counter: a, .. }, Self::CounterUsedUp { counter: b, .. }) => a == b,
+            (Self::Incompatible { .. }, Self::Incompatible { .. }) => true,
+            _ => self == other,
+        }
+    }
+
+    /// The position in the order of checking.
+    pub(super) fn stage(&self) -> (usize, usize) {
+        match self {
+            Self::Class { .. } => (0, 0),
+            Self::Selector { number, .. } => (1, *number),
+            Self::TooSmall { .. } => (2, 0),
+            Self::MissingAttribute { .. } => (3, 0),
+            Self::OtherZone { .. } => (4, 0),
+            Self::BindingConditions => (5, 0),
+            Self::Tainted { .. } => (6, 0),
+            Self::InUse => (7, 0),
+            Self::CapacityUsedUp { .. } => (8, 0),
+            Self::CountersUnknown { .. } => (9, 0),
+            Self::CounterUsedUp { .. } | Self::Incompatible { .. } => (10, 0),
+        }
+    }
+}
+
 impl ConstraintKind {
     pub(super) fn field(self) -> &'static str {
         match self {

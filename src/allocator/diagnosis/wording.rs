@@ -24,11 +24,12 @@ impl Diagnosis {
         if !holders.is_empty() && reason != Reason::NoMatchingDevices {
             message += &format!(" Held by {}.", name_holders(&holders, namespace));
         }
-        if let Some(UnavailablePool { pool, defect, .. }) = self.relevant_pools().next() {
-            message = format!("Pool {pool} {defect}. {message}");
-            if reason == Reason::NoMatchingDevices {
-                reason = Reason::PoolUnavailable;
-            }
+        let lacks_devices = reason == Reason::NoMatchingDevices;
+        if self.relevant_pools().next().is_some() {
+            message = format!("{} {message}", name_pools(self.relevant_pools()));
+            reason = if lacks_devices { Reason::PoolUnavailable } else { reason };
+        } else if lacks_devices && !self.unavailable_pools.is_empty() {
+            message = format!("{message} {}", name_pools(self.unavailable_pools.iter()));
         }
         Cause::new(reason, message)
     }
@@ -176,6 +177,11 @@ fn name_holders(holders: &BTreeSet<&ClaimKey>, namespace: &str) -> String {
     if own.is_empty() { elsewhere } else { format!("{named}, and {elsewhere}") }
 }
 
+fn name_pools<'a>(pools: impl Iterator<Item = &'a UnavailablePool>) -> String {
+    let each: Vec<_> = pools.take(LISTED).map(|p| format!("{} {}", p.pool, p.defect)).collect();
+    format!("Pool {}.", each.join("; pool "))
+}
+
 fn name_requests(requests: &[RequestId]) -> String {
     let s = plural(requests.len());
     match requests {
@@ -220,11 +226,6 @@ impl Funnel {
 }
 
 impl Filter {
-    /// Whether the device is not of the kind asked for, as opposed to being out of reach for now.
-    pub(in crate::allocator) fn is_mismatch(&self) -> bool {
-        matches!(self, Self::Class { .. } | Self::Selector { .. } | Self::TooSmall { .. })
-    }
-
     fn reason(&self) -> Reason {
         match self {
             Self::Class { .. }

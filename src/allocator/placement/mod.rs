@@ -1,0 +1,139 @@
+//! Chooses among the solutions.
+
+mod locality;
+mod walk;
+mod waste;
+
+use std::cmp::Reverse;
+
+pub use self::walk::satisfy;
+use self::{
+    locality::Locality,
+    walk::{Preference, Rank, prefer},
+    waste::{Scale, Waste},
+};
+use super::{
+    NUMA_NODE, PCIE_ROOT, Placement,
+    budget::{Budget, Exhausted},
+    problem::{NeedId, OfferId, Pick, Problem},
+    search::{Completion, Search},
+    state::{Decision, State},
+};
+
+/// What best-fit may spend on bettering a solution that it has.
+const IMPROVEMENT: Budget = Budget::steps(1_000_000);
+
+pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Result<Completion, Exhausted> {
+    let (mut state, scope) = (State::new(problem), problem.all_needs());
+    if !state.propagate(&scope) {
+        return Ok(None);
+    }
+    if placement == Placement::FirstFit {
+        return prefer(&state, &scope, &Rank, search);
+    }
+    let Some(found) = satisfy(&state, &scope, search)? else { return Ok(None) };
+    found.iter().for_each(|pick| state.commit(Decision::Ask(pick.ask)));
+    let mut best = None;
+    let improve = |search: &mut Search| BestFit::new(problem).improve(state, &scope, search, &mut best);
+    let (Ok(()) | Err(Exhausted)) = search.within(IMPROVEMENT, improve);
+    Ok(Some(best.map_or(found, |best| best.picks)))
+}
+
+/// A solution, ordered by how good it is: less is better.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rated {
+    with_binding_conditions: usize,
+    /// The position of the locality that it keeps to, or one more if it keeps to none.
+    spread: usize,
+    waste: Waste,
+    picks: Vec<Pick>,
+}
+
+struct BestFit<'p> {
+    problem: &'p Problem<'p>,
+    /// The tightest first.
+    localities: Vec<Locality<'p>>,
+    scale: Scale<'p>,
+}
+
+impl<'p> BestFit<'p> {
+    fn new(problem: &'p Problem<'p>) -> Self {
+        let is_single = problem.needs.len() == 1 && problem.asks.iter().all(|ask| ask.count == 1);
+        let attributes = if is_single { &[][..] } else { &[PCIE_ROOT, NUMA_NODE] };
+        let localities =
+            attributes.iter().filter_map(|attribute| Locality::new(problem, attribute)).collect();
+        Self { problem, localities, scale: Scale::new(problem) }
+    }
+
+    /// Keeps in `best` the best solution so far. The alternatives in `state` are settled.
+    fn improve(
+        &self,
+        mut state: State,
+        scope: &[NeedId],
+        search: &mut Search,
+        best: &mut Option<Rated>,
+    ) -> Result<(), Exhausted> {
+        if (0..self.problem.offers.len()).any(|offer| self.needs_binding(offer)) {
+            let mut ready = state.clone();
+            (0..self.problem.asks.len()).for_each(|ask| ready.keep_offers(ask, |o| !self.needs_binding(o)));
+            if satisfy(&ready, scope, search)?.is_some() {
+                state = ready;
+            }
+        }
+        for (spread, locality) in self.localities.iter().enumerate() {
+            for confined in locality.confinements(&state, scope) {
+                self.consider(&confined, scope, spread, search, best)?;
+            }
+            if best.as_ref().is_some_and(|best| best.with_binding_conditions == 0) {
+                return Ok(());
+            }
+        }
+        self.consider(&state, scope, self.localities.len(), search, best)
+    }
+
+    fn consider(
+        &self,
+        state: &State,
+        scope: &[NeedId],
+        spread: usize,
+        search: &mut Search,
+        best: &mut Option<Rated>,
+    ) -> Result<(), Exhausted> {
+        let Some(mut picks) = prefer(state, scope, self, search)? else { return Ok(()) };
+        picks.sort_unstable();
+        let with_binding_conditions = picks.iter().filter(|pick| self.needs_binding(pick.offer)).count();
+        let rated = Rated { with_binding_conditions, spread, waste: self.scale.total(state, &picks), picks };
+        if best.as_ref().is_none_or(|best| rated < *best) {
+            *best = Some(rated);
+        }
+        Ok(())
+    }
+
+    fn needs_binding(&self, offer: OfferId) -> bool {
+        !self.problem.listing(offer).device.binding_conditions.is_empty()
+    }
+}
+
+impl Preference for BestFit<'_> {
+    /// The bulkiest ask goes first, since small ones can fill the gaps that it leaves.
+    fn next(
+        &self,
+        state: &State,
+        scope: &[NeedId],
+        budget: &mut Budget,
+    ) -> Result<Option<Decision>, Exhausted> {
+        let unmet = scope.iter().filter_map(|&need| state.decided(need)).filter(|(_, open)| open.count > 0);
+        let first = unmet.min_by_key(|(_, open)| Reverse(open.offers.minimum().map(|o| self.scale.bulk(o))));
+        let Some((ask, open)) = first else { return Ok(None) };
+        budget.spend(
+            2 * scope.len() + open.offers.ones().map(|offer| self.scale.weight(offer)).sum::<usize>(),
+        )?;
+        let closeness: Vec<_> =
+            self.localities.iter().map(|l| l.closeness(state, open.offers.ones(), open.count)).collect();
+        let rating = |&offer: &OfferId| {
+            let close = [0, 1].map(|level| closeness.get(level).map(|rate| rate(offer)));
+            (self.needs_binding(offer), Reverse(close), self.scale.waste(&state.stock, Pick { ask, offer }))
+        };
+        Ok(open.offers.ones().min_by_key(rating).map(|offer| Decision::Pick(Pick { ask, offer })))
+    }
+}

@@ -1,0 +1,125 @@
+//! Counting arguments that refute a state, one dimension at a time.
+
+use std::collections::BTreeMap;
+
+use fixedbitset::FixedBitSet;
+
+use super::{
+    flow::{Edge, route},
+    residual::Residual,
+};
+use crate::allocator::{
+    budget::{Budget, Exhausted},
+    problem::{Charge, Dimension, DimensionId, OfferId, ResourceId, Units},
+    state::Open,
+};
+
+/// False only if the needs cannot all be met.
+pub fn hold(residual: &Residual, budget: &mut Budget) -> Result<bool, Exhausted> {
+    let resources = &residual.state.problem.resources;
+    let mut scarce = FixedBitSet::with_capacity(resources.dimensions.len());
+    scarce.extend(residual.scarce.ones().map(|resource| resources.dimension_of[resource]));
+    let is_distinct = |&of: &DimensionId| matches!(resources.dimensions[of], Dimension::Distinct(_));
+    let weight = residual.weight();
+    for dimension in scarce.ones() {
+        budget.spend(4 * weight)?;
+        let axis = Axis { residual, dimension };
+        if !axis.has_volume() || !axis.has_seats(budget)? {
+            return Ok(false);
+        }
+        for other in
+            scarce.ones().filter(|other| *other < dimension && is_distinct(other) && is_distinct(&dimension))
+        {
+            budget.spend(2 * weight)?;
+            if !axis.has_pairs(&Axis { residual, dimension: other }, budget)? {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// The residual problem as if only one dimension counted.
+struct Axis<'r> {
+    residual: &'r Residual<'r, 'r>,
+    dimension: DimensionId,
+}
+
+impl Axis<'_> {
+    fn charges(&self, offer: OfferId) -> impl Iterator<Item = &Charge> {
+        let problem = self.residual.state.problem;
+        let is_own = |charge: &&Charge| problem.resources.dimension_of[charge.resource] == self.dimension;
+        problem.offers[offer].charges.iter().filter(is_own)
+    }
+
+    fn resource(&self, offer: OfferId) -> Option<ResourceId> {
+        self.charges(offer).next().map(|charge| charge.resource)
+    }
+
+    /// Whether the needs' cheapest picks add up to no more than there is.
+    fn has_volume(&self) -> bool {
+        let state = self.residual.state;
+        let cheapest = |open: &Open| {
+            let cost = |offer| self.charges(offer).map(|charge| charge.amount).sum();
+            let mut costs: Vec<Units> = open.offers.ones().map(cost).collect();
+            costs.sort_unstable();
+            costs.iter().take(open.count).sum::<Units>()
+        };
+        let (mut demand, mut drawn_on) = (0, FixedBitSet::with_capacity(state.problem.resources.len()));
+        for &need in &self.residual.needs {
+            let least = state.asks(need).map(|(_, open)| cheapest(open)).min().unwrap_or(0);
+            if least > 0 {
+                demand += least;
+                drawn_on.extend(
+                    state.offers_of(&[need]).ones().flat_map(|o| self.charges(o)).map(|c| c.resource),
+                );
+            }
+        }
+        demand <= drawn_on.ones().map(|resource| state.stock.left(resource)).fold(0, Units::saturating_add)
+    }
+
+    /// Whether each pick can have a seat, if a resource seats as many as it could of its smallest charge.
+    fn has_seats(&self, budget: &mut Budget) -> Result<bool, Exhausted> {
+        let state = self.residual.state;
+        let mut seats = vec![0; state.problem.resources.len()];
+        for charge in self.residual.offers.ones().filter_map(|offer| self.charges(offer).next()) {
+            let fit =
+                usize::try_from(state.stock.left(charge.resource) / charge.amount).unwrap_or(usize::MAX);
+            seats[charge.resource] = seats[charge.resource].max(fit);
+        }
+        let (mut supply, mut edges) = (Vec::new(), Vec::new());
+        for (source, &need) in self.residual.needs.iter().enumerate() {
+            let seated = |open: &Open| {
+                open.count.saturating_sub(open.offers.ones().filter(|&o| self.resource(o).is_none()).count())
+            };
+            supply.push(state.asks(need).map(|(_, open)| seated(open)).min().unwrap_or(0));
+            let offers = state.offers_of(&[need]);
+            edges.extend(offers.ones().filter_map(|o| self.resource(o)).map(|sink| Edge {
+                source,
+                sink,
+                capacity: 1,
+            }));
+        }
+        Ok(route(&supply, seats, &edges, supply.iter().sum(), budget)?.is_some())
+    }
+
+    /// Under two `distinctAttribute` constraints, the picks are a matching between their values.
+    fn has_pairs(&self, other: &Self, budget: &mut Budget) -> Result<bool, Exhausted> {
+        let state = self.residual.state;
+        let (mut required, mut pairs) = (0, BTreeMap::new());
+        for &need in &self.residual.needs {
+            let pair = |offer| Some((self.resource(offer)?, other.resource(offer)?));
+            if let Some(own) = state.offers_of(&[need]).ones().map(pair).collect::<Option<Vec<_>>>() {
+                required += state.asks(need).map(|(_, open)| open.count).min().unwrap_or(0);
+                pairs.extend(
+                    own.into_iter()
+                        .map(|(source, sink)| ((source, sink), Edge { source, sink, capacity: 1 })),
+                );
+            }
+        }
+        let mut supply = vec![0; state.problem.resources.len()];
+        pairs.keys().for_each(|(source, _)| supply[*source] = 1);
+        let edges: Vec<_> = pairs.into_values().collect();
+        Ok(route(&supply, vec![1; supply.len()], &edges, required, budget)?.is_some())
+    }
+}

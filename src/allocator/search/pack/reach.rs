@@ -1,0 +1,90 @@
+//! Upper bounds on what a run of blocks can take.
+
+use super::{
+    block::{Block, Form, Seat},
+    kind::Kinds,
+};
+use crate::allocator::{problem::Units, search::residual::Residual};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reach {
+    /// The most weight, in each measure.
+    pub weight: Vec<Units>,
+    /// The most picks of each kind.
+    pub each: Vec<usize>,
+    /// The most picks of each kind and all larger ones together.
+    larger: Vec<usize>,
+}
+
+impl Reach {
+    pub fn nothing(kinds: &Kinds) -> Self {
+        let none = vec![0; kinds.kinds.len()];
+        Self { weight: vec![0; kinds.measures.len()], each: none.clone(), larger: none }
+    }
+
+    pub fn of(block: &Block, kinds: &Kinds, residual: &Residual) -> Self {
+        let mut reach = Self::nothing(kinds);
+        block.most().into_iter().for_each(|(kind, most)| reach.each[kind] = most);
+        let by_cost = if let Form::Divisible(device) = &block.form { device.by_cost() } else { Vec::new() };
+        let mut so_far = 0;
+        for (last, larger) in reach.larger.iter_mut().enumerate() {
+            so_far = match &block.form {
+                _ if reach.each[last] == 0 || so_far == block.room => so_far,
+                Form::Plain => block.room.min(so_far + reach.each[last]),
+                Form::Divisible(device) => device.most(&block.seats, &by_cost, |seat| seat.kind <= last),
+                Form::Table(table) => table.most(|counts| counts[..=last].iter().sum()).unwrap_or(0),
+            };
+            *larger = so_far;
+        }
+        for (measure, weight) in reach.weight.iter_mut().enumerate() {
+            *weight = match &block.form {
+                Form::Table(table) => table.most(|counts| weigh(kinds, counts, measure)).unwrap_or(0),
+                _ => heaviest(block, kinds, measure).min(left(block, kinds, measure, residual)),
+            };
+        }
+        reach
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        fn add<T: Copy + std::ops::Add<Output = T>>(a: &[T], b: &[T]) -> Vec<T> {
+            a.iter().zip(b).map(|(a, b)| *a + *b).collect()
+        }
+        let (weight, each) = (add(&self.weight, &other.weight), add(&self.each, &other.each));
+        Self { weight, each, larger: add(&self.larger, &other.larger) }
+    }
+
+    /// False only if these counts are too much.
+    pub fn may_take(&self, kinds: &Kinds, counts: &[usize]) -> bool {
+        let mut larger = 0;
+        let in_number = counts.iter().enumerate().all(|(kind, &count)| {
+            larger += count;
+            count <= self.each[kind] && larger <= self.larger[kind]
+        });
+        in_number
+            && self.weight.iter().enumerate().all(|(measure, most)| weigh(kinds, counts, measure) <= *most)
+    }
+}
+
+pub fn weigh(kinds: &Kinds, counts: &[usize], measure: usize) -> Units {
+    kinds.kinds.iter().zip(counts).map(|(kind, &count)| kind.weights[measure] * count as Units).sum()
+}
+
+/// The weight of the heaviest picks that the block has room for.
+fn heaviest(block: &Block, kinds: &Kinds, measure: usize) -> Units {
+    let picks = |seat: &Seat| std::iter::repeat_n(kinds.kinds[seat.kind].weights[measure], seat.most);
+    let mut weights: Vec<_> = block.seats.iter().flat_map(picks).collect();
+    weights.sort_unstable_by(|a, b| b.cmp(a));
+    weights.iter().take(block.room).sum()
+}
+
+/// What is left of the resources in a measure that the block's offers charge.
+fn left(block: &Block, kinds: &Kinds, measure: usize, residual: &Residual) -> Units {
+    let problem = residual.state.problem;
+    let charged = block.seats.iter().flat_map(|seat| &problem.offers[seat.offer].charges).map(|c| c.resource);
+    let mut resources: Vec<_> = charged
+        .filter(|&resource| problem.resources.dimension_of[resource] == kinds.measures[measure])
+        .collect();
+    resources.sort_unstable();
+    resources.dedup();
+    resources.into_iter().map(|resource| residual.state.stock.left(resource)).fold(0, Units::saturating_add)
+}
