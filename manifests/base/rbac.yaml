@@ -105,7 +105,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [claimant-ca]
-    verbs: [get, update]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -76,7 +76,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [claimant-ca]
-    verbs: [get, update]
+    verbs: [get]
 ---
 {{ include "claimant.binding" (dict "kind" "Role" "name" "claimant-guard" "namespace" .Release.Namespace) }}
 {{- end }}
