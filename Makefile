@@ -1,7 +1,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/claimant-e2e
 
-.PHONY: test lint build release demo soak
+.PHONY: test lint build release demo soak bench e2e-node e2e-install
 
 ## Every check. The cluster tests mostly wait, so four run at once even on two cores.
 test: lint build
@@ -17,7 +17,7 @@ build:
 	cargo build --locked --workspace --bins --test cluster
 
 release:
-	cargo build --locked --release
+	cargo build --locked --release --workspace
 
 ## The main job on a throw-away cluster. KEEP=1 leaves the cluster up.
 demo: build
@@ -26,3 +26,15 @@ demo: build
 ## The long trials, on a release build. For example: make soak ARGS='churn --minutes 5'
 soak: build release
 	CLAIMANT_BIN=$(TARGET)/release/claimant $(E2E) soak $(ARGS)
+
+## claimant beside stock Kubernetes. For example: make bench ARGS='--scenarios burst --rounds 5'
+bench: release
+	CLAIMANT_BIN=$(TARGET)/release/claimant $(TARGET)/release/claimant-e2e bench --out $(TARGET)/bench $(ARGS)
+
+## The image and the manifests under a real kubelet; needs root. BINARY=path skips the Dockerfile's build.
+e2e-node: build
+	$(E2E) node $(if $(BINARY),--binary $(BINARY))
+
+## `cargo install` outside the checkout, from the packaged crate and from git.
+e2e-install: build
+	$(E2E) packaged

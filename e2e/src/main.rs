@@ -32,8 +32,8 @@ async fn main() -> Result<()> {
         Task::Soak(options) => until_interrupted(soak::run(options)).await,
         Task::Fetch => fetch(),
         Task::Node(options) => claimant_e2e::node::run(options).await,
-        Task::Bench(options) => claimant_e2e::bench::run(options).await,
-        Task::Packaged => claimant_e2e::packaged::run().await,
+        Task::Bench(options) => until_interrupted(claimant_e2e::bench::run(options)).await,
+        Task::Packaged => until_interrupted(claimant_e2e::packaged::run()).await,
     }
 }
 
