@@ -84,10 +84,15 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// Why no node fits: a count by reason, and the refusal of the node that came closest.
-    pub fn summary(&self) -> Refusal {
+    fn counts(&self) -> BTreeMap<&'static str, usize> {
         let mut counts = BTreeMap::new();
         self.refused.iter().for_each(|(_, refusal)| *counts.entry(refusal.ground.as_str()).or_insert(0) += 1);
+        counts
+    }
+
+    /// The refused node that came closest to fitting.
+    pub fn closest(&self) -> Option<&(NodeName, Refusal)> {
+        let counts = self.counts();
         let telling = |(_, refusal): &&(NodeName, Refusal)| {
             let rank = match refusal.ground {
                 Ground::Devices(Verdict::Undecided, _) => 0,
@@ -98,10 +103,16 @@ impl Ranking {
             };
             (rank, Reverse(counts[refusal.ground.as_str()]))
         };
-        let Some((node, closest)) = self.refused.iter().min_by_key(telling) else {
+        self.refused.iter().min_by_key(telling)
+    }
+
+    /// Why no node fits: a count by reason, and the refusal of the node that came closest.
+    pub fn summary(&self) -> Refusal {
+        let Some((node, closest)) = self.closest() else {
             return Refusal::new(Ground::NO_SUCH_NODE, "There is no node to try.");
         };
-        let counts: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        let counts: Vec<_> =
+            self.counts().iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         Refusal::new(
             closest.ground,
             format!("No node fits ({}). On {node}: {}", counts.join(", "), closest.message()),
