@@ -23,6 +23,7 @@ mod cli;
 mod cluster;
 mod controller;
 mod guard;
+mod input;
 mod server;
 
 pub use cli::main;

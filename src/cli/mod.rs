@@ -1,16 +1,36 @@
 //! The command line.
 
+mod answer;
+mod devices;
+mod explain;
+mod inventory;
 mod label_selector;
+mod live;
+mod options;
+mod page;
+mod render;
 mod run;
+mod simulate;
+mod world;
 
-use std::process::ExitCode;
+use std::{env, path::Path, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::allocator::Placement;
+/// The command could not do its work, which is also what clap says of bad usage.
+const TROUBLE: u8 = 2;
 
+const EXAMPLES: &str = "\
+Examples:
+  claimant run                        Serve the pods of the current cluster
+  claimant explain trainer -n ml      Ask why a pod is waiting
+  claimant devices --node gpu-7       See who holds a node's devices
+  claimant simulate -f manifests/     Try pods and claims without a cluster";
+
+/// Gives Kubernetes pods their DRA devices, whoever schedules them
 #[derive(Parser)]
-#[command(version, about)]
+#[command(name = "claimant", version, after_help = EXAMPLES, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -19,41 +39,56 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the controller
-    Run(run::Run),
+    Run(Box<run::Run>),
+    /// Show a pod's devices, or why it has none and what would make it fit
+    Explain(explain::Args),
+    /// List each node's devices with their state, holders and taints
+    Devices(devices::Args),
+    /// Allocate devices for the pods in some files, without a cluster
+    Simulate(simulate::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Examples:\n  source <(claimant completions bash)\n  \
+        claimant completions fish > ~/.config/fish/completions/claimant.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Clone, Copy, Debug, Args)]
-struct PlacementFlag {
-    /// Which of the devices that fit to choose
-    #[arg(long, value_name = "MODE", default_value = "best-fit")]
-    placement: PlacementMode,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum PlacementMode {
-    /// Keep a pod's devices close together, and large devices free
-    BestFit,
-    /// The first in the stock allocator's order
-    FirstFit,
-}
-
-impl PlacementFlag {
-    fn get(self) -> Placement {
-        match self.placement {
-            PlacementMode::BestFit => Placement::BestFit,
-            PlacementMode::FirstFit => Placement::FirstFit,
-        }
-    }
-}
-
-/// Runs the `claimant` program with the process's arguments.
+/// Runs the `claimant` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let Command::Run(run) = Cli::parse().command;
-    match run.run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("claimant: {error:#}");
-            ExitCode::FAILURE
+    let cli = Cli::from_arg_matches(&root().get_matches()).unwrap_or_else(|error| error.exit());
+    let done = match cli.command {
+        Command::Run(run) => {
+            return run.run().map_or_else(|error| fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS);
         }
+        Command::Explain(args) => explain::run(&args),
+        Command::Devices(args) => devices::run(&args),
+        Command::Simulate(args) => simulate::run(&args),
+        Command::Completions { shell } => completions(shell),
+    };
+    done.unwrap_or_else(|error| fail(&error, TROUBLE.into()))
+}
+
+fn fail(error: &anyhow::Error, status: ExitCode) -> ExitCode {
+    page::complain("error", &format!("{error:#}"));
+    status
+}
+
+/// kubectl runs a program named `kubectl-claimant` as `kubectl claimant`, so help says that.
+fn root() -> clap::Command {
+    fn as_plugin(command: clap::Command) -> clap::Command {
+        let Some(help) = command.get_after_help().map(ToString::to_string) else { return command };
+        command.after_help(help.replace("\n  claimant ", "\n  kubectl claimant "))
     }
+    let program = env::args_os().next().unwrap_or_default();
+    if Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-claimant") {
+        as_plugin(Cli::command()).mut_subcommands(as_plugin).bin_name("kubectl claimant")
+    } else {
+        Cli::command()
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "claimant", &mut script);
+    page::emit(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ use tokio::{
 use tracing::info;
 use tracing_subscriber::EnvFilter;
 
-use super::{PlacementFlag, label_selector::LabelSelector};
+use super::{label_selector::LabelSelector, options::PlacementFlag};
 use crate::{
     cluster::{Addresses, Connection, Election},
     controller::{self, Handle, Tasks},

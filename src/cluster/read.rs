@@ -106,7 +106,6 @@ impl Cluster {
     }
 
     /// Hands over each object of one namespace or of all, a page at a time.
-    #[expect(dead_code)]
     pub async fn list(
         &self,
         resource: Resource,

@@ -6,7 +6,7 @@ mod workload;
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    DecodeError,
+    DecodeError, Source,
     json::{parse, required},
     meta::describe,
 };
@@ -37,6 +37,22 @@ pub fn decode_workload(json: &str) -> Result<Workload, DecodeError> {
     parse(json, "")
         .map(workload::workload)
         .map_err(|fault| DecodeError { object: describe("Pod", json), fault })
+}
+
+impl Source {
+    pub fn of_fact(kind: FactKind) -> Self {
+        match kind {
+            FactKind::Workload => Self::core("pods", "Pod"),
+            FactKind::Host => Self::core("nodes", "Node"),
+            FactKind::Namespace => Self::core("namespaces", "Namespace"),
+            FactKind::Topology => Self {
+                group: "topology.node.k8s.io",
+                versions: &["v1alpha2"],
+                plural: "noderesourcetopologies",
+                kind: "NodeResourceTopology",
+            },
+        }
+    }
 }
 
 /// Declares parts of an object in which every field may be missing.

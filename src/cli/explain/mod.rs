@@ -1,0 +1,135 @@
+//! `claimant explain`: a pod's devices, or why it has none.
+
+mod report;
+mod table;
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::{Result, bail};
+
+use super::{
+    live::{Gap, Reader},
+    options::{Format, Origin, Tuning},
+    page,
+    world::World,
+};
+use crate::{ledger::Kind, model::*};
+
+const EXAMPLES: &str = "\
+Examples:
+  # Why is this pod waiting?
+  claimant explain trainer -n ml
+
+  # Would it fit another node?
+  claimant explain ml/trainer --node gpu-7
+
+  # From a saved dump
+  claimant explain trainer -f dump.yaml -o json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// NAME, pod/NAME or NAMESPACE/NAME
+    #[arg(value_parser = Target::parse)]
+    pod: Target,
+    /// The pod's namespace [default: that of the context]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Look for the pod in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Try the pod on this node [default: its own, or else every node]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// The format of the output
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    tuning: Tuning,
+    #[command(flatten)]
+    origin: Origin,
+}
+
+#[derive(Clone)]
+struct Target {
+    namespace: Option<String>,
+    name: String,
+}
+
+impl Target {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (namespace, name) = match text.split_once('/') {
+            Some(("po" | "pod" | "pods", name)) => (None, name),
+            Some((namespace, name)) => (Some(namespace), name),
+            None => (None, text),
+        };
+        if matches!(name, "" | "." | "..") || name.contains('/') || namespace == Some("") {
+            return Err("expected NAME, pod/NAME or NAMESPACE/NAME");
+        }
+        Ok(Self { namespace: namespace.map(Into::into), name: name.into() })
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let (mut world, pod, unseen) = read(args)?;
+    let node = args.node.as_deref().map(NodeName::from);
+    if let Some(node) = node.as_ref().filter(|node| world.ledger.node(node).is_none()) {
+        bail!("there is no node {node}");
+    }
+    let report = report::Report::new(&mut world, &pod, node, unseen);
+    match args.output {
+        Format::Json => page::print_json(&report)?,
+        Format::Table => table::page(&report).print()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
+    let Origin { files, connection } = &args.origin;
+    let name = &args.pod.name;
+    let namespace =
+        args.pod.namespace.as_deref().or(args.namespace.as_deref().filter(|_| !args.all_namespaces));
+    if !files.is_empty() {
+        let world = World::from_files(files, args.namespace.as_deref(), &args.tuning)?;
+        // Files have no context, so a name alone may be in any namespace.
+        let pod = match namespace {
+            None if !args.all_namespaces => {
+                find(&world, Some("default"), name).or_else(|_| find(&world, None, name))
+            }
+            _ => find(&world, namespace, name),
+        };
+        return Ok((world, pod?, Vec::new()));
+    }
+
+    let mut reader = Reader::connect(connection, namespace, &args.tuning)?;
+    if args.all_namespaces && namespace.is_none() {
+        reader.require(Kind::Pod)?;
+        reader.namespace = find(reader.world(), None, name)?.key.namespace.to_string();
+    } else {
+        reader.pod(name)?;
+        reader.attempt(Kind::Pod)?;
+    }
+    for kind in
+        [Kind::Claim, Kind::Template, Kind::Context, Kind::Class, Kind::Slice, Kind::TaintRule, Kind::Node]
+    {
+        reader.attempt(kind)?;
+    }
+    reader.attempt_surroundings()?;
+    let namespace = reader.namespace.clone();
+    let (world, unseen) = reader.finish();
+    let pod = find(&world, Some(&namespace), name)?;
+    Ok((world, pod, unseen))
+}
+
+fn find(world: &World, namespace: Option<&str>, name: &str) -> Result<Arc<Pod>> {
+    let is_it = |pod: &&Arc<Pod>| pod.key.name == name && namespace.is_none_or(|n| pod.key.namespace == n);
+    match (&Vec::from_iter(world.pods.iter().filter(is_it))[..], namespace) {
+        ([pod], _) => Ok(Arc::clone(pod)),
+        ([], Some(namespace)) => bail!("there is no pod {name} in namespace {namespace}"),
+        ([], None) => bail!("there is no pod {name} in any namespace"),
+        (several, _) => {
+            let namespaces = page::some_of(several.iter().map(|pod| &pod.key.namespace), 5);
+            bail!("there is a pod {name} in each of the namespaces {namespaces}: choose one with -n")
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! What there is to say of one pod, as data.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    cli::{
+        answer::{Answer, Decision, GrantedClaim, NodeDiagnosis, Outcome},
+        live::Gap,
+        page::{counted, some_of},
+        world::{World, turn},
+    },
+    ledger::Kind,
+    model::*,
+    plan::{Need, Needs, Supply},
+    scoring::{Checks, Query, Ranking, Subject},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub namespace: Name,
+    pub name: Name,
+    /// The node that was tried, or the best one for a pod that has none.
+    pub node: Option<NodeName>,
+    pub state: State,
+    pub reason: Option<&'static str>,
+    pub message: String,
+    /// What the controller last wrote in the pod's condition.
+    pub reported: Option<Reported>,
+    pub claims: Vec<ClaimReport>,
+    /// The devices that the pod has, or would get.
+    pub allocations: Vec<GrantedClaim>,
+    pub diagnosis: Option<NodeDiagnosis>,
+    /// How the pod fares on the nodes that it is not on.
+    pub nodes: Option<Nodes>,
+    pub unchecked: Vec<&'static str>,
+    pub unseen: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Every claim is allocated and reserved.
+    Served,
+    /// It could be served now.
+    Fits,
+    Waiting,
+    /// It is finished, is being deleted, or is on a node and has no claims.
+    Idle,
+    /// Too little could be read to tell.
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Reported {
+    pub reason: Name,
+    pub message: String,
+}
+
+#[derive(Serialize)]
+pub struct ClaimReport {
+    pub name: Name,
+    pub state: String,
+    pub requests: Vec<RequestReport>,
+    pub constraints: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct RequestReport {
+    pub name: Name,
+    pub wants: String,
+    pub selectors: Vec<Name>,
+}
+
+#[derive(Serialize)]
+pub struct Nodes {
+    /// The best first.
+    pub fitting: Vec<Fitting>,
+    /// The most common cause first.
+    pub refused: Vec<Refused>,
+}
+
+#[derive(Serialize)]
+pub struct Fitting {
+    pub node: NodeName,
+    pub score: f64,
+}
+
+#[derive(Serialize)]
+pub struct Refused {
+    pub reason: &'static str,
+    /// That of the first node.
+    pub message: String,
+    pub nodes: Vec<NodeName>,
+}
+
+impl Report {
+    pub fn new(world: &mut World, pod: &Arc<Pod>, node: Option<NodeName>, unseen: Vec<Gap>) -> Self {
+        let subject = world.subject(pod);
+        let hidden = |kind| unseen.iter().any(|gap| gap.kind == Some(kind) && !gap.partial);
+        let blind = [Kind::Claim, Kind::Slice, Kind::Class].into_iter().any(hidden)
+            || (hidden(Kind::Template) && subject.needs.entries.iter().any(|need| need.spec().is_none()));
+        let checks = if hidden(Kind::Node) { Checks::Ours } else { Checks::All };
+        let node = node.or(pod.node.clone());
+        let reported = |c: &Condition| Reported { reason: c.reason.clone(), message: c.message.clone() };
+        let mut report = Self {
+            namespace: pod.key.namespace.clone(),
+            name: pod.key.name.clone(),
+            state: State::Idle,
+            reason: None,
+            message: String::new(),
+            reported: pod.condition.as_ref().map(reported),
+            claims: subject.needs.entries.iter().map(|need| claim(pod, need, blind)).collect(),
+            allocations: Vec::new(),
+            diagnosis: None,
+            nodes: None,
+            unchecked: Vec::new(),
+            node,
+            unseen,
+        };
+        let served = report.node == pod.node && is_served(&subject.needs);
+        if let Some(why) = idle(&subject.needs, served) {
+            report.message = why.into();
+        } else if blind && !served {
+            report.state = State::Unknown;
+            report.message = "Too little of the cluster can be read to tell whether the pod fits.".into();
+        } else {
+            report.judge(world, &subject, checks, served);
+        }
+        report
+    }
+
+    fn judge(&mut self, world: &mut World, subject: &Subject, checks: Checks, served: bool) {
+        let pod = &subject.needs.pod;
+        let query = Query { checks, binding: pod.node.is_none(), nodes: None };
+        let mut ranking = None;
+        let decision = match &self.node {
+            Some(node) => Decision::on(world, subject, node),
+            None => {
+                let ranked = ranking.insert(world.fleet.rank(subject, query));
+                Decision::best_of(world, subject, query, ranked)
+            }
+        };
+        let answer = Answer::new(pod, decision);
+        (self.state, self.message) = match (answer.outcome, &answer.node) {
+            (Outcome::Allocated, _) if served => (State::Served, answer.message),
+            (Outcome::Allocated, Some(node)) => (State::Fits, prospect(world, pod, node)),
+            _ => (State::Waiting, answer.message),
+        };
+        if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
+            let mut ranking = ranking.unwrap_or_else(|| world.fleet.rank(subject, query));
+            world.fleet.diagnose(subject, query, &mut ranking);
+            self.nodes = Some(nodes(ranking, pod.node.as_ref()));
+            self.unchecked = subject.workload.unchecked.clone();
+        }
+        self.reason = Some(answer.reason).filter(|_| self.state != State::Fits);
+        (self.node, self.allocations, self.diagnosis) = (answer.node, answer.claims, answer.diagnosis);
+    }
+}
+
+fn is_served(needs: &Needs) -> bool {
+    let reserved = |claim: &Arc<Claim>| claim.allocation.is_some() && claim.is_reserved_for(&needs.pod);
+    needs.pod.node.is_some() && needs.entries.iter().all(|need| need.claim().is_some_and(reserved))
+}
+
+fn idle(needs: &Needs, served: bool) -> Option<&'static str> {
+    let pod = &needs.pod;
+    if pod.phase == Phase::Finished {
+        Some("The pod has finished, and needs no devices.")
+    } else if pod.node.is_some() && needs.entries.is_empty() {
+        Some("The pod is on a node and has no ResourceClaims, so DRA gives it no devices.")
+    } else if pod.deleting && !served {
+        Some("The pod is being deleted, and gets no devices.")
+    } else {
+        None
+    }
+}
+
+/// What stands between a pod that fits and its devices.
+fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
+    let mut text = match &pod.node {
+        Some(own) if own == node => "Its devices are available, and a running claimant would reserve them.",
+        Some(_) => "Its devices are available there, but a pod cannot move: it would have to be re-created.",
+        None => "Its devices are available there. No scheduler has placed the pod yet.",
+    }
+    .to_owned();
+    let position = |pod: &Arc<Pod>| world.pods.iter().position(|other| other.key == pod.key);
+    let is_ahead = |other: &&Arc<Pod>| {
+        other.node.as_ref() == Some(node)
+            && !(other.is_done() || other.deleting || other.is_reported(false))
+            && (turn(other), position(other)) < (turn(pod), position(pod))
+            && !is_served(&Needs::of(&world.ledger, other))
+    };
+    let ahead: Vec<_> = world.pods.iter().filter(is_ahead).map(|other| &other.key).collect();
+    if !ahead.is_empty() {
+        text += &format!(" Ahead of it, and not counted here: {}.", some_of(ahead, 3));
+    }
+    text
+}
+
+fn claim(pod: &Pod, need: &Need, blind: bool) -> ClaimReport {
+    let state = match &need.supply {
+        Supply::Claim(claim) if claim.deleting => "being deleted".into(),
+        Supply::Claim(claim) if claim.allocation.is_none() => "pending".into(),
+        Supply::Claim(claim) if claim.is_reserved_for(pod) => "allocated, reserved".into(),
+        Supply::Claim(_) => "allocated, not reserved for this pod".into(),
+        Supply::Template(template) => format!("to be created from template {}", template.key.name),
+        Supply::Extended(_) => "to be created for extended resources".into(),
+        Supply::Blocked(_) if blind => "not seen".into(),
+        Supply::Blocked(cause) => cause.reason.to_string(),
+    };
+    let spec = need.spec().and_then(Result::ok);
+    ClaimReport {
+        name: need.key.name.clone(),
+        state,
+        requests: spec.iter().flat_map(|spec| spec.alternatives()).map(request).collect(),
+        constraints: spec.iter().flat_map(|spec| &spec.constraints).map(constraint).collect(),
+    }
+}
+
+fn request(alternative: &Alternative) -> RequestReport {
+    let amount = match alternative.amount {
+        Amount::All => "every device".into(),
+        Amount::Exactly(count) => counted(usize::try_from(count).unwrap_or(usize::MAX), "device"),
+    };
+    let mut wants = format!("{amount} of class {}", alternative.class);
+    wants.extend(alternative.capacity.iter().map(|(name, amount)| format!(", with {amount} {name}")));
+    wants.extend(alternative.admin_access.then_some(", for admin access"));
+    let tolerated =
+        |t: &Toleration| format!(", tolerating {}", if t.key.is_empty() { "any key" } else { &t.key });
+    wants.extend(alternative.tolerations.iter().map(tolerated));
+    RequestReport { name: alternative.name.clone(), wants, selectors: alternative.selectors.clone() }
+}
+
+fn constraint(Constraint { kind, attribute, requests }: &Constraint) -> String {
+    let among = if requests.is_empty() { "all devices".into() } else { requests.join(", ") };
+    match kind {
+        ConstraintKind::Match => format!("the same {attribute} for {among}"),
+        ConstraintKind::Distinct => format!("a different {attribute} for each of {among}"),
+    }
+}
+
+fn nodes(ranking: Ranking, own: Option<&NodeName>) -> Nodes {
+    let mut refused = BTreeMap::new();
+    for (node, refusal) in ranking.refused.into_iter().filter(|(node, _)| Some(node) != own) {
+        let reason = refusal.ground.as_str();
+        let first = || Refused { reason, message: refusal.message().into(), nodes: Vec::new() };
+        refused.entry(reason).or_insert_with(first).nodes.push(node);
+    }
+    let mut refused: Vec<_> = refused.into_values().collect();
+    refused.sort_by_key(|group| Reverse(group.nodes.len()));
+    let others = ranking.fits.into_iter().filter(|candidate| Some(&candidate.node) != own);
+    Nodes { fitting: others.map(|fit| Fitting { score: fit.score(), node: fit.node }).collect(), refused }
+}

@@ -1,0 +1,84 @@
+//! The report of `explain`, for people.
+
+use super::report::{ClaimReport, Nodes, Report, State};
+use crate::cli::{live::show_gaps, page::*, render};
+
+const NAMED_NODES: usize = 5;
+
+pub fn page(report: &Report) -> Page {
+    let mut page = Page::new();
+    headline(&mut page, report);
+    if !report.claims.is_empty() {
+        page.heading("Claims");
+        report.claims.iter().for_each(|found| claim(&mut page, found));
+    }
+    if report.allocations.iter().any(|claim| !claim.allocation.results().is_empty()) {
+        page.heading(if report.state == State::Served { "Devices" } else { "Devices that it would get" });
+        render::allocations(&mut page, &report.allocations);
+    }
+    if let Some(diagnosis) = &report.diagnosis {
+        page.heading(format!("Devices on {}", diagnosis.node));
+        render::diagnosis(&mut page, diagnosis);
+    }
+    if let Some(found) = &report.nodes {
+        nodes(&mut page, found);
+    }
+    if !report.unchecked.is_empty() {
+        page.line(1, [styled(WARY, format!("Not checked: {}.", report.unchecked.join(", ")))]);
+    }
+    show_gaps(&mut page, &report.unseen);
+    page
+}
+
+fn headline(page: &mut Page, report: &Report) {
+    let on = report.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let reason = report.reason.unwrap_or_default();
+    let verdict = match report.state {
+        State::Served => styled(GOOD, format!(" has its devices{on}")),
+        State::Fits if report.unseen.is_empty() => styled(GOOD, format!(" fits{on}")),
+        State::Fits => styled(WARY, format!(" seems to fit{on}")),
+        State::Waiting if on.is_empty() => styled(BAD, format!(" fits no node: {reason}")),
+        State::Waiting => styled(BAD, format!(" cannot have its devices{on}: {reason}")),
+        State::Idle | State::Unknown => plain(on),
+    };
+    page.line(0, [styled(STRONG, format!("Pod {}/{}", report.namespace, report.name)), verdict]);
+    page.say(1, &report.message);
+    if let Some(reported) = report.reported.as_ref().filter(|reported| reported.reason != reason) {
+        page.say(1, format!("The controller last reported {}: {}", reported.reason, reported.message));
+    }
+}
+
+fn claim(page: &mut Page, claim: &ClaimReport) {
+    page.line(1, [plain(&claim.name), styled(FAINT, format!("  ({})", claim.state))]);
+    let mut rows = Vec::new();
+    for request in &claim.requests {
+        rows.push(vec![plain(format!("request {}", request.name)), plain(&request.wants)]);
+        for selector in &request.selectors {
+            let words: Vec<_> = selector.split_whitespace().collect();
+            rows.push(vec![plain(""), plain(format!("where {}", words.join(" ")))]);
+        }
+    }
+    rows.extend(claim.constraints.iter().map(|constraint| vec![plain("constraint"), plain(constraint)]));
+    page.table(2, &[], rows);
+}
+
+fn nodes(page: &mut Page, Nodes { fitting, refused }: &Nodes) {
+    page.heading("Nodes");
+    if fitting.is_empty() && refused.is_empty() {
+        page.say(1, "There is no other node.");
+    }
+    if !fitting.is_empty() {
+        let scored = fitting.iter().map(|fit| format!("{} (score {:.0})", fit.node, fit.score));
+        let count = styled(GOOD, format!("Fits now on {}", counted(fitting.len(), "node")));
+        page.line(1, [count, plain(format!(": {}", some_of(scored, NAMED_NODES)))]);
+    }
+    for group in refused {
+        let count = styled(BAD, format!("{} on {}", group.reason, counted(group.nodes.len(), "node")));
+        page.line(1, [count, plain(format!(": {}", some_of(&group.nodes, NAMED_NODES)))]);
+        let example = match &group.nodes[..] {
+            [first, _, ..] => format!("On {first}: "),
+            _ => String::new(),
+        };
+        page.line(2, [styled(FAINT, example + &group.message)]);
+    }
+}

@@ -1,0 +1,209 @@
+//! Every device with its state, by where it can be used.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::{
+    ledger::{Balance, Ledger, PoolView, Use, consumed, groups},
+    model::*,
+};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Node(NodeName),
+    /// Any other reach, in words.
+    Beyond(String),
+}
+
+#[derive(Serialize)]
+pub struct PoolEntry {
+    pub driver: Name,
+    pub pool: Name,
+    /// Continues the pool's name: "is incomplete: ...".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub defect: Option<String>,
+    pub devices: Vec<DeviceEntry>,
+    /// Those that these devices draw on, named `set/counter`.
+    pub counters: Vec<Gauge>,
+}
+
+#[derive(Serialize)]
+pub struct DeviceEntry {
+    pub name: Name,
+    pub state: State,
+    /// Why the device is unavailable, or what else is amiss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    pub holders: Vec<Holder>,
+    pub taints: Vec<String>,
+    /// The capacities of a device that can be shared.
+    pub shares: Vec<Gauge>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Free,
+    Shared,
+    Allocated,
+    Tainted,
+    Unavailable,
+    /// It looks free, but some claims could not be read.
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    pub namespace: Name,
+    pub claim: Name,
+    /// The names of what the claim is reserved for.
+    pub consumers: Vec<Name>,
+}
+
+#[derive(Serialize)]
+pub struct Gauge {
+    pub name: Name,
+    pub used: Quantity,
+    pub total: Quantity,
+}
+
+/// All devices, or those that reach `node`.
+pub fn of(ledger: &Ledger, node: Option<&Node>) -> BTreeMap<Place, Vec<PoolEntry>> {
+    let mut places = BTreeMap::<Place, Vec<PoolEntry>>::new();
+    for view in ledger.pools().filter(|view| node.is_none_or(|node| view.pool.is_visible_from(node))) {
+        let mut devices = BTreeMap::<Place, Vec<&Device>>::new();
+        for (slice, device) in view.pool.devices() {
+            let reach = slice.reach_of(device);
+            if node.is_none_or(|node| reach.includes(node)) {
+                devices.entry(place(reach)).or_default().push(device);
+            }
+        }
+        // A pool that lists nothing may still have a defect to show.
+        if let (true, Some(slice)) = (devices.is_empty(), view.pool.slices.first()) {
+            devices.insert(place(&slice.reach), Vec::new());
+        }
+        let survey = Survey { ledger, view: &view, balance: Balance::of(&view.pool, &view.usage) };
+        for (index, (place, devices)) in devices.into_iter().enumerate() {
+            let mut entry = survey.pool(&place, &devices);
+            if index == 0 {
+                entry.devices.extend(survey.balance.unlisted.iter().map(|name| survey.unlisted(name)));
+            }
+            places.entry(place).or_default().push(entry);
+        }
+    }
+    places
+}
+
+fn place(reach: &Reach) -> Place {
+    let requirement = |Requirement { key, operator, values }: &Requirement| {
+        format!("{key} {operator:?} {}", values.join(",")).trim_end().to_owned()
+    };
+    let term = |term: &NodeSelectorTerm| {
+        Vec::from_iter(term.match_expressions.iter().chain(&term.match_fields).map(requirement)).join(" and ")
+    };
+    match reach {
+        Reach::Node(name) => Place::Node(name.clone()),
+        Reach::AllNodes => Place::Beyond("all nodes".into()),
+        Reach::Selector(selector) => match selector.sole_node() {
+            Some(name) => Place::Node(NodeName(name.clone())),
+            None => {
+                let terms: Vec<_> = selector.node_selector_terms.iter().map(term).collect();
+                Place::Beyond(format!("nodes with {}", terms.join(", or ")))
+            }
+        },
+        Reach::Nowhere | Reach::PerDevice => Place::Beyond("no node".into()),
+    }
+}
+
+struct Survey<'a> {
+    ledger: &'a Ledger,
+    view: &'a PoolView,
+    balance: Balance<'a>,
+}
+
+impl Survey<'_> {
+    fn pool(&self, place: &Place, devices: &[&Device]) -> PoolEntry {
+        let node = match place {
+            Place::Node(name) => Node { name: name.clone(), ..Node::default() },
+            Place::Beyond(_) => Node::default(),
+        };
+        let defect = self.view.pool.defect(self.ledger.node(&node.name).map_or(&node, |known| known));
+        let sets: BTreeSet<_> = devices.iter().flat_map(|d| &d.consumes).map(|c| &c.counter_set).collect();
+        let counters =
+            self.balance.sets.iter().filter(|(set, _)| sets.contains(*set)).flat_map(|(set, balance)| {
+                balance.counters.iter().map(move |(name, counter)| Gauge {
+                    name: format!("{set}/{name}").into(),
+                    used: counter.drawn,
+                    total: counter.limit,
+                })
+            });
+        PoolEntry {
+            driver: self.view.pool.id.driver.clone(),
+            pool: self.view.pool.id.name.clone(),
+            devices: devices.iter().map(|device| self.device(device, defect.is_some())).collect(),
+            counters: counters.collect(),
+            defect: defect.map(|defect| defect.to_string()),
+        }
+    }
+
+    fn device(&self, device: &Device, defective: bool) -> DeviceEntry {
+        let uses = self.view.usage.of(&device.name);
+        let rules =
+            self.ledger.taint_rules().values().filter(|r| r.selects(&self.view.pool.id, &device.name));
+        let taints: Vec<_> = device.taints.iter().chain(rules.map(|rule| &rule.taint)).collect();
+        let note = if uses.is_empty() && !defective { self.shortfall(device) } else { None };
+        let state = match uses {
+            [] if defective || note.is_some() => State::Unavailable,
+            [] if taints.iter().any(|taint| taint.blocks(&[])) => State::Tainted,
+            [] => State::Free,
+            _ if uses.iter().all(|u| u.share.is_some()) => State::Shared,
+            _ => State::Allocated,
+        };
+        let share = |(name, capacity): &(Name, Capacity)| {
+            let used = if state == State::Allocated { capacity.value } else { consumed(uses, name) };
+            Gauge { name: name.clone(), used, total: capacity.value }
+        };
+        DeviceEntry {
+            name: device.name.clone(),
+            state,
+            note,
+            holders: self.holders(uses),
+            taints: taints.iter().map(ToString::to_string).collect(),
+            shares: device.capacity.iter().filter(|_| device.shareable).map(share).collect(),
+        }
+    }
+
+    fn unlisted(&self, name: &Name) -> DeviceEntry {
+        let entry = self.device(&Device { name: name.clone(), ..Device::default() }, false);
+        DeviceEntry { note: Some("no longer in its pool".into()), ..entry }
+    }
+
+    /// Why the pool's counters leave no room for a device that nobody holds.
+    fn shortfall(&self, device: &Device) -> Option<String> {
+        device.consumes.iter().find_map(|drawn| {
+            let (set, balance) = self.balance.sets.get_key_value(&drawn.counter_set)?;
+            let lacks = |(name, amount): &&(Name, Quantity)| {
+                balance.counters.get(name).is_some_and(|counter| counter.left() < *amount)
+            };
+            let own = groups(&drawn.compatibility_groups);
+            if !self.balance.unlisted.is_empty() {
+                Some("its counters are unknown".into())
+            } else if let Some((counter, _)) = drawn.counters.iter().find(lacks) {
+                Some(format!("short of {set}/{counter}"))
+            } else {
+                let apart = !balance.common_groups.as_ref()?.iter().any(|group| own.contains(group));
+                apart.then(|| format!("incompatible with the devices in use on {set}"))
+            }
+        })
+    }
+
+    fn holders(&self, uses: &[Use]) -> Vec<Holder> {
+        let holder = |key: &ClaimKey| {
+            let consumers = self.ledger.claim(key).into_iter().flat_map(|claim| &claim.reserved_for);
+            let consumers = consumers.map(|consumer| consumer.name.clone()).collect();
+            Holder { namespace: key.namespace.clone(), claim: key.name.clone(), consumers }
+        };
+        BTreeSet::from_iter(uses.iter().map(|u| &u.holder)).into_iter().map(holder).collect()
+    }
+}

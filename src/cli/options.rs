@@ -1,0 +1,68 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{ValueEnum, ValueHint};
+
+use crate::{allocator::Placement, cluster::Connection, input, scoring::Config};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    #[value(alias = "wide")]
+    Table,
+    Json,
+}
+
+/// How devices and nodes are chosen.
+#[derive(Default, clap::Args)]
+pub struct Tuning {
+    #[command(flatten)]
+    pub placement: PlacementFlag,
+    /// A file that says how to score nodes
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct PlacementFlag {
+    /// Which of the devices that fit to choose
+    #[arg(long, value_name = "MODE", value_enum, default_value_t)]
+    placement: PlacementMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum PlacementMode {
+    /// Keep a pod's devices close together, and large devices free
+    #[default]
+    BestFit,
+    /// Take the first that fit, as the stock allocator does
+    FirstFit,
+}
+
+impl PlacementFlag {
+    pub fn get(self) -> Placement {
+        match self.placement {
+            PlacementMode::BestFit => Placement::BestFit,
+            PlacementMode::FirstFit => Placement::FirstFit,
+        }
+    }
+}
+
+impl Tuning {
+    pub fn config(&self) -> Result<Config> {
+        let Some(path) = &self.config else { return Ok(Config::default()) };
+        Config::parse(&input::read_text(path)?).with_context(|| path.display().to_string())
+    }
+}
+
+/// Where a command that only looks finds its objects.
+#[derive(clap::Args)]
+pub struct Origin {
+    /// Read this file or folder, or - for standard input, in place of a cluster
+    #[arg(short = 'f', long = "filename", value_name = "FILE", value_hint = ValueHint::AnyPath)]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub connection: Connection,
+}

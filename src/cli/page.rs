@@ -1,0 +1,158 @@
+//! Writing to a terminal or a pipe. All text passes through here, and is made printable.
+
+use std::{
+    env,
+    fmt::Write as _,
+    io::{self, IsTerminal, Write as _},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::builder::styling::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish};
+use unicode_width::UnicodeWidthStr;
+
+use crate::model::printable;
+
+pub const PLAIN: Style = Style::new();
+pub const STRONG: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BUSY: Style = AnsiColor::Cyan.on_default();
+pub const WARY: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// One long cell is not worth pushing the rest of every row off the screen.
+const MAX_COLUMN_WIDTH: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Cell {
+    text: String,
+    style: Style,
+}
+
+pub fn styled(style: Style, text: impl ToString) -> Cell {
+    Cell { text: printable(&text.to_string()), style }
+}
+
+pub fn plain(text: impl ToString) -> Cell {
+    styled(PLAIN, text)
+}
+
+pub struct Page {
+    text: String,
+    colour: bool,
+}
+
+impl Page {
+    pub fn new() -> Self {
+        let unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self { text: String::new(), colour: io::stdout().is_terminal() && !unwanted }
+    }
+
+    /// Leaves one empty line after what came before.
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    pub fn heading(&mut self, text: impl ToString) {
+        self.gap();
+        self.line(0, [styled(STRONG, text)]);
+    }
+
+    pub fn say(&mut self, depth: usize, text: impl ToString) {
+        self.line(depth, [plain(text)]);
+    }
+
+    pub fn line(&mut self, depth: usize, cells: impl IntoIterator<Item = Cell>) {
+        self.text += &"  ".repeat(depth);
+        for Cell { text, style } in cells {
+            let style = if self.colour && !text.is_empty() { style } else { PLAIN };
+            let _ = write!(self.text, "{style}{text}{style:#}");
+        }
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+    }
+
+    /// Aligns the rows as kubectl does, and leaves out a column that is empty in all of them.
+    pub fn table(&mut self, depth: usize, header: &[&str], rows: Vec<Vec<Cell>>) {
+        let width = |column: usize, rows: &[Vec<Cell>]| {
+            rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.text.width()).max().unwrap_or(0)
+        };
+        let title = |column: usize| header.get(column).map_or(0, |title| title.len());
+        let columns = 0..rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widths: Vec<_> = columns
+            .map(|column| (column, width(column, &rows)))
+            .filter(|(_, width)| *width > 0)
+            .map(|(column, width)| (column, width.clamp(title(column), MAX_COLUMN_WIDTH)))
+            .collect();
+        let titles = header.iter().map(|title| styled(FAINT, title)).collect();
+        for mut row in (!header.is_empty() && !rows.is_empty()).then_some(titles).into_iter().chain(rows) {
+            let padded = |(column, width): &(usize, usize)| {
+                let cell = row.get_mut(*column).map(std::mem::take).unwrap_or_default();
+                let padding = " ".repeat(width.saturating_sub(cell.text.width()) + 2);
+                [cell, plain(padding)]
+            };
+            self.line(depth, widths.iter().flat_map(padded));
+        }
+    }
+
+    pub fn print(self) -> Result<()> {
+        emit(self.text.as_bytes())
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(value)? + "\n";
+    // JSON escapes only the first 32 control codes by itself.
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c < '\x7f' || printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+            safe.push(c);
+        } else {
+            write!(safe, "\\u{:04x}", u32::from(c))?;
+        }
+    }
+    emit(safe.as_bytes())
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn emit(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the output"),
+    }
+}
+
+/// One line on standard error.
+pub fn complain(level: &str, message: &str) {
+    let _ = writeln!(io::stderr(), "{level}: {}", printable(message));
+}
+
+/// A spinner on standard error, if that is a terminal. It vanishes when dropped.
+pub fn progress(message: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner
+}
+
+/// "1 device", "2 devices"
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// "a, b, c and 4 more"
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

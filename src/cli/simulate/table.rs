@@ -1,0 +1,102 @@
+//! The report of `simulate`, for people.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Report,
+    remainder::{Left, Room},
+};
+use crate::{
+    cli::{
+        answer::{Answer, Outcome},
+        page::*,
+        render,
+    },
+    model::*,
+};
+
+/// Beyond these, the JSON output has the rest.
+const DETAILED_PODS: usize = 20;
+const LISTED_NODES: usize = 40;
+
+pub fn page(report: &Report) -> Page {
+    let mut page = Page::new();
+    let answers: Vec<_> = report.pods.iter().map(|timed| &timed.answer).collect();
+    page.table(0, &["POD", "NODE", "OUTCOME", "DETAIL"], answers.iter().copied().map(row).collect());
+
+    let waiting: Vec<_> = answers.iter().filter(|answer| answer.outcome != Outcome::Allocated).collect();
+    for answer in waiting.iter().take(DETAILED_PODS) {
+        page.gap();
+        page.line(0, [styled(STRONG, answer.pod()), plain(": "), styled(BAD, answer.reason)]);
+        page.say(1, &answer.message);
+        answer.diagnosis.iter().for_each(|diagnosis| render::diagnosis(&mut page, diagnosis));
+    }
+    if waiting.len() > DETAILED_PODS {
+        page.gap();
+        page.say(0, format!("-o json has the detail of {} more.", waiting.len() - DETAILED_PODS));
+    }
+    if let Some(nodes) = report.nodes.as_ref().filter(|_| !answers.is_empty()) {
+        remainders(&mut page, nodes);
+    }
+
+    page.gap();
+    let unchecked: BTreeSet<_> = answers.iter().flat_map(|answer| &answer.unchecked).collect();
+    if !unchecked.is_empty() {
+        page.line(0, [styled(WARY, format!("Not checked: {}.", some_of(unchecked, usize::MAX)))]);
+    }
+    let total = format!("{} of {} allocated.", answers.len() - waiting.len(), counted(answers.len(), "pod"));
+    page.line(0, [styled(if waiting.is_empty() { GOOD } else { BAD }, total)]);
+    page
+}
+
+fn row(answer: &Answer) -> Vec<Cell> {
+    let (outcome, detail) = match answer.outcome {
+        Outcome::Allocated => (styled(GOOD, "allocated"), devices(answer)),
+        Outcome::Unallocatable => (styled(BAD, "unallocatable"), answer.reason.into()),
+        Outcome::Error => (styled(BAD, "error"), answer.reason.into()),
+        Outcome::Undecided => (styled(WARY, "undecided"), answer.reason.into()),
+    };
+    vec![plain(answer.pod()), plain(answer.node.as_deref().unwrap_or("<none>")), outcome, plain(detail)]
+}
+
+fn devices(answer: &Answer) -> String {
+    let named = |result: &DeviceResult| match render::manner(result) {
+        manner if manner.is_empty() => result.device.to_string(),
+        manner => format!("{} ({manner})", result.device),
+    };
+    some_of(answer.claims.iter().flat_map(|claim| claim.allocation.results()).map(named), usize::MAX)
+}
+
+fn remainders(page: &mut Page, nodes: &[Left]) {
+    let mut sum = Left { name: "all nodes".into(), resources: BTreeMap::new(), devices: BTreeMap::new() };
+    for node in nodes {
+        for (sums, rooms) in [(&mut sum.resources, &node.resources), (&mut sum.devices, &node.devices)] {
+            rooms.iter().for_each(|(name, room)| *sums.entry(name.clone()).or_default() += *room);
+        }
+    }
+    if sum.resources.is_empty() && sum.devices.is_empty() {
+        return;
+    }
+    let shown = |name: &&Name| [CPU, MEMORY, PODS].contains(&name.as_str()) || is_extended_resource(name);
+    let resources: Vec<_> = sum.resources.keys().filter(shown).collect();
+    let cell = |room: Option<&Room>| match room {
+        Some(Room { free, total }) if *free > Quantity::ZERO => plain(format!("{free}/{total}")),
+        Some(Room { total, .. }) => styled(WARY, format!("0/{total}")),
+        None => styled(FAINT, "-"),
+    };
+    let row = |node: &Left| {
+        let rooms = resources.iter().map(|name| node.resources.get(*name));
+        let rooms = rooms.chain(sum.devices.keys().map(|driver| node.devices.get(driver)));
+        [plain(&node.name)].into_iter().chain(rooms.map(cell)).collect()
+    };
+    let mut rows: Vec<Vec<_>> = nodes.iter().take(LISTED_NODES).map(row).collect();
+    if nodes.len() > LISTED_NODES {
+        rows.push(vec![styled(FAINT, format!("{} more", nodes.len() - LISTED_NODES))]);
+    }
+    rows.extend((nodes.len() > 1).then(|| row(&sum)));
+
+    let names = resources.iter().copied().chain(sum.devices.keys());
+    let titles: Vec<_> = names.map(|name| name.to_uppercase()).collect();
+    page.heading("Free afterwards");
+    page.table(1, &Vec::from_iter(["NODE"].into_iter().chain(titles.iter().map(String::as_str))), rows);
+}

@@ -1,0 +1,54 @@
+//! Kubernetes objects from files, folders and standard input, as people have them.
+//!
+//! ```text
+//! source ──text──> document ──items──> intake ──> Contents
+//!                                         └─ on a fault: locate, for its line
+//! ```
+
+mod document;
+mod intake;
+mod locate;
+mod source;
+mod spelling;
+mod tree;
+
+use std::path::PathBuf;
+
+pub use source::read_text;
+
+use crate::{ledger::Object, scoring::Fact};
+
+/// What the files hold, in their order.
+#[derive(Default)]
+pub struct Contents {
+    pub objects: Vec<Object>,
+    pub facts: Vec<Fact>,
+    /// What was passed over that the user may have meant to count.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
+pub struct InputError {
+    file: String,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl InputError {
+    fn new(file: &str, line: Option<usize>, cause: impl ToString) -> Self {
+        Self { file: file.into(), line, cause: cause.to_string() }
+    }
+}
+
+/// Reads files, folders and `-`. Objects that name no namespace are in `namespace`.
+pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Contents, InputError> {
+    let mut intake = intake::Intake::new(namespace);
+    for source in source::sources(paths)? {
+        let text = read_text(&source.path)?;
+        for item in document::items(&source.name, &text)? {
+            intake.take(&source, &text, item)?;
+        }
+    }
+    Ok(intake.finish())
+}
