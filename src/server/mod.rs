@@ -1,10 +1,11 @@
 //! An HTTP server for ports that anyone in the cluster may reach.
 
+mod stall;
 mod tls;
 
 use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -27,6 +28,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a request's head, and so for idleness too. Go clients drop an idle connection after 90 s, and
 /// would fail a call if we closed it first.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
+
+/// Marks the requests of a client whose certificate has been verified.
+#[derive(Clone, Copy)]
+pub struct Certified;
 
 /// Serves `routes` for good, over TLS if a slot is given.
 pub async fn serve(listener: TcpListener, tls: Option<TlsSlot>, routes: Router) -> Infallible {
@@ -61,9 +66,13 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
 
 /// Serves one connection.
 pub async fn speak(stream: TcpStream, tls: Option<TlsSlot>, routes: Router) {
+    let stream = stall::Impatient::new(stream);
     let Some(slot) = tls else { return http(stream, routes).await };
     let Some(config) = slot.get() else { return };
     match timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config).accept(stream)).await {
+        Ok(Ok(stream)) if stream.get_ref().1.peer_certificates().is_some() => {
+            http(stream, routes.layer(Extension(Certified))).await;
+        }
         Ok(Ok(stream)) => http(stream, routes).await,
         Ok(Err(error)) => debug!(%error, "a TLS handshake failed"),
         Err(_) => debug!("a TLS handshake timed out"),
