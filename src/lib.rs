@@ -19,6 +19,7 @@ pub mod selector;
 #[doc(hidden)]
 pub mod wire;
 
+mod api;
 mod cli;
 mod cluster;
 mod controller;

@@ -16,7 +16,7 @@ pub enum Format {
 }
 
 /// How devices and nodes are chosen.
-#[derive(Default, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Tuning {
     #[command(flatten)]
     pub placement: PlacementFlag,
@@ -52,8 +52,12 @@ impl PlacementFlag {
 
 impl Tuning {
     pub fn config(&self) -> Result<Config> {
-        let Some(path) = &self.config else { return Ok(Config::default()) };
-        Config::parse(&input::read_text(path)?).with_context(|| path.display().to_string())
+        Ok(self.given_config()?.unwrap_or_default())
+    }
+
+    pub fn given_config(&self) -> Result<Option<Config>> {
+        let Some(path) = &self.config else { return Ok(None) };
+        Config::parse(&input::read_text(path)?).map(Some).with_context(|| path.display().to_string())
     }
 }
 

@@ -15,8 +15,9 @@ use tokio::{
 use tracing::info;
 use tracing_subscriber::EnvFilter;
 
-use super::{label_selector::LabelSelector, options::PlacementFlag};
+use super::{label_selector::LabelSelector, options::Tuning};
 use crate::{
+    api::{self, ApiOptions},
     cluster::{Addresses, Connection, Election},
     controller::{self, Handle, Tasks},
     guard::{self, GuardOptions},
@@ -42,7 +43,7 @@ pub struct Run {
     #[arg(long, value_name = "MODE", default_value = "auto")]
     create_claims: CreateClaims,
     #[command(flatten)]
-    placement: PlacementFlag,
+    tuning: Tuning,
     /// Serve only pods on nodes with these labels, such as 'pool=gpu,tier!=spot' [default: all nodes]
     #[arg(long, value_name = "SELECTOR")]
     node_selector: Option<LabelSelector>,
@@ -65,6 +66,8 @@ pub struct Run {
     connection: Connection,
     #[command(flatten)]
     guard: GuardOptions,
+    #[command(flatten)]
+    api: ApiOptions,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -93,7 +96,7 @@ impl Run {
 
     fn settings(&self) -> Settings {
         Settings {
-            placement: self.placement.get(),
+            placement: self.tuning.placement.get(),
             creation: match self.create_claims {
                 CreateClaims::Auto => Creation::Auto,
                 CreateClaims::Always => Creation::Always,
@@ -123,6 +126,7 @@ impl Run {
     async fn serve(self) -> Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (config, access) = (self.tuning.given_config()?, self.api.access()?);
         let cluster = self.connection.connect().await?;
         let handle = Handle::new(cluster.clone(), self.settings(), self.max_concurrent_writes);
         let (mut tasks, mut addresses) = (Tasks::new(), Addresses::default());
@@ -133,6 +137,11 @@ impl Run {
             let (listener, advertised) = self.listen("--guard-listen", address).await?;
             guard::start(&handle, self.guard.clone(), listener, &mut tasks);
             addresses.guard = Some(advertised);
+        }
+        if let Some(address) = self.api.api_listen {
+            let (listener, advertised) = self.listen("--api-listen", address).await?;
+            api::start(&handle, config, access, listener, advertised, &mut tasks);
+            addresses.api = Some(advertised);
         }
         let election = self.leader_elect.then(|| Election::new(cluster, addresses));
         let term = controller::lead(&handle, election, addresses.guard.is_some(), &mut tasks);

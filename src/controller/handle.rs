@@ -138,7 +138,6 @@ impl Handle {
     /// Binds a group of pods with their devices, and gives each pod's result. All are reserved
     /// before any is bound. When `patience` runs out first, the work goes on, and a repeated call
     /// takes it up.
-    #[expect(dead_code)]
     pub async fn bind(&self, requests: Vec<BindRequest>, patience: Duration) -> Vec<BindResult> {
         let (count, (sender, mut receiver)) = (requests.len(), oneshot::channel());
         if count == 0 {

@@ -19,11 +19,10 @@ mod tests;
 mod write;
 
 pub use call::Request;
+pub use fact::{decode_fact, decode_pod, decode_workload, wake};
 pub use resource::{Apis, Resource, Source, escape};
 pub use review::{Review, ReviewError, Update};
 pub use write::{binding, encode};
-
-pub use fact::{decode_fact, decode_workload};
 
 use crate::{
     ledger::{Kind, Object},

@@ -6,7 +6,7 @@ mod workload;
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    DecodeError, Source,
+    DecodeError, Request, Source,
     json::{parse, required},
     meta::describe,
 };
@@ -39,6 +39,10 @@ pub fn decode_workload(json: &str) -> Result<Workload, DecodeError> {
         .map_err(|fault| DecodeError { object: describe("Pod", json), fault })
 }
 
+pub fn decode_pod(json: &str) -> Result<Pod, DecodeError> {
+    super::pod::pod(json).map_err(|fault| DecodeError { object: describe("Pod", json), fault })
+}
+
 impl Source {
     pub fn of_fact(kind: FactKind) -> Self {
         match kind {
@@ -53,6 +57,13 @@ impl Source {
             },
         }
     }
+}
+
+/// Changes an annotation, which makes kube-scheduler try the pod again.
+pub fn wake(pod: &PodKey, uid: &Uid, now: Timestamp) -> Request {
+    let path = Source::of_fact(FactKind::Workload).stable().object(Some(&pod.namespace), &pod.name);
+    let patch = serde_json::json!({"metadata": {"uid": uid, "annotations": {WAKE_ANNOTATION: now}}});
+    Request::merge(format!("{path}/status"), patch)
 }
 
 /// Declares parts of an object in which every field may be missing.

@@ -1,0 +1,289 @@
+//! Binds a group of pods. The controller does it for those that may need devices, and we for the rest.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use serde_json::{json, value::RawValue};
+
+use super::{
+    Api,
+    desk::{Applicant, Desk},
+    failure::Failure,
+};
+use crate::{
+    cluster::{CallError, Leader},
+    ledger::Kind,
+    model::*,
+    plan::BindRequest,
+    scoring::{Filter, Ground},
+    wire::{self, Source},
+};
+
+/// How long our watches may take to show a pod or node that the caller has seen.
+const WATCH_LAG: Duration = Duration::from_secs(2);
+const CONCURRENT_REQUESTS: usize = 8;
+
+/// A pod as a caller names it.
+#[derive(Clone, Debug)]
+pub(super) struct PodName {
+    pub key: PodKey,
+    pub uid: Option<Uid>,
+}
+
+impl PodName {
+    pub fn new(namespace: Option<Name>, name: Name, uid: Option<Uid>) -> Self {
+        let namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("default".into());
+        Self { key: PodKey::new(namespace, name), uid: uid.filter(|uid| !uid.is_empty()) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub patience: Duration,
+    /// The node was chosen by our filter and scores. If its NUMA zone has been taken since, refuse.
+    pub advised: bool,
+}
+
+pub(super) type Outcome = Result<(), Failure>;
+
+#[derive(Clone)]
+struct Member {
+    applicant: Applicant,
+    node: NodeName,
+    zone: Option<i64>,
+    /// This call has made it count as load.
+    assumed: bool,
+}
+
+/// The position of the pod for which a whole group is refused, and why.
+type Objection = (usize, Failure);
+
+impl Api {
+    /// The pods, from our cache if they wait there, else from the API server.
+    pub(super) async fn look_up(&self, names: Vec<PodName>) -> Vec<Result<Applicant, Failure>> {
+        let cached = |desk: &mut Desk, name: PodName| {
+            let known = desk.unbound.get(&name.key).filter(|known| name.uid.as_ref() == Some(&known.pod.uid));
+            (known.cloned(), name)
+        };
+        let known: Vec<_> =
+            self.at_desk(move |desk| names.into_iter().map(|name| cached(desk, name)).collect()).await;
+        let complete = |(known, name): (Option<Applicant>, PodName)| async move {
+            let found = match known {
+                Some(known) => known,
+                None => self.fetch(&name.key).await?,
+            };
+            match name.uid.filter(|uid| *uid != found.pod.uid) {
+                Some(uid) => Err(Failure::unbindable(format!(
+                    "Pod {} has UID {}, not {uid}.",
+                    name.key, found.pod.uid
+                ))),
+                None => Ok(found),
+            }
+        };
+        stream::iter(known).map(complete).buffered(CONCURRENT_REQUESTS).collect().await
+    }
+
+    async fn fetch(&self, pod: &PodKey) -> Result<Applicant, Failure> {
+        let is_name = |name: &Name| {
+            (1..=253).contains(&name.len())
+                && !name.starts_with('.')
+                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'.')
+        };
+        if !(is_name(&pod.namespace) && is_name(&pod.name)) {
+            return Err(Failure::no_such_pod(pod));
+        }
+        let path = Source::of(Kind::Pod).stable().object(Some(&pod.namespace), &pod.name);
+        let found = self.handle.cluster.get::<Box<RawValue>>(path).await;
+        let json = found.map_err(|error| Failure::unavailable(format!("Cannot read pod {pod}: {error}")))?;
+        Applicant::decode(json.ok_or_else(|| Failure::no_such_pod(pod))?.get())
+    }
+
+    /// Gives each pod's outcome. The work is a task of its own, so that it also ends tidily when the
+    /// caller hangs up.
+    pub(super) async fn bind(
+        &self,
+        wanted: Vec<(PodName, NodeName)>,
+        terms: Terms,
+    ) -> Result<Vec<Outcome>, Failure> {
+        if self.handle.known_leader(WATCH_LAG).await != Leader::Us {
+            return Err(Failure::unavailable(
+                "This replica does not lead, and could not reach one that does. Repeat the call.",
+            ));
+        }
+        let (api, keys) = (self.clone(), wanted.iter().map(|(name, _)| name.key.clone()).collect::<Vec<_>>());
+        let work = tokio::spawn(async move {
+            let deadline = Instant::now() + terms.patience;
+            let members = api.enrol(wanted, terms).await?;
+            let outcomes = api.carry_out(&members, deadline).await;
+            api.at_desk(move |desk| {
+                for (member, outcome) in members.iter().zip(&outcomes) {
+                    desk.steering.bind_ended(&member.applicant.pod.key);
+                    if member.assumed && outcome.is_err() {
+                        desk.fleet.forget(&member.applicant.workload);
+                    }
+                }
+                Ok(outcomes)
+            })
+            .await
+        });
+        let refuse_all = |(at, failure): Objection| {
+            let outcome = |i| Err(if i == at { failure.clone() } else { for_the_group(&keys[at], &failure) });
+            (0..keys.len()).map(outcome).collect()
+        };
+        Ok(work.await.map_err(|_| Failure::unavailable("claimant is stopping."))?.unwrap_or_else(refuse_all))
+    }
+
+    /// Checks every pod before anything is written for any, and has them count as load.
+    async fn enrol(&self, wanted: Vec<(PodName, NodeName)>, terms: Terms) -> Result<Vec<Member>, Objection> {
+        let (names, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+        let mut members: Vec<Member> = Vec::new();
+        for (i, (found, node)) in self.look_up(names).await.into_iter().zip(nodes).enumerate() {
+            let member = Member {
+                applicant: found.map_err(|failure| (i, failure))?,
+                node,
+                zone: None,
+                assumed: false,
+            };
+            member.check(&members).map_err(|failure| (i, failure))?;
+            members.push(member);
+        }
+        let started = Instant::now();
+        loop {
+            let (members, overdue) = (members.clone(), started.elapsed() > WATCH_LAG);
+            let seated = self
+                .at_desk(move |desk| (overdue || desk.has_seen(&members)).then(|| desk.seat(members, terms)));
+            match seated.await {
+                Some(seated) => return seated,
+                None => tokio::time::sleep(Duration::from_millis(5).max(started.elapsed() / 4)).await,
+            }
+        }
+    }
+
+    async fn carry_out(&self, members: &[Member], deadline: Instant) -> Vec<Outcome> {
+        let claimants = || members.iter().filter(|member| member.applicant.pod.may_need_devices());
+        let request = |Member { applicant: Applicant { pod, .. }, node, zone, .. }: &Member| BindRequest {
+            pod: pod.key.clone(),
+            uid: pod.uid.clone(),
+            node: node.clone(),
+            zone: *zone,
+        };
+        let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
+        let results = self.handle.bind(claimants().map(request).collect(), patience).await;
+        let outcomes: Vec<Outcome> =
+            results.into_iter().map(|result| result.map_err(Failure::from)).collect();
+        let failures = claimants()
+            .zip(&outcomes)
+            .filter_map(|(member, outcome)| Some((member, outcome.as_ref().err()?)));
+        let culprit = failures.min_by_key(|(_, failure)| failure.reason == Reason::GroupFailed.as_str());
+        let blocked = culprit.map(|(member, failure)| for_the_group(&member.applicant.pod.key, failure));
+
+        let (mut outcomes, mut all) = (outcomes.into_iter(), Vec::new());
+        for Member { applicant: Applicant { pod, .. }, node, .. } in members {
+            let known = match &blocked {
+                _ if pod.may_need_devices() => {
+                    Some(outcomes.next().unwrap_or(Err(Failure::unavailable("Repeat the call."))))
+                }
+                _ if pod.node.is_some() => Some(Ok(())),
+                blocked => blocked.clone().map(Err),
+            };
+            all.push(async move {
+                match known {
+                    Some(outcome) => outcome,
+                    None => self.bind_plain(pod, node).await,
+                }
+            });
+        }
+        stream::iter(all).buffered(CONCURRENT_REQUESTS).collect().await
+    }
+
+    async fn bind_plain(&self, pod: &Pod, node: &NodeName) -> Outcome {
+        self.handle.cluster.hold_off().await;
+        match self.handle.cluster.call(wire::binding(&pod.key, json!({"uid": pod.uid}), node)).await {
+            Ok(_) => Ok(()),
+            Err(CallError::NotFound(_)) => Err(Failure::no_such_pod(&pod.key)),
+            // An earlier call may have got there first, or this one may have landed after all.
+            Err(error) => {
+                let now = self.fetch(&pod.key).await?.pod;
+                match &now.node {
+                    Some(bound) if now.uid == pod.uid && bound == node => Ok(()),
+                    Some(other) => Err(bound_elsewhere(&pod.key, other)),
+                    None => Err(error.into()),
+                }
+            }
+        }
+    }
+}
+
+fn bound_elsewhere(pod: &PodKey, node: &NodeName) -> Failure {
+    Failure::unbindable(format!("Pod {pod} is already bound to node {node}."))
+}
+
+fn for_the_group(culprit: &PodKey, failure: &Failure) -> Failure {
+    let message = format!("Pod {culprit} of the same group is not bound: {}", failure.message);
+    Failure::new(failure.status, Reason::GroupFailed.as_str(), message)
+}
+
+impl Member {
+    fn check(&self, earlier: &[Self]) -> Outcome {
+        let Applicant { pod, workload } = &self.applicant;
+        let problem = match &pod.node {
+            Some(other) if *other != self.node => return Err(bound_elsewhere(&pod.key, other)),
+            _ if earlier.iter().any(|other| other.applicant.pod.key == pod.key) => "is named twice",
+            _ if pod.deleting || pod.is_done() => "has ended or is being deleted",
+            _ if workload.gated => "has scheduling gates",
+            _ => return Ok(()),
+        };
+        Err(Failure::unbindable(format!("Pod {} {problem}.", pod.key)))
+    }
+}
+
+impl Desk {
+    fn has_seen(&self, members: &[Member]) -> bool {
+        self.handle.read(|state, _| {
+            members.iter().all(|Member { applicant: Applicant { pod, .. }, node, .. }| {
+                let ledger = state.ledger();
+                let has_pod =
+                    !pod.may_need_devices() || ledger.pod(&pod.key).is_some_and(|ours| ours.uid == pod.uid);
+                has_pod && ledger.node(node).is_some()
+            })
+        })
+    }
+
+    fn seat(&mut self, mut members: Vec<Member>, terms: Terms) -> Result<Vec<Member>, Objection> {
+        let unknown =
+            |member: &Member| self.handle.read(|state, _| state.ledger().node(&member.node).is_none());
+        if let Some(i) = members.iter().position(unknown) {
+            return Err((
+                i,
+                Cause::new(Reason::NodeNotFound, format!("Node {} does not exist.", members[i].node)).into(),
+            ));
+        }
+        let unbound = |member: &&mut Member| member.applicant.pod.node.is_none();
+        let wanted: Vec<_> =
+            members.iter().map(|member| (self.subject(&member.applicant), member.node.clone())).collect();
+        for (i, (member, zone)) in members.iter_mut().zip(self.fleet.zones(&wanted)).enumerate() {
+            match zone {
+                Err(refusal)
+                    if terms.advised
+                        && unbound(&member)
+                        && refusal.ground == Ground::Filter(Filter::TopologyMismatch) =>
+                {
+                    return Err((
+                        i,
+                        Failure::new(http::StatusCode::CONFLICT, refusal.ground.as_str(), refusal.message()),
+                    ));
+                }
+                zone => member.zone = zone.unwrap_or_default(),
+            }
+        }
+        for member in members.iter_mut().filter(unbound) {
+            let Applicant { pod, workload } = &member.applicant;
+            member.assumed = self.fleet.assume(workload, &member.node, member.zone);
+            self.waiting.admit(&pod.key);
+            if terms.advised {
+                self.steering.bind_arrived(&pod.key, &member.node, Instant::now());
+            }
+        }
+        Ok(members)
+    }
+}

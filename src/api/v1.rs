@@ -1,0 +1,272 @@
+//! Our own protocol. `docs/openapi.json` describes it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Api,
+    bind::{PodName, Terms},
+    desk::{Applicant, Desk},
+    failure::{Failure, check_nodes, parse, within_pod_limit},
+    routes::Answer,
+};
+use crate::{
+    model::{Name, NodeName, Reason, Uid},
+    scoring::{Query, Ranking, Refusal, Subject, Unplaced},
+};
+
+pub(super) const OPENAPI: &str = include_str!("../../docs/openapi.json");
+
+const MAX_GROUP: usize = 512;
+const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
+const MAX_TIMEOUT_SECONDS: u64 = 3600;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with pods")]
+struct FitRequest<'a> {
+    #[serde(borrow)]
+    pods: Vec<&'a RawValue>,
+    nodes: Option<Vec<NodeName>>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a pod's namespace and name, or a Pod with a spec")]
+struct Reference {
+    namespace: Option<Name>,
+    name: Name,
+    uid: Option<Uid>,
+}
+
+#[derive(Serialize)]
+struct Fit<'a> {
+    fits: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<f64>,
+    #[serde(flatten)]
+    why: Option<Why<'a>>,
+    pods: Vec<PodFit<'a>>,
+}
+
+#[derive(Serialize)]
+struct Why<'a> {
+    reason: &'a str,
+    message: &'a str,
+}
+
+#[derive(Serialize)]
+struct PodFit<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    uid: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<&'a str>,
+    nodes: Vec<RankedNode<'a>>,
+    refused: Vec<RefusedNode<'a>>,
+    unchecked: &'a [&'static str],
+}
+
+#[derive(Serialize)]
+struct RankedNode<'a> {
+    node: &'a str,
+    score: f64,
+    load: f64,
+    topology: f64,
+    preference: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone: Option<i64>,
+}
+
+#[derive(Serialize)]
+struct RefusedNode<'a> {
+    node: &'a str,
+    reason: &'a str,
+    message: &'a str,
+}
+
+fn check_size(pods: usize) -> Result<(), Failure> {
+    match pods {
+        1..=MAX_GROUP => Ok(()),
+        _ => Err(Failure::malformed(format!("pods has {pods} entries, and must have 1 to {MAX_GROUP}."))),
+    }
+}
+
+enum Entry {
+    Inline(Applicant),
+    Named(PodName),
+}
+
+fn entry(json: &RawValue, position: usize) -> Result<Entry, Failure> {
+    let mut entry: Value = parse(within_pod_limit(json.get())?.as_bytes())?;
+    if entry.get("spec").is_none() {
+        let Reference { namespace, name, uid } =
+            Reference::deserialize(entry).map_err(|error| Failure::malformed(error.to_string()))?;
+        return Ok(Entry::Named(PodName::new(namespace, name, uid)));
+    }
+    // A draft may have no name yet.
+    let (metadata, name) = (&entry["metadata"], &entry["metadata"]["name"]);
+    if (name.is_null() || name == "") && (metadata.is_object() || metadata.is_null()) {
+        entry["metadata"]["name"] = format!("unnamed-{position}").into();
+    }
+    Applicant::decode(&entry.to_string()).map(Entry::Inline)
+}
+
+pub(super) async fn fit(api: Api, body: Bytes) -> Result<Answer, Failure> {
+    let read = move || {
+        let FitRequest { pods, nodes, limit } = parse(&body)?;
+        check_size(pods.len())?;
+        check_nodes(nodes.as_ref().map_or(0, Vec::len))?;
+        let placed = |(i, json)| {
+            entry(json, i).map_err(|failure| Failure::malformed(format!("pods[{i}]: {}", failure.message)))
+        };
+        Ok::<_, Failure>((
+            pods.into_iter().enumerate().map(placed).collect::<Result<Vec<_>, _>>()?,
+            nodes,
+            limit,
+        ))
+    };
+    let (entries, nodes, limit) = api.off_thread(read).await?;
+    let names = entries
+        .iter()
+        .filter_map(|entry| if let Entry::Named(name) = entry { Some(name.clone()) } else { None });
+    let mut found = api.look_up(names.collect()).await.into_iter();
+    let resolve = |entry| if let Entry::Inline(pod) = entry { Some(Ok(pod)) } else { found.next() };
+    let pods: Vec<_> = entries.into_iter().filter_map(resolve).collect::<Result<_, _>>()?;
+    let mut keys = BTreeSet::new();
+    if let Some(twice) = pods.iter().find(|applicant| !keys.insert(&applicant.pod.key)) {
+        return Err(Failure::unbindable(format!("Pod {} is named twice.", twice.pod.key)));
+    }
+    Ok(api.at_desk(move |desk| answer_fit(desk, &pods, nodes.as_deref(), limit.unwrap_or(usize::MAX))).await)
+}
+
+fn answer_fit(desk: &mut Desk, pods: &[Applicant], nodes: Option<&[NodeName]>, limit: usize) -> Answer {
+    let subjects: Vec<_> = pods.iter().map(|applicant| desk.subject(applicant)).collect();
+    let (query, mut rankings) = (Query { nodes, ..Query::default() }, vec![Ranking::default(); pods.len()]);
+    let outcome = match &subjects[..] {
+        [subject] => {
+            let mut ranking = desk.fleet.rank(subject, query);
+            if !ranking.fits.is_empty() {
+                ranking.refused.truncate(limit);
+            }
+            desk.fleet.diagnose(subject, query, &mut ranking);
+            let outcome = ranking.fits.first().map(|best| best.load).ok_or_else(|| ranking.summary());
+            rankings[0] = ranking;
+            outcome
+        }
+        group => match desk.fleet.place_group(group, query) {
+            Ok(placement) => {
+                rankings.iter_mut().zip(placement.nodes).for_each(|(ranking, fit)| ranking.fits.push(fit));
+                Ok(placement.score)
+            }
+            Err(Unplaced { pod, ranking }) => {
+                rankings[pod] = ranking;
+                Err(rankings[pod].summary())
+            }
+        },
+    };
+    let why = outcome
+        .as_ref()
+        .err()
+        .map(|refusal| Why { reason: refusal.ground.as_str(), message: refusal.message() });
+    let pods =
+        subjects.iter().zip(&rankings).map(|(subject, ranking)| pod_fit(subject, ranking, limit)).collect();
+    Answer::ok(&Fit { fits: outcome.is_ok(), score: outcome.as_ref().ok().copied(), why, pods })
+}
+
+fn pod_fit<'a>(subject: &'a Subject, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
+    let ranked = ranking.fits.iter().take(limit).map(|fit| RankedNode {
+        node: &fit.node,
+        score: fit.score(),
+        load: fit.load,
+        topology: fit.topology,
+        preference: fit.preference,
+        zone: fit.zone.filter(|zone| *zone >= 0),
+    });
+    let refused = |(node, refusal): &'a (NodeName, Refusal)| RefusedNode {
+        node,
+        reason: refusal.ground.as_str(),
+        message: refusal.message(),
+    };
+    let workload = &subject.workload;
+    PodFit {
+        namespace: &workload.key.namespace,
+        name: &workload.key.name,
+        uid: &workload.uid,
+        node: ranking.fits.first().map(|best| &*best.node),
+        nodes: ranked.collect(),
+        refused: ranking.refused.iter().take(limit).map(refused).collect(),
+        unchecked: &workload.unchecked,
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with pods")]
+struct BindRequest {
+    pods: Vec<Placement>,
+    timeout_seconds: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a pod's namespace, name and node")]
+struct Placement {
+    namespace: Option<Name>,
+    name: Name,
+    uid: Option<Uid>,
+    node: NodeName,
+}
+
+#[derive(Serialize)]
+struct Bind<'a> {
+    bound: bool,
+    #[serde(flatten)]
+    why: Option<Why<'a>>,
+    pods: Vec<PodBind<'a>>,
+}
+
+#[derive(Serialize)]
+struct PodBind<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    node: &'a str,
+    bound: bool,
+    #[serde(flatten)]
+    why: Option<Why<'a>>,
+}
+
+pub(super) async fn bind(api: Api, body: Bytes) -> Result<Answer, Failure> {
+    let BindRequest { pods, timeout_seconds } = api.off_thread(move || parse(&body)).await?;
+    check_size(pods.len())?;
+    let seconds = timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    if !(1..=MAX_TIMEOUT_SECONDS).contains(&seconds) {
+        return Err(Failure::malformed(format!(
+            "timeoutSeconds must be between 1 and {MAX_TIMEOUT_SECONDS}."
+        )));
+    }
+    let wanted: Vec<_> =
+        pods.into_iter().map(|pod| (PodName::new(pod.namespace, pod.name, pod.uid), pod.node)).collect();
+    let outcomes =
+        api.bind(wanted.clone(), Terms { patience: Duration::from_secs(seconds), advised: false }).await?;
+    let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let cause = failures.min_by_key(|failure| failure.reason == Reason::GroupFailed.as_str());
+    let pods = wanted.iter().zip(&outcomes).map(|((PodName { key, .. }, node), outcome)| PodBind {
+        namespace: &key.namespace,
+        name: &key.name,
+        node,
+        bound: outcome.is_ok(),
+        why: outcome.as_ref().err().map(why),
+    });
+    let status = cause.map_or(StatusCode::OK, |failure| failure.status);
+    Ok(Answer::new(status, &Bind { bound: cause.is_none(), why: cause.map(why), pods: pods.collect() }))
+}
+
+fn why(failure: &Failure) -> Why<'_> {
+    Why { reason: failure.reason, message: &failure.message }
+}
+
+pub(super) fn error(failure: &Failure) -> Answer {
+    Answer::new(failure.status, &why(failure))
+}

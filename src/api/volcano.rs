@@ -1,0 +1,102 @@
+//! Volcano's extender protocol. Volcano binds by itself, so pods are judged as if they were pinned.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+
+use super::{
+    Api,
+    desk::Applicant,
+    extender::steady_text,
+    failure::{Failure, check_nodes, parse},
+    routes::Answer,
+    steering::spread,
+};
+use crate::{
+    model::{NodeName, Reason},
+    scoring::{Filter, Ground},
+};
+
+const ERROR: u8 = 1;
+const UNSCHEDULABLE: u8 = 2;
+const UNRESOLVABLE: u8 = 3;
+
+#[derive(Deserialize)]
+struct Task<'a> {
+    #[serde(borrow, rename = "Pod")]
+    pod: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct NodeInfo {
+    #[serde(rename = "Name")]
+    name: NodeName,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with task and node")]
+struct Predicate<'a> {
+    #[serde(borrow)]
+    task: Task<'a>,
+    node: NodeInfo,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with task and nodes")]
+struct Prioritize<'a> {
+    #[serde(borrow)]
+    task: Task<'a>,
+    nodes: Option<Vec<NodeInfo>>,
+}
+
+pub(super) async fn predicate(api: Api, body: Bytes) -> Result<Answer, Failure> {
+    api.at_desk(move |desk| {
+        let Predicate { task, node } = parse(&body)?;
+        let subject = desk.subject(&Applicant::decode(task.pod.get())?);
+        let (status, code) = match desk.second_opinion(&subject, &[node.name], false).refused.first() {
+            None => (String::new(), 0),
+            Some((_, refusal)) => match refusal.ground {
+                Ground::Devices(_, Reason::DevicesInUse)
+                | Ground::Filter(Filter::TopologyMismatch | Filter::ReservedForDevices) => {
+                    (steady_text(refusal), UNSCHEDULABLE)
+                }
+                _ => (steady_text(refusal), UNRESOLVABLE),
+            },
+        };
+        Ok(Answer::ok(&json!({"status": status, "code": code})))
+    })
+    .await
+}
+
+pub(super) async fn prioritize(api: Api, body: Bytes) -> Result<Answer, Failure> {
+    let scores_plain_pods = api.scores_plain_pods;
+    api.at_desk(move |desk| {
+        let Prioritize { task, nodes } = parse(&body)?;
+        let applicant = Applicant::decode(task.pod.get())?;
+        let names: Vec<_> = nodes.into_iter().flatten().map(|node| node.name).collect();
+        check_nodes(names.len())?;
+        let mut scores: BTreeMap<_, _> = names.iter().map(|name| (name.clone(), 0.0)).collect();
+        if scores_plain_pods || applicant.pod.may_need_devices() {
+            let fits = desk.second_opinion(&desk.subject(&applicant), &names, false).fits;
+            scores.extend(spread(&fits, 100.0).map(|(fit, score)| (fit.node.clone(), score)));
+        }
+        Ok(Answer::ok(&json!({"nodeScore": scores, "errorMessage": ""})))
+    })
+    .await
+}
+
+pub(super) fn predicate_error(failure: &Failure) -> Answer {
+    Answer::new(
+        failure.status_within_protocol(),
+        &json!({"status": format!("claimant: {failure}"), "code": ERROR}),
+    )
+}
+
+pub(super) fn prioritize_error(failure: &Failure) -> Answer {
+    Answer::new(
+        failure.status_within_protocol(),
+        &json!({"nodeScore": {}, "errorMessage": format!("claimant: {failure}")}),
+    )
+}
