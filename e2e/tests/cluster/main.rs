@@ -1,3 +1,6 @@
 //! Tests on real Kubernetes binaries. They are one program, so that they are linked once.
 
+mod api;
+mod extender;
 mod harness;
+mod scoring;

@@ -1,0 +1,57 @@
+//! TLS, client certificates and the standby replica.
+
+use anyhow::{Result, ensure};
+use claimant_e2e::objects::{gpus, pod};
+use claimant_e2e::process::free_port;
+use claimant_e2e::{Authority, ControlPlane, Endpoint, Launch, Sandbox};
+use serde_json::json;
+
+use super::{Client, binding, node_of};
+
+pub async fn certificates_hold_through_a_standby(plane: &ControlPlane) -> Result<()> {
+    let s = &Sandbox::new(&plane.api, "access").await?;
+    let node = s.add_node("a", gpus(2)).await?;
+    s.create_all(["p", "q"].map(|name| pod(name).template("gpu"))).await?;
+    let (authority, folder) = (Authority::new()?, plane.path("api"));
+    authority.issue_into("claimant", &folder)?;
+    let (trusted, stranger) = (authority.issue("scheduler")?, Authority::new()?.issue("scheduler")?);
+    let replica = async |more: &[&str]| {
+        let port = free_port()?;
+        let flags = [
+            format!("--api-listen=127.0.0.1:{port}"),
+            format!("--api-cert-dir={}", folder.display()),
+            format!("--api-client-ca={}", folder.join("ca.crt").display()),
+            "--create-claims=always".into(),
+        ];
+        anyhow::Ok((Launch::new(plane).await?.flags(flags).flags(more.iter().copied()).start().await?, port))
+    };
+    let client = |port, identity| {
+        anyhow::Ok(Client { endpoint: Endpoint::tls(port, &authority.pem(), identity)?, port })
+    };
+    let fit = json!({"pods": [{"namespace": s.name, "name": "p"}]});
+
+    let (leader, leader_port) = replica(&[]).await?;
+    leader.until_metric("claimant_leader", &[], |leads| leads == 1.0).await?;
+    let (standby, port) = replica(&["--api-anonymous-reads"]).await?;
+    for identity in [None, Some(&stranger)] {
+        ensure!(
+            client(leader_port, identity)?.endpoint.post("/v1/fit", &fit).await.is_err(),
+            "the handshake succeeded"
+        );
+    }
+    client(port, Some(&trusted))?.must_bind(s, &[("p", &node)]).await?;
+
+    leader.stop().await?;
+    standby.until_metric("claimant_leader", &[], |leads| leads == 1.0).await?;
+    let anonymous = client(port, None)?;
+    assert_eq!(anonymous.fit(fit.clone()).await?["fits"], true);
+    assert_eq!(anonymous.call("/v1/bind", binding(s, &[("q", &node)])).await?.0, 403);
+    let request = json!({"PodNamespace": s.name, "PodName": "q", "Node": node});
+    assert_eq!(anonymous.endpoint.post("/extender/bind", &request).await?.status, 403);
+    ensure!(
+        client(port, Some(&stranger))?.endpoint.post("/v1/fit", &fit).await.is_err(),
+        "a stranger's certificate passed"
+    );
+    assert_eq!(node_of(&s.pods().get("q").await?), "");
+    client(port, Some(&trusted))?.must_bind(s, &[("q", &node)]).await
+}

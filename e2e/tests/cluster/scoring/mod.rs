@@ -1,0 +1,175 @@
+//! Node filters against the real kube-scheduler, and NUMA alignment against the real CRD machinery.
+
+mod random;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use axum::{Json, Router, extract::State, routing::post};
+use claimant_e2e::objects::{With, gpus, name_of, object, pod};
+use claimant_e2e::{Api, ControlPlane, Launch, Release, Sandbox, Setup, items, text};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::api::{Client, control_plane, names};
+
+const FILTERS: [&str; 10] = [
+    "NodeUnschedulable",
+    "NodeTainted",
+    "NodeSelectorMismatch",
+    "NodeAffinityMismatch",
+    "TooManyPods",
+    "HostPortInUse",
+    "InsufficientResources",
+    "PodAffinityMismatch",
+    "PodAntiAffinityConflict",
+    "ExistingPodAntiAffinity",
+];
+const PODS_PER_CLUSTER: usize = 260;
+
+#[tokio::test]
+async fn node_choice() -> Result<()> {
+    let plane = control_plane(Setup::of(Release::V1_34)).await?;
+    let (launch, client) = Client::of(Launch::solo(&plane).await?)?;
+    let _claimant = launch.start().await?;
+    filters_agree_with_kube_scheduler(&plane, &client).await?;
+    the_gpu_and_the_cpus_share_a_zone(&Sandbox::new(&plane.api, "numa").await?, &client).await
+}
+
+/// By pod, the nodes that the scheduler found feasible.
+type Offers = Arc<Mutex<BTreeMap<String, BTreeSet<String>>>>;
+
+/// Refuses every node, so that the cluster holds still.
+async fn record(State(offers): State<Offers>, Json(call): Json<Value>) -> Json<Value> {
+    let nodes = items(&call["NodeNames"]).iter().map(|node| text(node).to_owned()).collect();
+    offers.lock().insert(name_of(&call["Pod"]).to_owned(), nodes);
+    Json(json!({"NodeNames": []}))
+}
+
+async fn filters_agree_with_kube_scheduler(plane: &ControlPlane, client: &Client) -> Result<()> {
+    let (api, offers) = (&plane.api, Offers::default());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let extender = json!({"urlPrefix": format!("http://{}", listener.local_addr()?), "filterVerb": "filter", "nodeCacheCapable": true});
+    let mut recorder = tokio::task::JoinSet::new();
+    recorder.spawn(
+        axum::serve(listener, Router::new().route("/filter", post(record)).with_state(offers.clone()))
+            .into_future(),
+    );
+    api.create_all(random::surroundings()).await?;
+
+    let (mut reasons, mut feasible) = (BTreeSet::new(), 0);
+    // The second cluster is the first with more nodes and pods.
+    for (seed, nodes) in [(1, 0..15), (2, 15..60)] {
+        let (mut rng, name) = (fastrand::Rng::with_seed(seed), format!("oracle-{seed}"));
+        api.create_all(nodes.clone().map(|n| random::node(&mut rng, n))).await?;
+        api.create_all((nodes.start * 2..nodes.end * 2).map(|n| random::resident(&mut rng, n, nodes.end)))
+            .await?;
+        api.create_all((0..PODS_PER_CLUSTER).map(|n| random::candidate(&mut rng, &name, n))).await?;
+        let profile = json!({"schedulerName": name, "plugins": {"multiPoint": {"disabled": [{"name": "DefaultPreemption"}]}}});
+        let config = json!({"profiles": [profile], "extenders": [extender], "clientConnection": {"qps": 1000, "burst": 1000}});
+        let scheduler = plane.scheduler(config).await?;
+        let pods = tried(api, &name).await?;
+        drop(scheduler);
+        for pod in pods {
+            let request =
+                json!({"pods": [{"namespace": pod["metadata"]["namespace"], "name": name_of(&pod)}]});
+            let answer = &client.fit(request).await?["pods"][0];
+            let ours: BTreeSet<_> = names(&answer["nodes"]).into_iter().map(str::to_owned).collect();
+            let theirs = offers.lock().get(name_of(&pod)).cloned().unwrap_or_default();
+            ensure!(ours == theirs, "the scheduler offers {theirs:?}\nfor {}\nbut {answer}", pod["spec"]);
+            reasons
+                .extend(items(&answer["refused"]).iter().map(|refusal| text(&refusal["reason"]).to_owned()));
+            feasible += usize::from(!ours.is_empty());
+        }
+    }
+    assert_eq!(reasons, FILTERS.map(str::to_owned).into());
+    ensure!(feasible > PODS_PER_CLUSTER, "only {feasible} pods fit anywhere, so the comparison says little");
+    Ok(())
+}
+
+/// Waits until the scheduler has given up on each of its pods.
+async fn tried(api: &Api, scheduler: &str) -> Result<Vec<Value>> {
+    let probe = async || {
+        let mut pods = api.pods().list().await?;
+        pods.retain(|pod| {
+            pod["spec"]["schedulerName"] == scheduler
+                && pod["status"]["conditions"][0]["reason"] == "Unschedulable"
+        });
+        ensure!(pods.len() == PODS_PER_CLUSTER, "it has tried {}", pods.len());
+        Ok(pods)
+    };
+    api.until("the scheduler", probe).await
+}
+
+fn topology_crd() -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "noderesourcetopologies.topology.node.k8s.io",
+    )
+    .with(json!({
+        "metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
+        "spec": {"group": "topology.node.k8s.io", "scope": "Cluster",
+                 "names": {"kind": "NodeResourceTopology", "plural": "noderesourcetopologies"},
+                 "versions": [{"name": "v1alpha2", "served": true, "storage": true, "schema": schema}]},
+    }))
+}
+
+fn topology(node: &str, cpus: [&str; 2]) -> Value {
+    let resource = |name, available| json!({"name": name, "capacity": available, "allocatable": available, "available": available});
+    let zone = |id: usize| json!({"name": format!("node-{id}"), "type": "Node", "resources": [resource("cpu", cpus[id]), resource("memory", "8Gi")]});
+    let attributes = [("topologyManagerPolicy", "single-numa-node"), ("topologyManagerScope", "pod")];
+    let attributes = attributes.map(|(name, value)| json!({"name": name, "value": value}));
+    object("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", node)
+        .with(json!({"attributes": attributes, "zones": [zone(0), zone(1)]}))
+}
+
+/// The CRD arrives after claimant has started. Each node has three free GPUs and seven free CPUs.
+async fn the_gpu_and_the_cpus_share_a_zone(s: &Sandbox, client: &Client) -> Result<()> {
+    let in_zones = |zones: [i64; 3]| {
+        let zoned = |(gpu, zone): (Value, i64)| {
+            gpu.with(json!({"attributes": {"resource.kubernetes.io/numaNode": {"int": zone}}}))
+        };
+        gpus(3).into_iter().zip(zones).map(zoned).collect()
+    };
+    let apart = s.add_node("a", in_zones([0, 0, 0])).await?;
+    let broken = s.add_node("b", in_zones([1, 1, 1])).await?;
+    let together = s.add_node("c", in_zones([0, 1, 1])).await?;
+    for name in ["p", "q"] {
+        let mut pod = Value::from(pod(name).template("gpu"));
+        pod["spec"]["containers"][0]["resources"]["limits"] = json!({"cpu": "4", "memory": "1Gi"});
+        s.create(pod).await?;
+    }
+    client.until_fits(s, "p", &[&apart, &broken, &together]).await?;
+
+    s.create(topology_crd()).await?;
+    s.until("the CRD", async || s.create(topology(&apart, ["1", "6"])).await).await?;
+    s.create_all([topology(&together, ["1", "6"]), topology(&broken, ["1", "plenty"])]).await?;
+    client.until_fits(s, "p", &[&together]).await?;
+    let reasons = async |pod| {
+        let answer = client
+            .fit(json!({"pods": [{"namespace": s.name, "name": pod}], "nodes": [apart, broken, together]}))
+            .await?;
+        anyhow::Ok(
+            items(&answer["pods"][0]["refused"])
+                .iter()
+                .map(|refusal| refusal["reason"].clone())
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(reasons("p").await?, ["TopologyMismatch", "TopologyInvalid"]);
+    client.must_bind(s, &[("p", &together)]).await?;
+    assert_eq!(s.served("p").await?.devices(), [format!("{together}/gpu-1")]);
+    assert_eq!(
+        reasons("q").await?,
+        ["TopologyMismatch", "TopologyInvalid", "TopologyMismatch"],
+        "p's CPUs are subtracted"
+    );
+
+    s.collection("apiextensions.k8s.io/v1", "customresourcedefinitions")
+        .delete(name_of(&topology_crd()))
+        .await?;
+    client.until_fits(s, "q", &[&together, &apart, &broken]).await.map(drop)
+}
