@@ -10,15 +10,14 @@ use serde_json::{Map, Value};
 use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{
-    InputError,
+    InputError, aliases,
     locate::Origin,
     tree::{Builder, MAX_DEPTH},
 };
 use crate::model::Name;
 
-/// How many values, and how many bytes, aliases may repeat beyond the length of the file.
-const ALIAS_VALUES: usize = 2_000_000;
-const ALIAS_BYTES: usize = 64 << 20;
+/// The parser keeps these in memory for the length of a document.
+const MAX_ANCHORED_VALUES: usize = 2_000_000;
 const MAX_NESTED_LISTS: usize = 8;
 
 /// One object. Its kind and API version may come from the list that it is in, and are empty if missing.
@@ -57,10 +56,17 @@ fn json(text: &str) -> Result<Vec<Item>, serde_json::Error> {
 }
 
 fn yaml(file: &str, text: &str) -> Result<Vec<Item>, InputError> {
-    let documents: Vec<Document> =
-        serde_saphyr::from_str_multiple_with_options(text, yaml_options(text.len())).map_err(|error| {
+    aliases::check(file, text)?;
+    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, yaml_options())
+        .map_err(|error| {
             let message = error.render_with_formatter(&UserMessageFormatter);
             let cause = message.split_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            let cause = match cause.trim_end_matches(" (defined") {
+                "recursion limit exceeded" => {
+                    &format!("nesting is deeper than the limit of {MAX_DEPTH} levels")
+                }
+                cause => cause,
+            };
             match error.location() {
                 Some(place) => {
                     let line = place.line() as usize;
@@ -88,17 +94,18 @@ fn excerpt(text: &str, line: usize, column: u64) -> String {
     }
 }
 
-/// The parser's own limits suit small files. Ours grow with the length of the text.
-fn yaml_options(length: usize) -> serde_saphyr::Options {
+/// The parser's own limits suit small files. Ours are on the file, its aliases and each object.
+fn yaml_options() -> serde_saphyr::Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH + 2 * MAX_NESTED_LISTS;
-    budget.max_total_scalar_bytes = 2 * length + ALIAS_BYTES;
+    budget.max_total_scalar_bytes = usize::MAX;
+    (budget.max_recorded_anchor_events, budget.max_recorded_anchor_bytes) = (MAX_ANCHORED_VALUES, usize::MAX);
     budget.enforce_alias_anchor_ratio = false;
     (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
     (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (usize::MAX, usize::MAX, usize::MAX);
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = length + ALIAS_VALUES;
+    options.alias_limits.max_total_replayed_events = usize::MAX;
     options.emit_comments = false;
     options.with_snippet = false;
     options.strict_booleans = true;

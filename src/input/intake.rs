@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Contents, InputError, document::Item, locate::locate, source::Source, spelling};
 use crate::{
     ledger::{Kind, Object},
-    model::{Fault, Name, PodKey, Uid, digest},
+    model::{Fault, Name, PodKey, Reach, Uid, digest},
     scoring::FactKind,
     wire,
 };
@@ -96,13 +96,17 @@ impl Intake {
                 [object, &field, &cause].into_iter().filter(|part| !part.is_empty()).collect();
             InputError::new(&source.name, place.map(|place| place.line), parts.join(": "))
         };
-        let Some(known) = self.classify(source, &item).map_err(|fault| refuse(&item.kind, fault))? else {
+        let Some(known) = self.classify(source, &item).map_err(|fault| refuse("", fault))? else {
             return Ok(());
         };
         let mut tree: Value = serde_json::from_str(&item.json)
             .map_err(|error| refuse(known.name, fault("", error.to_string())))?;
         let object = self.complete(known, &mut tree);
         self.admit(known, &object, &tree, source).map_err(|fault| refuse(&object, fault))
+    }
+
+    pub fn warn(&mut self, source: &Source, warning: &str) {
+        self.warnings.insert(format!("{}: {warning}", source.name));
     }
 
     fn classify(&mut self, source: &Source, item: &Item) -> Result<Option<&'static Known>, Fault> {
@@ -112,7 +116,12 @@ impl Intake {
         if let Some(meant) = spelling::intended(kind, ours.clone().map(|known| known.name)) {
             return Err(fault("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
         }
-        let file = &source.name;
+        if !kind.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'-') {
+            return Err(fault(
+                "kind",
+                format!("{kind:?} is not a kind, which has only ASCII letters and digits"),
+            ));
+        }
         match ours.find(|known| known.name == kind) {
             Some(_) if group == DRA && !DRA_VERSIONS.contains(&version) => {
                 let cause =
@@ -121,13 +130,13 @@ impl Intake {
             }
             Some(known) => return Ok(Some(known)),
             None if kind.is_empty() && api_version.is_empty() && source.incidental => {
-                self.warnings.insert(format!("{file}: ignored a document that has no kind"));
+                self.warn(source, "ignored a document that has no kind");
             }
             None if kind.is_empty() => {
                 return Err(fault("kind", "is required, or this is not a Kubernetes object"));
             }
             None if group == DRA || KNOWN.iter().any(|known| known.name == kind) => {
-                self.warnings.insert(format!("{file}: ignored kind {kind} of apiVersion {api_version}"));
+                self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
             None if WORKLOADS.contains(&kind.as_str()) => {
                 *self.workloads.entry(kind.clone()).or_default() += 1
@@ -180,8 +189,13 @@ impl Intake {
         }
         let json = tree.to_string();
         if let Some(kind) = known.object {
-            let object = wire::decode(kind, &json).map_err(|error| error.fault)?;
-            self.contents.objects.push(usable(object)?);
+            let decoded = usable(wire::decode(kind, &json).map_err(|error| error.fault)?)?;
+            if matches!(&decoded, Object::Slice(slice) if slice.reach == Reach::Nowhere && !slice.devices.is_empty())
+            {
+                let lack = "none of nodeName, nodeSelector, allNodes and perDeviceNodeSelection";
+                self.warn(source, &format!("{object} reaches no node: it has {lack}"));
+            }
+            self.contents.objects.push(decoded);
         }
         if let Some(kind) = known.fact {
             self.contents.facts.push(wire::decode_fact(kind, &json).map_err(|error| error.fault)?);

@@ -5,6 +5,7 @@
 //!                                         └─ on a fault: locate, for its line
 //! ```
 
+mod aliases;
 mod document;
 mod intake;
 mod locate;
@@ -46,7 +47,11 @@ pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Contents, InputError> 
     let mut intake = intake::Intake::new(namespace);
     for source in source::sources(paths)? {
         let text = read_text(&source.path)?;
-        for item in document::items(&source.name, &text)? {
+        let items = document::items(&source.name, &text)?;
+        if items.is_empty() && !source.incidental {
+            intake.warn(&source, "there is no object in it");
+        }
+        for item in items {
             intake.take(&source, &text, item)?;
         }
     }

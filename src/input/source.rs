@@ -62,6 +62,8 @@ pub fn read_text(path: &Path) -> Result<String, InputError> {
         return Err(InputError::new(&name(path), Some(line), cause));
     }
     match text {
+        // Joining files leaves each one's mark at the start of a line.
+        text if text.contains("\n\u{feff}") => Ok(text.replace("\n\u{feff}", "\n")),
         // Taking the buffer over spares a copy of a large dump.
         Cow::Borrowed(text) if text.len() == bytes.len() => {
             String::from_utf8(bytes).map_err(|error| InputError::new(&name(path), None, error))

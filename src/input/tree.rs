@@ -7,9 +7,12 @@ use serde_json::{Map, Value};
 
 pub const MAX_DEPTH: usize = 100;
 /// An API server takes 3 MiB at most.
-const MAX_OBJECT_BYTES: usize = 4 << 20;
+pub const MAX_OBJECT_BYTES: usize = 4 << 20;
 /// What each value counts for beyond its text.
-const VALUE_BYTES: usize = 16;
+pub const VALUE_BYTES: usize = 16;
+
+/// Up to here a float holds every whole number.
+const MAX_EXACT: f64 = (1u64 << 53) as f64;
 
 /// In these fields `yes` and `off` are booleans, as they are to kubectl. Elsewhere they stay text,
 /// so that a node may be called `n` and a region `no`.
@@ -102,8 +105,10 @@ impl<'de> Visitor<'de> for &mut Builder {
         Ok(value.into())
     }
 
+    /// Some tools write every number with a point.
     fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
+        let is_whole = value.fract() == 0.0 && value.abs() < MAX_EXACT;
+        Ok(if is_whole { (value as i64).into() } else { value.into() })
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {

@@ -7,6 +7,7 @@ use serde::{
     de::{self, DeserializeOwned},
 };
 use serde_json::{Value, value::RawValue};
+use serde_path_to_error::Segment;
 
 use crate::model::{Fault, Name};
 
@@ -65,16 +66,35 @@ fn without_nulls(mut tree: Value) -> Value {
 }
 
 fn parse_tree<T: DeserializeOwned>(tree: &Value) -> Result<T, Fault> {
-    use serde_path_to_error::Segment;
     serde_path_to_error::deserialize(tree).map_err(|error| {
-        let found = error.path().iter().fold(tree, |value, segment| match segment {
-            Segment::Seq { index } => &value[index],
-            Segment::Map { key } => &value[key],
-            _ => value,
-        });
-        let field = if error.path().iter().len() == 0 { String::new() } else { error.path().to_string() };
-        fault(field, reword(&error.inner().to_string(), found))
+        let path: Vec<_> = error.path().iter().collect();
+        // serde fills a struct from a list, so a list in a mapping's place shows only further in.
+        let is_misplaced = |end: &usize| {
+            matches!(path[*end], Segment::Seq { .. }) && wants_mapping::<T>(tree, &path[..*end])
+        };
+        let (path, message) = match (0..path.len()).find(is_misplaced) {
+            Some(end) => (&path[..end], "invalid type: sequence, expected a map".into()),
+            None => (&path[..], error.inner().to_string()),
+        };
+        let cause = reword(&message, tree.pointer(&pointer(path)).unwrap_or(&Value::Null));
+        path.iter().rev().fold(fault("", cause), |inner, segment| within(segment, inner))
     })
+}
+
+/// Finds out by offering a boolean there.
+fn wants_mapping<T: DeserializeOwned>(tree: &Value, path: &[&Segment]) -> bool {
+    let mut probe = tree.clone();
+    probe.pointer_mut(&pointer(path)).into_iter().for_each(|value| *value = true.into());
+    T::deserialize(&probe).is_err_and(|error| !error.to_string().ends_with("expected a sequence"))
+}
+
+fn pointer(path: &[&Segment]) -> String {
+    let step = |segment: &&Segment| match segment {
+        Segment::Seq { index } => format!("/{index}"),
+        Segment::Map { key } => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
+        Segment::Enum { .. } | Segment::Unknown => String::new(),
+    };
+    path.iter().map(step).collect()
 }
 
 /// Turns serde's words for Rust types into words for someone who writes manifests.
@@ -84,7 +104,10 @@ fn reword(message: &str, found: &Value) -> String {
         return format!("unknown field (set to {}); expected {expected}", quote(found));
     }
     if !message.starts_with("invalid type") && !message.starts_with("invalid value") {
-        return message.into();
+        return match found {
+            Value::String(text) if !message.contains(text) => format!("{}: {message}", quote(found)),
+            _ => message.into(),
+        };
     }
     let (expected, advice) = match (expected, found) {
         ("a string", Value::Number(_) | Value::Bool(_)) => ("text", "; put it in quotes"),

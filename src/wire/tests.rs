@@ -123,6 +123,10 @@ fn a_bad_request_names_the_field_the_value_and_the_cause() {
         (json!({"allocationMode": "Some"}), "allocationMode: unknown mode \"Some\""),
         (json!({"allocationMode": "All", "count": 2}), "count: 2 contradicts allocationMode All"),
         (json!({"selectors": [{"wasm": {}}]}), "selectors[0].wasm: unknown field"),
+        (
+            json!({"selectors": [{"cel": [{"expression": "true"}]}]}),
+            "selectors[0].cel: expected a mapping, found the list",
+        ),
         (json!({"selectors": [{}]}), "selectors[0]: unknown kind of selector"),
         (
             json!({"tolerations": [{"value": true}]}),

@@ -42,11 +42,14 @@ fn a_bad_field_is_found_in_its_file() {
         ("{name: a}", "{name: a, labels: {rack: 12}}", &["line 3", "Node a", "labels.rack", "12"]),
         ("{name: s}", "{}", &["line 8", "metadata.name: is required"]),
         ("kind: Node", "kind: node", &["line 2", "did you mean Node?"]),
+        ("kind: Node", "kind: Ｎｏｄｅ", &["line 2", "ASCII"]),
+        ("{name: s}", "[{name: s}]", &["line 8", "metadata: expected a mapping"]),
+        ("{name: s}", "{name: s, creationTimestamp: 2025-01-01}", &["line 8", "2025-01-01"]),
         ("kind: Node", "", &["line 3", "kind: is required"]),
         ("io/v1", "io/v1alpha2", &["line 6", "v1alpha2", "not supported"]),
         ("  nodeName: a", "  driver: again", &["line 11", "driver"]),
         ("  nodeName: a", "\tnodeName: a", &["line 10", "found a tab"]),
-        ("80Gi}", "*memory}", &["line 19", "alias"]),
+        ("80Gi}", "*memory}", &["line 19", "*memory"]),
     ] {
         read(SLICE.replace(right, wrong)).assert_refused(&[words, &["standard input"]].concat());
     }
@@ -92,15 +95,31 @@ fn what_is_no_manifest_is_refused() {
 }
 
 #[test]
+fn what_has_no_effect_gets_a_warning() {
+    assert!(read("").stderr.contains("standard input: there is no object in it"));
+    assert!(read(SLICE.replace("nodeName: a", "")).stderr.contains("ResourceSlice s reaches no node"));
+    assert!(
+        read(SLICE.replace("resource.k8s", "resources.k8s")).stderr.contains("ignored kind ResourceSlice")
+    );
+}
+
+#[test]
 fn limits_are_enforced_and_named() {
     let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","));
     let bomb: String = (1..30).map(level).collect();
     read(format!("a0: &a0 {}\n{bomb}", "x".repeat(1000))).assert_refused(&["aliases", "limit"]);
 
+    let merge = |n: usize| format!("a{n}: &a{n} {{<<: [{}]}}\n", vec![format!("*a{}", n - 1); 9].join(","));
+    read(format!("a0: &a0 {{x: 1}}\n{}", String::from_iter((1..30).map(merge)))).assert_refused(&["4 MiB"]);
+    let repeats = format!("- &a {{kind: Other, spec: {}}}\n{}", "x".repeat(100_000), "- *a\n".repeat(1000));
+    read(repeats).assert_refused(&["aliases", "64 MiB"]);
+    read(format!("{{\"spec\": \"{}\"}}", "x".repeat(5 << 20))).assert_refused(&["one object", "4 MiB"]);
+
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     assert_eq!(read(format!("kind: Other\nspec: {}", nested(90))).status, 0);
     read(format!("kind: Other\nspec: {}", nested(200))).assert_refused(&["limit of 100"]);
     read(format!("{{\"spec\": {}}}", nested(100_000))).assert_refused(&["limit of 100"]);
+    read(format!("spec: {}", nested(100_000))).assert_refused(&["limit of 100"]);
     read(nested(100_000)).assert_refused(&["limit of 8"]);
 
     let sparse = tempfile::NamedTempFile::new().unwrap();

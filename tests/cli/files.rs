@@ -22,7 +22,7 @@ metadata: &n {name: n}
 spec:
   driver: gpu.example.com
   allNodes: yes
-  pool: {<<: *n, resourceSliceCount: 1}
+  pool: {<<: *n, resourceSliceCount: 1.0}
   devices:
     - {name: no, capacity: {memory: {value: 1.5e3}}}
 ";
@@ -64,7 +64,12 @@ fn lists_and_streams() {
         json!({"apiVersion": version, "items": [item], "kind": format!("{}List", kind.as_str().unwrap())})
     };
     let nothing = json!({"apiVersion": "v1", "kind": "List", "items": null});
-    for input in [joined("\n"), joined("\n---\n"), list(objects().into_iter().map(typed).chain([nothing]))] {
+    for input in [
+        joined("\n"),
+        joined("\n---\n\u{feff}"),
+        joined("\n---\n"),
+        list(objects().into_iter().map(typed).chain([nothing])),
+    ] {
         assert_reads_as_clean("simulate -f -", input);
     }
 }
