@@ -94,11 +94,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
-    let (Origin { files, connection }, namespace) = (&args.origin, args.namespace.as_deref());
+    let (files, namespace) = (args.origin.files(), args.namespace.as_deref());
     if !files.is_empty() {
-        return Ok((World::from_files(files, namespace, &Tuning::default())?, Vec::new()));
+        return Ok((World::from_files(&files, namespace, &Tuning::default())?, Vec::new()));
     }
-    let mut reader = Reader::connect(connection, namespace, &Tuning::default())?;
+    let mut reader = Reader::connect(&args.origin.connection, namespace, &Tuning::default())?;
     reader.require(Kind::Slice)?;
     reader.attempt(Kind::Claim)?;
     reader.attempt(Kind::TaintRule)?;

@@ -66,7 +66,17 @@ impl Tuning {
 pub struct Origin {
     /// Read this file or folder, or - for standard input, in place of a cluster
     #[arg(short = 'f', long = "filename", value_name = "FILE", value_hint = ValueHint::AnyPath)]
-    pub files: Vec<PathBuf>,
+    files: Vec<PathBuf>,
+    /// The rest of `-f *.yaml`. Were the flag to take several values, it would swallow a pod's name.
+    #[arg(hide = true, requires = "files")]
+    more_files: Vec<PathBuf>,
     #[command(flatten)]
     pub connection: Connection,
+}
+
+impl Origin {
+    /// None, if the objects are in a cluster.
+    pub fn files(&self) -> Vec<PathBuf> {
+        [&self.files[..], &self.more_files].concat()
+    }
 }

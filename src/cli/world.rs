@@ -10,7 +10,7 @@ use crate::{
     input,
     ledger::{Ledger, Object},
     model::*,
-    plan::{self, Grant, Misfit},
+    plan::{self, Grant, Misfit, Needs},
     scoring::{Fact, Fleet, Subject},
     selector::Selectors,
 };
@@ -28,6 +28,12 @@ pub struct World {
 /// The order in which pods are served. One that has no creation time is yet to be created.
 pub fn turn(pod: &Pod) -> impl Ord + use<> {
     (std::cmp::Reverse(pod.priority), pod.created == Timestamp::default(), pod.created)
+}
+
+/// Whether the pod is on a node, with every claim allocated and reserved.
+pub fn is_served(needs: &Needs) -> bool {
+    let reserved = |claim: &Arc<Claim>| claim.allocation.is_some() && claim.is_reserved_for(&needs.pod);
+    needs.pod.node.is_some() && needs.entries.iter().all(|need| need.claim().is_some_and(reserved))
 }
 
 impl World {

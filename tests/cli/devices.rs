@@ -21,7 +21,7 @@ fn states_holders_and_taints() {
 #[test]
 fn shares_have_bars() {
     let claims = list([holding("small", "gpu-0", Some("8Gi")), holding("large", "gpu-0", Some("40Gi"))]);
-    assert_snapshot!(claimant("devices -f examples/shares.yaml -f -", claims).stdout);
+    assert_snapshot!(claimant("devices -f examples/shares.yaml -", claims).stdout);
 }
 
 #[test]

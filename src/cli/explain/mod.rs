@@ -85,12 +85,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
-    let Origin { files, connection } = &args.origin;
+    let files = args.origin.files();
     let name = &args.pod.name;
     let namespace =
         args.pod.namespace.as_deref().or(args.namespace.as_deref().filter(|_| !args.all_namespaces));
     if !files.is_empty() {
-        let world = World::from_files(files, args.namespace.as_deref(), &args.tuning)?;
+        let world = World::from_files(&files, args.namespace.as_deref(), &args.tuning)?;
         // Files have no context, so a name alone may be in any namespace.
         let pod = match namespace {
             None if !args.all_namespaces => {
@@ -101,7 +101,7 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
         return Ok((world, pod?, Vec::new()));
     }
 
-    let mut reader = Reader::connect(connection, namespace, &args.tuning)?;
+    let mut reader = Reader::connect(&args.origin.connection, namespace, &args.tuning)?;
     if args.all_namespaces && namespace.is_none() {
         reader.require(Kind::Pod)?;
         reader.namespace = find(reader.world(), None, name)?.key.namespace.to_string();

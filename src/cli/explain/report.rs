@@ -9,7 +9,7 @@ use crate::{
         answer::{Answer, Decision, GrantedClaim, NodeDiagnosis, Outcome},
         live::Gap,
         page::{counted, some_of},
-        world::{World, turn},
+        world::{World, is_served, turn},
     },
     ledger::Kind,
     model::*,
@@ -85,6 +85,8 @@ pub struct Nodes {
 #[derive(Serialize)]
 pub struct Fitting {
     pub node: NodeName,
+    /// How many `firstAvailable` alternatives are passed over. Fewer outranks any score.
+    pub fallbacks: u32,
     pub score: f64,
 }
 
@@ -158,11 +160,6 @@ impl Report {
         self.reason = Some(answer.reason).filter(|_| self.state != State::Fits);
         (self.node, self.allocations, self.diagnosis) = (answer.node, answer.claims, answer.diagnosis);
     }
-}
-
-fn is_served(needs: &Needs) -> bool {
-    let reserved = |claim: &Arc<Claim>| claim.allocation.is_some() && claim.is_reserved_for(&needs.pod);
-    needs.pod.node.is_some() && needs.entries.iter().all(|need| need.claim().is_some_and(reserved))
 }
 
 fn idle(needs: &Needs, served: bool) -> Option<&'static str> {
@@ -252,5 +249,10 @@ fn nodes(ranking: Ranking, own: Option<&NodeName>) -> Nodes {
     let mut refused: Vec<_> = refused.into_values().collect();
     refused.sort_by_key(|group| Reverse(group.nodes.len()));
     let others = ranking.fits.into_iter().filter(|candidate| Some(&candidate.node) != own);
-    Nodes { fitting: others.map(|fit| Fitting { score: fit.score(), node: fit.node }).collect(), refused }
+    Nodes {
+        fitting: others
+            .map(|fit| Fitting { fallbacks: fit.preference, score: fit.score(), node: fit.node })
+            .collect(),
+        refused,
+    }
 }

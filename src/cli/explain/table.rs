@@ -68,9 +68,9 @@ fn nodes(page: &mut Page, Nodes { fitting, refused }: &Nodes) {
         page.say(1, "There is no other node.");
     }
     if !fitting.is_empty() {
-        let scored = fitting.iter().map(|fit| format!("{} (score {:.0})", fit.node, fit.score));
+        let best_first = fitting.iter().map(|fit| &fit.node);
         let count = styled(GOOD, format!("Fits now on {}", counted(fitting.len(), "node")));
-        page.line(1, [count, plain(format!(": {}", some_of(scored, NAMED_NODES)))]);
+        page.line(1, [count, plain(format!(": {}", some_of(best_first, NAMED_NODES)))]);
     }
     for group in refused {
         let count = styled(BAD, format!("{} on {}", group.reason, counted(group.nodes.len(), "node")));

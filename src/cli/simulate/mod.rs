@@ -12,7 +12,7 @@ use super::{
     answer::{Answer, Decision, Outcome},
     options::{Format, Tuning},
     page,
-    world::{World, turn},
+    world::{World, is_served, turn},
 };
 use crate::{model::*, scoring::Query};
 
@@ -92,7 +92,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// The pods to decide on, in their turn. The others are finished, leaving or only load.
 fn queue(world: &World) -> Vec<Arc<Pod>> {
     let has_claims = |pod: &Pod| !pod.entries.is_empty() || pod.extended_claim.is_some();
-    let is_due = |pod: &&Arc<Pod>| !pod.is_done() && !pod.deleting && (pod.node.is_none() || has_claims(pod));
+    // A pod that is being deleted keeps the devices that it has, and gets no others.
+    let is_live = |pod: &Arc<Pod>| !pod.is_done() && (!pod.deleting || is_served(&world.subject(pod).needs));
+    let is_due = |pod: &&Arc<Pod>| is_live(pod) && (pod.node.is_none() || has_claims(pod));
     let mut pods: Vec<_> = world.pods.iter().filter(is_due).cloned().collect();
     pods.sort_by_key(|pod| turn(pod));
     pods
