@@ -170,8 +170,9 @@ impl Keeper {
         self.naming_due = Some(Instant::now() + NAMING_RETRY);
     }
 
-    async fn register(&self, configuration: &Configuration, bundle: &str) -> Result<Found, CallError> {
-        let (cluster, endpoint) = (&self.handle.cluster, &self.guard.endpoint);
+    async fn register(&mut self, configuration: &Configuration, bundle: &str) -> Result<Found, CallError> {
+        let guard = self.guard.clone();
+        let (cluster, endpoint) = (&guard.handle.cluster, &guard.endpoint);
         let current = match (cluster.get::<Value>(configuration.path()).await?, endpoint) {
             (None, Endpoint::Service { .. }) => return Ok(Found::Missing),
             (current, _) => current.unwrap_or_default(),
@@ -180,6 +181,10 @@ impl Keeper {
         let found = if correction.is_some() { Found::Mended } else { Found::Right };
         if found == Found::Right && current["metadata"]["ownerReferences"].is_array() {
             return Ok(found);
+        }
+        // Before the write, which may fail: a configuration that is wrong guards nothing.
+        if found == Found::Mended && configuration.source.kind == VALIDATING.source.kind && self.in_force {
+            self.shut(None);
         }
         let metadata = json!({"name": NAME, "resourceVersion": current["metadata"]["resourceVersion"], "ownerReferences": [self.owner().await?]});
         let resource = configuration.source.stable();
