@@ -12,7 +12,7 @@ pub(super) const NAME: &str = "claimant";
 pub(super) enum Webhook {
     /// Admits an allocation only if the ledger has room for it.
     Allocation,
-    /// Refuses to reserve a claim for a pod on a node that its allocation does not admit.
+    /// Refuses to reserve a claim for a finished pod, or one on a node that its allocation does not admit.
     Reservation,
     /// Gives generated claims their fixed names.
     Name,

@@ -90,7 +90,7 @@ impl Guard {
             Webhook::Name => Verdict::Admitted(
                 review.fixed_name()?.map_or_else(|| review.admit(), |name| review.admit_as(&name)),
             ),
-            Webhook::Reservation => match self.wrong_node(&review.update()?, true).await {
+            Webhook::Reservation => match self.reservation(&review.update()?).await {
                 Some(message) => Verdict::Denied(message),
                 None => Verdict::Admitted(review.admit()),
             },
@@ -143,6 +143,22 @@ impl Guard {
         let message = printable(&denial.unwrap_or_default());
         info!(claim = printable(&update.old.key.to_string()), detail = message, "denied an allocation");
         Ok(Verdict::Denied(message))
+    }
+
+    /// The stock controller also reserves for finished pods, again each time that one is released.
+    async fn reservation(&self, update: &Update) -> Option<String> {
+        let Update { old, new, .. } = update;
+        let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
+        let finished = self.handle.read(|state, _| {
+            added.find(|consumer| {
+                let pod = state.ledger().pod(&new.pod_key(&consumer.name));
+                pod.is_some_and(|pod| pod.uid == consumer.uid && pod.is_done())
+            })
+        });
+        match finished {
+            Some(consumer) => Some(format!("pod {} has finished", consumer.name)),
+            None => self.wrong_node(update, true).await,
+        }
     }
 
     /// Why a new consumer must not have the claim: the kubelet would run it with another node's devices.
