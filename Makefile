@@ -1,6 +1,9 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/claimant-e2e
 
+# Waiting for a state makes errors by the thousand, and none needs a backtrace.
+export RUST_LIB_BACKTRACE := 0
+
 .PHONY: test lint build release demo soak bench e2e-node e2e-install
 
 ## Every check. The cluster tests mostly wait, so four run at once even on two cores.

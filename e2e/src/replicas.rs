@@ -3,9 +3,10 @@
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::objects::claim;
 use crate::process::free_port;
 use crate::service::Service;
-use crate::{Api, Claimant, Endpoint, Launch, text};
+use crate::{Api, Claimant, Endpoint, Launch, SYSTEM_NAMESPACE, text};
 
 pub struct Replica {
     pub process: Claimant,
@@ -20,7 +21,7 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// Starts both, and waits until they are ready and one leads.
+    /// Starts both, and waits until they are ready and the guard is in force.
     pub async fn start(api: &Api, launches: [Launch; 2]) -> Result<Self> {
         let ports = [free_port()?, free_port()?];
         let service = Service::start(ports.to_vec()).await?;
@@ -32,8 +33,17 @@ impl Replicas {
         for replica in &replicas.each {
             replica.process.until_ready().await?;
         }
-        replicas.leader().await?;
+        replicas.until_in_force().await?;
         Ok(replicas)
+    }
+
+    async fn until_in_force(&self) -> Result<()> {
+        // The leader proves its guard with a dry run on a claim, so there must be one.
+        let home = self.api.namespaced(SYSTEM_NAMESPACE);
+        home.create(claim("subject", [])).await?;
+        let leader = &self.each[self.leader().await?].process;
+        leader.until_metric("claimant_guard_in_force", &[], |in_force| in_force == 1.0).await?;
+        home.claims().delete("subject").await
     }
 
     /// Waits until a replica leads, and returns its index.

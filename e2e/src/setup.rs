@@ -28,7 +28,7 @@ impl Release {
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub release: Release,
-    /// The one version of `resource.k8s.io` that serves claims, if any does.
+    /// The newest version of `resource.k8s.io` that serves claims, if any does.
     pub dra_version: Option<&'static str>,
     /// Feature gates to turn on in every component, beyond those that DRA needs.
     pub gates: Vec<&'static str>,
@@ -75,7 +75,9 @@ impl Setup {
 
     pub(crate) fn runtime_config_flag(&self) -> Option<String> {
         let rules = self.gates.contains(&"DRADeviceTaints").then_some("v1alpha3");
-        let versions = self.dra_version.into_iter().chain(rules);
+        // 1.33's own components read v1beta1, and its API server never gets ready without it.
+        let for_stock = (self.release == Release::V1_33).then_some("v1beta1");
+        let versions = self.dra_version.into_iter().chain(rules).chain(self.dra_version.and(for_stock));
         let enabled: Vec<_> = versions.map(|version| format!("resource.k8s.io/{version}=true")).collect();
         (!enabled.is_empty()).then(|| format!("--runtime-config={}", enabled.join(",")))
     }

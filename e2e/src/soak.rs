@@ -56,10 +56,11 @@ fn describe(Tally { pods, by_claimant, by_scheduler }: Tally) -> String {
     format!("{pods} pods, {by_claimant} served by claimant and {by_scheduler} by kube-scheduler")
 }
 
-async fn verdict(arena: &Arena, restarts: usize) -> Result<()> {
-    let findings = arena.watcher.findings().await?;
-    findings.ensure_clean(restarts)?;
-    println!("{} allocations, no overlap, no pod with two claims", findings.allocations);
+async fn verdict(arena: &Arena) -> Result<()> {
+    println!(
+        "{} allocations, no overlap, no pod with two claims",
+        arena.watcher.ensure_clean().await?.allocations
+    );
     Ok(())
 }
 
@@ -78,7 +79,7 @@ async fn race(arena: &Arena, pods: usize) -> Result<()> {
         "the guard denied {} allocations",
         leader.metric("claimant_guard_reviews_total", &labels).await?
     );
-    verdict(arena, 0).await
+    verdict(arena).await
 }
 
 async fn faults(arena: &Arena, repeats: u16) -> Result<()> {
@@ -90,7 +91,11 @@ async fn faults(arena: &Arena, repeats: u16) -> Result<()> {
         race.sandbox.clear().await?;
     }
     println!("{:?}", proxy.injected());
-    verdict(arena, repeats.into()).await
+    let findings = arena.watcher.findings().await?;
+    findings.ensure_safe(repeats.into())?;
+    let (allocations, swept) = (findings.allocations, findings.duplicates.len());
+    println!("{allocations} allocations, no overlap; {swept} pods had a second claim until it was swept");
+    Ok(())
 }
 
 async fn failover(arena: &Arena, repeats: u16) -> Result<()> {
@@ -103,7 +108,7 @@ async fn failover(arena: &Arena, repeats: u16) -> Result<()> {
             ensure!(outage <= Duration::from_secs(limit), "that is more than {limit} s");
         }
     }
-    verdict(arena, 0).await
+    verdict(arena).await
 }
 
 async fn churn(arena: &Arena, duration: Duration) -> Result<()> {
@@ -122,7 +127,7 @@ async fn churn(arena: &Arena, duration: Duration) -> Result<()> {
     }
     leader.until_metric("claimant_devices", &[("state", "allocated")], |value| value == 0.0).await?;
     println!("no claim, hold or device is left over");
-    verdict(arena, 0).await
+    verdict(arena).await
 }
 
 /// The median resident size in each quarter of `duration`, in KiB.

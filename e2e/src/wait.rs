@@ -49,9 +49,10 @@ impl Api {
         let excerpt = |path: &PathBuf| {
             let log = read_log(path);
             let lines = log.lines().filter(|line| line.contains(about) || line.contains("panicked"));
-            format!("--- {}\n{}\n", path.file_name().unwrap_or_default().display(), last_lines(lines))
+            let (name, lines) = (path.file_name()?.display(), last_lines(lines));
+            (!lines.is_empty()).then(|| format!("--- {name}\n{lines}\n"))
         };
-        self.logs.lock().iter().map(excerpt).collect()
+        self.logs.lock().iter().filter_map(excerpt).collect()
     }
 }
 
@@ -96,6 +97,10 @@ impl Collection {
 fn brief(mut object: Value) -> Value {
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.remove("managedFields");
+    }
+    // A pod's spec is mostly defaults.
+    if object["spec"]["containers"].is_array() {
+        object["spec"] = serde_json::json!({"nodeName": object["spec"]["nodeName"], "resourceClaims": object["spec"]["resourceClaims"]});
     }
     object
 }

@@ -10,7 +10,7 @@ use crate::{items, text};
 
 #[derive(Debug, Default)]
 pub struct Findings {
-    /// Devices in two claims, and capacities and counters that were overdrawn.
+    /// Devices in two claims, overdrawn capacities and counters, and pod entries with two allocations.
     pub overlaps: BTreeSet<String>,
     /// Pod entries that had two claims at once.
     pub duplicates: BTreeSet<String>,
@@ -21,11 +21,17 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn ensure_clean(&self, restarts: usize) -> Result<()> {
+    /// Requires that nothing was given twice, and that the watch had no gap but the API server's restarts.
+    pub fn ensure_safe(&self, restarts: usize) -> Result<()> {
         ensure!(self.overlaps.is_empty(), "given twice: {:#?}", self.overlaps);
-        ensure!(self.duplicates.is_empty(), "two claims for one entry: {:#?}", self.duplicates);
         ensure!(self.gaps <= restarts, "the watch was blind {} times", self.gaps);
         Ok(())
+    }
+
+    /// Requires as well that no entry had two claims.
+    pub fn ensure_clean(&self, restarts: usize) -> Result<()> {
+        ensure!(self.duplicates.is_empty(), "two claims for one entry: {:#?}", self.duplicates);
+        self.ensure_safe(restarts)
     }
 }
 
@@ -158,10 +164,13 @@ pub(super) fn judge(history: &[Step], inventory: &Inventory) -> Result<Findings>
             Step::Applied(claim) => {
                 let before = now.remove(&claim.uid);
                 now.insert(claim);
-                if let Some([first, second, ..]) =
-                    claim.entry.as_deref().map(|entry| &now.by_entry[entry][..])
+                if let Some(twins @ [_, _, ..]) = claim.entry.as_deref().map(|entry| &now.by_entry[entry][..])
                 {
-                    findings.duplicates.insert(format!("{} and {}", first.name, second.name));
+                    let names = format!("{:?}", twins.iter().map(|twin| &twin.name).collect::<BTreeSet<_>>());
+                    if twins.iter().filter(|twin| !twin.uses.is_empty()).count() > 1 {
+                        findings.overlaps.insert(format!("one entry has devices in {names}"));
+                    }
+                    findings.duplicates.insert(names);
                 }
                 if !claim.uses.is_empty() && before.is_none_or(|before| before.uses != claim.uses) {
                     findings.allocations += 1;
@@ -288,6 +297,9 @@ mod tests {
             |name| Step::applied(&json!({"metadata": {"name": name, "uid": name}}).with(owner.clone()));
         let history = [Step::Listed, generated("a"), generated("a"), generated("b"), Step::Listed];
         let findings = judge(&history, &Inventory::default()).unwrap();
-        assert_eq!((findings.duplicates.len(), findings.gaps), (1, 1));
+        assert_eq!((findings.duplicates.len(), findings.overlaps.len(), findings.gaps), (1, 0, 1));
+
+        let allocated = |name, device| Step::applied(&claim(name, device, json!({})).with(owner.clone()));
+        assert_eq!(overlaps(&[allocated("a", "left"), allocated("b", "right")]), 1);
     }
 }

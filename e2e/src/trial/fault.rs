@@ -39,6 +39,7 @@ impl Race {
         replicas: &mut Replicas,
         proxy: &FaultProxy,
     ) -> Result<Tally> {
+        let duplicates = arena.watcher.findings().await?.duplicates;
         let mut early = self.pods();
         let late = early.split_off(early.len() / 3);
         let leader = replicas.leader().await?;
@@ -55,7 +56,14 @@ impl Race {
             }
             Fault::LossyNetwork => self.degrade(proxy, late).await?,
         }
-        self.outcome(|| replicas.revive()).await
+        let tally = self.outcome(|| replicas.revive()).await?;
+        // The naming webhook is ignored when it fails, so a call that a dying replica swallows gives a
+        // second claim. That one never gets devices, and `outcome` has seen it swept.
+        if !matches!(fault, Fault::LeaderKilled | Fault::LeaderPaused) {
+            let now = arena.watcher.findings().await?.duplicates;
+            ensure!(now == duplicates, "two claims for one entry: {:#?}", now.difference(&duplicates));
+        }
+        Ok(tally)
     }
 
     async fn pause(&self, replicas: &Replicas, leader: usize, late: Vec<Value>) -> Result<()> {

@@ -82,7 +82,8 @@ impl Race {
         self.outcome(|| Ok(())).await
     }
 
-    /// Waits until every device is in use and every pinned pod has an answer. `tend` runs meanwhile.
+    /// Waits until every device is in use, every pod has one claim, and every pinned pod has an answer.
+    /// `tend` runs meanwhile.
     pub(super) async fn outcome(&self, mut tend: impl FnMut() -> Result<()>) -> Result<Tally> {
         let settled = async || {
             tend()?;
@@ -114,6 +115,7 @@ impl Race {
 }
 
 fn tally(pods: &[Value], claims: &[Value]) -> Result<Tally> {
+    ensure!(claims.len() == pods.len(), "{} pods have {} claims", pods.len(), claims.len());
     let mut nodes = BTreeMap::new();
     for status in claims.iter().map(|claim| &claim["status"]) {
         let node = &status["allocation"]["devices"]["results"][0]["pool"];

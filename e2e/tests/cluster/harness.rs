@@ -1,23 +1,40 @@
-//! The harness itself: what other tests trust it to see.
+//! The harness's own promise: however a run ends, its processes end too.
 
-use anyhow::Result;
-use claimant_e2e::objects::{gpus, pod};
-use claimant_e2e::{ControlPlane, OverlapWatcher, Sandbox, Setup, items};
-use serde_json::json;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use claimant_e2e::process::{Process, Signal};
+
+/// How many processes have their working directory under `folder`.
+fn working_in(folder: &std::path::Path) -> Result<usize> {
+    let directories =
+        std::fs::read_dir("/proc")?.flatten().flat_map(|entry| entry.path().join("cwd").read_link());
+    Ok(directories.filter(|directory| directory.starts_with(folder)).count())
+}
+
+async fn until_running(folder: &std::path::Path, count: usize) -> Result<()> {
+    for _ in 0..6000 {
+        if working_in(folder)? == count {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    ensure!(working_in(folder)? == count, "expected {count} servers");
+    Ok(())
+}
 
 #[tokio::test]
-async fn the_stock_components_serve_a_pod_under_watch() -> Result<()> {
-    let plane = ControlPlane::start(Setup::all_features().audited()).await?;
-    let _stock = (plane.controller_manager(&[]).await?, plane.scheduler(json!({})).await?);
-    let watcher = OverlapWatcher::start(&plane.api).await?;
-    let sandbox = Sandbox::new(&plane.api, "stock").await?;
-    sandbox.add_node("a", gpus(1)).await?;
-    sandbox.create(pod("p").template("gpu")).await?;
-    let pod = sandbox.pods().until("p", "to be bound", |pod| pod["spec"]["nodeName"] == "stock-a").await?;
-
-    assert_eq!(items(&pod["status"]["resourceClaimStatuses"]).len(), 1);
-    assert_eq!(watcher.ensure_clean().await?.allocations, 1);
-    assert!(plane.writes()?.iter().any(|write| write.resource == "resourceclaims/status"));
-    plane.kubeconfig_of("claimant-system", "claimant").await?;
+async fn no_server_outlives_an_interrupted_or_killed_run() -> Result<()> {
+    for signal in [Signal::INT, Signal::KILL] {
+        let folder = tempfile::tempdir()?;
+        let mut demo = Command::new(env!("CARGO_BIN_EXE_claimant-e2e"));
+        demo.args(["demo", "--keep"]).env("TMPDIR", folder.path());
+        let demo = Process::start(demo, &folder.path().join("log"))?;
+        // etcd and the API server.
+        until_running(folder.path(), 2).await?;
+        demo.signal(signal)?;
+        until_running(folder.path(), 0).await?;
+    }
     Ok(())
 }

@@ -2,6 +2,14 @@
 
 mod api;
 mod commands;
+mod contest;
 mod extender;
+mod features;
+mod guard;
 mod harness;
+mod job;
+mod operation;
+mod recovery;
 mod scoring;
+mod stage;
+mod upgrade;
