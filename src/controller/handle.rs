@@ -11,7 +11,7 @@ use tokio::{
 use super::{events::Events, health::Health, metrics::Metrics};
 use crate::{
     cluster::{Cluster, Leader},
-    ledger::{Moment, Nodes},
+    ledger::Moment,
     model::{Allocation, Cause, Claim, Reason},
     plan::{Admission, AttemptId, BindRequest, BindResult, Outbox, Settings, State},
     selector::Selectors,
@@ -40,8 +40,6 @@ pub struct Shared {
     state: Mutex<State>,
     epoch: Instant,
     callers: Mutex<BTreeMap<AttemptId, Vec<oneshot::Sender<Vec<BindResult>>>>>,
-    /// Gathered only once somebody has asked.
-    helped: Mutex<Option<Nodes>>,
 }
 
 impl Deref for Handle {
@@ -71,7 +69,6 @@ impl Handle {
             state: Mutex::new(State::new(settings)),
             epoch: Instant::now(),
             callers: Mutex::default(),
-            helped: Mutex::default(),
         }))
     }
 
@@ -107,11 +104,6 @@ impl Handle {
 
     fn deliver(&self, outbox: Outbox, state: &State) {
         outbox.overlaps.iter().for_each(|overlap| self.report_overlap(overlap, state.ledger()));
-        if !outbox.helped.is_empty()
-            && let Some(helped) = &mut *self.helped.lock()
-        {
-            helped.merge(outbox.helped);
-        }
         for (id, results) in outbox.bound {
             for caller in self.callers.lock().remove(&id).unwrap_or_default() {
                 // A caller that has stopped waiting has had its answer.
@@ -127,12 +119,6 @@ impl Handle {
     pub fn review(&self, old: &Claim, allocation: &Arc<Allocation>, dry_run: bool) -> Admission {
         let mut state = self.state.lock();
         state.review(old, allocation, dry_run, self.epoch.elapsed())
-    }
-
-    /// The nodes where a device was freed or published since the last call.
-    #[expect(dead_code)]
-    pub fn take_helped(&self) -> Nodes {
-        self.helped.lock().replace(Nodes::default()).unwrap_or_default()
     }
 
     /// Binds a group of pods with their devices, and gives each pod's result. All are reserved

@@ -158,3 +158,9 @@ pub struct Effects {
     /// Overlaps among stored allocations that were not there before.
     pub overlaps: Vec<Overdraft>,
 }
+
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.claims.is_empty() && self.helped.is_empty() && self.overlaps.is_empty()
+    }
+}

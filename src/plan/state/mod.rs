@@ -23,7 +23,7 @@ pub use settings::{Creation, Settings};
 pub use turn::{Clock, Decision, Turn};
 
 use crate::{
-    ledger::{Features, Kind, Ledger, Moment, Nodes, Object, ObjectKey, Overdraft},
+    ledger::{Features, Kind, Ledger, Moment, Object, ObjectKey, Overdraft},
     model::*,
 };
 
@@ -42,8 +42,6 @@ pub enum Event {
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub overlaps: Vec<Overdraft>,
-    /// Nodes where a pod that did not fit may fit now.
-    pub helped: Nodes,
     /// Bind calls that have ended, with each pod's result.
     pub bound: Vec<(AttemptId, Vec<BindResult>)>,
     /// The watch on claims must start over with a list.
@@ -153,14 +151,15 @@ impl State {
 
     /// Queues whatever the latest changes to the ledger concern.
     fn propagate(&mut self, now: Moment) {
-        let effects = self.ledger.take_effects();
-        let helped = self.roster.waiting_on(&effects.helped);
-        self.wake_all(effects.pods.into_iter().chain(helped).map(Work::Pod));
-        self.wake_all(effects.claims.into_iter().map(Work::Claim));
-        effects.unlanded.into_iter().for_each(|claim| self.strikes.add(claim, now));
-        self.outbox.helped.merge(effects.helped);
-        if self.gate.leads(now) {
-            self.outbox.overlaps.extend(effects.overlaps);
+        // Waking a pod that is gone ends its earmarks, which has effects of its own.
+        while let Some(effects) = Some(self.ledger.take_effects()).filter(|effects| !effects.is_empty()) {
+            let helped = self.roster.waiting_on(&effects.helped);
+            self.wake_all(effects.pods.into_iter().chain(helped).map(Work::Pod));
+            self.wake_all(effects.claims.into_iter().map(Work::Claim));
+            effects.unlanded.into_iter().for_each(|claim| self.strikes.add(claim, now));
+            if self.gate.leads(now) {
+                self.outbox.overlaps.extend(effects.overlaps);
+            }
         }
     }
 

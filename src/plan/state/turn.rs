@@ -149,7 +149,8 @@ impl State {
         let bind = self.binds.turn(&pod.key, now).filter(|_| pod.node.is_none());
         let (zone, bind) = (bind.as_ref().and_then(|(request, _)| request.zone), bind.map(|(_, turn)| turn));
         let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
-        if !node.as_ref().map_or(pod.mark.is_some() && !pod.deleting, |node| self.serves(node)) {
+        let needs_tidying = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished);
+        if !node.as_ref().map_or(needs_tidying, |node| self.serves(node)) {
             self.set_aside(pod);
             return None;
         }
