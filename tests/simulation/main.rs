@@ -1,0 +1,64 @@
+//! Drives the real ledger and planner against a model API server, through seeded faults: lost
+//! replies, late commits, conflicts, stale watches, relists, crashes, changes of leader, and a
+//! second allocator behind the guard.
+
+mod hardware;
+mod replica;
+mod server;
+mod verdict;
+mod world;
+
+use claimant::selector::Selectors;
+use world::{Sabotage, Setup, World};
+
+/// `SIMULATION_SEEDS=FROM..TO` runs others.
+fn seeds() -> std::ops::Range<u64> {
+    let range = std::env::var("SIMULATION_SEEDS").unwrap_or("0..60".into());
+    let (from, to) = range.split_once("..").expect("a range");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+/// The first seed that breaks an invariant, and how.
+fn first_failure(setup: Setup) -> Option<String> {
+    let selectors = Selectors::default();
+    seeds()
+        .find_map(|seed| Some(format!("seed {seed}: {}", World::new(seed, setup, &selectors).run().err()?)))
+}
+
+fn assert_fails(sabotage: Sabotage, guarded: bool, symptom: &str) {
+    let failure =
+        first_failure(Setup { guarded, rival: guarded, sabotage: Some(sabotage) }).expect("no seed failed");
+    assert!(failure.contains(symptom), "{failure}");
+}
+
+#[test]
+fn alone_it_is_safe_and_serves_every_pod_that_fits() {
+    assert_eq!(first_failure(Setup { guarded: false, rival: false, sabotage: None }), None);
+}
+
+#[test]
+fn the_guard_keeps_it_so_beside_a_second_allocator() {
+    assert_eq!(first_failure(Setup { guarded: true, rival: true, sabotage: None }), None);
+}
+
+#[test]
+fn a_second_allocator_without_the_guard_gives_a_device_twice() {
+    let failure =
+        first_failure(Setup { guarded: false, rival: true, sabotage: None }).expect("no seed failed");
+    assert!(failure.contains("given twice"), "{failure}");
+}
+
+#[test]
+fn ending_a_hold_on_the_reply_gives_a_device_twice() {
+    assert_fails(Sabotage::RetireOnReply, false, "given twice");
+}
+
+#[test]
+fn ending_a_hold_on_a_timeout_gives_a_device_twice() {
+    assert_fails(Sabotage::RetireOnTimeout, false, "given twice");
+}
+
+#[test]
+fn without_fences_holds_leak() {
+    assert_fails(Sabotage::NoFences, true, "hold");
+}

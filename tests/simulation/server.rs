@@ -1,0 +1,155 @@
+//! A model of the API server: versioned pods and claims, conditional writes, and a log to watch.
+
+use std::collections::BTreeMap;
+
+use claimant::{
+    ledger::{Kind, Object, ObjectKey},
+    model::*,
+    plan::{Blueprint, Ending, Event, Reply, Write},
+};
+
+use crate::hardware;
+
+#[derive(Default)]
+pub struct Server {
+    pub pods: BTreeMap<PodKey, Pod>,
+    pub claims: BTreeMap<ClaimKey, Claim>,
+    /// Every change, with its kind. An event's version is its position, counted from one.
+    pub log: Vec<(Kind, Event)>,
+    fixed: Vec<Object>,
+}
+
+impl Server {
+    pub fn new() -> Self {
+        Self { fixed: hardware::objects(), ..Self::default() }
+    }
+
+    fn next_version(&self) -> Version {
+        Version(self.log.len() as u64 + 1)
+    }
+
+    pub fn new_uid(&self) -> Uid {
+        Uid(format!("uid-{}", self.next_version()).into())
+    }
+
+    pub fn put_pod(&mut self, mut pod: Pod) -> Version {
+        pod.version = self.next_version();
+        self.log.push((Kind::Pod, Event::Applied(Object::Pod(pod.clone()).into())));
+        self.pods.entry(pod.key.clone()).insert_entry(pod).get().version
+    }
+
+    pub fn delete_pod(&mut self, key: &PodKey) {
+        self.pods.remove(key);
+        self.log.push((Kind::Pod, Event::Deleted(ObjectKey::Pod(key.clone()), self.next_version())));
+    }
+
+    pub fn put_claim(&mut self, mut claim: Claim) -> Version {
+        let version = self.next_version();
+        claim.version = version;
+        if claim.deleting && claim.finalizers.is_empty() {
+            self.claims.remove(&claim.key);
+            self.log.push((Kind::Claim, Event::Deleted(ObjectKey::Claim(claim.key), version)));
+        } else {
+            self.log.push((Kind::Claim, Event::Applied(Object::Claim(claim.clone()).into())));
+            self.claims.insert(claim.key.clone(), claim);
+        }
+        version
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<Object> {
+        match key {
+            ObjectKey::Pod(key) => self.pods.get(key).cloned().map(Object::Pod),
+            ObjectKey::Claim(key) => self.claims.get(key).cloned().map(Object::Claim),
+            _ => None,
+        }
+    }
+
+    pub fn list(&self, kind: Kind) -> Vec<Object> {
+        match kind {
+            Kind::Pod => self.pods.values().cloned().map(Object::Pod).collect(),
+            Kind::Claim => self.claims.values().cloned().map(Object::Claim).collect(),
+            _ => self.fixed.iter().filter(|object| object.key().kind() == kind).cloned().collect(),
+        }
+    }
+
+    pub fn precondition_holds(&self, write: &Write) -> bool {
+        let (key, version) = write.target();
+        match (write, self.get(&key)) {
+            (Write::Report { pod, .. }, stored) => {
+                matches!(stored, Some(Object::Pod(stored)) if stored.uid == pod.uid)
+            }
+            (_, stored) => stored.as_ref().map(Object::version).unwrap_or_default() == version,
+        }
+    }
+
+    pub fn commit(&mut self, write: &Write) -> Reply {
+        if !self.precondition_holds(write) {
+            return Reply::Conflict;
+        }
+        Reply::Written(Some(match self.get(&write.target().0) {
+            Some(Object::Pod(pod)) => self.put_pod(written_pod(pod, write)),
+            Some(Object::Claim(claim)) => self.put_claim(written_claim(claim, write)),
+            _ => self.put_claim(created_claim(self.new_uid(), write)),
+        }))
+    }
+}
+
+fn created_claim(uid: Uid, write: &Write) -> Claim {
+    let Write::CreateClaim { key, owner, blueprint: Blueprint::Template { entry, template }, finalizer } =
+        write
+    else {
+        panic!("unexpected {write:?}")
+    };
+    Claim {
+        uid,
+        finalizers: Vec::from_iter(finalizer.then(|| FINALIZER.into())),
+        owner: Some(Owner { name: owner.key.name.clone(), uid: owner.uid.clone() }),
+        purpose: Purpose::Entry(entry.clone()),
+        ..Claim::new(key.clone(), template.spec.clone())
+    }
+}
+
+fn written_claim(mut claim: Claim, write: &Write) -> Claim {
+    match write {
+        Write::AddFinalizer(_) => claim.finalizers = vec![FINALIZER.into()],
+        Write::RemoveFinalizer(_) => {
+            assert!(claim.allocation.is_none(), "{} loses its finalizer while allocated", claim.key);
+            claim.finalizers.clear();
+        }
+        Write::Allocate { allocation, consumer, .. } => {
+            assert!(
+                claim.has_finalizer() && claim.allocation.is_none(),
+                "{} is not ready to be allocated",
+                claim.key
+            );
+            (claim.allocation, claim.reserved_for) = (Some(allocation.clone()), vec![consumer.clone()]);
+        }
+        Write::Reserve { consumer, .. } => claim.reserved_for.push(consumer.clone()),
+        Write::Release { leaving, .. } => {
+            if Ending::of(&claim, leaving) == Ending::Deallocate {
+                claim.allocation = None;
+            }
+            claim.reserved_for.retain(|consumer| !leaving.contains(consumer));
+        }
+        Write::DeleteClaim(_) => claim.deleting = true,
+        Write::Fence(_) => {}
+        _ => panic!("unexpected {write:?}"),
+    }
+    claim
+}
+
+fn written_pod(mut pod: Pod, write: &Write) -> Pod {
+    match write {
+        Write::Report { report, .. } => {
+            (pod.condition, pod.recorded, pod.wake) =
+                (report.condition.clone(), report.recorded.clone(), report.wake.clone());
+        }
+        Write::ForgetClaims { entries, .. } => {
+            pod.recorded = entries.iter().map(|entry| (entry.clone(), None)).collect()
+        }
+        Write::Mark { mark, .. } => pod.mark = mark.clone(),
+        Write::Bind { node, .. } => pod.node = Some(node.clone()),
+        _ => panic!("unexpected {write:?}"),
+    }
+    pod
+}

@@ -1,0 +1,439 @@
+//! One seeded run: users, a network that loses and delays, and whatever befalls the replicas.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use claimant::{
+    ledger::{Kind, Moment},
+    model::*,
+    plan::{Action, Admission, BindRequest, Reply, Write},
+    selector::Selectors,
+};
+use fastrand::Rng;
+
+use crate::{
+    hardware::{self, GPUS, NODES, WANTS},
+    replica::Replica,
+    server::Server,
+    verdict::{Safety, check_settled},
+};
+
+/// Spells of faults, each followed by a calm in which everything must come right.
+const STORMS: usize = 4;
+const STEPS: usize = 1000;
+const TERM: Duration = Duration::from_secs(13);
+/// The API server gives up on a request after this long.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const SHARED_CLAIMS: [&str; 2] = ["shared-0", "shared-1"];
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub guarded: bool,
+    /// A second allocator serves pods of its own.
+    pub rival: bool,
+    pub sabotage: Option<Sabotage>,
+}
+
+/// Breaks a rule of the ledger from outside, to show that the simulation would notice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sabotage {
+    /// A hold ends with its write's success, not when the watch shows it.
+    RetireOnReply,
+    RetireOnTimeout,
+    NoFences,
+}
+
+/// A request on its way, with the actions that follow it.
+struct Call {
+    action: Action,
+    rest: VecDeque<Action>,
+    /// The replica that still waits for the reply.
+    caller: Option<usize>,
+    stage: Stage,
+    sent: Moment,
+}
+
+enum Stage {
+    Sent,
+    /// Its premise has been read, and it has passed admission.
+    Admitted(Write),
+    Answered(Reply),
+}
+
+pub struct World<'a> {
+    rng: Rng,
+    setup: Setup,
+    selectors: &'a Selectors,
+    server: Server,
+    /// The first one leads. The other stands by, or has lost the lease without knowing.
+    replicas: [Replica; 2],
+    started: usize,
+    calls: Vec<Call>,
+    safety: Safety,
+    now: Moment,
+}
+
+fn is_foreign(pod: &Pod) -> bool {
+    pod.key.name.starts_with("foreign")
+}
+
+impl<'a> World<'a> {
+    pub fn new(seed: u64, setup: Setup, selectors: &'a Selectors) -> Self {
+        let (mut server, now) = (Server::new(), Moment::ZERO);
+        for name in SHARED_CLAIMS {
+            server.put_claim(Claim {
+                uid: server.new_uid(),
+                ..Claim::new(ClaimKey::new("ns", name), hardware::spec("gpu"))
+            });
+        }
+        let replicas = [Replica::new(0, now), Replica::new(1, now)];
+        let mut world = Self {
+            rng: Rng::with_seed(seed),
+            setup,
+            selectors,
+            server,
+            replicas,
+            started: 2,
+            calls: Vec::new(),
+            safety: Safety::default(),
+            now,
+        };
+        world.take_over();
+        world
+    }
+
+    pub fn run(mut self) -> Result<(), String> {
+        for _ in 0..STORMS {
+            for _ in 0..STEPS {
+                let version = self.server.log.len();
+                self.step();
+                if self.server.log.len() != version {
+                    self.safety.check(&self.server)?;
+                }
+            }
+            self.settle_down()?;
+        }
+        for pod in self.server.pods.clone().into_values() {
+            self.server.put_pod(Pod { phase: Phase::Finished, ..pod });
+        }
+        self.settle_down()
+    }
+
+    fn step(&mut self) {
+        let (who, now) = (usize::from(self.rng.u8(..8) == 0), self.now);
+        let kind = *self.rng.choice(&Kind::ALL).unwrap();
+        match self.rng.u32(..2000) {
+            0..400 => self.decide(who),
+            400..1200 => self.advance_call(true),
+            1200..1450 => _ = self.replicas[who].watch(Kind::Claim, &self.server, now),
+            1450..1650 => _ = self.replicas[who].watch(Kind::Pod, &self.server, now),
+            1650..1750 => {
+                Kind::ALL[2..].iter().for_each(|kind| _ = self.replicas[who].watch(*kind, &self.server, now))
+            }
+            1750..1830 => {
+                let time = Duration::from_millis(self.rng.u64(..1500));
+                self.pass(time);
+            }
+            1830..1900 => self.use_cluster(),
+            1900..1920 => self.fence(who),
+            1920..1935 => self.ask_to_bind(),
+            1935..1975 if self.setup.rival => self.allocate_as_rival(),
+            1975..1985 => self.touch_claim(),
+            1985..1997 => self.replicas[who].relist(kind, now),
+            1997 => self.crash(),
+            1998 => self.change_leader(),
+            _ => {}
+        }
+    }
+
+    /// No more faults: everything is delivered, until some minutes bring no change.
+    fn settle_down(&mut self) -> Result<(), String> {
+        let mut quiet = 0;
+        for _ in 0..200 {
+            let version = self.server.log.len();
+            self.fence(0);
+            self.collect_garbage();
+            self.drain()?;
+            quiet = if self.server.log.len() == version { quiet + 1 } else { 0 };
+            if quiet == 30 {
+                let ledger = self.replicas[0].state.ledger();
+                if ledger.holds().next().is_some() || !ledger.earmarks().is_empty() {
+                    return Err("a hold or an earmark is still open".into());
+                }
+                return check_settled(&self.server, is_foreign);
+            }
+            self.pass(Duration::from_secs(5));
+        }
+        Err("the writes never stop".into())
+    }
+
+    fn drain(&mut self) -> Result<(), String> {
+        for _ in 0..20_000 {
+            let (leader, now) = (&mut self.replicas[0], self.now);
+            if Kind::ALL.into_iter().any(|kind| leader.watch(kind, &self.server, now)) {
+                continue;
+            } else if leader.can_decide(now) {
+                self.decide(0);
+            } else if self.calls.is_empty() {
+                return Ok(());
+            } else {
+                self.advance_call(false);
+                self.safety.check(&self.server)?;
+            }
+        }
+        Err("the controller spins".into())
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now += time;
+        let now = self.now;
+        self.replicas[0].state.lead_until(now + TERM, now);
+        self.replicas.iter_mut().for_each(|replica| replica.state.tick(now));
+        self.calls.retain(|call| call.caller.is_some() || now < call.sent + REQUEST_TIMEOUT);
+    }
+
+    fn take_over(&mut self) {
+        self.replicas[0].state.lead_until(self.now + TERM, self.now);
+        self.replicas[0].state.open_gate();
+    }
+
+    fn restart(&mut self, who: usize) {
+        self.replicas[who] = Replica::new(self.started, self.now);
+        self.started += 1;
+    }
+
+    /// What the process had sent stays on its way.
+    fn crash(&mut self) {
+        self.restart(0);
+        self.take_over();
+    }
+
+    /// The leader is paused past its lease, and then goes on.
+    fn change_leader(&mut self) {
+        self.now += TERM;
+        self.replicas.swap(0, 1);
+        // A replica whose lease has lapsed exits, and so never leads again.
+        if self.started > 2 || self.rng.bool() {
+            self.restart(0);
+        }
+        self.started += 1;
+        self.take_over();
+    }
+
+    fn decide(&mut self, who: usize) {
+        let replica = &mut self.replicas[who];
+        let (actions, id) = (replica.decide(self.selectors, self.now, self.rng.u128(..)), replica.id);
+        self.send(actions.into(), Some(id));
+    }
+
+    fn fence(&mut self, who: usize) {
+        let state = &self.replicas[who].state;
+        let mut due = state.fences_due(self.now);
+        due.retain(|claim| {
+            self.setup.sabotage != Some(Sabotage::NoFences) || state.ledger().hold(&claim.key).is_none()
+        });
+        due.into_iter().for_each(|claim| self.send([Write::Fence(claim).into()].into(), None));
+    }
+
+    fn send(&mut self, mut rest: VecDeque<Action>, caller: Option<usize>) {
+        if let Some(action) = rest.pop_front() {
+            self.calls.push(Call { action, rest, caller, stage: Stage::Sent, sent: self.now });
+        }
+    }
+
+    fn advance_call(&mut self, faulty: bool) {
+        let Some(index) = self.rng.choice(0..self.calls.len()) else { return };
+        // Nobody is waiting for an abandoned request, and it is in no hurry.
+        if faulty && self.calls[index].caller.is_none() && self.rng.u8(..4) > 0 {
+            return;
+        }
+        let mut call = self.calls.swap_remove(index);
+        call.stage = match (call.stage, if faulty { self.rng.u8(..40) } else { u8::MAX }) {
+            (Stage::Answered(reply), 3..) => return self.reply(&call.action, call.rest, call.caller, reply),
+            (Stage::Sent | Stage::Admitted(_), 0) => {
+                Stage::Answered(Reply::Refused("denied by a webhook".into()))
+            }
+            (stage, fault @ 0..3) => {
+                self.reply(
+                    &call.action,
+                    std::mem::take(&mut call.rest),
+                    call.caller.take(),
+                    Reply::Unknown("timeout".into()),
+                );
+                if fault == 1 {
+                    return;
+                }
+                stage
+            }
+            (Stage::Sent, _) => self.admit(&call.action, faulty),
+            (Stage::Admitted(write), _) => Stage::Answered(self.server.commit(&write)),
+        };
+        self.calls.push(call);
+    }
+
+    fn admit(&mut self, action: &Action, faulty: bool) -> Stage {
+        let live: Vec<_> = action.reads().iter().filter_map(|key| self.server.get(key)).collect();
+        let Some(write) = action.confirmed(&live) else { return Stage::Answered(Reply::Skipped) };
+        if !self.server.precondition_holds(&write) {
+            return Stage::Answered(Reply::Conflict);
+        }
+        if let (Write::Allocate { claim, allocation, .. }, true) = (&write, self.setup.guarded) {
+            let reviewer = &mut self.replicas[usize::from(faulty && self.rng.u8(..8) == 0)];
+            if reviewer.state.review(claim, allocation, false, self.now) != Admission::Admit {
+                return Stage::Answered(Reply::Refused("denied by the guard".into()));
+            }
+        }
+        Stage::Admitted(write)
+    }
+
+    fn reply(&mut self, action: &Action, rest: VecDeque<Action>, caller: Option<usize>, reply: Reply) {
+        let Some(replica) = self.replicas.iter_mut().find(|replica| Some(replica.id) == caller) else {
+            return;
+        };
+        let written = matches!(reply, Reply::Written(_));
+        let reply = match (&action.write, self.setup.sabotage, &reply) {
+            (Write::Allocate { .. }, Some(Sabotage::RetireOnReply), Reply::Written(_))
+            | (Write::Allocate { .. }, Some(Sabotage::RetireOnTimeout), Reply::Unknown(_)) => Reply::Skipped,
+            _ => reply,
+        };
+        replica.state.settle(&action.write, &reply, self.now);
+        if written && replica.state.leads(self.now) {
+            return self.send(rest, caller);
+        }
+        rest.iter().for_each(|action| replica.state.settle(&action.write, &Reply::Skipped, self.now));
+    }
+
+    /// Creates, finishes or deletes a pod. Few names are in use, so pods are often replaced.
+    fn use_cluster(&mut self) {
+        let foreign = self.setup.rival && self.rng.u8(..3) == 0;
+        let key =
+            PodKey::new("ns", format!("{}-{}", if foreign { "foreign" } else { "pod" }, self.rng.u8(..9)));
+        match self.server.pods.get(&key).cloned() {
+            Some(pod) if !pod.is_done() && self.rng.bool() => {
+                _ = self.server.put_pod(Pod { phase: Phase::Finished, ..pod })
+            }
+            Some(_) => self.server.delete_pod(&key),
+            None => {
+                let mut pod =
+                    Pod { key, uid: self.server.new_uid(), priority: self.rng.i32(0..2), ..Pod::default() };
+                let mut sources = if foreign { vec![Source::Template("gpu".into())] } else { self.sources() };
+                self.rng.shuffle(&mut sources);
+                pod.entries = sources
+                    .into_iter()
+                    .zip(["a", "b"])
+                    .map(|(source, name)| Entry { name: name.into(), source })
+                    .collect();
+                pod.node = (!foreign && self.rng.u8(..4) > 0).then(|| self.node());
+                self.server.put_pod(pod);
+            }
+        }
+        if self.rng.u8(..4) == 0 {
+            self.collect_garbage();
+        }
+    }
+
+    fn sources(&mut self) -> Vec<Source> {
+        let shared = SHARED_CLAIMS.map(|name| Source::Claim(name.into()));
+        let [a, b] = [(); 2].map(|()| Source::Template(self.rng.choice(WANTS).unwrap().into()));
+        match self.rng.u8(..8) {
+            0 => shared.into(),
+            1 => vec![self.rng.choice(shared).unwrap(), a],
+            2..5 => vec![a, b],
+            _ => vec![a],
+        }
+    }
+
+    fn node(&mut self) -> NodeName {
+        self.rng.choice(NODES).unwrap().into()
+    }
+
+    fn collect_garbage(&mut self) {
+        let is_orphan = |claim: &&Claim| {
+            claim.owner.is_some()
+                && !claim.deleting
+                && !self.server.pods.values().any(|pod| claim.is_owned_by(pod))
+        };
+        for claim in self.server.claims.values().filter(is_orphan).cloned().collect::<Vec<_>>() {
+            self.server.put_claim(Claim { deleting: true, ..claim });
+        }
+    }
+
+    /// Somebody labels a claim, so that a write to it conflicts.
+    fn touch_claim(&mut self) {
+        if let Some(claim) = self.rng.choice(self.server.claims.values()).cloned() {
+            self.server.put_claim(claim);
+        }
+    }
+
+    fn unbound(&mut self, foreign: bool) -> Vec<Pod> {
+        let mut pods: Vec<_> = self
+            .server
+            .pods
+            .values()
+            .filter(|pod| pod.node.is_none() && !pod.is_done() && is_foreign(pod) == foreign)
+            .cloned()
+            .collect();
+        self.rng.shuffle(&mut pods);
+        pods
+    }
+
+    fn ask_to_bind(&mut self) {
+        let pods = self.unbound(false).into_iter().take(self.rng.usize(1..3));
+        let requests: Vec<_> = pods
+            .map(|pod| BindRequest { pod: pod.key, uid: pod.uid, node: self.node(), zone: None })
+            .collect();
+        if !requests.is_empty() {
+            self.replicas[0].state.bind(requests, self.now + Duration::from_secs(20), self.now).ok();
+        }
+    }
+
+    /// One step of a scheduler that sees every stored allocation, but none that is on its way.
+    fn allocate_as_rival(&mut self) {
+        let Some(pod) = self.unbound(true).pop().map(Arc::new) else { return };
+        let key = pod.claim_key(&generated_claim_name(&pod.key.name, "a", &pod.uid));
+        let claim = self.server.claims.get(&key).cloned().unwrap_or_else(|| {
+            let owner = Some(Owner { name: pod.key.name.clone(), uid: pod.uid.clone() });
+            let claim = Claim::new(key.clone(), hardware::spec("gpu"));
+            self.server.put_claim(Claim {
+                uid: self.server.new_uid(),
+                owner,
+                purpose: Purpose::Entry("a".into()),
+                ..claim
+            });
+            self.server.claims[&key].clone()
+        });
+        let (node, stored) = (self.node(), self.server.claims.values().flat_map(|claim| &claim.allocation));
+        let taken: Vec<_> =
+            stored.flat_map(|allocation| allocation.results()).map(DeviceResult::device_id).collect();
+        let pool = hardware::pool(&node);
+        let free = GPUS
+            .into_iter()
+            .find(|gpu| !taken.contains(&DeviceId { pool: pool.clone(), name: (*gpu).into() }));
+        let write = match (claim.allocation.clone(), free) {
+            (Some(allocation), _) => {
+                Write::Bind { pod, node: NodeName(allocation.results()[0].pool.clone()) }
+            }
+            (None, _) if !claim.has_finalizer() => Write::AddFinalizer(claim.into()),
+            (None, Some(gpu)) => {
+                let result = DeviceResult {
+                    driver: pool.driver,
+                    pool: pool.name,
+                    device: gpu.into(),
+                    ..Default::default()
+                };
+                let devices = AllocatedDevices { results: vec![result], ..Default::default() };
+                let allocation = Allocation {
+                    devices,
+                    node_selector: Some(NodeSelector::only(&node)),
+                    ..Default::default()
+                };
+                Write::Allocate {
+                    claim: claim.into(),
+                    allocation: allocation.into(),
+                    consumer: Consumer::pod(&pod),
+                }
+            }
+            (None, None) => return,
+        };
+        self.send([write.into()].into(), None);
+    }
+}
