@@ -25,6 +25,7 @@ const CLUSTER_SCOPED: &[&str] = &[
     "nodes",
     "priorityclasses",
     "resourceslices",
+    "runtimeclasses",
     "validatingadmissionpolicies",
     "validatingadmissionpolicybindings",
     "validatingwebhookconfigurations",
