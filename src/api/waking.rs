@@ -5,7 +5,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -33,6 +33,9 @@ const CONCURRENT_WRITES: usize = 8;
 pub(super) struct Waiting {
     /// Each with its fingerprint when it last fitted nowhere, if we know that.
     pods: BTreeMap<PodKey, Option<u64>>,
+    /// Refused since the last round. The scheduler can miss a change to a pod that it has yet to put
+    /// back in its queue, so these sit one round out.
+    recent: BTreeSet<PodKey>,
     /// What the last round had seen, unless there is more to do anyway.
     settled: Option<(Stamp, Cursor)>,
     /// Nodes that were eased up to here have been offered to every pod.
@@ -43,6 +46,7 @@ pub(super) struct Waiting {
 impl Waiting {
     pub fn refuse(&mut self, subject: &Subject) {
         self.pods.insert(subject.workload.key.clone(), Some(subject.fingerprint()));
+        self.recent.insert(subject.workload.key.clone());
         self.settled = None;
     }
 
@@ -66,10 +70,12 @@ impl Desk {
             return Vec::new();
         }
         self.waiting.pods.retain(|key, _| self.unbound.get(key).is_some_and(|known| !known.pod.is_done()));
+        let recent = std::mem::take(&mut self.waiting.recent);
         if !leads {
             return Vec::new();
         }
-        let mut due = self.fitting();
+        let (early, mut due): (Vec<_>, Vec<_>) =
+            self.fitting().into_iter().partition(|pod| recent.contains(&pod.key));
         let batch = self.waiting.batch.max(FIRST_BATCH);
         if due.len() > batch {
             due.sort_by_key(|pod| (Reverse(pod.priority), pod.created));
@@ -79,7 +85,8 @@ impl Desk {
             (self.waiting.batch, self.waiting.settled, self.waiting.offered) =
                 (0, Some((stamp, cursor)), stamp);
         }
-        due.iter().for_each(|pod| self.waiting.admit(&pod.key));
+        due.iter().chain(&early).for_each(|pod| self.waiting.admit(&pod.key));
+        early.iter().for_each(|pod| self.waiting.adopt(&pod.key));
         due
     }
 
