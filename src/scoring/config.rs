@@ -220,6 +220,15 @@ mod tests {
     }
 
     #[test]
+    fn the_documented_example_is_read_in_full() {
+        let page = include_str!("../../docs/scoring.md");
+        let config = Config::parse(page.split("```").nth(1).unwrap().trim_start_matches("yaml")).unwrap();
+        assert!(matches!(&config.strategy, Strategy::RequestedToCapacityRatio(shape) if shape.len() == 3));
+        assert_eq!(config.topology, TopologyStrategy::LeastNumaNodes);
+        assert_eq!(config.proportional[0].each.get(MEMORY), 16 << 30);
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         let ratio = |shape| format!("scoring: {{strategy: RequestedToCapacityRatio, shape: {shape}}}");
         let cases = [

@@ -1,7 +1,7 @@
 //! One pod against many nodes.
 
 use std::{
-    cmp::{Ordering, Reverse},
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
 };
 
@@ -143,7 +143,7 @@ impl Fleet {
         if let Some(question) = question {
             self.cache.put(question, answers);
         }
-        ranking.fits.sort_by(|a, b| b.merit().partial_cmp(&a.merit()).unwrap_or(Ordering::Equal));
+        ranking.fits.sort_by_cached_key(|fit| Reverse((fit.merit() * 1e4).round() as i64));
         ranking
     }
 

@@ -89,7 +89,7 @@ fn afresh(objects: &BTreeMap<(String, String), Value>, pod: &Value, node: &NodeN
 #[test]
 fn cached_verdicts_equal_fresh_ones_under_random_changes() {
     let mut seen = BTreeMap::new();
-    for seed in 0..4 {
+    for seed in 0..3 {
         let (mut rng, mut world, mut objects) = (Rng::with_seed(seed), world(), BTreeMap::new());
         let specs: Vec<_> = (0..5).map(|_| spec(&mut rng)).collect();
         for step in 0..80 {

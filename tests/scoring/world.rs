@@ -1,16 +1,20 @@
 //! A ledger and a fleet that are fed together, and builders of the objects that go into them.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use claimant::{
     allocator::Placement,
     ledger::{Kind, Ledger, Object, ObjectKey},
     scoring::{Config, FactKey, FactKind, Fleet, Query, Ranking, Subject},
+    selector::Selectors,
     wire,
 };
 use serde_json::{Value, json};
 
 pub const DRIVER: &str = "gpu.example.com";
+
+/// Compiling takes longer than most tests do.
+static SELECTORS: LazyLock<Arc<Selectors>> = LazyLock::new(Arc::default);
 
 pub struct World {
     pub ledger: Ledger,
@@ -20,7 +24,7 @@ pub struct World {
 impl World {
     /// Has the class `gpu`, and a template `gpus-N` for one to four of its devices.
     pub fn new(config: &str) -> Self {
-        let fleet = Fleet::new(Config::parse(config).unwrap(), Placement::default(), Arc::default());
+        let fleet = Fleet::new(Config::parse(config).unwrap(), Placement::default(), SELECTORS.clone());
         let mut world = Self { ledger: Ledger::default(), fleet };
         world.add(class("gpu", &format!("device.driver == '{DRIVER}'")));
         for count in 1..=4 {
