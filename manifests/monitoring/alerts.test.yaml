@@ -6,8 +6,7 @@ tests:
     input_series:
       - {series: 'claimant_leader{instance="a"}', values: 1+0x30}
       - {series: 'claimant_leader{instance="b"}', values: 0+0x30}
-      - {series: 'claimant_guard_in_force{instance="a"}', values: 1+0x30}
-      - {series: 'claimant_guard_in_force{instance="b"}', values: 0+0x30}
+      - {series: 'claimant_waiting_pods{instance="a",reason="GuardMissing"}', values: 0+0x30}
       - {series: 'claimant_ready{instance="a"}', values: 1+0x30}
       - {series: 'claimant_overlaps{instance="a"}', values: 0+0x30}
       - {series: 'claimant_waiting_pods{instance="a",reason="DevicesInUse"}', values: 40+0x30}
@@ -52,14 +51,13 @@ tests:
   - name: a leader without its guard, and a replica that is not ready
     interval: 1m
     input_series:
-      - {series: 'claimant_leader{instance="a"}', values: 1+0x5}
-      - {series: 'claimant_guard_in_force{instance="a"}', values: 0+0x5}
+      - {series: 'claimant_waiting_pods{instance="a",reason="GuardMissing"}', values: 1+0x5}
       - {series: 'claimant_ready{instance="b"}', values: 0+0x5}
     alert_rule_test:
       - alertname: ClaimantGuardNotInForce
         eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: a}
+          - exp_labels: {severity: critical}
             exp_annotations:
               summary: The API server does not call the guard, so claimant allocates nothing.
       - {alertname: ClaimantNotReady, eval_time: 4m, exp_alerts: []}

@@ -13,8 +13,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Claims hold more of a device than it has. Their DeviceOverlap events name it.
+      # Not claimant_guard_in_force: that stays 0 until there is an unallocated claim to try the guard on.
       - alert: ClaimantGuardNotInForce
-        expr: claimant_guard_in_force == 0 and claimant_leader == 1
+        expr: max(claimant_waiting_pods{reason="GuardMissing"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
