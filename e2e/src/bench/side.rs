@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::objects::With;
 use crate::process::{Process, free_port};
-use crate::{Claimant, ControlPlane, Launch, repository};
+use crate::{Claimant, ControlPlane, Launch, SYSTEM_NAMESPACE, repository};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Side {
@@ -76,6 +76,14 @@ impl Running {
                 Self::stock(plane, &flags, lifted).await
             }
             Side::Installed => {
+                plane.install_guard().await?;
+                // The webhooks are called by URL, and the next round installs afresh.
+                plane
+                    .api
+                    .namespaced(SYSTEM_NAMESPACE)
+                    .collection("v1", "services")
+                    .delete("claimant")
+                    .await?;
                 let port = free_port()?;
                 let claimant = Self::claimant(Launch::new(plane).await?.guard(port, port));
                 let (running, manager) =

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::objects::{gpus, node, object, slice};
-use crate::{ControlPlane, Endpoint, Release, Sandbox, Setup, text};
+use crate::{ControlPlane, Endpoint, Release, Sandbox, Setup, repository, text};
 
 /// The namespace of pods that have no claims.
 pub const OTHERS: &str = "others";
@@ -33,6 +33,7 @@ impl Stage {
     async fn start() -> Result<Self> {
         let setup = Setup { gates: vec!["DRAPartitionableDevices"], ..Setup::of(Release::V1_34) };
         let plane = ControlPlane::start(setup).await?;
+        plane.api.create_from(&repository("manifests/overlays/scheduler-api/rbac.yaml")).await?;
         plane.api.create(object("v1", "Namespace", OTHERS)).await?;
         let (sandbox, warm_up) =
             (Sandbox::new(&plane.api, "bench").await?, Sandbox::new(&plane.api, "warm-up").await?);
