@@ -1,12 +1,15 @@
 //! Tests on real Kubernetes binaries. They are one program, so that they are linked once.
 
 mod api;
+mod bench;
 mod commands;
 mod contest;
 mod extender;
 mod features;
 mod guard;
 mod harness;
+mod install;
+mod install_monitoring;
 mod job;
 mod operation;
 mod recovery;

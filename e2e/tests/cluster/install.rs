@@ -1,0 +1,182 @@
+//! The manifests and the Helm chart.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use claimant_e2e::objects::{With, name_of, object};
+use claimant_e2e::process::run;
+use claimant_e2e::tools::{Download, Tool, go_arch};
+use claimant_e2e::{
+    ControlPlane, Release, SYSTEM_NAMESPACE, Setup, claimant_binary, items, repository, text,
+};
+use serde_json::{Value, json};
+
+/// Each kustomization, and the chart's values that say the same.
+const INSTALLS: [(&str, &str); 4] = [
+    ("manifests", ""),
+    ("manifests/overlays/no-webhooks", "guard.enabled=false,serveNodes=claimant/serve=true"),
+    ("manifests/overlays/scheduler-api", "schedulerApi.enabled=true"),
+    ("manifests/overlays/supplied-certificate", "guard.certificateSecret=claimant-guard"),
+];
+const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousReads=true,\
+    schedulerApi.config.scoring.strategy=LeastAllocated,guard.certificateSecret=mine,serveNodes=a=b,\
+    bindAddress=[::],extraArgs={--log-format=json},imagePullSecrets[0].name=pull,tolerations[0].operator=Exists";
+
+/// Helm without a cluster, not even the developer's.
+fn helm() -> Result<Command> {
+    helm_for(Path::new("/dev/null"))
+}
+
+fn helm_for(kubeconfig: &Path) -> Result<Command> {
+    let (version, folder) = ("4.2.0", format!("linux-{}", go_arch()));
+    let url = format!("https://get.helm.sh/helm-v{version}-{folder}.tar.gz");
+    let official =
+        Download { checksum_url: format!("{url}.sha256sum"), url, member: Some(format!("{folder}/helm")) };
+    let mut helm = Tool { program: "helm", version, package: Some("kubernetes-helm"), official }.command()?;
+    helm.env("KUBECONFIG", kubeconfig).args(["--namespace", SYSTEM_NAMESPACE]);
+    Ok(helm)
+}
+
+fn in_checkout(mut command: Command, arguments: &[&str]) -> Result<String> {
+    command.current_dir(repository("")).args(arguments);
+    run(command)
+}
+
+/// Objects by "Kind/name".
+fn objects(yaml: &str) -> Result<BTreeMap<String, Value>> {
+    let named = |object: Value| (format!("{}/{}", text(&object["kind"]), name_of(&object)), object);
+    Ok(serde_saphyr::from_multiple(yaml)?.into_iter().map(named).collect())
+}
+
+fn kustomized(folder: &str) -> Result<BTreeMap<String, Value>> {
+    objects(&in_checkout(Release::V1_34.tool("kubectl").command()?, &["kustomize", folder])?)
+}
+
+fn templated(values: &str) -> Result<BTreeMap<String, Value>> {
+    objects(&in_checkout(helm()?, &["template", "claimant", "charts/claimant", "--set", values])?)
+}
+
+fn container(objects: &BTreeMap<String, Value>) -> &Value {
+    &objects["Deployment/claimant"]["spec"]["template"]["spec"]["containers"][0]
+}
+
+#[test]
+fn the_chart_gives_the_same_objects_as_the_manifests() -> Result<()> {
+    for (folder, values) in INSTALLS {
+        let (mut manifests, chart) = (kustomized(folder)?, templated(values)?);
+        // A release lives in its namespace, so Helm creates that apart from the chart.
+        manifests.remove("Namespace/claimant-system");
+        assert_eq!(Vec::from_iter(manifests.keys()), Vec::from_iter(chart.keys()), "{folder}");
+        for (name, object) in &manifests {
+            assert_eq!(object, &chart[name], "{folder}: {name}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
+    for values in ["", EVERY_OPTION] {
+        in_checkout(helm()?, &["lint", "--strict", "charts/claimant", "--set", values])?;
+    }
+    for (values, word) in
+        [("guard.enabled=false", "serveNodes"), ("replica=3", "replica"), ("replicas=0", "replicas")]
+    {
+        let error = templated(values).unwrap_err().to_string();
+        assert!(error.split_once('\n').is_some_and(|(_, stderr)| stderr.contains(word)), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_installs_match_the_binarys_version_and_flags() -> Result<()> {
+    let version = in_checkout(Command::new(claimant_binary()?), &["--version"])?;
+    for objects in [templated("")?, templated(EVERY_OPTION)?] {
+        let container = container(&objects);
+        assert_eq!(text(&container["image"]), version.trim().replace(' ', ":"));
+        let address = text(&container["env"][0]["value"]);
+        let mut claimant = Command::new(claimant_binary()?);
+        claimant.args(
+            items(&container["args"]).iter().map(|flag| text(flag).replace("$(BIND_ADDRESS)", address)),
+        );
+        // Flags are checked in order, so this fails on a bad one and starts nothing.
+        in_checkout(claimant, &["--help"])?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
+    let plane = ControlPlane::start_bare(Setup::of(Release::V1_34)).await?;
+    for (folder, _) in INSTALLS {
+        in_checkout(plane.kubectl()?, &["apply", "--warnings-as-errors", "-k", folder])?;
+        the_pod_meets_the_restricted_level(&plane).await?;
+        the_role_allows_no_more_than_it_needs(&plane).await?;
+        // The Namespace stays for the next install: no controller here would finish deleting it.
+        let mut objects = kustomized(folder)?;
+        objects.remove("Namespace/claimant-system");
+        let file = plane.path("uninstall.json");
+        std::fs::write(&file, objects.values().map(Value::to_string).collect::<String>())?;
+        in_checkout(plane.kubectl()?, &["delete", "-f", &file.to_string_lossy()])?;
+        nothing_is_left(&plane)?;
+    }
+    let helm = || helm_for(&plane.kubeconfig());
+    for values in ["", EVERY_OPTION] {
+        in_checkout(helm()?, &["upgrade", "--install", "claimant", "charts/claimant", "--set", values])?;
+        the_pod_meets_the_restricted_level(&plane).await?;
+    }
+    in_checkout(helm()?, &["uninstall", "claimant"])?;
+    nothing_is_left(&plane)
+}
+
+async fn the_pod_meets_the_restricted_level(plane: &ControlPlane) -> Result<()> {
+    let api = plane.api.namespaced(SYSTEM_NAMESPACE);
+    let deployment = api.collection("apps/v1", "deployments").get("claimant").await?;
+    let pod = object("v1", "Pod", "claimant").with(deployment["spec"]["template"].clone());
+    // Admission learns of the PriorityClass by a watch.
+    api.until("the pod to be admitted", async || api.create(pod.clone()).await).await?;
+    api.pods().delete("claimant").await?;
+
+    let as_root = pod.with(json!({"spec": {"securityContext": {"runAsNonRoot": false}}}));
+    let refusal = format!("{:#}", api.create(as_root).await.unwrap_err());
+    ensure!(refusal.contains("PodSecurity \"restricted"), "{refusal}");
+    Ok(())
+}
+
+async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane) -> Result<()> {
+    let allows = async |attributes: &Value| {
+        let spec = json!({"user": "system:serviceaccount:claimant-system:claimant", "resourceAttributes": attributes});
+        let review =
+            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+        anyhow::Ok(plane.api.request(http::Method::POST, path, &review).await?["status"]["allowed"] == true)
+    };
+    let listing = json!({"verb": "list", "resource": "pods"});
+    let in_force = async || allows(&listing).await?.then_some(()).context("it is not in force");
+    plane.api.until("the role", in_force).await?;
+    let webhooks =
+        json!({"group": "admissionregistration.k8s.io", "resource": "validatingwebhookconfigurations"});
+    for attributes in [
+        json!({"verb": "list", "resource": "secrets", "namespace": SYSTEM_NAMESPACE}),
+        json!({"verb": "get", "resource": "secrets", "namespace": SYSTEM_NAMESPACE, "name": "other"}),
+        json!({"verb": "get", "resource": "secrets", "namespace": "default", "name": "claimant-ca"}),
+        json!({"verb": "create", "resource": "pods", "namespace": SYSTEM_NAMESPACE}),
+        json!({"verb": "patch", "resource": "pods", "namespace": "default"}),
+        json!({"verb": "delete", "resource": "pods", "namespace": "default"}),
+        webhooks.clone().with(json!({"verb": "create"})),
+        webhooks.with(json!({"verb": "patch", "name": "other"})),
+    ] {
+        ensure!(!allows(&attributes).await?, "claimant may {attributes}");
+    }
+    Ok(())
+}
+
+fn nothing_is_left(plane: &ControlPlane) -> Result<()> {
+    let kinds = "validatingwebhookconfigurations,mutatingwebhookconfigurations,clusterroles,clusterrolebindings,\
+        priorityclasses,deployments,poddisruptionbudgets";
+    let left = in_checkout(plane.kubectl()?, &["get", kinds, "--all-namespaces", "--output=name"])?;
+    ensure!(!left.contains("claimant"), "left behind:\n{left}");
+    Ok(())
+}
