@@ -91,7 +91,7 @@ impl<'a> Round<'a> {
 
     /// `count` pods that each want a GPU, dealt out over the first `nodes` nodes.
     pub fn pods(&self, count: usize, nodes: usize) -> Vec<Value> {
-        (0..count).map(|index| self.pod(&Stage::node(index % nodes), "gpu")).collect()
+        (0..count).map(|_| self.pod(&Stage::node(self.created() % nodes), "gpu")).collect()
     }
 
     /// Creates the pods, and waits until every pod of the round is served.

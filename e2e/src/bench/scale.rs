@@ -71,12 +71,12 @@ async fn fit(bench: &Bench, stage: &Stage) -> Result<()> {
     let asked = pod("asked").template("gpu").with(json!({"metadata": {"namespace": stage.sandbox.name}}));
     let question = json!({"pods": [asked]});
     for _ in 0..bench.rounds() {
-        round.burst(round.pods(bench.size(100), bench.size(2000))).await?;
+        round.burst(round.pods(bench.size(100), bench.size(5000))).await?;
         let ask = async {
             for _ in 0..calls {
                 let answer = api.post("/v1/fit", &question).await?.json()?;
                 let ranked = crate::items(&answer["pods"][0]["nodes"]).len();
-                ensure!(ranked >= bench.size(5000) - bench.size(100), "fit ranked only {ranked} nodes");
+                ensure!(ranked == bench.size(5000), "fit ranked only {ranked} nodes");
             }
             Ok(())
         };
