@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Overdraft, Overdrawn, Pool, PoolUsage, Standing, Use, journal::Journal, overdraft::overdrafts};
-use crate::model::{Allocation, ClaimKey, PoolId};
+use crate::model::{Allocation, ClaimKey, Name, PoolId};
 
 #[derive(Debug, Default)]
 pub(super) struct Accounts {
@@ -60,17 +60,23 @@ impl Accounts {
         wanted: &[(&ClaimKey, &Allocation)],
     ) -> Option<Overdraft> {
         let mut usage = self.at_least(id, Standing::Held);
-        let mut draws_anew = false;
+        let mut drawn_anew = BTreeSet::<&Name>::new();
         for (holder, allocation) in wanted {
             for result in allocation.occupying().filter(|result| result.pool_id() == *id) {
-                draws_anew |= usage.of(&result.device).is_empty();
+                if usage.of(&result.device).is_empty() {
+                    let device = pool.and_then(|pool| pool.device(&result.device));
+                    drawn_anew
+                        .extend(device.into_iter().flat_map(|d| &d.consumes).map(|drawn| &drawn.counter_set));
+                }
                 usage.add(&result.device, Use::new(holder, Standing::Held, result));
             }
         }
         overdrafts(id, pool, &usage).into_iter().find(|overdraft| {
             // A further share of a device that is in use adds nothing to the counters.
-            let grew =
-                draws_anew || matches!(overdraft.what, Overdrawn::Device(_) | Overdrawn::Capacity { .. });
+            let grew = match &overdraft.what {
+                Overdrawn::Device(_) | Overdrawn::Capacity { .. } => true,
+                Overdrawn::Counter { set, .. } | Overdrawn::Groups { set } => drawn_anew.contains(set),
+            };
             grew && wanted.iter().any(|(holder, _)| overdraft.holders.contains(holder))
         })
     }
