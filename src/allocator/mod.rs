@@ -78,19 +78,45 @@ pub enum Outcome {
 
 /// Meets all of the demands or none. They may belong to several pods.
 pub fn allocate(view: &NodeView, demands: &[Demand], options: Options, selectors: &Selectors) -> Outcome {
-    let problem = match Problem::new(view, demands, &options, selectors) {
-        Ok(problem) => problem,
-        Err(error) => return Outcome::Error(error),
-    };
+    match decide(view, demands, options, selectors) {
+        Ok(Ok(allocations)) => Outcome::Allocated(allocations),
+        Ok(Err(diagnosis)) => Outcome::Unallocatable(diagnosis),
+        Err(Halt::Error(error)) => Outcome::Error(error),
+        Err(Halt::Exhausted) => Outcome::Undecided,
+    }
+}
+
+fn decide(
+    view: &NodeView,
+    demands: &[Demand],
+    options: Options,
+    selectors: &Selectors,
+) -> Result<Result<Vec<Allocation>, Diagnosis>, Halt> {
     let mut search = Search::new(options.budget);
-    match placement::place(&problem, options.placement, &mut search) {
-        Ok(Some(picks)) => {
-            result::allocations(&problem, picks).map_or_else(Outcome::Error, Outcome::Allocated)
-        }
-        Ok(None) => match problem.deferred_error() {
-            Some(error) => Outcome::Error(error),
-            None => Outcome::Unallocatable(diagnosis::diagnose(&problem, &mut search)),
-        },
-        Err(Exhausted) => Outcome::Undecided,
+    let problem = Problem::new(view, demands, &options, selectors, &mut search.budget)?;
+    if let Some(picks) = placement::place(&problem, options.placement, &mut search)? {
+        return Ok(Ok(result::allocations(&problem, picks)?));
+    }
+    match problem.deferred_error() {
+        Some(error) => Err(error.into()),
+        None => Ok(Err(diagnosis::diagnose(&problem, &mut search))),
+    }
+}
+
+/// Why it is not known whether the demands fit.
+enum Halt {
+    Error(ClaimError),
+    Exhausted,
+}
+
+impl From<ClaimError> for Halt {
+    fn from(error: ClaimError) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Exhausted> for Halt {
+    fn from(_: Exhausted) -> Self {
+        Self::Exhausted
     }
 }

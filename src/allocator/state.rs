@@ -4,7 +4,7 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::problem::{AskId, Charge, Cover, MatchId, NeedId, OfferId, Pick, Problem, Stock, ValueId};
+use super::problem::{AskId, Charge, Cover, Match, MatchId, NeedId, OfferId, Pick, Problem, Stock, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
@@ -72,6 +72,24 @@ impl<'p> State<'p> {
     /// The values that a match has yet to choose between, unless it is settled or waived.
     pub fn open_values(&self, of: MatchId) -> Option<&FixedBitSet> {
         self.values[of].as_ref().filter(|values| values.ones().nth(1).is_some())
+    }
+
+    pub fn is_settled(&self, of: MatchId) -> bool {
+        self.values[of].is_some() && self.open_values(of).is_none()
+    }
+
+    /// Whether a pick is legal, in a state that need not be propagated.
+    pub fn allows(&self, Pick { ask, offer }: Pick) -> bool {
+        let problem = self.problem;
+        let agrees = |(of, values): (&Match, &Option<FixedBitSet>)| {
+            of.cover(ask)
+                .zip(values.as_ref())
+                .is_none_or(|(cover, values)| cover.values_of(offer).any(|v| values[v]))
+        };
+        self.asks[ask].as_ref().is_some_and(|open| open.count > 0 && open.offers[offer])
+            && self.stock.left(problem.claim_of(problem.asks[ask].need).room) > 0
+            && self.stock.affords(&problem.offers[offer])
+            && problem.matches.iter().zip(&self.values).all(agrees)
     }
 
     /// The pairs of a cover that are still possible.

@@ -36,6 +36,10 @@ impl<'a> Evaluation<'a> {
         Self { subject, meter: Meter::new(COST_LIMIT), variables, arguments: Vec::new() }
     }
 
+    pub fn surcharge(&self) -> u64 {
+        self.meter.surcharge()
+    }
+
     pub fn evaluate(&mut self, node: &Node) -> Result<Value> {
         match node {
             Node::Constant(value) => Ok(value.clone()),

@@ -13,6 +13,8 @@ pub const COST_LIMIT: u64 = 1_000_000;
 /// What any pattern costs to compile, and each step of it.
 const PATTERN_COST: u64 = 4_000;
 const PATTERN_STEP_COST: u64 = 10;
+/// Covers a selector as people write them, with a pattern or two.
+const ORDINARY_COST: u64 = 10_000;
 
 pub struct Meter {
     limit: u64,
@@ -33,6 +35,11 @@ impl Meter {
             return fail!("the cost limit of {} is exceeded", self.limit);
         }
         Ok(())
+    }
+
+    /// What was spent beyond the ordinary, up to the limit.
+    pub fn surcharge(&self) -> u64 {
+        self.spent.min(self.limit).saturating_sub(ORDINARY_COST)
     }
 
     pub fn is_exhausted(&self) -> bool {

@@ -75,13 +75,27 @@ pub struct Selector {
 
 impl Selector {
     pub fn matches(&self, slice: &Slice, index: usize) -> Result<bool, SelectorError> {
-        self.verdicts.recall(self.id, slice.revision, index, || {
-            self.program.matches(&slice.pool.driver, &slice.devices[index])
+        self.matches_billed(slice, index, &mut 0)
+    }
+
+    /// Adds to `bill` what the evaluation costs beyond the ordinary, also if the verdict is remembered.
+    pub fn matches_billed(&self, slice: &Slice, index: usize, bill: &mut u64) -> Result<bool, SelectorError> {
+        self.verdicts.recall(self.id, slice.revision, index, bill, |bill| {
+            self.program.matches(&slice.pool.driver, &slice.devices[index], bill)
         })
     }
 
     /// The expression's value as a derived attribute.
     pub fn derive(&self, slice: &Slice, index: usize) -> Result<Attribute, SelectorError> {
-        self.program.derive(&slice.pool.driver, &slice.devices[index])
+        self.derive_billed(slice, index, &mut 0)
+    }
+
+    pub fn derive_billed(
+        &self,
+        slice: &Slice,
+        index: usize,
+        bill: &mut u64,
+    ) -> Result<Attribute, SelectorError> {
+        self.program.derive(&slice.pool.driver, &slice.devices[index], bill)
     }
 }

@@ -42,19 +42,22 @@ impl Program {
         })
     }
 
-    pub fn matches(&self, driver: &Name, device: &Device) -> Result<bool> {
-        match self.evaluate(driver, device)? {
+    pub fn matches(&self, driver: &Name, device: &Device, bill: &mut u64) -> Result<bool> {
+        match self.evaluate(driver, device, bill)? {
             Value::Bool(verdict) => Ok(verdict),
             other => fail!("the result is of type {}, not bool", other.kind()),
         }
     }
 
-    pub fn derive(&self, driver: &Name, device: &Device) -> Result<Attribute> {
-        to_attribute(&self.evaluate(driver, device)?)
+    pub fn derive(&self, driver: &Name, device: &Device, bill: &mut u64) -> Result<Attribute> {
+        to_attribute(&self.evaluate(driver, device, bill)?)
     }
 
-    fn evaluate(&self, driver: &Name, device: &Device) -> Result<Value> {
-        Evaluation::new(Subject::new(driver, device)).evaluate(&self.0)
+    fn evaluate(&self, driver: &Name, device: &Device, bill: &mut u64) -> Result<Value> {
+        let mut evaluation = Evaluation::new(Subject::new(driver, device));
+        let value = evaluation.evaluate(&self.0);
+        *bill += evaluation.surcharge();
+        value
     }
 }
 

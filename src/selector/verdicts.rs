@@ -29,6 +29,8 @@ struct Block {
     /// Failures are kept because they can be the dearest verdicts of all. Only a block's first error
     /// is, with every device that shares it, so that blocks have a fixed size.
     failed: Option<Box<(u128, SelectorError)>>,
+    /// Only for a dear selector.
+    surcharges: Option<Box<[u64; BLOCK_DEVICES]>>,
 }
 
 impl Default for Verdicts {
@@ -45,16 +47,27 @@ impl Verdicts {
         selector: u64,
         revision: Revision,
         index: usize,
-        evaluate: impl FnOnce() -> Verdict,
+        bill: &mut u64,
+        evaluate: impl FnOnce(&mut u64) -> Verdict,
     ) -> Verdict {
         let key = Key { selector, revision, block: index / BLOCK_DEVICES };
         let device = 1 << (index % BLOCK_DEVICES);
-        if let Some(verdict) = self.0.lock().get(&key).and_then(|block| block.get(device)) {
+        if let Some(block) = self.0.lock().get(&key)
+            && let Some(verdict) = block.get(device)
+        {
+            *bill += block.surcharges.as_ref().map_or(0, |all| all[index % BLOCK_DEVICES]);
             return verdict;
         }
-        let verdict = evaluate();
+        let mut surcharge = 0;
+        let verdict = evaluate(&mut surcharge);
+        *bill += surcharge;
         let mut blocks = self.0.lock();
-        blocks.get_or_insert_mut(key, Block::default).set(device, &verdict);
+        let block = blocks.get_or_insert_mut(key, Block::default);
+        block.set(device, &verdict);
+        if surcharge > 0 {
+            block.surcharges.get_or_insert_with(|| Box::new([0; BLOCK_DEVICES]))[index % BLOCK_DEVICES] =
+                surcharge;
+        }
         if blocks.len() > MAX_BLOCKS {
             blocks.pop_lru();
         }

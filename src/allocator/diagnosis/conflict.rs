@@ -10,8 +10,8 @@ use crate::allocator::{
 };
 
 /// What the narrowing may spend in all, and on one question.
-const NARROWING: Budget = Budget::steps(1_000_000);
-const QUESTION: Budget = Budget::steps(250_000);
+const NARROWING: Budget = Budget::steps(500_000);
+const QUESTION: Budget = Budget::steps(200_000);
 
 /// Something that can be left out of the problem.
 #[derive(Clone, Copy)]

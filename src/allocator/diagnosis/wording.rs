@@ -47,7 +47,7 @@ impl Diagnosis {
         }
         if let Some(conflict) = &self.conflict {
             remedies.extend(conflict.constraints.iter().map(|c| format!("Drop or narrow {c}.")));
-            remedies.push(format!("Ask for less in {}.", name_requests(&conflict.requests)));
+            remedies.push(format!("Ask for less in {}.", name_requests("request", &conflict.requests)));
             let holders = self.holders();
             if !holders.is_empty() {
                 remedies.push(release(&holders, namespace));
@@ -81,12 +81,13 @@ impl Diagnosis {
     fn describe(&self, conflict: &Conflict) -> (Reason, String) {
         let Conflict { requests, constraints, limits, wanted, available, .. } = conflict;
         let lone = requests.len() == 1;
-        let mut text = format!(
-            "No choice of {} among the {available} available meets {}{}",
-            devices(*wanted),
-            name_requests(requests),
-            if lone { "" } else { " together" }
-        );
+        let (who, wanted) = (name_requests("Request", requests), devices(*wanted));
+        let (need, are) =
+            (if lone { "needs" } else { "together need" }, if *available == 1 { "is" } else { "are" });
+        let mut text = format!("{who} {need} {wanted}, and {available} {are} available");
+        if !constraints.is_empty() || !limits.is_empty() || *available as u64 >= conflict.wanted {
+            text += ", but no choice of them works";
+        }
         if !constraints.is_empty() {
             text += &format!(" under {}", list(constraints.iter()));
         }
@@ -182,16 +183,16 @@ fn name_pools<'a>(pools: impl Iterator<Item = &'a UnavailablePool>) -> String {
     format!("Pool {}.", each.join("; pool "))
 }
 
-fn name_requests(requests: &[RequestId]) -> String {
+fn name_requests(noun: &str, requests: &[RequestId]) -> String {
     let s = plural(requests.len());
     match requests {
         [first, rest @ ..] if rest.iter().all(|id| id.claim == first.claim) => {
             let names = list(requests.iter().map(|id| &id.request));
-            format!("request{s} {names} of claim {}", first.claim.name)
+            format!("{noun}{s} {names} of claim {}", first.claim.name)
         }
         _ => {
             let names = requests.iter().map(|id| format!("{} of claim {}", id.request, id.claim.name));
-            format!("request{s} {}", list(names))
+            format!("{noun}{s} {}", list(names))
         }
     }
 }

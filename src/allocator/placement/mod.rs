@@ -21,7 +21,7 @@ use super::{
 };
 
 /// What best-fit may spend on bettering a solution that it has.
-const IMPROVEMENT: Budget = Budget::steps(1_000_000);
+const IMPROVEMENT: Budget = Budget::steps(400_000);
 
 pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Result<Completion, Exhausted> {
     let (mut state, scope) = (State::new(problem), problem.all_needs());

@@ -103,12 +103,35 @@ fn steer(
         let agrees = |pick: &Pick| decision == Decision::Pick(*pick) || decision == Decision::Ask(pick.ask);
         if solution.iter().any(agrees) {
             state.commit(decision);
-        } else if let Some(rest) = search.solve(state.with(decision), scope)? {
+        } else if let Some(better) = adopt(&state.with(decision), scope, search, solution)? {
             state.commit(decision);
-            *solution = [&state.picks[..], &rest].concat();
+            *solution = better;
         } else {
             search.rule_out(&mut state, scope, decision)?;
         }
     }
     Ok(())
+}
+
+/// A whole solution that extends `state`. It is often enough to keep the picks of an earlier
+/// solution that are still legal, and to find places for the few others.
+fn adopt(
+    state: &State,
+    scope: &[NeedId],
+    search: &mut Search,
+    earlier: &[Pick],
+) -> Result<Completion, Exhausted> {
+    let mut patched = state.clone();
+    search.budget.spend(earlier.len() * (4 + state.problem.matches.len()))?;
+    for &pick in earlier {
+        if patched.allows(pick) {
+            patched.commit(Decision::Ask(pick.ask));
+            patched.commit(Decision::Pick(pick));
+        }
+    }
+    let unmet: Vec<_> = scope.iter().copied().filter(|&need| !patched.is_met(need)).collect();
+    if let Some(picks) = dive(patched, &unmet, &Rank, &mut search.budget)? {
+        return Ok(Some(picks));
+    }
+    Ok(search.solve(state.clone(), scope)?.map(|rest| [&state.picks[..], &rest].concat()))
 }

@@ -8,7 +8,7 @@ use super::{
     screen::{Rejection, Screen},
 };
 use crate::{
-    allocator::{ClaimError, Demand, Filter, Flaw, MAX_RESULTS, Options},
+    allocator::{Budget, ClaimError, Demand, Filter, Flaw, Halt, MAX_RESULTS, Options},
     ledger::NodeView,
     model::{Amount, ClaimSpec, Constraint, ConstraintKind, Name, Request, Scalar},
     selector::Selectors,
@@ -24,12 +24,13 @@ struct Numbering<'a> {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(
+    pub(in crate::allocator) fn new(
         view: &'a NodeView,
         demands: &[Demand<'a>],
         options: &Options,
         selectors: &Selectors,
-    ) -> Result<Self, ClaimError> {
+        budget: &mut Budget,
+    ) -> Result<Self, Halt> {
         let mut resources = Resources::default();
         let inventory = Inventory::new(view, demands.iter().any(|d| has_admin(d.spec)), &mut resources);
         let mut problem = Self {
@@ -47,7 +48,7 @@ impl<'a> Problem<'a> {
         for demand in demands {
             problem.add_claim(*demand, selectors)?;
         }
-        problem.screen_devices(options)?;
+        problem.screen_devices(options, budget)?;
         problem.check_claim_sizes()?;
         Ok(problem)
     }
@@ -104,7 +105,7 @@ impl<'a> Problem<'a> {
         Ok(())
     }
 
-    fn screen_devices(&mut self, options: &Options) -> Result<(), ClaimError> {
+    fn screen_devices(&mut self, options: &Options, budget: &mut Budget) -> Result<(), Halt> {
         let devices = self.inventory.devices.len();
         let mut numbering = Numbering::default();
         for claim in (0..self.claims.len()).filter(|&claim| has_admin(self.claims[claim].demand.spec)) {
@@ -117,6 +118,7 @@ impl<'a> Problem<'a> {
                 {
                     self.reject(ask, device, rejection)?;
                 }
+                budget.spend(self.asks[ask].screen.take_steps())?;
             }
         }
         for ask in self.asks.iter_mut().filter(|ask| ask.screen.wants_all()) {

@@ -100,6 +100,20 @@ impl<'a> Problem<'a> {
         &self.inventory.devices[self.offers[offer].device]
     }
 
+    /// For each dimension, the least that any of these offers charges in it.
+    pub fn least_costs(&self, offers: impl Iterator<Item = OfferId>) -> Vec<Units> {
+        let mut least = vec![Units::MAX; self.resources.dimensions.len()];
+        let mut costs = least.clone();
+        for offer in offers {
+            costs.fill(0);
+            for charge in &self.offers[offer].charges {
+                costs[self.resources.dimension_of[charge.resource]] += charge.amount;
+            }
+            least.iter_mut().zip(&costs).for_each(|(least, cost)| *least = (*least).min(*cost));
+        }
+        least
+    }
+
     pub fn claim_of(&self, need: NeedId) -> &Claim<'a> {
         &self.claims[self.needs[need].claim]
     }

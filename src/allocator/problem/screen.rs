@@ -21,6 +21,8 @@ pub struct Screen<'a> {
     pub comparisons: Vec<Comparison<'a>>,
     /// An expression has failed on a held device. That is no fault, but it may be dear to repeat.
     skips_held: bool,
+    /// What dear expressions have cost since the last [`Self::take_steps`].
+    bill: u64,
 }
 
 /// A constraint that covers the alternative.
@@ -75,8 +77,14 @@ impl<'a> Screen<'a> {
         }
         let invalid =
             |expression, e: SelectorError| Flaw::InvalidExpression { expression, cause: e.to_string() };
-        let mut screen =
-            Self { alternative, class, selectors: Vec::new(), comparisons: Vec::new(), skips_held: false };
+        let mut screen = Self {
+            alternative,
+            class,
+            selectors: Vec::new(),
+            comparisons: Vec::new(),
+            skips_held: false,
+            bill: 0,
+        };
         for (position, text) in class.selectors.iter().chain(&alternative.selectors).enumerate() {
             let selector = selectors.compile(text).map_err(|e| invalid(screen.expression(position), e))?;
             screen.selectors.push(selector);
@@ -89,6 +97,11 @@ impl<'a> Screen<'a> {
             screen.comparisons.push(Comparison { id, constraint, derived, so_far: None });
         }
         Ok(screen)
+    }
+
+    /// A unit of an expression's cost takes about as long as a step.
+    pub fn take_steps(&mut self) -> usize {
+        std::mem::take(&mut self.bill) as usize
     }
 
     pub fn wants_all(&self) -> bool {
@@ -138,7 +151,7 @@ impl<'a> Screen<'a> {
         listing: &Listing<'a>,
     ) -> Result<(Vec<Quantity>, Vec<Cow<'a, Attribute>>), Rejection> {
         for (position, selector) in self.selectors.iter().enumerate() {
-            let verdict = selector.matches(listing.slice, listing.index);
+            let verdict = selector.matches_billed(listing.slice, listing.index, &mut self.bill);
             if !verdict.map_err(|error| failure(self.expression(position), listing, &error))? {
                 return Err(self.refusal(position).into());
             }
@@ -147,7 +160,8 @@ impl<'a> Screen<'a> {
             |(name, requested): (&Name, _)| Filter::TooSmall { capacity: name.clone(), requested };
         let share = capacity::share(listing.device, &self.alternative.capacity).map_err(too_small)?;
         let all = self.wants_all();
-        let attributes = self.comparisons.iter_mut().map(|comparison| comparison.read(listing, all));
+        let attributes =
+            self.comparisons.iter_mut().map(|comparison| comparison.read(listing, all, &mut self.bill));
         Ok((share, attributes.collect::<Result<_, _>>()?))
     }
 
@@ -183,13 +197,18 @@ impl<'a> Screen<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn read(&mut self, listing: &Listing<'a>, all: bool) -> Result<Cow<'a, Attribute>, Rejection> {
+    fn read(
+        &mut self,
+        listing: &Listing<'a>,
+        all: bool,
+        bill: &mut u64,
+    ) -> Result<Cow<'a, Attribute>, Rejection> {
         let constraint = self.constraint;
         let attribute = || constraint.attribute.clone();
         let found = match &self.derived {
             Some(derived) => {
                 let failed = |error| failure(Expression::Derived(attribute()), listing, &error);
-                Cow::Owned(derived.derive(listing.slice, listing.index).map_err(failed)?)
+                Cow::Owned(derived.derive_billed(listing.slice, listing.index, bill).map_err(failed)?)
             }
             None => listing.attribute(&constraint.attribute).map_or(Cow::Owned(NO_VALUES), Cow::Borrowed),
         };

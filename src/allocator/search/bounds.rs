@@ -1,6 +1,6 @@
 //! Counting arguments that refute a state, one dimension at a time.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::repeat_n};
 
 use fixedbitset::FixedBitSet;
 
@@ -56,26 +56,33 @@ impl Axis<'_> {
         self.charges(offer).next().map(|charge| charge.resource)
     }
 
-    /// Whether the needs' cheapest picks add up to no more than there is.
+    /// Whether the cheapest picks add up to no more than there is: those of each need by itself, and
+    /// those of all needs together, which cannot share an exclusive offer.
     fn has_volume(&self) -> bool {
-        let state = self.residual.state;
-        let cheapest = |open: &Open| {
-            let cost = |offer| self.charges(offer).map(|charge| charge.amount).sum();
-            let mut costs: Vec<Units> = open.offers.ones().map(cost).collect();
+        let (state, problem) = (self.residual.state, self.residual.state.problem);
+        let cheapest = |offers: &mut dyn Iterator<Item = OfferId>, count| {
+            let mut costs: Vec<Units> =
+                offers.map(|o| self.charges(o).map(|charge| charge.amount).sum()).collect();
             costs.sort_unstable();
-            costs.iter().take(open.count).sum::<Units>()
+            costs.iter().take(count).sum::<Units>()
         };
-        let (mut demand, mut drawn_on) = (0, FixedBitSet::with_capacity(state.problem.resources.len()));
+        let (mut apart, mut picks, mut paying) = (0, 0, Vec::new());
         for &need in &self.residual.needs {
-            let least = state.asks(need).map(|(_, open)| cheapest(open)).min().unwrap_or(0);
-            if least > 0 {
-                demand += least;
-                drawn_on.extend(
-                    state.offers_of(&[need]).ones().flat_map(|o| self.charges(o)).map(|c| c.resource),
-                );
+            let least = state.asks(need).map(|(_, open)| cheapest(&mut open.offers.ones(), open.count)).min();
+            if let Some(least @ 1..) = least {
+                apart += least;
+                picks += state.asks(need).map(|(_, open)| open.count).min().unwrap_or(0);
+                paying.push(need);
             }
         }
-        demand <= drawn_on.ones().map(|resource| state.stock.left(resource)).fold(0, Units::saturating_add)
+        let offers = state.offers_of(&paying);
+        let copies =
+            |offer: OfferId| repeat_n(offer, if problem.offers[offer].exclusive { 1 } else { paying.len() });
+        let together = cheapest(&mut offers.ones().flat_map(copies), picks);
+        let mut drawn_on = FixedBitSet::with_capacity(problem.resources.len());
+        drawn_on.extend(offers.ones().flat_map(|offer| self.charges(offer)).map(|charge| charge.resource));
+        Units::max(apart, together)
+            <= drawn_on.ones().map(|r| state.stock.left(r)).fold(0, Units::saturating_add)
     }
 
     /// Whether each pick can have a seat, if a resource seats as many as it could of its smallest charge.

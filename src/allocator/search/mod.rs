@@ -5,33 +5,39 @@
 //!
 //! - hands a part to [`pack`], once its alternatives and match values are settled and its devices
 //!   fall into small blocks, or
-//! - tries to refute it by [`bounds`], and otherwise makes one decision. If that fails, so would
-//!   every decision that [`symmetry`] finds to be like it, and all of them are forbidden.
+//! - tries to refute it by [`bounds`] or [`gangs`], or to settle it by a guess or by solving it
+//!   without its matches, and otherwise makes one decision. If that fails, so would every decision
+//!   that [`symmetry`] finds to be like it, and all of them are forbidden.
 
 mod bounds;
 mod flow;
+mod gangs;
 mod pack;
 mod partition;
 mod residual;
 mod symmetry;
 
-use std::{cmp::Reverse, ops::ControlFlow};
+use std::ops::ControlFlow;
 
 use self::{
+    gangs::Gangs,
     pack::{Layouts, Packing},
     residual::Residual,
 };
 use super::{
     budget::{Budget, Exhausted},
-    problem::{MatchId, NeedId, Pick},
+    problem::{MatchId, NeedId, OfferId, Pick},
     state::{Decision, State},
 };
 
 /// The picks that complete a state, or `None` if none do.
 pub type Completion = Option<Vec<Pick>>;
 
-/// What solving a relaxed problem may cost. It only prunes, so it must not outweigh the real one.
-const RELAXATION: Budget = Budget::steps(100_000);
+/// An answer, or the decision to branch on.
+type Verdict = ControlFlow<Completion, Decision>;
+
+/// What a guess or a relaxed problem may cost. They are short cuts, and must not outweigh the search.
+const ASIDE: Budget = Budget::steps(100_000);
 
 pub struct Search {
     pub budget: Budget,
@@ -88,32 +94,50 @@ impl Search {
     }
 
     /// Finds the answer, or else the decision to branch on.
-    fn examine(&mut self, residual: &Residual) -> Result<ControlFlow<Completion, Decision>, Exhausted> {
+    fn examine(&mut self, residual: &Residual) -> Result<Verdict, Exhausted> {
         let state = residual.state;
         let parts = residual.parts();
         if parts.len() != 1 {
             return self.solve_parts(state, &parts).map(ControlFlow::Break);
         }
         let undecided = residual.needs.iter().find(|&&need| state.decided(need).is_none());
-        let alternative =
-            undecided.and_then(|&need| state.asks(need).next()).map(|(ask, _)| Decision::Ask(ask));
-        let is_settled = alternative.is_none() && residual.matches.is_empty();
-        if is_settled
-            && let Packing::Decided(completion) = pack::pack(residual, &mut self.layouts, &mut self.budget)?
-        {
-            return Ok(ControlFlow::Break(completion));
+        if let Some((ask, _)) = undecided.and_then(|&need| state.asks(need).next()) {
+            let is_hopeless = !bounds::hold(residual, &mut self.budget)? || self.relax(residual) == Ok(None);
+            return Ok(branch((!is_hopeless).then_some(Decision::Ask(ask))));
         }
-        let relaxed = if is_settled { Err(Exhausted) } else { self.relax(residual) };
-        let decision = match (relaxed, alternative) {
-            (Ok(None), _) => None,
-            (Ok(Some(picks)), None) => match choose_value(residual, |of| is_broken(state, of, &picks)) {
-                None => return Ok(ControlFlow::Break(Some(picks))),
-                decision => decision,
-            },
-            _ if !bounds::hold(residual, &mut self.budget)? => None,
-            _ => alternative.or_else(|| choose_value(residual, |_| true)).or_else(|| choose_pick(residual)),
+        if !residual.matches.is_empty() {
+            return self.examine_matches(residual);
+        }
+        Ok(match pack::pack(residual, &mut self.layouts, &mut self.budget)? {
+            Packing::Decided(completion) => ControlFlow::Break(completion),
+            Packing::Tangled if bounds::hold(residual, &mut self.budget)? => branch(choose_pick(residual)),
+            Packing::Tangled => ControlFlow::Break(None),
+        })
+    }
+
+    fn examine_matches(&mut self, residual: &Residual) -> Result<Verdict, Exhausted> {
+        let gangs = Gangs::new(residual, &mut self.budget)?;
+        if let Some(guess) = gangs.as_ref().and_then(Gangs::guess) {
+            let mut state = residual.state.clone();
+            guess.into_iter().for_each(|decision| state.commit(decision));
+            if let Ok(Some(picks)) = self.within(ASIDE, |search| search.solve(state, &residual.needs)) {
+                return Ok(ControlFlow::Break(Some(picks)));
+            }
+        } else if let Some(gangs) = &gangs
+            && !gangs.have_room(&mut self.budget)?
+        {
+            return Ok(ControlFlow::Break(None));
+        }
+        let is_hopeless = match self.relax(residual) {
+            Ok(Some(picks))
+                if !residual.matches.iter().any(|(of, _)| is_broken(residual.state, *of, &picks)) =>
+            {
+                return Ok(ControlFlow::Break(Some(picks)));
+            }
+            Ok(relaxed) => relaxed.is_none(),
+            Err(Exhausted) => !bounds::hold(residual, &mut self.budget)?,
         };
-        Ok(decision.map_or(ControlFlow::Break(None), ControlFlow::Continue))
+        Ok(branch(choose_value(residual, gangs.as_ref()).filter(|_| !is_hopeless)))
     }
 
     fn solve_parts(&mut self, state: &State, parts: &[Vec<NeedId>]) -> Result<Completion, Exhausted> {
@@ -131,8 +155,12 @@ impl Search {
         residual.matches.iter().for_each(|(of, _)| state.waive(*of));
         let decided: Vec<_> =
             residual.needs.iter().copied().filter(|&n| state.decided(n).is_some()).collect();
-        self.within(RELAXATION, |search| search.solve(state, &decided))
+        self.within(ASIDE, |search| search.solve(state, &decided))
     }
+}
+
+fn branch(decision: Option<Decision>) -> Verdict {
+    decision.map_or(ControlFlow::Break(None), ControlFlow::Continue)
 }
 
 fn is_broken(state: &State, of: MatchId, picks: &[Pick]) -> bool {
@@ -143,20 +171,32 @@ fn is_broken(state: &State, of: MatchId, picks: &[Pick]) -> bool {
     state.open_values(of).is_some_and(|values| !values.ones().any(is_common))
 }
 
-/// A value for the eligible match with the fewest values left, and then the most picks.
-fn choose_value(residual: &Residual, is_eligible: impl Fn(MatchId) -> bool) -> Option<Decision> {
-    let state = residual.state;
-    let ranked = |(of, needs): &(MatchId, Vec<NeedId>)| {
-        let values = state.open_values(*of).filter(|_| is_eligible(*of))?;
-        let picks: usize = needs.iter().flat_map(|&need| state.asks(need)).map(|(_, open)| open.count).sum();
-        Some((values.count_ones(..), Reverse(picks), *of, values.minimum()?))
+/// The first value of the match with the fewest left, and then with the largest gang.
+fn choose_value(residual: &Residual, gangs: Option<&Gangs>) -> Option<Decision> {
+    let ranked = |&(of, _): &(MatchId, Vec<NeedId>)| {
+        let values = residual.state.open_values(of)?;
+        Some((values.count_ones(..), gangs.map(|gangs| gangs.position(of)), of, values.minimum()?))
     };
     residual.matches.iter().filter_map(ranked).min().map(|(.., of, value)| Decision::Value(of, value))
 }
 
-/// The first offer of the ask with the fewest to spare.
+/// For the ask with the fewest offers to spare, the one that takes least of what others want.
 fn choose_pick(residual: &Residual) -> Option<Decision> {
-    let asks = residual.needs.iter().filter_map(|&need| residual.state.decided(need));
+    let state = residual.state;
+    let mut rivals = vec![0.0; state.problem.resources.len()];
+    residual
+        .offers
+        .ones()
+        .flat_map(|offer| residual.ties(offer))
+        .for_each(|resource| rivals[resource] += 1.0);
+    let strain = |offer: &OfferId| {
+        let charges = state.problem.offers[*offer].charges.iter();
+        charges
+            .map(|c| rivals[c.resource] * c.amount as f64 / state.stock.left(c.resource) as f64)
+            .sum::<f64>()
+    };
+    let asks = residual.needs.iter().filter_map(|&need| state.decided(need));
     let (ask, open) = asks.min_by_key(|(_, open)| open.offers.count_ones(..) - open.count)?;
-    Some(Decision::Pick(Pick { ask, offer: open.offers.minimum()? }))
+    let offer = open.offers.ones().min_by(|a, b| strain(a).total_cmp(&strain(b)))?;
+    Some(Decision::Pick(Pick { ask, offer }))
 }

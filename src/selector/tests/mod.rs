@@ -137,7 +137,7 @@ fn a_verdict_is_worked_out_once_and_errors_are_not_mixed_up() {
             evaluations.update(|count| count + 1);
             verdict.clone()
         };
-        assert_eq!(verdicts.recall(0, revision, index, evaluate), *verdict);
+        assert_eq!(verdicts.recall(0, revision, index, &mut 0, |_| evaluate()), *verdict);
     }
     assert_eq!(evaluations.get(), expected.len() + 1, "only the second error is worked out again");
 }
@@ -155,7 +155,7 @@ fn the_caches_forget_what_is_least_used() {
 
     let (verdicts, oldest) = (Verdicts::default(), Revision::default());
     for revision in [oldest].into_iter().chain((0..verdicts::MAX_BLOCKS).map(|_| Revision::default())) {
-        verdicts.recall(0, revision, 0, || Ok(true)).unwrap();
+        verdicts.recall(0, revision, 0, &mut 0, |_| Ok(true)).unwrap();
     }
-    assert_eq!(verdicts.recall(0, oldest, 0, || Ok(false)), Ok(false));
+    assert_eq!(verdicts.recall(0, oldest, 0, &mut 0, |_| Ok(false)), Ok(false));
 }

@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 
 use crate::allocator::{
-    problem::{AskId, DimensionId, Offer, OfferId, Pick, Problem, Units},
+    problem::{AskId, DimensionId, Offer, OfferId, Pick, Units},
     search::residual::Residual,
 };
 
@@ -28,14 +28,7 @@ impl<'s> Kinds<'s> {
         let problem = residual.state.problem;
         let mut kinds = merge(residual);
         let dimensions = problem.resources.dimensions.len();
-        let mut costs = vec![0; dimensions];
-        for kind in &mut kinds {
-            kind.weights = vec![Units::MAX; dimensions];
-            for offer in kind.offers.ones() {
-                add_up(problem, &problem.offers[offer], &mut costs);
-                kind.weights.iter_mut().zip(&costs).for_each(|(weight, cost)| *weight = (*weight).min(*cost));
-            }
-        }
+        kinds.iter_mut().for_each(|kind| kind.weights = problem.least_costs(kind.offers.ones()));
         let heaviest = |of: DimensionId| kinds.iter().map(|kind| kind.weights[of]).max().unwrap_or(0);
         let (measures, scales): (Vec<_>, Vec<_>) =
             (0..dimensions).map(|of| (of, heaviest(of) as f64)).filter(|(_, most)| *most > 0.0).unzip();
@@ -98,11 +91,4 @@ fn merge<'s>(residual: &Residual<'s, '_>) -> Vec<Kind<'s>> {
         }
     }
     kinds
-}
-
-fn add_up(problem: &Problem, offer: &Offer, by_dimension: &mut [Units]) {
-    by_dimension.fill(0);
-    for charge in &offer.charges {
-        by_dimension[problem.resources.dimension_of[charge.resource]] += charge.amount;
-    }
 }

@@ -19,7 +19,10 @@ type Layout = u128;
 /// A block with more valid sets of slots, or more patterns, is left to branching. A GPU that
 /// splits seven ways has about a thousand sets.
 const MAX_SETS: usize = 1 << 12;
+const MAX_LAYOUTS: usize = 1 << 9;
 const MAX_PATTERNS: usize = 1 << 10;
+/// With no more picks than this to make, larger sets are not listed.
+const FEW_PICKS: usize = 6;
 
 /// One use of an offer, and the kinds that may make it.
 struct Slot {
@@ -62,8 +65,11 @@ impl Layouts {
         if slots.len() >= self.too_many.unwrap_or(Layout::BITS as usize) {
             return Ok(None);
         }
-        let patterns = match self.layouts(residual, &slots, budget)? {
-            Some(layouts) => patterns(&layouts, &slots, &kinds.counts(), budget)?,
+        let counts = kinds.counts();
+        let most =
+            Some(counts.iter().sum::<usize>()).filter(|picks| *picks <= FEW_PICKS).unwrap_or(slots.len());
+        let patterns = match self.layouts(residual, &slots, most, budget)? {
+            Some(layouts) => patterns(&layouts, &slots, &counts, budget)?,
             None => None,
         };
         if patterns.is_none() {
@@ -76,10 +82,12 @@ impl Layouts {
         &mut self,
         residual: &Residual,
         slots: &[Slot],
+        most: usize,
         budget: &mut Budget,
     ) -> Result<Option<Rc<[Layout]>>, Exhausted> {
         let offers: Vec<_> = slots.iter().map(|slot| &residual.state.problem.offers[slot.offer]).collect();
-        let (mut shape, mut labels, mut devices) = (Shape::new(), Labels::default(), Labels::default());
+        let (mut shape, mut labels, mut devices) =
+            (vec![most as Units], Labels::default(), Labels::default());
         let mut repeats = 0;
         for (at, slot) in slots.iter().enumerate() {
             let is_repeat = at > 0 && slots[at - 1].offer == slot.offer && slots[at - 1].kinds == slot.kinds;
@@ -91,7 +99,7 @@ impl Layouts {
         if let Some(known) = self.known.get(&shape) {
             return Ok(known.clone());
         }
-        let mut listing = Listing { offers, repeats, sets: 0, maximal: Vec::new() };
+        let mut listing = Listing { offers, repeats, most, sets: 0, maximal: Vec::new() };
         let is_whole = listing.extend(&residual.state.stock, 0, (1 << slots.len()) - 1);
         budget.spend(listing.sets * (12 + slots.len() / 2 + residual.state.problem.resources.len() / 16))?;
         Ok(self.known.entry(shape).or_insert(is_whole.then(|| listing.maximal.into())).clone())
@@ -122,6 +130,8 @@ struct Listing<'a> {
     offers: Vec<&'a Offer>,
     /// The slots that are the same as the one before, and so are used only after it.
     repeats: Layout,
+    /// The largest set that is of use.
+    most: usize,
     sets: usize,
     maximal: Vec<Layout>,
 }
@@ -130,9 +140,11 @@ impl Listing<'_> {
     /// Visits `taken` and every set that adds later slots to it. False if there are too many.
     fn extend(&mut self, stock: &Stock, taken: Layout, candidates: Layout) -> bool {
         self.sets += 1;
-        if self.sets > MAX_SETS || (!self.repeats & taken).count_ones() > MAX_SETS.ilog2() {
+        let is_deep = (!self.repeats & taken).count_ones() > MAX_SETS.ilog2();
+        if self.sets > MAX_SETS || self.maximal.len() > MAX_LAYOUTS || is_deep {
             return false;
         }
+        let candidates = if taken.count_ones() as usize == self.most { 0 } else { candidates };
         let fitting =
             members(candidates).filter(|&at| stock.affords(self.offers[at])).fold(0, |set, at| set | 1 << at);
         if fitting == 0 {
