@@ -38,3 +38,27 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> Name {
     let letters = hash.as_ref().iter().take(SUFFIX_LENGTH);
     letters.map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_never_change() {
+        assert_eq!(generated_claim_name("trainer", "gpu", &"uid-1".into()), "trainer-gpu-ngvp5");
+        assert_eq!(generated_claim_name("trainer", "gpu", &"uid-2".into()), "trainer-gpu-gc54p");
+    }
+
+    #[test]
+    fn long_names_are_cut_in_proportion_and_stay_valid() {
+        let name = |pod: &str, entry: &str| generated_claim_name(pod, entry, &"u".into());
+        let (pod, entry) = ("p".repeat(84), "e".repeat(28));
+        assert_eq!(name(&pod, &entry), format!("{}-{}w8hk4", &pod[..42], &entry[..14]));
+        let valid =
+            regex::Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").unwrap();
+        for (dots, entry) in (0..126).flat_map(|dots| [(dots, "e"), (dots, entry.as_str())]) {
+            let name = name(&format!("{}p", "p.".repeat(dots)), entry);
+            assert!(name.len() <= 63 && valid.is_match(&name), "{name}");
+        }
+    }
+}
