@@ -116,8 +116,8 @@ fn within(value: i64, least: i64, most: i64, field: String) -> Result<(), Config
 impl Config {
     /// Reads YAML or JSON.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let tree: serde_json::Value =
-            serde_saphyr::from_str(text).map_err(|error| ConfigError::Syntax(error.to_string()))?;
+        let tree: serde_json::Value = serde_saphyr::from_str(text)
+            .map_err(|error| ConfigError::Syntax(error.without_snippet().to_string()))?;
         let file: Option<File> =
             serde_path_to_error::deserialize(tree).map_err(|error| match error.path().to_string() {
                 field if field == "." => ConfigError::Syntax(error.inner().to_string()),
