@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (world, unseen) = read(args)?;
     let find = |name| world.ledger.node(name).with_context(|| format!("there is no node {name}"));
     let node = args.node.as_deref().map(find).transpose()?;
-    let mut places = inventory::of(&world.ledger, node.map(AsRef::as_ref));
+    let mut places = inventory::of(&world.ledger, &world.selectors, node.map(AsRef::as_ref));
 
     let blind = unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
     let only = args.namespace.as_ref().filter(|_| !args.all_namespaces);

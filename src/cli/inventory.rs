@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::{
     ledger::{Balance, Ledger, PoolView, Use, consumed, groups},
     model::*,
+    selector::{Selectors, Tainter},
 };
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,21 +70,22 @@ pub struct Gauge {
 }
 
 /// All devices, or those that reach `node`.
-pub fn of(ledger: &Ledger, node: Option<&Node>) -> BTreeMap<Place, Vec<PoolEntry>> {
+pub fn of(ledger: &Ledger, selectors: &Selectors, node: Option<&Node>) -> BTreeMap<Place, Vec<PoolEntry>> {
+    let tainter = &Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
     let mut places = BTreeMap::<Place, Vec<PoolEntry>>::new();
     for view in ledger.pools().filter(|view| node.is_none_or(|node| view.pool.is_visible_from(node))) {
-        let mut devices = BTreeMap::<Place, Vec<&Device>>::new();
+        let mut devices = BTreeMap::<Place, Vec<(&Slice, &Device)>>::new();
         for (slice, device) in view.pool.devices() {
             let reach = slice.reach_of(device);
             if node.is_none_or(|node| reach.includes(node)) {
-                devices.entry(place(reach)).or_default().push(device);
+                devices.entry(place(reach)).or_default().push((slice, device));
             }
         }
         // A pool that lists nothing may still have a defect to show.
         if let (true, Some(slice)) = (devices.is_empty(), view.pool.slices.first()) {
             devices.insert(place(&slice.reach), Vec::new());
         }
-        let survey = Survey { ledger, view: &view, balance: Balance::of(&view.pool, &view.usage) };
+        let survey = Survey { ledger, tainter, view: &view, balance: Balance::of(&view.pool, &view.usage) };
         for (index, (place, devices)) in devices.into_iter().enumerate() {
             let mut entry = survey.pool(&place, &devices);
             if index == 0 {
@@ -118,18 +120,20 @@ fn place(reach: &Reach) -> Place {
 
 struct Survey<'a> {
     ledger: &'a Ledger,
+    tainter: &'a Tainter<'a>,
     view: &'a PoolView,
     balance: Balance<'a>,
 }
 
 impl Survey<'_> {
-    fn pool(&self, place: &Place, devices: &[&Device]) -> PoolEntry {
+    fn pool(&self, place: &Place, devices: &[(&Slice, &Device)]) -> PoolEntry {
         let node = match place {
             Place::Node(name) => Node { name: name.clone(), ..Node::default() },
             Place::Beyond(_) => Node::default(),
         };
         let defect = self.view.pool.defect(self.ledger.node(&node.name).map_or(&node, |known| known));
-        let sets: BTreeSet<_> = devices.iter().flat_map(|d| &d.consumes).map(|c| &c.counter_set).collect();
+        let sets: BTreeSet<_> =
+            devices.iter().flat_map(|(_, d)| &d.consumes).map(|c| &c.counter_set).collect();
         let counters =
             self.balance.sets.iter().filter(|(set, _)| sets.contains(*set)).flat_map(|(set, balance)| {
                 balance.counters.iter().map(move |(name, counter)| Gauge {
@@ -141,17 +145,18 @@ impl Survey<'_> {
         PoolEntry {
             driver: self.view.pool.id.driver.clone(),
             pool: self.view.pool.id.name.clone(),
-            devices: devices.iter().map(|device| self.device(device, defect.is_some())).collect(),
+            devices: devices
+                .iter()
+                .map(|(slice, device)| self.device(slice, device, defect.is_some()))
+                .collect(),
             counters: counters.collect(),
             defect: defect.map(|defect| defect.to_string()),
         }
     }
 
-    fn device(&self, device: &Device, defective: bool) -> DeviceEntry {
+    fn device(&self, slice: &Slice, device: &Device, defective: bool) -> DeviceEntry {
         let uses = self.view.usage.of(&device.name);
-        let rules =
-            self.ledger.taint_rules().values().filter(|r| r.selects(&self.view.pool.id, &device.name));
-        let taints: Vec<_> = device.taints.iter().chain(rules.map(|rule| &rule.taint)).collect();
+        let taints: Vec<_> = self.tainter.taints(slice, device).collect();
         let note = if uses.is_empty() && !defective { self.shortfall(device) } else { None };
         let state = match uses {
             [] if defective || note.is_some() => State::Unavailable,
@@ -175,7 +180,8 @@ impl Survey<'_> {
     }
 
     fn unlisted(&self, name: &Name) -> DeviceEntry {
-        let entry = self.device(&Device { name: name.clone(), ..Device::default() }, false);
+        let slice = Slice { pool: self.view.pool.id.clone(), ..Slice::default() };
+        let entry = self.device(&slice, &Device { name: name.clone(), ..Device::default() }, false);
         DeviceEntry { note: Some("no longer in its pool".into()), ..entry }
     }
 

@@ -21,7 +21,7 @@ pub struct World {
     /// Every pod, in the order of reading. The ledger keeps only those that may need devices.
     pub pods: Vec<Arc<Pod>>,
     workloads: BTreeMap<PodKey, Arc<Workload>>,
-    selectors: Arc<Selectors>,
+    pub selectors: Arc<Selectors>,
     placement: Placement,
 }
 

@@ -15,9 +15,10 @@ use prometheus_client::{
 
 use super::Handle;
 use crate::{
-    ledger::{Balance, PoolView, TaintRules},
-    model::{Device, Name, Reason},
+    ledger::{Balance, PoolView},
+    model::{Name, Reason},
     plan::Reply,
+    selector::Tainter,
 };
 
 /// Further drivers are counted as `other`.
@@ -112,7 +113,7 @@ impl Handle {
             .for_each(|reason| drop(of(*reason)));
 
         let ready = self.unready().is_none();
-        let (gauges, pools, rules) = self.read(|state, now| {
+        let (gauges, pools, rules, classes) = self.read(|state, now| {
             let ledger = state.ledger();
             for reason in state.waiting() {
                 of(reason).inc();
@@ -127,7 +128,12 @@ impl Handle {
                 ("leader", "1 if this replica leads", state.leads(now).into()),
                 ("ready", "1 if /readyz answers 200", ready.into()),
             ];
-            (gauges, ledger.pools().collect::<Vec<_>>(), ledger.taint_rules().clone())
+            (
+                gauges,
+                ledger.pools().collect::<Vec<_>>(),
+                ledger.taint_rules().clone(),
+                ledger.classes().clone(),
+            )
         });
         for (name, help, value) in gauges {
             let gauge: Gauge = Gauge::default();
@@ -135,13 +141,17 @@ impl Handle {
             registry.register(name, help, gauge);
         }
         registry.register("waiting_pods", "Pods that wait for devices", waiting);
-        registry.register("devices", "Published devices", devices(&pools, &rules));
+        registry.register(
+            "devices",
+            "Published devices",
+            devices(&pools, &Tainter::new(&rules, &classes, &self.selectors)),
+        );
         let mut text = String::new();
         encode(&mut text, &registry).map(|()| text).unwrap_or_default()
     }
 }
 
-fn devices(pools: &[PoolView], rules: &TaintRules) -> Family<[(&'static str, String); 2], Gauge> {
+fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, String); 2], Gauge> {
     let mut counts: BTreeMap<Name, BTreeMap<&str, i64>> = BTreeMap::new();
     for view in pools {
         let driver = &view.pool.id.driver;
@@ -150,8 +160,15 @@ fn devices(pools: &[PoolView], rules: &TaintRules) -> Family<[(&'static str, Str
         let states =
             counts.entry(if is_label && has_room { driver.clone() } else { "other".into() }).or_default();
         let balance = Balance::of(&view.pool, &view.usage);
-        for (_, device) in view.pool.devices() {
-            *states.entry(state(view, device, rules, balance.has_room_for(device))).or_default() += 1;
+        for (slice, device) in view.pool.devices() {
+            let state = match view.usage.of(&device.name) {
+                uses @ [_, ..] if uses.iter().all(|u| u.share.is_some()) => "shared",
+                [_, ..] => "allocated",
+                [] if !view.pool.is_sound() || !balance.has_room_for(device) => "unavailable",
+                [] if tainter.taints(slice, device).any(|taint| taint.blocks(&[])) => "tainted",
+                [] => "free",
+            };
+            *states.entry(state).or_default() += 1;
         }
     }
     let family = Family::<_, Gauge>::default();
@@ -162,17 +179,4 @@ fn devices(pools: &[PoolView], rules: &TaintRules) -> Family<[(&'static str, Str
         }
     }
     family
-}
-
-fn state(view: &PoolView, device: &Device, rules: &TaintRules, has_counters: bool) -> &'static str {
-    let uses = view.usage.of(&device.name);
-    let ruled =
-        rules.values().filter(|rule| rule.selects(&view.pool.id, &device.name)).map(|rule| &rule.taint);
-    match uses {
-        [_, ..] if uses.iter().all(|u| u.share.is_some()) => "shared",
-        [_, ..] => "allocated",
-        [] if !view.pool.is_sound() || !has_counters => "unavailable",
-        [] if device.taints.iter().chain(ruled).any(|taint| taint.blocks(&[])) => "tainted",
-        [] => "free",
-    }
 }

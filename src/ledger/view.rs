@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Pool, PoolUsage, Standing, Use};
-use crate::model::{Allocation, ClaimKey, Class, ClassName, Device, Name, Node, PoolId, Taint, TaintRule};
+use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, TaintRule};
 
 pub type Classes = BTreeMap<ClassName, Arc<Class>>;
 pub type TaintRules = BTreeMap<Name, TaintRule>;
@@ -25,12 +25,6 @@ pub struct PoolView {
 }
 
 impl NodeView {
-    /// The device's own taints, then those that rules add.
-    pub fn taints<'a>(&'a self, pool: &'a PoolId, device: &'a Device) -> impl Iterator<Item = &'a Taint> {
-        let rules = self.taint_rules.values().filter(|rule| rule.selects(pool, &device.name));
-        device.taints.iter().chain(rules.map(|rule| &rule.taint))
-    }
-
     pub fn uses(&self) -> impl Iterator<Item = &Use> {
         self.pools.iter().flat_map(|view| view.usage.iter()).flat_map(|(_, uses)| uses)
     }

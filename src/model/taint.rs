@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, PoolId};
+use super::{ClassName, Name, PoolId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,10 +72,14 @@ pub struct TaintSelector {
     pub driver: Option<Name>,
     pub pool: Option<Name>,
     pub device: Option<Name>,
+    /// Up to Kubernetes 1.34, a rule could also select by class and by CEL.
+    pub class: Option<ClassName>,
+    pub expressions: Vec<Name>,
 }
 
 impl TaintRule {
-    pub fn selects(&self, pool: &PoolId, device: &Name) -> bool {
+    /// Whether the driver, pool and device names that the rule gives are these.
+    pub fn names(&self, pool: &PoolId, device: &Name) -> bool {
         let agrees = |wanted: &Option<Name>, name| wanted.as_ref().is_none_or(|w| w == name);
         self.selector.as_ref().is_some_and(|s| {
             agrees(&s.driver, &pool.driver) && agrees(&s.pool, &pool.name) && agrees(&s.device, device)

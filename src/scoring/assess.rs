@@ -10,7 +10,7 @@ use super::{
     load::{self, ClassUse, Share},
     signature::Lens,
     site::Site,
-    stock::{Sieve, Stock, reachable},
+    stock::{Stock, reachable},
     topology,
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     ledger::NodeView,
     model::*,
     plan::{self, Grant, backing_class},
+    selector::Sieve,
 };
 
 /// Once so many searches of one call have run out of budget, the nodes that are left wait for the next.
@@ -175,7 +176,7 @@ impl<'a> Assessor<'a> {
             Some(view) if has_claims || !self.classes.is_empty() => view,
             _ => return if aligns(None) { Ok((Arc::default(), None)) } else { Err(unaligned()) },
         };
-        let marks = site.marks(view);
+        let marks = site.marks(view, &self.fleet.selectors);
         let signature = self.lens.signature(view, marks, &self.classes, self.plain);
         let short = |ground| Refusal::undiagnosed(ground, signature);
         let anywhere = self.search(view, signature, None, answers).map_err(short)?;

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use super::{
     Candidate, Fleet, Query, Ranking, Refusal, Subject,
     load::{self, ClassUse, Share},
-    stock::{Sieve, Stock},
+    stock::Stock,
     trial::Trial,
 };
-use crate::{ledger::NodeView, model::*};
+use crate::{ledger::NodeView, model::*, selector::Sieve};
 
 /// Verdicts on nodes that a search may spend beyond one pass over the group.
 const SPARE_VERDICTS: usize = 40_000;

@@ -9,12 +9,12 @@ use std::{
     sync::Arc,
 };
 
-use super::stock::{Sieve, reachable};
+use super::stock::reachable;
 use crate::{
     ledger::{Balance, Classes, NodeView, PoolView, Standing, consumed},
     model::*,
     plan::{Need, Needs},
-    selector::{Selector, Selectors},
+    selector::{Selector, Selectors, Sieve, Tainter},
 };
 
 pub(super) const ZONE_ATTRIBUTE: &str = "resource.kubernetes.io/numaNode";
@@ -36,14 +36,15 @@ pub(super) struct Marks {
 }
 
 impl Marks {
-    pub fn of(view: &NodeView) -> Self {
+    pub fn of(view: &NodeView, selectors: &Selectors) -> Self {
+        let tainter = Tainter::new(&view.taint_rules, &view.classes, selectors);
         let mut marks = Self { pools: Vec::new(), devices: Vec::new(), zoned: false };
         for pool in &view.pools {
             marks.pools.push(pool_mark(pool, &view.node));
-            for (_, _, device) in reachable(pool, &view.node) {
+            for (slice, _, device) in reachable(pool, &view.node) {
                 let (id, uses) = (&pool.pool.id, pool.usage.of(&device.name));
                 let zone = device.attribute(&id.driver, ZONE_ATTRIBUTE);
-                let taints: Vec<_> = view.taints(id, device).collect();
+                let taints: Vec<_> = tainter.taints(slice, device).collect();
                 let shares: Vec<_> = device.capacity.iter().map(|(name, _)| consumed(uses, name)).collect();
                 let state = (uses.is_empty(), uses.iter().any(|u| u.share.is_none()), shares, taints);
                 let kind = (&device.capacity, &device.consumes, device.shareable, &device.binding_conditions);

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, sync::Arc};
 
 use super::{signature::Marks, topology::Debit};
-use crate::{ledger::NodeView, model::*};
+use crate::{ledger::NodeView, model::*, selector::Selectors};
 
 /// Orders the changes to a fleet. No two states of any of its nodes have the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,8 +60,8 @@ impl Site {
         std::mem::replace(&mut self.view, view)
     }
 
-    pub fn marks(&self, view: &NodeView) -> &Marks {
-        self.marks.get_or_init(|| Marks::of(view))
+    pub fn marks(&self, view: &NodeView, selectors: &Selectors) -> &Marks {
+        self.marks.get_or_init(|| Marks::of(view, selectors))
     }
 
     pub fn workloads(&self) -> impl ExactSizeIterator<Item = &Workload> {

@@ -1,32 +1,12 @@
 //! How much of a device class a node has, and how much of that is in use.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use crate::{
     ledger::{Balance, NodeView, PoolView, Use, consumed},
     model::*,
-    selector::{Selector, Selectors},
+    selector::Sieve,
 };
-
-/// Selectors that a device must all pass.
-pub(super) struct Sieve(Vec<Option<Arc<Selector>>>);
-
-impl Sieve {
-    pub fn new<'a>(class: Option<&'a Arc<Class>>, more: &'a [Name], selectors: &Selectors) -> Self {
-        let Some(class) = class.filter(|class| class.fault.is_none()) else { return Self(vec![None]) };
-        Self(class.selectors.iter().chain(more).map(|text| selectors.compile(text).ok()).collect())
-    }
-
-    /// `None` if the class is unusable or a selector fails.
-    pub fn passes(&self, slice: &Slice, index: usize) -> Option<bool> {
-        for selector in &self.0 {
-            if !selector.as_ref()?.matches(slice, index).ok()? {
-                return Some(false);
-            }
-        }
-        Some(true)
-    }
-}
 
 /// The devices of a pool that reach the node, each with its slice and its position there.
 pub(super) fn reachable<'a>(

@@ -12,6 +12,8 @@ mod meter;
 mod node;
 mod pattern;
 mod program;
+mod sieve;
+mod tainter;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -29,7 +31,7 @@ use std::{
 use lru::LruCache;
 use parking_lot::Mutex;
 
-pub use self::error::SelectorError;
+pub use self::{error::SelectorError, sieve::Sieve, tainter::Tainter};
 use self::{program::Program, verdicts::Verdicts};
 use crate::model::{Attribute, Name, Slice};
 

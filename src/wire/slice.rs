@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     json::{Named, each, non_empty, parse_part, required, salvage, tight, tree},
     meta::Parts,
+    request::{RawSelector, selectors},
 };
 use crate::model::*;
 
@@ -246,19 +247,26 @@ struct RuleSpec {
     taint: Taint,
 }
 
-/// Up to Kubernetes 1.34 a rule could be narrowed further, by class and by CEL. Leaving those out
-/// taints too many devices, never too few.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 struct RuleSelector {
     driver: Option<Name>,
     pool: Option<Name>,
     device: Option<Name>,
+    device_class_name: Option<ClassName>,
+    selectors: Vec<RawSelector>,
 }
 
 pub fn taint_rule(json: &str) -> Result<TaintRule, Fault> {
     let Parts { metadata, spec, .. } = Parts::of(json)?;
     let RuleSpec { device_selector, taint } = parse_part(spec, "spec")?;
-    let selector =
-        device_selector.map(|s| TaintSelector { driver: s.driver, pool: s.pool, device: s.device });
+    let selector = device_selector.map(|s| TaintSelector {
+        driver: s.driver,
+        pool: s.pool,
+        device: s.device,
+        class: s.device_class_name,
+        // Leaving out selectors of an unknown kind taints too many devices, never too few.
+        expressions: selectors(s.selectors).unwrap_or_default(),
+    });
     Ok(TaintRule { name: metadata.name()?, selector, taint })
 }

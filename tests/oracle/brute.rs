@@ -225,9 +225,10 @@ impl<'a> Choice<'a> {
 
     fn tolerates(&self, view: &NodeView, place: &Place, options: Options) -> bool {
         let zone = place.device.attribute("", "resource.kubernetes.io/numaNode");
+        let tainter = claimant::selector::Tainter::new(&view.taint_rules, &view.classes, &SELECTORS);
         (options.binding || place.device.binding_conditions.is_empty())
             && options.zone.zip(zone).is_none_or(|(wanted, own)| own.values() == [Scalar::Int(wanted)])
-            && !view.taints(&place.slice.pool, place.device).any(|t| t.blocks(&self.alternative.tolerations))
+            && !tainter.taints(place.slice, place.device).any(|t| t.blocks(&self.alternative.tolerations))
     }
 
     /// What a share consumes, or `None` if the device is too small. Of policies, it knows valid values.

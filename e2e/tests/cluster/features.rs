@@ -21,6 +21,7 @@ async fn are_allocated_and_stored() -> Result<()> {
         alternatives_are_tried_in_order,
         taints_need_tolerations,
         a_taint_rule_comes_and_goes,
+        a_taint_rule_selects_by_class_and_expression,
         binding_conditions_are_not_for_pinned_pods,
         an_extended_resource_is_only_warned_of,
     ];
@@ -125,6 +126,30 @@ async fn a_taint_rule_comes_and_goes(s: &Sandbox, _: &()) -> Result<()> {
     s.waiting("p", "DevicesTainted", &["example.com/repair"]).await?;
     s.collection("resource.k8s.io/v1alpha3", "devicetaintrules").delete(&s.name).await?;
     s.served("p").await.map(drop)
+}
+
+async fn a_taint_rule_selects_by_class_and_expression(s: &Sandbox, _: &()) -> Result<()> {
+    let marked = |device: Value, hot: bool| device.with(json!({"attributes": {"hot": {"bool": hot}}}));
+    let node = s
+        .add_node(
+            "a",
+            gpus(2).into_iter().zip([true, false]).map(|(gpu, hot)| marked(gpu, hot)).collect::<Vec<_>>(),
+        )
+        .await?;
+    let expression = format!("device.attributes['{}'].hot", s.driver);
+    let selector = json!({"deviceClassName": s.name, "selectors": [{"cel": {"expression": expression}}]});
+    let spec =
+        json!({"deviceSelector": selector, "taint": {"key": "example.com/hot", "effect": "NoSchedule"}});
+    s.create(object("resource.k8s.io/v1alpha3", "DeviceTaintRule", &s.name).with(json!({"spec": spec})))
+        .await?;
+    s.create(template("three", [s.request(3)])).await?;
+    s.create(pod("probe").on(&node).template("three")).await?;
+    s.waiting("probe", "NoMatchingDevices", &["example.com/hot"]).await?;
+
+    s.create(pod("first").on(&node).template("gpu")).await?;
+    s.served("first").await?;
+    s.create(pod("second").on(&node).template("gpu")).await?;
+    s.waiting("second", "DevicesInUse", &["example.com/hot"]).await.map(drop)
 }
 
 async fn binding_conditions_are_not_for_pinned_pods(s: &Sandbox, _: &()) -> Result<()> {

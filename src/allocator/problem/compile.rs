@@ -139,7 +139,7 @@ impl<'a> Problem<'a> {
     ) -> Result<(), Rejection> {
         let listing = &self.inventory.devices[device];
         let Ask { need, screen, offers, .. } = &mut self.asks[ask];
-        let candidate = screen.check(listing, self.view, options)?;
+        let candidate = screen.check(listing, options)?;
         let mut offer = candidate.base.clone();
         offer.charges.extend(listing.share_charges(&candidate.share));
         if offer.exclusive {

@@ -10,7 +10,7 @@ use crate::{
         Alternative, Amount, Attribute, Class, Constraint, ConstraintKind, Name, Quantity, Scalar, Slice,
         named,
     },
-    selector::{Selector, SelectorError, Selectors},
+    selector::{Selector, SelectorError, Selectors, Tainter},
 };
 
 pub struct Screen<'a> {
@@ -18,6 +18,7 @@ pub struct Screen<'a> {
     pub class: &'a Class,
     /// The class's selectors, then the alternative's own.
     selectors: Vec<Arc<Selector>>,
+    tainter: Tainter<'a>,
     pub comparisons: Vec<Comparison<'a>>,
     /// An expression has failed on a held device. That is no fault, but it may be dear to repeat.
     skips_held: bool,
@@ -81,6 +82,7 @@ impl<'a> Screen<'a> {
             alternative,
             class,
             selectors: Vec::new(),
+            tainter: Tainter::new(&view.taint_rules, &view.classes, selectors),
             comparisons: Vec::new(),
             skips_held: false,
             bill: 0,
@@ -111,7 +113,6 @@ impl<'a> Screen<'a> {
     pub fn check<'l>(
         &mut self,
         listing: &'l Listing<'a>,
-        view: &NodeView,
         options: &Options,
     ) -> Result<Candidate<'l>, Rejection> {
         let held = listing.is_held() && !self.alternative.admin_access;
@@ -127,7 +128,7 @@ impl<'a> Screen<'a> {
             }
             description => description?,
         };
-        if let Some(filter) = self.obstacle(listing, view, options).or(held.then_some(Filter::InUse)) {
+        if let Some(filter) = self.obstacle(listing, options).or(held.then_some(Filter::InUse)) {
             return Err(filter.into());
         }
         for ((name, capacity), amount) in listing.device.capacity.iter().zip(&share) {
@@ -165,7 +166,7 @@ impl<'a> Screen<'a> {
         Ok((share, attributes.collect::<Result<_, _>>()?))
     }
 
-    fn obstacle(&self, listing: &Listing, view: &NodeView, options: &Options) -> Option<Filter> {
+    fn obstacle(&self, listing: &Listing, options: &Options) -> Option<Filter> {
         if let Some(zone) = options.zone
             && listing.attribute(NUMA_NODE).is_some_and(|zones| !zones.values().contains(&Scalar::Int(zone)))
         {
@@ -174,7 +175,7 @@ impl<'a> Screen<'a> {
         if !options.binding && !listing.device.binding_conditions.is_empty() {
             return Some(Filter::BindingConditions);
         }
-        let mut taints = view.taints(&listing.slice.pool, listing.device);
+        let mut taints = self.tainter.taints(listing.slice, listing.device);
         let taint = taints.find(|taint| taint.blocks(&self.alternative.tolerations))?;
         Some(Filter::Tainted { taint: taint.clone() })
     }

@@ -34,7 +34,7 @@ impl std::ops::AddAssign for Room {
 }
 
 pub fn of(world: &World) -> Vec<Left> {
-    let mut places = inventory::of(&world.ledger, None);
+    let mut places = inventory::of(&world.ledger, &world.selectors, None);
     let left = world.fleet.remainders().map(|remainder| {
         let room = |(name, total): (&Name, u64)| {
             let free = Resources::quantity(name, remainder.free.get(name));

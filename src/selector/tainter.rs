@@ -1,0 +1,39 @@
+//! The taints of a device. They take CEL, since a DeviceTaintRule can select by class and expression.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Selectors, Sieve};
+use crate::model::{Class, ClassName, Device, Name, Slice, Taint, TaintRule};
+
+pub struct Tainter<'a>(Vec<(&'a TaintRule, Sieve)>);
+
+impl<'a> Tainter<'a> {
+    pub fn new(
+        rules: &'a BTreeMap<Name, TaintRule>,
+        classes: &BTreeMap<ClassName, Arc<Class>>,
+        selectors: &Selectors,
+    ) -> Self {
+        let with_sieve = |rule: &'a TaintRule| {
+            let selector = rule.selector.as_ref()?;
+            let sieve = match &selector.class {
+                Some(class) => Sieve::new(classes.get(class), &selector.expressions, selectors),
+                None => Sieve::of(&selector.expressions, selectors),
+            };
+            Some((rule, sieve))
+        };
+        Self(rules.values().filter_map(with_sieve).collect())
+    }
+
+    /// The taints of one of the slice's devices: its own, then those that rules add. As in
+    /// Kubernetes, a rule whose class is missing or whose expression fails adds none.
+    pub fn taints<'d>(&'d self, slice: &'d Slice, device: &'d Device) -> impl Iterator<Item = &'d Taint> {
+        let passes = move |sieve: &Sieve| {
+            let index = slice.devices.iter().position(|listed| listed.name == device.name);
+            index.and_then(|index| sieve.passes(slice, index)) == Some(true)
+        };
+        let rules = self.0.iter().filter(move |(rule, sieve)| {
+            rule.names(&slice.pool, &device.name) && (sieve.is_empty() || passes(sieve))
+        });
+        device.taints.iter().chain(rules.map(|(rule, _)| &rule.taint))
+    }
+}
