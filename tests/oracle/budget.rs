@@ -1,4 +1,4 @@
-//! What selectors cost counts against the budget.
+//! What counts against the budget, and what is left when it runs out.
 
 use claimant::{
     allocator::{Budget, Options, Outcome},
@@ -22,4 +22,19 @@ fn a_dear_selector_uses_up_the_budget_whether_or_not_its_verdicts_are_remembered
         assert_eq!(world.allocate(&looping(10_000), within(10_000)), Outcome::Undecided);
         assert!(matches!(world.allocate(&looping(10_000), Options::default()), Outcome::Allocated(_)));
     }
+}
+
+#[test]
+fn a_conflict_that_could_not_be_narrowed_blames_no_limit_that_is_out_of_reach() {
+    let devices = numbered(7).map(|device| device.drawing("rack", &[("watts", 1)]));
+    let world = World::with_counters(devices, [counter_set("rack", &[("watts", 100)])]);
+    let conflict = |power: u32| {
+        let options = Options { budget: Budget::steps(2u64.pow(power)), ..Options::default() };
+        match world.allocate(&[claim(vec![want(1); 8])], options) {
+            Outcome::Unallocatable(diagnosis) => diagnosis.conflict,
+            _ => None,
+        }
+    };
+    let cheapest = (0..20).find_map(conflict).unwrap();
+    assert_eq!((cheapest.minimal, cheapest.requests.len(), cheapest.limits), (false, 8, vec![]));
 }

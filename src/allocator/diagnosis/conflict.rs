@@ -5,7 +5,7 @@ use crate::allocator::{
     budget::{Budget, Exhausted},
     placement::satisfy,
     problem::{Dimension, DimensionId, MatchId, NeedId, Problem},
-    search::Search,
+    search::{Search, scarce},
     state::State,
 };
 
@@ -27,6 +27,9 @@ pub fn narrow(problem: &Problem, search: &mut Search) -> Conflict {
     let mut conflict = Conflict { minimal: true, ..Conflict::default() };
     search.within(NARROWING, |search| {
         for suspect in suspects(problem) {
+            if matches!(suspect, Suspect::Dimension(of) if !could_run_out(&state, &scope, of)) {
+                continue;
+            }
             let (mut without, mut needs) = (state.clone(), scope.clone());
             match suspect {
                 Suspect::Need(need) => needs.retain(|other| *other != need),
@@ -47,6 +50,15 @@ pub fn narrow(problem: &Problem, search: &mut Search) -> Conflict {
     devices.dedup();
     let requests = scope.iter().map(|&need| request_id(problem, need)).collect();
     Conflict { requests, wanted: scope.iter().map(least).sum(), available: devices.len(), ..conflict }
+}
+
+/// What cannot run out is never blamed, even when no budget is left to clear it.
+fn could_run_out(state: &State, scope: &[NeedId], dimension: DimensionId) -> bool {
+    let resources = &state.problem.resources;
+    resources.dimensions[dimension] == Dimension::Group
+        || scarce(state, scope, &state.offers_of(scope))
+            .ones()
+            .any(|r| resources.dimension_of[r] == dimension)
 }
 
 /// Whatever is left out first is least likely to be blamed. Constraints go first, so that a plain

@@ -46,7 +46,9 @@ impl Diagnosis {
             }
         }
         if let Some(conflict) = &self.conflict {
-            remedies.extend(conflict.constraints.iter().map(|c| format!("Drop or narrow {c}.")));
+            remedies.extend(
+                name_constraints(&conflict.constraints).iter().map(|c| format!("Drop or narrow {c}.")),
+            );
             remedies.push(format!("Ask for less in {}.", name_requests("request", &conflict.requests)));
             let holders = self.holders();
             if !holders.is_empty() {
@@ -89,7 +91,7 @@ impl Diagnosis {
             text += ", but no choice of them works";
         }
         if !constraints.is_empty() {
-            text += &format!(" under {}", list(constraints.iter()));
+            text += &format!(" under {}", list(name_constraints(constraints).iter()));
         }
         if !limits.is_empty() {
             text += &format!(" within {}", list(limits.iter()));
@@ -176,6 +178,11 @@ fn name_holders(holders: &BTreeSet<&ClaimKey>, namespace: &str) -> String {
         n => format!("{n} claims in other namespaces"),
     };
     if own.is_empty() { elsewhere } else { format!("{named}, and {elsewhere}") }
+}
+
+/// Several constraints on one attribute read as one.
+fn name_constraints(constraints: &[ConstraintReport]) -> BTreeSet<String> {
+    constraints.iter().map(ToString::to_string).collect()
 }
 
 fn name_pools<'a>(pools: impl Iterator<Item = &'a UnavailablePool>) -> String {

@@ -31,6 +31,16 @@ pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Re
     if placement == Placement::FirstFit {
         return prefer(&state, &scope, &Rank, search);
     }
+    if let [need] = scope[..]
+        && let Some((ask, open)) = state.decided(need).filter(|(_, open)| open.count == 1)
+    {
+        // The commonest claim of all: any offer that is left is a solution.
+        let picks = match BestFit::new(problem).next(&state, &scope, &mut search.budget) {
+            Ok(Some(Decision::Pick(best))) => Some(vec![best]),
+            _ => open.offers.minimum().map(|offer| vec![Pick { ask, offer }]),
+        };
+        return Ok(picks);
+    }
     let Some(found) = satisfy(&state, &scope, search)? else { return Ok(None) };
     found.iter().for_each(|pick| state.commit(Decision::Ask(pick.ask)));
     let mut best = None;

@@ -19,6 +19,7 @@ mod symmetry;
 
 use std::ops::ControlFlow;
 
+pub use self::residual::scarce;
 use self::{
     gangs::Gangs,
     pack::{Layouts, Packing},

@@ -95,7 +95,7 @@ impl<'s, 'p> Residual<'s, 'p> {
 
 /// Bounds the load on each resource in two ways: every need takes all of its offers, or every pick
 /// costs the most that any does.
-fn scarce(state: &State, needs: &[NeedId], offers: &FixedBitSet) -> FixedBitSet {
+pub fn scarce(state: &State, needs: &[NeedId], offers: &FixedBitSet) -> FixedBitSet {
     let problem = state.problem;
     let mut takers: Vec<Units> = vec![0; problem.offers.len()];
     let mut loads: Vec<(Units, Units)> = vec![(0, 0); problem.resources.len()];
