@@ -115,7 +115,7 @@ impl Needs {
         Self {
             pod: pod.clone(),
             surplus: owned.into_iter().filter(is_surplus).cloned().collect(),
-            committed: unbound || entries.iter().all(|need| need.allocation().is_some()),
+            committed: unbound || pod.started || entries.iter().all(|need| need.allocation().is_some()),
             earmarked: earmarks.map(|(key, _)| key.clone()).collect(),
             entries,
             extended_key,

@@ -88,21 +88,35 @@ impl Serving<'_> {
             .then(|| Step::working(movable.into_iter().filter_map(|claim| self.release(claim)).collect()))
     }
 
-    /// A pinned pod's reservation may go only while another of its claims is unallocated, for then
-    /// the kubelet cannot have prepared any.
+    /// A claim that shows that the kubelet cannot have prepared any: it is unallocated, or others
+    /// keep the pod from reserving it.
+    fn witness(&self) -> Option<&Need> {
+        let is_taken = |claim: &Arc<Claim>| {
+            let elsewhere =
+                claim.allocation.as_ref().is_some_and(|allocation| !allocation.admits(&self.view.node));
+            let room = if elsewhere { 1 } else { self.snapshot.needs.features.max_consumers };
+            !claim.is_reserved_for(self.pod) && claim.reserved_for.len() >= room
+        };
+        let needs = || self.needs.iter().copied().filter(|_| !self.pod.started);
+        needs()
+            .find(|need| need.allocation().is_none())
+            .or_else(|| needs().find(|need| need.claim().is_some_and(is_taken)))
+    }
+
+    /// A pinned pod's reservation may go only while there is a [witness](Self::witness).
     fn release(&self, claim: &Arc<Claim>) -> Option<Action> {
         let write = Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() };
         if claim.reserved_for.is_empty() {
             return Some(write.into());
         }
         let pod_unchanged = Premise::Unchanged(ObjectKey::Pod(self.pod.key.clone()), Some(self.pod.version));
-        let witness = |need: &Need| match (need.claim(), &need.unseen) {
+        let unchanged = |need: &Need| match (need.claim(), &need.unseen) {
             (Some(claim), _) => Premise::Unchanged(ObjectKey::Claim(claim.key.clone()), Some(claim.version)),
             (None, Some(unseen)) => Premise::Unchanged(ObjectKey::Claim(unseen.clone()), None),
             (None, None) => pod_unchanged.clone(),
         };
         let premise = match self.pod.node {
-            Some(_) => witness(self.needs.iter().find(|need| need.allocation().is_none())?),
+            Some(_) => unchanged(self.witness()?),
             None => pod_unchanged.clone(),
         };
         self.snapshot.fenced.then_some(Action { write, premise: Some(premise) })
