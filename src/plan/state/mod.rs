@@ -6,6 +6,7 @@
 mod binds;
 mod commit;
 mod gate;
+mod grace;
 mod outstanding;
 mod queue;
 mod review;
@@ -57,6 +58,7 @@ pub struct State {
     roster: roster::Roster,
     outstanding: outstanding::Outstanding,
     gate: gate::Gate,
+    finalizers: grace::NewFinalizers,
     stock: stock::StockController,
     strikes: review::Strikes,
     binds: binds::Binds,
@@ -73,6 +75,7 @@ impl State {
             roster: Default::default(),
             outstanding: Default::default(),
             gate: Default::default(),
+            finalizers: Default::default(),
             stock: Default::default(),
             strikes: Default::default(),
             binds: Default::default(),
@@ -131,8 +134,12 @@ impl State {
     /// Notes what only the step from the cached object to this one shows.
     fn take_note_of(&mut self, object: &Object, now: Moment) {
         match object {
-            Object::Claim(claim) if self.ledger.claim(&claim.key).is_none() => {
-                self.stock.saw_new(claim, now);
+            Object::Claim(claim) => {
+                let old = self.ledger.claim(&claim.key).map(Arc::as_ref);
+                self.finalizers.saw(old, claim, now);
+                if old.is_none() {
+                    self.stock.saw_new(claim, now);
+                }
             }
             Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
                 let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
@@ -215,6 +222,7 @@ impl State {
         self.advance_gate(now);
         self.outstanding.prune(now);
         self.strikes.prune(now);
+        self.finalizers.prune(now);
         self.propagate(now);
     }
 

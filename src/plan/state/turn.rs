@@ -87,7 +87,7 @@ impl State {
     pub fn begin(&mut self, clock: Clock) -> Option<Turn> {
         let work = self.has_work(clock.now).then(|| self.queue.pop())??;
         let subject = match &work {
-            Work::Claim(key) => self.begin_claim(key),
+            Work::Claim(key) => self.begin_claim(key, &work, clock.now),
             Work::Bind(id) => self.begin_bind(*id),
             Work::Pod(key) => {
                 self.ledger.pod(key).cloned().and_then(|pod| self.begin_pod(&pod, &work, clock))
@@ -100,7 +100,11 @@ impl State {
         subject.map(Turn)
     }
 
-    fn begin_claim(&self, key: &ClaimKey) -> Option<Subject> {
+    fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Subject> {
+        if let Some(until) = self.finalizers.grace(key, now) {
+            self.queue.retry_at(work, until);
+            return None;
+        }
         let claim = self.ledger.claim(key)?;
         let action = release::next(&self.ledger, claim)?;
         let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());

@@ -1,6 +1,8 @@
 //! Giving devices back, and what is not ours to give back.
 
-use anyhow::Result;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
 use claimant_e2e::objects::*;
 use claimant_e2e::{Sandbox, Scenario, scenarios};
 use serde_json::json;
@@ -18,6 +20,7 @@ pub fn all() -> Vec<Scenario<Job>> {
         a_consumer_of_another_kind_stays,
         an_unreserved_allocation_stays_until_deleted,
         a_duplicate_claim_is_swept,
+        a_new_finalizer_is_swept_only_after_a_grace,
     ]
 }
 
@@ -116,4 +119,12 @@ async fn a_duplicate_claim_is_swept(s: &Sandbox, _: &Job) -> Result<()> {
     s.pods().until("p", "to name its reserved claim", is_restored).await?;
     s.claims().until_gone(super::STAGED_DUPLICATE).await?;
     stays_untouched(s, &served.claims[0]).await
+}
+
+async fn a_new_finalizer_is_swept_only_after_a_grace(s: &Sandbox, _: &Job) -> Result<()> {
+    let started = Instant::now();
+    s.create(claim("own", [s.request(1)]).with(json!({"metadata": {"finalizers": [FINALIZER]}}))).await?;
+    s.claims().until("own", "its finalizer to go", |claim| claim["metadata"]["finalizers"].is_null()).await?;
+    ensure!(started.elapsed() >= Duration::from_secs(10), "its allocator was given no time");
+    Ok(())
 }
