@@ -6,10 +6,10 @@ export RUST_LIB_BACKTRACE := 0
 
 .PHONY: test lint build release demo soak bench e2e-node e2e-install
 
-## Every check. The cluster tests mostly wait, so four run at once even on two cores.
+## Every check. More than two control planes at once would starve each other on a small machine.
 test: lint build
 	$(E2E) fetch
-	cargo test --locked --workspace --no-fail-fast -- --test-threads=4
+	cargo test --locked --workspace --no-fail-fast -- --test-threads=2
 
 lint:
 	cargo fmt --all --check
