@@ -13,10 +13,14 @@ pub(super) fn is_probe(allocation: &Allocation) -> bool {
 }
 
 /// A claim on which an allocation can be tried. Until there is one, nobody needs the guard.
+/// It is drawn at random, since a policy may refuse every write to some.
 pub(super) fn subject(handle: &Handle) -> Option<ClaimKey> {
     let suits =
         |claim: &&std::sync::Arc<Claim>| claim.allocation.is_none() && !claim.deleting && !claim.is_classic();
-    handle.read(|state, _| state.ledger().claims().find(suits).map(|claim| claim.key.clone()))
+    handle.read(|state, _| {
+        let claims: Vec<_> = state.ledger().claims().filter(suits).collect();
+        fastrand::choice(claims).map(|claim| claim.key.clone())
+    })
 }
 
 /// Tries an empty allocation that only the guard would refuse.
