@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -66,11 +66,25 @@ impl<'a> Round<'a> {
         let round =
             Self { bench, stage, side, running, created: 0.into(), pods, watcher: None, _watch: watch };
         if side != Side::Floor {
-            stage.warm_up.create(round.pod_named("warm-up", &stage.warm_up_node, "gpu")).await?;
-            stage.warm_up.pods().until("warm-up", "to be served", |pod| is_served(side, pod)).await?;
+            round.warm_up().await?;
         }
         round.settle().await?;
         Ok(round)
+    }
+
+    /// kube-scheduler looks at a pod that it has once refused only when the pod changes, so it is
+    /// changed every few seconds.
+    async fn warm_up(&self) -> Result<()> {
+        let (sandbox, start) = (&self.stage.warm_up, Instant::now());
+        sandbox.create(self.pod_named("warm-up", &self.stage.warm_up_node, "gpu")).await?;
+        let served = async || {
+            let nudge =
+                json!({"metadata": {"annotations": {"nudge": (start.elapsed().as_secs() / 5).to_string()}}});
+            let pod = sandbox.pods().patch("warm-up", nudge).await?;
+            ensure!(is_served(self.side, &pod), "{}", pod["status"]);
+            Ok(())
+        };
+        sandbox.until("the first pod to be served", served).await
     }
 
     /// Records every version of every claim. Where nothing is released, the final state tells as much.

@@ -37,7 +37,8 @@ impl Stage {
         plane.api.create(object("v1", "Namespace", OTHERS)).await?;
         let (sandbox, warm_up) =
             (Sandbox::new(&plane.api, "bench").await?, Sandbox::new(&plane.api, "warm-up").await?);
-        let warm_up_node = warm_up.add_node("node", gpus(1)).await?;
+        // With room for a claim that a write of the last side, landing after the reset, has left.
+        let warm_up_node = warm_up.add_node("node", gpus(4)).await?;
         Ok(Self { sandbox, warm_up, warm_up_node, etcd: plane.etcd()?, plane })
     }
 
