@@ -36,8 +36,6 @@ use crate::{
 
 /// The most results that the API lets one claim hold.
 const MAX_RESULTS: usize = 32;
-const PCIE_ROOT: &str = "resource.kubernetes.io/pcieRoot";
-const NUMA_NODE: &str = "resource.kubernetes.io/numaNode";
 
 /// A claim that wants devices.
 #[derive(Clone, Copy, Debug)]

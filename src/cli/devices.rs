@@ -6,13 +6,16 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::{
-    inventory::{self, DeviceEntry, Gauge, Holder, Place, PoolEntry, State},
+    inventory::{self, DeviceEntry, Gauge, Holder, Place, PoolEntry},
     live::{Gap, Reader, show_gaps},
     options::{Format, Origin, Tuning},
     page::{self, *},
     world::World,
 };
-use crate::{ledger::Kind, model::*};
+use crate::{
+    ledger::{DeviceState, Kind},
+    model::*,
+};
 
 const NAMED_HOLDERS: usize = 3;
 
@@ -70,8 +73,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let blind = unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
     let only = args.namespace.as_ref().filter(|_| !args.all_namespaces);
     for device in places.values_mut().flatten().flat_map(|pool| &mut pool.devices) {
-        if blind && device.state == State::Free {
-            device.state = State::Unknown;
+        if blind && device.state == DeviceState::Free {
+            device.state = DeviceState::Unknown;
         }
         let all = device.holders.len();
         device.holders.retain(|holder| only.is_none_or(|namespace| holder.namespace == *namespace));
@@ -132,22 +135,20 @@ fn show(report: &Report) -> Page {
 
 /// "8 devices, 5 free, 3 allocated"
 fn census<'a>(pools: impl IntoIterator<Item = &'a PoolEntry>) -> String {
-    let mut counts = BTreeMap::<State, usize>::new();
+    let mut counts = BTreeMap::<DeviceState, usize>::new();
     for device in pools.into_iter().flat_map(|pool| &pool.devices) {
         *counts.entry(device.state).or_default() += 1;
     }
-    let states = counts.iter().map(|(state, count)| format!(", {count} {}", label(*state).0));
+    let states = counts.iter().map(|(state, count)| format!(", {count} {}", state.as_str()));
     counted(counts.values().sum(), "device") + &states.collect::<String>()
 }
 
-fn label(state: State) -> (&'static str, clap::builder::styling::Style) {
+fn style(state: DeviceState) -> clap::builder::styling::Style {
     match state {
-        State::Free => ("free", GOOD),
-        State::Shared => ("shared", BUSY),
-        State::Allocated => ("allocated", BUSY),
-        State::Tainted => ("tainted", WARY),
-        State::Unavailable => ("unavailable", FAINT),
-        State::Unknown => ("unknown", WARY),
+        DeviceState::Free => GOOD,
+        DeviceState::Shared | DeviceState::Allocated => BUSY,
+        DeviceState::Tainted | DeviceState::Unknown => WARY,
+        DeviceState::Unavailable => FAINT,
     }
 }
 
@@ -171,7 +172,7 @@ fn rows(device: &DeviceEntry) -> Vec<Vec<Cell>> {
         let more = holders.split_off(NAMED_HOLDERS).len();
         holders.push(format!("and {more} more"));
     }
-    let (state, style) = label(device.state);
+    let (state, style) = (device.state.as_str(), style(device.state));
     let columns: [Vec<_>; 6] = [
         vec![plain(&device.name)],
         vec![styled(style, state)],

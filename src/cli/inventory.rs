@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    ledger::{Balance, Ledger, PoolView, Use, consumed, groups},
+    ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
     model::*,
     selector::{Selectors, Tainter},
 };
@@ -32,7 +32,7 @@ pub struct PoolEntry {
 #[derive(Serialize)]
 pub struct DeviceEntry {
     pub name: Name,
-    pub state: State,
+    pub state: DeviceState,
     /// Why the device is unavailable, or what else is amiss.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -40,18 +40,6 @@ pub struct DeviceEntry {
     pub taints: Vec<String>,
     /// The capacities of a device that can be shared.
     pub shares: Vec<Gauge>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Free,
-    Shared,
-    Allocated,
-    Tainted,
-    Unavailable,
-    /// It looks free, but some claims could not be read.
-    Unknown,
 }
 
 #[derive(Serialize)]
@@ -157,22 +145,17 @@ impl Survey<'_> {
     fn device(&self, slice: &Slice, device: &Device, defective: bool) -> DeviceEntry {
         let uses = self.view.usage.of(&device.name);
         let taints: Vec<_> = self.tainter.taints(slice, device).collect();
-        let note = if uses.is_empty() && !defective { self.shortfall(device) } else { None };
-        let state = match uses {
-            [] if defective || note.is_some() => State::Unavailable,
-            [] if taints.iter().any(|taint| taint.blocks(&[])) => State::Tainted,
-            [] => State::Free,
-            _ if uses.iter().all(|u| u.share.is_some()) => State::Shared,
-            _ => State::Allocated,
-        };
+        let shortfall = self.balance.shortfall(device).filter(|_| uses.is_empty() && !defective);
+        let tainted = taints.iter().any(|taint| taint.blocks(&[]));
+        let state = DeviceState::of(uses, !defective && shortfall.is_none(), tainted);
         let share = |(name, capacity): &(Name, Capacity)| {
-            let used = if state == State::Allocated { capacity.value } else { consumed(uses, name) };
+            let used = if state == DeviceState::Allocated { capacity.value } else { consumed(uses, name) };
             Gauge { name: name.clone(), used, total: capacity.value }
         };
         DeviceEntry {
             name: device.name.clone(),
             state,
-            note,
+            note: shortfall.map(|shortfall| shortfall.to_string()),
             holders: self.holders(uses),
             taints: taints.iter().map(ToString::to_string).collect(),
             shares: device.capacity.iter().filter(|_| device.shareable).map(share).collect(),
@@ -183,25 +166,6 @@ impl Survey<'_> {
         let slice = Slice { pool: self.view.pool.id.clone(), ..Slice::default() };
         let entry = self.device(&slice, &Device { name: name.clone(), ..Device::default() }, false);
         DeviceEntry { note: Some("no longer in its pool".into()), ..entry }
-    }
-
-    /// Why the pool's counters leave no room for a device that nobody holds.
-    fn shortfall(&self, device: &Device) -> Option<String> {
-        device.consumes.iter().find_map(|drawn| {
-            let (set, balance) = self.balance.sets.get_key_value(&drawn.counter_set)?;
-            let lacks = |(name, amount): &&(Name, Quantity)| {
-                balance.counters.get(name).is_some_and(|counter| counter.left() < *amount)
-            };
-            let own = groups(&drawn.compatibility_groups);
-            if !self.balance.unlisted.is_empty() {
-                Some("its counters are unknown".into())
-            } else if let Some((counter, _)) = drawn.counters.iter().find(lacks) {
-                Some(format!("short of {set}/{counter}"))
-            } else {
-                let apart = !balance.common_groups.as_ref()?.iter().any(|group| own.contains(group));
-                apart.then(|| format!("incompatible with the devices in use on {set}"))
-            }
-        })
     }
 
     fn holders(&self, uses: &[Use]) -> Vec<Holder> {

@@ -153,7 +153,7 @@ pub(super) async fn run(handle: Handle) -> Stop {
 
 fn creation(handle: &Handle, event: &Event) -> Request {
     let ((namespace, name), resource) = (event.object.path(), handle.apis.read().of(event.object.kind()));
-    let at = Timestamp::from_second(event.at.as_second()).unwrap_or(event.at);
+    let at = whole_seconds(event.at);
     let body = json!({
         "apiVersion": "v1",
         "kind": "Event",

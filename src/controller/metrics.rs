@@ -15,7 +15,7 @@ use prometheus_client::{
 
 use super::Handle;
 use crate::{
-    ledger::{Balance, PoolView},
+    ledger::{Balance, DeviceState, PoolView},
     model::{Name, Reason},
     plan::Reply,
     selector::Tainter,
@@ -23,7 +23,6 @@ use crate::{
 
 /// Further drivers are counted as `other`.
 const MAX_DRIVERS: usize = 32;
-const STATES: [&str; 5] = ["free", "shared", "allocated", "tainted", "unavailable"];
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -152,7 +151,7 @@ impl Handle {
 }
 
 fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, String); 2], Gauge> {
-    let mut counts: BTreeMap<Name, BTreeMap<&str, i64>> = BTreeMap::new();
+    let mut counts: BTreeMap<Name, BTreeMap<DeviceState, i64>> = BTreeMap::new();
     for view in pools {
         let driver = &view.pool.id.driver;
         let is_label = driver.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
@@ -161,21 +160,17 @@ fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, Stri
             counts.entry(if is_label && has_room { driver.clone() } else { "other".into() }).or_default();
         let balance = Balance::of(&view.pool, &view.usage);
         for (slice, device) in view.pool.devices() {
-            let state = match view.usage.of(&device.name) {
-                uses @ [_, ..] if uses.iter().all(|u| u.share.is_some()) => "shared",
-                [_, ..] => "allocated",
-                [] if !view.pool.is_sound() || !balance.has_room_for(device) => "unavailable",
-                [] if tainter.taints(slice, device).any(|taint| taint.blocks(&[])) => "tainted",
-                [] => "free",
-            };
+            let offered = view.pool.is_sound() && balance.shortfall(device).is_none();
+            let tainted = tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
+            let state = DeviceState::of(view.usage.of(&device.name), offered, tainted);
             *states.entry(state).or_default() += 1;
         }
     }
     let family = Family::<_, Gauge>::default();
     for (driver, states) in counts {
-        for state in STATES {
-            let labels = [("driver", driver.to_string()), ("state", state.to_string())];
-            family.get_or_create(&labels).set(states.get(state).copied().unwrap_or_default());
+        for state in DeviceState::KNOWN {
+            let labels = [("driver", driver.to_string()), ("state", state.as_str().to_owned())];
+            family.get_or_create(&labels).set(states.get(&state).copied().unwrap_or_default());
         }
     }
     family

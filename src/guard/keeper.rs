@@ -86,6 +86,7 @@ impl Keeper {
         let naming = self.register(&MUTATING, bundle).await;
         match self.register(&VALIDATING, bundle).await {
             Ok(Found::Right) => {}
+            // Not before the write has landed, or pods would stop being told what is wrong.
             Ok(Found::Mended) => self.shut(None),
             Ok(Found::Missing) => {
                 self.check_naming(naming).await;

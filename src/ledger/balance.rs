@@ -48,6 +48,16 @@ impl Counter {
     }
 }
 
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Shortfall<'a> {
+    #[error("its counters are unknown")]
+    Unknown,
+    #[error("short of {set}/{counter}")]
+    Counter { set: &'a Name, counter: &'a Name },
+    #[error("incompatible with the devices in use on {set}")]
+    Incompatible { set: &'a Name },
+}
+
 impl<'a> Balance<'a> {
     pub fn of(pool: &'a Pool, usage: &'a PoolUsage) -> Self {
         let mut balance = Self::default();
@@ -67,21 +77,22 @@ impl<'a> Balance<'a> {
         balance
     }
 
-    /// Whether the counters leave room for one more device, taken by itself.
-    pub fn has_room_for(&self, device: &Device) -> bool {
-        device.consumes.iter().all(|drawn| {
-            self.sets.get(&drawn.counter_set).is_some_and(|set| {
-                let own = groups(&drawn.compatibility_groups);
-                let fits = |(name, amount): &(Name, Quantity)| {
-                    set.counters.get(name).is_some_and(|c| *amount <= c.left())
-                };
-                self.unlisted.is_empty()
-                    && drawn.counters.iter().all(fits)
-                    && set
-                        .common_groups
-                        .as_ref()
-                        .is_none_or(|common| common.iter().any(|group| own.contains(group)))
-            })
+    /// Why the counters leave no room for one more device, taken by itself.
+    pub fn shortfall<'d>(&self, device: &'d Device) -> Option<Shortfall<'d>> {
+        device.consumes.iter().find_map(|drawn| {
+            let set = &drawn.counter_set;
+            let Some(balance) = self.sets.get(set).filter(|_| self.unlisted.is_empty()) else {
+                return Some(Shortfall::Unknown);
+            };
+            let lacks = |(name, amount): &&(Name, Quantity)| {
+                balance.counters.get(name).is_none_or(|counter| counter.left() < *amount)
+            };
+            if let Some((counter, _)) = drawn.counters.iter().find(lacks) {
+                return Some(Shortfall::Counter { set, counter });
+            }
+            let own = groups(&drawn.compatibility_groups);
+            let apart = !balance.common_groups.as_ref()?.iter().any(|group| own.contains(group));
+            apart.then_some(Shortfall::Incompatible { set })
         })
     }
 

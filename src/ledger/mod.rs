@@ -14,6 +14,7 @@ mod accounts;
 mod balance;
 mod change;
 mod claims;
+mod device_state;
 mod hold;
 mod inventory;
 mod journal;
@@ -29,8 +30,9 @@ use std::{
     sync::Arc,
 };
 
-pub use balance::{Balance, Counter, Group, SetBalance, consumed, groups};
+pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
 pub use change::{Effects, Kind, Object, ObjectKey};
+pub use device_state::DeviceState;
 pub use hold::{Hold, Moment, Refusal};
 pub use inventory::Nodes;
 pub use journal::Cursor;

@@ -4,6 +4,10 @@ use std::fmt;
 
 use super::{Name, Quantity, Reach, Taint};
 
+/// Attributes that Kubernetes defines for every driver.
+pub const PCIE_ROOT: &str = "resource.kubernetes.io/pcieRoot";
+pub const NUMA_NODE: &str = "resource.kubernetes.io/numaNode";
+
 /// Named things are short lists sorted by name: a large cluster has very many of them, and a map
 /// would take several times the memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -14,6 +14,7 @@ mod reason;
 mod request;
 mod slice;
 mod taint;
+mod time;
 mod topology;
 mod workload;
 
@@ -31,7 +32,6 @@ pub use reason::*;
 pub use request::*;
 pub use slice::*;
 pub use taint::*;
+pub use time::*;
 pub use topology::*;
 pub use workload::*;
-
-pub use jiff::Timestamp;

@@ -1,6 +1,6 @@
 //! What a pod is told.
 
-use super::{Report, Write, extended, serve::whole_seconds, snapshot::PodSnapshot};
+use super::{Report, Write, extended, snapshot::PodSnapshot};
 use crate::model::*;
 
 /// The write that makes the pod's status say this, unless it already does.

@@ -252,8 +252,3 @@ impl Serving<'_> {
         Step::new(if writes.is_empty() { Progress::Served } else { Progress::Working }, writes)
     }
 }
-
-/// The API keeps no finer times.
-pub(super) fn whole_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
-}

@@ -316,7 +316,7 @@ fn allocated<'a>(
 fn given_zones(subject: &Subject, view: &NodeView) -> Vec<Vec<i64>> {
     let allocations = subject.needs.entries.iter().filter_map(|need| need.allocation().map(Arc::as_ref));
     let zones = |(slice, _, device): (&Slice, usize, &Device)| {
-        let values = device.attribute(&slice.pool.driver, super::signature::ZONE_ATTRIBUTE)?.values().iter();
+        let values = device.attribute(&slice.pool.driver, NUMA_NODE)?.values().iter();
         let ids: Vec<_> = values
             .filter_map(|value| if let Scalar::Int(id @ 0..) = value { Some(*id) } else { None })
             .collect();

@@ -17,8 +17,6 @@ use crate::{
     selector::{Selector, Selectors, Sieve, Tainter},
 };
 
-pub(super) const ZONE_ATTRIBUTE: &str = "resource.kubernetes.io/numaNode";
-
 pub(super) fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -43,7 +41,7 @@ impl Marks {
             marks.pools.push(pool_mark(pool, &view.node));
             for (slice, _, device) in reachable(pool, &view.node) {
                 let (id, uses) = (&pool.pool.id, pool.usage.of(&device.name));
-                let zone = device.attribute(&id.driver, ZONE_ATTRIBUTE);
+                let zone = device.attribute(&id.driver, NUMA_NODE);
                 let taints: Vec<_> = tainter.taints(slice, device).collect();
                 let shares: Vec<_> = device.capacity.iter().map(|(name, _)| consumed(uses, name)).collect();
                 let state = (uses.is_empty(), uses.iter().any(|u| u.share.is_none()), shares, taints);

@@ -13,12 +13,13 @@ use self::{
     waste::{Scale, Waste},
 };
 use super::{
-    NUMA_NODE, PCIE_ROOT, Placement,
+    Placement,
     budget::{Budget, Exhausted},
     problem::{NeedId, OfferId, Pick, Problem},
     search::{Completion, Search},
     state::{Decision, State},
 };
+use crate::model::{NUMA_NODE, PCIE_ROOT};
 
 /// What best-fit may spend on bettering a solution that it has.
 const IMPROVEMENT: Budget = Budget::steps(400_000);

@@ -4,11 +4,11 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::{capacity, inventory::Listing, stock::Offer};
 use crate::{
-    allocator::{Expression, Filter, Flaw, NUMA_NODE, Options},
+    allocator::{Expression, Filter, Flaw, Options},
     ledger::{NodeView, consumed},
     model::{
-        Alternative, Amount, Attribute, Class, Constraint, ConstraintKind, Name, Quantity, Scalar, Slice,
-        named,
+        Alternative, Amount, Attribute, Class, Constraint, ConstraintKind, NUMA_NODE, Name, Quantity, Scalar,
+        Slice, named,
     },
     selector::{Selector, SelectorError, Selectors, Tainter},
 };

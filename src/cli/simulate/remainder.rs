@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        inventory::{self, Place, State},
+        inventory::{self, Place},
         world::World,
     },
+    ledger::DeviceState,
     model::*,
 };
 
@@ -42,7 +43,7 @@ pub fn of(world: &World) -> Vec<Left> {
         };
         let mut devices = BTreeMap::<Name, Room>::new();
         for pool in places.remove(&Place::Node(remainder.node.clone())).unwrap_or_default() {
-            let free = pool.devices.iter().filter(|device| device.state == State::Free).count();
+            let free = pool.devices.iter().filter(|device| device.state == DeviceState::Free).count();
             let room = Room { free: (free as i64).into(), total: (pool.devices.len() as i64).into() };
             *devices.entry(pool.driver).or_default() += room;
         }

@@ -1,0 +1,43 @@
+//! One word for a device, as `claimant devices` and the metrics show it.
+
+use super::Use;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceState {
+    Free,
+    Shared,
+    Allocated,
+    Tainted,
+    Unavailable,
+    /// It looks free, but some claims could not be read.
+    Unknown,
+}
+
+impl DeviceState {
+    /// Those that [`Self::of`] gives.
+    pub const KNOWN: [Self; 5] =
+        [Self::Free, Self::Shared, Self::Allocated, Self::Tainted, Self::Unavailable];
+
+    /// A device is `offered` while its pool is sound and its counters have room for it.
+    pub fn of(uses: &[Use], offered: bool, tainted: bool) -> Self {
+        match uses {
+            [] if !offered => Self::Unavailable,
+            [] if tainted => Self::Tainted,
+            [] => Self::Free,
+            _ if uses.iter().all(|u| u.share.is_some()) => Self::Shared,
+            _ => Self::Allocated,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Free => "free",
+            Self::Shared => "shared",
+            Self::Allocated => "allocated",
+            Self::Tainted => "tainted",
+            Self::Unavailable => "unavailable",
+            Self::Unknown => "unknown",
+        }
+    }
+}
