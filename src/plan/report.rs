@@ -29,7 +29,9 @@ pub(super) fn retract(snapshot: &PodSnapshot) -> Option<Write> {
 fn update(snapshot: &PodSnapshot, condition: Option<Condition>, wake: Option<Name>) -> Option<Write> {
     let (pod, recorded) = (&snapshot.needs.pod, snapshot.needs.records());
     let is_recorded = recorded.iter().all(|record| pod.recorded.contains(record));
-    (!is_recorded || condition != pod.condition || wake != pod.wake)
+    // An annotation that woke the pod's scheduler is not ours to take back by applying, so its absence is no goal.
+    let must_wake = wake.is_some() && wake != pod.wake;
+    (!is_recorded || condition != pod.condition || must_wake)
         .then(|| Write::Report { pod: pod.clone(), report: Report { condition, recorded, wake } })
 }
 

@@ -17,7 +17,9 @@ const MANAGER: &str = "claimant";
 
 impl Request {
     fn write(method: Method, path: String, content_type: &'static str, body: Value) -> Self {
-        Self { method, path: format!("{path}?fieldManager={MANAGER}"), content_type, body: Some(body) }
+        // By default the API server parses each body a second time, for warnings that nobody reads.
+        let path = format!("{path}?fieldManager={MANAGER}&fieldValidation=Ignore");
+        Self { method, path, content_type, body: Some(body) }
     }
 
     pub fn get(path: String) -> Self {

@@ -60,8 +60,12 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::DeleteContext(context) => {
             Request::delete(object, json!({"preconditions": precondition(&context.uid, context.version)}))
         }
-        // Owning every entry also keeps the stock controller from dropping those that it applied earlier.
-        Write::Report { pod, report } => Request::apply(status(), pod_status(pod, report)),
+        // The stock controller applies one entry at a time, which drops the others unless we own them too.
+        Write::Report { pod, report } if pod.templates().count() > 1 => {
+            Request::apply(status(), pod_status(pod, report))
+        }
+        // This takes the API server about half the time.
+        Write::Report { pod, report } => Request::merge_lists(status(), pod_status_patch(pod, report)),
         Write::ForgetClaims { pod, entries } => {
             let entries: Vec<_> = entries.iter().map(|name| json!({"name": name})).collect();
             Request::merge(
@@ -73,7 +77,7 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             status(),
             json!({"metadata": of_pod(pod), "status": {"phase": "Failed", "reason": cause.reason, "message": cause.message}}),
         ),
-        Write::Mark { pod, mark } => Request::merge(
+        Write::Mark { pod, mark } => Request::merge_lists(
             status(),
             json!({"metadata": with(of_pod(pod), "annotations", json!({MARK_ANNOTATION: mark}))}),
         ),
@@ -190,4 +194,16 @@ fn pod_status(pod: &Pod, report: &Report) -> Value {
         status = with(status, "resourceClaimStatuses", report.recorded.iter().map(record).collect());
     }
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status})
+}
+
+/// A patch has to name what it removes.
+fn pod_status_patch(pod: &Pod, report: &Report) -> Value {
+    let mut patch = pod_status(pod, report);
+    if report.wake.is_none() && pod.wake.is_some() {
+        patch["metadata"]["annotations"] = json!({WAKE_ANNOTATION: null});
+    }
+    if report.condition.is_none() && pod.condition.is_some() {
+        patch["status"]["conditions"] = json!([{"$patch": "delete", "type": CONDITION}]);
+    }
+    patch
 }

@@ -109,13 +109,15 @@ pub async fn report(s: &Sandbox, claim: &Value, condition: &str) -> Result<()> {
     s.claims().patch_status(text(&claim["metadata"]["name"]), json!({"devices": [device]})).await.map(drop)
 }
 
-/// Waits until the pod, still unbound, holds no device and has no mark.
+/// Waits until the pod, still unbound, holds no device, has no mark and is not told otherwise.
 async fn released(s: &Sandbox, pod: &str) -> Result<()> {
     let stored = s
         .pods()
         .until(pod, "to lose its mark", |pod| pod["metadata"]["annotations"]["claimant/binding"].is_null())
         .await?;
     ensure!(node_of(&stored).is_empty(), "{pod} is bound");
+    let wake = &stored["metadata"]["annotations"]["claimant/wake"];
+    ensure!(claimant_e2e::condition(&stored).is_null() && wake.is_null(), "{stored}");
     let holds = |claim: &Value| {
         claim["metadata"]["ownerReferences"][0]["name"] == pod && !claim["status"]["allocation"].is_null()
     };
