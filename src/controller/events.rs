@@ -22,11 +22,14 @@ use crate::{
 const MAX_QUEUED: usize = 10_000;
 /// How long an event gives way to real writes.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Writes have paused once there has been none for this long. A busy scheduler leaves shorter gaps.
+const LULL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Events {
     queue: Mutex<VecDeque<Event>>,
     queued: Notify,
+    last_write: Mutex<Option<Instant>>,
 }
 
 struct Event {
@@ -59,6 +62,7 @@ impl Handle {
     }
 
     pub(super) fn announce(&self, write: &Write) {
+        *self.events.last_write.lock() = Some(Instant::now());
         let object = write.target().0;
         match write {
             Write::Report { pod, report: Report { condition: Some(condition), .. } }
@@ -139,16 +143,19 @@ pub(super) async fn run(handle: Handle) -> Stop {
             handle.events.queued.notified().await;
             continue;
         };
-        while handle.write_slots.available_permits() < handle.max_writes as usize
-            && Instant::now() < event.due
-        {
-            sleep(Duration::from_millis(50)).await;
+        while is_writing(&handle) && Instant::now() < event.due {
+            sleep(LULL).await;
         }
         handle.cluster.hold_off().await;
         if let Err(error) = handle.cluster.call(creation(&handle, &event)).await {
             warn!(object = %event.object, %error, "cannot record an event");
         }
     }
+}
+
+fn is_writing(handle: &Handle) -> bool {
+    handle.write_slots.available_permits() < handle.max_writes as usize
+        || handle.events.last_write.lock().is_some_and(|at| at.elapsed() < LULL)
 }
 
 fn creation(handle: &Handle, event: &Event) -> Request {
