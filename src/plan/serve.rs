@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Blueprint, Grant, Need, Premise, Supply, Write, fit,
+    Action, Blueprint, Grant, Misfit, Need, Premise, Supply, Write, fit,
     snapshot::{Earmarks, PodSnapshot, Progress, Step},
     status::{Status, status},
 };
@@ -38,7 +38,7 @@ impl Serving<'_> {
     fn next(&self, selectors: &Selectors) -> Step {
         let snapshot = self.snapshot;
         let fitted =
-            fit(&snapshot.needs, self.view, snapshot.options, selectors).map_err(|misfit| misfit.cause);
+            fit(&snapshot.needs, self.view, snapshot.options, selectors).map_err(|misfit| self.word(misfit));
         let fitted = fitted.and_then(|grants| match &snapshot.embargo {
             Some(cause) if grants.iter().any(|grant| grant.fresh) => Err(cause.clone()),
             _ => Ok(grants),
@@ -68,6 +68,22 @@ impl Serving<'_> {
                 None => Step { earmarks, ..self.allocate(&grants) },
             },
         }
+    }
+
+    /// Naming the holders costs a write whenever a device changes hands, so a pod in a crowd only
+    /// counts them. A message that is still true stands, in either form.
+    fn word(&self, misfit: Misfit) -> Cause {
+        let Some(diagnosis) = misfit.diagnosis.filter(|_| self.pod.node.is_some()) else {
+            return misfit.cause;
+        };
+        let is_said =
+            |cause: &Cause| self.pod.condition.as_ref().is_some_and(|said| said.message == cause.message);
+        if is_said(&misfit.cause) {
+            return misfit.cause;
+        }
+        Some(diagnosis.steady_cause())
+            .filter(|steady| self.snapshot.crowded || is_said(steady))
+            .unwrap_or(misfit.cause)
     }
 
     /// Releases claims that are allocated for another node, so that they can be allocated for this one.

@@ -25,6 +25,8 @@ pub(super) struct PodSnapshot {
     pub setback: Option<Cause>,
     /// We watched the pod being bound with its claims already reserved.
     pub placed_by_scheduler: bool,
+    /// Several other pods wait on the same node.
+    pub crowded: bool,
     pub give_up_after: Option<Duration>,
     pub now: Timestamp,
     /// The source of share ids.

@@ -16,13 +16,24 @@ const QUOTED_BYTES: usize = 120;
 impl Diagnosis {
     /// The sentence or two for a pod in `namespace`. Holders elsewhere are counted, never named.
     pub fn cause(&self, namespace: &str) -> Cause {
+        self.word(|holders| name_holders(holders, namespace))
+    }
+
+    /// Counts the holders, so that it stays true when a device passes from one claim to another.
+    pub fn steady_cause(&self) -> Cause {
+        self.word(|holders| {
+            format!("{} claim{} (see `claimant explain`)", holders.len(), plural(holders.len()))
+        })
+    }
+
+    fn word(&self, holders_as: impl Fn(&BTreeSet<&ClaimKey>) -> String) -> Cause {
         let (mut reason, mut message) = match &self.conflict {
             Some(conflict) => self.describe(conflict),
             None => self.short().next().map_or((Reason::NoMatchingDevices, String::new()), shortage),
         };
         let holders = self.holders();
         if !holders.is_empty() && reason != Reason::NoMatchingDevices {
-            message += &format!(" Held by {}.", name_holders(&holders, namespace));
+            message += &format!(" Held by {}.", holders_as(&holders));
         }
         let lacks_devices = reason == Reason::NoMatchingDevices;
         if self.relevant_pools().next().is_some() {

@@ -7,8 +7,10 @@ use crate::{
     model::*,
 };
 
-/// A device that changes hands changes the message of every pod that waits for it. Such rewordings
-/// are paced, so that they cannot crowd out the writes that serve pods.
+/// A pod is in a crowd if so many others wait on its node.
+const CROWD: usize = 4;
+/// One change can alter the message of every pod that waits. Such rewordings are paced, so that they
+/// cannot hold up the writes that serve pods.
 const REWORDING_INTERVAL: Duration = Duration::from_millis(100);
 const REWORDING_BURST: Duration = Duration::from_secs(1);
 
@@ -68,6 +70,13 @@ impl Roster {
             true => self.by_node.values().cloned().collect(),
             false => nodes.named.iter().flat_map(|node| self.by_node.get(node)).cloned().collect(),
         }
+    }
+
+    pub fn is_crowded(&self, pod: &PodKey) -> bool {
+        let Some(node) = self.get(pod).and_then(|record| record.node.as_ref()) else { return false };
+        let waits =
+            |other: &&PodKey| *other != pod && self.get(other).is_some_and(|record| record.reason.is_some());
+        self.by_node.get(node).filter(waits).nth(CROWD - 1).is_some()
     }
 
     pub fn reasons(&self) -> impl Iterator<Item = Reason> {

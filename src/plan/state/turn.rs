@@ -198,6 +198,7 @@ impl State {
             fenced: self.gate.is_fenced() || !needs.claims().any(|claim| is_exposed(claim)),
             setback,
             placed_by_scheduler,
+            crowded: self.roster.is_crowded(&pod.key),
             give_up_after: self.settings.give_up_after,
             now: clock.wall,
             entropy: clock.entropy,

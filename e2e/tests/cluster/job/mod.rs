@@ -85,6 +85,7 @@ impl Job {
             scenarios.extend(classic::all());
         }
         run_scenarios(api, self, scenarios).await?;
+        run_scenarios(api, self, waiting::quiet()).await?;
         // The oldest and the newest differ in their limit on consumers, and in how they mark admin access.
         if matches!(release, Release::V1_31 | Release::V1_34) {
             run_scenarios(api, self, waiting::crowd().into_iter().chain(serving::admin_access()).collect())

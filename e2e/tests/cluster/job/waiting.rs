@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use claimant_e2e::objects::*;
-use claimant_e2e::{Release, Sandbox, Scenario, condition, scenarios};
+use claimant_e2e::{Release, Sandbox, Scenario, condition, scenarios, text};
 use serde_json::{Value, json};
 
 use super::Job;
@@ -14,12 +14,20 @@ pub fn all() -> Vec<Scenario<Job>> {
     scenarios![
         a_freed_device_is_handed_over,
         a_holder_elsewhere_is_only_counted,
-        an_unchanged_state_writes_nothing,
         priority_then_age_decides,
         a_pod_gets_all_its_claims_or_none,
         rivals_do_not_get_one_device_each,
         a_new_generation_of_the_pool_helps,
         a_node_label_helps,
+    ]
+}
+
+/// These count writes, so they run apart: another scenario's cluster-wide device would alter their messages.
+pub fn quiet() -> Vec<Scenario<Job>> {
+    scenarios![
+        an_unchanged_state_writes_nothing,
+        a_handover_leaves_a_crowd_alone,
+        a_copied_wake_annotation_causes_no_writes,
     ]
 }
 
@@ -75,6 +83,47 @@ async fn an_unchanged_state_writes_nothing(s: &Sandbox, job: &Job) -> Result<()>
     barrier(s).await?;
     assert_eq!(job.writes(s, "quiet")?, before);
     assert_eq!(s.events().list().await?.iter().filter(|event| event["reason"] == "DevicesInUse").count(), 1);
+    Ok(())
+}
+
+async fn a_handover_leaves_a_crowd_alone(s: &Sandbox, job: &Job) -> Result<()> {
+    let node = s.add_node("a", gpus(1)).await?;
+    let holder = s.serve(pod("holder").on(&node).template("gpu")).await?;
+    for name in ["early-0", "early-1", "early-2", "early-3"] {
+        s.create(pod(name).on(&node).template("gpu")).await?;
+        s.waiting(name, "DevicesInUse", &[holder.claim_name()]).await?;
+    }
+    s.create(pod("late").on(&node).template("gpu")).await?;
+    s.waiting("late", "DevicesInUse", &["Held by 1 claim (see `claimant explain`)"]).await?;
+    barrier(s).await?;
+    let before = job.writes(s, "late")?;
+
+    s.finish("holder").await?;
+    s.served("early-0").await?;
+    // These named the old holder, so they must change. The late one's count is still true.
+    for name in ["early-1", "early-2", "early-3"] {
+        let is_current = |pod: &Value| !text(&condition(pod)["message"]).contains(holder.claim_name());
+        s.pods().until(name, "to stop naming the old holder", is_current).await?;
+    }
+    barrier(s).await?;
+    assert_eq!(job.writes(s, "late")?, before);
+    Ok(())
+}
+
+/// As in a manifest made from `kubectl get -o yaml`. Applying cannot remove what another manager wrote.
+async fn a_copied_wake_annotation_causes_no_writes(s: &Sandbox, job: &Job) -> Result<()> {
+    let node = s.add_node("a", vec![]).await?;
+    s.create(template("other", [s.request(1)])).await?;
+    let copied = json!({"metadata": {"annotations": {"claimant/wake": "copied"}}});
+    s.create(pod("copy").on(&node).template("gpu").template("other").with(copied)).await?;
+    s.waiting("copy", "NoMatchingDevices", &[]).await?;
+    barrier(s).await?;
+    let before = job.writes(s, "copy")?;
+    barrier(s).await?;
+    assert_eq!(job.writes(s, "copy")?, before);
+
+    s.create(slice(&s.driver, &node, gpus(2))).await?;
+    assert_ne!(s.served("copy").await?.pod["metadata"]["annotations"]["claimant/wake"], "copied");
     Ok(())
 }
 
