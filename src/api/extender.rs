@@ -1,7 +1,7 @@
 //! kube-scheduler's extender protocol. Its keys are the names of Go fields, and unused ones are null.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
@@ -120,7 +120,7 @@ pub(super) async fn prioritize(api: Api, body: Bytes) -> Result<Answer, Failure>
     api.at_desk(move |desk| {
         let offer: Offer = parse(&body)?;
         let (applicant, names) = (Applicant::decode(offer.pod.get())?, offer.names()?);
-        let mut scores = BTreeMap::new();
+        let mut scores = HashMap::new();
         if scores_plain_pods || applicant.pod.may_need_devices() {
             let (now, subject) = (Instant::now(), desk.subject(&applicant));
             let fits = desk.second_opinion(&subject, &names, true).fits;
