@@ -97,6 +97,11 @@ impl ControlPlane {
         Endpoint::plain(self.etcd_port)
     }
 
+    /// The CPU time of the API server and etcd so far.
+    pub(crate) fn cpu(&self) -> Result<Duration> {
+        self.api_server.lock().iter().chain([&self.etcd]).map(Process::cpu).sum()
+    }
+
     /// What signed the API server's certificate.
     pub fn authority(&self) -> &Authority {
         &self.authority

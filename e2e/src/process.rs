@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -58,6 +59,18 @@ impl Process {
     /// The end of the log.
     pub fn tail(&self) -> String {
         last_lines(self.log().lines())
+    }
+
+    /// The user and system time so far. `/proc` counts in steps of 10 ms, which is more than some measures take in all.
+    pub fn cpu(&self) -> Result<Duration> {
+        let (pid, mut clock, mut time) = (self.id().try_into()?, 0, libc::timespec::default());
+        // SAFETY: each call writes only through its last argument, which points to a local of the right type.
+        #[allow(unsafe_code)]
+        let read = unsafe {
+            libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
+        };
+        ensure!(read && self.exit_status().is_none(), "a process has ended:\n{}", self.tail());
+        Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
     }
 
     /// A figure in KiB from the kernel's status page, such as `VmRSS` or `VmHWM`.

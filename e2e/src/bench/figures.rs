@@ -35,6 +35,9 @@ macro_rules! measures {
 measures! {
     BurstRate: "Burst of 800 pods on 100 nodes" in "pods/s",
     BurstCpu: "CPU per pod in the burst" in "ms",
+    BurstServerCpu: "During the burst, the API server and etcd" in "ms/pod",
+    BurstStockCpu: "During the burst, the stock components" in "ms/pod",
+    BurstClaimantCpu: "During the burst, claimant" in "ms/pod",
     ChurnRate: "Churn on a cluster 95% full" in "pods/s",
     ChurnCpu: "CPU per pod in churn" in "ms",
     PartitionRate: "Burst of 350 pods on partitioned GPUs" in "pods/s",
@@ -45,6 +48,9 @@ measures! {
     ShortQueueCpu: "CPU per freed device, 200 waiting" in "ms",
     LongQueueCpu: "CPU per freed device, 2,000 waiting" in "ms",
     SchedulingRate: "Scheduling 500 pods on 500 nodes" in "pods/s",
+    SchedulingServerCpu: "While scheduling, the API server and etcd" in "ms/pod",
+    SchedulingStockCpu: "While scheduling, the stock components" in "ms/pod",
+    SchedulingClaimantCpu: "While scheduling, claimant" in "ms/pod",
     FailedBinds: "Failed binds, filling 100 nodes of 2 devices" in "%",
     SmallCpu: "CPU per pod, 500 nodes and 2,000 other pods" in "ms",
     WideCpu: "CPU per pod, 5,000 nodes and 2,000 other pods" in "ms",
@@ -55,6 +61,7 @@ measures! {
     SmallMemory: "Peak memory, 500 nodes and 2,000 other pods" in "MiB",
     WideMemory: "Peak memory, 5,000 nodes and 2,000 other pods" in "MiB",
     LargeMemory: "Peak memory, 5,000 nodes and 20,000 other pods" in "MiB",
+    ServeDelay: "From pod created to served" in "ms",
     StartDelay: "From pod created to container running" in "ms",
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
@@ -34,15 +34,15 @@ async fn three_writes(sandbox: &Sandbox, pod: Value, device: String) -> Result<(
     let name = format!("{}-gpu", name_of(&pod));
     let new = claim(&name, [sandbox.request(1)]).with(generated_for(&pod, "gpu"));
     let new = new.with(json!({"metadata": {"finalizers": [FINALIZER]}}));
-    // Not `create`, whose strict validation would slow the floor.
-    let stored = Api::request(sandbox, Method::POST, &sandbox.claims().path, &new).await?;
+    let stored = write(sandbox, Method::POST, &sandbox.claims().path, "json", new).await?;
 
     let allocation = allocation(&sandbox.driver, text(&pod["spec"]["nodeName"]), &device);
     let patch = json!({
         "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
         "status": {"allocation": allocation, "reservedFor": [consumer(&pod)]},
     });
-    sandbox.claims().patch(&format!("{name}/status"), patch).await?;
+    let path = format!("{}/{name}/status", sandbox.claims().path);
+    write(sandbox, Method::PATCH, &path, "merge-patch+json", patch).await?;
 
     let patch = json!({
         "metadata": {"annotations": {"claimant/wake": "1"}},
@@ -51,5 +51,14 @@ async fn three_writes(sandbox: &Sandbox, pod: Value, device: String) -> Result<(
             "conditions": [{"type": "claimant/DevicesAllocated", "status": "True", "reason": "Allocated"}],
         },
     });
-    sandbox.pods().patch(&format!("{}/status", name_of(&pod)), patch).await.map(drop)
+    let path = format!("{}/{}/status", sandbox.pods().path, name_of(&pod));
+    write(sandbox, Method::PATCH, &path, "strategic-merge-patch+json", patch).await.map(drop)
+}
+
+/// In the same forms as claimant's, so that the floor pays for nothing that claimant avoids.
+async fn write(api: &Api, method: Method, path: &str, format: &str, body: Value) -> Result<Value> {
+    let (path, media) = (format!("{path}?fieldValidation=Ignore"), format!("application/{format}"));
+    let reply = api.endpoint.send(method, &path, &media, serde_json::to_vec(&body)?).await?;
+    ensure!(reply.status < 300, "{path}: {reply:?}");
+    reply.json()
 }

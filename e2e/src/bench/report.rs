@@ -44,7 +44,8 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("Extender, against kube-scheduler's own DRA plugin", Ratio((SchedulingRate, Extender), (SchedulingRate, Stock)), AtLeast(1.5)),
     ("Extender, binds that fail while filling up", Itself((FailedBinds, Extender)), Under(15.0)),
     ("CPU of `fit`, against kube-scheduler's for one pod", Ratio((FitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
-    ("Pod created to container running, against stock", Ratio((StartDelay, Claimant), (StartDelay, Stock)), AtMost(1.5)),
+    ("Pod created to container running: pinned, against stock", Ratio((StartDelay, Claimant), (StartDelay, Stock)), AtMost(1.5)),
+    ("Pod created to container running: extender, against stock", Ratio((StartDelay, Extender), (StartDelay, Stock)), AtMost(1.5)),
 ];
 
 impl Quantity {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -13,7 +13,7 @@ use super::side::{Running, Side};
 use super::stage::Stage;
 use super::{Bench, floor};
 use crate::objects::{name_of, pod};
-use crate::{Change, OverlapWatcher, condition, items, text};
+use crate::{Change, OverlapWatcher, items, text};
 
 /// No step of any side takes nearly this long.
 const LIMIT: Duration = Duration::from_secs(300);
@@ -43,6 +43,18 @@ pub struct Cost {
     pub rate: f64,
     pub cpu: f64,
     pub scheduler_cpu: f64,
+    /// Only until the clock stopped.
+    pub profile: Profile,
+}
+
+/// Where the CPU goes, in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Profile {
+    /// The API server and etcd.
+    pub server: f64,
+    /// kube-scheduler and the claim controller.
+    pub stock: f64,
+    pub claimant: f64,
 }
 
 impl<'a> Round<'a> {
@@ -72,19 +84,10 @@ impl<'a> Round<'a> {
         Ok(round)
     }
 
-    /// kube-scheduler looks at a pod that it has once refused only when the pod changes, so it is
-    /// changed every few seconds.
     async fn warm_up(&self) -> Result<()> {
-        let (sandbox, start) = (&self.stage.warm_up, Instant::now());
-        sandbox.create(self.pod_named("warm-up", &self.stage.warm_up_node, "gpu")).await?;
-        let served = async || {
-            let nudge =
-                json!({"metadata": {"annotations": {"nudge": (start.elapsed().as_secs() / 5).to_string()}}});
-            let pod = sandbox.pods().patch("warm-up", nudge).await?;
-            ensure!(is_served(self.side, &pod), "{}", pod["status"]);
-            Ok(())
-        };
-        sandbox.until("the first pod to be served", served).await
+        let pods = self.stage.warm_up.pods();
+        self.stage.warm_up.create(self.pod_named("warm-up", &self.stage.warm_up_node, "gpu")).await?;
+        pods.until("warm-up", "to be served", |pod| self.side.has_served(pod)).await.map(drop)
     }
 
     /// Records every version of every claim. Where nothing is released, the final state tells as much.
@@ -125,15 +128,29 @@ impl<'a> Round<'a> {
     pub async fn cost(&self, count: usize, work: impl Future<Output = Result<()>>) -> Result<Cost> {
         let (cpu, scheduler_cpu, start) =
             (self.running.cpu()?, self.running.scheduler_cpu()?, Instant::now());
+        let before = self.profile()?;
         work.await?;
-        let rate = count as f64 / start.elapsed().as_secs_f64();
+        let (rate, after) = (count as f64 / start.elapsed().as_secs_f64(), self.profile()?);
+        let spent = |part: fn(Profile) -> f64| (part(after) - part(before)) / count as f64;
+        let profile = Profile {
+            server: spent(|p| p.server),
+            stock: spent(|p| p.stock),
+            claimant: spent(|p| p.claimant),
+        };
         // At its default rate limit, the claim controller is behind for long after.
         if !matches!(self.side, Side::Installed | Side::StockDefaults) {
             self.settle().await?;
         }
         let each = |total: Duration| total.as_secs_f64() * 1000.0 / count as f64;
         let scheduler_cpu = each(self.running.scheduler_cpu()? - scheduler_cpu);
-        Ok(Cost { rate, cpu: each(self.running.cpu()? - cpu), scheduler_cpu })
+        Ok(Cost { rate, cpu: each(self.running.cpu()? - cpu), scheduler_cpu, profile })
+    }
+
+    fn profile(&self) -> Result<Profile> {
+        let [server, stock, claimant] =
+            [self.stage.plane.cpu()?, self.running.stock_cpu()?, self.running.claimant_cpu()?]
+                .map(|cpu| cpu.as_secs_f64() * 1000.0);
+        Ok(Profile { server, stock, claimant })
     }
 
     pub fn created(&self) -> usize {
@@ -200,7 +217,7 @@ impl<'a> Round<'a> {
 impl Pods {
     fn note(&mut self, side: Side, pod: &Value) {
         let name = name_of(pod).to_owned();
-        if is_served(side, pod) {
+        if side.has_served(pod) {
             if self.answered.insert(name.clone(), true) != Some(true) {
                 self.served.push((name, text(&pod["spec"]["nodeName"]).to_owned()));
             }
@@ -208,8 +225,4 @@ impl Pods {
             self.answered.entry(name).or_default();
         }
     }
-}
-
-fn is_served(side: Side, pod: &Value) -> bool {
-    if side.schedules() { pod["spec"]["nodeName"].is_string() } else { condition(pod)["status"] == "True" }
 }

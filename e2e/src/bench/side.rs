@@ -3,13 +3,13 @@
 use std::time::Duration;
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::objects::With;
 use crate::process::{Process, free_port};
-use crate::{Claimant, ControlPlane, Launch, SYSTEM_NAMESPACE, repository};
+use crate::{Claimant, ControlPlane, Launch, SYSTEM_NAMESPACE, condition, repository};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Side {
@@ -47,6 +47,14 @@ impl Side {
     /// Whether kube-scheduler chooses the node. Otherwise pods come pinned.
     pub fn schedules(self) -> bool {
         self.is_stock() || self == Self::Extender
+    }
+
+    pub fn has_served(self, pod: &Value) -> bool {
+        if self.schedules() {
+            pod["spec"]["nodeName"].is_string()
+        } else {
+            condition(pod)["status"] == "True"
+        }
     }
 }
 
@@ -113,15 +121,19 @@ impl Running {
 
     /// The CPU time of all the processes so far.
     pub fn cpu(&self) -> Result<Duration> {
-        [self.claimant.as_deref(), self.scheduler.as_ref(), self.manager.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(cpu)
-            .sum()
+        Ok(self.claimant_cpu()? + self.stock_cpu()?)
+    }
+
+    pub fn stock_cpu(&self) -> Result<Duration> {
+        self.scheduler.iter().chain(&self.manager).map(Process::cpu).sum()
+    }
+
+    pub fn claimant_cpu(&self) -> Result<Duration> {
+        self.claimant.iter().map(|claimant| claimant.cpu()).sum()
     }
 
     pub fn scheduler_cpu(&self) -> Result<Duration> {
-        self.scheduler.iter().map(cpu).sum()
+        self.scheduler.iter().map(Process::cpu).sum()
     }
 
     /// The most resident memory that claimant has had, or without it kube-scheduler.
@@ -138,16 +150,4 @@ fn extender_config(port: u16) -> Result<Value> {
     let plain = json!({"urlPrefix": format!("http://127.0.0.1:{port}/extender"), "enableHTTPS": false, "tlsConfig": null});
     config["extenders"][0] = config["extenders"][0].take().with(plain);
     Ok(config)
-}
-
-/// `/proc` counts in steps of 10 ms, which is more than some measures take in all.
-fn cpu(process: &Process) -> Result<Duration> {
-    let (pid, mut clock, mut time) = (process.id().try_into()?, 0, libc::timespec::default());
-    // SAFETY: each call writes only through its last argument, which points to a local of the right type.
-    #[allow(unsafe_code)]
-    let read = unsafe {
-        libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
-    };
-    ensure!(read && process.exit_status().is_none(), "a process has ended:\n{}", process.tail());
-    Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
 }

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
 use serde_json::{Value, json};
 
-use crate::objects::{gpus, node, object, slice};
-use crate::{ControlPlane, Endpoint, Release, Sandbox, Setup, repository, text};
+use crate::objects::{gpus, name_of, node, object, slice};
+use crate::{Collection, ControlPlane, Endpoint, Release, Sandbox, Setup, items, repository, text};
 
 /// The namespace of pods that have no claims.
 pub const OTHERS: &str = "others";
@@ -52,31 +53,48 @@ impl Stage {
     }
 
     pub async fn remove_nodes(&self) -> Result<()> {
-        self.erase(&["minions/bench-", "resourceslices/bench-", "pods/others/"]).await
+        let api = &self.plane.api;
+        self.erase("minions/", api.nodes(), "bench-").await?;
+        self.erase("resourceslices/", api.slices(), "bench-").await?;
+        self.erase("pods/others/", api.namespaced(OTHERS).pods(), "").await
     }
 
     /// Removes what a round leaves behind.
     pub async fn reset(&self) -> Result<()> {
-        self.erase(&[
+        // No side starts from a cached list of these.
+        for folder in [
             "validatingwebhookconfigurations/",
             "mutatingwebhookconfigurations/",
             "leases/claimant-system/",
-            "pods/bench/",
-            "pods/warm-up/",
-            "resourceclaims/",
             "events/",
-        ])
-        .await
+        ] {
+            self.delete_range(folder).await?;
+        }
+        self.erase("pods/bench/", self.sandbox.pods(), "").await?;
+        self.erase("pods/warm-up/", self.warm_up.pods(), "").await?;
+        self.erase("resourceclaims/", self.plane.api.claims(), "").await
     }
 
-    /// Deletes in etcd, since thousands of deletions and finalizers through the API take longer than a round.
-    async fn erase(&self, prefixes: &[&str]) -> Result<()> {
-        for prefix in prefixes {
-            let [key, end] =
-                ["", "~"].map(|suffix| BASE64_STANDARD.encode(format!("/registry/{prefix}{suffix}")));
-            self.etcd("deleterange", json!({"key": key, "range_end": end})).await?;
-        }
-        Ok(())
+    /// Deletes the objects whose names start so, and waits until the API server's cache has none.
+    /// The deletions share one version, so a side that listed amid them would never hear of the rest.
+    async fn erase(&self, folder: &str, objects: Collection, start: &str) -> Result<()> {
+        let (api, cached) = (&self.plane.api, format!("{}?resourceVersion=0", objects.path));
+        let erased = async || {
+            self.delete_range(&format!("{folder}{start}")).await?;
+            let list = api.request(Method::GET, &cached, &Value::Null).await?;
+            let left =
+                items(&list["items"]).iter().filter(|object| name_of(object).starts_with(start)).count();
+            ensure!(left == 0, "{left} are left");
+            Ok(())
+        };
+        api.until(&format!("{folder} to be erased"), erased).await
+    }
+
+    /// In etcd, since thousands of deletions and finalizers through the API take longer than a round.
+    async fn delete_range(&self, prefix: &str) -> Result<()> {
+        let [key, end] =
+            ["", "~"].map(|suffix| BASE64_STANDARD.encode(format!("/registry/{prefix}{suffix}")));
+        self.etcd("deleterange", json!({"key": key, "range_end": end})).await.map(drop)
     }
 
     /// A number that changes with every stored write.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::Bench;
 use super::figures::Measure;
-use super::round::Round;
+use super::round::{Profile, Round};
 use super::side::Side;
 use super::stage::Stage;
 use crate::objects::{With, gpus, name_of, node, request_where, slice, template};
@@ -23,12 +23,24 @@ pub async fn burst(bench: &Bench, stage: &Stage) -> Result<()> {
         let round = Round::begin(bench, stage, side).await?;
         let cost = round.burst(round.pods(count, nodes)).await?;
         bench.record(Measure::BurstRate, side, cost.rate);
+        record_profile(
+            bench,
+            [Measure::BurstServerCpu, Measure::BurstStockCpu, Measure::BurstClaimantCpu],
+            side,
+            cost.profile,
+        );
         if BOTH.contains(&side) {
             bench.record(Measure::BurstCpu, side, cost.cpu);
         }
         round.finish().await?;
     }
     Ok(())
+}
+
+/// Leaves out the processes that the side does not have.
+fn record_profile(bench: &Bench, measures: [Measure; 3], side: Side, profile: Profile) {
+    let parts = measures.into_iter().zip([profile.server, profile.stock, profile.claimant]);
+    parts.filter(|(_, cpu)| *cpu > 0.0).for_each(|(measure, cpu)| bench.record(measure, side, cpu));
 }
 
 pub async fn churn(bench: &Bench, stage: &Stage) -> Result<()> {
@@ -105,7 +117,11 @@ pub async fn extender(bench: &Bench, stage: &Stage) -> Result<()> {
     stage.add_nodes(0..nodes, &gpus(8)).await?;
     for side in bench.turns(&[Side::Extender, Side::Stock]) {
         let round = Round::begin(bench, stage, side).await?;
-        bench.record(Measure::SchedulingRate, side, round.burst(round.pods(nodes, nodes)).await?.rate);
+        let cost = round.burst(round.pods(nodes, nodes)).await?;
+        bench.record(Measure::SchedulingRate, side, cost.rate);
+        let parts =
+            [Measure::SchedulingServerCpu, Measure::SchedulingStockCpu, Measure::SchedulingClaimantCpu];
+        record_profile(bench, parts, side, cost.profile);
         round.finish().await?;
     }
 
