@@ -73,9 +73,8 @@ pub async fn run(options: Options) -> Result<()> {
     }
     let earlier = if options.amend { Figures::load(&options.out)? } else { Figures::default() };
     let bench = Bench { options, started: Instant::now(), figures: Mutex::default() };
-    let mut stage = None;
     for scenario in scenarios {
-        bench.play(scenario, &mut stage).await?;
+        bench.play(scenario).await?;
         // After each scenario, so that a failure loses only its own figures.
         bench.write(&earlier)?;
     }
@@ -94,19 +93,16 @@ struct Bench {
 }
 
 impl Bench {
-    async fn play(&self, scenario: Scenario, stage: &mut Option<Stage>) -> Result<()> {
+    /// Each scenario has a new control plane, so that its figures do not depend on which ran before it.
+    async fn play(&self, scenario: Scenario) -> Result<()> {
         match scenario {
-            Scenario::Burst => throughput::burst(self, Stage::empty(stage).await?).await,
-            Scenario::Churn => throughput::churn(self, Stage::empty(stage).await?).await,
-            Scenario::Partitions => throughput::partitions(self, Stage::empty(stage).await?).await,
-            Scenario::Extender => throughput::extender(self, Stage::empty(stage).await?).await,
-            Scenario::Waiting => waiting::run(self, Stage::empty(stage).await?).await,
-            Scenario::Scale => scale::run(self, Stage::empty(stage).await?).await,
-            Scenario::Kubelet => {
-                // It has a control plane of its own, and the cores to itself.
-                *stage = None;
-                kubelet::run(self).await
-            }
+            Scenario::Burst => throughput::burst(self, &Stage::start().await?).await,
+            Scenario::Churn => throughput::churn(self, &Stage::start().await?).await,
+            Scenario::Partitions => throughput::partitions(self, &Stage::start().await?).await,
+            Scenario::Extender => throughput::extender(self, &Stage::start().await?).await,
+            Scenario::Waiting => waiting::run(self, &Stage::start().await?).await,
+            Scenario::Scale => scale::run(self, &Stage::start().await?).await,
+            Scenario::Kubelet => kubelet::run(self).await,
         }
     }
 

@@ -1,4 +1,4 @@
-//! The control plane that every round shares.
+//! The control plane that a scenario's rounds share.
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -21,17 +21,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// The stage in `slot`, started if need be, without the nodes and pods of an earlier scenario.
-    pub async fn empty(slot: &mut Option<Self>) -> Result<&Self> {
-        let stage = match slot {
-            Some(stage) => stage,
-            None => slot.insert(Self::start().await?),
-        };
-        stage.remove_nodes().await?;
-        Ok(stage)
-    }
-
-    async fn start() -> Result<Self> {
+    pub async fn start() -> Result<Self> {
         let setup = Setup { gates: vec!["DRAPartitionableDevices"], ..Setup::of(Release::V1_34) };
         let plane = ControlPlane::start(setup).await?;
         plane.api.create_from(&repository("manifests/overlays/scheduler-api/rbac.yaml")).await?;
@@ -55,8 +45,7 @@ impl Stage {
     pub async fn remove_nodes(&self) -> Result<()> {
         let api = &self.plane.api;
         self.erase("minions/", api.nodes(), "bench-").await?;
-        self.erase("resourceslices/", api.slices(), "bench-").await?;
-        self.erase("pods/others/", api.namespaced(OTHERS).pods(), "").await
+        self.erase("resourceslices/", api.slices(), "bench-").await
     }
 
     /// Removes what a round leaves behind.
