@@ -9,11 +9,15 @@ use super::Bench;
 use super::figures::Measure;
 use super::round::Round;
 use super::side::{Running, Side};
-use super::stage::{OTHERS, Stage};
+use super::stage::Stage;
 use crate::Endpoint;
-use crate::objects::{With, gpus, pod};
+use crate::objects::{With, gpus, object, pod};
+
+/// The namespace of pods that have no claims.
+const OTHERS: &str = "others";
 
 pub async fn run(bench: &Bench, stage: &Stage) -> Result<()> {
+    stage.plane.api.create(object("v1", "Namespace", OTHERS)).await?;
     let (nodes, others) = (bench.size(500), bench.size(2000));
     add_nodes(bench, stage, 0..nodes).await?;
     add_others(bench, stage, 0..others, nodes).await?;

@@ -5,11 +5,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::objects::{gpus, name_of, node, object, slice};
+use crate::objects::{gpus, name_of, node, slice};
 use crate::{Collection, ControlPlane, Endpoint, Release, Sandbox, Setup, items, repository, text};
-
-/// The namespace of pods that have no claims.
-pub const OTHERS: &str = "others";
 
 pub struct Stage {
     pub sandbox: Sandbox,
@@ -25,7 +22,6 @@ impl Stage {
         let setup = Setup { gates: vec!["DRAPartitionableDevices"], ..Setup::of(Release::V1_34) };
         let plane = ControlPlane::start(setup).await?;
         plane.api.create_from(&repository("manifests/overlays/scheduler-api/rbac.yaml")).await?;
-        plane.api.create(object("v1", "Namespace", OTHERS)).await?;
         let (sandbox, warm_up) =
             (Sandbox::new(&plane.api, "bench").await?, Sandbox::new(&plane.api, "warm-up").await?);
         // With room for a claim that a write of the last side, landing after the reset, has left.
