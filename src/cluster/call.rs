@@ -136,6 +136,30 @@ mod tests {
         assert_eq!(classify(404, unserved), CallError::Unserved("/apis/g/v1/things/a".into()));
     }
 
+    /// How a call ends that gets this reply, and how long writes then pause on the test's clock.
+    async fn pause_after(status: StatusCode, retry_after: Option<&'static str>) -> (CallError, Duration) {
+        let header = retry_after.map(|value| [(header::RETRY_AFTER, value)]);
+        let server = axum::Router::new().fallback(async move || (status, header, ()));
+        let start = Instant::now();
+        let cluster = Cluster {
+            client: kube::Client::new(server, "default"),
+            server: "test".into(),
+            paused_until: parking_lot::Mutex::new(start).into(),
+        };
+        let error = cluster.call(Request::get("/api".into())).await.unwrap_err();
+        cluster.hold_off().await;
+        (error, start.elapsed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_429_pauses_writes_for_as_long_as_it_asks_within_the_limit() {
+        for (asked, seconds) in [(Some("3"), 3), (Some("3600"), 10), (Some("soon"), 1), (None, 1)] {
+            let expected = (CallError::Throttled, Duration::from_secs(seconds));
+            assert_eq!(pause_after(StatusCode::TOO_MANY_REQUESTS, asked).await, expected, "{asked:?}");
+        }
+        assert_eq!(pause_after(StatusCode::SERVICE_UNAVAILABLE, Some("3")).await.1, Duration::ZERO);
+    }
+
     #[test]
     fn timeouts_and_server_errors_leave_the_outcome_open() {
         for code in [408, 499, 500, 502, 503, 504] {
