@@ -36,6 +36,8 @@ pub enum Flaw {
     AllAgainstConstraint { attribute: Name, device: DeviceId },
     #[error("the node selector of device {0} does not have exactly one term")]
     MalformedNodeSelector(DeviceId),
+    #[error("the search for its devices failed on a bug in claimant, whose log has the details")]
+    Panicked,
 }
 
 /// Where a CEL expression stands. Selectors count from one.
@@ -55,6 +57,7 @@ impl ClaimError {
             Flaw::ClassNotFound(_) => Reason::DeviceClassNotFound,
             Flaw::InvalidExpression { .. } | Flaw::FailedExpression { .. } => Reason::SelectorError,
             Flaw::AllOfDefectivePool { .. } | Flaw::MalformedNodeSelector(_) => Reason::PoolUnavailable,
+            Flaw::Panicked => Reason::InternalError,
             Flaw::InvalidClass { .. }
             | Flaw::ValuelessAttribute { .. }
             | Flaw::NegativeCapacity(_)

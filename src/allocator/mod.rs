@@ -20,6 +20,8 @@ mod result;
 mod search;
 mod state;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 pub use budget::Budget;
 pub use diagnosis::{
     Conflict, ConstraintReport, Diagnosis, Filter, Funnel, Limit, Loss, RequestId, RequestReport,
@@ -75,7 +77,21 @@ pub enum Outcome {
 }
 
 /// Meets all of the demands or none. They may belong to several pods.
+///
+/// A panic is a bug of ours, and fails only these demands.
 pub fn allocate(view: &NodeView, demands: &[Demand], options: Options, selectors: &Selectors) -> Outcome {
+    catching_panics(demands, || outcome(view, demands, options, selectors))
+}
+
+fn catching_panics(demands: &[Demand], search: impl FnOnce() -> Outcome) -> Outcome {
+    // A search changes nothing but the selectors' caches, whose entries are stored whole.
+    catch_unwind(AssertUnwindSafe(search)).unwrap_or_else(|_| {
+        let claim = demands.first().map(|demand| demand.claim.clone()).unwrap_or_default();
+        Outcome::Error(ClaimError { claim, request: None, flaw: Flaw::Panicked.into() })
+    })
+}
+
+fn outcome(view: &NodeView, demands: &[Demand], options: Options, selectors: &Selectors) -> Outcome {
     match decide(view, demands, options, selectors) {
         Ok(Ok(allocations)) => Outcome::Allocated(allocations),
         Ok(Err(diagnosis)) => Outcome::Unallocatable(diagnosis),
@@ -116,5 +132,19 @@ impl From<ClaimError> for Halt {
 impl From<Exhausted> for Halt {
     fn from(_: Exhausted) -> Self {
         Self::Exhausted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Reason;
+
+    #[test]
+    fn a_panic_becomes_an_error_of_the_claim() {
+        let demands = [Demand { claim: &ClaimKey::new("team", "unlucky"), spec: &ClaimSpec::default() }];
+        let Outcome::Error(error) = catching_panics(&demands, || panic!("a bug")) else { panic!("no error") };
+        assert_eq!(error.cause().reason, Reason::InternalError);
+        assert!(error.cause().message.contains("unlucky"));
     }
 }

@@ -75,6 +75,10 @@ reasons! {
     GroupFailed,
 
     GuardMissing,
+    /// There is no guard, and the node lacks the taint that keeps kube-scheduler off it.
+    NodeTaintMissing,
+    /// A search panicked.
+    InternalError,
 }
 
 impl fmt::Display for Reason {

@@ -48,6 +48,7 @@ impl From<Cause> for Misfit {
             DeviceClassNotFound
             | InvalidClaim
             | SelectorError
+            | InternalError
             | ClassicClaimUnsupported
             | TemplateNotFound
             | ClaimNotFound => Verdict::Error,
