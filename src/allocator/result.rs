@@ -28,10 +28,11 @@ pub fn allocations(problem: &Problem, mut picks: Vec<Pick>) -> Result<Vec<Alloca
 fn result(problem: &Problem, pick: Pick) -> DeviceResult {
     let (alternative, listing) = (problem.asks[pick.ask].screen.alternative, problem.listing(pick.offer));
     let device = listing.device;
-    let amounts = share(device, &alternative.capacity).unwrap_or_default();
+    let driver = &listing.slice.pool.driver;
+    let amounts = share(driver, device, &alternative.capacity).unwrap_or_default();
     DeviceResult {
         request: alternative.name.clone(),
-        driver: listing.slice.pool.driver.clone(),
+        driver: driver.clone(),
         pool: listing.slice.pool.name.clone(),
         device: device.name.clone(),
         admin_access: alternative.admin_access,
@@ -43,7 +44,7 @@ fn result(problem: &Problem, pick: Pick) -> DeviceResult {
             .capacity
             .iter()
             .zip(amounts)
-            .map(|((name, _), q)| (name.clone(), q))
+            .map(|((name, capacity), amount)| (capacity.published_name(driver, name), amount))
             .collect(),
         skip_node_operations: listing.slice.skip_node_operations.clone(),
     }

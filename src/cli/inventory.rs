@@ -150,7 +150,7 @@ impl Survey<'_> {
         let state = DeviceState::of(uses, !defective && shortfall.is_none(), tainted);
         let share = |(name, capacity): &(Name, Capacity)| {
             let used = if state == DeviceState::Allocated { capacity.value } else { consumed(uses, name) };
-            Gauge { name: name.clone(), used, total: capacity.value }
+            Gauge { name: capacity.published_name(&slice.pool.driver, name), used, total: capacity.value }
         };
         DeviceEntry {
             name: device.name.clone(),

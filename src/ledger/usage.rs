@@ -21,15 +21,14 @@ pub enum Standing {
 pub struct Use {
     pub holder: ClaimKey,
     pub standing: Standing,
-    /// What a share consumes. Without one, the use is exclusive.
+    /// What a share consumes, by canonical name. Without one, the use is exclusive.
     pub share: Option<Vec<(Name, Quantity)>>,
 }
 
 impl Use {
     pub fn new(holder: &ClaimKey, standing: Standing, result: &DeviceResult) -> Self {
-        let consumed =
-            || result.consumed_capacity.iter().map(|(name, amount)| (name.clone(), *amount)).collect();
-        Self { holder: holder.clone(), standing, share: result.share_id.is_some().then(consumed) }
+        let share = result.share_id.is_some().then(|| result.consumed().collect());
+        Self { holder: holder.clone(), standing, share }
     }
 }
 

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceId, Name, Node, NodeSelector, Opaque, PoolId, Quantity, Timestamp, Toleration, Uid};
+use super::{
+    DeviceId, Name, Node, NodeSelector, Opaque, PoolId, Quantity, Timestamp, Toleration, Uid,
+    by_canonical_name,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -42,6 +45,7 @@ pub struct DeviceResult {
     /// Without one, the result occupies the whole device.
     #[serde(rename = "shareID", skip_serializing_if = "Option::is_none")]
     pub share_id: Option<Uid>,
+    /// As it is spelled in the API. Accounting reads [`Self::consumed`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub consumed_capacity: BTreeMap<Name, Quantity>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -87,6 +91,12 @@ impl Allocation {
 }
 
 impl DeviceResult {
+    /// What a share takes of each capacity, by canonical name.
+    pub fn consumed(&self) -> impl Iterator<Item = (Name, Quantity)> {
+        by_canonical_name(&self.driver, self.consumed_capacity.iter())
+            .map(|(name, amount)| (name.into(), *amount))
+    }
+
     pub fn pool_id(&self) -> PoolId {
         PoolId { driver: self.driver.clone(), name: self.pool.clone() }
     }

@@ -15,6 +15,7 @@ pub struct Device {
     pub name: Name,
     /// Names as published: one without a domain belongs to the driver's.
     pub attributes: Vec<(Name, Attribute)>,
+    /// By [`canonical`] name.
     pub capacity: Vec<(Name, Capacity)>,
     pub consumes: Vec<Consumption>,
     /// Counts only in a slice with [`Reach::PerDevice`].
@@ -33,6 +34,23 @@ impl Device {
         named(&self.attributes, qualified)
             .or_else(|| named(&self.attributes, qualified.strip_prefix(driver)?.strip_prefix('/')?))
     }
+}
+
+/// A capacity's name without the domain of the device's driver: `slots` and `DRIVER/slots` are one.
+pub fn canonical<'a>(driver: &str, name: &'a str) -> &'a str {
+    name.strip_prefix(driver).and_then(|rest| rest.strip_prefix('/')).unwrap_or(name)
+}
+
+/// Entries by [`canonical`] name. Of two spellings of one name, the qualified one counts.
+pub fn by_canonical_name<'a, T: 'a>(
+    driver: &'a str,
+    entries: impl Iterator<Item = (&'a Name, T)> + Clone,
+) -> impl Iterator<Item = (&'a str, T)> {
+    let all = entries.clone();
+    let is_outranked = move |name: &Name| {
+        !name.contains('/') && all.clone().any(|(other, _)| other != name && canonical(driver, other) == name)
+    };
+    entries.filter(move |(name, _)| !is_outranked(name)).map(|(name, value)| (canonical(driver, name), value))
 }
 
 /// Finds an entry in a list of named things.
@@ -81,6 +99,15 @@ impl fmt::Display for Scalar {
 pub struct Capacity {
     pub value: Quantity,
     pub policy: Option<Box<RequestPolicy>>,
+    /// The slice gives the name with the driver's domain.
+    pub qualified: bool,
+}
+
+impl Capacity {
+    /// The capacity's name as its slice spells it.
+    pub fn published_name(&self, driver: &str, canonical: &Name) -> Name {
+        if self.qualified { format!("{driver}/{canonical}").into() } else { canonical.clone() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -113,18 +113,16 @@ pub fn slice(json: &str) -> Result<Slice, Fault> {
 
 fn contents(spec: SliceSpec) -> Result<Slice, Fault> {
     let set = |raw: RawCounters| CounterSet { name: raw.name, counters: raw.counters.map(|c| c.value) };
+    let driver = required("spec.driver", spec.driver)?;
     Ok(Slice {
-        pool: PoolId {
-            driver: required("spec.driver", spec.driver)?,
-            name: required("spec.pool.name", spec.pool.name)?,
-        },
+        pool: PoolId { driver: driver.clone(), name: required("spec.pool.name", spec.pool.name)? },
         generation: spec.pool.generation,
         slice_count: spec.pool.resource_slice_count,
         reach: match reach(spec.node_name, spec.node_selector, spec.all_nodes) {
             Reach::Nowhere if spec.per_device_node_selection => Reach::PerDevice,
             reach => reach,
         },
-        devices: each("spec.devices", spec.devices, device)?,
+        devices: each("spec.devices", spec.devices, |raw| device(&driver, raw))?,
         counter_sets: tight(spec.shared_counters.into_iter().map(set)),
         skip_node_operations: tight(spec.skip_node_operations),
         ..Slice::default()
@@ -156,7 +154,7 @@ fn reach(node: Name, selector: Option<NodeSelector>, all_nodes: bool) -> Reach {
     }
 }
 
-fn device(mut raw: RawDevice) -> Result<Device, Fault> {
+fn device(driver: &str, mut raw: RawDevice) -> Result<Device, Fault> {
     let name = required("name", raw.name.clone())?;
     let raw = raw.basic.take().map_or(raw, |basic| *basic);
     let consumption = |raw: RawCounters| Consumption {
@@ -167,7 +165,7 @@ fn device(mut raw: RawDevice) -> Result<Device, Fault> {
     Ok(Device {
         name,
         attributes: raw.attributes.map(attribute),
-        capacity: raw.capacity.map(|capacity| capacity.0),
+        capacity: capacities(driver, &raw.capacity),
         consumes: tight(raw.consumes_counters.into_iter().map(consumption)),
         reach: reach(raw.node_name, raw.node_selector, raw.all_nodes),
         taints: tight(raw.taints),
@@ -176,6 +174,15 @@ fn device(mut raw: RawDevice) -> Result<Device, Fault> {
         binding_conditions: tight(raw.binding_conditions),
         binding_failure_conditions: tight(raw.binding_failure_conditions),
     })
+}
+
+fn capacities(driver: &str, raw: &Named<AnyCapacity>) -> Vec<(Name, Capacity)> {
+    let published = raw.0.iter().map(|(name, capacity)| (name, (name, &capacity.0)));
+    let mut capacities = tight(by_canonical_name(driver, published).map(|(name, (spelling, capacity))| {
+        (Name::from(name), Capacity { qualified: name != spelling, ..capacity.clone() })
+    }));
+    capacities.sort_by(|a, b| a.0.cmp(&b.0));
+    capacities
 }
 
 fn attribute(raw: RawAttribute) -> Attribute {
@@ -219,12 +226,12 @@ impl<'de> de::Visitor<'de> for CapacityVisitor {
             valid_values: tight(policy.valid_values),
             valid_range: policy.valid_range.map(|RawRange { min, max, step }| ValidRange { min, max, step }),
         });
-        Ok(Capacity { value: raw.value, policy: policy.map(Box::new) })
+        Ok(Capacity { value: raw.value, policy: policy.map(Box::new), qualified: false })
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Capacity, E> {
         let value = Quantity::deserialize(de::value::StrDeserializer::new(text))?;
-        Ok(Capacity { value, policy: None })
+        Ok(Capacity { value, ..Capacity::default() })
     }
 
     fn visit_i64<E: de::Error>(self, units: i64) -> Result<Capacity, E> {

@@ -49,7 +49,7 @@ fn a_device_is_the_same_in_every_version() {
             ("index".into(), Attribute::Scalar(Scalar::Int(0))),
             ("model".into(), Attribute::Scalar(Scalar::String("a100".into()))),
         ],
-        capacity: vec![("memory".into(), Capacity { value: quantity("1Ki"), policy: None })],
+        capacity: vec![("memory".into(), Capacity { value: quantity("1Ki"), ..Default::default() })],
         ..Device::default()
     };
     for device in [

@@ -6,6 +6,7 @@ mod explain;
 mod files;
 mod habits;
 mod simulate;
+mod spellings;
 
 use std::{
     io::Write,

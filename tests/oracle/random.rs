@@ -156,13 +156,15 @@ impl Dice {
             Box::new(RequestPolicy { default: Some(default.into()), valid_values, valid_range: None })
         };
         let rounding = (self.rng.u32(..6) == 0).then(|| policy(2, &[2, 4, 5]));
-        device
-            .capacity
-            .push(("bandwidth".into(), Capacity { value: self.rng.i64(5..=8).into(), policy: rounding }));
+        device.capacity.push((
+            "bandwidth".into(),
+            Capacity { value: self.rng.i64(5..=8).into(), policy: rounding, qualified: false },
+        ));
         if self.rng.u32(..4) == 0 {
-            device
-                .capacity
-                .push(("queues".into(), Capacity { value: 2.into(), policy: Some(policy(1, &[1, 2])) }));
+            device.capacity.push((
+                "queues".into(),
+                Capacity { value: 2.into(), policy: Some(policy(1, &[1, 2])), qualified: false },
+            ));
         }
     }
 

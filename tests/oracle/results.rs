@@ -98,7 +98,7 @@ fn alternatives_that_would_overfill_the_claim_are_passed_over() {
 #[test]
 fn the_largest_quantities_do_not_overflow() {
     let huge = |nanos| Quantity::from_nanos(nanos, Notation::Decimal);
-    let capacity = vec![("bandwidth".into(), Capacity { value: huge(i128::MAX), policy: None })];
+    let capacity = vec![("bandwidth".into(), Capacity { value: huge(i128::MAX), ..Default::default() })];
     let world = World::new(["a", "b"].map(|name| Device { capacity: capacity.clone(), ..nic(name, 0) }));
     let share =
         |less| Alternative { capacity: vec![("bandwidth".into(), huge(i128::MAX - less))], ..want(1) };

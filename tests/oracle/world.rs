@@ -167,7 +167,7 @@ impl DeviceExt for Device {
     }
 
     fn sized(mut self, capacity: &str, value: i64) -> Self {
-        self.capacity.push((capacity.into(), Capacity { value: value.into(), policy: None }));
+        self.capacity.push((capacity.into(), Capacity { value: value.into(), ..Default::default() }));
         self
     }
 

@@ -86,7 +86,7 @@ fn slice(node: &str) -> Slice {
         }],
         ..device(name)
     };
-    let capacity = vec![("bandwidth".into(), Capacity { value: BANDWIDTH.into(), policy: None })];
+    let capacity = vec![("bandwidth".into(), Capacity { value: BANDWIDTH.into(), ..Default::default() })];
     let nic = Device { shareable: true, capacity, ..device("nic") };
     Slice {
         name: node.into(),

@@ -1,24 +1,26 @@
 //! What a request takes from a device's capacities.
 
-use crate::model::{Capacity, Device, Name, Notation, Quantity, ValidRange, named};
+use crate::model::{Capacity, Device, Name, Notation, Quantity, ValidRange, by_canonical_name, named};
 
 /// What one share costs of each of the device's capacities, in their order; nothing for an
 /// exclusive device. Fails with the capacity and amount that the device could never give.
 pub fn share<'a>(
+    driver: &'a str,
     device: &'a Device,
     requested: &'a [(Name, Quantity)],
-) -> Result<Vec<Quantity>, (&'a Name, Quantity)> {
-    for (name, amount) in requested {
-        if named(&device.capacity, name).is_none_or(|capacity| capacity.value < *amount) {
-            return Err((name, *amount));
+) -> Result<Vec<Quantity>, (&'a str, Quantity)> {
+    let requested = || by_canonical_name(driver, requested.iter().map(|(name, amount)| (name, *amount)));
+    for (name, amount) in requested() {
+        if named(&device.capacity, name).is_none_or(|capacity| capacity.value < amount) {
+            return Err((name, amount));
         }
     }
     let capacities = if device.shareable { &device.capacity[..] } else { &[] };
     let cost = |(name, capacity): &'a (Name, Capacity)| {
         let default = capacity.policy.as_ref().and_then(|policy| policy.default).unwrap_or(capacity.value);
-        let asked = named(requested, name).copied();
+        let asked = requested().find(|(wanted, _)| wanted == name).map(|(_, amount)| amount);
         let amount = asked.map_or(Some(default), |asked| round_up(capacity, asked));
-        amount.filter(|amount| *amount <= capacity.value).ok_or((name, asked.unwrap_or(default)))
+        amount.filter(|amount| *amount <= capacity.value).ok_or((name.as_str(), asked.unwrap_or(default)))
     };
     capacities.iter().map(cost).collect()
 }
@@ -51,10 +53,13 @@ mod tests {
     }
 
     fn cost(total: &str, policy: Option<RequestPolicy>, asked: Option<&str>) -> Option<String> {
-        let capacity = vec![("memory".into(), Capacity { value: q(total), policy: policy.map(Box::new) })];
+        let capacity = vec![(
+            "memory".into(),
+            Capacity { value: q(total), policy: policy.map(Box::new), qualified: false },
+        )];
         let device = Device { shareable: true, capacity, ..Device::default() };
         let requested = Vec::from_iter(asked.map(|amount| ("memory".into(), q(amount))));
-        share(&device, &requested).ok().map(|amounts| amounts[0].to_string())
+        share("gpu.example.com", &device, &requested).ok().map(|amounts| amounts[0].to_string())
     }
 
     fn range(min: &str, max: Option<&str>, step: Option<&str>) -> Option<RequestPolicy> {

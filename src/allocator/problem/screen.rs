@@ -157,9 +157,9 @@ impl<'a> Screen<'a> {
                 return Err(self.refusal(position).into());
             }
         }
-        let too_small =
-            |(name, requested): (&Name, _)| Filter::TooSmall { capacity: name.clone(), requested };
-        let share = capacity::share(listing.device, &self.alternative.capacity).map_err(too_small)?;
+        let too_small = |(name, requested)| Filter::TooSmall { capacity: Name::from(name), requested };
+        let share = capacity::share(&listing.slice.pool.driver, listing.device, &self.alternative.capacity)
+            .map_err(too_small)?;
         let all = self.wants_all();
         let attributes =
             self.comparisons.iter_mut().map(|comparison| comparison.read(listing, all, &mut self.bill));

@@ -20,8 +20,9 @@ fn slice_of(devices: Vec<Device>) -> Slice {
 
 fn gpu() -> Slice {
     let scalar = |name: &str, value| (name.into(), Attribute::Scalar(value));
-    let amount =
-        |name: &str, text: &str| (name.into(), Capacity { value: text.parse().unwrap(), policy: None });
+    let amount = |name: &str, text: &str| {
+        (name.into(), Capacity { value: text.parse().unwrap(), ..Default::default() })
+    };
     let attributes = vec![
         scalar("ecc", Scalar::Bool(true)),
         scalar("firmware", Scalar::Version("2.10.0".into())),
