@@ -2,7 +2,7 @@
 """A whole scheduler: it asks claimant where each waiting pod fits, and has it bound there.
 
 It takes the pods whose schedulerName is "example". Pods with the same label "group" are placed
-together, once "group-size" of them exist. Run `kubectl proxy` and `claimant run --api-listen` first.
+together, once "group-size" of them exist. Run `kubectl proxy` and claimant with `--api-listen` first.
 """
 
 import argparse

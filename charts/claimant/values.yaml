@@ -11,17 +11,29 @@ replicas: 2
 serveNodes: ""
 # More flags for `claimant run`, as in ["--log-format=json"].
 extraArgs: []
-# "[::]" where pods have IPv6 addresses.
-bindAddress: 0.0.0.0
+# More variables for its container, as in [{name: RUST_LOG, value: debug}].
+extraEnv: []
+# "[::]" is every address, IPv4 and IPv6.
+bindAddress: "[::]"
+# /healthz, /readyz and /metrics.
+metricsPort: 8080
+# For a control plane that cannot reach pod addresses, as on EKS with an overlay network. Each replica
+# then needs a node of its own, and the namespace must allow the privileged Pod Security level.
+hostNetwork: false
 
 guard:
-  # Turning the guard off needs `serveNodes`: no other allocator may reach those nodes' devices.
+  # Turning the guard off needs `serveNodes`, and the taint claimant/serve on those nodes.
   enabled: true
+  # The pods' port. A private GKE cluster's firewall lets the control plane reach only 443 and 10250.
+  port: 8443
+  # While no replica answers, `block` makes other allocators wait, and `allow` lets them go on unjudged.
+  onFailure: block
   # A Secret with tls.crt, tls.key and ca.crt. When empty, claimant is its own authority.
   certificateSecret: ""
 
 schedulerApi:
   enabled: false
+  port: 8444
   # A Secret with the server's tls.crt and tls.key, and as ca.crt the authority of the schedulers.
   certificateSecret: claimant-api
   # Open the read-only calls to clients without a certificate, as Volcano needs.
@@ -32,10 +44,29 @@ schedulerApi:
 resources:
   requests: {cpu: 100m, memory: 128Mi}
 
+networkPolicy:
+  enabled: false
+  # Who may reach each port, as NetworkPolicy peers. An empty list admits everyone.
+  apiServerFrom: []
+  schedulersFrom: []
+  metricsFrom: []
+
+# These two need the Prometheus Operator. `labels` are those by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: ""
+prometheusRule:
+  enabled: false
+  labels: {}
+
 # Where claimant's own pods run.
+# An existing PriorityClass. When empty, the chart makes one that is above every workload.
+priorityClassName: ""
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 affinity: {}
+podLabels: {}
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "8080"

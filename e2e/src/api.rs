@@ -19,11 +19,13 @@ const CLUSTER_SCOPED: &[&str] = &[
     "customresourcedefinitions",
     "deviceclasses",
     "devicetaintrules",
+    "flowschemas",
     "mutatingwebhookconfigurations",
     "namespaces",
     "noderesourcetopologies",
     "nodes",
     "priorityclasses",
+    "prioritylevelconfigurations",
     "resourceslices",
     "runtimeclasses",
     "validatingadmissionpolicies",
@@ -123,6 +125,10 @@ impl Api {
         self.collection("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
     }
 
+    pub fn mutating_webhooks(&self) -> Collection {
+        self.collection("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+    }
+
     /// Creates an object. One written for `resource.k8s.io/v1` is first put into the served version.
     pub async fn create(&self, object: impl Into<Value>) -> Result<Value> {
         let object = dialect::translate(object.into(), self.dra_version());
@@ -208,6 +214,13 @@ impl Collection {
 
     pub async fn patch_status(&self, name: &str, status: Value) -> Result<Value> {
         self.patch(&format!("{name}/status"), json!({"status": status})).await
+    }
+
+    /// Creates an object from these very bytes.
+    pub async fn create_verbatim(&self, json: String) -> Result<Value> {
+        let reply = self.api.endpoint.send(Method::POST, &self.path, "application/json", json.into()).await?;
+        anyhow::ensure!(reply.status == 201, "{reply:?}");
+        reply.json()
     }
 
     /// Posts to a subresource, such as `NAME/binding`.

@@ -75,10 +75,14 @@ impl Launch {
         Ok(claimant)
     }
 
+    /// Without the guard or a node selector, it runs as the sole allocator.
     pub fn spawn(&self) -> Result<Claimant> {
         let mut command = Command::new(self.binary.clone().map_or_else(claimant_binary, Ok)?);
         command.arg("run").arg("--kubeconfig").arg(&self.kubeconfig);
         command.arg(format!("--listen=127.0.0.1:{}", self.port)).args(&self.flags);
+        let is_kept_apart =
+            |flag: &String| flag.starts_with("--guard-listen") || flag.starts_with("--node-selector");
+        command.args((!self.flags.iter().any(is_kept_apart)).then_some("--sole-allocator"));
         let process = Process::start(command, &self.log)?;
         Ok(Claimant { process, http: Endpoint::plain(self.port)?, api: self.api.clone() })
     }
@@ -145,6 +149,10 @@ impl Claimant {
             }
         }
         Ok(sum)
+    }
+
+    pub async fn until_gauge(&self, name: &str, value: u32) -> Result<()> {
+        self.until_metric(name, &[], |found| found == f64::from(value)).await
     }
 
     pub async fn until_metric(

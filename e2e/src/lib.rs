@@ -26,6 +26,7 @@ pub mod tools;
 pub mod trial;
 mod wait;
 mod watch;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 
@@ -37,11 +38,13 @@ pub use endpoint::{Endpoint, Reply};
 pub use overlap::{Findings, OverlapWatcher};
 pub use pki::{Authority, Identity};
 pub use plane::ControlPlane;
-pub use proxy::{FaultProxy, Injected, Network};
+pub use proxy::{Exchange, FaultProxy, Injected, Network};
 pub use replicas::{Replica, Replicas};
 pub use sandbox::{Sandbox, Scenario, Served, condition, run_in_turn, run_scenarios};
+pub use service::Service;
 pub use setup::{Release, Setup};
 pub use watch::Change;
+pub use webhook::OtherWebhook;
 
 /// The namespace that `manifests/` installs into.
 pub const SYSTEM_NAMESPACE: &str = "claimant-system";

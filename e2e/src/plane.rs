@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::objects::With;
-use crate::process::{Process, free_port};
+use crate::process::{Process, free_port, run};
 use crate::tools::Tool;
 use crate::{Api, Authority, Endpoint, SYSTEM_NAMESPACE, Setup, audit, repository, text};
 
@@ -33,7 +33,7 @@ pub struct ControlPlane {
     authority: Authority,
     // Dropped in this order: the processes, then their files.
     api_server: Mutex<Option<Process>>,
-    etcd: Process,
+    etcd: Mutex<Process>,
     folder: TempDir,
     _permit: SemaphorePermit<'static>,
 }
@@ -65,7 +65,7 @@ impl ControlPlane {
             dra_version: Arc::new(Mutex::new("v1")),
             logs: Arc::default(),
         };
-        let etcd = Process::start(etcd_command(&folder, etcd_port)?, &folder.path().join("etcd.log"))?;
+        let etcd = Mutex::new(start_etcd(&folder, etcd_port)?);
         let (api_server, initial) = (Mutex::default(), Mutex::new(setup.clone()));
         let plane = Self {
             api,
@@ -99,7 +99,7 @@ impl ControlPlane {
 
     /// The CPU time of the API server and etcd so far.
     pub(crate) fn cpu(&self) -> Result<Duration> {
-        self.api_server.lock().iter().chain([&self.etcd]).map(Process::cpu).sum()
+        self.api_server.lock().iter().chain([&*self.etcd.lock()]).map(Process::cpu).sum()
     }
 
     /// What signed the API server's certificate.
@@ -181,13 +181,44 @@ impl ControlPlane {
         self.api_server.lock().take();
     }
 
+    pub fn back_up_etcd(&self) -> Result<()> {
+        self.etcdctl(&["snapshot", "save", "backup.db", &format!("--endpoints=127.0.0.1:{}", self.etcd_port)])
+    }
+
+    /// Goes back to the last backup, with its versions, and starts the API server anew.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        self.stop_api_server();
+        self.etcd.lock().kill();
+        fs::remove_dir_all(self.path("etcd"))?;
+        self.etcdctl(&["snapshot", "restore", "backup.db", "--data-dir=etcd"])?;
+        *self.etcd.lock() = start_etcd(&self.folder, self.etcd_port)?;
+        self.restart_as(self.setup()).await
+    }
+
+    fn etcdctl(&self, arguments: &[&str]) -> Result<()> {
+        let mut command = Tool::of_etcd("etcdctl").command()?;
+        command.current_dir(&self.folder).args(arguments);
+        run(command).map(drop)
+    }
+
+    /// Acts as claimant's ServiceAccount.
+    pub async fn api_as_claimant(&self) -> Result<Api> {
+        let token = self.token(SYSTEM_NAMESPACE, "claimant").await?;
+        Ok(Api {
+            endpoint: Endpoint::with_token(&self.url(), &self.authority.pem(), &token)?,
+            ..self.api.clone()
+        })
+    }
+
     /// Starts the API server anew on the same etcd and port, and waits until it is ready.
     pub async fn restart_as(&self, setup: Setup) -> Result<()> {
         let command = self.api_server_command(&setup)?;
         self.stop_api_server();
         let server = Process::start(command, &self.path("kube-apiserver.log"))?;
         let ready = async || {
-            if let Some(ended) = [&self.etcd, &server].into_iter().find(|part| part.exit_status().is_some()) {
+            if let Some(ended) =
+                [&*self.etcd.lock(), &server].into_iter().find(|part| part.exit_status().is_some())
+            {
                 return Ok(Some(ended.tail()));
             }
             let reply = self.api.endpoint.get("/readyz").await?;
@@ -295,7 +326,7 @@ fn unless_given<'a>(default: &'a str, flags: &[impl AsRef<str>]) -> Option<&'a s
     flags.iter().all(|flag| flag.as_ref().split('=').next() != name).then_some(default)
 }
 
-fn etcd_command(folder: &TempDir, port: u16) -> Result<Command> {
+fn start_etcd(folder: &TempDir, port: u16) -> Result<Process> {
     let clients = format!("http://127.0.0.1:{port}");
     let peers = format!("http://127.0.0.1:{}", free_port()?);
     let mut command = Tool::etcd().command()?;
@@ -305,5 +336,5 @@ fn etcd_command(folder: &TempDir, port: u16) -> Result<Command> {
     command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
     command.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
     command.arg(format!("--initial-cluster=default={peers}"));
-    Ok(command)
+    Process::start(command, &folder.path().join("etcd.log"))
 }

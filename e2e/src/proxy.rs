@@ -3,7 +3,8 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -37,6 +38,20 @@ pub enum Network {
     Lossy,
     /// Every request is cut off.
     Down,
+    /// Requests wait, as at a balancer whose server is restarting.
+    Paused,
+}
+
+/// A request that has had its reply.
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    pub method: Method,
+    /// With its query.
+    pub path: String,
+    pub status: u16,
+    pub retry_after: Option<Duration>,
+    pub arrived: Instant,
+    pub answered: Instant,
 }
 
 /// How many faults have been dealt.
@@ -52,6 +67,11 @@ struct Relay {
     network: Mutex<Network>,
     injected: Mutex<Injected>,
     rewrites: Mutex<Vec<(String, String)>>,
+    /// For each of these texts, the next watch event that has it is left out.
+    hidden: Mutex<Vec<String>>,
+    exchanges: Mutex<Vec<Exchange>>,
+    /// A connection is alive while this is as it was when the connection was opened.
+    silences: AtomicUsize,
     cut: Notify,
 }
 
@@ -70,6 +90,9 @@ impl FaultProxy {
             network: Mutex::default(),
             injected: Mutex::default(),
             rewrites: Mutex::default(),
+            hidden: Mutex::default(),
+            exchanges: Mutex::default(),
+            silences: AtomicUsize::new(0),
             cut: Notify::new(),
         });
         let port = free_port()?;
@@ -90,6 +113,20 @@ impl FaultProxy {
         self.relay.cut.notify_waiters();
     }
 
+    /// Leaves every open connection open, and passes nothing more on it.
+    pub fn silence_connections(&self) {
+        self.relay.silences.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Has watches, but not lists, miss the next change that mentions `text`.
+    pub fn hide_from_watches(&self, text: &str) {
+        self.relay.hidden.lock().push(text.to_owned());
+    }
+
+    pub fn exchanges(&self) -> Vec<Exchange> {
+        self.relay.exchanges.lock().clone()
+    }
+
     /// Replaces text in every reply, to show claimant objects that no available server would store.
     pub fn rewrite(&self, from: &str, to: &str) {
         self.relay.rewrites.lock().push((from.to_owned(), to.to_owned()));
@@ -104,7 +141,8 @@ async fn serve(listener: TcpListener, relay: Arc<Relay>) {
     while let Ok((socket, _)) = listener.accept().await {
         let _ = socket.set_nodelay(true);
         let relay = relay.clone();
-        let service = service_fn(move |request| relay.clone().handle(request));
+        let opened = relay.silences.load(Ordering::Relaxed);
+        let service = service_fn(move |request| relay.clone().handle(request, opened));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     }
 }
@@ -112,8 +150,19 @@ async fn serve(listener: TcpListener, relay: Arc<Relay>) {
 type Relayed = StreamBody<BoxStream<'static, Result<Frame<Bytes>>>>;
 
 impl Relay {
+    async fn hang_if_silenced(&self, opened: usize) {
+        if self.silences.load(Ordering::Relaxed) != opened {
+            std::future::pending().await
+        }
+    }
+
     /// An error closes the client's connection without a reply.
-    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Relayed>> {
+    async fn handle(self: Arc<Self>, request: Request<Incoming>, opened: usize) -> Result<Response<Relayed>> {
+        let arrived = Instant::now();
+        self.hang_if_silenced(opened).await;
+        while *self.network.lock() == Network::Paused {
+            sleep(Duration::from_millis(20)).await;
+        }
         let (mut head, body) = request.into_parts();
         head.headers.remove(header::ACCEPT_ENCODING);
         let request = Request::from_parts(head, body.collect().await?.to_bytes().to_vec());
@@ -134,15 +183,38 @@ impl Relay {
             bail!("the write is on its way, but the client cannot know");
         }
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch="));
+        let method = request.method().clone();
+        let path = request.uri().to_string();
         let (mut head, body) = self.upstream.open(request).await?.into_parts();
+        let retry_after =
+            head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        self.exchanges.lock().push(Exchange {
+            method,
+            path,
+            status: head.status.as_u16(),
+            retry_after: retry_after.map(Duration::from_secs),
+            arrived,
+            answered: Instant::now(),
+        });
         head.headers.remove(header::CONTENT_LENGTH);
         head.headers.remove(header::TRANSFER_ENCODING);
-        let frames = self.lines(body, is_watch).map_ok(Frame::data);
+        let frames = self.lines(body, is_watch, opened).map_ok(Frame::data);
         Ok(Response::from_parts(head, StreamBody::new(frames.boxed())))
     }
 
+    fn without_hidden(&self, lines: String) -> String {
+        let mut hidden = self.hidden.lock();
+        let is_shown = |line: &&str| hidden.extract_if(.., |text| line.contains(&*text)).count() == 0;
+        lines.split_inclusive('\n').filter(is_shown).collect()
+    }
+
     /// The body in whole lines, so that no text to rewrite is split.
-    fn lines(self: Arc<Self>, body: kube::client::Body, is_watch: bool) -> BoxStream<'static, Result<Bytes>> {
+    fn lines(
+        self: Arc<Self>,
+        body: kube::client::Body,
+        is_watch: bool,
+        opened: usize,
+    ) -> BoxStream<'static, Result<Bytes>> {
         let next = move |(relay, mut body): (Arc<Self>, kube::client::Body)| async move {
             let mut lines = Vec::new();
             while !lines.ends_with(b"\n") {
@@ -153,8 +225,12 @@ impl Relay {
                         bail!("the watch is cut")
                     }
                 };
+                relay.hang_if_silenced(opened).await;
                 let Some(frame) = frame else { break };
                 lines.extend_from_slice(&frame?.into_data().unwrap_or_default());
+                if is_watch && lines.ends_with(b"\n") {
+                    lines = relay.without_hidden(String::from_utf8(lines)?).into();
+                }
             }
             let rewrite = |text: String, (from, to): &(String, String)| text.replace(from, to);
             let text = relay.rewrites.lock().iter().fold(String::from_utf8(lines)?, rewrite);

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 
-use crate::objects::claim;
 use crate::process::free_port;
 use crate::service::Service;
-use crate::{Api, Claimant, Endpoint, Launch, SYSTEM_NAMESPACE, text};
+use crate::{Api, Claimant, Endpoint, Launch, text};
 
 pub struct Replica {
     pub process: Claimant,
@@ -38,12 +38,7 @@ impl Replicas {
     }
 
     async fn until_in_force(&self) -> Result<()> {
-        // The leader proves its guard with a dry run on a claim, so there must be one.
-        let home = self.api.namespaced(SYSTEM_NAMESPACE);
-        home.create(claim("subject", [])).await?;
-        let leader = &self.each[self.leader().await?].process;
-        leader.until_metric("claimant_guard_in_force", &[], |in_force| in_force == 1.0).await?;
-        home.claims().delete("subject").await
+        self.each[self.leader().await?].process.until_gauge("claimant_guard_in_force", 1).await
     }
 
     /// Waits until a replica leads, and returns its index.
@@ -73,11 +68,25 @@ impl Replicas {
         self.service.route_to(indexes.iter().map(|index| self.each[*index].guard_port).collect());
     }
 
-    /// A replica's webhook port, trusting what the API server is told to trust.
+    /// A replica's webhook port.
     pub async fn guard(&self, index: usize) -> Result<Endpoint> {
-        let configuration = self.api.validating_webhooks().get("claimant").await?;
-        let bundle =
-            BASE64_STANDARD.decode(text(&configuration["webhooks"][0]["clientConfig"]["caBundle"]))?;
-        Endpoint::tls(self.each[index].guard_port, &String::from_utf8(bundle)?, None)
+        self.api.guard_endpoint(self.each[index].guard_port).await
+    }
+}
+
+impl Api {
+    /// The guard on this port, trusting what the API server is told to trust.
+    pub async fn guard_endpoint(&self, port: u16) -> Result<Endpoint> {
+        let bundle = BASE64_STANDARD.decode(text(&self.guard_client().await?["caBundle"]))?;
+        Endpoint::tls(port, &String::from_utf8(bundle)?, None)
+    }
+
+    /// The path at which the API server asks about allocations, with its secret.
+    pub async fn guard_path(&self) -> Result<String> {
+        Ok(text(&self.guard_client().await?["url"]).parse::<http::Uri>()?.path().to_owned())
+    }
+
+    async fn guard_client(&self) -> Result<Value> {
+        Ok(self.validating_webhooks().get("claimant").await?["webhooks"][0]["clientConfig"].take())
     }
 }

@@ -9,14 +9,14 @@ use tokio::task::JoinSet;
 
 use crate::process::free_port;
 
-pub(crate) struct Service {
-    pub(crate) port: u16,
+pub struct Service {
+    pub port: u16,
     backends: watch::Sender<Vec<u16>>,
     _server: JoinSet<()>,
 }
 
 impl Service {
-    pub(crate) async fn start(backends: Vec<u16>) -> Result<Self> {
+    pub async fn start(backends: Vec<u16>) -> Result<Self> {
         let port = free_port()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
         let (backends, routes) = watch::channel(backends);
@@ -29,8 +29,16 @@ impl Service {
         Ok(Self { port, backends, _server: server })
     }
 
+    /// Takes connections and never answers, as behind a firewall, until the listener is dropped.
+    pub async fn black_hole(&self) -> Result<TcpListener> {
+        let port = free_port()?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+        self.route_to(vec![port]);
+        Ok(listener)
+    }
+
     /// Uses these backends from now on, and closes the connections to others.
-    pub(crate) fn route_to(&self, backends: Vec<u16>) {
+    pub fn route_to(&self, backends: Vec<u16>) {
         self.backends.send_replace(backends);
     }
 }

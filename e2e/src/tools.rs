@@ -47,15 +47,19 @@ impl Tool {
     }
 
     pub fn etcd() -> Self {
+        Self::of_etcd("etcd")
+    }
+
+    pub fn of_etcd(program: &'static str) -> Self {
         let version = "3.4.16";
         let release = format!("https://github.com/etcd-io/etcd/releases/download/v{version}");
         let archive = format!("etcd-v{version}-linux-{}", go_arch());
         let official = Download {
             url: format!("{release}/{archive}.tar.gz"),
             checksum_url: format!("{release}/SHA256SUMS"),
-            member: Some(format!("{archive}/etcd")),
+            member: Some(format!("{archive}/{program}")),
         };
-        Self { program: "etcd", version, package: Some("etcd"), official }
+        Self { program, version, package: Some("etcd"), official }
     }
 
     pub fn command(&self) -> Result<Command> {

@@ -41,8 +41,8 @@ spec:
             - --listen=$(BIND_ADDRESS):8080
             - --guard-listen=$(BIND_ADDRESS):8443
           env:
-            # "[::]" where pods have IPv6 addresses.
-            - {name: BIND_ADDRESS, value: 0.0.0.0}
+            # Every address, IPv4 and IPv6.
+            - {name: BIND_ADDRESS, value: "[::]"}
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}

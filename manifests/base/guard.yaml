@@ -8,32 +8,49 @@ spec:
   ports:
     - {name: guard, port: 443, targetPort: guard}
 ---
-# The webhooks have no rules, so an install that never starts blocks nothing.
-# The leader adds the rules and the CA once it serves.
+# The webhooks have no rules, so an install that never starts blocks nothing. The leader adds the rules
+# once the API server reaches it, and sets every field that is left out here.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: claimant
+  annotations:
+    # Keeps AKS from exempting namespaces.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: allocation.guard.claimant
-    failurePolicy: Fail
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: claimant, namespace: claimant-system, port: 443, path: /guard/allocation}
+      service: {name: claimant, namespace: claimant-system, port: 443}
   - name: reservation.guard.claimant
     failurePolicy: Ignore
     sideEffects: None
     timeoutSeconds: 5
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: claimant, namespace: claimant-system, port: 443, path: /guard/reservation}
+      service: {name: claimant, namespace: claimant-system, port: 443}
+  - name: own-allocation.guard.claimant
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: claimant, namespace: claimant-system, port: 443}
+  - name: probe.guard.claimant
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: claimant, namespace: claimant-system, port: 443}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: claimant
+  annotations:
+    # Keeps AKS from exempting namespaces.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: name.guard.claimant
     failurePolicy: Ignore

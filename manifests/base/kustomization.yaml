@@ -7,4 +7,5 @@ resources:
   - rbac.yaml
   - deployment.yaml
   - availability.yaml
+  - flow-schemas.yaml
   - guard.yaml

@@ -27,11 +27,11 @@ rules:
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   # From Kubernetes 1.36, writing an allocation or a reservation also needs `binding`.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [update, patch]
   # Only Kubernetes 1.31 has these.
   - apiGroups: [resource.k8s.io]
     resources: [podschedulingcontexts]
@@ -45,7 +45,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: claimant
 subjects:
   - {kind: ServiceAccount, name: claimant, namespace: claimant-system}
 ---
-# Leader election. RBAC cannot limit `create` to a name.
+# Leader election. RBAC cannot limit `create` to a name. The webhooks apply only while this is granted.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -69,7 +69,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: claimant}
 subjects:
   - {kind: ServiceAccount, name: claimant, namespace: claimant-system}
 ---
-# The guard fills in its own webhook configurations, and makes its Namespace their owner.
+# The guard fills in its own webhook configurations, and deletes them when its Namespace is deleted.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -78,7 +78,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [claimant]
-    verbs: [get, patch]
+    verbs: [get, watch, patch, delete]
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [claimant-system]

@@ -8,6 +8,11 @@ tests:
       - {series: 'claimant_leader{instance="b"}', values: 0+0x30}
       - {series: 'claimant_waiting_pods{instance="a",reason="GuardMissing"}', values: 0+0x30}
       - {series: 'claimant_ready{instance="a"}', values: 1+0x30}
+      - {series: 'claimant_guard_armed{instance="a"}', values: 1+0x30}
+      - {series: 'claimant_guard_armed{instance="b"}', values: 0 0 1+0x28}
+      - {series: 'claimant_degraded{instance="a"}', values: 0+0x30}
+      - {series: 'claimant_unfenced_holds{instance="a"}', values: 0+0x30}
+      - {series: 'claimant_cache_resets_total{instance="a"}', values: 1+0x30}
       - {series: 'claimant_overlaps{instance="a"}', values: 0+0x30}
       - {series: 'claimant_waiting_pods{instance="a",reason="DevicesInUse"}', values: 40+0x30}
       - {series: 'claimant_writes_total{instance="a",operation="allocate",outcome="ok"}', values: 0+10x30}
@@ -93,3 +98,51 @@ tests:
           - exp_labels: {severity: warning, reason: SelectorError}
             exp_annotations:
               summary: Pods have been waiting with reason SelectorError for 15 minutes.
+
+  - name: the guard has disarmed itself
+    interval: 1m
+    input_series:
+      - {series: 'claimant_guard_armed{instance="a"}', values: 1 0 0}
+    alert_rule_test:
+      - alertname: ClaimantGuardDisarmed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The guard is not armed. Other allocators go on unjudged, and claimant allocates nothing. The leader's /readyz says why.
+
+  - name: a fence keeps failing
+    interval: 1m
+    input_series:
+      - {series: 'claimant_unfenced_holds{instance="a"}', values: 0 1 1}
+    alert_rule_test:
+      - alertname: ClaimantFenceFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Devices are kept back for claims that claimant cannot annotate. Their FenceFailed events say why.
+
+  - name: the caches were read again
+    interval: 1m
+    input_series:
+      - {series: 'claimant_cache_resets_total{instance="a"}', values: 0 0 1}
+    alert_rule_test:
+      - alertname: ClaimantCacheWasWrong
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Replica a found its caches wrong, as after a restore of etcd, and has read the cluster again.
+
+  - name: a watch beside the guard keeps failing
+    interval: 1m
+    input_series:
+      - {series: 'claimant_degraded{instance="a"}', values: 1+0x6}
+    alert_rule_test:
+      - alertname: ClaimantDegraded
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Replica a is ready, but cannot do all of its work. Its /readyz says why.

@@ -13,13 +13,35 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Claims hold more of a device than it has. Their DeviceOverlap events name it.
-      # Not claimant_guard_in_force: that stays 0 until there is an unallocated claim to try the guard on.
       - alert: ClaimantGuardNotInForce
         expr: max(claimant_waiting_pods{reason="GuardMissing"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: The API server does not call the guard, so claimant allocates nothing.
+      - alert: ClaimantGuardDisarmed
+        expr: max(claimant_guard_armed) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The guard is not armed. Other allocators go on unjudged, and claimant allocates nothing. The leader's /readyz says why.
+      - alert: ClaimantFenceFailing
+        expr: max(claimant_unfenced_holds) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Devices are kept back for claims that claimant cannot annotate. Their FenceFailed events say why.
+      - alert: ClaimantCacheWasWrong
+        expr: increase(claimant_cache_resets_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Replica {{ $labels.instance }} found its caches wrong, as after a restore of etcd, and has read the cluster again.
+      - alert: ClaimantDegraded
+        expr: claimant_degraded > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Replica {{ $labels.instance }} is ready, but cannot do all of its work. Its /readyz says why.
       - alert: ClaimantNotReady
         expr: claimant_ready == 0
         for: 5m

@@ -63,6 +63,10 @@ pub enum AccessError {
 #[derive(Clone, Copy)]
 pub(super) struct CertificateRequired;
 
+/// Marks the requests of a listener that answers clients without a certificate.
+#[derive(Clone, Copy)]
+pub(super) struct AnonymousReads;
+
 /// Options that have been checked, with their files read.
 pub struct Access {
     options: ApiOptions,
@@ -126,6 +130,9 @@ impl Access {
     ) -> Stop {
         if self.options.api_client_ca.is_some() {
             routes = routes.layer(Extension(CertificateRequired));
+        }
+        if self.options.api_anonymous_reads {
+            routes = routes.layer(Extension(AnonymousReads));
         }
         let tls = self.tls.as_ref().map(|(slot, _)| slot.clone());
         let serving = server::accept(listener, move |mut stream| {

@@ -8,7 +8,7 @@ use serde_json::{json, value::RawValue};
 use super::{
     Api,
     desk::{Applicant, Desk},
-    failure::Failure,
+    failure::{Failure, check_name, check_pod_key},
 };
 use crate::{
     cluster::{CallError, Leader},
@@ -34,6 +34,10 @@ impl PodName {
     pub fn new(namespace: Option<Name>, name: Name, uid: Option<Uid>) -> Self {
         let namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("default".into());
         Self { key: PodKey::new(namespace, name), uid: uid.filter(|uid| !uid.is_empty()) }
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        check_pod_key(&self.key).and(check_name("UID", self.uid.as_deref().unwrap_or_default()))
     }
 }
 

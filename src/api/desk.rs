@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    failure::{Failure, within_pod_limit},
+    failure::{Failure, check_pod_key, pod_size},
     steering::Steering,
     waking::Waiting,
 };
@@ -30,7 +30,10 @@ pub(super) struct Applicant {
 
 impl Applicant {
     pub fn decode(json: &str) -> Result<Self, Failure> {
-        Ok(Self::of(Arc::new(wire::decode_workload(within_pod_limit(json)?)?), json)?)
+        pod_size(json)?;
+        let workload = wire::decode_workload(json)?;
+        check_pod_key(&workload.key)?;
+        Ok(Self::of(Arc::new(workload), json)?)
     }
 
     pub fn of(workload: Arc<Workload>, json: &str) -> Result<Self, DecodeError> {

@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
@@ -13,13 +12,14 @@ use super::{
     Api,
     bind::{PodName, Terms},
     desk::{Applicant, Desk},
-    failure::{Failure, check_nodes, parse},
-    routes::Answer,
+    failure::{Failure, NodeList, check_name, check_nodes, parse},
+    routes::{Answer, Call},
 };
 use crate::{
     ledger::Ledger,
     model::{ClaimKey, Name, NodeName, Uid},
     scoring::{Refusal, Subject},
+    wire::{AtMost, AtMostEntries},
 };
 
 /// The scheduler waits five seconds unless it is told otherwise.
@@ -31,15 +31,15 @@ struct Offer<'a> {
     #[serde(borrow, alias = "pod")]
     pod: &'a RawValue,
     #[serde(borrow, alias = "nodes")]
-    nodes: Option<NodeList<'a>>,
+    nodes: Option<Nodes<'a>>,
     #[serde(alias = "nodenames", alias = "nodeNames")]
-    node_names: Option<Vec<NodeName>>,
+    node_names: Option<NodeList<NodeName>>,
 }
 
 #[derive(Deserialize, Serialize)]
-struct NodeList<'a> {
+struct Nodes<'a> {
     #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    items: Option<NodeList<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +49,7 @@ struct Object<T> {
 
 impl<'a> Offer<'a> {
     fn items(&self) -> impl Iterator<Item = &'a RawValue> {
-        self.nodes.iter().flat_map(|list| &list.items).flatten().copied()
+        self.nodes.iter().flat_map(|list| &list.items).flat_map(|items| &items.0).copied()
     }
 
     fn names(&self) -> Result<Vec<NodeName>, Failure> {
@@ -59,11 +59,10 @@ impl<'a> Offer<'a> {
         }
         let name =
             |node: &RawValue| parse(node.get().as_bytes()).map(|node: Object<Named>| node.metadata.name);
-        check_nodes(self.node_names.as_ref().map_or_else(|| self.items().count(), Vec::len))?;
         match (&self.nodes, &self.node_names) {
             (None, None) => Err(Failure::malformed("The request has neither Nodes nor NodeNames.")),
-            (_, Some(names)) => Ok(names.clone()),
-            (Some(_), None) => self.items().map(name).collect(),
+            (_, Some(names)) => check_nodes(names.0.clone()),
+            (Some(_), None) => check_nodes(self.items().map(name).collect::<Result<_, _>>()?),
         }
     }
 }
@@ -71,7 +70,7 @@ impl<'a> Offer<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Filtered<'a> {
-    nodes: Option<NodeList<'a>>,
+    nodes: Option<Nodes<'a>>,
     node_names: Option<Vec<&'a NodeName>>,
     failed_nodes: BTreeMap<&'a NodeName, &'a str>,
     /// Unlike `failed_nodes`, these are not searched for victims.
@@ -86,7 +85,7 @@ pub(super) fn steady_text(refusal: &Refusal) -> String {
     format!("claimant: {}: {}", refusal.ground.as_str(), text.trim_end_matches('.'))
 }
 
-pub(super) async fn filter(api: Api, body: Bytes) -> Result<Answer, Failure> {
+pub(super) async fn filter(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.at_desk(move |desk| {
         let offer: Offer = parse(&body)?;
         let (subject, names) = (desk.subject(&Applicant::decode(offer.pod.get())?), offer.names()?);
@@ -98,7 +97,7 @@ pub(super) async fn filter(api: Api, body: Bytes) -> Result<Answer, Failure> {
         let whole =
             || offer.items().zip(&names).filter(|(_, name)| passes(name)).map(|(node, _)| node).collect();
         Ok(Answer::ok(&Filtered {
-            nodes: offer.node_names.is_none().then(|| NodeList { items: Some(whole()) }),
+            nodes: offer.node_names.is_none().then(|| Nodes { items: Some(AtMost(whole())) }),
             node_names: offer.node_names.as_ref().map(|_| names.iter().filter(passes).collect()),
             failed_nodes: BTreeMap::new(),
             failed_and_unresolvable_nodes: refused,
@@ -115,7 +114,7 @@ struct Priority<'a> {
     score: u8,
 }
 
-pub(super) async fn prioritize(api: Api, body: Bytes) -> Result<Answer, Failure> {
+pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let scores_plain_pods = api.scores_plain_pods;
     api.at_desk(move |desk| {
         let offer: Offer = parse(&body)?;
@@ -141,15 +140,18 @@ struct Preemption<'a> {
     #[serde(borrow, alias = "pod")]
     pod: &'a RawValue,
     #[serde(alias = "nodeNameToVictims")]
-    node_name_to_victims: Option<BTreeMap<NodeName, Victims<Object<Identity>>>>,
+    node_name_to_victims: Option<Proposals<Object<Identity>>>,
     #[serde(alias = "nodeNameToMetaVictims")]
-    node_name_to_meta_victims: Option<BTreeMap<NodeName, Victims<Identity>>>,
+    node_name_to_meta_victims: Option<Proposals<Identity>>,
 }
+
+/// kube-scheduler proposes a tenth of the nodes by default, and can evict no more pods than a node runs.
+type Proposals<T> = AtMostEntries<NodeName, Victims<T>, 2000>;
 
 #[derive(Deserialize, Serialize)]
 struct Victims<T> {
     #[serde(rename = "Pods", alias = "pods")]
-    pods: Option<Vec<T>>,
+    pods: Option<AtMost<T, 512>>,
     #[serde(rename = "NumPDBViolations", alias = "numPDBViolations", default)]
     violations: i64,
 }
@@ -160,17 +162,20 @@ struct Identity {
     uid: Uid,
 }
 
-pub(super) async fn preempt(api: Api, body: Bytes) -> Result<Answer, Failure> {
+pub(super) async fn preempt(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.at_desk(move |desk| {
         let request: Preemption = parse(&body)?;
         let subject = desk.subject(&Applicant::decode(request.pod.get())?);
-        let mut proposed = request.node_name_to_meta_victims.unwrap_or_default();
-        for (node, Victims { pods, violations }) in request.node_name_to_victims.unwrap_or_default() {
-            let pods = pods.map(|pods| pods.into_iter().map(|pod| pod.metadata).collect());
+        let mut proposed: BTreeMap<_, _> =
+            request.node_name_to_meta_victims.into_iter().flat_map(|all| all.0).collect();
+        for (node, Victims { pods, violations }) in
+            request.node_name_to_victims.into_iter().flat_map(|all| all.0)
+        {
+            let pods = pods.map(|pods| AtMost(pods.0.into_iter().map(|pod| pod.metadata).collect()));
             proposed.insert(node, Victims { pods, violations });
         }
         proposed.retain(|node, victims| {
-            let victims = victims.pods.iter().flatten().map(|victim| &victim.uid).collect();
+            let victims = victims.pods.iter().flat_map(|pods| &pods.0).map(|victim| &victim.uid).collect();
             let freed = desk.handle.read(|state, _| freed_claims(state.ledger(), node, &victims));
             desk.fleet.fits_after_eviction(&subject, node, &freed)
         });
@@ -203,10 +208,11 @@ struct Binding {
     node: NodeName,
 }
 
-pub(super) async fn bind(api: Api, body: Bytes) -> Result<Answer, Failure> {
+pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let Binding { pod_name, pod_namespace, pod_uid, node } = api.off_thread(move || parse(&body)).await?;
-    let wanted = vec![(PodName::new(pod_namespace, pod_name, pod_uid), node)];
-    api.bind(wanted, Terms { patience: BIND_PATIENCE, advised: true })
+    let pod = PodName::new(pod_namespace, pod_name, pod_uid);
+    pod.check().and(check_name("node", &node))?;
+    api.bind(vec![(pod, node)], Terms { patience: BIND_PATIENCE, advised: true })
         .await?
         .into_iter()
         .collect::<Result<(), _>>()?;

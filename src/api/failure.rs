@@ -5,8 +5,9 @@ use serde::Deserialize;
 
 use crate::{
     cluster::CallError,
-    model::{Cause, PodKey, Reason, printable},
-    wire::DecodeError,
+    model::{Cause, NodeName, PodKey, Reason, printable},
+    server::BodyError,
+    wire::{AtMost, DecodeError, decoded_size},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,6 +68,18 @@ impl From<DecodeError> for Failure {
     }
 }
 
+impl From<BodyError> for Failure {
+    fn from(error: BodyError) -> Self {
+        let reason = match error {
+            BodyError::TooLarge(_) => "RequestTooLarge",
+            BodyError::Busy => "TooManyRequests",
+            BodyError::Slow(_) => "RequestTimeout",
+            BodyError::Broken(_) => "MalformedRequest",
+        };
+        Self::new(error.status(), reason, error.to_string())
+    }
+}
+
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
         match error {
@@ -86,11 +99,38 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure
     })
 }
 
-/// The API server stores no larger object, and decoding one takes many times its size.
-pub(super) fn within_pod_limit(json: &str) -> Result<&str, Failure> {
-    if json.len() <= 3 << 20 { Ok(json) } else { Err(Failure::malformed("The pod is larger than 3 MiB.")) }
+/// The API server stores no larger object.
+const MAX_POD_BYTES: usize = 3 << 20;
+/// The ranking cache keeps what it decodes of 32 pods.
+const MAX_DECODED_POD_BYTES: usize = 2 << 20;
+const MAX_NAME_BYTES: usize = 253;
+
+pub(super) type NodeList<T> = AtMost<T, 100_000>;
+
+/// What the pod will take once it is decoded, if that is within the limits.
+pub(super) fn pod_size(json: &str) -> Result<usize, Failure> {
+    if json.len() > MAX_POD_BYTES {
+        return Err(Failure::malformed("The pod is larger than 3 MiB."));
+    }
+    match decoded_size(json) {
+        Ok(size) if size <= MAX_DECODED_POD_BYTES => Ok(size),
+        Ok(_) => Err(Failure::malformed("The pod would take more than 2 MiB once decoded.")),
+        Err(error) => Err(Failure::malformed(format!("Cannot read the pod: {error}"))),
+    }
 }
 
-pub(super) fn check_nodes(count: usize) -> Result<(), Failure> {
-    if count <= 100_000 { Ok(()) } else { Err(Failure::malformed("The call names more than 100,000 nodes.")) }
+/// Names are copied into answers and caches.
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), Failure> {
+    match name.len() {
+        ..=MAX_NAME_BYTES => Ok(()),
+        _ => Err(Failure::malformed(format!("The name of a {what} is longer than {MAX_NAME_BYTES} bytes."))),
+    }
+}
+
+pub(super) fn check_pod_key(key: &PodKey) -> Result<(), Failure> {
+    check_name("namespace", &key.namespace).and(check_name("pod", &key.name))
+}
+
+pub(super) fn check_nodes(names: Vec<NodeName>) -> Result<Vec<NodeName>, Failure> {
+    names.iter().try_for_each(|name| check_name("node", name)).map(|()| names)
 }

@@ -30,10 +30,13 @@ use self::{
 use crate::{
     controller::{Handle, Tasks},
     scoring::{Config, FactKind, Fleet},
+    server::MemoryBudget,
 };
 
 /// One can read a large body while another ranks. More would only queue at the desk.
 const WORKERS: usize = 2;
+/// For the bodies of all calls, what they decode to, and the answers that have yet to be read.
+const MEMORY_BYTES: usize = 96 << 20;
 /// How long a call waits for the first lists.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -45,6 +48,7 @@ struct Api {
     news: Arc<Mutex<Vec<News>>>,
     unlisted: Arc<Mutex<BTreeSet<FactKind>>>,
     workers: Arc<Semaphore>,
+    memory: MemoryBudget,
     /// Without a config, extenders leave the ranking of pods without claims to their scheduler.
     scores_plain_pods: bool,
 }
@@ -68,6 +72,7 @@ pub fn start(
         news: Arc::default(),
         unlisted: Arc::new(Mutex::new(watches::KINDS.into())),
         workers: Arc::new(Semaphore::new(WORKERS)),
+        memory: MemoryBudget::new(MEMORY_BYTES),
         scores_plain_pods,
     };
     for kind in watches::KINDS {

@@ -4,24 +4,37 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::{Body, HttpBody},
     extract::Request,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
-use http_body_util::BodyExt;
 use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
-use super::{Api, access::CertificateRequired, extender, failure::Failure, v1, volcano};
-use crate::{cluster::Leader, server::Certified};
+use super::{
+    Api,
+    access::{AnonymousReads, CertificateRequired},
+    extender,
+    failure::Failure,
+    v1, volcano,
+};
+use crate::{
+    cluster::Leader,
+    server::{BodyError, Certified},
+};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
-const MAX_BYTES_AT_ONCE: usize = 4 * MAX_BODY_BYTES;
 const MAX_CALLS: usize = 512;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A call that has been let in.
+pub(super) struct Call {
+    pub body: Bytes,
+    /// The caller has no certificate, so its answer names nobody else's claim or pod.
+    pub anonymous: bool,
+}
 
 /// JSON, with its status.
 pub(super) struct Answer {
@@ -52,17 +65,10 @@ enum Effect {
     Binds,
 }
 
-/// Room for calls, and for the bytes of their bodies.
-#[derive(Clone)]
-struct Limits {
-    calls: Arc<Semaphore>,
-    bytes: Arc<Semaphore>,
-}
-
 struct Routes {
     router: Router,
     api: Api,
-    limits: Limits,
+    calls: Arc<Semaphore>,
 }
 
 pub(super) fn all(api: Api) -> Router {
@@ -73,7 +79,7 @@ pub(super) fn all(api: Api) -> Router {
     Routes {
         router: Router::new().route("/v1/openapi.json", get(document)),
         api,
-        limits: Limits::new(MAX_CALLS, MAX_BYTES_AT_ONCE),
+        calls: Arc::new(Semaphore::new(MAX_CALLS)),
     }
     .post("/v1/fit", Reads, v1::fit, v1::error)
     .post("/v1/bind", Binds, v1::bind, v1::error)
@@ -97,21 +103,29 @@ impl Routes {
         self,
         path: &str,
         effect: Effect,
-        handler: fn(Api, Bytes) -> F,
+        handler: fn(Api, Call) -> F,
         in_protocol: fn(&Failure) -> Answer,
     ) -> Self
     where
         F: Future<Output = Result<Answer, Failure>> + Send + 'static,
     {
-        let (api, limits) = (self.api.clone(), self.limits.clone());
+        let api = self.api.clone();
+        let calls = self.calls.clone();
         let serve = move |request: Request| async move {
             let call = async {
                 let allowed = authorize(&request, effect);
+                let marks = request.extensions();
+                let anonymous = marks.get::<AnonymousReads>().is_some() && marks.get::<Certified>().is_none();
+                let _call = calls.try_acquire().map_err(|_| BodyError::Busy)?;
                 // The body is read even so: a client that is cut off while sending misses the answer.
-                let (body, _room) = limits.admit(request.into_body()).await?;
+                let body = api.memory.read(request.into_body(), MAX_BODY_BYTES, BODY_TIMEOUT).await?;
                 allowed?;
                 api.until_ready().await?;
-                handler(api.clone(), body).await
+                let answer = handler(api.clone(), Call { body, anonymous }).await?;
+                // A bind has happened, so its answer must get through. It is small.
+                let json =
+                    if effect == Effect::Binds { answer.json } else { api.memory.hold(answer.json)? };
+                Ok(Answer { json, ..answer })
             };
             let mut response = call.await.unwrap_or_else(|failure| in_protocol(&failure)).into_response();
             // The next connection may find the leader.
@@ -136,88 +150,5 @@ fn authorize(request: &Request, effect: Effect) -> Result<(), Failure> {
         forbidden("Binding is not open to browsers.")
     } else {
         Ok(())
-    }
-}
-
-impl Limits {
-    fn new(calls: usize, bytes: usize) -> Self {
-        Self { calls: Arc::new(Semaphore::new(calls)), bytes: Arc::new(Semaphore::new(bytes)) }
-    }
-
-    /// Reads a body. Bytes count as they arrive, so a client cannot take room by announcing them.
-    async fn admit(&self, mut body: Body) -> Result<(Bytes, [OwnedSemaphorePermit; 2]), Failure> {
-        let busy = |_| {
-            Failure::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "TooManyRequests",
-                "There are too many calls at once. Repeat this one.",
-            )
-        };
-        let take = |room: &Arc<Semaphore>, count: usize| {
-            room.clone().try_acquire_many_owned(count as u32).map_err(busy)
-        };
-        let (call, mut room, mut bytes) = (take(&self.calls, 1)?, take(&self.bytes, 0)?, Vec::new());
-        let read = async {
-            let too_large = || {
-                Failure::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "RequestTooLarge",
-                    "The body is larger than 64 MiB.",
-                )
-            };
-            let (mut size, announced) = (0usize, body.size_hint().lower());
-            while let Some(frame) = body.frame().await {
-                let frame =
-                    frame.map_err(|error| Failure::malformed(format!("Cannot read the body: {error}")))?;
-                let data = frame.into_data().unwrap_or_default();
-                size += data.len();
-                if size.max(announced as usize) <= MAX_BODY_BYTES {
-                    room.merge(take(&self.bytes, data.len())?);
-                    bytes.extend_from_slice(&data);
-                } else if size.max(announced as usize) > 2 * MAX_BODY_BYTES {
-                    return Err(too_large());
-                }
-            }
-            // A body that is not far over is read out and dropped, so that its sender gets the answer.
-            if size > MAX_BODY_BYTES { Err(too_large()) } else { Ok(()) }
-        };
-        let slow = |_| {
-            Failure::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "RequestTimeout",
-                "The body did not arrive within 30 s.",
-            )
-        };
-        tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(slow)??;
-        Ok((bytes.into(), [call, room]))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    async fn status(limits: &Limits, body: Body) -> u16 {
-        limits.admit(body).await.map_or_else(|failure| failure.status.as_u16(), |_| 200)
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_call_holds_its_room_until_it_ends() {
-        let limits = Limits::new(2, 10);
-        let first = limits.admit("123456".into()).await.unwrap();
-        assert_eq!(status(&limits, "123456".into()).await, 429);
-        let second = limits.admit("1234".into()).await.unwrap();
-        assert_eq!(status(&limits, Body::empty()).await, 429);
-        drop((first, second));
-        let silent = Body::from_stream(futures::stream::pending::<Result<Bytes, std::io::Error>>());
-        assert_eq!(status(&limits, silent).await, 408);
-        assert_eq!(status(&limits, "1234567890".into()).await, 200);
-    }
-
-    #[tokio::test]
-    async fn a_body_without_end_is_refused() {
-        let endless =
-            futures::stream::repeat_with(|| Ok::<_, std::io::Error>(Bytes::from(vec![b' '; 1 << 20])));
-        assert_eq!(status(&Limits::new(1, MAX_BYTES_AT_ONCE), Body::from_stream(endless)).await, 413);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -11,17 +10,21 @@ use super::{
     Api,
     bind::{PodName, Terms},
     desk::{Applicant, Desk},
-    failure::{Failure, check_nodes, parse, within_pod_limit},
-    routes::Answer,
+    failure::{Failure, NodeList, check_name, check_nodes, parse, pod_size},
+    routes::{Answer, Call},
 };
 use crate::{
     model::{Name, NodeName, Reason, Uid},
     scoring::{Query, Ranking, Refusal, Subject, Unplaced},
+    server::{Charge, MemoryBudget},
+    wire::AtMost,
 };
 
 pub(super) const OPENAPI: &str = include_str!("../../docs/openapi.json");
 
 const MAX_GROUP: usize = 512;
+/// What a pod that a call only names is taken to need once it is looked up.
+const NAMED_POD_BYTES: usize = 16 << 10;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
 
@@ -29,8 +32,8 @@ const MAX_TIMEOUT_SECONDS: u64 = 3600;
 #[serde(deny_unknown_fields, expecting = "an object with pods")]
 struct FitRequest<'a> {
     #[serde(borrow)]
-    pods: Vec<&'a RawValue>,
-    nodes: Option<Vec<NodeName>>,
+    pods: AtMost<&'a RawValue, MAX_GROUP>,
+    nodes: Option<NodeList<NodeName>>,
     limit: Option<usize>,
 }
 
@@ -88,10 +91,10 @@ struct RefusedNode<'a> {
     message: &'a str,
 }
 
-fn check_size(pods: usize) -> Result<(), Failure> {
+fn check_not_empty<T>(pods: &[T]) -> Result<(), Failure> {
     match pods {
-        1..=MAX_GROUP => Ok(()),
-        _ => Err(Failure::malformed(format!("pods has {pods} entries, and must have 1 to {MAX_GROUP}."))),
+        [] => Err(Failure::malformed(format!("pods has 0 entries, and must have 1 to {MAX_GROUP}."))),
+        _ => Ok(()),
     }
 }
 
@@ -101,11 +104,13 @@ enum Entry {
 }
 
 fn entry(json: &RawValue, position: usize) -> Result<Entry, Failure> {
-    let mut entry: Value = parse(within_pod_limit(json.get())?.as_bytes())?;
+    let mut entry: Value = parse(json.get().as_bytes())?;
     if entry.get("spec").is_none() {
         let Reference { namespace, name, uid } =
             Reference::deserialize(entry).map_err(|error| Failure::malformed(error.to_string()))?;
-        return Ok(Entry::Named(PodName::new(namespace, name, uid)));
+        let name = PodName::new(namespace, name, uid);
+        name.check()?;
+        return Ok(Entry::Named(name));
     }
     // A draft may have no name yet.
     let (metadata, name) = (&entry["metadata"], &entry["metadata"]["name"]);
@@ -115,21 +120,34 @@ fn entry(json: &RawValue, position: usize) -> Result<Entry, Failure> {
     Applicant::decode(&entry.to_string()).map(Entry::Inline)
 }
 
-pub(super) async fn fit(api: Api, body: Bytes) -> Result<Answer, Failure> {
-    let read = move || {
-        let FitRequest { pods, nodes, limit } = parse(&body)?;
-        check_size(pods.len())?;
-        check_nodes(nodes.as_ref().map_or(0, Vec::len))?;
-        let placed = |(i, json)| {
-            entry(json, i).map_err(|failure| Failure::malformed(format!("pods[{i}]: {}", failure.message)))
-        };
-        Ok::<_, Failure>((
-            pods.into_iter().enumerate().map(placed).collect::<Result<Vec<_>, _>>()?,
-            nodes,
-            limit,
-        ))
-    };
-    let (entries, nodes, limit) = api.off_thread(read).await?;
+/// A `fit` call, decoded.
+struct FitCall {
+    entries: Vec<Entry>,
+    nodes: Option<Vec<NodeName>>,
+    limit: Option<usize>,
+    /// For the memory that the rest takes.
+    charge: Charge,
+}
+
+fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
+    let FitRequest { pods: AtMost(pods), nodes, limit } = parse(body)?;
+    check_not_empty(&pods)?;
+    let nodes = nodes.map(|nodes| check_nodes(nodes.0)).transpose()?;
+    let mut size = nodes.iter().flatten().map(|name| size_of::<NodeName>() + name.len()).sum();
+    let mut charge = memory.charge(size)?;
+    let mut entries = Vec::new();
+    for (position, json) in pods.into_iter().enumerate() {
+        let placed = |failure: Failure| Failure::malformed(format!("pods[{position}]: {}", failure.message));
+        size += pod_size(json.get()).map_err(placed)?.max(NAMED_POD_BYTES);
+        memory.raise(&mut charge, size)?;
+        entries.push(entry(json, position).map_err(placed)?);
+    }
+    Ok(FitCall { entries, nodes, limit, charge })
+}
+
+pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answer, Failure> {
+    let memory = api.memory.clone();
+    let FitCall { entries, nodes, limit, charge } = api.off_thread(move || read_fit(&body, &memory)).await?;
     let names = entries
         .iter()
         .filter_map(|entry| if let Entry::Named(name) = entry { Some(name.clone()) } else { None });
@@ -140,10 +158,25 @@ pub(super) async fn fit(api: Api, body: Bytes) -> Result<Answer, Failure> {
     if let Some(twice) = pods.iter().find(|applicant| !keys.insert(&applicant.pod.key)) {
         return Err(Failure::unbindable(format!("Pod {} is named twice.", twice.pod.key)));
     }
-    Ok(api.at_desk(move |desk| answer_fit(desk, &pods, nodes.as_deref(), limit.unwrap_or(usize::MAX))).await)
+    let answer = move |desk: &mut Desk| {
+        // It lasts as long as the work does, even if the caller hangs up.
+        let _charge = charge;
+        answer_fit(desk, &pods, nodes.as_deref(), limit.unwrap_or(usize::MAX), anonymous)
+    };
+    Ok(api.at_desk(answer).await)
 }
 
-fn answer_fit(desk: &mut Desk, pods: &[Applicant], nodes: Option<&[NodeName]>, limit: usize) -> Answer {
+fn answer_fit(
+    desk: &mut Desk,
+    pods: &[Applicant],
+    nodes: Option<&[NodeName]>,
+    limit: usize,
+    anonymous: bool,
+) -> Answer {
+    let for_caller = |mut ranking: Ranking| {
+        ranking.refused.iter_mut().filter(|_| anonymous).for_each(|(_, refusal)| refusal.hide_holders());
+        ranking
+    };
     let subjects: Vec<_> = pods.iter().map(|applicant| desk.subject(applicant)).collect();
     let (query, mut rankings) = (Query { nodes, ..Query::default() }, vec![Ranking::default(); pods.len()]);
     let outcome = match &subjects[..] {
@@ -153,6 +186,7 @@ fn answer_fit(desk: &mut Desk, pods: &[Applicant], nodes: Option<&[NodeName]>, l
                 ranking.refused.truncate(limit);
             }
             desk.fleet.diagnose(subject, query, &mut ranking);
+            let ranking = for_caller(ranking);
             let outcome = ranking.fits.first().map(|best| best.load).ok_or_else(|| ranking.summary());
             rankings[0] = ranking;
             outcome
@@ -163,7 +197,7 @@ fn answer_fit(desk: &mut Desk, pods: &[Applicant], nodes: Option<&[NodeName]>, l
                 Ok(placement.score)
             }
             Err(Unplaced { pod, ranking }) => {
-                rankings[pod] = ranking;
+                rankings[pod] = for_caller(ranking);
                 Err(rankings[pod].summary())
             }
         },
@@ -206,7 +240,7 @@ fn pod_fit<'a>(subject: &'a Subject, ranking: &'a Ranking, limit: usize) -> PodF
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with pods")]
 struct BindRequest {
-    pods: Vec<Placement>,
+    pods: AtMost<Placement, MAX_GROUP>,
     timeout_seconds: Option<u64>,
 }
 
@@ -237,9 +271,10 @@ struct PodBind<'a> {
     why: Option<Why<'a>>,
 }
 
-pub(super) async fn bind(api: Api, body: Bytes) -> Result<Answer, Failure> {
-    let BindRequest { pods, timeout_seconds } = api.off_thread(move || parse(&body)).await?;
-    check_size(pods.len())?;
+pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
+    let BindRequest { pods: AtMost(pods), timeout_seconds } = api.off_thread(move || parse(&body)).await?;
+    check_not_empty(&pods)?;
+    let _charge = api.memory.charge(pods.len() * NAMED_POD_BYTES)?;
     let seconds = timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     if !(1..=MAX_TIMEOUT_SECONDS).contains(&seconds) {
         return Err(Failure::malformed(format!(
@@ -248,6 +283,9 @@ pub(super) async fn bind(api: Api, body: Bytes) -> Result<Answer, Failure> {
     }
     let wanted: Vec<_> =
         pods.into_iter().map(|pod| (PodName::new(pod.namespace, pod.name, pod.uid), pod.node)).collect();
+    for (pod, node) in &wanted {
+        pod.check().and(check_name("node", node))?;
+    }
     let outcomes =
         api.bind(wanted.clone(), Terms { patience: Duration::from_secs(seconds), advised: false }).await?;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
@@ -10,8 +9,8 @@ use super::{
     Api,
     desk::Applicant,
     extender::steady_text,
-    failure::{Failure, check_nodes, parse},
-    routes::Answer,
+    failure::{Failure, NodeList, check_nodes, parse},
+    routes::{Answer, Call},
     steering::spread,
 };
 use crate::{
@@ -48,10 +47,10 @@ struct Predicate<'a> {
 struct Prioritize<'a> {
     #[serde(borrow)]
     task: Task<'a>,
-    nodes: Option<Vec<NodeInfo>>,
+    nodes: Option<NodeList<NodeInfo>>,
 }
 
-pub(super) async fn predicate(api: Api, body: Bytes) -> Result<Answer, Failure> {
+pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.at_desk(move |desk| {
         let Predicate { task, node } = parse(&body)?;
         let subject = desk.subject(&Applicant::decode(task.pod.get())?);
@@ -70,13 +69,12 @@ pub(super) async fn predicate(api: Api, body: Bytes) -> Result<Answer, Failure> 
     .await
 }
 
-pub(super) async fn prioritize(api: Api, body: Bytes) -> Result<Answer, Failure> {
+pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let scores_plain_pods = api.scores_plain_pods;
     api.at_desk(move |desk| {
         let Prioritize { task, nodes } = parse(&body)?;
         let applicant = Applicant::decode(task.pod.get())?;
-        let names: Vec<_> = nodes.into_iter().flatten().map(|node| node.name).collect();
-        check_nodes(names.len())?;
+        let names = check_nodes(nodes.into_iter().flat_map(|nodes| nodes.0).map(|node| node.name).collect())?;
         let mut scores: BTreeMap<_, _> = names.iter().map(|name| (name.clone(), 0.0)).collect();
         if scores_plain_pods || applicant.pod.may_need_devices() {
             let fits = desk.second_opinion(&desk.subject(&applicant), &names, false).fits;

@@ -29,7 +29,7 @@ fn topic(kind: FactKind) -> &'static str {
 
 pub(super) async fn follow(api: Api, kind: FactKind) -> Stop {
     let (health, topic, mut unserved) = (&api.handle.health, topic(kind), false);
-    health.set(topic, "still reading the cluster for the scheduler API".into());
+    health.starting(topic, "still reading the cluster for the scheduler API");
     let listed = |items| {
         api.news.lock().push(News::Listed(kind, items));
         api.unlisted.lock().remove(&kind);
@@ -38,6 +38,8 @@ pub(super) async fn follow(api: Api, kind: FactKind) -> Stop {
         Change::Applied(item) => api.news.lock().push(News::Applied(item)),
         Change::Dropped(raw) => api.news.lock().push(News::Deleted(key(kind, raw))),
         Change::Listing(_) => unserved = false,
+        Change::Resumed => health.clear(topic),
+        Change::Interrupted | Change::Distrusted => {}
         Change::Listed(items) => {
             listed(items);
             health.clear(topic);
@@ -48,7 +50,7 @@ pub(super) async fn follow(api: Api, kind: FactKind) -> Stop {
             }
             health.clear(topic);
         }
-        Change::Failed(error) => health.set(topic, format!("cannot watch {topic}: {error}")),
+        Change::Failed(error) => health.degrade(topic, format!("cannot watch {topic}: {error}")),
     };
     match api.handle.cluster.follow(Source::of_fact(kind), |raw| decode(kind, raw), take).await {}
 }

@@ -119,7 +119,7 @@ impl Survey<'_> {
             Place::Node(name) => Node { name: name.clone(), ..Node::default() },
             Place::Beyond(_) => Node::default(),
         };
-        let defect = self.view.pool.defect(self.ledger.node(&node.name).map_or(&node, |known| known));
+        let defect = self.view.defect(self.ledger.node(&node.name).map_or(&node, |known| known));
         let sets: BTreeSet<_> =
             devices.iter().flat_map(|(_, d)| &d.consumes).map(|c| &c.counter_set).collect();
         let counters =

@@ -181,7 +181,8 @@ impl Reader {
             if count % 100 == 1 {
                 self.spinner.set_message(format!("Reading {}: {count}", resource.source.plural));
             }
-        }))
+        }))?;
+        Ok(())
     }
 }
 

@@ -23,7 +23,7 @@ const TROUBLE: u8 = 2;
 
 const EXAMPLES: &str = "\
 Examples:
-  claimant run                        Serve the pods of the current cluster
+  claimant run --sole-allocator       Serve the pods of a cluster where nothing else allocates
   claimant explain trainer -n ml      Ask why a pod is waiting
   claimant devices --node gpu-7       See who holds a node's devices
   claimant simulate -f manifests/     Try pods and claims without a cluster";

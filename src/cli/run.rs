@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, ValueEnum, builder::BoolishValueParser};
 use tokio::{
     net::TcpListener,
@@ -18,10 +18,11 @@ use tracing_subscriber::EnvFilter;
 use super::{label_selector::LabelSelector, options::Tuning};
 use crate::{
     api::{self, ApiOptions},
-    cluster::{Addresses, Connection, Election},
-    controller::{self, Handle, Tasks},
-    guard::{self, GuardOptions},
+    cluster::{Addresses, Connection},
+    controller::{self, Handle, Leadership, Tasks},
+    guard::{self, Guard, GuardOptions},
     plan::{Creation, Settings},
+    server,
 };
 
 /// How long a stopping replica goes on passing calls to the new leader, while its Service forgets it.
@@ -47,6 +48,9 @@ pub struct Run {
     /// Serve only pods on nodes with these labels, such as 'pool=gpu,tier!=spot' [default: all nodes]
     #[arg(long, value_name = "SELECTOR")]
     node_selector: Option<LabelSelector>,
+    /// State that nothing else allocates devices in this cluster, not even kube-scheduler
+    #[arg(long)]
+    sole_allocator: bool,
     /// Mark a pinned pod Failed once it has waited this long, so that its Job or ReplicaSet replaces it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     give_up_after: Option<Duration>,
@@ -86,6 +90,12 @@ enum LogFormat {
 
 impl Run {
     pub fn run(self) -> Result<()> {
+        ensure!(
+            self.guard.guard_listen.is_some() || self.node_selector.is_some() || self.sole_allocator,
+            "claimant and kube-scheduler could give out the same device. Say what keeps them apart: \
+             --guard-listen, to have every allocation checked; --node-selector, for nodes that have the taint \
+             claimant/serve; or --sole-allocator, if nothing else allocates in this cluster"
+        );
         start_logging(self.log_format);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(self.serve());
@@ -103,6 +113,7 @@ impl Run {
                 CreateClaims::Never => Creation::Never,
             },
             node_selector: self.node_selector.clone().map(|selector| selector.0).unwrap_or_default(),
+            dedicated_nodes_only: self.guard.guard_listen.is_none() && !self.sole_allocator,
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
         }
@@ -110,9 +121,8 @@ impl Run {
 
     /// Binds the address, and says where the other replica finds it.
     async fn listen(&self, flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address} ({flag})"))?;
+        let listener =
+            server::listen(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))?;
         let own = Some(address.ip()).filter(|ip| !ip.is_unspecified());
         let ip = own
             .filter(IpAddr::is_loopback)
@@ -124,27 +134,36 @@ impl Run {
     }
 
     async fn serve(self) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let (config, access) = (self.tuning.given_config()?, self.api.access()?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let config = self.tuning.given_config()?;
+        let access = self.api.access()?;
         let cluster = self.connection.connect().await?;
-        let handle = Handle::new(cluster.clone(), self.settings(), self.max_concurrent_writes);
-        let (mut tasks, mut addresses) = (Tasks::new(), Addresses::default());
         info!(version = env!("CARGO_PKG_VERSION"), namespace = cluster.namespace(), "starting");
+        let guarded = self.guard.guard_listen.is_some();
+        let handle = Handle::new(cluster, self.settings(), self.max_concurrent_writes, guarded);
+        let mut tasks = Tasks::new();
+        let mut addresses = Addresses::default();
 
         let (status, _) = self.listen("--listen", self.listen).await?;
-        if let Some(address) = self.guard.guard_listen {
-            let (listener, advertised) = self.listen("--guard-listen", address).await?;
-            guard::start(&handle, self.guard.clone(), listener, &mut tasks);
-            addresses.guard = Some(advertised);
-        }
+        let guard = match self.guard.guard_listen {
+            Some(address) => {
+                let (listener, advertised) = self.listen("--guard-listen", address).await?;
+                addresses.guard = Some(advertised);
+                Some(Guard::start(&handle, self.guard.clone(), listener, &mut tasks))
+            }
+            None => {
+                tasks.spawn(controller::allocate_without_guard(handle.clone()));
+                tasks.spawn(guard::disarm_leftover(handle.clone()));
+                None
+            }
+        };
         if let Some(address) = self.api.api_listen {
             let (listener, advertised) = self.listen("--api-listen", address).await?;
             api::start(&handle, config, access, listener, advertised, &mut tasks);
             addresses.api = Some(advertised);
         }
-        let election = self.leader_elect.then(|| Election::new(cluster, addresses));
-        let term = controller::lead(&handle, election, addresses.guard.is_some(), &mut tasks);
+        let leadership = Leadership::start(&handle, self.leader_elect.then_some(addresses), &mut tasks)?;
         controller::start(
             &handle,
             Some(self.backstop_interval).filter(|interval| !interval.is_zero()),
@@ -158,10 +177,13 @@ impl Run {
             _ = interrupt.recv() => {}
         }
         info!("stopping");
-        term.resign().await;
-        if self.leader_elect && addresses != Addresses::default() {
-            tokio::time::sleep(LINGER).await;
+        let lingers = self.leader_elect && addresses != Addresses::default();
+        let lingering = tokio::time::sleep(if lingers { LINGER } else { Duration::ZERO });
+        if let Some(guard) = guard {
+            guard.stop(&leadership).await;
         }
+        leadership.resign().await;
+        lingering.await;
         Ok(())
     }
 }

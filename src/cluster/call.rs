@@ -1,19 +1,28 @@
 //! One request, and what its failure says about whether it took effect.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
-use http::{StatusCode, header};
+use http::{Method, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{client::Body, core::Status};
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::Cluster;
 use crate::{model::printable, wire::Request};
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// Leaves time for other people's admission webhooks.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(25);
+/// For a second try: the API server itself gives up on a write after 34 s.
+pub const SLOW_WRITE_TIMEOUT: Duration = Duration::from_secs(40);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
+
+/// The API server quotes a webhook's URL when it cannot call it, and we pass its errors on to pods.
+static GUARD_SECRET: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(/guard/[a-z]+)/[0-9a-f]{32}").expect("the pattern is valid"));
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
@@ -31,6 +40,9 @@ pub enum CallError {
     /// We lack a permission.
     #[error("{0}")]
     Forbidden(String),
+    /// The object would not pass validation.
+    #[error("{0}")]
+    Invalid(String),
     /// Any other 4xx.
     #[error("{0}")]
     Refused(String),
@@ -44,12 +56,13 @@ impl CallError {
         let message = if status.message.is_empty() {
             format!("HTTP status {code}")
         } else {
-            printable(&status.message)
+            printable(&GUARD_SECRET.replace_all(&status.message, "$1"))
         };
         match code {
             404 if status.details.is_some_and(|details| !details.name.is_empty()) => Self::NotFound(message),
             404 => Self::Unserved(path.split('?').next().unwrap_or(path).into()),
             409 => Self::Conflict(message),
+            422 => Self::Invalid(message),
             429 => Self::Throttled,
             401 => Self::Forbidden(format!("the API server does not accept our credentials: {message}")),
             // Quotas and webhooks answer 403 too.
@@ -63,15 +76,30 @@ impl CallError {
 impl Cluster {
     /// Sends the request once, and returns the body of a successful reply.
     pub async fn call(&self, request: Request) -> Result<Bytes, CallError> {
-        let silent =
-            |_| CallError::Unknown(format!("no reply from the API server at {} in {TIMEOUT:?}", self.server));
-        tokio::time::timeout(TIMEOUT, self.exchange(request)).await.map_err(silent)?
+        let limit = if request.method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT };
+        self.call_within(limit, request).await
+    }
+
+    pub async fn call_within(&self, limit: Duration, request: Request) -> Result<Bytes, CallError> {
+        let (resets, client) = self.client().map_err(|error| self.unreachable(&error))?;
+        let exchange = async {
+            let body = self.open(&client, request).await?.collect().await;
+            Ok(body.map_err(|error| self.unreachable(&error))?.to_bytes())
+        };
+        tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err(self.silent(resets, limit)))
     }
 
     /// Like [`Self::call`], and decodes the reply.
     pub async fn fetch<T: DeserializeOwned>(&self, request: Request) -> Result<T, CallError> {
-        let unreadable = |error| CallError::Unknown(format!("cannot read the API server's reply: {error}"));
-        serde_json::from_slice(&self.call(request).await?).map_err(unreadable)
+        decode(&self.call(request).await?)
+    }
+
+    pub async fn fetch_within<T: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        request: Request,
+    ) -> Result<T, CallError> {
+        decode(&self.call_within(limit, request).await?)
     }
 
     /// The object at this path, if it exists.
@@ -84,27 +112,30 @@ impl Cluster {
 
     /// Waits out the pause that the last 429 asked for. Fences and the Lease do not.
     pub async fn hold_off(&self) {
-        let until = *self.paused_until.lock();
+        let until = *self.shared.paused_until.lock();
         if until > Instant::now() {
             tokio::time::sleep_until(until).await;
         }
     }
 
-    async fn exchange(&self, request: Request) -> Result<Bytes, CallError> {
-        let body = request.body.map_or_else(Body::empty, |json| Body::from(json.to_string().into_bytes()));
-        let head = http::Request::builder().method(request.method).uri(&request.path);
-        let built = head.header(header::CONTENT_TYPE, request.content_type).body(body);
-        let built = built.map_err(|error| CallError::Refused(format!("cannot form a request: {error}")))?;
-        let (head, body) =
-            self.client.send(built).await.map_err(|error| self.unreachable(&error))?.into_parts();
-        let body = body.collect().await.map_err(|error| self.unreachable(&error))?.to_bytes();
+    /// Sends the request, and leaves the body of a successful reply to be read.
+    pub(super) async fn open(&self, client: &kube::Client, request: Request) -> Result<Body, CallError> {
+        let built = http::Request::builder()
+            .method(&request.method)
+            .uri(&request.path)
+            .header(header::ACCEPT, request.accept())
+            .header(header::CONTENT_TYPE, request.content_type)
+            .body(Body::from(request.body))
+            .map_err(|error| CallError::Refused(format!("cannot form a request: {error}")))?;
+        let (head, body) = client.send(built).await.map_err(|error| self.unreachable(&error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
+        let body = body.collect().await.map_err(|error| self.unreachable(&error))?.to_bytes();
         if head.status == StatusCode::TOO_MANY_REQUESTS {
             let asked =
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            *self.paused_until.lock() =
+            *self.shared.paused_until.lock() =
                 Instant::now() + Duration::from_secs(asked.unwrap_or(1)).min(MAX_PAUSE);
         }
         Err(CallError::from_status(
@@ -116,8 +147,19 @@ impl Cluster {
 
     pub(super) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> CallError {
         let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        CallError::Unknown(format!("cannot reach the API server at {}: {root}", self.server))
+        CallError::Unknown(format!("cannot reach the API server at {}: {root}", self.shared.server))
     }
+
+    /// `resets` came with the client that has gone silent.
+    pub(super) fn silent(&self, resets: u64, waited: Duration) -> CallError {
+        self.reset_connections(resets);
+        CallError::Unknown(format!("no reply from the API server at {} in {waited:?}", self.shared.server))
+    }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, CallError> {
+    serde_json::from_slice(reply)
+        .map_err(|error| CallError::Unknown(format!("cannot read the API server's reply: {error}")))
 }
 
 #[cfg(test)]
@@ -136,16 +178,22 @@ mod tests {
         assert_eq!(classify(404, unserved), CallError::Unserved("/apis/g/v1/things/a".into()));
     }
 
+    #[test]
+    fn the_guards_secret_is_not_passed_on() {
+        let message = format!(
+            r#"Post "https://claimant.svc:443/guard/allocation/{}?timeout=5s": EOF"#,
+            "a1".repeat(16)
+        );
+        let error = classify(500, serde_json::json!({"message": message}));
+        assert_eq!(error.to_string(), r#"Post "https://claimant.svc:443/guard/allocation?timeout=5s": EOF"#);
+    }
+
     /// How a call ends that gets this reply, and how long writes then pause on the test's clock.
     async fn pause_after(status: StatusCode, retry_after: Option<&'static str>) -> (CallError, Duration) {
         let header = retry_after.map(|value| [(header::RETRY_AFTER, value)]);
         let server = axum::Router::new().fallback(async move || (status, header, ()));
         let start = Instant::now();
-        let cluster = Cluster {
-            client: kube::Client::new(server, "default"),
-            server: "test".into(),
-            paused_until: parking_lot::Mutex::new(start).into(),
-        };
+        let cluster = Cluster::new("test", move || Ok(kube::Client::new(server.clone(), "default"))).unwrap();
         let error = cluster.call(Request::get("/api".into())).await.unwrap_err();
         cluster.hold_off().await;
         (error, start.elapsed())

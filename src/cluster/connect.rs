@@ -1,11 +1,11 @@
 //! Finds the cluster as kubectl does.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use http::{HeaderValue, header::USER_AGENT};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use parking_lot::Mutex;
-use tokio::time::Instant;
+
+use super::Cluster;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -30,15 +30,6 @@ pub enum ConnectError {
     Client { server: String, cause: String },
 }
 
-/// A client for one API server. Clones share their connections.
-#[derive(Clone)]
-pub struct Cluster {
-    pub(super) client: kube::Client,
-    pub(super) server: Arc<str>,
-    /// Until when the API server has asked us to hold off.
-    pub(super) paused_until: Arc<Mutex<Instant>>,
-}
-
 impl Connection {
     /// Makes no request yet.
     pub async fn connect(&self) -> Result<Cluster, ConnectError> {
@@ -50,14 +41,8 @@ impl Connection {
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("claimant/", env!("CARGO_PKG_VERSION")))));
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        match kube::Client::try_from(config) {
-            Ok(client) => Ok(Cluster {
-                client,
-                server: server.into(),
-                paused_until: Arc::new(Mutex::new(Instant::now())),
-            }),
-            Err(error) => Err(ConnectError::Client { server, cause: error.to_string() }),
-        }
+        Cluster::new(&server, move || kube::Client::try_from(config.clone()))
+            .map_err(|error| ConnectError::Client { server, cause: error.to_string() })
     }
 
     async fn config(&self) -> Result<kube::Config, ConnectError> {
@@ -73,12 +58,5 @@ impl Connection {
                 kube::Config::infer().await.map_err(|error| ConnectError::NotFound(error.to_string()))
             }
         }
-    }
-}
-
-impl Cluster {
-    /// The context's namespace, or the pod's own.
-    pub fn namespace(&self) -> &str {
-        self.client.default_namespace()
     }
 }

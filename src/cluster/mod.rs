@@ -1,13 +1,16 @@
 //! Talking to the API server: finding it, calling it, watching it, and taking turns at leading.
 
 mod call;
+mod client;
 mod connect;
 mod lease;
+mod position;
 mod read;
 mod watch;
 
-pub use call::CallError;
-pub use connect::{Cluster, Connection};
-pub use lease::{Addresses, Election, Leader, LeaseEvent};
+pub use call::{CallError, SLOW_WRITE_TIMEOUT};
+pub use client::Cluster;
+pub use connect::Connection;
+pub use lease::{Addresses, Election, LEASE, Leader, LeaseEvent};
 pub use read::Raw;
 pub use watch::{Change, retry_delays};

@@ -1,25 +1,31 @@
 //! Discovery and lists.
 
-use std::borrow::Cow;
-
-use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, ListMeta};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use super::{CallError, Cluster};
 use crate::{
-    model::Version,
+    model::{Name, Version},
     wire::{Request, Resource, Source, escape},
 };
 
 /// Objects per page of a list: it bounds the memory that a large one takes on its way in.
-pub(super) const PAGE_SIZE: u32 = 500;
+const PAGE_SIZE: u32 = 500;
 
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]
 pub struct Raw {
-    meta: ObjectMeta,
+    meta: Identity,
     json: Box<RawValue>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: Option<Name>,
+    name: Option<Name>,
+    resource_version: Option<Name>,
 }
 
 impl Raw {
@@ -44,52 +50,42 @@ impl Raw {
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Identity {
-            namespace: Option<String>,
-            name: Option<String>,
-            resource_version: Option<String>,
-        }
-        #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Head {
             metadata: Identity,
         }
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let head: Head = serde_json::from_str(json.get()).map_err(de::Error::custom)?;
-        let Identity { namespace, name, resource_version } = head.metadata;
-        Ok(Self { meta: ObjectMeta { namespace, name, resource_version, ..Default::default() }, json })
+        Ok(Self { meta: head.metadata, json })
     }
 }
 
-impl kube::Resource for Raw {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
+/// One page of a list.
+#[derive(Deserialize)]
+pub(super) struct Page {
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<Raw>>,
+}
 
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
+impl Page {
+    pub fn items(&self) -> &[Raw] {
+        self.items.as_deref().unwrap_or_default()
     }
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
+
+    pub fn version(&self) -> Version {
+        self.metadata
+            .resource_version
+            .as_ref()
+            .and_then(|text| text.parse().ok())
+            .map(Version)
+            .unwrap_or_default()
     }
 }
 
 impl Cluster {
     /// The best version at which the cluster serves this kind.
     pub async fn discover(&self, source: Source) -> Result<Option<Resource>, CallError> {
-        use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
         if source.group.is_empty() {
             return Ok(Some(source.stable()));
         }
@@ -105,22 +101,23 @@ impl Cluster {
         Ok(None)
     }
 
-    /// Hands over each object of one namespace or of all, a page at a time.
+    /// Hands over each object of one namespace or of all, a page at a time, and returns the list's version.
+    /// It is never a cached list: that could be older than what we have seen, and make a used device look free.
     pub async fn list(
         &self,
         resource: Resource,
         namespace: Option<&str>,
         mut each: impl FnMut(&Raw),
-    ) -> Result<(), CallError> {
+    ) -> Result<Version, CallError> {
         let mut next = String::new();
         loop {
             let path =
                 format!("{}?limit={PAGE_SIZE}&continue={}", resource.collection(namespace), escape(&next));
-            let page: kube::core::ObjectList<Raw> = self.fetch(Request::get(path)).await?;
-            page.items.iter().for_each(&mut each);
-            next = page.metadata.continue_.unwrap_or_default();
+            let mut page: Page = self.fetch(Request::get(path)).await?;
+            page.items().iter().for_each(&mut each);
+            next = page.metadata.continue_.take().unwrap_or_default();
             if next.is_empty() {
-                return Ok(());
+                return Ok(page.version());
             }
         }
     }

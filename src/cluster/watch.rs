@@ -1,22 +1,31 @@
 //! Follows one kind of object for good: through outages, and from one API version to the next.
+//!
+//! kube's watcher is not used, because it hides the version that it resumes from. A server that is
+//! asked for a version in its future, as after a restore of etcd, skips what came back without a word.
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{convert::Infallible, io, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
-use kube::{
-    Api,
-    core::{ApiResource, GroupVersionKind},
-    runtime::watcher::{self, Event, ListSemantic, watcher},
+use futures::TryStreamExt;
+use http_body_util::BodyExt;
+use kube::core::Status;
+use serde::Deserialize;
+use tokio::{
+    io::AsyncBufReadExt,
+    time::{Instant, sleep, timeout},
 };
-use tokio::time::{Instant, sleep};
+use tokio_util::io::StreamReader;
 
-use super::{CallError, Cluster, Raw, read::PAGE_SIZE};
-use crate::wire::{Resource, Source};
+use super::{CallError, Cluster, Raw, call::decode, position::Position, read::Page};
+use crate::wire::{Request, Resource, Source, escape};
 
 /// How often we look for a kind that is not served.
 const REDISCOVERY: Duration = Duration::from_secs(5);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
+/// The server ends each watch after this long, which shows that the connection is alive.
+const WATCH_LIFETIME: Duration = Duration::from_secs(15);
+/// A watch that has shown nothing for this long has lost its connection.
+const SILENCE: Duration = Duration::from_secs(20);
 
 pub enum Change<'a, T> {
     /// A list is about to be asked for, at this version.
@@ -26,9 +35,13 @@ pub enum Change<'a, T> {
     Applied(T),
     /// The object was deleted, or `decode` has no use for it.
     Dropped(&'a Raw),
+    /// The watch has broken off. It is resumed, or a list follows.
+    Interrupted,
+    Resumed,
+    /// What was reported so far is wrong. A list follows.
+    Distrusted,
     /// The cluster serves no version that we can read. Repeats for as long as that lasts.
     Unserved,
-    /// A new list follows once the fault has passed.
     Failed(CallError),
 }
 
@@ -40,6 +53,32 @@ pub fn retry_delays() -> impl Iterator<Item = Duration> + Send {
     delays.with_jitter().without_max_times().build()
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+/// What one watch request shows.
+enum Notice<'a> {
+    Opened,
+    Applied(&'a Raw),
+    Deleted(&'a Raw),
+    Bookmark(&'a Raw),
+}
+
+/// How a watch request ended, unless it failed.
+enum End {
+    OnTime,
+    Cut,
+    /// The server no longer has the version that it was asked for.
+    Expired,
+}
+
 impl Cluster {
     /// Never returns. To start over with a list, drop the future and call again.
     pub async fn follow<T>(
@@ -48,71 +87,190 @@ impl Cluster {
         decode: impl Fn(&Raw) -> Option<T>,
         mut sink: impl FnMut(Change<T>),
     ) -> Infallible {
+        let mut fresh_starts = self.shared.fresh_starts.subscribe();
+        loop {
+            tokio::select! {
+                biased;
+                _ = fresh_starts.changed() => sink(Change::Distrusted),
+                never = self.list_and_watch(source, &decode, &mut sink) => match never {},
+            }
+        }
+    }
+
+    async fn list_and_watch<T>(
+        &self,
+        source: Source,
+        decode: &impl Fn(&Raw) -> Option<T>,
+        sink: &mut impl FnMut(Change<T>),
+    ) -> Infallible {
         let mut delays = retry_delays();
+        let mut position = Position::default();
         loop {
             let started = Instant::now();
-            let error = match self.discover(source).await {
-                Ok(Some(resource)) => self.watch(resource, &decode, &mut sink).await,
+            let outcome = match self.discover(source).await {
+                Ok(Some(resource)) => match self.list_into(resource, &mut position, decode, sink).await {
+                    Ok(()) => self.watch(resource, &mut position, decode, sink).await,
+                    failed => failed,
+                },
                 Ok(None) => {
                     sink(Change::Unserved);
                     sleep(REDISCOVERY).await;
                     continue;
                 }
-                Err(error) => error,
+                Err(error) => Err(error),
             };
-            sink(Change::Failed(error));
-            if started.elapsed() > 10 * MAX_RETRY_DELAY {
-                delays = retry_delays();
+            if let Err(error) = outcome {
+                sink(Change::Failed(error));
             }
-            sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
+            if started.elapsed() > WATCH_LIFETIME {
+                delays = retry_delays();
+            } else {
+                sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
+            }
         }
     }
 
-    /// Lists and watches until something fails that resuming cannot mend.
+    async fn list_into<T>(
+        &self,
+        resource: Resource,
+        position: &mut Position,
+        decode: &impl Fn(&Raw) -> Option<T>,
+        sink: &mut impl FnMut(Change<T>),
+    ) -> Result<(), CallError> {
+        sink(Change::Listing(resource));
+        let mut listed = Vec::new();
+        let mut reached = Position::default();
+        let take = |raw: &Raw| {
+            reached.saw(raw, true);
+            listed.extend(decode(raw));
+        };
+        let version = self.list(resource, None, take).await?;
+        if version < position.version {
+            return self.versions_went_back(resource).await;
+        }
+        *position = Position { version, ..reached };
+        sink(Change::Listed(listed));
+        Ok(())
+    }
+
+    /// Watches until only a new list will do.
     async fn watch<T>(
         &self,
         resource: Resource,
-        decode: impl Fn(&Raw) -> Option<T>,
-        mut sink: impl FnMut(Change<T>),
-    ) -> CallError {
-        let Source { group, kind, plural, .. } = resource.source;
-        let dynamic =
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, resource.version, kind), plural);
-        // Never a cached list: it could be older than what we have seen, and make a used device look free.
-        let config = watcher::Config::default().list_semantic(ListSemantic::MostRecent).page_size(PAGE_SIZE);
-        let mut events = pin!(watcher(Api::<Raw>::all_with(self.client.clone(), &dynamic), config));
-        let mut listed = Vec::new();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => {
-                    listed.clear();
-                    sink(Change::Listing(resource));
+        position: &mut Position,
+        decode: &impl Fn(&Raw) -> Option<T>,
+        sink: &mut impl FnMut(Change<T>),
+    ) -> Result<(), CallError> {
+        let mut delays = retry_delays();
+        let mut interrupted = false;
+        loop {
+            let path = format!("{}?resourceVersion={}", resource.collection(None), position.version);
+            let take = |notice: Notice| match notice {
+                Notice::Opened if std::mem::take(&mut interrupted) => sink(Change::Resumed),
+                Notice::Opened => {}
+                Notice::Bookmark(raw) => position.advance(raw),
+                Notice::Applied(raw) => {
+                    position.saw(raw, true);
+                    sink(decode(raw).map_or(Change::Dropped(raw), Change::Applied));
                 }
-                Ok(Event::InitApply(raw)) => listed.extend(decode(&raw)),
-                Ok(Event::InitDone) => sink(Change::Listed(std::mem::take(&mut listed))),
-                Ok(Event::Apply(raw)) => sink(decode(&raw).map_or(Change::Dropped(&raw), Change::Applied)),
-                Ok(Event::Delete(raw)) => sink(Change::Dropped(&raw)),
-                // The watcher lists again after an expired version, and resumes after a cut connection.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                Err(watcher::Error::WatchFailed(kube::Error::ReadEvents(_))) => {
-                    sleep(Duration::from_millis(100)).await
+                Notice::Deleted(raw) => {
+                    position.saw(raw, false);
+                    sink(Change::Dropped(raw));
                 }
-                Err(error) => return self.explain(error, resource),
+            };
+            let end = self.watch_once(&path, take).await;
+            if let Ok(End::OnTime) = end {
+                delays = retry_delays();
+                continue;
+            }
+            interrupted = true;
+            sink(Change::Interrupted);
+            let mut failure = match end {
+                Ok(End::Expired) => return Ok(()),
+                end => end.err(),
+            };
+            loop {
+                match failure {
+                    Some(error @ CallError::Unserved(_)) => return Err(error),
+                    Some(error) => {
+                        sink(Change::Failed(error));
+                        sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
+                    }
+                    None => sleep(Duration::from_millis(50)).await,
+                }
+                match self.can_resume(resource, position).await {
+                    Ok(true) => break,
+                    Ok(false) => return Ok(()),
+                    Err(error) => failure = Some(error),
+                }
             }
         }
-        CallError::Unknown("the watch ended".into())
     }
 
-    fn explain(&self, error: watcher::Error, resource: Resource) -> CallError {
-        use watcher::Error::*;
-        match error {
-            WatchError(status)
-            | InitialListFailed(kube::Error::Api(status))
-            | WatchStartFailed(kube::Error::Api(status))
-            | WatchFailed(kube::Error::Api(status)) => {
-                CallError::from_status(status.code, *status, &resource.collection(None))
+    /// Whether the server still has the history that led to `position`.
+    async fn can_resume(&self, resource: Resource, position: &Position) -> Result<bool, CallError> {
+        let page: Page = self.fetch(Request::get(position.check_path(resource))).await?;
+        if position.is_ahead_of(&page) {
+            self.versions_went_back(resource).await?;
+        }
+        Ok(position.is_confirmed_by(&page))
+    }
+
+    /// Does not return: [`Self::follow`] drops this future, and starts over like every other watch.
+    async fn versions_went_back(&self, resource: Resource) -> Result<(), CallError> {
+        self.start_over(&format!("the versions of {} have gone backwards", resource.source.plural));
+        std::future::pending().await
+    }
+
+    /// Calls `wake` whenever one cluster-wide object may have changed. Failures are the reader's to report.
+    pub async fn watch_object(&self, resource: Resource, name: &str, wake: impl Fn()) -> Infallible {
+        let path = format!("{}?fieldSelector=metadata.name%3D{}", resource.collection(None), escape(name));
+        loop {
+            if !matches!(self.watch_once(&path, |_| wake()).await, Ok(End::OnTime)) {
+                sleep(MAX_RETRY_DELAY).await;
             }
-            other => self.unreachable(&other),
+        }
+    }
+
+    /// `path` has a query already.
+    async fn watch_once(&self, path: &str, mut take: impl FnMut(Notice)) -> Result<End, CallError> {
+        #[derive(Deserialize)]
+        struct Event {
+            r#type: EventType,
+            object: Raw,
+        }
+        let (resets, client) = self.client().map_err(|error| self.unreachable(&error))?;
+        let silent = |_| self.silent(resets, SILENCE);
+        let request = Request::get(format!(
+            "{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={}",
+            WATCH_LIFETIME.as_secs()
+        ));
+        let started = Instant::now();
+        let body = timeout(SILENCE, self.open(&client, request)).await.map_err(silent)??;
+        take(Notice::Opened);
+        let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+        loop {
+            let mut line = Vec::new();
+            match timeout(SILENCE, lines.read_until(b'\n', &mut line)).await.map_err(silent)? {
+                Ok(0) if (WATCH_LIFETIME..SILENCE).contains(&started.elapsed()) => return Ok(End::OnTime),
+                Ok(_) if line.ends_with(b"\n") => {}
+                _ => return Ok(End::Cut),
+            }
+            let Event { r#type, object } = decode(&line)?;
+            match r#type {
+                EventType::Added | EventType::Modified => take(Notice::Applied(&object)),
+                EventType::Deleted => take(Notice::Deleted(&object)),
+                EventType::Bookmark => take(Notice::Bookmark(&object)),
+                EventType::Error => {
+                    let status: Status = decode(object.json().as_bytes())?;
+                    let code = status.code;
+                    return if code == 410 {
+                        Ok(End::Expired)
+                    } else {
+                        Err(CallError::from_status(code, status, path))
+                    };
+                }
+            }
         }
     }
 }

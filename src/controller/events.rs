@@ -126,6 +126,13 @@ impl Handle {
         }
     }
 
+    pub(super) fn report_failed_fence(&self, claim: &Claim, error: &str) {
+        let message =
+            format!("Devices are kept back for this claim, because claimant cannot annotate it: {error}");
+        let cause = Cause::new(Reason::WriteRefused, message);
+        self.emit(ObjectKey::Claim(claim.key.clone()), &claim.uid, true, "FenceFailed", &cause.message);
+    }
+
     /// Reports, and no more: the pods may be running on the device.
     pub(super) fn report_overlap(&self, overlap: &Overdraft, ledger: &Ledger) {
         let holders: Vec<_> = overlap.holders.iter().map(ClaimKey::to_string).collect();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::{
     sync::{Notify, Semaphore, oneshot, watch},
     time::{Instant, timeout},
@@ -12,7 +12,7 @@ use super::{events::Events, health::Health, metrics::Metrics};
 use crate::{
     cluster::{Cluster, Leader},
     ledger::Moment,
-    model::{Allocation, Cause, Claim, Reason},
+    model::{Allocation, Cause, Claim, Reason, Version},
     plan::{Admission, AttemptId, BindRequest, BindResult, Outbox, Settings, State},
     selector::Selectors,
     wire::Apis,
@@ -37,6 +37,10 @@ pub struct Shared {
     pub(super) retry_set: Notify,
     pub(super) relist_claims: Notify,
     pub(super) claims_listed: Notify,
+    /// The newest version that the watch on claims has shown.
+    pub(super) newest_claim: Mutex<Version>,
+    /// Until when we lead. It is kept apart, so that the Lease's thread never waits for the state.
+    pub(super) term: Mutex<Moment>,
     state: Mutex<State>,
     epoch: Instant,
     callers: Mutex<BTreeMap<AttemptId, Vec<oneshot::Sender<Vec<BindResult>>>>>,
@@ -50,12 +54,12 @@ impl Deref for Handle {
 }
 
 impl Handle {
-    pub fn new(cluster: Cluster, settings: Settings, max_writes: u32) -> Self {
+    pub fn new(cluster: Cluster, settings: Settings, max_writes: u32, guarded: bool) -> Self {
         Self(Arc::new(Shared {
             cluster,
             selectors: Selectors::default(),
-            health: Health::default(),
-            metrics: Metrics::default(),
+            health: Health::new(guarded),
+            metrics: Metrics::new(guarded),
             apis: RwLock::default(),
             leader: watch::Sender::default(),
             changed: Notify::new(),
@@ -66,6 +70,8 @@ impl Handle {
             retry_set: Notify::new(),
             relist_claims: Notify::new(),
             claims_listed: Notify::new(),
+            newest_claim: Mutex::default(),
+            term: Mutex::default(),
             state: Mutex::new(State::new(settings)),
             epoch: Instant::now(),
             callers: Mutex::default(),
@@ -76,17 +82,35 @@ impl Handle {
         instant.saturating_duration_since(self.epoch)
     }
 
-    /// Runs `read` under the state lock, so it must be brief.
-    pub fn read<R>(&self, read: impl FnOnce(&State, Moment) -> R) -> R {
-        let state = self.state.lock();
-        read(&state, self.epoch.elapsed())
+    /// The clock is read under the lock, so that a pause cannot come between checking the lease and acting.
+    fn lock(&self) -> (MutexGuard<'_, State>, Moment) {
+        let mut state = self.state.lock();
+        let now = self.epoch.elapsed();
+        state.lead_until(*self.term.lock(), now);
+        (state, now)
     }
 
-    /// Runs `change` under the state lock, and passes on whatever follows from it. The clock is
-    /// read under the lock too, so that a pause cannot come between checking the lease and acting.
+    /// Runs `read` under the state lock, so it must be brief.
+    pub fn read<R>(&self, read: impl FnOnce(&State, Moment) -> R) -> R {
+        let (state, now) = self.lock();
+        read(&state, now)
+    }
+
+    /// Waits until the state passes `test`.
+    pub async fn until(&self, test: impl Fn(&State, Moment) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if self.read(&test) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Runs `change` under the state lock, and passes on whatever follows from it.
     pub fn update<R>(&self, change: impl FnOnce(&mut State, Moment) -> R) -> R {
-        let mut state = self.state.lock();
-        let (now, next_retry) = (self.epoch.elapsed(), state.next_retry());
+        let (mut state, now) = self.lock();
+        let next_retry = state.next_retry();
         let result = change(&mut state, now);
         let (has_work, retry_set) = (state.has_work(now), state.next_retry() != next_retry);
         let outbox = state.take_outbox();
@@ -117,8 +141,8 @@ impl Handle {
 
     /// The guard's verdict. A hold only takes away, so nothing is woken, not even other reviews.
     pub fn review(&self, old: &Claim, allocation: &Arc<Allocation>, dry_run: bool) -> Admission {
-        let mut state = self.state.lock();
-        state.review(old, allocation, dry_run, self.epoch.elapsed())
+        let (mut state, now) = self.lock();
+        state.review(old, allocation, dry_run, now)
     }
 
     /// Binds a group of pods with their devices, and gives each pod's result. All are reserved
@@ -154,6 +178,10 @@ impl Handle {
                     .unwrap_or_default(),
             },
         }
+    }
+
+    pub async fn until_leading(&self) {
+        self.leader.subscribe().wait_for(|leader| *leader == Leader::Us).await.ok();
     }
 
     /// Who leads, once that is known or `patience` has run out.

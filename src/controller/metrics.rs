@@ -1,11 +1,11 @@
 //! Prometheus metrics. Every label has a fixed set of values but `driver`, which is capped.
 
-use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
-        counter::Counter,
+        counter::{ConstCounter, Counter},
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
@@ -33,23 +33,28 @@ pub struct Metrics {
     writes: Family<Labels<2>, Counter>,
     conflicts: Counter,
     reviews: Family<Labels<2>, Counter>,
-    guard_in_force: OnceLock<Gauge>,
+    differences: Counter,
+    /// None without the guard.
+    guard_armed: Option<Gauge>,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    pub(super) fn new(guarded: bool) -> Self {
         Self {
             time_to_serve: Histogram::new(exponential_buckets(0.005, 2.0, 20)),
             decision: Histogram::new(exponential_buckets(0.000_01, 4.0, 10)),
             writes: Family::default(),
             conflicts: Counter::default(),
             reviews: Family::default(),
-            guard_in_force: OnceLock::new(),
+            differences: Counter::default(),
+            guard_armed: guarded.then(Gauge::default),
         }
     }
-}
 
-impl Metrics {
+    pub(super) fn found_differences(&self, count: usize) {
+        self.differences.inc_by(count as u64);
+    }
+
     pub(super) fn served(&self, waited: Duration) {
         self.time_to_serve.observe(waited.as_secs_f64());
     }
@@ -74,8 +79,10 @@ impl Metrics {
         self.reviews.get_or_create(&[("webhook", webhook), ("verdict", verdict)]).inc();
     }
 
-    pub fn set_guard_in_force(&self, in_force: bool) {
-        self.guard_in_force.get_or_init(Gauge::default).set(in_force.into());
+    pub fn set_guard_armed(&self, armed: bool) {
+        if let Some(gauge) = &self.guard_armed {
+            gauge.set(armed.into());
+        }
     }
 
     fn register(&self, registry: &mut Registry) {
@@ -90,10 +97,12 @@ impl Metrics {
         registry.register("writes", "Writes to the API server, events aside", self.writes.clone());
         registry.register("conflicts", "Writes that found their object changed", self.conflicts.clone());
         registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
-        if let Some(gauge) = self.guard_in_force.get() {
+        let help = "Claims and slices that a fresh list had otherwise than the ledger";
+        registry.register("ledger_differences", help, self.differences.clone());
+        if let Some(gauge) = &self.guard_armed {
             registry.register(
-                "guard_in_force",
-                "1 if this replica leads and has seen the guard at work",
+                "guard_armed",
+                "1 if the webhook configuration has the guard's rules",
                 gauge.clone(),
             );
         }
@@ -111,13 +120,26 @@ impl Handle {
             .filter(|reason| **reason != Reason::Allocated)
             .for_each(|reason| drop(of(*reason)));
 
-        let ready = self.unready().is_none();
+        let resets = ConstCounter::new(self.cluster.connection_resets());
+        registry.register(
+            "connection_resets",
+            "Times that a connection to the API server went silent",
+            resets,
+        );
+        let fresh_starts = ConstCounter::new(self.cluster.fresh_starts());
+        registry.register(
+            "cache_resets",
+            "Times that the caches proved wrong and were read again",
+            fresh_starts,
+        );
+
+        let problems = self.health.problems();
         let (gauges, pools, rules, classes) = self.read(|state, now| {
             let ledger = state.ledger();
             for reason in state.waiting() {
                 of(reason).inc();
             }
-            let gauges = [
+            let mut gauges = vec![
                 (
                     "overlaps",
                     "Devices, capacities and counters that stored allocations overdraw",
@@ -125,8 +147,22 @@ impl Handle {
                 ),
                 ("holds", "Allocations whose write may yet land", ledger.holds().count()),
                 ("leader", "1 if this replica leads", state.leads(now).into()),
-                ("ready", "1 if /readyz answers 200", ready.into()),
+                ("ready", "1 if /readyz answers 200", problems.unready.is_empty().into()),
+                (
+                    "degraded",
+                    "Problems that /readyz names, but that leave the guard working",
+                    problems.degraded.len(),
+                ),
+                (
+                    "unfenced_holds",
+                    "Holds whose fence has failed",
+                    ledger.holds().filter(|(_, hold)| hold.fence_failure.is_some()).count(),
+                ),
             ];
+            if self.metrics.guard_armed.is_some() {
+                let help = "1 if this replica leads, has seen the guard at work, and allocates";
+                gauges.push(("guard_in_force", help, state.is_allocating(now).into()));
+            }
             (
                 gauges,
                 ledger.pools().collect::<Vec<_>>(),

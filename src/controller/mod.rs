@@ -7,6 +7,7 @@
 //!             decider ──────────────┘
 //! ```
 
+mod comparison;
 mod decider;
 mod events;
 mod fencer;
@@ -22,7 +23,7 @@ mod writer;
 use std::time::Duration;
 
 pub use handle::Handle;
-pub use leadership::lead;
+pub use leadership::{Leadership, allocate_without_guard};
 pub use status::serve_status;
 use tokio::task::JoinSet;
 
@@ -37,12 +38,13 @@ pub enum Stop {
     LeaseLapsed,
 }
 
-/// Starts everything but leadership. Until [`lead`] grants that, the controller only watches.
+/// Starts everything but leadership. Until [`Leadership`] grants that, the controller only watches.
 pub fn start(handle: &Handle, backstop: Option<Duration>, tasks: &mut Tasks) {
     for kind in Kind::ALL {
         tasks.spawn(watches::follow(handle.clone(), kind));
     }
     tasks.spawn(timers::run(handle.clone(), backstop));
+    tasks.spawn(comparison::run(handle.clone(), backstop));
     tasks.spawn(fencer::run(handle.clone()));
     tasks.spawn(events::run(handle.clone()));
     let handle = handle.clone();

@@ -4,7 +4,7 @@ use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 use tokio::net::TcpListener;
 
-use super::{Handle, Stop};
+use super::{Handle, Stop, health::Problems};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -22,22 +22,10 @@ pub async fn serve_status(handle: Handle, listener: TcpListener) -> Stop {
     match crate::server::serve(listener, None, routes).await {}
 }
 
+/// A problem to a line. Leading is no part of readiness, or a rolling update could not finish.
 async fn readiness(State(handle): State<Handle>) -> (StatusCode, String) {
-    match handle.unready() {
-        Some(problems) => (StatusCode::SERVICE_UNAVAILABLE, problems + "\n"),
-        None => (StatusCode::OK, "ok\n".into()),
-    }
-}
-
-impl Handle {
-    /// Why we are not ready, a problem to a line. Leading is no part of it, or a rolling update
-    /// could not finish.
-    pub(super) fn unready(&self) -> Option<String> {
-        let problems = Vec::from_iter(self.health.problems());
-        match (problems.is_empty(), self.read(|state, _| state.is_synced())) {
-            (true, true) => None,
-            (true, false) => Some("still reading the cluster".into()),
-            (false, _) => Some(problems.join("\n")),
-        }
-    }
+    let Problems { unready, degraded } = handle.health.problems();
+    let (status, verdict) =
+        if unready.is_empty() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "") };
+    (status, unready.iter().chain(&degraded).fold(verdict.to_owned(), |page, line| page + line + "\n"))
 }

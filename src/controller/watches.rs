@@ -6,7 +6,7 @@ use super::{Handle, Stop};
 use crate::{
     cluster::{Change, Raw},
     ledger::{Kind, Object, ObjectKey},
-    model::printable,
+    model::{Version, printable},
     plan::Event,
     wire::{self, Source},
 };
@@ -15,7 +15,12 @@ const NO_DRA: &str = "the API server serves no DRA API. Kubernetes 1.34 and late
     --feature-gates=DynamicResourceAllocation=true, and --runtime-config=resource.k8s.io/v1beta1=true (1.32, 1.33) or \
     --runtime-config=resource.k8s.io/v1alpha3=true (1.31)";
 
-pub(super) async fn follow(handle: Handle, kind: Kind) -> Stop {
+pub(super) fn follow(handle: Handle, kind: Kind) -> impl Future<Output = Stop> {
+    handle.health.starting(Source::of(kind).plural, "still reading the cluster");
+    feed(handle, kind)
+}
+
+async fn feed(handle: Handle, kind: Kind) -> Stop {
     let mut feed = Feed { handle: &handle, kind, unserved: false };
     loop {
         let following =
@@ -57,8 +62,27 @@ impl Feed<'_> {
     fn take(&mut self, change: Change<Object>) {
         let (handle, kind, plural) = (self.handle, self.kind, Source::of(self.kind).plural);
         let observe = |event| handle.update(|state, now| state.observe(event, now));
+        let report = |problem| match Kind::JUDGED_BY.contains(&kind) {
+            true => handle.health.set(plural, problem),
+            false => handle.health.degrade(plural, problem),
+        };
         match change {
-            Change::Applied(object) => observe(Event::Applied(object.into())),
+            Change::Applied(object) => {
+                if let Object::Claim(claim) = &object {
+                    *handle.newest_claim.lock() = claim.version;
+                }
+                observe(Event::Applied(object.into()));
+            }
+            Change::Interrupted => observe(Event::Interrupted(kind)),
+            Change::Resumed => {
+                observe(Event::Resumed(kind));
+                handle.health.clear(plural);
+            }
+            Change::Distrusted => {
+                self.unserved = false;
+                *handle.newest_claim.lock() = Version::default();
+                observe(Event::Distrusted(kind));
+            }
             Change::Dropped(raw) => {
                 observe(Event::Deleted(
                     ObjectKey::new(kind, raw.namespace(), raw.name()),
@@ -94,8 +118,8 @@ impl Feed<'_> {
                 }
             }
             // What we know is kept: the objects are still stored, and their devices in use.
-            Change::Unserved => handle.health.set(plural, NO_DRA.into()),
-            Change::Failed(error) => handle.health.set(plural, format!("cannot watch {plural}: {error}")),
+            Change::Unserved => report(NO_DRA.into()),
+            Change::Failed(error) => report(format!("cannot watch {plural}: {error}")),
         }
     }
 }

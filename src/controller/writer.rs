@@ -6,10 +6,10 @@ use tracing::{debug, warn};
 
 use super::Handle;
 use crate::{
-    cluster::{CallError, Raw},
+    cluster::{CallError, Raw, SLOW_WRITE_TIMEOUT},
     ledger::Object,
     plan::{Action, Reply, Write},
-    wire,
+    wire::{self, ProtobufWrite, Request},
 };
 
 /// How long `/readyz` names a missing permission after the last write that lacked it.
@@ -59,9 +59,16 @@ async fn read_live(handle: &Handle, action: &Action) -> Result<Vec<Object>, Call
 }
 
 pub(super) async fn send(handle: &Handle, write: &Write) -> Reply {
-    let request = wire::encode(write, &handle.apis.read());
     let creates = matches!(write, Write::CreateClaim { .. } | Write::SelectNode { context: None, .. });
-    let result = handle.cluster.fetch::<Raw>(request).await;
+    // No reply can have an older version than one that was seen before its request was sent.
+    let oldest_possible = match write {
+        Write::CreateClaim { .. } => *handle.newest_claim.lock(),
+        _ => write.target().1,
+    };
+    let result = exchange(handle, write).await;
+    if result.as_ref().is_ok_and(|raw| raw.version().is_some_and(|version| version < oldest_possible)) {
+        handle.cluster.start_over("the reply to a write shows that versions have gone backwards");
+    }
     let reply = match &result {
         Ok(raw) => Reply::Written(raw.version()),
         Err(CallError::Conflict(_)) => Reply::Conflict,
@@ -81,10 +88,25 @@ pub(super) async fn send(handle: &Handle, write: &Write) -> Reply {
     reply
 }
 
+async fn exchange(handle: &Handle, write: &Write) -> Result<Raw, CallError> {
+    // The first try must soon notice a dead connection, and a later one must outlast a slow webhook.
+    let is_retry = handle.read(|state, _| state.has_failed(&write.target().0));
+    let send = async |request: Request| match is_retry {
+        true => handle.cluster.fetch_within(SLOW_WRITE_TIMEOUT, request).await,
+        false => handle.cluster.fetch(request).await,
+    };
+    let request = wire::encode(write, &handle.apis.read());
+    let result = send(request).await;
+    let Err(CallError::Invalid(_)) = result else { return result };
+    let Some(in_protobuf) = ProtobufWrite::of(write, &handle.apis.read()) else { return result };
+    let stored = handle.cluster.call(in_protobuf.read()).await?;
+    send(in_protobuf.replace(&stored).map_err(|error| CallError::Refused(error.to_string()))?).await
+}
+
 fn note_failure(handle: &Handle, write: &Write, error: &CallError) {
     warn!(operation = write.operation(), object = %write.target().0, %error, "write failed");
     if let CallError::Forbidden(message) = error {
-        handle.health.set_for(
+        handle.health.degrade_for(
             write.operation(),
             format!("a permission is missing: {message}"),
             FORBIDDEN_FOR,

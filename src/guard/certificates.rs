@@ -20,7 +20,7 @@ use crate::{
     server::{Identity, TlsError, read_pem},
 };
 
-const TOPIC: &str = "certificate";
+pub(super) const TOPIC: &str = "certificate";
 /// Longer than the leader takes to put a new CA into the webhook configurations.
 const INTERVAL: Duration = Duration::from_secs(4);
 

@@ -1,10 +1,16 @@
 //! The webhook configurations as they should be.
+//!
+//! The manifests set only fields that never change, and claimant only the others, so that no tool that
+//! applies them has a field to fight over.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::Endpoint;
-use crate::{model::ENTRY_ANNOTATION, wire::Source};
+use super::{Endpoint, OnFailure, account::Account, probe, secret::Secret};
+use crate::{
+    model::ENTRY_ANNOTATION,
+    wire::{FIELD_MANAGER, Source},
+};
 
 pub(super) const NAME: &str = "claimant";
 
@@ -14,6 +20,10 @@ pub(super) enum Webhook {
     Allocation,
     /// Refuses to reserve a claim for a finished pod, or one on a node that its allocation does not admit.
     Reservation,
+    /// The same check as `Allocation`, for claimant's own writes where that one fails open.
+    OwnAllocation,
+    /// Is called only for claimant's dry runs, so it can block nobody.
+    Probe,
     /// Gives generated claims their fixed names.
     Name,
 }
@@ -30,71 +40,116 @@ const fn source(plural: &'static str, kind: &'static str) -> Source {
 
 pub(super) const VALIDATING: Configuration = Configuration {
     source: source("validatingwebhookconfigurations", "ValidatingWebhookConfiguration"),
-    webhooks: &[Webhook::Allocation, Webhook::Reservation],
+    webhooks: &[Webhook::Allocation, Webhook::Reservation, Webhook::OwnAllocation, Webhook::Probe],
 };
 pub(super) const MUTATING: Configuration = Configuration {
     source: source("mutatingwebhookconfigurations", "MutatingWebhookConfiguration"),
     webhooks: &[Webhook::Name],
 };
 
-impl Webhook {
-    pub const ALL: [Self; 3] = [Self::Allocation, Self::Reservation, Self::Name];
+/// All that the webhooks' fields depend on.
+#[derive(Clone)]
+pub(super) struct Parameters<'a> {
+    pub endpoint: &'a Endpoint,
+    pub bundle: String,
+    pub on_failure: OnFailure,
+    pub account: Option<Account>,
+    pub secret: Option<Secret>,
+    /// Otherwise only the probe has rules.
+    pub armed: bool,
+}
 
+impl Webhook {
+    /// In the path, and in metrics.
     pub fn label(self) -> &'static str {
         match self {
-            Self::Allocation => "allocation",
+            Self::Allocation | Self::OwnAllocation => "allocation",
             Self::Reservation => "reservation",
+            Self::Probe => "probe",
             Self::Name => "name",
         }
     }
 
-    pub fn path(self) -> String {
-        format!("/guard/{}", self.label())
+    pub fn name(self) -> String {
+        let label = if self == Self::OwnAllocation { "own-allocation" } else { self.label() };
+        format!("{label}.guard.claimant")
+    }
+
+    pub fn path(self, secret: Option<&str>) -> String {
+        format!("/guard/{}{}", self.label(), secret.map(|secret| format!("/{secret}")).unwrap_or_default())
     }
 
     /// Narrow enough that reservations and releases never depend on the guard being up.
-    fn condition(self) -> String {
+    fn condition(self, parameters: &Parameters) -> String {
         let allocated = |object: &str| format!("has({object}.status) && has({object}.status.allocation)");
         let consumers = |object: &str| {
             format!("(has({object}.status.reservedFor) ? size({object}.status.reservedFor) : 0)")
         };
-        let (was, is) = (allocated("oldObject"), allocated("object"));
-        match self {
-            Self::Allocation => format!("!({was}) && {is} && !has(object.spec.controller)"),
+        let was = allocated("oldObject");
+        let is = allocated("object");
+        let allocates = format!("!({was}) && {is} && !has(object.spec.controller)");
+        let is_ours = format!("request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}'");
+        let condition = match self {
+            Self::Allocation if parameters.on_failure == OnFailure::Allow => {
+                format!("{allocates} && !({is_ours})")
+            }
+            Self::Allocation => allocates,
+            Self::OwnAllocation => return format!("{allocates} && {is_ours}"),
             Self::Reservation => {
                 format!("{was} && {is} && {} > {}", consumers("object"), consumers("oldObject"))
             }
+            Self::Probe => "request.dryRun".into(),
             Self::Name => format!(
                 "!has(object.metadata.name) && has(object.metadata.annotations) && '{ENTRY_ANNOTATION}' in object.metadata.annotations"
             ),
+        };
+        match &parameters.account {
+            Some(account) => format!("{condition} && {}", account.is_installed()),
+            None => condition,
         }
     }
 
-    fn entry(self, endpoint: &Endpoint, bundle: &str) -> Value {
-        let bundle = BASE64_STANDARD.encode(bundle);
-        let client = match endpoint {
+    /// Null for none.
+    fn rules(self, parameters: &Parameters) -> Value {
+        let (group, resource, operation) = match self {
+            // Policies leave events alone, and one can be tried in any cluster at any time.
+            Self::Probe => ("", "events", "CREATE"),
+            _ if !parameters.armed => return Value::Null,
+            Self::OwnAllocation if parameters.on_failure == OnFailure::Block => return Value::Null,
+            Self::Name => ("resource.k8s.io", "resourceclaims", "CREATE"),
+            _ => ("resource.k8s.io", "resourceclaims/status", "UPDATE"),
+        };
+        json!([{"apiGroups": [group], "apiVersions": ["*"], "operations": [operation], "resources": [resource], "scope": "*"}])
+    }
+
+    /// With every field that could narrow the webhook.
+    fn entry(self, parameters: &Parameters) -> Value {
+        let bundle = BASE64_STANDARD.encode(&parameters.bundle);
+        let path = self.path(parameters.secret.as_ref().map(Secret::as_str));
+        let client = match parameters.endpoint {
             Endpoint::Url(url) => {
-                json!({"caBundle": bundle, "url": format!("{}{}", url.as_str().trim_end_matches('/'), self.path())})
+                json!({"caBundle": bundle, "url": format!("{}{path}", url.as_str().trim_end_matches('/'))})
             }
             Endpoint::Service { name, namespace } => {
-                json!({"caBundle": bundle, "service": {"name": name, "namespace": namespace, "port": 443, "path": self.path()}})
+                json!({"caBundle": bundle, "service": {"name": name, "namespace": namespace, "port": 443, "path": path}})
             }
         };
-        let (operation, resource) = if self == Self::Name {
-            ("CREATE", "resourceclaims")
-        } else {
-            ("UPDATE", "resourceclaims/status")
+        let fails_open = match self {
+            Self::Allocation => parameters.on_failure == OnFailure::Allow,
+            Self::OwnAllocation | Self::Probe => false,
+            Self::Reservation | Self::Name => true,
         };
-        let (on_failure, effects) =
-            if self == Self::Allocation { ("Fail", "NoneOnDryRun") } else { ("Ignore", "None") };
         json!({
-            "name": format!("{}.guard.claimant", self.label()),
+            "name": self.name(),
             "clientConfig": client,
-            "rules": [{"apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": [operation], "resources": [resource], "scope": "*"}],
-            "matchConditions": [{"name": self.label(), "expression": self.condition()}],
-            "failurePolicy": on_failure,
-            "sideEffects": effects,
-            "timeoutSeconds": 5,
+            "rules": self.rules(parameters),
+            "matchConditions": [{"name": self.label(), "expression": self.condition(parameters)}],
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {},
+            "objectSelector": if self == Self::Probe { json!({"matchLabels": {probe::LABEL: "true"}}) } else { json!({}) },
+            "failurePolicy": if fails_open { "Ignore" } else { "Fail" },
+            "sideEffects": if matches!(self, Self::Allocation | Self::OwnAllocation) { "NoneOnDryRun" } else { "None" },
+            "timeoutSeconds": if self == Self::Probe { 3 } else { 5 },
             "admissionReviewVersions": ["v1"],
         })
     }
@@ -105,18 +160,16 @@ impl Configuration {
         self.source.stable().object(None, NAME)
     }
 
-    /// The list of webhooks to write, unless `current` has it. Fields that we do not set are kept,
-    /// because some providers add selectors of their own and would add them again.
-    pub fn correction(&self, current: &Value, endpoint: &Endpoint, bundle: &str) -> Option<Value> {
-        let present = current["webhooks"].as_array().map_or(&[][..], Vec::as_slice);
-        let corrected = |webhook: &Webhook| {
-            let wanted = webhook.entry(endpoint, bundle);
-            let found =
-                present.iter().find(|entry| entry["name"] == wanted["name"]).and_then(Value::as_object);
-            let fields = found.into_iter().chain(wanted.as_object()).flatten();
-            fields.map(|(name, value)| (name.clone(), value.clone())).collect::<Value>()
+    /// The webhooks as they should be. Fields that we do not know are kept as `present` has them.
+    pub fn wanted(&self, present: &[Value], parameters: &Parameters) -> Vec<Value> {
+        let merged = |webhook: &Webhook| {
+            let ours = webhook.entry(parameters);
+            let found = present.iter().find(|entry| entry["name"] == ours["name"]);
+            let mut fields = found.and_then(Value::as_object).cloned().unwrap_or_default();
+            fields.extend(ours.as_object().cloned().unwrap_or_default());
+            fields.retain(|_, value| !value.is_null());
+            Value::from(fields)
         };
-        let webhooks: Vec<_> = self.webhooks.iter().map(corrected).collect();
-        (webhooks != present).then(|| webhooks.into())
+        self.webhooks.iter().map(merged).collect()
     }
 }

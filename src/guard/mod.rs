@@ -1,101 +1,106 @@
 //! The admission webhooks that make the ledger the arbiter for every allocator in the cluster.
+//!
+//! The guard is *armed* while its webhook configuration has rules, so that the API server asks it about
+//! every allocation. It is *in force* once the leader has also seen that happen, and has taken over.
+//! claimant allocates only then, and disarms a guard that cannot be in force.
 
+mod account;
+mod arming;
 mod authority;
 mod certificates;
 mod configuration;
+mod disarming;
 mod forward;
-mod keeper;
+mod naming;
+mod narrowing;
+mod options;
 mod probe;
-mod webhooks;
+mod registration;
+mod routes;
+mod secret;
+mod verdicts;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::sync::{Arc, atomic::AtomicBool};
 
+pub use disarming::disarm_leftover;
+pub use options::GuardOptions;
+use options::{Endpoint, OnFailure};
 use parking_lot::RwLock;
-use tokio::net::TcpListener;
-use url::{Host, Url};
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, OnceCell, watch},
+};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    controller::{Handle, Tasks},
+    controller::{Handle, Stop, Tasks},
     server::{self, TlsSlot},
 };
 
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Guard")]
-pub struct GuardOptions {
-    /// Serve the admission webhooks here, over TLS
-    #[arg(long, value_name = "ADDR")]
-    pub guard_listen: Option<SocketAddr>,
-    /// Outside a cluster: register the webhooks at this base URL, creating their configurations
-    #[arg(long, value_name = "URL", requires = "guard_listen", value_parser = base_url)]
-    guard_url: Option<Url>,
-    /// In a cluster: the Service in our namespace whose port 443 leads to --guard-listen
-    #[arg(long, value_name = "NAME", default_value = "claimant")]
-    guard_service: String,
-    /// Use tls.crt, tls.key and ca.crt from this folder, in place of claimant's own CA
-    #[arg(long, value_name = "DIR", requires = "guard_listen")]
-    guard_cert_dir: Option<PathBuf>,
-}
-
-fn base_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text)
-        .map_err(|error| format!("{error}; expected a URL such as https://192.0.2.1:8443"))?;
-    let is_plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty();
-    if url.scheme() == "https" && is_plain {
-        Ok(url)
-    } else {
-        Err("the API server calls only https URLs without a user, query or fragment".into())
-    }
-}
-
-/// How the API server reaches us.
-enum Endpoint {
-    Url(Url),
-    Service { name: String, namespace: String },
-}
-
-impl Endpoint {
-    /// The name that our certificate must have.
-    fn host(&self) -> String {
-        match self {
-            Self::Url(url) => match url.host() {
-                Some(Host::Ipv6(address)) => address.to_string(),
-                host => host.map(|host| host.to_string()).unwrap_or_default(),
-            },
-            Self::Service { name, namespace } => format!("{name}.{namespace}.svc"),
-        }
-    }
-}
-
-struct Guard {
+pub struct Guard {
     handle: Handle,
     endpoint: Endpoint,
+    on_failure: OnFailure,
+    account: OnceCell<Option<account::Account>>,
     tls: TlsSlot,
     /// None until the certificates are loaded.
     trust: RwLock<Option<certificates::Trust>>,
+    secrets: RwLock<secret::Secrets>,
+    /// Whether the API server is known to reach us. The naming webhook has rules only then.
+    reachable: watch::Sender<bool>,
+    /// Whether the configuration tells the next leader to fence claims without the finalizer too.
+    unprotected_writes_noted: AtomicBool,
+    configuration_changed: Notify,
+    stopping: CancellationToken,
 }
 
 impl Guard {
+    pub fn start(
+        handle: &Handle,
+        options: GuardOptions,
+        listener: TcpListener,
+        tasks: &mut Tasks,
+    ) -> Arc<Self> {
+        let guard = Arc::new(Self {
+            handle: handle.clone(),
+            endpoint: options.endpoint(handle.cluster.namespace()),
+            on_failure: options.guard_on_failure,
+            account: OnceCell::new(),
+            tls: TlsSlot::default(),
+            trust: RwLock::default(),
+            secrets: RwLock::default(),
+            reachable: watch::Sender::new(false),
+            unprotected_writes_noted: AtomicBool::new(false),
+            configuration_changed: Notify::new(),
+            stopping: CancellationToken::new(),
+        });
+        tasks.spawn(certificates::keep(guard.clone(), options.guard_cert_dir));
+        tasks.spawn(guard.clone().watch_configuration());
+        tasks.spawn(guard.until_stopping(arming::keep(guard.clone())));
+        tasks.spawn(guard.until_stopping(naming::keep(guard.clone())));
+        let serving = server::serve(listener, Some(guard.tls.clone()), routes::all(guard.clone()));
+        tasks.spawn(async move { match serving.await {} });
+        guard
+    }
+
     fn trust(&self) -> Option<certificates::Trust> {
         self.trust.read().clone()
     }
-}
 
-pub fn start(handle: &Handle, options: GuardOptions, listener: TcpListener, tasks: &mut Tasks) {
-    let endpoint = match options.guard_url {
-        Some(url) => Endpoint::Url(url),
-        None => {
-            Endpoint::Service { name: options.guard_service, namespace: handle.cluster.namespace().into() }
+    async fn watch_configuration(self: Arc<Self>) -> Stop {
+        let resource = configuration::VALIDATING.source.stable();
+        let wake = || self.configuration_changed.notify_one();
+        match self.handle.cluster.watch_object(resource, configuration::NAME, wake).await {}
+    }
+
+    /// A replica that is stopping must not arm again what it disarms.
+    fn until_stopping<F: Future<Output = Stop>>(&self, task: F) -> impl Future<Output = Stop> + use<F> {
+        let task = self.stopping.clone().run_until_cancelled_owned(task);
+        async move {
+            match task.await {
+                Some(stop) => stop,
+                None => std::future::pending().await,
+            }
         }
-    };
-    let guard = Arc::new(Guard {
-        handle: handle.clone(),
-        endpoint,
-        tls: TlsSlot::default(),
-        trust: RwLock::default(),
-    });
-    tasks.spawn(certificates::keep(guard.clone(), options.guard_cert_dir));
-    tasks.spawn(keeper::keep(guard.clone()));
-    tasks.spawn(async move {
-        match server::serve(listener, Some(guard.tls.clone()), webhooks::routes(guard)).await {}
-    });
+    }
 }

@@ -1,52 +1,85 @@
 //! Dry runs that show whether the API server really calls the webhooks. They store nothing.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
-use crate::{controller::Handle, ledger::Kind, model::*, wire::Request};
+use super::configuration::Webhook;
+use crate::{
+    cluster::Cluster,
+    controller::Handle,
+    ledger::Kind,
+    model::{ENTRY_ANNOTATION, Uid, generated_claim_name},
+    wire::{Request, Source},
+};
 
-const PROBE_LABEL: &str = "claimant/guard-probe";
-pub(super) const ANSWER: &str = "claimant's guard is in force";
+pub(super) const LABEL: &str = "claimant/guard-probe";
+/// How the leader denies a probe that came by the path that it wrote last.
+pub(super) const ANSWER: &str = "the probe has reached claimant's leader";
+/// The API server takes a moment to act on a configuration, so a probe is repeated for this long.
+const PATIENCE: Duration = Duration::from_millis(1500);
 
-pub(super) fn is_probe(allocation: &Allocation) -> bool {
-    let terms = allocation.node_selector.iter().flat_map(|selector| &selector.node_selector_terms);
-    terms.flat_map(|term| &term.match_expressions).any(|requirement| requirement.key == PROBE_LABEL)
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ProbeError {
+    #[error("the API server does not reach the guard: {0}")]
+    Unreached(String),
+    /// It failed before the webhook's turn, which says nothing of the guard.
+    #[error("cannot probe the guard: {0}")]
+    Inconclusive(String),
 }
 
-/// A claim on which an allocation can be tried. Until there is one, nobody needs the guard.
-/// It is drawn at random, since a policy may refuse every write to some.
-pub(super) fn subject(handle: &Handle) -> Option<ClaimKey> {
-    let suits =
-        |claim: &&std::sync::Arc<Claim>| claim.allocation.is_none() && !claim.deleting && !claim.is_classic();
-    handle.read(|state, _| {
-        let claims: Vec<_> = state.ledger().claims().filter(suits).collect();
-        fastrand::choice(claims).map(|claim| claim.key.clone())
-    })
-}
-
-/// Tries an empty allocation that only the guard would refuse.
-pub(super) async fn allocation(handle: &Handle, claim: &ClaimKey) -> Result<(), String> {
-    let path = handle.apis.read().of(Kind::Claim).object(Some(&claim.namespace), &claim.name);
-    let marker =
-        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]}]});
-    let patch = json!({"status": {"allocation": {"nodeSelector": marker}}});
-    match handle.cluster.call(Request::merge(format!("{path}/status"), patch).dry_run()).await {
-        Err(error) if error.to_string().contains(ANSWER) => Ok(()),
-        Err(error) => Err(error.to_string()),
-        Ok(_) => Err("the API server admits an allocation without asking it".into()),
+async fn repeat<E, F: Future<Output = Result<(), E>>>(probe: impl Fn() -> F) -> Result<(), E> {
+    let started = Instant::now();
+    loop {
+        match probe().await {
+            Err(_) if started.elapsed() < PATIENCE => {
+                sleep(started.elapsed().max(Duration::from_millis(25))).await
+            }
+            outcome => return outcome,
+        }
     }
+}
+
+/// Whether the API server has the configuration that we wrote last, and reaches the leader with it.
+pub(super) async fn guard(cluster: &Cluster) -> Result<(), ProbeError> {
+    let events = Source::core("events", "Event").stable().collection(Some(cluster.namespace()));
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "reason": "GuardProbe",
+        "metadata": {"name": "claimant-guard-probe", "labels": {LABEL: "true"}},
+        "involvedObject": {"namespace": cluster.namespace()},
+    });
+    let request = Request::create(events, event).dry_run();
+    repeat(|| async {
+        match cluster.call(request.clone()).await.map_err(|error| error.to_string()) {
+            Err(error) if error.contains(ANSWER) => Ok(()),
+            Err(error) if error.contains(&Webhook::Probe.name()) => Err(ProbeError::Unreached(error)),
+            Err(error) => Err(ProbeError::Inconclusive(error)),
+            Ok(_) => Err(ProbeError::Unreached("it admits a probe without calling the webhook".into())),
+        }
+    })
+    .await
 }
 
 /// Whether a claim made as the stock controller makes them gets its fixed name.
 pub(super) async fn naming(handle: &Handle) -> bool {
-    let (claims, pod, entry, uid) =
-        (handle.apis.read().of(Kind::Claim), "claimant", "probe", Uid::from("probe"));
+    const POD: &str = "claimant";
+    const ENTRY: &str = "probe";
+    let claims = handle.apis.read().of(Kind::Claim);
+    let uid = Uid::from("probe");
     let metadata = json!({
-        "generateName": format!("{pod}-{entry}-"),
-        "annotations": {ENTRY_ANNOTATION: entry},
-        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": uid, "controller": true}],
+        "generateName": format!("{POD}-{ENTRY}-"),
+        "annotations": {ENTRY_ANNOTATION: ENTRY},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": POD, "uid": uid, "controller": true}],
     });
     let claim = json!({"apiVersion": claims.api_version(), "kind": claims.source.kind, "metadata": metadata, "spec": {}});
     let request = Request::create(claims.collection(Some(handle.cluster.namespace())), claim).dry_run();
-    let created = handle.cluster.fetch::<Value>(request).await;
-    created.is_ok_and(|claim| claim["metadata"]["name"] == generated_claim_name(pod, entry, &uid).as_str())
+    let fixed = generated_claim_name(POD, ENTRY, &uid);
+    let probe = || async {
+        match handle.cluster.fetch::<Value>(request.clone()).await {
+            Ok(claim) if claim["metadata"]["name"] == fixed.as_str() => Ok(()),
+            _ => Err(()),
+        }
+    };
+    repeat(probe).await.is_ok()
 }

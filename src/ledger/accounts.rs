@@ -46,7 +46,7 @@ impl Accounts {
         }
     }
 
-    fn at_least(&self, id: &PoolId, standing: Standing) -> PoolUsage {
+    pub fn at_least(&self, id: &PoolId, standing: Standing) -> PoolUsage {
         let mut usage = PoolUsage::clone(self.usage(id));
         usage.retain(|u| u.standing <= standing);
         usage

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use super::{Nodes, Overdraft};
+use super::{Moment, Nodes, Overdraft};
 use crate::model::*;
 
 /// An object of any kind that the ledger keeps.
@@ -53,6 +53,9 @@ impl Kind {
         Self::TaintRule,
         Self::Context,
     ];
+
+    /// The kinds that decide whether a device is free. The guard needs no others.
+    pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
 
     /// As in an object's `kind` field.
     pub fn name(self) -> &'static str {
@@ -155,6 +158,8 @@ pub struct Effects {
     pub helped: Nodes,
     /// Claims whose hold ended without its allocation, though the guard had admitted the write.
     pub unlanded: Vec<ClaimKey>,
+    /// When each write was admitted that has now landed.
+    pub landed: Vec<Moment>,
     /// Overlaps among stored allocations that were not there before.
     pub overlaps: Vec<Overdraft>,
 }

@@ -28,8 +28,10 @@ impl Ledger {
         // The held write was conditional on the old version: it has landed, or it never can.
         if !same_version && let Some(hold) = self.claims.holds.remove(key) {
             self.refund(key, Standing::Held, &hold.allocation, stored);
-            if hold.admitted && stored.is_none() {
-                self.effects.unlanded.push(key.clone());
+            match (hold.admitted, stored) {
+                (true, None) => self.effects.unlanded.push(key.clone()),
+                (true, Some(_)) => self.effects.landed.push(hold.since),
+                (false, _) => {}
             }
         }
         if was_stored != stored {

@@ -1,12 +1,12 @@
 //! Holds: devices that count as used because a write that allocates them may land.
 //!
-//! A hold never expires. It ends when the watch shows another version of its claim, and a *fence*
-//! brings that about by changing the claim.
+//! A hold ends when the watch shows another version of its claim, and a *fence* brings that about by
+//! changing the claim. Time alone never ends one.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Ledger, Overdraft, Standing, accounts::pools_of};
-use crate::model::{Allocation, Claim, ClaimKey};
+use super::{Ledger, Refusal, Standing};
+use crate::model::{AllocatedDevices, Allocation, Claim, ClaimKey, DeviceId, DeviceResult};
 
 /// A point on a monotonic clock, as the time since it started.
 pub type Moment = Duration;
@@ -14,86 +14,126 @@ pub type Moment = Duration;
 #[derive(Clone, Debug)]
 pub struct Hold {
     pub allocation: Arc<Allocation>,
+    /// When a write under this hold was last sent or admitted.
     pub since: Moment,
     /// The guard has let a write through under this hold, so no reply of ours can end it.
     pub admitted: bool,
-}
-
-/// Why no hold was taken.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("the claim has changed meanwhile")]
-    Stale,
-    #[error("another allocation of the claim is under way")]
-    AlreadyHeld,
-    #[error("with this allocation, {0}")]
-    NoRoom(Box<Overdraft>),
+    /// None while our own write has yet to be sent or answered.
+    pub fence_at: Option<Moment>,
+    /// Why the last fence failed.
+    pub fence_failure: Option<Arc<str>>,
 }
 
 impl Ledger {
-    /// Whether these allocations could all be held now.
-    pub fn has_room(&self, wanted: &[(&Claim, &Arc<Allocation>)]) -> Result<(), Refusal> {
-        for (claim, _) in wanted {
-            let current = |cached: &Arc<Claim>| cached.uid == claim.uid && cached.version == claim.version;
-            if !self.claim(&claim.key).is_some_and(|cached| current(cached) && cached.allocation.is_none()) {
-                return Err(Refusal::Stale);
-            }
-            if self.hold(&claim.key).is_some() {
-                return Err(Refusal::AlreadyHeld);
-            }
-        }
-        let wanted: Vec<_> = wanted.iter().map(|(claim, allocation)| (&claim.key, &***allocation)).collect();
-        let pools: BTreeSet<_> = wanted.iter().flat_map(|(_, allocation)| pools_of(allocation)).collect();
-        let refusal = |id| self.accounts.refusal(id, self.pool(id).map(Arc::as_ref), &wanted);
-        pools.iter().find_map(refusal).map_or(Ok(()), |overdraft| Err(Refusal::NoRoom(overdraft.into())))
-    }
-
     /// Holds all of these allocations or none, each on the exact version of its claim.
     pub fn take_holds(&mut self, wanted: &[(&Claim, &Arc<Allocation>)], now: Moment) -> Result<(), Refusal> {
         self.has_room(wanted)?;
         for &(claim, allocation) in wanted {
-            self.accounts.charge(&claim.key, Standing::Held, allocation);
-            let hold = Hold { allocation: allocation.clone(), since: now, admitted: false };
-            self.claims.holds.insert(claim.key.clone(), hold);
+            let hold = Hold {
+                allocation: allocation.clone(),
+                since: now,
+                admitted: false,
+                fence_at: None,
+                fence_failure: None,
+            };
+            self.insert_hold(&claim.key, hold);
         }
         Ok(())
     }
 
-    /// The guard's verdict on a write, by anyone, that allocates this version of a claim.
-    /// Unless it is a dry run, an admitted write is held.
+    fn insert_hold(&mut self, claim: &ClaimKey, hold: Hold) {
+        self.accounts.charge(claim, Standing::Held, &hold.allocation);
+        self.claims.holds.insert(claim.clone(), hold);
+    }
+
+    /// The guard's verdict on a dry run, by anyone, that allocates this version of a claim.
+    pub fn would_admit(&self, claim: &Claim, allocation: &Arc<Allocation>) -> Result<(), Refusal> {
+        // Repeats would keep a hold that cannot be fenced open for ever.
+        let is_repeat =
+            |hold: &Hold| hold.allocation.occupies_same(allocation) && hold.fence_failure.is_none();
+        match self.has_room(&[(claim, allocation)]) {
+            Err(Refusal::AlreadyHeld) if self.hold(&claim.key).is_some_and(is_repeat) => Ok(()),
+            verdict => verdict,
+        }
+    }
+
+    /// The verdict on a real write. One that is admitted is held, and has `patience` to land.
     pub fn admit(
         &mut self,
         claim: &Claim,
         allocation: &Arc<Allocation>,
-        dry_run: bool,
         now: Moment,
+        patience: Duration,
     ) -> Result<(), Refusal> {
-        let wanted = [(claim, allocation)];
-        let repeated = self.hold(&claim.key).is_some_and(|hold| hold.allocation.occupies_same(allocation));
-        match if dry_run { self.has_room(&wanted) } else { self.take_holds(&wanted, now) } {
-            Err(Refusal::AlreadyHeld) if repeated => {}
-            verdict => verdict?,
-        }
-        if !dry_run && let Some(hold) = self.claims.holds.get_mut(&claim.key) {
-            hold.admitted = true;
+        self.would_admit(claim, allocation)?;
+        match self.hold_mut(claim) {
+            Some(hold) => {
+                hold.since = now;
+                hold.admitted = true;
+            }
+            None => {
+                let fence_at = Some(now + patience);
+                let hold = Hold {
+                    allocation: allocation.clone(),
+                    since: now,
+                    admitted: true,
+                    fence_at,
+                    fence_failure: None,
+                };
+                self.insert_hold(&claim.key, hold);
+            }
         }
         Ok(())
     }
 
-    /// Ends the hold on this version of the claim, after its write was refused for certain.
-    pub fn drop_refused_hold(&mut self, claim: &Claim) {
-        let current = self.claim(&claim.key).is_some_and(|cached| cached.version == claim.version);
-        if current
-            && self.hold(&claim.key).is_some_and(|hold| !hold.admitted)
+    /// Holds all of `devices` whole, for a write of which we know only the claim.
+    pub fn keep_back(&mut self, claim: &Claim, mut devices: BTreeSet<DeviceId>, since: Moment) {
+        if !self.is_current(claim) {
+            return;
+        }
+        let earlier = self.claims.holds.remove(&claim.key);
+        devices
+            .extend(earlier.iter().flat_map(|hold| hold.allocation.occupying()).map(DeviceResult::device_id));
+        let whole = |DeviceId { pool, name }| DeviceResult {
+            driver: pool.driver,
+            pool: pool.name,
+            device: name,
+            ..Default::default()
+        };
+        let devices =
+            AllocatedDevices { results: devices.into_iter().map(whole).collect(), config: Vec::new() };
+        let mut hold = Hold {
+            allocation: Arc::new(Allocation { devices, ..Allocation::default() }),
+            since,
+            admitted: true,
+            fence_at: Some(since),
+            fence_failure: None,
+        };
+        if let Some(earlier) = earlier {
+            self.accounts.refund(&claim.key, Standing::Held, &earlier.allocation);
+            hold.since = since.max(earlier.since);
+        }
+        self.insert_hold(&claim.key, hold);
+    }
+
+    /// Ends the hold on this version of the claim. The caller knows that no write under it can land.
+    pub fn drop_hold(&mut self, claim: &Claim) {
+        if self.is_current(claim)
             && let Some(hold) = self.claims.holds.remove(&claim.key)
         {
             self.refund(&claim.key, Standing::Held, &hold.allocation, None);
+            self.effects.unlanded.extend(hold.admitted.then(|| claim.key.clone()));
             self.touch_claim(&claim.key);
         }
     }
 
     pub fn hold(&self, claim: &ClaimKey) -> Option<&Hold> {
         self.claims.holds.get(claim)
+    }
+
+    /// The hold on this version of the claim.
+    pub fn hold_mut(&mut self, claim: &Claim) -> Option<&mut Hold> {
+        self.is_current(claim).then(|| self.claims.holds.get_mut(&claim.key))?
     }
 
     /// Every open hold, with the version of the claim that it is on.

@@ -3,19 +3,32 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
-use super::{MultiMap, Pool};
+use super::{Moment, MultiMap, Pool};
 use crate::model::{Name, Node, NodeName, PoolId, Reach, Slice};
+
+/// How long we remember what a pool had. A driver republishes within seconds.
+const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
     pub slices: BTreeMap<Name, Arc<Slice>>,
     pub pools: BTreeMap<PoolId, Arc<Pool>>,
+    /// Of pools that are missing or incomplete now.
+    pub last_complete: BTreeMap<PoolId, LastComplete>,
     by_pool: MultiMap<PoolId, Name>,
     by_node: MultiMap<NodeName, PoolId>,
     /// Pools that reach nodes by selector, or reach all.
     roaming: BTreeSet<PoolId>,
+}
+
+#[derive(Debug)]
+pub(super) struct LastComplete {
+    pub pool: Arc<Pool>,
+    /// Set when time next passes, since changes come without a clock.
+    until: Option<Moment>,
 }
 
 /// The nodes that a change can help.
@@ -64,8 +77,14 @@ impl Inventory {
         }
         let mut nodes = Nodes::default();
         for id in &pools {
+            let before = self.pools.get(id).cloned();
             nodes.merge(self.unindex(id));
             nodes.merge(self.index(id));
+            if self.pools.get(id).is_some_and(|pool| pool.is_complete()) {
+                self.last_complete.remove(id);
+            } else if let Some(pool) = before.filter(|pool| pool.is_complete()) {
+                self.last_complete.insert(id.clone(), LastComplete { pool, until: None });
+            }
         }
         (pools, nodes)
     }
@@ -90,11 +109,18 @@ impl Inventory {
         nodes
     }
 
+    pub fn forget_old_pools(&mut self, now: Moment) {
+        self.last_complete.retain(|_, last| now < *last.until.get_or_insert(now + REMEMBER_FOR));
+    }
+
+    /// The pools that name the node, and those that could reach it otherwise. One may come twice.
+    pub fn around(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pool>> {
+        self.by_node.get(node).chain(&self.roaming).filter_map(|id| self.pools.get(id))
+    }
+
     /// In order of driver and name.
     pub fn visible_from(&self, node: &Node) -> Vec<&Arc<Pool>> {
-        let ids = self.by_node.get(&node.name).chain(&self.roaming);
-        let mut pools: Vec<_> =
-            ids.filter_map(|id| self.pools.get(id)).filter(|p| p.is_visible_from(node)).collect();
+        let mut pools: Vec<_> = self.around(&node.name).filter(|pool| pool.is_visible_from(node)).collect();
         pools.sort_by_key(|pool| &pool.id);
         pools.dedup_by_key(|pool| &pool.id);
         pools

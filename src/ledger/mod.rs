@@ -14,6 +14,7 @@ mod accounts;
 mod balance;
 mod change;
 mod claims;
+mod dedicated;
 mod device_state;
 mod hold;
 mod inventory;
@@ -22,6 +23,9 @@ mod multimap;
 mod overdraft;
 mod pods;
 mod pool;
+mod room;
+#[cfg(test)]
+mod tests;
 mod usage;
 mod view;
 
@@ -33,12 +37,13 @@ use std::{
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
 pub use change::{Effects, Kind, Object, ObjectKey};
 pub use device_state::DeviceState;
-pub use hold::{Hold, Moment, Refusal};
+pub use hold::{Hold, Moment};
 pub use inventory::Nodes;
 pub use journal::Cursor;
 pub use multimap::MultiMap;
 pub use overdraft::{Overdraft, Overdrawn};
 pub use pool::{Defect, Pool};
+pub use room::Refusal;
 pub use usage::{PoolUsage, Standing, Use};
 pub use view::{Classes, NodeView, PoolView, TaintRules};
 
@@ -73,6 +78,10 @@ pub struct Ledger {
     accounts: accounts::Accounts,
     /// Pools whose stored usage or slices changed since they were last checked for overlaps.
     unaudited: BTreeSet<PoolId>,
+    /// The node selector, if only dedicated nodes' pools are offered.
+    dedicated: Option<Vec<Requirement>>,
+    /// The pools that this rules out, each with a node that is not dedicated.
+    shared_pools: BTreeMap<PoolId, NodeName>,
     effects: Effects,
 }
 
@@ -99,8 +108,9 @@ impl Ledger {
             // A node's status changes all the time, and the parts that we keep hardly ever.
             Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
             Object::Node(node) => {
-                self.touch_node(&node.name);
-                self.nodes.insert(node.name.clone(), Arc::new(node));
+                let name = node.name.clone();
+                self.nodes.insert(name.clone(), Arc::new(node));
+                self.touch_node(&name);
             }
             Object::Context(context) => {
                 self.effects.pods.insert(context.key.clone());
@@ -126,8 +136,8 @@ impl Ledger {
                 self.effects.helped.all |= Arc::make_mut(&mut self.taint_rules).remove(name).is_some();
             }
             ObjectKey::Node(name) => {
-                self.touch_node(name);
                 self.nodes.remove(name);
+                self.touch_node(name);
             }
             ObjectKey::Context(key) => {
                 self.effects.pods.insert(key.clone());
@@ -174,6 +184,7 @@ impl Ledger {
         let (pools, nodes) = self.inventory.set(name, slice);
         self.accounts.journal.note_nodes(&nodes);
         self.effects.helped.merge(nodes);
+        pools.iter().for_each(|id| self.check_dedication(id));
         self.unaudited.extend(pools.into_iter().filter(|id| !self.accounts.usage(id).is_empty()));
     }
 
@@ -190,14 +201,16 @@ impl Ledger {
         self.accounts.journal.note(journal::Entry::Node(name.clone()));
         self.effects.helped.named.insert(name.clone());
         self.effects.pods.extend(self.pods.by_node.get(name).cloned());
+        self.check_dedication_around(name);
     }
 
-    /// The cached version of an object of a kind that we write to.
+    /// The cached version of a slice, or of an object of a kind that we write to.
     pub fn version(&self, key: &ObjectKey) -> Option<Version> {
         match key {
             ObjectKey::Pod(key) => self.pod(key).map(|pod| pod.version),
             ObjectKey::Claim(key) => self.claim(key).map(|claim| claim.version),
             ObjectKey::Context(key) => self.context(key).map(|context| context.version),
+            ObjectKey::Slice(name) => self.inventory.slices.get(name).map(|slice| slice.version),
             _ => None,
         }
     }
@@ -235,6 +248,24 @@ impl Ledger {
         self.inventory.pools.values().map(|pool| self.pool_view(pool))
     }
 
+    /// Every pool, and what those that are being republished last had.
+    pub fn pools_past_and_present(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.inventory.pools.values().chain(self.inventory.last_complete.values().map(|last| &last.pool))
+    }
+
+    /// Forgets what pools had that have long been missing or incomplete.
+    pub fn forget_old_pools(&mut self, now: Moment) {
+        self.inventory.forget_old_pools(now);
+    }
+
+    /// The cached version of every claim, or of every slice.
+    pub fn versions(&self, kind: Kind) -> BTreeMap<ObjectKey, Version> {
+        self.keys(kind)
+            .into_iter()
+            .filter_map(|key| self.version(&key).map(|version| (key, version)))
+            .collect()
+    }
+
     /// The overdrafts among stored allocations, as of the last [`Self::take_effects`].
     pub fn overlaps(&self) -> impl Iterator<Item = &Overdraft> {
         self.accounts.overlaps.values().flatten()
@@ -243,6 +274,7 @@ impl Ledger {
     pub fn view(&self, node: &Arc<Node>) -> NodeView {
         NodeView {
             node: node.clone(),
+            lacks_serve_taint: self.dedicated.is_some() && !node.has_serve_taint,
             pools: self.inventory.visible_from(node).into_iter().map(|pool| self.pool_view(pool)).collect(),
             classes: self.classes.clone(),
             taint_rules: self.taint_rules.clone(),
@@ -253,7 +285,10 @@ impl Ledger {
     pub fn still_offers(&self, view: &NodeView, allocation: &Allocation) -> bool {
         let is_used =
             |pool: &&Arc<Pool>| allocation.results().iter().any(|result| result.pool_id() == pool.id);
-        let is_current = |pool: &Arc<Pool>| self.pool(&pool.id).is_some_and(|now| Arc::ptr_eq(now, pool));
+        let is_current = |pool: &Arc<Pool>| {
+            self.pool(&pool.id).is_some_and(|now| Arc::ptr_eq(now, pool))
+                && !self.shared_pools.contains_key(&pool.id)
+        };
         Arc::ptr_eq(&self.classes, &view.classes)
             && Arc::ptr_eq(&self.taint_rules, &view.taint_rules)
             && self.node(&view.node.name) == Some(&view.node)
@@ -261,6 +296,10 @@ impl Ledger {
     }
 
     fn pool_view(&self, pool: &Arc<Pool>) -> PoolView {
-        PoolView { pool: pool.clone(), usage: self.accounts.usage(&pool.id).clone() }
+        PoolView {
+            pool: pool.clone(),
+            usage: self.accounts.usage(&pool.id).clone(),
+            shared_with: self.shared_pools.get(&pool.id).cloned(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::model::{CounterSet, Device, Fault, Name, Node, PoolId, Slice, named};
+use crate::model::{CounterSet, Device, Fault, Name, Node, NodeName, PoolId, SERVE_TAINT, Slice, named};
 
 #[derive(Debug)]
 pub struct Pool {
@@ -29,6 +29,11 @@ pub enum Defect {
     RepeatedCounterSet(Name),
     #[error("is invalid: device {device} draws on {counter}, which it does not declare")]
     UnknownCounter { device: Name, counter: String },
+    #[error(
+        "is not safe to use without the guard: it also reaches node {0}, \
+         which is outside --node-selector or lacks the taint {SERVE_TAINT}"
+    )]
+    Shared(NodeName),
 }
 
 impl Pool {
@@ -71,8 +76,17 @@ impl Pool {
         self.defect.is_none()
     }
 
-    /// Why the pool supplies nothing to this node, if so.
-    pub fn defect(&self, node: &Node) -> Option<Defect> {
+    /// Whether as many slices are published as they say.
+    pub(super) fn is_complete(&self) -> bool {
+        !self.slices.is_empty() && !matches!(self.defect, Some(Defect::Incomplete { .. }))
+    }
+
+    pub(super) fn has_unreadable_slice(&self) -> bool {
+        self.slices.iter().any(|slice| slice.fault.is_some())
+    }
+
+    /// What is wrong with the slices, as this node sees them.
+    pub(super) fn defect(&self, node: &Node) -> Option<Defect> {
         if self.defect.is_some() || !self.repeats_a_name {
             return self.defect.clone();
         }

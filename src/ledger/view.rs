@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Pool, PoolUsage, Standing, Use};
-use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, TaintRule};
+use super::{Defect, Pool, PoolUsage, Standing, Use};
+use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, NodeName, TaintRule};
 
 pub type Classes = BTreeMap<ClassName, Arc<Class>>;
 pub type TaintRules = BTreeMap<Name, TaintRule>;
@@ -12,6 +12,8 @@ pub type TaintRules = BTreeMap<Name, TaintRule>;
 #[derive(Clone, Debug, Default)]
 pub struct NodeView {
     pub node: Arc<Node>,
+    /// There is no guard, and nothing keeps kube-scheduler off the node.
+    pub lacks_serve_taint: bool,
     /// The pools that are visible from the node, by driver and name.
     pub pools: Vec<PoolView>,
     pub classes: Arc<Classes>,
@@ -22,6 +24,15 @@ pub struct NodeView {
 pub struct PoolView {
     pub pool: Arc<Pool>,
     pub usage: Arc<PoolUsage>,
+    /// Where there is no guard: a node from which another allocator could take the same devices.
+    pub shared_with: Option<NodeName>,
+}
+
+impl PoolView {
+    /// Why the pool supplies nothing to this node, if so.
+    pub fn defect(&self, node: &Node) -> Option<Defect> {
+        self.pool.defect(node).or_else(|| self.shared_with.clone().map(Defect::Shared))
+    }
 }
 
 impl NodeView {

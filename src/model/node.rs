@@ -15,7 +15,12 @@ pub struct Node {
     pub labels: Labels,
     /// Extended resources of which the node itself has some. DRA does not back those here.
     pub plugin_resources: BTreeSet<Name>,
+    /// [`SERVE_TAINT`] keeps kube-scheduler off the node.
+    pub has_serve_taint: bool,
 }
+
+/// The key of the taint that stands in for the guard.
+pub const SERVE_TAINT: &str = "claimant/serve";
 
 /// Matches a node if any of its terms does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Device, Fault, Name, Node, NodeName, NodeSelector, PoolId, Quantity};
+use super::{Device, Fault, Name, Node, NodeName, NodeSelector, PoolId, Quantity, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Slice {
     pub name: Name,
+    pub version: Version,
     pub revision: Revision,
     pub pool: PoolId,
     pub generation: i64,

@@ -130,6 +130,14 @@ fn search(
     selectors: &Selectors,
 ) -> Result<Vec<Arc<Allocation>>, Misfit> {
     let Some(first) = demands.first() else { return Ok(Vec::new()) };
+    if view.lacks_serve_taint {
+        let message = format!(
+            "Node {} lacks the taint {SERVE_TAINT}:NoSchedule. claimant runs without its guard, \
+             so it allocates only where that taint keeps kube-scheduler away.",
+            view.node.name
+        );
+        return Err(Cause::new(Reason::NodeTaintMissing, message).into());
+    }
     match allocate(view, demands, options, selectors) {
         Outcome::Allocated(allocations) => Ok(allocations.into_iter().map(Arc::new).collect()),
         Outcome::Unallocatable(diagnosis) => Err(Misfit {

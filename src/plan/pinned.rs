@@ -66,8 +66,9 @@ fn told(snapshot: &PodSnapshot, mut step: Step) -> Step {
 /// How much longer the pod may wait. The time runs from its condition, and so outlasts a restart.
 fn time_left(snapshot: &PodSnapshot, cause: &Cause) -> Option<Duration> {
     let pod = &snapshot.needs.pod;
-    // Without the guard its replacement would fare no better.
-    let limit = snapshot.give_up_after.filter(|_| !pod.started && cause.reason != Reason::GuardMissing)?;
+    // It is claimant's install that needs mending, so a replacement would fare no better.
+    let is_spared = matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing);
+    let limit = snapshot.give_up_after.filter(|_| !pod.started && !is_spared)?;
     let since = pod.condition.as_ref().filter(|condition| !condition.status)?.since;
     // `since` was rounded down to a whole second.
     let waited = Duration::try_from(snapshot.now.duration_since(since)).unwrap_or_default();

@@ -307,8 +307,9 @@ impl Fleet {
 /// The ledger copies what it changes while a view shares it, so equal pointers mean equal content.
 fn is_same(old: Option<&NodeView>, new: Option<&NodeView>) -> bool {
     let (Some(old), Some(new)) = (old, new) else { return old.is_none() && new.is_none() };
-    let same_pool =
-        |(a, b): (&PoolView, &PoolView)| Arc::ptr_eq(&a.pool, &b.pool) && Arc::ptr_eq(&a.usage, &b.usage);
+    let same_pool = |(a, b): (&PoolView, &PoolView)| {
+        Arc::ptr_eq(&a.pool, &b.pool) && Arc::ptr_eq(&a.usage, &b.usage) && a.shared_with == b.shared_with
+    };
     Arc::ptr_eq(&old.node, &new.node)
         && Arc::ptr_eq(&old.classes, &new.classes)
         && Arc::ptr_eq(&old.taint_rules, &new.taint_rules)

@@ -95,6 +95,9 @@ impl Ground {
             Self::Devices(_, Reason::WrongNode | Reason::ClaimInUse) => {
                 "A claim of the pod is allocated for another node."
             }
+            Self::Devices(_, Reason::NodeTaintMissing) => {
+                "claimant runs without its guard, and the node lacks the taint claimant/serve."
+            }
             Self::Devices(..) => return None,
         })
     }
@@ -119,6 +122,13 @@ impl Refusal {
 
     pub(super) fn undiagnosed(ground: Ground, signature: u64) -> Self {
         Self { ground, detail: None, undiagnosed: Some(signature) }
+    }
+
+    /// Leaves only the gist of a refusal that could name other claims or their pods.
+    pub fn hide_holders(&mut self) {
+        if matches!(self.ground, Ground::Devices(..)) && self.ground.gist().is_some() {
+            self.detail = None;
+        }
     }
 
     /// One printable line.

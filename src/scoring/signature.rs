@@ -36,7 +36,8 @@ pub(super) struct Marks {
 impl Marks {
     pub fn of(view: &NodeView, selectors: &Selectors) -> Self {
         let tainter = Tainter::new(&view.taint_rules, &view.classes, selectors);
-        let mut marks = Self { pools: Vec::new(), devices: Vec::new(), zoned: false };
+        let mut marks =
+            Self { pools: vec![view.lacks_serve_taint.into()], devices: Vec::new(), zoned: false };
         for pool in &view.pools {
             marks.pools.push(pool_mark(pool, &view.node));
             for (slice, _, device) in reachable(pool, &view.node) {
@@ -57,7 +58,7 @@ impl Marks {
 fn pool_mark(view: &PoolView, node: &Node) -> u64 {
     let mut hasher = DefaultHasher::new();
     let balance = Balance::of(&view.pool, &view.usage);
-    (&view.pool.id.driver, view.pool.defect(node).is_some(), balance.unlisted.is_empty()).hash(&mut hasher);
+    (&view.pool.id.driver, view.defect(node).is_some(), balance.unlisted.is_empty()).hash(&mut hasher);
     for (name, set) in &balance.sets {
         (name, &set.common_groups).hash(&mut hasher);
         set.counters

@@ -32,7 +32,7 @@ pub(super) struct Stock {
 impl Stock {
     pub fn of(view: &NodeView, class: &Sieve) -> Self {
         let mut stock = Self::default();
-        for pool in view.pools.iter().filter(|pool| pool.pool.defect(&view.node).is_none()) {
+        for pool in view.pools.iter().filter(|pool| pool.defect(&view.node).is_none()) {
             let mut sets = BTreeSet::new();
             for (slice, index, device) in reachable(pool, &view.node) {
                 if class.passes(slice, index) != Some(true) {

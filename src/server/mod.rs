@@ -1,16 +1,20 @@
 //! An HTTP server for ports that anyone in the cluster may reach.
 
+mod body;
+mod listen;
 mod stall;
 mod tls;
 
 use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use axum::{Extension, Router};
+pub use body::{BodyError, Charge, MemoryBudget, SMALL_BODY};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+pub use listen::listen;
 use parking_lot::Mutex;
 pub use tls::{Identity, TlsError, TlsSlot, provider, read_pem, trust};
 use tokio::{
@@ -21,9 +25,11 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
-const MAX_CONNECTIONS: usize = 2048;
+const MAX_CONNECTIONS: usize = 1024;
 /// So that one client cannot take them all.
 const MAX_CONNECTIONS_PER_PEER: usize = 512;
+/// What each connection may buffer, and so the largest head of a request.
+const MAX_BUFFER: usize = 16 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a request's head, and so for idleness too. Go clients drop an idle connection after 90 s, and
 /// would fail a call if we closed it first.
@@ -81,7 +87,7 @@ pub async fn speak(stream: TcpStream, tls: Option<TlsSlot>, routes: Router) {
 
 async fn http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await
     {
         debug!(%error, "a connection failed");

@@ -29,6 +29,10 @@ impl TlsSlot {
         *self.0.write() = Some(Arc::new(config));
     }
 
+    pub fn is_set(&self) -> bool {
+        self.0.read().is_some()
+    }
+
     pub(super) fn get(&self) -> Option<Arc<ServerConfig>> {
         self.0.read().clone()
     }

@@ -9,33 +9,53 @@ pub struct Request {
     /// With its query.
     pub path: String,
     pub content_type: &'static str,
-    pub body: Option<Value>,
+    /// Empty for a read.
+    pub body: Vec<u8>,
 }
 
 /// The name under which the API server records the fields that we write.
-const MANAGER: &str = "claimant";
+pub const FIELD_MANAGER: &str = "claimant";
+const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 impl Request {
     fn write(method: Method, path: String, content_type: &'static str, body: Value) -> Self {
+        Self::write_bytes(method, path, content_type, body.to_string().into_bytes())
+    }
+
+    fn write_bytes(method: Method, path: String, content_type: &'static str, body: Vec<u8>) -> Self {
         // By default the API server parses each body a second time, for warnings that nobody reads.
-        let path = format!("{path}?fieldManager={MANAGER}&fieldValidation=Ignore");
-        Self { method, path, content_type, body: Some(body) }
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
+        Self { method, path, content_type, body }
     }
 
     pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, content_type: "application/json", body: None }
+        Self { method: Method::GET, path, content_type: JSON, body: Vec::new() }
+    }
+
+    pub fn get_protobuf(path: String) -> Self {
+        Self { content_type: PROTOBUF, ..Self::get(path) }
+    }
+
+    pub fn replace_protobuf(path: String, object: Vec<u8>) -> Self {
+        Self::write_bytes(Method::PUT, path, PROTOBUF, object)
+    }
+
+    /// The encoding that the reply should have.
+    pub fn accept(&self) -> &'static str {
+        if self.method == Method::GET { self.content_type } else { JSON }
     }
 
     pub fn create(collection: String, object: Value) -> Self {
-        Self::write(Method::POST, collection, "application/json", object)
+        Self::write(Method::POST, collection, JSON, object)
     }
 
     pub fn replace(path: String, object: Value) -> Self {
-        Self::write(Method::PUT, path, "application/json", object)
+        Self::write(Method::PUT, path, JSON, object)
     }
 
     pub fn delete(path: String, options: Value) -> Self {
-        Self { method: Method::DELETE, body: Some(options), ..Self::get(path) }
+        Self { method: Method::DELETE, body: options.to_string().into_bytes(), ..Self::get(path) }
     }
 
     /// Replaces each list that it names.

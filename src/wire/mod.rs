@@ -7,9 +7,11 @@ mod claim;
 mod class;
 mod fact;
 mod json;
+mod limits;
 mod meta;
 mod node;
 mod pod;
+mod protobuf;
 mod request;
 mod resource;
 mod review;
@@ -18,10 +20,12 @@ mod slice;
 mod tests;
 mod write;
 
-pub use call::Request;
+pub use call::{FIELD_MANAGER, Request};
 pub use fact::{decode_fact, decode_pod, decode_workload, wake};
+pub use limits::{AtMost, AtMostEntries, decoded_size};
+pub use protobuf::{ProtobufError, ProtobufWrite};
 pub use resource::{Apis, Resource, Source, escape};
-pub use review::{Review, ReviewError, Update};
+pub use review::{Review, ReviewError, ReviewId, Update};
 pub use write::{binding, encode};
 
 use crate::{

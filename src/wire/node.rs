@@ -9,7 +9,14 @@ use crate::model::*;
 #[serde(default)]
 struct RawNode {
     metadata: Metadata,
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Vec<Taint>,
 }
 
 #[derive(Default, Deserialize)]
@@ -27,13 +34,14 @@ struct Status {
 }
 
 pub fn node(json: &str) -> Result<Node, Fault> {
-    let RawNode { metadata, status } = parse(json, "")?;
+    let RawNode { metadata, spec, status } = parse(json, "")?;
     let resources = status.allocatable.unwrap_or(status.capacity).0.into_iter();
     let offered = resources.filter(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO);
     Ok(Node {
         name: NodeName(required("metadata.name", metadata.name)?),
         labels: metadata.labels,
         plugin_resources: offered.map(|(name, _)| name).collect(),
+        has_serve_taint: spec.taints.iter().any(|taint| taint.key == SERVE_TAINT && taint.blocks(&[])),
     })
 }
 

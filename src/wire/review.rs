@@ -1,22 +1,24 @@
 //! AdmissionReviews of ResourceClaims.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::claim::claim;
-use crate::model::{Claim, Name, Owner, Purpose, generated_claim_name};
+use super::{claim::claim, decoded_size};
+use crate::model::{Cause, Claim, Name, Owner, Purpose, generated_claim_name};
 
 /// The API server stores no more, so a review with more is not from it.
 const MAX_RESULTS: usize = 32;
+const MAX_UID_BYTES: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 #[error("malformed AdmissionReview: {0}")]
 pub struct ReviewError(String);
 
 impl ReviewError {
-    fn of(cause: impl ToString) -> Self {
-        Self(crate::model::printable(&cause.to_string()))
+    pub fn of(cause: impl ToString) -> Self {
+        let cause = cause.to_string();
+        Self(crate::model::printable(&cause[..cause.floor_char_boundary(Cause::MAX_BYTES)]))
     }
 }
 
@@ -30,6 +32,52 @@ pub struct Review<'a> {
     object: &'a RawValue,
     #[serde(borrow, default)]
     old_object: Option<&'a RawValue>,
+}
+
+/// What it takes to answer a review.
+#[derive(Debug)]
+pub struct ReviewId(String);
+
+/// Declares the parts of a claim that a verdict rests on. The rest can be megabytes, and is skipped.
+macro_rules! parts {
+    ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* })*) => {$(
+        #[derive(Default, Deserialize, Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct $name<'a> {
+            $(#[serde(borrow, skip_serializing_if = "Option::is_none")] $(#[$attribute])* $field: Option<$type>,)*
+        }
+    )*};
+}
+
+type Json<'a> = &'a RawValue;
+
+parts! {
+    ClaimParts { metadata: MetadataParts<'a>, spec: SpecParts<'a>, status: StatusParts<'a> }
+    MetadataParts {
+        name: Json<'a>, namespace: Json<'a>, uid: Json<'a>, resource_version: Json<'a>, finalizers: Json<'a>,
+        owner_references: Json<'a>, annotations: AnnotationParts<'a>
+    }
+    AnnotationParts {
+        #[serde(rename = "resource.kubernetes.io/pod-claim-name")] entry: Json<'a>,
+        #[serde(rename = "resource.kubernetes.io/extended-resource-claim")] extended: Json<'a>
+    }
+    SpecParts { controller: Json<'a>, devices: RequestParts<'a> }
+    RequestParts { requests: Json<'a> }
+    StatusParts { allocation: AllocationParts<'a>, reserved_for: Json<'a> }
+    AllocationParts { devices: ResultParts<'a>, node_selector: Json<'a> }
+    ResultParts { results: Json<'a> }
+}
+
+impl<'a> ClaimParts<'a> {
+    fn of(raw: Json<'a>) -> Result<Self, ReviewError> {
+        serde_json::from_str(raw.get()).map_err(ReviewError::of)
+    }
+
+    fn decode(&self) -> Result<Claim, ReviewError> {
+        let json = serde_json::to_string(self).map_err(ReviewError::of)?;
+        decoded_size(&json).map_err(ReviewError::of)?;
+        claim(&json).map_err(ReviewError::of)
+    }
 }
 
 /// A write to a claim's status.
@@ -47,15 +95,25 @@ impl<'a> Review<'a> {
             #[serde(borrow)]
             request: Review<'a>,
         }
-        serde_json::from_slice::<Envelope>(body).map(|envelope| envelope.request).map_err(ReviewError::of)
+        let review = serde_json::from_slice::<Envelope>(body).map_err(ReviewError::of)?.request;
+        if review.uid.len() > MAX_UID_BYTES {
+            return Err(ReviewError::of(format!("request.uid is longer than {MAX_UID_BYTES} bytes")));
+        }
+        Ok(review)
+    }
+
+    pub fn id(&self) -> ReviewId {
+        ReviewId(self.uid.clone())
     }
 
     pub fn update(&self) -> Result<Update, ReviewError> {
         let old = self.old_object.ok_or_else(|| ReviewError::of("request.oldObject is missing"))?;
-        let decode = |field, raw: &RawValue| {
-            claim(raw.get()).map_err(|fault| ReviewError::of(format!("request.{field}: {fault}")))
+        let decode = |field, raw| {
+            let claim = ClaimParts::of(raw).and_then(|parts| parts.decode());
+            claim.map_err(|ReviewError(cause)| ReviewError(format!("request.{field}: {cause}")))
         };
-        let (old, new) = (decode("oldObject", old)?, decode("object", self.object)?);
+        let old = decode("oldObject", old)?;
+        let new = decode("object", self.object)?;
         if old.key != new.key {
             return Err(ReviewError::of("request.object and request.oldObject are different claims"));
         }
@@ -67,37 +125,40 @@ impl<'a> Review<'a> {
 
     /// The fixed name for a claim that is being generated for a pod and has none yet.
     pub fn fixed_name(&self) -> Result<Option<Name>, ReviewError> {
-        let mut object: Value = serde_json::from_str(self.object.get()).map_err(ReviewError::of)?;
-        let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
+        let metadata = ClaimParts::of(self.object)?.metadata;
         let metadata = metadata.ok_or_else(|| ReviewError::of("request.object has no metadata"))?;
-        if metadata
-            .insert("name".into(), "unnamed".into())
-            .is_some_and(|name| name.as_str().is_some_and(|name| !name.is_empty()))
-        {
+        if metadata.name.is_some_and(|name| name.get() != r#""""#) {
             return Ok(None);
         }
-        Ok(match claim(&object.to_string()).map_err(ReviewError::of)? {
+        let name = serde_json::value::to_raw_value("unnamed").map_err(ReviewError::of)?;
+        let named = ClaimParts {
+            metadata: Some(MetadataParts { name: Some(&name), ..metadata }),
+            ..Default::default()
+        };
+        Ok(match named.decode()? {
             Claim { purpose: Purpose::Entry(entry), owner: Some(Owner { name, uid }), .. } => {
                 Some(generated_claim_name(&name, &entry, &uid))
             }
             _ => None,
         })
     }
+}
 
+impl ReviewId {
     pub fn admit(&self) -> Value {
-        reply(json!({"uid": self.uid, "allowed": true}))
+        reply(json!({"uid": self.0, "allowed": true}))
     }
 
     pub fn admit_as(&self, name: &str) -> Value {
         let patch = BASE64_STANDARD
             .encode(json!([{"op": "add", "path": "/metadata/name", "value": name}]).to_string());
-        reply(json!({"uid": self.uid, "allowed": true, "patchType": "JSONPatch", "patch": patch}))
+        reply(json!({"uid": self.0, "allowed": true, "patchType": "JSONPatch", "patch": patch}))
     }
 
     /// With 403: after a 409, kube-scheduler would send the same allocation five more times.
     pub fn deny(&self, message: &str) -> Value {
         reply(
-            json!({"uid": self.uid, "allowed": false, "status": {"code": 403, "reason": "Forbidden", "message": message}}),
+            json!({"uid": self.0, "allowed": false, "status": {"code": 403, "reason": "Forbidden", "message": message}}),
         )
     }
 }

@@ -108,7 +108,11 @@ pub fn slice(json: &str) -> Result<Slice, Fault> {
     let Parts { metadata, spec, .. } = Parts::of(json)?;
     let name = metadata.name()?;
     let read = parse_part(spec, "spec").and_then(contents);
-    Ok(Slice { name, ..read.unwrap_or_else(|fault| unreadable(&tree(spec), fault)) })
+    Ok(Slice {
+        name,
+        version: metadata.version().unwrap_or_default(),
+        ..read.unwrap_or_else(|fault| unreadable(&tree(spec), fault))
+    })
 }
 
 fn contents(spec: SliceSpec) -> Result<Slice, Fault> {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Holds the version that a fence put an end to.
-const FENCE_ANNOTATION: &str = "claimant/fence";
+pub(super) const FENCE_ANNOTATION: &str = "claimant/fence";
 
 pub fn encode(write: &Write, apis: &Apis) -> Request {
     let target = write.target().0;

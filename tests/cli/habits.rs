@@ -72,3 +72,12 @@ fn a_wrong_context_or_an_unreachable_cluster_takes_one_line() {
         claimant(&format!("{arguments} --context there"), "").assert_refused(&["context", "there"]);
     }
 }
+
+#[test]
+fn run_refuses_to_start_until_it_is_kept_apart_from_other_allocators() {
+    let ran = claimant("run --kubeconfig /dev/null", "");
+    assert_eq!(ran.status, 1);
+    for flag in ["--guard-listen", "--node-selector", "--sole-allocator"] {
+        assert!(ran.stderr.contains(flag), "{}", ran.stderr);
+    }
+}

@@ -153,7 +153,7 @@ pub fn results(taken: &[Taken], claims: usize) -> Vec<Vec<DeviceResult>> {
 }
 
 fn ranked(view: &NodeView) -> Vec<Place<'_>> {
-    let mut pools: Vec<_> = view.pools.iter().filter(|pool| pool.pool.defect(&view.node).is_none()).collect();
+    let mut pools: Vec<_> = view.pools.iter().filter(|pool| pool.defect(&view.node).is_none()).collect();
     pools.sort_by_key(|pool| pool.pool.devices().any(|(_, device)| !device.binding_conditions.is_empty()));
     let mut places = Vec::new();
     for pool in pools {
@@ -180,7 +180,7 @@ impl<'a> Choice<'a> {
     /// `None` if the claim is an error at once.
     fn screen(&mut self, view: &NodeView, places: &[Place<'a>], options: Options) -> Option<()> {
         let all = self.alternative.amount == Amount::All;
-        if all && view.pools.iter().any(|pool| pool.pool.defect(&view.node).is_some()) {
+        if all && view.pools.iter().any(|pool| pool.defect(&view.node).is_some()) {
             return None;
         }
         let mut matching = Vec::new();
@@ -306,7 +306,7 @@ fn has_capacity(place: &Place, taken: &[Taken]) -> bool {
 }
 
 fn has_counters(place: &Place, taken: &[Taken]) -> bool {
-    let PoolView { pool, usage } = place.pool;
+    let PoolView { pool, usage, .. } = place.pool;
     if place.device.consumes.is_empty() {
         return true;
     }

@@ -87,7 +87,7 @@ impl World {
         let allocations: Vec<_> = allocations.iter().cloned().map(Arc::new).collect();
         let verdict =
             self.ledger.take_holds(&Vec::from_iter(claims.iter().zip(&allocations)), Default::default());
-        claims.iter().for_each(|claim| self.ledger.drop_refused_hold(claim));
+        claims.iter().for_each(|claim| self.ledger.drop_hold(claim));
         verdict
     }
 }

@@ -34,6 +34,7 @@ impl Replica {
             placement: Placement::BestFit,
             creation: Creation::Always,
             node_selector: Vec::new(),
+            dedicated_nodes_only: false,
             give_up_after: None,
             binding_timeout: Duration::from_secs(60),
         };

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use claimant::{
     ledger::{Kind, Moment},
     model::*,
-    plan::{Action, Admission, BindRequest, Reply, Write},
+    plan::{Action, Admission, BindRequest, FenceScope, Reply, Write},
     selector::Selectors,
 };
 use fastrand::Rng;
@@ -193,7 +193,8 @@ impl<'a> World<'a> {
 
     fn take_over(&mut self) {
         self.replicas[0].state.lead_until(self.now + TERM, self.now);
-        self.replicas[0].state.open_gate();
+        self.replicas[0].state.take_over(FenceScope::WithFinalizer);
+        self.replicas[0].state.start_allocating();
     }
 
     fn restart(&mut self, who: usize) {

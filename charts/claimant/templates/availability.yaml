@@ -1,3 +1,4 @@
+{{- if not .Values.priorityClassName }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
@@ -6,6 +7,7 @@ metadata:
 description: Above every workload, since pods with devices wait while claimant is down.
 value: 1000000000
 ---
+{{- end }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -16,4 +18,4 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {{ include "claimant.labels" . }}
+    matchLabels: {{ include "claimant.selector" . }}

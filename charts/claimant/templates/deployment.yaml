@@ -1,10 +1,16 @@
 {{- $guard := .Values.guard }}
 {{- $api := .Values.schedulerApi }}
 {{- $supplied := and $guard.enabled $guard.certificateSecret }}
-{{- if not (or $guard.enabled .Values.serveNodes) }}
+{{- if not (or $guard.enabled .Values.serveNodes (has "--sole-allocator" .Values.extraArgs)) }}
 {{- fail "guard.enabled=false needs serveNodes: without the guard, claimant and kube-scheduler must not share nodes" }}
 {{- end }}
+{{- $metricsPort := .Values.metricsPort | default 8080 }}
+{{- $guardPort := $guard.port | default 8443 }}
+{{- $apiPort := $api.port | default 8444 }}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+{{- if eq (get $annotations "prometheus.io/port") "8080" }}
+{{- $_ := set $annotations "prometheus.io/port" (toString $metricsPort) }}
+{{- end }}
 {{- if and $api.enabled $api.config }}
 {{- /* The file is read at start, so a change has to replace the pods. */}}
 {{- $_ := set $annotations "checksum/config" (toYaml $api.config | sha256sum) }}
@@ -19,17 +25,22 @@ spec:
   replicas: {{ .Values.replicas }}
   strategy:
     type: RollingUpdate
+    {{- if .Values.hostNetwork }}
+    {{- /* One more replica would need one more node. */}}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
-    matchLabels: {{ include "claimant.labels" . }}
+    matchLabels: {{ include "claimant.selector" . }}
   template:
     metadata:
-      labels: {{ include "claimant.labels" . }}
+      labels: {{ include "claimant.labelsWith" (dict "root" . "more" .Values.podLabels) }}
       annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: claimant
-      priorityClassName: claimant
-      {{- range $key, $value := pick .Values "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      priorityClassName: {{ .Values.priorityClassName | default "claimant" | quote }}
+      {{- range $key, $value := pick .Values "hostNetwork" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
       {{- if $value }}
       {{ $key }}: {{ toJson $value }}
       {{- end }}
@@ -40,19 +51,25 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
-            matchLabels: {{ include "claimant.labels" . }}
+            matchLabels: {{ include "claimant.selector" . }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+        {{- if and (lt (min $metricsPort $guardPort $apiPort) 1024) (not .Values.hostNetwork) }}
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
+        {{- end }}
       containers:
         - name: claimant
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            - --listen=$(BIND_ADDRESS):8080
+            - --listen=$(BIND_ADDRESS):{{ $metricsPort }}
             {{- if $guard.enabled }}
-            - --guard-listen=$(BIND_ADDRESS):8443
+            - --guard-listen=$(BIND_ADDRESS):{{ $guardPort }}
+            {{- end }}
+            {{- if and $guard.enabled (eq ($guard.onFailure | default "block") "allow") }}
+            - --guard-on-failure=allow
             {{- end }}
             {{- if $supplied }}
             - --guard-cert-dir=/etc/claimant/guard
@@ -61,7 +78,7 @@ spec:
             - {{ printf "--node-selector=%s" . | quote }}
             {{- end }}
             {{- if $api.enabled }}
-            - --api-listen=$(BIND_ADDRESS):8444
+            - --api-listen=$(BIND_ADDRESS):{{ $apiPort }}
             - --api-cert-dir=/etc/claimant/api
             - --api-client-ca=/etc/claimant/api/ca.crt
             - --config=/etc/claimant/config/config.yaml
@@ -77,13 +94,16 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
-            - {name: metrics, containerPort: 8080}
+            - {name: metrics, containerPort: {{ $metricsPort }}}
             {{- if $guard.enabled }}
-            - {name: guard, containerPort: 8443}
+            - {name: guard, containerPort: {{ $guardPort }}}
             {{- end }}
             {{- if $api.enabled }}
-            - {name: api, containerPort: 8444}
+            - {name: api, containerPort: {{ $apiPort }}}
             {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

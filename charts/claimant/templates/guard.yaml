@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ include "claimant.labels" . }}
 spec:
-  selector: {{ include "claimant.labels" . }}
+  selector: {{ include "claimant.selector" . }}
   ports:
     - {name: guard, port: 443, targetPort: guard}
 ---
@@ -15,27 +15,44 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: claimant
   labels: {{ include "claimant.labels" . }}
+  annotations:
+    # Keeps AKS from exempting namespaces.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: allocation.guard.claimant
-    failurePolicy: Fail
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443, path: /guard/allocation}
+      service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
   - name: reservation.guard.claimant
     failurePolicy: Ignore
     sideEffects: None
     timeoutSeconds: 5
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443, path: /guard/reservation}
+      service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
+  - name: own-allocation.guard.claimant
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
+  - name: probe.guard.claimant
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: claimant
   labels: {{ include "claimant.labels" . }}
+  annotations:
+    # Keeps AKS from exempting namespaces.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: name.guard.claimant
     failurePolicy: Ignore
@@ -54,13 +71,13 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [claimant]
-    verbs: [get, patch]
+    verbs: [get, watch, patch, delete]
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [{{ .Release.Namespace | quote }}]
     verbs: [get]
 ---
-{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-guard" "namespace" .Release.Namespace) }}
+{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-guard" "root" .) }}
 {{- if not .Values.guard.certificateSecret }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -78,6 +95,6 @@ rules:
     resourceNames: [claimant-ca]
     verbs: [get]
 ---
-{{ include "claimant.binding" (dict "kind" "Role" "name" "claimant-guard" "namespace" .Release.Namespace) }}
+{{ include "claimant.binding" (dict "kind" "Role" "name" "claimant-guard" "root" .) }}
 {{- end }}
 {{- end }}

@@ -28,15 +28,15 @@ rules:
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [update, patch]
   - apiGroups: [resource.k8s.io]
     resources: [podschedulingcontexts]
     verbs: [list, watch, create, patch, delete]
 ---
-{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant" "namespace" .Release.Namespace) }}
+{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant" "root" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -53,4 +53,4 @@ rules:
     resourceNames: [claimant]
     verbs: [get, update]
 ---
-{{ include "claimant.binding" (dict "kind" "Role" "name" "claimant" "namespace" .Release.Namespace) }}
+{{ include "claimant.binding" (dict "kind" "Role" "name" "claimant" "root" .) }}

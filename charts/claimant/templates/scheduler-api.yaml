@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ include "claimant.labels" . }}
 spec:
-  selector: {{ include "claimant.labels" . }}
+  selector: {{ include "claimant.selector" . }}
   ports:
     - {name: api, port: 443, targetPort: api}
 ---
@@ -36,5 +36,5 @@ rules:
     resources: [noderesourcetopologies]
     verbs: [list, watch]
 ---
-{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-scheduler-api" "namespace" .Release.Namespace) }}
+{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-scheduler-api" "root" .) }}
 {{- end }}

@@ -6,15 +6,18 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use claimant_e2e::objects::{With, name_of, object};
-use claimant_e2e::process::run;
+use claimant_e2e::process::{free_port, run};
 use claimant_e2e::tools::{Download, Tool, go_arch};
 use claimant_e2e::{
-    ControlPlane, Release, SYSTEM_NAMESPACE, Setup, claimant_binary, items, repository, text,
+    Authority, ControlPlane, Launch, Release, SYSTEM_NAMESPACE, Setup, claimant_binary, items, repository,
+    text,
 };
 use serde_json::{Value, json};
 
 /// Each kustomization, and the chart's values that say the same.
-const INSTALLS: [(&str, &str); 4] = [
+const INSTALLS: [(&str, &str); 6] = [
+    ("manifests/overlays/guard-port", "guard.port=10250"),
+    ("manifests/overlays/host-network", "hostNetwork=true"),
     ("manifests", ""),
     ("manifests/overlays/no-webhooks", "guard.enabled=false,serveNodes=claimant/serve=true"),
     ("manifests/overlays/scheduler-api", "schedulerApi.enabled=true"),
@@ -22,7 +25,19 @@ const INSTALLS: [(&str, &str); 4] = [
 ];
 const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousReads=true,\
     schedulerApi.config.scoring.strategy=LeastAllocated,guard.certificateSecret=mine,serveNodes=a=b,\
-    bindAddress=[::],extraArgs={--log-format=json},imagePullSecrets[0].name=pull,tolerations[0].operator=Exists";
+    bindAddress=0.0.0.0,extraArgs={--log-format=json},imagePullSecrets[0].name=pull,tolerations[0].operator=Exists,\
+    guard.port=443,guard.onFailure=allow,metricsPort=9090,schedulerApi.port=9444,podLabels.team=gpu,\
+    extraEnv[0].name=RUST_LOG,extraEnv[0].value=debug,priorityClassName=system-cluster-critical,\
+    networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24";
+/// These need the Prometheus Operator's kinds.
+const MONITORING: &str =
+    "podMonitor.enabled=true,podMonitor.labels.release=prometheus,prometheusRule.enabled=true";
+const HELM_LABELS: [&str; 4] = [
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/version",
+    "helm.sh/chart",
+];
 
 /// Helm without a cluster, not even the developer's.
 fn helm() -> Result<Command> {
@@ -70,15 +85,47 @@ fn the_chart_gives_the_same_objects_as_the_manifests() -> Result<()> {
         manifests.remove("Namespace/claimant-system");
         assert_eq!(Vec::from_iter(manifests.keys()), Vec::from_iter(chart.keys()), "{folder}");
         for (name, object) in &manifests {
-            assert_eq!(object, &chart[name], "{folder}: {name}");
+            assert_eq!(object, &without_helms_labels(chart[name].clone()), "{folder}: {name}");
         }
     }
     Ok(())
 }
 
+/// Requires that the object has them. A selector must not, or an upgrade would have to change it.
+fn without_helms_labels(mut object: Value) -> Value {
+    for path in ["/metadata/labels", "/spec/template/metadata/labels"] {
+        if let Some(labels) = object.pointer_mut(path).and_then(Value::as_object_mut) {
+            HELM_LABELS.iter().for_each(|label| assert!(labels.remove(*label).is_some(), "no {label}"));
+        }
+    }
+    object
+}
+
+#[test]
+fn the_charts_options_reach_their_objects() -> Result<()> {
+    let objects =
+        templated(&format!("{EVERY_OPTION},{MONITORING},podLabels.app\\.kubernetes\\.io/name=other"))?;
+    let pod = &objects["Deployment/claimant"]["spec"]["template"];
+    assert_eq!(pod["metadata"]["labels"]["team"], "gpu");
+    assert_eq!(pod["metadata"]["labels"]["app.kubernetes.io/name"], "claimant");
+    assert_eq!(pod["metadata"]["annotations"]["prometheus.io/port"], "9090");
+    assert_eq!(pod["spec"]["priorityClassName"], "system-cluster-critical");
+    assert_eq!(pod["spec"]["securityContext"]["sysctls"][0]["name"], "net.ipv4.ip_unprivileged_port_start");
+    assert!(!objects.contains_key("PriorityClass/claimant"));
+    assert!(items(&container(&objects)["env"]).contains(&json!({"name": "RUST_LOG", "value": "debug"})));
+    assert!(items(&container(&objects)["args"]).contains(&json!("--guard-on-failure=allow")));
+    let to_guard = json!({"ports": [{"port": "guard"}], "from": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]});
+    assert!(items(&objects["NetworkPolicy/claimant"]["spec"]["ingress"]).contains(&to_guard));
+    assert_eq!(objects["PodMonitor/claimant"]["metadata"]["labels"]["release"], "prometheus");
+    let alerts: Value =
+        serde_saphyr::from_str(&std::fs::read_to_string(repository("manifests/monitoring/alerts.yaml"))?)?;
+    assert_eq!(objects["PrometheusRule/claimant"]["spec"], alerts, "the chart's copy of the alerts differs");
+    Ok(())
+}
+
 #[test]
 fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
-    for values in ["", EVERY_OPTION] {
+    for values in ["", EVERY_OPTION, MONITORING] {
         in_checkout(helm()?, &["lint", "--strict", "charts/claimant", "--set", values])?;
     }
     for (values, word) in
@@ -112,7 +159,9 @@ async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
     let plane = ControlPlane::start_bare(Setup::of(Release::V1_34)).await?;
     for (folder, _) in INSTALLS {
         in_checkout(plane.kubectl()?, &["apply", "--warnings-as-errors", "-k", folder])?;
-        the_pod_meets_the_restricted_level(&plane).await?;
+        if !folder.ends_with("host-network") {
+            the_pod_meets_the_restricted_level(&plane).await?;
+        }
         the_role_allows_no_more_than_it_needs(&plane).await?;
         // The Namespace stays for the next install: no controller here would finish deleting it.
         let mut objects = kustomized(folder)?;
@@ -127,8 +176,45 @@ async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
         in_checkout(helm()?, &["upgrade", "--install", "claimant", "charts/claimant", "--set", values])?;
         the_pod_meets_the_restricted_level(&plane).await?;
     }
+    no_field_is_fought_over(&plane, || {
+        in_checkout(helm()?, &["upgrade", "claimant", "charts/claimant", "--set", EVERY_OPTION])
+    })
+    .await?;
     in_checkout(helm()?, &["uninstall", "claimant"])?;
-    nothing_is_left(&plane)
+    nothing_is_left(&plane)?;
+    for side in ["--server-side=true", "--server-side=false"] {
+        let apply = || {
+            in_checkout(
+                plane.kubectl()?,
+                &["apply", side, "--filename=manifests/base/rbac.yaml,manifests/base/guard.yaml"],
+            )
+        };
+        apply()?;
+        no_field_is_fought_over(&plane, apply).await?;
+    }
+    Ok(())
+}
+
+/// Requires that `apply` neither fails on what claimant has written, nor takes it back.
+async fn no_field_is_fought_over(plane: &ControlPlane, apply: impl Fn() -> Result<String>) -> Result<()> {
+    let folder = plane.path("guard");
+    Authority::new()?.issue_into("claimant", &folder)?;
+    let flags = [
+        format!("--guard-listen=127.0.0.1:{}", free_port()?),
+        format!("--guard-cert-dir={}", folder.display()),
+    ];
+    let configurations = plane.api.validating_webhooks();
+    let before = configurations.get("claimant").await?;
+    // The Service's name leads nowhere here, so the guard gets as far as its probe.
+    let claimant =
+        Launch::solo(plane).await?.flags(flags).flags(["--guard-on-failure=allow"]).start().await?;
+    let written = configurations
+        .until("claimant", "to be filled in", |now| now["webhooks"] != before["webhooks"])
+        .await?;
+    claimant.kill();
+    apply()?;
+    assert_eq!(configurations.get("claimant").await?["webhooks"], written["webhooks"]);
+    Ok(())
 }
 
 async fn the_pod_meets_the_restricted_level(plane: &ControlPlane) -> Result<()> {
@@ -175,7 +261,7 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane) -> Result<(
 
 fn nothing_is_left(plane: &ControlPlane) -> Result<()> {
     let kinds = "validatingwebhookconfigurations,mutatingwebhookconfigurations,clusterroles,clusterrolebindings,\
-        priorityclasses,deployments,poddisruptionbudgets";
+        flowschemas,priorityclasses,deployments,poddisruptionbudgets";
     let left = in_checkout(plane.kubectl()?, &["get", kinds, "--all-namespaces", "--output=name"])?;
     ensure!(!left.contains("claimant"), "left behind:\n{left}");
     Ok(())

@@ -16,6 +16,7 @@ async fn flags_metrics_and_outages() -> Result<()> {
         never_creating_claims,
         creating_claims_once_nobody_else_does,
         a_node_selector,
+        without_the_guard_only_dedicated_nodes_are_served,
         both_placements,
         a_permission_to_read_is_missing,
         a_permission_to_write_is_missing,
@@ -111,12 +112,34 @@ async fn a_node_selector(s: &Sandbox, plane: &ControlPlane) -> Result<()> {
     let theirs = s.add_node("theirs", gpus(1)).await?;
     s.nodes().patch(&theirs, json!({"metadata": {"labels": {"stock": "yes"}}})).await?;
     let selector = format!("--node-selector=sandbox in ({}),!stock", s.name);
-    let _claimant = Launch::solo(plane).await?.flags([selector]).start().await?;
+    let _claimant = Launch::solo(plane).await?.flags([selector, "--sole-allocator".into()]).start().await?;
     s.create(pod("p").on(&theirs).template("gpu")).await?;
     barrier(s).await?;
     assert!(claims_of(s, "p").await?.is_empty() && condition(&s.pods().get("p").await?).is_null());
     s.nodes().patch(&theirs, json!({"metadata": {"labels": {"stock": null}}})).await?;
     s.served("p").await.map(drop)
+}
+
+async fn without_the_guard_only_dedicated_nodes_are_served(s: &Sandbox, plane: &ControlPlane) -> Result<()> {
+    let ours = s.add_node("ours", gpus(1)).await?;
+    let neighbour = s.add_node("neighbour", vec![]).await?;
+    let in_sandbox = json!({"key": "sandbox", "operator": "In", "values": [s.name]});
+    let reach = json!({"nodeName": null, "nodeSelector": {"nodeSelectorTerms": [{"matchExpressions": [in_sandbox]}]}});
+    s.create(slice(&s.driver, "fabric", gpus(1)).with(json!({"spec": reach}))).await?;
+    let _claimant =
+        Launch::solo(plane).await?.flags([format!("--node-selector=sandbox={}", s.name)]).start().await?;
+    let taint = |effect| json!({"spec": {"taints": [{"key": "claimant/serve", "effect": effect}]}});
+
+    s.nodes().patch(&ours, taint("PreferNoSchedule")).await?;
+    s.create(pod("first").on(&ours).template("gpu")).await?;
+    s.waiting("first", "NodeTaintMissing", &[&ours, "claimant/serve"]).await?;
+    s.nodes().patch(&ours, taint("NoSchedule")).await?;
+    assert_eq!(s.served("first").await?.devices(), [format!("{ours}/gpu-0")]);
+    s.create(pod("second").on(&ours).template("gpu")).await?;
+    s.waiting("second", "DevicesInUse", &["fabric", "also reaches", &neighbour]).await?;
+    s.nodes().patch(&neighbour, taint("NoSchedule")).await?;
+    assert_eq!(s.served("second").await?.devices(), ["fabric/gpu-0"]);
+    Ok(())
 }
 
 async fn both_placements(s: &Sandbox, plane: &ControlPlane) -> Result<()> {

@@ -1,4 +1,4 @@
-# No guard. Safe only where no other allocator reaches the devices of the selected nodes.
+# No guard. claimant serves only nodes that have both the label and the taint claimant/serve.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -38,7 +38,7 @@ impl<'a> Inventory<'a> {
             visible(view, pool).flat_map(|s| &s.devices).any(|device| !device.binding_conditions.is_empty())
         });
         for pool in pools {
-            match pool.pool.defect(&view.node) {
+            match pool.defect(&view.node) {
                 Some(defect) => inventory.defective.push((pool, defect)),
                 None => inventory.add_pool(view, pool, admin, resources),
             }

@@ -153,7 +153,8 @@ impl State {
             })
             .collect();
         if !wanted.is_empty() {
-            if !self.gate.is_open(now) {
+            if !self.gate.may_allocate(now) {
+                self.gate.held_up.insert(work.clone());
                 return Err(Withheld::Later);
             }
             let offered = view
@@ -166,13 +167,10 @@ impl State {
         Ok(actions)
     }
 
-    /// Takes in what came of a write. Only a certain failure ends a hold; any other reply leaves
-    /// that to the watch.
+    /// Takes in what came of a write.
     pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) {
         match (write, reply, write.target().0) {
-            (Write::Allocate { claim, .. }, Reply::Refused(_) | Reply::Skipped, _) => {
-                self.ledger.drop_refused_hold(claim)
-            }
+            (Write::Allocate { claim, .. }, ..) => self.settle_hold(claim, reply, now),
             (Write::Bind { pod, .. }, Reply::Written(_), _) => self.end_bind(&pod.key, Ok(())),
             (_, Reply::Refused(error), ObjectKey::Pod(pod)) => self.end_bind(&pod, Err(write.failure(error))),
             _ => {}

@@ -1,50 +1,70 @@
 //! When holds may be taken.
 //!
 //! A lease is not a fence: a write of the last leader, or of our own earlier process, may still land
-//! after we have started. So before the gate opens we list the claims afresh, and change the version
-//! of every one that such a write could allocate.
+//! after we have started. So a *takeover* lists the claims afresh, and changes the version of every one
+//! that such a write could allocate. From then on the guard can judge others' writes. Our own also
+//! wait until it is known that the guard is in force, or is not needed.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::State;
+use super::{State, queue::Work};
 use crate::{
     ledger::{Kind, Ledger, Moment},
     model::{Cause, Claim, ClaimKey, Version},
 };
 
-/// How long a hold stays open before it is fenced.
-const FENCE_AFTER: Duration = Duration::from_secs(5);
-/// No request outlives this in the API server, so it stands in for a fence that is refused.
-const REQUEST_LIFETIME: Duration = Duration::from_secs(120);
+/// The claims that a write under way could allocate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FenceScope {
+    /// Enough where every allocator adds the finalizer first, as claimant and kube-scheduler do.
+    #[default]
+    WithFinalizer,
+    EveryUnallocated,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Gate {
     phase: Phase,
+    scope: FenceScope,
     lease_until: Moment,
-    relisting: bool,
-    /// What waiting pods are told while the gate is shut.
+    /// Claims are being listed, or their watch has broken off.
+    claims_stale: bool,
+    allocating: bool,
+    /// Every open hold is to end, and no new one is taken.
+    pub draining: bool,
+    /// What pods that need an allocation are told while we make none.
     pub embargo: Option<Cause>,
+    /// Woken when we may allocate again.
+    pub held_up: BTreeSet<Work>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
-    Shut,
+    NotTakenOver,
     /// Waits for a list of claims that was asked for after this phase began.
     Listing {
         asked: bool,
-        then_fence: bool,
     },
     Fencing {
         left: BTreeMap<ClaimKey, Version>,
         since: Moment,
     },
-    Open,
+    Fenced,
 }
 
-/// Whether a write that is under way could allocate the claim.
+/// Whether a write of claimant's that is under way could allocate the claim.
 pub(super) fn is_exposed(claim: &Claim) -> bool {
     claim.allocation.is_none() && claim.has_finalizer()
+}
+
+impl FenceScope {
+    fn covers(self, claim: &Claim) -> bool {
+        match self {
+            Self::WithFinalizer => is_exposed(claim),
+            Self::EveryUnallocated => claim.allocation.is_none() && !claim.is_classic(),
+        }
+    }
 }
 
 impl Gate {
@@ -53,32 +73,60 @@ impl Gate {
     }
 
     pub fn is_fenced(&self) -> bool {
-        self.phase == Phase::Open
+        self.phase == Phase::Fenced
     }
 
-    pub fn is_open(&self, now: Moment) -> bool {
-        self.is_fenced() && !self.relisting && self.leads(now)
+    /// Whether the ledger has every allocation that is stored or may yet be.
+    pub fn is_ledger_complete(&self, now: Moment) -> bool {
+        self.is_fenced() && !self.claims_stale && self.leads(now)
+    }
+
+    pub fn may_allocate(&self, now: Moment) -> bool {
+        self.is_ledger_complete(now) && self.allocating && !self.draining
+    }
+
+    /// The claims that a takeover has yet to fence, and when it listed them.
+    pub fn unfenced(&self) -> Option<(&BTreeMap<ClaimKey, Version>, Moment)> {
+        match &self.phase {
+            Phase::Fencing { left, since } => Some((left, *since)),
+            _ => None,
+        }
+    }
+
+    /// A hold now stands in for the claim's fence.
+    pub fn excuse(&mut self, claim: &Claim) {
+        if let Phase::Fencing { left, .. } = &mut self.phase {
+            left.remove(&claim.key);
+        }
+    }
+
+    pub fn set_stale(&mut self, kind: Kind, stale: bool) {
+        if kind == Kind::Claim {
+            self.claims_stale = stale;
+        }
     }
 
     pub fn listing(&mut self, kind: Kind) {
-        if kind == Kind::Claim {
-            self.relisting = true;
-            if let Phase::Listing { asked, .. } = &mut self.phase {
-                *asked = true;
-            }
+        self.set_stale(kind, true);
+        if let (Kind::Claim, Phase::Listing { asked }) = (kind, &mut self.phase) {
+            *asked = true;
         }
     }
 
     pub fn listed(&mut self, kind: Kind, ledger: &Ledger, now: Moment) {
-        if kind == Kind::Claim {
-            self.relisting = false;
-            if let Phase::Listing { asked: true, then_fence } = self.phase {
-                let exposed = ledger.claims().filter(|claim| then_fence && is_exposed(claim));
-                self.phase = Phase::Fencing {
-                    left: exposed.map(|c| (c.key.clone(), c.version)).collect(),
-                    since: now,
-                };
-            }
+        self.set_stale(kind, false);
+        if kind == Kind::Claim && self.phase == (Phase::Listing { asked: true }) {
+            let exposed = ledger.claims().filter(|claim| self.scope.covers(claim));
+            let left = exposed.map(|claim| (claim.key.clone(), claim.version)).collect();
+            self.phase = Phase::Fencing { left, since: now };
+        }
+    }
+
+    /// What we knew of the kind cannot be trusted. Its watch lists again by itself.
+    pub fn distrust(&mut self, kind: Kind) {
+        self.set_stale(kind, true);
+        if kind == Kind::Claim && self.phase != Phase::NotTakenOver {
+            self.phase = Phase::Listing { asked: false };
         }
     }
 }
@@ -86,54 +134,80 @@ impl Gate {
 impl State {
     /// We lead until then. A time in the past steps down.
     pub fn lead_until(&mut self, until: Moment, now: Moment) {
-        let takes_over = !self.gate.leads(now) && now < until;
-        self.gate.lease_until = until;
-        if takes_over {
+        if !self.gate.leads(now) && now < until {
             self.outbox.overlaps.extend(self.ledger.overlaps().cloned());
         }
+        self.gate.lease_until = until;
     }
 
     pub fn leads(&self, now: Moment) -> bool {
         self.gate.leads(now)
     }
 
-    /// Lists and fences, and then lets holds be taken. Call it on taking over, once the guard, if
-    /// there is one, is known to be in force.
-    pub fn open_gate(&mut self) {
-        (self.gate.phase, self.gate.embargo) = (Phase::Listing { asked: false, then_fence: true }, None);
+    /// Lists and fences. No hold is taken meanwhile.
+    pub fn take_over(&mut self, scope: FenceScope) {
+        let is_under_way = matches!(self.gate.phase, Phase::Listing { .. } | Phase::Fencing { .. });
+        self.gate.scope = if is_under_way { scope.max(self.gate.scope) } else { scope };
+        self.gate.phase = Phase::Listing { asked: false };
         self.outbox.relist_claims = true;
     }
 
-    /// No holds are taken until [`Self::open_gate`]. Pods that need one are told the `embargo`.
-    pub fn shut_gate(&mut self, embargo: Option<Cause>) {
-        self.gate.phase = Phase::Shut;
+    /// Lets us allocate once the takeover is through.
+    pub fn start_allocating(&mut self) {
+        self.gate.allocating = true;
+        self.set_embargo(None);
+        self.wake_held_up();
+    }
+
+    /// The guard goes on judging others' writes.
+    pub fn stop_allocating(&mut self) {
+        self.gate.allocating = false;
+    }
+
+    /// Whether we allocate, but for the moments in which the watch on claims catches up.
+    pub fn is_allocating(&self, now: Moment) -> bool {
+        self.gate.allocating && self.gate.is_fenced() && self.gate.leads(now)
+    }
+
+    /// While draining, every hold is fenced at once and none is taken.
+    pub fn set_draining(&mut self, draining: bool) {
+        self.gate.draining = draining;
+    }
+
+    /// Whether no write that we sent or admitted, or that an earlier leader did, can still land.
+    pub fn is_drained(&self, now: Moment) -> bool {
+        self.gate.is_ledger_complete(now) && self.ledger.holds().next().is_none()
+    }
+
+    /// What pods that need an allocation are told until we start allocating.
+    pub fn set_embargo(&mut self, embargo: Option<Cause>) {
         if self.gate.embargo != embargo {
             self.gate.embargo = embargo;
             self.wake_every_pod();
         }
     }
 
-    pub(super) fn advance_gate(&mut self, now: Moment) {
-        let Phase::Fencing { left, since } = &mut self.gate.phase else { return };
-        left.retain(|key, version| self.ledger.claim(key).is_some_and(|claim| claim.version == *version));
-        if left.is_empty() {
-            self.gate.phase = Phase::Open;
-            self.wake_every_pod();
-        } else if now >= *since + REQUEST_LIFETIME {
-            // Whatever could land has landed, but the watch need not have shown it.
-            self.gate.phase = Phase::Listing { asked: false, then_fence: false };
-            self.outbox.relist_claims = true;
-        }
+    fn wake_held_up(&mut self) {
+        let held_up = std::mem::take(&mut self.gate.held_up);
+        self.wake_all(held_up);
     }
 
-    /// The claims to fence, each at the version that must not be allocated unseen.
-    pub fn fences_due(&self, now: Moment) -> Vec<Arc<Claim>> {
-        let overdue =
-            self.ledger.holds().filter(|(_, hold)| now >= hold.since + FENCE_AFTER).map(|(claim, _)| claim);
-        let inherited = match &self.gate.phase {
-            Phase::Fencing { left, .. } => Some(left.keys().filter_map(|key| self.ledger.claim(key))),
-            _ => None,
-        };
-        overdue.chain(inherited.into_iter().flatten()).filter(|_| self.gate.leads(now)).cloned().collect()
+    pub(super) fn advance_gate(&mut self, now: Moment) {
+        if let Phase::Fencing { left, .. } = &mut self.gate.phase {
+            let is_open = |key: &ClaimKey, version: &Version| {
+                self.ledger.claim(key).is_some_and(|claim| claim.version == *version)
+            };
+            // One that is still open is enough to tell, which keeps a long takeover linear.
+            while left.first_key_value().is_some_and(|(key, version)| !is_open(key, version)) {
+                left.pop_first();
+            }
+            if left.is_empty() {
+                self.gate.phase = Phase::Fenced;
+                self.wake_every_pod();
+            }
+        }
+        if self.gate.may_allocate(now) {
+            self.wake_held_up();
+        }
     }
 }

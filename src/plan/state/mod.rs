@@ -5,6 +5,7 @@
 
 mod binds;
 mod commit;
+mod fences;
 mod gate;
 mod grace;
 mod outstanding;
@@ -13,11 +14,15 @@ mod review;
 mod roster;
 mod settings;
 mod stock;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 pub use binds::{AttemptId, BindRequest, BindResult};
+pub use fences::{REQUEST_LIFETIME, UnfencedClaim};
+pub use gate::FenceScope;
 use queue::{Rank, Work};
 pub use review::Admission;
 pub use settings::{Creation, Settings};
@@ -37,6 +42,12 @@ pub enum Event {
     /// A list is about to be asked for.
     Listing(Kind),
     Listed(Kind, Vec<Object>),
+    /// The watch has broken off.
+    Interrupted(Kind),
+    /// It goes on from where it was.
+    Resumed(Kind),
+    /// What it has shown is wrong, as after a restore of etcd. A list follows.
+    Distrusted(Kind),
 }
 
 /// What the shell has to pass on.
@@ -60,16 +71,20 @@ pub struct State {
     gate: gate::Gate,
     finalizers: grace::NewFinalizers,
     stock: stock::StockController,
-    strikes: review::Strikes,
+    admissions: review::AdmissionHistory,
     binds: binds::Binds,
     outbox: Outbox,
 }
 
 impl State {
     pub fn new(settings: Settings) -> Self {
+        let ledger = match settings.dedicated_nodes_only {
+            true => Ledger::for_dedicated_nodes(settings.node_selector.clone()),
+            false => Ledger::default(),
+        };
         Self {
             settings,
-            ledger: Ledger::default(),
+            ledger,
             listed: BTreeSet::new(),
             queue: Default::default(),
             roster: Default::default(),
@@ -77,7 +92,7 @@ impl State {
             gate: Default::default(),
             finalizers: Default::default(),
             stock: Default::default(),
-            strikes: Default::default(),
+            admissions: Default::default(),
             binds: Default::default(),
             outbox: Outbox::default(),
         }
@@ -126,6 +141,12 @@ impl State {
                 let parked = self.outstanding.relisted(kind);
                 self.wake_all(parked);
             }
+            Event::Interrupted(kind) => self.gate.set_stale(kind, true),
+            Event::Resumed(kind) => self.gate.set_stale(kind, false),
+            Event::Distrusted(kind) => {
+                self.listed.remove(&kind);
+                self.gate.distrust(kind);
+            }
         }
         self.advance_gate(now);
         self.propagate(now);
@@ -163,7 +184,8 @@ impl State {
             let helped = self.roster.waiting_on(&effects.helped);
             self.wake_all(effects.pods.into_iter().chain(helped).map(Work::Pod));
             self.wake_all(effects.claims.into_iter().map(Work::Claim));
-            effects.unlanded.into_iter().for_each(|claim| self.strikes.add(claim, now));
+            effects.unlanded.into_iter().for_each(|claim| self.admissions.note_unlanded(claim, now));
+            effects.landed.into_iter().for_each(|admitted| self.admissions.note_landed(admitted, now));
             if self.gate.leads(now) {
                 self.outbox.overlaps.extend(effects.overlaps);
             }
@@ -206,6 +228,7 @@ impl State {
     fn forget_pod(&mut self, key: &PodKey) {
         self.roster.forget(key);
         self.queue.forget(&Work::Pod(key.clone()));
+        self.gate.held_up.remove(&Work::Pod(key.clone()));
         self.end_bind(key, Err(Cause::new(Reason::PodNotBindable, format!("Pod {key} no longer exists."))));
         self.drop_earmarks(key);
     }
@@ -221,7 +244,8 @@ impl State {
         self.expire_binds(now);
         self.advance_gate(now);
         self.outstanding.prune(now);
-        self.strikes.prune(now);
+        self.admissions.prune(now);
+        self.ledger.forget_old_pools(now);
         self.finalizers.prune(now);
         self.propagate(now);
     }
@@ -247,6 +271,11 @@ impl State {
     /// The reason of each pod that waits.
     pub fn waiting(&self) -> impl Iterator<Item = Reason> {
         self.roster.reasons()
+    }
+
+    /// Whether the last write to the object failed.
+    pub fn has_failed(&self, key: &ObjectKey) -> bool {
+        self.outstanding.has_failed(key)
     }
 
     /// When we first set about serving the pod.

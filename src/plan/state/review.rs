@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::State;
+use super::{State, fences::FENCE_AFTER};
 use crate::{
-    ledger::Moment,
+    ledger::{Kind, Moment, Refusal},
     model::{Allocation, Claim, ClaimKey},
 };
 
@@ -15,28 +15,67 @@ pub enum Admission {
     Admit,
     Deny(String),
     /// Ask again when the state has changed, and deny with this if it does not soon.
-    NotYet(&'static str),
+    NotYet(String),
 }
 
-/// Claims whose admitted writes keep not landing. Anyone who reaches the webhook's port can have
-/// a review admitted, and each holds devices until its fence.
-#[derive(Debug, Default)]
-pub(super) struct Strikes(BTreeMap<ClaimKey, (u32, Moment)>);
+/// How long admitted writes get to land. Another webhook may hold one up for 30 s, and fencing it sooner
+/// would only make its allocator send the next.
+const PATIENCE: [Duration; 3] = [FENCE_AFTER, Duration::from_secs(15), Duration::from_secs(40)];
+/// How long one slow write makes us patient with all.
+const SLOW_SPELL: Duration = Duration::from_secs(600);
 
-impl Strikes {
+/// What has become of the writes that the guard admitted.
+#[derive(Debug, Default)]
+pub(super) struct AdmissionHistory {
+    unlanded: BTreeMap<ClaimKey, Unlanded>,
+    /// The patience that slow writes have shown to be needed, and until when it applies.
+    slow: Option<(Duration, Moment)>,
+}
+
+#[derive(Debug, Default)]
+struct Unlanded {
+    count: usize,
+    /// Each such write has held devices in vain, so the claim's next must wait.
+    barred_until: Moment,
+}
+
+impl AdmissionHistory {
     /// The first is free: an honest write can lose a race.
-    pub fn add(&mut self, claim: ClaimKey, now: Moment) {
-        let (count, until) = self.0.entry(claim).or_default();
-        *until = now + Duration::from_secs(2 * ((1 << (*count).min(8)) - 1)).min(MAX_PENALTY);
-        *count = count.saturating_add(1);
+    pub fn note_unlanded(&mut self, claim: ClaimKey, now: Moment) {
+        let record = self.unlanded.entry(claim).or_default();
+        record.barred_until =
+            now + Duration::from_secs(2 * ((1 << record.count.min(8)) - 1)).min(MAX_PENALTY);
+        record.count += 1;
+    }
+
+    pub fn note_landed(&mut self, admitted: Moment, now: Moment) {
+        let needed = patience(PATIENCE.partition_point(|step| *step < now.saturating_sub(admitted) * 5 / 4));
+        if needed > FENCE_AFTER && self.slow.is_none_or(|(known, _)| known <= needed) {
+            self.slow = Some((needed, now + SLOW_SPELL));
+        }
+    }
+
+    fn patience_with(&self, claim: &ClaimKey) -> Duration {
+        let own = patience(self.unlanded.get(claim).map_or(0, |record| record.count));
+        self.slow.map_or(own, |(general, _)| own.max(general))
     }
 
     pub fn prune(&mut self, now: Moment) {
-        self.0.retain(|_, (_, until)| now < *until + MAX_PENALTY);
+        self.unlanded.retain(|_, record| now < record.barred_until + MAX_PENALTY);
+        self.slow.take_if(|(_, until)| *until <= now);
     }
 }
 
+fn patience(step: usize) -> Duration {
+    PATIENCE[step.min(PATIENCE.len() - 1)]
+}
+
 impl State {
+    /// Whether the kinds have been listed that the guard cannot do without.
+    pub fn can_judge(&self) -> bool {
+        Kind::JUDGED_BY.iter().all(|kind| self.listed.contains(kind))
+    }
+
     /// `old` is the claim as the API server has it before the write.
     pub fn review(
         &mut self,
@@ -45,21 +84,31 @@ impl State {
         dry_run: bool,
         now: Moment,
     ) -> Admission {
-        if !self.gate.is_open(now) || !self.is_synced() {
-            return Admission::NotYet("claimant is taking over, and admits no allocation until it has");
+        if self.gate.draining {
+            return Admission::Deny("claimant is removing its guard; try again in a moment".into());
+        }
+        if !self.gate.is_ledger_complete(now) || !self.can_judge() {
+            return Admission::NotYet(
+                "claimant is taking over, and admits no allocation until it has".into(),
+            );
         }
         if self.ledger.claim(&old.key).is_none_or(|cached| cached.version < old.version) {
-            return Admission::NotYet("claimant has not seen this version of the claim yet");
+            return Admission::NotYet("claimant has not seen this version of the claim yet".into());
         }
         // A write of our own has its hold already, and is not to suffer for others' reviews.
-        let barred = self.strikes.0.get(&old.key).is_some_and(|(_, until)| now < *until);
+        let barred = self.admissions.unlanded.get(&old.key).is_some_and(|record| now < record.barred_until);
         if barred && self.ledger.hold(&old.key).is_none() {
             return Admission::Deny(
                 "earlier allocations of this claim were admitted but never stored; try again later".into(),
             );
         }
-        match self.ledger.admit(old, allocation, dry_run, now) {
+        let verdict = match dry_run {
+            true => self.ledger.would_admit(old, allocation),
+            false => self.ledger.admit(old, allocation, now, self.admissions.patience_with(&old.key)),
+        };
+        match verdict {
             Ok(()) => Admission::Admit,
+            Err(refusal @ Refusal::SliceMissing(_)) => Admission::NotYet(refusal.to_string()),
             Err(refusal) => Admission::Deny(refusal.to_string()),
         }
     }

@@ -10,6 +10,8 @@ pub struct Settings {
     pub creation: Creation,
     /// Only pods on nodes that meet all of these are served.
     pub node_selector: Vec<Requirement>,
+    /// Neither the guard nor the operator's word rules out a second allocator.
+    pub dedicated_nodes_only: bool,
     pub give_up_after: Option<Duration>,
     /// How long a bind waits for drivers.
     pub binding_timeout: Duration,

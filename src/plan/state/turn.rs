@@ -164,7 +164,8 @@ impl State {
         };
         let keys: Vec<_> = needs.keys().map(|key| ObjectKey::Claim(key.clone())).collect();
         // The end of a hold wakes the claim's pods by itself.
-        if needs.keys().any(|key| self.ledger.hold(key).is_some())
+        let fence_failure = needs.keys().find_map(|key| self.fence_failure(key));
+        if (fence_failure.is_none() && needs.keys().any(|key| self.ledger.hold(key).is_some()))
             || keys.iter().any(|key| self.outstanding.park(key, work))
         {
             return None;
@@ -195,8 +196,9 @@ impl State {
             may_create: self.stock.leaves_it_to_us(self.settings.creation),
             patient: awaiting.is_none_or(|since| now < since + patience(self.settings.creation)),
             embargo: self.gate.embargo.clone(),
-            fenced: self.gate.is_fenced() || !needs.claims().any(|claim| is_exposed(claim)),
-            setback,
+            fenced: fence_failure.is_none()
+                && (self.gate.is_fenced() || !needs.claims().any(|claim| is_exposed(claim))),
+            setback: fence_failure.or(setback),
             placed_by_scheduler,
             crowded: self.roster.is_crowded(&pod.key),
             give_up_after: self.settings.give_up_after,

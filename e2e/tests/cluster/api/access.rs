@@ -1,10 +1,10 @@
 //! TLS, client certificates and the standby replica.
 
 use anyhow::{Result, ensure};
-use claimant_e2e::objects::{gpus, pod};
+use claimant_e2e::objects::{With, gpus, pod};
 use claimant_e2e::process::free_port;
 use claimant_e2e::{Authority, ControlPlane, Endpoint, Launch, Sandbox};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Client, binding, node_of};
 
@@ -53,5 +53,25 @@ pub async fn certificates_hold_through_a_standby(plane: &ControlPlane) -> Result
         "a stranger's certificate passed"
     );
     assert_eq!(node_of(&s.pods().get("q").await?), "");
-    client(port, Some(&trusted))?.must_bind(s, &[("q", &node)]).await
+    client(port, Some(&trusted))?.must_bind(s, &[("q", &node)]).await?;
+
+    let holder = s.served("q").await?.claim_name().to_owned();
+    for count in [1, 2] {
+        let draft = |index| {
+            pod(&format!("r{index}")).template("gpu").with(json!({"metadata": {"namespace": s.name}}))
+        };
+        let fit = json!({"pods": Value::from_iter((0..count).map(draft)), "nodes": [node]});
+        let told = client(port, Some(&trusted))?.fit(fit.clone()).await?;
+        let guessed = anonymous.fit(fit).await?;
+        ensure!(told.to_string().contains(&holder), "{told}");
+        ensure!(guessed["reason"] == "DevicesInUse" && !guessed.to_string().contains(&holder), "{guessed}");
+    }
+
+    let successor = Authority::new()?;
+    successor.issue_into("claimant", &folder)?;
+    let renewed = Endpoint::tls(port, &successor.pem(), Some(&successor.issue("scheduler")?))?;
+    s.until("the new certificates", async || renewed.post("/v1/fit", &fit).await).await?;
+    let with_the_old_client = Endpoint::tls(port, &successor.pem(), Some(&trusted))?;
+    ensure!(with_the_old_client.post("/v1/fit", &fit).await.is_err(), "the old authority is still trusted");
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use claimant_e2e::objects::*;
 use claimant_e2e::process::Signal;
-use claimant_e2e::{Refusal, Release, SYSTEM_NAMESPACE, Sandbox, Setup, items};
+use claimant_e2e::{OtherWebhook, Refusal, Release, SYSTEM_NAMESPACE, Sandbox, Setup, items};
 use serde_json::{Value, json};
 
 use super::{Guarded, contender, denied};
@@ -17,6 +17,9 @@ async fn through_updates_drift_and_an_outage() -> Result<()> {
     standby_forwards(&sandbox("standby").await?, &guarded).await.context("a review at the standby")?;
     drift_is_mended(&sandbox("drift").await?).await.context("drift")?;
     rolling_update(&sandbox("update").await?, &mut guarded).await.context("a rolling update")?;
+    a_write_without_the_finalizer_is_fenced(&sandbox("unprotected").await?, &mut guarded)
+        .await
+        .context("a takeover")?;
     removal(&sandbox("removal").await?, &guarded).await.context("a removed configuration")?;
     outage(&sandbox("outage").await?, &guarded).await.context("an outage")
 }
@@ -39,17 +42,14 @@ async fn standby_forwards(s: &Sandbox, guarded: &Guarded) -> Result<()> {
 async fn drift_is_mended(s: &Sandbox) -> Result<()> {
     let configurations = s.validating_webhooks();
     let good = configurations.get("claimant").await?;
-    let namespace = s.collection("v1", "namespaces").get(SYSTEM_NAMESPACE).await?;
-    assert_eq!(
-        good["metadata"]["ownerReferences"][0]["uid"], namespace["metadata"]["uid"],
-        "it must go with us"
-    );
-
     let blank = json!({"rules": [], "clientConfig": {"caBundle": null}});
     let blanked: Value =
         items(&good["webhooks"]).iter().map(|webhook| webhook.clone().with(blank.clone())).collect();
     configurations.patch("claimant", json!({"webhooks": blanked})).await?;
-    configurations.until("claimant", "to be restored", |now| now["webhooks"] == good["webhooks"]).await?;
+    let rules = |configuration: &Value| {
+        Vec::from_iter(items(&configuration["webhooks"]).iter().map(|w| w["rules"].clone()))
+    };
+    configurations.until("claimant", "to be restored", |now| rules(now) == rules(&good)).await?;
     barrier(s).await
 }
 
@@ -64,6 +64,29 @@ async fn rolling_update(s: &Sandbox, guarded: &mut Guarded) -> Result<()> {
         [&authority["data"]]
     );
     Ok(())
+}
+
+/// Another webhook holds up a write that the guard has admitted, until a new leader has given its device away.
+async fn a_write_without_the_finalizer_is_fenced(s: &Sandbox, guarded: &mut Guarded) -> Result<()> {
+    let node = s.add_node("a", gpus(1)).await?;
+    let status = contender(s, "bare", &node, "gpu-0", json!({})).await?;
+    barrier(s).await?;
+    let only_bare = json!({"matchConditions": [{"name": "bare", "expression": "request.name == 'bare'"}]});
+    let (other, holding) = OtherWebhook::holding(s, "resourceclaims/status", only_bare).await?;
+    let changing_leader = async {
+        let leader = guarded.leader().await?;
+        leader.until_gauge("claimant_holds", 1).await?;
+        leader.stop().await?;
+        s.serve(pod("p").on(&node).template("gpu")).await?;
+        drop(holding);
+        anyhow::Ok(())
+    };
+    let claims = s.claims();
+    let (late, changed) = tokio::join!(claims.patch_status("bare", status), changing_leader);
+    changed?;
+    ensure!(late.is_err(), "the device was given twice");
+    guarded.replicas.revive()?;
+    other.remove().await
 }
 
 async fn removal(s: &Sandbox, guarded: &Guarded) -> Result<()> {

@@ -1,12 +1,21 @@
 //! The webhooks and the election, with the test itself as the other allocator.
 
 mod availability;
+mod floods;
+mod hard_claims;
+mod lockouts;
+mod narrowing;
+mod other_webhooks;
+mod removal;
 mod reviews;
 mod setups;
+mod stale_caches;
 mod verdicts;
 
 use anyhow::{Result, bail, ensure};
 use claimant_e2e::objects::{With, allocation, claim};
+use claimant_e2e::objects::{gpus, pod};
+use claimant_e2e::process::free_port;
 use claimant_e2e::*;
 use serde_json::{Value, json};
 
@@ -19,8 +28,7 @@ struct Guarded {
 
 impl Guarded {
     async fn start(setup: Setup) -> Result<Self> {
-        let plane = ControlPlane::start(setup).await?;
-        plane.install_guard().await?;
+        let plane = installed(setup).await?;
         let launch = async || anyhow::Ok(Launch::new(&plane).await?.flags(["--backstop-interval=0s"]));
         let replicas = Replicas::start(&plane.api, [launch().await?, launch().await?]).await?;
         Ok(Self { replicas, plane })
@@ -29,6 +37,65 @@ impl Guarded {
     async fn leader(&self) -> Result<&Claimant> {
         Ok(&self.replicas.each[self.replicas.leader().await?].process)
     }
+}
+
+/// A control plane with the webhook configurations as they are shipped.
+async fn installed(setup: Setup) -> Result<ControlPlane> {
+    let plane = ControlPlane::start(setup).await?;
+    plane.install_guard().await?;
+    Ok(plane)
+}
+
+/// One replica with the guard, behind a Service that the test can break.
+struct Single {
+    launch: Launch,
+    service: Service,
+    port: u16,
+}
+
+impl Single {
+    async fn of(launch: Launch) -> Result<Self> {
+        let port = free_port()?;
+        let service = Service::start(vec![port]).await?;
+        Ok(Self { launch: launch.guard(port, service.port), service, port })
+    }
+
+    /// Without an election, so that the next scenario need not wait for the Lease.
+    async fn solo(plane: &ControlPlane, flags: &[&str]) -> Result<Self> {
+        Self::of(Launch::solo(plane).await?.flags(flags.iter().copied())).await
+    }
+
+    /// Starts it, and waits until it has served a pod.
+    async fn start(&self, s: &Sandbox) -> Result<Claimant> {
+        let claimant = self.launch.start().await?;
+        crate::stage::barrier(s).await?;
+        Ok(claimant)
+    }
+}
+
+/// Serves a pod on a new node, and requires that nobody else can take its device.
+async fn is_guarded(s: &Sandbox, name: &str) -> Result<()> {
+    let node = s.add_node(name, gpus(1)).await?;
+    s.serve(pod(name).on(&node).template("gpu")).await?;
+    denied(s, name, contender(s, name, &node, "gpu-0", json!({})).await?, "gpu-0").await
+}
+
+/// Requires that another allocator gets a free device.
+async fn others_can_allocate(s: &Sandbox, name: &str) -> Result<()> {
+    let node = s.add_node(name, gpus(1)).await?;
+    admitted(s, name, contender(s, name, &node, "gpu-0", json!({})).await?).await
+}
+
+/// The names of claimant's webhooks that have rules.
+async fn active_webhooks(api: &Api) -> Result<Vec<String>> {
+    let configurations =
+        [api.validating_webhooks().find("claimant").await?, api.mutating_webhooks().find("claimant").await?];
+    let webhooks =
+        configurations.iter().flatten().flat_map(|configuration| items(&configuration["webhooks"]));
+    Ok(webhooks
+        .filter(|webhook| webhook["rules"].is_array())
+        .map(|webhook| text(&webhook["name"]).into())
+        .collect())
 }
 
 #[tokio::test]

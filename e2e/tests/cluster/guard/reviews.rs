@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use claimant_e2e::objects::*;
-use claimant_e2e::{Sandbox, Scenario, scenarios};
+use claimant_e2e::{Endpoint, Sandbox, Scenario, scenarios};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -14,14 +14,15 @@ const PATHS: [&str; 3] = ["/guard/allocation", "/guard/reservation", "/guard/nam
 pub fn all() -> Vec<Scenario<Guarded>> {
     scenarios![
         a_write_that_never_lands_is_fenced,
+        a_review_without_the_secret_gets_no_hold,
         a_review_cannot_free_a_device,
         a_claim_that_keeps_holding_is_backed_off_from,
         malformed_and_oversized_reviews_are_refused,
     ]
 }
 
-/// Asks whether the claim may go from `old` to `status`. Nothing is written.
-async fn review(guarded: &Guarded, replica: usize, old: &Value, status: &Value) -> Result<bool> {
+/// A review of the claim going from `old` to `status`.
+pub fn review_of(old: &Value, status: &Value) -> Value {
     let mut new = old.clone();
     new["status"] = status.clone();
     let request = json!({
@@ -31,8 +32,17 @@ async fn review(guarded: &Guarded, replica: usize, old: &Value, status: &Value) 
         "subResource": "status", "operation": "UPDATE", "userInfo": {"username": "someone"}, "dryRun": false,
         "namespace": old["metadata"]["namespace"], "name": name_of(old), "object": new, "oldObject": old,
     });
-    let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-    let reply = guarded.replicas.guard(replica).await?.post(PATHS[0], &body).await?.json()?;
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+}
+
+/// Asks as one who knows the secret. Nothing is written.
+async fn review(guarded: &Guarded, replica: usize, old: &Value, status: &Value) -> Result<bool> {
+    let path = guarded.plane.api.guard_path().await?;
+    is_admitted(&guarded.replicas.guard(replica).await?, &path, &review_of(old, status)).await
+}
+
+pub async fn is_admitted(guard: &Endpoint, path: &str, body: &Value) -> Result<bool> {
+    let reply = guard.post(path, body).await?.json()?;
     ensure!(reply["response"]["uid"] == body["request"]["uid"], "{reply}");
     Ok(reply["response"]["allowed"] == true)
 }
@@ -64,6 +74,23 @@ async fn a_write_that_never_lands_is_fenced(s: &Sandbox, guarded: &Guarded) -> R
     let version = |object: &Value| claimant_e2e::text(&object["metadata"]["resourceVersion"]).parse::<u64>();
     assert!(version(&fenced)? < version(&served.claims[0])?, "the device was given away under an open hold");
     assert!(!is_allocated(&fenced));
+    Ok(())
+}
+
+async fn a_review_without_the_secret_gets_no_hold(s: &Sandbox, guarded: &Guarded) -> Result<()> {
+    let node = s.add_node("a", gpus(1)).await?;
+    let status = contender(s, "forged", &node, "gpu-0", json!({})).await?;
+    barrier(s).await?;
+    let claim = s.claims().get("forged").await?;
+    let guessed = format!("{}/{}", PATHS[0], "0".repeat(32));
+    for replica in [0, 1] {
+        for path in [PATHS[0], &guessed] {
+            let guard = guarded.replicas.guard(replica).await?;
+            ensure!(!is_admitted(&guard, path, &review_of(&claim, &status)).await?, "admitted at {path}");
+        }
+    }
+    s.serve(pod("p").on(&node).template("gpu")).await?;
+    ensure!(s.claims().get("forged").await? == claim, "a hold had to be fenced");
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use claimant_e2e::process::free_port;
 use claimant_e2e::*;
 use serde_json::json;
 
-use super::{contender, denied};
+use super::{contender, is_guarded};
 use crate::stage::*;
 
 #[tokio::test]
@@ -56,13 +56,6 @@ async fn a_missing_configuration_stops_allocation(s: &Sandbox, plane: &ControlPl
     s.waiting("p", "GuardMissing", &["ValidatingWebhookConfiguration", "restore"]).await?;
     assert!(!s.claims().list().await?.iter().any(is_allocated));
     Ok(())
-}
-
-/// Serves a pod on a new node, and requires that nobody else can take its device.
-async fn is_guarded(s: &Sandbox, name: &str) -> Result<()> {
-    let node = s.add_node(name, gpus(1)).await?;
-    s.serve(pod(name).on(&node).template("gpu")).await?;
-    denied(s, name, contender(s, name, &node, "gpu-0", json!({})).await?, "gpu-0").await
 }
 
 /// An administrator runs it from outside, in the namespace of their context.

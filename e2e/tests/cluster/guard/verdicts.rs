@@ -21,7 +21,14 @@ pub fn on_any_version() -> Vec<Scenario<Guarded>> {
 }
 
 pub fn on_1_34() -> Vec<Scenario<Guarded>> {
-    scenarios![shares_are_added_up, counters_are_added_up, admin_access_is_admitted]
+    scenarios![
+        shares_are_added_up,
+        a_capacity_has_two_spellings,
+        counters_are_added_up,
+        a_pool_is_judged_by_what_it_last_had,
+        shares_and_partitions_wait_for_their_slice,
+        admin_access_is_admitted
+    ]
 }
 
 async fn a_device_in_use_is_denied_until_free(s: &Sandbox, guarded: &Guarded) -> Result<()> {
@@ -119,10 +126,47 @@ async fn shares_are_added_up(s: &Sandbox, _: &Guarded) -> Result<()> {
     let node = s.add_node("a", vec![shared_nic()]).await?;
     s.create(template("share", [share_of(&s.name, "6G")])).await?;
     s.serve(pod("p").on(&node).template("share")).await?;
-    let share = |speed: &str| json!({"shareID": "11111111-2222-4333-8444-555555555555", "consumedCapacity": {"speed": speed}});
-    denied(s, "large", contender(s, "large", &node, "nic", share("4001M")).await?, "speed").await?;
+    denied(s, "large", contender(s, "large", &node, "nic", share("speed", "4001M")).await?, "speed").await?;
     denied(s, "whole", contender(s, "whole", &node, "nic", json!({})).await?, "nic").await?;
-    admitted(s, "exact", contender(s, "exact", &node, "nic", share("4G")).await?).await
+    admitted(s, "exact", contender(s, "exact", &node, "nic", share("speed", "4G")).await?).await
+}
+
+fn share(capacity: &str, amount: &str) -> Value {
+    json!({"shareID": "11111111-2222-4333-8444-555555555555", "consumedCapacity": {capacity: amount}})
+}
+
+async fn a_capacity_has_two_spellings(s: &Sandbox, _: &Guarded) -> Result<()> {
+    let node = s.add_node("a", vec![shared_nic()]).await?;
+    s.create(template("share", [share_of(&s.name, "6G")])).await?;
+    s.serve(pod("p").on(&node).template("share")).await?;
+    let qualified = share(&format!("{}/speed", s.driver), "6G");
+    denied(s, "large", contender(s, "large", &node, "nic", qualified).await?, "speed").await
+}
+
+async fn a_pool_is_judged_by_what_it_last_had(s: &Sandbox, _: &Guarded) -> Result<()> {
+    let node = s.add_node("a", vec![]).await?;
+    let slice = s.create(partitioned_gpu(&s.driver, &node, vec![shared_nic()])).await?;
+    barrier(s).await?;
+    admitted(s, "first", contender(s, "first", &node, "nic", share("speed", "7G")).await?).await?;
+    admitted(s, "left", contender(s, "left", &node, "left", json!({})).await?).await?;
+    s.slices().delete(name_of(&slice)).await?;
+    barrier(s).await?;
+    denied(s, "large", contender(s, "large", &node, "nic", share("speed", "7G")).await?, "speed").await?;
+    denied(s, "whole", contender(s, "whole", &node, "whole", json!({})).await?, "memory").await?;
+    admitted(s, "small", contender(s, "small", &node, "nic", share("speed", "3G")).await?).await?;
+    admitted(s, "right", contender(s, "right", &node, "right", json!({})).await?).await
+}
+
+async fn shares_and_partitions_wait_for_their_slice(s: &Sandbox, _: &Guarded) -> Result<()> {
+    let node = s.add_node("a", vec![]).await?;
+    let shared = contender(s, "share", &node, "nic", share("speed", "7G")).await?;
+    denied(s, "share", shared.clone(), "not all published").await?;
+    admitted(s, "left", contender(s, "left", &node, "left", json!({})).await?).await?;
+    let right = contender(s, "right", &node, "right", json!({})).await?;
+    denied(s, "right", right.clone(), "not all published").await?;
+    s.create(partitioned_gpu(&s.driver, &node, vec![shared_nic()])).await?;
+    admitted(s, "share", shared).await?;
+    admitted(s, "right", right).await
 }
 
 async fn counters_are_added_up(s: &Sandbox, _: &Guarded) -> Result<()> {

@@ -1,0 +1,182 @@
+//! Reads and writes the webhook configurations.
+
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{
+    configuration::{Configuration, NAME, Webhook},
+    secret::Secret,
+};
+use crate::{
+    cluster::{CallError, Cluster},
+    wire::{Request, Source},
+};
+
+/// The namespace of the Lease whose holder looks after the configuration.
+const NAMESPACE: &str = "claimant/namespace";
+/// The generation of the configuration at which a leader had the guard in force.
+const IN_FORCE: &str = "claimant/in-force-at";
+/// The guard has admitted an allocation of a claim without the finalizer.
+const UNPROTECTED_WRITES: &str = "claimant/unprotected-writes";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+/// A configuration as it is stored. The default stands for one that does not exist.
+#[derive(Default)]
+pub(super) struct Stored(Value);
+
+impl Stored {
+    pub fn exists(&self) -> bool {
+        !self.0.is_null()
+    }
+
+    pub fn webhooks(&self) -> &[Value] {
+        self.0["webhooks"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn allocation_webhook(&self) -> &Value {
+        self.webhooks()
+            .iter()
+            .find(|entry| entry["name"] == Webhook::Allocation.name())
+            .unwrap_or(&Value::Null)
+    }
+
+    pub fn has_rules(&self) -> bool {
+        self.webhooks().iter().any(|entry| entry["rules"].is_array())
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.allocation_webhook()["rules"].is_array()
+    }
+
+    pub fn secret(&self) -> Option<Secret> {
+        let client = &self.allocation_webhook()["clientConfig"];
+        Secret::parse(client["url"].as_str().or(client["service"]["path"].as_str())?.rsplit('/').next()?)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][key].as_str()
+    }
+
+    fn generation(&self) -> String {
+        self.0["metadata"]["generation"].to_string()
+    }
+
+    /// Whether an earlier leader had the guard in force, and nobody has changed the webhooks since.
+    pub fn was_in_force(&self) -> bool {
+        self.annotation(IN_FORCE) == Some(&self.generation())
+    }
+
+    pub fn has_unprotected_writes(&self) -> bool {
+        self.annotation(UNPROTECTED_WRITES).is_some()
+    }
+
+    /// Whether every write that may be under way is to a claim with the finalizer.
+    pub fn rules_out_unprotected_writes(&self) -> bool {
+        self.was_in_force()
+            && !self.has_unprotected_writes()
+            && self.allocation_webhook()["failurePolicy"] == "Fail"
+    }
+
+    fn owners(&self) -> &[Value] {
+        self.0["metadata"]["ownerReferences"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether replicas in this namespace have written it. Those of 0.1.0 made the namespace its owner.
+    pub fn belongs_to(&self, namespace: &str) -> bool {
+        self.annotation(NAMESPACE) == Some(namespace)
+            || self.owners().iter().any(|owner| is_namespace(owner, namespace))
+    }
+}
+
+fn is_namespace(owner: &Value, namespace: &str) -> bool {
+    owner["kind"] == "Namespace" && owner["name"] == namespace
+}
+
+fn namespace_path(cluster: &Cluster) -> String {
+    Source::core("namespaces", "Namespace").stable().object(None, cluster.namespace())
+}
+
+/// Whether claimant is being uninstalled by deleting its namespace, as far as we can tell.
+pub(super) async fn is_namespace_going(cluster: &Cluster) -> bool {
+    let namespace = cluster.get::<Value>(namespace_path(cluster)).await;
+    namespace.is_ok_and(|found| {
+        found.is_none_or(|namespace| namespace["metadata"]["deletionTimestamp"].is_string())
+    })
+}
+
+impl Configuration {
+    pub async fn read(&self, cluster: &Cluster) -> Result<Stored, CallError> {
+        Ok(Stored(cluster.get(self.path()).await?.unwrap_or_default()))
+    }
+
+    /// Gives the configuration these webhooks, unless it has them or has changed since it was read.
+    pub async fn write(
+        &self,
+        cluster: &Cluster,
+        stored: Stored,
+        webhooks: Vec<Value>,
+    ) -> Result<Stored, CallError> {
+        if stored.webhooks() == webhooks {
+            return Ok(stored);
+        }
+        let mut metadata = json!({"name": NAME, "annotations": {NAMESPACE: cluster.namespace()}});
+        let request = if stored.exists() {
+            metadata["resourceVersion"] = stored.0["metadata"]["resourceVersion"].clone();
+            Request::merge(self.path(), json!({"metadata": metadata, "webhooks": webhooks}))
+        } else {
+            // No tool will prune what we create, so the namespace owns it.
+            let namespace: Value = cluster.fetch(Request::get(namespace_path(cluster))).await?;
+            let uid = &namespace["metadata"]["uid"];
+            metadata["ownerReferences"] =
+                json!([{"apiVersion": "v1", "kind": "Namespace", "name": cluster.namespace(), "uid": uid}]);
+            metadata["labels"] = json!({MANAGED_BY: "claimant"});
+            let resource = self.source.stable();
+            let object = json!({"apiVersion": resource.api_version(), "kind": self.source.kind, "metadata": metadata, "webhooks": webhooks});
+            Request::create(resource.collection(None), object)
+        };
+        cluster.fetch(request).await.map(Stored)
+    }
+
+    /// Takes every rule out, so that the API server calls none of its webhooks.
+    pub async fn remove_rules(&self, cluster: &Cluster, stored: Stored) -> Result<(), CallError> {
+        let mut webhooks = stored.webhooks().to_vec();
+        webhooks.iter_mut().filter_map(Value::as_object_mut).for_each(|entry| drop(entry.remove("rules")));
+        self.write(cluster, stored, webhooks).await.map(drop)
+    }
+
+    pub async fn delete(&self, cluster: &Cluster) -> Result<(), CallError> {
+        match cluster.call(Request::delete(self.path(), json!({}))).await {
+            Ok(_) | Err(CallError::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn note_in_force(&self, cluster: &Cluster, stored: &Stored) -> Result<(), CallError> {
+        self.patch_metadata(cluster, json!({"annotations": {IN_FORCE: stored.generation()}})).await
+    }
+
+    pub async fn note_unprotected_writes(&self, cluster: &Cluster) -> Result<(), CallError> {
+        self.patch_metadata(cluster, json!({"annotations": {UNPROTECTED_WRITES: "true"}})).await
+    }
+
+    /// Takes out the owner reference that 0.1.0 wrote, which keeps Argo CD from pruning the object.
+    pub async fn disown(&self, cluster: &Cluster, stored: &Stored) {
+        let others: Vec<_> =
+            stored.owners().iter().filter(|owner| !is_namespace(owner, cluster.namespace())).collect();
+        if others.len() < stored.owners().len()
+            && stored.0["metadata"]["labels"][MANAGED_BY] != "claimant"
+            && let Err(error) = self
+                .patch_metadata(
+                    cluster,
+                    json!({"ownerReferences": others, "annotations": {NAMESPACE: cluster.namespace()}}),
+                )
+                .await
+        {
+            warn!(kind = self.source.kind, %error, "cannot remove the owner reference");
+        }
+    }
+
+    async fn patch_metadata(&self, cluster: &Cluster, metadata: Value) -> Result<(), CallError> {
+        cluster.call(Request::merge(self.path(), json!({"metadata": metadata}))).await.map(drop)
+    }
+}

@@ -1,0 +1,124 @@
+//! What the guard says of a write to a claim's status.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::info;
+
+use super::{Guard, configuration::VALIDATING};
+use crate::{
+    cluster::Raw,
+    ledger::{Kind, Object},
+    model::{Allocation, Consumer, NodeName, printable},
+    plan::Admission,
+    wire::{self, Source, Update},
+};
+
+/// How long a review waits for the watch to catch up, or for a takeover to finish.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+impl Guard {
+    /// Why the write is denied, if it is. One that is admitted is held.
+    pub(super) async fn allocation(&self, update: &Update, deadline: Instant) -> Option<String> {
+        let allocates = update.old.allocation.is_none() && !update.new.is_classic();
+        let allocation = update.new.allocation.as_ref().filter(|_| allocates)?;
+        let message = printable(&self.admit(update, allocation, deadline).await.err()?);
+        info!(claim = printable(&update.old.key.to_string()), detail = message, "denied an allocation");
+        Some(message)
+    }
+
+    async fn admit(
+        &self,
+        update: &Update,
+        allocation: &Arc<Allocation>,
+        deadline: Instant,
+    ) -> Result<(), String> {
+        self.wrong_node(update, false).await.map_or(Ok(()), Err)?;
+        if !update.dry_run && !update.old.has_finalizer() {
+            self.note_unprotected_writes(deadline).await?;
+        }
+        loop {
+            let changed = self.handle.changed.notified();
+            match self.handle.review(&update.old, allocation, update.dry_run) {
+                Admission::Admit => return Ok(()),
+                Admission::Deny(message) => return Err(message),
+                Admission::NotYet(message) => {
+                    if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
+                        return Err(message);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Some allocators write without adding the finalizer first. Before the first such write is admitted,
+    /// the configuration has to say so, or the next leader would not know to fence every claim.
+    async fn note_unprotected_writes(&self, deadline: Instant) -> Result<(), String> {
+        if !self.unprotected_writes_noted.load(Ordering::Relaxed) {
+            let problem =
+                |cause| format!("cannot note that a claim without the finalizer is being allocated: {cause}");
+            let noted = timeout_at(deadline, VALIDATING.note_unprotected_writes(&self.handle.cluster)).await;
+            noted.map_err(|late| problem(late.to_string()))?.map_err(|error| problem(error.to_string()))?;
+            self.unprotected_writes_noted.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The stock controller also reserves for finished pods, again each time that one is released.
+    pub(super) async fn reservation(&self, update: &Update) -> Option<String> {
+        let Update { old, new, .. } = update;
+        let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
+        let finished = self.handle.read(|state, _| {
+            added.find(|consumer| {
+                let pod = state.ledger().pod(&new.pod_key(&consumer.name));
+                pod.is_some_and(|pod| pod.uid == consumer.uid && pod.is_done())
+            })
+        });
+        match finished {
+            Some(consumer) => Some(format!("pod {} has finished", consumer.name)),
+            None => self.wrong_node(update, true).await,
+        }
+    }
+
+    /// Why a new consumer must not have the claim: the kubelet would run it with another node's devices.
+    async fn wrong_node(&self, update: &Update, read_live: bool) -> Option<String> {
+        let Update { old, new, .. } = update;
+        let allocation = new.allocation.as_ref()?;
+        // Reservations come one at a time; the bound keeps a forged review from causing many reads.
+        for consumer in
+            new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c)).take(8)
+        {
+            let Some(name) = self.node_of(update, consumer, read_live).await else { continue };
+            if self
+                .handle
+                .read(|state, _| state.ledger().node(&name).is_some_and(|node| !allocation.admits(node)))
+            {
+                return Some(format!(
+                    "pod {} is on node {name}, which the claim's allocation does not admit",
+                    consumer.name
+                ));
+            }
+        }
+        None
+    }
+
+    async fn node_of(&self, update: &Update, consumer: &Consumer, read_live: bool) -> Option<NodeName> {
+        let key = update.new.pod_key(&consumer.name);
+        let cached = self
+            .handle
+            .read(|state, _| state.ledger().pod(&key).filter(|pod| pod.uid == consumer.uid)?.node.clone());
+        if cached.is_some() || !read_live {
+            return cached;
+        }
+        // The stock controller reserves within milliseconds of a pod getting its node.
+        let path = Source::of(Kind::Pod).stable().object(Some(&key.namespace), &key.name);
+        let raw: Raw = timeout(PATIENCE, self.handle.cluster.get(path)).await.ok()?.ok()??;
+        match wire::decode(Kind::Pod, raw.json()) {
+            Ok(Object::Pod(pod)) if pod.uid == consumer.uid => pod.node,
+            _ => None,
+        }
+    }
+}
