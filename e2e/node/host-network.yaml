@@ -4,8 +4,6 @@ metadata:
   name: claimant
   namespace: claimant-system
 spec:
-  # Two would need the same ports.
-  replicas: 1
   template:
     spec:
       hostNetwork: true

@@ -1,5 +1,6 @@
 //! A node with containerd, a real kubelet and a test DRA driver.
 
+mod deployment;
 mod driver;
 mod grpc;
 pub(crate) mod isolation;

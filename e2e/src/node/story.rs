@@ -1,14 +1,14 @@
 //! claimant installed from its image and manifests, serving containers that really run.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
 
+use super::deployment::{Network, forward, ready_ports};
 use super::{NAME, Node, isolation, report};
 use crate::objects::{With, object, request_where, template};
 use crate::{Endpoint, OverlapWatcher, SYSTEM_NAMESPACE, process, repository};
@@ -38,9 +38,8 @@ async fn play(node: &Node) -> Result<()> {
         deployment-controller,replicaset-controller,root-ca-certificate-publisher-controller";
     let _stock =
         (plane.controller_manager(&[controllers, &root_ca]).await?, plane.scheduler(json!({})).await?);
-    // What kube-proxy would do for the API server's Service and the guard's.
     forward(6443, plane.url().replace("https://", "")).await?;
-    forward(443, "127.0.0.1:8443".to_owned()).await?;
+    let _network = Network::start(&plane.api).await?;
     let watcher = OverlapWatcher::start(sandbox).await?;
     // Not the first device, so that getting the right one is no accident.
     let second_gpu = format!("device.attributes['{}'].index == 1", sandbox.driver);
@@ -54,6 +53,8 @@ async fn play(node: &Node) -> Result<()> {
     a_bound_pod_runs(node).await?;
     node.end("second").await?;
     kube_scheduler_passes_the_guard(node).await?;
+    a_rolling_update(node).await?;
+    scaling_to_zero_disarms(node).await?;
     uninstall(node).await?;
     kube_scheduler_places(node, "after-claimant").await?;
     watcher.ensure_clean().await?;
@@ -92,12 +93,67 @@ fn kubectl(node: &Node, arguments: &[&str]) -> Result<String> {
 
 async fn install(node: &Node) -> Result<()> {
     kubectl(node, &["apply", "-k", "e2e/node"])?;
-    let deployments = node.plane.api.namespaced(SYSTEM_NAMESPACE).collection("apps/v1", "deployments");
-    deployments
-        .until("claimant", "to be ready", |deployment| deployment["status"]["readyReplicas"] == 1)
-        .await?;
-    println!("ok: claimant's Deployment is ready");
+    until_rolled_out(node).await?;
+    println!("ok: claimant's two replicas are ready");
     Ok(())
+}
+
+/// Whether two replicas of the current template are ready, and there is no other.
+async fn is_rolled_out(node: &Node) -> Result<bool> {
+    let home = node.plane.api.namespaced(SYSTEM_NAMESPACE);
+    let deployment = home.collection("apps/v1", "deployments").get("claimant").await?;
+    let status = &deployment["status"];
+    Ok(status["observedGeneration"] == deployment["metadata"]["generation"]
+        && status["updatedReplicas"] == 2
+        && status["readyReplicas"] == 2
+        && home.pods().list().await?.len() == 2)
+}
+
+async fn until_rolled_out(node: &Node) -> Result<()> {
+    node.sandbox
+        .until("the rollout", async || is_rolled_out(node).await?.then_some(()).context("it goes on"))
+        .await
+}
+
+async fn a_rolling_update(node: &Node) -> Result<()> {
+    let webhooks =
+        async || anyhow::Ok(node.plane.api.validating_webhooks().get("claimant").await?["webhooks"].take());
+    let armed = webhooks().await?;
+    kubectl(node, &["apply", "-k", "e2e/node"])?;
+    ensure!(webhooks().await? == armed, "applying the manifests again has changed the webhooks");
+
+    kubectl(node, &["--namespace", SYSTEM_NAMESPACE, "rollout", "restart", "deployment/claimant"])?;
+    let mut delays = Vec::new();
+    while delays.len() < 2 || !is_rolled_out(node).await? {
+        ensure!(delays.len() < 30, "the rollout does not end");
+        let name = format!("during-{}", delays.len());
+        let pod = if delays.len() % 2 == 0 { Node::pinned_pod } else { Node::pod };
+        node.sandbox.create(pod(&name, "second-gpu")).await?;
+        delays.push(node.started(&name, Instant::now()).await?);
+        ensure!(node.device_of(&name).await? == "gpu-1", "{name} has the wrong device");
+        node.end(&name).await?;
+        ensure!(webhooks().await?[0]["rules"].is_array(), "the guard was disarmed");
+    }
+    ensure!(webhooks().await? != armed, "the new leader has kept the secret");
+    println!("ok: pinned and scheduled pods ran throughout a rolling update, after {delays:.1?}");
+    Ok(())
+}
+
+async fn scaling_to_zero_disarms(node: &Node) -> Result<()> {
+    ensure_never_restarted(node).await?;
+    let scale = |replicas| {
+        kubectl(node, &["--namespace", SYSTEM_NAMESPACE, "scale", "deployment/claimant", replicas])
+    };
+    scale("--replicas=0")?;
+    node.plane
+        .api
+        .namespaced(SYSTEM_NAMESPACE)
+        .pods()
+        .until_all("the replicas to go", <[Value]>::is_empty)
+        .await?;
+    kube_scheduler_places(node, "scaled-to-zero").await?;
+    scale("--replicas=2")?;
+    until_rolled_out(node).await
 }
 
 async fn a_second_pod_takes_over(node: &Node) -> Result<()> {
@@ -120,10 +176,14 @@ async fn a_bound_pod_runs(node: &Node) -> Result<()> {
 
 async fn kube_scheduler_passes_the_guard(node: &Node) -> Result<()> {
     let admitted = async || {
-        let page = Endpoint::plain(8080)?.get("/metrics").await?.body;
-        let words = ["claimant_guard_reviews_total", "allocation", "admitted"];
-        let series = page.lines().find(|line| words.iter().all(|word| line.contains(word)));
-        anyhow::Ok(series.and_then(|line| line.rsplit(' ').next()).context("no review")?.parse::<u64>()?)
+        let mut count = 0;
+        for port in ready_ports(&node.plane.api, "metrics").await? {
+            let page = Endpoint::plain(port)?.get("/metrics").await?.body;
+            let words = ["claimant_guard_reviews_total", "allocation", "admitted"];
+            let series = page.lines().find(|line| words.iter().all(|word| line.contains(word)));
+            count += series.and_then(|line| line.rsplit(' ').next()).map_or(Ok(0), str::parse::<u64>)?;
+        }
+        anyhow::Ok(count)
     };
     let before = admitted().await?;
     kube_scheduler_places(node, "guarded").await?;
@@ -131,25 +191,22 @@ async fn kube_scheduler_passes_the_guard(node: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn uninstall(node: &Node) -> Result<()> {
-    let pods = node.plane.api.namespaced(SYSTEM_NAMESPACE).pods();
-    let never_restarted = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"] == 0;
-    ensure!(pods.list().await?.iter().all(never_restarted), "claimant was restarted");
-    // No controller here would finish deleting the Namespace.
-    kubectl(node, &["delete", "--wait=false", "-k", "e2e/node"])?;
-    pods.until_all("claimant's pod to go", <[Value]>::is_empty).await?;
-    println!("ok: claimant is uninstalled");
+async fn ensure_never_restarted(node: &Node) -> Result<()> {
+    let pods = node.plane.api.namespaced(SYSTEM_NAMESPACE).pods().list().await?;
+    ensure!(
+        pods.iter().all(|pod| pod["status"]["containerStatuses"][0]["restartCount"] == 0),
+        "claimant was restarted"
+    );
     Ok(())
 }
 
-async fn forward(port: u16, target: String) -> io::Result<()> {
-    let listener = TcpListener::bind(("127.0.0.1", port)).await?;
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            let server = TcpStream::connect(target.clone());
-            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server.await?).await });
-        }
-    });
+async fn uninstall(node: &Node) -> Result<()> {
+    let pods = node.plane.api.namespaced(SYSTEM_NAMESPACE).pods();
+    ensure_never_restarted(node).await?;
+    // No controller here would finish deleting the Namespace.
+    kubectl(node, &["delete", "--wait=false", "-k", "e2e/node"])?;
+    pods.until_all("claimant's pods to go", <[Value]>::is_empty).await?;
+    println!("ok: claimant is uninstalled");
     Ok(())
 }
 
