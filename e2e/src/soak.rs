@@ -1,10 +1,11 @@
 //! The long trials.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use claimant_e2e::process::Signal;
-use claimant_e2e::trial::{Arena, Fault, Race, Tally};
+use claimant_e2e::trial::{Arena, Fault, Race, Tally, build_last_release};
 use claimant_e2e::{Claimant, FaultProxy, Sandbox};
 use clap::ValueEnum;
 
@@ -24,6 +25,9 @@ pub struct Options {
     /// How long the churn lasts
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     minutes: u16,
+    /// A build of the last release [default: build it from git history]
+    #[arg(long, value_name = "BINARY")]
+    upgrade_from: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -32,8 +36,10 @@ enum Part {
     Race,
     /// The same, while the leader, the API server and the network fail
     Faults,
-    /// Time the outage after SIGKILL and after SIGTERM
+    /// Time the outage after SIGKILL, SIGTERM, silent connections and a refused fence
     Failover,
+    /// The race again, during a rolling update from the last release
+    Upgrade,
     /// Replace pods without pause, and watch memory, claims and holds
     Churn,
 }
@@ -46,6 +52,7 @@ pub async fn run(options: Options) -> Result<()> {
             Part::Race => race(&arena, options.pods).await?,
             Part::Faults => faults(&arena, options.repeats).await?,
             Part::Failover => failover(&arena, options.repeats).await?,
+            Part::Upgrade => upgrade(&arena, options.upgrade_from.clone()).await?,
             Part::Churn => churn(&arena, Duration::from_mins(options.minutes.into())).await?,
         }
     }
@@ -91,15 +98,21 @@ async fn faults(arena: &Arena, repeats: u16) -> Result<()> {
         race.sandbox.clear().await?;
     }
     println!("{:?}", proxy.injected());
+    verdict_after_faults(arena, repeats.into()).await
+}
+
+async fn verdict_after_faults(arena: &Arena, restarts: usize) -> Result<()> {
     let findings = arena.watcher.findings().await?;
-    findings.ensure_safe(repeats.into())?;
-    let (allocations, swept) = (findings.allocations, findings.duplicates.len());
+    findings.ensure_safe(restarts)?;
+    let allocations = findings.allocations;
+    let swept = findings.duplicates.len();
     println!("{allocations} allocations, no overlap; {swept} pods had a second claim until it was swept");
     Ok(())
 }
 
 async fn failover(arena: &Arena, repeats: u16) -> Result<()> {
-    let mut replicas = arena.install(None).await?;
+    let proxy = FaultProxy::start(&arena.plane).await?;
+    let mut replicas = arena.install(Some(&proxy)).await?;
     let sandbox = Sandbox::new(&arena.plane.api, "failover").await?;
     for (name, signal, limit) in [("SIGKILL", Signal::KILL, 20), ("SIGTERM", Signal::TERM, 3)] {
         for _ in 0..repeats {
@@ -108,7 +121,21 @@ async fn failover(arena: &Arena, repeats: u16) -> Result<()> {
             ensure!(outage <= Duration::from_secs(limit), "that is more than {limit} s");
         }
     }
+    for _ in 0..repeats {
+        let outage = replicas.silence(&sandbox, &proxy).await?;
+        println!("silent connections: served again after {outage:.2?}");
+        ensure!(outage <= Duration::from_secs(45), "that is more than 45 s");
+    }
+    let kept = replicas.refuse_a_fence(&sandbox).await?;
+    println!("a refused fence: its device was kept back for {kept:.2?}");
+    ensure!(kept >= Duration::from_secs(120), "a write could still have landed");
     verdict(arena).await
+}
+
+async fn upgrade(arena: &Arena, old_binary: Option<PathBuf>) -> Result<()> {
+    let old_binary = tokio::task::spawn_blocking(|| build_last_release(old_binary)).await??;
+    println!("{}", describe(arena.upgrade(&old_binary, RACE_NODES).await?));
+    verdict_after_faults(arena, 0).await
 }
 
 async fn churn(arena: &Arena, duration: Duration) -> Result<()> {

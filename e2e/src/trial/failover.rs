@@ -1,12 +1,14 @@
-//! How long pods go unserved when the leader ends.
+//! How long pods go unserved when the leader ends, its connections die, or a fence is refused.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::objects::{gpus, pod};
+use serde_json::json;
+
+use crate::objects::{FINALIZER, With, claim, gpus, pod};
 use crate::process::Signal;
-use crate::{Replicas, Sandbox, condition};
+use crate::{FaultProxy, Replicas, Sandbox, condition};
 
 impl Replicas {
     /// Sends the leader `signal`, and returns the time until its successor has served a new pod.
@@ -39,5 +41,34 @@ impl Replicas {
         self.revive()?;
         self.each[leader].process.until_ready().await?;
         Ok(outage)
+    }
+
+    /// Silences every connection to the API server, and returns the time until a new pod is served.
+    pub async fn silence(&self, sandbox: &Sandbox, proxy: &FaultProxy) -> Result<Duration> {
+        let name = format!("silent-{}", fastrand::u32(..));
+        let node = sandbox.add_node(&name, gpus(1)).await?;
+        let start = Instant::now();
+        proxy.silence_connections();
+        sandbox.serve(pod(&name).on(&node).template("gpu")).await?;
+        self.each.iter().try_for_each(|replica| replica.process.ensure_running())?;
+        Ok(start.elapsed())
+    }
+
+    /// Changes the leader while a claim cannot be fenced, and returns how long its device is kept back.
+    pub async fn refuse_a_fence(&mut self, sandbox: &Sandbox) -> Result<Duration> {
+        let node = sandbox.add_node("kept", gpus(2).split_off(1)).await?;
+        let full = json!({"metadata": {"finalizers": [FINALIZER], "annotations": {"a": "x".repeat((256 << 10) - 1)}}});
+        sandbox.create(claim("full", [sandbox.request_where("index == 1")]).with(full)).await?;
+        sandbox.create(pod("owner").claim("full").with(json!({"spec": {"schedulerName": "absent"}}))).await?;
+        let start = Instant::now();
+        self.fail_over(sandbox, Signal::TERM).await?;
+        sandbox.create(pod("patient").on(&node).template("gpu")).await?;
+        sandbox.waiting("patient", "DevicesInUse", &["full"]).await?;
+        let served = async || {
+            ensure!(condition(&sandbox.pods().get("patient").await?)["status"] == "True", "it still waits");
+            Ok(())
+        };
+        sandbox.until_within(Duration::from_secs(180), "the hold to end", served).await?;
+        Ok(start.elapsed())
     }
 }

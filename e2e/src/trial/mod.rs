@@ -4,12 +4,14 @@ mod churn;
 mod failover;
 mod fault;
 mod race;
+mod upgrade;
 
 use anyhow::Result;
 use serde_json::json;
 
 pub use fault::Fault;
 pub use race::{Race, Tally};
+pub use upgrade::build_last_release;
 
 use crate::process::Process;
 use crate::{ControlPlane, FaultProxy, Launch, OverlapWatcher, Replicas, Setup};
