@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use crate::objects::claim;
 use crate::process::free_port;
 use crate::service::Service;
-use crate::{Api, Claimant, Endpoint, Launch, text};
+use crate::{Api, Claimant, Endpoint, Launch, SYSTEM_NAMESPACE, text};
 
 pub struct Replica {
     pub process: Claimant,
@@ -38,7 +39,11 @@ impl Replicas {
     }
 
     async fn until_in_force(&self) -> Result<()> {
-        self.each[self.leader().await?].process.until_gauge("claimant_guard_in_force", 1).await
+        // Release 0.1.0 proves its guard on a claim, and tests are also run against it to see them fail.
+        let home = self.api.namespaced(SYSTEM_NAMESPACE);
+        home.create(claim("subject", [])).await?;
+        self.each[self.leader().await?].process.until_gauge("claimant_guard_in_force", 1).await?;
+        home.claims().delete("subject").await
     }
 
     /// Waits until a replica leads, and returns its index.
