@@ -104,6 +104,7 @@ const MAX_POD_BYTES: usize = 3 << 20;
 /// The ranking cache keeps what it decodes of 32 pods.
 const MAX_DECODED_POD_BYTES: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 253;
+const MAX_NODE_NAME_BYTES: usize = 8 << 20;
 
 pub(super) type NodeList<T> = AtMost<T, 100_000>;
 
@@ -132,5 +133,8 @@ pub(super) fn check_pod_key(key: &PodKey) -> Result<(), Failure> {
 }
 
 pub(super) fn check_nodes(names: Vec<NodeName>) -> Result<Vec<NodeName>, Failure> {
+    if names.iter().map(|name| name.len()).sum::<usize>() > MAX_NODE_NAME_BYTES {
+        return Err(Failure::malformed("The names of the nodes have more than 8 MiB in all."));
+    }
     names.iter().try_for_each(|name| check_name("node", name)).map(|()| names)
 }

@@ -96,6 +96,7 @@ impl Run {
              --guard-listen, to have every allocation checked; --node-selector, for nodes that have the taint \
              claimant/serve; or --sole-allocator, if nothing else allocates in this cluster"
         );
+        server::malloc::tune();
         start_logging(self.log_format);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(self.serve());

@@ -59,14 +59,18 @@ impl MemoryBudget {
     }
 
     pub fn charge(&self, bytes: usize) -> Result<Charge, BodyError> {
-        let bytes = u32::try_from(bytes).map_err(|_| BodyError::Busy)?;
-        self.0.clone().try_acquire_many_owned(bytes).map(Charge).map_err(|_| BodyError::Busy)
+        self.take(bytes).map(Charge)
     }
 
     /// Raises a charge to at least this many bytes.
     pub fn raise(&self, charge: &mut Charge, bytes: usize) -> Result<(), BodyError> {
-        charge.0.merge(self.charge(bytes.saturating_sub(charge.0.num_permits()))?.0);
+        charge.0.merge(self.take(bytes.saturating_sub(charge.0.num_permits()))?);
         Ok(())
+    }
+
+    fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit, BodyError> {
+        let bytes = u32::try_from(bytes).map_err(|_| BodyError::Busy)?;
+        self.0.clone().try_acquire_many_owned(bytes).map_err(|_| BodyError::Busy)
     }
 
     /// Counts the bytes for as long as anyone has them, such as a connection whose client reads slowly.

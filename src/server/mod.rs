@@ -2,7 +2,7 @@
 
 mod body;
 mod listen;
-mod stall;
+pub mod malloc;
 mod tls;
 
 use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
@@ -22,6 +22,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
@@ -31,6 +32,8 @@ const MAX_CONNECTIONS_PER_PEER: usize = 512;
 /// What each connection may buffer, and so the largest head of a request.
 const MAX_BUFFER: usize = 16 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A client that has stopped reading must not keep its answer in memory.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a request's head, and so for idleness too. Go clients drop an idle connection after 90 s, and
 /// would fail a call if we closed it first.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
@@ -72,7 +75,8 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
 
 /// Serves one connection.
 pub async fn speak(stream: TcpStream, tls: Option<TlsSlot>, routes: Router) {
-    let stream = stall::Impatient::new(stream);
+    let mut stream = Box::pin(TimeoutWriter::new(stream));
+    stream.as_mut().set_timeout_pinned(Some(WRITE_TIMEOUT));
     let Some(slot) = tls else { return http(stream, routes).await };
     let Some(config) = slot.get() else { return };
     match timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config).accept(stream)).await {
@@ -88,6 +92,8 @@ pub async fn speak(stream: TcpStream, tls: Option<TlsSlot>, routes: Router) {
 async fn http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER);
+    // Otherwise hyper may copy each answer into a buffer that the connection then keeps.
+    builder.writev(true);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await
     {
         debug!(%error, "a connection failed");

@@ -22,14 +22,22 @@ async fn do_not_take_the_guard_down() -> Result<()> {
     let single = Single::of(launch).await?;
     let claimant = single.start(s).await?;
     let idle = claimant.memory_kib("VmRSS")?;
+    let flood = async |endpoint: &Endpoint, path: &str, body: &str, calls| {
+        let replies = send_at_once(endpoint, path, body, calls).await;
+        claimant.ensure_running()?;
+        let growth = claimant.memory_kib("VmHWM")? - idle;
+        ensure!(growth < MAX_GROWTH_KIB, "it has grown by {growth} KiB after {path}");
+        anyhow::Ok(replies)
+    };
     let guard = s.guard_endpoint(single.port).await?;
 
     let claim = s.create(claim("subject", [s.request(1)])).await?;
     let mut review = review_of(&claim, &json!({"allocation": allocation(&s.driver, "pool", "gpu-0")}));
     review["request"]["object"]["spec"]["devices"]["requests"] = "FILLER".into();
     let review = filled(&review, "{}", 4);
-    for path in ["/guard/allocation".to_owned(), "/guard/reservation".into(), s.guard_path().await?] {
-        for reply in flood(&guard, &path, &review, 50).await {
+    let secret_path = s.guard_path().await?;
+    for path in ["/guard/allocation", "/guard/reservation", &secret_path] {
+        for reply in flood(&guard, path, &review, 50).await? {
             ensure!(!reply.body.contains(r#""allowed":true"#), "{path}: {reply:?}");
         }
     }
@@ -49,13 +57,33 @@ async fn do_not_take_the_guard_down() -> Result<()> {
             filled(&json!({"task": {"Pod": ordinary}, "nodes": "FILLER"}), r#"{"Name":""}"#, 63),
         ),
     ] {
-        for reply in flood(&client.endpoint, path, &body, 4).await {
+        for reply in flood(&client.endpoint, path, &body, 4).await? {
             ensure!(reply.status == 429 || reply.body.contains("more than"), "{path}: {:.300}", reply.body);
         }
     }
-    let growth = claimant.memory_kib("VmHWM")? - idle;
-    ensure!(growth < MAX_GROWTH_KIB, "it grew by {growth} KiB");
-    claimant.ensure_running()?;
+    // These are within every limit, so only the limit on all calls together keeps them in bounds.
+    let heavy = |index| json!({"metadata": {"name": format!("p{index}")}, "spec": {"tolerations": vec![json!({}); 15_000]}});
+    let names = Value::from_iter((0..100_000).map(|index| format!("{index:0>83}")));
+    let padded = Value::from_iter(
+        (0..60).map(|index| json!({"metadata": {"name": format!("n{index}")}, "pad": "x".repeat(1 << 20)})),
+    );
+    for (path, body) in [
+        ("/v1/fit", json!({"pods": Value::from_iter((0..40).map(heavy))})),
+        ("/v1/fit", json!({"pods": [ordinary], "nodes": names})),
+        ("/extender/filter", json!({"Pod": ordinary, "Nodes": {"items": padded}})),
+    ] {
+        for calls in [1, 6] {
+            let body = body.to_string();
+            let (replies, ..) = tokio::try_join!(
+                flood(&client.endpoint, path, &body, calls),
+                flood(&guard, "/guard/reservation", &review, calls),
+                flood(&guard, &secret_path, &review, 2 * calls),
+            )?;
+            let is_expected = |reply: &Reply| reply.status == 200 || (reply.status == 429 && calls > 1);
+            ensure!(replies.iter().all(is_expected), "{path}: {:.300}", replies[0].body);
+        }
+    }
+    println!("it grew by {} MiB", (claimant.memory_kib("VmHWM")? - idle) >> 10);
     is_guarded(s, "after").await?;
     a_huge_claim_is_judged(s).await
 }
@@ -68,7 +96,7 @@ fn filled(document: &Value, item: &str, mebibytes: usize) -> String {
 }
 
 /// The replies to those of the calls that were not cut off.
-async fn flood(endpoint: &Endpoint, path: &str, body: &str, calls: usize) -> Vec<Reply> {
+async fn send_at_once(endpoint: &Endpoint, path: &str, body: &str, calls: usize) -> Vec<Reply> {
     let send = |_| endpoint.send(Method::POST, path, "application/json", body.into());
     let replies: Vec<_> = join_all((0..calls).map(send)).await.into_iter().flatten().collect();
     assert!(!replies.is_empty(), "{path} answered none");
