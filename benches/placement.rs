@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 
 use claimant::{
     allocator::{Options, Outcome, Placement},
-    ledger::ObjectKey,
-    model::{Alternative, ClaimKey},
+    model::{Alternative, ClaimKey, ObjectKey},
 };
 use fastrand::Rng;
-use world::*;
+
+use self::world::*;
 
 const SEEDS: u64 = 5;
 const ARRIVALS: u64 = 1000;
@@ -54,7 +54,8 @@ fn replay(workload: &Workload, placement: Placement, seed: u64) -> Vec<u64> {
         workload.mix.iter().flat_map(|entry| std::iter::repeat_n(entry, entry.2 as usize)).collect();
     let mean_size = draws.iter().map(|(_, size, _)| *size as f64).sum::<f64>() / draws.len() as f64;
     let mean_stay = LOAD * workload.capacity as f64 / mean_size;
-    let (mut rng, mut world) = (Rng::with_seed(seed), (workload.node)());
+    let mut rng = Rng::with_seed(seed);
+    let mut world = (workload.node)();
     let mut departures = BTreeMap::<u64, Vec<ClaimKey>>::new();
     let mut refused = Vec::new();
     for now in 0..ARRIVALS {

@@ -1,4 +1,4 @@
-//! Times `Fleet::rank` over 5,000 nodes of 8 devices that run 20,000 pods: `cargo bench --bench ranking`.
+//! Times `Snapshot::rank` over 5,000 nodes of 8 devices that run 20,000 pods: `cargo bench --bench ranking`.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/scoring/world.rs"]
@@ -15,8 +15,8 @@ const ROUNDS: u32 = 21;
 
 fn rank(world: &mut World, pod: &Value) -> Duration {
     let start = Instant::now();
-    let subject = world.subject(pod);
-    let ranking = world.fleet.rank(&subject, Query::default());
+    let needs = world.needs(pod);
+    let ranking = world.snapshot.rank(&needs, Query::default());
     let elapsed = start.elapsed();
     assert_eq!(ranking.fits.len() + ranking.refused.len(), NODES);
     elapsed
@@ -29,7 +29,8 @@ fn report(case: &str, round: impl FnMut(u32) -> Duration) {
 }
 
 fn main() {
-    let (mut world, mut rng) = (World::new(""), fastrand::Rng::with_seed(1));
+    let mut world = World::new("");
+    let mut rng = fastrand::Rng::with_seed(1);
     for n in 0..NODES {
         let name = format!("node-{n}");
         let serial = |device| json!({"attributes": {"serial": {"int": 8 * n + device}}});

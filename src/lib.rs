@@ -7,9 +7,13 @@
 #[doc(hidden)]
 pub mod allocator;
 #[doc(hidden)]
+pub mod fit;
+#[doc(hidden)]
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod placement;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]

@@ -1,6 +1,7 @@
-//! Keeps imports pointing one way, and the deciding layers free of I/O, clocks and chance.
+//! Keeps imports pointing one way, within modules too, and the deciding layers free of I/O, clocks and chance.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -13,18 +14,21 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("selector", &["model"]),
     ("ledger", &["model"]),
     ("allocator", &["selector", "ledger"]),
-    ("plan", &["allocator"]),
-    ("scoring", &["plan"]),
-    ("wire", &["scoring"]),
+    ("fit", &["allocator"]),
+    ("scoring", &["fit"]),
+    ("placement", &["scoring"]),
+    ("plan", &["placement"]),
+    ("wire", &["model"]),
     ("input", &["wire"]),
     ("server", &["model"]),
     ("cluster", &["wire"]),
-    ("controller", &["cluster", "server"]),
+    ("controller", &["plan", "cluster", "server"]),
     ("guard", &["controller"]),
     ("api", &["controller"]),
     ("cli", &["input", "guard", "api"]),
 ];
-const PURE: [&str; 7] = ["model", "selector", "ledger", "allocator", "plan", "scoring", "wire"];
+const PURE: [&str; 9] =
+    ["model", "selector", "ledger", "allocator", "fit", "scoring", "placement", "plan", "wire"];
 
 fn may_import(layer: &str, other: &str) -> bool {
     let (_, imports) =
@@ -82,4 +86,38 @@ fn deciding_layers_are_pure() {
     for (_, file, text) in sources().iter().filter(|(layer, ..)| PURE.contains(&layer.as_str())) {
         assert_eq!(impure.find(text).map(|found| found.as_str()), None, "in {}", file.display());
     }
+}
+
+#[test]
+fn the_files_of_a_module_do_not_import_each_other_in_a_circle() {
+    let imports = Regex::new(r"(?ms)^use super::(.*?);").unwrap();
+    let definitions = Regex::new(r"(?m)^pub\S* (?:struct|enum|type|fn|const) (\w+)").unwrap();
+    let word = Regex::new(r"\w+").unwrap();
+    let mut files = sources();
+    files.retain(|(_, path, _)| !path.ends_with("mod.rs"));
+    let mut imported = BTreeMap::new();
+    for (_, path, text) in &files {
+        let names: BTreeSet<_> = imports
+            .find_iter(text)
+            .flat_map(|line| word.find_iter(line.as_str()))
+            .map(|name| name.as_str())
+            .collect();
+        let is_imported = |(_, other, text): &&(String, PathBuf, String)| {
+            other.parent() == path.parent()
+                && other != path
+                && definitions.captures_iter(text).any(|found| names.contains(&found[1]))
+        };
+        imported
+            .insert(path, files.iter().filter(is_imported).map(|(_, other, _)| other).collect::<Vec<_>>());
+    }
+    assert!(imported.values().flatten().count() > 100);
+    // Files that import none of the rest are taken away, until only circles are left.
+    while let Some(leaf) = imported
+        .iter()
+        .find(|(_, others)| others.iter().all(|other| !imported.contains_key(other)))
+        .map(|(path, _)| *path)
+    {
+        imported.remove(leaf);
+    }
+    assert!(imported.is_empty(), "{imported:#?}");
 }

@@ -80,6 +80,11 @@ impl Api {
         Self { namespace: Some(namespace.to_owned()), ..self.clone() }
     }
 
+    /// The API server's own, as text.
+    pub async fn metrics(&self) -> Result<String> {
+        Ok(self.endpoint.get("/metrics").await?.body)
+    }
+
     /// The version of `resource.k8s.io` that claims are read and written in.
     pub fn dra_version(&self) -> &'static str {
         *self.dra_version.lock()

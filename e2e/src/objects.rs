@@ -130,7 +130,8 @@ pub fn consumer(pod: &Value) -> Value {
 
 /// The metadata that makes a claim the one generated for a stored pod's entry.
 pub fn generated_for(pod: &Value, entry: &str) -> Value {
-    let (name, uid) = (name_of(pod), &pod["metadata"]["uid"]);
+    let name = name_of(pod);
+    let uid = &pod["metadata"]["uid"];
     json!({"metadata": {
         "annotations": {ENTRY_ANNOTATION: entry},
         "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true}],

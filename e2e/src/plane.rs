@@ -56,7 +56,9 @@ impl ControlPlane {
     pub async fn start_bare(setup: Setup) -> Result<Self> {
         let permit = RUNNING.acquire().await?;
         let folder = tempfile::Builder::new().prefix("claimant-e2e-").tempdir()?;
-        let (port, etcd_port, authority) = (free_port()?, free_port()?, Authority::new()?);
+        let port = free_port()?;
+        let etcd_port = free_port()?;
+        let authority = Authority::new()?;
         let secret: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         let url = format!("https://127.0.0.1:{port}");
         let api = Api {
@@ -66,7 +68,8 @@ impl ControlPlane {
             logs: Arc::default(),
         };
         let etcd = Mutex::new(start_etcd(&folder, etcd_port)?);
-        let (api_server, initial) = (Mutex::default(), Mutex::new(setup.clone()));
+        let api_server = Mutex::default();
+        let initial = Mutex::new(setup.clone());
         let plane = Self {
             api,
             setup: initial,

@@ -63,7 +63,9 @@ impl Process {
 
     /// The user and system time so far. `/proc` counts in steps of 10 ms, which is more than some measures take in all.
     pub fn cpu(&self) -> Result<Duration> {
-        let (pid, mut clock, mut time) = (self.id().try_into()?, 0, libc::timespec::default());
+        let pid = self.id().try_into()?;
+        let mut clock = 0;
+        let mut time = libc::timespec::default();
         // SAFETY: each call writes only through its last argument, which points to a local of the right type.
         #[allow(unsafe_code)]
         let read = unsafe {

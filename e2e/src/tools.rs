@@ -172,7 +172,8 @@ mod tests {
 
     /// A release on disk: `tool`, the same in `tool.tar.gz`, and what `checksums` prints as `sums`.
     fn fetch(file: &str, member: Option<&str>, checksums: &str) -> Result<String> {
-        let (release, staging) = (tempfile::tempdir()?, tempfile::tempdir()?);
+        let release = tempfile::tempdir()?;
+        let staging = tempfile::tempdir()?;
         let mut publish = Command::new("sh");
         publish.current_dir(&release).arg("-ec").arg(format!(
             "printf '#!/bin/sh\\necho works' >tool; tar -czf tool.tar.gz tool; ({checksums}) >sums"

@@ -49,7 +49,8 @@ impl Api {
         let excerpt = |path: &PathBuf| {
             let log = read_log(path);
             let lines = log.lines().filter(|line| line.contains(about) || line.contains("panicked"));
-            let (name, lines) = (path.file_name()?.display(), last_lines(lines));
+            let name = path.file_name()?.display();
+            let lines = last_lines(lines);
             (!lines.is_empty()).then(|| format!("--- {name}\n{lines}\n"))
         };
         self.logs.lock().iter().filter_map(excerpt).collect()

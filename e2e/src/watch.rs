@@ -36,7 +36,8 @@ impl Collection {
         let uri = format!("{}?watch=true&allowWatchBookmarks=true&resourceVersion={from}", self.path);
         let response = self.api.endpoint.open(http::Request::get(uri).body(Vec::new())?).await?;
         ensure!(response.status().is_success(), "the watch was refused");
-        let (mut body, mut buffer) = (response.into_body(), Vec::new());
+        let mut body = response.into_body();
+        let mut buffer = Vec::new();
         while let Some(frame) = body.frame().await {
             buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
             let whole = buffer.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);

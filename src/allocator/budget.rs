@@ -1,10 +1,12 @@
-//! Bounds on work, counted in steps so that no outcome depends on the machine or its load.
+//! Bounds on work, counted in steps so that no outcome depends on the speed of the machine.
 
 /// How many steps a decision may take. A step is some 15 to 20 nanoseconds of an optimized build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Budget(u64);
 
 impl Budget {
+    /// Some 1 ms: for a namespace whose earlier pods have used up the quick budget.
+    pub const BRIEF: Self = Self(50_000);
     /// Some 30 ms: for a decision that others wait behind.
     pub const QUICK: Self = Self(2_000_000);
     /// Some 2 s.

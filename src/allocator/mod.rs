@@ -14,6 +14,7 @@
 mod budget;
 mod diagnosis;
 mod error;
+mod filter;
 mod placement;
 mod problem;
 mod result;
@@ -24,10 +25,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use budget::Budget;
 pub use diagnosis::{
-    Conflict, ConstraintReport, Diagnosis, Filter, Funnel, Limit, Loss, RequestId, RequestReport,
-    UnavailablePool,
+    Conflict, ConstraintReport, Diagnosis, Funnel, Limit, Loss, RequestId, RequestReport, UnavailablePool,
 };
 pub use error::{ClaimError, Expression, Flaw};
+pub use filter::Filter;
 
 use self::{budget::Exhausted, problem::Problem, search::Search};
 use crate::{

@@ -6,7 +6,10 @@ use super::{
     ClaimError, Flaw,
     problem::{Ask, Claim, Pick, Problem, share},
 };
-use crate::model::*;
+use crate::model::{
+    AllocatedConfig, AllocatedDevices, Allocation, ClaimConfig, ClaimSpec, ConfigSource, DeviceResult, Name,
+    NodeSelector, NodeSelectorTerm, Opaque, Reach, Requirement, Uid,
+};
 
 /// One allocation for each claim.
 pub fn allocations(problem: &Problem, mut picks: Vec<Pick>) -> Result<Vec<Allocation>, ClaimError> {
@@ -26,7 +29,8 @@ pub fn allocations(problem: &Problem, mut picks: Vec<Pick>) -> Result<Vec<Alloca
 }
 
 fn result(problem: &Problem, pick: Pick) -> DeviceResult {
-    let (alternative, listing) = (problem.asks[pick.ask].screen.alternative, problem.listing(pick.offer));
+    let alternative = problem.asks[pick.ask].screen.alternative;
+    let listing = problem.listing(pick.offer);
     let device = listing.device;
     let driver = &listing.slice.pool.driver;
     let amounts = share(driver, device, &alternative.capacity).unwrap_or_default();

@@ -4,7 +4,9 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::problem::{AskId, Charge, Cover, Match, MatchId, NeedId, OfferId, Pick, Problem, Stock, ValueId};
+use super::problem::{
+    AskId, Charge, Cover, Match, MatchId, NeedId, OfferId, Pick, Problem, Remaining, ValueId,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
@@ -19,7 +21,7 @@ pub enum Decision {
 #[derive(Clone)]
 pub struct State<'p> {
     pub problem: &'p Problem<'p>,
-    pub stock: Stock,
+    pub remaining: Remaining,
     /// `None` for an alternative that is ruled out.
     asks: Vec<Option<Open>>,
     /// The values that each match may still settle on. `None` for a match that is waived.
@@ -51,7 +53,7 @@ impl<'p> State<'p> {
         let mut any_value = FixedBitSet::with_capacity(problem.value_count);
         any_value.insert_range(..);
         let values = vec![Some(any_value); problem.matches.len()];
-        Self { problem, stock: problem.resources.stock.clone(), asks, values, picks: Vec::new() }
+        Self { problem, remaining: problem.resources.remaining.clone(), asks, values, picks: Vec::new() }
     }
 
     /// The alternatives that are not ruled out, in order of preference.
@@ -87,14 +89,15 @@ impl<'p> State<'p> {
                 .is_none_or(|(cover, values)| cover.values_of(offer).any(|v| values[v]))
         };
         self.asks[ask].as_ref().is_some_and(|open| open.count > 0 && open.offers[offer])
-            && self.stock.left(problem.claim_of(problem.asks[ask].need).room) > 0
-            && self.stock.affords(&problem.offers[offer])
+            && self.remaining.left(problem.claim_of(problem.asks[ask].need).room) > 0
+            && self.remaining.affords(&problem.offers[offer])
             && problem.matches.iter().zip(&self.values).all(agrees)
     }
 
     /// The pairs of a cover that are still possible.
     pub fn live(&self, of: MatchId, cover: &Cover) -> impl Iterator<Item = (OfferId, ValueId)> {
-        let (open, values) = (self.asks[cover.ask].as_ref(), self.values[of].as_ref());
+        let open = self.asks[cover.ask].as_ref();
+        let values = self.values[of].as_ref();
         let is_live = move |&(offer, value): &(OfferId, ValueId)| {
             open.is_some_and(|open| open.offers[offer]) && values.is_some_and(|values| values[value])
         };
@@ -151,8 +154,8 @@ impl<'p> State<'p> {
     fn take(&mut self, pick: Pick) {
         let problem = self.problem;
         self.picks.push(pick);
-        self.stock.pay(&problem.offers[pick.offer]);
-        self.stock.charge(Charge::one(problem.claim_of(problem.asks[pick.ask].need).room));
+        self.remaining.pay(&problem.offers[pick.offer]);
+        self.remaining.charge(Charge::one(problem.claim_of(problem.asks[pick.ask].need).room));
         if let Some(open) = &mut self.asks[pick.ask] {
             open.count -= 1;
             open.offers.remove(pick.offer);
@@ -189,7 +192,7 @@ impl<'p> State<'p> {
     fn drop_unaffordable(&mut self, scope: &[NeedId]) {
         let problem = self.problem;
         let mut affordable = self.offers_of(scope);
-        retain(&mut affordable, |offer| self.stock.affords(&problem.offers[offer]));
+        retain(&mut affordable, |offer| self.remaining.affords(&problem.offers[offer]));
         for ask in scope.iter().flat_map(|&need| problem.needs[need].asks.clone()) {
             self.asks[ask].iter_mut().for_each(|open| open.offers.intersect_with(&affordable));
         }
@@ -208,7 +211,7 @@ impl<'p> State<'p> {
     fn drop_short_asks(&mut self, needs: &[NeedId]) -> bool {
         let least =
             |state: &Self, need| state.asks(need).map(|(_, open)| open.count).min().unwrap_or(0) as i128;
-        let room = self.stock.left(self.problem.claim_of(needs[0]).room);
+        let room = self.remaining.left(self.problem.claim_of(needs[0]).room);
         let spare = room - needs.iter().map(|&need| least(self, need)).sum::<i128>();
         let mut changed = false;
         for &need in needs {

@@ -88,7 +88,8 @@ impl ApiOptions {
         }
         let mut tls = None;
         if let Some(folder) = &self.api_cert_dir {
-            let (slot, files) = (TlsSlot::default(), self.read(folder)?);
+            let slot = TlsSlot::default();
+            let files = self.read(folder)?;
             slot.set(self.server_config(&files)?);
             tls = Some((slot, files));
         }
@@ -136,7 +137,9 @@ impl Access {
         }
         let tls = self.tls.as_ref().map(|(slot, _)| slot.clone());
         let serving = server::accept(listener, move |mut stream| {
-            let (handle, tls, routes) = (handle.clone(), tls.clone(), routes.clone());
+            let handle = handle.clone();
+            let tls = tls.clone();
+            let routes = routes.clone();
             async move {
                 if forward(&handle, own, &mut stream).await.is_none() {
                     server::speak(stream, tls, routes).await;
@@ -197,7 +200,8 @@ mod tests {
     #[test]
     fn only_loopback_may_go_without_client_certificates() {
         let exposed = |address: &str, folder: Option<&str>| {
-            let (api_listen, api_cert_dir) = (address.parse().ok(), folder.map(PathBuf::from));
+            let api_listen = address.parse().ok();
+            let api_cert_dir = folder.map(PathBuf::from);
             let options =
                 ApiOptions { api_listen, api_cert_dir, api_anonymous_reads: true, api_client_ca: None };
             matches!(options.access(), Err(AccessError::Exposed(_)))

@@ -1,21 +1,24 @@
 //! Binds a group of pods. The controller does it for those that may need devices, and we for the rest.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use serde_json::{json, value::RawValue};
 
 use super::{
     Api,
-    desk::{Applicant, Desk},
     failure::{Failure, check_name, check_pod_key},
+    snapshot::{decode_pod, needs_of},
 };
 use crate::{
     cluster::{CallError, Leader},
-    ledger::Kind,
-    model::*,
+    ledger::Binding,
+    model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
     plan::BindRequest,
-    scoring::{Filter, Ground},
+    scoring::{Filter, RefusalReason},
     wire::{self, Source},
 };
 
@@ -52,7 +55,7 @@ pub(super) type Outcome = Result<(), Failure>;
 
 #[derive(Clone)]
 struct Member {
-    applicant: Applicant,
+    pod: Arc<Pod>,
     node: NodeName,
     zone: Option<i64>,
     /// This call has made it count as load.
@@ -64,30 +67,32 @@ type Objection = (usize, Failure);
 
 impl Api {
     /// The pods, from our cache if they wait there, else from the API server.
-    pub(super) async fn look_up(&self, names: Vec<PodName>) -> Vec<Result<Applicant, Failure>> {
-        let cached = |desk: &mut Desk, name: PodName| {
-            let known = desk.unbound.get(&name.key).filter(|known| name.uid.as_ref() == Some(&known.pod.uid));
-            (known.cloned(), name)
+    pub(super) async fn look_up(&self, names: Vec<PodName>) -> Vec<Result<Arc<Pod>, Failure>> {
+        let ledger = self.handle.ledger();
+        let cached = |name: PodName| {
+            let is_it = |pod: &&Arc<Pod>| {
+                pod.node.is_none() && pod.scheduling.is_some() && name.uid.as_ref() == Some(&pod.uid)
+            };
+            (ledger.any_pod(&name.key).filter(is_it).cloned(), name)
         };
-        let known: Vec<_> =
-            self.at_desk(move |desk| names.into_iter().map(|name| cached(desk, name)).collect()).await;
-        let complete = |(known, name): (Option<Applicant>, PodName)| async move {
+        let known: Vec<_> = names.into_iter().map(cached).collect();
+        drop(ledger);
+        let complete = |(known, name): (Option<Arc<Pod>>, PodName)| async move {
             let found = match known {
                 Some(known) => known,
                 None => self.fetch(&name.key).await?,
             };
-            match name.uid.filter(|uid| *uid != found.pod.uid) {
-                Some(uid) => Err(Failure::unbindable(format!(
-                    "Pod {} has UID {}, not {uid}.",
-                    name.key, found.pod.uid
-                ))),
+            match name.uid.filter(|uid| *uid != found.uid) {
+                Some(uid) => {
+                    Err(Failure::unbindable(format!("Pod {} has UID {}, not {uid}.", name.key, found.uid)))
+                }
                 None => Ok(found),
             }
         };
         stream::iter(known).map(complete).buffered(CONCURRENT_REQUESTS).collect().await
     }
 
-    async fn fetch(&self, pod: &PodKey) -> Result<Applicant, Failure> {
+    async fn fetch(&self, pod: &PodKey) -> Result<Arc<Pod>, Failure> {
         let is_name = |name: &Name| {
             (1..=253).contains(&name.len())
                 && !name.starts_with('.')
@@ -99,7 +104,7 @@ impl Api {
         let path = Source::of(Kind::Pod).stable().object(Some(&pod.namespace), &pod.name);
         let found = self.handle.cluster.get::<Box<RawValue>>(path).await;
         let json = found.map_err(|error| Failure::unavailable(format!("Cannot read pod {pod}: {error}")))?;
-        Applicant::decode(json.ok_or_else(|| Failure::no_such_pod(pod))?.get())
+        decode_pod(json.ok_or_else(|| Failure::no_such_pod(pod))?.get())
     }
 
     /// Gives each pod's outcome. The work is a task of its own, so that it also ends tidily when the
@@ -114,21 +119,19 @@ impl Api {
                 "This replica does not lead, and could not reach one that does. Repeat the call.",
             ));
         }
-        let (api, keys) = (self.clone(), wanted.iter().map(|(name, _)| name.key.clone()).collect::<Vec<_>>());
+        let api = self.clone();
+        let keys = wanted.iter().map(|(name, _)| name.key.clone()).collect::<Vec<_>>();
         let work = tokio::spawn(async move {
             let deadline = Instant::now() + terms.patience;
-            let members = api.enrol(wanted, terms).await?;
+            let members = api.prepare(wanted, terms).await?;
             let outcomes = api.carry_out(&members, deadline).await;
-            api.at_desk(move |desk| {
-                for (member, outcome) in members.iter().zip(&outcomes) {
-                    desk.steering.bind_ended(&member.applicant.pod.key);
-                    if member.assumed && outcome.is_err() {
-                        desk.fleet.forget(&member.applicant.workload);
-                    }
+            for (member, outcome) in members.iter().zip(&outcomes) {
+                api.expected.lock().bind_ended(&member.pod.key);
+                if member.assumed && outcome.is_err() {
+                    api.handle.update(|state, _| state.forget_binding(&member.pod));
                 }
-                Ok(outcomes)
-            })
-            .await
+            }
+            Ok(outcomes)
         });
         let refuse_all = |(at, failure): Objection| {
             let outcome = |i| Err(if i == at { failure.clone() } else { for_the_group(&keys[at], &failure) });
@@ -138,51 +141,48 @@ impl Api {
     }
 
     /// Checks every pod before anything is written for any, and has them count as load.
-    async fn enrol(&self, wanted: Vec<(PodName, NodeName)>, terms: Terms) -> Result<Vec<Member>, Objection> {
+    async fn prepare(
+        &self,
+        wanted: Vec<(PodName, NodeName)>,
+        terms: Terms,
+    ) -> Result<Vec<Member>, Objection> {
         let (names, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
         let mut members: Vec<Member> = Vec::new();
         for (i, (found, node)) in self.look_up(names).await.into_iter().zip(nodes).enumerate() {
-            let member = Member {
-                applicant: found.map_err(|failure| (i, failure))?,
-                node,
-                zone: None,
-                assumed: false,
-            };
+            let member =
+                Member { pod: found.map_err(|failure| (i, failure))?, node, zone: None, assumed: false };
             member.check(&members).map_err(|failure| (i, failure))?;
             members.push(member);
         }
         let started = Instant::now();
-        loop {
-            let (members, overdue) = (members.clone(), started.elapsed() > WATCH_LAG);
-            let seated = self
-                .at_desk(move |desk| (overdue || desk.has_seen(&members)).then(|| desk.seat(members, terms)));
-            match seated.await {
-                Some(seated) => return seated,
-                None => tokio::time::sleep(Duration::from_millis(5).max(started.elapsed() / 4)).await,
-            }
+        while !self.has_seen(&members) && started.elapsed() <= WATCH_LAG {
+            tokio::time::sleep(Duration::from_millis(5).max(started.elapsed() / 4)).await;
         }
+        let api = self.clone();
+        self.off_thread(move || api.assume_bound(members, terms)).await
     }
 
     async fn carry_out(&self, members: &[Member], deadline: Instant) -> Vec<Outcome> {
-        let claimants = || members.iter().filter(|member| member.applicant.pod.may_need_devices());
-        let request = |Member { applicant: Applicant { pod, .. }, node, zone, .. }: &Member| BindRequest {
+        let with_devices = || members.iter().filter(|member| member.pod.may_need_devices());
+        let request = |Member { pod, node, zone, .. }: &Member| BindRequest {
             pod: pod.key.clone(),
             uid: pod.uid.clone(),
             node: node.clone(),
             zone: *zone,
         };
         let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-        let results = self.handle.bind(claimants().map(request).collect(), patience).await;
+        let results = self.handle.bind(with_devices().map(request).collect(), patience).await;
         let outcomes: Vec<Outcome> =
             results.into_iter().map(|result| result.map_err(Failure::from)).collect();
-        let failures = claimants()
+        let failures = with_devices()
             .zip(&outcomes)
             .filter_map(|(member, outcome)| Some((member, outcome.as_ref().err()?)));
         let culprit = failures.min_by_key(|(_, failure)| failure.reason == Reason::GroupFailed.as_str());
-        let blocked = culprit.map(|(member, failure)| for_the_group(&member.applicant.pod.key, failure));
+        let blocked = culprit.map(|(member, failure)| for_the_group(&member.pod.key, failure));
 
-        let (mut outcomes, mut all) = (outcomes.into_iter(), Vec::new());
-        for Member { applicant: Applicant { pod, .. }, node, .. } in members {
+        let mut outcomes = outcomes.into_iter();
+        let mut all = Vec::new();
+        for Member { pod, node, .. } in members {
             let known = match &blocked {
                 _ if pod.may_need_devices() => {
                     Some(outcomes.next().unwrap_or(Err(Failure::unavailable("Repeat the call."))))
@@ -207,7 +207,7 @@ impl Api {
             Err(CallError::NotFound(_)) => Err(Failure::no_such_pod(&pod.key)),
             // An earlier call may have got there first, or this one may have landed after all.
             Err(error) => {
-                let now = self.fetch(&pod.key).await?.pod;
+                let now = self.fetch(&pod.key).await?;
                 match &now.node {
                     Some(bound) if now.uid == pod.uid && bound == node => Ok(()),
                     Some(other) => Err(bound_elsewhere(&pod.key, other)),
@@ -229,65 +229,69 @@ fn for_the_group(culprit: &PodKey, failure: &Failure) -> Failure {
 
 impl Member {
     fn check(&self, earlier: &[Self]) -> Outcome {
-        let Applicant { pod, workload } = &self.applicant;
+        let pod = &self.pod;
         let problem = match &pod.node {
             Some(other) if *other != self.node => return Err(bound_elsewhere(&pod.key, other)),
-            _ if earlier.iter().any(|other| other.applicant.pod.key == pod.key) => "is named twice",
+            _ if earlier.iter().any(|other| other.pod.key == pod.key) => "is named twice",
             _ if pod.deleting || pod.is_done() => "has ended or is being deleted",
-            _ if workload.gated => "has scheduling gates",
+            _ if pod.scheduling().has_scheduling_gates => "has scheduling gates",
             _ => return Ok(()),
         };
         Err(Failure::unbindable(format!("Pod {} {problem}.", pod.key)))
     }
 }
 
-impl Desk {
+impl Api {
     fn has_seen(&self, members: &[Member]) -> bool {
-        self.handle.read(|state, _| {
-            members.iter().all(|Member { applicant: Applicant { pod, .. }, node, .. }| {
-                let ledger = state.ledger();
-                let has_pod =
-                    !pod.may_need_devices() || ledger.pod(&pod.key).is_some_and(|ours| ours.uid == pod.uid);
-                has_pod && ledger.node(node).is_some()
-            })
+        let ledger = self.handle.ledger();
+        members.iter().all(|Member { pod, node, .. }| {
+            let has_pod =
+                !pod.may_need_devices() || ledger.pod(&pod.key).is_some_and(|ours| ours.uid == pod.uid);
+            has_pod && ledger.node(node).is_some()
         })
     }
 
-    fn seat(&mut self, mut members: Vec<Member>, terms: Terms) -> Result<Vec<Member>, Objection> {
-        let unknown =
-            |member: &Member| self.handle.read(|state, _| state.ledger().node(&member.node).is_none());
-        if let Some(i) = members.iter().position(unknown) {
+    /// Chooses each pod's NUMA zone, and has it count as load on its node.
+    fn assume_bound(&self, mut members: Vec<Member>, terms: Terms) -> Result<Vec<Member>, Objection> {
+        let choosing = self.choosing_zones.lock();
+        let snapshot = self.snapshot();
+        if let Some(i) = members.iter().position(|member| snapshot.ledger().node(&member.node).is_none()) {
             return Err((
                 i,
                 Cause::new(Reason::NodeNotFound, format!("Node {} does not exist.", members[i].node)).into(),
             ));
         }
-        let unbound = |member: &&mut Member| member.applicant.pod.node.is_none();
+        let unbound = |member: &&mut Member| member.pod.node.is_none();
         let wanted: Vec<_> =
-            members.iter().map(|member| (self.subject(&member.applicant), member.node.clone())).collect();
-        for (i, (member, zone)) in members.iter_mut().zip(self.fleet.zones(&wanted)).enumerate() {
+            members.iter().map(|member| (needs_of(&snapshot, &member.pod), member.node.clone())).collect();
+        for (i, (member, zone)) in members.iter_mut().zip(snapshot.zones(&wanted)).enumerate() {
             match zone {
                 Err(refusal)
                     if terms.advised
                         && unbound(&member)
-                        && refusal.ground == Ground::Filter(Filter::TopologyMismatch) =>
+                        && refusal.reason == RefusalReason::Filter(Filter::TopologyMismatch) =>
                 {
                     return Err((
                         i,
-                        Failure::new(http::StatusCode::CONFLICT, refusal.ground.as_str(), refusal.message()),
+                        Failure::new(http::StatusCode::CONFLICT, refusal.reason.as_str(), refusal.message()),
                     ));
                 }
                 zone => member.zone = zone.unwrap_or_default(),
             }
         }
-        for member in members.iter_mut().filter(unbound) {
-            let Applicant { pod, workload } = &member.applicant;
-            member.assumed = self.fleet.assume(workload, &member.node, member.zone);
-            self.waiting.admit(&pod.key);
+        for Member { pod, node, zone, assumed } in members.iter_mut().filter(unbound) {
+            let binding = Binding { pod: pod.clone(), node: node.clone(), zone: *zone };
+            *assumed = self.handle.update(|state, _| state.assume_bound(binding));
             if terms.advised {
-                self.steering.bind_arrived(&pod.key, &member.node, Instant::now());
+                self.expected.lock().bind_arrived(&pod.key, node, Instant::now());
             }
         }
+        // A snapshot learns a pod's zone from its binding, which may be over before the next call comes.
+        if snapshot.ledger().has_topologies() {
+            self.snapshot();
+        }
+        drop(choosing);
+        members.iter().for_each(|member| self.refused.lock().remove(&member.pod.key));
         Ok(members)
     }
 }

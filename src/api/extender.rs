@@ -11,14 +11,15 @@ use serde_json::{json, value::RawValue};
 use super::{
     Api,
     bind::{PodName, Terms},
-    desk::{Applicant, Desk},
+    call::{Answer, Call},
     failure::{Failure, NodeList, check_name, check_nodes, parse},
-    routes::{Answer, Call},
+    snapshot::{decode_pod, needs_of, rank_feasible},
 };
 use crate::{
+    fit::Needs,
     ledger::Ledger,
-    model::{ClaimKey, Name, NodeName, Uid},
-    scoring::{Refusal, Subject},
+    model::{ClaimKey, Name, NodeName, PodKey, Uid},
+    scoring::Refusal,
     wire::{AtMost, AtMostEntries},
 };
 
@@ -28,11 +29,10 @@ const BIND_PATIENCE: Duration = Duration::from_secs(4);
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", expecting = "an object with Pod, and Nodes or NodeNames")]
 struct Offer<'a> {
-    #[serde(borrow, alias = "pod")]
+    #[serde(borrow)]
     pod: &'a RawValue,
-    #[serde(borrow, alias = "nodes")]
+    #[serde(borrow)]
     nodes: Option<Nodes<'a>>,
-    #[serde(alias = "nodenames", alias = "nodeNames")]
     node_names: Option<NodeList<NodeName>>,
 }
 
@@ -81,19 +81,20 @@ struct Filtered<'a> {
 /// The scheduler tallies nodes by this text, and tries again whenever it changes. So it leaves out
 /// what differs from node to node, and from moment to moment.
 pub(super) fn steady_text(refusal: &Refusal) -> String {
-    let text = refusal.ground.gist().unwrap_or(refusal.message());
-    format!("claimant: {}: {}", refusal.ground.as_str(), text.trim_end_matches('.'))
+    let text = refusal.reason.gist().unwrap_or(refusal.message());
+    format!("claimant: {}: {}", refusal.reason.as_str(), text.trim_end_matches('.'))
 }
 
 pub(super) async fn filter(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    api.at_desk(move |desk| {
+    api.with_snapshot(move |api, snapshot| {
         let offer: Offer = parse(&body)?;
-        let (subject, names) = (desk.subject(&Applicant::decode(offer.pod.get())?), offer.names()?);
-        let ranking = desk.second_opinion(&subject, &names, true);
+        let needs = needs_of(snapshot, &decode_pod(offer.pod.get())?);
+        let names = offer.names()?;
+        let ranking = rank_feasible(snapshot, &needs, &names, true);
         let refused: BTreeMap<_, _> =
             ranking.refused.iter().map(|(node, refusal)| (node, steady_text(refusal))).collect();
         let passes = |name: &&NodeName| !refused.contains_key(name);
-        desk.note_verdict(&subject, names.iter().any(|name| passes(&name)));
+        api.note_verdict(&needs, names.iter().any(|name| passes(&name)));
         let whole =
             || offer.items().zip(&names).filter(|(_, name)| passes(name)).map(|(node, _)| node).collect();
         Ok(Answer::ok(&Filtered {
@@ -116,14 +117,23 @@ struct Priority<'a> {
 
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let scores_plain_pods = api.scores_plain_pods;
-    api.at_desk(move |desk| {
+    api.with_snapshot(move |api, snapshot| {
         let offer: Offer = parse(&body)?;
-        let (applicant, names) = (Applicant::decode(offer.pod.get())?, offer.names()?);
+        let pod = decode_pod(offer.pod.get())?;
+        let names = offer.names()?;
         let mut scores = HashMap::new();
-        if scores_plain_pods || applicant.pod.may_need_devices() {
-            let (now, subject) = (Instant::now(), desk.subject(&applicant));
-            let fits = desk.second_opinion(&subject, &names, true).fits;
-            scores.extend(desk.steering.scores(&applicant.pod.key, fits, now));
+        if scores_plain_pods || pod.may_need_devices() {
+            let now = Instant::now();
+            let needs = needs_of(snapshot, &pod);
+            let fits = rank_feasible(snapshot, &needs, &names, true).fits;
+            let ledger = snapshot.ledger();
+            let has_devices = |pod: &PodKey| {
+                !ledger.earmarks_of(pod).is_empty()
+                    || ledger.claims_of(pod).any(|claim| claim.allocation.is_some())
+            };
+            let mut expected = api.expected.lock();
+            expected.prune(now, has_devices);
+            scores.extend(expected.scores(&pod.key, fits, now));
         }
         let priority = |host| Priority { host, score: scores.get(host).copied().unwrap_or(0) };
         Ok(Answer::ok(&names.iter().map(priority).collect::<Vec<_>>()))
@@ -137,11 +147,9 @@ pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answ
     expecting = "an object with Pod, and NodeNameToVictims or NodeNameToMetaVictims"
 )]
 struct Preemption<'a> {
-    #[serde(borrow, alias = "pod")]
+    #[serde(borrow)]
     pod: &'a RawValue,
-    #[serde(alias = "nodeNameToVictims")]
     node_name_to_victims: Option<Proposals<Object<Identity>>>,
-    #[serde(alias = "nodeNameToMetaVictims")]
     node_name_to_meta_victims: Option<Proposals<Identity>>,
 }
 
@@ -150,22 +158,23 @@ type Proposals<T> = AtMostEntries<NodeName, Victims<T>, 2000>;
 
 #[derive(Deserialize, Serialize)]
 struct Victims<T> {
-    #[serde(rename = "Pods", alias = "pods")]
+    #[serde(rename = "Pods")]
     pods: Option<AtMost<T, 512>>,
-    #[serde(rename = "NumPDBViolations", alias = "numPDBViolations", default)]
+    #[serde(rename = "NumPDBViolations", default)]
     violations: i64,
 }
 
 #[derive(Deserialize, Serialize)]
 struct Identity {
+    /// A MetaPod spells it in capitals, and a pod's metadata does not.
     #[serde(rename = "UID", alias = "uid")]
     uid: Uid,
 }
 
 pub(super) async fn preempt(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    api.at_desk(move |desk| {
+    api.with_snapshot(move |api, snapshot| {
         let request: Preemption = parse(&body)?;
-        let subject = desk.subject(&Applicant::decode(request.pod.get())?);
+        let needs = needs_of(snapshot, &decode_pod(request.pod.get())?);
         let mut proposed: BTreeMap<_, _> =
             request.node_name_to_meta_victims.into_iter().flat_map(|all| all.0).collect();
         for (node, Victims { pods, violations }) in
@@ -176,10 +185,10 @@ pub(super) async fn preempt(api: Api, Call { body, .. }: Call) -> Result<Answer,
         }
         proposed.retain(|node, victims| {
             let victims = victims.pods.iter().flat_map(|pods| &pods.0).map(|victim| &victim.uid).collect();
-            let freed = desk.handle.read(|state, _| freed_claims(state.ledger(), node, &victims));
-            desk.fleet.fits_after_eviction(&subject, node, &freed)
+            let freed = freed_claims(snapshot.ledger(), node, &victims);
+            snapshot.fits_after_eviction(&needs, node, &freed)
         });
-        desk.note_verdict(&subject, !proposed.is_empty());
+        api.note_verdict(&needs, !proposed.is_empty());
         Ok(Answer::ok(&json!({"NodeNameToMetaVictims": proposed})))
     })
     .await
@@ -198,13 +207,10 @@ fn freed_claims(ledger: &Ledger, node: &NodeName, victims: &BTreeSet<&Uid>) -> B
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", expecting = "an object with PodName, PodNamespace, PodUID and Node")]
 struct Binding {
-    #[serde(alias = "podName")]
     pod_name: Name,
-    #[serde(alias = "podNamespace")]
     pod_namespace: Option<Name>,
-    #[serde(rename = "PodUID", alias = "podUID")]
+    #[serde(rename = "PodUID")]
     pod_uid: Option<Uid>,
-    #[serde(alias = "node")]
     node: NodeName,
 }
 
@@ -228,8 +234,9 @@ pub(super) fn error(failure: &Failure) -> Answer {
     Answer { status: failure.status, ..error_within(failure) }
 }
 
-impl Desk {
-    fn note_verdict(&mut self, subject: &Subject, has_a_node: bool) {
-        if has_a_node { self.waiting.admit(&subject.workload.key) } else { self.waiting.refuse(subject) }
+impl Api {
+    fn note_verdict(&self, needs: &Needs, has_a_node: bool) {
+        let mut refused = self.refused.lock();
+        if has_a_node { refused.remove(&needs.pod.key) } else { refused.add(needs) }
     }
 }

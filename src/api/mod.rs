@@ -1,39 +1,40 @@
 //! The scheduler API: our own `/v1`, and the extender protocols of kube-scheduler and Volcano.
 //!
 //! ```text
-//! access ──> routes ──> v1, extender, volcano ──> desk (the fleet) <── watches
-//!   └─> the leader               └─> bind ──> the controller └─> waking
+//! access ──> routes ──> v1, extender, volcano ──> snapshot <── the controller's ledger
+//!   └─> the leader               └─> bind ──> the controller
+//!                                └─> waking, expected_pods      advice, which may be lost
 //! ```
 
 mod access;
 mod bind;
-mod desk;
+mod call;
+mod expected_pods;
 mod extender;
 mod failure;
 mod routes;
-mod steering;
+mod snapshot;
 mod v1;
 mod volcano;
 mod waking;
-mod watches;
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-pub use access::{Access, ApiOptions};
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::Semaphore};
 
-use self::{
-    desk::{Desk, News},
-    failure::Failure,
-};
+use self::{expected_pods::ExpectedPods, failure::Failure, waking::RefusedPods};
 use crate::{
     controller::{Handle, Tasks},
-    scoring::{Config, FactKind, Fleet},
+    model::Kind,
+    plan::Settings,
+    scoring::{Config, Scorer, Snapshot},
     server::MemoryBudget,
 };
 
-/// One can read a large body while another ranks. More would only queue at the desk.
+pub use access::{Access, ApiOptions};
+
+/// Calls that are worked on at once. Only one of them may be a search for a group.
 const WORKERS: usize = 2;
 /// For the bodies of all calls, what they decode to, and the answers that have yet to be read.
 const MEMORY_BYTES: usize = 96 << 20;
@@ -43,11 +44,14 @@ const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 struct Api {
     handle: Handle,
-    desk: Arc<Mutex<Desk>>,
-    /// What the watches have seen, until somebody next sits down at the desk.
-    news: Arc<Mutex<Vec<News>>>,
-    unlisted: Arc<Mutex<BTreeSet<FactKind>>>,
+    /// The newest that any call has taken. It is locked only to be updated and cloned.
+    snapshot: Arc<Mutex<Snapshot>>,
+    refused: Arc<Mutex<RefusedPods>>,
+    expected: Arc<Mutex<ExpectedPods>>,
+    /// Held while a bind call chooses NUMA zones, so that each sees those of the last.
+    choosing_zones: Arc<Mutex<()>>,
     workers: Arc<Semaphore>,
+    group_searches: Arc<Semaphore>,
     memory: MemoryBudget,
     /// Without a config, extenders leave the ranking of pods without claims to their scheduler.
     scores_plain_pods: bool,
@@ -62,29 +66,29 @@ pub fn start(
     own: SocketAddr,
     tasks: &mut Tasks,
 ) {
-    let (placement, scores_plain_pods) =
-        (handle.read(|state, _| state.settings().placement), config.is_some());
+    let Settings { placement, node_selector, .. } = handle.read(|state, _| state.settings().clone());
+    let scores_plain_pods = config.is_some();
     // Selectors of its own, so that no ranking waits on, or evicts from, the decider's caches.
-    let fleet = Fleet::new(config.unwrap_or_default(), placement, Arc::default());
+    let scorer =
+        Scorer { config: config.unwrap_or_default(), placement, node_selector, selectors: Arc::default() };
     let api = Api {
         handle: handle.clone(),
-        desk: Arc::new(Mutex::new(Desk::new(handle.clone(), fleet))),
-        news: Arc::default(),
-        unlisted: Arc::new(Mutex::new(watches::KINDS.into())),
+        snapshot: Arc::new(Mutex::new(Snapshot::new(scorer))),
+        refused: Arc::default(),
+        expected: Arc::default(),
+        choosing_zones: Arc::default(),
         workers: Arc::new(Semaphore::new(WORKERS)),
+        group_searches: Arc::new(Semaphore::new(1)),
         memory: MemoryBudget::new(MEMORY_BYTES),
         scores_plain_pods,
     };
-    for kind in watches::KINDS {
-        tasks.spawn(watches::follow(api.clone(), kind));
-    }
     tasks.spawn(waking::run(api.clone()));
     tasks.spawn(access.serve(handle.clone(), listener, own, routes::all(api)));
 }
 
 impl Api {
     fn is_ready(&self) -> bool {
-        self.unlisted.lock().is_empty() && self.handle.read(|state, _| state.is_synced())
+        self.handle.read(|state, _| state.is_synced() && state.has_listed(&Kind::FOR_SCORING))
     }
 
     async fn until_ready(&self) -> Result<(), Failure> {
@@ -107,17 +111,5 @@ impl Api {
             // The runtime is shutting down, and will drop this task.
             Err(Err(_)) => std::future::pending().await,
         }
-    }
-
-    /// Runs `work` on a desk that is up to date with the watches and the ledger.
-    async fn at_desk<T: Send + 'static>(&self, work: impl FnOnce(&mut Desk) -> T + Send + 'static) -> T {
-        let (desk, news) = (self.desk.clone(), self.news.clone());
-        self.off_thread(move || {
-            let mut desk = desk.lock();
-            let news = std::mem::take(&mut *news.lock());
-            desk.catch_up(news);
-            work(&mut desk)
-        })
-        .await
     }
 }

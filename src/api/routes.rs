@@ -5,17 +5,16 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::Request,
-    response::{IntoResponse, Response},
+    response::IntoResponse,
     routing::{get, post},
 };
-use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
-use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::{
     Api,
     access::{AnonymousReads, CertificateRequired},
+    call::{Answer, Call},
     extender,
     failure::Failure,
     v1, volcano,
@@ -28,36 +27,6 @@ use crate::{
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_CALLS: usize = 512;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A call that has been let in.
-pub(super) struct Call {
-    pub body: Bytes,
-    /// The caller has no certificate, so its answer names nobody else's claim or pod.
-    pub anonymous: bool,
-}
-
-/// JSON, with its status.
-pub(super) struct Answer {
-    pub status: StatusCode,
-    pub json: Bytes,
-}
-
-impl Answer {
-    pub fn new(status: StatusCode, body: &impl Serialize) -> Self {
-        // Every map in an answer has strings for keys, so this cannot fail.
-        Self { status, json: serde_json::to_vec(body).unwrap_or_default().into() }
-    }
-
-    pub fn ok(body: &impl Serialize) -> Self {
-        Self::new(StatusCode::OK, body)
-    }
-}
-
-impl IntoResponse for Answer {
-    fn into_response(self) -> Response {
-        (self.status, [(header::CONTENT_TYPE, "application/json")], self.json).into_response()
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {

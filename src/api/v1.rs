@@ -1,6 +1,13 @@
 //! Our own protocol. `docs/openapi.json` describes it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -9,13 +16,14 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Api,
     bind::{PodName, Terms},
-    desk::{Applicant, Desk},
+    call::{Answer, Call},
     failure::{Failure, NodeList, check_name, check_nodes, parse, pod_size},
-    routes::{Answer, Call},
+    snapshot::{decode_pod, needs_of},
 };
 use crate::{
-    model::{Name, NodeName, Reason, Uid},
-    scoring::{Query, Ranking, Refusal, Subject, Unplaced},
+    model::{Name, NodeName, Pod, Reason, Uid},
+    placement::{Candidates, Obstacle, PlacementRequest},
+    scoring::{Query, Ranking, Refusal, Snapshot},
     server::{Charge, MemoryBudget},
     wire::AtMost,
 };
@@ -25,6 +33,8 @@ pub(super) const OPENAPI: &str = include_str!("../../docs/openapi.json");
 const MAX_GROUP: usize = 512;
 /// What a pod that a call only names is taken to need once it is looked up.
 const NAMED_POD_BYTES: usize = 16 << 10;
+/// After this long a `fit` call is answered with what is known by then.
+const FIT_DEADLINE: Duration = Duration::from_secs(10);
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
 
@@ -99,7 +109,7 @@ fn check_not_empty<T>(pods: &[T]) -> Result<(), Failure> {
 }
 
 enum Entry {
-    Inline(Applicant),
+    Inline(Arc<Pod>),
     Named(PodName),
 }
 
@@ -113,11 +123,12 @@ fn entry(json: &RawValue, position: usize) -> Result<Entry, Failure> {
         return Ok(Entry::Named(name));
     }
     // A draft may have no name yet.
-    let (metadata, name) = (&entry["metadata"], &entry["metadata"]["name"]);
+    let name = &entry["metadata"]["name"];
+    let metadata = &entry["metadata"];
     if (name.is_null() || name == "") && (metadata.is_object() || metadata.is_null()) {
         entry["metadata"]["name"] = format!("unnamed-{position}").into();
     }
-    Applicant::decode(&entry.to_string()).map(Entry::Inline)
+    decode_pod(&entry.to_string()).map(Entry::Inline)
 }
 
 /// A `fit` call, decoded.
@@ -155,63 +166,81 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
     let resolve = |entry| if let Entry::Inline(pod) = entry { Some(Ok(pod)) } else { found.next() };
     let pods: Vec<_> = entries.into_iter().filter_map(resolve).collect::<Result<_, _>>()?;
     let mut keys = BTreeSet::new();
-    if let Some(twice) = pods.iter().find(|applicant| !keys.insert(&applicant.pod.key)) {
-        return Err(Failure::unbindable(format!("Pod {} is named twice.", twice.pod.key)));
+    if let Some(twice) = pods.iter().find(|pod| !keys.insert(&pod.key)) {
+        return Err(Failure::unbindable(format!("Pod {} is named twice.", twice.key)));
     }
-    let answer = move |desk: &mut Desk| {
-        // It lasts as long as the work does, even if the caller hangs up.
-        let _charge = charge;
-        answer_fit(desk, &pods, nodes.as_deref(), limit.unwrap_or(usize::MAX), anonymous)
+    let stop = StopOnDrop::default();
+    let stopped = stop.0.clone();
+    let answer = async {
+        let turn = match pods.len() {
+            1 => None,
+            _ => api.group_searches.clone().acquire_owned().await.ok(),
+        };
+        api.with_snapshot(move |_, snapshot| {
+            // Both last as long as the work does, even if the caller hangs up.
+            let _held = (charge, turn);
+            let query = Query { nodes: nodes.as_deref(), stop: Some(&stopped), ..Query::default() };
+            answer_fit(snapshot, &pods, query, limit.unwrap_or(usize::MAX), anonymous)
+        })
+        .await
     };
-    Ok(api.at_desk(answer).await)
+    let mut answer = std::pin::pin!(answer);
+    if let Ok(answer) = tokio::time::timeout(FIT_DEADLINE, &mut answer).await {
+        return Ok(answer);
+    }
+    drop(stop);
+    Ok(answer.await)
 }
 
-fn answer_fit(
-    desk: &mut Desk,
-    pods: &[Applicant],
-    nodes: Option<&[NodeName]>,
-    limit: usize,
-    anonymous: bool,
-) -> Answer {
-    let for_caller = |mut ranking: Ranking| {
-        ranking.refused.iter_mut().filter(|_| anonymous).for_each(|(_, refusal)| refusal.hide_holders());
-        ranking
+/// Ends a search when it is dropped, as it is when the caller hangs up.
+#[derive(Default)]
+struct StopOnDrop(Arc<AtomicBool>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+fn answer_fit(snapshot: &Snapshot, pods: &[Arc<Pod>], query: Query, limit: usize, anonymous: bool) -> Answer {
+    let needs: Vec<_> = pods.iter().map(|pod| needs_of(snapshot, pod)).collect();
+    let request = PlacementRequest { pods: &needs, nodes: Candidates::Best { snapshot, query } };
+    let mut rankings = vec![Ranking::default(); pods.len()];
+    let hide_holders = |ranking: &mut Ranking| {
+        ranking.refused.iter_mut().filter(|_| anonymous).for_each(|(_, refusal)| refusal.hide_holders())
     };
-    let subjects: Vec<_> = pods.iter().map(|applicant| desk.subject(applicant)).collect();
-    let (query, mut rankings) = (Query { nodes, ..Query::default() }, vec![Ranking::default(); pods.len()]);
-    let outcome = match &subjects[..] {
-        [subject] => {
-            let mut ranking = desk.fleet.rank(subject, query);
-            if !ranking.fits.is_empty() {
+    let outcome = match request.solve().placed() {
+        Ok(placed) => {
+            for ((ranking, assignment), needs) in rankings.iter_mut().zip(placed.pods).zip(&needs) {
+                *ranking = assignment.ranking;
                 ranking.refused.truncate(limit);
+                snapshot.diagnose(needs, query, ranking);
+                hide_holders(ranking);
             }
-            desk.fleet.diagnose(subject, query, &mut ranking);
-            let ranking = for_caller(ranking);
-            let outcome = ranking.fits.first().map(|best| best.load).ok_or_else(|| ranking.summary());
-            rankings[0] = ranking;
-            outcome
+            Ok(placed.score)
         }
-        group => match desk.fleet.place_group(group, query) {
-            Ok(placement) => {
-                rankings.iter_mut().zip(placement.nodes).for_each(|(ranking, fit)| ranking.fits.push(fit));
-                Ok(placement.score)
+        Err(Obstacle::NoNode { pod, ranking }) => {
+            rankings[pod] = ranking;
+            hide_holders(&mut rankings[pod]);
+            Err(rankings[pod].summary())
+        }
+        Err(obstacle) => {
+            let mut summary = obstacle.summary();
+            if anonymous {
+                summary.hide_holders();
             }
-            Err(Unplaced { pod, ranking }) => {
-                rankings[pod] = for_caller(ranking);
-                Err(rankings[pod].summary())
-            }
-        },
+            Err(summary)
+        }
     };
     let why = outcome
         .as_ref()
         .err()
-        .map(|refusal| Why { reason: refusal.ground.as_str(), message: refusal.message() });
-    let pods =
-        subjects.iter().zip(&rankings).map(|(subject, ranking)| pod_fit(subject, ranking, limit)).collect();
-    Answer::ok(&Fit { fits: outcome.is_ok(), score: outcome.as_ref().ok().copied(), why, pods })
+        .map(|refusal| Why { reason: refusal.reason.as_str(), message: refusal.message() });
+    let pods = pods.iter().zip(&rankings).map(|(pod, ranking)| pod_fit(pod, ranking, limit)).collect();
+    Answer::ok(&Fit { fits: outcome.is_ok(), score: outcome.as_ref().ok().copied().flatten(), why, pods })
 }
 
-fn pod_fit<'a>(subject: &'a Subject, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
+fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
     let ranked = ranking.fits.iter().take(limit).map(|fit| RankedNode {
         node: &fit.node,
         score: fit.score(),
@@ -222,18 +251,17 @@ fn pod_fit<'a>(subject: &'a Subject, ranking: &'a Ranking, limit: usize) -> PodF
     });
     let refused = |(node, refusal): &'a (NodeName, Refusal)| RefusedNode {
         node,
-        reason: refusal.ground.as_str(),
+        reason: refusal.reason.as_str(),
         message: refusal.message(),
     };
-    let workload = &subject.workload;
     PodFit {
-        namespace: &workload.key.namespace,
-        name: &workload.key.name,
-        uid: &workload.uid,
+        namespace: &pod.key.namespace,
+        name: &pod.key.name,
+        uid: &pod.uid,
         node: ranking.fits.first().map(|best| &*best.node),
         nodes: ranked.collect(),
         refused: ranking.refused.iter().take(limit).map(refused).collect(),
-        unchecked: &workload.unchecked,
+        unchecked: &pod.scheduling().unchecked,
     }
 }
 

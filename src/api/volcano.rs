@@ -7,15 +7,15 @@ use serde_json::{json, value::RawValue};
 
 use super::{
     Api,
-    desk::Applicant,
+    call::{Answer, Call},
+    expected_pods::spread,
     extender::steady_text,
     failure::{Failure, NodeList, check_nodes, parse},
-    routes::{Answer, Call},
-    steering::spread,
+    snapshot::{decode_pod, needs_of, rank_feasible},
 };
 use crate::{
     model::{NodeName, Reason},
-    scoring::{Filter, Ground},
+    scoring::{Filter, RefusalReason},
 };
 
 const ERROR: u8 = 1;
@@ -51,14 +51,14 @@ struct Prioritize<'a> {
 }
 
 pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    api.at_desk(move |desk| {
+    api.with_snapshot(move |_, snapshot| {
         let Predicate { task, node } = parse(&body)?;
-        let subject = desk.subject(&Applicant::decode(task.pod.get())?);
-        let (status, code) = match desk.second_opinion(&subject, &[node.name], false).refused.first() {
+        let needs = needs_of(snapshot, &decode_pod(task.pod.get())?);
+        let (status, code) = match rank_feasible(snapshot, &needs, &[node.name], false).refused.first() {
             None => (String::new(), 0),
-            Some((_, refusal)) => match refusal.ground {
-                Ground::Devices(_, Reason::DevicesInUse)
-                | Ground::Filter(Filter::TopologyMismatch | Filter::ReservedForDevices) => {
+            Some((_, refusal)) => match refusal.reason {
+                RefusalReason::Devices(_, Reason::DevicesInUse)
+                | RefusalReason::Filter(Filter::TopologyMismatch | Filter::ReservedForDevices) => {
                     (steady_text(refusal), UNSCHEDULABLE)
                 }
                 _ => (steady_text(refusal), UNRESOLVABLE),
@@ -71,13 +71,13 @@ pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answe
 
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let scores_plain_pods = api.scores_plain_pods;
-    api.at_desk(move |desk| {
+    api.with_snapshot(move |_, snapshot| {
         let Prioritize { task, nodes } = parse(&body)?;
-        let applicant = Applicant::decode(task.pod.get())?;
+        let pod = decode_pod(task.pod.get())?;
         let names = check_nodes(nodes.into_iter().flat_map(|nodes| nodes.0).map(|node| node.name).collect())?;
         let mut scores: BTreeMap<_, _> = names.iter().map(|name| (name.clone(), 0.0)).collect();
-        if scores_plain_pods || applicant.pod.may_need_devices() {
-            let fits = desk.second_opinion(&desk.subject(&applicant), &names, false).fits;
+        if scores_plain_pods || pod.may_need_devices() {
+            let fits = rank_feasible(snapshot, &needs_of(snapshot, &pod), &names, false).fits;
             scores.extend(spread(&fits, 100.0).map(|(fit, score)| (fit.node.clone(), score)));
         }
         Ok(Answer::ok(&json!({"nodeScore": scores, "errorMessage": ""})))

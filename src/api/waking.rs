@@ -13,13 +13,14 @@ use std::{
 use futures::{StreamExt, stream};
 use tracing::{debug, warn};
 
-use super::{Api, desk::Desk};
+use super::Api;
 use crate::{
     cluster::CallError,
     controller::Stop,
-    ledger::Cursor,
-    model::{Pod, PodKey, Timestamp},
-    scoring::{Checks, Query, Stamp, Subject},
+    fit::Needs,
+    ledger::{Cursor, Ledger},
+    model::{NodeName, Pod, PodKey, Timestamp, Uid},
+    scoring::{Checks, Generation, Query, Snapshot, fingerprint},
     wire,
 };
 
@@ -29,105 +30,123 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_BATCH: usize = 8;
 const CONCURRENT_WRITES: usize = 8;
 
+/// The pods that kube-scheduler has set aside because of us.
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(super) struct RefusedPods {
     /// Each with its fingerprint when it last fitted nowhere, if we know that.
     pods: BTreeMap<PodKey, Option<u64>>,
     /// Refused since the last round. The scheduler can miss a change to a pod that it has yet to put
     /// back in its queue, so these sit one round out.
     recent: BTreeSet<PodKey>,
     /// What the last round had seen, unless there is more to do anyway.
-    settled: Option<(Stamp, Cursor)>,
+    settled: Option<Cursor>,
+    /// The pods that were unschedulable in the last round.
+    unschedulable: BTreeSet<Uid>,
     /// Nodes that were eased up to here have been offered to every pod.
-    offered: Stamp,
+    offered: Generation,
     batch: usize,
 }
 
-impl Waiting {
-    pub fn refuse(&mut self, subject: &Subject) {
-        self.pods.insert(subject.workload.key.clone(), Some(subject.fingerprint()));
-        self.recent.insert(subject.workload.key.clone());
+impl RefusedPods {
+    pub fn add(&mut self, needs: &Needs) {
+        self.pods.insert(needs.pod.key.clone(), Some(fingerprint(needs)));
+        self.recent.insert(needs.pod.key.clone());
         self.settled = None;
     }
 
-    pub fn admit(&mut self, pod: &PodKey) {
+    pub fn remove(&mut self, pod: &PodKey) {
         self.pods.remove(pod);
     }
 
     /// Takes on a pod of which we do not know who refused it, or when.
-    pub fn adopt(&mut self, pod: &PodKey) {
+    fn adopt(&mut self, pod: &PodKey) {
         self.pods.entry(pod.clone()).or_default();
         self.settled = None;
     }
-}
 
-impl Desk {
+    /// It may have been an earlier leader that refused a pod which has turned unschedulable.
+    fn catch_up(&mut self, ledger: &Ledger) {
+        let before = std::mem::take(&mut self.unschedulable);
+        for pod in ledger.unbound_pods().filter(|pod| pod.unschedulable) {
+            self.unschedulable.insert(pod.uid.clone());
+            if !before.contains(&pod.uid) {
+                self.adopt(&pod.key);
+            }
+        }
+        self.pods
+            .retain(|key, _| ledger.any_pod(key).is_some_and(|pod| pod.node.is_none() && !pod.is_done()));
+    }
+
     /// The pods to wake now. They stop waiting, until they are refused again.
-    fn due(&mut self, leads: bool) -> Vec<Arc<Pod>> {
-        let cursor = self.handle.read(|state, _| state.ledger().cursor());
-        let stamp = self.fleet.stamp();
-        if self.waiting.settled == Some((stamp, cursor)) {
+    fn due(&mut self, snapshot: &Snapshot, leads: bool) -> Vec<Arc<Pod>> {
+        let cursor = snapshot.ledger().cursor();
+        if self.settled == Some(cursor) {
             return Vec::new();
         }
-        self.waiting.pods.retain(|key, _| self.unbound.get(key).is_some_and(|known| !known.pod.is_done()));
-        let recent = std::mem::take(&mut self.waiting.recent);
+        self.catch_up(snapshot.ledger());
+        let recent = std::mem::take(&mut self.recent);
         if !leads {
             return Vec::new();
         }
+        let (eased, offered) = snapshot.eased_since(self.offered);
         let (early, mut due): (Vec<_>, Vec<_>) =
-            self.fitting().into_iter().partition(|pod| recent.contains(&pod.key));
-        let batch = self.waiting.batch.max(FIRST_BATCH);
+            self.fitting(snapshot, &eased).into_iter().partition(|pod| recent.contains(&pod.key));
+        let batch = self.batch.max(FIRST_BATCH);
         if due.len() > batch {
             due.sort_by_key(|pod| (Reverse(pod.priority), pod.created));
             due.truncate(batch);
-            (self.waiting.batch, self.waiting.settled) = (batch.saturating_mul(4), None);
+            self.batch = batch.saturating_mul(4);
+            self.settled = None;
         } else {
-            (self.waiting.batch, self.waiting.settled, self.waiting.offered) =
-                (0, Some((stamp, cursor)), stamp);
+            self.batch = 0;
+            self.settled = Some(cursor);
+            self.offered = offered;
         }
-        due.iter().chain(&early).for_each(|pod| self.waiting.admit(&pod.key));
-        early.iter().for_each(|pod| self.waiting.adopt(&pod.key));
+        due.iter().chain(&early).for_each(|pod| self.remove(&pod.key));
+        early.iter().for_each(|pod| self.adopt(&pod.key));
         due
     }
 
     /// A pod is tried on the nodes that were eased, or on all if it or its claims have changed.
-    fn fitting(&mut self) -> Vec<Arc<Pod>> {
-        if self.waiting.pods.is_empty() {
-            return Vec::new();
-        }
-        let (eased, restricts) =
-            (self.fleet.eased_since(self.waiting.offered), self.fleet.restricts_plain_pods());
-        let (mut alike, mut fitting) = (HashMap::new(), Vec::new());
-        for (key, known) in std::mem::take(&mut self.waiting.pods) {
-            let Some(applicant) = self.unbound.get(&key).filter(|a| restricts || a.pod.may_need_devices())
+    fn fitting(&mut self, snapshot: &Snapshot, eased: &[NodeName]) -> Vec<Arc<Pod>> {
+        let ledger = snapshot.ledger();
+        let mut alike = HashMap::new();
+        let mut fitting = Vec::new();
+        for (key, known) in std::mem::take(&mut self.pods) {
+            let Some(pod) =
+                ledger.any_pod(&key).filter(|pod| snapshot.restricts_plain_pods() || pod.may_need_devices())
             else {
                 continue;
             };
-            let subject = self.subject(applicant);
-            let fingerprint = Some(subject.fingerprint());
-            let nodes = (known == fingerprint).then_some(&eased[..]);
-            let query = Query { nodes, checks: Checks::Lasting, binding: true };
+            let needs = Needs::of(ledger, pod);
+            let current = Some(fingerprint(&needs));
+            let nodes = (known == current).then_some(eased);
+            let query = Query { nodes, checks: Checks::Lasting, ..Query::default() };
             let fits = *alike
-                .entry((fingerprint, nodes.is_some()))
-                .or_insert_with(|| !self.fleet.rank(&subject, query).fits.is_empty());
-            fitting.extend(fits.then(|| applicant.pod.clone()));
-            self.waiting.pods.insert(key, if fits { known } else { fingerprint });
+                .entry((current, nodes.is_some()))
+                .or_insert_with(|| !snapshot.rank(&needs, query).fits.is_empty());
+            fitting.extend(fits.then(|| pod.clone()));
+            self.pods.insert(key, if fits { known } else { current });
         }
         fitting
     }
 }
 
-/// Also keeps the desk up to date while no call comes.
+/// Also keeps the snapshot up to date while no call comes.
 pub(super) async fn run(api: Api) -> Stop {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let leads = api.is_ready() && api.handle.read(|state, now| state.leads(now));
-        let due = api.at_desk(move |desk| desk.due(leads)).await;
+        if !api.is_ready() {
+            continue;
+        }
+        let leads = api.handle.read(|state, now| state.leads(now));
+        let due = api.with_snapshot(move |api, snapshot| api.refused.lock().due(snapshot, leads)).await;
         let api = &api;
         let failed: Vec<_> =
             stream::iter(due).map(|pod| wake(api, pod)).buffer_unordered(CONCURRENT_WRITES).collect().await;
         if failed.iter().any(Option::is_some) {
-            api.at_desk(move |desk| failed.iter().flatten().for_each(|pod| desk.waiting.adopt(pod))).await;
+            let refused = api.refused.clone();
+            api.off_thread(move || failed.iter().flatten().for_each(|pod| refused.lock().adopt(pod))).await;
             tokio::time::sleep(4 * INTERVAL).await;
         }
     }

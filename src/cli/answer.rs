@@ -4,26 +4,29 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{page::counted, world::World};
+use super::page::counted;
 use crate::{
-    allocator::Diagnosis,
-    model::*,
-    plan::{Grant, Misfit, Verdict},
-    scoring::{Query, Ranking, Subject},
+    allocator::{Diagnosis, Options},
+    fit::{Grant, Misfit, Needs, Verdict},
+    model::{Allocation, Cause, Name, NodeName, Pod, PodKey, Reason},
+    placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target},
+    scoring::{Query, Ranking, Scorer, Snapshot},
 };
 
-/// Where a pod goes, and what it finds there.
+/// Where a pod goes and what it gets there, or why it goes nowhere.
 pub struct Decision {
-    pub node: Option<NodeName>,
-    pub zone: Option<i64>,
-    pub result: Result<Vec<Grant>, Obstacle>,
+    pub result: Result<Assignment, Failure>,
+    /// Every node that was tried, unless one was given.
+    pub ranking: Option<Ranking>,
 }
 
-pub struct Obstacle {
+pub struct Failure {
+    /// The node that was given, or that seemed best.
+    node: Option<NodeName>,
     verdict: Verdict,
     reason: &'static str,
     message: String,
-    diagnosis: Option<NodeDiagnosis>,
+    diagnosis: Option<Box<NodeDiagnosis>>,
 }
 
 #[derive(Serialize)]
@@ -67,58 +70,115 @@ pub struct GrantedClaim {
 
 impl Decision {
     /// On the pod's own node, or on one that the user chose as the caller of a bind would.
-    pub fn on(world: &mut World, subject: &Subject, node: &NodeName) -> Self {
-        let unbound = subject.needs.pod.node.is_none();
-        let zone = if unbound { world.fleet.zone(subject, node).unwrap_or_default() } else { None };
-        Self::in_zone(world, subject, node, zone)
+    pub fn on(snapshot: &Snapshot, needs: &Needs, node: &NodeName) -> Self {
+        let zone =
+            if needs.pod.node.is_none() { snapshot.zone(needs, node).unwrap_or_default() } else { None };
+        Self { result: in_zone(snapshot, needs, node, zone), ranking: None }
     }
 
-    /// On the best node of a ranking. If none fits, the diagnosis is of the one that came closest.
-    pub fn best_of(world: &World, subject: &Subject, query: Query, ranking: &mut Ranking) -> Self {
-        if let Some(best) = ranking.fits.first() {
-            return Self::in_zone(world, subject, &best.node, best.zone);
-        }
-        world.fleet.diagnose(subject, query, ranking);
+    /// On the best node. If none fits, the diagnosis is of the one that came closest.
+    pub fn on_best(snapshot: &Snapshot, needs: &Needs, query: Query) -> Self {
+        let obstacle = match solve(needs, Candidates::Best { snapshot, query }) {
+            Ok(mut assignment) => {
+                let ranking = Some(std::mem::take(&mut assignment.ranking));
+                return Self { result: with_classic_claims(needs, assignment), ranking };
+            }
+            Err(obstacle) => obstacle,
+        };
+        let Obstacle::NoNode { ranking, .. } = obstacle else {
+            return Self { result: Err(obstacle.into()), ranking: None };
+        };
         let summary = ranking.summary();
         let closest =
-            ranking.closest().filter(|(_, refusal)| refusal.ground.verdict() == Verdict::Unallocatable);
+            ranking.closest().filter(|(_, refusal)| refusal.reason.verdict() == Verdict::Unallocatable);
         let diagnosis = closest.and_then(|(node, refusal)| {
-            let obstacle = Self::in_zone(world, subject, node, None).result.err()?;
-            obstacle.diagnosis.filter(|_| obstacle.reason == refusal.ground.as_str())
+            let failure = in_zone(snapshot, needs, node, None).err()?;
+            failure.diagnosis.filter(|_| failure.reason == refusal.reason.as_str())
         });
-        let (verdict, reason) = (summary.ground.verdict(), summary.ground.as_str());
-        let obstacle = Obstacle { verdict, reason, message: summary.message().into(), diagnosis };
-        Self { node: None, zone: None, result: Err(obstacle) }
+        let failure = Failure {
+            node: None,
+            verdict: summary.reason.verdict(),
+            reason: summary.reason.as_str(),
+            message: summary.message().into(),
+            diagnosis,
+        };
+        Self { result: Err(failure), ranking: Some(ranking) }
     }
+}
 
-    fn in_zone(world: &World, subject: &Subject, node: &NodeName, zone: Option<i64>) -> Self {
-        let obstacle = |Misfit { verdict, cause, diagnosis }| Obstacle {
+fn solve(needs: &Needs, nodes: Candidates) -> Result<Assignment, Obstacle> {
+    let placed = PlacementRequest { pods: std::slice::from_ref(needs), nodes }.solve().placed()?;
+    placed.pods.into_iter().next().ok_or(Obstacle::Stopped)
+}
+
+fn in_zone(
+    snapshot: &Snapshot,
+    needs: &Needs,
+    node: &NodeName,
+    zone: Option<i64>,
+) -> Result<Assignment, Failure> {
+    let Scorer { placement, selectors, .. } = snapshot.scorer();
+    let missing = || {
+        Failure::on(node, Cause::new(Reason::NodeNotFound, format!("There is no Node named {node}.")).into())
+    };
+    let view = snapshot.ledger().view(snapshot.ledger().node(node).ok_or_else(missing)?);
+    let options = Options { placement: *placement, binding: needs.pod.node.is_none(), ..Options::default() };
+    with_classic_claims(
+        needs,
+        solve(needs, Candidates::Given { targets: &[Target { view, zone }], options, selectors })?,
+    )
+}
+
+/// Only its driver can say whether a classic claim fits.
+fn with_classic_claims(needs: &Needs, assignment: Assignment) -> Result<Assignment, Failure> {
+    let mut ungranted =
+        needs.entries.iter().filter(|need| assignment.grants.iter().all(|grant| grant.claim != need.key));
+    let Some((driver, claim)) = ungranted.find_map(|need| Some((need.controller()?, &need.key.name))) else {
+        return Ok(assignment);
+    };
+    let message = format!("Driver {driver} has yet to allocate ResourceClaim {claim}.");
+    Err(Failure::on(&assignment.node, Cause::new(Reason::WaitingForDriver, message).into()))
+}
+
+impl Failure {
+    pub fn on(node: &NodeName, Misfit { verdict, cause, diagnosis }: Misfit) -> Self {
+        let diagnosis = diagnosis.map(|detail| {
+            Box::new(NodeDiagnosis { node: node.clone(), remedies: detail.remedies(None), detail })
+        });
+        Self {
+            node: Some(node.clone()),
             verdict,
             reason: cause.reason.as_str(),
             message: cause.message,
-            diagnosis: diagnosis.map(|detail| NodeDiagnosis {
-                node: node.clone(),
-                remedies: detail.remedies(None),
-                detail,
-            }),
-        };
-        Self { node: Some(node.clone()), zone, result: world.fit(subject, node, zone).map_err(obstacle) }
+            diagnosis,
+        }
+    }
+}
+
+impl From<Obstacle> for Failure {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Devices { node, misfit, .. } => Self::on(&node, misfit),
+            other => Self { node: None, ..Self::on(&NodeName::default(), other.into_misfit()) },
+        }
     }
 }
 
 impl Answer {
-    pub fn new(pod: &Pod, decision: Decision) -> Self {
-        let (outcome, reason, message, grants, diagnosis) = match decision.result {
-            Ok(grants) => (Outcome::Allocated, Reason::Allocated.as_str(), tally(&grants), grants, None),
-            Err(Obstacle { verdict, reason, message, diagnosis }) => {
-                (verdict.into(), reason, message, Vec::new(), diagnosis)
+    pub fn new(pod: &Pod, result: Result<Assignment, Failure>) -> Self {
+        let (node, outcome, reason, message, grants, diagnosis) = match result {
+            Ok(Assignment { node, grants, .. }) => {
+                (Some(node), Outcome::Allocated, Reason::Allocated.as_str(), tally(&grants), grants, None)
+            }
+            Err(Failure { node, verdict, reason, message, diagnosis }) => {
+                (node, verdict.into(), reason, message, Vec::new(), diagnosis.map(|boxed| *boxed))
             }
         };
         let granted = |grant: Grant| GrantedClaim { name: grant.claim.name, allocation: grant.allocation };
         Self {
             namespace: pod.key.namespace.clone(),
             name: pod.key.name.clone(),
-            node: decision.node,
+            node,
             outcome,
             reason,
             message,

@@ -9,12 +9,12 @@ use super::{
     inventory::{self, DeviceEntry, Gauge, Holder, Place, PoolEntry},
     live::{Gap, Reader, show_gaps},
     options::{Format, Origin, Tuning},
-    page::{self, *},
+    page::{self, BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
     world::World,
 };
 use crate::{
-    ledger::{DeviceState, Kind},
-    model::*,
+    ledger::DeviceState,
+    model::{Kind, NodeName, Quantity},
 };
 
 const NAMED_HOLDERS: usize = 3;
@@ -66,9 +66,9 @@ struct Section {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (world, unseen) = read(args)?;
-    let find = |name| world.ledger.node(name).with_context(|| format!("there is no node {name}"));
+    let find = |name| world.ledger().node(name).with_context(|| format!("there is no node {name}"));
     let node = args.node.as_deref().map(find).transpose()?;
-    let mut places = inventory::of(&world.ledger, &world.selectors, node.map(AsRef::as_ref));
+    let mut places = inventory::of(world.ledger(), world.selectors(), node.map(AsRef::as_ref));
 
     let blind = unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
     let only = args.namespace.as_ref().filter(|_| !args.all_namespaces);
@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Place::Node(name) => Section { reach: name.to_string(), node: Some(name), pools },
         Place::Beyond(reach) => Section { node: None, reach, pools },
     };
-    let overlaps = world.ledger.overlaps().map(ToString::to_string).collect();
+    let overlaps = world.ledger().overlaps().map(ToString::to_string).collect();
     let report = Report { nodes: places.into_iter().map(section).collect(), overlaps, unseen };
     match args.output {
         Format::Json => page::print_json(&report)?,
@@ -97,7 +97,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
-    let (files, namespace) = (args.origin.files(), args.namespace.as_deref());
+    let files = args.origin.files();
+    let namespace = args.namespace.as_deref();
     if !files.is_empty() {
         return Ok((World::from_files(&files, namespace, &Tuning::default())?, Vec::new()));
     }
@@ -172,7 +173,8 @@ fn rows(device: &DeviceEntry) -> Vec<Vec<Cell>> {
         let more = holders.split_off(NAMED_HOLDERS).len();
         holders.push(format!("and {more} more"));
     }
-    let (state, style) = (device.state.as_str(), style(device.state));
+    let state = device.state.as_str();
+    let style = style(device.state);
     let columns: [Vec<_>; 6] = [
         vec![plain(&device.name)],
         vec![styled(style, state)],

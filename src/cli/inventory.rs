@@ -6,7 +6,10 @@ use serde::Serialize;
 
 use crate::{
     ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
-    model::*,
+    model::{
+        Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, Quantity, Reach, Requirement,
+        Slice,
+    },
     selector::{Selectors, Tainter},
 };
 

@@ -25,7 +25,8 @@ impl FromStr for LabelSelector {
     type Err = LabelSelectorError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (mut rest, mut requirements) = (text.trim(), Vec::new());
+        let mut rest = text.trim();
+        let mut requirements = Vec::new();
         while !rest.is_empty() {
             let term = TERM.captures(rest).ok_or_else(|| LabelSelectorError(rest.into()))?;
             let part = |name| term.name(name).map(|found| found.as_str());
@@ -58,7 +59,8 @@ mod tests {
     fn reads_every_form() {
         let labels = [("example.com/pool", "gpu"), ("rack", "7"), ("empty", "")]
             .map(|(k, v)| (k.into(), v.into()))
-            .into();
+            .into_iter()
+            .collect();
         let matches =
             |text: &str| text.parse::<LabelSelector>().unwrap().0.iter().all(|r| r.matches(&labels));
         for text in [

@@ -1,6 +1,6 @@
 //! Reads a cluster once, as far as the user's role allows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
@@ -10,14 +10,13 @@ use serde_json::value::RawValue;
 use super::{
     options::Tuning,
     page::{self, Page},
-    world::World,
+    world::{Objects, World},
 };
 use crate::{
     cluster::{CallError, Cluster, Connection},
-    ledger::{Kind, Object},
-    model::*,
-    scoring::{Fact, FactKind},
-    wire::{self, DecodeError, Resource, Source},
+    model::{Kind, Node, Object, Pod, Reach},
+    scoring::Scorer,
+    wire::{self, Detail, Resource, Source},
 };
 
 /// Something that could not be read, and how that bends the answer.
@@ -42,17 +41,17 @@ pub fn show_gaps(page: &mut Page, gaps: &[Gap]) {
     }
 }
 
-fn effect(kind: Option<Kind>) -> &'static str {
+fn effect(kind: Kind) -> &'static str {
     match kind {
-        Some(Kind::Claim) => "devices that they hold look free",
-        Some(Kind::Slice) => "their devices are unknown",
-        Some(Kind::Class) => "what requests match is unknown",
-        Some(Kind::Template) => "claims that are yet to be created are unknown",
-        Some(Kind::Node) => "node labels, taints and resources are not checked",
-        Some(Kind::Pod) => "nodes look emptier than they are",
-        Some(Kind::TaintRule) => "taints that they add are missing",
-        Some(Kind::Context) => "which nodes a driver refuses is unknown",
-        None => "filters that depend on them may pass too many nodes",
+        Kind::Claim => "devices that they hold look free",
+        Kind::Slice => "their devices are unknown",
+        Kind::Class => "what requests match is unknown",
+        Kind::Template => "claims that are yet to be created are unknown",
+        Kind::Node => "node labels, taints and resources are not checked",
+        Kind::Pod => "nodes look emptier than they are",
+        Kind::TaintRule => "taints that they add are missing",
+        Kind::Context => "which nodes a driver refuses is unknown",
+        Kind::Namespace | Kind::Topology => "filters that depend on them may pass too many nodes",
     }
 }
 
@@ -62,22 +61,31 @@ pub struct Reader {
     spinner: ProgressBar,
     /// Where to look when the whole cluster may not be read.
     pub namespace: String,
-    world: World,
+    objects: Objects,
+    scorer: Scorer,
     gaps: Vec<Gap>,
 }
 
 impl Reader {
     pub fn connect(connection: &Connection, namespace: Option<&str>, tuning: &Tuning) -> Result<Self> {
-        let world = World::new(tuning)?;
+        let scorer = tuning.scorer()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let cluster = runtime.block_on(connection.connect())?;
         let namespace = namespace.unwrap_or(cluster.namespace()).into();
         let spinner = page::progress("Reading the cluster");
-        Ok(Self { cluster, runtime, spinner, namespace, world, gaps: Vec::new() })
+        Ok(Self {
+            cluster,
+            runtime,
+            spinner,
+            namespace,
+            objects: Objects::default(),
+            scorer,
+            gaps: Vec::new(),
+        })
     }
 
-    pub fn world(&self) -> &World {
-        &self.world
+    pub fn pods(&self) -> Vec<Arc<Pod>> {
+        self.objects.pods()
     }
 
     /// Reads one pod. Listing pods takes another right than getting one.
@@ -85,49 +93,39 @@ impl Reader {
         let path = Source::of(Kind::Pod).stable().object(Some(&self.namespace), name);
         let pod: Option<Box<RawValue>> = self.runtime.block_on(self.cluster.get(path))?;
         let pod = pod.with_context(|| format!("there is no pod {name} in namespace {}", self.namespace))?;
-        Ok(take(&mut self.world, Some(Kind::Pod), Some(FactKind::Workload), pod.get())?)
+        self.objects.add(wire::decode(Kind::Pod, pod.get(), Detail::Scoring)?);
+        Ok(())
     }
 
     /// Reads every object of a kind, or fails.
     pub fn require(&mut self, kind: Kind) -> Result<()> {
         let resource = self.discover_dra(kind)?;
-        Ok(self.list(resource, None, Some(kind), fact_of(kind))?)
+        Ok(self.list(resource, None, kind)?)
     }
 
     /// Reads what it may of a kind, and notes the rest.
     pub fn attempt(&mut self, kind: Kind) -> Result<()> {
         let resource = match kind {
-            Kind::TaintRule | Kind::Context => self.discover(Source::of(kind))?,
+            Kind::TaintRule | Kind::Context | Kind::Topology => self.discover(Source::of(kind))?,
             _ => Some(self.discover_dra(kind)?),
         };
         let Some(resource) = resource else { return Ok(()) };
         match kind {
-            Kind::Claim => self.world.ledger.features.max_consumers = resource.max_consumers(),
-            Kind::Context => self.world.ledger.features.scheduling_contexts = true,
+            Kind::Claim => self.objects.ledger.features.max_consumers = resource.max_consumers(),
+            Kind::Context => self.objects.ledger.features.scheduling_contexts = true,
             _ => {}
         }
-        self.list_or_note(resource, Some(kind), fact_of(kind))
-    }
-
-    /// Reads what only the node filters need.
-    pub fn attempt_surroundings(&mut self) -> Result<()> {
-        for kind in [FactKind::Namespace, FactKind::Topology] {
-            if let Some(resource) = self.discover(Source::of_fact(kind))? {
-                self.list_or_note(resource, None, Some(kind))?;
-            }
-        }
-        Ok(())
+        self.list_or_note(resource, kind)
     }
 
     pub fn finish(mut self) -> (World, Vec<Gap>) {
         if self.gaps.iter().any(|gap| gap.kind == Some(Kind::Node)) {
-            imply_nodes(&mut self.world);
+            imply_nodes(&mut self.objects);
         }
-        // A pod that was read by name may have been listed too. The later reading counts.
-        let pods: BTreeMap<_, _> = self.world.pods.drain(..).map(|pod| (pod.key.clone(), pod)).collect();
-        self.world.pods.extend(pods.into_values());
-        self.world.settle();
-        (self.world, self.gaps)
+        let mut world = World::new(self.objects, self.scorer);
+        // A pod that was read by name takes its place among the listed ones.
+        world.pods.sort_by(|a, b| a.key.cmp(&b.key));
+        (world, self.gaps)
     }
 
     fn discover(&self, source: Source) -> Result<Option<Resource>> {
@@ -145,36 +143,33 @@ impl Reader {
         }
     }
 
-    fn list_or_note(&mut self, resource: Resource, kind: Option<Kind>, fact: Option<FactKind>) -> Result<()> {
+    fn list_or_note(&mut self, resource: Resource, kind: Kind) -> Result<()> {
         // Of the objects that only a pod's own namespace can concern, no others are needed.
         let own = self.namespace.clone();
-        let local = matches!(kind, Some(Kind::Template | Kind::Context));
-        let cause = match self.list(resource, local.then_some(&own), kind, fact) {
+        let local = matches!(kind, Kind::Template | Kind::Context);
+        let cause = match self.list(resource, local.then_some(&own), kind) {
             Err(CallError::Forbidden(cause)) => cause,
             other => return Ok(other?),
         };
-        let partial = matches!(kind, Some(Kind::Pod | Kind::Claim))
-            && match self.list(resource, Some(&own), kind, fact) {
+        let partial = matches!(kind, Kind::Pod | Kind::Claim)
+            && match self.list(resource, Some(&own), kind) {
                 Err(CallError::Forbidden(_)) => false,
                 other => other.map(|()| true)?,
             };
         let scope = if partial { format!(" outside namespace {own}") } else { String::new() };
         let what = format!("{}{scope} (no right to list them)", resource.source.plural);
-        self.gaps.push(Gap { kind, partial, what, effect: effect(kind), cause });
+        self.gaps.push(Gap { kind: Some(kind), partial, what, effect: effect(kind), cause });
         Ok(())
     }
 
-    fn list(
-        &mut self,
-        resource: Resource,
-        namespace: Option<&str>,
-        kind: Option<Kind>,
-        fact: Option<FactKind>,
-    ) -> Result<(), CallError> {
+    fn list(&mut self, resource: Resource, namespace: Option<&str>, kind: Kind) -> Result<(), CallError> {
         let mut count = 0;
         self.runtime.block_on(self.cluster.list(resource, namespace, |raw| {
-            if let Err(error) = take(&mut self.world, kind, fact, raw.json()) {
-                let (what, cause) = (error.to_string(), error.fault.to_string());
+            if let Err(error) =
+                wire::decode(kind, raw.json(), Detail::Scoring).map(|object| self.objects.add(object))
+            {
+                let what = error.to_string();
+                let cause = error.fault.to_string();
                 self.gaps.push(Gap { kind: None, partial: true, what, effect: "it is left out", cause });
             }
             count += 1;
@@ -186,33 +181,10 @@ impl Reader {
     }
 }
 
-fn fact_of(kind: Kind) -> Option<FactKind> {
-    match kind {
-        Kind::Pod => Some(FactKind::Workload),
-        Kind::Node => Some(FactKind::Host),
-        _ => None,
-    }
-}
-
-fn take(
-    world: &mut World,
-    kind: Option<Kind>,
-    fact: Option<FactKind>,
-    json: &str,
-) -> Result<(), DecodeError> {
-    if let Some(kind) = kind {
-        world.add(wire::decode(kind, json)?);
-    }
-    if let Some(fact) = fact {
-        world.add_fact(wire::decode_fact(fact, json)?);
-    }
-    Ok(())
-}
-
 /// Stands in for the nodes that slices and pods name, with nothing but their names.
-fn imply_nodes(world: &mut World) {
-    let mut names: BTreeSet<_> = world.pods.iter().filter_map(|pod| pod.node.clone()).collect();
-    for view in world.ledger.pools() {
+fn imply_nodes(objects: &mut Objects) {
+    let mut names: BTreeSet<_> = objects.pods().iter().filter_map(|pod| pod.node.clone()).collect();
+    for view in objects.ledger.pools() {
         for reach in view.pool.slices.iter().flat_map(|slice| slice.reaches()) {
             if let Reach::Node(name) = reach {
                 names.insert(name.clone());
@@ -220,8 +192,6 @@ fn imply_nodes(world: &mut World) {
         }
     }
     for name in names {
-        let node = Node { name, ..Node::default() };
-        world.add_fact(Fact::Host(Host { node: node.clone(), ..Host::default() }));
-        world.add(Object::Node(node));
+        objects.add(Object::Node(Node { name, ..Node::default() }));
     }
 }

@@ -5,7 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{ValueEnum, ValueHint};
 
-use crate::{allocator::Placement, cluster::Connection, input, scoring::Config};
+use crate::{
+    allocator::Placement,
+    cluster::Connection,
+    input,
+    scoring::{Config, Scorer},
+};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -51,8 +56,14 @@ impl PlacementFlag {
 }
 
 impl Tuning {
-    pub fn config(&self) -> Result<Config> {
-        Ok(self.given_config()?.unwrap_or_default())
+    pub fn scorer(&self) -> Result<Scorer> {
+        let config = self.given_config()?.unwrap_or_default();
+        Ok(Scorer {
+            config,
+            placement: self.placement.get(),
+            node_selector: Vec::new(),
+            selectors: Default::default(),
+        })
     }
 
     pub fn given_config(&self) -> Result<Option<Config>> {

@@ -1,9 +1,8 @@
 //! Writing to a terminal or a pipe. All text passes through here, and is made printable.
 
 use std::{
-    env,
     fmt::Write as _,
-    io::{self, IsTerminal, Write as _},
+    io::{self, Write as _},
     time::Duration,
 };
 
@@ -39,16 +38,14 @@ pub fn plain(text: impl ToString) -> Cell {
     styled(PLAIN, text)
 }
 
+/// Always has its colours. They are taken out in printing, unless a terminal wants them.
 pub struct Page {
     text: String,
-    colour: bool,
 }
 
 impl Page {
     pub fn new() -> Self {
-        let unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Self { text: String::new(), colour: io::stdout().is_terminal() && !unwanted }
+        Self { text: String::new() }
     }
 
     /// Leaves one empty line after what came before.
@@ -70,7 +67,7 @@ impl Page {
     pub fn line(&mut self, depth: usize, cells: impl IntoIterator<Item = Cell>) {
         self.text += &"  ".repeat(depth);
         for Cell { text, style } in cells {
-            let style = if self.colour && !text.is_empty() { style } else { PLAIN };
+            let style = if text.is_empty() { PLAIN } else { style };
             let _ = write!(self.text, "{style}{text}{style:#}");
         }
         self.text.truncate(self.text.trim_end_matches(' ').len());
@@ -121,7 +118,7 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn emit(bytes: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
+    let mut stdout = anstream::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the output"),

@@ -2,11 +2,11 @@
 
 use super::{
     answer::{GrantedClaim, NodeDiagnosis},
-    page::*,
+    page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
 };
 use crate::{
     allocator::{Conflict, Funnel, RequestId},
-    model::*,
+    model::{DeviceResult, NodeName},
 };
 
 const NAMED_HOLDERS: usize = 4;

@@ -1,7 +1,6 @@
 //! `claimant run`: the controller.
 
 use std::{
-    io::IsTerminal,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     time::Duration,
 };
@@ -23,6 +22,7 @@ use crate::{
     guard::{self, Guard, GuardOptions},
     plan::{Creation, Settings},
     server,
+    wire::Detail,
 };
 
 /// How long a stopping replica goes on passing calls to the new leader, while its Service forgets it.
@@ -100,7 +100,7 @@ impl Run {
         start_logging(self.log_format);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(self.serve());
-        // The decider never returns, and has nothing to finish.
+        // The threads of the decider and the guard never return, and have nothing to finish.
         runtime.shutdown_background();
         result
     }
@@ -151,7 +151,7 @@ impl Run {
             Some(address) => {
                 let (listener, advertised) = self.listen("--guard-listen", address).await?;
                 addresses.guard = Some(advertised);
-                Some(Guard::start(&handle, self.guard.clone(), listener, &mut tasks))
+                Some(Guard::start(&handle, self.guard.clone(), listener, &mut tasks)?)
             }
             None => {
                 tasks.spawn(controller::allocate_without_guard(handle.clone()));
@@ -165,11 +165,9 @@ impl Run {
             addresses.api = Some(advertised);
         }
         let leadership = Leadership::start(&handle, self.leader_elect.then_some(addresses), &mut tasks)?;
-        controller::start(
-            &handle,
-            Some(self.backstop_interval).filter(|interval| !interval.is_zero()),
-            &mut tasks,
-        );
+        let detail = if self.api.api_listen.is_some() { Detail::Scoring } else { Detail::Serving };
+        let backstop = Some(self.backstop_interval).filter(|interval| !interval.is_zero());
+        controller::start(&handle, detail, backstop, &mut tasks);
         tasks.spawn(controller::serve_status(handle, status));
 
         tokio::select! {
@@ -193,8 +191,7 @@ fn start_logging(format: LogFormat) {
     // kube logs each failure that we report ourselves.
     let filter =
         EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube_client=off,kube_runtime=off".into());
-    let colour =
-        std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
     let logger =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     match format {

@@ -65,7 +65,7 @@ impl CallError {
             422 => Self::Invalid(message),
             429 => Self::Throttled,
             401 => Self::Forbidden(format!("the API server does not accept our credentials: {message}")),
-            // Quotas and webhooks answer 403 too.
+            // A quota's refusal has the same code, reason and details as RBAC's. Only the text differs.
             403 if message.contains("\" cannot ") => Self::Forbidden(message),
             400..=407 | 410..=498 => Self::Refused(message),
             _ => Self::Unknown(message),

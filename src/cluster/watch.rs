@@ -30,8 +30,10 @@ const SILENCE: Duration = Duration::from_secs(20);
 pub enum Change<'a, T> {
     /// A list is about to be asked for, at this version.
     Listing(Resource),
-    /// Everything there is. Objects that have gone meanwhile get no other notice.
-    Listed(Vec<T>),
+    /// The next object of the list. If the list fails, it starts again from [`Self::Listing`].
+    Listed(T),
+    /// That was everything there is. Objects that have gone meanwhile get no other notice.
+    ListEnded,
     Applied(T),
     /// The object was deleted, or `decode` has no use for it.
     Dropped(&'a Raw),
@@ -138,18 +140,19 @@ impl Cluster {
         sink: &mut impl FnMut(Change<T>),
     ) -> Result<(), CallError> {
         sink(Change::Listing(resource));
-        let mut listed = Vec::new();
         let mut reached = Position::default();
         let take = |raw: &Raw| {
             reached.saw(raw, true);
-            listed.extend(decode(raw));
+            if let Some(object) = decode(raw) {
+                sink(Change::Listed(object));
+            }
         };
         let version = self.list(resource, None, take).await?;
         if version < position.version {
             return self.versions_went_back(resource).await;
         }
         *position = Position { version, ..reached };
-        sink(Change::Listed(listed));
+        sink(Change::ListEnded);
         Ok(())
     }
 

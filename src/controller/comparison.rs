@@ -11,8 +11,7 @@ use tracing::{debug, warn};
 use super::{Handle, Stop};
 use crate::{
     cluster::CallError,
-    ledger::{Kind, ObjectKey},
-    model::Version,
+    model::{Kind, ObjectKey, Version},
 };
 
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
@@ -42,7 +41,11 @@ pub(super) async fn run(handle: Handle, backstop: Option<Duration>) -> Stop {
 
 /// The objects on which the ledger and the server disagree, though neither changed while we looked.
 async fn compare(handle: &Handle, kind: Kind) -> Result<BTreeSet<ObjectKey>, CallError> {
-    let cached = || handle.read(|state, _| state.can_judge().then(|| state.ledger().versions(kind)));
+    let cached = || {
+        handle
+            .read(|state, _| state.can_judge().then(|| state.ledger().clone()))
+            .map(|ledger| ledger.versions(kind))
+    };
     let Some(cached_before) = cached() else { return Ok(BTreeSet::new()) };
     let listed_before = list(handle, kind).await?;
     let mut suspects = differences(&cached_before, &listed_before);

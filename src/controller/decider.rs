@@ -1,20 +1,65 @@
-//! The one task that decides. Decisions are serial, so no two choose the same device; writes are not.
+//! The one thread that decides. Decisions are serial, so no two choose the same device; writes are not.
+//!
+//! A turn first gets a small budget. One that needs more goes to a second thread, where namespaces take
+//! turns, so that nobody's hard searches keep simple pods waiting.
 
-use std::{sync::Arc, time::Instant};
-
-use tokio::sync::{Mutex, OwnedSemaphorePermit};
-
-use super::{Handle, Stop, writer};
-use crate::{
-    allocator::Budget,
-    model::Timestamp,
-    plan::{Clock, Decision, Turn},
+use std::{
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-/// Runs on a blocking thread.
-pub(super) fn run(handle: &Handle) -> Stop {
+use lru::LruCache;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Handle, Stop, Tasks, writer};
+use crate::{
+    allocator::Budget,
+    model::{Timestamp, Uid},
+    plan::{Clock, Decision, RoundRobin, Turn},
+};
+
+/// The turns that need the full budget.
+struct SlowTurns {
+    queue: Mutex<RoundRobin<Turn>>,
+    queued: Condvar,
+    /// The pods whose last search was slow. Each freed device wakes them, and they must not then
+    /// spend the quick budget all over again.
+    known: Mutex<LruCache<Uid, ()>>,
+}
+
+const KNOWN_SLOW_PODS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// A search that took no longer was slow only while its selectors were new.
+const SLOW_SEARCH: Duration = Duration::from_millis(10);
+
+impl SlowTurns {
+    fn first_budget(&self, turn: &Turn) -> Budget {
+        if turn.pod().is_some_and(|pod| self.known.lock().contains(&pod.uid)) {
+            Budget::steps(0)
+        } else if self.queue.lock().has(&turn.namespace()) {
+            Budget::BRIEF
+        } else {
+            Budget::QUICK
+        }
+    }
+}
+
+pub(super) fn start(handle: &Handle, tasks: &mut Tasks) {
+    let slow = Arc::new(SlowTurns {
+        queue: Mutex::default(),
+        queued: Condvar::new(),
+        known: Mutex::new(LruCache::sparse(KNOWN_SLOW_PODS)),
+    });
+    for thread in [decide, decide_slowly] {
+        let handle = handle.clone();
+        let slow = slow.clone();
+        tasks.spawn_blocking(move || thread(&handle, &slow));
+    }
+}
+
+fn decide(handle: &Handle, slow: &SlowTurns) -> Stop {
     let runtime = tokio::runtime::Handle::current();
-    let slow_lane = Arc::new(Mutex::new(()));
     loop {
         // Waiting for the slot first lets the turn go to whoever is first by the time it can write.
         let slot = runtime.block_on(async {
@@ -23,26 +68,43 @@ pub(super) fn run(handle: &Handle) -> Stop {
             }
             handle.write_slots.clone().acquire_owned().await.ok()
         });
-        let (wall, entropy) = (Timestamp::now(), fastrand::u128(..));
+        let wall = Timestamp::now();
+        let entropy = fastrand::u128(..);
         let Some(turn) = handle.update(|state, now| state.begin(Clock { now, wall, entropy })) else {
             continue;
         };
+        let budget = slow.first_budget(&turn);
         let started = Instant::now();
-        match turn.plan_quickly(&handle.selectors) {
+        match turn.try_plan(&handle.selectors, budget) {
             Ok(decision) => commit(handle, decision, started, slot),
-            Err(turn) => drop(runtime.spawn(plan_slowly(handle.clone(), turn, slow_lane.clone()))),
+            Err(turn) => {
+                slow.queue.lock().push(turn.namespace(), turn);
+                slow.queued.notify_one();
+            }
         }
     }
 }
 
-/// A hard search goes on beside the decider, one at a time. Its result is checked like any other.
-async fn plan_slowly(handle: Handle, turn: Turn, lane: Arc<Mutex<()>>) {
-    let _lane = lane.lock().await;
-    let (planner, started) = (handle.clone(), Instant::now());
-    if let Ok(decision) =
-        tokio::task::spawn_blocking(move || turn.plan(&planner.selectors, Budget::FULL)).await
-    {
-        commit(&handle, decision, started, handle.write_slots.clone().acquire_owned().await.ok());
+/// A slow decision is checked like any other, and so is dropped if its snapshot has gone out of date.
+fn decide_slowly(handle: &Handle, slow: &SlowTurns) -> Stop {
+    let runtime = tokio::runtime::Handle::current();
+    loop {
+        let mut queue = slow.queue.lock();
+        slow.queued.wait_while(&mut queue, |queue| queue.is_empty());
+        let Some(turn) = queue.pop() else { continue };
+        drop(queue);
+        let started = Instant::now();
+        let pod = turn.pod().map(|pod| pod.uid.clone());
+        let decision = turn.plan(&handle.selectors, Budget::FULL);
+        if let Some(uid) = pod {
+            let mut known = slow.known.lock();
+            if started.elapsed() > SLOW_SEARCH {
+                known.put(uid, ())
+            } else {
+                known.pop(&uid)
+            };
+        }
+        commit(handle, decision, started, runtime.block_on(handle.write_slots.clone().acquire_owned()).ok());
     }
 }
 

@@ -1,20 +1,18 @@
 //! Tells of each decision once its write has landed: a line in the log, and events for kubectl.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
-use super::{Handle, Stop};
+use super::{Handle, Stop, event_queue::Event};
 use crate::{
-    ledger::{Ledger, ObjectKey, Overdraft},
-    model::*,
-    plan::{Ending, Report, Write},
+    ledger::{Ledger, Overdraft},
+    model::{
+        Cause, Claim, ClaimKey, Condition, Ending, ObjectKey, Pod, Reason, Report, Timestamp, Uid, Write,
+        printable, whole_seconds,
+    },
     wire::{Request, Source},
 };
 
@@ -25,26 +23,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Writes have paused once there has been none for this long. A busy scheduler leaves shorter gaps.
 const LULL: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub(super) struct Events {
-    queue: Mutex<VecDeque<Event>>,
-    queued: Notify,
-    last_write: Mutex<Option<Instant>>,
-}
-
-struct Event {
-    object: ObjectKey,
-    uid: Uid,
-    warning: bool,
-    reason: Name,
-    message: String,
-    at: Timestamp,
-    due: Instant,
-}
-
 impl Handle {
     fn emit(&self, object: ObjectKey, uid: &Uid, warning: bool, reason: &str, message: &str) {
-        let (uid, reason, message) = (uid.clone(), reason.into(), printable(message));
+        let uid = uid.clone();
+        let reason = reason.into();
+        let message = printable(message);
         let mut queue = self.events.queue.lock();
         if queue.len() >= MAX_QUEUED {
             queue.pop_front();
@@ -166,7 +149,8 @@ fn is_writing(handle: &Handle) -> bool {
 }
 
 fn creation(handle: &Handle, event: &Event) -> Request {
-    let ((namespace, name), resource) = (event.object.path(), handle.apis.read().of(event.object.kind()));
+    let (namespace, name) = event.object.path();
+    let resource = handle.apis.read().of(event.object.kind());
     let at = whole_seconds(event.at);
     let body = json!({
         "apiVersion": "v1",

@@ -9,9 +9,8 @@ use tracing::{info, warn};
 use super::{Handle, Stop, writer};
 use crate::{
     cluster::Raw,
-    ledger::Kind,
-    model::{Claim, ClaimKey, Version},
-    plan::{Reply, Write},
+    model::{Claim, ClaimKey, Kind, Version, Write},
+    plan::Reply,
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);

@@ -8,11 +8,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{events::Events, health::Health, metrics::Metrics};
+use super::{event_queue::Events, health::Health, metrics::Metrics};
 use crate::{
     cluster::{Cluster, Leader},
-    ledger::Moment,
-    model::{Allocation, Cause, Claim, Reason, Version},
+    ledger::Ledger,
+    model::{Allocation, Cause, Claim, Moment, Reason, Version},
     plan::{Admission, AttemptId, BindRequest, BindResult, Outbox, Settings, State},
     selector::Selectors,
     wire::Apis,
@@ -96,6 +96,11 @@ impl Handle {
         read(&state, now)
     }
 
+    /// The ledger as it is now, to be read at leisure.
+    pub fn ledger(&self) -> Ledger {
+        self.read(|state, _| state.ledger().clone())
+    }
+
     /// Waits until the state passes `test`.
     pub async fn until(&self, test: impl Fn(&State, Moment) -> bool) {
         loop {
@@ -112,7 +117,8 @@ impl Handle {
         let (mut state, now) = self.lock();
         let next_retry = state.next_retry();
         let result = change(&mut state, now);
-        let (has_work, retry_set) = (state.has_work(now), state.next_retry() != next_retry);
+        let has_work = state.has_work(now);
+        let retry_set = state.next_retry() != next_retry;
         let outbox = state.take_outbox();
         self.deliver(outbox, &state);
         drop(state);
@@ -149,7 +155,8 @@ impl Handle {
     /// before any is bound. When `patience` runs out first, the work goes on, and a repeated call
     /// takes it up.
     pub async fn bind(&self, requests: Vec<BindRequest>, patience: Duration) -> Vec<BindResult> {
-        let (count, (sender, mut receiver)) = (requests.len(), oneshot::channel());
+        let count = requests.len();
+        let (sender, mut receiver) = oneshot::channel();
         if count == 0 {
             return Vec::new();
         }

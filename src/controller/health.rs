@@ -47,6 +47,13 @@ impl Health {
         self.insert(topic, message.into(), Severity::Starting, None);
     }
 
+    /// Like [`Self::starting`], for something that the guard does not wait for.
+    pub(super) fn starting_beside_the_guard(&self, topic: &'static str, message: &str) {
+        if !self.guarded {
+            self.starting(topic, message);
+        }
+    }
+
     /// Reports a problem that the guard cannot work with, until it is cleared.
     pub fn set(&self, topic: &'static str, message: String) {
         self.insert(topic, message, Severity::Unready, None);

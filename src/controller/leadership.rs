@@ -15,7 +15,7 @@ use tracing::info;
 use super::{Handle, Stop, Tasks};
 use crate::{
     cluster::{Addresses, Election, Leader, LeaseEvent},
-    ledger::Moment,
+    model::Moment,
     plan::FenceScope,
 };
 

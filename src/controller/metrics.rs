@@ -1,11 +1,10 @@
 //! Prometheus metrics. Every label has a fixed set of values but `driver`, which is capped.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use prometheus_client::{
-    encoding::text::encode,
     metrics::{
-        counter::{ConstCounter, Counter},
+        counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
@@ -13,18 +12,9 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use super::Handle;
-use crate::{
-    ledger::{Balance, DeviceState, PoolView},
-    model::{Name, Reason},
-    plan::Reply,
-    selector::Tainter,
-};
+use crate::plan::Reply;
 
-/// Further drivers are counted as `other`.
-const MAX_DRIVERS: usize = 32;
-
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+pub(super) type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 /// What is counted as it happens. Gauges are read off the state at each scrape.
 pub struct Metrics {
@@ -35,7 +25,7 @@ pub struct Metrics {
     reviews: Family<Labels<2>, Counter>,
     differences: Counter,
     /// None without the guard.
-    guard_armed: Option<Gauge>,
+    pub guard_armed: Option<Gauge>,
 }
 
 impl Metrics {
@@ -85,8 +75,8 @@ impl Metrics {
         }
     }
 
-    fn register(&self, registry: &mut Registry) {
-        let help = "From a pod's first turn to its condition becoming True";
+    pub(super) fn register(&self, registry: &mut Registry) {
+        let help = "From seeing a pod on its node, or its bind call, to its condition becoming True";
         registry.register_with_unit("time_to_serve", help, Unit::Seconds, self.time_to_serve.clone());
         registry.register_with_unit(
             "decision",
@@ -107,107 +97,4 @@ impl Metrics {
             );
         }
     }
-}
-
-impl Handle {
-    pub(super) fn render_metrics(&self) -> String {
-        let mut registry = Registry::with_prefix("claimant");
-        self.metrics.register(&mut registry);
-        let waiting = Family::<Labels<1>, Gauge>::default();
-        let of = |reason: Reason| waiting.get_or_create_owned(&[("reason", reason.as_str())]);
-        Reason::ALL
-            .iter()
-            .filter(|reason| **reason != Reason::Allocated)
-            .for_each(|reason| drop(of(*reason)));
-
-        let resets = ConstCounter::new(self.cluster.connection_resets());
-        registry.register(
-            "connection_resets",
-            "Times that a connection to the API server went silent",
-            resets,
-        );
-        let fresh_starts = ConstCounter::new(self.cluster.fresh_starts());
-        registry.register(
-            "cache_resets",
-            "Times that the caches proved wrong and were read again",
-            fresh_starts,
-        );
-
-        let problems = self.health.problems();
-        let (gauges, pools, rules, classes) = self.read(|state, now| {
-            let ledger = state.ledger();
-            for reason in state.waiting() {
-                of(reason).inc();
-            }
-            let mut gauges = vec![
-                (
-                    "overlaps",
-                    "Devices, capacities and counters that stored allocations overdraw",
-                    ledger.overlaps().count(),
-                ),
-                ("holds", "Allocations whose write may yet land", ledger.holds().count()),
-                ("leader", "1 if this replica leads", state.leads(now).into()),
-                ("ready", "1 if /readyz answers 200", problems.unready.is_empty().into()),
-                (
-                    "degraded",
-                    "Problems that /readyz names, but that leave the guard working",
-                    problems.degraded.len(),
-                ),
-                (
-                    "unfenced_holds",
-                    "Holds whose fence has failed",
-                    ledger.holds().filter(|(_, hold)| hold.fence_failure.is_some()).count(),
-                ),
-            ];
-            if self.metrics.guard_armed.is_some() {
-                let help = "1 if this replica leads, has seen the guard at work, and allocates";
-                gauges.push(("guard_in_force", help, state.is_allocating(now).into()));
-            }
-            (
-                gauges,
-                ledger.pools().collect::<Vec<_>>(),
-                ledger.taint_rules().clone(),
-                ledger.classes().clone(),
-            )
-        });
-        for (name, help, value) in gauges {
-            let gauge: Gauge = Gauge::default();
-            gauge.set(value as i64);
-            registry.register(name, help, gauge);
-        }
-        registry.register("waiting_pods", "Pods that wait for devices", waiting);
-        registry.register(
-            "devices",
-            "Published devices",
-            devices(&pools, &Tainter::new(&rules, &classes, &self.selectors)),
-        );
-        let mut text = String::new();
-        encode(&mut text, &registry).map(|()| text).unwrap_or_default()
-    }
-}
-
-fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, String); 2], Gauge> {
-    let mut counts: BTreeMap<Name, BTreeMap<DeviceState, i64>> = BTreeMap::new();
-    for view in pools {
-        let driver = &view.pool.id.driver;
-        let is_label = driver.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-        let has_room = counts.len() < MAX_DRIVERS || counts.contains_key(driver);
-        let states =
-            counts.entry(if is_label && has_room { driver.clone() } else { "other".into() }).or_default();
-        let balance = Balance::of(&view.pool, &view.usage);
-        for (slice, device) in view.pool.devices() {
-            let offered = view.pool.is_sound() && balance.shortfall(device).is_none();
-            let tainted = tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
-            let state = DeviceState::of(view.usage.of(&device.name), offered, tainted);
-            *states.entry(state).or_default() += 1;
-        }
-    }
-    let family = Family::<_, Gauge>::default();
-    for (driver, states) in counts {
-        for state in DeviceState::KNOWN {
-            let labels = [("driver", driver.to_string()), ("state", state.as_str().to_owned())];
-            family.get_or_create(&labels).set(states.get(&state).copied().unwrap_or_default());
-        }
-    }
-    family
 }

@@ -9,12 +9,14 @@
 
 mod comparison;
 mod decider;
+mod event_queue;
 mod events;
 mod fencer;
 mod handle;
 mod health;
 mod leadership;
 mod metrics;
+mod metrics_page;
 mod status;
 mod timers;
 mod watches;
@@ -22,12 +24,13 @@ mod writer;
 
 use std::time::Duration;
 
+use tokio::task::JoinSet;
+
+use crate::{model::Kind, wire::Detail};
+
 pub use handle::Handle;
 pub use leadership::{Leadership, allocate_without_guard};
 pub use status::serve_status;
-use tokio::task::JoinSet;
-
-use crate::ledger::Kind;
 
 /// Tasks that run for as long as the process does. One that ends says why the process must.
 pub type Tasks = JoinSet<Stop>;
@@ -39,14 +42,14 @@ pub enum Stop {
 }
 
 /// Starts everything but leadership. Until [`Leadership`] grants that, the controller only watches.
-pub fn start(handle: &Handle, backstop: Option<Duration>, tasks: &mut Tasks) {
-    for kind in Kind::ALL {
-        tasks.spawn(watches::follow(handle.clone(), kind));
+pub fn start(handle: &Handle, detail: Detail, backstop: Option<Duration>, tasks: &mut Tasks) {
+    let for_scoring = Kind::FOR_SCORING.into_iter().filter(|_| detail == Detail::Scoring);
+    for kind in Kind::FOR_SERVING.into_iter().chain(for_scoring) {
+        tasks.spawn(watches::follow(handle.clone(), kind, detail));
     }
     tasks.spawn(timers::run(handle.clone(), backstop));
     tasks.spawn(comparison::run(handle.clone(), backstop));
     tasks.spawn(fencer::run(handle.clone()));
     tasks.spawn(events::run(handle.clone()));
-    let handle = handle.clone();
-    tasks.spawn_blocking(move || decider::run(&handle));
+    decider::start(handle, tasks);
 }

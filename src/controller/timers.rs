@@ -10,7 +10,8 @@ use super::{Handle, Stop};
 const TICK: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(handle: Handle, backstop: Option<Duration>) -> Stop {
-    let (mut ticked, mut resynced) = (Duration::ZERO, Instant::now());
+    let mut ticked = Duration::ZERO;
+    let mut resynced = Instant::now();
     loop {
         let due = |retry: Option<Duration>| retry.map_or(ticked + TICK, |at| at.min(ticked + TICK));
         let wait = handle.read(|state, now| due(state.next_retry()).saturating_sub(now));

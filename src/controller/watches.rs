@@ -1,30 +1,51 @@
 //! Feeds the state from the API server.
 
+use std::{collections::BTreeSet, hash::Hash, num::NonZeroUsize, sync::Arc};
+
+use lru::LruCache;
 use tracing::{info, warn};
 
 use super::{Handle, Stop};
 use crate::{
     cluster::{Change, Raw},
-    ledger::{Kind, Object, ObjectKey},
-    model::{Version, printable},
+    model::{Kind, NodeRequirements, Object, ObjectKey, Phase, Pod, Scheduling, Version, printable},
     plan::Event,
-    wire::{self, Source},
+    wire::{self, Detail, Source},
 };
 
 const NO_DRA: &str = "the API server serves no DRA API. Kubernetes 1.34 and later do by default. Older releases need \
     --feature-gates=DynamicResourceAllocation=true, and --runtime-config=resource.k8s.io/v1beta1=true (1.32, 1.33) or \
     --runtime-config=resource.k8s.io/v1alpha3=true (1.31)";
 
-pub(super) fn follow(handle: Handle, kind: Kind) -> impl Future<Output = Stop> {
-    handle.health.starting(Source::of(kind).plural, "still reading the cluster");
-    feed(handle, kind)
+/// How many distinct pod templates are remembered, so that their pods share one copy.
+const RECENT_TEMPLATES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+pub(super) fn follow(handle: Handle, kind: Kind, detail: Detail) -> impl Future<Output = Stop> {
+    let topic = Source::of(kind).plural;
+    match Kind::FOR_SCORING.contains(&kind) {
+        true => {
+            handle.health.starting_beside_the_guard(topic, "still reading the cluster for the scheduler API")
+        }
+        false => handle.health.starting(topic, "still reading the cluster"),
+    }
+    feed(handle, kind, detail)
 }
 
-async fn feed(handle: Handle, kind: Kind) -> Stop {
-    let mut feed = Feed { handle: &handle, kind, unserved: false };
+async fn feed(handle: Handle, kind: Kind, detail: Detail) -> Stop {
+    let mut feed = Feed {
+        handle: &handle,
+        kind,
+        unserved: false,
+        listed: BTreeSet::new(),
+        held_back: Vec::new(),
+        recent: Recent::default(),
+    };
     loop {
-        let following =
-            handle.cluster.follow(Source::of(kind), |raw| decode(kind, raw), |change| feed.take(change));
+        let following = handle.cluster.follow(
+            Source::of(kind),
+            |raw| decode(kind, raw, detail),
+            |change| feed.take(change),
+        );
         tokio::select! {
             biased;
             () = handle.relist_claims.notified(), if kind == Kind::Claim => {}
@@ -34,14 +55,21 @@ async fn feed(handle: Handle, kind: Kind) -> Stop {
 }
 
 /// A claim or slice with a fault is kept, so that it still blocks its devices or its pool.
-fn decode(kind: Kind, raw: &Raw) -> Option<Object> {
+fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
     let complain = |fault: &dyn std::fmt::Display| {
         let object = ObjectKey::new(kind, raw.namespace(), raw.name());
         warn!(%object, fault = printable(&fault.to_string()), "cannot decode");
     };
-    let object = wire::decode(kind, raw.json()).inspect_err(|error| complain(error)).ok()?;
+    let decode = |detail| wire::decode(kind, raw.json(), detail).inspect_err(|error| complain(error)).ok();
+    // A pod whose affinity we cannot read must still get its devices.
+    let object = decode(detail)
+        .or_else(|| (detail == Detail::Scoring && kind == Kind::Pod).then(|| decode(Detail::Serving))?)?;
     let fault = match &object {
-        Object::Pod(pod) if !pod.may_need_devices() => return None,
+        Object::Pod(pod)
+            if !pod.may_need_devices() && (pod.scheduling.is_none() || pod.phase == Phase::Finished) =>
+        {
+            return None;
+        }
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
         Object::Template(template) => template.spec.as_ref().err().map(AsRef::as_ref),
         Object::Slice(slice) => slice.fault.as_deref(),
@@ -56,18 +84,53 @@ struct Feed<'a> {
     handle: &'a Handle,
     kind: Kind,
     unserved: bool,
+    /// Of the list that is being read.
+    listed: BTreeSet<ObjectKey>,
+    /// The objects of a list of claims or slices. The guard must see all of it or none.
+    held_back: Vec<Object>,
+    recent: Recent,
+}
+
+/// What recent pods have had in common.
+struct Recent {
+    scheduling: LruCache<Arc<Scheduling>, ()>,
+    requirements: LruCache<Arc<NodeRequirements>, ()>,
+}
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self { scheduling: LruCache::new(RECENT_TEMPLATES), requirements: LruCache::new(RECENT_TEMPLATES) }
+    }
+}
+
+impl Recent {
+    fn share(&mut self, object: &mut Object) {
+        fn share<T: Eq + Hash>(recent: &mut LruCache<Arc<T>, ()>, value: &mut Arc<T>) {
+            match recent.get_key_value(value) {
+                Some((known, ())) => *value = known.clone(),
+                None => drop(recent.put(value.clone(), ())),
+            }
+        }
+        if let Object::Pod(Pod { scheduling: Some(scheduling), .. }) = object {
+            share(&mut self.requirements, &mut Arc::make_mut(scheduling).requirements);
+            share(&mut self.scheduling, scheduling);
+        }
+    }
 }
 
 impl Feed<'_> {
     fn take(&mut self, change: Change<Object>) {
-        let (handle, kind, plural) = (self.handle, self.kind, Source::of(self.kind).plural);
+        let handle = self.handle;
+        let kind = self.kind;
+        let plural = Source::of(self.kind).plural;
         let observe = |event| handle.update(|state, now| state.observe(event, now));
         let report = |problem| match Kind::JUDGED_BY.contains(&kind) {
             true => handle.health.set(plural, problem),
             false => handle.health.degrade(plural, problem),
         };
         match change {
-            Change::Applied(object) => {
+            Change::Applied(mut object) => {
+                self.recent.share(&mut object);
                 if let Object::Claim(claim) = &object {
                     *handle.newest_claim.lock() = claim.version;
                 }
@@ -91,6 +154,8 @@ impl Feed<'_> {
             }
             Change::Listing(resource) => {
                 self.unserved = false;
+                self.listed.clear();
+                self.held_back.clear();
                 handle.apis.write().set(kind, resource);
                 handle.update(|state, _| match kind {
                     Kind::Claim => state.features().max_consumers = resource.max_consumers(),
@@ -99,18 +164,27 @@ impl Feed<'_> {
                 });
                 observe(Event::Listing(kind));
             }
-            Change::Listed(objects) => {
-                info!(
-                    resource = plural,
-                    version = handle.apis.read().of(kind).version,
-                    count = objects.len(),
-                    "listed"
-                );
-                observe(Event::Listed(kind, objects));
+            Change::Listed(object) if Kind::JUDGED_BY.contains(&kind) => self.held_back.push(object),
+            // One at a time, so that no review waits for a long list.
+            Change::Listed(mut object) => {
+                self.recent.share(&mut object);
+                self.listed.insert(object.key());
+                observe(Event::Applied(object.into()));
+            }
+            Change::ListEnded => {
+                let count = self.listed.len() + self.held_back.len();
+                info!(resource = plural, version = handle.apis.read().of(kind).version, count, "listed");
+                observe(match Kind::JUDGED_BY.contains(&kind) {
+                    true => Event::Listed(kind, std::mem::take(&mut self.held_back)),
+                    false => Event::ListEnded {
+                        kind,
+                        gone: handle.ledger().missing_from(kind, &std::mem::take(&mut self.listed)),
+                    },
+                });
                 handle.health.clear(plural);
                 handle.claims_listed.notify_one();
             }
-            Change::Unserved if matches!(kind, Kind::TaintRule | Kind::Context) => {
+            Change::Unserved if matches!(kind, Kind::TaintRule | Kind::Context | Kind::Topology) => {
                 handle.health.clear(plural);
                 if !std::mem::replace(&mut self.unserved, true) {
                     handle.update(|state, _| state.features().scheduling_contexts &= kind != Kind::Context);

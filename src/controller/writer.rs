@@ -7,9 +7,9 @@ use tracing::{debug, warn};
 use super::Handle;
 use crate::{
     cluster::{CallError, Raw, SLOW_WRITE_TIMEOUT},
-    ledger::Object,
-    plan::{Action, Reply, Write},
-    wire::{self, ProtobufWrite, Request},
+    model::{Object, Write},
+    plan::{Action, Reply},
+    wire::{self, Detail, ProtobufWrite, Request},
 };
 
 /// How long `/readyz` names a missing permission after the last write that lacked it.
@@ -52,7 +52,7 @@ async fn read_live(handle: &Handle, action: &Action) -> Result<Vec<Object>, Call
         let path = handle.apis.read().of(key.kind()).object(namespace, name);
         if let Some(raw) = handle.cluster.get::<Raw>(path).await? {
             let unreadable = |error| CallError::Unknown(format!("cannot decode {key}: {error}"));
-            live.push(wire::decode(key.kind(), raw.json()).map_err(unreadable)?);
+            live.push(wire::decode(key.kind(), raw.json(), Detail::Serving).map_err(unreadable)?);
         }
     }
     Ok(live)

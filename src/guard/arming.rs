@@ -30,8 +30,7 @@ use super::{
 use crate::{
     cluster::CallError,
     controller::Stop,
-    ledger::Kind,
-    model::{Cause, Reason},
+    model::{Cause, Kind, Reason},
     plan::FenceScope,
     wire::Source,
 };
@@ -286,7 +285,7 @@ impl Guard {
         if is_news && (needs_mending || lasted >= TELL_AFTER) {
             history.told = Some(discriminant(&lapse));
             let cause = Cause::new(Reason::GuardMissing, &message);
-            handle.update(|state, _| state.set_embargo(Some(cause)));
+            handle.update(|state, _| state.set_suspension(Some(cause)));
             match (&lapse, &self.endpoint) {
                 (Lapse::Call(_), Endpoint::Url(_)) => handle.health.set(TOPIC, message),
                 _ => handle.health.degrade(TOPIC, message),

@@ -35,7 +35,8 @@ pub(super) enum AuthorityError {
 
 /// The CA in the Secret. If there is none, `known` is put back, or else a new one is made.
 pub(super) async fn load(cluster: &Cluster, known: Option<&Identity>) -> Result<Identity, AuthorityError> {
-    let (secrets, namespace) = (Source::core("secrets", "Secret").stable(), Some(cluster.namespace()));
+    let secrets = Source::core("secrets", "Secret").stable();
+    let namespace = Some(cluster.namespace());
     let secret: Secret = match cluster.get(secrets.object(namespace, SECRET)).await? {
         Some(secret) => secret,
         None => {
@@ -68,7 +69,8 @@ fn parameters(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificatePa
 }
 
 pub(super) fn generate() -> Result<Identity, rcgen::Error> {
-    let (key, mut parameters) = (KeyPair::generate()?, parameters("claimant CA", Vec::new(), CA_DAYS)?);
+    let key = KeyPair::generate()?;
+    let mut parameters = parameters("claimant CA", Vec::new(), CA_DAYS)?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     Ok(Identity { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
@@ -77,8 +79,8 @@ pub(super) fn generate() -> Result<Identity, rcgen::Error> {
 /// A serving certificate. Its key never leaves memory.
 pub(super) fn issue(authority: &Identity, host: &str) -> Result<Identity, AuthorityError> {
     let issuer = Issuer::from_ca_cert_pem(&authority.certificate, KeyPair::from_pem(&authority.key)?)?;
-    let (key, mut parameters) =
-        (KeyPair::generate()?, parameters("claimant", vec![host.into()], SERVING_DAYS)?);
+    let key = KeyPair::generate()?;
+    let mut parameters = parameters("claimant", vec![host.into()], SERVING_DAYS)?;
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     parameters.use_authority_key_identifier_extension = true;
     Ok(Identity { certificate: parameters.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })

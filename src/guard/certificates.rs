@@ -86,7 +86,8 @@ impl Rotation {
 pub(super) fn keep(guard: Arc<Guard>, folder: Option<PathBuf>) -> impl Future<Output = Stop> {
     guard.handle.health.starting(TOPIC, "the guard has no certificate yet");
     async move {
-        let (mut rotation, mut delays) = (Rotation::default(), retry_delays());
+        let mut rotation = Rotation::default();
+        let mut delays = retry_delays();
         loop {
             let pause = match (refresh(&guard, folder.as_deref(), &mut rotation).await, &rotation.serving) {
                 (Ok(()), Some(_)) => INTERVAL,
@@ -121,7 +122,8 @@ async fn refresh(
         },
         None => Material::Authority(authority::load(&guard.handle.cluster, known).await?),
     };
-    let (host, now) = (guard.endpoint.host(), SystemTime::now());
+    let host = guard.endpoint.host();
+    let now = SystemTime::now();
     match rotation.next(&material, now) {
         Next::Keep => {}
         Next::Trust(bundle) => {
@@ -157,7 +159,8 @@ mod tests {
 
     #[test]
     fn a_certificate_is_renewed_under_the_same_ca_while_it_is_still_valid() {
-        let (ca, now) = (authority::generate().unwrap(), SystemTime::now());
+        let ca = authority::generate().unwrap();
+        let now = SystemTime::now();
         let material = Material::Authority(ca.clone());
         assert_eq!(serving(&material, now).next(&material, now + RENEW_AFTER / 2), Next::Keep);
         assert_eq!(serving(&material, now).next(&material, now + RENEW_AFTER), Next::Serve);
@@ -183,7 +186,8 @@ mod tests {
     #[test]
     fn a_new_ca_is_trusted_beside_the_old_before_it_is_served() {
         let [old, new] = [(); 2].map(|()| Material::Authority(authority::generate().unwrap()));
-        let (mut rotation, now) = (serving(&old, SystemTime::now()), SystemTime::now());
+        let mut rotation = serving(&old, SystemTime::now());
+        let now = SystemTime::now();
         let Next::Trust(bundle) = rotation.next(&new, now) else { panic!("served too early") };
         assert_eq!(crate::server::trust(&bundle).unwrap().len(), 2);
         rotation.trusted = Some(new.authority().into());

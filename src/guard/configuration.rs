@@ -2,17 +2,22 @@
 //!
 //! The manifests set only fields that never change, and claimant only the others, so that no tool that
 //! applies them has a field to fight over.
+//!
+//! They are read as plain JSON. The types of k8s-openapi drop the fields that they do not know, and any
+//! of those could narrow a webhook.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Endpoint, OnFailure, account::Account, probe, secret::Secret};
+use super::{Endpoint, OnFailure, account::Account, secret::Secret};
 use crate::{
     model::ENTRY_ANNOTATION,
     wire::{FIELD_MANAGER, Source},
 };
 
 pub(super) const NAME: &str = "claimant";
+/// Marks the one event that the probe's webhook is called for.
+pub(super) const PROBE_LABEL: &str = "claimant/guard-probe";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Webhook {
@@ -146,7 +151,7 @@ impl Webhook {
             "matchConditions": [{"name": self.label(), "expression": self.condition(parameters)}],
             "matchPolicy": "Equivalent",
             "namespaceSelector": {},
-            "objectSelector": if self == Self::Probe { json!({"matchLabels": {probe::LABEL: "true"}}) } else { json!({}) },
+            "objectSelector": if self == Self::Probe { json!({"matchLabels": {PROBE_LABEL: "true"}}) } else { json!({}) },
             "failurePolicy": if fails_open { "Ignore" } else { "Fail" },
             "sideEffects": if matches!(self, Self::Allocation | Self::OwnAllocation) { "NoneOnDryRun" } else { "None" },
             "timeoutSeconds": if self == Self::Probe { 3 } else { 5 },

@@ -20,6 +20,7 @@ mod routes;
 mod secret;
 mod verdicts;
 
+use std::io;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub use disarming::disarm_leftover;
@@ -60,7 +61,7 @@ impl Guard {
         options: GuardOptions,
         listener: TcpListener,
         tasks: &mut Tasks,
-    ) -> Arc<Self> {
+    ) -> io::Result<Arc<Self>> {
         let guard = Arc::new(Self {
             handle: handle.clone(),
             endpoint: options.endpoint(handle.cluster.namespace()),
@@ -78,9 +79,16 @@ impl Guard {
         tasks.spawn(guard.clone().watch_configuration());
         tasks.spawn(guard.until_stopping(arming::keep(guard.clone())));
         tasks.spawn(guard.until_stopping(naming::keep(guard.clone())));
+        // Reviews have a thread of their own, so that no list or large answer elsewhere delays one.
+        let listener = listener.into_std()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = {
+            let _within = runtime.enter();
+            TcpListener::from_std(listener)?
+        };
         let serving = server::serve(listener, Some(guard.tls.clone()), routes::all(guard.clone()));
-        tasks.spawn(async move { match serving.await {} });
-        guard
+        tasks.spawn_blocking(move || match runtime.block_on(serving) {});
+        Ok(guard)
     }
 
     fn trust(&self) -> Option<certificates::Trust> {

@@ -5,16 +5,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::configuration::Webhook;
+use super::configuration::{PROBE_LABEL, Webhook};
 use crate::{
     cluster::Cluster,
     controller::Handle,
-    ledger::Kind,
-    model::{ENTRY_ANNOTATION, Uid, generated_claim_name},
+    model::{ENTRY_ANNOTATION, Kind, Uid, generated_claim_name},
     wire::{Request, Source},
 };
 
-pub(super) const LABEL: &str = "claimant/guard-probe";
 /// How the leader denies a probe that came by the path that it wrote last.
 pub(super) const ANSWER: &str = "the probe has reached claimant's leader";
 /// The API server takes a moment to act on a configuration, so a probe is repeated for this long.
@@ -46,7 +44,7 @@ pub(super) async fn guard(cluster: &Cluster) -> Result<(), ProbeError> {
     let events = Source::core("events", "Event").stable().collection(Some(cluster.namespace()));
     let event = json!({
         "apiVersion": "v1", "kind": "Event", "reason": "GuardProbe",
-        "metadata": {"name": "claimant-guard-probe", "labels": {LABEL: "true"}},
+        "metadata": {"name": "claimant-guard-probe", "labels": {PROBE_LABEL: "true"}},
         "involvedObject": {"namespace": cluster.namespace()},
     });
     let request = Request::create(events, event).dry_run();

@@ -16,10 +16,16 @@ use serde_json::Value;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Endpoint, Guard, configuration::Webhook, forward::FORWARDED, probe, secret::Secret, verdicts::PATIENCE,
+    Endpoint, Guard,
+    configuration::Webhook,
+    forward::FORWARDED,
+    probe,
+    secret::Secret,
+    verdicts::{Objection, PATIENCE},
 };
 use crate::{
     cluster::{Addresses, Leader},
+    model::printable,
     server::{MemoryBudget, SMALL_BODY},
     wire::{Review, ReviewError, ReviewId},
 };
@@ -141,8 +147,8 @@ impl Guard {
     }
 
     async fn judge(&self, call: Call<'_>) -> Result<Verdict, ReviewError> {
-        let verdict = |id: ReviewId, denial: Option<String>| match denial {
-            Some(message) => Verdict::Denied(id.deny(&message)),
+        let verdict = |id: ReviewId, denial: Option<Objection>| match denial {
+            Some(objection) => Verdict::Denied(id.deny(&printable(&objection.to_string()))),
             None => Verdict::Admitted(id.admit()),
         };
         if call.webhook == Webhook::Name {
@@ -175,7 +181,7 @@ impl Guard {
         }
         Ok(match call.decode(|review| review.update()).await? {
             (id, Ok(update)) => verdict(id, self.allocation(&update, deadline).await),
-            (id, Err(error)) => verdict(id, Some(error.to_string())),
+            (id, Err(error)) => verdict(id, Some(Objection::Malformed(error))),
         })
     }
 

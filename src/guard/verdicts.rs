@@ -10,24 +10,44 @@ use tracing::info;
 
 use super::{Guard, configuration::VALIDATING};
 use crate::{
-    cluster::Raw,
-    ledger::{Kind, Object},
-    model::{Allocation, Consumer, NodeName, printable},
-    plan::Admission,
-    wire::{self, Source, Update},
+    cluster::{CallError, Raw},
+    model::{Allocation, Consumer, Kind, Name, NodeName, printable},
+    plan::{Admission, Denial},
+    wire::{self, Detail, ReviewError, Source, Update},
 };
 
 /// How long a review waits for the watch to catch up, or for a takeover to finish.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// Keeps a forged review from causing many reads. Only claimant adds more consumers than this at once.
+const MAX_LIVE_READS: usize = 8;
+
+/// Why a write is denied. It becomes the message that the writer sees.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Objection {
+    #[error(transparent)]
+    Ledger(#[from] Denial),
+    #[error("pod {0} has finished")]
+    PodFinished(Name),
+    #[error("pod {pod} is on node {node}, which the claim's allocation does not admit")]
+    WrongNode { pod: Name, node: NodeName },
+    #[error("cannot note that a claim without the finalizer is being allocated: {0}")]
+    NotNoted(CallError),
+    #[error(transparent)]
+    Malformed(ReviewError),
+}
 
 impl Guard {
     /// Why the write is denied, if it is. One that is admitted is held.
-    pub(super) async fn allocation(&self, update: &Update, deadline: Instant) -> Option<String> {
+    pub(super) async fn allocation(&self, update: &Update, deadline: Instant) -> Option<Objection> {
         let allocates = update.old.allocation.is_none() && !update.new.is_classic();
         let allocation = update.new.allocation.as_ref().filter(|_| allocates)?;
-        let message = printable(&self.admit(update, allocation, deadline).await.err()?);
-        info!(claim = printable(&update.old.key.to_string()), detail = message, "denied an allocation");
-        Some(message)
+        let objection = self.admit(update, allocation, deadline).await.err()?;
+        info!(
+            claim = printable(&update.old.key.to_string()),
+            detail = printable(&objection.to_string()),
+            "denied an allocation"
+        );
+        Some(objection)
     }
 
     async fn admit(
@@ -35,7 +55,7 @@ impl Guard {
         update: &Update,
         allocation: &Arc<Allocation>,
         deadline: Instant,
-    ) -> Result<(), String> {
+    ) -> Result<(), Objection> {
         self.wrong_node(update, false).await.map_or(Ok(()), Err)?;
         if !update.dry_run && !update.old.has_finalizer() {
             self.note_unprotected_writes(deadline).await?;
@@ -44,10 +64,10 @@ impl Guard {
             let changed = self.handle.changed.notified();
             match self.handle.review(&update.old, allocation, update.dry_run) {
                 Admission::Admit => return Ok(()),
-                Admission::Deny(message) => return Err(message),
-                Admission::NotYet(message) => {
+                Admission::Deny(denial) => return Err(denial.into()),
+                Admission::NotYet(denial) => {
                     if Instant::now() >= deadline || timeout_at(deadline, changed).await.is_err() {
-                        return Err(message);
+                        return Err(denial.into());
                     }
                 }
             }
@@ -56,19 +76,19 @@ impl Guard {
 
     /// Some allocators write without adding the finalizer first. Before the first such write is admitted,
     /// the configuration has to say so, or the next leader would not know to fence every claim.
-    async fn note_unprotected_writes(&self, deadline: Instant) -> Result<(), String> {
+    async fn note_unprotected_writes(&self, deadline: Instant) -> Result<(), Objection> {
         if !self.unprotected_writes_noted.load(Ordering::Relaxed) {
-            let problem =
-                |cause| format!("cannot note that a claim without the finalizer is being allocated: {cause}");
             let noted = timeout_at(deadline, VALIDATING.note_unprotected_writes(&self.handle.cluster)).await;
-            noted.map_err(|late| problem(late.to_string()))?.map_err(|error| problem(error.to_string()))?;
+            noted
+                .unwrap_or_else(|late| Err(CallError::Unknown(late.to_string())))
+                .map_err(Objection::NotNoted)?;
             self.unprotected_writes_noted.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 
     /// The stock controller also reserves for finished pods, again each time that one is released.
-    pub(super) async fn reservation(&self, update: &Update) -> Option<String> {
+    pub(super) async fn reservation(&self, update: &Update) -> Option<Objection> {
         let Update { old, new, .. } = update;
         let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
         let finished = self.handle.read(|state, _| {
@@ -78,28 +98,24 @@ impl Guard {
             })
         });
         match finished {
-            Some(consumer) => Some(format!("pod {} has finished", consumer.name)),
+            Some(consumer) => Some(Objection::PodFinished(consumer.name.clone())),
             None => self.wrong_node(update, true).await,
         }
     }
 
     /// Why a new consumer must not have the claim: the kubelet would run it with another node's devices.
-    async fn wrong_node(&self, update: &Update, read_live: bool) -> Option<String> {
+    async fn wrong_node(&self, update: &Update, read_live: bool) -> Option<Objection> {
         let Update { old, new, .. } = update;
         let allocation = new.allocation.as_ref()?;
-        // Reservations come one at a time; the bound keeps a forged review from causing many reads.
-        for consumer in
-            new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c)).take(8)
-        {
+        let added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
+        for (position, consumer) in added.enumerate() {
+            let read_live = read_live && position < MAX_LIVE_READS;
             let Some(name) = self.node_of(update, consumer, read_live).await else { continue };
             if self
                 .handle
                 .read(|state, _| state.ledger().node(&name).is_some_and(|node| !allocation.admits(node)))
             {
-                return Some(format!(
-                    "pod {} is on node {name}, which the claim's allocation does not admit",
-                    consumer.name
-                ));
+                return Some(Objection::WrongNode { pod: consumer.name.clone(), node: name });
             }
         }
         None
@@ -116,9 +132,6 @@ impl Guard {
         // The stock controller reserves within milliseconds of a pod getting its node.
         let path = Source::of(Kind::Pod).stable().object(Some(&key.namespace), &key.name);
         let raw: Raw = timeout(PATIENCE, self.handle.cluster.get(path)).await.ok()?.ok()??;
-        match wire::decode(Kind::Pod, raw.json()) {
-            Ok(Object::Pod(pod)) if pod.uid == consumer.uid => pod.node,
-            _ => None,
-        }
+        wire::decode_pod(raw.json(), Detail::Serving).ok().filter(|pod| pod.uid == consumer.uid)?.node
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{
-    InputError, aliases,
+    InputError,
     locate::Origin,
     tree::{Builder, MAX_DEPTH},
 };
@@ -18,6 +18,9 @@ use crate::model::Name;
 
 /// The parser keeps these in memory for the length of a document.
 const MAX_ANCHORED_VALUES: usize = 2_000_000;
+/// How much the aliases of one file may repeat in all.
+const MAX_REPEATED_VALUES: usize = 4_000_000;
+const MAX_REPEATED_BYTES: usize = 64 << 20;
 const MAX_NESTED_LISTS: usize = 8;
 
 /// One object. Its kind and API version may come from the list that it is in, and are empty if missing.
@@ -28,6 +31,8 @@ pub struct Item {
     pub origin: Origin,
 }
 
+/// JSON cannot be left to the YAML parser. That refuses objects which follow each other without `---`,
+/// as `kubectl` and `jq` print them, and is several times slower on a large dump.
 pub fn items(file: &str, text: &str) -> Result<Vec<Item>, InputError> {
     let Some(inner) = text.trim_start().strip_prefix(['{', '[']) else { return yaml(file, text) };
     json(text).or_else(|error| {
@@ -46,7 +51,8 @@ pub fn items(file: &str, text: &str) -> Result<Vec<Item>, InputError> {
 
 fn json(text: &str) -> Result<Vec<Item>, serde_json::Error> {
     let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Document>();
-    let (mut items, mut offset) = (Vec::new(), 0);
+    let mut items = Vec::new();
+    let mut offset = 0;
     while let Some(Document(mut found)) = documents.next().transpose()? {
         found.iter_mut().for_each(|item| item.origin.offset = offset);
         items.append(&mut found);
@@ -56,8 +62,7 @@ fn json(text: &str) -> Result<Vec<Item>, serde_json::Error> {
 }
 
 fn yaml(file: &str, text: &str) -> Result<Vec<Item>, InputError> {
-    aliases::check(file, text)?;
-    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, yaml_options())
+    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, yaml_options(text))
         .map_err(|error| {
             let message = error.render_with_formatter(&UserMessageFormatter);
             let cause = message.split_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
@@ -94,18 +99,23 @@ fn excerpt(text: &str, line: usize, column: u64) -> String {
     }
 }
 
-/// The parser's own limits suit small files. Ours are on the file, its aliases and each object.
-fn yaml_options() -> serde_saphyr::Options {
+/// The parser's defaults suit small files. What is written out is bounded by the file's size, so only
+/// depth and what aliases add need limits.
+fn yaml_options(text: &str) -> serde_saphyr::Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH + 2 * MAX_NESTED_LISTS;
-    budget.max_total_scalar_bytes = usize::MAX;
-    (budget.max_recorded_anchor_events, budget.max_recorded_anchor_bytes) = (MAX_ANCHORED_VALUES, usize::MAX);
+    budget.max_total_scalar_bytes = text.len() + MAX_REPEATED_BYTES;
+    budget.max_recorded_anchor_events = MAX_ANCHORED_VALUES;
     budget.enforce_alias_anchor_ratio = false;
-    (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
-    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (usize::MAX, usize::MAX, usize::MAX);
+    budget.max_events = usize::MAX;
+    budget.max_nodes = usize::MAX;
+    budget.max_documents = usize::MAX;
+    budget.max_aliases = usize::MAX;
+    budget.max_anchors = usize::MAX;
+    budget.max_merge_keys = usize::MAX;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = usize::MAX;
+    options.alias_limits.max_total_replayed_events = MAX_REPEATED_VALUES;
     options.emit_comments = false;
     options.with_snippet = false;
     options.strict_booleans = true;
@@ -169,7 +179,9 @@ impl<'de> Visitor<'de> for Objects {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<Item>, A::Error> {
-        let (mut builder, mut fields, mut listed) = (Builder::default(), Map::new(), None);
+        let mut builder = Builder::default();
+        let mut fields = Map::new();
+        let mut listed = None;
         while let Some(key) = map.next_key::<String>()? {
             match key.as_str() {
                 "items" if listed.is_some() => {
@@ -183,7 +195,8 @@ impl<'de> Visitor<'de> for Objects {
             }
         }
         let text = |field| Name::from(fields.get(field).and_then(Value::as_str).unwrap_or_default());
-        let (kind, api_version) = (text("kind"), text("apiVersion"));
+        let kind = text("kind");
+        let api_version = text("apiVersion");
         let Some(mut items) = listed else {
             let origin = Origin { path: self.path, ..Origin::default() };
             return Ok(Vec::from_iter(pack(fields).map(|json| Item { kind, api_version, json, origin })));

@@ -9,59 +9,19 @@ use serde_json::Value;
 
 use super::{Contents, InputError, document::Item, locate::locate, source::Source, spelling};
 use crate::{
-    ledger::{Kind, Object},
-    model::{Fault, Name, PodKey, Reach, Uid, digest},
-    scoring::FactKind,
-    wire,
+    model::{Fault, Kind, Name, Object, ObjectKey, PodKey, Reach, Uid, digest},
+    wire::{self, Detail},
 };
 
+const MAX_QUOTED_BYTES: usize = 80;
 const DRA: &str = "resource.k8s.io";
 const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
 const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
 
-/// A kind that we read, and what is made of it.
-struct Known {
-    name: &'static str,
-    group: &'static str,
-    namespaced: bool,
-    object: Option<Kind>,
-    fact: Option<FactKind>,
+/// The kinds that we read, each with its API group.
+fn known_kinds() -> impl Iterator<Item = (Kind, &'static str)> + Clone {
+    Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).map(|kind| (kind, wire::Source::of(kind).group))
 }
-
-const fn dra(name: &'static str, namespaced: bool, kind: Kind) -> Known {
-    Known { name, group: DRA, namespaced, object: Some(kind), fact: None }
-}
-
-const KNOWN: [Known; 10] = [
-    Known {
-        name: "Pod",
-        group: "",
-        namespaced: true,
-        object: Some(Kind::Pod),
-        fact: Some(FactKind::Workload),
-    },
-    Known {
-        name: "Node",
-        group: "",
-        namespaced: false,
-        object: Some(Kind::Node),
-        fact: Some(FactKind::Host),
-    },
-    Known { name: "Namespace", group: "", namespaced: false, object: None, fact: Some(FactKind::Namespace) },
-    Known {
-        name: "NodeResourceTopology",
-        group: "topology.node.k8s.io",
-        namespaced: false,
-        object: None,
-        fact: Some(FactKind::Topology),
-    },
-    dra("ResourceClaim", true, Kind::Claim),
-    dra("ResourceClaimTemplate", true, Kind::Template),
-    dra("PodSchedulingContext", true, Kind::Context),
-    dra("ResourceSlice", false, Kind::Slice),
-    dra("DeviceClass", false, Kind::Class),
-    dra("DeviceTaintRule", false, Kind::TaintRule),
-];
 
 #[derive(Default)]
 pub struct Intake {
@@ -87,9 +47,12 @@ impl Intake {
     pub fn take(&mut self, source: &Source, text: &str, item: Item) -> Result<(), InputError> {
         let refuse = |object: &str, Fault { field, mut cause }| {
             let place = locate(text, &item.origin, &field);
-            // As a number, a version such as 1.10 has lost its spelling.
-            let written = place.as_ref().and_then(|place| place.written.as_ref());
-            if let Some(written) = written.filter(|w| cause.contains("the number") && !cause.contains(*w)) {
+            // Not every message quotes the value, and as a number 1.10 has lost its spelling.
+            let is_about_value = !cause.ends_with('?') && field != "metadata.name";
+            let written = place.as_ref().and_then(|place| place.written.as_ref()).filter(|_| is_about_value);
+            if let Some(written) =
+                written.filter(|text| text.len() <= MAX_QUOTED_BYTES && !cause.contains(*text))
+            {
                 cause += &format!(" (it is written {written})");
             }
             let parts: Vec<_> =
@@ -100,7 +63,7 @@ impl Intake {
             return Ok(());
         };
         let mut tree: Value = serde_json::from_str(&item.json)
-            .map_err(|error| refuse(known.name, fault("", error.to_string())))?;
+            .map_err(|error| refuse(known.name(), fault("", error.to_string())))?;
         let object = self.complete(known, &mut tree);
         self.admit(known, &object, &tree, source).map_err(|fault| refuse(&object, fault))
     }
@@ -109,11 +72,12 @@ impl Intake {
         self.warnings.insert(format!("{}: {warning}", source.name));
     }
 
-    fn classify(&mut self, source: &Source, item: &Item) -> Result<Option<&'static Known>, Fault> {
+    fn classify(&mut self, source: &Source, item: &Item) -> Result<Option<Kind>, Fault> {
         let Item { kind, api_version, .. } = item;
         let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let mut ours = KNOWN.iter().filter(|known| known.group == group || api_version.is_empty());
-        if let Some(meant) = spelling::intended(kind, ours.clone().map(|known| known.name)) {
+        let mut ours =
+            known_kinds().filter(|(_, of)| *of == group || api_version.is_empty()).map(|(known, _)| known);
+        if let Some(meant) = spelling::intended(kind, ours.clone().map(|known| known.name())) {
             return Err(fault("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
         }
         if !kind.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'-') {
@@ -122,7 +86,7 @@ impl Intake {
                 format!("{kind:?} is not a kind, which has only ASCII letters and digits"),
             ));
         }
-        match ours.find(|known| known.name == kind) {
+        match ours.find(|known| known.name() == kind) {
             Some(_) if group == DRA && !DRA_VERSIONS.contains(&version) => {
                 let cause =
                     format!("{api_version:?} is not supported; use one of {}", DRA_VERSIONS.join(", "));
@@ -135,7 +99,7 @@ impl Intake {
             None if kind.is_empty() => {
                 return Err(fault("kind", "is required, or this is not a Kubernetes object"));
             }
-            None if group == DRA || KNOWN.iter().any(|known| known.name == kind) => {
+            None if group == DRA || known_kinds().any(|(known, _)| known.name() == kind) => {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
             None if WORKLOADS.contains(&kind.as_str()) => {
@@ -147,11 +111,11 @@ impl Intake {
     }
 
     /// Fills in what a server would set, and gives the object's kind and name.
-    fn complete(&self, known: &Known, tree: &mut Value) -> String {
+    fn complete(&self, known: Kind, tree: &mut Value) -> String {
         if let Value::Object(fields) = tree {
             fields.retain(|key, _| key != "kind" && key != "apiVersion");
         }
-        let Some(Value::Object(metadata)) = tree.get_mut("metadata") else { return known.name.into() };
+        let Some(Value::Object(metadata)) = tree.get_mut("metadata") else { return known.name().into() };
         let mut text_or = |field: &str, default: &str| {
             let value = metadata.entry(field).or_insert(Value::Null);
             if value.is_null() || *value == "" {
@@ -164,18 +128,18 @@ impl Intake {
             prefix => format!("{prefix}{}", digest([self.seen.len().to_string().as_str()])),
         };
         let name = text_or("name", &generated);
-        if name.is_empty() || !known.namespaced {
-            return format!("{} {name}", known.name).trim_end().into();
+        if name.is_empty() || ObjectKey::new(known, "", "").path().0.is_none() {
+            return format!("{} {name}", known.name()).trim_end().into();
         }
         let namespace = text_or("namespace", &self.namespace);
-        if known.object == Some(Kind::Pod) {
+        if known == Kind::Pod {
             text_or("uid", &stand_in_uid(&PodKey::new(&namespace, &name)));
         }
-        format!("{} {namespace}/{name}", known.name)
+        format!("{} {namespace}/{name}", known.name())
     }
 
-    fn admit(&mut self, known: &Known, object: &str, tree: &Value, source: &Source) -> Result<(), Fault> {
-        spelling::check(known.name, tree)?;
+    fn admit(&mut self, known: Kind, object: &str, tree: &Value, source: &Source) -> Result<(), Fault> {
+        spelling::check(known.name(), tree)?;
         let digest = self.hasher.hash_one(tree);
         match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
             Some((earlier, _)) if earlier == digest => return Ok(()),
@@ -187,19 +151,14 @@ impl Intake {
             }
             None => {}
         }
-        let json = tree.to_string();
-        if let Some(kind) = known.object {
-            let decoded = usable(wire::decode(kind, &json).map_err(|error| error.fault)?)?;
-            if matches!(&decoded, Object::Slice(slice) if slice.reach == Reach::Nowhere && !slice.devices.is_empty())
-            {
-                let lack = "none of nodeName, nodeSelector, allNodes and perDeviceNodeSelection";
-                self.warn(source, &format!("{object} reaches no node: it has {lack}"));
-            }
-            self.contents.objects.push(decoded);
+        let decoded =
+            usable(wire::decode(known, &tree.to_string(), Detail::Scoring).map_err(|error| error.fault)?)?;
+        if matches!(&decoded, Object::Slice(slice) if slice.reach == Reach::Nowhere && !slice.devices.is_empty())
+        {
+            let lack = "none of nodeName, nodeSelector, allNodes and perDeviceNodeSelection";
+            self.warn(source, &format!("{object} reaches no node: it has {lack}"));
         }
-        if let Some(kind) = known.fact {
-            self.contents.facts.push(wire::decode_fact(kind, &json).map_err(|error| error.fault)?);
-        }
+        self.contents.objects.push(decoded);
         Ok(())
     }
 

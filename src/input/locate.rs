@@ -38,7 +38,9 @@ pub fn locate(text: &str, origin: &Origin, field: &str) -> Option<Place> {
         wanted.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
     };
     let lines_before = text[..origin.offset].matches('\n').count();
-    let (mut open, mut document, mut found) = (Vec::<Open>::new(), 0, None);
+    let mut open = Vec::<Open>::new();
+    let mut document = 0;
+    let mut found = None;
     for (event, span) in Parser::new_from_str(&text[origin.offset..]).map_while(Result::ok) {
         if matches!(event, Event::MappingEnd | Event::SequenceEnd) {
             open.pop();
@@ -53,7 +55,8 @@ pub fn locate(text: &str, origin: &Origin, field: &str) -> Option<Place> {
         let scalar = event.scalar().map(|(text, _)| text);
         let path = open.last_mut().map(|parent| parent.step(scalar)).unwrap_or_default();
         if document == origin.document && leads_there(&path) {
-            let (line, written) = (lines_before + span.start.line(), scalar.filter(|_| path == wanted));
+            let line = lines_before + span.start.line();
+            let written = scalar.filter(|_| path == wanted);
             match &mut found {
                 // A key has given the line already, and its value may begin on a later one.
                 Some((known, Place { written: value, .. })) if *known == path => {

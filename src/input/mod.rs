@@ -5,7 +5,6 @@
 //!                                         └─ on a fault: locate, for its line
 //! ```
 
-mod aliases;
 mod document;
 mod intake;
 mod locate;
@@ -15,15 +14,14 @@ mod tree;
 
 use std::path::PathBuf;
 
-pub use source::read_text;
+use crate::model::Object;
 
-use crate::{ledger::Object, scoring::Fact};
+pub use source::read_text;
 
 /// What the files hold, in their order.
 #[derive(Default)]
 pub struct Contents {
     pub objects: Vec<Object>,
-    pub facts: Vec<Fact>,
     /// What was passed over that the user may have meant to count.
     pub warnings: Vec<String>,
 }

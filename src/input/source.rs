@@ -1,7 +1,6 @@
 //! From paths to text.
 
 use std::{
-    borrow::Cow,
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
@@ -55,21 +54,14 @@ fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 pub fn read_text(path: &Path) -> Result<String, InputError> {
     let bytes = read_bytes(path).map_err(|error| InputError::new(&name(path), None, error))?;
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    let suspect = if malformed { text.find(char::REPLACEMENT_CHARACTER) } else { text.find('\0') };
-    if let Some(offset) = suspect {
-        let line = text[..offset].matches('\n').count() + 1;
+    if malformed {
+        let line =
+            text.split(char::REPLACEMENT_CHARACTER).next().map(|before| before.matches('\n').count() + 1);
         let cause = format!("this is not {} text; save the file as UTF-8", encoding.name());
-        return Err(InputError::new(&name(path), Some(line), cause));
+        return Err(InputError::new(&name(path), line, cause));
     }
-    match text {
-        // Joining files leaves each one's mark at the start of a line.
-        text if text.contains("\n\u{feff}") => Ok(text.replace("\n\u{feff}", "\n")),
-        // Taking the buffer over spares a copy of a large dump.
-        Cow::Borrowed(text) if text.len() == bytes.len() => {
-            String::from_utf8(bytes).map_err(|error| InputError::new(&name(path), None, error))
-        }
-        text => Ok(text.into_owned()),
-    }
+    // Joining files leaves each one's mark at the start of a line, and both parsers take that for content.
+    Ok(text.replace("\n\u{feff}", "\n"))
 }
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

@@ -1,4 +1,7 @@
 //! Builds the tree of one object within fixed bounds, however often aliases repeat its parts.
+//!
+//! The YAML parser has limits only for a whole file, and the JSON parser none on size, so neither would
+//! keep one object of a large dump from taking all memory as a tree.
 
 use std::fmt;
 
@@ -7,9 +10,9 @@ use serde_json::{Map, Value};
 
 pub const MAX_DEPTH: usize = 100;
 /// An API server takes 3 MiB at most.
-pub const MAX_OBJECT_BYTES: usize = 4 << 20;
+const MAX_OBJECT_BYTES: usize = 4 << 20;
 /// What each value counts for beyond its text.
-pub const VALUE_BYTES: usize = 16;
+const VALUE_BYTES: usize = 16;
 
 /// Up to here a float holds every whole number.
 const MAX_EXACT: f64 = (1u64 << 53) as f64;

@@ -1,24 +1,19 @@
 //! Usage of every pool, and the overdrafts in it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
+
+use imbl::OrdMap;
 
 use super::{Overdraft, Overdrawn, Pool, PoolUsage, Standing, Use, journal::Journal, overdraft::overdrafts};
 use crate::model::{Allocation, ClaimKey, Name, PoolId};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Accounts {
-    usage: BTreeMap<PoolId, Arc<PoolUsage>>,
+    usage: OrdMap<PoolId, Arc<PoolUsage>>,
     unused: Arc<PoolUsage>,
     /// Overdrafts among stored allocations alone.
-    pub overlaps: BTreeMap<PoolId, Vec<Overdraft>>,
+    pub overlaps: OrdMap<PoolId, Vec<Overdraft>>,
     pub journal: Journal,
-}
-
-pub(super) fn pools_of(allocation: &Allocation) -> BTreeSet<PoolId> {
-    allocation.occupying().map(|result| result.pool_id()).collect()
 }
 
 impl Accounts {

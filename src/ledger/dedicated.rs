@@ -3,7 +3,7 @@
 //! A node is *dedicated* if `--node-selector` takes it in and its taint keeps kube-scheduler off it.
 //! A pool is safe to allocate from only if every node that it reaches is dedicated.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use super::{Ledger, Nodes, Pool};
 use crate::model::{Node, NodeName, PoolId, Requirement};
@@ -21,11 +21,12 @@ impl Ledger {
 
     /// A node that is named but does not exist counts, since it may register at any moment.
     fn other_node_of(&self, pool: &Pool) -> Option<NodeName> {
-        let Nodes { all, named } = Nodes::reached_by(pool);
-        let by_name =
-            named.into_iter().find(|name| self.node(name).is_none_or(|node| !self.is_dedicated(node)));
-        let is_other = |node: &&Arc<Node>| !self.is_dedicated(node) && pool.is_visible_from(node);
-        by_name.or_else(|| self.nodes().take_while(|_| all).find(is_other).map(|node| node.name.clone()))
+        let Nodes { all, named } = self.nodes_reached_by(&pool.id);
+        let everywhere = self.nodes().take_while(|_| all).map(|node| node.name.clone());
+        named
+            .into_iter()
+            .chain(everywhere)
+            .find(|name| self.node(name).is_none_or(|node| !self.is_dedicated(node)))
     }
 
     /// Works out again whether the pool reaches a node that is not dedicated.
@@ -40,24 +41,19 @@ impl Ledger {
             None => self.shared_pools.remove(id),
         };
         if before != other {
-            let nodes = Nodes::reached_by(&pool);
+            let nodes = self.nodes_reached_by(id);
             self.accounts.journal.note_nodes(&nodes);
-            self.effects.helped.merge(nodes);
+            self.effects.changed_nodes.merge(nodes);
         }
     }
 
-    /// Checks the pools for which a change to this node can make a difference.
-    pub(super) fn check_dedication_around(&mut self, name: &NodeName) {
-        if self.dedicated.is_none() {
-            return;
-        }
-        let is_concerned = |pool: &&Arc<Pool>| match (self.shared_pools.get(&pool.id), self.node(name)) {
-            (Some(other), _) => other == name,
-            (None, Some(node)) => !self.is_dedicated(node) && pool.is_visible_from(node),
-            (None, None) => Nodes::reached_by(pool).named.contains(name),
-        };
-        let concerned: Vec<_> =
-            self.inventory.around(name).filter(is_concerned).map(|p| p.id.clone()).collect();
+    /// Checks the pools for which a change to this node can make a difference. `before` reached it.
+    pub(super) fn check_dedication_around(&mut self, name: &NodeName, before: Vec<PoolId>) {
+        let is_dedicated = self.node(name).is_some_and(|node| self.is_dedicated(node));
+        let is_concerned =
+            |id: &PoolId| self.shared_pools.get(id).map_or(!is_dedicated, |other| other == name);
+        let now = self.inventory.pools_of(name).map(|pool| pool.id.clone());
+        let concerned: BTreeSet<_> = before.into_iter().chain(now).filter(is_concerned).collect();
         concerned.iter().for_each(|id| self.check_dedication(id));
     }
 }

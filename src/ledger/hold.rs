@@ -5,28 +5,19 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Ledger, Refusal, Standing};
-use crate::model::{AllocatedDevices, Allocation, Claim, ClaimKey, DeviceId, DeviceResult};
-
-/// A point on a monotonic clock, as the time since it started.
-pub type Moment = Duration;
-
-#[derive(Clone, Debug)]
-pub struct Hold {
-    pub allocation: Arc<Allocation>,
-    /// When a write under this hold was last sent or admitted.
-    pub since: Moment,
-    /// The guard has let a write through under this hold, so no reply of ours can end it.
-    pub admitted: bool,
-    /// None while our own write has yet to be sent or answered.
-    pub fence_at: Option<Moment>,
-    /// Why the last fence failed.
-    pub fence_failure: Option<Arc<str>>,
-}
+use super::{
+    Hold, HoldRefusal, Ledger,
+    pending::{Pending, PendingKey},
+};
+use crate::model::{AllocatedDevices, Allocation, Claim, ClaimKey, DeviceId, DeviceResult, Moment};
 
 impl Ledger {
     /// Holds all of these allocations or none, each on the exact version of its claim.
-    pub fn take_holds(&mut self, wanted: &[(&Claim, &Arc<Allocation>)], now: Moment) -> Result<(), Refusal> {
+    pub fn take_holds(
+        &mut self,
+        wanted: &[(&Claim, &Arc<Allocation>)],
+        now: Moment,
+    ) -> Result<(), HoldRefusal> {
         self.has_room(wanted)?;
         for &(claim, allocation) in wanted {
             let hold = Hold {
@@ -42,17 +33,16 @@ impl Ledger {
     }
 
     fn insert_hold(&mut self, claim: &ClaimKey, hold: Hold) {
-        self.accounts.charge(claim, Standing::Held, &hold.allocation);
-        self.claims.holds.insert(claim.clone(), hold);
+        self.set_pending(PendingKey::Hold(claim.clone()), Some(Pending::Hold(hold)));
     }
 
     /// The guard's verdict on a dry run, by anyone, that allocates this version of a claim.
-    pub fn would_admit(&self, claim: &Claim, allocation: &Arc<Allocation>) -> Result<(), Refusal> {
+    pub fn would_admit(&self, claim: &Claim, allocation: &Arc<Allocation>) -> Result<(), HoldRefusal> {
         // Repeats would keep a hold that cannot be fenced open for ever.
         let is_repeat =
             |hold: &Hold| hold.allocation.occupies_same(allocation) && hold.fence_failure.is_none();
         match self.has_room(&[(claim, allocation)]) {
-            Err(Refusal::AlreadyHeld) if self.hold(&claim.key).is_some_and(is_repeat) => Ok(()),
+            Err(HoldRefusal::AlreadyHeld) if self.hold(&claim.key).is_some_and(is_repeat) => Ok(()),
             verdict => verdict,
         }
     }
@@ -64,7 +54,7 @@ impl Ledger {
         allocation: &Arc<Allocation>,
         now: Moment,
         patience: Duration,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HoldRefusal> {
         self.would_admit(claim, allocation)?;
         match self.hold_mut(claim) {
             Some(hold) => {
@@ -91,7 +81,7 @@ impl Ledger {
         if !self.is_current(claim) {
             return;
         }
-        let earlier = self.claims.holds.remove(&claim.key);
+        let earlier = self.hold(&claim.key);
         devices
             .extend(earlier.iter().flat_map(|hold| hold.allocation.occupying()).map(DeviceResult::device_id));
         let whole = |DeviceId { pool, name }| DeviceResult {
@@ -102,42 +92,30 @@ impl Ledger {
         };
         let devices =
             AllocatedDevices { results: devices.into_iter().map(whole).collect(), config: Vec::new() };
-        let mut hold = Hold {
+        let hold = Hold {
             allocation: Arc::new(Allocation { devices, ..Allocation::default() }),
-            since,
+            since: earlier.map_or(since, |earlier| since.max(earlier.since)),
             admitted: true,
             fence_at: Some(since),
             fence_failure: None,
         };
-        if let Some(earlier) = earlier {
-            self.accounts.refund(&claim.key, Standing::Held, &earlier.allocation);
-            hold.since = since.max(earlier.since);
-        }
         self.insert_hold(&claim.key, hold);
     }
 
     /// Ends the hold on this version of the claim. The caller knows that no write under it can land.
     pub fn drop_hold(&mut self, claim: &Claim) {
         if self.is_current(claim)
-            && let Some(hold) = self.claims.holds.remove(&claim.key)
+            && let Some(hold) = self.remove_hold(&claim.key)
         {
-            self.refund(&claim.key, Standing::Held, &hold.allocation, None);
             self.effects.unlanded.extend(hold.admitted.then(|| claim.key.clone()));
             self.touch_claim(&claim.key);
         }
     }
 
-    pub fn hold(&self, claim: &ClaimKey) -> Option<&Hold> {
-        self.claims.holds.get(claim)
-    }
-
-    /// The hold on this version of the claim.
-    pub fn hold_mut(&mut self, claim: &Claim) -> Option<&mut Hold> {
-        self.is_current(claim).then(|| self.claims.holds.get_mut(&claim.key))?
-    }
-
-    /// Every open hold, with the version of the claim that it is on.
-    pub fn holds(&self) -> impl Iterator<Item = (&Arc<Claim>, &Hold)> {
-        self.claims.holds.iter().filter_map(|(key, hold)| Some((self.claim(key)?, hold)))
+    pub(super) fn remove_hold(&mut self, claim: &ClaimKey) -> Option<Hold> {
+        match self.set_pending(PendingKey::Hold(claim.clone()), None)? {
+            Pending::Hold(hold) => Some(hold),
+            _ => None,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Slices, grouped into pools and indexed by the nodes that they reach.
+//! Slices, grouped into pools.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,65 +6,34 @@ use std::{
     time::Duration,
 };
 
-use super::{Moment, MultiMap, Pool};
-use crate::model::{Name, Node, NodeName, PoolId, Reach, Slice};
+use imbl::OrdMap;
+
+use super::{MultiMap, Nodes, Pool, reach::ReachIndex};
+use crate::model::{Moment, Name, Node, NodeName, PoolId, Slice};
 
 /// How long we remember what a pool had. A driver republishes within seconds.
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Inventory {
-    pub slices: BTreeMap<Name, Arc<Slice>>,
-    pub pools: BTreeMap<PoolId, Arc<Pool>>,
+    pub slices: OrdMap<Name, Arc<Slice>>,
+    pub pools: OrdMap<PoolId, Arc<Pool>>,
     /// Of pools that are missing or incomplete now.
-    pub last_complete: BTreeMap<PoolId, LastComplete>,
+    pub last_complete: Arc<BTreeMap<PoolId, LastComplete>>,
+    pub reach: ReachIndex,
     by_pool: MultiMap<PoolId, Name>,
-    by_node: MultiMap<NodeName, PoolId>,
-    /// Pools that reach nodes by selector, or reach all.
-    roaming: BTreeSet<PoolId>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct LastComplete {
     pub pool: Arc<Pool>,
     /// Set when time next passes, since changes come without a clock.
     until: Option<Moment>,
 }
 
-/// The nodes that a change can help.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Nodes {
-    pub all: bool,
-    pub named: BTreeSet<NodeName>,
-}
-
-impl Nodes {
-    pub fn is_empty(&self) -> bool {
-        !self.all && self.named.is_empty()
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.all |= other.all;
-        self.named.extend(other.named);
-    }
-
-    /// Errs on the wide side for a pool that reaches nodes by selector.
-    pub(super) fn reached_by(pool: &Pool) -> Self {
-        let mut nodes = Self::default();
-        for reach in pool.slices.iter().flat_map(|slice| slice.reaches()) {
-            match reach {
-                Reach::Node(node) => nodes.named.extend([node.clone()]),
-                Reach::Selector(_) | Reach::AllNodes => nodes.all = true,
-                Reach::Nowhere | Reach::PerDevice => {}
-            }
-        }
-        nodes
-    }
-}
-
 impl Inventory {
-    /// Stores or removes a slice. Returns the pools that changed, and the nodes they reach or reached.
-    pub fn set(&mut self, name: &Name, slice: Option<Slice>) -> (BTreeSet<PoolId>, Nodes) {
+    /// Stores or removes a slice. Returns the pools that it is or was in.
+    pub fn set_slice(&mut self, name: &Name, slice: Option<Slice>) -> BTreeSet<PoolId> {
         let mut pools = BTreeSet::new();
         if let Some(old) = self.slices.remove(name) {
             self.by_pool.remove(old.pool.clone(), name);
@@ -75,54 +44,35 @@ impl Inventory {
             pools.insert(slice.pool.clone());
             self.slices.insert(name.clone(), Arc::new(slice));
         }
-        let mut nodes = Nodes::default();
-        for id in &pools {
-            let before = self.pools.get(id).cloned();
-            nodes.merge(self.unindex(id));
-            nodes.merge(self.index(id));
-            if self.pools.get(id).is_some_and(|pool| pool.is_complete()) {
-                self.last_complete.remove(id);
-            } else if let Some(pool) = before.filter(|pool| pool.is_complete()) {
-                self.last_complete.insert(id.clone(), LastComplete { pool, until: None });
-            }
-        }
-        (pools, nodes)
+        pools
     }
 
-    fn unindex(&mut self, id: &PoolId) -> Nodes {
-        let nodes = self.pools.remove(id).map(|pool| Nodes::reached_by(&pool)).unwrap_or_default();
-        self.roaming.remove(id);
-        nodes.named.iter().for_each(|node| self.by_node.remove(node.clone(), id));
-        nodes
-    }
-
-    fn index(&mut self, id: &PoolId) -> Nodes {
-        let pool = Pool::new(id.clone(), self.by_pool.get(id).filter_map(|name| self.slices.get(name)));
-        let nodes = Nodes::reached_by(&pool);
-        if nodes.all {
-            self.roaming.insert(id.clone());
+    /// Builds the pool anew from its slices. Returns the nodes that it reaches or reached.
+    pub fn rebuild(&mut self, id: &PoolId, nodes: &OrdMap<NodeName, Arc<Node>>) -> Nodes {
+        let slices: Vec<_> = self.by_pool.get(id).filter_map(|name| self.slices.get(name)).collect();
+        let new = (!slices.is_empty()).then(|| Arc::new(Pool::new(id.clone(), slices.into_iter())));
+        let old = match &new {
+            Some(pool) => self.pools.insert(id.clone(), pool.clone()),
+            None => self.pools.remove(id),
+        };
+        let mut reached = self.reach.nodes_of(old.as_deref());
+        self.reach.set_pool(id, old.as_deref(), new.as_deref(), nodes);
+        reached.merge(self.reach.nodes_of(new.as_deref()));
+        if new.is_some_and(|pool| pool.is_complete()) {
+            Arc::make_mut(&mut self.last_complete).remove(id);
+        } else if let Some(pool) = old.filter(|pool| pool.is_complete()) {
+            Arc::make_mut(&mut self.last_complete).insert(id.clone(), LastComplete { pool, until: None });
         }
-        nodes.named.iter().for_each(|node| self.by_node.insert(node.clone(), id));
-        if !pool.slices.is_empty() {
-            self.pools.insert(id.clone(), Arc::new(pool));
-        }
-        nodes
+        reached
     }
 
     pub fn forget_old_pools(&mut self, now: Moment) {
-        self.last_complete.retain(|_, last| now < *last.until.get_or_insert(now + REMEMBER_FOR));
+        Arc::make_mut(&mut self.last_complete)
+            .retain(|_, last| now < *last.until.get_or_insert(now + REMEMBER_FOR));
     }
 
-    /// The pools that name the node, and those that could reach it otherwise. One may come twice.
-    pub fn around(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pool>> {
-        self.by_node.get(node).chain(&self.roaming).filter_map(|id| self.pools.get(id))
-    }
-
-    /// In order of driver and name.
-    pub fn visible_from(&self, node: &Node) -> Vec<&Arc<Pool>> {
-        let mut pools: Vec<_> = self.around(&node.name).filter(|pool| pool.is_visible_from(node)).collect();
-        pools.sort_by_key(|pool| &pool.id);
-        pools.dedup_by_key(|pool| &pool.id);
-        pools
+    /// The pools that reach the node, in order of driver and name.
+    pub fn pools_of(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pool>> {
+        self.reach.pools_of(node).into_iter().filter_map(|id| self.pools.get(id))
     }
 }

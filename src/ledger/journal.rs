@@ -1,29 +1,29 @@
 //! A short record of what changed, for readers that keep views of many nodes.
 
-use std::collections::VecDeque;
+use imbl::Vector;
 
-use super::{Ledger, Nodes};
+use super::{Ledger, Nodes, usage::pools_of};
 use crate::model::{Allocation, NodeName, PoolId};
 
 /// A reader that falls further behind takes every view afresh.
-const LENGTH: usize = 512;
+const LENGTH: usize = 2048;
 
 /// A position in the journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor(u64);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Entry {
     Everything,
     Node(NodeName),
     Usage(PoolId),
-    /// A claim or template, which no view shows.
-    Demand,
+    /// A change that can decide where a pod fits, but is on no node: a claim, a template or an unbound pod.
+    NoNode,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Journal {
-    recent: VecDeque<Entry>,
+    recent: Vector<Entry>,
     written: u64,
 }
 
@@ -44,7 +44,7 @@ impl Journal {
     }
 
     pub fn note_usage(&mut self, allocation: &Allocation) {
-        super::accounts::pools_of(allocation).into_iter().for_each(|pool| self.note(Entry::Usage(pool)));
+        pools_of(allocation).into_iter().for_each(|pool| self.note(Entry::Usage(pool)));
     }
 }
 
@@ -54,7 +54,7 @@ impl Ledger {
         Cursor(self.accounts.journal.written)
     }
 
-    /// The nodes whose views may differ from those taken at `cursor`.
+    /// The nodes whose devices, pods or topology may have changed since `cursor`.
     pub fn changed_since(&self, cursor: Cursor) -> Nodes {
         let Journal { recent, written } = &self.accounts.journal;
         let missed = written.wrapping_sub(cursor.0);
@@ -64,10 +64,8 @@ impl Ledger {
                 _ if nodes.all => break,
                 Entry::Everything => nodes.all = true,
                 Entry::Node(node) => nodes.named.extend([node.clone()]),
-                Entry::Usage(id) => {
-                    nodes.merge(self.pool(id).map(|p| Nodes::reached_by(p)).unwrap_or_default())
-                }
-                Entry::Demand => {}
+                Entry::Usage(id) => nodes.merge(self.nodes_reached_by(id)),
+                Entry::NoNode => {}
             }
         }
         nodes

@@ -1,7 +1,10 @@
-//! The one state: every watched object, and which devices are in use.
+//! The one cache: every watched object, and which devices are in use.
 //!
 //! Only watches feed it. A device counts as used from the moment a write that allocates it may be
 //! sent (a *hold*) until the watch shows it released, so no decision rests on a write's reply.
+//!
+//! All its maps are persistent, so a clone takes constant time and shares their memory. Whoever needs
+//! longer than an instant works on a clone, and keeps nobody waiting.
 //!
 //! ```text
 //! Slice ──> Pool ──┐                     Pod ──names──> Claim ──has──> Hold
@@ -12,17 +15,19 @@
 
 mod accounts;
 mod balance;
-mod change;
 mod claims;
 mod dedicated;
 mod device_state;
+mod effects;
 mod hold;
 mod inventory;
 mod journal;
 mod multimap;
 mod overdraft;
+mod pending;
 mod pods;
 mod pool;
+mod reach;
 mod room;
 #[cfg(test)]
 mod tests;
@@ -34,20 +39,24 @@ use std::{
     sync::Arc,
 };
 
+use imbl::OrdMap;
+
+use crate::model::{
+    Allocation, Kind, Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey, PodKey, PoolId,
+    Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
+};
+
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
-pub use change::{Effects, Kind, Object, ObjectKey};
 pub use device_state::DeviceState;
-pub use hold::{Hold, Moment};
-pub use inventory::Nodes;
+pub use effects::{Effects, Nodes};
 pub use journal::Cursor;
 pub use multimap::MultiMap;
 pub use overdraft::{Overdraft, Overdrawn};
+pub use pending::{Binding, Earmarks, Hold};
 pub use pool::{Defect, Pool};
-pub use room::Refusal;
+pub use room::HoldRefusal;
 pub use usage::{PoolUsage, Standing, Use};
 pub use view::{Classes, NodeView, PoolView, TaintRules};
-
-use crate::model::*;
 
 /// What differs between the releases of Kubernetes, beyond the shape of objects.
 #[derive(Clone, Copy, Debug)]
@@ -64,14 +73,17 @@ impl Default for Features {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub features: Features,
-    nodes: BTreeMap<NodeName, Arc<Node>>,
+    nodes: OrdMap<NodeName, Arc<Node>>,
     classes: Arc<Classes>,
     taint_rules: Arc<TaintRules>,
-    templates: BTreeMap<TemplateKey, Arc<Template>>,
-    contexts: BTreeMap<PodKey, Arc<SchedulingContext>>,
+    templates: OrdMap<TemplateKey, Arc<Template>>,
+    contexts: OrdMap<PodKey, Arc<SchedulingContext>>,
+    namespaces: OrdMap<Name, Labels>,
+    topologies: OrdMap<NodeName, Arc<Topology>>,
+    pending: pending::PendingIndex,
     inventory: inventory::Inventory,
     pods: pods::Pods,
     claims: claims::Claims,
@@ -81,7 +93,7 @@ pub struct Ledger {
     /// The node selector, if only dedicated nodes' pools are offered.
     dedicated: Option<Vec<Requirement>>,
     /// The pools that this rules out, each with a node that is not dedicated.
-    shared_pools: BTreeMap<PoolId, NodeName>,
+    shared_pools: OrdMap<PoolId, NodeName>,
     effects: Effects,
 }
 
@@ -99,18 +111,19 @@ impl Ledger {
             }
             Object::Class(class) => {
                 Arc::make_mut(&mut self.classes).insert(class.name.clone(), Arc::new(class));
-                self.effects.helped.all = true;
+                self.effects.changed_nodes.all = true;
             }
             Object::TaintRule(rule) => {
                 Arc::make_mut(&mut self.taint_rules).insert(rule.name.clone(), rule);
-                self.effects.helped.all = true;
+                self.effects.changed_nodes.all = true;
             }
             // A node's status changes all the time, and the parts that we keep hardly ever.
             Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
-            Object::Node(node) => {
-                let name = node.name.clone();
-                self.nodes.insert(name.clone(), Arc::new(node));
-                self.touch_node(&name);
+            Object::Node(node) => self.set_node(&node.name.clone(), Some(node)),
+            Object::Namespace(Namespace { name, labels }) => drop(self.namespaces.insert(name, labels)),
+            Object::Topology(topology) => {
+                self.accounts.journal.note(journal::Entry::Node(topology.node.clone()));
+                self.topologies.insert(topology.node.clone(), Arc::new(topology));
             }
             Object::Context(context) => {
                 self.effects.pods.insert(context.key.clone());
@@ -130,14 +143,16 @@ impl Ledger {
                 self.templates.remove(key);
             }
             ObjectKey::Class(name) => {
-                self.effects.helped.all |= Arc::make_mut(&mut self.classes).remove(name).is_some()
+                self.effects.changed_nodes.all |= Arc::make_mut(&mut self.classes).remove(name).is_some()
             }
             ObjectKey::TaintRule(name) => {
-                self.effects.helped.all |= Arc::make_mut(&mut self.taint_rules).remove(name).is_some();
+                self.effects.changed_nodes.all |= Arc::make_mut(&mut self.taint_rules).remove(name).is_some();
             }
-            ObjectKey::Node(name) => {
-                self.nodes.remove(name);
-                self.touch_node(name);
+            ObjectKey::Node(name) => self.set_node(name, None),
+            ObjectKey::Namespace(name) => drop(self.namespaces.remove(name)),
+            ObjectKey::Topology(node) => {
+                self.accounts.journal.note(journal::Entry::Node(node.clone()));
+                self.topologies.remove(node);
             }
             ObjectKey::Context(key) => {
                 self.effects.pods.insert(key.clone());
@@ -146,29 +161,33 @@ impl Ledger {
         }
     }
 
-    /// Replaces every object of one kind with the result of a list.
-    pub fn reset(&mut self, kind: Kind, objects: Vec<Object>) {
-        let listed: BTreeSet<_> = objects.iter().map(Object::key).collect();
-        for key in self.keys(kind).iter().filter(|key| !listed.contains(key)) {
-            self.delete(key);
-        }
-        objects.into_iter().for_each(|object| self.apply(object));
-    }
-
     pub fn keys(&self, kind: Kind) -> Vec<ObjectKey> {
-        fn keys<K: Clone, V>(map: &BTreeMap<K, V>, wrap: fn(K) -> ObjectKey) -> Vec<ObjectKey> {
-            map.keys().cloned().map(wrap).collect()
+        fn keys<'a, K: Clone + 'a>(
+            keys: impl Iterator<Item = &'a K>,
+            wrap: fn(K) -> ObjectKey,
+        ) -> Vec<ObjectKey> {
+            keys.cloned().map(wrap).collect()
         }
         match kind {
-            Kind::Pod => keys(&self.pods.by_key, ObjectKey::Pod),
-            Kind::Claim => keys(&self.claims.by_key, ObjectKey::Claim),
-            Kind::Template => keys(&self.templates, ObjectKey::Template),
-            Kind::Slice => keys(&self.inventory.slices, ObjectKey::Slice),
-            Kind::Class => keys(&self.classes, ObjectKey::Class),
-            Kind::Node => keys(&self.nodes, ObjectKey::Node),
-            Kind::TaintRule => keys(&self.taint_rules, ObjectKey::TaintRule),
-            Kind::Context => keys(&self.contexts, ObjectKey::Context),
+            Kind::Pod => {
+                let watched = self.pods.by_key.keys().chain(self.pods.without_devices.keys());
+                keys(watched.chain(self.pods_being_bound()), ObjectKey::Pod)
+            }
+            Kind::Claim => keys(self.claims.by_key.keys(), ObjectKey::Claim),
+            Kind::Template => keys(self.templates.keys(), ObjectKey::Template),
+            Kind::Slice => keys(self.inventory.slices.keys(), ObjectKey::Slice),
+            Kind::Class => keys(self.classes.keys(), ObjectKey::Class),
+            Kind::Node => keys(self.nodes.keys(), ObjectKey::Node),
+            Kind::TaintRule => keys(self.taint_rules.keys(), ObjectKey::TaintRule),
+            Kind::Context => keys(self.contexts.keys(), ObjectKey::Context),
+            Kind::Namespace => keys(self.namespaces.keys(), ObjectKey::Namespace),
+            Kind::Topology => keys(self.topologies.keys(), ObjectKey::Topology),
         }
+    }
+
+    /// The objects of a kind that a list did not have, and that are therefore gone.
+    pub fn missing_from(&self, kind: Kind, listed: &BTreeSet<ObjectKey>) -> Vec<ObjectKey> {
+        self.keys(kind).into_iter().filter(|key| !listed.contains(key)).collect()
     }
 
     /// Overlaps are looked for here, so that the steps of a relist show none that never existed.
@@ -181,27 +200,40 @@ impl Ledger {
     }
 
     fn set_slice(&mut self, name: &Name, slice: Option<Slice>) {
-        let (pools, nodes) = self.inventory.set(name, slice);
-        self.accounts.journal.note_nodes(&nodes);
-        self.effects.helped.merge(nodes);
-        pools.iter().for_each(|id| self.check_dedication(id));
-        self.unaudited.extend(pools.into_iter().filter(|id| !self.accounts.usage(id).is_empty()));
-    }
-
-    /// Slices, nodes and usage are noted where their reach is known.
-    fn note_change(&mut self, kind: Kind) {
-        match kind {
-            Kind::Class | Kind::TaintRule => self.accounts.journal.note(journal::Entry::Everything),
-            Kind::Claim | Kind::Template => self.accounts.journal.note(journal::Entry::Demand),
-            Kind::Pod | Kind::Slice | Kind::Node | Kind::Context => {}
+        for id in self.inventory.set_slice(name, slice) {
+            let nodes = self.inventory.rebuild(&id, &self.nodes);
+            self.accounts.journal.note_nodes(&nodes);
+            self.effects.changed_nodes.merge(nodes);
+            self.check_dedication(&id);
+            if !self.accounts.usage(&id).is_empty() {
+                self.unaudited.insert(id);
+            }
         }
     }
 
-    fn touch_node(&mut self, name: &NodeName) {
+    /// Changes to the other kinds are noted where their nodes are known.
+    fn note_change(&mut self, kind: Kind) {
+        match kind {
+            Kind::Class | Kind::TaintRule => self.accounts.journal.note(journal::Entry::Everything),
+            Kind::Claim | Kind::Template => self.accounts.journal.note(journal::Entry::NoNode),
+            Kind::Pod | Kind::Slice | Kind::Node | Kind::Context | Kind::Namespace | Kind::Topology => {}
+        }
+    }
+
+    fn set_node(&mut self, name: &NodeName, node: Option<Node>) {
+        let pools_before = self.inventory.pools_of(name).map(|pool| pool.id.clone()).collect();
+        self.inventory.reach.set_node(name, node.as_ref());
+        match node {
+            Some(node) => self.nodes.insert(name.clone(), Arc::new(node)),
+            None => self.nodes.remove(name),
+        };
         self.accounts.journal.note(journal::Entry::Node(name.clone()));
-        self.effects.helped.named.insert(name.clone());
-        self.effects.pods.extend(self.pods.by_node.get(name).cloned());
-        self.check_dedication_around(name);
+        self.effects.changed_nodes.named.insert(name.clone());
+        let pods = self.pods.by_node.get(name).filter(|pod| self.pods.by_key.contains_key(*pod));
+        self.effects.pods.extend(pods.cloned());
+        if self.dedicated.is_some() {
+            self.check_dedication_around(name, pools_before);
+        }
     }
 
     /// The cached version of a slice, or of an object of a kind that we write to.
@@ -237,6 +269,22 @@ impl Ledger {
 
     pub fn context(&self, key: &PodKey) -> Option<&Arc<SchedulingContext>> {
         self.contexts.get(key)
+    }
+
+    pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
+        self.namespaces.get(name)
+    }
+
+    pub fn topology(&self, node: &str) -> Option<&Arc<Topology>> {
+        self.topologies.get(node)
+    }
+
+    pub fn has_topologies(&self) -> bool {
+        !self.topologies.is_empty()
+    }
+
+    pub fn nodes_reached_by(&self, pool: &PoolId) -> Nodes {
+        self.inventory.reach.nodes_of(self.pool(pool).map(Arc::as_ref))
     }
 
     pub fn pool(&self, id: &PoolId) -> Option<&Arc<Pool>> {
@@ -275,7 +323,7 @@ impl Ledger {
         NodeView {
             node: node.clone(),
             lacks_serve_taint: self.dedicated.is_some() && !node.has_serve_taint,
-            pools: self.inventory.visible_from(node).into_iter().map(|pool| self.pool_view(pool)).collect(),
+            pools: self.inventory.pools_of(&node.name).map(|pool| self.pool_view(pool)).collect(),
             classes: self.classes.clone(),
             taint_rules: self.taint_rules.clone(),
         }

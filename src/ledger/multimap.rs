@@ -1,14 +1,14 @@
-//! A secondary index.
+//! A secondary index: any number of values for a key.
 
-use std::collections::BTreeSet;
+use imbl::OrdSet;
 
 /// Pairs in one ordered set: most keys have a single value, for which a set each would be wasteful.
 #[derive(Clone, Debug)]
-pub struct MultiMap<K, V>(BTreeSet<(K, V)>);
+pub struct MultiMap<K: Ord, V: Ord>(OrdSet<(K, V)>);
 
-impl<K, V> Default for MultiMap<K, V> {
+impl<K: Ord, V: Ord> Default for MultiMap<K, V> {
     fn default() -> Self {
-        Self(BTreeSet::new())
+        Self(OrdSet::new())
     }
 }
 
@@ -22,7 +22,7 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
         self.0.remove(&(key, value.clone()));
     }
 
-    pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + Clone + use<'a, K, V> {
+    pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         let key = key.clone();
         self.0
             .range((key.clone(), V::default())..)

@@ -1,15 +1,21 @@
 //! Pods, indexed by what they refer to.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use super::{Ledger, MultiMap};
+use imbl::OrdMap;
+
+use super::{Binding, Ledger, MultiMap, journal::Entry, pending::PendingKey};
 use crate::model::{ClaimKey, NodeName, Pod, PodKey, TemplateKey};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Pods {
-    pub by_key: BTreeMap<PodKey, Arc<Pod>>,
+    /// Those that [may need devices](Pod::may_need_devices).
+    pub by_key: OrdMap<PodKey, Arc<Pod>>,
+    /// The others, which matter only as load. The watch passes them on only where nodes are chosen.
+    pub without_devices: OrdMap<PodKey, Arc<Pod>>,
     pub by_claim: MultiMap<ClaimKey, PodKey>,
     pub by_template: MultiMap<TemplateKey, PodKey>,
+    /// Pods that have no node are under the empty name.
     pub by_node: MultiMap<NodeName, PodKey>,
 }
 
@@ -17,15 +23,16 @@ impl Pods {
     fn insert(&mut self, pod: Arc<Pod>) {
         pod.named_claims().for_each(|claim| self.by_claim.insert(claim, &pod.key));
         pod.templates().for_each(|template| self.by_template.insert(template, &pod.key));
-        pod.node.iter().for_each(|node| self.by_node.insert(node.clone(), &pod.key));
-        self.by_key.insert(pod.key.clone(), pod);
+        self.by_node.insert(pod.node.clone().unwrap_or_default(), &pod.key);
+        let pods = if pod.may_need_devices() { &mut self.by_key } else { &mut self.without_devices };
+        pods.insert(pod.key.clone(), pod);
     }
 
     fn remove(&mut self, key: &PodKey) -> Option<Arc<Pod>> {
-        let pod = self.by_key.remove(key)?;
+        let pod = self.by_key.remove(key).or_else(|| self.without_devices.remove(key))?;
         pod.named_claims().for_each(|claim| self.by_claim.remove(claim, key));
         pod.templates().for_each(|template| self.by_template.remove(template, key));
-        pod.node.iter().for_each(|node| self.by_node.remove(node.clone(), key));
+        self.by_node.remove(pod.node.clone().unwrap_or_default(), key);
         Some(pod)
     }
 }
@@ -33,12 +40,21 @@ impl Pods {
 impl Ledger {
     pub(super) fn set_pod(&mut self, key: &PodKey, pod: Option<Pod>) {
         let old = self.pods.remove(key);
-        let new = pod.filter(Pod::may_need_devices).map(Arc::new);
+        let new = pod.map(Arc::new);
         if let Some(pod) = &new {
             self.pods.insert(pod.clone());
         }
+        let awaits = |binding: &Binding| {
+            new.as_ref().is_some_and(|pod| pod.uid == binding.pod.uid && pod.node.is_none() && !pod.is_done())
+        };
+        if self.binding(key).is_some_and(|binding| !awaits(binding)) {
+            self.set_pending(PendingKey::Binding(key.clone()), None);
+        }
+        for pod in old.iter().chain(&new).filter(|pod| pod.scheduling.is_some()) {
+            self.accounts.journal.note(pod.node.clone().map_or(Entry::NoNode, Entry::Node));
+        }
         self.effects.claims.extend(self.claims.by_pod.get(key).cloned());
-        for pod in old.iter().chain(&new) {
+        for pod in old.iter().chain(&new).filter(|pod| pod.may_need_devices()) {
             self.effects.pods.insert(key.clone());
             for claim in pod.named_claims() {
                 // Pods on other nodes may be leaving an unused allocation to this one.
@@ -50,11 +66,26 @@ impl Ledger {
         }
     }
 
-    /// Only pods that [may need devices](Pod::may_need_devices) are kept.
+    /// The pod, if it [may need devices](Pod::may_need_devices).
     pub fn pod(&self, key: &PodKey) -> Option<&Arc<Pod>> {
         self.pods.by_key.get(key)
     }
 
+    /// The pod, whether or not it needs devices.
+    pub fn any_pod(&self, key: &PodKey) -> Option<&Arc<Pod>> {
+        self.pod(key).or_else(|| self.pods.without_devices.get(key))
+    }
+
+    /// Whether or not they need devices.
+    pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.pods.by_node.get(node).filter_map(|key| self.any_pod(key))
+    }
+
+    pub fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_on(&NodeName::default())
+    }
+
+    /// The pods that may need devices.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.by_key.values()
     }

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Ledger, Overdraft, Pool, Standing, accounts::pools_of};
+use super::{Ledger, Overdraft, Pool, Standing, usage::pools_of};
 use crate::model::{Allocation, Claim, ClaimKey, DeviceId, DeviceResult, PoolId};
 
 /// Why no hold was taken.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum HoldRefusal {
     #[error("the claim has changed meanwhile")]
     Stale,
     #[error("another allocation of the claim is under way")]
@@ -22,13 +22,13 @@ pub enum Refusal {
 
 impl Ledger {
     /// Whether these allocations could all be held now.
-    pub fn has_room(&self, wanted: &[(&Claim, &Arc<Allocation>)]) -> Result<(), Refusal> {
+    pub fn has_room(&self, wanted: &[(&Claim, &Arc<Allocation>)]) -> Result<(), HoldRefusal> {
         for (claim, _) in wanted {
             if !self.is_current(claim) {
-                return Err(Refusal::Stale);
+                return Err(HoldRefusal::Stale);
             }
             if self.hold(&claim.key).is_some() {
-                return Err(Refusal::AlreadyHeld);
+                return Err(HoldRefusal::AlreadyHeld);
             }
         }
         let wanted: Vec<_> = wanted.iter().map(|(claim, allocation)| (&claim.key, &***allocation)).collect();
@@ -44,12 +44,12 @@ impl Ledger {
     }
 
     /// While a driver republishes a pool, what it last had counts as well as what it has.
-    fn pool_has_room(&self, id: &PoolId, wanted: &[(&ClaimKey, &Allocation)]) -> Result<(), Refusal> {
+    fn pool_has_room(&self, id: &PoolId, wanted: &[(&ClaimKey, &Allocation)]) -> Result<(), HoldRefusal> {
         let current = self.pool(id).map(Arc::as_ref);
         let last = self.inventory.last_complete.get(id).map(|last| &*last.pool);
         let overdraft = self.accounts.refusal(id, current, wanted);
         if let Some(overdraft) = overdraft.or_else(|| self.accounts.refusal(id, Some(last?), wanted)) {
-            return Err(Refusal::NoRoom(overdraft.into()));
+            return Err(HoldRefusal::NoRoom(overdraft.into()));
         }
         // We allocate nothing from such a pool, so nobody races with us there.
         if current.is_some_and(Pool::has_unreadable_slice) {
@@ -68,7 +68,7 @@ impl Ledger {
         };
         let mut results = wanted.iter().flat_map(|(_, allocation)| allocation.occupying());
         match results.find(|result| result.pool_id() == *id && !was_judged(result)) {
-            Some(result) => Err(Refusal::SliceMissing(result.device_id().into())),
+            Some(result) => Err(HoldRefusal::SliceMissing(result.device_id().into())),
             None => Ok(()),
         }
     }

@@ -1,8 +1,8 @@
 //! Who uses which device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{ClaimKey, DeviceResult, Name, Quantity};
+use crate::model::{Allocation, ClaimKey, DeviceResult, Name, PoolId, Quantity};
 
 /// How sure a use is, from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,4 +69,8 @@ impl PoolUsage {
             !uses.is_empty()
         });
     }
+}
+
+pub(super) fn pools_of(allocation: &Allocation) -> BTreeSet<PoolId> {
+    allocation.occupying().map(|result| result.pool_id()).collect()
 }

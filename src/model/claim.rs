@@ -76,7 +76,8 @@ pub struct DeviceStatus {
 
 impl Consumer {
     pub fn pod(pod: &Pod) -> Self {
-        let (name, uid) = (pod.key.name.clone(), pod.uid.clone());
+        let name = pod.key.name.clone();
+        let uid = pod.uid.clone();
         Self { api_group: Name::default(), resource: "pods".into(), name, uid }
     }
 

@@ -52,7 +52,8 @@ mod tests {
     #[test]
     fn long_names_are_cut_in_proportion_and_stay_valid() {
         let name = |pod: &str, entry: &str| generated_claim_name(pod, entry, &"u".into());
-        let (pod, entry) = ("p".repeat(84), "e".repeat(28));
+        let pod = "p".repeat(84);
+        let entry = "e".repeat(28);
         assert_eq!(name(&pod, &entry), format!("{}-{}w8hk4", &pod[..42], &entry[..14]));
         let valid =
             regex::Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").unwrap();

@@ -1,14 +1,12 @@
 //! Nodes, and the selectors that match them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NodeName};
+use super::{Labels, Name, NodeName, Resources, Taint};
 
-pub type Labels = BTreeMap<Name, Name>;
-
-/// What allocation needs to know of a node.
+/// The last three fields matter only for choosing a node, and are empty where nobody asks for that.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: NodeName,
@@ -17,19 +15,22 @@ pub struct Node {
     pub plugin_resources: BTreeSet<Name>,
     /// [`SERVE_TAINT`] keeps kube-scheduler off the node.
     pub has_serve_taint: bool,
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
 }
 
 /// The key of the taint that stands in for the guard.
 pub const SERVE_TAINT: &str = "claimant/serve";
 
 /// Matches a node if any of its terms does.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeSelector {
     pub node_selector_terms: Vec<NodeSelectorTerm>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeSelectorTerm {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -38,7 +39,7 @@ pub struct NodeSelectorTerm {
     pub match_fields: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Requirement {
     pub key: Name,
     pub operator: Operator,
@@ -46,7 +47,7 @@ pub struct Requirement {
     pub values: Vec<Name>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -106,6 +107,28 @@ impl Requirement {
             Operator::DoesNotExist => value.is_none(),
             Operator::Gt => order().is_some_and(|order| order.is_gt()),
             Operator::Lt => order().is_some_and(|order| order.is_lt()),
+        }
+    }
+}
+
+/// The nodes from which a slice or device can be used.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reach {
+    #[default]
+    Nowhere,
+    Node(NodeName),
+    Selector(NodeSelector),
+    AllNodes,
+    PerDevice,
+}
+
+impl Reach {
+    pub fn includes(&self, node: &Node) -> bool {
+        match self {
+            Self::Node(name) => *name == node.name,
+            Self::Selector(selector) => selector.matches(node),
+            Self::AllNodes => true,
+            Self::Nowhere | Self::PerDevice => false,
         }
     }
 }

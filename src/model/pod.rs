@@ -1,6 +1,10 @@
-//! What allocation needs to know of a pod.
+//! Pods.
 
-use super::{ClaimKey, Name, NodeName, PodKey, TemplateKey, Timestamp, Uid, Version};
+use std::sync::{Arc, LazyLock};
+
+use super::{
+    ClaimKey, Name, NodeName, NodeRequirements, PodKey, Scheduling, TemplateKey, Timestamp, Uid, Version,
+};
 
 /// The type of the condition through which we report.
 pub const CONDITION: &str = "claimant/DevicesAllocated";
@@ -38,6 +42,8 @@ pub struct Pod {
     pub wake: Option<Name>,
     /// The value of [`MARK_ANNOTATION`].
     pub mark: Option<Name>,
+    /// Decoded only where nodes are chosen. The pods of one controller share it.
+    pub scheduling: Option<Arc<Scheduling>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,7 +97,16 @@ pub fn is_extended_resource(name: &str) -> bool {
 }
 
 impl Pod {
-    /// Whether the pod could ever need a device from DRA. Other pods are not kept.
+    pub fn scheduling(&self) -> &Scheduling {
+        static NONE: LazyLock<Scheduling> = LazyLock::new(Scheduling::default);
+        self.scheduling.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn requirements(&self) -> &Arc<NodeRequirements> {
+        &self.scheduling().requirements
+    }
+
+    /// Whether the pod could ever need a device from DRA. Other pods matter only as load.
     pub fn may_need_devices(&self) -> bool {
         !self.entries.is_empty() || !self.containers.is_empty()
     }

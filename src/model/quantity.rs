@@ -92,7 +92,9 @@ fn scale(suffix: &str) -> Option<(Notation, u64, i32)> {
 
 /// `digits * factor * 10^shift`, rounded up. Long multiplication keeps any number of digits exact.
 fn scaled(digits: impl DoubleEndedIterator<Item = u8>, factor: u64, shift: i64) -> Option<i128> {
-    let (mut total, mut carry, mut inexact) = (0i128, 0u128, false);
+    let mut total = 0i128;
+    let mut carry = 0u128;
+    let mut inexact = false;
     // Nineteen leading zeros give the last carry room.
     for (digit, place) in digits.rev().chain(iter::repeat_n(0, 19)).zip(shift..) {
         carry += u128::from(digit) * u128::from(factor);
@@ -112,7 +114,8 @@ fn scaled(digits: impl DoubleEndedIterator<Item = u8>, factor: u64, shift: i64) 
 fn reduce(mut value: i128, base: i128, most: usize) -> (i128, usize) {
     let mut times = 0;
     while times < most && value % base == 0 {
-        (value, times) = (value / base, times + 1);
+        value /= base;
+        times += 1;
     }
     (value, times)
 }

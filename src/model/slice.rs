@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Device, Fault, Name, Node, NodeName, NodeSelector, PoolId, Quantity, Version};
+use super::{Device, Fault, Name, Node, PoolId, Quantity, Reach, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Slice {
@@ -30,28 +30,6 @@ impl Default for Revision {
     fn default() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
-/// The nodes from which a slice or device can be used.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Reach {
-    #[default]
-    Nowhere,
-    Node(NodeName),
-    Selector(NodeSelector),
-    AllNodes,
-    PerDevice,
-}
-
-impl Reach {
-    pub fn includes(&self, node: &Node) -> bool {
-        match self {
-            Self::Node(name) => *name == node.name,
-            Self::Selector(selector) => selector.matches(node),
-            Self::AllNodes => true,
-            Self::Nowhere | Self::PerDevice => false,
-        }
     }
 }
 

@@ -1,4 +1,6 @@
-//! Times, as objects carry them.
+//! Times, as objects carry them and as the controller counts them.
+
+use std::time::Duration;
 
 pub use jiff::Timestamp;
 
@@ -6,3 +8,6 @@ pub use jiff::Timestamp;
 pub fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
+
+/// A point on a monotonic clock, as the time since it started.
+pub type Moment = Duration;

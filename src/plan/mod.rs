@@ -1,25 +1,24 @@
 //! A snapshot in, the next step out.
 //!
-//! [`fit`] answers whether a pod's claims can be met on a node. The planners turn such answers
-//! into [`Action`]s. [`State`] decides whose turn it is and keeps the books on writes that are under
-//! way, so the controller has only to carry actions out and report what came of them.
+//! The planners turn the result of a placement into [`Action`]s. [`State`] decides whose turn it is and
+//! tracks the writes that are under way, so the controller has only to carry actions out and report
+//! what came of them. [`DryRun`] does the same without a cluster.
 
-mod extended;
-mod fit;
-mod group;
-mod needs;
+mod action;
+mod dry_run;
 mod pinned;
+mod queue;
 mod release;
 mod report;
+mod round_robin;
 mod serve;
-mod snapshot;
 mod state;
-mod status;
+mod step;
 mod unbound;
-mod write;
+mod useful_pools;
 
-pub use extended::{Mapping, backing_class};
-pub use fit::{Grant, Misfit, Verdict, fit, fit_together};
-pub use needs::{Need, Needs, Supply};
+pub use action::{Action, Premise, Reply};
+pub use dry_run::{DryRun, serving_order};
+pub use queue::AttemptId;
+pub use round_robin::RoundRobin;
 pub use state::*;
-pub use write::{Action, Blueprint, Ending, Premise, Reply, Report, Write};

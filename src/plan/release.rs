@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Action, Premise, Write, pinned::has_forgotten};
+use super::{Action, Premise, pinned::has_forgotten};
 use crate::{
-    ledger::{Ledger, ObjectKey},
-    model::*,
+    ledger::Ledger,
+    model::{Claim, ObjectKey, Write},
 };
 
 /// Cheap enough to run under the state lock, so it reads the ledger itself.
@@ -25,7 +25,8 @@ pub(super) fn next(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
 }
 
 fn drop_consumers(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
-    let (mut leaving, mut unseen) = (Vec::new(), Vec::new());
+    let mut leaving = Vec::new();
+    let mut unseen = Vec::new();
     for consumer in claim.reserved_for.iter().filter(|consumer| consumer.is_pod()) {
         match ledger.pod(&claim.pod_key(&consumer.name)).filter(|pod| pod.uid == consumer.uid) {
             Some(pod) if !pod.is_done() => continue,

@@ -3,53 +3,57 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Blueprint, Grant, Misfit, Need, Premise, Supply, Write, fit,
-    snapshot::{Earmarks, PodSnapshot, Progress, Step},
-    status::{Status, status},
+    Action, Premise,
+    step::{PodInput, Progress, Step, earmarks},
 };
 use crate::{
-    ledger::{NodeView, ObjectKey},
-    model::*,
+    fit::{Grant, Misfit, Need, Needs, Status, Supply, status},
+    ledger::NodeView,
+    model::{
+        Allocation, Cause, Claim, ClaimSource, Consumer, NodeName, ObjectKey, Pod, Reason, Uid, Write, named,
+        whole_seconds,
+    },
+    placement::{Candidates, PlacementRequest, Target},
     selector::Selectors,
 };
 
 /// Writes only to claims and contexts: what the pod is told is the caller's business.
-pub(super) fn serve(snapshot: &PodSnapshot, node: &NodeName, selectors: &Selectors) -> Step {
-    let Some(view) = &snapshot.view else {
+pub(super) fn serve(input: &PodInput, node: &NodeName, selectors: &Selectors) -> Step {
+    let Some(target @ Target { view, .. }) = &input.target else {
         return Step::waiting(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")));
     };
-    let extended = snapshot.needs.missing_extended(view);
-    let needs = snapshot.needs.distinct().chain(&extended).collect();
-    let step = Serving { snapshot, view, pod: &snapshot.needs.pod, needs }.next(selectors);
-    match &snapshot.setback {
+    let extended = input.needs.missing_extended(view);
+    let needs = input.needs.distinct().chain(&extended).collect();
+    let step = Serving { input, view, pod: &input.needs.pod, needs }.next(target, selectors);
+    match &input.setback {
         Some(cause) if !step.actions.is_empty() => Step::waiting(cause.clone()),
         _ => step,
     }
 }
 
 struct Serving<'a> {
-    snapshot: &'a PodSnapshot,
+    input: &'a PodInput,
     view: &'a NodeView,
     pod: &'a Arc<Pod>,
     needs: Vec<&'a Need>,
 }
 
 impl Serving<'_> {
-    fn next(&self, selectors: &Selectors) -> Step {
-        let snapshot = self.snapshot;
+    fn next(&self, target: &Target, selectors: &Selectors) -> Step {
+        let input = self.input;
+        let nodes =
+            Candidates::Given { targets: std::slice::from_ref(target), options: input.options, selectors };
         let fitted =
-            fit(&snapshot.needs, self.view, snapshot.options, selectors).map_err(|misfit| self.word(misfit));
-        let fitted = fitted.and_then(|grants| match &snapshot.embargo {
+            match (PlacementRequest { pods: std::slice::from_ref(&input.needs), nodes }).solve().placed() {
+                Ok(placed) => Ok(placed.pods.into_iter().flat_map(|pod| pod.grants).collect::<Vec<_>>()),
+                Err(obstacle) => Err(self.word(obstacle.into_misfit())),
+            };
+        let fitted = fitted.and_then(|grants| match &input.suspension {
             Some(cause) if grants.iter().any(|grant| grant.fresh) => Err(cause.clone()),
             _ => Ok(grants),
         });
-        let earmarks: Earmarks = fitted
-            .iter()
-            .flatten()
-            .filter(|g| g.fresh)
-            .map(|g| (g.claim.clone(), g.allocation.clone()))
-            .collect();
-        let pinned = snapshot.bind.is_none();
+        let earmarks = earmarks(fitted.as_deref().unwrap_or_default());
+        let pinned = input.bind.is_none();
 
         if let Some(step) = self.move_misplaced().filter(|_| pinned || fitted.is_ok()) {
             return Step { earmarks, ..step };
@@ -82,7 +86,7 @@ impl Serving<'_> {
             return misfit.cause;
         }
         Some(diagnosis.steady_cause())
-            .filter(|steady| self.snapshot.crowded || is_said(steady))
+            .filter(|steady| self.input.crowded || is_said(steady))
             .unwrap_or(misfit.cause)
     }
 
@@ -91,7 +95,7 @@ impl Serving<'_> {
         let statuses = self
             .needs
             .iter()
-            .map(|need| (need, status(&self.snapshot.needs, need, self.view, self.snapshot.options.binding)));
+            .map(|need| (need, status(&self.input.needs, need, self.view, self.input.options.binding)));
         let mut movable = Vec::new();
         for (need, status) in statuses {
             match status {
@@ -106,11 +110,11 @@ impl Serving<'_> {
 
     /// A claim that shows that the kubelet cannot have prepared any: it is unallocated, or others
     /// keep the pod from reserving it.
-    fn witness(&self) -> Option<&Need> {
+    fn unprepared_claim(&self) -> Option<&Need> {
         let is_taken = |claim: &Arc<Claim>| {
             let elsewhere =
                 claim.allocation.as_ref().is_some_and(|allocation| !allocation.admits(&self.view.node));
-            let room = if elsewhere { 1 } else { self.snapshot.needs.features.max_consumers };
+            let room = if elsewhere { 1 } else { self.input.needs.features.max_consumers };
             !claim.is_reserved_for(self.pod) && claim.reserved_for.len() >= room
         };
         let needs = || self.needs.iter().copied().filter(|_| !self.pod.started);
@@ -119,7 +123,7 @@ impl Serving<'_> {
             .or_else(|| needs().find(|need| need.claim().is_some_and(is_taken)))
     }
 
-    /// A pinned pod's reservation may go only while there is a [witness](Self::witness).
+    /// A pinned pod's reservation may go only while it has an [unprepared claim](Self::unprepared_claim).
     fn release(&self, claim: &Arc<Claim>) -> Option<Action> {
         let write = Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() };
         if claim.reserved_for.is_empty() {
@@ -132,10 +136,10 @@ impl Serving<'_> {
             (None, None) => pod_unchanged.clone(),
         };
         let premise = match self.pod.node {
-            Some(_) => unchanged(self.witness()?),
+            Some(_) => unchanged(self.unprepared_claim()?),
             None => pod_unchanged.clone(),
         };
-        self.snapshot.fenced.then_some(Action { write, premise: Some(premise) })
+        self.input.fenced.then_some(Action { write, premise: Some(premise) })
     }
 
     /// A pod that has only some of its claims gives them back before it waits, or two such pods
@@ -145,7 +149,7 @@ impl Serving<'_> {
             claim.has_finalizer() && matches!(&claim.reserved_for[..], [only] if only.uid == self.pod.uid)
         };
         let releases: Vec<_> =
-            self.snapshot.needs.claims().filter(for_it_alone).filter_map(|c| self.release(c)).collect();
+            self.input.needs.claims().filter(for_it_alone).filter_map(|c| self.release(c)).collect();
         if releases.is_empty() { Step::waiting(cause) } else { Step::working(releases) }
     }
 
@@ -155,7 +159,7 @@ impl Serving<'_> {
 
     fn awaited_claim(&self) -> Option<Cause> {
         let missing = self.needs.iter().find(|need| matches!(need.supply, Supply::Template(_)))?;
-        let entry = missing.entry.as_ref().filter(|_| !self.snapshot.may_create && !self.is_blocked())?;
+        let entry = missing.entry.as_ref().filter(|_| !self.input.may_create && !self.is_blocked())?;
         let message = format!(
             "kube-controller-manager has not yet created the claim for entry {entry}. See --create-claims."
         );
@@ -163,29 +167,24 @@ impl Serving<'_> {
     }
 
     fn creation(&self, need: &Need, finalizer: bool) -> Option<Action> {
-        let blueprint = match (&need.supply, &need.entry) {
+        let source = match (&need.supply, &need.entry) {
             (Supply::Template(template), Some(entry)) => {
-                Blueprint::Template { entry: entry.clone(), template: template.clone() }
+                ClaimSource::Template { entry: entry.clone(), template: template.clone() }
             }
-            (Supply::Extended(spec), _) => Blueprint::Extended(spec.clone()),
+            (Supply::Extended(spec), _) => ClaimSource::Extended(spec.clone()),
             _ => return None,
         };
         // Under the fixed name, a second creation fails by itself.
         let unseen = need.unseen.clone().filter(|unseen| *unseen != need.key);
         Some(Action {
-            write: Write::CreateClaim {
-                key: need.key.clone(),
-                owner: self.pod.clone(),
-                blueprint,
-                finalizer,
-            },
+            write: Write::CreateClaim { key: need.key.clone(), owner: self.pod.clone(), source, finalizer },
             premise: unseen.map(|key| Premise::Unchanged(ObjectKey::Claim(key), None)),
         })
     }
 
     fn create_claims(&self, finalizer: bool) -> Option<Step> {
         let actions: Vec<_> = self.needs.iter().filter_map(|need| self.creation(need, finalizer)).collect();
-        (self.snapshot.may_create && !actions.is_empty()).then(|| Step::working(actions))
+        (self.input.may_create && !actions.is_empty()).then(|| Step::working(actions))
     }
 
     fn unallocated_classic(&self) -> impl Iterator<Item = &Need> {
@@ -195,7 +194,8 @@ impl Serving<'_> {
     /// Structured claims are allocated only after the classic ones, so a driver that refuses keeps
     /// no device from other pods.
     fn ask_driver(&self) -> Step {
-        let (node, context) = (&self.view.node.name, self.snapshot.context.clone());
+        let node = &self.view.node.name;
+        let context = self.input.context.clone();
         let context = match context {
             Some(stale) if stale.owner.as_ref().is_some_and(|owner| *owner != self.pod.uid) => {
                 return Step::new(Progress::Working, [Write::DeleteContext(stale)]);
@@ -216,7 +216,8 @@ impl Serving<'_> {
         let Some(need) = refused.or_else(|| self.unallocated_classic().next()) else {
             return Step::default();
         };
-        let (driver, claim) = (need.controller().cloned().unwrap_or_default(), &need.key.name);
+        let driver = need.controller().cloned().unwrap_or_default();
+        let claim = &need.key.name;
         self.wait(match refused {
             Some(_) => Cause::new(
                 Reason::UnsuitableNode,
@@ -241,30 +242,51 @@ impl Serving<'_> {
     }
 
     fn allocate(&self, grants: &[Grant]) -> Step {
-        let mut ids = (0..)
-            .map(|i| uuid::Builder::from_random_bytes(self.snapshot.entropy.wrapping_add(i).to_be_bytes()));
+        let mut share_ids = share_ids(self.input.entropy);
         let mut stamp = |allocation: &Allocation| {
             let mut allocation = allocation.clone();
-            for (share, id) in
-                allocation.devices.results.iter_mut().filter_map(|r| r.share_id.as_mut()).zip(&mut ids)
-            {
-                *share = Uid(id.into_uuid().to_string().into());
-            }
+            set_share_ids(&mut allocation, &mut share_ids);
             if allocation.results().iter().any(|result| !result.binding_conditions.is_empty()) {
-                allocation.allocation_timestamp = Some(whole_seconds(self.snapshot.now));
+                allocation.allocation_timestamp = Some(whole_seconds(self.input.now));
             }
             Arc::new(allocation)
         };
-        let unreserved = self.snapshot.needs.claims().filter(|claim| !claim.is_reserved_for(self.pod));
+        let unreserved = self.input.needs.claims().filter(|claim| !claim.is_reserved_for(self.pod));
         let writes: Vec<_> = unreserved
             .map(|claim| {
-                let (claim, consumer) = (claim.clone(), Consumer::pod(self.pod));
+                let claim = claim.clone();
+                let consumer = Consumer::pod(self.pod);
                 match grants.iter().find(|grant| grant.fresh && grant.claim == claim.key) {
                     Some(grant) => Write::Allocate { claim, allocation: stamp(&grant.allocation), consumer },
-                    None => Write::Reserve { claim, consumer },
+                    None => Write::Reserve {
+                        consumers: [consumer].into_iter().chain(self.sharers(&claim)).collect(),
+                        claim,
+                    },
                 }
             })
             .collect();
         Step::new(if writes.is_empty() { Progress::Served } else { Progress::Working }, writes)
     }
+
+    /// The pods to reserve for in the same write. A claim takes one write at a time, so a job whose
+    /// pods share one would otherwise be served one by one.
+    fn sharers(&self, claim: &Claim) -> Vec<Consumer> {
+        let can_use = |(needs, view): &&(Needs, NodeView)| {
+            needs
+                .entries
+                .iter()
+                .all(|need| need.key == claim.key && status(needs, need, view, false) == Status::Usable)
+        };
+        self.input.sharers.iter().filter(can_use).map(|(needs, _)| Consumer::pod(&needs.pod)).collect()
+    }
+}
+
+pub(super) fn share_ids(entropy: u128) -> impl Iterator<Item = Uid> {
+    let id = move |i| uuid::Builder::from_random_bytes(entropy.wrapping_add(i).to_be_bytes()).into_uuid();
+    (0..).map(move |i| Uid(id(i).to_string().into()))
+}
+
+pub(super) fn set_share_ids(allocation: &mut Allocation, ids: &mut impl Iterator<Item = Uid>) {
+    let shares = allocation.devices.results.iter_mut().filter_map(|result| result.share_id.as_mut());
+    shares.zip(ids).for_each(|(share, id)| *share = id);
 }

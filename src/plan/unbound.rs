@@ -7,19 +7,22 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Premise, Write, extended, report,
+    Action, Premise, report,
     serve::serve,
-    snapshot::{BindTurn, PodSnapshot, Progress, Step},
-    status::readiness,
+    step::{BindTurn, PodInput, Progress, Step},
 };
-use crate::{ledger::ObjectKey, model::*, selector::Selectors};
+use crate::{
+    fit::{extended, readiness},
+    model::{Claim, Consumer, Name, ObjectKey, Pod, Purpose, Write},
+    selector::Selectors,
+};
 
 /// The mark of a pod whose reservations are being released.
 const ABANDONED: &str = "abandoned";
 
-pub(super) fn bind(snapshot: &PodSnapshot, turn: &BindTurn, selectors: &Selectors) -> Step {
-    let pod = &snapshot.needs.pod;
-    let mut step = serve(snapshot, &turn.node, selectors);
+pub(super) fn bind(input: &PodInput, turn: &BindTurn, selectors: &Selectors) -> Step {
+    let pod = &input.needs.pod;
+    let mut step = serve(input, &turn.node, selectors);
     if pod.mark.as_ref() != Some(&turn.mark) && !matches!(step.progress, Progress::Waiting(_)) {
         // A reservation waits until the watch shows the mark. What prepares for it need not.
         step.actions
@@ -30,14 +33,14 @@ pub(super) fn bind(snapshot: &PodSnapshot, turn: &BindTurn, selectors: &Selector
     if step.progress != Progress::Served {
         return step;
     }
-    if let Some(cause) = snapshot.needs.claims().find_map(|claim| readiness(claim).err()) {
+    if let Some(cause) = input.needs.claims().find_map(|claim| readiness(claim).err()) {
         return Step::waiting(cause);
     }
-    let leftovers = discard_extended(snapshot, snapshot.needs.surplus.iter());
+    let leftovers = discard_extended(input, input.needs.surplus.iter());
     if !leftovers.is_empty() {
         return Step::working(leftovers);
     }
-    match record_extended(snapshot).or_else(|| report::tell(snapshot, report::served(snapshot))) {
+    match record_extended(input).or_else(|| report::tell(input, report::served(input))) {
         Some(write) => Step::new(Progress::Working, [write]),
         None => Step::new(
             Progress::Served,
@@ -46,22 +49,22 @@ pub(super) fn bind(snapshot: &PodSnapshot, turn: &BindTurn, selectors: &Selector
     }
 }
 
-fn record_extended(snapshot: &PodSnapshot) -> Option<Write> {
-    let pod = &snapshot.needs.pod;
-    let name = snapshot.needs.entries.iter().find(|need| need.entry.is_none()).map(|need| &need.key.name);
-    let view = snapshot.view.as_ref().filter(|_| name != pod.extended_claim.as_ref())?;
+fn record_extended(input: &PodInput) -> Option<Write> {
+    let pod = &input.needs.pod;
+    let name = input.needs.entries.iter().find(|need| need.entry.is_none()).map(|need| &need.key.name);
+    let view = input.view().filter(|_| name != pod.extended_claim.as_ref())?;
     let claim = name.map(|name| (name.clone(), extended::requests(pod, view).1));
     Some(Write::RecordExtended { pod: pod.clone(), claim })
 }
 
 /// A claim of extended resources is made for one node, and is never used again.
-fn discard_extended<'a>(snapshot: &PodSnapshot, claims: impl Iterator<Item = &'a Arc<Claim>>) -> Vec<Action> {
+fn discard_extended<'a>(input: &PodInput, claims: impl Iterator<Item = &'a Arc<Claim>>) -> Vec<Action> {
     let discard = |claim: &Arc<Claim>| match claim.reserved_for.is_empty() {
         true => (!claim.deleting).then(|| Write::DeleteClaim(claim.clone())),
         false => Some(Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() }),
     };
     let extended = claims.filter(|claim| claim.purpose == Purpose::ExtendedResources);
-    extended.filter_map(discard).map(|write| while_unbound(&snapshot.needs.pod, write)).collect()
+    extended.filter_map(discard).map(|write| while_unbound(&input.needs.pod, write)).collect()
 }
 
 /// Anyone may bind the pod meanwhile, and its kubelet then prepares what is reserved.
@@ -70,12 +73,13 @@ fn while_unbound(pod: &Pod, write: Write) -> Action {
 }
 
 /// Undoes a bind that failed, that its caller gave up, or that a crash cut short.
-pub(super) fn unwind(snapshot: &PodSnapshot) -> Step {
-    let (needs, pod) = (&snapshot.needs, &snapshot.needs.pod);
+pub(super) fn unwind(input: &PodInput) -> Step {
+    let needs = &input.needs;
+    let pod = &input.needs.pod;
     let mark = |mark: Option<&str>| Write::Mark { pod: pod.clone(), mark: mark.map(Name::from) };
     match &pod.mark {
         None => return Step::default(),
-        Some(_) if !snapshot.fenced => return Step::default(),
+        Some(_) if !input.fenced => return Step::default(),
         Some(current) if current != ABANDONED => return Step::new(Progress::Idle, [mark(Some(ABANDONED))]),
         Some(_) => {}
     }
@@ -87,12 +91,12 @@ pub(super) fn unwind(snapshot: &PodSnapshot) -> Step {
     };
     let mut actions: Vec<_> = reserved.map(release).collect();
     if actions.is_empty() {
-        actions = discard_extended(snapshot, claims());
+        actions = discard_extended(input, claims());
     }
     if actions.is_empty() {
         let unrecord =
             pod.extended_claim.as_ref().map(|_| Write::RecordExtended { pod: pod.clone(), claim: None });
-        actions.push(unrecord.or_else(|| report::retract(snapshot)).unwrap_or_else(|| mark(None)).into());
+        actions.push(unrecord.or_else(|| report::retract(input)).unwrap_or_else(|| mark(None)).into());
     }
     Step { actions, ..Step::default() }
 }

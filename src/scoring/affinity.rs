@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Filter, Fleet, Refusal};
-use crate::model::*;
+use super::{Filter, Refusal, Snapshot};
+use crate::{
+    ledger::Ledger,
+    model::{AffinityTerm, Labels, Name, Namespace, Pod, Requirement},
+};
 
-/// Neighbourhoods: for each topology key, some of its values.
+/// Topology domains: for each topology key, some of its values.
 #[derive(Default)]
 struct Domains(BTreeMap<Name, BTreeSet<Name>>);
 
@@ -37,27 +40,28 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn of(pod: &Workload, fleet: &Fleet) -> Self {
-        let selects = |term: &AffinityTerm, other: &Workload| selects(term, other, &fleet.namespaces);
-        let attracts = |other: &Workload| pod.attracted.iter().all(|term| selects(term, other));
-        let has_terms = !(pod.attracted.is_empty() && pod.repelled.is_empty());
+    pub fn of(placed: &Pod, snapshot: &Snapshot) -> Self {
+        let pod = placed.scheduling();
+        let selects = |term: &AffinityTerm, other: &Pod| selects(term, other, snapshot.ledger());
+        let attracts = |other: &Pod| pod.affinity.iter().all(|term| selects(term, other));
+        let has_terms = !(pod.affinity.is_empty() && pod.anti_affinity.is_empty());
         let mut found = Self::default();
-        for site in fleet.sites.values().filter(|site| has_terms || site.has_repelling_pods()) {
-            let Some(labels) = site.host.as_ref().map(|host| &host.node.labels) else { continue };
-            for other in site.workloads() {
+        for info in snapshot.nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
+            let labels = &info.node.labels;
+            for other in info.pods() {
                 if attracts(other) {
-                    pod.attracted.iter().for_each(|term| found.wanted.insert(&term.topology_key, labels));
+                    pod.affinity.iter().for_each(|term| found.wanted.insert(&term.topology_key, labels));
                 }
-                for term in pod.repelled.iter().filter(|term| selects(term, other)) {
+                for term in pod.anti_affinity.iter().filter(|term| selects(term, other)) {
                     found.avoided.insert(&term.topology_key, labels);
                 }
-                for term in other.repelled.iter().filter(|term| selects(term, pod)) {
+                for term in other.scheduling().anti_affinity.iter().filter(|term| selects(term, placed)) {
                     found.avoiding.insert(&term.topology_key, labels);
                 }
             }
         }
-        found.is_first = found.wanted.0.is_empty() && attracts(pod);
-        found.required_keys = pod.attracted.iter().map(|term| term.topology_key.clone()).collect();
+        found.is_first = found.wanted.0.is_empty() && attracts(placed);
+        found.required_keys = pod.affinity.iter().map(|term| term.topology_key.clone()).collect();
         found
     }
 
@@ -76,13 +80,13 @@ impl Neighbours {
     }
 }
 
-fn selects(term: &AffinityTerm, pod: &Workload, namespaces: &BTreeMap<Name, Labels>) -> bool {
+fn selects(term: &AffinityTerm, pod: &Pod, ledger: &Ledger) -> bool {
     let all = |selector: &[Requirement], labels: &Labels| selector.iter().all(|r| r.matches(labels));
     let namespace = &pod.key.namespace;
-    let by_labels = |selector: &[Requirement]| match namespaces.get(namespace) {
+    let by_labels = |selector: &[Requirement]| match ledger.namespace_labels(namespace) {
         Some(labels) => all(selector, labels),
-        None => all(selector, &Namespace::new(namespace.clone(), Labels::new()).labels),
+        None => all(selector, &Namespace::new(namespace.clone(), Labels::default()).labels),
     };
-    term.pods.as_ref().is_some_and(|selector| all(selector, &pod.labels))
+    term.pods.as_ref().is_some_and(|selector| all(selector, &pod.scheduling().labels))
         && (term.namespaces.contains(namespace) || term.namespace_selector.as_deref().is_some_and(by_labels))
 }

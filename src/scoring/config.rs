@@ -124,7 +124,8 @@ impl Config {
                 field => ConfigError::Field { field, cause: error.inner().to_string() },
             })?;
         let file = file.unwrap_or_default();
-        let (scoring, topology) = (file.scoring.unwrap_or_default(), file.topology.unwrap_or_default());
+        let scoring = file.scoring.unwrap_or_default();
+        let topology = file.topology.unwrap_or_default();
         Ok(Self {
             strategy: strategy(scoring.strategy, scoring.shape)?,
             resources: scoring.resources.map(|list| weights(list, "scoring.resources")).transpose()?,
@@ -186,7 +187,8 @@ fn weights(list: Vec<Weighted>, path: &str) -> Result<Vec<Weighted>, ConfigError
 
 fn reserves(list: &[Proportion]) -> Result<Vec<Reserve>, ConfigError> {
     let reserve = |(i, rule): (usize, &Proportion)| {
-        let (class, field) = (&rule.device_class, |name| format!("proportional[{i}].{name}"));
+        let class = &rule.device_class;
+        let field = |name| format!("proportional[{i}].{name}");
         require(!class.is_empty(), field("deviceClass"), "is empty")?;
         let first = list[..i].iter().all(|other| other.device_class != *class);
         require(first, field("deviceClass"), format!("{:?} is listed twice", class.0))?;

@@ -1,62 +1,65 @@
 //! The checks of one node that every scheduler makes.
 
-use super::{Filter, Refusal, site::Site};
-use crate::{model::*, plan::backing_class};
+use super::{Filter, Refusal, node_info::NodeInfo};
+use crate::{
+    fit::backing_class,
+    model::{HostPort, Name, Node, NodeRequirements, PODS, Resources, Taint, is_extended_resource},
+};
 
 /// What the node is: no eviction changes these.
-pub(super) fn suits(pod: &Footprint, host: &Host) -> Result<(), Refusal> {
+pub(super) fn suits(pod: &NodeRequirements, node: &Node) -> Result<(), Refusal> {
     let cordon = || Taint {
         key: "node.kubernetes.io/unschedulable".into(),
         effect: "NoSchedule".into(),
         ..Taint::default()
     };
-    if host.unschedulable && cordon().blocks(&pod.tolerations) {
+    if node.unschedulable && cordon().blocks(&pod.tolerations) {
         return Err(Filter::NodeUnschedulable.into());
     }
-    if let Some(taint) = host.taints.iter().find(|taint| taint.blocks(&pod.tolerations)) {
+    if let Some(taint) = node.taints.iter().find(|taint| taint.blocks(&pod.tolerations)) {
         return Err(Refusal::by(
             Filter::NodeTainted,
             format!("The pod does not tolerate the taint {taint}."),
         ));
     }
     if let Some((key, value)) =
-        pod.node_selector.iter().find(|(key, value)| host.node.labels.get(*key) != Some(value))
+        pod.node_selector.iter().find(|(key, value)| node.labels.get(key) != Some(value))
     {
         return Err(Refusal::by(
             Filter::NodeSelectorMismatch,
             format!("The node lacks the label {key}={value}."),
         ));
     }
-    if pod.node_affinity.as_ref().is_some_and(|affinity| !affinity.matches(&host.node)) {
+    if pod.node_affinity.as_ref().is_some_and(|affinity| !affinity.matches(node)) {
         return Err(Filter::NodeAffinityMismatch.into());
     }
     Ok(())
 }
 
 /// What the node's pods leave.
-pub(super) fn has_room(pod: &Footprint, host: &Host, site: &Site) -> Result<(), Refusal> {
+pub(super) fn has_room(pod: &NodeRequirements, info: &NodeInfo) -> Result<(), Refusal> {
     // Every real node states a limit. One that was written by hand may not.
-    if let Some(limit) = host.allocatable.listed(PODS).filter(|limit| site.workloads().len() as u64 >= *limit)
+    if let Some(limit) = info.node.allocatable.listed(PODS).filter(|limit| info.pods().len() as u64 >= *limit)
     {
         return Err(Refusal::by(Filter::TooManyPods, format!("The node is at its limit of {limit} pods.")));
     }
     let taken = |port: &&HostPort| {
-        site.workloads().flat_map(|w| &w.footprint.ports).any(|other| port.collides_with(other))
+        info.pods().flat_map(|pod| &pod.requirements().ports).any(|other| port.collides_with(other))
     };
     if let Some(HostPort { port, protocol, .. }) = pod.ports.iter().find(taken) {
         return Err(Refusal::by(Filter::HostPortInUse, format!("Host port {port}/{protocol} is taken.")));
     }
-    let short = |(name, amount): &(&Name, u64)| *amount > site.free(name) && !is_backed(name, site);
+    let short = |(name, amount): &(&Name, u64)| *amount > info.free(name) && !is_backed(name, info);
     if let Some((name, amount)) = pod.requests.nonzero().find(short) {
         let [wanted, free, all] =
-            [amount, site.free(name), site.allocatable(name)].map(|n| Resources::quantity(name, n));
+            [amount, info.free(name), info.allocatable(name)].map(|n| Resources::quantity(name, n));
         let message = format!("The pod requests {wanted} of {name}, and {free} of the node's {all} is free.");
         return Err(Refusal::by(Filter::InsufficientResources, message));
     }
     Ok(())
 }
 
-/// Whether DRA supplies the resource on this node, so that the search for devices answers for it.
-pub(super) fn is_backed(resource: &Name, site: &Site) -> bool {
-    is_extended_resource(resource) && site.view().is_some_and(|view| backing_class(resource, view).is_some())
+/// Whether DRA supplies the resource on this node, so that the search for devices cached for it.
+pub(super) fn is_backed(resource: &Name, info: &NodeInfo) -> bool {
+    is_extended_resource(resource) && info.view().is_some_and(|view| backing_class(resource, view).is_some())
 }

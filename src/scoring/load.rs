@@ -2,18 +2,22 @@
 
 use super::{
     Config, Filter, Refusal,
+    class_usage::ClassUsage,
     config::{Point, Strategy},
-    site::Site,
-    stock::Stock,
+    node_info::NodeInfo,
+    query::rounded,
 };
-use crate::{model::*, plan::backing_class};
+use crate::{
+    fit::backing_class,
+    model::{CPU, ClassName, MEMORY, Name, Resources, is_extended_resource},
+};
 
 /// One device class on one node, with the pod placed there.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct ClassUse {
+pub(super) struct ClassWithPod {
     pub class: ClassName,
-    pub stock: Stock,
-    /// The part of `stock.used` that the pod adds.
+    pub usage: ClassUsage,
+    /// The part of `usage.used` that the pod adds.
     pub added: f64,
     /// A request of the pod is met through this class.
     pub asked: bool,
@@ -22,37 +26,38 @@ pub(super) struct ClassUse {
 }
 
 /// A node, with what is to be added to it.
-pub(super) struct Share<'a> {
-    pub site: &'a Site,
+pub(super) struct NodeWithPod<'a> {
+    pub info: &'a NodeInfo,
     pub requests: &'a Resources,
-    pub classes: &'a [ClassUse],
+    pub classes: &'a [ClassWithPod],
 }
 
-impl Share<'_> {
-    fn class(&self, name: &str) -> Option<&ClassUse> {
+impl NodeWithPod<'_> {
+    fn class(&self, name: &str) -> Option<&ClassWithPod> {
         self.classes.iter().find(|usage| &*usage.class == name)
     }
 
     /// The amount in use and the total. Zero of zero leaves the resource out.
     fn resource(&self, name: &Name) -> (f64, f64) {
         let is_device = is_extended_resource(name);
-        let class = self.site.view().filter(|_| is_device).and_then(|view| backing_class(name, view));
+        let class = self.info.view().filter(|_| is_device).and_then(|view| backing_class(name, view));
         match class {
             Some(class) => {
-                self.class(&class).filter(|c| c.asked).map_or((0.0, 0.0), |c| (c.stock.used, c.stock.total))
+                self.class(&class).filter(|c| c.asked).map_or((0.0, 0.0), |c| (c.usage.used, c.usage.total))
             }
-            None if self.site.allocatable(name) == 0 => (0.0, 0.0),
+            None if self.info.allocatable(name) == 0 => (0.0, 0.0),
             None => (
-                self.site.requested(name) as f64 + self.requests.get(name) as f64,
-                self.site.allocatable(name) as f64,
+                self.info.requested(name) as f64 + self.requests.get(name) as f64,
+                self.info.allocatable(name) as f64,
             ),
         }
     }
 }
 
 /// From 0 to 100, with amounts summed over all the nodes. `asked` is what the pods request.
-pub(super) fn score(config: &Config, nodes: &[Share], asked: &Resources) -> f64 {
-    let (mut sum, mut weights) = (0.0, 0.0);
+pub(super) fn score(config: &Config, nodes: &[NodeWithPod], asked: &Resources) -> f64 {
+    let mut sum = 0.0;
+    let mut weights = 0.0;
     let mut weigh = |weight: i64, amounts: &mut dyn Iterator<Item = (f64, f64)>| {
         let (used, total) = amounts.fold((0.0, 0.0), |sum, (used, total)| (sum.0 + used, sum.1 + total));
         if total > 0.0 {
@@ -61,7 +66,7 @@ pub(super) fn score(config: &Config, nodes: &[Share], asked: &Resources) -> f64 
         }
     };
     let mut weigh_named = |name: &Name, weight| {
-        let from_plugin = |node: &Share| is_extended_resource(name) && node.site.allocatable(name) > 0;
+        let from_plugin = |node: &NodeWithPod| is_extended_resource(name) && node.info.allocatable(name) > 0;
         let counted = nodes.iter().filter(|node| asked.get(name) > 0 || !from_plugin(node));
         weigh(weight, &mut counted.map(|node| node.resource(name)));
     };
@@ -70,17 +75,12 @@ pub(super) fn score(config: &Config, nodes: &[Share], asked: &Resources) -> f64 
         None => {
             [CPU, MEMORY].into_iter().for_each(|name| weigh_named(&Name::new_static(name), 1));
             for usage in nodes.iter().take(1).flat_map(|node| node.classes).filter(|usage| usage.asked) {
-                let stocks = nodes.iter().filter_map(|node| node.class(&usage.class));
-                weigh(1, &mut stocks.map(|usage| (usage.stock.used, usage.stock.total)));
+                let usages = nodes.iter().filter_map(|node| node.class(&usage.class));
+                weigh(1, &mut usages.map(|usage| (usage.usage.used, usage.usage.total)));
             }
         }
     }
     if weights > 0.0 { rounded(sum / weights) } else { 0.0 }
-}
-
-/// Scores that are equal on paper must tie, whatever the order in which they were summed.
-pub(super) fn rounded(score: f64) -> f64 {
-    (score * 1e4).round() / 1e4
 }
 
 impl Strategy {
@@ -105,12 +105,13 @@ fn interpolate(shape: &[Point], x: f64) -> f64 {
 }
 
 /// Refuses a pod that would leave idle devices, of which it uses none, without CPU or memory.
-pub(super) fn keeps_reserve(config: &Config, node: &Share) -> Result<(), Refusal> {
+pub(super) fn keeps_reserve(config: &Config, node: &NodeWithPod) -> Result<(), Refusal> {
     for reserve in &config.proportional {
         let Some(usage) = node.class(&reserve.class).filter(|usage| !usage.touched) else { continue };
         for (name, each) in reserve.each.nonzero() {
-            let left = node.site.free(name).saturating_sub(node.requests.get(name));
-            let (idle, class) = (usage.stock.idle, &reserve.class);
+            let left = node.info.free(name).saturating_sub(node.requests.get(name));
+            let idle = usage.usage.idle;
+            let class = &reserve.class;
             let kept = each.saturating_mul(idle);
             if left < kept {
                 let [left, kept] = [left, kept].map(|amount| Resources::quantity(name, amount));

@@ -1,8 +1,7 @@
 //! Which nodes a pod fits, and which of them is best.
 //!
-//! A [`Fleet`] indexes every node with its load, apart from the ledger, so that it costs nothing
-//! where nobody asks. [`Fleet::rank`] is the one answer that the scheduler API, both extenders,
-//! `simulate` and `explain` give:
+//! A [`Snapshot`] is the ledger at one moment, arranged by node. [`Snapshot::rank`] takes each node
+//! through these steps:
 //!
 //! ```text
 //! filter ──> search ──> topology ──> proportional reserve ──> load     cached until the node changes
@@ -11,25 +10,27 @@
 //! ```
 
 mod affinity;
-mod assess;
+mod cache;
+mod class_usage;
 mod config;
+mod evaluate;
 mod filter;
-mod fleet;
 mod group;
 mod load;
+mod node_info;
+mod query;
 mod rank;
 mod refusal;
 mod signature;
-mod site;
-mod stock;
-mod subject;
+mod snapshot;
 mod topology;
 mod trial;
 
+pub use cache::fingerprint;
 pub use config::{Config, ConfigError};
-pub use fleet::{Fact, FactKey, FactKind, Fleet, Remainder};
 pub use group::{GroupPlacement, Unplaced};
-pub use rank::{Candidate, Checks, Query, Ranking};
-pub use refusal::{Filter, Ground, Refusal};
-pub use site::Stamp;
-pub use subject::Subject;
+pub use node_info::Generation;
+pub use query::{Candidate, Checks, Query};
+pub use rank::Ranking;
+pub use refusal::{Filter, Refusal, RefusalReason};
+pub use snapshot::{Remainder, Scorer, Snapshot};

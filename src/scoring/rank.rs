@@ -3,18 +3,21 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
 };
 
 use super::{
-    Fleet, Ground, Refusal, Subject,
+    Candidate, Checks, Query, Refusal, RefusalReason, Snapshot,
     affinity::Neighbours,
-    assess::{Answers, Assessor, Question},
-    site::Site,
+    cache::{CacheKey, CachedVerdicts, plain_specs},
+    evaluate::Evaluator,
+    node_info::NodeInfo,
 };
 use crate::{
-    allocator::Budget,
+    allocator::{Budget, Options},
+    fit::{self, Grant, Misfit, Needs, Verdict},
+    ledger::NodeView,
     model::{ClaimKey, NodeName, Reason},
-    plan::Verdict,
 };
 
 /// Searches that get the full budget when a quick one has settled nothing.
@@ -22,58 +25,6 @@ const THOROUGH_SEARCHES: usize = 2;
 /// Refused nodes that are diagnosed one by one. Later ones refer to an earlier node like them.
 const OWN_DIAGNOSES: usize = 32;
 const MAX_DIAGNOSES: usize = 96;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Checks {
-    #[default]
-    All,
-    /// Devices, topology and the proportional reserve: what the caller's scheduler has not checked.
-    Ours,
-    /// Those, and the node filters that no eviction could satisfy.
-    Lasting,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Query<'a> {
-    /// Without a list, every node.
-    pub nodes: Option<&'a [NodeName]>,
-    pub checks: Checks,
-    /// We are to bind the pod. Otherwise its devices are allocated once it is on the node.
-    pub binding: bool,
-}
-
-impl Default for Query<'_> {
-    fn default() -> Self {
-        Self { nodes: None, checks: Checks::All, binding: true }
-    }
-}
-
-/// A node that the pod fits.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Candidate {
-    pub node: NodeName,
-    /// How many `firstAvailable` alternatives are passed over. Fewer outranks any score.
-    pub preference: u32,
-    /// From 0 to 100.
-    pub load: f64,
-    /// From 0 to 100.
-    pub topology: f64,
-    /// The NUMA zone from which to allocate.
-    pub zone: Option<i64>,
-    /// Roughly how many more such pods the node's devices could take, if the pod takes any.
-    pub spare: Option<u32>,
-}
-
-impl Candidate {
-    pub fn score(&self) -> f64 {
-        super::load::rounded(self.load + self.topology)
-    }
-
-    /// One number that orders candidates as a ranking does, the greatest first.
-    pub fn merit(&self) -> f64 {
-        self.score() - 201.0 * f64::from(self.preference)
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ranking {
@@ -86,7 +37,7 @@ pub struct Ranking {
 impl Ranking {
     fn counts(&self) -> BTreeMap<&'static str, usize> {
         let mut counts = BTreeMap::new();
-        self.refused.iter().for_each(|(_, refusal)| *counts.entry(refusal.ground.as_str()).or_insert(0) += 1);
+        self.refused.iter().for_each(|(_, refusal)| *counts.entry(refusal.reason.as_str()).or_insert(0) += 1);
         counts
     }
 
@@ -94,14 +45,14 @@ impl Ranking {
     pub fn closest(&self) -> Option<&(NodeName, Refusal)> {
         let counts = self.counts();
         let telling = |(_, refusal): &&(NodeName, Refusal)| {
-            let rank = match refusal.ground {
-                Ground::Devices(Verdict::Undecided, _) => 0,
-                Ground::Devices(Verdict::Error, _) => 1,
-                Ground::Devices(_, Reason::NoMatchingDevices | Reason::NodeNotFound) => 4,
-                Ground::Devices(..) => 2,
-                Ground::Filter(_) => 3,
+            let rank = match refusal.reason {
+                RefusalReason::Devices(Verdict::Undecided, _) => 0,
+                RefusalReason::Devices(Verdict::Error, _) => 1,
+                RefusalReason::Devices(_, Reason::NoMatchingDevices | Reason::NodeNotFound) => 4,
+                RefusalReason::Devices(..) => 2,
+                RefusalReason::Filter(_) => 3,
             };
-            (rank, Reverse(counts[refusal.ground.as_str()]))
+            (rank, Reverse(counts[refusal.reason.as_str()]))
         };
         self.refused.iter().min_by_key(telling)
     }
@@ -109,39 +60,39 @@ impl Ranking {
     /// Why no node fits: a count by reason, and the refusal of the node that came closest.
     pub fn summary(&self) -> Refusal {
         let Some((node, closest)) = self.closest() else {
-            return Refusal::new(Ground::NO_SUCH_NODE, "There is no node to try.");
+            return Refusal::new(RefusalReason::NO_SUCH_NODE, "There is no node to try.");
         };
         let counts: Vec<_> =
             self.counts().iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         Refusal::new(
-            closest.ground,
+            closest.reason,
             format!("No node fits ({}). On {node}: {}", counts.join(", "), closest.message()),
         )
     }
 }
 
-impl Fleet {
+impl Snapshot {
     /// Judges each node. A refusal for lack of devices says only that, until [`Self::diagnose`].
-    pub fn rank(&mut self, subject: &Subject, query: Query) -> Ranking {
-        self.without([&subject.workload.key].into_iter(), |fleet| fleet.rank_unseated(subject, query))
+    pub fn rank(&self, needs: &Needs, query: Query) -> Ranking {
+        self.without([needs]).rank_absent(needs, query)
     }
 
-    pub(super) fn rank_unseated(&mut self, subject: &Subject, query: Query) -> Ranking {
+    /// [`Self::rank`], for a pod that is known not to count as load in this snapshot.
+    pub(super) fn rank_absent(&self, needs: &Needs, query: Query) -> Ranking {
         let Query { checks, binding, .. } = query;
-        let footprint = subject.workload.footprint.clone();
-        let question = subject.plain_specs().map(|specs| Question { footprint, specs, checks, binding });
-        let mut answers = question.as_ref().and_then(|question| self.cache.pop(question)).unwrap_or_default();
-        let mut assessor = Assessor::new(self, subject, checks, binding);
-        let neighbours = (checks == Checks::All).then(|| Neighbours::of(&subject.workload, self));
-        let mut ranking = self.survey(query.nodes, &mut assessor, neighbours.as_ref(), &mut answers);
+        let requirements = needs.pod.requirements().clone();
+        let key =
+            plain_specs(needs, self.ledger()).map(|specs| CacheKey { requirements, specs, checks, binding });
+        let mut evaluator = Evaluator::new(self, needs, query, key.is_some());
+        let cached = key.map(|key| self.cache.of(key)).unwrap_or_default();
+        let mut cached = cached.lock();
+        let neighbours = (checks == Checks::All).then(|| Neighbours::of(&needs.pod, self));
+        let mut ranking = self.survey(query.nodes, &mut evaluator, neighbours.as_ref(), &mut cached);
         if ranking.fits.is_empty()
-            && ranking.refused.iter().any(|(_, refusal)| refusal.ground == Ground::UNDECIDED)
+            && ranking.refused.iter().any(|(_, refusal)| refusal.reason == RefusalReason::UNDECIDED)
         {
-            assessor.thorough = THOROUGH_SEARCHES;
-            ranking = self.survey(query.nodes, &mut assessor, neighbours.as_ref(), &mut answers);
-        }
-        if let Some(question) = question {
-            self.cache.put(question, answers);
+            evaluator.thorough = THOROUGH_SEARCHES;
+            ranking = self.survey(query.nodes, &mut evaluator, neighbours.as_ref(), &mut cached);
         }
         ranking.fits.sort_by_cached_key(|fit| Reverse((fit.merit() * 1e4).round() as i64));
         ranking
@@ -150,16 +101,15 @@ impl Fleet {
     fn survey(
         &self,
         nodes: Option<&[NodeName]>,
-        assessor: &mut Assessor,
+        evaluator: &mut Evaluator,
         neighbours: Option<&Neighbours>,
-        answers: &mut Answers,
+        cached: &mut CachedVerdicts,
     ) -> Ranking {
         let mut ranking = Ranking::default();
-        let mut judge = |name: &NodeName, site: Option<&Site>| {
-            let verdict = site.ok_or(Ground::NO_SUCH_NODE.into()).and_then(|site| {
-                let near =
-                    neighbours.zip(site.host.as_ref()).map_or(Ok(()), |(n, host)| n.allow(&host.node.labels));
-                near.and_then(|()| assessor.verdict(name, site, answers))
+        let mut judge = |name: &NodeName, info: Option<&NodeInfo>| {
+            let verdict = info.ok_or(RefusalReason::NO_SUCH_NODE.into()).and_then(|info| {
+                let near = neighbours.map_or(Ok(()), |neighbours| neighbours.allow(&info.node.labels));
+                near.and_then(|()| evaluator.verdict(name, info, cached))
             });
             match verdict {
                 Ok(candidate) => ranking.fits.push(candidate),
@@ -167,16 +117,12 @@ impl Fleet {
             }
         };
         match nodes {
-            None => self
-                .sites
-                .iter()
-                .filter(|(_, site)| site.host.is_some())
-                .for_each(|(name, site)| judge(name, Some(site))),
+            None => self.nodes.iter().for_each(|(name, info)| judge(name, Some(info))),
             Some(names) => {
                 let mut names: Vec<_> = names.iter().collect();
                 names.sort_unstable();
                 names.dedup();
-                names.into_iter().for_each(|name| judge(name, self.sites.get(name)));
+                names.into_iter().for_each(|name| judge(name, self.nodes.get(name).map(Arc::as_ref)));
             }
         }
         ranking
@@ -184,48 +130,47 @@ impl Fleet {
 
     /// Says which request fails on each node that lacks devices, and who has them. These messages
     /// name the pod's claims, so they are never cached.
-    pub fn diagnose(&self, subject: &Subject, query: Query, ranking: &mut Ranking) {
-        let assessor = Assessor::new(self, subject, query.checks, query.binding);
+    pub fn diagnose(&self, needs: &Needs, query: Query, ranking: &mut Ranking) {
         let mut alike: HashMap<u64, Refusal> = HashMap::new();
         let mut searches = 0;
         for (node, refusal) in
-            ranking.refused.iter_mut().filter(|(_, refusal)| refusal.ground != Ground::UNDECIDED)
+            ranking.refused.iter_mut().filter(|(_, refusal)| refusal.reason != RefusalReason::UNDECIDED)
         {
             let Some(signature) = refusal.undiagnosed else { continue };
             if let Some(known) = alike.get(&signature).filter(|_| searches >= OWN_DIAGNOSES) {
                 *refusal = known.clone();
-            } else if let Some(view) =
-                self.sites.get(node).and_then(Site::view).filter(|_| searches < MAX_DIAGNOSES)
+            } else if let Some(view) = self
+                .nodes
+                .get(node)
+                .and_then(|info| info.view())
+                .filter(|_| searches < MAX_DIAGNOSES && !query.is_stopped())
             {
                 searches += 1;
-                let misfit = assessor.fit(view, None, Budget::QUICK).err();
+                let misfit = self.fit(needs, view, None, query.binding, Budget::QUICK).err();
                 let Some(cause) =
                     misfit.filter(|misfit| misfit.verdict != Verdict::Undecided).map(|m| m.cause)
                 else {
                     continue;
                 };
-                *refusal = Refusal::new(refusal.ground, &cause.message);
-                let referring = || Refusal::new(refusal.ground, format!("As on {node}: {}", cause.message));
+                *refusal = Refusal::new(refusal.reason, &cause.message);
+                let referring = || Refusal::new(refusal.reason, format!("As on {node}: {}", cause.message));
                 alike.entry(signature).or_insert_with(referring);
             }
         }
     }
 
     /// The NUMA zone from which to allocate on a node that the caller has chosen.
-    pub fn zone(&mut self, subject: &Subject, node: &NodeName) -> Result<Option<i64>, Refusal> {
-        self.without([&subject.workload.key].into_iter(), |fleet| fleet.zone_unseated(subject, node))
+    pub fn zone(&self, needs: &Needs, node: &NodeName) -> Result<Option<i64>, Refusal> {
+        self.without([needs]).zone_absent(needs, node)
     }
 
-    pub(super) fn zone_unseated(
-        &mut self,
-        subject: &Subject,
-        node: &NodeName,
-    ) -> Result<Option<i64>, Refusal> {
-        if self.sites.get(node).is_none_or(|site| site.topology.is_none()) {
+    pub(super) fn zone_absent(&self, needs: &Needs, node: &NodeName) -> Result<Option<i64>, Refusal> {
+        if self.nodes.get(node).is_none_or(|info| info.topology.is_none()) {
             return Ok(None);
         }
-        let query = Query { nodes: Some(std::slice::from_ref(node)), checks: Checks::Ours, binding: true };
-        let mut ranking = self.rank_unseated(subject, query);
+        let query =
+            Query { nodes: Some(std::slice::from_ref(node)), checks: Checks::Ours, ..Query::default() };
+        let mut ranking = self.rank_absent(needs, query);
         ranking
             .refused
             .pop()
@@ -234,16 +179,35 @@ impl Fleet {
 
     /// Whether the pod would get its devices on the node once these claims are
     /// released. Zones are left out, since we cannot know which of them the victims' CPUs are in.
-    pub fn fits_after_eviction(
-        &self,
-        subject: &Subject,
-        node: &NodeName,
-        freed: &BTreeSet<ClaimKey>,
-    ) -> bool {
-        let Some(mut view) = self.sites.get(node).and_then(Site::view).cloned() else {
-            return subject.needs.entries.is_empty();
+    pub fn fits_after_eviction(&self, needs: &Needs, node: &NodeName, freed: &BTreeSet<ClaimKey>) -> bool {
+        let Some(mut view) = self.nodes.get(node).and_then(|info| info.view()).cloned() else {
+            return needs.entries.is_empty();
         };
         view.forget(|used| freed.contains(&used.holder));
-        Assessor::new(self, subject, Checks::Ours, true).fit(&view, None, Budget::QUICK).is_ok()
+        self.fit(needs, &view, None, true, Budget::QUICK).is_ok()
+    }
+
+    /// The pod's devices on a node that a ranking has found to fit.
+    pub fn grants(
+        &self,
+        needs: &Needs,
+        node: &NodeName,
+        zone: Option<i64>,
+        binding: bool,
+    ) -> Result<Vec<Grant>, Misfit> {
+        let view = self.nodes.get(node).and_then(|info| info.view());
+        view.map_or(Ok(Vec::new()), |view| self.fit(needs, view, zone, binding, Budget::FULL))
+    }
+
+    pub(super) fn fit(
+        &self,
+        needs: &Needs,
+        view: &NodeView,
+        zone: Option<i64>,
+        binding: bool,
+        budget: Budget,
+    ) -> Result<Vec<Grant>, Misfit> {
+        let options = Options { placement: self.scorer.placement, binding, zone, budget };
+        fit::fit(needs, view, options, &self.scorer.selectors)
     }
 }

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
+    fit::Verdict,
     model::{Reason, printable},
-    plan::Verdict,
 };
 
 macro_rules! filters {
@@ -50,13 +50,13 @@ filters! {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ground {
+pub enum RefusalReason {
     Filter(Filter),
     Devices(Verdict, Reason),
 }
 
-impl Ground {
-    pub(super) const UNDECIDED: Self = Self::Devices(Verdict::Undecided, Reason::SearchBudgetExceeded);
+impl RefusalReason {
+    pub const UNDECIDED: Self = Self::Devices(Verdict::Undecided, Reason::SearchBudgetExceeded);
     pub const NO_SUCH_NODE: Self = Self::Devices(Verdict::Unallocatable, Reason::NodeNotFound);
 
     pub fn as_str(self) -> &'static str {
@@ -105,28 +105,28 @@ impl Ground {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
-    pub ground: Ground,
+    pub reason: RefusalReason,
     detail: Option<Arc<str>>,
     /// The signature of the node's devices, while a search has yet to supply the detail.
     pub(super) undiagnosed: Option<u64>,
 }
 
 impl Refusal {
-    pub(super) fn new(ground: Ground, detail: impl AsRef<str>) -> Self {
-        Self { ground, detail: Some(printable(detail.as_ref()).into()), undiagnosed: None }
+    pub fn new(reason: RefusalReason, detail: impl AsRef<str>) -> Self {
+        Self { reason, detail: Some(printable(detail.as_ref()).into()), undiagnosed: None }
     }
 
     pub(super) fn by(filter: Filter, detail: impl AsRef<str>) -> Self {
-        Self::new(Ground::Filter(filter), detail)
+        Self::new(RefusalReason::Filter(filter), detail)
     }
 
-    pub(super) fn undiagnosed(ground: Ground, signature: u64) -> Self {
-        Self { ground, detail: None, undiagnosed: Some(signature) }
+    pub(super) fn undiagnosed(reason: RefusalReason, signature: u64) -> Self {
+        Self { reason, detail: None, undiagnosed: Some(signature) }
     }
 
     /// Leaves only the gist of a refusal that could name other claims or their pods.
     pub fn hide_holders(&mut self) {
-        if matches!(self.ground, Ground::Devices(..)) && self.ground.gist().is_some() {
+        if matches!(self.reason, RefusalReason::Devices(..)) && self.reason.gist().is_some() {
             self.detail = None;
         }
     }
@@ -135,25 +135,25 @@ impl Refusal {
     pub fn message(&self) -> &str {
         self.detail
             .as_deref()
-            .or(self.ground.gist())
+            .or(self.reason.gist())
             .unwrap_or("The pod's claims cannot be met on this node.")
     }
 }
 
-impl From<Ground> for Refusal {
-    fn from(ground: Ground) -> Self {
-        Self { ground, detail: None, undiagnosed: None }
+impl From<RefusalReason> for Refusal {
+    fn from(reason: RefusalReason) -> Self {
+        Self { reason, detail: None, undiagnosed: None }
     }
 }
 
 impl From<Filter> for Refusal {
     fn from(filter: Filter) -> Self {
-        Ground::Filter(filter).into()
+        RefusalReason::Filter(filter).into()
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.ground.as_str(), self.message())
+        write!(f, "{}: {}", self.reason.as_str(), self.message())
     }
 }

@@ -5,58 +5,73 @@
 //! mislead a ranking: whoever allocates searches the node itself.
 
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
+    collections::BTreeSet,
+    hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
 };
 
-use super::stock::reachable;
+use parking_lot::Mutex;
+
+use super::class_usage::reachable;
 use crate::{
+    fit::{Need, Needs},
     ledger::{Balance, Classes, NodeView, PoolView, Standing, consumed},
-    model::*,
-    plan::{Need, Needs},
-    selector::{Selector, Selectors, Sieve, Tainter},
+    model::{ClaimSpec, ClassName, NUMA_NODE, Name, Node},
+    selector::{Selector, SelectorSet, Selectors, Tainter},
 };
 
+/// How many signatures a node remembers: one for each way in which recent pods have looked at devices.
+const REMEMBERED: usize = 4;
+
+fn new_hasher() -> impl Hasher {
+    foldhash::quality::FixedState::default().build_hasher()
+}
+
 pub(super) fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 /// The part that is the same for every pod, worked out once per change to the node.
 #[derive(Debug)]
-pub(super) struct Marks {
+pub(super) struct DeviceDigests {
     pools: Vec<u64>,
     /// One per reachable device.
     devices: Vec<u64>,
     /// Some device says which NUMA zone it is in.
     pub zoned: bool,
+    /// By [`Signer::id`], newest first. Pods of different sizes mostly look at devices in the same way.
+    signatures: Mutex<[Option<(u64, u64)>; REMEMBERED]>,
 }
 
-impl Marks {
+impl DeviceDigests {
     pub fn of(view: &NodeView, selectors: &Selectors) -> Self {
         let tainter = Tainter::new(&view.taint_rules, &view.classes, selectors);
-        let mut marks =
-            Self { pools: vec![view.lacks_serve_taint.into()], devices: Vec::new(), zoned: false };
+        let mut digests = Self {
+            pools: vec![view.lacks_serve_taint.into()],
+            devices: Vec::new(),
+            zoned: false,
+            signatures: Mutex::default(),
+        };
         for pool in &view.pools {
-            marks.pools.push(pool_mark(pool, &view.node));
+            digests.pools.push(pool_digest(pool, &view.node));
             for (slice, _, device) in reachable(pool, &view.node) {
-                let (id, uses) = (&pool.pool.id, pool.usage.of(&device.name));
+                let id = &pool.pool.id;
+                let uses = pool.usage.of(&device.name);
                 let zone = device.attribute(&id.driver, NUMA_NODE);
                 let taints: Vec<_> = tainter.taints(slice, device).collect();
                 let shares: Vec<_> = device.capacity.iter().map(|(name, _)| consumed(uses, name)).collect();
                 let state = (uses.is_empty(), uses.iter().any(|u| u.share.is_none()), shares, taints);
                 let kind = (&device.capacity, &device.consumes, device.shareable, &device.binding_conditions);
-                marks.devices.push(digest((state, kind, &device.binding_failure_conditions, zone)));
-                marks.zoned |= zone.is_some();
+                digests.devices.push(digest((state, kind, &device.binding_failure_conditions, zone)));
+                digests.zoned |= zone.is_some();
             }
         }
-        marks
+        digests
     }
 }
 
-fn pool_mark(view: &PoolView, node: &Node) -> u64 {
-    let mut hasher = DefaultHasher::new();
+fn pool_digest(view: &PoolView, node: &Node) -> u64 {
+    let mut hasher = new_hasher();
     let balance = Balance::of(&view.pool, &view.usage);
     (&view.pool.id.driver, view.defect(node).is_some(), balance.unlisted.is_empty()).hash(&mut hasher);
     for (name, set) in &balance.sets {
@@ -68,27 +83,38 @@ fn pool_mark(view: &PoolView, node: &Node) -> u64 {
     hasher.finish()
 }
 
-/// What one pod looks at in a device.
-pub(super) struct Lens<'a> {
+/// Makes signatures from what one pod looks at in a device.
+pub(super) struct Signer<'a> {
+    /// Equal for pods that look at the same things.
+    id: u64,
     needs: &'a Needs,
-    sieves: Vec<Sieve>,
+    selector_sets: Vec<SelectorSet>,
     attributes: Vec<&'a Name>,
     derived: Vec<Arc<Selector>>,
 }
 
-impl<'a> Lens<'a> {
-    pub fn new(needs: &'a Needs, classes: &Classes, selectors: &Selectors) -> Self {
+impl<'a> Signer<'a> {
+    pub fn new(
+        needs: &'a Needs,
+        asked: &BTreeSet<ClassName>,
+        classes: &Classes,
+        selectors: &Selectors,
+    ) -> Self {
         let specs = || needs.entries.iter().filter_map(|need| need.spec()?.ok());
         let alternatives = || specs().flat_map(ClaimSpec::alternatives);
         let narrowed = alternatives().filter(|alternative| !alternative.selectors.is_empty());
         let expressions = alternatives().flat_map(|alternative| &alternative.derived_attributes);
+        let inputs: Vec<_> =
+            alternatives().map(|a| (&a.class, &a.selectors, &a.derived_attributes)).collect();
+        let constrained: Vec<_> =
+            specs().flat_map(|spec| &spec.constraints).map(|constraint| &constraint.attribute).collect();
         Self {
+            id: digest((asked, inputs, &constrained)),
             needs,
-            sieves: narrowed.map(|a| Sieve::new(classes.get(&a.class), &a.selectors, selectors)).collect(),
-            attributes: specs()
-                .flat_map(|spec| &spec.constraints)
-                .map(|constraint| &constraint.attribute)
+            selector_sets: narrowed
+                .map(|a| SelectorSet::new(classes.get(&a.class), &a.selectors, selectors))
                 .collect(),
+            attributes: constrained,
             derived: expressions.filter_map(|(_, text)| selectors.compile(text).ok()).collect(),
         }
     }
@@ -96,20 +122,44 @@ impl<'a> Lens<'a> {
     pub fn signature(
         &self,
         view: &NodeView,
-        marks: &Marks,
-        classes: &[(ClassName, Sieve)],
+        digests: &DeviceDigests,
+        classes: &[(ClassName, SelectorSet)],
         plain: bool,
     ) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        let mut device_marks = marks.devices.iter();
-        for (pool, mark) in view.pools.iter().zip(&marks.pools) {
+        let known = digests.signatures.lock().iter().flatten().find(|(id, _)| *id == self.id).copied();
+        let of_devices = known.map(|(_, signature)| signature).unwrap_or_else(|| {
+            let signature = self.of_devices(view, digests, classes);
+            let mut remembered = digests.signatures.lock();
+            remembered.rotate_right(1);
+            remembered[0] = Some((self.id, signature));
+            signature
+        });
+        if plain {
+            return of_devices;
+        }
+        let mut hasher = new_hasher();
+        of_devices.hash(&mut hasher);
+        self.hash_ties(view, &mut hasher);
+        hasher.finish()
+    }
+
+    fn of_devices(
+        &self,
+        view: &NodeView,
+        digests: &DeviceDigests,
+        classes: &[(ClassName, SelectorSet)],
+    ) -> u64 {
+        let mut hasher = new_hasher();
+        let mut device_digests = digests.devices.iter();
+        for (pool, state) in view.pools.iter().zip(&digests.pools) {
             // Which of several equal devices are taken makes no difference, so their order is left out.
             let mut taken = 0u64;
-            for ((slice, index, device), mark) in reachable(pool, &view.node).zip(&mut device_marks) {
-                let mut seen = DefaultHasher::new();
-                mark.hash(&mut seen);
-                let sieves = classes.iter().map(|(_, sieve)| sieve).chain(&self.sieves);
-                sieves.for_each(|sieve| sieve.passes(slice, index).hash(&mut seen));
+            for ((slice, index, device), state) in reachable(pool, &view.node).zip(&mut device_digests) {
+                let mut seen = new_hasher();
+                state.hash(&mut seen);
+                let selector_sets =
+                    classes.iter().map(|(_, selector_set)| selector_set).chain(&self.selector_sets);
+                selector_sets.for_each(|selector_set| selector_set.passes(slice, index).hash(&mut seen));
                 self.attributes
                     .iter()
                     .for_each(|name| device.attribute(&slice.pool.driver, name).hash(&mut seen));
@@ -120,17 +170,14 @@ impl<'a> Lens<'a> {
                     seen.finish().hash(&mut hasher);
                 }
             }
-            (mark, taken).hash(&mut hasher);
+            (state, taken).hash(&mut hasher);
         }
         view.node.plugin_resources.hash(&mut hasher);
-        if !plain {
-            self.hash_ties(view, &mut hasher);
-        }
         hasher.finish()
     }
 
     /// How the node stands to what the pod's claims have already.
-    fn hash_ties(&self, view: &NodeView, hasher: &mut DefaultHasher) {
+    fn hash_ties(&self, view: &NodeView, hasher: &mut impl Hasher) {
         let entries = &self.needs.entries;
         entries
             .iter()

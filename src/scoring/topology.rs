@@ -1,7 +1,7 @@
 //! NUMA zones: where the kubelet would put a pod, and how good that is.
 
-use super::{Config, config::TopologyStrategy, load::rounded};
-use crate::model::*;
+use super::{Config, config::TopologyStrategy, query::rounded};
+use crate::model::{CPU, ContainerLoad, Layout, Name, NodeRequirements, Qos, Resources, Zone, is_memory};
 
 /// The distance to a zone for which no cost is given.
 const UNKNOWN_DISTANCE: u32 = 255;
@@ -10,14 +10,17 @@ const MAX_SETS: usize = 1024;
 
 /// What a pod takes from each zone, by the zone's id.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Debit(Vec<(i64, Resources)>);
+pub(super) struct ZoneUsage(Vec<(i64, Resources)>);
 
-impl Debit {
+impl ZoneUsage {
     /// Empty if the pod does not fit, since the kubelet then gives it nothing.
-    pub fn of(pod: &Footprint, layout: &Layout, zone: Option<i64>) -> Self {
-        let debit =
-            if layout.single_zone { align(pod, layout, zone) } else { spread(pod, layout).map(|s| s.debit) };
-        debit.unwrap_or_default()
+    pub fn of(pod: &NodeRequirements, layout: &Layout, zone: Option<i64>) -> Self {
+        let zone_usage = if layout.single_zone {
+            align(pod, layout, zone)
+        } else {
+            spread(pod, layout).map(|s| s.zone_usage)
+        };
+        zone_usage.unwrap_or_default()
     }
 
     pub fn charge(&self, zones: &mut [Zone]) {
@@ -42,7 +45,7 @@ struct Unit {
     amounts: Resources,
 }
 
-fn units(pod: &Footprint, layout: &Layout) -> Vec<Unit> {
+fn units(pod: &NodeRequirements, layout: &Layout) -> Vec<Unit> {
     let is_local = |(name, _): &(&Name, u64)| {
         if *name == CPU || is_memory(name) {
             pod.qos == Qos::Guaranteed
@@ -66,8 +69,9 @@ fn units(pod: &Footprint, layout: &Layout) -> Vec<Unit> {
 }
 
 /// Puts each unit into the lowest zone that holds it, and those with devices into `device_zone`.
-pub(super) fn align(pod: &Footprint, layout: &Layout, device_zone: Option<i64>) -> Option<Debit> {
-    let (mut zones, mut debit) = (layout.zones.clone(), Debit::default());
+pub(super) fn align(pod: &NodeRequirements, layout: &Layout, device_zone: Option<i64>) -> Option<ZoneUsage> {
+    let mut zones = layout.zones.clone();
+    let mut zone_usage = ZoneUsage::default();
     for unit in units(pod, layout).into_iter().filter(|unit| unit.amounts.nonzero().next().is_some()) {
         let allowed = |zone: &Zone| !unit.with_devices || device_zone.is_none_or(|id| id == zone.id);
         let holds =
@@ -75,10 +79,10 @@ pub(super) fn align(pod: &Footprint, layout: &Layout, device_zone: Option<i64>) 
         let zone = zones.iter_mut().find(|zone| allowed(zone) && holds(zone))?;
         if !unit.transient {
             zone.available.subtract(&unit.amounts);
-            debit.0.push((zone.id, unit.amounts));
+            zone_usage.0.push((zone.id, unit.amounts));
         }
     }
-    Some(debit)
+    Some(zone_usage)
 }
 
 struct Spread {
@@ -86,13 +90,13 @@ struct Spread {
     width: u32,
     /// No other zones, as many, are closer together.
     closest: bool,
-    debit: Debit,
+    zone_usage: ZoneUsage,
 }
 
 /// Puts each unit into the fewest zones that hold it, and of those the closest.
-fn spread(pod: &Footprint, layout: &Layout) -> Option<Spread> {
+fn spread(pod: &NodeRequirements, layout: &Layout) -> Option<Spread> {
     let mut zones = layout.zones.clone();
-    let mut spread = Spread { width: 0, closest: true, debit: Debit::default() };
+    let mut spread = Spread { width: 0, closest: true, zone_usage: ZoneUsage::default() };
     for mut unit in units(pod, layout).into_iter().filter(|unit| unit.amounts.nonzero().next().is_some()) {
         let (set, closest) = narrowest(&zones, &unit.amounts)?;
         spread.width = spread.width.max(set.count_ones());
@@ -102,7 +106,7 @@ fn spread(pod: &Footprint, layout: &Layout) -> Option<Spread> {
             let taken: Resources = unit.amounts.iter().map(part).collect();
             zone.available.subtract(&taken);
             unit.amounts.subtract(&taken);
-            spread.debit.0.push((zone.id, taken));
+            spread.zone_usage.0.push((zone.id, taken));
         }
     }
     Some(spread)
@@ -138,7 +142,7 @@ fn sets(width: usize, size: usize) -> impl Iterator<Item = u128> {
 }
 
 /// From 0 to 100.
-pub(super) fn score(config: &Config, pod: &Footprint, layout: Option<&Layout>) -> f64 {
+pub(super) fn score(config: &Config, pod: &NodeRequirements, layout: Option<&Layout>) -> f64 {
     let layout = match layout {
         _ if pod.qos != Qos::Guaranteed => return 100.0,
         None => return 0.0,

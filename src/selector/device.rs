@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::{
     error::{Result, fail},
-    library::Amount,
     types::{BOOL, DYN, QUANTITY, STRING, Type, map},
-    value::{Map, Value},
+    value::{Amount, Map, Value},
 };
 use crate::model::{Attribute, Device, Name, Scalar};
 
@@ -23,14 +22,14 @@ pub fn field_type(field: &str) -> Result<Type> {
 }
 
 /// A device during one evaluation. Its maps are built on first use, and go when it ends.
-pub struct Subject<'a> {
+pub struct DeviceVariable<'a> {
     driver: &'a Name,
     device: &'a Device,
     attributes: Option<Value>,
     capacity: Option<Value>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> DeviceVariable<'a> {
     pub fn new(driver: &'a Name, device: &'a Device) -> Self {
         Self { driver, device, attributes: None, capacity: None }
     }

@@ -32,3 +32,10 @@ macro_rules! fail {
 }
 
 pub(super) use fail;
+
+/// Kubernetes' limit.
+pub const MAX_DEPTH: u16 = 250;
+
+pub fn too_deep() -> SelectorError {
+    SelectorError::new(format_args!("the expression is nested more than {MAX_DEPTH} deep"))
+}

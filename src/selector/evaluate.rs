@@ -5,12 +5,11 @@
 
 use super::{
     SelectorError,
-    device::Subject,
-    error::{Result, fail},
+    device::DeviceVariable,
+    error::{MAX_DEPTH, Result, fail, too_deep},
     library::{self, Overload},
     meter::{COST_LIMIT, Meter},
     node::{Access, Element, Fold, Gather, Loop, Node},
-    program::{MAX_DEPTH, too_deep},
     value::{Map, Value},
 };
 
@@ -22,7 +21,7 @@ const TURN_COST: u64 = 3;
 const ERROR_COST: u64 = 20;
 
 pub struct Evaluation<'a> {
-    subject: Subject<'a>,
+    device: DeviceVariable<'a>,
     meter: Meter,
     /// A binding that failed is an error only where it is used.
     variables: Vec<Result<Value>>,
@@ -31,13 +30,13 @@ pub struct Evaluation<'a> {
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(subject: Subject<'a>) -> Self {
+    pub fn new(device: DeviceVariable<'a>) -> Self {
         let variables = vec![Ok(Value::Device)];
-        Self { subject, meter: Meter::new(COST_LIMIT), variables, arguments: Vec::new() }
+        Self { device, meter: Meter::new(COST_LIMIT), variables, arguments: Vec::new() }
     }
 
-    pub fn surcharge(&self) -> u64 {
-        self.meter.surcharge()
+    pub fn spent(&self) -> u64 {
+        self.meter.spent()
     }
 
     pub fn evaluate(&mut self, node: &Node) -> Result<Value> {
@@ -100,7 +99,7 @@ impl<'a> Evaluation<'a> {
 
     fn find(&mut self, container: &Value, key: &Value) -> Result<Option<Value>> {
         match (container, key) {
-            (Value::Device, Value::String(field)) => self.subject.field(field).transpose(),
+            (Value::Device, Value::String(field)) => self.device.field(field).transpose(),
             (Value::Map(map), _) => {
                 Ok(map.get(key).cloned().or_else(|| map.by_domain.then(|| Map::default().into())))
             }

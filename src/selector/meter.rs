@@ -13,8 +13,6 @@ pub const COST_LIMIT: u64 = 1_000_000;
 /// What any pattern costs to compile, and each step of it.
 const PATTERN_COST: u64 = 4_000;
 const PATTERN_STEP_COST: u64 = 10;
-/// Covers a selector as people write them, with a pattern or two.
-const ORDINARY_COST: u64 = 10_000;
 
 pub struct Meter {
     limit: u64,
@@ -37,9 +35,9 @@ impl Meter {
         Ok(())
     }
 
-    /// What was spent beyond the ordinary, up to the limit.
-    pub fn surcharge(&self) -> u64 {
-        self.spent.min(self.limit).saturating_sub(ORDINARY_COST)
+    /// Up to the limit.
+    pub fn spent(&self) -> u64 {
+        self.spent.min(self.limit)
     }
 
     pub fn is_exhausted(&self) -> bool {

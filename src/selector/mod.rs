@@ -12,7 +12,7 @@ mod meter;
 mod node;
 mod pattern;
 mod program;
-mod sieve;
+mod set;
 mod tainter;
 #[cfg(test)]
 mod tests;
@@ -31,11 +31,14 @@ use std::{
 use lru::LruCache;
 use parking_lot::Mutex;
 
-pub use self::{error::SelectorError, sieve::Sieve, tainter::Tainter};
+pub use self::{error::SelectorError, set::SelectorSet, tainter::Tainter};
 use self::{program::Program, verdicts::Verdicts};
 use crate::model::{Attribute, Name, Slice};
 
 const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// What compiling costs, in the units of evaluation: for any text, and for each byte.
+const COMPILE_COST: u64 = 20_000;
+const COMPILE_BYTE_COST: u64 = 200;
 
 /// Compiles each text once, and remembers what it says of each device. Both caches are bounded.
 pub struct Selectors {
@@ -55,6 +58,14 @@ impl Default for Selectors {
 }
 
 impl Selectors {
+    /// What [`Self::compile`] would cost now.
+    pub fn cost_to_compile(&self, text: &Name) -> u64 {
+        match self.programs.lock().contains(text) {
+            true => 0,
+            false => COMPILE_COST + COMPILE_BYTE_COST * text.len().min(program::MAX_BYTES) as u64,
+        }
+    }
+
     pub fn compile(&self, text: &Name) -> Result<Arc<Selector>, SelectorError> {
         if let Some(known) = self.programs.lock().get(text) {
             return known.clone();
@@ -80,7 +91,7 @@ impl Selector {
         self.matches_billed(slice, index, &mut 0)
     }
 
-    /// Adds to `bill` what the evaluation costs beyond the ordinary, also if the verdict is remembered.
+    /// Adds to `bill` what it costs to get the verdict.
     pub fn matches_billed(&self, slice: &Slice, index: usize, bill: &mut u64) -> Result<bool, SelectorError> {
         self.verdicts.recall(self.id, slice.revision, index, bill, |bill| {
             self.program.matches(&slice.pool.driver, &slice.devices[index], bill)

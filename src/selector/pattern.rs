@@ -72,7 +72,8 @@ impl<'a> Translation<'a> {
                 continue;
             }
             let Some(c) = this.next() else { return Ok((this.output, this.steps)) };
-            (this.item, this.steps) = (this.steps, this.steps + 1);
+            this.item = this.steps;
+            this.steps += 1;
             match c {
                 '\\' => this.escape()?,
                 '[' => this.class()?,
@@ -179,7 +180,8 @@ impl<'a> Translation<'a> {
             'Q' => {
                 let (quoted, rest) = self.rest.split_once(r"\E").unwrap_or((self.rest, ""));
                 self.output.push_str(&regex::escape(quoted));
-                (self.rest, self.steps) = (rest, self.steps + quoted.len() as u64);
+                self.rest = rest;
+                self.steps += quoted.len() as u64;
             }
             'p' | 'P' | 'x' => self.escape_with_argument(c)?,
             '1'..='7' if !self.rest.starts_with(|c: char| c.is_digit(8)) => return Err("backreference"),

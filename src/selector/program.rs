@@ -7,18 +7,16 @@ use cel::{Env, ParseErrors};
 use super::{
     SelectorError,
     check::Checker,
-    device::{Subject, to_attribute},
-    error::{Result, fail},
+    device::{DeviceVariable, to_attribute},
+    error::{MAX_DEPTH, Result, fail, too_deep},
     evaluate::Evaluation,
     node::Node,
     value::Value,
 };
 use crate::model::{Attribute, Device, Name};
 
-/// Kubernetes' limits.
-const MAX_BYTES: usize = 10 * 1024;
-pub const MAX_DEPTH: u16 = 250;
-
+/// Kubernetes' limit.
+pub const MAX_BYTES: usize = 10 * 1024;
 /// The parser's frames are large. Only the pages that it touches take memory.
 const COMPILER_STACK: usize = 128 << 20;
 
@@ -54,9 +52,9 @@ impl Program {
     }
 
     fn evaluate(&self, driver: &Name, device: &Device, bill: &mut u64) -> Result<Value> {
-        let mut evaluation = Evaluation::new(Subject::new(driver, device));
+        let mut evaluation = Evaluation::new(DeviceVariable::new(driver, device));
         let value = evaluation.evaluate(&self.0);
-        *bill += evaluation.surcharge();
+        *bill += evaluation.spent();
         value
     }
 }
@@ -71,8 +69,4 @@ fn syntax_error(errors: ParseErrors) -> SelectorError {
     // The list of every token that could have come next helps nobody.
     let cause = cause.rsplit_once(" expecting {").map_or(cause, |(cause, _)| cause);
     SelectorError::new(format_args!("syntax error at line {line}, column {column}: {cause}"))
-}
-
-pub fn too_deep() -> SelectorError {
-    SelectorError::new(format_args!("the expression is nested more than {MAX_DEPTH} deep"))
 }

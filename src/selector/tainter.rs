@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Selectors, Sieve};
+use super::{SelectorSet, Selectors};
 use crate::model::{Class, ClassName, Device, Name, Slice, Taint, TaintRule};
 
-pub struct Tainter<'a>(Vec<(&'a TaintRule, Sieve)>);
+pub struct Tainter<'a>(Vec<(&'a TaintRule, SelectorSet)>);
 
 impl<'a> Tainter<'a> {
     pub fn new(
@@ -13,26 +13,26 @@ impl<'a> Tainter<'a> {
         classes: &BTreeMap<ClassName, Arc<Class>>,
         selectors: &Selectors,
     ) -> Self {
-        let with_sieve = |rule: &'a TaintRule| {
+        let with_selectors = |rule: &'a TaintRule| {
             let selector = rule.selector.as_ref()?;
-            let sieve = match &selector.class {
-                Some(class) => Sieve::new(classes.get(class), &selector.expressions, selectors),
-                None => Sieve::of(&selector.expressions, selectors),
+            let selector_set = match &selector.class {
+                Some(class) => SelectorSet::new(classes.get(class), &selector.expressions, selectors),
+                None => SelectorSet::of(&selector.expressions, selectors),
             };
-            Some((rule, sieve))
+            Some((rule, selector_set))
         };
-        Self(rules.values().filter_map(with_sieve).collect())
+        Self(rules.values().filter_map(with_selectors).collect())
     }
 
     /// The taints of one of the slice's devices: its own, then those that rules add. As in
     /// Kubernetes, a rule whose class is missing or whose expression fails adds none.
     pub fn taints<'d>(&'d self, slice: &'d Slice, device: &'d Device) -> impl Iterator<Item = &'d Taint> {
-        let passes = move |sieve: &Sieve| {
+        let passes = move |selector_set: &SelectorSet| {
             let index = slice.devices.iter().position(|listed| listed.name == device.name);
-            index.and_then(|index| sieve.passes(slice, index)) == Some(true)
+            index.and_then(|index| selector_set.passes(slice, index)) == Some(true)
         };
-        let rules = self.0.iter().filter(move |(rule, sieve)| {
-            rule.names(&slice.pool, &device.name) && (sieve.is_empty() || passes(sieve))
+        let rules = self.0.iter().filter(move |(rule, selector_set)| {
+            rule.names(&slice.pool, &device.name) && (selector_set.is_empty() || passes(selector_set))
         });
         device.taints.iter().chain(rules.map(|(rule, _)| &rule.taint))
     }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::value::Value;
-
 /// Each `cel.bind` can double a type, so larger ones than this go unchecked.
 const MAX_PARTS: usize = 32;
 
@@ -204,18 +202,6 @@ impl Type {
                 Self::of(*kind, contents.iter().map(|t| t.substitute(variable)).collect())
             }
             other => other.clone(),
-        }
-    }
-
-    /// Whether this parameter takes `value`. As in cel-go, a list goes by its first element.
-    pub fn admits(&self, value: &Value) -> bool {
-        match (self, value) {
-            (Self::Of(Kind::List, contents), Value::List(items)) => match (&contents[..], items.first()) {
-                ([Self::Of(kind, nested)], Some(first)) if nested.is_empty() => *kind == first.kind(),
-                _ => true,
-            },
-            (Self::Of(kind, _), _) => *kind == value.kind(),
-            _ => true,
         }
     }
 }

@@ -6,10 +6,9 @@ use ipnet::IpNet;
 
 use super::{
     error::{Result, fail},
-    library::{Amount, Format, Url},
-    types::Kind,
+    types::{Kind, Type},
 };
-use crate::model::Name;
+use crate::model::{Name, Quantity};
 
 const BYTES_PER_COST: u64 = 10;
 
@@ -258,5 +257,46 @@ impl FromIterator<Value> for Value {
     fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
         let items: Vec<_> = items.into_iter().collect();
         Self::List(Arc::new(List { extent: Extent::around(&items), items }))
+    }
+}
+
+#[derive(Debug)]
+pub struct Format {
+    /// That of the function that returns it.
+    pub name: &'static str,
+    pub is_valid: fn(&str) -> bool,
+}
+
+/// A quantity as expressions see it.
+#[derive(Clone, Copy, Debug)]
+pub struct Amount {
+    pub exact: Quantity,
+    /// The approximate value if it is beyond the range of `exact`, which is then zero; else zero.
+    pub excess: f64,
+    /// Kubernetes calls a quantity an integer by how it was written: `1` is one, `1000m` is not.
+    pub is_whole: bool,
+}
+
+#[derive(Debug)]
+pub struct Url {
+    pub text: String,
+    pub scheme: String,
+    /// With its port.
+    pub host: String,
+    pub path: String,
+    pub query: String,
+}
+
+impl Type {
+    /// Whether this parameter takes `value`. As in cel-go, a list goes by its first element.
+    pub fn admits(&self, value: &Value) -> bool {
+        match (self, value) {
+            (Self::Of(Kind::List, contents), Value::List(items)) => match (&contents[..], items.first()) {
+                ([Self::Of(kind, nested)], Some(first)) if nested.is_empty() => *kind == first.kind(),
+                _ => true,
+            },
+            (Self::Of(kind, _), _) => *kind == value.kind(),
+            _ => true,
+        }
     }
 }

@@ -10,6 +10,13 @@ use crate::model::Revision;
 pub const MAX_BLOCKS: usize = 1 << 16;
 const BLOCK_DEVICES: usize = u128::BITS as usize;
 
+/// What it costs to look a verdict up, and to store one.
+const RECALL_COST: u64 = 4;
+const STORE_COST: u64 = 20;
+/// Covers a selector as people write them, with a pattern or two. What one costs beyond that is billed
+/// also when its verdict is remembered, so that a dear selector fares the same whatever is cached.
+const ORDINARY_COST: u64 = 10_000;
+
 type Verdict = Result<bool, SelectorError>;
 
 pub struct Verdicts(Mutex<LruCache<Key, Block>>);
@@ -52,15 +59,17 @@ impl Verdicts {
     ) -> Verdict {
         let key = Key { selector, revision, block: index / BLOCK_DEVICES };
         let device = 1 << (index % BLOCK_DEVICES);
+        *bill += RECALL_COST;
         if let Some(block) = self.0.lock().get(&key)
             && let Some(verdict) = block.get(device)
         {
             *bill += block.surcharges.as_ref().map_or(0, |all| all[index % BLOCK_DEVICES]);
             return verdict;
         }
-        let mut surcharge = 0;
-        let verdict = evaluate(&mut surcharge);
-        *bill += surcharge;
+        let mut cost = 0;
+        let verdict = evaluate(&mut cost);
+        *bill += cost + STORE_COST;
+        let surcharge = cost.saturating_sub(ORDINARY_COST);
         let mut blocks = self.0.lock();
         let block = blocks.get_or_insert_mut(key, Block::default);
         block.set(device, &verdict);

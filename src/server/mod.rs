@@ -56,12 +56,12 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                let Some(seat) = Seat::take(&open, peer.ip()) else { continue };
+                let Some(counted) = OpenConnection::take(&open, peer.ip()) else { continue };
                 stream.set_nodelay(true).ok();
                 let connection = handle(stream);
                 tokio::spawn(async move {
                     connection.await;
-                    drop(seat);
+                    drop(counted);
                 });
             }
             // Mostly a lack of file descriptors, which passes.
@@ -103,9 +103,9 @@ async fn http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, rout
 type Open = Arc<Mutex<HashMap<IpAddr, usize>>>;
 
 /// One open connection, counted until it is dropped.
-struct Seat(Open, IpAddr);
+struct OpenConnection(Open, IpAddr);
 
-impl Seat {
+impl OpenConnection {
     fn take(open: &Open, peer: IpAddr) -> Option<Self> {
         let mut counts = open.lock();
         let full = counts.values().sum::<usize>() >= MAX_CONNECTIONS
@@ -117,7 +117,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
         let mut counts = self.0.lock();
         if let Some(others @ 1..) = counts.remove(&self.1).map(|count| count - 1) {

@@ -1,4 +1,7 @@
 //! A request to the API server, as data.
+//!
+//! `kube::core::Request` is not used: it sends only JSON, and cannot turn off field validation for a create
+//! or a replace, which costs the API server a second parse.
 
 use http::Method;
 use serde_json::Value;

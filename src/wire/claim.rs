@@ -10,7 +10,10 @@ use super::{
     meta::{Annotations, Parts},
     request::RawSpec,
 };
-use crate::model::*;
+use crate::model::{
+    AllocatedDevices, Allocation, Claim, ClaimKey, Consumer, DeviceId, DeviceResult, DeviceStatus, Fault,
+    Name, NodeName, PodKey, PoolId, Purpose, Quantity, SchedulingContext, Spec, Template, TemplateKey, Uid,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

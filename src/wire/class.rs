@@ -7,7 +7,7 @@ use super::{
     meta::Parts,
     request::{RawSelector, selectors},
 };
-use crate::model::*;
+use crate::model::{Class, ClassName, Fault, Name, NodeSelector, Opaque};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

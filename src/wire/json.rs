@@ -7,9 +7,8 @@ use serde::{
     de::{self, DeserializeOwned},
 };
 use serde_json::{Value, value::RawValue};
-use serde_path_to_error::Segment;
 
-use crate::model::{Fault, Name};
+use crate::model::{Cause, Fault, Name};
 
 const MAX_QUOTED_BYTES: usize = 80;
 
@@ -67,67 +66,10 @@ fn without_nulls(mut tree: Value) -> Value {
 
 fn parse_tree<T: DeserializeOwned>(tree: &Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(tree).map_err(|error| {
-        let path: Vec<_> = error.path().iter().collect();
-        // serde fills a struct from a list, so a list in a mapping's place shows only further in.
-        let is_misplaced = |end: &usize| {
-            matches!(path[*end], Segment::Seq { .. }) && wants_mapping::<T>(tree, &path[..*end])
-        };
-        let (path, message) = match (0..path.len()).find(is_misplaced) {
-            Some(end) => (&path[..end], "invalid type: sequence, expected a map".into()),
-            None => (&path[..], error.inner().to_string()),
-        };
-        let cause = reword(&message, tree.pointer(&pointer(path)).unwrap_or(&Value::Null));
-        path.iter().rev().fold(fault("", cause), |inner, segment| within(segment, inner))
+        let cause = error.inner().to_string();
+        let cause = fault("", &cause[..cause.floor_char_boundary(Cause::MAX_BYTES)]);
+        error.path().iter().rev().fold(cause, |inner, segment| within(segment, inner))
     })
-}
-
-/// Finds out by offering a boolean there.
-fn wants_mapping<T: DeserializeOwned>(tree: &Value, path: &[&Segment]) -> bool {
-    let mut probe = tree.clone();
-    probe.pointer_mut(&pointer(path)).into_iter().for_each(|value| *value = true.into());
-    T::deserialize(&probe).is_err_and(|error| !error.to_string().ends_with("expected a sequence"))
-}
-
-fn pointer(path: &[&Segment]) -> String {
-    let step = |segment: &&Segment| match segment {
-        Segment::Seq { index } => format!("/{index}"),
-        Segment::Map { key } => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
-        Segment::Enum { .. } | Segment::Unknown => String::new(),
-    };
-    path.iter().map(step).collect()
-}
-
-/// Turns serde's words for Rust types into words for someone who writes manifests.
-fn reword(message: &str, found: &Value) -> String {
-    let expected = message.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
-    if message.starts_with("unknown field") {
-        return format!("unknown field (set to {}); expected {expected}", quote(found));
-    }
-    if !message.starts_with("invalid type") && !message.starts_with("invalid value") {
-        return match found {
-            Value::String(text) if !message.contains(text) => format!("{}: {message}", quote(found)),
-            _ => message.into(),
-        };
-    }
-    let (expected, advice) = match (expected, found) {
-        ("a string", Value::Number(_) | Value::Bool(_)) => ("text", "; put it in quotes"),
-        ("a string", _) => ("text", ""),
-        ("a boolean", _) => ("true or false", ""),
-        ("i64" | "u64", _) => ("a whole number of at most 64 bits", ""),
-        ("i32" | "u32", _) => ("a whole number of at most 32 bits", ""),
-        ("a sequence", _) => ("a list", ""),
-        (other, _) if other.starts_with("struct ") || other == "a map" => ("a mapping", ""),
-        (other, _) => (other, ""),
-    };
-    let sort = match found {
-        Value::Null => "",
-        Value::Bool(_) => "the boolean ",
-        Value::Number(_) => "the number ",
-        Value::String(_) => "the text ",
-        Value::Array(_) => "the list ",
-        Value::Object(_) => "the mapping ",
-    };
-    format!("expected {expected}, found {sort}{}{advice}", quote(found))
 }
 
 /// The start of a value, for a message.
@@ -207,3 +149,13 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
         deserializer.deserialize_map(Entries(PhantomData))
     }
 }
+
+/// Declares parts of an object in which every field may be missing.
+macro_rules! optional_fields {
+    ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct $name { $($field: $type,)* }
+    )*};
+}
+pub(super) use optional_fields;

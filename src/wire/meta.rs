@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::json::{fault, non_empty, parse_part, required};
-use crate::model::*;
+use super::json::{fault, non_empty, optional_fields, parse, parse_part, required};
+use crate::model::{Fault, Labels, Name, Namespace, Owner, Timestamp, Uid, Version};
 
 /// An object whose `spec` and `status` are read apart, so that a fault in one spares the other.
 pub struct Parts<'a> {
@@ -99,6 +99,15 @@ impl Metadata {
         (owner.api_version == "v1" && owner.kind == "Pod")
             .then(|| Owner { name: owner.name.clone(), uid: owner.uid.clone() })
     }
+}
+
+pub fn namespace(json: &str) -> Result<Namespace, Fault> {
+    optional_fields! {
+        struct RawNamespace { metadata: Labelled }
+        struct Labelled { name: Name, labels: Labels }
+    }
+    let RawNamespace { metadata } = parse(json, "")?;
+    Ok(Namespace::new(metadata.name, metadata.labels))
 }
 
 /// Names an object that could not be decoded.

@@ -5,7 +5,6 @@
 mod call;
 mod claim;
 mod class;
-mod fact;
 mod json;
 mod limits;
 mod meta;
@@ -15,23 +14,21 @@ mod protobuf;
 mod request;
 mod resource;
 mod review;
+mod scheduling;
 mod slice;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod write;
 
 pub use call::{FIELD_MANAGER, Request};
-pub use fact::{decode_fact, decode_pod, decode_workload, wake};
 pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use protobuf::{ProtobufError, ProtobufWrite};
 pub use resource::{Apis, Resource, Source, escape};
 pub use review::{Review, ReviewError, ReviewId, Update};
-pub use write::{binding, encode};
+pub use write::{binding, encode, wake};
 
-use crate::{
-    ledger::{Kind, Object},
-    model::{Fault, printable},
-};
+use crate::model::{Fault, Kind, Object, Pod, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", printable(&format!("{object}: {fault}")))]
@@ -41,20 +38,42 @@ pub struct DecodeError {
     pub fault: Fault,
 }
 
+/// How much of a pod or node is decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// What it takes to give devices to a pod that has its node.
+    Serving,
+    /// Also what it takes to choose a node.
+    Scoring,
+}
+
 /// Reads one object and applies the API's defaults.
 ///
-/// A claim, template, slice or class whose metadata is readable always decodes, and carries its
+/// A claim, template, slice, class or topology whose metadata is readable always decodes, and carries its
 /// fault: dropping it could make a held device look free, or leave its users without a reason.
-pub fn decode(kind: Kind, json: &str) -> Result<Object, DecodeError> {
+pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeError> {
     let object = match kind {
-        Kind::Pod => pod::pod(json).map(Object::Pod),
+        Kind::Pod => pod::pod(json, detail).map(Object::Pod),
         Kind::Claim => claim::claim(json).map(Object::Claim),
         Kind::Template => claim::template(json).map(Object::Template),
         Kind::Slice => slice::slice(json).map(Object::Slice),
         Kind::Class => class::class(json).map(Object::Class),
-        Kind::Node => node::node(json).map(Object::Node),
+        Kind::Node => node::node(json, detail).map(Object::Node),
         Kind::TaintRule => slice::taint_rule(json).map(Object::TaintRule),
         Kind::Context => claim::context(json).map(Object::Context),
+        Kind::Namespace => meta::namespace(json).map(Object::Namespace),
+        Kind::Topology => topology::topology(json).map(Object::Topology),
     };
-    object.map_err(|fault| DecodeError { object: meta::describe(kind.name(), json), fault })
+    object.map_err(|fault| DecodeError::new(kind, json, fault))
+}
+
+/// [`decode`], for a caller that knows the object to be a pod.
+pub fn decode_pod(json: &str, detail: Detail) -> Result<Pod, DecodeError> {
+    pod::pod(json, detail).map_err(|fault| DecodeError::new(Kind::Pod, json, fault))
+}
+
+impl DecodeError {
+    fn new(kind: Kind, json: &str, fault: Fault) -> Self {
+        Self { object: meta::describe(kind.name(), json), fault }
+    }
 }

@@ -2,8 +2,14 @@
 
 use serde::Deserialize;
 
-use super::json::{Named, parse, required};
-use crate::model::*;
+use super::{
+    Detail,
+    json::{Named, parse, required, tight},
+};
+use crate::model::{
+    Fault, Labels, Name, Node, NodeName, NodeSelector, Quantity, Resources, SERVE_TAINT, Taint,
+    is_extended_resource,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -16,6 +22,7 @@ struct RawNode {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
+    unschedulable: bool,
     taints: Vec<Taint>,
 }
 
@@ -33,15 +40,27 @@ struct Status {
     capacity: Named<Quantity>,
 }
 
-pub fn node(json: &str) -> Result<Node, Fault> {
+pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
     let RawNode { metadata, spec, status } = parse(json, "")?;
-    let resources = status.allocatable.unwrap_or(status.capacity).0.into_iter();
-    let offered = resources.filter(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO);
-    Ok(Node {
+    let Named(resources) = status.allocatable.unwrap_or(status.capacity);
+    let offered =
+        resources.iter().filter(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO);
+    let node = Node {
         name: NodeName(required("metadata.name", metadata.name)?),
         labels: metadata.labels,
-        plugin_resources: offered.map(|(name, _)| name).collect(),
+        plugin_resources: offered.map(|(name, _)| name.clone()).collect(),
         has_serve_taint: spec.taints.iter().any(|taint| taint.key == SERVE_TAINT && taint.blocks(&[])),
+        ..Node::default()
+    };
+    let amount = |(name, quantity): &(Name, Quantity)| (name.clone(), Resources::amount(name, *quantity));
+    Ok(match detail {
+        Detail::Serving => node,
+        Detail::Scoring => Node {
+            unschedulable: spec.unschedulable,
+            taints: tight(spec.taints),
+            allocatable: resources.iter().map(amount).collect(),
+            ..node
+        },
     })
 }
 

@@ -1,12 +1,19 @@
 //! Pods.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::{
+    Detail,
     json::{Named, each, fault, non_empty, parse, required, tight},
     meta::Metadata,
+    scheduling::scheduling,
 };
-use crate::model::*;
+use crate::model::{
+    CONDITION, Condition, Container, Entry, Fault, Name, NodeName, Phase, Pod, PodKey, Quantity, Source,
+    Timestamp, is_extended_resource,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -92,11 +99,16 @@ struct ContainerState {
     terminated: Option<serde::de::IgnoredAny>,
 }
 
-pub fn pod(json: &str) -> Result<Pod, Fault> {
+pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
     let mut states = status.init_container_statuses.iter().chain(&status.container_statuses);
     let records = status.resource_claim_statuses.into_iter();
+    let scheduling = match detail {
+        Detail::Serving => None,
+        Detail::Scoring => Some(Arc::new(scheduling(json, &metadata.namespace())?)),
+    };
     Ok(Pod {
+        scheduling,
         key: PodKey::new(metadata.namespace(), metadata.name()?),
         version: metadata.version()?,
         created: metadata.created(),

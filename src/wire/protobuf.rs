@@ -6,11 +6,7 @@
 //! edited field by field, and put back. The field numbers are the same in every API version.
 
 use super::{Apis, Request, write::FENCE_ANNOTATION};
-use crate::{
-    ledger::Kind,
-    model::{Claim, Consumer, FINALIZER},
-    plan::{Ending, Write},
-};
+use crate::model::{Claim, Consumer, Ending, FINALIZER, Kind, Write};
 
 /// What stands before the envelope that holds an object.
 const MAGIC: &[u8] = b"k8s\0";
@@ -98,14 +94,16 @@ impl<'a> ProtobufWrite<'a> {
                 metadata
                     .push(METADATA_ANNOTATION, strings([(MAP_KEY, FENCE_ANNOTATION), (MAP_VALUE, &version)]));
             }
-            Write::Reserve { consumer: Consumer { api_group, resource, name, uid }, .. } => {
-                let fields = [
-                    (CONSUMER_GROUP, api_group.as_str()),
-                    (CONSUMER_RESOURCE, resource),
-                    (CONSUMER_NAME, name),
-                    (CONSUMER_UID, uid),
-                ];
-                status.push(STATUS_CONSUMER, strings(fields));
+            Write::Reserve { consumers, .. } => {
+                for Consumer { api_group, resource, name, uid } in consumers {
+                    let fields = [
+                        (CONSUMER_GROUP, api_group.as_str()),
+                        (CONSUMER_RESOURCE, resource),
+                        (CONSUMER_NAME, name),
+                        (CONSUMER_UID, uid),
+                    ];
+                    status.push(STATUS_CONSUMER, strings(fields));
+                }
                 return "/status";
             }
             Write::Release { claim, leaving } => {

@@ -9,7 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::json::{Named, each, fault, non_empty, quote, required, tight, within};
-use crate::model::*;
+use crate::model::{
+    Alternative, Amount, ClaimConfig, ClaimSpec, ClassName, Constraint, ConstraintKind, Fault, Name, Opaque,
+    Quantity, Request, Toleration,
+};
 
 const MAX_ENTRIES: usize = 32;
 const MAX_ALTERNATIVES: usize = 8;
@@ -134,7 +137,8 @@ fn devices(raw: Devices) -> Result<ClaimSpec, Fault> {
 
 fn request(mut raw: RawRequest) -> Result<Request, Fault> {
     let name = required("name", raw.name.clone())?;
-    let (exactly, first_available) = (raw.exactly.take(), std::mem::take(&mut raw.first_available));
+    let exactly = raw.exactly.take();
+    let first_available = std::mem::take(&mut raw.first_available);
     let alternatives = match (exactly, first_available.is_empty(), raw.flat_field()) {
         (Some(_), false, _) => return Err(fault("", "has both `exactly` and `firstAvailable`")),
         (None, true, None) => return Err(fault("", "needs `exactly` or `firstAvailable`")),

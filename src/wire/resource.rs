@@ -1,6 +1,6 @@
 //! Where each kind of object is served.
 
-use crate::ledger::Kind;
+use crate::model::Kind;
 
 /// A kind of object, with the versions of it that we can read, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,13 @@ impl Source {
             Kind::Class => dra("deviceclasses", DRA_VERSIONS),
             Kind::TaintRule => dra("devicetaintrules", &["v1", "v1beta2", "v1alpha3"]),
             Kind::Context => dra("podschedulingcontexts", &["v1alpha3"]),
+            Kind::Namespace => Self::core("namespaces", kind.name()),
+            Kind::Topology => Self {
+                group: "topology.node.k8s.io",
+                versions: &["v1alpha2"],
+                plural: "noderesourcetopologies",
+                kind: kind.name(),
+            },
         }
     }
 

@@ -1,4 +1,8 @@
 //! AdmissionReviews of ResourceClaims.
+//!
+//! `kube::core::admission` is not used: it decodes both objects whole, with the caller's groups and
+//! options, and makes a response only from such a request. A review of a few megabytes can then take
+//! gigabytes, and one that cannot be decoded could not be denied.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};

@@ -10,7 +10,11 @@ use super::{
     meta::Parts,
     request::{RawSelector, selectors},
 };
-use crate::model::*;
+use crate::model::{
+    Attribute, Capacity, ClassName, Consumption, CounterSet, Device, Fault, Name, NodeName, NodeSelector,
+    PoolId, Quantity, Reach, RequestPolicy, Scalar, Slice, Taint, TaintRule, TaintSelector, ValidRange,
+    by_canonical_name,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Apis, Request, Resource, Source};
-use crate::{
-    ledger::Kind,
-    model::*,
-    plan::{Blueprint, Ending, Report, Write},
+use crate::model::{
+    Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimSource, Condition, Consumer, ENTRY_ANNOTATION,
+    EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, Name, NodeName, Pod, PodKey, Report,
+    Timestamp, Uid, Version, WAKE_ANNOTATION, Write,
 };
 
 /// Holds the version that a fence put an end to.
@@ -14,14 +14,15 @@ pub(super) const FENCE_ANNOTATION: &str = "claimant/fence";
 
 pub fn encode(write: &Write, apis: &Apis) -> Request {
     let target = write.target().0;
-    let (resource, (namespace, name)) = (apis.of(target.kind()), target.path());
+    let resource = apis.of(target.kind());
+    let (namespace, name) = target.path();
     let object = resource.object(namespace, name);
     let status = || format!("{object}/status");
     let of_claim = |claim: &Claim| precondition(&claim.uid, claim.version);
     let of_pod = |pod: &Pod| precondition(&pod.uid, pod.version);
     match write {
-        Write::CreateClaim { key, owner, blueprint, finalizer } => {
-            create_claim(key, owner, blueprint, *finalizer, apis)
+        Write::CreateClaim { key, owner, source, finalizer } => {
+            create_claim(key, owner, source, *finalizer, apis)
         }
         Write::AddFinalizer(claim) | Write::RemoveFinalizer(claim) => {
             let others = claim.finalizers.iter().map(Name::as_str).filter(|name| *name != FINALIZER);
@@ -36,9 +37,9 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             status(),
             json!({"metadata": of_claim(claim), "status": {"allocation": allocation, "reservedFor": [consumer]}}),
         ),
-        Write::Reserve { claim, consumer } => Request::merge_lists(
+        Write::Reserve { claim, consumers } => Request::merge_lists(
             status(),
-            json!({"metadata": of_claim(claim), "status": {"reservedFor": [consumer]}}),
+            json!({"metadata": of_claim(claim), "status": {"reservedFor": consumers}}),
         ),
         Write::Release { claim, leaving } => Request::merge_lists(
             status(),
@@ -97,12 +98,19 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
 /// Binds a pod if its UID, and its version if given, are as in `precondition`.
 pub fn binding(pod: &PodKey, precondition: Value, node: &NodeName) -> Request {
     let path = Source::of(Kind::Pod).stable().object(Some(&pod.namespace), &pod.name);
-    let (metadata, target) =
-        (with(precondition, "name", json!(pod.name)), json!({"kind": "Node", "name": node}));
+    let metadata = with(precondition, "name", json!(pod.name));
+    let target = json!({"kind": "Node", "name": node});
     Request::create(
         format!("{path}/binding"),
         json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}),
     )
+}
+
+/// Changes an annotation, which makes kube-scheduler try the pod again.
+pub fn wake(pod: &PodKey, uid: &Uid, now: Timestamp) -> Request {
+    let path = Source::of(Kind::Pod).stable().object(Some(&pod.namespace), &pod.name);
+    let patch = json!({"metadata": {"uid": uid, "annotations": {WAKE_ANNOTATION: now}}});
+    Request::merge(format!("{path}/status"), patch)
 }
 
 fn precondition(uid: &Uid, version: Version) -> Value {
@@ -127,12 +135,12 @@ fn create(resource: Resource, namespace: &str, metadata: Value, spec: Value) -> 
     Request::create(resource.collection(Some(namespace)), object)
 }
 
-fn create_claim(key: &ClaimKey, owner: &Pod, blueprint: &Blueprint, finalizer: bool, apis: &Apis) -> Request {
+fn create_claim(key: &ClaimKey, owner: &Pod, source: &ClaimSource, finalizer: bool, apis: &Apis) -> Request {
     let finalizers = Vec::from_iter(finalizer.then_some(FINALIZER));
     let metadata =
         json!({"name": key.name, "ownerReferences": [owner_reference(owner)], "finalizers": finalizers});
-    match blueprint {
-        Blueprint::Template { entry, template } => {
+    match source {
+        ClaimSource::Template { entry, template } => {
             let given = &template.body["metadata"];
             let annotations = with(given["annotations"].clone(), ENTRY_ANNOTATION, json!(entry));
             let metadata =
@@ -141,7 +149,7 @@ fn create_claim(key: &ClaimKey, owner: &Pod, blueprint: &Blueprint, finalizer: b
             let resource = Resource { source: Source::of(Kind::Claim), ..apis.of(Kind::Template) };
             create(resource, &key.namespace, metadata, template.body["spec"].clone())
         }
-        Blueprint::Extended(spec) => {
+        ClaimSource::Extended(spec) => {
             let resource = apis.of(Kind::Claim);
             let requests: Vec<_> =
                 spec.alternatives().map(|request| plain_request(request, resource)).collect();

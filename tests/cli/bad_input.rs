@@ -32,18 +32,22 @@ fn read(input: impl AsRef<[u8]>) -> Ran {
 fn a_bad_field_is_found_in_its_file() {
     assert_eq!(read(SLICE).status, 0);
     for (right, wrong, words) in [
-        ("1.10.0", "1.10", &["line 17", "ResourceSlice s", "driver.version", "1.10", "quotes"][..]),
+        (
+            "1.10.0",
+            "1.10",
+            &["line 17", "ResourceSlice s", "driver.version", "1.10", "expected a string"][..],
+        ),
         ("80Gi", "80 GB", &["line 19", "spec.devices[1].capacity.memory.value", "80 GB", "not a quantity"]),
         ("80Gi", "1e400", &["line 19", "memory.value"]),
         ("attributes", "atributes", &["line 16", "did you mean attributes?"]),
         ("nodeName", "nodename", &["line 11", "did you mean nodeName?"]),
-        ("name: gpu-0", "name: true", &["line 14", "the boolean true"]),
+        ("name: gpu-0", "name: true", &["line 14", "boolean `true`"]),
         (", resourceSliceCount: 1", "", &["line 12", "resourceSliceCount: is required"]),
         ("{name: a}", "{name: a, labels: {rack: 12}}", &["line 3", "Node a", "labels.rack", "12"]),
         ("{name: s}", "{}", &["line 8", "metadata.name: is required"]),
         ("kind: Node", "kind: node", &["line 2", "did you mean Node?"]),
         ("kind: Node", "kind: Ｎｏｄｅ", &["line 2", "ASCII"]),
-        ("{name: s}", "[{name: s}]", &["line 8", "metadata: expected a mapping"]),
+        ("{name: s}", "[{name: s}]", &["line 8", "metadata", "invalid type"]),
         ("{name: s}", "{name: s, creationTimestamp: 2025-01-01}", &["line 8", "2025-01-01"]),
         ("kind: Node", "", &["line 3", "kind: is required"]),
         ("io/v1", "io/v1alpha2", &["line 6", "v1alpha2", "not supported"]),
@@ -79,10 +83,7 @@ fn a_misspelt_field_of_a_request_is_the_error_of_its_pod_alone() {
     let ran = read(list(cluster(1).into_iter().chain([claim, user, pinned("other")])));
     assert_eq!((ran.status, ran.each("outcome")), (1, vec!["error".into(), "allocated".into()]));
     let message = ran.each("message")[0].to_string();
-    assert!(
-        message.contains("typo") && message.contains("exactly.cont: unknown field (set to 2)"),
-        "{message}"
-    );
+    assert!(message.contains("typo") && message.contains("exactly.cont: unknown field"), "{message}");
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn what_is_no_manifest_is_refused() {
     claimant("simulate -f src", "").assert_refused(&["src", "no .yaml"]);
     read("NAME   READY\nweb    1/1\n").assert_refused(&["expected a Kubernetes object", "NAME"]);
     read(b"kind: Pod\n# caf\xe9\n").assert_refused(&["line 2", "not UTF-8"]);
-    read(b"k\0i\0n\0d\0").assert_refused(&["line 1", "not UTF-8"]);
+    read(b"k\0i\0n\0d\0").assert_refused(&["line 1", "unexpected character"]);
 }
 
 #[test]
@@ -110,9 +111,10 @@ fn limits_are_enforced_and_named() {
     read(format!("a0: &a0 {}\n{bomb}", "x".repeat(1000))).assert_refused(&["aliases", "limit"]);
 
     let merge = |n: usize| format!("a{n}: &a{n} {{<<: [{}]}}\n", vec![format!("*a{}", n - 1); 9].join(","));
-    read(format!("a0: &a0 {{x: 1}}\n{}", String::from_iter((1..30).map(merge)))).assert_refused(&["4 MiB"]);
+    read(format!("a0: &a0 {{x: 1}}\n{}", String::from_iter((1..30).map(merge))))
+        .assert_refused(&["line 7", "limit", "Anchor"]);
     let repeats = format!("- &a {{kind: Other, spec: {}}}\n{}", "x".repeat(100_000), "- *a\n".repeat(1000));
-    read(repeats).assert_refused(&["aliases", "64 MiB"]);
+    read(repeats).assert_refused(&["limit", "ScalarBytes"]);
     read(format!("{{\"spec\": \"{}\"}}", "x".repeat(5 << 20))).assert_refused(&["one object", "4 MiB"]);
 
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));

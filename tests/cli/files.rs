@@ -37,7 +37,8 @@ fn yaml() -> String {
 
 #[track_caller]
 fn assert_reads_as_clean(arguments: &str, input: impl AsRef<[u8]>) -> Ran {
-    let (clean, ran) = (claimant("simulate -f -", list(objects())), claimant(arguments, input));
+    let clean = claimant("simulate -f -", list(objects()));
+    let ran = claimant(arguments, input);
     assert!(clean.stdout.contains("1 of 2 pods allocated"), "{}", clean.stdout);
     assert_eq!((ran.status, &ran.stdout), (1, &clean.stdout), "{}", ran.stderr);
     ran
@@ -60,7 +61,8 @@ fn lists_and_streams() {
     let joined = |separator| Vec::from_iter(objects().iter().map(Value::to_string)).join(separator);
     let typed = |mut item: Value| {
         let fields = item.as_object_mut().unwrap();
-        let (kind, version) = (fields.remove("kind").unwrap(), fields.remove("apiVersion"));
+        let kind = fields.remove("kind").unwrap();
+        let version = fields.remove("apiVersion");
         json!({"apiVersion": version, "items": [item], "kind": format!("{}List", kind.as_str().unwrap())})
     };
     let nothing = json!({"apiVersion": "v1", "kind": "List", "items": null});

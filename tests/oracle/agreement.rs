@@ -17,7 +17,9 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn outcomes_and_choices_are_the_oracles() {
-    let (mut allocated, mut conflicts, mut errors) = (0, 0, 0);
+    let mut allocated = 0;
+    let mut conflicts = 0;
+    let mut errors = 0;
     for seed in seeds() {
         let mut case = case(seed);
         let view = case.world.view();

@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 use claimant::{
     allocator::Options,
     ledger::{NodeView, PoolView},
-    model::*,
+    model::{
+        Allocation, Alternative, Amount, Attribute, Capacity, ClaimSpec, Constraint, ConstraintKind, Device,
+        DeviceId, DeviceResult, Name, Quantity, Scalar, Slice, Uid, named,
+    },
 };
 
 use crate::world::SELECTORS;

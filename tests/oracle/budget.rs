@@ -17,11 +17,26 @@ fn a_dear_selector_uses_up_the_budget_whether_or_not_its_verdicts_are_remembered
         }])]
     };
     let within = |steps| Options { budget: Budget::steps(steps), ..Options::default() };
-    assert!(matches!(world.allocate(&looping(100), within(10_000)), Outcome::Allocated(_)));
+    assert!(matches!(world.allocate(&looping(100), within(50_000)), Outcome::Allocated(_)));
     for _cold_then_warm in 0..2 {
-        assert_eq!(world.allocate(&looping(10_000), within(10_000)), Outcome::Undecided);
+        assert_eq!(world.allocate(&looping(10_000), within(50_000)), Outcome::Undecided);
         assert!(matches!(world.allocate(&looping(10_000), Options::default()), Outcome::Allocated(_)));
     }
+}
+
+#[test]
+fn many_small_selectors_use_up_the_quick_budget_but_not_the_full_one() {
+    let world = World::new(numbered(8));
+    let request = |request: usize| {
+        let selectors = (0..32).map(|at| format!("{request} + {at} != 987654321").into()).collect();
+        Alternative { selectors, ..want(1) }
+    };
+    let claims = [claim((0..8).map(request))];
+    assert_eq!(
+        world.allocate(&claims, Options { budget: Budget::QUICK, ..Options::default() }),
+        Outcome::Undecided
+    );
+    assert!(matches!(world.allocate(&claims, Options::default()), Outcome::Allocated(_)));
 }
 
 #[test]

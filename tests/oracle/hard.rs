@@ -3,7 +3,7 @@
 
 use claimant::{
     allocator::{Budget, Options, Outcome},
-    model::{ConstraintKind::*, *},
+    model::{ClaimSpec, ConstraintKind::Match},
 };
 use fastrand::Rng;
 

@@ -2,8 +2,7 @@
 
 use claimant::{
     allocator::{Diagnosis, Options, Outcome},
-    ledger::Object,
-    model::*,
+    model::{Alternative, Attribute, Cause, ClaimKey, ClaimSpec, Device, Object, Reason, Slice},
 };
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use claimant::{
     allocator::Placement::{BestFit, FirstFit},
-    model::*,
+    model::{Alternative, Device},
 };
 
 use crate::world::*;

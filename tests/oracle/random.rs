@@ -3,7 +3,13 @@
 //! Each case turns on a few features and keeps numbers small, so that claims just fit or just
 //! fail. Devices, requests and claims are often copies, which is what the search takes short cuts on.
 
-use claimant::{allocator::Options, ledger::Object, model::*};
+use claimant::{
+    allocator::Options,
+    model::{
+        Alternative, Amount, Attribute, Capacity, ClaimKey, ClaimSpec, Constraint, ConstraintKind, Device,
+        Name, Object, Reach, Request, RequestPolicy, Scalar, Slice, TaintRule, TaintSelector, Toleration,
+    },
+};
 use fastrand::Rng;
 
 use crate::world::*;
@@ -67,7 +73,9 @@ impl Dice {
     /// A pool is groups of devices, each with a counter set and a `group` of its own.
     fn add_pool(&mut self, mut world: World, pool: &str, most: usize) -> World {
         let size = self.rng.usize(1..=4);
-        let (mut devices, mut counter_sets, mut members) = (Vec::new(), Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut counter_sets = Vec::new();
+        let mut members = Vec::new();
         let mut limits = [("a", 0), ("b", 0)];
         for group in 0..self.rng.usize(most / 2..=most).div_ceil(size).min(most / size) {
             if group == 0 || self.rng.u32(..3) == 0 {

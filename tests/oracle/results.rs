@@ -2,8 +2,10 @@
 
 use claimant::{
     allocator::{Options, Outcome, Placement},
-    ledger::Object,
-    model::*,
+    model::{
+        Alternative, Amount, Capacity, ClaimConfig, ClaimSpec, Class, Device, NodeSelector, NodeSelectorTerm,
+        Notation, Object, Opaque, Operator, Quantity, Reach, Requirement, Slice,
+    },
 };
 use serde_json::{Value, json};
 
@@ -71,7 +73,8 @@ fn the_node_selector_says_where_all_of_the_devices_can_be_used() {
 
 #[test]
 fn a_result_carries_what_the_kubelet_needs_from_the_slice() {
-    let (ready, failed) = (vec!["Attached".into()], vec!["Lost".into()]);
+    let ready = vec!["Attached".into()];
+    let failed = vec!["Lost".into()];
     let device = Device { binding_conditions: ready, binding_failure_conditions: failed, ..nic("nic", 100) };
     let slice = Slice { skip_node_operations: vec!["*".into()], ..slice("pool", [device]) };
     let expected = json!([{

@@ -4,8 +4,12 @@ use std::sync::{Arc, LazyLock};
 
 use claimant::{
     allocator::{Demand, Options, Outcome, Placement, allocate},
-    ledger::{Ledger, NodeView, Object, Refusal},
-    model::*,
+    ledger::{HoldRefusal, Ledger, NodeView},
+    model::{
+        AllocatedDevices, Allocation, Alternative, Amount, Attribute, Capacity, Claim, ClaimKey, ClaimSpec,
+        Class, Constraint, ConstraintKind, Consumption, CounterSet, Device, DeviceResult, Name, Node, Object,
+        PoolId, Quantity, Reach, Request, Scalar, Slice, Taint,
+    },
     selector::Selectors,
 };
 
@@ -24,7 +28,7 @@ pub struct World {
 impl World {
     pub fn empty() -> Self {
         let mut ledger = Ledger::default();
-        let labels = [("rack".into(), "1".into())].into();
+        let labels = [("rack".into(), "1".into())].into_iter().collect();
         ledger.apply(Object::Node(Node { name: NODE.into(), labels, ..Node::default() }));
         ledger.apply(Object::Class(Class { name: "any".into(), ..Class::default() }));
         Self { ledger }
@@ -80,7 +84,7 @@ impl World {
     }
 
     /// Has the ledger take holds for the allocations, and then forget them.
-    pub fn try_holds(&mut self, allocations: &[Allocation]) -> Result<(), Refusal> {
+    pub fn try_holds(&mut self, allocations: &[Allocation]) -> Result<(), HoldRefusal> {
         let claims: Vec<_> =
             (0..allocations.len()).map(|at| Claim::new(key(at), Ok(Arc::default()))).collect();
         claims.iter().for_each(|claim| self.ledger.apply(Object::Claim(claim.clone())));

@@ -43,7 +43,15 @@ fn object(rng: &mut Rng) -> Value {
             with(node(name), json!({"metadata": metadata, "spec": {"unschedulable": rng.u8(..6) == 0}}))
         }
         4..8 => slice(name, [device(rng), device(rng)]),
-        8 => with(slice("fabric", [device(rng)]), json!({"spec": {"nodeName": null, "allNodes": true}})),
+        8 => {
+            let in_tier = json!({"matchExpressions": [{"key": "tier", "operator": "In", "values": ["1"]}]});
+            let reach = if rng.bool() {
+                json!({"allNodes": true})
+            } else {
+                json!({"nodeSelector": {"nodeSelectorTerms": [in_tier]}})
+            };
+            with(slice("fabric", [device(rng)]), json!({"spec": with(json!({"nodeName": null}), reach)}))
+        }
         9 => holder("fabric", 0, json!({})),
         10..13 => holder(name, rng.usize(..2), json!({})),
         13 => {
@@ -75,14 +83,14 @@ fn verdicts(ranking: Ranking) -> BTreeMap<NodeName, Result<Candidate, String>> {
     ranking.fits.into_iter().map(|fit| (fit.node.clone(), Ok(fit))).chain(refused).collect()
 }
 
-/// The verdict of a fleet that has never been asked anything, about this node alone.
+/// The verdict of a snapshot that has never been asked anything, about this node alone.
 fn afresh(objects: &BTreeMap<(String, String), Value>, pod: &Value, node: &NodeName) -> Ranking {
     let mut world = world();
     objects.values().for_each(|object| _ = world.add(object.clone()));
-    let (subject, query) =
-        (world.subject(pod), Query { nodes: Some(std::slice::from_ref(node)), ..Query::default() });
-    let mut ranking = world.fleet.rank(&subject, query);
-    world.fleet.diagnose(&subject, query, &mut ranking);
+    let needs = world.needs(pod);
+    let query = Query { nodes: Some(std::slice::from_ref(node)), ..Query::default() };
+    let mut ranking = world.snapshot.rank(&needs, query);
+    world.snapshot.diagnose(&needs, query, &mut ranking);
     ranking
 }
 
@@ -90,7 +98,9 @@ fn afresh(objects: &BTreeMap<(String, String), Value>, pod: &Value, node: &NodeN
 fn cached_verdicts_equal_fresh_ones_under_random_changes() {
     let mut seen = BTreeMap::new();
     for seed in 0..3 {
-        let (mut rng, mut world, mut objects) = (Rng::with_seed(seed), world(), BTreeMap::new());
+        let mut rng = Rng::with_seed(seed);
+        let mut world = world();
+        let mut objects = BTreeMap::new();
         let specs: Vec<_> = (0..5).map(|_| spec(&mut rng)).collect();
         for step in 0..80 {
             let object = object(&mut rng);
@@ -131,10 +141,11 @@ fn cached_verdicts_equal_fresh_ones_under_random_changes() {
 
 #[test]
 fn a_reader_that_falls_behind_the_journal_still_sees_every_change() {
-    let (mut world, pod) = (World::new(""), pod("p", claiming("gpus-1", json!({}))));
+    let mut world = World::new("");
+    let pod = pod("p", claiming("gpus-1", json!({})));
     assert_eq!(world.add(node("a")).add(gpus("a", 1)).verdict(&pod), "fits");
     world.add(holder("a", 0, json!({})));
-    (0..1000).for_each(|_| _ = world.add(gpus("elsewhere", 0)));
+    (0..5000).for_each(|_| _ = world.add(gpus("elsewhere", 0)));
     assert_eq!(world.verdict(&pod), "DevicesInUse");
 }
 

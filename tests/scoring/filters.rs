@@ -60,7 +60,8 @@ fn requests_add_up_as_the_containers_run() {
 #[test]
 fn a_pod_counts_until_it_finishes_and_at_the_size_that_it_runs_with() {
     let mut world = World::new("");
-    let (resident, newcomer) = (pod("old", on("a", sized(2, 1))), pod("p", sized(4, 1)));
+    let resident = pod("old", on("a", sized(2, 1)));
+    let newcomer = pod("p", sized(4, 1));
     assert_eq!(world.add(node("a")).add(resident.clone()).verdict(&newcomer), "fits");
     let shrinking = json!({"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": 5}}}]});
     let resident = with(resident, json!({"status": shrinking}));
@@ -73,14 +74,15 @@ fn a_pod_counts_until_it_finishes_and_at_the_size_that_it_runs_with() {
 #[test]
 fn an_assumed_pod_counts_at_once_and_only_once() {
     let mut world = World::new("");
-    let (first, small, large) = (pod("first", sized(4, 1)), pod("p", sized(4, 1)), pod("q", sized(5, 1)));
-    let workload = world.add(node("a")).subject(&first).workload;
-    world.fleet.assume(&workload, &"a".into(), None);
+    let first = pod("first", sized(4, 1));
+    let small = pod("p", sized(4, 1));
+    let large = pod("q", sized(5, 1));
+    let bound = world.add(node("a")).assume_bound(&first, "a");
     assert_eq!(world.add(first.clone()).verdict(&large), "InsufficientResources");
-    world.fleet.forget(&workload);
+    world.ledger.forget_binding(&bound);
     assert_eq!(world.verdict(&large), "fits");
-    world.fleet.assume(&workload, &"a".into(), None);
-    world.add(with(first, json!({"spec": {"nodeName": "a"}}))).fleet.forget(&workload);
+    world.assume_bound(&first, "a");
+    world.add(with(first, json!({"spec": {"nodeName": "a"}}))).ledger.forget_binding(&bound);
     assert_eq!((world.verdict(&small), world.verdict(&large)), ("fits", "InsufficientResources"));
 }
 
@@ -135,14 +137,14 @@ fn affinity_goes_both_ways_and_across_namespaces() {
 fn an_extender_skips_what_its_scheduler_has_checked() {
     let mut world = World::new("");
     world.add(with(node("a"), json!({"spec": {"unschedulable": true}}))).add(node("b"));
-    let subject = world.subject(&pod("p", sized(9, 1)));
-    let mut fits = |checks| world.fleet.rank(&subject, Query { checks, ..Query::default() }).fits.len();
+    let needs = world.needs(&pod("p", sized(9, 1)));
+    let mut fits = |checks| world.snapshot.rank(&needs, Query { checks, ..Query::default() }).fits.len();
     assert_eq!([Checks::All, Checks::Lasting, Checks::Ours].map(&mut fits), [0, 1, 2]);
 }
 
 #[test]
 fn what_is_not_checked_is_listed() {
-    let unchecked = |spec| World::new("").subject(&pod("p", spec)).workload.unchecked.clone();
+    let unchecked = |spec| World::new("").needs(&pod("p", spec)).pod.scheduling().unchecked.clone();
     assert_eq!(unchecked(json!({"volumes": [{"name": "v", "emptyDir": {}, "csi": null}]})), [""; 0]);
     let spec =
         json!({"volumes": [{"name": "v", "persistentVolumeClaim": {}}], "topologySpreadConstraints": [{}]});
@@ -162,7 +164,7 @@ fn an_extended_resource_comes_from_the_node_or_else_from_its_class() {
     };
     assert_eq!(world.order(&asking(1)), ["dra", "plugin"]);
     let refused = world.rank(&asking(2)).refused;
-    let reasons: Vec<_> = refused.iter().map(|(node, refusal)| (&**node, refusal.ground.as_str())).collect();
+    let reasons: Vec<_> = refused.iter().map(|(node, refusal)| (&**node, refusal.reason.as_str())).collect();
     assert_eq!(reasons, [("bare", "NoMatchingDevices"), ("plugin", "InsufficientResources")]);
 }
 

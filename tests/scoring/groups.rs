@@ -1,14 +1,22 @@
-use claimant::scoring::{Query, Unplaced};
+use std::sync::atomic::AtomicBool;
+
+use claimant::{
+    placement::{Candidates, PlacementRequest, PlacementResult},
+    scoring::{Query, Ranking, Unplaced},
+};
 use serde_json::{Value, json};
 
 use crate::world::*;
 
-fn place(world: &mut World, specs: &[Value]) -> Result<(Vec<String>, f64), Unplaced> {
+fn place(world: &mut World, specs: &[Value]) -> Result<(Vec<String>, f64), (usize, Ranking)> {
     let pods: Vec<_> =
         specs.iter().enumerate().map(|(i, spec)| pod(&format!("p{i}"), spec.clone())).collect();
     let before = world.rank(&pods[0]);
-    let subjects: Vec<_> = pods.iter().map(|pod| world.subject(pod)).collect();
-    let placement = world.fleet.place_group(&subjects, Query::default());
+    let needs: Vec<_> = pods.iter().map(|pod| world.needs(pod)).collect();
+    let placement = world.snapshot.place_group(&needs, Query::default()).map_err(|unplaced| match unplaced {
+        Unplaced::NoNode { pod, ranking } => (pod, ranking),
+        Unplaced::Stopped => panic!("nobody stopped the search"),
+    });
     assert_eq!(world.rank(&pods[0]), before, "placing holds nothing");
     placement.map(|found| (found.nodes.iter().map(|fit| fit.node.to_string()).collect(), found.score))
 }
@@ -27,8 +35,8 @@ fn asking(counts: &[u32]) -> Vec<Value> {
 
 #[test]
 fn each_pod_sees_the_devices_of_the_others() {
-    let unplaced = place(&mut cluster("", &[2, 2]), &asking(&[2, 2, 1])).unwrap_err();
-    assert_eq!((unplaced.pod, unplaced.ranking.summary().ground.as_str()), (2, "DevicesInUse"));
+    let (pod, ranking) = place(&mut cluster("", &[2, 2]), &asking(&[2, 2, 1])).unwrap_err();
+    assert_eq!((pod, ranking.summary().reason.as_str()), (2, "DevicesInUse"));
 }
 
 #[test]
@@ -62,5 +70,35 @@ fn a_device_that_all_nodes_reach_is_given_once() {
     let mut world = cluster("", &[0, 0]);
     world.add(with(gpus("fabric", 1), json!({"spec": {"nodeName": null, "allNodes": true}})));
     assert!(place(&mut world, &asking(&[1])).is_ok());
-    assert_eq!(place(&mut world, &asking(&[1, 1])).unwrap_err().pod, 1);
+    assert_eq!(place(&mut world, &asking(&[1, 1])).unwrap_err().0, 1);
+}
+
+#[test]
+fn a_search_that_is_stopped_is_undecided_for_one_pod_or_many() {
+    for counts in [&[1][..], &[1, 1]] {
+        let mut world = cluster("", &[2, 2]);
+        let needs: Vec<_> = asking(counts)
+            .into_iter()
+            .zip(["p", "q"])
+            .map(|(spec, name)| world.needs(&pod(name, spec)))
+            .collect();
+        let solve = |stopped: bool| {
+            let query = Query { stop: Some(&AtomicBool::new(stopped)), ..Query::default() };
+            PlacementRequest { pods: &needs, nodes: Candidates::Best { snapshot: &world.snapshot, query } }
+                .solve()
+        };
+        assert!(matches!(solve(true), PlacementResult::Undecided(_)));
+        assert!(matches!(solve(false), PlacementResult::Placed(_)));
+    }
+}
+
+#[test]
+fn a_snapshot_stays_as_it_was_while_the_ledger_moves_on() {
+    let mut world = cluster("", &[1]);
+    let asked = pod("p", claiming("gpus-1", json!({})));
+    let needs = world.needs(&asked);
+    let earlier = world.snapshot.clone();
+    assert_eq!(world.add(holder("a", 0, json!({}))).verdict(&asked), "DevicesInUse");
+    assert_eq!(earlier.rank(&needs, Query::default()).fits.len(), 1);
+    assert_eq!(world.verdict(&asked), "DevicesInUse");
 }

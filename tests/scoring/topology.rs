@@ -119,7 +119,7 @@ fn claimed_devices_must_share_the_zone() {
         let ranking = world.rank(&pod("p", claiming("gpus-1", sized(4, 1))));
         let fits: Vec<_> = ranking.fits.iter().map(|fit| (&*fit.node, fit.zone)).collect();
         assert_eq!(fits, [("together", Some(1)), ("zoneless", None)]);
-        assert_eq!(ranking.refused[0].1.ground.as_str(), "TopologyMismatch");
+        assert_eq!(ranking.refused[0].1.reason.as_str(), "TopologyMismatch");
 
         for (claim, fits) in [("apart-1", &["apart"][..]), ("together-0", &[])] {
             let sharing =
@@ -135,7 +135,8 @@ fn claimed_devices_must_share_the_zone() {
 
 #[test]
 fn a_bound_pod_is_subtracted_until_the_object_shows_it() {
-    let (first, next) = (pod("first", on("a", sized(4, 1))), pod("next", sized(4, 1)));
+    let first = pod("first", on("a", sized(4, 1)));
+    let next = pod("next", sized(4, 1));
     let running = with(first.clone(), json!({"status": {"phase": "Running"}}));
     let object = |cpu| topology("a", "pod", &[(cpu, 8), (2, 8)]);
     let cases = [
@@ -147,9 +148,8 @@ fn a_bound_pod_is_subtracted_until_the_object_shows_it() {
     ];
     for (i, (events, expected)) in cases.into_iter().enumerate() {
         let mut world = World::new("");
-        let workload = world.add(roomy("a")).add(object(6)).subject(&first).workload;
-        world.fleet.assume(&workload, &"a".into(), None);
-        events.into_iter().for_each(|event| _ = world.add(event));
+        world.add(roomy("a")).add(object(6)).assume_bound(&first, "a");
+        events.into_iter().for_each(|event| _ = world.add(event).needs(&next));
         assert_eq!(world.verdict(&next), expected, "case {i}");
     }
 }

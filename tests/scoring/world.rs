@@ -1,13 +1,15 @@
-//! A ledger and a fleet that are fed together, and builders of the objects that go into them.
+//! A ledger with a snapshot that follows it, and builders of the objects that go into them.
 
 use std::sync::{Arc, LazyLock};
 
 use claimant::{
     allocator::Placement,
-    ledger::{Kind, Ledger, Object, ObjectKey},
-    scoring::{Config, FactKey, FactKind, Fleet, Query, Ranking, Subject},
+    fit::Needs,
+    ledger::{Binding, Ledger},
+    model::{Kind, ObjectKey, Pod},
+    scoring::{Config, Query, Ranking, Scorer, Snapshot},
     selector::Selectors,
-    wire,
+    wire::{self, Detail},
 };
 use serde_json::{Value, json};
 
@@ -18,14 +20,19 @@ static SELECTORS: LazyLock<Arc<Selectors>> = LazyLock::new(Arc::default);
 
 pub struct World {
     pub ledger: Ledger,
-    pub fleet: Fleet,
+    pub snapshot: Snapshot,
 }
 
 impl World {
     /// Has the class `gpu`, and a template `gpus-N` for one to four of its devices.
     pub fn new(config: &str) -> Self {
-        let fleet = Fleet::new(Config::parse(config).unwrap(), Placement::default(), SELECTORS.clone());
-        let mut world = Self { ledger: Ledger::default(), fleet };
+        let snapshot = Snapshot::new(Scorer {
+            config: Config::parse(config).unwrap(),
+            placement: Placement::default(),
+            node_selector: Vec::new(),
+            selectors: SELECTORS.clone(),
+        });
+        let mut world = Self { ledger: Ledger::default(), snapshot };
         world.add(class("gpu", &format!("device.driver == '{DRIVER}'")));
         for count in 1..=4 {
             let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": count}});
@@ -35,52 +42,34 @@ impl World {
     }
 
     pub fn add(&mut self, object: Value) -> &mut Self {
-        let (kind, fact) = match object["kind"].as_str().unwrap() {
-            "Pod" => (None, Some(FactKind::Workload)),
-            "Node" => (Some(Kind::Node), Some(FactKind::Host)),
-            "Namespace" => (None, Some(FactKind::Namespace)),
-            "NodeResourceTopology" => (None, Some(FactKind::Topology)),
-            "DeviceClass" => (Some(Kind::Class), None),
-            "ResourceSlice" => (Some(Kind::Slice), None),
-            "ResourceClaim" => (Some(Kind::Claim), None),
-            "ResourceClaimTemplate" => (Some(Kind::Template), None),
-            "DeviceTaintRule" => (Some(Kind::TaintRule), None),
-            other => panic!("no such kind: {other}"),
-        };
-        let text = object.to_string();
-        kind.into_iter().for_each(|kind| self.ledger.apply(wire::decode(kind, &text).unwrap()));
-        fact.into_iter().for_each(|kind| self.fleet.apply(wire::decode_fact(kind, &text).unwrap()));
+        let kind = kind(object["kind"].as_str().unwrap());
+        self.ledger.apply(wire::decode(kind, &object.to_string(), Detail::Scoring).unwrap());
         self
     }
 
-    pub fn delete(&mut self, kind: &str, name: &str) {
-        let mut from_ledger = |kind| self.ledger.delete(&ObjectKey::new(kind, "default", name));
-        match kind {
-            "Pod" => self.fleet.delete(&FactKey::Workload(claimant::model::PodKey::new("default", name))),
-            "NodeResourceTopology" => self.fleet.delete(&FactKey::Topology(name.into())),
-            "Node" => {
-                from_ledger(Kind::Node);
-                self.fleet.delete(&FactKey::Host(name.into()));
-            }
-            "DeviceClass" => from_ledger(Kind::Class),
-            "ResourceSlice" => from_ledger(Kind::Slice),
-            "ResourceClaim" => from_ledger(Kind::Claim),
-            "DeviceTaintRule" => from_ledger(Kind::TaintRule),
-            other => panic!("no such kind: {other}"),
-        }
+    pub fn delete(&mut self, kind_name: &str, name: &str) {
+        self.ledger.delete(&ObjectKey::new(kind(kind_name), "default", name));
     }
 
-    pub fn subject(&mut self, pod: &Value) -> Subject {
-        self.fleet.sync(&self.ledger);
-        let text = pod.to_string();
-        let Object::Pod(pod) = wire::decode(Kind::Pod, &text).unwrap() else { panic!("not a pod") };
-        Subject::new(&self.ledger, &Arc::new(pod), Arc::new(wire::decode_workload(&text).unwrap()))
+    /// Also brings the snapshot up to date.
+    pub fn needs(&mut self, pod: &Value) -> Needs {
+        self.ledger.take_effects();
+        self.snapshot.update(self.ledger.clone());
+        Needs::of(&self.ledger, &Arc::new(wire::decode_pod(&pod.to_string(), Detail::Scoring).unwrap()))
+    }
+
+    /// As a bind call does.
+    pub fn assume_bound(&mut self, pod: &Value, node: &str) -> Arc<Pod> {
+        let decoded = self.needs(pod).pod;
+        self.ledger.assume_bound(Binding { pod: decoded.clone(), node: node.into(), zone: None });
+        self.snapshot.update(self.ledger.clone());
+        decoded
     }
 
     pub fn rank(&mut self, pod: &Value) -> Ranking {
-        let subject = self.subject(pod);
-        let mut ranking = self.fleet.rank(&subject, Query::default());
-        self.fleet.diagnose(&subject, Query::default(), &mut ranking);
+        let needs = self.needs(pod);
+        let mut ranking = self.snapshot.rank(&needs, Query::default());
+        self.snapshot.diagnose(&needs, Query::default(), &mut ranking);
         ranking
     }
 
@@ -88,12 +77,16 @@ impl World {
     pub fn verdict(&mut self, pod: &Value) -> &'static str {
         let ranking = self.rank(pod);
         assert_eq!(ranking.fits.len() + ranking.refused.len(), 1);
-        ranking.refused.first().map_or("fits", |(_, refusal)| refusal.ground.as_str())
+        ranking.refused.first().map_or("fits", |(_, refusal)| refusal.reason.as_str())
     }
 
     pub fn order(&mut self, pod: &Value) -> Vec<String> {
         self.rank(pod).fits.iter().map(|fit| fit.node.to_string()).collect()
     }
+}
+
+fn kind(name: &str) -> Kind {
+    Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).find(|kind| kind.name() == name).unwrap()
 }
 
 /// Merges mappings, and replaces everything else.

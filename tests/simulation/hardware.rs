@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use claimant::{ledger::Object, model::*};
+use claimant::model::{
+    Alternative, Amount, Attribute, Capacity, Claim, ClaimSpec, Class, Consumption, CounterSet, Device, Name,
+    Node, Object, PoolId, Reach, Request, Scalar, Slice, Spec, Taint, Template, TemplateKey,
+};
 
 pub const NODES: [&str; 2] = ["n0", "n1"];
 pub const GPUS: [&str; 3] = ["gpu-0", "gpu-1", "gpu-2"];
@@ -13,6 +16,15 @@ const PARTITIONS: [(&str, i64); 3] = [("half-0", 1), ("half-1", 1), ("whole", 2)
 
 /// Also the names of the templates.
 pub const WANTS: [&str; 5] = ["gpu", "two-gpus", "nic", "half", "whole"];
+
+/// What a node's driver publishes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hardware {
+    Whole,
+    /// The last one.
+    OneGpuTainted,
+    Withdrawn,
+}
 
 /// GPUs, bandwidth and slots on one node.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +52,8 @@ impl Load {
 
 /// What these claims use of each node, unless something is given twice.
 pub fn loads<'a>(claims: impl Iterator<Item = &'a Claim>) -> Result<BTreeMap<Name, Load>, String> {
-    let (mut loads, mut holders) = (BTreeMap::<Name, Load>::new(), BTreeMap::new());
+    let mut loads = BTreeMap::<Name, Load>::new();
+    let mut holders = BTreeMap::new();
     for claim in claims {
         for result in claim.allocation.iter().flat_map(|allocation| allocation.results()) {
             let want = result.device.split('-').next().unwrap();
@@ -76,7 +89,17 @@ fn device(name: &str) -> Device {
     Device { name: name.into(), attributes: vec![("kind".into(), kind)], ..Default::default() }
 }
 
-fn slice(node: &str) -> Slice {
+pub fn slice(node: &str, hardware: Hardware) -> Option<Slice> {
+    let mut gpus = GPUS.map(device);
+    match hardware {
+        Hardware::Whole => {}
+        Hardware::OneGpuTainted => gpus[2].taints.push(Taint {
+            key: "broken".into(),
+            effect: "NoSchedule".into(),
+            ..Default::default()
+        }),
+        Hardware::Withdrawn => return None,
+    }
     let slots = |amount: i64| vec![("slots".into(), amount.into())];
     let partition = |(name, amount)| Device {
         consumes: vec![Consumption {
@@ -88,15 +111,15 @@ fn slice(node: &str) -> Slice {
     };
     let capacity = vec![("bandwidth".into(), Capacity { value: BANDWIDTH.into(), ..Default::default() })];
     let nic = Device { shareable: true, capacity, ..device("nic") };
-    Slice {
+    Some(Slice {
         name: node.into(),
         pool: pool(node),
         slice_count: 1,
         reach: Reach::Node(node.into()),
-        devices: GPUS.map(device).into_iter().chain(PARTITIONS.map(partition)).chain([nic]).collect(),
+        devices: gpus.into_iter().chain(PARTITIONS.map(partition)).chain([nic]).collect(),
         counter_sets: vec![CounterSet { name: "card".into(), counters: slots(2) }],
         ..Default::default()
-    }
+    })
 }
 
 pub fn pool(node: &str) -> PoolId {
@@ -118,11 +141,9 @@ pub fn objects() -> Vec<Object> {
             body: Default::default(),
         })
     };
-    let slices = NODES.map(|node| Object::Slice(slice(node)));
     NODES
         .map(node)
         .into_iter()
-        .chain(slices)
         .chain(["gpu", "nic", "half", "whole"].map(class))
         .chain(WANTS.map(template))
         .collect()

@@ -1,10 +1,14 @@
 //! Drives the real ledger and planner against a model API server, through seeded faults: lost
-//! replies, late commits, conflicts, stale watches, relists, crashes, changes of leader, and a
-//! second allocator behind the guard.
+//! replies, late commits, conflicts, stale watches, relists, crashes, changes of leader, slow
+//! searches, hardware that changes, and a second allocator behind the guard.
 
+mod binds;
+mod calm;
 mod hardware;
 mod replica;
+mod rival;
 mod server;
+mod users;
 mod verdict;
 mod world;
 
@@ -61,4 +65,14 @@ fn ending_a_hold_on_a_timeout_gives_a_device_twice() {
 #[test]
 fn without_fences_holds_leak() {
     assert_fails(Sabotage::NoFences, true, "hold");
+}
+
+#[test]
+fn reversed_priorities_are_noticed() {
+    assert_fails(Sabotage::ReversePriorities, false, "has a higher priority");
+}
+
+#[test]
+fn a_bind_call_that_succeeds_without_its_binding_is_noticed() {
+    assert_fails(Sabotage::LoseBindings, false, "was never bound");
 }

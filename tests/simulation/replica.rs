@@ -1,22 +1,31 @@
 //! One claimant process: the real state, with watches that lag as far as the seed likes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use claimant::{
     allocator::{Budget, Placement},
-    ledger::{Kind, Moment, Object},
-    model::Timestamp,
-    plan::{Action, Clock, Creation, Decision, Event, Settings, State},
+    model::{Kind, Moment, Object, ObjectKey, Timestamp},
+    plan::{
+        Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, RoundRobin, Settings,
+        State, Turn,
+    },
     selector::Selectors,
 };
 
-use crate::server::Server;
+use crate::{
+    server::Server,
+    world::{Sabotage, Setup},
+};
 
 enum Watch {
     /// A list has been asked for.
     Asked,
-    /// The server has answered, at this position of its log.
-    Answered(Vec<Object>, usize),
+    /// The server has answered, at this position of its log. Pods are taken in one at a time, so these
+    /// are the objects that are left, and the keys of all.
+    Answered(Vec<Object>, BTreeSet<ObjectKey>, usize),
     Following(usize),
 }
 
@@ -26,10 +35,15 @@ pub struct Replica {
     watches: BTreeMap<Kind, Watch>,
     /// Planned from an earlier snapshot, and not yet committed.
     planned: Option<Decision>,
+    slow_searches: RoundRobin<Turn>,
+    pub open_calls: BTreeMap<AttemptId, Vec<BindRequest>>,
+    bind_results: Vec<(AttemptId, Vec<BindResult>)>,
+    must_relist_claims: bool,
+    sabotage: Option<Sabotage>,
 }
 
 impl Replica {
-    pub fn new(id: usize, now: Moment) -> Self {
+    pub fn new(id: usize, setup: Setup, now: Moment) -> Self {
         let settings = Settings {
             placement: Placement::BestFit,
             creation: Creation::Always,
@@ -38,8 +52,18 @@ impl Replica {
             give_up_after: None,
             binding_timeout: Duration::from_secs(60),
         };
-        let mut replica = Self { id, state: State::new(settings), watches: BTreeMap::new(), planned: None };
-        Kind::ALL.into_iter().for_each(|kind| replica.relist(kind, now));
+        let mut replica = Self {
+            id,
+            state: State::new(settings),
+            watches: BTreeMap::new(),
+            planned: None,
+            slow_searches: RoundRobin::default(),
+            open_calls: BTreeMap::new(),
+            bind_results: Vec::new(),
+            must_relist_claims: false,
+            sabotage: setup.sabotage,
+        };
+        Kind::FOR_SERVING.into_iter().for_each(|kind| replica.relist(kind, now));
         replica
     }
 
@@ -48,22 +72,60 @@ impl Replica {
         self.watches.insert(kind, Watch::Asked);
     }
 
+    fn empty_outbox(&mut self) {
+        let outbox = self.state.take_outbox();
+        self.bind_results.extend(outbox.bound);
+        self.must_relist_claims |= outbox.relist_claims;
+    }
+
+    pub fn take_bind_results(&mut self) -> Vec<(AttemptId, Vec<BindResult>)> {
+        self.empty_outbox();
+        std::mem::take(&mut self.bind_results)
+    }
+
+    fn observe(&mut self, mut event: Event, now: Moment) {
+        if let (Event::Applied(object), Some(Sabotage::ReversePriorities)) = (&mut event, self.sabotage)
+            && let Object::Pod(pod) = &mut **object
+        {
+            pod.priority = -pod.priority;
+        }
+        self.state.observe(event, now);
+    }
+
     /// Moves one watch a step on. Returns whether there was a step to take.
     pub fn watch(&mut self, kind: Kind, server: &Server, now: Moment) -> bool {
-        if self.state.take_outbox().relist_claims {
+        self.empty_outbox();
+        if std::mem::take(&mut self.must_relist_claims) {
             self.relist(Kind::Claim, now);
             return true;
         }
         let (next, moved) = match self.watches.remove(&kind).unwrap() {
-            Watch::Asked => (Watch::Answered(server.list(kind), server.log.len()), true),
-            Watch::Answered(objects, position) => {
+            Watch::Asked => {
+                let objects = server.list(kind);
+                let keys = objects.iter().map(Object::key).collect();
+                (Watch::Answered(objects, keys, server.log.len()), true)
+            }
+            Watch::Answered(mut objects, keys, position) if kind == Kind::Pod => match objects.pop() {
+                Some(object) => {
+                    self.observe(Event::Applied(object.into()), now);
+                    (Watch::Answered(objects, keys, position), true)
+                }
+                None => {
+                    self.observe(
+                        Event::ListEnded { kind, gone: self.state.ledger().missing_from(kind, &keys) },
+                        now,
+                    );
+                    (Watch::Following(position), true)
+                }
+            },
+            Watch::Answered(objects, _, position) => {
                 self.state.observe(Event::Listed(kind, objects), now);
                 (Watch::Following(position), true)
             }
             Watch::Following(position) => match server.log[position..].iter().position(|(of, _)| *of == kind)
             {
                 Some(skipped) => {
-                    self.state.observe(server.log[position + skipped].1.clone(), now);
+                    self.observe(server.log[position + skipped].1.clone(), now);
                     (Watch::Following(position + skipped + 1), true)
                 }
                 None => (Watch::Following(server.log.len()), false),
@@ -78,14 +140,34 @@ impl Replica {
     }
 
     /// Half a turn, so that anything can happen between a snapshot and its commit.
-    pub fn decide(&mut self, selectors: &Selectors, now: Moment, entropy: u128) -> Vec<Action> {
+    pub fn decide(
+        &mut self,
+        selectors: &Selectors,
+        is_slow: bool,
+        now: Moment,
+        entropy: u128,
+    ) -> Vec<Action> {
         if let Some(decision) = self.planned.take() {
             return self.state.commit(decision, now);
         }
         while self.planned.is_none() && self.state.has_work(now) {
             let turn = self.state.begin(Clock { now, wall: Timestamp::UNIX_EPOCH + now, entropy });
-            self.planned = turn.map(|turn| turn.plan(selectors, Budget::FULL));
+            let budget = if is_slow { Budget::steps(0) } else { Budget::FULL };
+            match turn.map(|turn| turn.try_plan(selectors, budget)).transpose() {
+                Ok(decision) => self.planned = decision,
+                Err(turn) => self.slow_searches.push(turn.namespace(), turn),
+            }
         }
         Vec::new()
+    }
+
+    pub fn has_slow_search(&self) -> bool {
+        !self.slow_searches.is_empty()
+    }
+
+    /// From a snapshot that may be many changes old by now.
+    pub fn finish_slow_search(&mut self, selectors: &Selectors, now: Moment) -> Vec<Action> {
+        let decision = self.slow_searches.pop().map(|turn| turn.plan(selectors, Budget::FULL));
+        decision.map(|decision| self.state.commit(decision, now)).unwrap_or_default()
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use claimant::{
-    ledger::{Kind, Object, ObjectKey},
-    model::*,
-    plan::{Blueprint, Ending, Event, Reply, Write},
+    model::{
+        Claim, ClaimKey, ClaimSource, Ending, FINALIZER, Kind, NodeName, Object, ObjectKey, Owner, Pod,
+        PodKey, Purpose, Uid, Version, Write,
+    },
+    plan::{Event, Reply},
 };
 
-use crate::hardware;
+use crate::hardware::{self, Hardware, NODES};
 
 #[derive(Default)]
 pub struct Server {
@@ -16,12 +18,23 @@ pub struct Server {
     pub claims: BTreeMap<ClaimKey, Claim>,
     /// Every change, with its kind. An event's version is its position, counted from one.
     pub log: Vec<(Kind, Event)>,
+    pub hardware: BTreeMap<NodeName, Hardware>,
     fixed: Vec<Object>,
 }
 
 impl Server {
     pub fn new() -> Self {
-        Self { fixed: hardware::objects(), ..Self::default() }
+        let hardware = NODES.map(|node| (node.into(), Hardware::Whole)).into();
+        Self { hardware, fixed: hardware::objects(), ..Self::default() }
+    }
+
+    pub fn set_hardware(&mut self, node: &NodeName, hardware: Hardware) {
+        self.hardware.insert(node.clone(), hardware);
+        let event = match hardware::slice(node, hardware) {
+            Some(slice) => Event::Applied(Object::Slice(slice).into()),
+            None => Event::Deleted(ObjectKey::Slice(node.0.clone()), self.next_version()),
+        };
+        self.log.push((Kind::Slice, event));
     }
 
     fn next_version(&self) -> Version {
@@ -68,6 +81,12 @@ impl Server {
         match kind {
             Kind::Pod => self.pods.values().cloned().map(Object::Pod).collect(),
             Kind::Claim => self.claims.values().cloned().map(Object::Claim).collect(),
+            Kind::Slice => self
+                .hardware
+                .iter()
+                .filter_map(|(node, hardware)| hardware::slice(node, *hardware))
+                .map(Object::Slice)
+                .collect(),
             _ => self.fixed.iter().filter(|object| object.key().kind() == kind).cloned().collect(),
         }
     }
@@ -95,7 +114,7 @@ impl Server {
 }
 
 fn created_claim(uid: Uid, write: &Write) -> Claim {
-    let Write::CreateClaim { key, owner, blueprint: Blueprint::Template { entry, template }, finalizer } =
+    let Write::CreateClaim { key, owner, source: ClaimSource::Template { entry, template }, finalizer } =
         write
     else {
         panic!("unexpected {write:?}")
@@ -122,9 +141,10 @@ fn written_claim(mut claim: Claim, write: &Write) -> Claim {
                 "{} is not ready to be allocated",
                 claim.key
             );
-            (claim.allocation, claim.reserved_for) = (Some(allocation.clone()), vec![consumer.clone()]);
+            claim.allocation = Some(allocation.clone());
+            claim.reserved_for = vec![consumer.clone()];
         }
-        Write::Reserve { consumer, .. } => claim.reserved_for.push(consumer.clone()),
+        Write::Reserve { consumers, .. } => claim.reserved_for.extend(consumers.clone()),
         Write::Release { leaving, .. } => {
             if Ending::of(&claim, leaving) == Ending::Deallocate {
                 claim.allocation = None;
@@ -141,8 +161,9 @@ fn written_claim(mut claim: Claim, write: &Write) -> Claim {
 fn written_pod(mut pod: Pod, write: &Write) -> Pod {
     match write {
         Write::Report { report, .. } => {
-            (pod.condition, pod.recorded, pod.wake) =
-                (report.condition.clone(), report.recorded.clone(), report.wake.clone());
+            pod.condition = report.condition.clone();
+            pod.recorded = report.recorded.clone();
+            pod.wake = report.wake.clone();
         }
         Write::ForgetClaims { entries, .. } => {
             pod.recorded = entries.iter().map(|entry| (entry.clone(), None)).collect()

@@ -1,11 +1,11 @@
 //! What must hold of the stored objects: always, and once all is quiet.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use claimant::model::*;
+use claimant::model::{Claim, Entry, NodeName, Pod, Purpose, Source, Uid};
 
 use crate::{
-    hardware::{Load, loads},
+    hardware::{GPUS, Hardware, Load, loads},
     server::Server,
 };
 
@@ -23,7 +23,7 @@ fn node_of(claim: &Claim) -> Option<&str> {
     Some(&claim.allocation.as_ref()?.results()[0].pool)
 }
 
-fn is_served(server: &Server, pod: &Pod) -> bool {
+pub fn is_served(server: &Server, pod: &Pod) -> bool {
     pod.entries
         .iter()
         .all(|entry| claim_of(server, pod, entry).is_some_and(|claim| claim.is_reserved_for(pod)))
@@ -31,14 +31,18 @@ fn is_served(server: &Server, pod: &Pod) -> bool {
 
 /// Remembers the pods that a kubelet may have started.
 #[derive(Default)]
-pub struct Safety(BTreeSet<Uid>);
+pub struct Safety(BTreeMap<Uid, NodeName>);
 
 impl Safety {
+    pub fn served_on(&self, pod: &Uid) -> Option<&NodeName> {
+        self.0.get(pod)
+    }
+
     pub fn check(&mut self, server: &Server) -> Result<(), String> {
         loads(server.claims.values())?;
         for pod in server.pods.values().filter(|pod| pod.node.is_some() && !pod.is_done()) {
             if is_served(server, pod) {
-                self.0.insert(pod.uid.clone());
+                self.0.extend(pod.node.clone().map(|node| (pod.uid.clone(), node)));
                 if pod
                     .entries
                     .iter()
@@ -46,7 +50,7 @@ impl Safety {
                 {
                     return Err(format!("{} has another node's devices", pod.key));
                 }
-            } else if self.0.contains(&pod.uid) {
+            } else if self.0.contains_key(&pod.uid) {
                 return Err(format!("{} lost devices that it may be running on", pod.key));
             }
         }
@@ -54,8 +58,23 @@ impl Safety {
     }
 }
 
-fn fits(server: &Server, pod: &Pod, node: &str) -> bool {
-    let mut load = loads(server.claims.values()).unwrap().remove(node).unwrap_or_default();
+/// Whether the pod would fit if the claims that `is_freed` picks had no devices.
+pub fn fits(server: &Server, pod: &Pod, node: &str, is_freed: impl Fn(&Claim) -> bool) -> bool {
+    let kept = || server.claims.values().filter(|claim| !is_freed(claim));
+    let mut load = loads(kept()).unwrap().remove(node).unwrap_or_default();
+    let mut in_use = kept().flat_map(|claim| &claim.allocation).flat_map(|allocation| allocation.results());
+    match server.hardware[node] {
+        Hardware::OneGpuTainted if !in_use.any(|result| result.pool == node && result.device == GPUS[2]) => {
+            load.add(Load::of_want("gpu"))
+        }
+        Hardware::Withdrawn => {
+            return pod
+                .entries
+                .iter()
+                .all(|entry| claim_of(server, pod, entry).and_then(node_of) == Some(node));
+        }
+        _ => {}
+    }
     for entry in &pod.entries {
         match (claim_of(server, pod, entry).and_then(node_of), &entry.source) {
             (Some(other), _) if other != node => return false,
@@ -70,7 +89,8 @@ fn fits(server: &Server, pod: &Pod, node: &str) -> bool {
 /// `is_foreign` picks the pods of the second allocator.
 pub fn check_settled(server: &Server, is_foreign: impl Fn(&Pod) -> bool) -> Result<(), String> {
     for pod in server.pods.values().filter(|pod| !pod.is_done() && !is_foreign(pod)) {
-        let (key, served) = (&pod.key, is_served(server, pod));
+        let key = &pod.key;
+        let served = is_served(server, pod);
         let problem = match &pod.node {
             _ if !served
                 && server
@@ -81,7 +101,7 @@ pub fn check_settled(server: &Server, is_foreign: impl Fn(&Pod) -> bool) -> Resu
                 "keeps some of its claims while it waits"
             }
             None if served || pod.mark.is_some() => "was left half bound",
-            Some(node) if !served && fits(server, pod, node) => "fits, but is not served",
+            Some(node) if !served && fits(server, pod, node, |_| false) => "fits, but is not served",
             Some(_) if !pod.is_reported(served) => "has the wrong condition",
             Some(_) if served && pod.wake.is_none() => "was not woken",
             _ => continue,

@@ -1,17 +1,16 @@
 //! One seeded run: users, a network that loses and delays, and whatever befalls the replicas.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use claimant::{
-    ledger::{Kind, Moment},
-    model::*,
-    plan::{Action, Admission, BindRequest, FenceScope, Reply, Write},
+    model::{Claim, ClaimKey, Kind, Moment, Phase, Pod, Write},
+    plan::{Action, Admission, FenceScope, Reply},
     selector::Selectors,
 };
 use fastrand::Rng;
 
 use crate::{
-    hardware::{self, GPUS, NODES, WANTS},
+    hardware,
     replica::Replica,
     server::Server,
     verdict::{Safety, check_settled},
@@ -23,7 +22,7 @@ const STEPS: usize = 1000;
 const TERM: Duration = Duration::from_secs(13);
 /// The API server gives up on a request after this long.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const SHARED_CLAIMS: [&str; 2] = ["shared-0", "shared-1"];
+pub const SHARED_CLAIMS: [&str; 2] = ["shared-0", "shared-1"];
 
 #[derive(Clone, Copy)]
 pub struct Setup {
@@ -40,6 +39,10 @@ pub enum Sabotage {
     RetireOnReply,
     RetireOnTimeout,
     NoFences,
+    /// claimant is shown every priority with the opposite sign.
+    ReversePriorities,
+    /// The API server reports a Binding as written, and drops it.
+    LoseBindings,
 }
 
 /// A request on its way, with the actions that follow it.
@@ -60,32 +63,33 @@ enum Stage {
 }
 
 pub struct World<'a> {
-    rng: Rng,
-    setup: Setup,
+    pub rng: Rng,
+    pub setup: Setup,
     selectors: &'a Selectors,
-    server: Server,
+    pub server: Server,
     /// The first one leads. The other stands by, or has lost the lease without knowing.
-    replicas: [Replica; 2],
+    pub replicas: [Replica; 2],
     started: usize,
     calls: Vec<Call>,
-    safety: Safety,
-    now: Moment,
+    pub safety: Safety,
+    pub now: Moment,
 }
 
-fn is_foreign(pod: &Pod) -> bool {
+pub fn is_foreign(pod: &Pod) -> bool {
     pod.key.name.starts_with("foreign")
 }
 
 impl<'a> World<'a> {
     pub fn new(seed: u64, setup: Setup, selectors: &'a Selectors) -> Self {
-        let (mut server, now) = (Server::new(), Moment::ZERO);
+        let mut server = Server::new();
+        let now = Moment::ZERO;
         for name in SHARED_CLAIMS {
             server.put_claim(Claim {
                 uid: server.new_uid(),
                 ..Claim::new(ClaimKey::new("ns", name), hardware::spec("gpu"))
             });
         }
-        let replicas = [Replica::new(0, now), Replica::new(1, now)];
+        let replicas = [Replica::new(0, setup, now), Replica::new(1, setup, now)];
         let mut world = Self {
             rng: Rng::with_seed(seed),
             setup,
@@ -109,6 +113,12 @@ impl<'a> World<'a> {
                 if self.server.log.len() != version {
                     self.safety.check(&self.server)?;
                 }
+                self.check_bind_results()?;
+            }
+            self.settle_down()?;
+            self.check_a_bind_call()?;
+            for _ in 0..3 {
+                self.check_priorities()?;
             }
             self.settle_down()?;
         }
@@ -119,16 +129,18 @@ impl<'a> World<'a> {
     }
 
     fn step(&mut self) {
-        let (who, now) = (usize::from(self.rng.u8(..8) == 0), self.now);
-        let kind = *self.rng.choice(&Kind::ALL).unwrap();
+        let who = usize::from(self.rng.u8(..8) == 0);
+        let now = self.now;
+        let kind = *self.rng.choice(&Kind::FOR_SERVING).unwrap();
         match self.rng.u32(..2000) {
-            0..400 => self.decide(who),
+            0..380 => self.decide(who, true),
+            380..400 => self.finish_slow_search(who),
             400..1200 => self.advance_call(true),
             1200..1450 => _ = self.replicas[who].watch(Kind::Claim, &self.server, now),
             1450..1650 => _ = self.replicas[who].watch(Kind::Pod, &self.server, now),
-            1650..1750 => {
-                Kind::ALL[2..].iter().for_each(|kind| _ = self.replicas[who].watch(*kind, &self.server, now))
-            }
+            1650..1750 => Kind::FOR_SERVING[2..]
+                .iter()
+                .for_each(|kind| _ = self.replicas[who].watch(*kind, &self.server, now)),
             1750..1830 => {
                 let time = Duration::from_millis(self.rng.u64(..1500));
                 self.pass(time);
@@ -137,7 +149,8 @@ impl<'a> World<'a> {
             1900..1920 => self.fence(who),
             1920..1935 => self.ask_to_bind(),
             1935..1975 if self.setup.rival => self.allocate_as_rival(),
-            1975..1985 => self.touch_claim(),
+            1975..1981 => self.touch_claim(),
+            1981..1985 => self.change_hardware(),
             1985..1997 => self.replicas[who].relist(kind, now),
             1997 => self.crash(),
             1998 => self.change_leader(),
@@ -156,8 +169,12 @@ impl<'a> World<'a> {
             quiet = if self.server.log.len() == version { quiet + 1 } else { 0 };
             if quiet == 30 {
                 let ledger = self.replicas[0].state.ledger();
-                if ledger.holds().next().is_some() || !ledger.earmarks().is_empty() {
+                if ledger.holds().next().is_some() || ledger.earmarked_claims().next().is_some() {
                     return Err("a hold or an earmark is still open".into());
+                }
+                self.check_bind_results()?;
+                if !self.replicas[0].open_calls.is_empty() {
+                    return Err("a bind call never ends".into());
                 }
                 return check_settled(&self.server, is_foreign);
             }
@@ -166,13 +183,16 @@ impl<'a> World<'a> {
         Err("the writes never stop".into())
     }
 
-    fn drain(&mut self) -> Result<(), String> {
+    pub fn drain(&mut self) -> Result<(), String> {
         for _ in 0..20_000 {
-            let (leader, now) = (&mut self.replicas[0], self.now);
-            if Kind::ALL.into_iter().any(|kind| leader.watch(kind, &self.server, now)) {
+            let leader = &mut self.replicas[0];
+            let now = self.now;
+            if Kind::FOR_SERVING.into_iter().any(|kind| leader.watch(kind, &self.server, now)) {
                 continue;
             } else if leader.can_decide(now) {
-                self.decide(0);
+                self.decide(0, false);
+            } else if leader.has_slow_search() {
+                self.finish_slow_search(0);
             } else if self.calls.is_empty() {
                 return Ok(());
             } else {
@@ -198,7 +218,7 @@ impl<'a> World<'a> {
     }
 
     fn restart(&mut self, who: usize) {
-        self.replicas[who] = Replica::new(self.started, self.now);
+        self.replicas[who] = Replica::new(self.started, self.setup, self.now);
         self.started += 1;
     }
 
@@ -220,9 +240,18 @@ impl<'a> World<'a> {
         self.take_over();
     }
 
-    fn decide(&mut self, who: usize) {
+    fn decide(&mut self, who: usize, faulty: bool) {
+        let is_slow = faulty && self.rng.u8(..8) == 0;
         let replica = &mut self.replicas[who];
-        let (actions, id) = (replica.decide(self.selectors, self.now, self.rng.u128(..)), replica.id);
+        let actions = replica.decide(self.selectors, is_slow, self.now, self.rng.u128(..));
+        let id = replica.id;
+        self.send(actions.into(), Some(id));
+    }
+
+    fn finish_slow_search(&mut self, who: usize) {
+        let replica = &mut self.replicas[who];
+        let actions = replica.finish_slow_search(self.selectors, self.now);
+        let id = replica.id;
         self.send(actions.into(), Some(id));
     }
 
@@ -235,7 +264,7 @@ impl<'a> World<'a> {
         due.into_iter().for_each(|claim| self.send([Write::Fence(claim).into()].into(), None));
     }
 
-    fn send(&mut self, mut rest: VecDeque<Action>, caller: Option<usize>) {
+    pub fn send(&mut self, mut rest: VecDeque<Action>, caller: Option<usize>) {
         if let Some(action) = rest.pop_front() {
             self.calls.push(Call { action, rest, caller, stage: Stage::Sent, sent: self.now });
         }
@@ -266,6 +295,11 @@ impl<'a> World<'a> {
                 stage
             }
             (Stage::Sent, _) => self.admit(&call.action, faulty),
+            (Stage::Admitted(Write::Bind { .. }), _)
+                if self.setup.sabotage == Some(Sabotage::LoseBindings) =>
+            {
+                Stage::Answered(Reply::Written(None))
+            }
             (Stage::Admitted(write), _) => Stage::Answered(self.server.commit(&write)),
         };
         self.calls.push(call);
@@ -301,140 +335,5 @@ impl<'a> World<'a> {
             return self.send(rest, caller);
         }
         rest.iter().for_each(|action| replica.state.settle(&action.write, &Reply::Skipped, self.now));
-    }
-
-    /// Creates, finishes or deletes a pod. Few names are in use, so pods are often replaced.
-    fn use_cluster(&mut self) {
-        let foreign = self.setup.rival && self.rng.u8(..3) == 0;
-        let key =
-            PodKey::new("ns", format!("{}-{}", if foreign { "foreign" } else { "pod" }, self.rng.u8(..9)));
-        match self.server.pods.get(&key).cloned() {
-            Some(pod) if !pod.is_done() && self.rng.bool() => {
-                _ = self.server.put_pod(Pod { phase: Phase::Finished, ..pod })
-            }
-            Some(_) => self.server.delete_pod(&key),
-            None => {
-                let mut pod =
-                    Pod { key, uid: self.server.new_uid(), priority: self.rng.i32(0..2), ..Pod::default() };
-                let mut sources = if foreign { vec![Source::Template("gpu".into())] } else { self.sources() };
-                self.rng.shuffle(&mut sources);
-                pod.entries = sources
-                    .into_iter()
-                    .zip(["a", "b"])
-                    .map(|(source, name)| Entry { name: name.into(), source })
-                    .collect();
-                pod.node = (!foreign && self.rng.u8(..4) > 0).then(|| self.node());
-                self.server.put_pod(pod);
-            }
-        }
-        if self.rng.u8(..4) == 0 {
-            self.collect_garbage();
-        }
-    }
-
-    fn sources(&mut self) -> Vec<Source> {
-        let shared = SHARED_CLAIMS.map(|name| Source::Claim(name.into()));
-        let [a, b] = [(); 2].map(|()| Source::Template(self.rng.choice(WANTS).unwrap().into()));
-        match self.rng.u8(..8) {
-            0 => shared.into(),
-            1 => vec![self.rng.choice(shared).unwrap(), a],
-            2..5 => vec![a, b],
-            _ => vec![a],
-        }
-    }
-
-    fn node(&mut self) -> NodeName {
-        self.rng.choice(NODES).unwrap().into()
-    }
-
-    fn collect_garbage(&mut self) {
-        let is_orphan = |claim: &&Claim| {
-            claim.owner.is_some()
-                && !claim.deleting
-                && !self.server.pods.values().any(|pod| claim.is_owned_by(pod))
-        };
-        for claim in self.server.claims.values().filter(is_orphan).cloned().collect::<Vec<_>>() {
-            self.server.put_claim(Claim { deleting: true, ..claim });
-        }
-    }
-
-    /// Somebody labels a claim, so that a write to it conflicts.
-    fn touch_claim(&mut self) {
-        if let Some(claim) = self.rng.choice(self.server.claims.values()).cloned() {
-            self.server.put_claim(claim);
-        }
-    }
-
-    fn unbound(&mut self, foreign: bool) -> Vec<Pod> {
-        let mut pods: Vec<_> = self
-            .server
-            .pods
-            .values()
-            .filter(|pod| pod.node.is_none() && !pod.is_done() && is_foreign(pod) == foreign)
-            .cloned()
-            .collect();
-        self.rng.shuffle(&mut pods);
-        pods
-    }
-
-    fn ask_to_bind(&mut self) {
-        let pods = self.unbound(false).into_iter().take(self.rng.usize(1..3));
-        let requests: Vec<_> = pods
-            .map(|pod| BindRequest { pod: pod.key, uid: pod.uid, node: self.node(), zone: None })
-            .collect();
-        if !requests.is_empty() {
-            self.replicas[0].state.bind(requests, self.now + Duration::from_secs(20), self.now).ok();
-        }
-    }
-
-    /// One step of a scheduler that sees every stored allocation, but none that is on its way.
-    fn allocate_as_rival(&mut self) {
-        let Some(pod) = self.unbound(true).pop().map(Arc::new) else { return };
-        let key = pod.claim_key(&generated_claim_name(&pod.key.name, "a", &pod.uid));
-        let claim = self.server.claims.get(&key).cloned().unwrap_or_else(|| {
-            let owner = Some(Owner { name: pod.key.name.clone(), uid: pod.uid.clone() });
-            let claim = Claim::new(key.clone(), hardware::spec("gpu"));
-            self.server.put_claim(Claim {
-                uid: self.server.new_uid(),
-                owner,
-                purpose: Purpose::Entry("a".into()),
-                ..claim
-            });
-            self.server.claims[&key].clone()
-        });
-        let (node, stored) = (self.node(), self.server.claims.values().flat_map(|claim| &claim.allocation));
-        let taken: Vec<_> =
-            stored.flat_map(|allocation| allocation.results()).map(DeviceResult::device_id).collect();
-        let pool = hardware::pool(&node);
-        let free = GPUS
-            .into_iter()
-            .find(|gpu| !taken.contains(&DeviceId { pool: pool.clone(), name: (*gpu).into() }));
-        let write = match (claim.allocation.clone(), free) {
-            (Some(allocation), _) => {
-                Write::Bind { pod, node: NodeName(allocation.results()[0].pool.clone()) }
-            }
-            (None, _) if !claim.has_finalizer() => Write::AddFinalizer(claim.into()),
-            (None, Some(gpu)) => {
-                let result = DeviceResult {
-                    driver: pool.driver,
-                    pool: pool.name,
-                    device: gpu.into(),
-                    ..Default::default()
-                };
-                let devices = AllocatedDevices { results: vec![result], ..Default::default() };
-                let allocation = Allocation {
-                    devices,
-                    node_selector: Some(NodeSelector::only(&node)),
-                    ..Default::default()
-                };
-                Write::Allocate {
-                    claim: claim.into(),
-                    allocation: allocation.into(),
-                    consumer: Consumer::pod(&pod),
-                }
-            }
-            (None, None) => return,
-        };
-        self.send([write.into()].into(), None);
     }
 }

@@ -29,7 +29,8 @@ pub async fn introduce(stream: &mut UnixStream, info: &Message) -> Result<()> {
     send(stream, SETTINGS, 0, 0, &[]).await?;
     loop {
         let [length @ .., kind] = stream.read_u32().await?.to_be_bytes();
-        let (flags, id) = (stream.read_u8().await?, stream.read_u32().await?);
+        let flags = stream.read_u8().await?;
+        let id = stream.read_u32().await?;
         let mut payload = vec![0; length.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte))];
         stream.read_exact(&mut payload).await?;
         match kind {

@@ -153,7 +153,8 @@ impl<'a> Moment<'a> {
 }
 
 pub(super) fn judge(history: &[Step], inventory: &Inventory) -> Result<Findings> {
-    let (mut findings, mut now) = (Findings::default(), Moment::default());
+    let mut findings = Findings::default();
+    let mut now = Moment::default();
     for (index, step) in history.iter().enumerate() {
         match step {
             Step::Listed => {

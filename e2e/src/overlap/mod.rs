@@ -36,7 +36,8 @@ impl OverlapWatcher {
     /// Watches the claims that `api` spans, from now on.
     pub async fn start(api: &Api) -> Result<Self> {
         let record = Arc::<Mutex<Record>>::default();
-        let (claims, slices) = (record.clone(), record.clone());
+        let claims = record.clone();
+        let slices = record.clone();
         let mut watches = JoinSet::new();
         watches.spawn(api.claims().follow(move |change| claims.lock().claim_changed(&change)));
         watches.spawn(api.slices().follow(move |change| slices.lock().slice_changed(&change)));

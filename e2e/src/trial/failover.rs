@@ -16,7 +16,8 @@ impl Replicas {
         let name = format!("after-{}", fastrand::u32(..));
         let node = sandbox.add_node(&name, gpus(1)).await?;
         let leader = self.leader().await?;
-        let (old, new) = (&self.each[leader].process, &self.each[1 - leader].process);
+        let old = &self.each[leader].process;
+        let new = &self.each[1 - leader].process;
         let start = Instant::now();
         old.signal(signal)?;
         // Created any earlier, the pod could still be served by a leader that is stopping.

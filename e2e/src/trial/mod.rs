@@ -38,7 +38,7 @@ impl Arena {
 
     /// The API server's samples of how often it has gone on without the naming webhook's answer.
     pub(super) async fn failed_namings(&self) -> Result<Vec<String>> {
-        let page = self.plane.api.endpoint.get("/metrics").await?.body;
+        let page = self.plane.api.metrics().await?;
         let counts =
             page.lines().filter(|line| line.starts_with("apiserver_admission_webhook_fail_open_count"));
         Ok(counts.filter(|line| line.contains("name.guard.claimant")).map(String::from).collect())

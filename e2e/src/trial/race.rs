@@ -123,8 +123,10 @@ fn tally(pods: &[Value], claims: &[Value]) -> Result<Tally> {
     }
     let mut tally = Tally { pods: pods.len(), ..Tally::default() };
     for pod in pods {
-        let (name, condition) = (name_of(pod), condition(pod));
-        let (is_pinned, devices_on) = (name.starts_with("pinned"), nodes.get(name));
+        let name = name_of(pod);
+        let condition = condition(pod);
+        let is_pinned = name.starts_with("pinned");
+        let devices_on = nodes.get(name);
         ensure!(
             devices_on.is_none_or(|node| **node == pod["spec"]["nodeName"]),
             "{name} is not with its devices"

@@ -21,7 +21,8 @@ const WHOLE_NODES: &str = "whole-nodes";
 async fn kube_scheduler_extender() -> Result<()> {
     let plane = control_plane(Setup::all_features()).await?;
     let overlaps = OverlapWatcher::start(&plane.api).await?;
-    let (port, folder) = (free_port()?, plane.path("api"));
+    let port = free_port()?;
+    let folder = plane.path("api");
     Authority::new()?.issue_into("claimant", &folder)?;
     let launch = Launch::solo(&plane).await?.flags([
         format!("--api-listen=127.0.0.1:{port}"),

@@ -165,7 +165,8 @@ async fn binding_conditions_are_not_for_pinned_pods(s: &Sandbox, _: &()) -> Resu
 }
 
 async fn an_extended_resource_is_only_warned_of(s: &Sandbox, _: &()) -> Result<()> {
-    let (node, resource) = (s.add_node("a", gpus(1)).await?, format!("{}/gpu", s.driver));
+    let node = s.add_node("a", gpus(1)).await?;
+    let resource = format!("{}/gpu", s.driver);
     s.dra("deviceclasses").patch(&s.name, json!({"spec": {"extendedResourceName": resource}})).await?;
     barrier(s).await?;
     let container = json!({"name": "main", "image": "busybox", "resources": {"limits": {&resource: "1"}}});

@@ -45,7 +45,8 @@ fn helm() -> Result<Command> {
 }
 
 fn helm_for(kubeconfig: &Path) -> Result<Command> {
-    let (version, folder) = ("4.2.0", format!("linux-{}", go_arch()));
+    let version = "4.2.0";
+    let folder = format!("linux-{}", go_arch());
     let url = format!("https://get.helm.sh/helm-v{version}-{folder}.tar.gz");
     let official =
         Download { checksum_url: format!("{url}.sha256sum"), url, member: Some(format!("{folder}/helm")) };
@@ -80,7 +81,8 @@ fn container(objects: &BTreeMap<String, Value>) -> &Value {
 #[test]
 fn the_chart_gives_the_same_objects_as_the_manifests() -> Result<()> {
     for (folder, values) in INSTALLS {
-        let (mut manifests, chart) = (kustomized(folder)?, templated(values)?);
+        let mut manifests = kustomized(folder)?;
+        let chart = templated(values)?;
         // A release lives in its namespace, so Helm creates that apart from the chart.
         manifests.remove("Namespace/claimant-system");
         assert_eq!(Vec::from_iter(manifests.keys()), Vec::from_iter(chart.keys()), "{folder}");

@@ -94,7 +94,8 @@ async fn the_dashboard_the_alerts_and_the_docs_name_the_metrics_that_claimant_ha
 
     let expressions =
         |rules: Vec<Value>| rules.iter().map(|rule| format!("{} ", text(&rule["expr"]))).collect::<String>();
-    let (dashboard, alerts) = (expressions(dashboard_queries()?), expressions(alerts()?));
+    let dashboard = expressions(dashboard_queries()?);
+    let alerts = expressions(alerts()?);
     assert_eq!(metrics_in(&dashboard), exported);
     assert_eq!(metrics_in(&read("docs/operations.md")?), exported);
     assert!(metrics_in(&alerts).is_subset(&exported), "{alerts}");

@@ -160,7 +160,8 @@ async fn both_placements(s: &Sandbox, plane: &ControlPlane) -> Result<()> {
 /// Waits until the log and `/readyz` both have `words`, and returns the status of the latter.
 pub async fn until_named(api: &Api, claimant: &Claimant, words: &[&str]) -> Result<u16> {
     let named = async || {
-        let (reply, log) = (claimant.get("/readyz").await?, claimant.log());
+        let reply = claimant.get("/readyz").await?;
+        let log = claimant.log();
         ensure!(
             words.iter().all(|word| reply.body.contains(word) && log.contains(word)),
             "{reply:?}\n{}",
@@ -212,7 +213,8 @@ async fn a_permission_to_write_is_missing(s: &Sandbox, plane: &ControlPlane) -> 
 }
 
 async fn the_api_server_is_unreachable(s: &Sandbox, plane: &ControlPlane) -> Result<()> {
-    let (node, proxy) = (s.add_node("a", gpus(2)).await?, FaultProxy::start(plane).await?);
+    let node = s.add_node("a", gpus(2)).await?;
+    let proxy = FaultProxy::start(plane).await?;
     proxy.set(Network::Down);
     let launch = Launch::with_kubeconfig(plane, proxy.kubeconfig.clone())?;
     let claimant = launch.flags(["--leader-elect=false", "--create-claims=always"]).spawn()?;

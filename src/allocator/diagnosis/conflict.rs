@@ -23,18 +23,20 @@ enum Suspect {
 
 /// Leaves out each suspect in turn, for good if the rest still does not fit.
 pub fn narrow(problem: &Problem, search: &mut Search) -> Conflict {
-    let (mut state, mut scope) = (State::new(problem), problem.all_needs());
+    let mut state = State::new(problem);
+    let mut scope = problem.all_needs();
     let mut conflict = Conflict { minimal: true, ..Conflict::default() };
     search.within(NARROWING, |search| {
         for suspect in suspects(problem) {
             if matches!(suspect, Suspect::Dimension(of) if !could_run_out(&state, &scope, of)) {
                 continue;
             }
-            let (mut without, mut needs) = (state.clone(), scope.clone());
+            let mut without = state.clone();
+            let mut needs = scope.clone();
             match suspect {
                 Suspect::Need(need) => needs.retain(|other| *other != need),
                 Suspect::Match(of) => without.waive(of),
-                Suspect::Dimension(of) => without.stock.lift(&problem.resources, of),
+                Suspect::Dimension(of) => without.remaining.lift(&problem.resources, of),
             }
             let answer = search.within(QUESTION, |search| satisfy(&without, &needs, search));
             conflict.minimal &= answer != Err(Exhausted);
@@ -68,7 +70,7 @@ fn suspects(problem: &Problem) -> Vec<Suspect> {
     let resources = &problem.resources;
     let mut uses = vec![0; resources.dimensions.len()];
     for offer in &problem.offers {
-        let charges = offer.charges.iter().chain(resources.stock.unpaid(offer));
+        let charges = offer.charges.iter().chain(resources.remaining.unpaid(offer));
         charges.for_each(|charge| uses[resources.dimension_of[charge.resource]] += 1);
     }
     let dimensions = 0..resources.dimensions.len();

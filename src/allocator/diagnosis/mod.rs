@@ -6,16 +6,17 @@ mod wording;
 
 use std::collections::BTreeSet;
 
-pub use report::*;
-
 use super::{
     problem::{Ask, Listing, NeedId, Problem},
     search::Search,
 };
 use crate::{
+    allocator::Filter,
     ledger::{Defect, PoolView, Use},
     model::{ClaimKey, Consumption, Name, Quantity, named},
 };
+
+pub use report::*;
 
 /// `problem` is known to have no solution.
 pub(super) fn diagnose(problem: &Problem, search: &mut Search) -> Diagnosis {

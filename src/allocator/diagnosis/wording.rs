@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use super::report::*;
 use crate::{
-    allocator::MAX_RESULTS,
+    allocator::{Filter, MAX_RESULTS},
     model::{Cause, ClaimKey, Reason},
 };
 
@@ -94,9 +94,10 @@ impl Diagnosis {
     fn describe(&self, conflict: &Conflict) -> (Reason, String) {
         let Conflict { requests, constraints, limits, wanted, available, .. } = conflict;
         let lone = requests.len() == 1;
-        let (who, wanted) = (name_requests("Request", requests), devices(*wanted));
-        let (need, are) =
-            (if lone { "needs" } else { "together need" }, if *available == 1 { "is" } else { "are" });
+        let who = name_requests("Request", requests);
+        let wanted = devices(*wanted);
+        let need = if lone { "needs" } else { "together need" };
+        let are = if *available == 1 { "is" } else { "are" };
         let mut text = format!("{who} {need} {wanted}, and {available} {are} available");
         if !constraints.is_empty() || !limits.is_empty() || *available as u64 >= conflict.wanted {
             text += ", but no choice of them works";

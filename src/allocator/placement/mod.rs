@@ -25,7 +25,8 @@ use crate::model::{NUMA_NODE, PCIE_ROOT};
 const IMPROVEMENT: Budget = Budget::steps(400_000);
 
 pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Result<Completion, Exhausted> {
-    let (mut state, scope) = (State::new(problem), problem.all_needs());
+    let mut state = State::new(problem);
+    let scope = problem.all_needs();
     if !state.propagate(&scope) {
         return Ok(None);
     }
@@ -143,7 +144,11 @@ impl Preference for BestFit<'_> {
             self.localities.iter().map(|l| l.closeness(state, open.offers.ones(), open.count)).collect();
         let rating = |&offer: &OfferId| {
             let close = [0, 1].map(|level| closeness.get(level).map(|rate| rate(offer)));
-            (self.needs_binding(offer), Reverse(close), self.scale.waste(&state.stock, Pick { ask, offer }))
+            (
+                self.needs_binding(offer),
+                Reverse(close),
+                self.scale.waste(&state.remaining, Pick { ask, offer }),
+            )
         };
         Ok(open.offers.ones().min_by_key(rating).map(|offer| Decision::Pick(Pick { ask, offer })))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     allocator::{
-        problem::{Charge, Listing, Offer, OfferId, Pick, Problem, ResourceId, Stock, units},
+        problem::{Charge, Listing, Offer, OfferId, Pick, Problem, Remaining, ResourceId, units},
         state::State,
     },
     model::Name,
@@ -72,7 +72,8 @@ impl<'p> Scale<'p> {
 
     /// How large a pick is, to place the large ones first.
     pub fn bulk(&self, offer: OfferId) -> Size {
-        let (listing, offer) = (self.problem.listing(offer), &self.problem.offers[offer]);
+        let listing = self.problem.listing(offer);
+        let offer = &self.problem.offers[offer];
         if offer.exclusive {
             return self.sizes[offer.device];
         }
@@ -80,26 +81,27 @@ impl<'p> Scale<'p> {
         self.capacity_size(listing, |at| charge(at).map_or(0.0, |charge| charge.amount as f64))
     }
 
-    pub fn waste(&self, stock: &Stock, pick: Pick) -> Waste {
+    pub fn waste(&self, remaining: &Remaining, pick: Pick) -> Waste {
         if self.problem.asks[pick.ask].screen.alternative.admin_access {
             return Waste::default();
         }
-        let (listing, offer) = (self.problem.listing(pick.offer), &self.problem.offers[pick.offer]);
+        let listing = self.problem.listing(pick.offer);
+        let offer = &self.problem.offers[pick.offer];
         let mut lost = Vec::new();
         if offer.exclusive {
             lost.push(self.sizes[offer.device]);
         } else if !listing.device.capacity.is_empty() {
             // The largest share that the device could give so far.
-            lost.push(self.capacity_size(listing, |at| stock.left(listing.resource + at) as f64));
+            lost.push(self.capacity_size(listing, |at| remaining.left(listing.resource + at) as f64));
         }
         if drawn_on(offer).any(|resource| self.drawing_on.contains_key(&resource)) {
-            lost.extend(self.crowded_out(stock, offer).into_iter().map(|device| self.sizes[device]));
+            lost.extend(self.crowded_out(remaining, offer).into_iter().map(|device| self.sizes[device]));
         }
         Waste::of(lost)
     }
 
     /// The other devices whose counters suffice before the offer is taken, and not after.
-    fn crowded_out(&self, before: &Stock, offer: &Offer) -> Vec<usize> {
+    fn crowded_out(&self, before: &Remaining, offer: &Offer) -> Vec<usize> {
         let mut after = before.clone();
         after.pay(offer);
         let neighbours = drawn_on(offer).filter_map(|resource| self.drawing_on.get(&resource)).flatten();
@@ -123,10 +125,11 @@ impl<'p> Scale<'p> {
 
     /// The waste of all of these picks, made in turn.
     pub fn total(&self, state: &State, picks: &[Pick]) -> Waste {
-        let (mut stock, mut lost) = (state.stock.clone(), Vec::new());
+        let mut remaining = state.remaining.clone();
+        let mut lost = Vec::new();
         for pick in picks {
-            lost.extend(self.waste(&stock, *pick).0);
-            stock.pay(&self.problem.offers[pick.offer]);
+            lost.extend(self.waste(&remaining, *pick).0);
+            remaining.pay(&self.problem.offers[pick.offer]);
         }
         Waste::of(lost)
     }

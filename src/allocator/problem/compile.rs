@@ -31,6 +31,7 @@ impl<'a> Problem<'a> {
         selectors: &Selectors,
         budget: &mut Budget,
     ) -> Result<Self, Halt> {
+        compile_expressions(view, demands, selectors, budget)?;
         let mut resources = Resources::default();
         let inventory = Inventory::new(view, demands.iter().any(|d| has_admin(d.spec)), &mut resources);
         let mut problem = Self {
@@ -73,7 +74,8 @@ impl<'a> Problem<'a> {
         request: &'a Request,
         selectors: &Selectors,
     ) -> Result<(), ClaimError> {
-        let (need, first_ask) = (self.needs.len(), self.asks.len());
+        let need = self.needs.len();
+        let first_ask = self.asks.len();
         for alternative in &request.alternatives {
             let key = self.claims[claim].demand.claim;
             let error =
@@ -90,7 +92,8 @@ impl<'a> Problem<'a> {
                 (Amount::Exactly(count), _) => usize::try_from(count).unwrap_or(usize::MAX),
                 (Amount::All, None) => 0,
                 (Amount::All, Some((view, defect))) => {
-                    let (pool, defect) = (view.pool.id.clone(), defect.clone());
+                    let pool = view.pool.id.clone();
+                    let defect = defect.clone();
                     return Err(error(Flaw::AllOfDefectivePool { pool, defect }.into()));
                 }
             };
@@ -144,7 +147,8 @@ impl<'a> Problem<'a> {
         offer.charges.extend(listing.share_charges(&candidate.share));
         if offer.exclusive {
             // Two uses of a device clash if they are in one claim, or the later is not for admin access.
-            let (claim, is_ordinary) = (self.needs[*need].claim, !screen.alternative.admin_access);
+            let claim = self.needs[*need].claim;
+            let is_ordinary = !screen.alternative.admin_access;
             let clashing =
                 numbering.admin.iter().filter(|(of, _)| *of == claim || (*of < claim && is_ordinary));
             offer.charges.extend(clashing.map(|(_, first)| Charge::one(first + device)));
@@ -225,6 +229,28 @@ impl<'a> Numbering<'a> {
         ids.dedup();
         ids
     }
+}
+
+/// Pays for each expression before compiling it, so that a small budget soon ends a claim with many.
+fn compile_expressions(
+    view: &NodeView,
+    demands: &[Demand],
+    selectors: &Selectors,
+    budget: &mut Budget,
+) -> Result<(), Halt> {
+    for alternative in demands.iter().flat_map(|demand| demand.spec.alternatives()) {
+        let of_class = view.classes.get(&alternative.class).into_iter().flat_map(|class| &class.selectors);
+        let derived = alternative.derived_attributes.iter().map(|(_, text)| text);
+        for text in of_class.chain(&alternative.selectors).chain(derived) {
+            let cost = selectors.cost_to_compile(text);
+            if cost > 0 {
+                budget.spend(cost as usize)?;
+                // An error is reported later, where its request is known.
+                selectors.compile(text).ok();
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The offers on the device being screened are the last ones.

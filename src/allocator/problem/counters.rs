@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::stock::{Charge, Dimension, Membership, ResourceId, Resources, units};
+use super::resources::{Charge, Dimension, Membership, ResourceId, Resources, units};
 use crate::{
     allocator::Filter,
     ledger::{Balance, Group, PoolView, groups},
@@ -93,8 +93,9 @@ impl<'a> Set<'a> {
             let Some(&resource) = self.counters.get(counter) else { continue };
             let earlier = to.charges.iter().position(|charge| charge.resource == resource);
             let amount = units(*amount) + earlier.map_or(0, |at| to.charges.remove(at).amount);
-            if amount > resources.stock.left(resource) {
-                let (set, counter) = (from.counter_set.clone(), counter.clone());
+            if amount > resources.remaining.left(resource) {
+                let set = from.counter_set.clone();
+                let counter = counter.clone();
                 return Err(Filter::CounterUsedUp { set, counter }.into());
             }
             to.charges.push(Charge { resource, amount });
@@ -113,7 +114,7 @@ impl<'a> Set<'a> {
         }
         let id = |group| self.groups.get(&group).copied();
         let own: Vec<_> = groups(&from.compatibility_groups).into_iter().filter_map(id).collect();
-        if own.iter().all(|&group| resources.stock.left(group) == 0) {
+        if own.iter().all(|&group| resources.remaining.left(group) == 0) {
             return Err(Filter::Incompatible { set: from.counter_set.clone() }.into());
         }
         to.memberships.push(Membership { all: self.group_ids.clone(), own });

@@ -2,7 +2,7 @@
 
 use super::{
     counters::{Counters, Draw},
-    stock::{Charge, Dimension, Offer, Once, ResourceId, Resources, units},
+    resources::{Charge, Dimension, Offer, Once, ResourceId, Resources, units},
 };
 use crate::{
     allocator::Filter,

@@ -8,14 +8,14 @@ mod capacity;
 mod compile;
 mod counters;
 mod inventory;
+mod resources;
 mod screen;
-mod stock;
 
 use std::ops::Range;
 
 pub use capacity::share;
 pub use inventory::{Inventory, Listing};
-pub use stock::{Charge, Dimension, DimensionId, Offer, ResourceId, Resources, Stock, Units, units};
+pub use resources::{Charge, Dimension, DimensionId, Offer, Remaining, ResourceId, Resources, Units, units};
 
 use super::{ClaimError, Demand, Filter, Flaw};
 use crate::{

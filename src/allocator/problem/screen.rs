@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::{capacity, inventory::Listing, stock::Offer};
+use super::{capacity, inventory::Listing, resources::Offer};
 use crate::{
     allocator::{Expression, Filter, Flaw, Options},
     ledger::{NodeView, consumed},
@@ -22,7 +22,7 @@ pub struct Screen<'a> {
     pub comparisons: Vec<Comparison<'a>>,
     /// An expression has failed on a held device. That is no fault, but it may be dear to repeat.
     skips_held: bool,
-    /// What dear expressions have cost since the last [`Self::take_steps`].
+    /// What expressions have cost since the last [`Self::take_steps`].
     bill: u64,
 }
 

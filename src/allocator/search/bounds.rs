@@ -24,7 +24,7 @@ pub fn hold(residual: &Residual, budget: &mut Budget) -> Result<bool, Exhausted>
     for dimension in scarce.ones() {
         budget.spend(4 * weight)?;
         let axis = Axis { residual, dimension };
-        if !axis.has_volume() || !axis.has_seats(budget)? {
+        if !axis.has_volume() || !axis.has_matching(budget)? {
             return Ok(false);
         }
         for other in
@@ -59,14 +59,17 @@ impl Axis<'_> {
     /// Whether the cheapest picks add up to no more than there is: those of each need by itself, and
     /// those of all needs together, which cannot share an exclusive offer.
     fn has_volume(&self) -> bool {
-        let (state, problem) = (self.residual.state, self.residual.state.problem);
+        let state = self.residual.state;
+        let problem = self.residual.state.problem;
         let cheapest = |offers: &mut dyn Iterator<Item = OfferId>, count| {
             let mut costs: Vec<Units> =
                 offers.map(|o| self.charges(o).map(|charge| charge.amount).sum()).collect();
             costs.sort_unstable();
             costs.iter().take(count).sum::<Units>()
         };
-        let (mut apart, mut picks, mut paying) = (0, 0, Vec::new());
+        let mut apart = 0;
+        let mut picks = 0;
+        let mut paying = Vec::new();
         for &need in &self.residual.needs {
             let least = state.asks(need).map(|(_, open)| cheapest(&mut open.offers.ones(), open.count)).min();
             if let Some(least @ 1..) = least {
@@ -82,24 +85,26 @@ impl Axis<'_> {
         let mut drawn_on = FixedBitSet::with_capacity(problem.resources.len());
         drawn_on.extend(offers.ones().flat_map(|offer| self.charges(offer)).map(|charge| charge.resource));
         Units::max(apart, together)
-            <= drawn_on.ones().map(|r| state.stock.left(r)).fold(0, Units::saturating_add)
+            <= drawn_on.ones().map(|r| state.remaining.left(r)).fold(0, Units::saturating_add)
     }
 
-    /// Whether each pick can have a seat, if a resource seats as many as it could of its smallest charge.
-    fn has_seats(&self, budget: &mut Budget) -> Result<bool, Exhausted> {
+    /// Whether a matching gives each pick a resource, if each resource has room for as many picks as its
+    /// smallest charge allows.
+    fn has_matching(&self, budget: &mut Budget) -> Result<bool, Exhausted> {
         let state = self.residual.state;
-        let mut seats = vec![0; state.problem.resources.len()];
+        let mut room = vec![0; state.problem.resources.len()];
         for charge in self.residual.offers.ones().filter_map(|offer| self.charges(offer).next()) {
             let fit =
-                usize::try_from(state.stock.left(charge.resource) / charge.amount).unwrap_or(usize::MAX);
-            seats[charge.resource] = seats[charge.resource].max(fit);
+                usize::try_from(state.remaining.left(charge.resource) / charge.amount).unwrap_or(usize::MAX);
+            room[charge.resource] = room[charge.resource].max(fit);
         }
-        let (mut supply, mut edges) = (Vec::new(), Vec::new());
+        let mut supply = Vec::new();
+        let mut edges = Vec::new();
         for (source, &need) in self.residual.needs.iter().enumerate() {
-            let seated = |open: &Open| {
+            let charged = |open: &Open| {
                 open.count.saturating_sub(open.offers.ones().filter(|&o| self.resource(o).is_none()).count())
             };
-            supply.push(state.asks(need).map(|(_, open)| seated(open)).min().unwrap_or(0));
+            supply.push(state.asks(need).map(|(_, open)| charged(open)).min().unwrap_or(0));
             let offers = state.offers_of(&[need]);
             edges.extend(offers.ones().filter_map(|o| self.resource(o)).map(|sink| Edge {
                 source,
@@ -107,13 +112,14 @@ impl Axis<'_> {
                 capacity: 1,
             }));
         }
-        Ok(route(&supply, seats, &edges, supply.iter().sum(), budget)?.is_some())
+        Ok(route(&supply, room, &edges, supply.iter().sum(), budget)?.is_some())
     }
 
     /// Under two `distinctAttribute` constraints, the picks are a matching between their values.
     fn has_pairs(&self, other: &Self, budget: &mut Budget) -> Result<bool, Exhausted> {
         let state = self.residual.state;
-        let (mut required, mut pairs) = (0, BTreeMap::new());
+        let mut required = 0;
+        let mut pairs = BTreeMap::new();
         for &need in &self.residual.needs {
             let pair = |offer| Some((self.resource(offer)?, other.resource(offer)?));
             if let Some(own) = state.offers_of(&[need]).ones().map(pair).collect::<Option<Vec<_>>>() {

@@ -72,12 +72,12 @@ impl Network<'_> {
         for position in 0..self.leaving[source].len() {
             let edge = self.leaving[source][position];
             let sink = self.edges[edge].sink;
-            for seat in 0..if is_open(self, edge) { self.used[sink].len() } else { 0 } {
-                let rival = self.used[sink][seat];
+            for at in 0..if is_open(self, edge) { self.used[sink].len() } else { 0 } {
+                let rival = self.used[sink][at];
                 if !self.visited[self.edges[rival].source] && self.augment(self.edges[rival].source) {
                     self.carried[rival] -= 1;
                     self.carried[edge] += 1;
-                    self.used[sink][seat] = edge;
+                    self.used[sink][at] = edge;
                     return true;
                 }
             }

@@ -1,17 +1,17 @@
-//! Decides whether a state can be completed.
+//! Decides whether a state can be completed. `docs/search.md` has an example, and names the techniques.
 //!
 //! The search branches only until the rest can be computed. At each node it propagates, splits
 //! the needs into independent parts, and then either
 //!
 //! - hands a part to [`pack`], once its alternatives and match values are settled and its devices
 //!   fall into small blocks, or
-//! - tries to refute it by [`bounds`] or [`gangs`], or to settle it by a guess or by solving it
+//! - tries to refute it by [`bounds`] or [`match_groups`], or to settle it by a guess or by solving it
 //!   without its matches, and otherwise makes one decision. If that fails, so would every decision
 //!   that [`symmetry`] finds to be like it, and all of them are forbidden.
 
 mod bounds;
 mod flow;
-mod gangs;
+mod match_groups;
 mod pack;
 mod partition;
 mod residual;
@@ -21,7 +21,7 @@ use std::ops::ControlFlow;
 
 pub use self::residual::scarce;
 use self::{
-    gangs::Gangs,
+    match_groups::MatchGroups,
     pack::{Layouts, Packing},
     residual::Residual,
 };
@@ -38,7 +38,7 @@ pub type Completion = Option<Vec<Pick>>;
 type Verdict = ControlFlow<Completion, Decision>;
 
 /// What a guess or a relaxed problem may cost. They are short cuts, and must not outweigh the search.
-const ASIDE: Budget = Budget::steps(100_000);
+const SHORTCUT_BUDGET: Budget = Budget::steps(100_000);
 
 pub struct Search {
     pub budget: Budget,
@@ -111,21 +111,23 @@ impl Search {
         }
         Ok(match pack::pack(residual, &mut self.layouts, &mut self.budget)? {
             Packing::Decided(completion) => ControlFlow::Break(completion),
-            Packing::Tangled if bounds::hold(residual, &mut self.budget)? => branch(choose_pick(residual)),
-            Packing::Tangled => ControlFlow::Break(None),
+            Packing::TooLarge if bounds::hold(residual, &mut self.budget)? => branch(choose_pick(residual)),
+            Packing::TooLarge => ControlFlow::Break(None),
         })
     }
 
     fn examine_matches(&mut self, residual: &Residual) -> Result<Verdict, Exhausted> {
-        let gangs = Gangs::new(residual, &mut self.budget)?;
-        if let Some(guess) = gangs.as_ref().and_then(Gangs::guess) {
+        let groups = MatchGroups::new(residual, &mut self.budget)?;
+        if let Some(guess) = groups.as_ref().and_then(MatchGroups::guess) {
             let mut state = residual.state.clone();
             guess.into_iter().for_each(|decision| state.commit(decision));
-            if let Ok(Some(picks)) = self.within(ASIDE, |search| search.solve(state, &residual.needs)) {
+            if let Ok(Some(picks)) =
+                self.within(SHORTCUT_BUDGET, |search| search.solve(state, &residual.needs))
+            {
                 return Ok(ControlFlow::Break(Some(picks)));
             }
-        } else if let Some(gangs) = &gangs
-            && !gangs.have_room(&mut self.budget)?
+        } else if let Some(groups) = &groups
+            && !groups.have_room(&mut self.budget)?
         {
             return Ok(ControlFlow::Break(None));
         }
@@ -138,7 +140,7 @@ impl Search {
             Ok(relaxed) => relaxed.is_none(),
             Err(Exhausted) => !bounds::hold(residual, &mut self.budget)?,
         };
-        Ok(branch(choose_value(residual, gangs.as_ref()).filter(|_| !is_hopeless)))
+        Ok(branch(choose_value(residual, groups.as_ref()).filter(|_| !is_hopeless)))
     }
 
     fn solve_parts(&mut self, state: &State, parts: &[Vec<NeedId>]) -> Result<Completion, Exhausted> {
@@ -156,7 +158,7 @@ impl Search {
         residual.matches.iter().for_each(|(of, _)| state.waive(*of));
         let decided: Vec<_> =
             residual.needs.iter().copied().filter(|&n| state.decided(n).is_some()).collect();
-        self.within(ASIDE, |search| search.solve(state, &decided))
+        self.within(SHORTCUT_BUDGET, |search| search.solve(state, &decided))
     }
 }
 
@@ -172,11 +174,11 @@ fn is_broken(state: &State, of: MatchId, picks: &[Pick]) -> bool {
     state.open_values(of).is_some_and(|values| !values.ones().any(is_common))
 }
 
-/// The first value of the match with the fewest left, and then with the largest gang.
-fn choose_value(residual: &Residual, gangs: Option<&Gangs>) -> Option<Decision> {
+/// The first value of the match with the fewest left, and then with the largest group.
+fn choose_value(residual: &Residual, groups: Option<&MatchGroups>) -> Option<Decision> {
     let ranked = |&(of, _): &(MatchId, Vec<NeedId>)| {
         let values = residual.state.open_values(of)?;
-        Some((values.count_ones(..), gangs.map(|gangs| gangs.position(of)), of, values.minimum()?))
+        Some((values.count_ones(..), groups.map(|groups| groups.position(of)), of, values.minimum()?))
     };
     residual.matches.iter().filter_map(ranked).min().map(|(.., of, value)| Decision::Value(of, value))
 }
@@ -193,7 +195,7 @@ fn choose_pick(residual: &Residual) -> Option<Decision> {
     let strain = |offer: &OfferId| {
         let charges = state.problem.offers[*offer].charges.iter();
         charges
-            .map(|c| rivals[c.resource] * c.amount as f64 / state.stock.left(c.resource) as f64)
+            .map(|c| rivals[c.resource] * c.amount as f64 / state.remaining.left(c.resource) as f64)
             .sum::<f64>()
     };
     let asks = residual.needs.iter().filter_map(|&need| state.decided(need));

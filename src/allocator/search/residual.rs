@@ -47,7 +47,7 @@ impl<'s, 'p> Residual<'s, 'p> {
     pub fn ties(&self, offer: OfferId) -> impl Iterator<Item = ResourceId> {
         let offer = &self.state.problem.offers[offer];
         let charged =
-            offer.charges.iter().chain(self.state.stock.unpaid(offer)).map(|charge| charge.resource);
+            offer.charges.iter().chain(self.state.remaining.unpaid(offer)).map(|charge| charge.resource);
         let groups = offer.memberships.iter().flat_map(|membership| membership.all.clone());
         charged.filter(|&resource| self.scarce[resource]).chain(groups)
     }
@@ -103,20 +103,24 @@ pub fn scarce(state: &State, needs: &[NeedId], offers: &FixedBitSet) -> FixedBit
     for &need in needs {
         let most = state.asks(need).map(|(_, open)| open.count).max().unwrap_or(0) as Units;
         let (results, largest) = &mut loads[problem.claim_of(need).room];
-        (*results, *largest, picks) = (*results + most, 1, picks + most);
+        *results += most;
+        *largest = 1;
+        picks += most;
         state.asks(need).flat_map(|(_, open)| open.offers.ones()).for_each(|offer| takers[offer] += 1);
     }
     for id in offers.ones() {
         let offer = &problem.offers[id];
         let each_time = offer.charges.iter().map(|charge| (charge, takers[id]));
-        for (charge, times) in each_time.chain(state.stock.unpaid(offer).iter().map(|charge| (charge, 1))) {
+        for (charge, times) in each_time.chain(state.remaining.unpaid(offer).iter().map(|charge| (charge, 1)))
+        {
             let (total, largest) = &mut loads[charge.resource];
-            (*total, *largest) = (*total + charge.amount * times, charge.amount.max(*largest));
+            *total += charge.amount * times;
+            *largest = charge.amount.max(*largest);
         }
     }
     let mut scarce = FixedBitSet::with_capacity(loads.len());
     for (resource, (total, largest)) in loads.into_iter().enumerate() {
-        scarce.set(resource, total.min(largest * picks) > state.stock.left(resource));
+        scarce.set(resource, total.min(largest * picks) > state.remaining.left(resource));
     }
     scarce
 }

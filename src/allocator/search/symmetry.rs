@@ -2,7 +2,7 @@
 //!
 //! Two things are interchangeable if they have the same *shape*: a list of all that the residual
 //! problem knows about them, in which whatever is private to each is numbered afresh. Shapes are
-//! compared in full, so a likeness can be missed but never imagined.
+//! compared in full, so two things that differ are never taken for interchangeable.
 
 use super::{partition::Partition, residual::Residual};
 use crate::allocator::{
@@ -51,7 +51,7 @@ pub fn images(residual: &Residual, failed: Decision) -> Vec<Decision> {
     }
 }
 
-/// The counterparts of an ask in the needs that are like its own, and in the gangs like its gang.
+/// The counterparts of an ask in the needs that are like its own, and in the groups like its group.
 fn twin_asks(residual: &Residual, ask: AskId) -> Vec<AskId> {
     let state = residual.state;
     let need = state.problem.asks[ask].need;
@@ -59,8 +59,8 @@ fn twin_asks(residual: &Residual, ask: AskId) -> Vec<AskId> {
     let own = shape(need);
     let mut twins: Vec<_> = residual.needs.iter().copied().filter(|&other| shape(other) == own).collect();
     if residual.matches.iter().any(|(_, needs)| needs.contains(&need)) {
-        let (gang, others) = twin_gangs(residual, need);
-        let places: Vec<_> = (0..gang.needs.len()).filter(|&at| twins.contains(&gang.needs[at])).collect();
+        let (group, others) = groups_of_same_shape(residual, need);
+        let places: Vec<_> = (0..group.needs.len()).filter(|&at| twins.contains(&group.needs[at])).collect();
         twins.extend(others.iter().flat_map(|other| places.iter().map(|&at| other.needs[at])));
     }
     let position = state.asks(need).take_while(|(other, _)| *other != ask).count();
@@ -69,38 +69,39 @@ fn twin_asks(residual: &Residual, ask: AskId) -> Vec<AskId> {
 
 fn twin_matches(residual: &Residual, of: MatchId) -> Vec<MatchId> {
     let Some((_, needs)) = residual.matches.iter().find(|(other, _)| *other == of) else { return vec![of] };
-    let (gang, others) = twin_gangs(residual, needs[0]);
-    let position = gang.matches.iter().take_while(|other| **other != of).count();
+    let (group, others) = groups_of_same_shape(residual, needs[0]);
+    let position = group.matches.iter().take_while(|other| **other != of).count();
     others.iter().map(|other| other.matches[position]).chain([of]).collect()
 }
 
 /// Needs that unsettled matches tie together.
 #[derive(Default)]
-struct Gang {
+struct MatchGroup {
     needs: Vec<NeedId>,
     matches: Vec<MatchId>,
     shape: Shape,
 }
 
-/// The gang of `need`, and the others of the same shape.
-fn twin_gangs(residual: &Residual, need: NeedId) -> (Gang, Vec<Gang>) {
+/// The group of `need`, and the others of the same shape.
+fn groups_of_same_shape(residual: &Residual, need: NeedId) -> (MatchGroup, Vec<MatchGroup>) {
     let mut partition = Partition::new(residual.state.problem.needs.len());
     for (_, needs) in &residual.matches {
         needs.iter().for_each(|&other| partition.join(other, needs[0]));
     }
-    let gang = |needs: Vec<NeedId>| {
+    let group = |needs: Vec<NeedId>| {
         let (shape, Labels(matches)) = needs_shape(residual, &needs, true);
-        Gang { needs, matches, shape }
+        MatchGroup { needs, matches, shape }
     };
-    let mut gangs: Vec<_> = partition.sets(residual.needs.iter().copied()).into_iter().map(gang).collect();
-    let own = gangs.extract_if(.., |gang| gang.needs.contains(&need)).next().unwrap_or_default();
-    gangs.retain(|other| other.shape == own.shape);
-    (own, gangs)
+    let mut groups: Vec<_> = partition.sets(residual.needs.iter().copied()).into_iter().map(group).collect();
+    let own = groups.extract_if(.., |group| group.needs.contains(&need)).next().unwrap_or_default();
+    groups.retain(|other| other.shape == own.shape);
+    (own, groups)
 }
 
 fn needs_shape(residual: &Residual, needs: &[NeedId], owns_matches: bool) -> (Shape, Labels) {
     let state = residual.state;
-    let (mut shape, mut labels) = (Shape::new(), Labels::default());
+    let mut shape = Shape::new();
+    let mut labels = Labels::default();
     for &need in needs {
         let room = state.problem.claim_of(need).room;
         shape.push(if residual.scarce[room] { room as Units } else { END });
@@ -135,7 +136,8 @@ struct Devices<'r> {
 
 impl<'r> Devices<'r> {
     fn new(residual: &'r Residual) -> Self {
-        let (state, problem) = (residual.state, residual.state.problem);
+        let state = residual.state;
+        let problem = residual.state.problem;
         let mut takers = vec![Vec::new(); problem.offers.len()];
         let mut values = vec![Vec::new(); problem.offers.len()];
         for (ask, open) in residual.needs.iter().flat_map(|&need| state.asks(need)) {
@@ -166,7 +168,8 @@ impl<'r> Devices<'r> {
             labels.private(value);
             self.shape(&self.bearers[value], labels)
         };
-        let (own, bearers) = (shape(value), &self.bearers[value]);
+        let own = shape(value);
+        let bearers = &self.bearers[value];
         let is_twin = |&other: &ValueId| {
             self.bearers[other].len() == bearers.len()
                 && self.bearers[other].iter().all(|device| bearers.binary_search(device).is_err())
@@ -199,7 +202,8 @@ impl<'r> Devices<'r> {
         let is_within = |all: &[usize]| {
             all.len() <= devices.len() && all.iter().all(|d| devices.binary_search(d).is_ok())
         };
-        let (mut shape, mut labels) = (Shape::new(), Labels::default());
+        let mut shape = Shape::new();
+        let mut labels = Labels::default();
         for &device in devices {
             for offer in self.offers_on(device) {
                 let label = |resource: usize| labels.of(resource, is_within(&self.users[resource]));
@@ -225,17 +229,18 @@ pub fn describe(
     counts: impl Fn(usize) -> bool,
     mut label: impl FnMut(usize) -> Units,
 ) {
-    let (offer, stock) = (&residual.state.problem.offers[offer], &residual.state.stock);
+    let offer = &residual.state.problem.offers[offer];
+    let remaining = &residual.state.remaining;
     shape.push(offer.exclusive.into());
-    for charges in [&offer.charges[..], stock.unpaid(offer)] {
+    for charges in [&offer.charges[..], remaining.unpaid(offer)] {
         for charge in charges.iter().filter(|charge| counts(charge.resource)) {
-            shape.extend([label(charge.resource), charge.amount, stock.left(charge.resource)]);
+            shape.extend([label(charge.resource), charge.amount, remaining.left(charge.resource)]);
         }
         shape.push(END);
     }
     for membership in &offer.memberships {
         for group in membership.all.clone() {
-            shape.extend([label(group), membership.own.contains(&group).into(), stock.left(group)]);
+            shape.extend([label(group), membership.own.contains(&group).into(), remaining.left(group)]);
         }
         shape.push(END);
     }

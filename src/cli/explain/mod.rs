@@ -13,7 +13,7 @@ use super::{
     page,
     world::World,
 };
-use crate::{ledger::Kind, model::*};
+use crate::model::{Kind, NodeName, Pod};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,12 +71,12 @@ impl Target {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (mut world, pod, unseen) = read(args)?;
+    let (world, pod, unseen) = read(args)?;
     let node = args.node.as_deref().map(NodeName::from);
-    if let Some(node) = node.as_ref().filter(|node| world.ledger.node(node).is_none()) {
+    if let Some(node) = node.as_ref().filter(|node| world.ledger().node(node).is_none()) {
         bail!("there is no node {node}");
     }
-    let report = report::Report::new(&mut world, &pod, node, unseen);
+    let report = report::Report::new(&world, &pod, node, unseen);
     match args.output {
         Format::Json => page::print_json(&report)?,
         Format::Table => table::page(&report).print()?,
@@ -94,9 +94,9 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
         // Files have no context, so a name alone may be in any namespace.
         let pod = match namespace {
             None if !args.all_namespaces => {
-                find(&world, Some("default"), name).or_else(|_| find(&world, None, name))
+                find(&world.pods, Some("default"), name).or_else(|_| find(&world.pods, None, name))
             }
-            _ => find(&world, namespace, name),
+            _ => find(&world.pods, namespace, name),
         };
         return Ok((world, pod?, Vec::new()));
     }
@@ -104,7 +104,7 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
     let mut reader = Reader::connect(&args.origin.connection, namespace, &args.tuning)?;
     if args.all_namespaces && namespace.is_none() {
         reader.require(Kind::Pod)?;
-        reader.namespace = find(reader.world(), None, name)?.key.namespace.to_string();
+        reader.namespace = find(&reader.pods(), None, name)?.key.namespace.to_string();
     } else {
         reader.pod(name)?;
         reader.attempt(Kind::Pod)?;
@@ -114,16 +114,16 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
     {
         reader.attempt(kind)?;
     }
-    reader.attempt_surroundings()?;
+    Kind::FOR_SCORING.into_iter().try_for_each(|kind| reader.attempt(kind))?;
     let namespace = reader.namespace.clone();
     let (world, unseen) = reader.finish();
-    let pod = find(&world, Some(&namespace), name)?;
+    let pod = find(&world.pods, Some(&namespace), name)?;
     Ok((world, pod, unseen))
 }
 
-fn find(world: &World, namespace: Option<&str>, name: &str) -> Result<Arc<Pod>> {
+fn find(pods: &[Arc<Pod>], namespace: Option<&str>, name: &str) -> Result<Arc<Pod>> {
     let is_it = |pod: &&Arc<Pod>| pod.key.name == name && namespace.is_none_or(|n| pod.key.namespace == n);
-    match (&Vec::from_iter(world.pods.iter().filter(is_it))[..], namespace) {
+    match (&Vec::from_iter(pods.iter().filter(is_it))[..], namespace) {
         ([pod], _) => Ok(Arc::clone(pod)),
         ([], Some(namespace)) => bail!("there is no pod {name} in namespace {namespace}"),
         ([], None) => bail!("there is no pod {name} in any namespace"),

@@ -9,12 +9,15 @@ use crate::{
         answer::{Answer, Decision, GrantedClaim, NodeDiagnosis, Outcome},
         live::Gap,
         page::{counted, some_of},
-        world::{World, is_served, turn},
+        world::World,
     },
-    ledger::Kind,
-    model::*,
-    plan::{Need, Needs, Supply},
-    scoring::{Checks, Query, Ranking, Subject},
+    fit::{Need, Needs, Supply},
+    model::{
+        Alternative, Amount, Condition, Constraint, ConstraintKind, Kind, Name, NodeName, Phase, Pod,
+        Toleration,
+    },
+    plan::serving_order,
+    scoring::{Checks, Query, Ranking},
 };
 
 #[derive(Serialize)]
@@ -99,11 +102,11 @@ pub struct Refused {
 }
 
 impl Report {
-    pub fn new(world: &mut World, pod: &Arc<Pod>, node: Option<NodeName>, unseen: Vec<Gap>) -> Self {
-        let subject = world.subject(pod);
+    pub fn new(world: &World, pod: &Arc<Pod>, node: Option<NodeName>, unseen: Vec<Gap>) -> Self {
+        let needs = Needs::of(world.ledger(), pod);
         let hidden = |kind| unseen.iter().any(|gap| gap.kind == Some(kind) && !gap.partial);
         let blind = [Kind::Claim, Kind::Slice, Kind::Class].into_iter().any(hidden)
-            || (hidden(Kind::Template) && subject.needs.entries.iter().any(|need| need.spec().is_none()));
+            || (hidden(Kind::Template) && needs.entries.iter().any(|need| need.spec().is_none()));
         let checks = if hidden(Kind::Node) { Checks::Ours } else { Checks::All };
         let node = node.or(pod.node.clone());
         let reported = |c: &Condition| Reported { reason: c.reason.clone(), message: c.message.clone() };
@@ -114,7 +117,7 @@ impl Report {
             reason: None,
             message: String::new(),
             reported: pod.condition.as_ref().map(reported),
-            claims: subject.needs.entries.iter().map(|need| claim(pod, need, blind)).collect(),
+            claims: needs.entries.iter().map(|need| claim(pod, need, blind)).collect(),
             allocations: Vec::new(),
             diagnosis: None,
             nodes: None,
@@ -122,43 +125,42 @@ impl Report {
             node,
             unseen,
         };
-        let served = report.node == pod.node && is_served(&subject.needs);
-        if let Some(why) = idle(&subject.needs, served) {
+        let served = report.node == pod.node && needs.is_served();
+        if let Some(why) = idle(&needs, served) {
             report.message = why.into();
         } else if blind && !served {
             report.state = State::Unknown;
             report.message = "Too little of the cluster can be read to tell whether the pod fits.".into();
         } else {
-            report.judge(world, &subject, checks, served);
+            report.judge(world, &needs, checks, served);
         }
         report
     }
 
-    fn judge(&mut self, world: &mut World, subject: &Subject, checks: Checks, served: bool) {
-        let pod = &subject.needs.pod;
-        let query = Query { checks, binding: pod.node.is_none(), nodes: None };
-        let mut ranking = None;
-        let decision = match &self.node {
-            Some(node) => Decision::on(world, subject, node),
-            None => {
-                let ranked = ranking.insert(world.fleet.rank(subject, query));
-                Decision::best_of(world, subject, query, ranked)
-            }
+    fn judge(&mut self, world: &World, needs: &Needs, checks: Checks, served: bool) {
+        let pod = &needs.pod;
+        let query = Query { checks, binding: pod.node.is_none(), ..Query::default() };
+        let snapshot = &world.snapshot;
+        let Decision { result, ranking } = match &self.node {
+            Some(node) => Decision::on(snapshot, needs, node),
+            None => Decision::on_best(snapshot, needs, query),
         };
-        let answer = Answer::new(pod, decision);
+        let answer = Answer::new(pod, result);
         (self.state, self.message) = match (answer.outcome, &answer.node) {
             (Outcome::Allocated, _) if served => (State::Served, answer.message),
             (Outcome::Allocated, Some(node)) => (State::Fits, prospect(world, pod, node)),
             _ => (State::Waiting, answer.message),
         };
         if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
-            let mut ranking = ranking.unwrap_or_else(|| world.fleet.rank(subject, query));
-            world.fleet.diagnose(subject, query, &mut ranking);
+            let mut ranking = ranking.unwrap_or_else(|| snapshot.rank(needs, query));
+            snapshot.diagnose(needs, query, &mut ranking);
             self.nodes = Some(nodes(ranking, pod.node.as_ref()));
-            self.unchecked = subject.workload.unchecked.clone();
+            self.unchecked = pod.scheduling().unchecked.clone();
         }
         self.reason = Some(answer.reason).filter(|_| self.state != State::Fits);
-        (self.node, self.allocations, self.diagnosis) = (answer.node, answer.claims, answer.diagnosis);
+        self.node = answer.node;
+        self.allocations = answer.claims;
+        self.diagnosis = answer.diagnosis;
     }
 }
 
@@ -183,12 +185,14 @@ fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
         None => "Its devices are available there. No scheduler has placed the pod yet.",
     }
     .to_owned();
-    let position = |pod: &Arc<Pod>| world.pods.iter().position(|other| other.key == pod.key);
+    let order = |pod: &Pod| {
+        serving_order(pod, world.pods.iter().position(|other| other.key == pod.key).unwrap_or_default())
+    };
     let is_ahead = |other: &&Arc<Pod>| {
         other.node.as_ref() == Some(node)
             && !(other.is_done() || other.deleting || other.is_reported(false))
-            && (turn(other), position(other)) < (turn(pod), position(pod))
-            && !is_served(&Needs::of(&world.ledger, other))
+            && order(other) < order(pod)
+            && !Needs::of(world.ledger(), other).is_served()
     };
     let ahead: Vec<_> = world.pods.iter().filter(is_ahead).map(|other| &other.key).collect();
     if !ahead.is_empty() {
@@ -242,7 +246,7 @@ fn constraint(Constraint { kind, attribute, requests }: &Constraint) -> String {
 fn nodes(ranking: Ranking, own: Option<&NodeName>) -> Nodes {
     let mut refused = BTreeMap::new();
     for (node, refusal) in ranking.refused.into_iter().filter(|(node, _)| Some(node) != own) {
-        let reason = refusal.ground.as_str();
+        let reason = refusal.reason.as_str();
         let first = || Refused { reason, message: refusal.message().into(), nodes: Vec::new() };
         refused.entry(reason).or_insert_with(first).nodes.push(node);
     }

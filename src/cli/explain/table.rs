@@ -1,7 +1,11 @@
 //! The report of `explain`, for people.
 
 use super::report::{ClaimReport, Nodes, Report, State};
-use crate::cli::{live::show_gaps, page::*, render};
+use crate::cli::{
+    live::show_gaps,
+    page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
+    render,
+};
 
 const NAMED_NODES: usize = 5;
 

@@ -3,7 +3,7 @@
 mod remainder;
 mod table;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Instant};
+use std::{path::PathBuf, process::ExitCode, time::Instant};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -12,9 +12,15 @@ use super::{
     answer::{Answer, Decision, Outcome},
     options::{Format, Tuning},
     page,
-    world::{World, is_served, turn},
+    world::World,
 };
-use crate::{model::*, scoring::Query};
+use crate::{
+    cli::answer::Failure,
+    fit::Needs,
+    model::{Cause, NodeName, Reason},
+    plan::DryRun,
+    scoring::{Query, Snapshot},
+};
 
 const EXAMPLES: &str = "\
 Exit status: 0 if every pod is allocated, 1 if one is not, 2 if the input cannot be read.
@@ -71,13 +77,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         page::complain("warning", "the input has no Pod, so there is nothing to allocate");
     }
     world
-        .ledger
+        .ledger()
         .overlaps()
         .for_each(|overlap| page::complain("warning", &format!("in the input, {overlap}")));
 
     let node = args.node.as_deref().map(NodeName::from);
     let spinner = page::progress("Placing pods");
-    let pods: Vec<_> = queue(&world).iter().map(|pod| serve(&mut world, pod, node.as_ref())).collect();
+    let mut run = DryRun::new(world.ledger().clone(), &world.pods);
+    let mut pods = Vec::new();
+    while let Some(needs) = run.next_pod() {
+        pods.push(serve(&mut run, &world.snapshot, &needs, node.as_ref()));
+        world.snapshot.update(run.ledger().clone());
+    }
     let report = Report { pods, nodes: node.is_none().then(|| remainder::of(&world)) };
     drop(spinner);
 
@@ -89,35 +100,25 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The pods to decide on, in their turn. The others are finished, leaving or only load.
-fn queue(world: &World) -> Vec<Arc<Pod>> {
-    let has_claims = |pod: &Pod| !pod.entries.is_empty() || pod.extended_claim.is_some();
-    // A pod that is being deleted keeps the devices that it has, and gets no others.
-    let is_live = |pod: &Arc<Pod>| !pod.is_done() && (!pod.deleting || is_served(&world.subject(pod).needs));
-    let is_due = |pod: &&Arc<Pod>| is_live(pod) && (pod.node.is_none() || has_claims(pod));
-    let mut pods: Vec<_> = world.pods.iter().filter(is_due).cloned().collect();
-    pods.sort_by_key(|pod| turn(pod));
-    pods
-}
-
-fn serve(world: &mut World, pod: &Arc<Pod>, chosen: Option<&NodeName>) -> Timed {
+fn serve(run: &mut DryRun, snapshot: &Snapshot, needs: &Needs, chosen: Option<&NodeName>) -> Timed {
     let start = Instant::now();
-    let subject = world.subject(pod);
+    let pod = &needs.pod;
     let given = pod.node.as_ref().or(chosen);
-    let mut decision = match given {
-        Some(node) => Decision::on(world, &subject, node),
-        None => {
-            let mut ranking = world.fleet.rank(&subject, Query::default());
-            Decision::best_of(world, &subject, Query::default(), &mut ranking)
-        }
+    let decision = match given {
+        Some(node) => Decision::on(snapshot, needs, node),
+        None => Decision::on_best(snapshot, needs, Query::default()),
     };
     let decision_micros = u64::try_from(start.elapsed().as_nanos().div_ceil(1000).max(1)).unwrap_or(u64::MAX);
 
-    if let Decision { node: Some(node), zone, result: Ok(grants) } = &mut decision {
-        world.commit(&subject, grants);
-        world.fleet.assume(&subject.workload, node, *zone);
-        world.fleet.sync(&world.ledger);
-    }
-    let unchecked = if given.is_none() { subject.workload.unchecked.clone() } else { Vec::new() };
-    Timed { answer: Answer { unchecked, ..Answer::new(pod, decision) }, decision_micros }
+    let result = decision.result.and_then(|mut assignment| {
+        match run.commit(pod, &mut assignment, fastrand::u128(..)) {
+            Ok(()) => Ok(assignment),
+            Err(refusal) => {
+                let message = format!("The devices that were chosen cannot be held: {refusal}.");
+                Err(Failure::on(&assignment.node, Cause::new(Reason::InternalError, message).into()))
+            }
+        }
+    });
+    let unchecked = if given.is_none() { pod.scheduling().unchecked.clone() } else { Vec::new() };
+    Timed { answer: Answer { unchecked, ..Answer::new(pod, result) }, decision_micros }
 }

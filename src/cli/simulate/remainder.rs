@@ -10,7 +10,7 @@ use crate::{
         world::World,
     },
     ledger::DeviceState,
-    model::*,
+    model::{Name, NodeName, Quantity, Resources},
 };
 
 #[derive(Serialize)]
@@ -35,8 +35,8 @@ impl std::ops::AddAssign for Room {
 }
 
 pub fn of(world: &World) -> Vec<Left> {
-    let mut places = inventory::of(&world.ledger, &world.selectors, None);
-    let left = world.fleet.remainders().map(|remainder| {
+    let mut places = inventory::of(world.ledger(), world.selectors(), None);
+    let left = world.snapshot.remainders().map(|remainder| {
         let room = |(name, total): (&Name, u64)| {
             let free = Resources::quantity(name, remainder.free.get(name));
             (name.clone(), Room { free, total: Resources::quantity(name, total) })

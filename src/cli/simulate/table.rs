@@ -9,10 +9,10 @@ use super::{
 use crate::{
     cli::{
         answer::{Answer, Outcome},
-        page::*,
+        page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
         render,
     },
-    model::*,
+    model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, is_extended_resource},
 };
 
 /// Beyond these, the JSON output has the rest.

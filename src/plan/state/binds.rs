@@ -5,18 +5,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{State, queue::Work};
+use super::State;
 use crate::{
-    ledger::Moment,
-    model::*,
-    plan::snapshot::{BindTurn, Progress},
+    model::{Cause, Moment, Name, NodeName, Pod, PodKey, Reason, Uid},
+    plan::{
+        AttemptId,
+        queue::Work,
+        step::{BindTurn, Progress},
+    },
 };
 
 /// How long devices are kept for a retry. kube-scheduler's comes within 11 s.
 const RETRY_GRACE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct AttemptId(u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindRequest {
@@ -52,7 +52,7 @@ struct Attempt {
 enum Stage {
     Queued,
     /// Devices are earmarked for every pod. From here to the first Binding, all fail together.
-    Seated,
+    Earmarked,
     Binding,
 }
 
@@ -109,11 +109,11 @@ impl Attempt {
 
 impl Binds {
     pub fn requests(&self, id: AttemptId) -> impl Iterator<Item = &BindRequest> {
-        self.unseated(id).map(|(request, _)| request)
+        self.queued(id).map(|(request, _)| request)
     }
 
     /// The requests that have no result yet, each with its mark, if the attempt is still queued.
-    pub fn unseated(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
+    pub fn queued(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
         let attempt = self.attempts.get(&id).filter(|attempt| attempt.stage == Stage::Queued);
         attempt
             .into_iter()
@@ -163,7 +163,7 @@ impl State {
             if attempt.is_for(&requests) {
                 attempt.caller_until = attempt.caller_until.max(until);
                 let pods = attempt.pods();
-                self.wake_all(pods.into_iter().map(Work::Pod));
+                self.wake_all(pods.into_iter().map(Work::pod));
                 return Ok(id);
             }
             if now < attempt.caller_until {
@@ -192,12 +192,15 @@ impl State {
                 result: None,
             }
         };
-        let members = requests.into_iter().map(member).collect();
+        let members: Vec<_> = requests.into_iter().map(member).collect();
+        for pod in members.iter().filter_map(|member| self.ledger.pod(&member.request.pod)) {
+            self.records.entry(pod).queued_at.get_or_insert(now);
+        }
         self.binds.attempts.insert(
             id,
             Attempt { members, stage: Stage::Queued, started: now, caller_until: until, ready_at: now },
         );
-        self.wake(Work::Bind(id));
+        self.wake(Work::bind_call(id));
         id
     }
 
@@ -235,11 +238,11 @@ impl State {
         )
     }
 
-    pub(super) fn seat_attempt(&mut self, id: AttemptId) {
+    pub(super) fn note_earmarked(&mut self, id: AttemptId) {
         if let Some(attempt) = self.binds.attempts.get_mut(&id) {
-            attempt.stage = Stage::Seated;
+            attempt.stage = Stage::Earmarked;
             let pods = attempt.pods();
-            self.wake_all(pods.into_iter().map(Work::Pod));
+            self.wake_all(pods.into_iter().map(Work::pod));
         }
     }
 
@@ -263,7 +266,7 @@ impl State {
         }
         if !was_ready && attempt.is_ready() {
             let others = attempt.pods().into_iter().filter(|other| *other != pod.key);
-            self.wake_all(others.map(Work::Pod));
+            self.wake_all(others.map(Work::pod));
         }
     }
 
@@ -295,7 +298,7 @@ impl State {
             self.binds.by_pod.remove(pod);
             self.drop_earmarks(pod);
         }
-        self.wake_all(pods.into_iter().map(Work::Pod));
+        self.wake_all(pods.into_iter().map(Work::pod));
     }
 
     pub(super) fn expire_binds(&mut self, now: Moment) {

@@ -1,15 +1,19 @@
-//! The last third of a turn: checking a decision against the present, and taking its holds.
+//! Checks a decision against the state as it is by now, and takes its holds.
 
 use std::sync::Arc;
 
-use super::{AttemptId, Decision, State, queue::Work, stock::patience, turn::Planned};
+use super::{
+    Decision, State,
+    claim_creation::patience,
+    turn::{BindPlan, Planned},
+};
 use crate::{
-    ledger::{Moment, NodeView, ObjectKey},
-    model::*,
+    ledger::NodeView,
+    model::{Allocation, Claim, Moment, ObjectKey, Pod, Reason, Write},
     plan::{
-        Action, Reply, Write,
-        group::Seating,
-        snapshot::{PodSnapshot, Progress, Step},
+        Action, AttemptId, Reply,
+        queue::Work,
+        step::{PodInput, Progress, Step},
     },
 };
 
@@ -26,15 +30,15 @@ impl State {
     pub fn commit(&mut self, decision: Decision, now: Moment) -> Vec<Action> {
         let work = match &decision.0 {
             Planned::Claim(key, _) => Work::Claim(key.clone()),
-            Planned::Bind(id, _) => Work::Bind(*id),
-            Planned::Pod(snapshot, _) => Work::Pod(snapshot.needs.pod.key.clone()),
+            Planned::Bind(id, _) => Work::bind_call(*id),
+            Planned::Pod(snapshot, _) => Work::pod(snapshot.needs.pod.key.clone()),
         };
         self.queue.finish(&work);
         let sent = match decision.0 {
-            _ if !self.gate.leads(now) => Err(Withheld::Stale),
+            _ if !self.permission.leads(now) => Err(Withheld::Stale),
             Planned::Claim(_, action) => self.dispatch(&work, vec![action], None, now),
-            Planned::Bind(id, seating) => {
-                self.commit_seating(id, seating);
+            Planned::Bind(id, plan) => {
+                self.commit_bind(id, plan);
                 Ok(Vec::new())
             }
             Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
@@ -46,14 +50,14 @@ impl State {
         sent.unwrap_or_default()
     }
 
-    fn commit_seating(&mut self, id: AttemptId, seating: Seating) {
+    fn commit_bind(&mut self, id: AttemptId, plan: BindPlan) {
         if self.binds.requests(id).next().is_none() {
             return;
         }
-        match seating {
-            Ok(seated) => {
-                seated.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
-                self.seat_attempt(id);
+        match plan {
+            Ok(pods) => {
+                pods.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
+                self.note_earmarked(id);
             }
             Err((pods, cause)) => pods.iter().for_each(|pod| self.end_bind(pod, Err(cause.clone()))),
         }
@@ -62,11 +66,12 @@ impl State {
     fn commit_step(
         &mut self,
         work: &Work,
-        snapshot: &PodSnapshot,
+        snapshot: &PodInput,
         step: Step,
         now: Moment,
     ) -> Result<Vec<Action>, Withheld> {
-        let (pod, Step { mut actions, mut earmarks, progress, revisit }) = (&snapshot.needs.pod, step);
+        let pod = &snapshot.needs.pod;
+        let Step { mut actions, mut earmarks, progress, revisit, useful_pools } = step;
         let bind = self.binds.turn(&pod.key, now).map(|(_, turn)| turn.mark);
         let same_call = pod.node.is_some() || bind.as_ref() == snapshot.bind.as_ref().map(|turn| &turn.mark);
         if !same_call
@@ -78,11 +83,12 @@ impl State {
             return Err(Withheld::Stale);
         }
         self.note_progress(work, pod, &progress, now);
+        self.records.entry(pod).useful_pools = useful_pools;
         if let Some(at) = revisit.and_then(|delay| now.checked_add(delay)) {
             self.queue.retry_at(work, at);
         }
         if is_rewording(&actions)
-            && let Err(at) = self.roster.reword(pod, now)
+            && let Err(at) = self.records.reword(pod, now)
         {
             self.queue.retry_at(work, at);
             actions.clear();
@@ -93,7 +99,7 @@ impl State {
         {
             earmarks.clear();
         }
-        let sent = self.dispatch(work, actions, snapshot.view.as_ref(), now);
+        let sent = self.dispatch(work, actions, snapshot.view(), now);
         let writes = || sent.iter().flatten().map(|action| &action.write);
         if writes().any(|write| matches!(write, Write::Allocate { .. })) {
             earmarks.clear();
@@ -109,20 +115,20 @@ impl State {
     }
 
     fn note_progress(&mut self, work: &Work, pod: &Pod, progress: &Progress, now: Moment) {
-        let record = self.roster.entry(pod);
+        let record = self.records.entry(pod);
         match progress {
             Progress::Working => {}
             Progress::Waiting(cause) => record.reason = Some(cause.reason),
             Progress::Idle | Progress::Served => record.reason = None,
         }
-        let awaits_stock = record.reason == Some(Reason::ClaimNotCreated) && *progress != Progress::Working;
-        record.awaiting_stock = awaits_stock.then(|| record.awaiting_stock.unwrap_or(now));
-        if let Some(since) = record.awaiting_stock {
-            let times = [self.stock.deadline(since), since + patience(self.settings.creation)];
+        let awaits_claim = record.reason == Some(Reason::ClaimNotCreated) && *progress != Progress::Working;
+        record.awaiting_claim = awaits_claim.then(|| record.awaiting_claim.unwrap_or(now));
+        if let Some(since) = record.awaiting_claim {
+            let times = [self.claim_creation.deadline(since), since + patience(self.settings.creation)];
             times.into_iter().filter(|at| *at > now).for_each(|at| self.queue.retry_at(work, at));
         }
         if matches!(progress, Progress::Idle | Progress::Served) && !pod.entries.is_empty() {
-            self.roster.subscribe(pod, None);
+            self.records.subscribe(pod, None);
         }
     }
 
@@ -153,8 +159,8 @@ impl State {
             })
             .collect();
         if !wanted.is_empty() {
-            if !self.gate.may_allocate(now) {
-                self.gate.held_up.insert(work.clone());
+            if !self.permission.may_allocate(now) {
+                self.permission.held_up.insert(work.clone());
                 return Err(Withheld::Later);
             }
             let offered = view

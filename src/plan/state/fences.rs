@@ -7,10 +7,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::State;
 use crate::{
-    ledger::{Classes, Hold, Moment, Pool},
-    model::{Alternative, Cause, Claim, ClaimKey, DeviceId, Reason},
+    ledger::{Classes, Hold, Pool},
+    model::{Alternative, Cause, Claim, ClaimKey, DeviceId, Moment, Reason},
     plan::Reply,
-    selector::{Selectors, Sieve},
+    selector::{SelectorSet, Selectors},
 };
 
 /// How long a write has to land before it is fenced, unless writes are known to be slow.
@@ -28,18 +28,20 @@ pub struct UnfencedClaim {
 impl UnfencedClaim {
     /// Errs on the wide side: a selector that fails here may pass in another allocator.
     pub fn devices(&self, selectors: &Selectors) -> BTreeSet<DeviceId> {
-        let sieve = |request: &Alternative| {
+        let selector_set = |request: &Alternative| {
             let of_class = self.classes.get(&request.class).into_iter().flat_map(|class| &class.selectors);
-            Sieve::of(of_class.chain(&request.selectors), selectors)
+            SelectorSet::of(of_class.chain(&request.selectors), selectors)
         };
-        let sieves: Vec<_> = match &self.claim.spec {
-            Ok(spec) => spec.alternatives().filter(|request| !request.admin_access).map(sieve).collect(),
-            Err(_) => vec![Sieve::of([], selectors)],
+        let selector_sets: Vec<_> = match &self.claim.spec {
+            Ok(spec) => {
+                spec.alternatives().filter(|request| !request.admin_access).map(selector_set).collect()
+            }
+            Err(_) => vec![SelectorSet::of([], selectors)],
         };
         let mut devices = BTreeSet::new();
         for slice in self.pools.iter().flat_map(|pool| &pool.slices) {
             for (index, device) in slice.devices.iter().enumerate() {
-                if sieves.iter().any(|sieve| sieve.passes(slice, index) != Some(false)) {
+                if selector_sets.iter().any(|selector_set| selector_set.passes(slice, index) != Some(false)) {
                     devices.insert(DeviceId { pool: slice.pool.clone(), name: device.name.clone() });
                 }
             }
@@ -51,17 +53,22 @@ impl UnfencedClaim {
 impl State {
     /// The claims to fence, each at the version that must not be allocated unseen.
     pub fn fences_due(&self, now: Moment) -> Vec<Arc<Claim>> {
-        let is_due = |hold: &Hold| self.gate.draining || hold.fence_at.is_some_and(|at| at <= now);
+        let is_due = |hold: &Hold| self.permission.draining || hold.fence_at.is_some_and(|at| at <= now);
         let overdue = self.ledger.holds().filter(|(claim, hold)| is_due(hold) && !self.is_inherited(claim));
-        let listed = self.gate.unfenced().into_iter().flat_map(|(left, _)| left.keys());
+        let listed = self.permission.unfenced().into_iter().flat_map(|(left, _)| left.keys());
         let inherited =
             listed.filter_map(|key| self.ledger.claim(key)).filter(|claim| self.is_inherited(claim));
-        overdue.map(|(claim, _)| claim).chain(inherited).filter(|_| self.gate.leads(now)).cloned().collect()
+        overdue
+            .map(|(claim, _)| claim)
+            .chain(inherited)
+            .filter(|_| self.permission.leads(now))
+            .cloned()
+            .collect()
     }
 
     /// Whether a takeover waits for the fence of this version.
     fn is_inherited(&self, claim: &Claim) -> bool {
-        self.gate.unfenced().is_some_and(|(left, _)| left.get(&claim.key) == Some(&claim.version))
+        self.permission.unfenced().is_some_and(|(left, _)| left.get(&claim.key) == Some(&claim.version))
     }
 
     /// Takes in the reply to our own allocation. Only a certain failure ends its hold.
@@ -89,10 +96,10 @@ impl State {
 
     /// Lets a takeover go on without the claim's fence, by holding every device that it could be given.
     pub fn keep_back(&mut self, claim: &Claim, devices: BTreeSet<DeviceId>, now: Moment) {
-        if let Some((_, since)) = self.gate.unfenced().filter(|_| self.is_inherited(claim)) {
+        if let Some((_, since)) = self.permission.unfenced().filter(|_| self.is_inherited(claim)) {
             self.ledger.keep_back(claim, devices, since);
-            self.gate.excuse(claim);
-            self.advance_gate(now);
+            self.permission.excuse(claim);
+            self.advance_takeover(now);
         }
     }
 

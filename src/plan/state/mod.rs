@@ -4,34 +4,35 @@
 //! commits the [`Decision`]; the shell sends the resulting actions and settles each with its reply.
 
 mod binds;
+mod claim_creation;
 mod commit;
 mod fences;
-mod gate;
-mod grace;
+mod may_allocate;
+mod new_finalizers;
 mod outstanding;
-mod queue;
+mod pod_records;
 mod review;
-mod roster;
 mod settings;
-mod stock;
 #[cfg(test)]
 mod tests;
 mod turn;
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-pub use binds::{AttemptId, BindRequest, BindResult};
+use super::queue::{Group, Queue, Rank, Work};
+use crate::{
+    fit::Needs,
+    ledger::{Binding, Features, Ledger, Overdraft},
+    model::{Cause, Kind, Moment, Object, ObjectKey, Pod, PodKey, Reason, Version},
+    plan::AttemptId,
+};
+
+pub use binds::{BindRequest, BindResult};
 pub use fences::{REQUEST_LIFETIME, UnfencedClaim};
-pub use gate::FenceScope;
-use queue::{Rank, Work};
-pub use review::Admission;
+pub use may_allocate::FenceScope;
+pub use review::{Admission, Denial};
 pub use settings::{Creation, Settings};
 pub use turn::{Clock, Decision, Turn};
-
-use crate::{
-    ledger::{Features, Kind, Ledger, Moment, Object, ObjectKey, Overdraft},
-    model::*,
-};
 
 /// What a watch reports.
 #[derive(Clone, Debug)]
@@ -41,7 +42,13 @@ pub enum Event {
     Deleted(ObjectKey, Version),
     /// A list is about to be asked for.
     Listing(Kind),
+    /// A whole list, which replaces what was known at one stroke.
     Listed(Kind, Vec<Object>),
+    /// The end of a list whose objects were applied one by one. These were not in it.
+    ListEnded {
+        kind: Kind,
+        gone: Vec<ObjectKey>,
+    },
     /// The watch has broken off.
     Interrupted(Kind),
     /// It goes on from where it was.
@@ -65,12 +72,12 @@ pub struct State {
     settings: Settings,
     ledger: Ledger,
     listed: BTreeSet<Kind>,
-    queue: queue::Queue,
-    roster: roster::Roster,
+    queue: Queue,
+    records: pod_records::PodRecords,
     outstanding: outstanding::Outstanding,
-    gate: gate::Gate,
-    finalizers: grace::NewFinalizers,
-    stock: stock::StockController,
+    permission: may_allocate::Permission,
+    finalizers: new_finalizers::NewFinalizers,
+    claim_creation: claim_creation::ClaimCreation,
     admissions: review::AdmissionHistory,
     binds: binds::Binds,
     outbox: Outbox,
@@ -87,11 +94,11 @@ impl State {
             ledger,
             listed: BTreeSet::new(),
             queue: Default::default(),
-            roster: Default::default(),
+            records: Default::default(),
             outstanding: Default::default(),
-            gate: Default::default(),
+            permission: Default::default(),
             finalizers: Default::default(),
-            stock: Default::default(),
+            claim_creation: Default::default(),
             admissions: Default::default(),
             binds: Default::default(),
             outbox: Outbox::default(),
@@ -115,15 +122,20 @@ impl State {
         std::mem::take(&mut self.outbox)
     }
 
-    /// Every kind has been listed. One that the cluster does not serve is listed as empty.
+    /// Every kind that serving takes has been listed. One that the cluster does not serve is listed as empty.
     pub fn is_synced(&self) -> bool {
-        self.listed.len() == Kind::ALL.len()
+        self.has_listed(&Kind::FOR_SERVING)
+    }
+
+    pub fn has_listed(&self, kinds: &[Kind]) -> bool {
+        kinds.iter().all(|kind| self.listed.contains(kind))
     }
 
     pub fn observe(&mut self, event: Event, now: Moment) {
         match event {
             Event::Applied(object) => {
-                let (key, version) = (object.key(), object.version());
+                let key = object.key();
+                let version = object.version();
                 self.take_note_of(&object, now);
                 self.ledger.apply(*object);
                 self.seen(&key, version);
@@ -133,23 +145,42 @@ impl State {
                 self.outstanding.forgive(&key);
                 self.seen(&key, version);
             }
-            Event::Listing(kind) => self.gate.listing(kind),
+            Event::Listing(kind) => self.permission.listing(kind),
             Event::Listed(kind, objects) => {
-                self.ledger.reset(kind, objects);
-                self.listed.insert(kind);
-                self.gate.listed(kind, &self.ledger, now);
-                let parked = self.outstanding.relisted(kind);
-                self.wake_all(parked);
+                let gone = self.ledger.missing_from(kind, &objects.iter().map(Object::key).collect());
+                gone.iter().for_each(|key| self.ledger.delete(key));
+                objects.into_iter().for_each(|object| self.ledger.apply(object));
+                self.end_list(kind, now);
             }
-            Event::Interrupted(kind) => self.gate.set_stale(kind, true),
-            Event::Resumed(kind) => self.gate.set_stale(kind, false),
+            Event::ListEnded { kind, gone } => {
+                gone.iter().for_each(|key| self.ledger.delete(key));
+                self.end_list(kind, now);
+            }
+            Event::Interrupted(kind) => self.permission.set_stale(kind, true),
+            Event::Resumed(kind) => self.permission.set_stale(kind, false),
             Event::Distrusted(kind) => {
                 self.listed.remove(&kind);
-                self.gate.distrust(kind);
+                self.permission.distrust(kind);
             }
         }
-        self.advance_gate(now);
+        self.advance_takeover(now);
         self.propagate(now);
+    }
+
+    fn end_list(&mut self, kind: Kind, now: Moment) {
+        self.listed.insert(kind);
+        self.permission.listed(kind, &self.ledger, now);
+        let parked = self.outstanding.relisted(kind);
+        self.wake_all(parked);
+    }
+
+    /// See [`Ledger::assume_bound`].
+    pub fn assume_bound(&mut self, binding: Binding) -> bool {
+        self.ledger.assume_bound(binding)
+    }
+
+    pub fn forget_binding(&mut self, pod: &Pod) {
+        self.ledger.forget_binding(pod);
     }
 
     /// Notes what only the step from the cached object to this one shows.
@@ -159,13 +190,13 @@ impl State {
                 let old = self.ledger.claim(&claim.key).map(Arc::as_ref);
                 self.finalizers.saw(old, claim, now);
                 if old.is_none() {
-                    self.stock.saw_new(claim, now);
+                    self.claim_creation.saw_new(claim, now);
                 }
             }
             Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
                 let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
-                if before.is_some() && super::Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved() {
-                    self.roster.entry(pod).placed_by_scheduler = true;
+                if before.is_some() && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved() {
+                    self.records.entry(pod).placed_by_scheduler = true;
                 }
             }
             _ => {}
@@ -181,12 +212,20 @@ impl State {
     fn propagate(&mut self, now: Moment) {
         // Waking a pod that is gone ends its earmarks, which has effects of its own.
         while let Some(effects) = Some(self.ledger.take_effects()).filter(|effects| !effects.is_empty()) {
-            let helped = self.roster.waiting_on(&effects.helped);
-            self.wake_all(effects.pods.into_iter().chain(helped).map(Work::Pod));
+            let mut helped = self.records.waiting_on(&effects.changed_nodes);
+            for pool in &effects.freed_pools {
+                helped.extend(self.records.waiting_for(pool, &self.ledger.nodes_reached_by(pool)));
+            }
+            for pod in
+                effects.pods.iter().filter_map(|key| self.ledger.pod(key)).filter(|pod| pod.node.is_some())
+            {
+                self.records.entry(pod).queued_at.get_or_insert(now);
+            }
+            self.wake_all(effects.pods.into_iter().chain(helped).map(Work::pod));
             self.wake_all(effects.claims.into_iter().map(Work::Claim));
             effects.unlanded.into_iter().for_each(|claim| self.admissions.note_unlanded(claim, now));
             effects.landed.into_iter().for_each(|admitted| self.admissions.note_landed(admitted, now));
-            if self.gate.leads(now) {
+            if self.permission.leads(now) {
                 self.outbox.overlaps.extend(effects.overlaps);
             }
         }
@@ -197,7 +236,7 @@ impl State {
     }
 
     fn wake_every_pod(&mut self) {
-        let pods: Vec<_> = self.ledger.pods().map(|pod| Work::Pod(pod.key.clone())).collect();
+        let pods: Vec<_> = self.ledger.pods().map(|pod| Work::pod(pod.key.clone())).collect();
         self.wake_all(pods);
     }
 
@@ -209,15 +248,13 @@ impl State {
                 Some(_) => Rank::Tidying,
                 None => return self.queue.forget(&work),
             },
-            Work::Pod(key) => match self.ledger.pod(key) {
+            Work::Group(Group::Single(key)) => match self.ledger.pod(key) {
                 Some(pod) if pod.is_done() => Rank::Tidying,
-                Some(pod) => {
-                    Rank::Serving(Reverse(pod.priority), Some((pod.created, self.roster.entry(pod).arrival)))
-                }
+                Some(pod) => Rank::of_pod(pod, self.records.entry(pod).arrival),
                 None => return self.forget_pod(&key.clone()),
             },
             // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
-            Work::Bind(id) => {
+            Work::Group(Group::BindCall(id)) => {
                 let pods = self.binds.requests(*id).filter_map(|request| self.ledger.pod(&request.pod));
                 Rank::Serving(Reverse(pods.map(|pod| pod.priority).max().unwrap_or_default()), None)
             }
@@ -226,9 +263,9 @@ impl State {
     }
 
     fn forget_pod(&mut self, key: &PodKey) {
-        self.roster.forget(key);
-        self.queue.forget(&Work::Pod(key.clone()));
-        self.gate.held_up.remove(&Work::Pod(key.clone()));
+        self.records.forget(key);
+        self.queue.forget(&Work::pod(key.clone()));
+        self.permission.held_up.remove(&Work::pod(key.clone()));
         self.end_bind(key, Err(Cause::new(Reason::PodNotBindable, format!("Pod {key} no longer exists."))));
         self.drop_earmarks(key);
     }
@@ -242,7 +279,7 @@ impl State {
         let due = self.queue.take_due(now);
         self.wake_all(due);
         self.expire_binds(now);
-        self.advance_gate(now);
+        self.advance_takeover(now);
         self.outstanding.prune(now);
         self.admissions.prune(now);
         self.ledger.forget_old_pools(now);
@@ -256,7 +293,7 @@ impl State {
     }
 
     pub fn has_work(&self, now: Moment) -> bool {
-        self.is_synced() && self.gate.leads(now) && !self.queue.is_empty()
+        self.is_synced() && self.permission.leads(now) && !self.queue.is_empty()
     }
 
     /// The backstop: looks at everything again. No behaviour depends on it.
@@ -270,7 +307,7 @@ impl State {
 
     /// The reason of each pod that waits.
     pub fn waiting(&self) -> impl Iterator<Item = Reason> {
-        self.roster.reasons()
+        self.records.reasons()
     }
 
     /// Whether the last write to the object failed.
@@ -278,14 +315,14 @@ impl State {
         self.outstanding.has_failed(key)
     }
 
-    /// When we first set about serving the pod.
+    /// When the pod first joined the queue with a node to be served on.
     pub fn serving_since(&self, pod: &PodKey) -> Option<Moment> {
-        self.roster.get(pod)?.first_turn
+        self.records.get(pod)?.queued_at
     }
 
     /// Says whether the naming webhook gives the stock controller's claims our names.
     pub fn set_names_fixed(&mut self, fixed: bool) {
-        if std::mem::replace(&mut self.stock.names_fixed, fixed) != fixed {
+        if std::mem::replace(&mut self.claim_creation.names_fixed, fixed) != fixed {
             self.wake_every_pod();
         }
     }

@@ -8,11 +8,9 @@ use std::{
     time::Duration,
 };
 
-use super::queue::Work;
 use crate::{
-    ledger::{Kind, Moment, ObjectKey},
-    model::{Cause, Version},
-    plan::{Reply, Write},
+    model::{Cause, Kind, Moment, ObjectKey, Version, Write},
+    plan::{Reply, queue::Work},
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -63,7 +61,8 @@ impl Outstanding {
     pub fn send(&mut self, write: &Write, work: &Work) {
         let (key, version) = write.target();
         let entry = self.0.entry(key).or_default();
-        (entry.phase, entry.seen) = (Phase::InFlight, version);
+        entry.phase = Phase::InFlight;
+        entry.seen = version;
         entry.parked.insert(work.clone());
     }
 
@@ -90,7 +89,8 @@ impl Outstanding {
                 let until = now + (FIRST_BACKOFF * 4u32.pow(entry.failures.min(4))).min(MAX_BACKOFF);
                 // A single failure is no news: the next try mostly succeeds.
                 let cause = error.filter(|_| entry.failures > 0).map(|error| write.failure(error));
-                (entry.phase, entry.failures) = (Phase::Backoff { until, cause }, entry.failures + 1);
+                entry.phase = Phase::Backoff { until, cause };
+                entry.failures += 1;
                 std::mem::take(&mut entry.parked)
             }
         }

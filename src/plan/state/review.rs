@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{State, fences::FENCE_AFTER};
 use crate::{
-    ledger::{Kind, Moment, Refusal},
-    model::{Allocation, Claim, ClaimKey},
+    ledger::HoldRefusal,
+    model::{Allocation, Claim, ClaimKey, Kind, Moment},
 };
 
 const MAX_PENALTY: Duration = Duration::from_secs(300);
@@ -13,9 +13,23 @@ const MAX_PENALTY: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
     Admit,
-    Deny(String),
+    Deny(Denial),
     /// Ask again when the state has changed, and deny with this if it does not soon.
-    NotYet(String),
+    NotYet(Denial),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("claimant is removing its guard; try again in a moment")]
+    Draining,
+    #[error("claimant is taking over, and admits no allocation until it has")]
+    TakingOver,
+    #[error("claimant has not seen this version of the claim yet")]
+    UnseenVersion,
+    #[error("earlier allocations of this claim were admitted but never stored; try again later")]
+    Barred,
+    #[error(transparent)]
+    NoHold(HoldRefusal),
 }
 
 /// How long admitted writes get to land. Another webhook may hold one up for 30 s, and fencing it sooner
@@ -73,7 +87,7 @@ fn patience(step: usize) -> Duration {
 impl State {
     /// Whether the kinds have been listed that the guard cannot do without.
     pub fn can_judge(&self) -> bool {
-        Kind::JUDGED_BY.iter().all(|kind| self.listed.contains(kind))
+        self.has_listed(&Kind::JUDGED_BY)
     }
 
     /// `old` is the claim as the API server has it before the write.
@@ -84,23 +98,19 @@ impl State {
         dry_run: bool,
         now: Moment,
     ) -> Admission {
-        if self.gate.draining {
-            return Admission::Deny("claimant is removing its guard; try again in a moment".into());
+        if self.permission.draining {
+            return Admission::Deny(Denial::Draining);
         }
-        if !self.gate.is_ledger_complete(now) || !self.can_judge() {
-            return Admission::NotYet(
-                "claimant is taking over, and admits no allocation until it has".into(),
-            );
+        if !self.permission.is_ledger_complete(now) || !self.can_judge() {
+            return Admission::NotYet(Denial::TakingOver);
         }
         if self.ledger.claim(&old.key).is_none_or(|cached| cached.version < old.version) {
-            return Admission::NotYet("claimant has not seen this version of the claim yet".into());
+            return Admission::NotYet(Denial::UnseenVersion);
         }
         // A write of our own has its hold already, and is not to suffer for others' reviews.
         let barred = self.admissions.unlanded.get(&old.key).is_some_and(|record| now < record.barred_until);
         if barred && self.ledger.hold(&old.key).is_none() {
-            return Admission::Deny(
-                "earlier allocations of this claim were admitted but never stored; try again later".into(),
-            );
+            return Admission::Deny(Denial::Barred);
         }
         let verdict = match dry_run {
             true => self.ledger.would_admit(old, allocation),
@@ -108,8 +118,8 @@ impl State {
         };
         match verdict {
             Ok(()) => Admission::Admit,
-            Err(refusal @ Refusal::SliceMissing(_)) => Admission::NotYet(refusal.to_string()),
-            Err(refusal) => Admission::Deny(refusal.to_string()),
+            Err(refusal @ HoldRefusal::SliceMissing(_)) => Admission::NotYet(Denial::NoHold(refusal)),
+            Err(refusal) => Admission::Deny(Denial::NoHold(refusal)),
         }
     }
 }

@@ -1,18 +1,21 @@
-//! The first two thirds of a turn: taking a snapshot, and planning from it.
+//! Takes a snapshot for the next item of the queue, and plans from it without the lock.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use super::{AttemptId, State, gate::is_exposed, queue::Work, stock::patience};
+use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation};
 use crate::{
     allocator::{Budget, Options},
-    ledger::{Moment, ObjectKey},
-    model::*,
+    fit::{Needs, Supply},
+    ledger::{Earmarks, NodeView},
+    model::{Cause, Claim, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
+    placement::{Candidates, Obstacle, PlacementRequest, Target},
     plan::{
-        Action, Needs, Supply,
-        group::{self, Party, Seating},
-        pinned, release,
-        snapshot::{PodSnapshot, Progress, Step},
+        Action, AttemptId, pinned,
+        queue::{Group, Work},
+        release,
+        step::{PodInput, Progress, Step, earmarks},
         unbound,
+        useful_pools::useful_pools,
     },
     selector::Selectors,
 };
@@ -27,13 +30,40 @@ pub struct Clock {
 
 /// Must be planned and committed, or its work is never taken up again.
 #[derive(Clone, Debug)]
-pub struct Turn(Subject);
+pub struct Turn(Input);
 
 #[derive(Clone, Debug)]
-enum Subject {
+enum Input {
     Claim(ClaimKey, Box<Action>),
-    Pod(Box<PodSnapshot>),
-    Bind(AttemptId, Vec<Party>),
+    Pod(Box<PodInput>),
+    Bind(AttemptId, BindInput),
+}
+
+/// The pods of a bind call, each with its node.
+#[derive(Clone, Debug)]
+struct BindInput {
+    pods: Vec<Needs>,
+    targets: Vec<Target>,
+    options: Options,
+}
+
+/// Each pod's earmarks, or the pods that do not fit and why.
+pub(super) type BindPlan = Result<Vec<(PodKey, Earmarks)>, (Vec<PodKey>, Cause)>;
+
+impl BindInput {
+    fn plan(&self, selectors: &Selectors) -> BindPlan {
+        let nodes = Candidates::Given { targets: &self.targets, options: self.options, selectors };
+        let key = |position: usize| self.pods[position].pod.key.clone();
+        match (PlacementRequest { pods: &self.pods, nodes }).solve().placed() {
+            Ok(placed) => {
+                Ok(placed.pods.iter().enumerate().map(|(i, pod)| (key(i), earmarks(&pod.grants))).collect())
+            }
+            Err(Obstacle::Devices { pods, misfit, .. }) => {
+                Err((pods.into_iter().map(key).collect(), misfit.cause))
+            }
+            Err(other) => Err(((0..self.pods.len()).map(key).collect(), other.into_misfit().cause)),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -42,42 +72,64 @@ pub struct Decision(pub(super) Planned);
 #[derive(Debug)]
 pub(super) enum Planned {
     Claim(ClaimKey, Action),
-    Pod(Box<PodSnapshot>, Step),
-    Bind(AttemptId, Seating),
+    Pod(Box<PodInput>, Step),
+    Bind(AttemptId, BindPlan),
 }
 
 impl Turn {
     /// Needs no lock, and takes as long as the budget allows.
     pub fn plan(self, selectors: &Selectors, budget: Budget) -> Decision {
         Decision(match self.0 {
-            Subject::Claim(key, action) => Planned::Claim(key, *action),
-            Subject::Bind(id, mut parties) => {
-                parties.iter_mut().for_each(|party| party.options.budget = budget);
-                Planned::Bind(id, group::seat(&parties, selectors))
+            Input::Claim(key, action) => Planned::Claim(key, *action),
+            Input::Bind(id, mut input) => {
+                input.options.budget = budget;
+                Planned::Bind(id, input.plan(selectors))
             }
-            Subject::Pod(mut snapshot) => {
+            Input::Pod(mut snapshot) => {
                 snapshot.options.budget = budget;
                 let pod = &snapshot.needs.pod;
-                let step = match (&pod.node, &snapshot.bind) {
+                let mut step = match (&pod.node, &snapshot.bind) {
                     _ if pod.phase == Phase::Finished => pinned::finish(&snapshot),
                     (Some(node), _) => pinned::next(&snapshot, node, selectors),
                     (None, Some(turn)) => unbound::bind(&snapshot, turn, selectors),
                     (None, None) => unbound::unwind(&snapshot),
                 };
+                if let (Progress::Waiting(_), Some(view)) = (&step.progress, snapshot.view()) {
+                    step.useful_pools = useful_pools(&snapshot.needs, view, selectors);
+                }
                 Planned::Pod(snapshot, step)
             }
         })
     }
 
     /// The same turn once more if its search ran out of budget, so that a larger one can be tried.
-    pub fn plan_quickly(self, selectors: &Selectors) -> Result<Decision, Self> {
-        let decision = self.clone().plan(selectors, Budget::QUICK);
+    pub fn try_plan(self, selectors: &Selectors, budget: Budget) -> Result<Decision, Self> {
+        let decision = self.clone().plan(selectors, budget);
         let cause = match &decision.0 {
             Planned::Pod(_, Step { progress: Progress::Waiting(cause), .. })
             | Planned::Bind(_, Err((_, cause))) => cause,
             _ => return Ok(decision),
         };
         if cause.reason == Reason::SearchBudgetExceeded { Err(self) } else { Ok(decision) }
+    }
+
+    /// The pod, if the turn is that of a single one.
+    pub fn pod(&self) -> Option<&Pod> {
+        match &self.0 {
+            Input::Pod(input) => Some(&input.needs.pod),
+            Input::Claim(..) | Input::Bind(..) => None,
+        }
+    }
+
+    /// Whose work it is. For a bind call, that of its first pod.
+    pub fn namespace(&self) -> Name {
+        match &self.0 {
+            Input::Claim(key, _) => key.namespace.clone(),
+            Input::Pod(input) => input.needs.pod.key.namespace.clone(),
+            Input::Bind(_, input) => {
+                input.pods.first().map(|needs| needs.pod.key.namespace.clone()).unwrap_or_default()
+            }
+        }
     }
 }
 
@@ -86,21 +138,21 @@ impl State {
     /// one snapshot is taken, and `None` does not mean that the queue is empty.
     pub fn begin(&mut self, clock: Clock) -> Option<Turn> {
         let work = self.has_work(clock.now).then(|| self.queue.pop())??;
-        let subject = match &work {
+        let input = match &work {
             Work::Claim(key) => self.begin_claim(key, &work, clock.now),
-            Work::Bind(id) => self.begin_bind(*id),
-            Work::Pod(key) => {
+            Work::Group(Group::BindCall(id)) => self.begin_bind(*id),
+            Work::Group(Group::Single(key)) => {
                 self.ledger.pod(key).cloned().and_then(|pod| self.begin_pod(&pod, &work, clock))
             }
         };
-        if subject.is_none() {
+        if input.is_none() {
             self.queue.finish(&work);
         }
         self.propagate(clock.now);
-        subject.map(Turn)
+        input.map(Turn)
     }
 
-    fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Subject> {
+    fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Input> {
         if let Some(until) = self.finalizers.grace(key, now) {
             self.queue.retry_at(work, until);
             return None;
@@ -110,32 +162,24 @@ impl State {
         let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());
         let pods_on = claim.pods().filter_map(|pod| Some(&self.ledger.pod(&pod)?.node.as_ref()?.0));
         let is_foreign = |node: &Name| self.ledger.node(node).is_some() && !self.serves(node);
-        (!allocated_for.chain(pods_on).any(is_foreign)).then(|| Subject::Claim(key.clone(), action.into()))
+        (!allocated_for.chain(pods_on).any(is_foreign)).then(|| Input::Claim(key.clone(), action.into()))
     }
 
-    fn options(&self, binding: bool, zone: Option<i64>) -> Options {
-        Options { placement: self.settings.placement, binding, zone, ..Options::default() }
+    fn options(&self, binding: bool) -> Options {
+        Options { placement: self.settings.placement, binding, ..Options::default() }
     }
 
-    fn begin_bind(&self, id: AttemptId) -> Option<Subject> {
+    fn begin_bind(&self, id: AttemptId) -> Option<Input> {
         self.binds.requests(id).next()?;
-        let mut parties = BTreeMap::new();
-        for (request, mark) in self.binds.unseated(id) {
+        let mut input = BindInput { pods: Vec::new(), targets: Vec::new(), options: self.options(true) };
+        for (request, mark) in self.binds.queued(id) {
             // A pod that is bound already, or that cannot be, finds out in its own turn.
             let pod = self.ledger.pod(&request.pod).filter(|pod| pod.node.is_none());
             let (Some(pod), Some(node)) = (pod, self.ledger.node(&request.node)) else { continue };
-            let new = || Party {
-                pods: Vec::new(),
-                view: self.ledger.view(node),
-                options: self.options(true, request.zone),
-            };
-            parties
-                .entry((&request.node, request.zone))
-                .or_insert_with(new)
-                .pods
-                .push(self.needs_to_bind(pod, mark));
+            input.pods.push(self.needs_to_bind(pod, mark));
+            input.targets.push(Target { view: self.ledger.view(node), zone: request.zone });
         }
-        Some(Subject::Bind(id, parties.into_values().collect()))
+        Some(Input::Bind(id, input))
     }
 
     fn needs_to_bind(&self, pod: &Arc<Pod>, mark: &str) -> Needs {
@@ -143,7 +187,7 @@ impl State {
         Needs { committed: pod.mark.is_none(), ..Needs::in_attempt(&self.ledger, pod, mark) }
     }
 
-    fn begin_pod(&mut self, pod: &Arc<Pod>, work: &Work, clock: Clock) -> Option<Subject> {
+    fn begin_pod(&mut self, pod: &Arc<Pod>, work: &Work, clock: Clock) -> Option<Input> {
         let now = clock.now;
         if let Some(Err(cause)) =
             self.binds.turn(&pod.key, now).map(|(request, _)| self.check_bindable(request))
@@ -151,7 +195,8 @@ impl State {
             self.end_bind(&pod.key, Err(cause));
         }
         let bind = self.binds.turn(&pod.key, now).filter(|_| pod.node.is_none());
-        let (zone, bind) = (bind.as_ref().and_then(|(request, _)| request.zone), bind.map(|(_, turn)| turn));
+        let zone = bind.as_ref().and_then(|(request, _)| request.zone);
+        let bind = bind.map(|(_, turn)| turn);
         let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
         let needs_tidying = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished);
         if !node.as_ref().map_or(needs_tidying, |node| self.serves(node)) {
@@ -180,27 +225,30 @@ impl State {
         });
 
         // From here on, so that a change during the search is not lost.
-        self.roster.subscribe(pod, node.as_ref());
-        let record = self.roster.entry(pod);
-        record.first_turn.get_or_insert(now);
-        let (awaiting, placed_by_scheduler) = (record.awaiting_stock, record.placed_by_scheduler);
+        self.records.subscribe(pod, node.as_ref());
+        let record = self.records.entry(pod);
+        let awaiting = record.awaiting_claim;
+        let placed_by_scheduler = record.placed_by_scheduler;
         let is_uncreated = needs.entries.iter().any(|need| matches!(need.supply, Supply::Template(_)));
-        if awaiting.is_some_and(|since| is_uncreated && self.stock.note_wait(since, now)) {
+        if awaiting.is_some_and(|since| is_uncreated && self.claim_creation.note_wait(since, now)) {
             self.wake_every_pod();
         }
-        Some(Subject::Pod(Box::new(PodSnapshot {
-            view: node.and_then(|node| self.ledger.node(&node)).map(|node| self.ledger.view(node)),
+        Some(Input::Pod(Box::new(PodInput {
+            target: node
+                .and_then(|node| self.ledger.node(&node))
+                .map(|node| Target { view: self.ledger.view(node), zone }),
+            sharers: self.sharers(&needs),
             context: self.ledger.context(&pod.key).cloned(),
-            options: self.options(bind.is_some(), zone),
+            options: self.options(bind.is_some()),
             bind,
-            may_create: self.stock.leaves_it_to_us(self.settings.creation),
+            may_create: self.claim_creation.leaves_it_to_us(self.settings.creation),
             patient: awaiting.is_none_or(|since| now < since + patience(self.settings.creation)),
-            embargo: self.gate.embargo.clone(),
+            suspension: self.permission.suspension.clone(),
             fenced: fence_failure.is_none()
-                && (self.gate.is_fenced() || !needs.claims().any(|claim| is_exposed(claim))),
+                && (self.permission.is_fenced() || !needs.claims().any(|claim| may_be_in_allocation(claim))),
             setback: fence_failure.or(setback),
             placed_by_scheduler,
-            crowded: self.roster.is_crowded(&pod.key),
+            crowded: self.records.is_crowded(&pod.key),
             give_up_after: self.settings.give_up_after,
             now: clock.wall,
             entropy: clock.entropy,
@@ -208,10 +256,35 @@ impl State {
         })))
     }
 
+    /// The pinned pods that have just one claim, which this pod is about to reserve. None if they do not all fit in the claim, since pods with further
+    /// claims may then have the better right to its last places.
+    fn sharers(&self, needs: &Needs) -> Vec<(Needs, NodeView)> {
+        let is_to_reserve =
+            |claim: &&Arc<Claim>| claim.allocation.is_some() && !claim.is_reserved_for(&needs.pod);
+        let Some(claim) = needs.claims().find(is_to_reserve).filter(|_| needs.pod.node.is_some()) else {
+            return Vec::new();
+        };
+        let waits =
+            |pod: &&Arc<Pod>| pod.phase == Phase::Pending && !pod.deleting && !claim.is_reserved_for(pod);
+        let waiting: Vec<_> = self.ledger.pods_naming(&claim.key).filter(waits).collect();
+        if claim.reserved_for.len() + waiting.len() > needs.features.max_consumers {
+            return Vec::new();
+        }
+        let sharer = |pod: &Arc<Pod>| {
+            let node = self.ledger.node(pod.node.as_ref().filter(|node| self.serves(node))?)?;
+            Some((Needs::of(&self.ledger, pod), self.ledger.view(node)))
+        };
+        waiting
+            .into_iter()
+            .filter(|pod| pod.key != needs.pod.key && pod.entries.len() == 1)
+            .filter_map(sharer)
+            .collect()
+    }
+
     /// The pod is not ours to serve.
     fn set_aside(&mut self, pod: &Pod) {
-        self.roster.subscribe(pod, None);
-        self.roster.entry(pod).reason = None;
+        self.records.subscribe(pod, None);
+        self.records.entry(pod).reason = None;
         self.drop_earmarks(&pod.key);
     }
 }

@@ -29,7 +29,8 @@ pub fn scalar(literal: &LiteralValue) -> Value {
 
 impl<'a> Checker<'a> {
     pub(super) fn list(&mut self, list: &'a ListExpr) -> Result<Checked> {
-        let (mut elements, mut shared) = (Vec::new(), Type::Open);
+        let mut elements = Vec::new();
+        let mut shared = Type::Open;
         for (index, element) in list.elements.iter().enumerate() {
             elements.push(self.element(element, list.optional_indices.contains(&index), &mut shared)?);
         }
@@ -38,7 +39,9 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn map(&mut self, map: &'a MapExpr) -> Result<Checked> {
-        let (mut entries, mut keys, mut values) = (Vec::new(), Type::Open, Type::Open);
+        let mut entries = Vec::new();
+        let mut keys = Type::Open;
+        let mut values = Type::Open;
         for entry in &map.entries {
             let EntryExpr::MapEntry(entry) = &entry.expr else { return fail!("expected a key and a value") };
             let key = self.element(&entry.key, false, &mut keys)?.node;

@@ -14,10 +14,10 @@ use super::{
     library::{self, Overload},
     meter::{COST_LIMIT, Meter},
     node::{Access, Node},
-    program::{MAX_DEPTH, too_deep},
     types::{BOOL, INT, Kind, STRING, Type, optional},
     value::Value,
 };
+use crate::selector::error::{MAX_DEPTH, too_deep};
 
 /// The parser limits brackets and operator chains separately, and logic not at all.
 const MAX_NODE_DEPTH: u16 = 2 * MAX_DEPTH;
@@ -154,7 +154,8 @@ impl<'a> Checker<'a> {
             }
             (operators::CONDITIONAL, [condition, then, otherwise]) => {
                 let condition = self.expect(condition, &BOOL)?.0.into();
-                let (then, otherwise) = (self.expression(then)?, self.expression(otherwise)?);
+                let then = self.expression(then)?;
+                let otherwise = self.expression(otherwise)?;
                 let result = common(&then.1, &otherwise.1)?;
                 Ok((
                     Node::Conditional { condition, then: then.0.into(), otherwise: otherwise.0.into() },

@@ -2,20 +2,17 @@
 
 use jiff::civil::Date;
 
-use super::{Call, Library, Url};
-use crate::selector::{error::Result, types::*, value::Value};
+use super::{Call, Library};
+use crate::selector::{
+    error::Result,
+    types::*,
+    value::{Format, Url, Value},
+};
 
 const FORMAT: Type = Type::plain(Kind::Format);
 const NAMESPACE: &str = "format.";
 const MAX_LABEL: usize = 63;
 const MAX_SUBDOMAIN: usize = 253;
-
-#[derive(Debug)]
-pub struct Format {
-    /// That of the function that returns it.
-    pub name: &'static str,
-    is_valid: fn(&str) -> bool,
-}
 
 static FORMATS: [Format; 13] = [
     Format { name: "format.dns1123Label", is_valid: is_label },

@@ -109,7 +109,9 @@ pub fn sort_by_key(mut keyed: Vec<(Value, Value)>, meter: &mut Meter) -> Result<
 }
 
 fn slice(call: &mut Call) -> Result<Value> {
-    let (items, start, end) = (call.list(0)?, call.int(1)?, call.int(2)?);
+    let items = call.list(0)?;
+    let start = call.int(1)?;
+    let end = call.int(2)?;
     let range = usize::try_from(start).ok().zip(usize::try_from(end).ok());
     match range.and_then(|(start, end)| items.get(start..end)) {
         Some(part) => Ok(part.iter().cloned().collect()),

@@ -16,7 +16,6 @@ use std::{fmt::Display, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 
-pub use self::{formats::Format, lists::sort_by_key, quantities::Amount, urls::Url};
 use super::{
     SelectorError,
     error::{Result, fail},
@@ -24,6 +23,9 @@ use super::{
     types::Type,
     value::Value,
 };
+use crate::selector::value::{Amount, Format, Url};
+
+pub use self::lists::sort_by_key;
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let mut library = Library(Vec::new());

@@ -98,7 +98,8 @@ fn declare_arithmetic(library: &mut Library) {
 
 /// Kubernetes' own types refuse to be compared with another, but only on the left of `==`.
 fn equals(call: &mut Call) -> Result<Value> {
-    let (left, right) = (call.arguments[0].kind(), call.arguments[1].kind());
+    let left = call.arguments[0].kind();
+    let right = call.arguments[1].kind();
     if left.is_opaque() && right != left && right != Kind::Null {
         return fail!("no such overload: {left} == {right}");
     }

@@ -14,7 +14,8 @@ const MAX_PRECISION: usize = 100;
 const NUMBER_COST: u64 = 20;
 
 pub fn format(call: &mut Call) -> Result<Value> {
-    let (mut rest, mut values) = (call.text(0)?, call.list(1)?.iter());
+    let mut rest = call.text(0)?;
+    let mut values = call.list(1)?.iter();
     let mut output = String::new();
     while let Some((before, clause)) = rest.split_once('%') {
         output.push_str(before);

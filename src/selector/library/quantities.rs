@@ -9,7 +9,7 @@ use crate::{
         SelectorError,
         error::{Result, fail},
         types::*,
-        value::Value,
+        value::{Amount, Value},
     },
 };
 
@@ -66,16 +66,6 @@ fn add(call: &mut Call, sign: i8) -> Result<Value> {
     };
     let is_whole = [left, &right].iter().all(|term| term.is_whole || term.exact == Quantity::ZERO);
     Ok(Amount { exact: Quantity::from_nanos(nanos, Notation::Decimal), excess: 0.0, is_whole }.into())
-}
-
-/// A quantity as expressions see it.
-#[derive(Clone, Copy, Debug)]
-pub struct Amount {
-    exact: Quantity,
-    /// The approximate value if it is beyond the range of `exact`, which is then zero; else zero.
-    excess: f64,
-    /// Kubernetes calls a quantity an integer by how it was written: `1` is one, `1000m` is not.
-    is_whole: bool,
 }
 
 impl Amount {

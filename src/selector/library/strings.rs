@@ -47,7 +47,8 @@ pub fn declare(library: &mut Library) {
 
 /// `indexOf` or `lastIndexOf`, in characters. An offset past the end finds nothing, where `cel` fails.
 fn position(call: &Call, last: bool) -> Result<Value> {
-    let (text, wanted) = (call.text(0)?, call.text(1)?);
+    let text = call.text(0)?;
+    let wanted = call.text(1)?;
     let start = match call.int(2).ok() {
         None if last => Some(text.len()),
         None => Some(0),

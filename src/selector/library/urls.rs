@@ -7,7 +7,7 @@ use super::{Call, Library};
 use crate::selector::{
     error::{Result, fail},
     types::*,
-    value::{Map, Value},
+    value::{Map, Url, Value},
 };
 
 const URL: Type = Type::plain(Kind::Url);
@@ -26,16 +26,6 @@ pub fn declare(library: &mut Library) {
     library.method("getPort", &[URL], STRING, |c| Ok(split_port(&c.url(0)?.host).1.into()));
     library.method("getEscapedPath", &[URL], STRING, |c| Ok(escaped(&c.url(0)?.path).as_str().into()));
     library.method("getQuery", &[URL], map(STRING, list(STRING)), query);
-}
-
-#[derive(Debug)]
-pub struct Url {
-    text: String,
-    scheme: String,
-    /// With its port.
-    host: String,
-    path: String,
-    query: String,
 }
 
 impl Url {

@@ -130,7 +130,9 @@ fn verdicts_belong_to_one_selector_device_and_revision() {
 
 #[test]
 fn a_verdict_is_worked_out_once_and_errors_are_not_mixed_up() {
-    let (verdicts, revision, evaluations) = (Verdicts::default(), Revision::default(), Cell::new(0));
+    let verdicts = Verdicts::default();
+    let revision = Revision::default();
+    let evaluations = Cell::new(0);
     let [first, second] = ["first", "second"].map(|cause| Err(SelectorError::new(cause)));
     let expected = [Ok(true), Ok(false), first.clone(), first, second];
     for (index, verdict) in expected.iter().enumerate().cycle().take(2 * expected.len()) {
@@ -147,14 +149,16 @@ fn a_verdict_is_worked_out_once_and_errors_are_not_mixed_up() {
 fn the_caches_forget_what_is_least_used() {
     let selectors = Selectors::default();
     let compile = |text: &str| selectors.compile(&text.into()).unwrap();
-    let (used, unused) = (compile("true"), compile("false"));
+    let used = compile("true");
+    let unused = compile("false");
     for number in 0..MAX_PROGRAMS.get() {
         compile(&number.to_string());
         assert!(Arc::ptr_eq(&used, &compile("true")));
     }
     assert!(!Arc::ptr_eq(&unused, &compile("false")));
 
-    let (verdicts, oldest) = (Verdicts::default(), Revision::default());
+    let verdicts = Verdicts::default();
+    let oldest = Revision::default();
     for revision in [oldest].into_iter().chain((0..verdicts::MAX_BLOCKS).map(|_| Revision::default())) {
         verdicts.recall(0, revision, 0, &mut 0, |_| Ok(true)).unwrap();
     }

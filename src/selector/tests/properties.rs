@@ -55,7 +55,8 @@ proptest! {
 
     #[test]
     fn spliced_expressions_get_an_answer(a in select(samples()), b in select(samples()), i: Index, j: Index) {
-        let (head, tail) = (a.floor_char_boundary(i.index(a.len())), b.floor_char_boundary(j.index(b.len())));
+        let head = a.floor_char_boundary(i.index(a.len()));
+        let tail = b.floor_char_boundary(j.index(b.len()));
         assert_answers(&[&a[..head], &b[tail..]].concat());
     }
 
@@ -78,7 +79,8 @@ proptest! {
 
     #[test]
     fn quantities_add_and_compare_like_integers(a: i64, b: i64) {
-        let (sum, order) = (i128::from(a) + i128::from(b), a.cmp(&b) as i8);
+        let sum = i128::from(a) + i128::from(b);
+        let order = a.cmp(&b) as i8;
         let adds = format!("quantity('{a}').add({b}) == quantity('{sum}')");
         prop_assert_eq!(verdict(&format!("{adds} && quantity('{a}').compareTo(quantity('{b}')) == {order}")), Ok(true));
     }

@@ -12,9 +12,11 @@ pub async fn certificates_hold_through_a_standby(plane: &ControlPlane) -> Result
     let s = &Sandbox::new(&plane.api, "access").await?;
     let node = s.add_node("a", gpus(2)).await?;
     s.create_all(["p", "q"].map(|name| pod(name).template("gpu"))).await?;
-    let (authority, folder) = (Authority::new()?, plane.path("api"));
+    let authority = Authority::new()?;
+    let folder = plane.path("api");
     authority.issue_into("claimant", &folder)?;
-    let (trusted, stranger) = (authority.issue("scheduler")?, Authority::new()?.issue("scheduler")?);
+    let trusted = authority.issue("scheduler")?;
+    let stranger = Authority::new()?.issue("scheduler")?;
     let replica = async |more: &[&str]| {
         let port = free_port()?;
         let flags = [

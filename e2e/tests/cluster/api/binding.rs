@@ -21,7 +21,8 @@ pub fn scenarios() -> Vec<Scenario<Client>> {
 }
 
 async fn bind_is_repeatable_and_says_when_devices_are_gone(s: &Sandbox, client: &Client) -> Result<()> {
-    let (a, b) = (s.add_node("a", gpus(1)).await?, s.add_node("b", gpus(1)).await?);
+    let a = s.add_node("a", gpus(1)).await?;
+    let b = s.add_node("b", gpus(1)).await?;
     s.create_all(["p", "q"].map(|name| pod(name).template("gpu"))).await?;
     client.until_fits(s, "q", &[&a, &b]).await?;
     client.must_bind(s, &[("p", &a)]).await?;
@@ -38,7 +39,8 @@ async fn bind_is_repeatable_and_says_when_devices_are_gone(s: &Sandbox, client: 
 }
 
 async fn a_group_gets_all_its_devices_or_none(s: &Sandbox, client: &Client) -> Result<()> {
-    let (a, b) = (s.add_node("a", gpus(1)).await?, s.add_node("b", gpus(1)).await?);
+    let a = s.add_node("a", gpus(1)).await?;
+    let b = s.add_node("b", gpus(1)).await?;
     s.create_all([pod("p").template("gpu"), pod("q").template("gpu"), pod("plain")]).await?;
     client.until_fits(s, "q", &[&a, &b]).await?;
     let (status, answer) = client.bind(s, &[("plain", &a), ("p", &a), ("q", &a)]).await?;
@@ -107,7 +109,8 @@ async fn a_ready_device_lets_the_bind_finish(s: &Sandbox, client: &Client) -> Re
 
 async fn a_failed_device_is_released(s: &Sandbox, client: &Client) -> Result<()> {
     let node = slow_node(s, client).await?;
-    let (pods, driver) = ([("p", &*node)], async { report(s, &reserved_claim(s).await?, "Broken").await });
+    let pods = [("p", &*node)];
+    let driver = async { report(s, &reserved_claim(s).await?, "Broken").await };
     let ((status, answer), ()) = tokio::try_join!(client.bind(s, &pods), driver)?;
     ensure!(
         status == 409
@@ -153,7 +156,8 @@ async fn an_extended_resource_gets_a_claim(s: &Sandbox, client: &Client) -> Resu
 }
 
 async fn an_unused_claim_moves_to_the_chosen_node(s: &Sandbox, client: &Client) -> Result<()> {
-    let (old, new) = (s.add_node("a", gpus(1)).await?, s.add_node("b", gpus(1)).await?);
+    let old = s.add_node("a", gpus(1)).await?;
+    let new = s.add_node("b", gpus(1)).await?;
     s.create(claim("own", [s.request(1)]).with(json!({"metadata": {"finalizers": [FINALIZER]}}))).await?;
     s.claims().patch_status("own", json!({"allocation": allocation(&s.driver, &old, "gpu-0")})).await?;
     s.nodes().patch(&old, json!({"spec": {"unschedulable": true}})).await?;

@@ -19,8 +19,9 @@ pub fn scenarios() -> Vec<Scenario<Client>> {
 }
 
 async fn fit_ranks_explains_and_holds_nothing(s: &Sandbox, client: &Client) -> Result<()> {
-    let (large, small, bare) =
-        (s.add_node("a", gpus(4)).await?, s.add_node("b", gpus(1)).await?, s.add_node("c", vec![]).await?);
+    let large = s.add_node("a", gpus(4)).await?;
+    let small = s.add_node("b", gpus(1)).await?;
+    let bare = s.add_node("c", vec![]).await?;
     s.create(pod("p").template("gpu")).await?;
     client.until_fits(s, "p", &[&small, &large]).await?;
 
@@ -58,7 +59,8 @@ async fn a_bound_pod_counts_at_once(s: &Sandbox, client: &Client) -> Result<()> 
 }
 
 async fn bad_calls_change_nothing(s: &Sandbox, client: &Client) -> Result<()> {
-    let (a, b) = (s.add_node("a", gpus(2)).await?, s.add_node("b", gpus(2)).await?);
+    let a = s.add_node("a", gpus(2)).await?;
+    let b = s.add_node("b", gpus(2)).await?;
     s.serve(pod("placed").on(&a).template("gpu")).await?;
     s.create(pod("plain").on(&a)).await?;
     s.create(pod("gated").with(json!({"spec": {"schedulingGates": [{"name": "example.com/wait"}]}}))).await?;
@@ -125,8 +127,9 @@ async fn malformed_bodies_get_each_protocols_error(_: &Sandbox, client: &Client)
 }
 
 async fn volcano_is_answered_in_its_format(s: &Sandbox, client: &Client) -> Result<()> {
-    let (large, small, bare) =
-        (s.add_node("a", gpus(4)).await?, s.add_node("b", gpus(1)).await?, s.add_node("c", vec![]).await?);
+    let large = s.add_node("a", gpus(4)).await?;
+    let small = s.add_node("b", gpus(1)).await?;
+    let bare = s.add_node("c", vec![]).await?;
     let stored = s.create(pod("p").template("gpu")).await?;
     client.until_fits(s, "p", &[&small, &large]).await?;
     let task = |pod: &Value| json!({"UID": pod["metadata"]["uid"], "Job": "job", "Resreq": {"MilliCPU": 0}, "Pod": pod});

@@ -17,7 +17,8 @@ pub fn scenarios() -> Vec<Scenario<Client>> {
 }
 
 pub fn start_two(plane: &ControlPlane, client: &Client) -> Result<Vec<Process>> {
-    let (mut proxy, port) = (plane.kubectl()?, free_port()?);
+    let mut proxy = plane.kubectl()?;
+    let port = free_port()?;
     proxy.args(["proxy", "--address=127.0.0.1", &format!("--port={port}")]);
     let mut processes = vec![Process::start(proxy, &plane.path("proxy.log"))?];
     for copy in 0..2 {

@@ -137,3 +137,33 @@ async fn scheduler_api() -> Result<()> {
     access::certificates_hold_through_a_standby(&plane).await?;
     overlaps.ensure_clean().await.map(drop)
 }
+
+#[tokio::test]
+async fn with_the_api_on_pods_and_nodes_are_watched_once() -> Result<()> {
+    let plane = control_plane(Setup::all_features()).await?;
+    let watches = async |resource: &str| {
+        let page = plane.api.metrics().await?;
+        let is_watch = |line: &&str| {
+            line.starts_with("apiserver_longrunning_requests{")
+                && line.contains(&format!("resource=\"{resource}\""))
+                && line.contains("verb=\"WATCH\"")
+        };
+        anyhow::Ok(
+            page.lines()
+                .filter(is_watch)
+                .filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok())
+                .sum::<u32>(),
+        )
+    };
+    let all =
+        async || anyhow::Ok([watches("pods").await?, watches("nodes").await?, watches("namespaces").await?]);
+    let before = all().await?;
+    let (launch, _) = Client::of(Launch::solo(&plane).await?)?;
+    let _claimant = launch.start().await?;
+    let once_each = async || {
+        let now = all().await?;
+        ensure!(now == before.map(|count| count + 1), "{before:?} watches became {now:?}");
+        Ok(())
+    };
+    plane.api.until("one more watch of each kind", once_each).await
+}

@@ -33,7 +33,8 @@ async fn overlaps_are_reported_without_the_guard(s: &Sandbox, plane: &ControlPla
         (s.request_where("?profile.orValue('') == 'half'"), "whole", json!({})),
     ];
     for (request, device, extra) in clashes {
-        let (ours, theirs) = (format!("ours-{device}"), format!("theirs-{device}"));
+        let ours = format!("ours-{device}");
+        let theirs = format!("theirs-{device}");
         s.create(claim(&ours, [request])).await?;
         let served = s.serve(pod(&ours).on(&node).claim(&ours)).await?;
         s.claims().patch_status(&theirs, contender(s, &theirs, &node, device, extra).await?).await?;
@@ -79,7 +80,9 @@ async fn a_supplied_certificate(s: &Sandbox, plane: &ControlPlane) -> Result<()>
     if s.validating_webhooks().find("claimant").await?.is_none() {
         plane.install_guard().await?;
     }
-    let (port, folder, authority) = (free_port()?, plane.path("supplied"), Authority::new()?);
+    let port = free_port()?;
+    let folder = plane.path("supplied");
+    let authority = Authority::new()?;
     authority.issue_into("first", &folder)?;
     let launch = Launch::new(plane).await?.guard(port, port);
     let _claimant = launch.flags([format!("--guard-cert-dir={}", folder.display())]).start().await?;

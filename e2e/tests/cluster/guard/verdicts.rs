@@ -96,7 +96,8 @@ async fn a_generated_claim_has_one_name(s: &Sandbox, _: &Guarded) -> Result<()> 
 }
 
 async fn a_named_claim_passes_between_nodes(s: &Sandbox, _: &Guarded) -> Result<()> {
-    let (here, there) = (s.add_node("here", gpus(1)).await?, s.add_node("there", gpus(1)).await?);
+    let here = s.add_node("here", gpus(1)).await?;
+    let there = s.add_node("there", gpus(1)).await?;
     s.create(claim("baton", [s.request(1)])).await?;
     let first = s.serve(pod("first").on(&there).claim("baton")).await?;
     let second = s.create(pod("second").on(&here).claim("baton")).await?;

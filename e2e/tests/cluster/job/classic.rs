@@ -19,7 +19,8 @@ pub fn all() -> Vec<Scenario<Job>> {
 }
 
 async fn classic_hand_over(s: &Sandbox, _: &Job) -> Result<()> {
-    let (driver, node) = (ClassicDriver(s), s.add_node("a", vec![]).await?);
+    let driver = ClassicDriver(s);
+    let node = s.add_node("a", vec![]).await?;
     s.create(driver.claim("fpga")).await?;
     let pod = s.create(pod("p").on(&node).claim("fpga")).await?;
     let context = driver.selection("p").await?;
@@ -38,7 +39,8 @@ async fn classic_hand_over(s: &Sandbox, _: &Job) -> Result<()> {
 }
 
 async fn classic_template(s: &Sandbox, _: &Job) -> Result<()> {
-    let (driver, node) = (ClassicDriver(s), s.add_node("a", vec![]).await?);
+    let driver = ClassicDriver(s);
+    let node = s.add_node("a", vec![]).await?;
     s.create(driver.template("fpga")).await?;
     s.create(pod("p").on(&node).template("fpga")).await?;
     let claims = s.claims().until_all("the claim", |claims| claims.len() == 1).await?;
@@ -53,7 +55,8 @@ async fn classic_template(s: &Sandbox, _: &Job) -> Result<()> {
 }
 
 async fn classic_refusal_holds_no_structured_device(s: &Sandbox, _: &Job) -> Result<()> {
-    let (driver, node) = (ClassicDriver(s), s.add_node("a", gpus(1)).await?);
+    let driver = ClassicDriver(s);
+    let node = s.add_node("a", gpus(1)).await?;
     s.create(driver.claim("fpga")).await?;
     s.create(pod("mixed").on(&node).claim("fpga").template("gpu")).await?;
     driver.refuse("mixed", "fpga").await?;
@@ -68,8 +71,9 @@ async fn classic_refusal_holds_no_structured_device(s: &Sandbox, _: &Job) -> Res
 }
 
 async fn classic_claim_moves(s: &Sandbox, job: &Job) -> Result<()> {
-    let (driver, here, there) =
-        (ClassicDriver(s), s.add_node("here", vec![]).await?, s.add_node("there", gpus(1)).await?);
+    let driver = ClassicDriver(s);
+    let here = s.add_node("here", vec![]).await?;
+    let there = s.add_node("there", gpus(1)).await?;
     s.create(driver.claim("fpga")).await?;
     driver.allocate_on(&there, "fpga").await?;
     let mut mover = pod("p").on(&here).claim("fpga");
@@ -89,8 +93,9 @@ async fn classic_claim_moves(s: &Sandbox, job: &Job) -> Result<()> {
 }
 
 async fn classic_claim_is_not_fought_over(s: &Sandbox, job: &Job) -> Result<()> {
-    let (driver, here, there) =
-        (ClassicDriver(s), s.add_node("here", vec![]).await?, s.add_node("there", vec![]).await?);
+    let driver = ClassicDriver(s);
+    let here = s.add_node("here", vec![]).await?;
+    let there = s.add_node("there", vec![]).await?;
     s.create(driver.claim("fpga")).await?;
     s.create_all([pod("winner").on(&there).claim("fpga"), pod("loser").on(&here).claim("fpga")]).await?;
     s.waiting("loser", "WaitingForDriver", &[]).await?;

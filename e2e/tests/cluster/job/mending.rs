@@ -46,7 +46,8 @@ async fn a_missing_template(s: &Sandbox, _: &Job) -> Result<()> {
 }
 
 async fn a_missing_class(s: &Sandbox, _: &Job) -> Result<()> {
-    let (node, late) = (s.add_node("a", gpus(2)).await?, format!("{}-late", s.name));
+    let node = s.add_node("a", gpus(2)).await?;
+    let late = format!("{}-late", s.name);
     s.create(template("other", [request("gpu", &late, 1)])).await?;
     s.create(pod("p").on(&node).template("other")).await?;
     waits(s, &node, "DeviceClassNotFound", &[&late]).await?;
@@ -97,8 +98,8 @@ async fn a_claim_being_deleted(s: &Sandbox, _: &Job) -> Result<()> {
 async fn a_quota_that_refuses_the_claim(s: &Sandbox, _: &Job) -> Result<()> {
     let node = s.add_node("a", gpus(2)).await?;
     s.create(claim("earlier", [s.request(1)])).await?;
-    let (quotas, none) =
-        (s.collection("v1", "resourcequotas"), json!({"count/resourceclaims.resource.k8s.io": "0"}));
+    let quotas = s.collection("v1", "resourcequotas");
+    let none = json!({"count/resourceclaims.resource.k8s.io": "0"});
     s.create(object("v1", "ResourceQuota", "no-claims").with(json!({"spec": {"hard": none}}))).await?;
     // The quota controller, which would write this, does not run.
     quotas.patch_status("no-claims", json!({"hard": none, "used": none})).await?;

@@ -76,7 +76,8 @@ impl Job {
         // With the backstop off, every retry that a scenario sees came from an event.
         let flags = ["--leader-elect=false", "--backstop-interval=0s", "--create-claims", create_claims];
         let claimant = Launch::new(&self.plane).await?.flags(flags).start().await?;
-        let (api, release) = (&self.plane.api, self.plane.setup().release);
+        let api = &self.plane.api;
+        let release = self.plane.setup().release;
         let listed = format!(r#"resource="resourceclaims" version="{}""#, api.dra_version());
         assert!(claimant.log().contains(&listed), "it is not on the best version:\n{}", claimant.tail());
         let mut scenarios: Vec<_> =

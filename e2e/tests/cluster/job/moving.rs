@@ -49,7 +49,8 @@ async fn an_unreserved_claim_moves(s: &Sandbox, job: &Job) -> Result<()> {
 }
 
 async fn a_reserved_claim_moves_while_another_is_unallocated(s: &Sandbox, _: &Job) -> Result<()> {
-    let (here, there) = (s.add_node("here", vec![]).await?, s.add_node("there", gpus(1)).await?);
+    let here = s.add_node("here", vec![]).await?;
+    let there = s.add_node("there", gpus(1)).await?;
     s.create(claim("near", [s.request(1)])).await?;
     let pod = s.create(pod("p").on(&here).claim("far").claim("near")).await?;
     allocated_claim(s, "far", &there, &[consumer(&pod)]).await?;
@@ -60,7 +61,8 @@ async fn a_reserved_claim_moves_while_another_is_unallocated(s: &Sandbox, _: &Jo
 }
 
 async fn a_claim_that_may_be_prepared_stays(s: &Sandbox, _: &Job) -> Result<()> {
-    let (here, there) = (s.add_node("here", vec![]).await?, s.add_node("there", gpus(1)).await?);
+    let here = s.add_node("here", vec![]).await?;
+    let there = s.add_node("there", gpus(1)).await?;
     let same_name = pod("p").on(&here).claim("far");
     let reserved =
         allocated_claim(s, "far", &there, &[consumer(&s.create(same_name.clone()).await?)]).await?;

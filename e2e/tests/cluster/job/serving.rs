@@ -130,7 +130,8 @@ async fn a_named_claim_is_shared_on_its_node(s: &Sandbox, job: &Job) -> Result<(
 }
 
 async fn a_claim_for_all_nodes_is_shared_across_them(s: &Sandbox, _: &Job) -> Result<()> {
-    let (a, b) = (s.add_node("a", vec![]).await?, s.add_node("b", vec![]).await?);
+    let a = s.add_node("a", vec![]).await?;
+    let b = s.add_node("b", vec![]).await?;
     let everywhere = json!({"spec": {"nodeName": null, "allNodes": true}});
     s.create_all([slice(&s.driver, "fabric", gpus(1)).with(everywhere), claim("shared", [s.request(1)])])
         .await?;

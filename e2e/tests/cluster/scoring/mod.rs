@@ -48,7 +48,8 @@ async fn record(State(offers): State<Offers>, Json(call): Json<Value>) -> Json<V
 }
 
 async fn filters_agree_with_kube_scheduler(plane: &ControlPlane, client: &Client) -> Result<()> {
-    let (api, offers) = (&plane.api, Offers::default());
+    let api = &plane.api;
+    let offers = Offers::default();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let extender = json!({"urlPrefix": format!("http://{}", listener.local_addr()?), "filterVerb": "filter", "nodeCacheCapable": true});
     let mut recorder = tokio::task::JoinSet::new();
@@ -58,10 +59,12 @@ async fn filters_agree_with_kube_scheduler(plane: &ControlPlane, client: &Client
     );
     api.create_all(random::surroundings()).await?;
 
-    let (mut reasons, mut feasible) = (BTreeSet::new(), 0);
+    let mut reasons = BTreeSet::new();
+    let mut feasible = 0;
     // The second cluster is the first with more nodes and pods.
     for (seed, nodes) in [(1, 0..15), (2, 15..60)] {
-        let (mut rng, name) = (fastrand::Rng::with_seed(seed), format!("oracle-{seed}"));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let name = format!("oracle-{seed}");
         api.create_all(nodes.clone().map(|n| random::node(&mut rng, n))).await?;
         api.create_all((nodes.start * 2..nodes.end * 2).map(|n| random::resident(&mut rng, n, nodes.end)))
             .await?;

@@ -116,8 +116,8 @@ fn container(rng: &mut Rng, i: usize) -> Value {
     }
     if rarely(rng, 4) {
         // Two containers of one pod may not have the same port, but a sidecar may have another pod's.
-        let (protocol, address) =
-            (pick(rng, &["TCP", "TCP", "UDP"]), pick(rng, &["", "0.0.0.0", "192.0.2.1", "192.0.2.2"]));
+        let protocol = pick(rng, &["TCP", "TCP", "UDP"]);
+        let address = pick(rng, &["", "0.0.0.0", "192.0.2.1", "192.0.2.2"]);
         container["ports"] =
             json!([{"containerPort": 80, "hostPort": 8000 + i % 2, "protocol": protocol, "hostIP": address}]);
     }
@@ -125,10 +125,8 @@ fn container(rng: &mut Rng, i: usize) -> Value {
 }
 
 fn toleration(rng: &mut Rng) -> Value {
-    let (key, effect) = (
-        pick(rng, &["k0", "k1", "node.kubernetes.io/unschedulable"]),
-        pick(rng, &["", "NoSchedule", "NoExecute"]),
-    );
+    let key = pick(rng, &["k0", "k1", "node.kubernetes.io/unschedulable"]);
+    let effect = pick(rng, &["", "NoSchedule", "NoExecute"]);
     match rng.u8(..5) {
         0 => json!({"operator": "Exists", "effect": effect}),
         1 | 2 => json!({"key": key, "operator": "Exists", "effect": effect}),

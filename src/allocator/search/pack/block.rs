@@ -1,7 +1,7 @@
 //! Blocks: sets of offers that compete only with each other, such as the partitions of one GPU.
 
 use super::{
-    kind::Kinds,
+    kind::{Choice, Kinds},
     layouts::{Layouts, Table},
 };
 use crate::allocator::{
@@ -12,18 +12,10 @@ use crate::allocator::{
 
 pub struct Block {
     /// In order of kind, and one for each kind unless the form is a table.
-    pub seats: Vec<Seat>,
+    pub choices: Vec<Choice>,
     /// The most picks that the block can take.
     pub room: usize,
     pub form: Form,
-}
-
-/// An offer that a kind may take, and how often at most.
-#[derive(Clone, Copy)]
-pub struct Seat {
-    pub kind: usize,
-    pub offer: OfferId,
-    pub most: usize,
 }
 
 /// Which numbers of picks of each kind a block can take together.
@@ -39,21 +31,26 @@ pub enum Form {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Divisible {
     pub left: Vec<Units>,
-    /// For each seat, what it costs of each resource.
+    /// For each choice, what it costs of each resource.
     costs: Vec<Units>,
 }
 
 impl Divisible {
-    pub fn cost(&self, seat: usize) -> &[Units] {
-        &self.costs[seat * self.left.len()..][..self.left.len()]
+    pub fn cost(&self, choice: usize) -> &[Units] {
+        &self.costs[choice * self.left.len()..][..self.left.len()]
     }
 
-    /// A bound on the picks that fit, given the seats in order of cost for each resource.
-    pub fn most(&self, seats: &[Seat], by_cost: &[Vec<usize>], counts: impl Fn(&Seat) -> bool) -> usize {
+    /// A bound on the picks that fit, given the choices in order of cost for each resource.
+    pub fn most(
+        &self,
+        choices: &[Choice],
+        by_cost: &[Vec<usize>],
+        counts: impl Fn(&Choice) -> bool,
+    ) -> usize {
         let fit = |(resource, order): (usize, &Vec<usize>)| {
             let mut left = self.left[resource];
-            let picks = order.iter().filter(|&&at| counts(&seats[at]));
-            let costs = picks.flat_map(|&at| std::iter::repeat_n(self.cost(at)[resource], seats[at].most));
+            let picks = order.iter().filter(|&&at| counts(&choices[at]));
+            let costs = picks.flat_map(|&at| std::iter::repeat_n(self.cost(at)[resource], choices[at].most));
             costs
                 .take_while(|cost| {
                     left -= cost;
@@ -66,9 +63,9 @@ impl Divisible {
 
     pub fn by_cost(&self) -> Vec<Vec<usize>> {
         let order = |resource: usize| {
-            let mut seats: Vec<_> = (0..self.costs.len() / self.left.len()).rev().collect();
-            seats.sort_by_key(|&seat| self.cost(seat)[resource]);
-            seats
+            let mut choices: Vec<_> = (0..self.costs.len() / self.left.len()).rev().collect();
+            choices.sort_by_key(|&choice| self.cost(choice)[resource]);
+            choices
         };
         (0..self.left.len()).map(order).collect()
     }
@@ -85,59 +82,63 @@ impl Block {
     ) -> Result<Option<Self>, Exhausted> {
         budget.spend(10 + kinds.kinds.len() * (1 + offers.len() / 4))?;
         let all = &residual.state.problem.offers;
-        let mut seats = Vec::new();
+        let mut choices = Vec::new();
         for (id, kind) in kinds.kinds.iter().enumerate() {
             let own = offers.iter().filter(|&&offer| kind.offers[offer]);
-            seats.extend(own.map(|&offer| Seat { kind: id, offer, most: kind.copies(&all[offer]) }));
+            choices.extend(own.map(|&offer| Choice { kind: id, offer, most: kind.copies(&all[offer]) }));
         }
         if takes_only_one(residual, offers) {
-            seats.dedup_by_key(|seat| seat.kind);
-            seats.iter_mut().for_each(|seat| seat.most = 1);
-            return Ok(Some(Self { seats, room: 1, form: Form::Plain }));
+            choices.dedup_by_key(|choice| choice.kind);
+            choices.iter_mut().for_each(|choice| choice.most = 1);
+            return Ok(Some(Self { choices, room: 1, form: Form::Plain }));
         }
         if offers.iter().all(|&offer| all[offer].device == all[offers[0]].device) {
-            budget.spend(6 * seats.len())?;
-            return Ok(Some(Self::of_one_device(residual, seats)));
+            budget.spend(6 * choices.len())?;
+            return Ok(Some(Self::of_one_device(residual, choices)));
         }
-        let table = layouts.tabulate(residual, kinds, &seats, budget)?;
+        let table = layouts.tabulate(residual, kinds, &choices, budget)?;
         Ok(table.map(|table| {
             let room = table.patterns.iter().map(|pattern| pattern.counts.iter().sum()).max().unwrap_or(0);
-            Self { seats, room, form: Form::Table(table) }
+            Self { choices, room, form: Form::Table(table) }
         }))
     }
 
     /// The device's counters and groups play no part: nothing else in the block draws on them.
-    fn of_one_device(residual: &Residual, mut seats: Vec<Seat>) -> Self {
-        let (offers, stock) = (&residual.state.problem.offers, &residual.state.stock);
-        let charged = seats.iter().flat_map(|seat| &offers[seat.offer].charges).map(|charge| charge.resource);
+    fn of_one_device(residual: &Residual, mut choices: Vec<Choice>) -> Self {
+        let offers = &residual.state.problem.offers;
+        let remaining = &residual.state.remaining;
+        let charged =
+            choices.iter().flat_map(|choice| &offers[choice.offer].charges).map(|charge| charge.resource);
         let mut resources: Vec<_> = charged.filter(|&resource| residual.scarce[resource]).collect();
         resources.sort_unstable();
         resources.dedup();
-        let costs =
-            seats.iter().flat_map(|seat| resources.iter().map(|&r| cost(&offers[seat.offer], r))).collect();
+        let costs = choices
+            .iter()
+            .flat_map(|choice| resources.iter().map(|&r| cost(&offers[choice.offer], r)))
+            .collect();
         let device =
-            Divisible { left: resources.iter().map(|&resource| stock.left(resource)).collect(), costs };
-        for (at, seat) in seats.iter_mut().enumerate() {
+            Divisible { left: resources.iter().map(|&resource| remaining.left(resource)).collect(), costs };
+        for (at, choice) in choices.iter_mut().enumerate() {
             let fits = |times: &usize| {
                 device.cost(at).iter().zip(&device.left).all(|(c, left)| c * *times as Units <= *left)
             };
-            seat.most = (1..=seat.most).take_while(fits).count();
+            choice.most = (1..=choice.most).take_while(fits).count();
         }
         if resources.is_empty() {
-            return Self { room: seats.iter().map(|seat| seat.most).sum(), seats, form: Form::Plain };
+            return Self { room: choices.iter().map(|choice| choice.most).sum(), choices, form: Form::Plain };
         }
-        let room = device.most(&seats, &device.by_cost(), |_| true);
-        let is_even = (1..seats.len()).all(|at| device.cost(at) == device.cost(0));
-        Self { seats, room, form: if is_even || room == 1 { Form::Plain } else { Form::Divisible(device) } }
+        let room = device.most(&choices, &device.by_cost(), |_| true);
+        let is_even = (1..choices.len()).all(|at| device.cost(at) == device.cost(0));
+        Self { choices, room, form: if is_even || room == 1 { Form::Plain } else { Form::Divisible(device) } }
     }
 
     /// The most picks of each kind that the block can take.
     pub fn most(&self) -> Vec<(usize, usize)> {
-        let of_kind = |same: &[Seat]| match &self.form {
+        let of_kind = |same: &[Choice]| match &self.form {
             Form::Table(table) => (same[0].kind, table.most(|counts| counts[same[0].kind]).unwrap_or(0)),
             _ => (same[0].kind, same[0].most),
         };
-        self.seats.chunk_by(|a, b| a.kind == b.kind).map(of_kind).collect()
+        self.choices.chunk_by(|a, b| a.kind == b.kind).map(of_kind).collect()
     }
 }
 
@@ -147,9 +148,10 @@ fn cost(offer: &Offer, resource: ResourceId) -> Units {
 
 /// Whether every offer takes more than half of one and the same resource.
 fn takes_only_one(residual: &Residual, offers: &[OfferId]) -> bool {
-    let (all, stock) = (&residual.state.problem.offers, &residual.state.stock);
+    let all = &residual.state.problem.offers;
+    let remaining = &residual.state.remaining;
     let is_bottleneck = |&Charge { resource, .. }: &Charge| {
-        offers.iter().all(|&offer| 2 * cost(&all[offer], resource) > stock.left(resource))
+        offers.iter().all(|&offer| 2 * cost(&all[offer], resource) > remaining.left(resource))
     };
     all[offers[0]].charges.iter().any(is_bottleneck)
 }

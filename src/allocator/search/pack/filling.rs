@@ -25,11 +25,11 @@ impl Substitutes {
         let mut fits: Vec<_> =
             (0..count).flat_map(|_| kinds.kinds.iter().map(|kind| kind.is_stackable())).collect();
         for block in blocks {
-            let mut seat_of = vec![None; count];
-            block.seats.iter().enumerate().for_each(|(at, seat)| seat_of[seat.kind] = Some(at));
-            for (large, seat) in block.seats.iter().enumerate() {
+            let mut choice_of = vec![None; count];
+            block.choices.iter().enumerate().for_each(|(at, choice)| choice_of[choice.kind] = Some(at));
+            for (large, choice) in block.choices.iter().enumerate() {
                 for (fits, small) in
-                    fits[seat.kind * count..][..count].iter_mut().zip(&seat_of).skip(seat.kind + 1)
+                    fits[choice.kind * count..][..count].iter_mut().zip(&choice_of).skip(choice.kind + 1)
                 {
                     *fits &= small.is_some_and(|small| match &block.form {
                         Form::Plain => true,
@@ -47,7 +47,7 @@ fn is_within(cost: &[Units], left: &[Units]) -> bool {
     cost.iter().zip(left).all(|(cost, left)| cost <= left)
 }
 
-/// A seat of which the filling may, and must, take some.
+/// A choice of which the filling may, and must, take some.
 struct Item<'a> {
     kind: usize,
     cost: &'a [Units],
@@ -87,14 +87,14 @@ impl<'a> Fillings<'a> {
         least: &[usize],
         owed: &[Units],
     ) -> Self {
-        let seats = block.seats.iter().enumerate().filter(|(_, seat)| counts[seat.kind] > 0);
-        let items: Vec<_> = seats
-            .map(|(at, seat)| Item {
-                kind: seat.kind,
+        let choices = block.choices.iter().enumerate().filter(|(_, choice)| counts[choice.kind] > 0);
+        let items: Vec<_> = choices
+            .map(|(at, choice)| Item {
+                kind: choice.kind,
                 cost: device.cost(at),
-                weights: &kinds.kinds[seat.kind].weights,
-                least: least[seat.kind],
-                most: seat.most.min(counts[seat.kind]),
+                weights: &kinds.kinds[choice.kind].weights,
+                least: least[choice.kind],
+                most: choice.most.min(counts[choice.kind]),
             })
             .collect();
         let mut later_weight = vec![0; (items.len() + 1) * owed.len()];
@@ -105,7 +105,8 @@ impl<'a> Fillings<'a> {
         }
         let balances = [&device.left[..], owed].concat();
         let levels = vec![Level { item: 0, times: 0, next: 0 }];
-        let (resources, width) = (device.left.len(), balances.len());
+        let resources = device.left.len();
+        let width = balances.len();
         Self { items, substitutes, resources, later_weight, levels, balances, width }
     }
 
@@ -170,7 +171,8 @@ impl<'a> Fillings<'a> {
     }
 
     fn is_improvable(&self, budget: &mut Budget) -> Result<bool, Exhausted> {
-        let (picks, (left, _)) = (&self.levels[1..], self.balance());
+        let picks = &self.levels[1..];
+        let (left, _) = self.balance();
         budget.spend(self.items.len() * picks.len() / 3)?;
         let replaces = |large: &Item, small: &Item| {
             large.kind < small.kind

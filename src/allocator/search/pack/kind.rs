@@ -92,3 +92,11 @@ fn merge<'s>(residual: &Residual<'s, '_>) -> Vec<Kind<'s>> {
     }
     kinds
 }
+
+/// An offer that a kind may take, and how often at most.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub kind: usize,
+    pub offer: OfferId,
+    pub most: usize,
+}

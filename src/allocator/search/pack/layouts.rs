@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use super::{block::Seat, kind::Kinds};
+use super::kind::{Choice, Kinds};
 use crate::allocator::{
     budget::{Budget, Exhausted},
-    problem::{Offer, OfferId, Stock, Units},
+    problem::{Offer, OfferId, Remaining, Units},
     search::{
         flow::{Edge, route},
         residual::Residual,
@@ -57,10 +57,10 @@ impl Layouts {
         &mut self,
         residual: &Residual,
         kinds: &Kinds,
-        seats: &[Seat],
+        choices: &[Choice],
         budget: &mut Budget,
     ) -> Result<Option<Table>, Exhausted> {
-        let slots = slots(residual, seats);
+        let slots = slots(residual, choices);
         budget.spend(4 * slots.len())?;
         if slots.len() >= self.too_many.unwrap_or(Layout::BITS as usize) {
             return Ok(None);
@@ -86,8 +86,9 @@ impl Layouts {
         budget: &mut Budget,
     ) -> Result<Option<Rc<[Layout]>>, Exhausted> {
         let offers: Vec<_> = slots.iter().map(|slot| &residual.state.problem.offers[slot.offer]).collect();
-        let (mut shape, mut labels, mut devices) =
-            (vec![most as Units], Labels::default(), Labels::default());
+        let mut shape = vec![most as Units];
+        let mut labels = Labels::default();
+        let mut devices = Labels::default();
         let mut repeats = 0;
         for (at, slot) in slots.iter().enumerate() {
             let is_repeat = at > 0 && slots[at - 1].offer == slot.offer && slots[at - 1].kinds == slot.kinds;
@@ -100,22 +101,23 @@ impl Layouts {
             return Ok(known.clone());
         }
         let mut listing = Listing { offers, repeats, most, sets: 0, maximal: Vec::new() };
-        let is_whole = listing.extend(&residual.state.stock, 0, (1 << slots.len()) - 1);
+        let is_whole = listing.extend(&residual.state.remaining, 0, (1 << slots.len()) - 1);
         budget.spend(listing.sets * (12 + slots.len() / 2 + residual.state.problem.resources.len() / 16))?;
         Ok(self.known.entry(shape).or_insert(is_whole.then(|| listing.maximal.into())).clone())
     }
 }
 
 /// An exclusive offer is one slot for all of its kinds. A shareable one has slots for each kind.
-fn slots(residual: &Residual, seats: &[Seat]) -> Vec<Slot> {
-    let mut seats = seats.to_vec();
-    seats.sort_by_key(|seat| seat.offer);
-    let is_exclusive = |seat: &Seat| residual.state.problem.offers[seat.offer].exclusive;
-    let slots = |same: &[Seat]| {
-        let (offer, kinds): (_, Vec<_>) = (same[0].offer, same.iter().map(|seat| seat.kind).collect());
+fn slots(residual: &Residual, choices: &[Choice]) -> Vec<Slot> {
+    let mut choices = choices.to_vec();
+    choices.sort_by_key(|choice| choice.offer);
+    let is_exclusive = |choice: &Choice| residual.state.problem.offers[choice.offer].exclusive;
+    let slots = |same: &[Choice]| {
+        let offer = same[0].offer;
+        let kinds: Vec<_> = same.iter().map(|choice| choice.kind).collect();
         std::iter::repeat_n(kinds, same[0].most).map(move |kinds| Slot { offer, kinds })
     };
-    seats.chunk_by(|a, b| a.offer == b.offer && is_exclusive(a)).flat_map(slots).collect()
+    choices.chunk_by(|a, b| a.offer == b.offer && is_exclusive(a)).flat_map(slots).collect()
 }
 
 fn members(mut layout: Layout) -> impl Iterator<Item = usize> {
@@ -138,23 +140,24 @@ struct Listing<'a> {
 
 impl Listing<'_> {
     /// Visits `taken` and every set that adds later slots to it. False if there are too many.
-    fn extend(&mut self, stock: &Stock, taken: Layout, candidates: Layout) -> bool {
+    fn extend(&mut self, remaining: &Remaining, taken: Layout, candidates: Layout) -> bool {
         self.sets += 1;
         let is_deep = (!self.repeats & taken).count_ones() > MAX_SETS.ilog2();
         if self.sets > MAX_SETS || self.maximal.len() > MAX_LAYOUTS || is_deep {
             return false;
         }
         let candidates = if taken.count_ones() as usize == self.most { 0 } else { candidates };
-        let fitting =
-            members(candidates).filter(|&at| stock.affords(self.offers[at])).fold(0, |set, at| set | 1 << at);
+        let fitting = members(candidates)
+            .filter(|&at| remaining.affords(self.offers[at]))
+            .fold(0, |set, at| set | 1 << at);
         if fitting == 0 {
             self.maximal.push(taken);
         }
         let next = fitting & (!self.repeats | taken << 1);
         members(next).filter(|&at| taken >> at == 0).all(|at| {
-            let mut stock = stock.clone();
-            stock.pay(self.offers[at]);
-            self.extend(&stock, taken | 1 << at, fitting & !(1 << at))
+            let mut remaining = remaining.clone();
+            remaining.pay(self.offers[at]);
+            self.extend(&remaining, taken | 1 << at, fitting & !(1 << at))
         })
     }
 }

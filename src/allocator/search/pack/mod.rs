@@ -33,7 +33,7 @@ use crate::allocator::{
 pub enum Packing {
     Decided(Completion),
     /// Some block is too large to list the ways of filling it.
-    Tangled,
+    TooLarge,
 }
 
 /// The offers taken, each with its kind, or `None` if the counts cannot be met.
@@ -45,14 +45,14 @@ pub fn pack(residual: &Residual, layouts: &mut Layouts, budget: &mut Budget) -> 
     let mut blocks = Vec::new();
     for offers in residual.blocks() {
         let Some(block) = Block::new(residual, &kinds, &offers, layouts, budget)? else {
-            return Ok(Packing::Tangled);
+            return Ok(Packing::TooLarge);
         };
         blocks.push(block);
     }
     let blocks: Vec<_> = blocks.iter().collect();
     let counts = kinds.counts();
     // Exact if every block is plain, and a necessary condition otherwise.
-    let mut taken = seat(&blocks, &counts, budget)?;
+    let mut taken = match_plain(&blocks, &counts, budget)?;
     if taken.is_some() && !blocks.iter().all(|block| matches!(block.form, Form::Plain)) {
         let line = Line::new(residual, &kinds, blocks, budget)?;
         taken = Packer { line: &line, failed: vec![HashSet::new(); line.blocks.len()], budget }
@@ -61,13 +61,15 @@ pub fn pack(residual: &Residual, layouts: &mut Layouts, budget: &mut Budget) -> 
     Ok(Packing::Decided(taken.map(|taken| kinds.deal(taken))))
 }
 
-/// Seats the picks as if every block were plain.
-fn seat(blocks: &[&Block], counts: &[usize], budget: &mut Budget) -> Result<Taken, Exhausted> {
-    let (mut edges, mut offers) = (Vec::new(), Vec::new());
+/// Matches picks to blocks as if every block were plain.
+fn match_plain(blocks: &[&Block], counts: &[usize], budget: &mut Budget) -> Result<Taken, Exhausted> {
+    let mut edges = Vec::new();
+    let mut offers = Vec::new();
     for (sink, block) in blocks.iter().enumerate() {
         edges.extend(block.most().into_iter().map(|(source, capacity)| Edge { source, sink, capacity }));
-        offers
-            .extend(block.seats.chunk_by(|a, b| a.kind == b.kind).map(|same| (same[0].kind, same[0].offer)));
+        offers.extend(
+            block.choices.chunk_by(|a, b| a.kind == b.kind).map(|same| (same[0].kind, same[0].offer)),
+        );
     }
     budget.spend(edges.len() + 4 * blocks.len())?;
     let room = blocks.iter().map(|block| block.room).collect();
@@ -94,8 +96,8 @@ impl<'a> Line<'a> {
         blocks: Vec<&'a Block>,
         budget: &mut Budget,
     ) -> Result<Self, Exhausted> {
-        let seats: usize = blocks.iter().map(|block| block.seats.len()).sum();
-        budget.spend(seats * (2 + kinds.kinds.len() / 3 + 2 * kinds.measures.len()) + 40 * blocks.len())?;
+        let choices: usize = blocks.iter().map(|block| block.choices.len()).sum();
+        budget.spend(choices * (2 + kinds.kinds.len() / 3 + 2 * kinds.measures.len()) + 40 * blocks.len())?;
         let profile = |block: &'a Block| {
             let (device, patterns) = match &block.form {
                 Form::Plain => (None, Vec::new()),
@@ -142,7 +144,7 @@ impl Packer<'_> {
     fn fill(&mut self, from: usize, counts: &[usize]) -> Result<Taken, Exhausted> {
         let Line { kinds, blocks, reach, .. } = self.line;
         self.budget.spend(8 + counts.len() * (2 + kinds.measures.len()) / 4)?;
-        let is_wanted = |&at: &usize| blocks[at].seats.iter().any(|seat| counts[seat.kind] > 0);
+        let is_wanted = |&at: &usize| blocks[at].choices.iter().any(|choice| counts[choice.kind] > 0);
         let Some(at) = (from..blocks.len()).find(is_wanted) else {
             return Ok(counts.iter().all(|&count| count == 0).then(Vec::new));
         };
@@ -151,7 +153,7 @@ impl Packer<'_> {
         }
         self.budget.spend(30 + 2 * counts.len())?;
         let taken = match &blocks[at].form {
-            Form::Plain => seat(&blocks[at..], counts, self.budget)?,
+            Form::Plain => match_plain(&blocks[at..], counts, self.budget)?,
             Form::Divisible(device) => self.fill_device(at, device, counts)?,
             Form::Table(table) => self.fill_table(at, table, counts)?,
         };
@@ -163,7 +165,8 @@ impl Packer<'_> {
 
     fn fill_device(&mut self, at: usize, device: &Divisible, counts: &[usize]) -> Result<Taken, Exhausted> {
         let line = self.line;
-        let (block, later) = (line.blocks[at], &line.reach[at + 1].weight);
+        let block = line.blocks[at];
+        let later = &line.reach[at + 1].weight;
         let owed: Vec<_> =
             (0..later.len()).map(|measure| weigh(line.kinds, counts, measure) - later[measure]).collect();
         let least = line.least(at, counts);
@@ -173,9 +176,9 @@ impl Packer<'_> {
             let mut rest = counts.to_vec();
             kinds.iter().for_each(|&kind| rest[kind] -= 1);
             if let Some(mut taken) = self.fill(at + 1, &rest)? {
-                let seats =
-                    kinds.iter().filter_map(|&kind| block.seats.iter().find(|seat| seat.kind == kind));
-                taken.extend(seats.map(|seat| (seat.kind, seat.offer)));
+                let choices =
+                    kinds.iter().filter_map(|&kind| block.choices.iter().find(|choice| choice.kind == kind));
+                taken.extend(choices.map(|choice| (choice.kind, choice.offer)));
                 return Ok(Some(taken));
             }
         }

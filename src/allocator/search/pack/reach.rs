@@ -1,8 +1,8 @@
 //! Upper bounds on what a run of blocks can take.
 
 use super::{
-    block::{Block, Form, Seat},
-    kind::Kinds,
+    block::{Block, Form},
+    kind::{Choice, Kinds},
 };
 use crate::allocator::{problem::Units, search::residual::Residual};
 
@@ -31,7 +31,9 @@ impl Reach {
             so_far = match &block.form {
                 _ if reach.each[last] == 0 || so_far == block.room => so_far,
                 Form::Plain => block.room.min(so_far + reach.each[last]),
-                Form::Divisible(device) => device.most(&block.seats, &by_cost, |seat| seat.kind <= last),
+                Form::Divisible(device) => {
+                    device.most(&block.choices, &by_cost, |choice| choice.kind <= last)
+                }
                 Form::Table(table) => table.most(|counts| counts[..=last].iter().sum()).unwrap_or(0),
             };
             *larger = so_far;
@@ -49,7 +51,8 @@ impl Reach {
         fn add<T: Copy + std::ops::Add<Output = T>>(a: &[T], b: &[T]) -> Vec<T> {
             a.iter().zip(b).map(|(a, b)| *a + *b).collect()
         }
-        let (weight, each) = (add(&self.weight, &other.weight), add(&self.each, &other.each));
+        let weight = add(&self.weight, &other.weight);
+        let each = add(&self.each, &other.each);
         Self { weight, each, larger: add(&self.larger, &other.larger) }
     }
 
@@ -71,8 +74,8 @@ pub fn weigh(kinds: &Kinds, counts: &[usize], measure: usize) -> Units {
 
 /// The weight of the heaviest picks that the block has room for.
 fn heaviest(block: &Block, kinds: &Kinds, measure: usize) -> Units {
-    let picks = |seat: &Seat| std::iter::repeat_n(kinds.kinds[seat.kind].weights[measure], seat.most);
-    let mut weights: Vec<_> = block.seats.iter().flat_map(picks).collect();
+    let picks = |choice: &Choice| std::iter::repeat_n(kinds.kinds[choice.kind].weights[measure], choice.most);
+    let mut weights: Vec<_> = block.choices.iter().flat_map(picks).collect();
     weights.sort_unstable_by(|a, b| b.cmp(a));
     weights.iter().take(block.room).sum()
 }
@@ -80,11 +83,15 @@ fn heaviest(block: &Block, kinds: &Kinds, measure: usize) -> Units {
 /// What is left of the resources in a measure that the block's offers charge.
 fn left(block: &Block, kinds: &Kinds, measure: usize, residual: &Residual) -> Units {
     let problem = residual.state.problem;
-    let charged = block.seats.iter().flat_map(|seat| &problem.offers[seat.offer].charges).map(|c| c.resource);
+    let charged =
+        block.choices.iter().flat_map(|choice| &problem.offers[choice.offer].charges).map(|c| c.resource);
     let mut resources: Vec<_> = charged
         .filter(|&resource| problem.resources.dimension_of[resource] == kinds.measures[measure])
         .collect();
     resources.sort_unstable();
     resources.dedup();
-    resources.into_iter().map(|resource| residual.state.stock.left(resource)).fold(0, Units::saturating_add)
+    resources
+        .into_iter()
+        .map(|resource| residual.state.remaining.left(resource))
+        .fold(0, Units::saturating_add)
 }

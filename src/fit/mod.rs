@@ -1,0 +1,14 @@
+//! Whether a pod's claims can be met on one node.
+//!
+//! [`Needs`] finds the claim behind each of a pod's entries, [`status`] says where each claim stands on a
+//! node, and [`fit`] has the allocator find devices for those that lack them.
+
+pub mod extended;
+mod needs;
+mod on_node;
+mod status;
+
+pub use extended::backing_class;
+pub use needs::{Grant, Need, Needs, Supply};
+pub use on_node::{Misfit, Verdict, fit, fit_together};
+pub use status::{Status, readiness, status};

@@ -1,0 +1,147 @@
+//! Whether a pod's claims can all be met on one node.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{
+    Grant, Need, Needs,
+    status::{Status, status},
+};
+use crate::{
+    allocator::{Demand, Diagnosis, Options, Outcome, allocate},
+    ledger::{NodeView, Standing, Use},
+    model::{Allocation, Cause, Reason, SERVE_TAINT},
+    selector::Selectors,
+};
+
+#[derive(Clone, Debug)]
+pub struct Misfit {
+    pub verdict: Verdict,
+    pub cause: Cause,
+    pub diagnosis: Option<Box<Diagnosis>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Nothing fits now.
+    Unallocatable,
+    /// The claim or a selector is at fault.
+    Error,
+    /// The search ran out of budget.
+    Undecided,
+}
+
+impl From<Cause> for Misfit {
+    fn from(cause: Cause) -> Self {
+        use Reason::*;
+        let verdict = match cause.reason {
+            SearchBudgetExceeded => Verdict::Undecided,
+            DeviceClassNotFound
+            | InvalidClaim
+            | SelectorError
+            | InternalError
+            | ClassicClaimUnsupported
+            | TemplateNotFound
+            | ClaimNotFound => Verdict::Error,
+            _ => Verdict::Unallocatable,
+        };
+        Self { verdict, cause, diagnosis: None }
+    }
+}
+
+/// One grant per claim, in pod order. A claim that is allocated for another node, and that may be
+/// released, gets a fresh one. `options.binding` says that the pod is not on the node yet.
+pub fn fit(
+    needs: &Needs,
+    view: &NodeView,
+    options: Options,
+    selectors: &Selectors,
+) -> Result<Vec<Grant>, Misfit> {
+    Ok(fit_together(&[needs], view, options, selectors)?.pop().unwrap_or_default())
+}
+
+/// Like [`fit`], for several pods on one node in a single search. Gives each pod's grants.
+pub fn fit_together(
+    pods: &[&Needs],
+    view: &NodeView,
+    options: Options,
+    selectors: &Selectors,
+) -> Result<Vec<Vec<Grant>>, Misfit> {
+    let extended: Vec<_> = pods.iter().map(|needs| needs.missing_extended(view)).collect();
+    let all_of = |i: usize| pods[i].distinct().chain(&extended[i]);
+
+    let mut demands = Vec::<Demand>::new();
+    let mut moving = Vec::new();
+    for (i, needs) in pods.iter().enumerate() {
+        for need in all_of(i) {
+            match status(needs, need, view, options.binding) {
+                Status::Stuck(cause) => return Err(cause.into()),
+                Status::Usable => continue,
+                Status::Movable => moving.push(&need.key),
+                Status::Unallocated => {}
+            }
+            if need.controller().is_none() && demands.iter().all(|demand| *demand.claim != need.key) {
+                demands.extend(demand(need)?);
+            }
+        }
+    }
+
+    // What was set aside for these very claims, or is about to be released, is theirs to take.
+    let is_own = |u: &Use| match u.standing {
+        Standing::Stored => moving.contains(&&u.holder),
+        Standing::Held | Standing::Earmarked => {
+            demands.iter().any(|demand| *demand.claim == u.holder)
+                || pods.iter().any(|needs| needs.earmarked.contains(&u.holder))
+        }
+    };
+    let mut view = Cow::Borrowed(view);
+    if view.uses().any(is_own) {
+        view.to_mut().forget(is_own);
+    }
+
+    let chosen = search(&view, &demands, options, selectors)?;
+    let grant = |need: &Need| {
+        let fresh = demands.iter().position(|demand| *demand.claim == need.key).and_then(|i| chosen.get(i));
+        let allocation = fresh.or(need.allocation().filter(|_| !moving.contains(&&need.key)))?.clone();
+        Some(Grant { claim: need.key.clone(), allocation, fresh: fresh.is_some() })
+    };
+    Ok((0..pods.len()).map(|i| all_of(i).filter_map(grant).collect()).collect())
+}
+
+fn demand(need: &Need) -> Result<Option<Demand<'_>>, Cause> {
+    let invalid = |fault| {
+        Cause::new(Reason::InvalidClaim, format!("ResourceClaim {} is invalid: {fault}", need.key.name))
+    };
+    Ok(need.spec().transpose().map_err(invalid)?.map(|spec| Demand { claim: &need.key, spec }))
+}
+
+fn search(
+    view: &NodeView,
+    demands: &[Demand],
+    options: Options,
+    selectors: &Selectors,
+) -> Result<Vec<Arc<Allocation>>, Misfit> {
+    let Some(first) = demands.first() else { return Ok(Vec::new()) };
+    if view.lacks_serve_taint {
+        let message = format!(
+            "Node {} lacks the taint {SERVE_TAINT}:NoSchedule. claimant runs without its guard, \
+             so it allocates only where that taint keeps kube-scheduler away.",
+            view.node.name
+        );
+        return Err(Cause::new(Reason::NodeTaintMissing, message).into());
+    }
+    match allocate(view, demands, options, selectors) {
+        Outcome::Allocated(allocations) => Ok(allocations.into_iter().map(Arc::new).collect()),
+        Outcome::Unallocatable(diagnosis) => Err(Misfit {
+            verdict: Verdict::Unallocatable,
+            cause: diagnosis.cause(&first.claim.namespace),
+            diagnosis: Some(diagnosis.into()),
+        }),
+        Outcome::Error(error) => Err(Misfit { verdict: Verdict::Error, cause: error.cause(), diagnosis: None }),
+        Outcome::Undecided => Err(Cause::new(
+            Reason::SearchBudgetExceeded,
+            "The search for devices ran out of budget, so whether they fit is not known. Ask for fewer devices, or loosen a constraint.",
+        )
+        .into()),
+    }
+}

@@ -1,0 +1,156 @@
+//! Where one claim stands for one pod on one node.
+
+use super::{Need, Needs, Supply};
+use crate::{
+    ledger::NodeView,
+    model::{Allocation, Cause, Claim, ClaimSpec, FINALIZER, Name, NodeName, NodeSelector, Reason},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Allocated, and the pod has or can have a reservation.
+    Usable,
+    Unallocated,
+    /// Allocated to no use of this pod, and safe to release.
+    Movable,
+    Stuck(Cause),
+}
+
+fn stuck(reason: Reason, message: String) -> Status {
+    Status::Stuck(Cause::new(reason, message))
+}
+
+pub fn status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool) -> Status {
+    let name = &need.key.name;
+    let claim = match &need.supply {
+        Supply::Blocked(cause) => return Status::Stuck(cause.clone()),
+        Supply::Template(_) | Supply::Extended(_) => return unallocated(needs, need, view),
+        Supply::Claim(claim) => claim,
+    };
+    let reserved = claim.is_reserved_for(&needs.pod);
+    if let Some(fault) = &claim.unreadable {
+        return stuck(Reason::InvalidClaim, format!("ResourceClaim {name} cannot be read: {fault}"));
+    }
+    if claim.deleting && !reserved {
+        return stuck(Reason::ClaimDeleting, format!("ResourceClaim {name} is being deleted."));
+    }
+    let Some(allocation) = &claim.allocation else { return unallocated(needs, need, view) };
+    if claim.deallocation_requested {
+        return stuck(
+            Reason::WaitingForDriver,
+            format!("The driver has yet to deallocate ResourceClaim {name}."),
+        );
+    }
+    if !allocation.admits(&view.node) {
+        return misplaced(needs, need, claim, allocation, &view.node.name);
+    }
+    let limit = needs.features.max_consumers;
+    match readiness(claim) {
+        Err(cause) if unbound && cause.reason == Reason::DevicesNotReady => {}
+        Err(_) if unbound && claim.reserved_for.is_empty() && claim.has_finalizer() => {
+            return Status::Movable;
+        }
+        Err(cause) => return Status::Stuck(cause),
+        Ok(()) => {}
+    }
+    if !reserved && claim.reserved_for.len() >= limit {
+        let message =
+            format!("ResourceClaim {name} already has {limit} consumers, the most that it can have.");
+        return stuck(Reason::TooManyConsumers, message);
+    }
+    Status::Usable
+}
+
+fn unallocated(needs: &Needs, need: &Need, view: &NodeView) -> Status {
+    let Some(driver) = need.controller() else { return Status::Unallocated };
+    let name = &need.key.name;
+    if !needs.features.scheduling_contexts {
+        let message = format!(
+            "ResourceClaim {name} names controller {driver}, which must be asked through a PodSchedulingContext. \
+             That API is not available: only Kubernetes 1.31 serves it, with the DRAControlPlaneController feature gate."
+        );
+        return stuck(Reason::ClassicClaimUnsupported, message);
+    }
+    for request in need.spec().into_iter().flatten().flat_map(ClaimSpec::alternatives) {
+        let class = &request.class;
+        let node = &view.node;
+        match view.classes.get(class).map(|class| &class.suitable_nodes) {
+            None => {
+                return stuck(
+                    Reason::DeviceClassNotFound,
+                    format!("DeviceClass {class} of ResourceClaim {name} does not exist."),
+                );
+            }
+            Some(Some(suitable)) if !suitable.matches(node) => {
+                let message =
+                    format!("The suitableNodes of DeviceClass {class} leave out node {}.", node.name);
+                return stuck(Reason::UnsuitableNode, message);
+            }
+            Some(_) => {}
+        }
+    }
+    Status::Unallocated
+}
+
+fn misplaced(needs: &Needs, need: &Need, claim: &Claim, allocation: &Allocation, node: &NodeName) -> Status {
+    let pod = &needs.pod;
+    let place = match allocation.node_selector.as_ref().and_then(NodeSelector::sole_node) {
+        Some(other) => format!("node {other}"),
+        None => "other nodes".into(),
+    };
+    let problem = format!("ResourceClaim {} is allocated for {place}, not for {node}", claim.key.name);
+    let mut others = claim.reserved_for.iter().filter(|consumer| consumer.uid != pod.uid);
+    if claim.is_reserved_for(pod) && needs.committed {
+        let advice = match pod.node {
+            Some(_) => "The kubelet may have prepared it, so it cannot be moved: the pod must be re-created.",
+            None => "The pod is being bound there.",
+        };
+        stuck(Reason::WrongNode, format!("{problem}, and is already reserved for this pod. {advice}"))
+    } else if let Some(other) = others.next() {
+        let more = if others.next().is_some() { " and others" } else { "" };
+        let who = if other.name.is_empty() {
+            String::new()
+        } else {
+            format!(" ({}/{}{more})", other.resource, other.name)
+        };
+        stuck(Reason::ClaimInUse, format!("{problem}, and another consumer holds it{who}."))
+    } else if let Some(next_user) = &need.next_user {
+        stuck(Reason::ClaimInUse, format!("{problem}, and pod {} is about to use it there.", next_user.name))
+    } else if !claim.is_classic() && !claim.has_finalizer() {
+        stuck(
+            Reason::WrongNode,
+            format!(
+                "{problem}. It lacks the finalizer {FINALIZER}, so whoever allocated it must release it."
+            ),
+        )
+    } else {
+        Status::Movable
+    }
+}
+
+/// Whether the drivers report every binding condition true, and no failure.
+pub fn readiness(claim: &Claim) -> Result<(), Cause> {
+    let mut verdict = Ok(());
+    for result in claim.allocation.iter().flat_map(|allocation| allocation.results()) {
+        if result.binding_conditions.is_empty() && result.binding_failure_conditions.is_empty() {
+            continue;
+        }
+        let device = result.device_id();
+        let name = &claim.key.name;
+        let reports =
+            || claim.device_status.iter().filter(|s| s.device == device && s.share_id == result.share_id);
+        let is_true = |condition: &&Name| reports().any(|status| status.true_conditions.contains(condition));
+        if let Some(failure) = result.binding_failure_conditions.iter().find(is_true) {
+            let message =
+                format!("Device {device} of ResourceClaim {name} reports the failure condition {failure}.");
+            return Err(Cause::new(Reason::DeviceBindingFailed, message));
+        }
+        if let Some(pending) = result.binding_conditions.iter().find(|condition| !is_true(condition)) {
+            let message = format!(
+                "Device {device} of ResourceClaim {name} is waiting for its binding condition {pending}."
+            );
+            verdict = verdict.and(Err(Cause::new(Reason::DevicesNotReady, message)));
+        }
+    }
+    verdict
+}

@@ -1,0 +1,51 @@
+//! What follows from changes to the ledger: who has to look again.
+
+use std::collections::BTreeSet;
+
+use super::Overdraft;
+use crate::model::{ClaimKey, Moment, NodeName, PodKey, PoolId};
+
+/// Some nodes, or all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Nodes {
+    pub all: bool,
+    pub named: BTreeSet<NodeName>,
+}
+
+impl Nodes {
+    pub fn is_empty(&self) -> bool {
+        !self.all && self.named.is_empty()
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.all |= other.all;
+        self.named.extend(other.named);
+    }
+}
+
+/// Whom the changes since the last [`super::Ledger::take_effects`] concern.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    pub pods: BTreeSet<PodKey>,
+    pub claims: BTreeSet<ClaimKey>,
+    /// Nodes whose devices, or the rules for them, have changed. Any pod that waits there may fit now.
+    pub changed_nodes: Nodes,
+    /// Pools in which something was freed. That helps only pods that can use the pool.
+    pub freed_pools: BTreeSet<PoolId>,
+    /// Claims whose hold ended without its allocation, though the guard had admitted the write.
+    pub unlanded: Vec<ClaimKey>,
+    /// When each write was admitted that has now landed.
+    pub landed: Vec<Moment>,
+    /// Overlaps among stored allocations that were not there before.
+    pub overlaps: Vec<Overdraft>,
+}
+
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty()
+            && self.claims.is_empty()
+            && self.changed_nodes.is_empty()
+            && self.freed_pools.is_empty()
+            && self.overlaps.is_empty()
+    }
+}

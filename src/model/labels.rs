@@ -1,0 +1,54 @@
+//! The labels of an object.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Name;
+
+/// A sorted list, since every node has labels and a tree takes half a kilobyte even for one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "BTreeMap<Name, Name>")]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        let at = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?;
+        Some(&self.0[at].1)
+    }
+
+    pub fn contains_key(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().map(|(key, value)| (key, value))
+    }
+}
+
+impl From<BTreeMap<Name, Name>> for Labels {
+    fn from(labels: BTreeMap<Name, Name>) -> Self {
+        Self(labels.into_iter().collect())
+    }
+}
+
+impl FromIterator<(Name, Name)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (Name, Name)>>(labels: I) -> Self {
+        BTreeMap::from_iter(labels).into()
+    }
+}
+
+/// A namespace, which affinity terms select by its labels.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespace {
+    pub name: Name,
+    pub labels: Labels,
+}
+
+impl Namespace {
+    /// Adds the label that the API server gives every namespace.
+    pub fn new(name: Name, labels: Labels) -> Self {
+        let own_name = ("kubernetes.io/metadata.name".into(), name.clone());
+        Self { name, labels: labels.0.into_iter().chain([own_name]).collect() }
+    }
+}

@@ -1,0 +1,172 @@
+//! An object of any kind that claimant reads, and its key.
+
+use std::fmt;
+
+use super::{
+    Claim, ClaimKey, Class, ClassName, Name, Namespace, Node, NodeName, Pod, PodKey, SchedulingContext,
+    Slice, TaintRule, Template, TemplateKey, Topology, Version,
+};
+
+/// An object of any kind that the ledger keeps.
+#[derive(Clone, Debug)]
+pub enum Object {
+    Pod(Pod),
+    Claim(Claim),
+    Template(Template),
+    Slice(Slice),
+    Class(Class),
+    Node(Node),
+    TaintRule(TaintRule),
+    Context(SchedulingContext),
+    Namespace(Namespace),
+    Topology(Topology),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ObjectKey {
+    Pod(PodKey),
+    Claim(ClaimKey),
+    Template(TemplateKey),
+    Slice(Name),
+    Class(ClassName),
+    Node(NodeName),
+    TaintRule(Name),
+    Context(PodKey),
+    Namespace(Name),
+    Topology(NodeName),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Pod,
+    Claim,
+    Template,
+    Slice,
+    Class,
+    Node,
+    TaintRule,
+    Context,
+    Namespace,
+    Topology,
+}
+
+impl Kind {
+    /// The kinds that serving a pod takes.
+    pub const FOR_SERVING: [Self; 8] = [
+        Self::Pod,
+        Self::Claim,
+        Self::Template,
+        Self::Slice,
+        Self::Class,
+        Self::Node,
+        Self::TaintRule,
+        Self::Context,
+    ];
+
+    /// The further kinds that choosing a node takes.
+    pub const FOR_SCORING: [Self; 2] = [Self::Namespace, Self::Topology];
+
+    /// The kinds that decide whether a device is free. The guard needs no others.
+    pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
+
+    /// As in an object's `kind` field.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pod => "Pod",
+            Self::Claim => "ResourceClaim",
+            Self::Template => "ResourceClaimTemplate",
+            Self::Slice => "ResourceSlice",
+            Self::Class => "DeviceClass",
+            Self::Node => "Node",
+            Self::TaintRule => "DeviceTaintRule",
+            Self::Context => "PodSchedulingContext",
+            Self::Namespace => "Namespace",
+            Self::Topology => "NodeResourceTopology",
+        }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path() {
+            (Some(namespace), name) => write!(f, "{} {namespace}/{name}", self.kind().name()),
+            (None, name) => write!(f, "{} {name}", self.kind().name()),
+        }
+    }
+}
+
+impl Object {
+    /// Zero for the kinds that we never write to.
+    pub fn version(&self) -> Version {
+        match self {
+            Self::Pod(pod) => pod.version,
+            Self::Claim(claim) => claim.version,
+            Self::Context(context) => context.version,
+            _ => Version::default(),
+        }
+    }
+
+    pub fn key(&self) -> ObjectKey {
+        match self {
+            Self::Pod(pod) => ObjectKey::Pod(pod.key.clone()),
+            Self::Claim(claim) => ObjectKey::Claim(claim.key.clone()),
+            Self::Template(template) => ObjectKey::Template(template.key.clone()),
+            Self::Slice(slice) => ObjectKey::Slice(slice.name.clone()),
+            Self::Class(class) => ObjectKey::Class(class.name.clone()),
+            Self::Node(node) => ObjectKey::Node(node.name.clone()),
+            Self::TaintRule(rule) => ObjectKey::TaintRule(rule.name.clone()),
+            Self::Context(context) => ObjectKey::Context(context.key.clone()),
+            Self::Namespace(namespace) => ObjectKey::Namespace(namespace.name.clone()),
+            Self::Topology(topology) => ObjectKey::Topology(topology.node.clone()),
+        }
+    }
+}
+
+impl ObjectKey {
+    /// `namespace` is ignored for a kind that has none.
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        match kind {
+            Kind::Pod => Self::Pod(PodKey::new(namespace, name)),
+            Kind::Claim => Self::Claim(ClaimKey::new(namespace, name)),
+            Kind::Template => Self::Template(TemplateKey::new(namespace, name)),
+            Kind::Slice => Self::Slice(name.into()),
+            Kind::Class => Self::Class(name.into()),
+            Kind::Node => Self::Node(name.into()),
+            Kind::TaintRule => Self::TaintRule(name.into()),
+            Kind::Context => Self::Context(PodKey::new(namespace, name)),
+            Kind::Namespace => Self::Namespace(name.into()),
+            Kind::Topology => Self::Topology(name.into()),
+        }
+    }
+
+    /// The namespace, if the kind has one, and the name.
+    pub fn path(&self) -> (Option<&str>, &str) {
+        match self {
+            Self::Pod(PodKey { namespace, name })
+            | Self::Context(PodKey { namespace, name })
+            | Self::Claim(ClaimKey { namespace, name })
+            | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
+            Self::Slice(name)
+            | Self::TaintRule(name)
+            | Self::Class(ClassName(name))
+            | Self::Namespace(name)
+            | Self::Topology(NodeName(name))
+            | Self::Node(NodeName(name)) => (None, name),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Pod(_) => Kind::Pod,
+            Self::Claim(_) => Kind::Claim,
+            Self::Template(_) => Kind::Template,
+            Self::Slice(_) => Kind::Slice,
+            Self::Class(_) => Kind::Class,
+            Self::Node(_) => Kind::Node,
+            Self::TaintRule(_) => Kind::TaintRule,
+            Self::Context(_) => Kind::Context,
+            Self::Namespace(_) => Kind::Namespace,
+            Self::Topology(_) => Kind::Topology,
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Every write that claimant makes to a pod or a claim, as data.
+
+use std::sync::Arc;
+
+use super::{
+    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, NodeName, ObjectKey, Pod,
+    Reason, SchedulingContext, Template, Version,
+};
+
+/// A write to an existing object is conditional on the version given, unless it says otherwise.
+#[derive(Clone, Debug)]
+pub enum Write {
+    CreateClaim {
+        key: ClaimKey,
+        owner: Arc<Pod>,
+        source: ClaimSource,
+        finalizer: bool,
+    },
+    AddFinalizer(Arc<Claim>),
+    RemoveFinalizer(Arc<Claim>),
+    /// Needs a hold.
+    Allocate {
+        claim: Arc<Claim>,
+        allocation: Arc<Allocation>,
+        consumer: Consumer,
+    },
+    Reserve {
+        claim: Arc<Claim>,
+        consumers: Vec<Consumer>,
+    },
+    /// Removes reservations and, with the last, the allocation: see [`Ending`].
+    Release {
+        claim: Arc<Claim>,
+        leaving: Vec<Consumer>,
+    },
+    DeleteClaim(Arc<Claim>),
+    /// Changes the claim's version, so that no write conditional on this one can land any more.
+    Fence(Arc<Claim>),
+
+    /// Creates or updates the pod's PodSchedulingContext.
+    SelectNode {
+        pod: Arc<Pod>,
+        node: NodeName,
+        context: Option<Arc<SchedulingContext>>,
+    },
+    DeleteContext(Arc<SchedulingContext>),
+
+    /// Conditional on the pod's UID alone, since the kubelet writes to its status too.
+    Report {
+        pod: Arc<Pod>,
+        report: Report,
+    },
+    /// Records that a finished pod needs no claims, or the stock controller would make them anew.
+    ForgetClaims {
+        pod: Arc<Pod>,
+        entries: Vec<Name>,
+    },
+    GiveUp {
+        pod: Arc<Pod>,
+        cause: Cause,
+    },
+    Mark {
+        pod: Arc<Pod>,
+        mark: Option<Name>,
+    },
+    RecordExtended {
+        pod: Arc<Pod>,
+        claim: Option<(Name, Vec<RequestMapping>)>,
+    },
+    Bind {
+        pod: Arc<Pod>,
+        node: NodeName,
+    },
+}
+
+/// What a new claim is made from.
+#[derive(Clone, Debug)]
+pub enum ClaimSource {
+    Template { entry: Name, template: Arc<Template> },
+    Extended(Arc<ClaimSpec>),
+}
+
+/// An entry of `status.extendedResourceClaimStatus.requestMappings`.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RequestMapping {
+    pub container_name: Name,
+    pub resource_name: Name,
+    pub request_name: Name,
+}
+
+/// Everything that we keep in a pod's status. What it leaves out is removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub condition: Option<Condition>,
+    pub recorded: Vec<(Name, Option<Name>)>,
+    pub wake: Option<Name>,
+}
+
+/// What a release does to the allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Others still use it, or whoever made it did not leave it to the cluster to clear.
+    Keep,
+    Deallocate,
+    /// Sets `deallocationRequested`.
+    AskDriver,
+}
+
+impl Ending {
+    pub fn of(claim: &Claim, leaving: &[Consumer]) -> Self {
+        if claim.allocation.is_none() || claim.reserved_for.iter().any(|consumer| !leaving.contains(consumer))
+        {
+            Self::Keep
+        } else if claim.is_classic() {
+            Self::AskDriver
+        } else if claim.has_finalizer() {
+            Self::Deallocate
+        } else {
+            Self::Keep
+        }
+    }
+}
+
+impl Write {
+    /// The object written to, and its version in the snapshot, which is zero if it did not exist.
+    pub fn target(&self) -> (ObjectKey, Version) {
+        match self {
+            Self::CreateClaim { key, .. } => (ObjectKey::Claim(key.clone()), Version::default()),
+            Self::AddFinalizer(claim)
+            | Self::RemoveFinalizer(claim)
+            | Self::Allocate { claim, .. }
+            | Self::Reserve { claim, .. }
+            | Self::Release { claim, .. }
+            | Self::DeleteClaim(claim)
+            | Self::Fence(claim) => (ObjectKey::Claim(claim.key.clone()), claim.version),
+            Self::SelectNode { pod, context, .. } => {
+                (ObjectKey::Context(pod.key.clone()), context.as_ref().map(|c| c.version).unwrap_or_default())
+            }
+            Self::DeleteContext(context) => (ObjectKey::Context(context.key.clone()), context.version),
+            Self::Report { pod, .. }
+            | Self::ForgetClaims { pod, .. }
+            | Self::GiveUp { pod, .. }
+            | Self::Mark { pod, .. }
+            | Self::RecordExtended { pod, .. }
+            | Self::Bind { pod, .. } => (ObjectKey::Pod(pod.key.clone()), pod.version),
+        }
+    }
+
+    /// The reply to a write that deletes its object carries the version from before.
+    pub fn may_delete(&self) -> bool {
+        matches!(self, Self::RemoveFinalizer(_) | Self::DeleteClaim(_) | Self::DeleteContext(_))
+    }
+
+    /// A name for logs and metrics.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::CreateClaim { .. } => "create_claim",
+            Self::AddFinalizer(_) => "add_finalizer",
+            Self::RemoveFinalizer(_) => "remove_finalizer",
+            Self::Allocate { .. } => "allocate",
+            Self::Reserve { .. } => "reserve",
+            Self::Release { .. } => "release",
+            Self::DeleteClaim(_) => "delete_claim",
+            Self::Fence(_) => "fence",
+            Self::SelectNode { .. } => "select_node",
+            Self::DeleteContext(_) => "delete_context",
+            Self::Report { .. } => "report",
+            Self::ForgetClaims { .. } => "forget_claims",
+            Self::GiveUp { .. } => "give_up",
+            Self::Mark { .. } => "mark",
+            Self::RecordExtended { .. } => "record_extended",
+            Self::Bind { .. } => "bind",
+        }
+    }
+
+    /// What to tell the pod whose write keeps failing.
+    pub fn failure(&self, error: &str) -> Cause {
+        match (self, self.target().0) {
+            (Self::CreateClaim { key, .. }, _) => Cause::new(
+                Reason::ClaimCreationFailed,
+                format!("ResourceClaim {} could not be created: {error}", key.name),
+            ),
+            (_, target) => Cause::new(
+                Reason::WriteRefused,
+                format!("A write ({}) to {target} failed: {error}", self.operation()),
+            ),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The controller's queue and commit without a cluster: each write counts as stored at once.
+
+use std::sync::Arc;
+
+use super::{
+    queue::{Group, Queue, Rank, Work},
+    serve::{set_share_ids, share_ids},
+};
+use crate::{
+    fit::Needs,
+    ledger::{Binding, HoldRefusal, Ledger},
+    model::{Claim, Consumer, Object, Pod, Version},
+    placement::Assignment,
+};
+
+/// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
+pub fn serving_order(pod: &Pod, position: usize) -> impl Ord + use<> {
+    Rank::of_pod(pod, Version(position as u64))
+}
+
+pub struct DryRun {
+    ledger: Ledger,
+    queue: Queue,
+}
+
+impl DryRun {
+    /// Queues those of the ledger's pods that are to be decided on. `pods` gives the order of reading.
+    pub fn new(ledger: Ledger, pods: &[Arc<Pod>]) -> Self {
+        let has_claims = |pod: &Pod| !pod.entries.is_empty() || pod.extended_claim.is_some();
+        // A pod that is being deleted keeps the devices that it has, and gets no others.
+        let is_live =
+            |pod: &Arc<Pod>| !pod.is_done() && (!pod.deleting || Needs::of(&ledger, pod).is_served());
+        let mut queue = Queue::default();
+        for (position, pod) in (0..).zip(pods) {
+            if is_live(pod) && (pod.node.is_none() || has_claims(pod)) {
+                queue.push(Work::pod(pod.key.clone()), Rank::of_pod(pod, Version(position)));
+            }
+        }
+        Self { ledger, queue }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn next_pod(&mut self) -> Option<Needs> {
+        let Work::Group(Group::Single(key)) = self.queue.pop()? else { return None };
+        self.ledger.any_pod(&key).map(|pod| Needs::of(&self.ledger, pod))
+    }
+
+    /// Stores what the controller would write, after the check that it makes of its own writes.
+    /// The grants get their share ids from `entropy`.
+    pub fn commit(
+        &mut self,
+        pod: &Arc<Pod>,
+        assignment: &mut Assignment,
+        entropy: u128,
+    ) -> Result<(), HoldRefusal> {
+        let mut share_ids = share_ids(entropy);
+        for grant in &mut assignment.grants {
+            let stored = self.ledger.claim(&grant.claim).map(|claim| Claim::clone(claim));
+            let mut claim = stored.unwrap_or_else(|| Claim::new(grant.claim.clone(), Ok(Arc::default())));
+            if grant.fresh {
+                claim.allocation = None;
+                claim.reserved_for.clear();
+                self.ledger.apply(Object::Claim(claim.clone()));
+                set_share_ids(Arc::make_mut(&mut grant.allocation), &mut share_ids);
+                self.ledger.has_room(&[(&claim, &grant.allocation)])?;
+                claim.allocation = Some(grant.allocation.clone());
+            }
+            if !claim.is_reserved_for(pod) {
+                claim.reserved_for.push(Consumer::pod(pod));
+            }
+            self.ledger.apply(Object::Claim(claim));
+        }
+        self.ledger.assume_bound(Binding {
+            pod: pod.clone(),
+            node: assignment.node.clone(),
+            zone: assignment.zone,
+        });
+        self.ledger.take_effects();
+        Ok(())
+    }
+}

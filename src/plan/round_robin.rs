@@ -1,0 +1,61 @@
+//! A queue in which namespaces take turns, so that a flood from one delays another by a single item.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::model::Name;
+
+/// Has no entry for a namespace without items.
+#[derive(Debug)]
+pub struct RoundRobin<T> {
+    items: BTreeMap<Name, VecDeque<T>>,
+    /// Whose turn it was last. The next is the one after it in name order.
+    last: Option<Name>,
+}
+
+impl<T> Default for RoundRobin<T> {
+    fn default() -> Self {
+        Self { items: BTreeMap::new(), last: None }
+    }
+}
+
+impl<T> RoundRobin<T> {
+    pub fn push(&mut self, namespace: Name, item: T) {
+        self.items.entry(namespace).or_default().push_back(item);
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        let later = self.items.keys().find(|name| Some(*name) > self.last.as_ref());
+        let namespace = later.or(self.items.keys().next())?.clone();
+        let items = self.items.get_mut(&namespace)?;
+        let item = items.pop_front();
+        if items.is_empty() {
+            self.items.remove(&namespace);
+        }
+        self.last = Some(namespace);
+        item
+    }
+
+    pub fn has(&self, namespace: &str) -> bool {
+        self.items.contains_key(namespace)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_namespace_waits_for_one_item_of_each_other() {
+        let mut queue = RoundRobin::default();
+        (1..=4).for_each(|item| queue.push("flood".into(), item));
+        assert_eq!(queue.pop(), Some(1));
+        queue.push("a".into(), 10);
+        queue.push("a".into(), 11);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| queue.pop())), [10, 2, 11, 3, 4]);
+        assert!(queue.is_empty());
+    }
+}

@@ -1,0 +1,113 @@
+//! What we remember of each pod beyond the object, and which pods wait on which node.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{
+    ledger::{MultiMap, Nodes},
+    model::{Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
+};
+
+/// A pod is in a crowd if so many others wait on its node.
+const CROWD: usize = 4;
+/// One change can alter the message of every pod that waits. Such rewordings are paced, so that they
+/// cannot hold up the writes that serve pods.
+const REWORDING_INTERVAL: Duration = Duration::from_millis(100);
+const REWORDING_BURST: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Record {
+    uid: Uid,
+    /// The version at which we first saw the pod.
+    pub arrival: Version,
+    /// When we first saw the pod on a node, or got a bind call for it.
+    pub queued_at: Option<Moment>,
+    pub placed_by_scheduler: bool,
+    /// Since when the creation of a claim has been left to the stock controller.
+    pub awaiting_claim: Option<Moment>,
+    pub reason: Option<Reason>,
+    /// The node whose changes wake the pod.
+    node: Option<NodeName>,
+    /// The pools there whose freed devices do. None stands for any.
+    pub useful_pools: Option<BTreeSet<PoolId>>,
+    rewording_at: Option<Moment>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PodRecords {
+    records: BTreeMap<PodKey, Record>,
+    by_node: MultiMap<NodeName, PodKey>,
+    last_rewording: Moment,
+}
+
+impl PodRecords {
+    pub fn get(&self, pod: &PodKey) -> Option<&Record> {
+        self.records.get(pod)
+    }
+
+    pub fn entry(&mut self, pod: &Pod) -> &mut Record {
+        if self.records.get(&pod.key).is_some_and(|record| record.uid != pod.uid) {
+            self.forget(&pod.key);
+        }
+        let new = || Record { uid: pod.uid.clone(), arrival: pod.version, ..Record::default() };
+        self.records.entry(pod.key.clone()).or_insert_with(new)
+    }
+
+    pub fn forget(&mut self, pod: &PodKey) {
+        if let Some(node) = self.records.remove(pod).and_then(|record| record.node) {
+            self.by_node.remove(node, pod);
+        }
+    }
+
+    /// Has the pod woken by whatever helps this node, or by nothing.
+    pub fn subscribe(&mut self, pod: &Pod, node: Option<&NodeName>) {
+        self.entry(pod).useful_pools = None;
+        if let Some(old) = std::mem::replace(&mut self.entry(pod).node, node.cloned()) {
+            self.by_node.remove(old, &pod.key);
+        }
+        if let Some(node) = node {
+            self.by_node.insert(node.clone(), &pod.key);
+        }
+    }
+
+    pub fn waiting_on(&self, nodes: &Nodes) -> Vec<PodKey> {
+        match nodes.all {
+            true => self.by_node.values().cloned().collect(),
+            false => nodes.named.iter().flat_map(|node| self.by_node.get(node)).cloned().collect(),
+        }
+    }
+
+    /// Those of the pods that wait on `reached` whom a device that was freed in the pool could help.
+    pub fn waiting_for(&self, pool: &PoolId, reached: &Nodes) -> Vec<PodKey> {
+        let is_useful =
+            |record: &Record| record.useful_pools.as_ref().is_none_or(|pools| pools.contains(pool));
+        self.waiting_on(reached).into_iter().filter(|pod| self.get(pod).is_some_and(is_useful)).collect()
+    }
+
+    pub fn is_crowded(&self, pod: &PodKey) -> bool {
+        let Some(node) = self.get(pod).and_then(|record| record.node.as_ref()) else { return false };
+        let waits =
+            |other: &&PodKey| *other != pod && self.get(other).is_some_and(|record| record.reason.is_some());
+        self.by_node.get(node).filter(waits).nth(CROWD - 1).is_some()
+    }
+
+    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
+        self.records.values().filter_map(|record| record.reason)
+    }
+
+    /// Takes the pod's turn to be reworded, or says when that comes.
+    pub fn reword(&mut self, pod: &Pod, now: Moment) -> Result<(), Moment> {
+        let at = self.entry(pod).rewording_at.take().unwrap_or_else(|| {
+            self.last_rewording =
+                self.last_rewording.max(now.saturating_sub(REWORDING_BURST)) + REWORDING_INTERVAL;
+            self.last_rewording
+        });
+        if at <= now {
+            return Ok(());
+        }
+        self.entry(pod).rewording_at = Some(at);
+        Err(at)
+    }
+}

@@ -1,0 +1,105 @@
+//! What the planner of a pod sees, and what any planner returns.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::Action;
+use crate::{
+    allocator::Options,
+    fit::{Grant, Needs},
+    ledger::{Earmarks, NodeView},
+    model::{Cause, Name, NodeName, PoolId, SchedulingContext, Timestamp, Write},
+    placement::Target,
+};
+
+/// All that planning reads, copied out of the state so that it needs no lock.
+#[derive(Clone, Debug)]
+pub(super) struct PodInput {
+    pub needs: Needs,
+    /// Of the pod's node, or the node of its bind call. None if there is no such node.
+    pub target: Option<Target>,
+    /// Pinned pods that wait only for a reservation of the claim that this pod is about to reserve.
+    pub sharers: Vec<(Needs, NodeView)>,
+    pub context: Option<Arc<SchedulingContext>>,
+    pub options: Options,
+    pub bind: Option<BindTurn>,
+    /// Missing claims are ours to create, rather than the stock controller's.
+    pub may_create: bool,
+    /// A wait for the stock controller is still too short to be worth a write.
+    pub patient: bool,
+    /// Why no device can be allocated for the time being, if pods should be told.
+    pub suspension: Option<Cause>,
+    /// No write of an earlier leader can still allocate one of the pod's claims.
+    pub fenced: bool,
+    /// Why the last write for one of the pod's claims failed, until it is time to try again.
+    pub setback: Option<Cause>,
+    /// We watched the pod being bound with its claims already reserved.
+    pub placed_by_scheduler: bool,
+    /// Several other pods wait on the same node.
+    pub crowded: bool,
+    pub give_up_after: Option<Duration>,
+    pub now: Timestamp,
+    /// The source of share ids.
+    pub entropy: u128,
+}
+
+impl PodInput {
+    pub fn view(&self) -> Option<&NodeView> {
+        self.target.as_ref().map(|target| &target.view)
+    }
+}
+
+/// A pod's part in a bind call.
+#[derive(Clone, Debug)]
+pub(super) struct BindTurn {
+    pub node: NodeName,
+    pub mark: Name,
+    /// Every pod of the group has its devices, and the caller is waiting.
+    pub go: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Step {
+    /// In order. After one that fails, the rest are skipped.
+    pub actions: Vec<Action>,
+    /// Devices to keep for the pod until its next step.
+    pub earmarks: Earmarks,
+    pub progress: Progress,
+    /// When to look again, though nothing has changed.
+    pub revisit: Option<Duration>,
+    /// For a pod that waits: only a device that is freed in one of these can help it. None stands for any.
+    pub useful_pools: Option<BTreeSet<PoolId>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// There is nothing to serve.
+    #[default]
+    Idle,
+    Working,
+    Waiting(Cause),
+    /// The pod has its devices, and its status says so or is about to.
+    Served,
+}
+
+impl Step {
+    pub fn new(progress: Progress, writes: impl IntoIterator<Item = Write>) -> Self {
+        Self { actions: writes.into_iter().map(Action::from).collect(), progress, ..Self::default() }
+    }
+
+    pub fn working(actions: Vec<Action>) -> Self {
+        Self { actions, progress: Progress::Working, ..Self::default() }
+    }
+
+    pub fn waiting(cause: Cause) -> Self {
+        Self::new(Progress::Waiting(cause), [])
+    }
+}
+
+/// The devices that were chosen just now.
+pub(super) fn earmarks(grants: &[Grant]) -> Earmarks {
+    grants
+        .iter()
+        .filter(|grant| grant.fresh)
+        .map(|grant| (grant.claim.clone(), grant.allocation.clone()))
+        .collect()
+}

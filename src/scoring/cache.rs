@@ -1,0 +1,96 @@
+//! Remembers the verdicts on each kind of pod, so that the next pod of a job costs little.
+//!
+//! A verdict is stored with its node's [`Generation`], and is used only for that generation. No two
+//! states of any node have the same one, so all snapshots can share one cache.
+
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::{Candidate, Checks, Generation, Refusal, RefusalReason, load::ClassWithPod, signature::digest};
+use crate::{
+    fit::{Need, Needs, Supply},
+    ledger::Ledger,
+    model::{ClaimKey, ClaimSpec, NodeRequirements},
+};
+
+const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+/// A kind of pod: all of a call that a verdict depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct CacheKey {
+    pub requirements: Arc<NodeRequirements>,
+    pub specs: Vec<Arc<ClaimSpec>>,
+    pub checks: Checks,
+    pub binding: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct CachedVerdicts {
+    /// By [slot](super::node_info::NodeInfo::slot).
+    pub verdicts: Vec<Option<(Generation, Result<Candidate, Refusal>)>>,
+    /// By signature and zone.
+    pub searches: HashMap<(u64, Option<i64>), CachedSearch>,
+}
+
+#[derive(Debug)]
+pub(super) struct CachedSearch {
+    pub outcome: Result<Arc<Devices>, RefusalReason>,
+    /// It had the full budget.
+    pub thorough: bool,
+}
+
+/// Each kind has a lock of its own, so that callers wait only for the same question.
+pub(super) struct VerdictCache(Mutex<LruCache<CacheKey, Arc<Mutex<CachedVerdicts>>>>);
+
+impl Default for VerdictCache {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_KINDS)))
+    }
+}
+
+impl VerdictCache {
+    pub fn of(&self, key: CacheKey) -> Arc<Mutex<CachedVerdicts>> {
+        self.0.lock().get_or_insert(key, Arc::default).clone()
+    }
+}
+
+/// What the pod's claims ask for, if nothing else about them matters. Only then can other pods share
+/// its verdicts.
+pub(super) fn plain_specs(needs: &Needs, ledger: &Ledger) -> Option<Vec<Arc<ClaimSpec>>> {
+    let is_under_way =
+        |key: &ClaimKey| ledger.hold(key).is_some() || ledger.earmarked_claims().any(|claim| claim == key);
+    let spec = |(i, need): (usize, &Need)| {
+        let spec = match &need.supply {
+            Supply::Template(template) => &template.spec,
+            Supply::Claim(claim)
+                if claim.allocation.is_none()
+                    && !claim.deleting
+                    && claim.unreadable.is_none()
+                    && !is_under_way(&claim.key) =>
+            {
+                &claim.spec
+            }
+            _ => return None,
+        };
+        let repeated = needs.entries[..i].iter().any(|other| other.key == need.key);
+        spec.clone().ok().filter(|_| need.entry.is_some() && need.controller().is_none() && !repeated)
+    };
+    if needs.earmarked.is_empty() { needs.entries.iter().enumerate().map(spec).collect() } else { None }
+}
+
+/// Changes when the pod or its claims do, in a way that could change where it fits.
+pub fn fingerprint(needs: &Needs) -> u64 {
+    let state = |need: &Need| digest((need.spec(), need.claim().map(|claim| (&claim.uid, claim.version))));
+    digest((needs.pod.requirements(), needs.entries.iter().map(state).collect::<Vec<_>>()))
+}
+
+/// What a successful search says of every node with the same signature.
+#[derive(Debug, Default)]
+pub(super) struct Devices {
+    pub preference: u32,
+    pub classes: Vec<ClassWithPod>,
+    /// Some devices were chosen, not found in a claim.
+    pub fresh: bool,
+}

@@ -1,0 +1,290 @@
+//! The verdict on one node for one pod: filters, the search for devices, the NUMA zone and the scores.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    Candidate, Checks, Filter, Query, Refusal, RefusalReason, Scorer, Snapshot,
+    cache::{CachedSearch, CachedVerdicts, Devices},
+    class_usage::{ClassUsage, reachable},
+    filter,
+    load::{self, ClassWithPod, NodeWithPod},
+    node_info::NodeInfo,
+    query::rounded,
+    signature::Signer,
+    topology,
+};
+use crate::{
+    allocator::Budget,
+    fit::{Grant, Needs, backing_class},
+    ledger::NodeView,
+    model::{
+        Allocation, Alternative, ClaimSpec, ClassName, Device, Layout, NUMA_NODE, NodeName, Scalar, Slice,
+        is_extended_resource,
+    },
+    selector::SelectorSet,
+};
+
+/// Once so many searches of one call have run out of budget, the nodes that are left wait for the next.
+const MAX_UNDECIDED: usize = 32;
+const MAX_SEARCHES: usize = 8192;
+/// The zone of a device that says it has none. Asked for, it admits only devices without a zone.
+const NO_ZONE: i64 = -1;
+
+/// Judges nodes for one pod.
+pub(super) struct Evaluator<'a> {
+    snapshot: &'a Snapshot,
+    needs: &'a Needs,
+    query: Query<'a>,
+    plain: bool,
+    signer: Signer<'a>,
+    /// Those that the pod could ask for, and those that have a reserve.
+    classes: Vec<(ClassName, SelectorSet)>,
+    undecided: usize,
+    /// How many more searches may have the full budget.
+    pub thorough: usize,
+}
+
+impl<'a> Evaluator<'a> {
+    /// `plain` says that the pod has [`plain_specs`](super::cache::plain_specs).
+    pub fn new(snapshot: &'a Snapshot, needs: &'a Needs, query: Query<'a>, plain: bool) -> Self {
+        let Scorer { config, selectors, .. } = snapshot.scorer();
+        let all_classes = snapshot.ledger().classes();
+        let specs = needs.entries.iter().filter_map(|need| need.spec()?.ok());
+        let mut names: BTreeSet<_> =
+            specs.flat_map(ClaimSpec::alternatives).map(|a| a.class.clone()).collect();
+        let anywhere = NodeView { classes: all_classes.clone(), ..NodeView::default() };
+        names.extend(backed_classes(needs, &anywhere));
+        names.extend(config.proportional.iter().map(|reserve| reserve.class.clone()));
+        let with_selectors =
+            |name: &ClassName| (name.clone(), SelectorSet::new(all_classes.get(name), &[], selectors));
+        Self {
+            snapshot,
+            needs,
+            query,
+            plain,
+            signer: Signer::new(needs, &names, all_classes, selectors),
+            classes: names.iter().map(with_selectors).collect(),
+            undecided: 0,
+            thorough: 0,
+        }
+    }
+
+    pub fn verdict(
+        &mut self,
+        name: &NodeName,
+        info: &NodeInfo,
+        cached: &mut CachedVerdicts,
+    ) -> Result<Candidate, Refusal> {
+        if let Some(Some((_, verdict))) =
+            cached.verdicts.get(info.slot).filter(|v| matches!(v, Some((at, _)) if *at == info.generation))
+        {
+            return verdict.clone();
+        }
+        let verdict = self.judge(name, info, cached);
+        // A later call may have more budget left.
+        if !verdict.as_ref().is_err_and(|refusal| refusal.reason == RefusalReason::UNDECIDED) {
+            if cached.verdicts.len() <= info.slot {
+                cached.verdicts.resize(info.slot + 1, None);
+            }
+            cached.verdicts[info.slot] = Some((info.generation, verdict.clone()));
+        }
+        verdict
+    }
+
+    fn judge(
+        &mut self,
+        name: &NodeName,
+        info: &NodeInfo,
+        cached: &mut CachedVerdicts,
+    ) -> Result<Candidate, Refusal> {
+        let pod = &**self.needs.pod.requirements();
+        let config = &self.snapshot.scorer.config;
+        if self.query.checks != Checks::Ours {
+            filter::suits(pod, &info.node)?;
+        }
+        if self.query.checks == Checks::All {
+            filter::has_room(pod, info)?;
+        }
+        let invalid = |fault| {
+            Refusal::by(
+                Filter::TopologyInvalid,
+                format!("The node's NodeResourceTopology is malformed: {fault}"),
+            )
+        };
+        let layout = info.layout().transpose().map_err(invalid)?;
+        let (devices, zone) =
+            self.place(info, layout.as_ref().filter(|layout| layout.single_zone), cached)?;
+        let share = NodeWithPod { info, requests: &pod.requests, classes: &devices.classes };
+        load::keeps_reserve(config, &share)?;
+        let room = devices.classes.iter().filter(|usage| usage.asked && usage.added > 0.0);
+        Ok(Candidate {
+            node: name.clone(),
+            preference: devices.preference,
+            load: load::score(config, &[share], &pod.requests),
+            topology: topology::score(config, pod, layout.as_ref()),
+            zone,
+            spare: room
+                .map(|usage| rounded((usage.usage.total - usage.usage.used) / usage.added) as u32)
+                .min(),
+        })
+    }
+
+    /// Finds the devices, and on a node that is held to one zone, the zone.
+    fn place(
+        &mut self,
+        info: &NodeInfo,
+        strict: Option<&Layout>,
+        cached: &mut CachedVerdicts,
+    ) -> Result<(Arc<Devices>, Option<i64>), Refusal> {
+        let pod = &**self.needs.pod.requirements();
+        let aligns = |zone| strict.is_none_or(|layout| topology::align(pod, layout, zone).is_some());
+        let unaligned = || {
+            Refusal::by(
+                Filter::TopologyMismatch,
+                "No single NUMA zone has the resources that the pod requests.",
+            )
+        };
+        let has_claims = !self.needs.entries.is_empty();
+        let view = match info.view() {
+            None if has_claims => return Err(RefusalReason::NO_SUCH_NODE.into()),
+            Some(view) if has_claims || !self.classes.is_empty() => view,
+            _ => return if aligns(None) { Ok((Arc::default(), None)) } else { Err(unaligned()) },
+        };
+        let digests = info.digests(view, &self.snapshot.scorer.selectors);
+        let signature = self.signer.signature(view, digests, &self.classes, self.plain);
+        let short = |reason| Refusal::undiagnosed(reason, signature);
+        let anywhere = self.search(view, signature, None, cached).map_err(short)?;
+        let Some(layout) = strict.filter(|_| digests.zoned) else {
+            return if aligns(None) { Ok((anywhere, None)) } else { Err(unaligned()) };
+        };
+        let given = given_zones(self.needs, view);
+        if !anywhere.fresh && given.is_empty() {
+            return if aligns(None) { Ok((anywhere, None)) } else { Err(unaligned()) };
+        }
+        let zones = layout.zones.iter().map(|zone| zone.id).filter(|id| aligns(Some(*id)));
+        let zones = zones
+            .chain(aligns(None).then_some(NO_ZONE))
+            .filter(|id| given.iter().all(|zones| zones.contains(id)));
+        let outcomes: Vec<_> =
+            zones.map(|zone| (self.search(view, signature, Some(zone), cached), zone)).collect();
+        let found = outcomes.iter().filter_map(|(outcome, zone)| Some((outcome.clone().ok()?, Some(*zone))));
+        found.min_by_key(|(devices, _)| devices.preference).ok_or_else(|| {
+            if outcomes.iter().any(|(outcome, _)| matches!(outcome, Err(RefusalReason::UNDECIDED))) {
+                return RefusalReason::UNDECIDED.into();
+            }
+            Refusal::by(
+                Filter::TopologyMismatch,
+                "No single NUMA zone has both the devices and the resources that the pod requests.",
+            )
+        })
+    }
+
+    fn search(
+        &mut self,
+        view: &NodeView,
+        signature: u64,
+        zone: Option<i64>,
+        cached: &mut CachedVerdicts,
+    ) -> Result<Arc<Devices>, RefusalReason> {
+        let known = cached.searches.get(&(signature, zone));
+        let again = self.thorough > 0
+            && known.is_some_and(|s| !s.thorough && matches!(s.outcome, Err(RefusalReason::UNDECIDED)));
+        match known {
+            Some(search) if !again => return search.outcome.clone(),
+            _ if self.query.is_stopped() => return Err(RefusalReason::UNDECIDED),
+            None if self.undecided >= MAX_UNDECIDED => return Err(RefusalReason::UNDECIDED),
+            _ => self.thorough -= usize::from(again),
+        }
+        let budget = if again { Budget::FULL } else { Budget::QUICK };
+        let outcome = match self.snapshot.fit(self.needs, view, zone, self.query.binding, budget) {
+            Ok(grants) => Ok(Arc::new(self.summarize(view, &grants))),
+            Err(misfit) => Err(RefusalReason::Devices(misfit.verdict, misfit.cause.reason)),
+        };
+        self.undecided += usize::from(matches!(outcome, Err(RefusalReason::UNDECIDED)));
+        if cached.searches.len() >= MAX_SEARCHES {
+            cached.searches.clear();
+        }
+        cached.searches.insert((signature, zone), CachedSearch { outcome: outcome.clone(), thorough: again });
+        outcome
+    }
+
+    fn summarize(&self, view: &NodeView, grants: &[Grant]) -> Devices {
+        let (preference, asked) = choices(self.needs, view, grants);
+        let mut after = view.clone();
+        after.forget(|u| grants.iter().any(|grant| grant.fresh && grant.claim == u.holder));
+        let before = after.clone();
+        grants
+            .iter()
+            .filter(|grant| grant.fresh)
+            .for_each(|grant| after.assume(&grant.claim, &grant.allocation));
+        let usage = |(class, selector_set): &(ClassName, SelectorSet)| {
+            let usage = ClassUsage::of(&after, selector_set);
+            let allocations = grants.iter().map(|grant| &*grant.allocation);
+            ClassWithPod {
+                class: class.clone(),
+                usage,
+                added: usage.used - ClassUsage::of(&before, selector_set).used,
+                asked: asked.contains(class),
+                touched: allocated(view, allocations)
+                    .any(|(slice, index, _)| selector_set.passes(slice, index) == Some(true)),
+            }
+        };
+        Devices {
+            preference,
+            classes: self.classes.iter().map(usage).collect(),
+            fresh: grants.iter().any(|grant| grant.fresh),
+        }
+    }
+}
+
+fn backed_classes<'a>(needs: &'a Needs, view: &'a NodeView) -> impl Iterator<Item = ClassName> {
+    let extended = needs.pod.requirements().requests.nonzero().filter(|(name, _)| is_extended_resource(name));
+    extended.filter_map(|(name, _)| backing_class(name, view))
+}
+
+/// How many `firstAvailable` alternatives were passed over, and the classes through which requests are met.
+pub(super) fn choices(needs: &Needs, view: &NodeView, grants: &[Grant]) -> (u32, BTreeSet<ClassName>) {
+    let mut passed_over = 0;
+    let mut classes = backed_classes(needs, view).collect::<BTreeSet<_>>();
+    for grant in grants {
+        let spec =
+            needs.entries.iter().find(|need| need.key == grant.claim).and_then(|need| need.spec()?.ok());
+        let is_chosen =
+            |a: &Alternative| grant.allocation.results().iter().any(|result| result.request == a.name);
+        for request in spec.iter().flat_map(|spec| &spec.requests) {
+            if let Some((position, chosen)) = (0..).zip(&request.alternatives).find(|(_, a)| is_chosen(a)) {
+                passed_over += position;
+                classes.insert(chosen.class.clone());
+            }
+        }
+    }
+    (passed_over, classes)
+}
+
+/// The node's devices that these allocations name.
+fn allocated<'a>(
+    view: &'a NodeView,
+    allocations: impl Iterator<Item = &'a Allocation>,
+) -> impl Iterator<Item = (&'a Slice, usize, &'a Device)> {
+    let named: BTreeSet<_> =
+        allocations.flat_map(Allocation::results).map(|r| (&r.driver, &r.pool, &r.device)).collect();
+    let devices = view.pools.iter().flat_map(|pool| reachable(pool, &view.node));
+    devices.filter(move |(slice, _, device)| {
+        named.contains(&(&slice.pool.driver, &slice.pool.name, &device.name))
+    })
+}
+
+/// The zones of each device that the pod's claims already have here, if it states any.
+fn given_zones(needs: &Needs, view: &NodeView) -> Vec<Vec<i64>> {
+    let allocations = needs.entries.iter().filter_map(|need| need.allocation().map(Arc::as_ref));
+    let zones = |(slice, _, device): (&Slice, usize, &Device)| {
+        let values = device.attribute(&slice.pool.driver, NUMA_NODE)?.values().iter();
+        let ids: Vec<_> = values
+            .filter_map(|value| if let Scalar::Int(id @ 0..) = value { Some(*id) } else { None })
+            .collect();
+        (!ids.is_empty()).then_some(ids)
+    };
+    allocated(view, allocations.filter(|allocation| allocation.admits(&view.node)))
+        .filter_map(zones)
+        .collect()
+}

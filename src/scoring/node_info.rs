@@ -1,0 +1,197 @@
+//! One node of a snapshot, with its devices and the pods on it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use super::{signature::DeviceDigests, topology::ZoneUsage};
+use crate::{
+    ledger::{Ledger, NodeView, PoolView},
+    model::{Fault, Layout, Node, Phase, Pod, PodKey, Resources, Topology},
+    selector::Selectors,
+};
+
+/// Identifies one state of one node, in whichever snapshot. A later state has a greater one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Generation(u64);
+
+impl Generation {
+    pub(super) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct PodOnNode {
+    pod: Arc<Pod>,
+    /// What we placed, and the node's topology object does not show yet.
+    zone_usage: ZoneUsage,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct NodeInfo {
+    /// The node's position in each table of cached verdicts.
+    pub slot: usize,
+    pub generation: Generation,
+    /// That of the last change that could make a pod fit.
+    pub eased: Generation,
+    pub node: Arc<Node>,
+    pub topology: Option<Arc<Topology>>,
+    /// None if claimant does not serve the node.
+    view: Option<NodeView>,
+    digests: OnceLock<Arc<DeviceDigests>>,
+    pods: Vec<PodOnNode>,
+    requested: Resources,
+    has_pods_with_anti_affinity: bool,
+}
+
+impl NodeInfo {
+    pub fn new(slot: usize) -> Self {
+        Self { slot, ..Self::default() }
+    }
+
+    /// Catches up with the ledger. The generation moves only if a verdict could.
+    pub fn update(&mut self, ledger: &Ledger, node: &Arc<Node>, view: Option<NodeView>) {
+        let running = ledger.pods_on(&node.name).filter(|pod| pod.phase != Phase::Finished);
+        let being_bound = || ledger.bindings_to(&node.name);
+        let mut arrivals: BTreeMap<_, _> = running
+            .chain(being_bound().map(|binding| &binding.pod))
+            .map(|pod| (pod.key.clone(), pod))
+            .collect();
+        let mut eased = !Arc::ptr_eq(&self.node, node)
+            || self.topology.as_ref().map(Arc::as_ptr) != ledger.topology(&node.name).map(Arc::as_ptr);
+        self.pods.retain_mut(|known| {
+            let is_same = arrivals.get(&known.pod.key).is_some_and(|pod| pod.uid == known.pod.uid);
+            let current = is_same.then(|| arrivals.remove(&known.pod.key)).flatten();
+            eased |= current.is_none_or(|pod| pod.requirements() != known.pod.requirements());
+            current.map(|pod| known.pod = pod.clone()).is_some()
+        });
+        self.node = node.clone();
+        self.set_topology(ledger.topology(&node.name).cloned());
+        if !is_same_view(self.view(), view.as_ref()) {
+            self.set_view(view);
+            eased = true;
+        }
+        if eased || !arrivals.is_empty() {
+            self.generation = Generation::next();
+        }
+        if eased {
+            self.eased = self.generation;
+        }
+        for pod in arrivals.into_values() {
+            let binding = being_bound().find(|binding| binding.pod.key == pod.key);
+            let zone_usage = binding.map(|binding| self.zone_usage(pod, binding.zone)).unwrap_or_default();
+            self.pods.push(PodOnNode { pod: pod.clone(), zone_usage });
+        }
+        self.add_up();
+    }
+
+    pub fn view(&self) -> Option<&NodeView> {
+        self.view.as_ref()
+    }
+
+    pub fn set_view(&mut self, view: Option<NodeView>) {
+        self.digests.take();
+        self.view = view;
+    }
+
+    pub fn digests(&self, view: &NodeView, selectors: &Selectors) -> &DeviceDigests {
+        self.digests.get_or_init(|| Arc::new(DeviceDigests::of(view, selectors)))
+    }
+
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Pod> {
+        self.pods.iter().map(|entry| &*entry.pod)
+    }
+
+    pub fn has_pods_with_anti_affinity(&self) -> bool {
+        self.has_pods_with_anti_affinity
+    }
+
+    pub fn allocatable(&self, resource: &str) -> u64 {
+        self.node.allocatable.get(resource)
+    }
+
+    pub fn requested(&self, resource: &str) -> u64 {
+        self.requested.get(resource)
+    }
+
+    pub fn free(&self, resource: &str) -> u64 {
+        self.allocatable(resource).saturating_sub(self.requested(resource))
+    }
+
+    /// Puts a pod here whose devices are in `zone`.
+    pub fn add_pod(&mut self, pod: &Arc<Pod>, zone: Option<i64>) {
+        self.pods.push(PodOnNode { pod: pod.clone(), zone_usage: self.zone_usage(pod, zone) });
+        self.add_up();
+    }
+
+    pub fn remove_pod(&mut self, pod: &PodKey) {
+        self.pods.retain(|entry| entry.pod.key != *pod);
+        self.add_up();
+    }
+
+    /// Sums saturate, so they are made anew and never subtracted from.
+    fn add_up(&mut self) {
+        self.requested = Resources::default();
+        self.pods.iter().for_each(|entry| self.requested.add(&entry.pod.requirements().requests));
+        let has_any = self.pods().any(|pod| !pod.scheduling().anti_affinity.is_empty());
+        self.has_pods_with_anti_affinity = has_any;
+    }
+
+    fn zone_usage(&self, pod: &Pod, zone: Option<i64>) -> ZoneUsage {
+        let layout = self.layout().and_then(Result::ok);
+        layout.map(|layout| ZoneUsage::of(pod.requirements(), &layout, zone)).unwrap_or_default()
+    }
+
+    /// The topology, less what we placed since it was published.
+    pub fn layout(&self) -> Option<Result<Layout, &Fault>> {
+        let published = self.topology.as_ref()?.layout.as_ref();
+        Some(published.cloned().map(|mut layout| {
+            self.pods.iter().for_each(|entry| entry.zone_usage.charge(&mut layout.zones));
+            layout
+        }))
+    }
+
+    /// A topology object has caught up with a pod if it is newer than the pod's start, or if what it
+    /// shows as available has fallen by the pod's amount.
+    fn set_topology(&mut self, new: Option<Arc<Topology>>) {
+        let total = |topology: &Arc<Topology>| {
+            let mut sum = Resources::default();
+            topology.layout.as_ref().ok()?.zones.iter().for_each(|zone| sum.add(&zone.available));
+            Some(sum)
+        };
+        if let Some((old, new)) =
+            self.topology.as_ref().zip(new.as_ref()).filter(|(old, new)| !Arc::ptr_eq(old, new))
+            && let Some((mut fall, now)) = total(old).zip(total(new))
+        {
+            fall.subtract(&now);
+            for entry in &mut self.pods {
+                let owed = entry.zone_usage.total();
+                let shown = owed.nonzero().any(|(name, amount)| fall.get(name) >= amount);
+                if shown || entry.pod.phase != Phase::Pending {
+                    fall.subtract(&owed);
+                    entry.zone_usage = ZoneUsage::default();
+                }
+            }
+        }
+        self.topology = new;
+    }
+}
+
+/// The ledger copies what it changes while a view shares it, so equal pointers mean equal content.
+fn is_same_view(old: Option<&NodeView>, new: Option<&NodeView>) -> bool {
+    let Some((old, new)) = old.zip(new) else { return old.is_none() && new.is_none() };
+    let same_pool = |(a, b): (&PoolView, &PoolView)| {
+        Arc::ptr_eq(&a.pool, &b.pool) && Arc::ptr_eq(&a.usage, &b.usage) && a.shared_with == b.shared_with
+    };
+    Arc::ptr_eq(&old.node, &new.node)
+        && Arc::ptr_eq(&old.classes, &new.classes)
+        && Arc::ptr_eq(&old.taint_rules, &new.taint_rules)
+        && old.pools.len() == new.pools.len()
+        && old.pools.iter().zip(&new.pools).all(same_pool)
+}

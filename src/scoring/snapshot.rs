@@ -1,0 +1,132 @@
+//! The cluster at one moment, arranged by node.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use imbl::{OrdMap, Vector};
+
+use super::{Config, Generation, cache::VerdictCache, node_info::NodeInfo};
+use crate::{
+    allocator::Placement,
+    fit::Needs,
+    ledger::Ledger,
+    model::{Name, NodeName, PODS, Requirement, Resources},
+    selector::Selectors,
+};
+
+/// How nodes are judged. It is the same for every snapshot.
+pub struct Scorer {
+    pub config: Config,
+    pub placement: Placement,
+    /// Nodes that do not meet all of these have no devices to offer.
+    pub node_selector: Vec<Requirement>,
+    pub selectors: Arc<Selectors>,
+}
+
+/// A clone takes constant time, and is the way to try something out: what is done to it shows in no other.
+/// It holds no object of its own, but shares the ledger's.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(super) scorer: Arc<Scorer>,
+    pub(super) nodes: OrdMap<NodeName, Arc<NodeInfo>>,
+    pub(super) cache: Arc<VerdictCache>,
+    ledger: Arc<Ledger>,
+    free_slots: Vector<usize>,
+}
+
+/// What a node has left.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Remainder<'a> {
+    pub node: &'a NodeName,
+    pub allocatable: &'a Resources,
+    pub free: Resources,
+}
+
+impl Snapshot {
+    /// Of an empty cluster.
+    pub fn new(scorer: Scorer) -> Self {
+        Self {
+            scorer: Arc::new(scorer),
+            nodes: OrdMap::new(),
+            cache: Arc::default(),
+            ledger: Arc::default(),
+            free_slots: Vector::new(),
+        }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn scorer(&self) -> &Scorer {
+        &self.scorer
+    }
+
+    /// Moves on to a later state of the same ledger. Only the nodes that have changed are looked at.
+    pub fn update(&mut self, ledger: Ledger) {
+        if !Arc::ptr_eq(self.ledger.classes(), ledger.classes()) {
+            self.cache = Arc::default();
+        }
+        let changed = ledger.changed_since(self.ledger.cursor());
+        let names: BTreeSet<_> = match changed.all {
+            true => ledger.nodes().map(|node| &node.name).chain(self.nodes.keys()).cloned().collect(),
+            false => changed.named,
+        };
+        self.ledger = Arc::new(ledger);
+        names.into_iter().for_each(|name| self.update_node(name));
+    }
+
+    fn update_node(&mut self, name: NodeName) {
+        let Some(node) = self.ledger.node(&name) else {
+            return self.free_slots.extend(self.nodes.remove(&name).map(|info| info.slot));
+        };
+        let is_served = self.scorer.node_selector.iter().all(|requirement| requirement.matches(&node.labels));
+        let next_slot = self.nodes.len();
+        let new = || Arc::new(NodeInfo::new(self.free_slots.pop_back().unwrap_or(next_slot)));
+        let info = Arc::make_mut(self.nodes.entry(name).or_insert_with(new));
+        info.update(&self.ledger, node, is_served.then(|| self.ledger.view(node)));
+    }
+
+    /// The only way to try something on a node, so that no cached verdict outlives what it rests on.
+    pub(super) fn change(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeInfo)) {
+        if let Some(info) = self.nodes.get_mut(name).map(Arc::make_mut) {
+            info.generation = Generation::next();
+            edit(info);
+        }
+    }
+
+    /// As if these pods were on no node, so that none is in its own way.
+    pub(super) fn without<'a>(&self, pods: impl IntoIterator<Item = &'a Needs>) -> Self {
+        let mut snapshot = self.clone();
+        for key in pods.into_iter().map(|needs| &needs.pod.key) {
+            let bound = self.ledger.any_pod(key).and_then(|pod| pod.node.as_ref());
+            for node in bound.into_iter().chain(self.ledger.binding(key).map(|binding| &binding.node)) {
+                snapshot.change(node, |info| info.remove_pod(key));
+            }
+        }
+        snapshot
+    }
+
+    /// Whether a pod that needs no device can be refused by more than the ordinary node filters.
+    pub fn restricts_plain_pods(&self) -> bool {
+        !self.scorer.config.proportional.is_empty() || self.ledger.has_topologies()
+    }
+
+    /// The nodes where a pod that did not fit at `since` may fit now, and the value of `since` that
+    /// leaves them out next time.
+    pub fn eased_since(&self, since: Generation) -> (Vec<NodeName>, Generation) {
+        let eased = self.nodes.iter().filter(|(_, info)| info.eased > since).map(|(name, _)| name.clone());
+        (eased.collect(), self.nodes.values().map(|info| info.eased).fold(since, Generation::max))
+    }
+
+    /// In name order.
+    pub fn remainders(&self) -> impl Iterator<Item = Remainder<'_>> {
+        self.nodes.iter().map(|(node, info)| {
+            let allocatable = &info.node.allocatable;
+            let left = |(name, amount): (&Name, u64)| match name.as_str() {
+                PODS => (name.clone(), amount.saturating_sub(info.pods().len() as u64)),
+                _ => (name.clone(), info.free(name)),
+            };
+            Remainder { node, allocatable, free: allocatable.iter().map(left).collect() }
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! The parts of a pod that bear on the choice of its node.
+//!
+//! The API server's defaults are applied, since a pod may come from a file or a call.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::json::{optional_fields, parse};
+use crate::model::{
+    AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeRequirements, NodeSelector,
+    Operator, Qos, Quantity, Requirement, Resources, Scheduling, Toleration, Uid, is_memory,
+};
+
+type Quantities = std::collections::BTreeMap<Name, Quantity>;
+
+fn resources(quantities: &Quantities) -> Resources {
+    quantities.iter().map(|(name, quantity)| (name.clone(), Resources::amount(name, *quantity))).collect()
+}
+
+optional_fields! {
+    struct Metadata { labels: Labels, uid: Uid }
+    struct RawPod { metadata: Metadata, spec: PodSpec, status: PodStatus }
+    struct PodSpec {
+        node_selector: Labels,
+        affinity: Affinity,
+        tolerations: Vec<Toleration>,
+        host_network: bool,
+        init_containers: Vec<RawContainer>,
+        containers: Vec<RawContainer>,
+        resources: Requirements,
+        overhead: Quantities,
+        volumes: Vec<std::collections::BTreeMap<Name, Option<IgnoredAny>>>,
+        topology_spread_constraints: Vec<IgnoredAny>,
+        scheduling_gates: Vec<IgnoredAny>,
+    }
+    struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
+    struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<IgnoredAny> }
+    struct PodStatus { init_container_statuses: Vec<Running>, container_statuses: Vec<Running> }
+    struct Running { name: Name, resources: Requirements, allocated_resources: Quantities }
+
+    struct Affinity { node_affinity: NodeAffinity, pod_affinity: PodAffinity, pod_anti_affinity: PodAffinity }
+    struct NodeAffinity {
+        required_during_scheduling_ignored_during_execution: Option<NodeSelector>,
+        preferred_during_scheduling_ignored_during_execution: Vec<IgnoredAny>,
+    }
+    struct PodAffinity {
+        required_during_scheduling_ignored_during_execution: Vec<Term>,
+        preferred_during_scheduling_ignored_during_execution: Vec<IgnoredAny>,
+    }
+    struct Term {
+        label_selector: Option<LabelSelector>,
+        namespaces: Vec<Name>,
+        namespace_selector: Option<LabelSelector>,
+        topology_key: Name,
+        match_label_keys: Vec<Name>,
+        mismatch_label_keys: Vec<Name>,
+    }
+    struct LabelSelector { match_labels: Labels, match_expressions: Vec<Requirement> }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Port {
+    container_port: Option<u16>,
+    host_port: Option<u16>,
+    #[serde(rename = "hostIP")]
+    host_ip: Option<Name>,
+    protocol: Option<Name>,
+}
+
+/// The sources of volumes that every node can provide.
+const LOCAL_VOLUMES: [&str; 8] =
+    ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath", "image"];
+
+pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
+    let RawPod { metadata, spec, status } = parse(json, "")?;
+    let terms = |affinity: &PodAffinity| {
+        let required = &affinity.required_during_scheduling_ignored_during_execution;
+        required.iter().map(|raw| term(raw, &metadata, namespace)).collect()
+    };
+    Ok(Scheduling {
+        affinity: terms(&spec.affinity.pod_affinity),
+        anti_affinity: terms(&spec.affinity.pod_anti_affinity),
+        unchecked: unchecked(&spec),
+        has_scheduling_gates: !spec.scheduling_gates.is_empty(),
+        requirements: Arc::new(requirements(spec, &status)),
+        labels: metadata.labels,
+    })
+}
+
+fn requirements(spec: PodSpec, status: &PodStatus) -> NodeRequirements {
+    let init = spec.init_containers.iter().map(|container| (container, container.restart_policy != "Always"));
+    let all = init.chain(spec.containers.iter().map(|container| (container, false)));
+    let load = |(container, transient): (&RawContainer, bool)| {
+        let mut requests = container.resources.requested();
+        // While a pod is being resized, the kubelet holds the larger amount.
+        let running = status.init_container_statuses.iter().chain(&status.container_statuses);
+        for running in running.filter(|running| running.name == container.name) {
+            requests.raise(&resources(&running.resources.requests));
+            requests.raise(&resources(&running.allocated_resources));
+        }
+        ContainerLoad { transient, uses_claims: !container.resources.claims.is_empty(), requests }
+    };
+    let containers: Vec<_> = all.clone().map(load).collect();
+    let ports = all.filter(|(_, transient)| !transient).flat_map(|(container, _)| &container.ports);
+    let mut requests = pod_level(&spec.resources, peak(&containers));
+    let qos = qos(&spec, &requests);
+    requests.add(&resources(&spec.overhead));
+    NodeRequirements {
+        ports: ports.filter_map(|port| host_port(port, spec.host_network)).collect(),
+        tolerations: spec.tolerations,
+        node_affinity: spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
+        node_selector: spec.node_selector,
+        requests,
+        containers,
+        qos,
+    }
+}
+
+impl Requirements {
+    /// A limit stands in for a missing request.
+    fn requested(&self) -> Resources {
+        let both = self.limits.iter().chain(&self.requests);
+        both.map(|(name, quantity)| (name.clone(), Resources::amount(name, *quantity))).collect()
+    }
+}
+
+/// An init container runs beside the sidecars before it; everything else runs together.
+fn peak(containers: &[ContainerLoad]) -> Resources {
+    let mut running = Resources::default();
+    let mut peak = Resources::default();
+    for container in containers {
+        if container.transient {
+            let mut meanwhile = running.clone();
+            meanwhile.add(&container.requests);
+            peak.raise(&meanwhile);
+        } else {
+            running.add(&container.requests);
+        }
+    }
+    peak.raise(&running);
+    peak
+}
+
+/// A request of the pod replaces the containers'. Its limit stands in where nobody requests.
+fn pod_level(pod: &Requirements, mut requests: Resources) -> Resources {
+    for (name, amount) in pod.requested().iter().filter(|(name, _)| *name == CPU || is_memory(name)) {
+        if pod.requests.contains_key(name) || requests.listed(name).is_none() {
+            requests.set(name, amount);
+        }
+    }
+    requests
+}
+
+fn qos(spec: &PodSpec, pod_requests: &Resources) -> Qos {
+    let class = |requests: &Resources, limits: &Quantities| {
+        let limits = resources(limits);
+        let amounts = [CPU, MEMORY].map(|name| (requests.get(name), limits.get(name)));
+        match amounts {
+            [(0, 0), (0, 0)] => Qos::BestEffort,
+            _ if amounts.iter().all(|(request, limit)| *limit > 0 && request == limit) => Qos::Guaranteed,
+            _ => Qos::Burstable,
+        }
+    };
+    if !(spec.resources.requests.is_empty() && spec.resources.limits.is_empty()) {
+        return class(pod_requests, &spec.resources.limits);
+    }
+    let containers = spec.init_containers.iter().chain(&spec.containers);
+    let classes =
+        containers.map(|container| class(&container.resources.requested(), &container.resources.limits));
+    classes.reduce(|a, b| if a == b { a } else { Qos::Burstable }).unwrap_or_default()
+}
+
+fn host_port(raw: &Port, host_network: bool) -> Option<HostPort> {
+    let stated = |port: Option<u16>| port.filter(|port| *port > 0);
+    Some(HostPort {
+        port: stated(raw.host_port).or(stated(raw.container_port).filter(|_| host_network))?,
+        address: raw.host_ip.clone().filter(|ip| !matches!(ip.as_str(), "" | "0.0.0.0")),
+        protocol: raw.protocol.clone().filter(|protocol| !protocol.is_empty()).unwrap_or("TCP".into()),
+    })
+}
+
+fn term(raw: &Term, pod: &Metadata, namespace: &Name) -> AffinityTerm {
+    let equals = |operator, key: &Name, value: &Name| Requirement {
+        key: key.clone(),
+        operator,
+        values: vec![value.clone()],
+    };
+    let requirements = |selector: &LabelSelector| -> Vec<_> {
+        let labels = selector.match_labels.iter().map(|(key, value)| equals(Operator::In, key, value));
+        labels.chain(selector.match_expressions.iter().cloned()).collect()
+    };
+    let mut pods = raw.label_selector.as_ref().map(requirements);
+    // The API server has merged these keys into the selector of any pod that it has given a UID.
+    if let Some(pods) = pods.as_mut().filter(|_| pod.uid.is_empty()) {
+        for (operator, keys) in
+            [(Operator::In, &raw.match_label_keys), (Operator::NotIn, &raw.mismatch_label_keys)]
+        {
+            pods.extend(keys.iter().filter_map(|key| Some(equals(operator, key, pod.labels.get(key)?))));
+        }
+    }
+    let own_only = raw.namespaces.is_empty() && raw.namespace_selector.is_none();
+    AffinityTerm {
+        pods,
+        namespaces: if own_only { vec![namespace.clone()] } else { raw.namespaces.clone() },
+        namespace_selector: raw.namespace_selector.as_ref().map(requirements),
+        topology_key: raw.topology_key.clone(),
+    }
+}
+
+fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
+    let mut sources = spec.volumes.iter().flatten().filter(|(_, source)| source.is_some());
+    let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &spec.affinity;
+    [
+        ("spec.volumes", sources.any(|(source, _)| !LOCAL_VOLUMES.contains(&source.as_str()))),
+        ("spec.topologySpreadConstraints", !spec.topology_spread_constraints.is_empty()),
+        ("spec.schedulingGates", !spec.scheduling_gates.is_empty()),
+        (
+            "spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
+            !node_affinity.preferred_during_scheduling_ignored_during_execution.is_empty(),
+        ),
+        (
+            "spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution",
+            !pod_affinity.preferred_during_scheduling_ignored_during_execution.is_empty(),
+        ),
+        (
+            "spec.affinity.podAntiAffinity.preferredDuringSchedulingIgnoredDuringExecution",
+            !pod_anti_affinity.preferred_during_scheduling_ignored_during_execution.is_empty(),
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(field, is_set)| is_set.then_some(field))
+    .collect()
+}

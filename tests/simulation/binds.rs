@@ -1,0 +1,47 @@
+//! Bind calls, and whether their results are true.
+
+use std::time::Duration;
+
+use claimant::plan::{AttemptId, BindRequest, BindResult};
+
+use crate::world::World;
+
+impl World<'_> {
+    pub fn ask_to_bind(&mut self) {
+        let pods = self.unbound(false).into_iter().take(self.rng.usize(1..3));
+        let requests: Vec<_> = pods
+            .map(|pod| BindRequest { pod: pod.key, uid: pod.uid, node: self.node(), zone: None })
+            .collect();
+        if !requests.is_empty() {
+            self.bind(requests);
+        }
+    }
+
+    pub fn bind(&mut self, requests: Vec<BindRequest>) -> Option<AttemptId> {
+        let leader = &mut self.replicas[0];
+        let id = leader.state.bind(requests.clone(), self.now + Duration::from_secs(20), self.now).ok()?;
+        leader.open_calls.insert(id, requests);
+        Some(id)
+    }
+
+    /// Takes the results of the calls that have ended. A pod that is said to be bound must have been, with its devices.
+    pub fn check_bind_results(&mut self) -> Result<Vec<(AttemptId, Vec<BindResult>)>, String> {
+        let leader = &mut self.replicas[0];
+        let ended = leader.take_bind_results();
+        for (id, results) in &ended {
+            let requests = leader.open_calls.remove(id).ok_or("a bind call has ended twice")?;
+            if requests.len() != results.len() {
+                return Err(format!("{requests:?} got {results:?}"));
+            }
+            for (request, _) in requests.iter().zip(results).filter(|(_, result)| result.is_ok()) {
+                if self.safety.served_on(&request.uid) != Some(&request.node) {
+                    return Err(format!(
+                        "{} was never bound to {} with its devices",
+                        request.pod, request.node
+                    ));
+                }
+            }
+        }
+        Ok(ended)
+    }
+}
