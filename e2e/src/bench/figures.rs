@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,8 @@ measures! {
     BurstServerCpu: "During the burst, the API server and etcd" in "ms/pod",
     BurstStockCpu: "During the burst, the stock components" in "ms/pod",
     BurstClaimantCpu: "During the burst, claimant" in "ms/pod",
+    OwnClaimsTime: "Serving 250 pods with their own claims" in "ms",
+    SharedClaimTime: "Serving 250 pods on one shared claim" in "ms",
     ChurnRate: "Churn on a cluster 95% full" in "pods/s",
     ChurnCpu: "CPU per pod in churn" in "ms",
     PartitionRate: "Burst of 350 pods on partitioned GPUs" in "pods/s",
@@ -58,6 +61,20 @@ measures! {
     LargeBurstCpu: "CPU per pod there, in a burst of 2,000" in "ms",
     LargeSchedulerCpu: "CPU per pod there, kube-scheduler alone" in "ms",
     FitCpu: "CPU per fit call over 5,000 nodes" in "ms",
+    NewSizeFitCpu: "The same for a new kind of pod" in "ms",
+    NewSelectorFitCpu: "The same for a pod with a new selector" in "ms",
+    IdleFitTime: "A small fit call" in "ms",
+    BusyFitTime: "The same beside one for 512 pods and 100,000 names" in "ms",
+    LocalSliceCpu: "CPU per update of a node's slice, 2,000 nodes" in "ms",
+    RackSliceCpu: "CPU per update of a rack's slice" in "ms",
+    LocalAllocationCpu: "CPU per pod served from a node's pool" in "ms",
+    RackAllocationCpu: "CPU per pod served from a rack's pool" in "ms",
+    IdleReviewTime: "A reviewed write" in "ms",
+    BusyReviewTime: "The same while racks' slices change" in "ms",
+    IdleServeTime: "Serving a simple pod" in "ms",
+    ServeTimeBesideSelectors: "The same behind 30 new pods of 256 selectors" in "ms",
+    ServeTimeAfterFreeing: "The same when a freed device has woken those" in "ms",
+    ServeTimeBesideSearches: "The same behind 30 new hard searches" in "ms",
     SmallMemory: "Peak memory, 500 nodes and 2,000 other pods" in "MiB",
     WideMemory: "Peak memory, 5,000 nodes and 2,000 other pods" in "MiB",
     LargeMemory: "Peak memory, 5,000 nodes and 20,000 other pods" in "MiB",
@@ -118,9 +135,22 @@ impl Summary {
     fn of(samples: &[f64]) -> Option<Self> {
         let mut sorted = samples.to_vec();
         sorted.sort_by(f64::total_cmp);
-        let (least, most, count) = (*sorted.first()?, *sorted.last()?, sorted.len());
+        let least = *sorted.first()?;
+        let most = *sorted.last()?;
+        let count = sorted.len();
         Some(Self { median: sorted[(count - 1) / 2].midpoint(sorted[count / 2]), least, most, count })
     }
+}
+
+pub fn median(samples: &[f64]) -> Result<f64> {
+    Ok(Summary::of(samples).context("there is no sample")?.median)
+}
+
+/// In milliseconds.
+pub async fn time<T>(work: impl Future<Output = Result<T>>) -> Result<f64> {
+    let start = Instant::now();
+    work.await?;
+    Ok(start.elapsed().as_secs_f64() * 1000.0)
 }
 
 /// About three significant digits.

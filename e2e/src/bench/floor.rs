@@ -57,7 +57,8 @@ async fn three_writes(sandbox: &Sandbox, pod: Value, device: String) -> Result<(
 
 /// In the same forms as claimant's, so that the floor pays for nothing that claimant avoids.
 async fn write(api: &Api, method: Method, path: &str, format: &str, body: Value) -> Result<Value> {
-    let (path, media) = (format!("{path}?fieldValidation=Ignore"), format!("application/{format}"));
+    let path = format!("{path}?fieldValidation=Ignore");
+    let media = format!("application/{format}");
     let reply = api.endpoint.send(method, &path, &media, serde_json::to_vec(&body)?).await?;
     ensure!(reply.status < 300, "{path}: {reply:?}");
     reply.json()

@@ -52,8 +52,10 @@ async fn measure(bench: &Bench) -> Result<()> {
 
 /// Creates a pod after `pause`, and gives how long it took to be served and to start.
 async fn time_pod(node: &Node, side: Side, name: &str, pause: Duration) -> Result<(Duration, Duration)> {
-    let (served, mut watch) = (Arc::new(OnceLock::new()), JoinSet::new());
-    let (slot, wanted) = (served.clone(), name.to_owned());
+    let served = Arc::new(OnceLock::new());
+    let mut watch = JoinSet::new();
+    let slot = served.clone();
+    let wanted = name.to_owned();
     watch.spawn(node.sandbox.pods().follow(move |change| {
         if matches!(change, Change::Applied(pod) if name_of(&pod) == wanted && side.has_served(&pod)) {
             slot.get_or_init(Instant::now);

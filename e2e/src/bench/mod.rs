@@ -1,9 +1,12 @@
 //! claimant and stock Kubernetes side by side, on a real control plane.
 
+mod fairness;
 mod figures;
+mod fit;
 mod floor;
 mod kubelet;
 mod plot;
+mod racks;
 mod report;
 mod round;
 mod scale;
@@ -48,6 +51,8 @@ pub struct Options {
 enum Scenario {
     /// A burst of pods with template claims
     Burst,
+    /// A job whose pods share one claim
+    Shared,
     /// Pods that replace each other on a nearly full cluster
     Churn,
     /// A burst on partitioned GPUs
@@ -56,6 +61,10 @@ enum Scenario {
     Waiting,
     /// kube-scheduler with claimant as its extender
     Extender,
+    /// Pools that each span a rack
+    Racks,
+    /// A simple pod beside another namespace's hard ones
+    Fairness,
     /// Up to 5,000 nodes and 20,000 pods
     Scale,
     /// From a new pod to a running container (needs root)
@@ -97,6 +106,11 @@ impl Bench {
     async fn play(&self, scenario: Scenario) -> Result<()> {
         match scenario {
             Scenario::Burst => throughput::burst(self, &Stage::start().await?).await,
+            Scenario::Shared => throughput::shared_claim(self, &Stage::start().await?).await,
+            Scenario::Racks => racks::run(self, &Stage::start().await?).await,
+            Scenario::Fairness => {
+                fairness::run(self, &Stage::with_gates(vec!["DRAConsumableCapacity"]).await?).await
+            }
             Scenario::Churn => throughput::churn(self, &Stage::start().await?).await,
             Scenario::Partitions => throughput::partitions(self, &Stage::start().await?).await,
             Scenario::Extender => throughput::extender(self, &Stage::start().await?).await,

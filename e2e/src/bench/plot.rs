@@ -18,12 +18,14 @@ const LEFT: f64 = 200.0;
 const LENGTH: f64 = 450.0;
 
 pub fn svg(figures: &Figures) -> String {
-    let (mut body, mut y) = (String::new(), 0);
+    let mut body = String::new();
+    let mut y = 0;
     for (measure, direction) in PANELS {
         let bars: Vec<_> = figures.summaries().filter(|(other, ..)| *other == measure).collect();
         let Some(longest) = bars.iter().map(|(.., summary)| summary.most).reduce(f64::max) else { continue };
         y += ROW * 3 / 2;
-        let (title, unit) = (measure.title(), measure.unit());
+        let title = measure.title();
+        let unit = measure.unit();
         body += &format!(
             "<text x='12' y='{y}'><tspan font-weight='bold'>{title}</tspan> ({unit}, {direction})</text>\n"
         );
@@ -32,7 +34,8 @@ pub fn svg(figures: &Figures) -> String {
             body += &bar(side, &summary, LENGTH / longest, y);
         }
     }
-    let (caption, height) = (y + ROW * 3 / 2, y + ROW * 2);
+    let caption = y + ROW * 3 / 2;
+    let height = y + ROW * 2;
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' viewBox='0 0 {WIDTH} {height}' \
          font-family='sans-serif' font-size='13' fill='#222'>\n<title>claimant beside stock Kubernetes</title>\n\
@@ -48,7 +51,8 @@ fn bar(side: Side, summary: &Summary, scale: f64, baseline: u32) -> String {
         Side::Floor => "#bbb",
     };
     let [least, most] = [summary.least, summary.most].map(|value| LEFT + value * scale);
-    let (length, value) = (summary.median * scale, rounded(summary.median));
+    let length = summary.median * scale;
+    let value = rounded(summary.median);
     format!(
         "<g transform='translate(0 {baseline})'><text x='{LEFT}' dx='-8' text-anchor='end'>{side}</text>\
          <rect x='{LEFT}' y='-13' width='{length:.1}' height='16' fill='{colour}'/>\

@@ -31,6 +31,8 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("Burst, guard off, against the three-write floor", Ratio((BurstRate, Claimant), (BurstRate, Floor)), AtLeast(0.85)),
     ("Burst, guard off, against stock", Ratio((BurstRate, Claimant), (BurstRate, Stock)), AtLeast(1.6)),
     ("Burst as installed, against stock at its defaults", Ratio((BurstRate, Installed), (BurstRate, StockDefaults)), AtLeast(8.0)),
+    ("Burst as installed, against the three-write floor", Ratio((BurstRate, Installed), (BurstRate, Floor)), AtLeast(0.8)),
+    ("250 pods on one claim, against 250 with their own", Ratio((SharedClaimTime, Installed), (OwnClaimsTime, Installed)), AtMost(1.5)),
     ("CPU per pod, against stock", Ratio((BurstCpu, Claimant), (BurstCpu, Stock)), AtMost(0.2)),
     ("Peak memory at 5,000 nodes, against kube-scheduler", Ratio((LargeMemory, Claimant), (LargeMemory, Stock)), AtMost(0.2)),
     ("Ten times the nodes: CPU per pod", Ratio((WideCpu, Claimant), (SmallCpu, Claimant)), AtMost(1.3)),
@@ -44,6 +46,16 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("Extender, against kube-scheduler's own DRA plugin", Ratio((SchedulingRate, Extender), (SchedulingRate, Stock)), AtLeast(1.5)),
     ("Extender, binds that fail while filling up", Itself((FailedBinds, Extender)), Under(15.0)),
     ("CPU of `fit`, against kube-scheduler's for one pod", Ratio((FitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
+    ("The same for a new kind of pod", Ratio((NewSizeFitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
+    ("The same for a pod with a new selector", Ratio((NewSelectorFitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
+    ("A small `fit` beside a huge one, against idle", Ratio((BusyFitTime, Claimant), (IdleFitTime, Claimant)), AtMost(3.0)),
+    ("Peak memory at 5,000 nodes, scheduler API on", Itself((LargeMemory, Extender)), AtMost(80.0)),
+    ("Updating a rack's slice, against one node's", Ratio((RackSliceCpu, Installed), (LocalSliceCpu, Installed)), AtMost(8.0)),
+    ("Allocating from a rack's pool, against one node's", Ratio((RackAllocationCpu, Installed), (LocalAllocationCpu, Installed)), AtMost(8.0)),
+    ("A review while racks' slices change, against idle", Ratio((BusyReviewTime, Installed), (IdleReviewTime, Installed)), AtMost(1.2)),
+    ("A simple pod behind many selectors, against idle", Ratio((ServeTimeBesideSelectors, Claimant), (IdleServeTime, Claimant)), AtMost(3.0)),
+    ("The same after a device is freed", Ratio((ServeTimeAfterFreeing, Claimant), (IdleServeTime, Claimant)), AtMost(3.0)),
+    ("The same behind hard searches", Ratio((ServeTimeBesideSearches, Claimant), (IdleServeTime, Claimant)), AtMost(3.0)),
     ("Pod created to container running: pinned, against stock", Ratio((StartDelay, Claimant), (StartDelay, Stock)), AtMost(1.5)),
     ("Pod created to container running: extender, against stock", Ratio((StartDelay, Extender), (StartDelay, Stock)), AtMost(1.5)),
 ];
@@ -75,7 +87,8 @@ fn targets(figures: &Figures) -> Result<String> {
             AtMost(limit) => ("at most", limit, value <= limit),
             Under(limit) => ("under", limit, value < limit),
         };
-        let (unit, verdict) = (quantity.unit(), if met { "met" } else { "**missed**" });
+        let unit = quantity.unit();
+        let verdict = if met { "met" } else { "**missed**" };
         writeln!(table, "| {title} | {words} {limit}{unit} | {}{unit} | {verdict} |", rounded(value))?;
     }
     Ok(table)

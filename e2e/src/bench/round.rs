@@ -23,6 +23,8 @@ pub struct Round<'a> {
     stage: &'a Stage,
     side: Side,
     pub running: Running,
+    /// How many claims the pods have between them, if they share any.
+    pub distinct_claims: usize,
     created: AtomicUsize,
     pods: watch::Receiver<Pods>,
     watcher: Option<OverlapWatcher>,
@@ -75,8 +77,17 @@ impl<'a> Round<'a> {
             Change::Applied(pod) => sender.send_modify(|pods| pods.note(side, &pod)),
             Change::Deleted(_) => {}
         }));
-        let round =
-            Self { bench, stage, side, running, created: 0.into(), pods, watcher: None, _watch: watch };
+        let round = Self {
+            bench,
+            stage,
+            side,
+            running,
+            distinct_claims: usize::MAX,
+            created: 0.into(),
+            pods,
+            watcher: None,
+            _watch: watch,
+        };
         if side != Side::Floor {
             round.warm_up().await?;
         }
@@ -126,11 +137,13 @@ impl<'a> Round<'a> {
 
     /// The clock stops when `work` does. CPU counts until its trailing writes, such as events, are done too.
     pub async fn cost(&self, count: usize, work: impl Future<Output = Result<()>>) -> Result<Cost> {
-        let (cpu, scheduler_cpu, start) =
-            (self.running.cpu()?, self.running.scheduler_cpu()?, Instant::now());
+        let cpu = self.running.cpu()?;
+        let scheduler_cpu = self.running.scheduler_cpu()?;
+        let start = Instant::now();
         let before = self.profile()?;
         work.await?;
-        let (rate, after) = (count as f64 / start.elapsed().as_secs_f64(), self.profile()?);
+        let rate = count as f64 / start.elapsed().as_secs_f64();
+        let after = self.profile()?;
         let spent = |part: fn(Profile) -> f64| (part(after) - part(before)) / count as f64;
         let profile = Profile {
             server: spent(|p| p.server),
@@ -165,7 +178,8 @@ impl<'a> Round<'a> {
     pub async fn until(&self, test: impl FnMut(&Pods) -> bool) -> Result<()> {
         let mut pods = self.pods.clone();
         let passed = matches!(tokio::time::timeout(LIMIT, pods.wait_for(test)).await, Ok(Ok(_)));
-        let (side, served) = (self.side, self.pods.borrow().served.len());
+        let side = self.side;
+        let served = self.pods.borrow().served.len();
         ensure!(
             passed,
             "{side} stalled with {served} of {} served\n{}",
@@ -180,7 +194,8 @@ impl<'a> Round<'a> {
         let window = self.bench.span(Duration::from_millis(250));
         let deadline = Instant::now() + self.bench.span(Duration::from_secs(40));
         while Instant::now() < deadline {
-            let (cpu, revision) = (self.running.cpu()?, self.stage.revision().await?);
+            let cpu = self.running.cpu()?;
+            let revision = self.stage.revision().await?;
             tokio::time::sleep(window).await;
             if self.running.cpu()? - cpu < window / 20 && self.stage.revision().await? == revision {
                 break;
@@ -196,9 +211,10 @@ impl<'a> Round<'a> {
             None => OverlapWatcher::start(&self.stage.sandbox).await?,
         };
         let findings = watcher.findings().await?;
-        let (side, served) = (self.side, self.pods.borrow().served.len());
+        let side = self.side;
+        let served = self.pods.borrow().served.len();
         ensure!(
-            findings.allocations >= served,
+            findings.allocations >= served.min(self.distinct_claims),
             "{side} served {served} pods with {} allocations",
             findings.allocations
         );

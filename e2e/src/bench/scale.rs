@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use super::Bench;
 use super::figures::Measure;
 use super::round::Round;
-use super::side::{Running, Side};
+use super::side::Side;
 use super::stage::Stage;
-use crate::Endpoint;
 use crate::objects::{With, gpus, object, pod};
 
 /// The namespace of pods that have no claims.
@@ -18,7 +17,8 @@ const OTHERS: &str = "others";
 
 pub async fn run(bench: &Bench, stage: &Stage) -> Result<()> {
     stage.plane.api.create(object("v1", "Namespace", OTHERS)).await?;
-    let (nodes, others) = (bench.size(500), bench.size(2000));
+    let nodes = bench.size(500);
+    let others = bench.size(2000);
     add_nodes(bench, stage, 0..nodes).await?;
     add_others(bench, stage, 0..others, nodes).await?;
     serve(bench, stage, &[Side::Claimant], Measure::SmallCpu, Measure::SmallMemory).await?;
@@ -31,7 +31,7 @@ pub async fn run(bench: &Bench, stage: &Stage) -> Result<()> {
     let cost = round.burst(round.pods(bench.size(2000), nodes * 10)).await?;
     bench.record(Measure::LargeBurstCpu, Side::Claimant, cost.cpu);
     round.finish().await?;
-    fit(bench, stage).await
+    super::fit::run(bench, stage).await
 }
 
 async fn add_nodes(bench: &Bench, stage: &Stage, indexes: Range<usize>) -> Result<()> {
@@ -65,27 +65,4 @@ async fn serve(bench: &Bench, stage: &Stage, sides: &[Side], cpu: Measure, memor
         round.finish().await?;
     }
     Ok(())
-}
-
-/// Each call ranks every node. Pods are served before each round of calls, so that the nodes differ.
-async fn fit(bench: &Bench, stage: &Stage) -> Result<()> {
-    let (running, port) = Running::with_api(&stage.plane).await?;
-    let round = Round::begin_with(bench, stage, Side::Claimant, running).await?;
-    let (api, calls) = (Endpoint::plain(port)?, bench.size(20));
-    let asked = pod("asked").template("gpu").with(json!({"metadata": {"namespace": stage.sandbox.name}}));
-    let question = json!({"pods": [asked]});
-    for _ in 0..bench.rounds() {
-        round.burst(round.pods(bench.size(100), bench.size(5000))).await?;
-        let ask = async {
-            for _ in 0..calls {
-                let answer = api.post("/v1/fit", &question).await?.json()?;
-                let ranked = crate::items(&answer["pods"][0]["nodes"]).len();
-                ensure!(ranked == bench.size(5000), "fit ranked only {ranked} nodes");
-            }
-            Ok(())
-        };
-        bench.record(Measure::FitCpu, Side::Claimant, round.cost(calls, ask).await?.cpu);
-    }
-    bench.record(Measure::LargeMemory, Side::Extender, round.running.peak_mib()?);
-    round.finish().await
 }

@@ -83,23 +83,19 @@ impl Running {
                 let flags = [CLAIM_CONTROLLER, "--kube-api-qps=10000", "--kube-api-burst=10000"];
                 Self::stock(plane, &flags, lifted).await
             }
-            Side::Installed => {
-                plane.install_guard().await?;
-                // The webhooks are called by URL, and the next round installs afresh.
-                plane
-                    .api
-                    .namespaced(SYSTEM_NAMESPACE)
-                    .collection("v1", "services")
-                    .delete("claimant")
-                    .await?;
-                let port = free_port()?;
-                let claimant = Self::claimant(Launch::new(plane).await?.guard(port, port));
-                let (running, manager) =
-                    tokio::try_join!(claimant, plane.controller_manager(&[CLAIM_CONTROLLER]))?;
-                Ok(Self { manager: Some(manager), ..running })
-            }
+            Side::Installed => Self::installed(plane, Launch::new(plane).await?).await,
             Side::StockDefaults => Self::stock(plane, &[CLAIM_CONTROLLER], json!({})).await,
         }
+    }
+
+    pub async fn installed(plane: &ControlPlane, launch: Launch) -> Result<Self> {
+        plane.install_guard().await?;
+        // The webhooks are called by URL, and the next round installs afresh.
+        plane.api.namespaced(SYSTEM_NAMESPACE).collection("v1", "services").delete("claimant").await?;
+        let port = free_port()?;
+        let claimant = Self::claimant(launch.guard(port, port));
+        let (running, manager) = tokio::try_join!(claimant, plane.controller_manager(&[CLAIM_CONTROLLER]))?;
+        Ok(Self { manager: Some(manager), ..running })
     }
 
     /// claimant alone, and the port of its scheduler API.

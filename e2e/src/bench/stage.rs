@@ -19,11 +19,15 @@ pub struct Stage {
 
 impl Stage {
     pub async fn start() -> Result<Self> {
-        let setup = Setup { gates: vec!["DRAPartitionableDevices"], ..Setup::of(Release::V1_34) };
+        Self::with_gates(vec!["DRAPartitionableDevices"]).await
+    }
+
+    pub async fn with_gates(gates: Vec<&'static str>) -> Result<Self> {
+        let setup = Setup { gates, ..Setup::of(Release::V1_34) };
         let plane = ControlPlane::start(setup).await?;
         plane.api.create_from(&repository("manifests/overlays/scheduler-api/rbac.yaml")).await?;
-        let (sandbox, warm_up) =
-            (Sandbox::new(&plane.api, "bench").await?, Sandbox::new(&plane.api, "warm-up").await?);
+        let sandbox = Sandbox::new(&plane.api, "bench").await?;
+        let warm_up = Sandbox::new(&plane.api, "warm-up").await?;
         // With room for a claim that a write of the last side, landing after the reset, has left.
         let warm_up_node = warm_up.add_node("node", gpus(4)).await?;
         Ok(Self { sandbox, warm_up, warm_up_node, etcd: plane.etcd()?, plane })
@@ -62,8 +66,9 @@ impl Stage {
 
     /// Deletes the objects whose names start so, and waits until the API server's cache has none.
     /// The deletions share one version, so a side that listed amid them would never hear of the rest.
-    async fn erase(&self, folder: &str, objects: Collection, start: &str) -> Result<()> {
-        let (api, cached) = (&self.plane.api, format!("{}?resourceVersion=0", objects.path));
+    pub async fn erase(&self, folder: &str, objects: Collection, start: &str) -> Result<()> {
+        let api = &self.plane.api;
+        let cached = format!("{}?resourceVersion=0", objects.path);
         let erased = async || {
             self.delete_range(&format!("{folder}{start}")).await?;
             let list = api.request(Method::GET, &cached, &Value::Null).await?;
@@ -96,7 +101,7 @@ impl Stage {
 
     /// The API server's count of attempts to write pods, claims and events.
     pub async fn writes(&self) -> Result<f64> {
-        let page = self.plane.api.endpoint.get("/metrics").await?.body;
+        let page = self.plane.api.metrics().await?;
         let has = |line: &str, label, values: &[&str]| {
             values.iter().any(|v| line.contains(&format!(",{label}=\"{v}\"")))
         };

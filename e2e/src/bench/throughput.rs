@@ -9,7 +9,7 @@ use super::figures::Measure;
 use super::round::{Profile, Round};
 use super::side::Side;
 use super::stage::Stage;
-use crate::objects::{With, gpus, name_of, node, request_where, slice, template};
+use crate::objects::{With, claim, gpus, name_of, node, request_where, slice, template};
 
 const BOTH: [Side; 2] = [Side::Claimant, Side::Stock];
 
@@ -43,8 +43,29 @@ fn record_profile(bench: &Bench, measures: [Measure; 3], side: Side, profile: Pr
     parts.filter(|(_, cpu)| *cpu > 0.0).for_each(|(measure, cpu)| bench.record(measure, side, cpu));
 }
 
+pub async fn shared_claim(bench: &Bench, stage: &Stage) -> Result<()> {
+    let count = bench.size(250);
+    let nodes = count.div_ceil(8);
+    stage.add_nodes(0..nodes, &gpus(8)).await?;
+    let cases = [Measure::OwnClaimsTime, Measure::SharedClaimTime];
+    for measure in cases.into_iter().cycle().take(cases.len() * bench.rounds()) {
+        let mut round = Round::begin(bench, stage, Side::Installed).await?;
+        let mut pods = round.pods(count, if measure == Measure::OwnClaimsTime { nodes } else { 1 });
+        if measure == Measure::SharedClaimTime {
+            round.distinct_claims = 1;
+            stage.sandbox.create(claim("shared", [stage.sandbox.request(1)])).await?;
+            let entries = json!([{"name": "gpu", "resourceClaimName": "shared"}]);
+            pods.iter_mut().for_each(|pod| pod["spec"]["resourceClaims"] = entries.clone());
+        }
+        bench.record(measure, Side::Installed, 1000.0 * count as f64 / round.burst(pods).await?.rate);
+        round.finish().await?;
+    }
+    Ok(())
+}
+
 pub async fn churn(bench: &Bench, stage: &Stage) -> Result<()> {
-    let (nodes, replacements) = (bench.size(25), bench.size(300));
+    let nodes = bench.size(25);
+    let replacements = bench.size(300);
     let residents = nodes * 8 * 95 / 100;
     stage.add_nodes(0..nodes, &gpus(8)).await?;
     for side in bench.turns(&BOTH) {
@@ -70,14 +91,13 @@ pub async fn churn(bench: &Bench, stage: &Stage) -> Result<()> {
 const PARTITION_MIX: [usize; 7] = [1, 2, 1, 4, 1, 2, 1];
 
 pub async fn partitions(bench: &Bench, stage: &Stage) -> Result<()> {
-    let (sandbox, nodes) = (&stage.sandbox, bench.size(50));
+    let sandbox = &stage.sandbox;
+    let nodes = bench.size(50);
     let objects = |name: String| [node(&name), partitioned_slice(&sandbox.driver, &name)];
     sandbox.create_all((0..nodes).map(Stage::node).flat_map(objects)).await?;
     for size in [1, 2, 4] {
-        let (name, selector) = (
-            format!("quarters-{size}"),
-            format!("device.attributes['{}'].quarters == {size}", sandbox.driver),
-        );
+        let name = format!("quarters-{size}");
+        let selector = format!("device.attributes['{}'].quarters == {size}", sandbox.driver);
         if sandbox.dra("resourceclaimtemplates").find(&name).await?.is_none() {
             sandbox.create(template(&name, [request_where("gpu", &sandbox.name, &selector)])).await?;
         }

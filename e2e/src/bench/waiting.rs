@@ -60,7 +60,8 @@ impl Queue<'_> {
 
     /// In milliseconds per second.
     async fn cpu_at_rest(&self) -> Result<f64> {
-        let (cpu, start) = (self.round.running.cpu()?, Instant::now());
+        let cpu = self.round.running.cpu()?;
+        let start = Instant::now();
         tokio::time::sleep(self.bench.span(Duration::from_secs(3))).await;
         Ok((self.round.running.cpu()? - cpu).div_duration_f64(start.elapsed()) * 1000.0)
     }
@@ -68,7 +69,8 @@ impl Queue<'_> {
     /// Frees devices one at a time, so that no side can take them in a batch, and refills the queue.
     async fn cpu_per_freed_device(&mut self) -> Result<f64> {
         let deadline = Instant::now() + self.bench.span(Duration::from_secs(3));
-        let (mut cpu, mut refill) = (0.0, Vec::new());
+        let mut cpu = 0.0;
+        let mut refill = Vec::new();
         while refill.is_empty() || (Instant::now() < deadline && refill.len() < self.nodes) {
             let (name, node) = self.round.served(self.freed)?;
             self.freed += 1;
