@@ -1,4 +1,4 @@
-//! Faults that no change in the use of devices can mend.
+//! Errors in a claim or class. Unlike a shortage of devices, they do not pass by waiting.
 
 use super::MAX_RESULTS;
 use crate::{

@@ -1,4 +1,4 @@
-//! A partial choice, and what follows from it.
+//! A partial assignment of the search, and the constraint propagation that narrows it.
 //!
 //! The search clones a state to try a decision and drops the clone if that fails. Nothing is undone.
 

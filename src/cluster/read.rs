@@ -10,8 +10,8 @@ use crate::{
     wire::{Request, Resource, Source, escape},
 };
 
-/// Objects per page of a list: it bounds the memory that a large one takes on its way in.
-const PAGE_SIZE: u32 = 500;
+/// Objects per page of a list. Several kinds are listed at once, and their pages set the peak of memory.
+const PAGE_SIZE: u32 = 250;
 
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]

@@ -16,7 +16,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{Handle, Stop, Tasks, writer};
 use crate::{
     allocator::Budget,
-    model::{Timestamp, Uid},
+    model::{Name, Timestamp, Uid},
     plan::{Clock, Decision, RoundRobin, Turn},
 };
 
@@ -24,6 +24,8 @@ use crate::{
 struct SlowTurns {
     queue: Mutex<RoundRobin<Turn>>,
     queued: Condvar,
+    /// The namespace whose turn has left the queue, and is being planned.
+    current: Mutex<Option<Name>>,
     /// The pods whose last search was slow. Each freed device wakes them, and they must not then
     /// spend the quick budget all over again.
     known: Mutex<LruCache<Uid, ()>>,
@@ -35,9 +37,10 @@ const SLOW_SEARCH: Duration = Duration::from_millis(10);
 
 impl SlowTurns {
     fn first_budget(&self, turn: &Turn) -> Budget {
+        let namespace = turn.namespace();
         if turn.pod().is_some_and(|pod| self.known.lock().contains(&pod.uid)) {
             Budget::steps(0)
-        } else if self.queue.lock().has(&turn.namespace()) {
+        } else if self.queue.lock().has(&namespace) || *self.current.lock() == Some(namespace) {
             Budget::BRIEF
         } else {
             Budget::QUICK
@@ -49,6 +52,7 @@ pub(super) fn start(handle: &Handle, tasks: &mut Tasks) {
     let slow = Arc::new(SlowTurns {
         queue: Mutex::default(),
         queued: Condvar::new(),
+        current: Mutex::default(),
         known: Mutex::new(LruCache::sparse(KNOWN_SLOW_PODS)),
     });
     for thread in [decide, decide_slowly] {
@@ -92,10 +96,12 @@ fn decide_slowly(handle: &Handle, slow: &SlowTurns) -> Stop {
         let mut queue = slow.queue.lock();
         slow.queued.wait_while(&mut queue, |queue| queue.is_empty());
         let Some(turn) = queue.pop() else { continue };
+        *slow.current.lock() = Some(turn.namespace());
         drop(queue);
         let started = Instant::now();
         let pod = turn.pod().map(|pod| pod.uid.clone());
         let decision = turn.plan(&handle.selectors, Budget::FULL);
+        slow.current.lock().take();
         if let Some(uid) = pod {
             let mut known = slow.known.lock();
             if started.elapsed() > SLOW_SEARCH {

@@ -49,7 +49,7 @@ impl Handle {
         let object = write.target().0;
         match write {
             Write::Report { pod, report: Report { condition: Some(condition), .. } }
-                if pod.condition.as_ref() != Some(condition) =>
+                if pod.condition.as_deref() != Some(condition) =>
             {
                 self.announce_condition(pod, condition);
             }

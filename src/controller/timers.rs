@@ -1,4 +1,4 @@
-//! Tells the state that time passes.
+//! Ticks the state, so that retries come due and bind calls time out.
 
 use std::time::Duration;
 

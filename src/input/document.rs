@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{
-    InputError,
+    InputError, aliases,
     locate::Origin,
     tree::{Builder, MAX_DEPTH},
 };
@@ -18,9 +18,6 @@ use crate::model::Name;
 
 /// The parser keeps these in memory for the length of a document.
 const MAX_ANCHORED_VALUES: usize = 2_000_000;
-/// How much the aliases of one file may repeat in all.
-const MAX_REPEATED_VALUES: usize = 4_000_000;
-const MAX_REPEATED_BYTES: usize = 64 << 20;
 const MAX_NESTED_LISTS: usize = 8;
 
 /// One object. Its kind and API version may come from the list that it is in, and are empty if missing.
@@ -62,7 +59,8 @@ fn json(text: &str) -> Result<Vec<Item>, serde_json::Error> {
 }
 
 fn yaml(file: &str, text: &str) -> Result<Vec<Item>, InputError> {
-    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, yaml_options(text))
+    aliases::check(file, text)?;
+    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, yaml_options())
         .map_err(|error| {
             let message = error.render_with_formatter(&UserMessageFormatter);
             let cause = message.split_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
@@ -99,13 +97,13 @@ fn excerpt(text: &str, line: usize, column: u64) -> String {
     }
 }
 
-/// The parser's defaults suit small files. What is written out is bounded by the file's size, so only
-/// depth and what aliases add need limits.
-fn yaml_options(text: &str) -> serde_saphyr::Options {
+/// The parser's own limits suit small files. Ours are on the file, its aliases and each object.
+fn yaml_options() -> serde_saphyr::Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH + 2 * MAX_NESTED_LISTS;
-    budget.max_total_scalar_bytes = text.len() + MAX_REPEATED_BYTES;
+    budget.max_total_scalar_bytes = usize::MAX;
     budget.max_recorded_anchor_events = MAX_ANCHORED_VALUES;
+    budget.max_recorded_anchor_bytes = usize::MAX;
     budget.enforce_alias_anchor_ratio = false;
     budget.max_events = usize::MAX;
     budget.max_nodes = usize::MAX;
@@ -115,7 +113,7 @@ fn yaml_options(text: &str) -> serde_saphyr::Options {
     budget.max_merge_keys = usize::MAX;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = MAX_REPEATED_VALUES;
+    options.alias_limits.max_total_replayed_events = usize::MAX;
     options.emit_comments = false;
     options.with_snippet = false;
     options.strict_booleans = true;

@@ -5,6 +5,7 @@
 //!                                         └─ on a fault: locate, for its line
 //! ```
 
+mod aliases;
 mod document;
 mod intake;
 mod locate;

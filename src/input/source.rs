@@ -1,4 +1,4 @@
-//! From paths to text.
+//! Finds the files that the paths name, and reads each as text.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,4 @@
-//! Catches slips in the fields that decide an allocation.
+//! Refuses misspelt names of the fields that decide an allocation, and suggests the right one.
 //!
 //! Outside requests, decoding passes over fields that it does not know, since a newer server may
 //! add some. In a file, a field one slip away from a known one is a mistake: a class with

@@ -10,9 +10,9 @@ use serde_json::{Map, Value};
 
 pub const MAX_DEPTH: usize = 100;
 /// An API server takes 3 MiB at most.
-const MAX_OBJECT_BYTES: usize = 4 << 20;
+pub const MAX_OBJECT_BYTES: usize = 4 << 20;
 /// What each value counts for beyond its text.
-const VALUE_BYTES: usize = 16;
+pub const VALUE_BYTES: usize = 16;
 
 /// Up to here a float holds every whole number.
 const MAX_EXACT: f64 = (1u64 << 53) as f64;

@@ -1,4 +1,4 @@
-//! Usage of every pool, and the overdrafts in it.
+//! The uses of every pool's devices, and where they add up to more than the pool has.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! One word for a device, as `claimant devices` and the metrics show it.
+//! The state of a device, such as free or tainted, as `claimant devices` and the metrics show it.
 
 use super::Use;
 

@@ -37,7 +37,7 @@ pub struct Pod {
     /// The claim that `status.extendedResourceClaimStatus` names.
     pub extended_claim: Option<Name>,
     /// Our [`CONDITION`].
-    pub condition: Option<Condition>,
+    pub condition: Option<Box<Condition>>,
     /// The value of [`WAKE_ANNOTATION`].
     pub wake: Option<Name>,
     /// The value of [`MARK_ANNOTATION`].

@@ -1,4 +1,4 @@
-//! A snapshot in, the next step out.
+//! Decides the next writes for each pod and claim, as pure functions of a snapshot.
 //!
 //! The planners turn the result of a placement into [`Action`]s. [`State`] decides whose turn it is and
 //! tracks the writes that are under way, so the controller has only to carry actions out and report

@@ -1,4 +1,4 @@
-//! What a pod is told.
+//! Builds the write that updates a pod's condition and claim statuses, if they need one.
 
 use super::step::PodInput;
 use crate::{
@@ -22,7 +22,7 @@ pub(super) fn tell(input: &PodInput, cause: Cause) -> Option<Write> {
 /// The write that corrects the names of the pod's claims, and nothing else.
 pub(super) fn record(input: &PodInput) -> Option<Write> {
     let pod = &input.needs.pod;
-    update(input, pod.condition.clone(), pod.wake.clone())
+    update(input, pod.condition.as_deref().cloned(), pod.wake.clone())
 }
 
 /// The write that takes back what the pod was told.
@@ -36,7 +36,7 @@ fn update(input: &PodInput, condition: Option<Condition>, wake: Option<Name>) ->
     let is_recorded = recorded.iter().all(|record| pod.recorded.contains(record));
     // An annotation that woke the pod's scheduler is not ours to take back by applying, so its absence is no goal.
     let must_wake = wake.is_some() && wake != pod.wake;
-    (!is_recorded || condition != pod.condition || must_wake)
+    (!is_recorded || condition.as_ref() != pod.condition.as_deref() || must_wake)
         .then(|| Write::Report { pod: pod.clone(), report: Report { condition, recorded, wake } })
 }
 

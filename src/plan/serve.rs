@@ -46,7 +46,7 @@ impl Serving<'_> {
         let fitted =
             match (PlacementRequest { pods: std::slice::from_ref(&input.needs), nodes }).solve().placed() {
                 Ok(placed) => Ok(placed.pods.into_iter().flat_map(|pod| pod.grants).collect::<Vec<_>>()),
-                Err(obstacle) => Err(self.word(obstacle.into_misfit())),
+                Err(obstacle) => Err(self.message_for(obstacle.into_misfit())),
             };
         let fitted = fitted.and_then(|grants| match &input.suspension {
             Some(cause) if grants.iter().any(|grant| grant.fresh) => Err(cause.clone()),
@@ -74,9 +74,9 @@ impl Serving<'_> {
         }
     }
 
-    /// Naming the holders costs a write whenever a device changes hands, so a pod in a crowd only
-    /// counts them. A message that is still true stands, in either form.
-    fn word(&self, misfit: Misfit) -> Cause {
+    /// The message for a pod that does not fit. Naming the holders costs a write whenever a device
+    /// changes hands, so where many pods wait they are only counted. A message that is still true is kept.
+    fn message_for(&self, misfit: Misfit) -> Cause {
         let Some(diagnosis) = misfit.diagnosis.filter(|_| self.pod.node.is_some()) else {
             return misfit.cause;
         };

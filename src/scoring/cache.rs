@@ -3,8 +3,9 @@
 //! A verdict is stored with its node's [`Generation`], and is used only for that generation. No two
 //! states of any node have the same one, so all snapshots can share one cache.
 
-use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
+use std::{num::NonZeroUsize, sync::Arc};
 
+use foldhash::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 

@@ -59,7 +59,7 @@ pub(super) fn has_room(pod: &NodeRequirements, info: &NodeInfo) -> Result<(), Re
     Ok(())
 }
 
-/// Whether DRA supplies the resource on this node, so that the search for devices cached for it.
+/// Whether DRA supplies the resource on this node, so that the search for devices answers for it.
 pub(super) fn is_backed(resource: &Name, info: &NodeInfo) -> bool {
     is_extended_resource(resource) && info.view().is_some_and(|view| backing_class(resource, view).is_some())
 }

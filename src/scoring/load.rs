@@ -17,7 +17,7 @@ use crate::{
 pub(super) struct ClassWithPod {
     pub class: ClassName,
     pub usage: ClassUsage,
-    /// The part of `usage.used` that the pod adds.
+    /// The part of what is used that the pod adds.
     pub added: f64,
     /// A request of the pod is met through this class.
     pub asked: bool,

@@ -1,4 +1,4 @@
-//! One pod against many nodes.
+//! Ranks many nodes for one pod, and says why each of the others is refused.
 
 use std::{
     cmp::Reverse,

@@ -1,4 +1,4 @@
-//! The `device` variable, and the way back from values to attributes.
+//! The `device` variable of CEL, and the conversion of a result into a derived attribute.
 
 use std::sync::Arc;
 

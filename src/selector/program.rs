@@ -1,4 +1,4 @@
-//! From text to a checked expression, and from that to a verdict.
+//! Compiles one CEL expression, and evaluates it for a device.
 
 use std::thread;
 

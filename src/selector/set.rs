@@ -1,4 +1,4 @@
-//! Selectors that a device must all pass, where a failure is nobody's error.
+//! Several selectors that a device must all pass. Unlike in a search, one that fails gives no error.
 
 use std::sync::Arc;
 

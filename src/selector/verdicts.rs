@@ -1,4 +1,4 @@
-//! What each selector said of each device, at two bits a verdict.
+//! Caches each selector's verdict on each device, at two bits a verdict. A changed slice has a new key.
 
 use lru::LruCache;
 use parking_lot::Mutex;

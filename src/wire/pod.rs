@@ -128,7 +128,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         recorded: tight(records.map(|record| (record.name, non_empty(record.resource_claim_name)))),
         containers: containers(spec.init_containers, spec.containers),
         extended_claim: non_empty(status.extended_resource_claim_status.resource_claim_name),
-        condition: status.conditions.into_iter().find(|c| c.r#type == CONDITION).map(condition),
+        condition: status.conditions.into_iter().find(|c| c.r#type == CONDITION).map(condition).map(Box::new),
         wake: metadata.annotations.wake,
         mark: metadata.annotations.mark,
     })

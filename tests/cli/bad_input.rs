@@ -111,10 +111,9 @@ fn limits_are_enforced_and_named() {
     read(format!("a0: &a0 {}\n{bomb}", "x".repeat(1000))).assert_refused(&["aliases", "limit"]);
 
     let merge = |n: usize| format!("a{n}: &a{n} {{<<: [{}]}}\n", vec![format!("*a{}", n - 1); 9].join(","));
-    read(format!("a0: &a0 {{x: 1}}\n{}", String::from_iter((1..30).map(merge))))
-        .assert_refused(&["line 7", "limit", "Anchor"]);
+    read(format!("a0: &a0 {{x: 1}}\n{}", String::from_iter((1..30).map(merge)))).assert_refused(&["4 MiB"]);
     let repeats = format!("- &a {{kind: Other, spec: {}}}\n{}", "x".repeat(100_000), "- *a\n".repeat(1000));
-    read(repeats).assert_refused(&["limit", "ScalarBytes"]);
+    read(repeats).assert_refused(&["aliases", "64 MiB"]);
     read(format!("{{\"spec\": \"{}\"}}", "x".repeat(5 << 20))).assert_refused(&["one object", "4 MiB"]);
 
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));

@@ -161,7 +161,7 @@ fn written_claim(mut claim: Claim, write: &Write) -> Claim {
 fn written_pod(mut pod: Pod, write: &Write) -> Pod {
     match write {
         Write::Report { report, .. } => {
-            pod.condition = report.condition.clone();
+            pod.condition = report.condition.clone().map(Box::new);
             pod.recorded = report.recorded.clone();
             pod.wake = report.wake.clone();
         }

@@ -1,4 +1,4 @@
-//! A diagnosis in words.
+//! Turns a diagnosis into the message of a pod's condition, and into advice.
 
 use std::{collections::BTreeSet, fmt};
 

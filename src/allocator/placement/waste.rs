@@ -1,4 +1,4 @@
-//! What a pick takes away from the pods that come later.
+//! Rates a pick by the devices and shares that it makes unavailable to later pods. Best-fit minimises that.
 
 use std::collections::BTreeMap;
 

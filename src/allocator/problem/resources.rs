@@ -1,4 +1,4 @@
-//! One currency for everything that devices compete for.
+//! Represents everything that can run out in one way, so that the search has one rule for all of it.
 //!
 //! A device's exclusive use, a capacity, a counter and a value under `distinctAttribute` are all
 //! *resources* of which some amount is left, and taking a device *charges* some of them.

@@ -1,4 +1,4 @@
-//! What is left to decide in a state, and which of it hangs together.
+//! The part of a state that is still undecided, split into components that share no scarce resource.
 
 use fixedbitset::FixedBitSet;
 

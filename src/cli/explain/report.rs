@@ -116,7 +116,7 @@ impl Report {
             state: State::Idle,
             reason: None,
             message: String::new(),
-            reported: pod.condition.as_ref().map(reported),
+            reported: pod.condition.as_deref().map(reported),
             claims: needs.entries.iter().map(|need| claim(pod, need, blind)).collect(),
             allocations: Vec::new(),
             diagnosis: None,

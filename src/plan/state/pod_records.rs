@@ -10,8 +10,8 @@ use crate::{
     model::{Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
 };
 
-/// A pod is in a crowd if so many others wait on its node.
-const CROWD: usize = 4;
+/// From this many other pods waiting on its node, a pod's message no longer names the holders.
+const MANY_WAITING: usize = 4;
 /// One change can alter the message of every pod that waits. Such rewordings are paced, so that they
 /// cannot hold up the writes that serve pods.
 const REWORDING_INTERVAL: Duration = Duration::from_millis(100);
@@ -90,7 +90,7 @@ impl PodRecords {
         let Some(node) = self.get(pod).and_then(|record| record.node.as_ref()) else { return false };
         let waits =
             |other: &&PodKey| *other != pod && self.get(other).is_some_and(|record| record.reason.is_some());
-        self.by_node.get(node).filter(waits).nth(CROWD - 1).is_some()
+        self.by_node.get(node).filter(waits).nth(MANY_WAITING - 1).is_some()
     }
 
     pub fn reasons(&self) -> impl Iterator<Item = Reason> {

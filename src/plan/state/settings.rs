@@ -1,4 +1,4 @@
-//! The operator's choices.
+//! The flags of `claimant run` that bear on planning.
 
 use std::time::Duration;
 
