@@ -50,8 +50,8 @@ pub fn check(file: &str, text: &str) -> Result<(), InputError> {
             }
             Event::Alias(anchor) => {
                 let size = sizes.get(anchor).copied().unwrap_or(0);
-                total = total + size;
-                repeated = repeated + size;
+                total += size;
+                repeated += size;
                 let held = open.iter().find(|outer| outer.held).map_or(0, |outer| total - outer.start);
                 if held > MAX_OBJECT_BYTES || repeated > MAX_REPEATED_BYTES {
                     let cause = "aliases expand past the limit of 4 MiB for a value or 64 MiB for a file";
