@@ -128,7 +128,7 @@ impl Api {
             for (member, outcome) in members.iter().zip(&outcomes) {
                 api.expected.lock().bind_ended(&member.pod.key);
                 if member.assumed && outcome.is_err() {
-                    api.handle.update(|state, _| state.forget_binding(&member.pod));
+                    api.handle.update(|state, _| state.ledger.forget_binding(&member.pod));
                 }
             }
             Ok(outcomes)
@@ -281,7 +281,7 @@ impl Api {
         }
         for Member { pod, node, zone, assumed } in members.iter_mut().filter(unbound) {
             let binding = Binding { pod: pod.clone(), node: node.clone(), zone: *zone };
-            *assumed = self.handle.update(|state, _| state.assume_bound(binding));
+            *assumed = self.handle.update(|state, _| state.ledger.assume_bound(binding));
             if terms.advised {
                 self.expected.lock().bind_arrived(&pod.key, node, Instant::now());
             }

@@ -66,7 +66,7 @@ pub fn start(
     own: SocketAddr,
     tasks: &mut Tasks,
 ) {
-    let Settings { placement, node_selector, .. } = handle.read(|state, _| state.settings().clone());
+    let Settings { placement, node_selector, .. } = handle.read(|state, _| state.settings.clone());
     let scores_plain_pods = config.is_some();
     // Selectors of its own, so that no ranking waits on, or evicts from, the decider's caches.
     let scorer =
@@ -88,7 +88,8 @@ pub fn start(
 
 impl Api {
     fn is_ready(&self) -> bool {
-        self.handle.read(|state, _| state.is_synced() && state.has_listed(&Kind::FOR_SCORING))
+        self.handle
+            .read(|state, _| state.listed.suffice_to_serve() && state.listed.include(&Kind::FOR_SCORING))
     }
 
     async fn until_ready(&self) -> Result<(), Failure> {

@@ -139,7 +139,7 @@ pub(super) async fn run(api: Api) -> Stop {
         if !api.is_ready() {
             continue;
         }
-        let leads = api.handle.read(|state, now| state.leads(now));
+        let leads = api.handle.read(|state, now| state.permission.leads(now));
         let due = api.with_snapshot(move |api, snapshot| api.refused.lock().due(snapshot, leads)).await;
         let api = &api;
         let failed: Vec<_> =

@@ -43,7 +43,7 @@ pub(super) async fn run(handle: Handle, backstop: Option<Duration>) -> Stop {
 async fn compare(handle: &Handle, kind: Kind) -> Result<BTreeSet<ObjectKey>, CallError> {
     let cached = || {
         handle
-            .read(|state, _| state.can_judge().then(|| state.ledger().clone()))
+            .read(|state, _| state.listed.suffice_to_judge().then(|| state.ledger.clone()))
             .map(|ledger| ledger.versions(kind))
     };
     let Some(cached_before) = cached() else { return Ok(BTreeSet::new()) };

@@ -89,7 +89,7 @@ impl Handle {
         info!(pod = %pod.key, node, %reason, detail = message, "{}", if *status { "served" } else { "waiting" });
         if *status
             && let Some(waited) =
-                self.read(|state, now| Some(now.saturating_sub(state.serving_since(&pod.key)?)))
+                self.read(|state, now| Some(now.saturating_sub(state.backlog.serving_since(&pod.key)?)))
         {
             self.metrics.served(waited);
         }

@@ -40,7 +40,7 @@ pub(super) async fn run(handle: Handle) -> Stop {
             () = handle.claims_listed.notified() => {}
         }
         let due: BTreeMap<_, _> = handle
-            .read(|state, now| state.fences_due(now))
+            .update(|state, now| state.fences().due(now))
             .into_iter()
             .map(|claim| (id(&claim), claim))
             .collect();
@@ -77,27 +77,28 @@ async fn fence(handle: &Handle, claim: Arc<Claim>) -> (Arc<Claim>, bool) {
 
 async fn do_without_fence(handle: &Handle, claim: &Arc<Claim>, error: &str) {
     let mut devices = None;
-    if let Some(unfenced) = handle.read(|state, _| state.unfenced_claim(claim)) {
+    if let Some(unfenced) = handle.update(|state, _| state.fences().unfenced_claim(claim)) {
         let handle = handle.clone();
         devices = tokio::task::spawn_blocking(move || unfenced.devices(&handle.selectors)).await.ok();
     }
-    let is_news = handle.update(|state, now| {
+    let is_news = handle.update(|state, _| {
         if let Some(devices) = devices {
-            state.keep_back(claim, devices, now);
+            state.fences().keep_back(claim, devices);
         }
-        state.fence_failed(claim, error, now)
+        state.fences().note_failure(claim, error)
     });
     if is_news {
         warn!(claim = %claim.key, error, "cannot fence; its devices are kept back until its writes have ended");
         handle.report_failed_fence(claim, error);
     }
-    let outlived = handle.read(|state, now| state.has_outlived_its_writes(&claim.key, now).then_some(now));
+    let outlived =
+        handle.update(|state, now| state.fences().has_outlived_its_writes(&claim.key, now).then_some(now));
     let Some(read_at) = outlived else { return };
     let path = handle.apis.read().of(Kind::Claim).object(Some(&claim.key.namespace), &claim.key.name);
     if let Ok(Some(live)) = handle.cluster.get::<Raw>(path).await
         && live.version() == Some(claim.version)
     {
         info!(claim = %claim.key, "no write under the hold has landed, and none can any more");
-        handle.update(|state, now| state.end_outlived_hold(claim, read_at, now));
+        handle.update(|state, _| state.fences().end_outlived_hold(claim, read_at));
     }
 }

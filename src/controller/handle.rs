@@ -13,7 +13,7 @@ use crate::{
     cluster::{Cluster, Leader},
     ledger::Ledger,
     model::{Allocation, Cause, Claim, Moment, Reason, Version},
-    plan::{Admission, AttemptId, BindRequest, BindResult, Outbox, Settings, State},
+    plan::{Admission, AttemptId, BindRequest, BindResult, Settings, State},
     selector::Selectors,
     wire::Apis,
 };
@@ -86,7 +86,7 @@ impl Handle {
     fn lock(&self) -> (MutexGuard<'_, State>, Moment) {
         let mut state = self.state.lock();
         let now = self.epoch.elapsed();
-        state.lead_until(*self.term.lock(), now);
+        state.permission.lead_until(*self.term.lock(), now);
         (state, now)
     }
 
@@ -98,7 +98,7 @@ impl Handle {
 
     /// The ledger as it is now, to be read at leisure.
     pub fn ledger(&self) -> Ledger {
-        self.read(|state, _| state.ledger().clone())
+        self.read(|state, _| state.ledger.clone())
     }
 
     /// Waits until the state passes `test`.
@@ -115,12 +115,12 @@ impl Handle {
     /// Runs `change` under the state lock, and passes on whatever follows from it.
     pub fn update<R>(&self, change: impl FnOnce(&mut State, Moment) -> R) -> R {
         let (mut state, now) = self.lock();
-        let next_retry = state.next_retry();
+        let next_retry = state.backlog.next_retry();
         let result = change(&mut state, now);
+        state.propagate(now);
         let has_work = state.has_work(now);
-        let retry_set = state.next_retry() != next_retry;
-        let outbox = state.take_outbox();
-        self.deliver(outbox, &state);
+        let retry_set = state.backlog.next_retry() != next_retry;
+        self.deliver(&mut state);
         drop(state);
         if has_work {
             self.work.notify_one();
@@ -132,15 +132,17 @@ impl Handle {
         result
     }
 
-    fn deliver(&self, outbox: Outbox, state: &State) {
-        outbox.overlaps.iter().for_each(|overlap| self.report_overlap(overlap, state.ledger()));
-        for (id, results) in outbox.bound {
+    fn deliver(&self, state: &mut State) {
+        for overlap in std::mem::take(&mut state.new_overlaps) {
+            self.report_overlap(&overlap, &state.ledger);
+        }
+        for (id, results) in state.binds.results.drain(..) {
             for caller in self.callers.lock().remove(&id).unwrap_or_default() {
                 // A caller that has stopped waiting has had its answer.
                 caller.send(results.clone()).ok();
             }
         }
-        if outbox.relist_claims {
+        if std::mem::take(&mut state.permission.must_relist_claims) {
             self.relist_claims.notify_one();
         }
     }
@@ -148,7 +150,7 @@ impl Handle {
     /// The guard's verdict. A hold only takes away, so nothing is woken, not even other reviews.
     pub fn review(&self, old: &Claim, allocation: &Arc<Allocation>, dry_run: bool) -> Admission {
         let (mut state, now) = self.lock();
-        state.review(old, allocation, dry_run, now)
+        state.reviewer().review(old, allocation, dry_run, now)
     }
 
     /// Binds a group of pods with their devices, and gives each pod's result. All are reserved
@@ -161,13 +163,13 @@ impl Handle {
             return Vec::new();
         }
         let started = self.update(|state, now| {
-            if !state.leads(now) || !state.is_synced() {
+            if !state.permission.leads(now) || !state.listed.suffice_to_serve() {
                 return Err(Cause::new(
                     Reason::PodNotBindable,
                     "This replica is not leading. Repeat the call.",
                 ));
             }
-            let id = state.bind(requests, now + patience, now)?;
+            let id = state.binds.start(requests, &state.ledger, &state.settings, now + patience, now)?;
             let mut callers = self.callers.lock();
             let waiting = callers.entry(id).or_default();
             waiting.retain(|caller| !caller.is_closed());
@@ -180,7 +182,7 @@ impl Handle {
                 Ok(Ok(results)) => results,
                 // Results are delivered under the lock, so one of the two is there.
                 _ => self
-                    .read(|state, _| state.bind_results(id))
+                    .read(|state, _| state.binds.results_so_far(id))
                     .or_else(|| receiver.try_recv().ok())
                     .unwrap_or_default(),
             },

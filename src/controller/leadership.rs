@@ -165,8 +165,8 @@ impl Leadership {
 pub async fn allocate_without_guard(handle: Handle) -> Stop {
     handle.until_leading().await;
     handle.update(|state, _| {
-        state.take_over(FenceScope::WithFinalizer);
-        state.start_allocating();
+        state.permission.take_over(FenceScope::WithFinalizer);
+        state.permission.start_allocating();
     });
     std::future::pending().await
 }

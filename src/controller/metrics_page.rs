@@ -45,7 +45,7 @@ impl Handle {
         let problems = self.health.problems();
         let ledger = self.ledger();
         let gauges = self.read(|state, now| {
-            for reason in state.waiting() {
+            for reason in state.backlog.waiting() {
                 of(reason).inc();
             }
             let mut gauges = vec![
@@ -55,7 +55,7 @@ impl Handle {
                     ledger.overlaps().count(),
                 ),
                 ("holds", "Allocations whose write may yet land", ledger.holds().count()),
-                ("leader", "1 if this replica leads", state.leads(now).into()),
+                ("leader", "1 if this replica leads", state.permission.leads(now).into()),
                 ("ready", "1 if /readyz answers 200", problems.unready.is_empty().into()),
                 (
                     "degraded",
@@ -70,7 +70,7 @@ impl Handle {
             ];
             if self.metrics.guard_armed.is_some() {
                 let help = "1 if this replica leads, has seen the guard at work, and allocates";
-                gauges.push(("guard_in_force", help, state.is_allocating(now).into()));
+                gauges.push(("guard_in_force", help, state.permission.is_allocating(now).into()));
             }
             gauges
         });

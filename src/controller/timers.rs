@@ -14,7 +14,7 @@ pub(super) async fn run(handle: Handle, backstop: Option<Duration>) -> Stop {
     let mut resynced = Instant::now();
     loop {
         let due = |retry: Option<Duration>| retry.map_or(ticked + TICK, |at| at.min(ticked + TICK));
-        let wait = handle.read(|state, now| due(state.next_retry()).saturating_sub(now));
+        let wait = handle.read(|state, now| due(state.backlog.next_retry()).saturating_sub(now));
         if !wait.is_zero() && timeout(wait, handle.retry_set.notified()).await.is_ok() {
             continue;
         }

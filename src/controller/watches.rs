@@ -158,8 +158,8 @@ impl Feed<'_> {
                 self.held_back.clear();
                 handle.apis.write().set(kind, resource);
                 handle.update(|state, _| match kind {
-                    Kind::Claim => state.features().max_consumers = resource.max_consumers(),
-                    Kind::Context => state.features().scheduling_contexts = true,
+                    Kind::Claim => state.ledger.features.max_consumers = resource.max_consumers(),
+                    Kind::Context => state.ledger.features.scheduling_contexts = true,
                     _ => {}
                 });
                 observe(Event::Listing(kind));
@@ -175,8 +175,9 @@ impl Feed<'_> {
                 let count = self.listed.len() + self.held_back.len();
                 info!(resource = plural, version = handle.apis.read().of(kind).version, count, "listed");
                 observe(match Kind::JUDGED_BY.contains(&kind) {
-                    true => Event::Listed(kind, std::mem::take(&mut self.held_back)),
-                    false => Event::ListEnded {
+                    true => Event::listed(kind, std::mem::take(&mut self.held_back), &handle.ledger()),
+                    false => Event::Listed {
+                        changed: Vec::new(),
                         kind,
                         gone: handle.ledger().missing_from(kind, &std::mem::take(&mut self.listed)),
                     },
@@ -187,8 +188,10 @@ impl Feed<'_> {
             Change::Unserved if matches!(kind, Kind::TaintRule | Kind::Context | Kind::Topology) => {
                 handle.health.clear(plural);
                 if !std::mem::replace(&mut self.unserved, true) {
-                    handle.update(|state, _| state.features().scheduling_contexts &= kind != Kind::Context);
-                    observe(Event::Listed(kind, Vec::new()));
+                    handle.update(|state, _| {
+                        state.ledger.features.scheduling_contexts &= kind != Kind::Context
+                    });
+                    observe(Event::listed(kind, Vec::new(), &handle.ledger()));
                 }
             }
             // What we know is kept: the objects are still stored, and their devices in use.

@@ -19,7 +19,7 @@ pub(super) async fn carry_out(handle: &Handle, actions: Vec<Action>) {
     let mut failed = false;
     for action in actions {
         handle.cluster.hold_off().await;
-        let reply = match failed || !handle.read(|state, now| state.leads(now)) {
+        let reply = match failed || !handle.read(|state, now| state.permission.leads(now)) {
             true => Reply::Skipped,
             false => attempt(handle, &action).await,
         };
@@ -90,7 +90,7 @@ pub(super) async fn send(handle: &Handle, write: &Write) -> Reply {
 
 async fn exchange(handle: &Handle, write: &Write) -> Result<Raw, CallError> {
     // The first try must soon notice a dead connection, and a later one must outlast a slow webhook.
-    let is_retry = handle.read(|state, _| state.has_failed(&write.target().0));
+    let is_retry = handle.read(|state, _| state.outstanding.has_failed(&write.target().0));
     let send = async |request: Request| match is_retry {
         true => handle.cluster.fetch_within(SLOW_WRITE_TIMEOUT, request).await,
         false => handle.cluster.fetch(request).await,

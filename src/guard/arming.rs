@@ -133,7 +133,7 @@ impl Guard {
             // At once, so that a guard that is armed already can judge again.
             let is_narrow = !stored.is_armed() || stored.rules_out_unprotected_writes();
             let scope = if is_narrow { FenceScope::WithFinalizer } else { FenceScope::EveryUnallocated };
-            self.handle.update(|state, _| state.take_over(scope));
+            self.handle.update(|state, _| state.permission.take_over(scope));
         }
         let armed = self.plan_arming(&stored).await?;
         let mut narrowing =
@@ -190,7 +190,7 @@ impl Guard {
     async fn until_able_to_judge(&self) -> Result<String, Lapse> {
         loop {
             self.check_able_to_judge()?;
-            let is_ready = self.tls.is_set() && self.handle.read(|state, _| state.can_judge());
+            let is_ready = self.tls.is_set() && self.handle.read(|state, _| state.listed.suffice_to_judge());
             match self.trust().filter(|_| is_ready) {
                 Some(trust) => return Ok(trust.bundle),
                 None => sleep(Duration::from_millis(20)).await,
@@ -227,12 +227,12 @@ impl Guard {
         self.reachable.send_replace(true);
         if !is_inherited {
             sleep(OTHER_SERVERS).await;
-            self.handle.update(|state, _| state.take_over(FenceScope::EveryUnallocated));
+            self.handle.update(|state, _| state.permission.take_over(FenceScope::EveryUnallocated));
         }
-        self.handle.update(|state, _| state.start_allocating());
+        self.handle.update(|state, _| state.permission.start_allocating());
         history.told = None;
         let announcing = async {
-            self.handle.until(|state, now| state.is_allocating(now)).await;
+            self.handle.until(|state, now| state.permission.is_allocating(now)).await;
             info!("the guard is in force");
             history.out_of_force_since = None;
             if let Err(error) = VALIDATING.note_in_force(cluster, stored).await {
@@ -272,7 +272,7 @@ impl Guard {
 
     async fn respond_to(&self, lapse: Lapse, history: &mut History) {
         let handle = &self.handle;
-        handle.update(|state, _| state.stop_allocating());
+        handle.update(|state, _| state.permission.stop_allocating());
         let is_first = history.out_of_force_since.is_none();
         let lasted = history.out_of_force_since.get_or_insert_with(Instant::now).elapsed();
         let needs_mending =
@@ -285,7 +285,7 @@ impl Guard {
         if is_news && (needs_mending || lasted >= TELL_AFTER) {
             history.told = Some(discriminant(&lapse));
             let cause = Cause::new(Reason::GuardMissing, &message);
-            handle.update(|state, _| state.set_suspension(Some(cause)));
+            handle.update(|state, _| state.permission.set_suspension(Some(cause)));
             match (&lapse, &self.endpoint) {
                 (Lapse::Call(_), Endpoint::Url(_)) => handle.health.set(TOPIC, message),
                 _ => handle.health.degrade(TOPIC, message),

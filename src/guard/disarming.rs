@@ -28,12 +28,14 @@ pub(super) async fn disarm(handle: &Handle, why: &str) -> Result<(), CallError> 
     if !stored.is_armed() {
         return remove_webhooks_if_uninstalled(handle).await;
     }
-    handle.update(|state, _| state.set_draining(true));
+    handle.update(|state, _| state.permission.set_draining(true));
     // If the claims cannot even be listed, time alone shows that no write is under way.
-    timeout(REQUEST_LIFETIME, handle.until(|state, now| state.is_drained(now))).await.ok();
+    timeout(REQUEST_LIFETIME, handle.until(|state, now| state.permission.is_drained(&state.ledger, now)))
+        .await
+        .ok();
     sleep(CACHE_LAG).await;
     let outcome = remove_rules(handle).await;
-    handle.update(|state, _| state.set_draining(false));
+    handle.update(|state, _| state.permission.set_draining(false));
     outcome?;
     warn!(why, "disarmed the guard, so that other allocators can go on");
     remove_webhooks_if_uninstalled(handle).await
@@ -51,7 +53,7 @@ async fn remove_rules(handle: &Handle) -> Result<(), CallError> {
 }
 
 fn ensure_leading(handle: &Handle) -> Result<(), CallError> {
-    let leads = handle.read(|state, now| state.leads(now));
+    let leads = handle.read(|state, now| state.permission.leads(now));
     leads.then_some(()).ok_or_else(|| CallError::Refused("this replica no longer holds the Lease".into()))
 }
 
@@ -101,7 +103,7 @@ impl Guard {
     /// Hands the Lease to another replica. If there is none, disarms, since nobody will answer.
     pub async fn stop(&self, leadership: &Leadership) {
         self.stopping.cancel();
-        self.handle.update(|state, _| state.stop_allocating());
+        self.handle.update(|state, _| state.permission.stop_allocating());
         if timeout(STOP_PATIENCE, self.hand_over_or_disarm(leadership)).await.is_err() {
             warn!("stopping without a successor, and the guard may still be armed");
         }
@@ -116,11 +118,11 @@ impl Guard {
             _ => {}
         }
         // If we come to lead again, the ledger lacks what another leader may have admitted meanwhile.
-        handle.update(|state, _| state.set_draining(true));
+        handle.update(|state, _| state.permission.set_draining(true));
         let has_no_successor = ensure_leading(handle).is_ok() && is_namespace_going(&handle.cluster).await;
         if has_no_successor || leadership.hand_over_or_take_back().await {
             info!("this is the last replica");
-            handle.update(|state, _| state.take_over(FenceScope::WithFinalizer));
+            handle.update(|state, _| state.permission.take_over(FenceScope::WithFinalizer));
             disarm_for_good(handle, "the last replica is stopping").await;
         }
     }

@@ -38,7 +38,7 @@ pub(super) async fn keep(guard: Arc<Guard>) -> Stop {
         match found {
             Ok(Found::Right) => {}
             Ok(_) => {
-                handle.update(|state, _| state.set_names_fixed(false));
+                handle.update(|state, _| state.claim_creation.set_names_fixed(false));
                 probe_at = Some(Instant::now());
             }
             Err(ref error) => warn!(%error, "cannot register the naming webhook"),
@@ -47,7 +47,7 @@ pub(super) async fn keep(guard: Arc<Guard>) -> Stop {
             && probe_at.is_some_and(|at| at <= Instant::now())
         {
             let works = probe::naming(handle).await;
-            handle.update(|state, _| state.set_names_fixed(works));
+            handle.update(|state, _| state.claim_creation.set_names_fixed(works));
             probe_at = (!works).then(|| Instant::now() + PROBE_AGAIN);
         }
         timeout(READ_EVERY, reachable.changed()).await.ok();

@@ -93,7 +93,7 @@ impl Guard {
         let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
         let finished = self.handle.read(|state, _| {
             added.find(|consumer| {
-                let pod = state.ledger().pod(&new.pod_key(&consumer.name));
+                let pod = state.ledger.pod(&new.pod_key(&consumer.name));
                 pod.is_some_and(|pod| pod.uid == consumer.uid && pod.is_done())
             })
         });
@@ -113,7 +113,7 @@ impl Guard {
             let Some(name) = self.node_of(update, consumer, read_live).await else { continue };
             if self
                 .handle
-                .read(|state, _| state.ledger().node(&name).is_some_and(|node| !allocation.admits(node)))
+                .read(|state, _| state.ledger.node(&name).is_some_and(|node| !allocation.admits(node)))
             {
                 return Some(Objection::WrongNode { pod: consumer.name.clone(), node: name });
             }
@@ -125,7 +125,7 @@ impl Guard {
         let key = update.new.pod_key(&consumer.name);
         let cached = self
             .handle
-            .read(|state, _| state.ledger().pod(&key).filter(|pod| pod.uid == consumer.uid)?.node.clone());
+            .read(|state, _| state.ledger.pod(&key).filter(|pod| pod.uid == consumer.uid)?.node.clone());
         if cached.is_some() || !read_live {
             return cached;
         }

@@ -15,8 +15,7 @@ impl Ledger {
     }
 
     fn is_dedicated(&self, node: &Node) -> bool {
-        let selects = |selector: &Vec<Requirement>| selector.iter().all(|r| r.matches(&node.labels));
-        node.has_serve_taint && self.dedicated.as_ref().is_some_and(selects)
+        node.has_serve_taint && self.dedicated.as_ref().is_some_and(|selector| node.labels.satisfy(selector))
     }
 
     /// A node that is named but does not exist counts, since it may register at any moment.

@@ -39,13 +39,3 @@ pub struct Effects {
     /// Overlaps among stored allocations that were not there before.
     pub overlaps: Vec<Overdraft>,
 }
-
-impl Effects {
-    pub fn is_empty(&self) -> bool {
-        self.pods.is_empty()
-            && self.claims.is_empty()
-            && self.changed_nodes.is_empty()
-            && self.freed_pools.is_empty()
-            && self.overlaps.is_empty()
-    }
-}

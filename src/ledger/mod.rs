@@ -190,6 +190,19 @@ impl Ledger {
         self.keys(kind).into_iter().filter(|key| !listed.contains(key)).collect()
     }
 
+    /// Whether this very claim or slice is cached. Its version alone cannot tell, after a restore of etcd.
+    pub fn has_unchanged(&self, object: &Object) -> bool {
+        match object {
+            Object::Claim(claim) => self.claim(&claim.key).is_some_and(|cached| **cached == *claim),
+            Object::Slice(slice) => self
+                .inventory
+                .slices
+                .get(&slice.name)
+                .is_some_and(|cached| **cached == Slice { revision: cached.revision, ..slice.clone() }),
+            _ => false,
+        }
+    }
+
     /// Overlaps are looked for here, so that the steps of a relist show none that never existed.
     pub fn take_effects(&mut self) -> Effects {
         for id in std::mem::take(&mut self.unaudited) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Name;
+use super::{Name, Requirement};
 
 /// A sorted list, since every node has labels and a tree takes half a kilobyte even for one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -19,6 +19,11 @@ impl Labels {
 
     pub fn contains_key(&self, key: &str) -> bool {
         self.get(key).is_some()
+    }
+
+    /// Whether the labels meet every requirement of a label selector.
+    pub fn satisfy(&self, selector: &[Requirement]) -> bool {
+        selector.iter().all(|requirement| requirement.matches(self))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {

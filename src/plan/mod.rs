@@ -12,6 +12,7 @@ mod release;
 mod report;
 mod round_robin;
 mod serve;
+mod sharers;
 mod state;
 mod step;
 mod unbound;

@@ -7,7 +7,7 @@ use super::{
     step::{PodInput, Progress, Step, earmarks},
 };
 use crate::{
-    fit::{Grant, Misfit, Need, Needs, Status, Supply, status},
+    fit::{Grant, Misfit, Need, Status, Supply, status},
     ledger::NodeView,
     model::{
         Allocation, Cause, Claim, ClaimSource, Consumer, NodeName, ObjectKey, Pod, Reason, Uid, Write, named,
@@ -268,16 +268,8 @@ impl Serving<'_> {
         Step::new(if writes.is_empty() { Progress::Served } else { Progress::Working }, writes)
     }
 
-    /// The pods to reserve for in the same write. A claim takes one write at a time, so a job whose
-    /// pods share one would otherwise be served one by one.
     fn sharers(&self, claim: &Claim) -> Vec<Consumer> {
-        let can_use = |(needs, view): &&(Needs, NodeView)| {
-            needs
-                .entries
-                .iter()
-                .all(|need| need.key == claim.key && status(needs, need, view, false) == Status::Usable)
-        };
-        self.input.sharers.iter().filter(can_use).map(|(needs, _)| Consumer::pod(&needs.pod)).collect()
+        self.input.sharers.as_ref().map(|sharers| sharers.consumers(claim, self.pod)).unwrap_or_default()
     }
 }
 

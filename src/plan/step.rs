@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::Action;
+use super::{Action, sharers::Sharers};
 use crate::{
     allocator::Options,
     fit::{Grant, Needs},
@@ -17,8 +17,7 @@ pub(super) struct PodInput {
     pub needs: Needs,
     /// Of the pod's node, or the node of its bind call. None if there is no such node.
     pub target: Option<Target>,
-    /// Pinned pods that wait only for a reservation of the claim that this pod is about to reserve.
-    pub sharers: Vec<(Needs, NodeView)>,
+    pub sharers: Option<Box<Sharers>>,
     pub context: Option<Arc<SchedulingContext>>,
     pub options: Options,
     pub bind: Option<BindTurn>,

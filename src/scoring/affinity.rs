@@ -81,12 +81,11 @@ impl Neighbours {
 }
 
 fn selects(term: &AffinityTerm, pod: &Pod, ledger: &Ledger) -> bool {
-    let all = |selector: &[Requirement], labels: &Labels| selector.iter().all(|r| r.matches(labels));
     let namespace = &pod.key.namespace;
     let by_labels = |selector: &[Requirement]| match ledger.namespace_labels(namespace) {
-        Some(labels) => all(selector, labels),
-        None => all(selector, &Namespace::new(namespace.clone(), Labels::default()).labels),
+        Some(labels) => labels.satisfy(selector),
+        None => Namespace::new(namespace.clone(), Labels::default()).labels.satisfy(selector),
     };
-    term.pods.as_ref().is_some_and(|selector| all(selector, &pod.scheduling().labels))
+    term.pods.as_ref().is_some_and(|selector| pod.scheduling().labels.satisfy(selector))
         && (term.namespaces.contains(namespace) || term.namespace_selector.as_deref().is_some_and(by_labels))
 }

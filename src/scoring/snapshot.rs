@@ -79,7 +79,7 @@ impl Snapshot {
         let Some(node) = self.ledger.node(&name) else {
             return self.free_slots.extend(self.nodes.remove(&name).map(|info| info.slot));
         };
-        let is_served = self.scorer.node_selector.iter().all(|requirement| requirement.matches(&node.labels));
+        let is_served = node.labels.satisfy(&self.scorer.node_selector);
         let next_slot = self.nodes.len();
         let new = || Arc::new(NodeInfo::new(self.free_slots.pop_back().unwrap_or(next_slot)));
         let info = Arc::make_mut(self.nodes.entry(name).or_insert_with(new));

@@ -34,6 +34,24 @@ impl<'a> DeviceVariable<'a> {
         Self { driver, device, attributes: None, capacity: None }
     }
 
+    /// `device.attributes[domain][id]`, without building the maps. None leaves the answer to them, as when
+    /// the attribute is missing or some other attribute makes the whole map an error.
+    pub fn attribute(&self, domain: &str, id: &str) -> Option<Value> {
+        let is_readable = |attribute: &Attribute| {
+            let parses = |scalar: &Scalar| !matches!(scalar, Scalar::Version(text) if semver::Version::parse(text).is_err());
+            *attribute != Attribute::Unknown && attribute.values().iter().all(parses)
+        };
+        let attributes = &self.device.attributes;
+        let qualified = attributes.iter().find(|(name, _)| name.split_once('/') == Some((domain, id)));
+        let bare =
+            || attributes.iter().find(|(name, _)| name == id && !id.contains('/') && self.driver == domain);
+        let (name, found) = qualified.or_else(bare)?;
+        attributes
+            .iter()
+            .all(|(_, attribute)| is_readable(attribute))
+            .then(|| attribute_value(name, found).ok())?
+    }
+
     pub fn field(&mut self, field: &str) -> Option<Result<Value>> {
         let Self { driver, device, attributes, capacity } = self;
         Some(match field {

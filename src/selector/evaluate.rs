@@ -80,6 +80,17 @@ impl<'a> Evaluation<'a> {
     }
 
     fn access(&mut self, container: &Node, key: &Node, access: Access) -> Result<Value> {
+        if access == Access::Required
+            && let Some(keys @ [Value::String(field), Value::String(domain), Value::String(id)]) =
+                device_path(container, key)
+            && field == "attributes"
+            && let Some(value) = self.device.attribute(domain, id)
+        {
+            return self
+                .meter
+                .charge(keys.iter().map(|key| 1 + text_cost(key)).sum::<u64>() + 1)
+                .map(|()| value);
+        }
         let container = self.evaluate(container)?;
         let key = self.evaluate(key)?;
         self.meter.charge(1 + text_cost(&key))?;
@@ -287,6 +298,17 @@ fn turns(range: &Value, pairs: bool) -> Result<impl Iterator<Item = Turn>> {
         move |(index, item): (usize, Value)| if pairs { (index.into(), Some(item)) } else { (item, None) };
     let entry = move |(key, value): &(Value, Value)| (key.clone(), pairs.then(|| value.clone()));
     Ok(items.iter().cloned().enumerate().map(item).chain(entries.iter().map(entry)))
+}
+
+/// The keys of `device[a][b][key]`, if all are constants. Nearly every selector reads devices this way.
+fn device_path<'n>(container: &'n Node, key: &'n Node) -> Option<[&'n Value; 3]> {
+    let step = |node: &'n Node| match node {
+        Node::Access { container, key, access: Access::Required } => Some((&**container, key.constant()?)),
+        _ => None,
+    };
+    let (outer, second) = step(container)?;
+    let (Node::Variable(0), first) = step(outer)? else { return None };
+    Some([first, second, key.constant()?])
 }
 
 /// What it costs to compare a key.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use claimant::plan::{AttemptId, BindRequest, BindResult};
+use claimant::plan::{AttemptId, BindRequest, BindResult, State};
 
 use crate::world::World;
 
@@ -19,7 +19,11 @@ impl World<'_> {
 
     pub fn bind(&mut self, requests: Vec<BindRequest>) -> Option<AttemptId> {
         let leader = &mut self.replicas[0];
-        let id = leader.state.bind(requests.clone(), self.now + Duration::from_secs(20), self.now).ok()?;
+        let State { binds, ledger, settings, .. } = &mut leader.state;
+        let id = binds
+            .start(requests.clone(), ledger, settings, self.now + Duration::from_secs(20), self.now)
+            .ok()?;
+        leader.state.propagate(self.now);
         leader.open_calls.insert(id, requests);
         Some(id)
     }

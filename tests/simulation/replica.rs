@@ -37,8 +37,6 @@ pub struct Replica {
     planned: Option<Decision>,
     slow_searches: RoundRobin<Turn>,
     pub open_calls: BTreeMap<AttemptId, Vec<BindRequest>>,
-    bind_results: Vec<(AttemptId, Vec<BindResult>)>,
-    must_relist_claims: bool,
     sabotage: Option<Sabotage>,
 }
 
@@ -59,8 +57,6 @@ impl Replica {
             planned: None,
             slow_searches: RoundRobin::default(),
             open_calls: BTreeMap::new(),
-            bind_results: Vec::new(),
-            must_relist_claims: false,
             sabotage: setup.sabotage,
         };
         Kind::FOR_SERVING.into_iter().for_each(|kind| replica.relist(kind, now));
@@ -72,15 +68,8 @@ impl Replica {
         self.watches.insert(kind, Watch::Asked);
     }
 
-    fn empty_outbox(&mut self) {
-        let outbox = self.state.take_outbox();
-        self.bind_results.extend(outbox.bound);
-        self.must_relist_claims |= outbox.relist_claims;
-    }
-
     pub fn take_bind_results(&mut self) -> Vec<(AttemptId, Vec<BindResult>)> {
-        self.empty_outbox();
-        std::mem::take(&mut self.bind_results)
+        std::mem::take(&mut self.state.binds.results)
     }
 
     fn observe(&mut self, mut event: Event, now: Moment) {
@@ -94,8 +83,7 @@ impl Replica {
 
     /// Moves one watch a step on. Returns whether there was a step to take.
     pub fn watch(&mut self, kind: Kind, server: &Server, now: Moment) -> bool {
-        self.empty_outbox();
-        if std::mem::take(&mut self.must_relist_claims) {
+        if std::mem::take(&mut self.state.permission.must_relist_claims) {
             self.relist(Kind::Claim, now);
             return true;
         }
@@ -112,14 +100,18 @@ impl Replica {
                 }
                 None => {
                     self.observe(
-                        Event::ListEnded { kind, gone: self.state.ledger().missing_from(kind, &keys) },
+                        Event::Listed {
+                            kind,
+                            changed: Vec::new(),
+                            gone: self.state.ledger.missing_from(kind, &keys),
+                        },
                         now,
                     );
                     (Watch::Following(position), true)
                 }
             },
             Watch::Answered(objects, _, position) => {
-                self.state.observe(Event::Listed(kind, objects), now);
+                self.state.observe(Event::listed(kind, objects, &self.state.ledger), now);
                 (Watch::Following(position), true)
             }
             Watch::Following(position) => match server.log[position..].iter().position(|(of, _)| *of == kind)

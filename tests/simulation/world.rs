@@ -168,7 +168,7 @@ impl<'a> World<'a> {
             self.drain()?;
             quiet = if self.server.log.len() == version { quiet + 1 } else { 0 };
             if quiet == 30 {
-                let ledger = self.replicas[0].state.ledger();
+                let ledger = &self.replicas[0].state.ledger;
                 if ledger.holds().next().is_some() || ledger.earmarked_claims().next().is_some() {
                     return Err("a hold or an earmark is still open".into());
                 }
@@ -206,15 +206,15 @@ impl<'a> World<'a> {
     fn pass(&mut self, time: Duration) {
         self.now += time;
         let now = self.now;
-        self.replicas[0].state.lead_until(now + TERM, now);
+        self.replicas[0].state.permission.lead_until(now + TERM, now);
         self.replicas.iter_mut().for_each(|replica| replica.state.tick(now));
         self.calls.retain(|call| call.caller.is_some() || now < call.sent + REQUEST_TIMEOUT);
     }
 
     fn take_over(&mut self) {
-        self.replicas[0].state.lead_until(self.now + TERM, self.now);
-        self.replicas[0].state.take_over(FenceScope::WithFinalizer);
-        self.replicas[0].state.start_allocating();
+        self.replicas[0].state.permission.lead_until(self.now + TERM, self.now);
+        self.replicas[0].state.permission.take_over(FenceScope::WithFinalizer);
+        self.replicas[0].state.permission.start_allocating();
     }
 
     fn restart(&mut self, who: usize) {
@@ -256,10 +256,10 @@ impl<'a> World<'a> {
     }
 
     fn fence(&mut self, who: usize) {
-        let state = &self.replicas[who].state;
-        let mut due = state.fences_due(self.now);
+        let state = &mut self.replicas[who].state;
+        let mut due = state.fences().due(self.now);
         due.retain(|claim| {
-            self.setup.sabotage != Some(Sabotage::NoFences) || state.ledger().hold(&claim.key).is_none()
+            self.setup.sabotage != Some(Sabotage::NoFences) || state.ledger.hold(&claim.key).is_none()
         });
         due.into_iter().for_each(|claim| self.send([Write::Fence(claim).into()].into(), None));
     }
@@ -313,7 +313,7 @@ impl<'a> World<'a> {
         }
         if let (Write::Allocate { claim, allocation, .. }, true) = (&write, self.setup.guarded) {
             let reviewer = &mut self.replicas[usize::from(faulty && self.rng.u8(..8) == 0)];
-            if reviewer.state.review(claim, allocation, false, self.now) != Admission::Admit {
+            if reviewer.state.reviewer().review(claim, allocation, false, self.now) != Admission::Admit {
                 return Stage::Answered(Reply::Refused("denied by the guard".into()));
             }
         }
@@ -331,7 +331,7 @@ impl<'a> World<'a> {
             _ => reply,
         };
         replica.state.settle(&action.write, &reply, self.now);
-        if written && replica.state.leads(self.now) {
+        if written && replica.state.permission.leads(self.now) {
             return self.send(rest, caller);
         }
         rest.iter().for_each(|action| replica.state.settle(&action.write, &Reply::Skipped, self.now));

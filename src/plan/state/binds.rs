@@ -5,8 +5,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::State;
+use super::Settings;
 use crate::{
+    ledger::Ledger,
     model::{Cause, Moment, Name, NodeName, Pod, PodKey, Reason, Uid},
     plan::{
         AttemptId,
@@ -27,15 +28,48 @@ pub struct BindRequest {
     pub zone: Option<i64>,
 }
 
+impl BindRequest {
+    pub(super) fn check(&self, ledger: &Ledger, settings: &Settings) -> BindResult {
+        let BindRequest { pod: key, uid, node, .. } = self;
+        let pod = ledger.pod(key).ok_or_else(|| unbindable(format!("Pod {key} does not exist.")))?;
+        match &pod.node {
+            _ if pod.uid != *uid => Err(unbindable(format!("Pod {key} has UID {}, not {uid}.", pod.uid))),
+            Some(other) if other != node => {
+                Err(unbindable(format!("Pod {key} is already bound to node {other}.")))
+            }
+            _ if pod.deleting || pod.is_done() => {
+                Err(unbindable(format!("Pod {key} has ended or is being deleted.")))
+            }
+            _ if ledger.node(node).is_none() => {
+                Err(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")))
+            }
+            _ if !settings.serves(node, ledger) => {
+                Err(unbindable(format!("--node-selector leaves out node {node}.")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// `Ok` once the pod is bound with its devices.
 pub type BindResult = Result<(), Cause>;
 
 #[derive(Debug, Default)]
-pub(super) struct Binds {
+pub struct Binds {
     attempts: BTreeMap<AttemptId, Attempt>,
     /// Pods that have no result yet.
     by_pod: BTreeMap<PodKey, AttemptId>,
     last: AttemptId,
+    /// Calls that have ended, with each pod's result, for the shell to pass on.
+    pub results: Vec<(AttemptId, Vec<BindResult>)>,
+    pub(super) changes: Changes,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    pub woken: Vec<Work>,
+    /// Pods that have got their result, and so lose their earmarks.
+    pub ended: Vec<PodKey>,
 }
 
 #[derive(Debug)]
@@ -108,12 +142,12 @@ impl Attempt {
 }
 
 impl Binds {
-    pub fn requests(&self, id: AttemptId) -> impl Iterator<Item = &BindRequest> {
+    pub(super) fn requests(&self, id: AttemptId) -> impl Iterator<Item = &BindRequest> {
         self.queued(id).map(|(request, _)| request)
     }
 
     /// The requests that have no result yet, each with its mark, if the attempt is still queued.
-    pub fn queued(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
+    pub(super) fn queued(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
         let attempt = self.attempts.get(&id).filter(|attempt| attempt.stage == Stage::Queued);
         attempt
             .into_iter()
@@ -126,7 +160,7 @@ impl Binds {
         self.attempts.get_mut(self.by_pod.get(pod)?)
     }
 
-    pub fn turn(&self, pod: &PodKey, now: Moment) -> Option<(&BindRequest, BindTurn)> {
+    pub(super) fn turn(&self, pod: &PodKey, now: Moment) -> Option<(&BindRequest, BindTurn)> {
         let attempt = self.attempts.get(self.by_pod.get(pod)?).filter(|a| a.stage != Stage::Queued)?;
         let member = attempt.members.iter().find(|member| member.request.pod == *pod)?;
         let is_ready =
@@ -136,34 +170,34 @@ impl Binds {
         Some((&member.request, BindTurn { node: member.request.node.clone(), mark: member.mark.clone(), go }))
     }
 
-    pub fn note_binding(&mut self, pod: &PodKey) {
+    pub(super) fn note_binding(&mut self, pod: &PodKey) {
         if let Some(attempt) = self.attempt_mut(pod) {
             attempt.stage = Stage::Binding;
         }
     }
-}
 
-impl State {
-    /// Starts an attempt, or takes up the same one again. Its end shows in the outbox. The caller
+    /// Starts an attempt, or takes up the same one again. Its end shows in `results`. The caller
     /// waits `until` then.
-    pub fn bind(
+    pub fn start(
         &mut self,
         requests: Vec<BindRequest>,
+        ledger: &Ledger,
+        settings: &Settings,
         until: Moment,
         now: Moment,
     ) -> Result<AttemptId, Cause> {
         let mut rivals = Vec::new();
         for (i, request) in requests.iter().enumerate() {
-            self.check_bindable(request)?;
+            request.check(ledger, settings)?;
             if requests[..i].iter().any(|earlier| earlier.pod == request.pod) {
                 return Err(unbindable(format!("Pod {} is named twice.", request.pod)));
             }
-            let Some(id) = self.binds.by_pod.get(&request.pod).copied() else { continue };
-            let Some(attempt) = self.binds.attempts.get_mut(&id) else { continue };
+            let Some(id) = self.by_pod.get(&request.pod).copied() else { continue };
+            let Some(attempt) = self.attempts.get_mut(&id) else { continue };
             if attempt.is_for(&requests) {
                 attempt.caller_until = attempt.caller_until.max(until);
                 let pods = attempt.pods();
-                self.wake_all(pods.into_iter().map(Work::pod));
+                self.changes.woken.extend(pods.into_iter().map(Work::pod));
                 return Ok(id);
             }
             if now < attempt.caller_until {
@@ -172,19 +206,23 @@ impl State {
             rivals.push(&request.pod);
         }
         for pod in rivals {
-            self.end_bind(pod, Err(unbindable(format!("A later call has taken over pod {pod}."))));
+            self.end(pod, Err(unbindable(format!("A later call has taken over pod {pod}."))));
         }
-        let id = self.start_attempt(requests, until, now);
-        self.propagate(now);
-        Ok(id)
+        Ok(self.start_attempt(requests, ledger, until, now))
     }
 
-    fn start_attempt(&mut self, requests: Vec<BindRequest>, until: Moment, now: Moment) -> AttemptId {
-        let id = AttemptId(self.binds.last.0 + 1);
-        self.binds.last = id;
-        self.binds.by_pod.extend(requests.iter().map(|request| (request.pod.clone(), id)));
+    fn start_attempt(
+        &mut self,
+        requests: Vec<BindRequest>,
+        ledger: &Ledger,
+        until: Moment,
+        now: Moment,
+    ) -> AttemptId {
+        let id = AttemptId(self.last.0 + 1);
+        self.last = id;
+        self.by_pod.extend(requests.iter().map(|request| (request.pod.clone(), id)));
         let member = |request: BindRequest| {
-            let version = self.ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
+            let version = ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
             Member {
                 mark: format!("{}@{version}", request.node).into(),
                 request,
@@ -193,39 +231,17 @@ impl State {
             }
         };
         let members: Vec<_> = requests.into_iter().map(member).collect();
-        for pod in members.iter().filter_map(|member| self.ledger.pod(&member.request.pod)) {
-            self.records.entry(pod).queued_at.get_or_insert(now);
-        }
-        self.binds.attempts.insert(
+        self.attempts.insert(
             id,
             Attempt { members, stage: Stage::Queued, started: now, caller_until: until, ready_at: now },
         );
-        self.wake(Work::bind_call(id));
+        self.changes.woken.push(Work::bind_call(id));
         id
     }
 
-    pub(super) fn check_bindable(&self, request: &BindRequest) -> BindResult {
-        let BindRequest { pod: key, uid, node, .. } = request;
-        let pod = self.ledger.pod(key).ok_or_else(|| unbindable(format!("Pod {key} does not exist.")))?;
-        match &pod.node {
-            _ if pod.uid != *uid => Err(unbindable(format!("Pod {key} has UID {}, not {uid}.", pod.uid))),
-            Some(other) if other != node => {
-                Err(unbindable(format!("Pod {key} is already bound to node {other}.")))
-            }
-            _ if pod.deleting || pod.is_done() => {
-                Err(unbindable(format!("Pod {key} has ended or is being deleted.")))
-            }
-            _ if self.ledger.node(node).is_none() => {
-                Err(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")))
-            }
-            _ if !self.serves(node) => Err(unbindable(format!("--node-selector leaves out node {node}."))),
-            _ => Ok(()),
-        }
-    }
-
     /// What each pod of an attempt that has not ended would be told now.
-    pub fn bind_results(&self, id: AttemptId) -> Option<Vec<BindResult>> {
-        let attempt = self.binds.attempts.get(&id)?;
+    pub fn results_so_far(&self, id: AttemptId) -> Option<Vec<BindResult>> {
+        let attempt = self.attempts.get(&id)?;
         let unfinished =
             || Cause::new(Reason::DevicesNotReady, "The bind is still under way. Repeat the call.");
         let pending = attempt.awaited().cloned().unwrap_or_else(unfinished);
@@ -239,25 +255,25 @@ impl State {
     }
 
     pub(super) fn note_earmarked(&mut self, id: AttemptId) {
-        if let Some(attempt) = self.binds.attempts.get_mut(&id) {
+        if let Some(attempt) = self.attempts.get_mut(&id) {
             attempt.stage = Stage::Earmarked;
             let pods = attempt.pods();
-            self.wake_all(pods.into_iter().map(Work::pod));
+            self.changes.woken.extend(pods.into_iter().map(Work::pod));
         }
     }
 
     /// Takes in how far a pod of an attempt has come.
-    pub(super) fn note_bind_progress(&mut self, pod: &Pod, progress: &Progress, now: Moment) {
+    pub(super) fn note_progress(&mut self, pod: &Pod, progress: &Progress, now: Moment) {
         match progress {
             Progress::Waiting(cause) if !is_passing(cause) => {
-                return self.end_bind(&pod.key, Err(cause.clone()));
+                return self.end(&pod.key, Err(cause.clone()));
             }
             Progress::Served | Progress::Idle if pod.node.is_some() => {
-                return self.end_bind(&pod.key, Ok(()));
+                return self.end(&pod.key, Ok(()));
             }
             _ => {}
         }
-        let Some(attempt) = self.binds.attempt_mut(&pod.key) else { return };
+        let Some(attempt) = self.attempt_mut(&pod.key) else { return };
         let was_ready = attempt.is_ready();
         for member in attempt.members.iter_mut().filter(|member| member.request.pod == pod.key) {
             if matches!(std::mem::replace(&mut member.progress, progress.clone()), Progress::Waiting(_)) {
@@ -266,14 +282,14 @@ impl State {
         }
         if !was_ready && attempt.is_ready() {
             let others = attempt.pods().into_iter().filter(|other| *other != pod.key);
-            self.wake_all(others.map(Work::pod));
+            self.changes.woken.extend(others.map(Work::pod));
         }
     }
 
     /// Gives a pod its result. What was reserved for a pod that failed is released in its next turn.
-    pub(super) fn end_bind(&mut self, pod: &PodKey, result: BindResult) {
-        let Some(id) = self.binds.by_pod.get(pod).copied() else { return };
-        let Some(attempt) = self.binds.attempts.get_mut(&id) else { return };
+    pub(super) fn end(&mut self, pod: &PodKey, result: BindResult) {
+        let Some(id) = self.by_pod.get(pod).copied() else { return };
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let pods = attempt.pods();
         let for_others = result.as_ref().err().filter(|_| attempt.stage != Stage::Binding).map(|cause| {
             Err(Cause::new(
@@ -288,24 +304,21 @@ impl State {
             ended.extend(member.result.as_ref().map(|_| member.request.pod.clone()));
         }
         if ended.len() == pods.len()
-            && let Some(attempt) = self.binds.attempts.remove(&id)
+            && let Some(attempt) = self.attempts.remove(&id)
         {
-            self.outbox
-                .bound
-                .push((id, attempt.members.into_iter().filter_map(|member| member.result).collect()));
+            self.results.push((id, attempt.members.into_iter().filter_map(|member| member.result).collect()));
         }
         for pod in &ended {
-            self.binds.by_pod.remove(pod);
-            self.drop_earmarks(pod);
+            self.by_pod.remove(pod);
         }
-        self.wake_all(pods.into_iter().map(Work::pod));
+        self.changes.ended.extend(ended);
+        self.changes.woken.extend(pods.into_iter().map(Work::pod));
     }
 
-    pub(super) fn expire_binds(&mut self, now: Moment) {
-        let expired =
-            |attempt: &Attempt| Some((attempt.expiry(self.settings.binding_timeout, now)?, attempt.pods()));
-        for (cause, pods) in self.binds.attempts.values().filter_map(expired).collect::<Vec<_>>() {
-            pods.iter().for_each(|pod| self.end_bind(pod, Err(cause.clone())));
+    pub(super) fn expire(&mut self, timeout: Duration, now: Moment) {
+        let expired = |attempt: &Attempt| Some((attempt.expiry(timeout, now)?, attempt.pods()));
+        for (cause, pods) in self.attempts.values().filter_map(expired).collect::<Vec<_>>() {
+            pods.iter().for_each(|pod| self.end(pod, Err(cause.clone())));
         }
     }
 }

@@ -13,14 +13,16 @@ use crate::model::{Claim, Moment, Purpose, generated_claim_name};
 const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub(super) struct ClaimCreation {
-    pub names_fixed: bool,
+pub struct ClaimCreation {
+    names_fixed: bool,
+    /// Who creates claims has changed, so every pod must be looked at again.
+    changed: bool,
     absent: bool,
     last_made: Moment,
 }
 
 impl ClaimCreation {
-    pub fn saw_new(&mut self, claim: &Claim, now: Moment) {
+    pub(super) fn saw_new(&mut self, claim: &Claim, now: Moment) {
         if let (Purpose::Entry(entry), Some(owner)) = (&claim.purpose, &claim.owner)
             && claim.key.name != generated_claim_name(&owner.name, entry, &owner.uid)
         {
@@ -30,18 +32,27 @@ impl ClaimCreation {
     }
 
     /// When a pod that has waited `since` then will have seen enough silence.
-    pub fn deadline(&self, since: Moment) -> Moment {
+    pub(super) fn deadline(&self, since: Moment) -> Moment {
         since.max(self.last_made) + SILENCE
     }
 
-    /// Returns whether this wait is what shows the controller to be absent.
-    pub fn note_wait(&mut self, since: Moment, now: Moment) -> bool {
-        let concludes = !self.absent && now >= self.deadline(since);
-        self.absent |= concludes;
-        concludes
+    pub(super) fn note_wait(&mut self, since: Moment, now: Moment) {
+        if !self.absent && now >= self.deadline(since) {
+            self.absent = true;
+            self.changed = true;
+        }
     }
 
-    pub fn leaves_it_to_us(&self, creation: Creation) -> bool {
+    /// Says whether the naming webhook gives the stock controller's claims our names.
+    pub fn set_names_fixed(&mut self, fixed: bool) {
+        self.changed |= std::mem::replace(&mut self.names_fixed, fixed) != fixed;
+    }
+
+    pub(super) fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub(super) fn leaves_it_to_us(&self, creation: Creation) -> bool {
         creation == Creation::Always || (creation == Creation::Auto && (self.names_fixed || self.absent))
     }
 }

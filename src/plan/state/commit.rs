@@ -33,7 +33,7 @@ impl State {
             Planned::Bind(id, _) => Work::bind_call(*id),
             Planned::Pod(snapshot, _) => Work::pod(snapshot.needs.pod.key.clone()),
         };
-        self.queue.finish(&work);
+        self.backlog.queue.finish(&work);
         let sent = match decision.0 {
             _ if !self.permission.leads(now) => Err(Withheld::Stale),
             Planned::Claim(_, action) => self.dispatch(&work, vec![action], None, now),
@@ -44,7 +44,7 @@ impl State {
             Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
         };
         if let Err(Withheld::Stale) = sent {
-            self.wake(work);
+            self.backlog.wake([work]);
         }
         self.propagate(now);
         sent.unwrap_or_default()
@@ -57,9 +57,9 @@ impl State {
         match plan {
             Ok(pods) => {
                 pods.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
-                self.note_earmarked(id);
+                self.binds.note_earmarked(id);
             }
-            Err((pods, cause)) => pods.iter().for_each(|pod| self.end_bind(pod, Err(cause.clone()))),
+            Err((pods, cause)) => pods.iter().for_each(|pod| self.binds.end(pod, Err(cause.clone()))),
         }
     }
 
@@ -83,14 +83,14 @@ impl State {
             return Err(Withheld::Stale);
         }
         self.note_progress(work, pod, &progress, now);
-        self.records.entry(pod).useful_pools = useful_pools;
+        self.backlog.records.entry(pod).useful_pools = useful_pools;
         if let Some(at) = revisit.and_then(|delay| now.checked_add(delay)) {
-            self.queue.retry_at(work, at);
+            self.backlog.queue.retry_at(work, at);
         }
         if is_rewording(&actions)
-            && let Err(at) = self.records.reword(pod, now)
+            && let Err(at) = self.backlog.records.reword(pod, now)
         {
-            self.queue.retry_at(work, at);
+            self.backlog.queue.retry_at(work, at);
             actions.clear();
         }
         // A pod whose writes fail must not keep devices from others while it tries again.
@@ -106,7 +106,7 @@ impl State {
         }
         self.ledger.earmark(&pod.key, earmarks);
         if bind.is_some() {
-            self.note_bind_progress(pod, &progress, now);
+            self.binds.note_progress(pod, &progress, now);
         }
         if writes().any(|write| matches!(write, Write::Bind { .. })) {
             self.binds.note_binding(&pod.key);
@@ -115,7 +115,7 @@ impl State {
     }
 
     fn note_progress(&mut self, work: &Work, pod: &Pod, progress: &Progress, now: Moment) {
-        let record = self.records.entry(pod);
+        let record = self.backlog.records.entry(pod);
         match progress {
             Progress::Working => {}
             Progress::Waiting(cause) => record.reason = Some(cause.reason),
@@ -125,10 +125,10 @@ impl State {
         record.awaiting_claim = awaits_claim.then(|| record.awaiting_claim.unwrap_or(now));
         if let Some(since) = record.awaiting_claim {
             let times = [self.claim_creation.deadline(since), since + patience(self.settings.creation)];
-            times.into_iter().filter(|at| *at > now).for_each(|at| self.queue.retry_at(work, at));
+            times.into_iter().filter(|at| *at > now).for_each(|at| self.backlog.queue.retry_at(work, at));
         }
         if matches!(progress, Progress::Idle | Progress::Served) && !pod.entries.is_empty() {
-            self.records.subscribe(pod, None);
+            self.backlog.records.subscribe(pod, None);
         }
     }
 
@@ -144,7 +144,7 @@ impl State {
                 return Err(Withheld::Later);
             }
             if let Some((until, _)) = self.outstanding.backoff(&key, now) {
-                self.queue.retry_at(work, until);
+                self.backlog.queue.retry_at(work, until);
                 return Err(Withheld::Later);
             }
             if self.ledger.version(&key).unwrap_or_default() != version {
@@ -176,13 +176,15 @@ impl State {
     /// Takes in what came of a write.
     pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) {
         match (write, reply, write.target().0) {
-            (Write::Allocate { claim, .. }, ..) => self.settle_hold(claim, reply, now),
-            (Write::Bind { pod, .. }, Reply::Written(_), _) => self.end_bind(&pod.key, Ok(())),
-            (_, Reply::Refused(error), ObjectKey::Pod(pod)) => self.end_bind(&pod, Err(write.failure(error))),
+            (Write::Allocate { claim, .. }, ..) => self.fences().settle_hold(claim, reply, now),
+            (Write::Bind { pod, .. }, Reply::Written(_), _) => self.binds.end(&pod.key, Ok(())),
+            (_, Reply::Refused(error), ObjectKey::Pod(pod)) => {
+                self.binds.end(&pod, Err(write.failure(error)))
+            }
             _ => {}
         }
         let parked = self.outstanding.settle(write, reply, now);
-        self.wake_all(parked);
+        self.backlog.wake(parked);
         self.propagate(now);
     }
 }

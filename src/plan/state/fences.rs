@@ -5,9 +5,9 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::State;
+use super::{event::ListedKinds, may_allocate::Permission};
 use crate::{
-    ledger::{Classes, Hold, Pool},
+    ledger::{Classes, Hold, Ledger, Pool},
     model::{Alternative, Cause, Claim, ClaimKey, DeviceId, Moment, Reason},
     plan::Reply,
     selector::{SelectorSet, Selectors},
@@ -50,9 +50,16 @@ impl UnfencedClaim {
     }
 }
 
-impl State {
+/// The parts of the state that fencing reads and changes.
+pub struct Fences<'a> {
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) permission: &'a mut Permission,
+    pub(super) listed: &'a ListedKinds,
+}
+
+impl Fences<'_> {
     /// The claims to fence, each at the version that must not be allocated unseen.
-    pub fn fences_due(&self, now: Moment) -> Vec<Arc<Claim>> {
+    pub fn due(&self, now: Moment) -> Vec<Arc<Claim>> {
         let is_due = |hold: &Hold| self.permission.draining || hold.fence_at.is_some_and(|at| at <= now);
         let overdue = self.ledger.holds().filter(|(claim, hold)| is_due(hold) && !self.is_inherited(claim));
         let listed = self.permission.unfenced().into_iter().flat_map(|(left, _)| left.keys());
@@ -87,7 +94,7 @@ impl State {
 
     /// If a takeover waits for this claim's fence: what it takes to go on without.
     pub fn unfenced_claim(&self, claim: &Arc<Claim>) -> Option<UnfencedClaim> {
-        (self.is_inherited(claim) && self.can_judge()).then(|| UnfencedClaim {
+        (self.is_inherited(claim) && self.listed.suffice_to_judge()).then(|| UnfencedClaim {
             claim: claim.clone(),
             classes: self.ledger.classes().clone(),
             pools: self.ledger.pools_past_and_present().cloned().collect(),
@@ -95,27 +102,25 @@ impl State {
     }
 
     /// Lets a takeover go on without the claim's fence, by holding every device that it could be given.
-    pub fn keep_back(&mut self, claim: &Claim, devices: BTreeSet<DeviceId>, now: Moment) {
+    pub fn keep_back(&mut self, claim: &Claim, devices: BTreeSet<DeviceId>) {
         if let Some((_, since)) = self.permission.unfenced().filter(|_| self.is_inherited(claim)) {
             self.ledger.keep_back(claim, devices, since);
             self.permission.excuse(claim);
-            self.advance_takeover(now);
         }
     }
 
     /// Notes why the claim's hold stays open. Returns whether that is news.
-    pub fn fence_failed(&mut self, claim: &Claim, error: &str, now: Moment) -> bool {
+    pub fn note_failure(&mut self, claim: &Claim, error: &str) -> bool {
         let Some(hold) = self.ledger.hold_mut(claim).filter(|hold| hold.fence_failure.is_none()) else {
             return false;
         };
         hold.fence_failure = Some(error.into());
         self.ledger.touch_claim(&claim.key);
-        self.propagate(now);
         true
     }
 
     /// What to tell the pods of a claim whose hold cannot be fenced.
-    pub(super) fn fence_failure(&self, claim: &ClaimKey) -> Option<Cause> {
+    pub(super) fn failure(&self, claim: &ClaimKey) -> Option<Cause> {
         let error = self.ledger.hold(claim)?.fence_failure.as_ref()?;
         let message = format!(
             "ResourceClaim {} cannot be fenced, so it waits up to {} s for an earlier write to end: {error}",
@@ -133,10 +138,9 @@ impl State {
     }
 
     /// Ends a hold after a live read, sent at `read_at`, has found this same version of the claim.
-    pub fn end_outlived_hold(&mut self, claim: &Claim, read_at: Moment, now: Moment) {
+    pub fn end_outlived_hold(&mut self, claim: &Claim, read_at: Moment) {
         if self.has_outlived_its_writes(&claim.key, read_at) {
             self.ledger.drop_hold(claim);
-            self.propagate(now);
         }
     }
 }

@@ -17,7 +17,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub(super) struct Outstanding(BTreeMap<ObjectKey, Entry>);
+pub struct Outstanding(BTreeMap<ObjectKey, Entry>);
 
 #[derive(Debug, Default)]
 struct Entry {
@@ -41,24 +41,25 @@ enum Phase {
 
 impl Outstanding {
     /// If a write to the object is under way, has the work woken when it is through.
-    pub fn park(&mut self, key: &ObjectKey, work: &Work) -> bool {
+    pub(super) fn park(&mut self, key: &ObjectKey, work: &Work) -> bool {
         let under_way = self.0.get_mut(key).filter(|entry| !matches!(entry.phase, Phase::Backoff { .. }));
         under_way.map(|entry| entry.parked.insert(work.clone())).is_some()
     }
 
     /// Until when the object is not to be written to, and the cause if that is worth telling.
-    pub fn backoff(&self, key: &ObjectKey, now: Moment) -> Option<(Moment, Option<&Cause>)> {
+    pub(super) fn backoff(&self, key: &ObjectKey, now: Moment) -> Option<(Moment, Option<&Cause>)> {
         match &self.0.get(key)?.phase {
             Phase::Backoff { until, cause } if now < *until => Some((*until, cause.as_ref())),
             _ => None,
         }
     }
 
+    /// Whether the last write to the object failed.
     pub fn has_failed(&self, key: &ObjectKey) -> bool {
         self.0.get(key).is_some_and(|entry| entry.failures > 0)
     }
 
-    pub fn send(&mut self, write: &Write, work: &Work) {
+    pub(super) fn send(&mut self, write: &Write, work: &Work) {
         let (key, version) = write.target();
         let entry = self.0.entry(key).or_default();
         entry.phase = Phase::InFlight;
@@ -67,7 +68,7 @@ impl Outstanding {
     }
 
     /// Returns the work to wake.
-    pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) -> BTreeSet<Work> {
+    pub(super) fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) -> BTreeSet<Work> {
         let (key, before) = write.target();
         let Some(entry) = self.0.get_mut(&key) else { return BTreeSet::new() };
         let awaited = match reply {
@@ -97,7 +98,7 @@ impl Outstanding {
     }
 
     /// The watch has shown this version. Returns the work to wake.
-    pub fn seen(&mut self, key: &ObjectKey, version: Version) -> BTreeSet<Work> {
+    pub(super) fn seen(&mut self, key: &ObjectKey, version: Version) -> BTreeSet<Work> {
         let Some(entry) = self.0.get_mut(key) else { return BTreeSet::new() };
         entry.seen = entry.seen.max(version);
         match entry.phase {
@@ -109,19 +110,19 @@ impl Outstanding {
     }
 
     /// The object is gone, and a new one of its name starts with a clean record.
-    pub fn forgive(&mut self, key: &ObjectKey) {
+    pub(super) fn forgive(&mut self, key: &ObjectKey) {
         if self.0.get(key).is_some_and(|entry| matches!(entry.phase, Phase::Backoff { .. })) {
             self.0.remove(key);
         }
     }
 
     /// A list skips versions and deletions, so nothing waits for one any more.
-    pub fn relisted(&mut self, kind: Kind) -> Vec<Work> {
+    pub(super) fn relisted(&mut self, kind: Kind) -> Vec<Work> {
         let keys: Vec<_> = self.0.keys().filter(|key| key.kind() == kind).cloned().collect();
         keys.iter().flat_map(|key| self.seen(key, Version(u64::MAX))).collect()
     }
 
-    pub fn stop_awaiting(&mut self) -> Vec<Work> {
+    pub(super) fn stop_awaiting(&mut self) -> Vec<Work> {
         self.0
             .extract_if(.., |_, entry| matches!(entry.phase, Phase::Awaiting(_)))
             .flat_map(|(_, e)| e.parked)
@@ -129,7 +130,7 @@ impl Outstanding {
     }
 
     /// Forgets failures that nobody has come back to.
-    pub fn prune(&mut self, now: Moment) {
+    pub(super) fn prune(&mut self, now: Moment) {
         self.0.retain(
             |_, entry| !matches!(entry.phase, Phase::Backoff { until, .. } if until + MAX_BACKOFF < now),
         );

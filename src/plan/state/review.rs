@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{State, fences::FENCE_AFTER};
+use super::{event::ListedKinds, fences::FENCE_AFTER, may_allocate::Permission};
 use crate::{
-    ledger::HoldRefusal,
-    model::{Allocation, Claim, ClaimKey, Kind, Moment},
+    ledger::{Effects, HoldRefusal, Ledger},
+    model::{Allocation, Claim, ClaimKey, Moment},
 };
 
 const MAX_PENALTY: Duration = Duration::from_secs(300);
@@ -54,15 +54,20 @@ struct Unlanded {
 }
 
 impl AdmissionHistory {
+    pub fn note(&mut self, effects: &Effects, now: Moment) {
+        effects.unlanded.iter().for_each(|claim| self.note_unlanded(claim.clone(), now));
+        effects.landed.iter().for_each(|admitted| self.note_landed(*admitted, now));
+    }
+
     /// The first is free: an honest write can lose a race.
-    pub fn note_unlanded(&mut self, claim: ClaimKey, now: Moment) {
+    fn note_unlanded(&mut self, claim: ClaimKey, now: Moment) {
         let record = self.unlanded.entry(claim).or_default();
         record.barred_until =
             now + Duration::from_secs(2 * ((1 << record.count.min(8)) - 1)).min(MAX_PENALTY);
         record.count += 1;
     }
 
-    pub fn note_landed(&mut self, admitted: Moment, now: Moment) {
+    fn note_landed(&mut self, admitted: Moment, now: Moment) {
         let needed = patience(PATIENCE.partition_point(|step| *step < now.saturating_sub(admitted) * 5 / 4));
         if needed > FENCE_AFTER && self.slow.is_none_or(|(known, _)| known <= needed) {
             self.slow = Some((needed, now + SLOW_SPELL));
@@ -84,12 +89,15 @@ fn patience(step: usize) -> Duration {
     PATIENCE[step.min(PATIENCE.len() - 1)]
 }
 
-impl State {
-    /// Whether the kinds have been listed that the guard cannot do without.
-    pub fn can_judge(&self) -> bool {
-        self.has_listed(&Kind::JUDGED_BY)
-    }
+/// The parts of the state that a review reads and changes. It only ever takes a hold, which wakes nothing.
+pub struct Reviewer<'a> {
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) history: &'a AdmissionHistory,
+    pub(super) permission: &'a Permission,
+    pub(super) listed: &'a ListedKinds,
+}
 
+impl Reviewer<'_> {
     /// `old` is the claim as the API server has it before the write.
     pub fn review(
         &mut self,
@@ -101,20 +109,20 @@ impl State {
         if self.permission.draining {
             return Admission::Deny(Denial::Draining);
         }
-        if !self.permission.is_ledger_complete(now) || !self.can_judge() {
+        if !self.permission.is_ledger_complete(now) || !self.listed.suffice_to_judge() {
             return Admission::NotYet(Denial::TakingOver);
         }
         if self.ledger.claim(&old.key).is_none_or(|cached| cached.version < old.version) {
             return Admission::NotYet(Denial::UnseenVersion);
         }
         // A write of our own has its hold already, and is not to suffer for others' reviews.
-        let barred = self.admissions.unlanded.get(&old.key).is_some_and(|record| now < record.barred_until);
+        let barred = self.history.unlanded.get(&old.key).is_some_and(|record| now < record.barred_until);
         if barred && self.ledger.hold(&old.key).is_none() {
             return Admission::Deny(Denial::Barred);
         }
         let verdict = match dry_run {
             true => self.ledger.would_admit(old, allocation),
-            false => self.ledger.admit(old, allocation, now, self.admissions.patience_with(&old.key)),
+            false => self.ledger.admit(old, allocation, now, self.history.patience_with(&old.key)),
         };
         match verdict {
             Ok(()) => Admission::Admit,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{allocator::Placement, model::Requirement};
+use crate::{allocator::Placement, ledger::Ledger, model::Requirement};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -15,6 +15,14 @@ pub struct Settings {
     pub give_up_after: Option<Duration>,
     /// How long a bind waits for drivers.
     pub binding_timeout: Duration,
+}
+
+impl Settings {
+    /// Whether `--node-selector` takes in this node.
+    pub(super) fn serves(&self, node: &str, ledger: &Ledger) -> bool {
+        self.node_selector.is_empty()
+            || ledger.node(node).is_some_and(|node| node.labels.satisfy(&self.node_selector))
+    }
 }
 
 /// Who creates claims from templates.

@@ -6,13 +6,14 @@ use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation}
 use crate::{
     allocator::{Budget, Options},
     fit::{Needs, Supply},
-    ledger::{Earmarks, NodeView},
-    model::{Cause, Claim, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
+    ledger::Earmarks,
+    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
     placement::{Candidates, Obstacle, PlacementRequest, Target},
     plan::{
         Action, AttemptId, pinned,
         queue::{Group, Work},
         release,
+        sharers::Sharers,
         step::{PodInput, Progress, Step, earmarks},
         unbound,
         useful_pools::useful_pools,
@@ -137,7 +138,7 @@ impl State {
     /// The next turn that has anything to decide. The caller may hold the lock throughout: at most
     /// one snapshot is taken, and `None` does not mean that the queue is empty.
     pub fn begin(&mut self, clock: Clock) -> Option<Turn> {
-        let work = self.has_work(clock.now).then(|| self.queue.pop())??;
+        let work = self.has_work(clock.now).then(|| self.backlog.queue.pop())??;
         let input = match &work {
             Work::Claim(key) => self.begin_claim(key, &work, clock.now),
             Work::Group(Group::BindCall(id)) => self.begin_bind(*id),
@@ -146,7 +147,7 @@ impl State {
             }
         };
         if input.is_none() {
-            self.queue.finish(&work);
+            self.backlog.queue.finish(&work);
         }
         self.propagate(clock.now);
         input.map(Turn)
@@ -154,14 +155,15 @@ impl State {
 
     fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Input> {
         if let Some(until) = self.finalizers.grace(key, now) {
-            self.queue.retry_at(work, until);
+            self.backlog.queue.retry_at(work, until);
             return None;
         }
         let claim = self.ledger.claim(key)?;
         let action = release::next(&self.ledger, claim)?;
         let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());
         let pods_on = claim.pods().filter_map(|pod| Some(&self.ledger.pod(&pod)?.node.as_ref()?.0));
-        let is_foreign = |node: &Name| self.ledger.node(node).is_some() && !self.serves(node);
+        let is_foreign =
+            |node: &Name| self.ledger.node(node).is_some() && !self.settings.serves(node, &self.ledger);
         (!allocated_for.chain(pods_on).any(is_foreign)).then(|| Input::Claim(key.clone(), action.into()))
     }
 
@@ -190,16 +192,16 @@ impl State {
     fn begin_pod(&mut self, pod: &Arc<Pod>, work: &Work, clock: Clock) -> Option<Input> {
         let now = clock.now;
         if let Some(Err(cause)) =
-            self.binds.turn(&pod.key, now).map(|(request, _)| self.check_bindable(request))
+            self.binds.turn(&pod.key, now).map(|(request, _)| request.check(&self.ledger, &self.settings))
         {
-            self.end_bind(&pod.key, Err(cause));
+            self.binds.end(&pod.key, Err(cause));
         }
         let bind = self.binds.turn(&pod.key, now).filter(|_| pod.node.is_none());
         let zone = bind.as_ref().and_then(|(request, _)| request.zone);
         let bind = bind.map(|(_, turn)| turn);
         let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
         let needs_tidying = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished);
-        if !node.as_ref().map_or(needs_tidying, |node| self.serves(node)) {
+        if !node.as_ref().map_or(needs_tidying, |node| self.settings.serves(node, &self.ledger)) {
             self.set_aside(pod);
             return None;
         }
@@ -209,7 +211,7 @@ impl State {
         };
         let keys: Vec<_> = needs.keys().map(|key| ObjectKey::Claim(key.clone())).collect();
         // The end of a hold wakes the claim's pods by itself.
-        let fence_failure = needs.keys().find_map(|key| self.fence_failure(key));
+        let fence_failure = needs.keys().find_map(|key| self.fences().failure(key));
         if (fence_failure.is_none() && needs.keys().any(|key| self.ledger.hold(key).is_some()))
             || keys.iter().any(|key| self.outstanding.park(key, work))
         {
@@ -220,24 +222,24 @@ impl State {
             .filter_map(|key| self.outstanding.backoff(key, now))
             .find(|(_, cause)| cause.is_some());
         let setback = backoff.and_then(|(until, cause)| {
-            self.queue.retry_at(work, until);
+            self.backlog.queue.retry_at(work, until);
             cause.cloned()
         });
 
         // From here on, so that a change during the search is not lost.
-        self.records.subscribe(pod, node.as_ref());
-        let record = self.records.entry(pod);
+        self.backlog.records.subscribe(pod, node.as_ref());
+        let record = self.backlog.records.entry(pod);
         let awaiting = record.awaiting_claim;
         let placed_by_scheduler = record.placed_by_scheduler;
         let is_uncreated = needs.entries.iter().any(|need| matches!(need.supply, Supply::Template(_)));
-        if awaiting.is_some_and(|since| is_uncreated && self.claim_creation.note_wait(since, now)) {
-            self.wake_every_pod();
+        if let Some(since) = awaiting.filter(|_| is_uncreated) {
+            self.claim_creation.note_wait(since, now);
         }
         Some(Input::Pod(Box::new(PodInput {
             target: node
                 .and_then(|node| self.ledger.node(&node))
                 .map(|node| Target { view: self.ledger.view(node), zone }),
-            sharers: self.sharers(&needs),
+            sharers: Sharers::of(&needs, &self.ledger, &self.settings.node_selector),
             context: self.ledger.context(&pod.key).cloned(),
             options: self.options(bind.is_some()),
             bind,
@@ -248,7 +250,7 @@ impl State {
                 && (self.permission.is_fenced() || !needs.claims().any(|claim| may_be_in_allocation(claim))),
             setback: fence_failure.or(setback),
             placed_by_scheduler,
-            crowded: self.records.is_crowded(&pod.key),
+            crowded: self.backlog.records.is_crowded(&pod.key),
             give_up_after: self.settings.give_up_after,
             now: clock.wall,
             entropy: clock.entropy,
@@ -256,35 +258,10 @@ impl State {
         })))
     }
 
-    /// The pinned pods that have just one claim, which this pod is about to reserve. None if they do not all fit in the claim, since pods with further
-    /// claims may then have the better right to its last places.
-    fn sharers(&self, needs: &Needs) -> Vec<(Needs, NodeView)> {
-        let is_to_reserve =
-            |claim: &&Arc<Claim>| claim.allocation.is_some() && !claim.is_reserved_for(&needs.pod);
-        let Some(claim) = needs.claims().find(is_to_reserve).filter(|_| needs.pod.node.is_some()) else {
-            return Vec::new();
-        };
-        let waits =
-            |pod: &&Arc<Pod>| pod.phase == Phase::Pending && !pod.deleting && !claim.is_reserved_for(pod);
-        let waiting: Vec<_> = self.ledger.pods_naming(&claim.key).filter(waits).collect();
-        if claim.reserved_for.len() + waiting.len() > needs.features.max_consumers {
-            return Vec::new();
-        }
-        let sharer = |pod: &Arc<Pod>| {
-            let node = self.ledger.node(pod.node.as_ref().filter(|node| self.serves(node))?)?;
-            Some((Needs::of(&self.ledger, pod), self.ledger.view(node)))
-        };
-        waiting
-            .into_iter()
-            .filter(|pod| pod.key != needs.pod.key && pod.entries.len() == 1)
-            .filter_map(sharer)
-            .collect()
-    }
-
     /// The pod is not ours to serve.
     fn set_aside(&mut self, pod: &Pod) {
-        self.records.subscribe(pod, None);
-        self.records.entry(pod).reason = None;
-        self.drop_earmarks(&pod.key);
+        self.backlog.records.subscribe(pod, None);
+        self.backlog.records.entry(pod).reason = None;
+        self.ledger.earmark(&pod.key, Vec::new());
     }
 }

@@ -1,6 +1,7 @@
 //! When holds are fenced, and when they may end without a fence.
 
 use super::*;
+use crate::model::{Kind, Pod, PodKey};
 
 /// Has the leader decide to allocate the claim for a pod.
 fn own_write(state: &mut State) -> Write {
@@ -11,8 +12,8 @@ fn own_write(state: &mut State) -> Write {
     state.commit(turn.plan(&Selectors::default(), Budget::FULL), at(0)).remove(0).write
 }
 
-fn first_fence_after(state: &State, seconds: u64) -> Option<u64> {
-    (0..100).find(|delay| !state.fences_due(at(seconds + delay)).is_empty())
+fn first_fence_after(state: &mut State, seconds: u64) -> Option<u64> {
+    (0..100).find(|delay| !state.fences().due(at(seconds + delay)).is_empty())
 }
 
 #[test]
@@ -22,9 +23,9 @@ fn our_own_write_is_fenced_only_once_it_has_been_sent_and_has_ended() {
     {
         let mut state = leader();
         let write = own_write(&mut state);
-        assert_eq!((state.ledger().holds().count(), first_fence_after(&state, 0)), (1, None));
+        assert_eq!((state.ledger.holds().count(), first_fence_after(&mut state, 0)), (1, None));
         state.settle(&write, &reply, at(10));
-        assert_eq!(first_fence_after(&state, 10), fence, "{reply:?}");
+        assert_eq!(first_fence_after(&mut state, 10), fence, "{reply:?}");
     }
 }
 
@@ -34,8 +35,8 @@ fn a_claim_whose_writes_keep_being_fenced_gets_more_time() {
     for (round, patience) in (1..).zip([5, 15, 40, 40]) {
         let now = 100 * round;
         show(&mut state, Object::Claim(claim(round)), at(now - 50));
-        assert_eq!(state.review(&claim(round), &allocation(), false, at(now)), Admission::Admit);
-        assert_eq!(first_fence_after(&state, now), Some(patience));
+        assert_eq!(state.reviewer().review(&claim(round), &allocation(), false, at(now)), Admission::Admit);
+        assert_eq!(first_fence_after(&mut state, now), Some(patience));
     }
 }
 
@@ -43,12 +44,12 @@ fn a_claim_whose_writes_keep_being_fenced_gets_more_time() {
 fn a_slow_write_that_lands_gives_others_more_time_for_a_while() {
     for (next_at, patience) in [(100, 15), (700, 5)] {
         let mut state = leader();
-        state.review(&claim(1), &allocation(), false, at(0));
+        state.reviewer().review(&claim(1), &allocation(), false, at(0));
         show(&mut state, Object::Claim(Claim { allocation: Some(allocation()), ..claim(2) }), at(10));
         show(&mut state, Object::Claim(claim(3)), at(11));
         state.tick(at(next_at));
-        state.review(&claim(3), &allocation(), false, at(next_at));
-        assert_eq!(first_fence_after(&state, next_at), Some(patience));
+        state.reviewer().review(&claim(3), &allocation(), false, at(next_at));
+        assert_eq!(first_fence_after(&mut state, next_at), Some(patience));
     }
 }
 
@@ -56,30 +57,33 @@ fn a_slow_write_that_lands_gives_others_more_time_for_a_while() {
 fn a_hold_that_cannot_be_fenced_ends_only_by_a_read_after_its_last_write_must_have() {
     let mut state = leader();
     for now in [0, 3] {
-        assert_eq!(state.review(&claim(1), &allocation(), false, at(now)), Admission::Admit);
+        assert_eq!(state.reviewer().review(&claim(1), &allocation(), false, at(now)), Admission::Admit);
     }
-    state.end_outlived_hold(&claim(1), at(500), at(500));
-    assert!(state.fence_failed(&claim(1), "denied", at(5)), "a hold whose fence has not failed stays");
-    assert!(matches!(state.review(&claim(1), &allocation(), false, at(6)), Admission::Deny(_)));
+    state.fences().end_outlived_hold(&claim(1), at(500));
+    assert!(state.fences().note_failure(&claim(1), "denied"), "a hold whose fence has not failed stays");
+    assert!(matches!(state.reviewer().review(&claim(1), &allocation(), false, at(6)), Admission::Deny(_)));
     for (version, read_at, holds) in [(1, 122, 1), (2, 123, 1), (1, 123, 0)] {
-        state.end_outlived_hold(&claim(version), at(read_at), at(200));
-        assert_eq!(state.ledger().holds().count(), holds, "{version} {read_at}");
+        state.fences().end_outlived_hold(&claim(version), at(read_at));
+        assert_eq!(state.ledger.holds().count(), holds, "{version} {read_at}");
     }
 }
 
 #[test]
 fn nothing_is_admitted_while_the_watch_on_claims_is_broken_or_holds_are_drained() {
     let mut state = leader();
-    let verdict = |state: &mut State| state.review(&claim(1), &allocation(), false, at(1));
+    let verdict = |state: &mut State| state.reviewer().review(&claim(1), &allocation(), false, at(1));
     state.observe(Event::Interrupted(Kind::Claim), at(0));
     assert!(matches!(verdict(&mut state), Admission::NotYet(_)));
     state.observe(Event::Resumed(Kind::Claim), at(0));
     state.observe(Event::Distrusted(Kind::Template), at(0));
     assert_eq!(verdict(&mut state), Admission::Admit);
 
-    state.set_draining(true);
+    state.permission.set_draining(true);
     assert!(matches!(verdict(&mut state), Admission::Deny(_)));
-    assert_eq!((first_fence_after(&state, 1), state.is_drained(at(1))), (Some(0), false));
+    assert_eq!(
+        (first_fence_after(&mut state, 1), state.permission.is_drained(&state.ledger, at(1))),
+        (Some(0), false)
+    );
     show(&mut state, Object::Claim(claim(2)), at(2));
-    assert!(state.is_drained(at(2)));
+    assert!(state.permission.is_drained(&state.ledger, at(2)));
 }

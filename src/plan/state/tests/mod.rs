@@ -10,7 +10,7 @@ use crate::{
     allocator::{Budget, Placement},
     model::{
         AllocatedDevices, Allocation, Alternative, Claim, ClaimKey, ClaimSpec, Class, Device, DeviceResult,
-        Entry, FINALIZER, Node, Reach, Request, Slice, Source, Timestamp, Write,
+        Entry, FINALIZER, Kind, Node, Reach, Request, Slice, Source, Timestamp, Write,
     },
     plan::Reply,
     selector::Selectors,
@@ -53,12 +53,12 @@ fn leader() -> State {
         give_up_after: None,
         binding_timeout: at(60),
     });
-    state.lead_until(Moment::MAX, at(0));
-    state.take_over(FenceScope::WithFinalizer);
-    state.start_allocating();
+    state.permission.lead_until(Moment::MAX, at(0));
+    state.permission.take_over(FenceScope::WithFinalizer);
+    state.permission.start_allocating();
     for kind in Kind::FOR_SERVING {
         state.observe(Event::Listing(kind), at(0));
-        state.observe(Event::Listed(kind, Vec::new()), at(0));
+        state.observe(Event::listed(kind, Vec::new(), &state.ledger), at(0));
     }
     let devices = vec![Device { name: "gpu-0".into(), ..Device::default() }];
     for object in [

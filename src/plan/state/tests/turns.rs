@@ -1,7 +1,7 @@
 //! Whom a change wakes, and how much one turn does.
 
 use super::*;
-use crate::model::{Name, PoolId};
+use crate::model::{Name, Pod, PodKey, PoolId};
 
 fn pod(name: &str, claim: &str) -> Pod {
     let entries = vec![Entry { name: "gpu".into(), source: Source::Claim(claim.into()) }];
@@ -79,7 +79,7 @@ fn a_freed_device_wakes_only_the_pods_that_can_use_its_pool() {
 fn pods_that_share_a_claim_are_reserved_in_one_write_if_they_all_fit() {
     for (max_consumers, expected) in [(4, &["a", "b", "c"][..]), (3, &["a"])] {
         let mut state = leader();
-        state.features().max_consumers = max_consumers;
+        state.ledger.features.max_consumers = max_consumers;
         show(&mut state, Object::Claim(Claim { allocation: Some(allocation()), ..claim(2) }), at(0));
         let mut needs_more = pod("d", "c");
         needs_more.entries.push(Entry { name: "other".into(), source: Source::Claim("missing".into()) });
@@ -98,8 +98,8 @@ fn the_time_to_serve_runs_from_when_the_pod_is_seen_on_its_node() {
     let mut state = leader();
     let pinned = pod("p", "c");
     show(&mut state, Object::Pod(Pod { node: None, ..pinned.clone() }), at(1));
-    assert_eq!(state.serving_since(&pinned.key), None);
+    assert_eq!(state.backlog.serving_since(&pinned.key), None);
     show(&mut state, Object::Pod(pinned.clone()), at(2));
     state.begin(Clock { now: at(9), wall: Timestamp::UNIX_EPOCH, entropy: 0 }).unwrap();
-    assert_eq!(state.serving_since(&pinned.key), Some(at(2)));
+    assert_eq!(state.backlog.serving_since(&pinned.key), Some(at(2)));
 }

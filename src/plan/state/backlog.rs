@@ -1,0 +1,94 @@
+//! The pods, claims and bind calls that are to be looked at, and what wakes them.
+
+use std::cmp::Reverse;
+
+use super::{binds::Binds, pod_records::PodRecords};
+use crate::{
+    ledger::{Effects, Ledger},
+    model::{Moment, PodKey, Reason},
+    plan::queue::{Group, Queue, Rank, Work},
+};
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    pub(super) queue: Queue,
+    pub(super) records: PodRecords,
+    /// To be queued once the change that is under way is complete.
+    woken: Vec<Work>,
+}
+
+impl Backlog {
+    pub(super) fn wake(&mut self, works: impl IntoIterator<Item = Work>) {
+        self.woken.extend(works);
+    }
+
+    pub(super) fn wake_every_pod(&mut self, ledger: &Ledger) {
+        self.wake(ledger.pods().map(|pod| Work::pod(pod.key.clone())));
+    }
+
+    /// Wakes what changes to the ledger concern. A freed device wakes only the pods that it could help.
+    pub(super) fn wake_for(&mut self, effects: &Effects, ledger: &Ledger, now: Moment) {
+        let mut helped = self.records.waiting_on(&effects.changed_nodes);
+        for pool in &effects.freed_pools {
+            helped.extend(self.records.waiting_for(pool, &ledger.nodes_reached_by(pool)));
+        }
+        for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
+            self.records.entry(pod).queued_at.get_or_insert(now);
+        }
+        self.wake(effects.pods.iter().cloned().chain(helped).map(Work::pod));
+        self.wake(effects.claims.iter().cloned().map(Work::Claim));
+    }
+
+    /// Queues what was woken. Returns the pods among it that are gone.
+    pub(super) fn enqueue(&mut self, ledger: &Ledger, binds: &Binds, now: Moment) -> Vec<PodKey> {
+        let mut gone = Vec::new();
+        for work in std::mem::take(&mut self.woken) {
+            match self.rank(&work, ledger, binds, now) {
+                Some(rank) => self.queue.push(work, rank),
+                None => {
+                    self.queue.forget(&work);
+                    if let Work::Group(Group::Single(pod)) = work {
+                        self.records.forget(&pod);
+                        gone.push(pod);
+                    }
+                }
+            }
+        }
+        gone
+    }
+
+    fn rank(&mut self, work: &Work, ledger: &Ledger, binds: &Binds, now: Moment) -> Option<Rank> {
+        Some(match work {
+            Work::Claim(key) if ledger.claim(key)?.allocation.is_some() => Rank::Freeing,
+            Work::Claim(_) => Rank::Tidying,
+            Work::Group(Group::Single(key)) => match ledger.pod(key)? {
+                pod if pod.is_done() => Rank::Tidying,
+                pod => Rank::of_pod(pod, self.records.entry(pod).arrival),
+            },
+            // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
+            Work::Group(Group::BindCall(id)) => {
+                let mut priority = None;
+                for pod in binds.requests(*id).filter_map(|request| ledger.pod(&request.pod)) {
+                    self.records.entry(pod).queued_at.get_or_insert(now);
+                    priority = priority.max(Some(pod.priority));
+                }
+                Rank::Serving(Reverse(priority.unwrap_or_default()), None)
+            }
+        })
+    }
+
+    /// When a retry is next due.
+    pub fn next_retry(&self) -> Option<Moment> {
+        self.queue.next_due()
+    }
+
+    /// The reason of each pod that waits.
+    pub fn waiting(&self) -> impl Iterator<Item = Reason> {
+        self.records.reasons()
+    }
+
+    /// When the pod first joined the queue with a node to be served on.
+    pub fn serving_since(&self, pod: &PodKey) -> Option<Moment> {
+        self.records.get(pod)?.queued_at
+    }
+}
