@@ -62,6 +62,13 @@ pub struct Injected {
     pub cut_watches: usize,
 }
 
+/// An empty reply, in place of the server's, to requests whose path has some text.
+struct CannedReply {
+    path_part: String,
+    status: u16,
+    left: usize,
+}
+
 struct Relay {
     upstream: Endpoint,
     network: Mutex<Network>,
@@ -70,6 +77,7 @@ struct Relay {
     /// For each of these texts, the next watch event that has it is left out.
     hidden: Mutex<Vec<String>>,
     exchanges: Mutex<Vec<Exchange>>,
+    canned: Mutex<Vec<CannedReply>>,
     /// A connection is alive while this is as it was when the connection was opened.
     silences: AtomicUsize,
     cut: Notify,
@@ -92,6 +100,7 @@ impl FaultProxy {
             rewrites: Mutex::default(),
             hidden: Mutex::default(),
             exchanges: Mutex::default(),
+            canned: Mutex::default(),
             silences: AtomicUsize::new(0),
             cut: Notify::new(),
         });
@@ -121,6 +130,11 @@ impl FaultProxy {
     /// Has watches, but not lists, miss the next change that mentions `text`.
     pub fn hide_from_watches(&self, text: &str) {
         self.relay.hidden.lock().push(text.to_owned());
+    }
+
+    /// Answers this many requests whose path has `path_part` with nothing but a status. A 429 asks for a second's pause.
+    pub fn answer_with(&self, status: u16, path_part: &str, times: usize) {
+        self.relay.canned.lock().push(CannedReply { path_part: path_part.into(), status, left: times });
     }
 
     pub fn exchanges(&self) -> Vec<Exchange> {
@@ -185,7 +199,11 @@ impl Relay {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch="));
         let method = request.method().clone();
         let path = request.uri().to_string();
-        let (mut head, body) = self.upstream.open(request).await?.into_parts();
+        let (mut head, body) = match self.canned_reply(&path)? {
+            Some(reply) => reply,
+            None => self.upstream.open(request).await?,
+        }
+        .into_parts();
         let retry_after =
             head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         self.exchanges.lock().push(Exchange {
@@ -200,6 +218,21 @@ impl Relay {
         head.headers.remove(header::TRANSFER_ENCODING);
         let frames = self.lines(body, is_watch, opened).map_ok(Frame::data);
         Ok(Response::from_parts(head, StreamBody::new(frames.boxed())))
+    }
+
+    fn canned_reply(&self, path: &str) -> Result<Option<Response<kube::client::Body>>> {
+        let mut canned = self.canned.lock();
+        let Some(reply) = canned.iter_mut().find(|reply| reply.left > 0 && path.contains(&reply.path_part))
+        else {
+            return Ok(None);
+        };
+        reply.left -= 1;
+        Ok(Some(
+            Response::builder()
+                .status(reply.status)
+                .header(header::RETRY_AFTER, 1)
+                .body(Vec::new().into())?,
+        ))
     }
 
     fn without_hidden(&self, lines: String) -> String {

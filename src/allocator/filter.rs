@@ -31,6 +31,8 @@ pub enum Filter {
     OtherZone {
         zone: i64,
     },
+    /// Its slice skips node operations, and the node does not declare that it can.
+    NodeFeatureMissing,
     BindingConditions,
     Tainted {
         taint: Taint,
@@ -78,6 +80,7 @@ impl Filter {
             Self::TooSmall { .. } => (2, 0),
             Self::MissingAttribute { .. } => (3, 0),
             Self::OtherZone { .. } => (4, 0),
+            Self::NodeFeatureMissing => (4, 1),
             Self::BindingConditions => (5, 0),
             Self::Tainted { .. } => (6, 0),
             Self::InUse => (7, 0),

@@ -51,6 +51,7 @@ fn result(problem: &Problem, pick: Pick) -> DeviceResult {
             .map(|((name, capacity), amount)| (capacity.published_name(driver, name), amount))
             .collect(),
         skip_node_operations: listing.slice.skip_node_operations.clone(),
+        extra: None,
     }
 }
 

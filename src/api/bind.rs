@@ -279,14 +279,14 @@ impl Api {
                 zone => member.zone = zone.unwrap_or_default(),
             }
         }
-        for Member { pod, node, zone, assumed } in members.iter_mut().filter(unbound) {
-            let binding = Binding { pod: pod.clone(), node: node.clone(), zone: *zone };
+        for Member { pod, node, assumed, .. } in members.iter_mut().filter(unbound) {
+            let binding = Binding { pod: pod.clone(), node: node.clone() };
             *assumed = self.handle.update(|state, _| state.ledger.assume_bound(binding));
             if terms.advised {
                 self.expected.lock().bind_arrived(&pod.key, node, Instant::now());
             }
         }
-        // A snapshot learns a pod's zone from its binding, which may be over before the next call comes.
+        // A snapshot learns what a pod takes of a zone from its binding, which may be over before the next call comes.
         if snapshot.ledger().has_topologies() {
             self.snapshot();
         }

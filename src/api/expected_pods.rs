@@ -77,6 +77,7 @@ mod tests {
         let fit = |(node, load, spare): (&str, f64, u32)| Candidate {
             node: node.into(),
             preference: 0,
+            misaligned: false,
             load,
             topology: 0.0,
             zone: None,

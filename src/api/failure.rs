@@ -104,9 +104,10 @@ const MAX_POD_BYTES: usize = 3 << 20;
 /// The ranking cache keeps what it decodes of 32 pods.
 const MAX_DECODED_POD_BYTES: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 253;
-const MAX_NODE_NAME_BYTES: usize = 8 << 20;
+pub(super) const MAX_NODES: usize = 100_000;
+pub(super) const MAX_NODE_NAME_BYTES: usize = 8 << 20;
 
-pub(super) type NodeList<T> = AtMost<T, 100_000>;
+pub(super) type NodeList<T> = AtMost<T, MAX_NODES>;
 
 /// What the pod will take once it is decoded, if that is within the limits.
 pub(super) fn pod_size(json: &str) -> Result<usize, Failure> {

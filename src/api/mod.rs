@@ -16,6 +16,7 @@ mod routes;
 mod snapshot;
 mod v1;
 mod volcano;
+mod volcano_body;
 mod waking;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -52,6 +53,7 @@ struct Api {
     choosing_zones: Arc<Mutex<()>>,
     workers: Arc<Semaphore>,
     group_searches: Arc<Semaphore>,
+    volcano_readers: Arc<Semaphore>,
     memory: MemoryBudget,
     /// Without a config, extenders leave the ranking of pods without claims to their scheduler.
     scores_plain_pods: bool,
@@ -79,6 +81,7 @@ pub fn start(
         choosing_zones: Arc::default(),
         workers: Arc::new(Semaphore::new(WORKERS)),
         group_searches: Arc::new(Semaphore::new(1)),
+        volcano_readers: Arc::new(Semaphore::new(WORKERS)),
         memory: MemoryBudget::new(MEMORY_BYTES),
         scores_plain_pods,
     };

@@ -18,6 +18,7 @@ use super::{
     extender,
     failure::Failure,
     v1, volcano,
+    volcano_body::condense,
 };
 use crate::{
     cluster::Leader,
@@ -31,6 +32,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {
     Reads,
+    /// Reads, with a body that is too large to keep whole.
+    ReadsVolcanoNodes,
     Binds,
 }
 
@@ -57,7 +60,7 @@ pub(super) fn all(api: Api) -> Router {
     .post("/extender/preempt", Reads, extender::preempt, extender::error)
     .post("/extender/bind", Binds, extender::bind, extender::error_within)
     .post("/volcano/predicate", Reads, volcano::predicate, volcano::predicate_error)
-    .post("/volcano/prioritize", Reads, volcano::prioritize, volcano::prioritize_error)
+    .post("/volcano/prioritize", ReadsVolcanoNodes, volcano::prioritize, volcano::prioritize_error)
     .router
     .fallback(refuse(StatusCode::NOT_FOUND, "NotFound", "There is no such call. See /v1/openapi.json."))
     .method_not_allowed_fallback(refuse(
@@ -87,7 +90,12 @@ impl Routes {
                 let anonymous = marks.get::<AnonymousReads>().is_some() && marks.get::<Certified>().is_none();
                 let _call = calls.try_acquire().map_err(|_| BodyError::Busy)?;
                 // The body is read even so: a client that is cut off while sending misses the answer.
-                let body = api.memory.read(request.into_body(), MAX_BODY_BYTES, BODY_TIMEOUT).await?;
+                let body = match effect {
+                    Effect::ReadsVolcanoNodes => api.memory.hold(
+                        condense(request.into_body(), api.volcano_readers.clone(), BODY_TIMEOUT).await?,
+                    )?,
+                    _ => api.memory.read(request.into_body(), MAX_BODY_BYTES, BODY_TIMEOUT).await?,
+                };
                 allowed?;
                 api.until_ready().await?;
                 let answer = handler(api.clone(), Call { body, anonymous }).await?;
@@ -110,7 +118,7 @@ impl Routes {
 fn authorize(request: &Request, effect: Effect) -> Result<(), Failure> {
     let forbidden = |message| Err(Failure::new(StatusCode::FORBIDDEN, "Forbidden", message));
     let marks = request.extensions();
-    if effect == Effect::Reads || marks.get::<Certified>().is_some() {
+    if effect != Effect::Binds || marks.get::<Certified>().is_some() {
         Ok(())
     } else if marks.get::<CertificateRequired>().is_some() {
         forbidden("Binding needs a client certificate.")

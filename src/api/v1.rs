@@ -90,6 +90,8 @@ struct RankedNode<'a> {
     load: f64,
     topology: f64,
     preference: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    misaligned: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     zone: Option<i64>,
 }
@@ -247,6 +249,7 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
         load: fit.load,
         topology: fit.topology,
         preference: fit.preference,
+        misaligned: fit.misaligned,
         zone: fit.zone.filter(|zone| *zone >= 0),
     });
     let refused = |(node, refusal): &'a (NodeName, Refusal)| RefusedNode {

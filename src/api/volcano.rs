@@ -12,9 +12,10 @@ use super::{
     extender::steady_text,
     failure::{Failure, NodeList, check_nodes, parse},
     snapshot::{decode_pod, needs_of, rank_feasible},
+    volcano_body::NodeInfo,
 };
 use crate::{
-    model::{NodeName, Reason},
+    model::Reason,
     scoring::{Filter, RefusalReason},
 };
 
@@ -26,12 +27,6 @@ const UNRESOLVABLE: u8 = 3;
 struct Task<'a> {
     #[serde(borrow, rename = "Pod")]
     pod: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct NodeInfo {
-    #[serde(rename = "Name")]
-    name: NodeName,
 }
 
 #[derive(Deserialize)]

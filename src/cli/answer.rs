@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::page::counted;
+use super::page::{counted, some_of};
 use crate::{
     allocator::{Diagnosis, Options},
     fit::{Grant, Misfit, Needs, Verdict},
-    model::{Allocation, Cause, Name, NodeName, Pod, PodKey, Reason},
+    ledger::Ledger,
+    model::{Allocation, Cause, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
     placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target},
     scoring::{Query, Ranking, Scorer, Snapshot},
 };
@@ -165,14 +166,20 @@ impl From<Obstacle> for Failure {
 }
 
 impl Answer {
-    pub fn new(pod: &Pod, result: Result<Assignment, Failure>) -> Self {
+    pub fn new(needs: &Needs, ledger: &Ledger, result: Result<Assignment, Failure>) -> Self {
+        let pod = &needs.pod;
         let (node, outcome, reason, message, grants, diagnosis) = match result {
             Ok(Assignment { node, grants, .. }) => {
                 (Some(node), Outcome::Allocated, Reason::Allocated.as_str(), tally(&grants), grants, None)
             }
-            Err(Failure { node, verdict, reason, message, diagnosis }) => {
-                (node, verdict.into(), reason, message, Vec::new(), diagnosis.map(|boxed| *boxed))
-            }
+            Err(Failure { node, verdict, reason, message, diagnosis }) => (
+                node,
+                verdict.into(),
+                reason,
+                message + &namesakes(needs, ledger, reason),
+                Vec::new(),
+                diagnosis.map(|boxed| *boxed),
+            ),
         };
         let granted = |grant: Grant| GrantedClaim { name: grant.claim.name, allocation: grant.allocation };
         Self {
@@ -191,6 +198,34 @@ impl Answer {
     pub fn pod(&self) -> PodKey {
         PodKey::new(self.namespace.clone(), self.name.clone())
     }
+}
+
+/// Says which other namespaces have the template or claim that the pod's own lacks. A pod's condition
+/// does not, since the pod's owner may have no right to know.
+fn namesakes(needs: &Needs, ledger: &Ledger, reason: &str) -> String {
+    let pod = &needs.pod;
+    let missing = pod.entries.iter().find_map(|entry| match &entry.source {
+        Source::Template(name)
+            if reason == Reason::TemplateNotFound.as_str()
+                && ledger.template(&pod.template_key(name)).is_none() =>
+        {
+            Some((Kind::Template, name))
+        }
+        Source::Claim(name)
+            if reason == Reason::ClaimNotFound.as_str() && ledger.claim(&pod.claim_key(name)).is_none() =>
+        {
+            Some((Kind::Claim, name))
+        }
+        _ => None,
+    });
+    let Some((kind, name)) = missing else { return String::new() };
+    let keys = ledger.keys(kind);
+    let namespaces: Vec<_> =
+        keys.iter().map(ObjectKey::path).filter(|path| path.1 == name).filter_map(|path| path.0).collect();
+    if namespaces.is_empty() {
+        return String::new();
+    }
+    format!(" There is one in namespace {}, but a pod can use only those of its own.", some_of(namespaces, 3))
 }
 
 fn tally(grants: &[Grant]) -> String {

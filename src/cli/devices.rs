@@ -70,10 +70,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let node = args.node.as_deref().map(find).transpose()?;
     let mut places = inventory::of(world.ledger(), world.selectors(), node.map(AsRef::as_ref));
 
-    let blind = unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
+    let misses = |kind| unseen.iter().any(|gap| gap.kind == Some(kind));
+    let misses_claims = misses(Kind::Claim);
+    let may_seem_free = misses_claims || misses(Kind::TaintRule);
     let only = args.namespace.as_ref().filter(|_| !args.all_namespaces);
     for device in places.values_mut().flatten().flat_map(|pool| &mut pool.devices) {
-        if blind && device.state == DeviceState::Free {
+        if misses_claims && device.state != DeviceState::Allocated {
+            device.note.get_or_insert("claims that cannot be read may hold it".into());
+        }
+        if may_seem_free && device.state == DeviceState::Free {
             device.state = DeviceState::Unknown;
         }
         let all = device.holders.len();
@@ -106,6 +111,9 @@ fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
     reader.require(Kind::Slice)?;
     reader.attempt(Kind::Claim)?;
     reader.attempt(Kind::TaintRule)?;
+    if reader.has_taint_rules() {
+        reader.attempt(Kind::Class)?;
+    }
     if args.node.is_some() {
         reader.attempt(Kind::Node)?;
     }

@@ -158,7 +158,10 @@ impl Survey<'_> {
         DeviceEntry {
             name: device.name.clone(),
             state,
-            note: shortfall.map(|shortfall| shortfall.to_string()),
+            note: match shortfall {
+                None if tainted && !uses.is_empty() => Some("tainted while in use".into()),
+                shortfall => shortfall.map(|shortfall| shortfall.to_string()),
+            },
             holders: self.holders(uses),
             taints: taints.iter().map(ToString::to_string).collect(),
             shares: device.capacity.iter().filter(|_| device.shareable).map(share).collect(),

@@ -1,6 +1,6 @@
 //! Reads a cluster once, as far as the user's role allows.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::{CallError, Cluster, Connection},
-    model::{Kind, Node, Object, Pod, Reach},
+    model::{Kind, Pod},
     scoring::Scorer,
     wire::{self, Detail, Resource, Source},
 };
@@ -43,7 +43,7 @@ pub fn show_gaps(page: &mut Page, gaps: &[Gap]) {
 
 fn effect(kind: Kind) -> &'static str {
     match kind {
-        Kind::Claim => "devices that they hold look free",
+        Kind::Claim => "which devices they hold is unknown",
         Kind::Slice => "their devices are unknown",
         Kind::Class => "what requests match is unknown",
         Kind::Template => "claims that are yet to be created are unknown",
@@ -78,7 +78,7 @@ impl Reader {
             runtime,
             spinner,
             namespace,
-            objects: Objects::default(),
+            objects: Objects::new(tuning),
             scorer,
             gaps: Vec::new(),
         })
@@ -86,6 +86,11 @@ impl Reader {
 
     pub fn pods(&self) -> Vec<Arc<Pod>> {
         self.objects.pods()
+    }
+
+    /// A rule can select devices by their class.
+    pub fn has_taint_rules(&self) -> bool {
+        !self.objects.ledger.taint_rules().is_empty()
     }
 
     /// Reads one pod. Listing pods takes another right than getting one.
@@ -120,7 +125,7 @@ impl Reader {
 
     pub fn finish(mut self) -> (World, Vec<Gap>) {
         if self.gaps.iter().any(|gap| gap.kind == Some(Kind::Node)) {
-            imply_nodes(&mut self.objects);
+            self.objects.imply_nodes();
         }
         let mut world = World::new(self.objects, self.scorer);
         // A pod that was read by name takes its place among the listed ones.
@@ -178,20 +183,5 @@ impl Reader {
             }
         }))?;
         Ok(())
-    }
-}
-
-/// Stands in for the nodes that slices and pods name, with nothing but their names.
-fn imply_nodes(objects: &mut Objects) {
-    let mut names: BTreeSet<_> = objects.pods().iter().filter_map(|pod| pod.node.clone()).collect();
-    for view in objects.ledger.pools() {
-        for reach in view.pool.slices.iter().flat_map(|slice| slice.reaches()) {
-            if let Reach::Node(name) = reach {
-                names.insert(name.clone());
-            }
-        }
-    }
-    for name in names {
-        objects.add(Object::Node(Node { name, ..Node::default() }));
     }
 }

@@ -54,6 +54,7 @@ enum Command {
 
 /// Runs the `claimant` command with this process's arguments.
 pub fn main() -> ExitCode {
+    crate::cluster::drop_empty_no_proxy_entries();
     let cli = Cli::from_arg_matches(&root().get_matches()).unwrap_or_else(|error| error.exit());
     let done = match cli.command {
         Command::Run(run) => {

@@ -25,6 +25,9 @@ pub enum Format {
 pub struct Tuning {
     #[command(flatten)]
     pub placement: PlacementFlag,
+    /// Give devices to a pinned pod on a node that is cordoned, or whose NoSchedule taint it does not tolerate
+    #[arg(long)]
+    pub ignore_node_taints: bool,
     /// A file that says how to score nodes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,

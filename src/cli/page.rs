@@ -11,7 +11,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish};
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::printable;
+use crate::model::{Cause, abridged, printable};
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -127,7 +127,7 @@ pub fn emit(bytes: &[u8]) -> Result<()> {
 
 /// One line on standard error.
 pub fn complain(level: &str, message: &str) {
-    let _ = writeln!(io::stderr(), "{level}: {}", printable(message));
+    let _ = writeln!(io::stderr(), "{level}: {}", printable(&abridged(message, 2 * Cause::MAX_BYTES)));
 }
 
 /// A spinner on standard error, if that is a terminal. It vanishes when dropped.

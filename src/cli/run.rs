@@ -115,6 +115,7 @@ impl Run {
             },
             node_selector: self.node_selector.clone().map(|selector| selector.0).unwrap_or_default(),
             dedicated_nodes_only: self.guard.guard_listen.is_none() && !self.sole_allocator,
+            ignore_node_taints: self.tuning.ignore_node_taints,
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
         }

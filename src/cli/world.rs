@@ -1,6 +1,6 @@
 //! A cluster at one moment, in the controller's own ledger.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use super::{options::Tuning, page};
 use crate::{
     input,
     ledger::Ledger,
-    model::{Object, Pod, PodKey},
+    model::{Node, Object, Pod, PodKey, Reach},
     scoring::{Scorer, Snapshot},
     selector::Selectors,
 };
@@ -20,13 +20,38 @@ pub struct World {
 }
 
 /// What has been read so far.
-#[derive(Default)]
 pub struct Objects {
     pub ledger: Ledger,
     order: Vec<PodKey>,
 }
 
 impl Objects {
+    pub fn new(tuning: &Tuning) -> Self {
+        let mut ledger = Ledger::default();
+        ledger.ignores_node_taints = tuning.ignore_node_taints;
+        Self { ledger, order: Vec::new() }
+    }
+
+    /// Stands in for the nodes that slices and pods name, with nothing but their names.
+    pub fn imply_nodes(&mut self) {
+        let mut names: BTreeSet<_> = self.pods().iter().filter_map(|pod| pod.node.clone()).collect();
+        for view in self.ledger.pools() {
+            for reach in view.pool.slices.iter().flat_map(|slice| slice.reaches()) {
+                if let Reach::Node(name) = reach {
+                    names.insert(name.clone());
+                }
+            }
+        }
+        for name in names {
+            self.add(Object::Node(Node {
+                name,
+                implied: true,
+                can_skip_node_operations: true,
+                ..Node::default()
+            }));
+        }
+    }
+
     pub fn add(&mut self, object: Object) {
         if let Object::Pod(pod) = &object
             && self.ledger.any_pod(&pod.key).is_none()
@@ -56,10 +81,19 @@ impl World {
         let scorer = tuning.scorer()?;
         let spinner = page::progress("Reading files");
         let contents = input::read(paths, namespace.unwrap_or("default"))?;
-        let mut objects = Objects::default();
+        let mut objects = Objects::new(tuning);
         contents.objects.into_iter().for_each(|object| objects.add(object));
         drop(spinner);
         contents.warnings.iter().for_each(|warning| page::complain("warning", warning));
+        if objects.ledger.nodes().next().is_none() {
+            objects.imply_nodes();
+            if objects.ledger.nodes().next().is_some() && objects.ledger.unbound_pods().next().is_some() {
+                page::complain(
+                    "warning",
+                    "the input has no Node, so labels, taints, CPU and memory are not checked",
+                );
+            }
+        }
         Ok(Self::new(objects, scorer))
     }
 

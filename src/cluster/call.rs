@@ -18,6 +18,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(15);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(25);
 /// For a second try: the API server itself gives up on a write after 34 s.
 pub const SLOW_WRITE_TIMEOUT: Duration = Duration::from_secs(40);
+/// As many as kubectl makes.
+const MAX_THROTTLED_READS: usize = 10;
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// The API server quotes a webhook's URL when it cannot call it, and we pass its errors on to pods.
@@ -33,6 +35,7 @@ pub enum CallError {
     /// object would free devices that are in use.
     #[error("the API server does not serve {0}")]
     Unserved(String),
+    /// The object has changed, or exists already.
     #[error("{0}")]
     Conflict(String),
     #[error("the API server is limiting our rate of requests")]
@@ -58,32 +61,46 @@ impl CallError {
         } else {
             printable(&GUARD_SECRET.replace_all(&status.message, "$1"))
         };
+        // A quota or a webhook can answer 409 too, and no change to the object then follows.
+        let is_about_it = status.details.as_ref().is_some_and(|details| {
+            details.kind != "resourcequotas"
+                && !details.name.is_empty()
+                && path.split(['/', '?']).any(|part| part == details.name)
+        });
         match code {
             404 if status.details.is_some_and(|details| !details.name.is_empty()) => Self::NotFound(message),
             404 => Self::Unserved(path.split('?').next().unwrap_or(path).into()),
-            409 => Self::Conflict(message),
+            409 if is_about_it || status.reason == "AlreadyExists" => Self::Conflict(message),
             422 => Self::Invalid(message),
             429 => Self::Throttled,
             401 => Self::Forbidden(format!("the API server does not accept our credentials: {message}")),
             // A quota's refusal has the same code, reason and details as RBAC's. Only the text differs.
             403 if message.contains("\" cannot ") => Self::Forbidden(message),
-            400..=407 | 410..=498 => Self::Refused(message),
+            400..=407 | 409..=498 => Self::Refused(message),
             _ => Self::Unknown(message),
         }
     }
 }
 
 impl Cluster {
-    /// Sends the request once, and returns the body of a successful reply.
+    /// Returns the body of a successful reply. A read that gets 429 is repeated when the server says.
     pub async fn call(&self, request: Request) -> Result<Bytes, CallError> {
-        let limit = if request.method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT };
-        self.call_within(limit, request).await
+        if request.method != Method::GET {
+            return self.call_within(WRITE_TIMEOUT, request).await;
+        }
+        for _ in 0..MAX_THROTTLED_READS {
+            match self.call_within(READ_TIMEOUT, request.clone()).await {
+                Err(CallError::Throttled) => self.hold_off().await,
+                result => return result,
+            }
+        }
+        Err(CallError::Throttled)
     }
 
     pub async fn call_within(&self, limit: Duration, request: Request) -> Result<Bytes, CallError> {
-        let (resets, client) = self.client().map_err(|error| self.unreachable(&error))?;
+        let resets = self.connection_resets();
         let exchange = async {
-            let body = self.open(&client, request).await?.collect().await;
+            let body = self.open(&request).await?.collect().await;
             Ok(body.map_err(|error| self.unreachable(&error))?.to_bytes())
         };
         tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err(self.silent(resets, limit)))
@@ -119,15 +136,13 @@ impl Cluster {
     }
 
     /// Sends the request, and leaves the body of a successful reply to be read.
-    pub(super) async fn open(&self, client: &kube::Client, request: Request) -> Result<Body, CallError> {
-        let built = http::Request::builder()
-            .method(&request.method)
-            .uri(&request.path)
-            .header(header::ACCEPT, request.accept())
-            .header(header::CONTENT_TYPE, request.content_type)
-            .body(Body::from(request.body))
-            .map_err(|error| CallError::Refused(format!("cannot form a request: {error}")))?;
-        let (head, body) = client.send(built).await.map_err(|error| self.unreachable(&error))?.into_parts();
+    pub(super) async fn open(&self, request: &Request) -> Result<Body, CallError> {
+        let mut reply = self.send(request).await?;
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            self.renew_credentials();
+            reply = self.send(request).await?;
+        }
+        let (head, body) = reply.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
@@ -145,12 +160,24 @@ impl Cluster {
         ))
     }
 
-    pub(super) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> CallError {
+    async fn send(&self, request: &Request) -> Result<http::Response<Body>, CallError> {
+        let built = http::Request::builder()
+            .method(&request.method)
+            .uri(&request.path)
+            .header(header::ACCEPT, request.accept())
+            .header(header::CONTENT_TYPE, request.content_type)
+            .body(Body::from(request.body.clone()))
+            .map_err(|error| CallError::Refused(format!("cannot form a request: {error}")))?;
+        let client = self.client().map_err(|error| self.unreachable(&error))?;
+        client.send(built).await.map_err(|error| self.unreachable(&error))
+    }
+
+    fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> CallError {
         let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         CallError::Unknown(format!("cannot reach the API server at {}: {root}", self.shared.server))
     }
 
-    /// `resets` came with the client that has gone silent.
+    /// `resets` is the count from before the request that has gone silent.
     pub(super) fn silent(&self, resets: u64, waited: Duration) -> CallError {
         self.reset_connections(resets);
         CallError::Unknown(format!("no reply from the API server at {} in {waited:?}", self.shared.server))
@@ -194,7 +221,7 @@ mod tests {
         let server = axum::Router::new().fallback(async move || (status, header, ()));
         let start = Instant::now();
         let cluster = Cluster::new("test", move || Ok(kube::Client::new(server.clone(), "default"))).unwrap();
-        let error = cluster.call(Request::get("/api".into())).await.unwrap_err();
+        let error = cluster.call(Request::create("/api".into(), ().into())).await.unwrap_err();
         cluster.hold_off().await;
         (error, start.elapsed())
     }

@@ -1,13 +1,19 @@
 //! The client of one API server, whose connections can all be given up at once.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tracing::warn;
+
+/// While the server refuses every token, a plugin is asked no more often than this.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 type Connector = Box<dyn Fn() -> Result<kube::Client, kube::Error> + Send + Sync>;
 
@@ -17,6 +23,7 @@ pub struct Cluster {
     pub(super) shared: Arc<Shared>,
     /// With the number of resets at which it was made.
     client: Arc<Mutex<Option<(u64, kube::Client)>>>,
+    renewed: Arc<Mutex<Option<Instant>>>,
 }
 
 pub(super) struct Shared {
@@ -44,7 +51,11 @@ impl Cluster {
             resets: AtomicU64::new(0),
             fresh_starts: watch::Sender::new(0),
         };
-        Ok(Self { shared: Arc::new(shared), client: Arc::new(Mutex::new(Some((0, client)))) })
+        Ok(Self {
+            shared: Arc::new(shared),
+            client: Arc::new(Mutex::new(Some((0, client)))),
+            renewed: Arc::default(),
+        })
     }
 
     /// The context's namespace, or the pod's own.
@@ -54,16 +65,24 @@ impl Cluster {
 
     /// For another runtime: a connection is driven by the runtime that opened it.
     pub fn with_own_connections(&self) -> Self {
-        Self { shared: self.shared.clone(), client: Arc::default() }
+        Self { shared: self.shared.clone(), client: Arc::default(), renewed: Arc::default() }
     }
 
-    /// With the number of resets so far, to pass to [`Self::reset_connections`].
-    pub(super) fn client(&self) -> Result<(u64, kube::Client), kube::Error> {
+    pub(super) fn client(&self) -> Result<kube::Client, kube::Error> {
         let resets = self.connection_resets();
         let mut slot = self.client.lock();
         match &*slot {
-            Some(current) if current.0 == resets => Ok(current.clone()),
-            _ => Ok(slot.insert((resets, (self.shared.connect)()?)).clone()),
+            Some((made_at, client)) if *made_at == resets => Ok(client.clone()),
+            _ => Ok(slot.insert((resets, (self.shared.connect)()?)).1.clone()),
+        }
+    }
+
+    /// Has the next request read the token file, or ask the exec plugin, again.
+    pub(super) fn renew_credentials(&self) {
+        let mut renewed = self.renewed.lock();
+        if renewed.is_none_or(|at| at.elapsed() > RENEWAL_INTERVAL) {
+            *renewed = Some(Instant::now());
+            self.client.lock().take();
         }
     }
 

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use http::{HeaderValue, header::USER_AGENT};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::Cluster;
+use super::{Cluster, proxy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -41,22 +41,36 @@ impl Connection {
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("claimant/", env!("CARGO_PKG_VERSION")))));
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        Cluster::new(&server, move || kube::Client::try_from(config.clone()))
+        Cluster::new(&server, move || kube::Client::try_from(with_token_read(config.clone())))
             .map_err(|error| ConnectError::Client { server, cause: error.to_string() })
     }
 
     async fn config(&self) -> Result<kube::Config, ConnectError> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let unusable = |error: kube::config::KubeconfigError| ConnectError::Kubeconfig(error.to_string());
-        match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let file = Kubeconfig::read_from(path).map_err(unusable)?;
-                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.map_err(unusable),
-            (None, None) => {
-                kube::Config::infer().await.map_err(|error| ConnectError::NotFound(error.to_string()))
-            }
+        match self.config_from_file().await {
+            Err(no_file) if self.kubeconfig.is_none() && self.context.is_none() => kube::Config::incluster()
+                .map_err(|no_pod| {
+                    ConnectError::NotFound(format!("kubeconfig: {no_file}; in-cluster: {no_pod}"))
+                }),
+            config => config.map_err(|error| ConnectError::Kubeconfig(error.to_string())),
         }
     }
+
+    async fn config_from_file(&self) -> Result<kube::Config, KubeconfigError> {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let stated = proxy::stated(&file, self.context.as_ref());
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let mut config = kube::Config::from_custom_kubeconfig(file, &options).await?;
+        config.proxy_url = proxy::choose(stated, &config).map_err(KubeconfigError::ParseProxyUrl)?;
+        Ok(config)
+    }
+}
+
+/// kube would send a token file's final newline, which no header can hold. Any other file is left to
+/// kube, which reads it again every minute, or says why it cannot.
+fn with_token_read(mut config: kube::Config) -> kube::Config {
+    let text = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    if let Some(text) = text.filter(|text| text.trim() != text) {
+        config.auth_info.token = Some(text.trim().into());
+    }
+    config
 }

@@ -5,6 +5,7 @@ mod client;
 mod connect;
 mod lease;
 mod position;
+mod proxy;
 mod read;
 mod watch;
 
@@ -12,5 +13,6 @@ pub use call::{CallError, SLOW_WRITE_TIMEOUT};
 pub use client::Cluster;
 pub use connect::Connection;
 pub use lease::{Addresses, Election, LEASE, Leader, LeaseEvent};
+pub use proxy::drop_empty_no_proxy_entries;
 pub use read::Raw;
 pub use watch::{Change, retry_delays};

@@ -24,6 +24,8 @@ const REDISCOVERY: Duration = Duration::from_secs(5);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
 /// The server ends each watch after this long, which shows that the connection is alive.
 const WATCH_LIFETIME: Duration = Duration::from_secs(15);
+/// A watch that is cut sooner will probably be cut again, as by a proxy that answers with nothing.
+const BRIEF: Duration = Duration::from_secs(1);
 /// A watch that has shown nothing for this long has lost its connection.
 const SILENCE: Duration = Duration::from_secs(20);
 
@@ -181,6 +183,7 @@ impl Cluster {
                     sink(Change::Dropped(raw));
                 }
             };
+            let started = Instant::now();
             let end = self.watch_once(&path, take).await;
             if let Ok(End::OnTime) = end {
                 delays = retry_delays();
@@ -196,8 +199,15 @@ impl Cluster {
                 match failure {
                     Some(error @ CallError::Unserved(_)) => return Err(error),
                     Some(error) => {
+                        let is_throttled = error == CallError::Throttled;
                         sink(Change::Failed(error));
+                        if is_throttled {
+                            self.hold_off().await;
+                        }
                         sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
+                    }
+                    None if started.elapsed() < BRIEF => {
+                        sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await
                     }
                     None => sleep(Duration::from_millis(50)).await,
                 }
@@ -242,14 +252,14 @@ impl Cluster {
             r#type: EventType,
             object: Raw,
         }
-        let (resets, client) = self.client().map_err(|error| self.unreachable(&error))?;
+        let resets = self.connection_resets();
         let silent = |_| self.silent(resets, SILENCE);
         let request = Request::get(format!(
             "{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={}",
             WATCH_LIFETIME.as_secs()
         ));
         let started = Instant::now();
-        let body = timeout(SILENCE, self.open(&client, request)).await.map_err(silent)??;
+        let body = timeout(SILENCE, self.open(&request)).await.map_err(silent)??;
         take(Notice::Opened);
         let mut lines = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         loop {

@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LULL: Duration = Duration::from_millis(100);
 
 impl Handle {
-    fn emit(&self, object: ObjectKey, uid: &Uid, warning: bool, reason: &str, message: &str) {
+    pub(super) fn emit(&self, object: ObjectKey, uid: &Uid, warning: bool, reason: &str, message: &str) {
         let uid = uid.clone();
         let reason = reason.into();
         let message = printable(message);
@@ -74,7 +74,7 @@ impl Handle {
                     }
                 }
             }
-            Write::GiveUp { pod, cause } => {
+            Write::GiveUp { pod, cause, .. } => {
                 warn!(pod = %pod.key, reason = %cause.reason, detail = cause.message, "gave up");
                 self.emit(object, &pod.uid, true, "GaveUp", &cause.message);
             }

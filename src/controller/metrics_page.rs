@@ -10,9 +10,10 @@ use prometheus_client::{
 
 use super::{Handle, metrics::Labels};
 use crate::{
-    ledger::{Balance, DeviceState, PoolView},
+    fit::{DeviceHealth, Problem},
+    ledger::{Balance, DeviceState, Ledger, PoolView},
     model::{Name, Reason},
-    selector::Tainter,
+    selector::{Selectors, Tainter},
 };
 
 /// Further drivers are counted as `other`.
@@ -88,6 +89,11 @@ impl Handle {
                 &Tainter::new(ledger.taint_rules(), ledger.classes(), &self.selectors),
             ),
         );
+        registry.register(
+            "broken_devices",
+            "Allocated devices that are tainted or gone",
+            broken_devices(&ledger, &self.selectors),
+        );
         let mut text = String::new();
         encode(&mut text, &registry).map(|()| text).unwrap_or_default()
     }
@@ -102,8 +108,9 @@ fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, Stri
         let states =
             counts.entry(if is_label && has_room { driver.clone() } else { "other".into() }).or_default();
         let balance = Balance::of(&view.pool, &view.usage);
+        let is_usable = view.pool.is_sound() && view.usage.unknown_field().is_none();
         for (slice, device) in view.pool.devices() {
-            let offered = view.pool.is_sound() && balance.shortfall(device).is_none();
+            let offered = is_usable && balance.shortfall(device).is_none();
             let tainted = tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
             let state = DeviceState::of(view.usage.of(&device.name), offered, tainted);
             *states.entry(state).or_default() += 1;
@@ -115,6 +122,20 @@ fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, Stri
             let labels = [("driver", driver.to_string()), ("state", state.as_str().to_owned())];
             family.get_or_create(&labels).set(states.get(&state).copied().unwrap_or_default());
         }
+    }
+    family
+}
+
+fn broken_devices(ledger: &Ledger, selectors: &Selectors) -> Family<Labels<1>, Gauge> {
+    let health = DeviceHealth::new(ledger, selectors);
+    let devices = health.broken_claims().flat_map(|(_, broken)| broken);
+    let distinct: BTreeMap<_, _> =
+        devices.map(|broken| (broken.device, broken.problem == Problem::Gone)).collect();
+    let family = Family::<_, Gauge>::default();
+    for (problem, is_gone) in [("tainted", false), ("gone", true)] {
+        family
+            .get_or_create(&[("problem", problem)])
+            .set(distinct.values().filter(|gone| **gone == is_gone).count() as i64);
     }
     family
 }

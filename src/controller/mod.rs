@@ -7,6 +7,7 @@
 //!             decider ──────────────┘
 //! ```
 
+mod broken_devices;
 mod comparison;
 mod decider;
 mod event_queue;
@@ -50,6 +51,7 @@ pub fn start(handle: &Handle, detail: Detail, backstop: Option<Duration>, tasks:
     tasks.spawn(timers::run(handle.clone(), backstop));
     tasks.spawn(comparison::run(handle.clone(), backstop));
     tasks.spawn(fencer::run(handle.clone()));
+    tasks.spawn(broken_devices::run(handle.clone()));
     tasks.spawn(events::run(handle.clone()));
     decider::start(handle, tasks);
 }

@@ -106,7 +106,9 @@ impl Needs {
         let key =
             self.extended_key.as_ref().filter(|key| self.entries.iter().all(|need| need.key != **key))?;
         let (spec, _) = requests(&self.pod, view);
-        (!spec.requests.is_empty()).then(|| Need::new(None, key.clone(), Supply::Extended(Arc::new(spec))))
+        // The record of an earlier attempt may be there for good, and the kubelet waits for the claim that it names.
+        (!spec.requests.is_empty() || self.pod.extended_claim.is_some())
+            .then(|| Need::new(None, key.clone(), Supply::Extended(Arc::new(spec))))
     }
 }
 

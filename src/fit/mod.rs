@@ -4,11 +4,13 @@
 //! node, and [`fit`] has the allocator find devices for those that lack them.
 
 pub mod extended;
+mod health;
 mod needs;
 mod on_node;
 mod status;
 
 pub use extended::backing_class;
+pub use health::{BrokenDevice, DeviceHealth, Problem};
 pub use needs::{Grant, Need, Needs, Supply};
 pub use on_node::{Misfit, Verdict, fit, fit_together};
 pub use status::{Status, readiness, status};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::health::{BrokenDevice, lost};
 use crate::{
     ledger::{Features, Ledger},
     model::{
@@ -25,6 +26,7 @@ pub struct Needs {
     /// The name for a claim of extended resources, should the node call for one.
     pub extended_key: Option<ClaimKey>,
     pub features: Features,
+    pub ignores_node_taints: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,8 @@ pub struct Need {
     pub next_user: Option<PodKey>,
     /// The claim that the pod names for this entry, if the cache lacks it. The cache may just be behind.
     pub unseen: Option<ClaimKey>,
+    /// A device of the claim that has left its pool.
+    pub lost: Option<BrokenDevice>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +56,7 @@ pub enum Supply {
 
 impl Need {
     pub fn new(entry: Option<&Name>, key: ClaimKey, supply: Supply) -> Self {
-        Self { entry: entry.cloned(), key, supply, next_user: None, unseen: None }
+        Self { entry: entry.cloned(), key, supply, next_user: None, unseen: None, lost: None }
     }
 
     pub fn claim(&self) -> Option<&Arc<Claim>> {
@@ -122,6 +126,7 @@ impl Needs {
             entries,
             extended_key,
             features: ledger.features,
+            ignores_node_taints: ledger.ignores_node_taints,
         }
     }
 
@@ -206,8 +211,8 @@ impl Resolver<'_> {
         match self.ledger.claim(&key) {
             Some(claim) => self.existing(entry, claim),
             None => {
-                let cause =
-                    Cause::new(Reason::ClaimNotFound, format!("ResourceClaim {name} does not exist."));
+                let message = format!("ResourceClaim {name} does not exist in namespace {}.", key.namespace);
+                let cause = Cause::new(Reason::ClaimNotFound, message);
                 Need { unseen: Some(key.clone()), ..Need::new(entry, key, Supply::Blocked(cause)) }
             }
         }
@@ -233,9 +238,10 @@ impl Resolver<'_> {
                     "The pod is in PodGroup {group}, and its status names no claim for entry {entry} yet."
                 ),
             ),
-            (None, None) => {
-                blocked(Reason::TemplateNotFound, format!("ResourceClaimTemplate {template} does not exist."))
-            }
+            (None, None) => blocked(
+                Reason::TemplateNotFound,
+                format!("ResourceClaimTemplate {template} does not exist in namespace {}.", key.namespace),
+            ),
             (None, Some(_)) if self.ledger.claim(&key).is_some() => blocked(
                 Reason::ClaimCreationFailed,
                 format!("ResourceClaim {} exists, but does not belong to this pod. Delete it.", key.name),
@@ -250,6 +256,7 @@ impl Resolver<'_> {
     fn existing(&self, entry: Option<&Name>, claim: &Arc<Claim>) -> Need {
         Need {
             next_user: self.next_user(claim),
+            lost: claim.allocation.as_ref().and_then(|allocation| lost(allocation, self.ledger).next()),
             ..Need::new(entry, claim.key.clone(), Supply::Claim(claim.clone()))
         }
     }

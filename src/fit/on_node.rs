@@ -74,7 +74,7 @@ pub fn fit_together(
     let mut moving = Vec::new();
     for (i, needs) in pods.iter().enumerate() {
         for need in all_of(i) {
-            match status(needs, need, view, options.binding) {
+            match status(needs, need, view, options.binding, selectors) {
                 Status::Stuck(cause) => return Err(cause.into()),
                 Status::Usable => continue,
                 Status::Movable => moving.push(&need.key),

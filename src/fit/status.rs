@@ -1,9 +1,13 @@
 //! Where one claim stands for one pod on one node.
 
-use super::{Need, Needs, Supply};
+use super::{
+    Need, Needs, Supply,
+    health::{BrokenDevice, tainted},
+};
 use crate::{
     ledger::NodeView,
-    model::{Allocation, Cause, Claim, ClaimSpec, FINALIZER, Name, NodeName, NodeSelector, Reason},
+    model::{Allocation, Cause, Claim, ClaimSpec, FINALIZER, Name, Node, NodeName, NodeSelector, Reason},
+    selector::{Selectors, Tainter},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +24,42 @@ fn stuck(reason: Reason, message: String) -> Status {
     Status::Stuck(Cause::new(reason, message))
 }
 
-pub fn status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool) -> Status {
+pub fn status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, selectors: &Selectors) -> Status {
+    match claim_status(needs, need, view, unbound, selectors) {
+        Status::Unallocated | Status::Movable if let Some(cause) = exclusion(needs, &view.node) => {
+            Status::Stuck(cause)
+        }
+        status => status,
+    }
+}
+
+/// Why a pod that is on this node already gets no new devices there. Anyone who can create a pod can set
+/// its `nodeName`, and no scheduler has then checked the node's taints.
+fn exclusion(needs: &Needs, node: &Node) -> Option<Cause> {
+    let pod = &needs.pod;
+    let name = pod.node.as_ref().filter(|name| **name == node.name && !needs.ignores_node_taints)?;
+    if node.is_cordoned_for(&pod.tolerations) {
+        return Some(Cause::new(
+            Reason::NodeUnschedulable,
+            format!("Node {name} is cordoned, so the pod gets no new devices there."),
+        ));
+    }
+    let taint = node.dedicating_taint(&pod.tolerations)?;
+    let message = format!(
+        "The pod does not tolerate the taint {taint} of node {name}, so it gets no new devices there."
+    );
+    Some(Cause::new(Reason::NodeTainted, message))
+}
+
+/// A device for which the claim takes no new consumer.
+fn unusable_device(need: &Need, view: &NodeView, selectors: &Selectors) -> Option<BrokenDevice> {
+    let tainter = Tainter::new(&view.taint_rules, &view.classes, selectors);
+    let results = need.allocation()?.results().iter();
+    let tainted = results.filter_map(|result| tainted(result, &view.pool(&result.pool_id())?.pool, &tainter));
+    need.lost.clone().into_iter().chain(tainted).find(BrokenDevice::is_unusable)
+}
+
+fn claim_status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, selectors: &Selectors) -> Status {
     let name = &need.key.name;
     let claim = match &need.supply {
         Supply::Blocked(cause) => return Status::Stuck(cause.clone()),
@@ -43,6 +82,15 @@ pub fn status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool) -> Sta
     }
     if !allocation.admits(&view.node) {
         return misplaced(needs, need, claim, allocation, &view.node.name);
+    }
+    if !reserved && let Some(broken) = unusable_device(need, view, selectors) {
+        if claim.reserved_for.is_empty() && claim.has_finalizer() {
+            return Status::Movable;
+        }
+        let message = format!(
+            "ResourceClaim {name} takes no new consumer, because {broken}. It is allocated anew once its consumers have gone."
+        );
+        return stuck(Reason::ClaimUnusable, message);
     }
     let limit = needs.features.max_consumers;
     match readiness(claim) {

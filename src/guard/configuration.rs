@@ -23,7 +23,8 @@ pub(super) const PROBE_LABEL: &str = "claimant/guard-probe";
 pub(super) enum Webhook {
     /// Admits an allocation only if the ledger has room for it.
     Allocation,
-    /// Refuses to reserve a claim for a finished pod, or one on a node that its allocation does not admit.
+    /// Refuses to reserve a claim whose device is unusable, or for a pod that has finished or is on a node
+    /// that the allocation does not admit.
     Reservation,
     /// The same check as `Allocation`, for claimant's own writes where that one fails open.
     OwnAllocation,

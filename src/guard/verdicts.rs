@@ -11,6 +11,7 @@ use tracing::info;
 use super::{Guard, configuration::VALIDATING};
 use crate::{
     cluster::{CallError, Raw},
+    fit::{BrokenDevice, DeviceHealth},
     model::{Allocation, Consumer, Kind, Name, NodeName, printable},
     plan::{Admission, Denial},
     wire::{self, Detail, ReviewError, Source, Update},
@@ -26,6 +27,8 @@ const MAX_LIVE_READS: usize = 8;
 pub(super) enum Objection {
     #[error(transparent)]
     Ledger(#[from] Denial),
+    #[error("the claim takes no new consumer, because {0}")]
+    Unusable(BrokenDevice),
     #[error("pod {0} has finished")]
     PodFinished(Name),
     #[error("pod {pod} is on node {node}, which the claim's allocation does not admit")]
@@ -90,6 +93,12 @@ impl Guard {
     /// The stock controller also reserves for finished pods, again each time that one is released.
     pub(super) async fn reservation(&self, update: &Update) -> Option<Objection> {
         let Update { old, new, .. } = update;
+        if let Some(allocation) = &old.allocation {
+            let broken = DeviceHealth::new(&self.handle.ledger(), &self.handle.selectors).broken(allocation);
+            if let Some(unusable) = broken.into_iter().find(BrokenDevice::is_unusable) {
+                return Some(Objection::Unusable(unusable));
+            }
+        }
         let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
         let finished = self.handle.read(|state, _| {
             added.find(|consumer| {

@@ -7,13 +7,18 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Contents, InputError, document::Item, locate::locate, source::Source, spelling};
+use super::{
+    Contents, InputError, document::Item, locate::locate, priorities::Priorities, schema, source::Source,
+    spelling,
+};
 use crate::{
-    model::{Fault, Kind, Name, Object, ObjectKey, PodKey, Reach, Uid, digest},
+    model::{Claim, Fault, Kind, Name, Object, ObjectKey, PodKey, Slice, Template, Uid, digest},
     wire::{self, Detail},
 };
 
 const MAX_QUOTED_BYTES: usize = 80;
+/// Finding a fault's line reads its file again.
+const MAX_LOCATED_FAULTS: usize = 8;
 const DRA: &str = "resource.k8s.io";
 const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
 const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
@@ -33,10 +38,11 @@ pub struct Intake {
     /// By kind, the objects that would create pods.
     workloads: BTreeMap<Name, usize>,
     warnings: BTreeSet<String>,
-}
-
-fn fault(field: &str, cause: impl Into<String>) -> Fault {
-    Fault { field: field.into(), cause: cause.into() }
+    /// Of claims, templates and classes. Each is the error of the pods that depend on it.
+    request_faults: Vec<InputError>,
+    priorities: Priorities,
+    /// The pods that state no priority, by their position in `contents`, each with its PriorityClass.
+    without_priority: Vec<(usize, Name)>,
 }
 
 impl Intake {
@@ -59,13 +65,27 @@ impl Intake {
                 [object, &field, &cause].into_iter().filter(|part| !part.is_empty()).collect();
             InputError::new(&source.name, place.map(|place| place.line), parts.join(": "))
         };
+        if item.kind == "PriorityClass" {
+            let class = wire::parse(&item.json, "").map_err(|fault| refuse("PriorityClass", fault))?;
+            self.priorities.add(class);
+            return Ok(());
+        }
         let Some(known) = self.classify(source, &item).map_err(|fault| refuse("", fault))? else {
             return Ok(());
         };
         let mut tree: Value = serde_json::from_str(&item.json)
-            .map_err(|error| refuse(known.name(), fault("", error.to_string())))?;
+            .map_err(|error| refuse(known.name(), Fault::new("", error.to_string())))?;
+        let version = item.api_version.rsplit('/').next().unwrap_or_default();
         let object = self.complete(known, &mut tree);
-        self.admit(known, &object, &tree, source).map_err(|fault| refuse(&object, fault))
+        let verdict = if is_stored(&tree) { Ok(()) } else { schema::check(known.name(), &tree, version) };
+        match self.admit(known, &object, &tree, verdict, source).map_err(|fault| refuse(&object, fault))? {
+            Some(fault) if is_stored(&tree) || self.request_faults.len() >= MAX_LOCATED_FAULTS => {
+                self.warn(source, &format!("{object}: {fault}"))
+            }
+            Some(fault) => self.request_faults.push(refuse(&object, fault)),
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn warn(&mut self, source: &Source, warning: &str) {
@@ -78,10 +98,10 @@ impl Intake {
         let mut ours =
             known_kinds().filter(|(_, of)| *of == group || api_version.is_empty()).map(|(known, _)| known);
         if let Some(meant) = spelling::intended(kind, ours.clone().map(|known| known.name())) {
-            return Err(fault("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
+            return Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
         }
         if !kind.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'-') {
-            return Err(fault(
+            return Err(Fault::new(
                 "kind",
                 format!("{kind:?} is not a kind, which has only ASCII letters and digits"),
             ));
@@ -90,14 +110,14 @@ impl Intake {
             Some(_) if group == DRA && !DRA_VERSIONS.contains(&version) => {
                 let cause =
                     format!("{api_version:?} is not supported; use one of {}", DRA_VERSIONS.join(", "));
-                return Err(fault("apiVersion", cause));
+                return Err(Fault::new("apiVersion", cause));
             }
             Some(known) => return Ok(Some(known)),
             None if kind.is_empty() && api_version.is_empty() && source.incidental => {
                 self.warn(source, "ignored a document that has no kind");
             }
             None if kind.is_empty() => {
-                return Err(fault("kind", "is required, or this is not a Kubernetes object"));
+                return Err(Fault::new("kind", "is required, or this is not a Kubernetes object"));
             }
             None if group == DRA || known_kinds().any(|(known, _)| known.name() == kind) => {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
@@ -138,39 +158,68 @@ impl Intake {
         format!("{} {namespace}/{name}", known.name())
     }
 
-    fn admit(&mut self, known: Kind, object: &str, tree: &Value, source: &Source) -> Result<(), Fault> {
-        spelling::check(known.name(), tree)?;
+    /// `verdict` is what the schema says of the object. Returns a fault that it is kept with.
+    fn admit(
+        &mut self,
+        known: Kind,
+        object: &str,
+        tree: &Value,
+        verdict: Result<(), Fault>,
+        source: &Source,
+    ) -> Result<Option<Fault>, Fault> {
         let digest = self.hasher.hash_one(tree);
         match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
-            Some((earlier, _)) if earlier == digest => return Ok(()),
+            Some((earlier, _)) if earlier == digest => return Ok(None),
             Some((_, file)) => {
-                return Err(fault(
+                return Err(Fault::new(
                     "metadata.name",
                     format!("a different object in {file} has the same name"),
                 ));
             }
             None => {}
         }
-        let decoded =
-            usable(wire::decode(known, &tree.to_string(), Detail::Scoring).map_err(|error| error.fault)?)?;
-        if matches!(&decoded, Object::Slice(slice) if slice.reach == Reach::Nowhere && !slice.devices.is_empty())
-        {
-            let lack = "none of nodeName, nodeSelector, allNodes and perDeviceNodeSelection";
-            self.warn(source, &format!("{object} reaches no node: it has {lack}"));
+        let decoded = wire::decode(known, &tree.to_string(), Detail::Scoring);
+        let mut decoded = decoded.map_err(|error| verdict.clone().err().unwrap_or(error.fault))?;
+        let fault = keep_or_refuse(&mut decoded, verdict, is_stored(tree))?;
+        match &mut decoded {
+            Object::Claim(claim) => give_stand_in_uids(claim),
+            Object::Pod(_) if tree["spec"]["priority"].is_null() => {
+                let class = tree["spec"]["priorityClassName"].as_str().unwrap_or_default();
+                self.without_priority.push((self.contents.objects.len(), class.into()));
+            }
+            _ => {}
         }
         self.contents.objects.push(decoded);
-        Ok(())
+        Ok(fault)
     }
 
-    pub fn finish(mut self) -> Contents {
-        self.contents.warnings.extend(self.warnings);
+    pub fn finish(mut self) -> Result<Contents, InputError> {
+        for (position, class) in &self.without_priority {
+            match (self.contents.objects.get_mut(*position), self.priorities.of(class)) {
+                (Some(Object::Pod(pod)), Some(priority)) => pod.priority = priority,
+                _ => {
+                    self.warnings.insert(format!(
+                        "PriorityClass {class} is not in the input, so its pods have priority 0"
+                    ));
+                }
+            }
+        }
+        // Without a pod to report it, a fault would end in success.
+        if !self.request_faults.is_empty()
+            && !self.contents.objects.iter().any(|o| matches!(o, Object::Pod(_)))
+        {
+            return Err(self.request_faults.remove(0));
+        }
+        self.contents
+            .warnings
+            .extend(self.request_faults.iter().map(ToString::to_string).chain(self.warnings));
         if !self.workloads.is_empty() && !self.contents.objects.iter().any(|o| matches!(o, Object::Pod(_))) {
             let counts: Vec<_> =
                 self.workloads.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
             let warning = format!("ignored {}: write the pod template as a Pod", counts.join(", "));
             self.contents.warnings.push(warning);
         }
-        self.contents
+        Ok(self.contents)
     }
 }
 
@@ -179,29 +228,48 @@ fn stand_in_uid(pod: &PodKey) -> Uid {
     Uid(pod.to_string().into())
 }
 
-/// A fault in what is on offer or in use would bend every answer, so it stops the reading. A fault
-/// in a request or class is the error of the pods that depend on it.
-fn usable(mut object: Object) -> Result<Object, Fault> {
-    match &mut object {
-        Object::Slice(slice) => {
-            if let Some(fault) = slice.fault.take() {
-                return Err(*fault);
+/// Such an object has passed a server, which may be newer than we are.
+fn is_stored(tree: &Value) -> bool {
+    tree["metadata"]["resourceVersion"].as_str().is_some_and(|version| !version.is_empty())
+}
+
+/// A fault in what is on offer or in use would bend every answer, so it stops the reading, unless the
+/// controller would have to live with it too. A fault in a request or class stays with the object.
+fn keep_or_refuse(
+    object: &mut Object,
+    verdict: Result<(), Fault>,
+    is_stored: bool,
+) -> Result<Option<Fault>, Fault> {
+    let refused = verdict.err();
+    let is_request = |fault: &Fault| fault.field.starts_with("spec");
+    let unless_stored = |fault: &Fault| if is_stored { Ok(Some(fault.clone())) } else { Err(fault.clone()) };
+    match (object, refused) {
+        (Object::Claim(Claim { unreadable: Some(fault), .. }), _) => unless_stored(fault),
+        (Object::Claim(Claim { spec, .. }) | Object::Template(Template { spec, .. }), refused)
+            if refused.as_ref().is_none_or(is_request) =>
+        {
+            if let Some(fault) = refused {
+                *spec = Err(fault.into());
             }
-            if slice.slice_count < 1 {
-                return Err(fault("spec.pool.resourceSliceCount", "is required, and at least 1"));
-            }
+            Ok(spec.as_ref().err().map(|fault| Fault::clone(fault)))
         }
-        Object::Claim(claim) => {
-            if let Some(fault) = &claim.unreadable {
-                return Err(Fault::clone(fault));
-            }
-            let owner = claim.owner.iter_mut().map(|owner| (&owner.name, &mut owner.uid));
-            let consumers = claim.reserved_for.iter_mut().map(|consumer| (&consumer.name, &mut consumer.uid));
-            for (name, uid) in owner.chain(consumers).filter(|(_, uid)| uid.is_empty()) {
-                *uid = stand_in_uid(&PodKey::new(claim.key.namespace.clone(), name.clone()));
-            }
+        (Object::Class(class), refused) if refused.as_ref().is_none_or(is_request) => {
+            class.fault = refused.or(class.fault.take());
+            Ok(class.fault.clone())
         }
-        _ => {}
+        (_, Some(fault)) => Err(fault),
+        (Object::Slice(Slice { fault: Some(fault), .. }), None) => unless_stored(fault),
+        (Object::Slice(slice), None) if slice.slice_count < 1 => {
+            Err(Fault::new("spec.pool.resourceSliceCount", "is required, and at least 1"))
+        }
+        _ => Ok(None),
     }
-    Ok(object)
+}
+
+fn give_stand_in_uids(claim: &mut Claim) {
+    let owner = claim.owner.iter_mut().map(|owner| (&owner.name, &mut owner.uid));
+    let consumers = claim.reserved_for.iter_mut().map(|consumer| (&consumer.name, &mut consumer.uid));
+    for (name, uid) in owner.chain(consumers).filter(|(_, uid)| uid.is_empty()) {
+        *uid = stand_in_uid(&PodKey::new(claim.key.namespace.clone(), name.clone()));
+    }
 }

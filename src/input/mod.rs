@@ -7,17 +7,23 @@
 
 mod aliases;
 mod document;
+mod formats;
 mod intake;
 mod locate;
+mod priorities;
+mod rules;
+mod schema;
 mod source;
 mod spelling;
 mod tree;
 
 use std::path::PathBuf;
 
-use crate::model::Object;
+use crate::model::{Cause, Object, abridged};
 
 pub use source::read_text;
+
+const NO_OBJECT: &str = "there is no object in it";
 
 /// What the files hold, in their order.
 #[derive(Default)]
@@ -37,22 +43,29 @@ pub struct InputError {
 
 impl InputError {
     fn new(file: &str, line: Option<usize>, cause: impl ToString) -> Self {
-        Self { file: file.into(), line, cause: cause.to_string() }
+        Self { file: file.into(), line, cause: abridged(&cause.to_string(), Cause::MAX_BYTES) }
     }
 }
 
 /// Reads files, folders and `-`. Objects that name no namespace are in `namespace`.
 pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Contents, InputError> {
     let mut intake = intake::Intake::new(namespace);
-    for source in source::sources(paths)? {
+    let mut empty = Vec::new();
+    let sources = source::sources(paths)?;
+    for source in &sources {
         let text = read_text(&source.path)?;
         let items = document::items(&source.name, &text)?;
-        if items.is_empty() && !source.incidental {
-            intake.warn(&source, "there is no object in it");
+        if items.is_empty() {
+            empty.push(source);
+            // A pipe with nothing in it means that the command before it has failed.
+            if empty.len() == sources.len() || (source.is_stdin() && text.trim().is_empty()) {
+                return Err(InputError::new(&source.name, None, NO_OBJECT));
+            }
         }
         for item in items {
-            intake.take(&source, &text, item)?;
+            intake.take(source, &text, item)?;
         }
     }
-    Ok(intake.finish())
+    empty.iter().filter(|source| !source.incidental).for_each(|source| intake.warn(source, NO_OBJECT));
+    intake.finish()
 }

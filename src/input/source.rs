@@ -19,6 +19,12 @@ pub struct Source {
     pub incidental: bool,
 }
 
+impl Source {
+    pub fn is_stdin(&self) -> bool {
+        is_stdin(&self.path)
+    }
+}
+
 /// Replaces each folder by the manifests directly in it, in name order.
 pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, InputError> {
     let source = |path: PathBuf, incidental| Source { name: name(&path), path, incidental };

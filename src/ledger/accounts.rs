@@ -63,6 +63,8 @@ impl Accounts {
                     drawn_anew
                         .extend(device.into_iter().flat_map(|d| &d.consumes).map(|drawn| &drawn.counter_set));
                 }
+                let own_sets = result.extra.iter().flat_map(|extra| &extra.consumed_counters);
+                drawn_anew.extend(own_sets.map(|drawn| &drawn.counter_set));
                 usage.add(&result.device, Use::new(holder, Standing::Held, result));
             }
         }

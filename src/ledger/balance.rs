@@ -15,7 +15,7 @@ pub fn consumed(uses: &[Use], capacity: &str) -> Quantity {
 #[derive(Clone, Debug, Default)]
 pub struct Balance<'a> {
     pub sets: BTreeMap<&'a Name, SetBalance<'a>>,
-    /// Devices in use that the pool no longer lists. What they draw is unknown.
+    /// Devices in use that the pool no longer lists.
     pub unlisted: Vec<&'a Name>,
 }
 
@@ -26,6 +26,8 @@ pub struct SetBalance<'a> {
     pub devices: Vec<&'a Name>,
     /// The compatibility groups that all of them have, or `None` while the set is unused.
     pub common_groups: Option<Vec<Group<'a>>>,
+    /// An unlisted device that may be drawing on the set, so that what is left of it is unknown.
+    pub unlisted: Option<&'a Name>,
 }
 
 /// A compatibility group. Devices that declare none are all in the group `None`.
@@ -74,6 +76,14 @@ impl<'a> Balance<'a> {
                 None => balance.unlisted.push(name),
             }
         }
+        for (name, set) in &mut balance.sets {
+            set.unlisted = balance.unlisted.iter().copied().find(|lost| pool.may_be_drawn_on(name, lost));
+        }
+        for (set, name, amount) in usage.all().flat_map(Use::counters) {
+            if let Some(counter) = balance.sets.get_mut(set).and_then(|set| set.counters.get_mut(name)) {
+                counter.drawn += amount;
+            }
+        }
         balance
     }
 
@@ -81,7 +91,7 @@ impl<'a> Balance<'a> {
     pub fn shortfall<'d>(&self, device: &'d Device) -> Option<Shortfall<'d>> {
         device.consumes.iter().find_map(|drawn| {
             let set = &drawn.counter_set;
-            let Some(balance) = self.sets.get(set).filter(|_| self.unlisted.is_empty()) else {
+            let Some(balance) = self.sets.get(set).filter(|balance| balance.unlisted.is_none()) else {
                 return Some(Shortfall::Unknown);
             };
             let lacks = |(name, amount): &&(Name, Quantity)| {

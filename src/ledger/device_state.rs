@@ -10,7 +10,7 @@ pub enum DeviceState {
     Allocated,
     Tainted,
     Unavailable,
-    /// It looks free, but some claims could not be read.
+    /// It looks free, but some claims or taint rules could not be read.
     Unknown,
 }
 

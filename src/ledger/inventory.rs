@@ -8,7 +8,7 @@ use std::{
 
 use imbl::OrdMap;
 
-use super::{MultiMap, Nodes, Pool, reach::ReachIndex};
+use super::{MultiMap, Nodes, Pool, reach::ReachIndex, usage::PoolUsage};
 use crate::model::{Moment, Name, Node, NodeName, PoolId, Slice};
 
 /// How long we remember what a pool had. A driver republishes within seconds.
@@ -20,6 +20,8 @@ pub(super) struct Inventory {
     pub pools: OrdMap<PoolId, Arc<Pool>>,
     /// Of pools that are missing or incomplete now.
     pub last_complete: Arc<BTreeMap<PoolId, LastComplete>>,
+    /// Pools that have no slice at all, though devices of theirs are in use.
+    missing: OrdMap<PoolId, Missing>,
     pub reach: ReachIndex,
     by_pool: MultiMap<PoolId, Name>,
 }
@@ -29,6 +31,13 @@ pub(super) struct LastComplete {
     pub pool: Arc<Pool>,
     /// Set when time next passes, since changes come without a clock.
     until: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Missing {
+    /// Its driver may be restarting. The time is set as for [`LastComplete`].
+    Until(Option<Moment>),
+    ForGood,
 }
 
 impl Inventory {
@@ -48,9 +57,15 @@ impl Inventory {
     }
 
     /// Builds the pool anew from its slices. Returns the nodes that it reaches or reached.
-    pub fn rebuild(&mut self, id: &PoolId, nodes: &OrdMap<NodeName, Arc<Node>>) -> Nodes {
+    pub fn rebuild(&mut self, id: &PoolId, usage: &PoolUsage, nodes: &OrdMap<NodeName, Arc<Node>>) -> Nodes {
         let slices: Vec<_> = self.by_pool.get(id).filter_map(|name| self.slices.get(name)).collect();
-        let new = (!slices.is_empty()).then(|| Arc::new(Pool::new(id.clone(), slices.into_iter())));
+        let last = self.last_complete.get(id).map(|last| &last.pool);
+        let earlier: Vec<_> = self.pools.get(id).into_iter().chain(last).map(Arc::as_ref).collect();
+        let new = (!slices.is_empty()).then(|| {
+            let mut pool = Pool::new(id.clone(), slices.into_iter());
+            pool.remember_lost(usage.iter().map(|(device, _)| device), &earlier);
+            Arc::new(pool)
+        });
         let old = match &new {
             Some(pool) => self.pools.insert(id.clone(), pool.clone()),
             None => self.pools.remove(id),
@@ -66,9 +81,34 @@ impl Inventory {
         reached
     }
 
-    pub fn forget_old_pools(&mut self, now: Moment) {
+    pub fn note_use(&mut self, id: &PoolId, is_in_use: bool) {
+        if is_in_use && !self.pools.contains_key(id) {
+            self.missing.entry(id.clone()).or_insert(Missing::Until(None));
+        } else if self.missing.contains_key(id) {
+            self.missing.remove(id);
+        }
+    }
+
+    pub fn is_withdrawn(&self, id: &PoolId) -> bool {
+        self.missing.get(id) == Some(&Missing::ForGood)
+    }
+
+    /// Returns the pools that have now been missing for too long to be coming back.
+    pub fn forget_old_pools(&mut self, now: Moment) -> Vec<PoolId> {
         Arc::make_mut(&mut self.last_complete)
             .retain(|_, last| now < *last.until.get_or_insert(now + REMEMBER_FOR));
+        let mut withdrawn = Vec::new();
+        for (id, missing) in self.missing.clone() {
+            match missing {
+                Missing::Until(None) => {
+                    self.missing.insert(id, Missing::Until(Some(now + REMEMBER_FOR)));
+                }
+                Missing::Until(Some(until)) if until <= now => withdrawn.push(id),
+                Missing::Until(Some(_)) | Missing::ForGood => {}
+            }
+        }
+        self.missing.extend(withdrawn.iter().map(|id| (id.clone(), Missing::ForGood)));
+        withdrawn
     }
 
     /// The pools that reach the node, in order of driver and name.

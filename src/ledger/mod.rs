@@ -42,8 +42,8 @@ use std::{
 use imbl::OrdMap;
 
 use crate::model::{
-    Allocation, Kind, Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey, PodKey, PoolId,
-    Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
+    Allocation, DeviceResult, Kind, Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey,
+    PodKey, PoolId, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
 };
 
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
@@ -76,6 +76,8 @@ impl Default for Features {
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub features: Features,
+    /// `--ignore-node-taints`.
+    pub ignores_node_taints: bool,
     nodes: OrdMap<NodeName, Arc<Node>>,
     classes: Arc<Classes>,
     taint_rules: Arc<TaintRules>,
@@ -206,6 +208,7 @@ impl Ledger {
     /// Overlaps are looked for here, so that the steps of a relist show none that never existed.
     pub fn take_effects(&mut self) -> Effects {
         for id in std::mem::take(&mut self.unaudited) {
+            self.inventory.note_use(&id, !self.accounts.usage(&id).is_empty());
             let pool = self.inventory.pools.get(&id).map(Arc::as_ref);
             self.effects.overlaps.extend(self.accounts.audit(&id, pool));
         }
@@ -214,7 +217,7 @@ impl Ledger {
 
     fn set_slice(&mut self, name: &Name, slice: Option<Slice>) {
         for id in self.inventory.set_slice(name, slice) {
-            let nodes = self.inventory.rebuild(&id, &self.nodes);
+            let nodes = self.inventory.rebuild(&id, self.accounts.usage(&id), &self.nodes);
             self.accounts.journal.note_nodes(&nodes);
             self.effects.changed_nodes.merge(nodes);
             self.check_dedication(&id);
@@ -316,7 +319,19 @@ impl Ledger {
 
     /// Forgets what pools had that have long been missing or incomplete.
     pub fn forget_old_pools(&mut self, now: Moment) {
-        self.inventory.forget_old_pools(now);
+        for id in self.inventory.forget_old_pools(now) {
+            self.accounts.journal.note(journal::Entry::NoNode);
+            self.accounts.usage(&id).clone().all().for_each(|used| self.touch_claim(&used.holder));
+        }
+    }
+
+    /// Whether an allocated device has left its pool. A pool that is being republished has lost nothing.
+    pub fn has_lost(&self, result: &DeviceResult) -> bool {
+        let id = result.pool_id();
+        match self.pool(&id) {
+            Some(pool) => pool.is_sound() && pool.device(&result.device).is_none(),
+            None => self.inventory.is_withdrawn(&id),
+        }
     }
 
     /// The cached version of every claim, or of every slice.

@@ -73,7 +73,9 @@ pub fn overdrafts(id: &PoolId, pool: Option<&Pool>, usage: &PoolUsage) -> Vec<Ov
                     d.counter_set == *name && named(&d.counters, counter).is_some_and(|q| q.nanos() > 0)
                 })
             };
-            let mut uses = set.devices.iter().filter(draws).flat_map(|device| usage.of(device));
+            let draws_itself = |u: &&Use| u.counters().any(|drawn| (drawn.0, drawn.1) == (name, counter));
+            let of_devices = set.devices.iter().filter(draws).flat_map(|device| usage.of(device));
+            let mut uses = of_devices.chain(usage.all().filter(draws_itself));
             report(Overdrawn::Counter { set: name.clone(), counter: counter.clone() }, &mut uses);
         }
     }

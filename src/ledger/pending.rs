@@ -35,8 +35,6 @@ pub(super) enum Pending {
 pub struct Binding {
     pub pod: Arc<Pod>,
     pub node: NodeName,
-    /// The NUMA zone that the pod's devices are in.
-    pub zone: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,9 @@
 //! A pool: the slices of one driver and pool name, at their highest generation.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::model::{CounterSet, Device, Fault, Name, Node, NodeName, PoolId, SERVE_TAINT, Slice, named};
 
@@ -14,6 +17,8 @@ pub struct Pool {
     /// What is wrong from every node's point of view.
     defect: Option<Defect>,
     repeats_a_name: bool,
+    /// For devices in use that it no longer lists: the counter sets that each is known not to draw on.
+    spared_by_lost: BTreeMap<Name, BTreeSet<Name>>,
 }
 
 /// Why a pool supplies nothing.
@@ -34,6 +39,8 @@ pub enum Defect {
          which is outside --node-selector or lacks the taint {SERVE_TAINT}"
     )]
     Shared(NodeName),
+    #[error("is not safe to use: an allocation from it has the field {0}, which claimant cannot account for")]
+    UnknownField(Name),
 }
 
 impl Pool {
@@ -47,9 +54,31 @@ impl Pool {
         let name = |&(s, d): &(u32, u32)| &slices[s as usize].devices[d as usize].name;
         by_name.sort_by_key(name);
         let repeats_a_name = by_name.windows(2).any(|pair| name(&pair[0]) == name(&pair[1]));
-        let mut pool = Self { id, slices, by_name, defect: None, repeats_a_name };
+        let mut pool =
+            Self { id, slices, by_name, defect: None, repeats_a_name, spared_by_lost: BTreeMap::new() };
         pool.defect = pool.incomplete().or_else(|| pool.unreadable()).or_else(|| pool.bad_counters());
         pool
+    }
+
+    /// Learns from the pool's earlier forms about the devices in use that it has lost. A counter set that
+    /// is new since then may be an old one under another name, and so is not spared.
+    pub(super) fn remember_lost<'a>(&mut self, in_use: impl Iterator<Item = &'a Name>, earlier: &[&Self]) {
+        let spared = |name: &Name, pool: &Self| match pool.device(name) {
+            Some(device) if pool.is_sound() => {
+                let is_spared = |set: &&Name| device.consumes.iter().all(|drawn| drawn.counter_set != **set);
+                Some(pool.counter_sets().map(|set| &set.name).filter(is_spared).cloned().collect())
+            }
+            _ => pool.spared_by_lost.get(name).cloned(),
+        };
+        let lost = in_use.filter(|name| self.device(name).is_none());
+        self.spared_by_lost = lost
+            .filter_map(|name| Some((name.clone(), earlier.iter().find_map(|pool| spared(name, pool))?)))
+            .collect();
+    }
+
+    /// Whether a device that the pool no longer lists may be drawing on this counter set.
+    pub(super) fn may_be_drawn_on(&self, set: &Name, lost: &Name) -> bool {
+        self.spared_by_lost.get(lost).is_none_or(|spared| !spared.contains(set))
     }
 
     /// Every device with its slice, in order of preference.
@@ -58,9 +87,15 @@ impl Pool {
     }
 
     pub fn device(&self, name: &str) -> Option<&Device> {
-        let at = |&(s, d): &(u32, u32)| &self.slices[s as usize].devices[d as usize];
-        let first = self.by_name.partition_point(|place| at(place).name.as_str() < name);
-        self.by_name.get(first).map(at).filter(|device| device.name == name)
+        self.listing(name).map(|(_, device)| device)
+    }
+
+    /// The device with its slice.
+    pub fn listing(&self, name: &str) -> Option<(&Slice, &Device)> {
+        let at =
+            |&(s, d): &(u32, u32)| (&*self.slices[s as usize], &self.slices[s as usize].devices[d as usize]);
+        let first = self.by_name.partition_point(|place| at(place).1.name.as_str() < name);
+        self.by_name.get(first).map(at).filter(|(_, device)| device.name == name)
     }
 
     pub fn counter_sets(&self) -> impl Iterator<Item = &CounterSet> {
@@ -109,7 +144,7 @@ impl Pool {
     }
 
     fn bad_counters(&self) -> Option<Defect> {
-        let mut sets = std::collections::BTreeMap::new();
+        let mut sets = BTreeMap::new();
         if let Some(set) = self.counter_sets().find(|set| sets.insert(&set.name, &set.counters).is_some()) {
             return Some(Defect::RepeatedCounterSet(set.name.clone()));
         }

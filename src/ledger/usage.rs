@@ -1,8 +1,11 @@
 //! Who uses which device.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use crate::model::{Allocation, ClaimKey, DeviceResult, Name, PoolId, Quantity};
+use crate::model::{Allocation, ClaimKey, DeviceResult, ExtraAccounting, Name, PoolId, Quantity};
 
 /// How sure a use is, from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,12 +26,21 @@ pub struct Use {
     pub standing: Standing,
     /// What a share consumes, by canonical name. Without one, the use is exclusive.
     pub share: Option<Vec<(Name, Quantity)>>,
+    pub extra: Option<Arc<ExtraAccounting>>,
 }
 
 impl Use {
     pub fn new(holder: &ClaimKey, standing: Standing, result: &DeviceResult) -> Self {
         let share = result.share_id.is_some().then(|| result.consumed().collect());
-        Self { holder: holder.clone(), standing, share }
+        Self { holder: holder.clone(), standing, share, extra: result.extra.clone() }
+    }
+
+    /// What the use itself draws: each counter set and counter, with its amount.
+    pub fn counters(&self) -> impl Iterator<Item = (&Name, &Name, Quantity)> {
+        let sets = self.extra.iter().flat_map(|extra| &extra.consumed_counters);
+        sets.flat_map(|set| {
+            set.counters.iter().map(|(name, amount)| (&set.counter_set, name, Quantity::ZERO.max(*amount)))
+        })
     }
 }
 
@@ -44,6 +56,15 @@ impl PoolUsage {
     /// Each device that has a use, with its uses.
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &[Use])> {
         self.0.iter().map(|(device, uses)| (device, uses.as_slice()))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Use> {
+        self.0.values().flatten()
+    }
+
+    /// A field of some use that we cannot account for.
+    pub fn unknown_field(&self) -> Option<&Name> {
+        self.all().find_map(|used| used.extra.as_ref()?.unknown.keys().next())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Defect, Pool, PoolUsage, Standing, Use};
-use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, NodeName, TaintRule};
+use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, NodeName, PoolId, TaintRule};
 
 pub type Classes = BTreeMap<ClassName, Arc<Class>>;
 pub type TaintRules = BTreeMap<Name, TaintRule>;
@@ -31,13 +31,20 @@ pub struct PoolView {
 impl PoolView {
     /// Why the pool supplies nothing to this node, if so.
     pub fn defect(&self, node: &Node) -> Option<Defect> {
-        self.pool.defect(node).or_else(|| self.shared_with.clone().map(Defect::Shared))
+        self.pool
+            .defect(node)
+            .or_else(|| self.usage.unknown_field().cloned().map(Defect::UnknownField))
+            .or_else(|| self.shared_with.clone().map(Defect::Shared))
     }
 }
 
 impl NodeView {
+    pub fn pool(&self, id: &PoolId) -> Option<&PoolView> {
+        self.pools.iter().find(|view| view.pool.id == *id)
+    }
+
     pub fn uses(&self) -> impl Iterator<Item = &Use> {
-        self.pools.iter().flat_map(|view| view.usage.iter()).flat_map(|(_, uses)| uses)
+        self.pools.iter().flat_map(|view| view.usage.all())
     }
 
     /// Counts an allocation that exists only in this view, such as an earlier pod's of a group.
@@ -53,7 +60,7 @@ impl NodeView {
     /// Drops the uses that `forget` picks, in this view only.
     pub fn forget(&mut self, forget: impl Fn(&Use) -> bool) {
         for view in &mut self.pools {
-            if view.usage.iter().any(|(_, uses)| uses.iter().any(&forget)) {
+            if view.usage.all().any(&forget) {
                 Arc::make_mut(&mut view.usage).retain(|u| !forget(u));
             }
         }

@@ -1,6 +1,6 @@
 //! What a claim was given. These types serialize as a `resource.k8s.io/v1` AllocationResult.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +50,39 @@ pub struct DeviceResult {
     pub consumed_capacity: BTreeMap<Name, Quantity>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skip_node_operations: Vec<Name>,
+    #[serde(flatten, skip_serializing, deserialize_with = "ExtraAccounting::if_any")]
+    pub extra: Option<Arc<ExtraAccounting>>,
+}
+
+/// The fields of a result that no release up to 1.37 has. Only other allocators write them.
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ExtraAccounting {
+    /// What this use draws, on top of what its device does.
+    pub consumed_counters: Vec<ConsumedCounters>,
+    /// Any of these may take something that we would take too.
+    #[serde(flatten)]
+    pub unknown: BTreeMap<Name, serde_json::Value>,
+}
+
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ConsumedCounters {
+    pub counter_set: Name,
+    pub counters: BTreeMap<Name, Quantity>,
+}
+
+impl ExtraAccounting {
+    fn if_any<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Arc<Self>>, D::Error> {
+        let mut fields = BTreeMap::<Name, serde_json::Value>::deserialize(deserializer)?;
+        fields.retain(|_, value| !value.is_null());
+        if fields.is_empty() {
+            return Ok(None);
+        }
+        // Counters in a shape that we do not know are an unknown field like any other.
+        let read = Self::deserialize(serde_json::json!(fields));
+        Ok(Some(Arc::new(read.unwrap_or(Self { consumed_counters: Vec::new(), unknown: fields }))))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +113,7 @@ impl Allocation {
     /// Whether both take the same from the same devices.
     pub fn occupies_same(&self, other: &Self) -> bool {
         fn taken(r: &DeviceResult) -> impl PartialEq {
-            (&r.driver, &r.pool, &r.device, r.share_id.is_some(), &r.consumed_capacity)
+            (&r.driver, &r.pool, &r.device, r.share_id.is_some(), &r.consumed_capacity, &r.extra)
         }
         self.occupying().map(taken).eq(other.occupying().map(taken))
     }

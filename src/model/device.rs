@@ -26,6 +26,20 @@ pub struct Device {
     pub binds_to_node: bool,
     pub binding_conditions: Vec<Name>,
     pub binding_failure_conditions: Vec<Name>,
+    pub node_resources: Option<Box<NodeResources>>,
+}
+
+/// What a use of a device takes of its node's CPU, memory or huge pages, by resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeResources(pub Vec<(Name, NodeResourceCost)>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeResourceCost {
+    /// A capacity by [`canonical`] name, and the cost of each unit of it that is consumed.
+    pub per_capacity: Option<(Name, Quantity)>,
+    pub per_device: Quantity,
+    /// For each container that names the claim.
+    pub per_container: Quantity,
 }
 
 impl Device {

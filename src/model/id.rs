@@ -4,6 +4,8 @@ use std::{borrow::Borrow, fmt, ops::Deref};
 
 use serde::{Deserialize, Serialize};
 
+use super::abridged;
+
 /// A short immutable string.
 pub type Name = smol_str::SmolStr;
 
@@ -116,4 +118,23 @@ pub struct Fault {
     /// A path such as `spec.devices.requests[0].exactly.count`.
     pub field: String,
     pub cause: String,
+}
+
+impl Fault {
+    const MAX_BYTES: usize = 400;
+
+    /// Either part may quote input of any length.
+    pub fn new(field: impl AsRef<str>, cause: impl AsRef<str>) -> Self {
+        Self {
+            field: abridged(field.as_ref(), Self::MAX_BYTES),
+            cause: abridged(cause.as_ref(), Self::MAX_BYTES),
+        }
+    }
+
+    /// Places a fault of some part under the path of that part.
+    pub fn within(self, parent: impl fmt::Display) -> Self {
+        let parent = parent.to_string();
+        let joined = parent.is_empty() || self.field.is_empty() || self.field.starts_with('[');
+        Self::new(format!("{parent}{}{}", if joined { "" } else { "." }, self.field), self.cause)
+    }
 }

@@ -1,10 +1,10 @@
-//! The labels of an object.
+//! The labels of an object, and what a selector requires of them.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Name, Requirement};
+use super::Name;
 
 /// A sorted list, since every node has labels and a tree takes half a kilobyte even for one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -55,5 +55,45 @@ impl Namespace {
     pub fn new(name: Name, labels: Labels) -> Self {
         let own_name = ("kubernetes.io/metadata.name".into(), name.clone());
         Self { name, labels: labels.0.into_iter().chain([own_name]).collect() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Requirement {
+    pub key: Name,
+    pub operator: Operator,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+impl Requirement {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.accepts(labels.get(&self.key))
+    }
+
+    pub(super) fn accepts(&self, value: Option<&Name>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.contains(value));
+        let order = || match &self.values[..] {
+            [bound] => Some(value?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?)),
+            _ => None,
+        };
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => order().is_some_and(|order| order.is_gt()),
+            Operator::Lt => order().is_some_and(|order| order.is_lt()),
+        }
     }
 }

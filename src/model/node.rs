@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, NodeName, Resources, Taint};
+use super::{Labels, NO_SCHEDULE, Name, NodeName, Operator, Requirement, Resources, Taint, Toleration};
 
-/// The last three fields matter only for choosing a node, and are empty where nobody asks for that.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: NodeName,
@@ -17,7 +16,38 @@ pub struct Node {
     pub has_serve_taint: bool,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
+    /// Its kubelet declares that it can skip a driver's node operations.
+    pub can_skip_node_operations: bool,
+    /// Decoded only where nodes are chosen.
     pub allocatable: Resources,
+    /// There is no Node object, only a name in a slice or pod. No node filter applies.
+    pub implied: bool,
+}
+
+/// Kubernetes sets these while a node is unwell. They pass, and say nothing of whom the node is for.
+const CONDITION_TAINTS: [&str; 6] =
+    ["not-ready", "unreachable", "memory-pressure", "disk-pressure", "pid-pressure", "network-unavailable"];
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+impl Node {
+    /// Whether the node is cordoned, for a pod with these tolerations.
+    pub fn is_cordoned_for(&self, tolerations: &[Toleration]) -> bool {
+        let cordon = || Taint { key: CORDON_TAINT.into(), effect: NO_SCHEDULE.into(), ..Taint::default() };
+        self.unschedulable && cordon().blocks_pod(tolerations)
+    }
+
+    /// The first `NoSchedule` taint by which an operator keeps a pod with these tolerations away.
+    pub fn dedicating_taint(&self, tolerations: &[Toleration]) -> Option<&Taint> {
+        let is_exempt = |key: &str| {
+            key == SERVE_TAINT
+                || key
+                    .strip_prefix("node.kubernetes.io/")
+                    .is_some_and(|name| CONDITION_TAINTS.contains(&name))
+        };
+        self.taints.iter().find(|taint| {
+            taint.effect == NO_SCHEDULE && !is_exempt(&taint.key) && taint.blocks_pod(tolerations)
+        })
+    }
 }
 
 /// The key of the taint that stands in for the guard.
@@ -37,24 +67,6 @@ pub struct NodeSelectorTerm {
     pub match_expressions: Vec<Requirement>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_fields: Vec<Requirement>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Requirement {
-    pub key: Name,
-    pub operator: Operator,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub values: Vec<Name>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-    Gt,
-    Lt,
 }
 
 const NAME_FIELD: &str = "metadata.name";
@@ -86,28 +98,6 @@ impl NodeSelectorTerm {
         !(self.match_expressions.is_empty() && self.match_fields.is_empty())
             && self.match_expressions.iter().all(|r| r.matches(&node.labels))
             && self.match_fields.iter().all(|r| r.accepts(field(&r.key)))
-    }
-}
-
-impl Requirement {
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.accepts(labels.get(&self.key))
-    }
-
-    fn accepts(&self, value: Option<&Name>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.contains(value));
-        let order = || match &self.values[..] {
-            [bound] => Some(value?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?)),
-            _ => None,
-        };
-        match self.operator {
-            Operator::In => listed(),
-            Operator::NotIn => !listed(),
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
-            Operator::Gt => order().is_some_and(|order| order.is_gt()),
-            Operator::Lt => order().is_some_and(|order| order.is_lt()),
-        }
     }
 }
 

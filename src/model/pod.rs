@@ -3,7 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    ClaimKey, Name, NodeName, NodeRequirements, PodKey, Scheduling, TemplateKey, Timestamp, Uid, Version,
+    ClaimKey, Name, NodeName, NodeRequirements, PodKey, Scheduling, TemplateKey, Timestamp, Toleration, Uid,
+    Version,
 };
 
 /// The type of the condition through which we report.
@@ -30,6 +31,8 @@ pub struct Pod {
     /// `spec.schedulingGroup.podGroupName`.
     pub group: Option<Name>,
     pub entries: Vec<Entry>,
+    /// Those that could tolerate a node's `NoSchedule` taint, if the pod has claims.
+    pub tolerations: Vec<Toleration>,
     /// `status.resourceClaimStatuses`: by entry, the generated claim, or none if none is needed.
     pub recorded: Vec<(Name, Option<Name>)>,
     /// Init containers, then regular ones. Empty unless one asks for an extended resource.

@@ -44,6 +44,13 @@ impl Quantity {
         self.nanos
     }
 
+    /// The product, rounded up to a billionth.
+    pub fn times(self, factor: Self) -> Self {
+        let whole = (self.nanos / NANOS).saturating_mul(factor.nanos);
+        let rest = (self.nanos % NANOS).saturating_mul(factor.nanos).saturating_add(NANOS - 1) / NANOS;
+        Self::from_nanos(whole.saturating_add(rest), self.notation)
+    }
+
     pub const fn notation(self) -> Notation {
         self.notation
     }

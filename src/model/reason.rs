@@ -44,6 +44,10 @@ reasons! {
     SelectorError,
 
     NodeNotFound,
+    /// A pinned pod's node is cordoned.
+    NodeUnschedulable,
+    /// A pinned pod does not tolerate a `NoSchedule` taint of its node.
+    NodeTainted,
     TemplateNotFound,
     ClaimNotFound,
     ClaimDeleting,
@@ -53,6 +57,8 @@ reasons! {
     WriteRefused,
 
     TooManyConsumers,
+    /// A device of the claim is gone or has a `NoExecute` taint, so it takes no new consumer.
+    ClaimUnusable,
     /// The claim is allocated for another node, and cannot be released.
     WrongNode,
     /// The claim is allocated for another node, where another consumer has it.
@@ -106,6 +112,16 @@ impl Cause {
         }
         Self { reason, message }
     }
+}
+
+/// At most about `most` bytes. The middle goes, since a message that quotes a value says why at its end.
+pub fn abridged(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.into();
+    }
+    let start = &text[..text.floor_char_boundary(most / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - most / 2)..];
+    format!("{start}…{end}")
 }
 
 /// Text from the cluster as one line that cannot steer a terminal.

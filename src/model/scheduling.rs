@@ -36,7 +36,8 @@ pub struct NodeRequirements {
 pub struct ContainerLoad {
     /// An init container that is not a sidecar.
     pub transient: bool,
-    pub uses_claims: bool,
+    /// The entries of the pod's claims that it names.
+    pub claims: Vec<Name>,
     pub requests: Resources,
 }
 

@@ -44,6 +44,11 @@ impl Slice {
         std::iter::once(&self.reach).chain(devices.iter().map(|device| &device.reach))
     }
 
+    /// A kubelet that cannot skip node operations would wait for a driver that is not there.
+    pub fn is_supported_by(&self, node: &Node) -> bool {
+        self.skip_node_operations.is_empty() || node.can_skip_node_operations
+    }
+
     pub fn is_visible_from(&self, node: &Node) -> bool {
         self.reaches().any(|reach| reach.includes(node))
     }

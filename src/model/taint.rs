@@ -1,6 +1,6 @@
-//! Device taints, the rules that add them, and tolerations.
+//! Taints of devices and nodes, the rules that add them, and tolerations.
 
-use std::fmt;
+use std::{cmp::Ordering, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +15,19 @@ pub struct Taint {
     pub effect: Name,
 }
 
+pub const NO_SCHEDULE: &str = "NoSchedule";
+pub const NO_EXECUTE: &str = "NoExecute";
+
 impl Taint {
-    /// Whether the taint keeps away a request or pod that has these tolerations.
+    /// Whether a device's taint keeps away a request that has these tolerations.
     pub fn blocks(&self, tolerations: &[Toleration]) -> bool {
-        matches!(self.effect.as_str(), "NoSchedule" | "NoExecute")
+        matches!(self.effect.as_str(), NO_SCHEDULE | NO_EXECUTE)
             && !tolerations.iter().any(|toleration| toleration.tolerates(self))
+    }
+
+    /// Whether a node's taint keeps away a pod. Unlike a request, a pod can also compare numbers.
+    pub fn blocks_pod(&self, tolerations: &[Toleration]) -> bool {
+        self.blocks(tolerations) && !tolerations.iter().any(|toleration| toleration.tolerates_number(self))
     }
 }
 
@@ -47,14 +55,30 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    pub fn tolerates(&self, taint: &Taint) -> bool {
+    fn is_about(&self, taint: &Taint) -> bool {
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.is_about(taint)
             && match self.operator.as_str() {
                 "Exists" => true,
                 "" | "Equal" => self.value == taint.value,
                 _ => false,
             }
+    }
+
+    /// `Gt` tolerates a taint whose value is greater than its own.
+    fn tolerates_number(&self, taint: &Taint) -> bool {
+        // Kubernetes takes no plus sign and no leading zero.
+        let number = |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+        let order = || Some(number(&taint.value)?.cmp(&number(&self.value)?));
+        self.is_about(taint)
+            && matches!(
+                (self.operator.as_str(), order()),
+                ("Gt", Some(Ordering::Greater)) | ("Lt", Some(Ordering::Less))
+            )
     }
 }
 

@@ -6,6 +6,7 @@ use super::{
     Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, NodeName, ObjectKey, Pod,
     Reason, SchedulingContext, Template, Version,
 };
+use crate::model::Timestamp;
 
 /// A write to an existing object is conditional on the version given, unless it says otherwise.
 #[derive(Clone, Debug)]
@@ -58,6 +59,7 @@ pub enum Write {
     GiveUp {
         pod: Arc<Pod>,
         cause: Cause,
+        at: Timestamp,
     },
     Mark {
         pod: Arc<Pod>,

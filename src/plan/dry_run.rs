@@ -9,7 +9,7 @@ use super::{
 use crate::{
     fit::Needs,
     ledger::{Binding, HoldRefusal, Ledger},
-    model::{Claim, Consumer, Object, Pod, Version},
+    model::{Claim, ClaimKey, Consumer, Object, Owner, Pod, Purpose, Version},
     placement::Assignment,
 };
 
@@ -52,14 +52,15 @@ impl DryRun {
     /// The grants get their share ids from `entropy`.
     pub fn commit(
         &mut self,
-        pod: &Arc<Pod>,
+        needs: &Needs,
         assignment: &mut Assignment,
         entropy: u128,
     ) -> Result<(), HoldRefusal> {
+        let pod = &needs.pod;
         let mut share_ids = share_ids(entropy);
         for grant in &mut assignment.grants {
             let stored = self.ledger.claim(&grant.claim).map(|claim| Claim::clone(claim));
-            let mut claim = stored.unwrap_or_else(|| Claim::new(grant.claim.clone(), Ok(Arc::default())));
+            let mut claim = stored.unwrap_or_else(|| created(needs, &grant.claim));
             if grant.fresh {
                 claim.allocation = None;
                 claim.reserved_for.clear();
@@ -73,12 +74,18 @@ impl DryRun {
             }
             self.ledger.apply(Object::Claim(claim));
         }
-        self.ledger.assume_bound(Binding {
-            pod: pod.clone(),
-            node: assignment.node.clone(),
-            zone: assignment.zone,
-        });
+        self.ledger.assume_bound(Binding { pod: pod.clone(), node: assignment.node.clone() });
         self.ledger.take_effects();
         Ok(())
+    }
+}
+
+/// A claim as the controller would create it for the pod.
+fn created(needs: &Needs, key: &ClaimKey) -> Claim {
+    let entry = needs.entries.iter().find(|need| need.key == *key).and_then(|need| need.entry.clone());
+    Claim {
+        owner: Some(Owner { name: needs.pod.key.name.clone(), uid: needs.pod.uid.clone() }),
+        purpose: entry.map_or(Purpose::ExtendedResources, Purpose::Entry),
+        ..Claim::new(key.clone(), Ok(Arc::default()))
     }
 }

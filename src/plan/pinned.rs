@@ -8,7 +8,10 @@ use super::{
     step::{PodInput, Progress, Step},
 };
 use crate::{
-    model::{Cause, Claim, Entry, NodeName, ObjectKey, Phase, Pod, Purpose, Reason, Source, Write, named},
+    model::{
+        Cause, Claim, Entry, NodeName, ObjectKey, Phase, Pod, Purpose, Reason, Source, Write, named,
+        whole_seconds,
+    },
     selector::Selectors,
 };
 
@@ -53,9 +56,11 @@ fn told(input: &PodInput, mut step: Step) -> Step {
         Progress::Served => report::tell(input, report::served(input)),
         Progress::Waiting(cause) if cause.reason == Reason::ClaimNotCreated && input.patient => None,
         Progress::Waiting(cause) => match time_left(input, cause) {
-            Some(Duration::ZERO) => {
-                Some(Write::GiveUp { pod: input.needs.pod.clone(), cause: cause.clone() })
-            }
+            Some(Duration::ZERO) => Some(Write::GiveUp {
+                pod: input.needs.pod.clone(),
+                cause: cause.clone(),
+                at: whole_seconds(input.now),
+            }),
             left => {
                 step.revisit = left;
                 report::tell(input, cause.clone())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Action, Premise,
-    step::{PodInput, Progress, Step, earmarks},
+    step::{Creator, PodInput, Progress, Step, earmarks},
 };
 use crate::{
     fit::{Grant, Misfit, Need, Status, Supply, status},
@@ -24,7 +24,7 @@ pub(super) fn serve(input: &PodInput, node: &NodeName, selectors: &Selectors) ->
     };
     let extended = input.needs.missing_extended(view);
     let needs = input.needs.distinct().chain(&extended).collect();
-    let step = Serving { input, view, pod: &input.needs.pod, needs }.next(target, selectors);
+    let step = Serving { input, view, pod: &input.needs.pod, needs, selectors }.next(target);
     match &input.setback {
         Some(cause) if !step.actions.is_empty() => Step::waiting(cause.clone()),
         _ => step,
@@ -36,11 +36,12 @@ struct Serving<'a> {
     view: &'a NodeView,
     pod: &'a Arc<Pod>,
     needs: Vec<&'a Need>,
+    selectors: &'a Selectors,
 }
 
 impl Serving<'_> {
-    fn next(&self, target: &Target, selectors: &Selectors) -> Step {
-        let input = self.input;
+    fn next(&self, target: &Target) -> Step {
+        let Self { input, selectors, .. } = *self;
         let nodes =
             Candidates::Given { targets: std::slice::from_ref(target), options: input.options, selectors };
         let fitted =
@@ -59,7 +60,11 @@ impl Serving<'_> {
             return Step { earmarks, ..step };
         }
         if let Some(cause) = self.awaited_claim().filter(|_| pinned || fitted.is_ok()) {
-            return Step { earmarks: if pinned { Vec::new() } else { earmarks }, ..Step::waiting(cause) };
+            let may_be_long = pinned && input.creator == Creator::Stock;
+            return Step {
+                earmarks: if may_be_long { Vec::new() } else { earmarks },
+                ..Step::waiting(cause)
+            };
         }
         match fitted {
             Err(cause) if pinned => self.create_claims(false).unwrap_or_else(|| self.wait(cause)),
@@ -92,10 +97,9 @@ impl Serving<'_> {
 
     /// Releases claims that are allocated for another node, so that they can be allocated for this one.
     fn move_misplaced(&self) -> Option<Step> {
-        let statuses = self
-            .needs
-            .iter()
-            .map(|need| (need, status(&self.input.needs, need, self.view, self.input.options.binding)));
+        let statuses = self.needs.iter().map(|need| {
+            (need, status(&self.input.needs, need, self.view, self.input.options.binding, self.selectors))
+        });
         let mut movable = Vec::new();
         for (need, status) in statuses {
             match status {
@@ -143,8 +147,11 @@ impl Serving<'_> {
     }
 
     /// A pod that has only some of its claims gives them back before it waits, or two such pods
-    /// could wait for each other.
+    /// could wait for each other. A node's taint takes nothing from a pod.
     fn wait(&self, cause: Cause) -> Step {
+        if matches!(cause.reason, Reason::NodeTainted | Reason::NodeUnschedulable) {
+            return Step::waiting(cause);
+        }
         let for_it_alone = |claim: &&Arc<Claim>| {
             claim.has_finalizer() && matches!(&claim.reserved_for[..], [only] if only.uid == self.pod.uid)
         };
@@ -159,7 +166,8 @@ impl Serving<'_> {
 
     fn awaited_claim(&self) -> Option<Cause> {
         let missing = self.needs.iter().find(|need| matches!(need.supply, Supply::Template(_)))?;
-        let entry = missing.entry.as_ref().filter(|_| !self.input.may_create && !self.is_blocked())?;
+        let entry =
+            missing.entry.as_ref().filter(|_| self.input.creator != Creator::Us && !self.is_blocked())?;
         let message = format!(
             "kube-controller-manager has not yet created the claim for entry {entry}. See --create-claims."
         );
@@ -184,7 +192,7 @@ impl Serving<'_> {
 
     fn create_claims(&self, finalizer: bool) -> Option<Step> {
         let actions: Vec<_> = self.needs.iter().filter_map(|need| self.creation(need, finalizer)).collect();
-        (self.input.may_create && !actions.is_empty()).then(|| Step::working(actions))
+        (self.input.creator == Creator::Us && !actions.is_empty()).then(|| Step::working(actions))
     }
 
     fn unallocated_classic(&self) -> impl Iterator<Item = &Need> {
@@ -246,9 +254,8 @@ impl Serving<'_> {
         let mut stamp = |allocation: &Allocation| {
             let mut allocation = allocation.clone();
             set_share_ids(&mut allocation, &mut share_ids);
-            if allocation.results().iter().any(|result| !result.binding_conditions.is_empty()) {
-                allocation.allocation_timestamp = Some(whole_seconds(self.input.now));
-            }
+            // Without one, kube-scheduler would add it with its next consumer, and be refused.
+            allocation.allocation_timestamp = Some(whole_seconds(self.input.now));
             Arc::new(allocation)
         };
         let unreserved = self.input.needs.claims().filter(|claim| !claim.is_reserved_for(self.pod));
@@ -269,7 +276,11 @@ impl Serving<'_> {
     }
 
     fn sharers(&self, claim: &Claim) -> Vec<Consumer> {
-        self.input.sharers.as_ref().map(|sharers| sharers.consumers(claim, self.pod)).unwrap_or_default()
+        self.input
+            .sharers
+            .as_ref()
+            .map(|sharers| sharers.consumers(claim, self.pod, self.selectors))
+            .unwrap_or_default()
     }
 }
 

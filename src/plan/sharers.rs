@@ -7,6 +7,7 @@ use crate::{
     fit::{Needs, Status, status},
     ledger::Ledger,
     model::{Claim, Consumer, Phase, Pod, Requirement},
+    selector::Selectors,
 };
 
 /// A copy of the ledger, so that the pods are looked at without the lock.
@@ -27,22 +28,24 @@ impl Sharers {
 
     /// The pinned pods, other than `first`, that wait for this claim alone. There are none if the claim
     /// lacks room for all that wait, since pods with further claims may have the better right to it.
-    pub fn consumers(&self, claim: &Claim, first: &Pod) -> Vec<Consumer> {
+    pub fn consumers(&self, claim: &Claim, first: &Pod, selectors: &Selectors) -> Vec<Consumer> {
         let waits =
             |pod: &&Arc<Pod>| pod.phase == Phase::Pending && !pod.deleting && !claim.is_reserved_for(pod);
         let waiting: Vec<_> = self.ledger.pods_naming(&claim.key).filter(waits).collect();
         if claim.reserved_for.len() + waiting.len() > self.ledger.features.max_consumers {
             return Vec::new();
         }
-        let others = waiting.into_iter().filter(|pod| pod.key != first.key && self.can_use_only(claim, pod));
+        let others = waiting
+            .into_iter()
+            .filter(|pod| pod.key != first.key && self.can_use_only(claim, pod, selectors));
         others.map(|pod| Consumer::pod(pod)).collect()
     }
 
-    fn can_use_only(&self, claim: &Claim, pod: &Arc<Pod>) -> bool {
+    fn can_use_only(&self, claim: &Claim, pod: &Arc<Pod>, selectors: &Selectors) -> bool {
         let node = pod.node.as_ref().and_then(|node| self.ledger.node(node));
         let Some(node) = node.filter(|node| node.labels.satisfy(&self.node_selector)) else { return false };
         let needs = Needs::of(&self.ledger, pod);
         matches!(&needs.entries[..], [need] if need.key == claim.key
-            && status(&needs, need, &self.ledger.view(node), false) == Status::Usable)
+            && status(&needs, need, &self.ledger.view(node), false, selectors) == Status::Usable)
     }
 }

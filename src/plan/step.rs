@@ -21,12 +21,13 @@ pub(super) struct PodInput {
     pub context: Option<Arc<SchedulingContext>>,
     pub options: Options,
     pub bind: Option<BindTurn>,
-    /// Missing claims are ours to create, rather than the stock controller's.
-    pub may_create: bool,
+    pub creator: Creator,
     /// A wait for the stock controller is still too short to be worth a write.
     pub patient: bool,
     /// Why no device can be allocated for the time being, if pods should be told.
     pub suspension: Option<Cause>,
+    /// The last write to the pod itself failed.
+    pub pod_write_failed: bool,
     /// No write of an earlier leader can still allocate one of the pod's claims.
     pub fenced: bool,
     /// Why the last write for one of the pod's claims failed, until it is time to try again.
@@ -45,6 +46,15 @@ impl PodInput {
     pub fn view(&self) -> Option<&NodeView> {
         self.target.as_ref().map(|target| &target.view)
     }
+}
+
+/// Who creates a pod's missing claims.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Creator {
+    Us,
+    /// The stock controller has a short head start, for which the pod keeps its place in line.
+    StockFirst,
+    Stock,
 }
 
 /// A pod's part in a bind call.

@@ -94,8 +94,9 @@ pub(super) fn unwind(input: &PodInput) -> Step {
         actions = discard_extended(input, claims());
     }
     if actions.is_empty() {
-        let unrecord =
-            pod.extended_claim.as_ref().map(|_| Write::RecordExtended { pod: pod.clone(), claim: None });
+        // From Kubernetes 1.37 the record cannot be cleared, so a refusal does not hold up the rest.
+        let record = pod.extended_claim.as_ref().filter(|_| !input.pod_write_failed);
+        let unrecord = record.map(|_| Write::RecordExtended { pod: pod.clone(), claim: None });
         actions.push(unrecord.or_else(|| report::retract(input)).unwrap_or_else(|| mark(None)).into());
     }
     Step { actions, ..Step::default() }

@@ -13,7 +13,7 @@ use super::{Candidate, Checks, Generation, Refusal, RefusalReason, load::ClassWi
 use crate::{
     fit::{Need, Needs, Supply},
     ledger::Ledger,
-    model::{ClaimKey, ClaimSpec, NodeRequirements},
+    model::{ClaimKey, ClaimSpec, NodeRequirements, Resources},
 };
 
 const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -78,7 +78,11 @@ pub(super) fn plain_specs(needs: &Needs, ledger: &Ledger) -> Option<Vec<Arc<Clai
         let repeated = needs.entries[..i].iter().any(|other| other.key == need.key);
         spec.clone().ok().filter(|_| need.entry.is_some() && need.controller().is_none() && !repeated)
     };
-    if needs.earmarked.is_empty() { needs.entries.iter().enumerate().map(spec).collect() } else { None }
+    if needs.earmarked.is_empty() && needs.pod.node.is_none() {
+        needs.entries.iter().enumerate().map(spec).collect()
+    } else {
+        None
+    }
 }
 
 /// Changes when the pod or its claims do, in a way that could change where it fits.
@@ -94,4 +98,6 @@ pub(super) struct Devices {
     pub classes: Vec<ClassWithPod>,
     /// Some devices were chosen, not found in a claim.
     pub fresh: bool,
+    /// What the devices take of the node's CPU and memory.
+    pub node_load: Resources,
 }

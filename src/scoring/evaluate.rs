@@ -1,12 +1,12 @@
 //! The verdict on one node for one pod: filters, the search for devices, the NUMA zone and the scores.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use super::{
     Candidate, Checks, Filter, Query, Refusal, RefusalReason, Scorer, Snapshot,
     cache::{CachedSearch, CachedVerdicts, Devices},
     class_usage::{ClassUsage, reachable},
-    filter,
+    device_load, filter,
     load::{self, ClassWithPod, NodeWithPod},
     node_info::NodeInfo,
     query::rounded,
@@ -99,10 +99,11 @@ impl<'a> Evaluator<'a> {
     ) -> Result<Candidate, Refusal> {
         let pod = &**self.needs.pod.requirements();
         let config = &self.snapshot.scorer.config;
-        if self.query.checks != Checks::Ours {
+        let checks = if info.node.implied { Checks::Ours } else { self.query.checks };
+        if checks != Checks::Ours {
             filter::suits(pod, &info.node)?;
         }
-        if self.query.checks == Checks::All {
+        if checks == Checks::All {
             filter::has_room(pod, info)?;
         }
         let invalid = |fault| {
@@ -114,12 +115,21 @@ impl<'a> Evaluator<'a> {
         let layout = info.layout().transpose().map_err(invalid)?;
         let (devices, zone) =
             self.place(info, layout.as_ref().filter(|layout| layout.single_zone), cached)?;
-        let share = NodeWithPod { info, requests: &pod.requests, classes: &devices.classes };
+        let mut requests = Cow::Borrowed(&pod.requests);
+        if devices.node_load.nonzero().next().is_some() && !info.node.implied {
+            requests.to_mut().add(&devices.node_load);
+            filter::has_resources(&requests, info)?;
+        }
+        let share = NodeWithPod { info, requests: &requests, classes: &devices.classes };
         load::keeps_reserve(config, &share)?;
         let room = devices.classes.iter().filter(|usage| usage.asked && usage.added > 0.0);
         Ok(Candidate {
             node: name.clone(),
             preference: devices.preference,
+            misaligned: layout
+                .as_ref()
+                .zip(zone)
+                .is_some_and(|(layout, zone)| topology::is_misaligned(pod, layout, zone)),
             load: load::score(config, &[share], &pod.requests),
             topology: topology::score(config, pod, layout.as_ref()),
             zone,
@@ -168,7 +178,9 @@ impl<'a> Evaluator<'a> {
         let outcomes: Vec<_> =
             zones.map(|zone| (self.search(view, signature, Some(zone), cached), zone)).collect();
         let found = outcomes.iter().filter_map(|(outcome, zone)| Some((outcome.clone().ok()?, Some(*zone))));
-        found.min_by_key(|(devices, _)| devices.preference).ok_or_else(|| {
+        let is_misaligned =
+            |zone: &Option<i64>| zone.is_some_and(|zone| topology::is_misaligned(pod, layout, zone));
+        found.min_by_key(|(devices, zone)| (devices.preference, is_misaligned(zone))).ok_or_else(|| {
             if outcomes.iter().any(|(outcome, _)| matches!(outcome, Err(RefusalReason::UNDECIDED))) {
                 return RefusalReason::UNDECIDED.into();
             }
@@ -233,6 +245,11 @@ impl<'a> Evaluator<'a> {
             preference,
             classes: self.classes.iter().map(usage).collect(),
             fresh: grants.iter().any(|grant| grant.fresh),
+            node_load: device_load::of(
+                self.needs,
+                view,
+                grants.iter().map(|grant| (&grant.claim, &grant.allocation)),
+            ),
         }
     }
 }

@@ -3,20 +3,15 @@
 use super::{Filter, Refusal, node_info::NodeInfo};
 use crate::{
     fit::backing_class,
-    model::{HostPort, Name, Node, NodeRequirements, PODS, Resources, Taint, is_extended_resource},
+    model::{HostPort, Name, Node, NodeRequirements, PODS, Resources, is_extended_resource},
 };
 
 /// What the node is: no eviction changes these.
 pub(super) fn suits(pod: &NodeRequirements, node: &Node) -> Result<(), Refusal> {
-    let cordon = || Taint {
-        key: "node.kubernetes.io/unschedulable".into(),
-        effect: "NoSchedule".into(),
-        ..Taint::default()
-    };
-    if node.unschedulable && cordon().blocks(&pod.tolerations) {
+    if node.is_cordoned_for(&pod.tolerations) {
         return Err(Filter::NodeUnschedulable.into());
     }
-    if let Some(taint) = node.taints.iter().find(|taint| taint.blocks(&pod.tolerations)) {
+    if let Some(taint) = node.taints.iter().find(|taint| taint.blocks_pod(&pod.tolerations)) {
         return Err(Refusal::by(
             Filter::NodeTainted,
             format!("The pod does not tolerate the taint {taint}."),
@@ -49,8 +44,12 @@ pub(super) fn has_room(pod: &NodeRequirements, info: &NodeInfo) -> Result<(), Re
     if let Some(HostPort { port, protocol, .. }) = pod.ports.iter().find(taken) {
         return Err(Refusal::by(Filter::HostPortInUse, format!("Host port {port}/{protocol} is taken.")));
     }
+    has_resources(&pod.requests, info)
+}
+
+pub(super) fn has_resources(requests: &Resources, info: &NodeInfo) -> Result<(), Refusal> {
     let short = |(name, amount): &(&Name, u64)| *amount > info.free(name) && !is_backed(name, info);
-    if let Some((name, amount)) = pod.requests.nonzero().find(short) {
+    if let Some((name, amount)) = requests.nonzero().find(short) {
         let [wanted, free, all] =
             [amount, info.free(name), info.allocatable(name)].map(|n| Resources::quantity(name, n));
         let message = format!("The pod requests {wanted} of {name}, and {free} of the node's {all} is free.");

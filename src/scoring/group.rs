@@ -37,9 +37,9 @@ pub struct GroupPlacement {
 impl GroupPlacement {
     fn merit(&self) -> f64 {
         let count = self.nodes.len().max(1) as f64;
-        let preference: u32 = self.nodes.iter().map(|fit| fit.preference).sum();
+        let penalty: f64 = self.nodes.iter().map(Candidate::penalty).sum();
         let topology: f64 = self.nodes.iter().map(|fit| fit.topology / count).sum();
-        rounded(self.score + topology) - 201.0 * f64::from(preference)
+        rounded(self.score + topology) - penalty
     }
 }
 

@@ -13,6 +13,7 @@ mod affinity;
 mod cache;
 mod class_usage;
 mod config;
+mod device_load;
 mod evaluate;
 mod filter;
 mod group;

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use super::{signature::DeviceDigests, topology::ZoneUsage};
+use super::{device_load, signature::DeviceDigests, topology::ZoneUsage};
 use crate::{
     ledger::{Ledger, NodeView, PoolView},
     model::{Fault, Layout, Node, Phase, Pod, PodKey, Resources, Topology},
@@ -31,6 +31,8 @@ struct PodOnNode {
     pod: Arc<Pod>,
     /// What we placed, and the node's topology object does not show yet.
     zone_usage: ZoneUsage,
+    /// What its devices take of the node, beside its requests.
+    device_load: Resources,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -84,9 +86,14 @@ impl NodeInfo {
             self.eased = self.generation;
         }
         for pod in arrivals.into_values() {
-            let binding = being_bound().find(|binding| binding.pod.key == pod.key);
-            let zone_usage = binding.map(|binding| self.zone_usage(pod, binding.zone)).unwrap_or_default();
-            self.pods.push(PodOnNode { pod: pod.clone(), zone_usage });
+            let is_being_bound = being_bound().any(|binding| binding.pod.key == pod.key);
+            let zone_usage = if is_being_bound { self.zone_usage(pod) } else { ZoneUsage::default() };
+            self.pods.push(PodOnNode { pod: pod.clone(), zone_usage, device_load: Resources::default() });
+        }
+        let view = self.view.as_ref().filter(|view| device_load::has_such_devices(view));
+        for entry in &mut self.pods {
+            entry.device_load =
+                view.map(|view| device_load::in_ledger(&entry.pod, view, ledger)).unwrap_or_default();
         }
         self.add_up();
     }
@@ -124,9 +131,8 @@ impl NodeInfo {
         self.allocatable(resource).saturating_sub(self.requested(resource))
     }
 
-    /// Puts a pod here whose devices are in `zone`.
-    pub fn add_pod(&mut self, pod: &Arc<Pod>, zone: Option<i64>) {
-        self.pods.push(PodOnNode { pod: pod.clone(), zone_usage: self.zone_usage(pod, zone) });
+    pub fn add_pod(&mut self, pod: &Arc<Pod>, device_load: Resources) {
+        self.pods.push(PodOnNode { pod: pod.clone(), zone_usage: self.zone_usage(pod), device_load });
         self.add_up();
     }
 
@@ -138,14 +144,17 @@ impl NodeInfo {
     /// Sums saturate, so they are made anew and never subtracted from.
     fn add_up(&mut self) {
         self.requested = Resources::default();
-        self.pods.iter().for_each(|entry| self.requested.add(&entry.pod.requirements().requests));
+        for entry in &self.pods {
+            self.requested.add(&entry.pod.requirements().requests);
+            self.requested.add(&entry.device_load);
+        }
         let has_any = self.pods().any(|pod| !pod.scheduling().anti_affinity.is_empty());
         self.has_pods_with_anti_affinity = has_any;
     }
 
-    fn zone_usage(&self, pod: &Pod, zone: Option<i64>) -> ZoneUsage {
+    fn zone_usage(&self, pod: &Pod) -> ZoneUsage {
         let layout = self.layout().and_then(Result::ok);
-        layout.map(|layout| ZoneUsage::of(pod.requirements(), &layout, zone)).unwrap_or_default()
+        layout.map(|layout| ZoneUsage::of(pod.requirements(), &layout)).unwrap_or_default()
     }
 
     /// The topology, less what we placed since it was published.

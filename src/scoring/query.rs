@@ -43,6 +43,8 @@ pub struct Candidate {
     pub node: NodeName,
     /// How many `firstAvailable` alternatives are passed over. Fewer outranks any score.
     pub preference: u32,
+    /// The kubelet would take the pod's CPUs from another NUMA zone than its devices are in. That comes next.
+    pub misaligned: bool,
     /// From 0 to 100.
     pub load: f64,
     /// From 0 to 100.
@@ -60,7 +62,12 @@ impl Candidate {
 
     /// One number that orders candidates as a ranking does, the greatest first.
     pub fn merit(&self) -> f64 {
-        self.score() - 201.0 * f64::from(self.preference)
+        self.score() - self.penalty()
+    }
+
+    /// Each step outweighs any score.
+    pub(super) fn penalty(&self) -> f64 {
+        201.0 * (2.0 * f64::from(self.preference) + f64::from(self.misaligned))
     }
 }
 

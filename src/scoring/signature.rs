@@ -62,7 +62,14 @@ impl DeviceDigests {
                 let shares: Vec<_> = device.capacity.iter().map(|(name, _)| consumed(uses, name)).collect();
                 let state = (uses.is_empty(), uses.iter().any(|u| u.share.is_none()), shares, taints);
                 let kind = (&device.capacity, &device.consumes, device.shareable, &device.binding_conditions);
-                digests.devices.push(digest((state, kind, &device.binding_failure_conditions, zone)));
+                let on_node = (&device.node_resources, slice.is_supported_by(&view.node));
+                digests.devices.push(digest((
+                    state,
+                    kind,
+                    &device.binding_failure_conditions,
+                    zone,
+                    on_node,
+                )));
                 digests.zoned |= zone.is_some();
             }
         }
@@ -73,9 +80,9 @@ impl DeviceDigests {
 fn pool_digest(view: &PoolView, node: &Node) -> u64 {
     let mut hasher = new_hasher();
     let balance = Balance::of(&view.pool, &view.usage);
-    (&view.pool.id.driver, view.defect(node).is_some(), balance.unlisted.is_empty()).hash(&mut hasher);
+    (&view.pool.id.driver, view.defect(node).is_some()).hash(&mut hasher);
     for (name, set) in &balance.sets {
-        (name, &set.common_groups).hash(&mut hasher);
+        (name, &set.common_groups, set.unlisted.is_some()).hash(&mut hasher);
         set.counters
             .iter()
             .for_each(|(name, counter)| (name, counter.limit, counter.drawn).hash(&mut hasher));
@@ -179,6 +186,7 @@ impl<'a> Signer<'a> {
     /// How the node stands to what the pod's claims have already.
     fn hash_ties(&self, view: &NodeView, hasher: &mut impl Hasher) {
         let entries = &self.needs.entries;
+        (self.needs.pod.node.as_ref() == Some(&view.node.name)).hash(hasher);
         entries
             .iter()
             .filter_map(Need::allocation)

@@ -9,14 +9,14 @@ const UNKNOWN_DISTANCE: u32 = 255;
 const MAX_SETS: usize = 1024;
 
 /// What a pod takes from each zone, by the zone's id.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct ZoneUsage(Vec<(i64, Resources)>);
 
 impl ZoneUsage {
-    /// Empty if the pod does not fit, since the kubelet then gives it nothing.
-    pub fn of(pod: &NodeRequirements, layout: &Layout, zone: Option<i64>) -> Self {
+    /// As the kubelet chooses, which knows nothing of devices. Empty if the pod does not fit.
+    pub fn of(pod: &NodeRequirements, layout: &Layout) -> Self {
         let zone_usage = if layout.single_zone {
-            align(pod, layout, zone)
+            align(pod, layout, None)
         } else {
             spread(pod, layout).map(|s| s.zone_usage)
         };
@@ -59,10 +59,10 @@ fn units(pod: &NodeRequirements, layout: &Layout) -> Vec<Unit> {
     if layout.pod_scope {
         return vec![Unit { transient: false, with_devices: true, amounts: local(&pod.requests) }];
     }
-    let none_says = !pod.containers.iter().any(|container| container.uses_claims);
+    let none_says = pod.containers.iter().all(|container| container.claims.is_empty());
     let unit = |container: &ContainerLoad| Unit {
         transient: container.transient,
-        with_devices: container.uses_claims || none_says,
+        with_devices: !container.claims.is_empty() || none_says,
         amounts: local(&container.requests),
     };
     pod.containers.iter().map(unit).collect()
@@ -83,6 +83,11 @@ pub(super) fn align(pod: &NodeRequirements, layout: &Layout, device_zone: Option
         }
     }
     Some(zone_usage)
+}
+
+/// Whether the kubelet, which takes the lowest zone that has room, would take another than the devices'.
+pub(super) fn is_misaligned(pod: &NodeRequirements, layout: &Layout, device_zone: i64) -> bool {
+    device_zone >= 0 && align(pod, layout, Some(device_zone)) != align(pod, layout, None)
 }
 
 struct Spread {

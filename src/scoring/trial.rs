@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Snapshot, evaluate::choices};
+use super::{Snapshot, device_load, evaluate::choices};
 use crate::{
     allocator::Budget,
     fit::{Grant, Needs},
     ledger::Nodes,
-    model::{ClassName, DeviceResult, NodeName},
+    model::{ClassName, DeviceResult, NodeName, Resources},
 };
 
 pub(super) struct Trial {
@@ -27,12 +27,18 @@ impl Snapshot {
         binding: bool,
     ) -> Option<Trial> {
         let mut trial = Trial { snapshot: self.clone(), grants: Vec::new(), classes: BTreeSet::new() };
+        let mut load = Resources::default();
         if let Some(view) = self.nodes.get(node)?.view() {
             trial.grants = self.fit(needs, view, zone, binding, Budget::FULL).ok()?;
+            load = device_load::of(
+                needs,
+                view,
+                trial.grants.iter().map(|grant| (&grant.claim, &grant.allocation)),
+            );
             trial.classes = choices(needs, view, &trial.grants).1;
         }
         trial.snapshot.take_devices(&trial.grants);
-        trial.snapshot.change(node, |info| info.add_pod(&needs.pod, zone));
+        trial.snapshot.change(node, |info| info.add_pod(&needs.pod, load));
         Some(trial)
     }
 

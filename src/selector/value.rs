@@ -189,10 +189,11 @@ impl Value {
             (Self::String(a), Self::String(b)) => a == b,
             (Self::Null, Self::Null) | (Self::Device, Self::Device) => true,
             (Self::List(a), Self::List(b)) => {
-                a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.is(b))
+                a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.is_same_element(b))
             }
             (Self::Map(a), Self::Map(b)) => {
-                a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.0.is(&b.0) && a.1.is(&b.1))
+                a.len() == b.len()
+                    && a.iter().zip(b.iter()).all(|(a, b)| a.0.is(&b.0) && a.1.is_same_element(&b.1))
             }
             (Self::Optional(Some(a)), Self::Optional(Some(b))) => a.is(b),
             (Self::Optional(None), Self::Optional(None)) => true,
@@ -205,6 +206,16 @@ impl Value {
             (Self::Format(a), Self::Format(b)) => a.name == b.name,
             _ => self.order(other) == Some(Ordering::Equal),
         }
+    }
+
+    /// Kubernetes' own types refuse to be compared with another, but only on the left.
+    pub fn refuses_equality_with(&self, other: &Self) -> bool {
+        self.kind().is_opaque() && ![self.kind(), Kind::Null].contains(&other.kind())
+    }
+
+    /// Within a list or map, Kubernetes takes such a refusal for no difference.
+    fn is_same_element(&self, other: &Self) -> bool {
+        self.is(other) || self.refuses_equality_with(other)
     }
 
     /// The order behind `<`, where there is one.
@@ -273,8 +284,9 @@ pub struct Amount {
     pub exact: Quantity,
     /// The approximate value if it is beyond the range of `exact`, which is then zero; else zero.
     pub excess: f64,
-    /// Kubernetes calls a quantity an integer by how it was written: `1` is one, `1000m` is not.
-    pub is_whole: bool,
+    /// The power of ten in whose units Kubernetes holds it, which follows from how it was written. So `1` is
+    /// an integer, and `1000m` is not.
+    pub scale: i32,
 }
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    json::{fault, non_empty, parse, parse_part, salvage, tight, tree},
+    json::{non_empty, parse, parse_part, salvage, tight, tree},
     meta::{Annotations, Parts},
     request::RawSpec,
 };
@@ -79,7 +79,7 @@ pub fn template(json: &str) -> Result<Template, Fault> {
     let key = TemplateKey::new(metadata.namespace(), metadata.name()?);
     let body: Value = parse_part(spec, "spec").unwrap_or_default();
     let Wanted { spec, controller, .. } = match &body["spec"] {
-        Value::Null => unusable(fault("spec.spec", "is required; it holds the claim's `devices`"), None),
+        Value::Null => unusable(Fault::new("spec.spec", "is required; it holds the claim's `devices`"), None),
         spec => wanted(&spec.to_string(), "spec.spec"),
     };
     Ok(Template { key, spec, controller, body })
@@ -140,7 +140,7 @@ fn device_status(raw: RawDeviceStatus) -> DeviceStatus {
 fn checked(status: ClaimStatus) -> Result<ClaimStatus, Fault> {
     for (index, result) in status.allocation.iter().flat_map(Allocation::results).enumerate() {
         if let Some(Fault { field, cause }) = result_fault(result) {
-            return Err(fault(format!("status.allocation.devices.results[{index}].{field}"), cause));
+            return Err(Fault::new(format!("status.allocation.devices.results[{index}].{field}"), cause));
         }
     }
     Ok(status)
@@ -149,10 +149,10 @@ fn checked(status: ClaimStatus) -> Result<ClaimStatus, Fault> {
 fn result_fault(result: &DeviceResult) -> Option<Fault> {
     let names = [("driver", &result.driver), ("pool", &result.pool), ("device", &result.device)];
     if let Some((field, _)) = names.into_iter().find(|(_, name)| name.is_empty()) {
-        return Some(fault(field, "is required"));
+        return Some(Fault::new(field, "is required"));
     }
     let (name, amount) = result.consumed_capacity.iter().find(|(_, amount)| **amount < Quantity::ZERO)?;
-    Some(fault(format!("consumedCapacity.{name}"), format!("{amount} is negative")))
+    Some(Fault::new(format!("consumedCapacity.{name}"), format!("{amount} is negative")))
 }
 
 /// Keeps every device that the status names. One whose result is unreadable counts as wholly taken.

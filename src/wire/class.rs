@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    json::{non_empty, parse_part, salvage, tight, tree, within},
+    json::{non_empty, parse_part, salvage, tight, tree},
     meta::Parts,
     request::{RawSelector, selectors},
 };
@@ -28,7 +28,7 @@ pub fn class(json: &str) -> Result<Class, Fault> {
     let named = Class { name: ClassName(metadata.name()?), created: metadata.created(), ..Class::default() };
     let read = parse_part(spec, "spec").and_then(|spec: ClassSpec| {
         Ok(Class {
-            selectors: selectors(spec.selectors).map_err(|inner| within("spec", inner))?,
+            selectors: selectors(spec.selectors).map_err(|inner| inner.within("spec"))?,
             config: tight(spec.config.into_iter().map(|config| config.opaque)),
             extended_resource: non_empty(spec.extended_resource_name),
             suitable_nodes: spec.suitable_nodes,

@@ -8,20 +8,9 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::model::{Cause, Fault, Name};
+use crate::model::{Fault, Name};
 
 const MAX_QUOTED_BYTES: usize = 80;
-
-pub fn fault(field: impl Into<String>, cause: impl Into<String>) -> Fault {
-    Fault { field: field.into(), cause: cause.into() }
-}
-
-/// Places a fault of some part under the path of that part.
-pub fn within(parent: impl fmt::Display, inner: Fault) -> Fault {
-    let parent = parent.to_string();
-    let joined = parent.is_empty() || inner.field.is_empty() || inner.field.starts_with('[');
-    fault(format!("{parent}{}{}", if joined { "" } else { "." }, inner.field), inner.cause)
-}
 
 /// Reads the part of an object that is found at the path `at`. A null counts as absent.
 ///
@@ -29,8 +18,8 @@ pub fn within(parent: impl fmt::Display, inner: Fault) -> Fault {
 /// refuses is read again, as a tree.
 pub fn parse<T: DeserializeOwned>(json: &str, at: &str) -> Result<T, Fault> {
     serde_json::from_str(json).or_else(|_| {
-        let tree = serde_json::from_str(json).map_err(|error| fault(at, error.to_string()))?;
-        parse_tree(&without_nulls(tree)).map_err(|inner| within(at, inner))
+        let tree = serde_json::from_str(json).map_err(|error| Fault::new(at, error.to_string()))?;
+        parse_tree(&without_nulls(tree)).map_err(|inner| inner.within(at))
     })
 }
 
@@ -66,9 +55,8 @@ fn without_nulls(mut tree: Value) -> Value {
 
 fn parse_tree<T: DeserializeOwned>(tree: &Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(tree).map_err(|error| {
-        let cause = error.inner().to_string();
-        let cause = fault("", &cause[..cause.floor_char_boundary(Cause::MAX_BYTES)]);
-        error.path().iter().rev().fold(cause, |inner, segment| within(segment, inner))
+        let cause = Fault::new("", error.inner().to_string());
+        error.path().iter().rev().fold(cause, |inner, segment| inner.within(segment))
     })
 }
 
@@ -96,7 +84,7 @@ pub fn each<T, U>(
 ) -> Result<Vec<U>, Fault> {
     let mut converted = Vec::with_capacity(items.len());
     for (index, item) in items.into_iter().enumerate() {
-        converted.push(convert(item).map_err(|inner| within(format_args!("{field}[{index}]"), inner))?);
+        converted.push(convert(item).map_err(|inner| inner.within(format_args!("{field}[{index}]")))?);
     }
     Ok(converted)
 }
@@ -107,7 +95,7 @@ pub fn non_empty(name: Name) -> Option<Name> {
 }
 
 pub fn required(field: &str, name: Name) -> Result<Name, Fault> {
-    non_empty(name).ok_or_else(|| fault(field, "is required"))
+    non_empty(name).ok_or_else(|| Fault::new(field, "is required"))
 }
 
 /// A mapping, as a list sorted by key.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::json::{fault, non_empty, optional_fields, parse, parse_part, required};
+use super::json::{non_empty, optional_fields, parse, parse_part, required};
 use crate::model::{Fault, Labels, Name, Namespace, Owner, Timestamp, Uid, Version};
 
 /// An object whose `spec` and `status` are read apart, so that a fault in one spares the other.
@@ -25,7 +25,8 @@ impl<'a> Parts<'a> {
             #[serde(borrow)]
             status: Option<&'a RawValue>,
         }
-        let raw: Raw = serde_json::from_str(json).map_err(|error| fault("the object", error.to_string()))?;
+        let raw: Raw =
+            serde_json::from_str(json).map_err(|error| Fault::new("the object", error.to_string()))?;
         Ok(Self { metadata: parse_part(raw.metadata, "metadata")?, spec: raw.spec, status: raw.status })
     }
 }
@@ -82,7 +83,7 @@ impl Metadata {
             text => text
                 .parse()
                 .map(Version)
-                .map_err(|_| fault("metadata.resourceVersion", format!("{text:?} is not a number"))),
+                .map_err(|_| Fault::new("metadata.resourceVersion", format!("{text:?} is not a number"))),
         }
     }
 

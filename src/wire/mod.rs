@@ -22,6 +22,7 @@ mod topology;
 mod write;
 
 pub use call::{FIELD_MANAGER, Request};
+pub use json::parse;
 pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use protobuf::{ProtobufError, ProtobufWrite};
 pub use resource::{Apis, Resource, Source, escape};

@@ -34,8 +34,9 @@ struct Metadata {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    declared_features: Vec<Name>,
     allocatable: Option<Named<Quantity>>,
     capacity: Named<Quantity>,
 }
@@ -45,22 +46,20 @@ pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
     let Named(resources) = status.allocatable.unwrap_or(status.capacity);
     let offered =
         resources.iter().filter(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO);
-    let node = Node {
+    let amount = |(name, quantity): &(Name, Quantity)| (name.clone(), Resources::amount(name, *quantity));
+    Ok(Node {
         name: NodeName(required("metadata.name", metadata.name)?),
         labels: metadata.labels,
         plugin_resources: offered.map(|(name, _)| name.clone()).collect(),
         has_serve_taint: spec.taints.iter().any(|taint| taint.key == SERVE_TAINT && taint.blocks(&[])),
-        ..Node::default()
-    };
-    let amount = |(name, quantity): &(Name, Quantity)| (name.clone(), Resources::amount(name, *quantity));
-    Ok(match detail {
-        Detail::Serving => node,
-        Detail::Scoring => Node {
-            unschedulable: spec.unschedulable,
-            taints: tight(spec.taints),
-            allocatable: resources.iter().map(amount).collect(),
-            ..node
-        },
+        unschedulable: spec.unschedulable,
+        taints: tight(spec.taints),
+        can_skip_node_operations: status
+            .declared_features
+            .iter()
+            .any(|name| name == "DRAOptionalNodeOperations"),
+        allocatable: resources.iter().filter(|_| detail == Detail::Scoring).map(amount).collect(),
+        implied: false,
     })
 }
 

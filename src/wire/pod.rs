@@ -6,13 +6,13 @@ use serde::Deserialize;
 
 use super::{
     Detail,
-    json::{Named, each, fault, non_empty, parse, required, tight},
+    json::{Named, each, non_empty, parse, required, tight},
     meta::Metadata,
     scheduling::scheduling,
 };
 use crate::model::{
-    CONDITION, Condition, Container, Entry, Fault, Name, NodeName, Phase, Pod, PodKey, Quantity, Source,
-    Timestamp, is_extended_resource,
+    CONDITION, Condition, Container, Entry, Fault, NO_EXECUTE, Name, NodeName, Phase, Pod, PodKey, Quantity,
+    Source, Timestamp, Toleration, is_extended_resource,
 };
 
 #[derive(Default, Deserialize)]
@@ -28,6 +28,7 @@ struct RawPod {
 struct PodSpec {
     node_name: Name,
     priority: i32,
+    tolerations: Vec<Toleration>,
     scheduling_group: SchedulingGroup,
     resource_claims: Vec<RawEntry>,
     init_containers: Vec<RawContainer>,
@@ -103,12 +104,16 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
     let mut states = status.init_container_statuses.iter().chain(&status.container_statuses);
     let records = status.resource_claim_statuses.into_iter();
+    let is_needed =
+        |toleration: &Toleration| toleration.effect != NO_EXECUTE && !spec.resource_claims.is_empty();
+    let tolerations = tight(spec.tolerations.into_iter().filter(is_needed));
     let scheduling = match detail {
         Detail::Serving => None,
         Detail::Scoring => Some(Arc::new(scheduling(json, &metadata.namespace())?)),
     };
     Ok(Pod {
         scheduling,
+        tolerations,
         key: PodKey::new(metadata.namespace(), metadata.name()?),
         version: metadata.version()?,
         created: metadata.created(),
@@ -139,12 +144,12 @@ fn entries(raw: Vec<RawEntry>) -> Result<Vec<Entry>, Fault> {
     each("spec.resourceClaims", raw, |entry| {
         let name = required("name", entry.name)?;
         if !names.insert(name.clone()) {
-            return Err(fault("name", format!("{name:?} is used twice")));
+            return Err(Fault::new("name", format!("{name:?} is used twice")));
         }
         match (non_empty(entry.resource_claim_name), non_empty(entry.resource_claim_template_name)) {
             (Some(claim), None) => Ok(Entry { name, source: Source::Claim(claim) }),
             (None, Some(template)) => Ok(Entry { name, source: Source::Template(template) }),
-            _ => Err(fault(
+            _ => Err(Fault::new(
                 "",
                 format!("{name:?} needs exactly one of resourceClaimName and resourceClaimTemplateName"),
             )),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json::{Named, each, fault, non_empty, quote, required, tight, within};
+use super::json::{Named, each, non_empty, quote, required, tight};
 use crate::model::{
     Alternative, Amount, ClaimConfig, ClaimSpec, ClassName, Constraint, ConstraintKind, Fault, Name, Opaque,
     Quantity, Request, Toleration,
@@ -116,9 +116,9 @@ impl RawSpec {
         if let (true, Some((key, value))) = (self.devices.requests.is_empty(), self.unknown.first_key_value())
         {
             let cause = format!("unknown field (set to {}); expected `devices`", quote(value));
-            return Err(fault(format!("{at}.{key}"), cause));
+            return Err(Fault::new(format!("{at}.{key}"), cause));
         }
-        devices(self.devices).map_err(|inner| within(format_args!("{at}.devices"), inner))
+        devices(self.devices).map_err(|inner| inner.within(format_args!("{at}.devices")))
     }
 }
 
@@ -140,16 +140,18 @@ fn request(mut raw: RawRequest) -> Result<Request, Fault> {
     let exactly = raw.exactly.take();
     let first_available = std::mem::take(&mut raw.first_available);
     let alternatives = match (exactly, first_available.is_empty(), raw.flat_field()) {
-        (Some(_), false, _) => return Err(fault("", "has both `exactly` and `firstAvailable`")),
-        (None, true, None) => return Err(fault("", "needs `exactly` or `firstAvailable`")),
+        (Some(_), false, _) => return Err(Fault::new("", "has both `exactly` and `firstAvailable`")),
+        (None, true, None) => return Err(Fault::new("", "needs `exactly` or `firstAvailable`")),
         (None, true, Some(_)) => vec![alternative(name.clone(), raw)?],
-        (Some(_), _, Some(field)) => return Err(fault(field, "belongs under `exactly`")),
-        (None, false, Some(field)) => return Err(fault(field, "belongs in an entry of `firstAvailable`")),
+        (Some(_), _, Some(field)) => return Err(Fault::new(field, "belongs under `exactly`")),
+        (None, false, Some(field)) => {
+            return Err(Fault::new(field, "belongs in an entry of `firstAvailable`"));
+        }
         (Some(exactly), true, None) if !exactly.name.is_empty() => {
-            return Err(fault("exactly.name", "unknown field; only the request has a name"));
+            return Err(Fault::new("exactly.name", "unknown field; only the request has a name"));
         }
         (Some(exactly), true, None) => {
-            vec![alternative(name.clone(), *exactly).map_err(|inner| within("exactly", inner))?]
+            vec![alternative(name.clone(), *exactly).map_err(|inner| inner.within("exactly"))?]
         }
         (None, false, None) => subrequests(&name, first_available)?,
     };
@@ -161,7 +163,7 @@ fn subrequests(parent: &str, raw: Vec<RawRequest>) -> Result<Vec<Alternative>, F
     distinct_names("firstAvailable", &raw)?;
     each("firstAvailable", raw, |raw| {
         if raw.admin_access.is_some() {
-            return Err(fault("adminAccess", "is not possible in `firstAvailable`"));
+            return Err(Fault::new("adminAccess", "is not possible in `firstAvailable`"));
         }
         alternative(format!("{parent}/{}", required("name", raw.name.clone())?).into(), raw)
     })
@@ -170,12 +172,12 @@ fn subrequests(parent: &str, raw: Vec<RawRequest>) -> Result<Vec<Alternative>, F
 fn alternative(name: Name, raw: RawRequest) -> Result<Alternative, Fault> {
     if raw.exactly.is_some() || !raw.first_available.is_empty() {
         let field = if raw.exactly.is_some() { "exactly" } else { "firstAvailable" };
-        return Err(fault(field, "belongs directly under a request"));
+        return Err(Fault::new(field, "belongs directly under a request"));
     }
     at_most("tolerations", &raw.tolerations, MAX_TOLERATIONS)?;
     let capacity = raw.capacity.unwrap_or_default().requests.0;
     if let Some((name, amount)) = capacity.iter().find(|(_, amount)| *amount < Quantity::ZERO) {
-        return Err(fault(format!("capacity.requests.{name}"), format!("{amount} is negative")));
+        return Err(Fault::new(format!("capacity.requests.{name}"), format!("{amount} is negative")));
     }
     Ok(Alternative {
         name,
@@ -192,12 +194,12 @@ fn alternative(name: Name, raw: RawRequest) -> Result<Alternative, Fault> {
 /// The API cannot tell a count of zero from none, and defaults both to one.
 fn amount(mode: &str, count: i64) -> Result<Amount, Fault> {
     match (mode, u64::try_from(count)) {
-        (_, Err(_)) => Err(fault("count", format!("{count} is negative"))),
+        (_, Err(_)) => Err(Fault::new("count", format!("{count} is negative"))),
         ("" | "ExactCount", Ok(count)) => Ok(Amount::Exactly(count.max(1))),
         // Editing only the mode of a stored claim leaves the default count behind.
         ("All", Ok(0 | 1)) => Ok(Amount::All),
-        ("All", Ok(_)) => Err(fault("count", format!("{count} contradicts allocationMode All"))),
-        _ => Err(fault("allocationMode", format!("unknown mode {mode:?}; expected ExactCount or All"))),
+        ("All", Ok(_)) => Err(Fault::new("count", format!("{count} contradicts allocationMode All"))),
+        _ => Err(Fault::new("allocationMode", format!("unknown mode {mode:?}; expected ExactCount or All"))),
     }
 }
 
@@ -205,7 +207,7 @@ pub fn selectors(raw: Vec<RawSelector>) -> Result<Vec<Name>, Fault> {
     at_most("selectors", &raw, MAX_ENTRIES)?;
     each("selectors", raw, |selector| match selector.cel {
         Some(cel) => Ok(cel.expression),
-        None => Err(fault("", "unknown kind of selector; expected `cel`")),
+        None => Err(Fault::new("", "unknown kind of selector; expected `cel`")),
     })
 }
 
@@ -219,10 +221,10 @@ fn constraint(raw: RawConstraint, requests: &[Request]) -> Result<Constraint, Fa
     let (kind, attribute) = match (non_empty(raw.match_attribute), non_empty(raw.distinct_attribute)) {
         (Some(attribute), None) => (ConstraintKind::Match, attribute),
         (None, Some(attribute)) => (ConstraintKind::Distinct, attribute),
-        _ => return Err(fault("", "needs exactly one of `matchAttribute` and `distinctAttribute`")),
+        _ => return Err(Fault::new("", "needs exactly one of `matchAttribute` and `distinctAttribute`")),
     };
     if !attribute.contains('/') {
-        return Err(fault(
+        return Err(Fault::new(
             "",
             format!("the attribute {attribute:?} needs a domain, as in gpu.example.com/model"),
         ));
@@ -237,14 +239,14 @@ fn references(names: Vec<Name>, requests: &[Request]) -> Result<Vec<Name>, Fault
         if requests.iter().any(answers) {
             Ok(name)
         } else {
-            Err(fault("", format!("the claim has no request {name:?}")))
+            Err(Fault::new("", format!("the claim has no request {name:?}")))
         }
     })
 }
 
 fn at_most<T>(field: &str, items: &[T], limit: usize) -> Result<(), Fault> {
     if items.len() > limit {
-        return Err(fault(field, format!("has {} entries, and the limit is {limit}", items.len())));
+        return Err(Fault::new(field, format!("has {} entries, and the limit is {limit}", items.len())));
     }
     Ok(())
 }
@@ -252,7 +254,7 @@ fn at_most<T>(field: &str, items: &[T], limit: usize) -> Result<(), Fault> {
 fn distinct_names(field: &str, requests: &[RawRequest]) -> Result<(), Fault> {
     for (index, RawRequest { name, .. }) in requests.iter().enumerate() {
         if requests[..index].iter().any(|earlier| earlier.name == *name) && !name.is_empty() {
-            return Err(fault(format!("{field}[{index}].name"), format!("{name:?} is used twice")));
+            return Err(Fault::new(format!("{field}[{index}].name"), format!("{name:?} is used twice")));
         }
     }
     Ok(())

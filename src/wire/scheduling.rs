@@ -35,8 +35,16 @@ optional_fields! {
         scheduling_gates: Vec<IgnoredAny>,
     }
     struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
-    struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<IgnoredAny> }
-    struct PodStatus { init_container_statuses: Vec<Running>, container_statuses: Vec<Running> }
+    struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<ClaimUse> }
+    struct ClaimUse { name: Name }
+    struct PodStatus {
+        conditions: Vec<PodCondition>,
+        init_container_statuses: Vec<Running>,
+        container_statuses: Vec<Running>,
+        resources: Requirements,
+        allocated_resources: Quantities,
+    }
+    struct PodCondition { r#type: Name, reason: Name }
     struct Running { name: Name, resources: Requirements, allocated_resources: Quantities }
 
     struct Affinity { node_affinity: NodeAffinity, pod_affinity: PodAffinity, pod_anti_affinity: PodAffinity }
@@ -93,19 +101,25 @@ fn requirements(spec: PodSpec, status: &PodStatus) -> NodeRequirements {
     let init = spec.init_containers.iter().map(|container| (container, container.restart_policy != "Always"));
     let all = init.chain(spec.containers.iter().map(|container| (container, false)));
     let load = |(container, transient): (&RawContainer, bool)| {
-        let mut requests = container.resources.requested();
-        // While a pod is being resized, the kubelet holds the larger amount.
-        let running = status.init_container_statuses.iter().chain(&status.container_statuses);
-        for running in running.filter(|running| running.name == container.name) {
-            requests.raise(&resources(&running.resources.requests));
-            requests.raise(&resources(&running.allocated_resources));
-        }
-        ContainerLoad { transient, uses_claims: !container.resources.claims.is_empty(), requests }
+        let mut running = status.init_container_statuses.iter().chain(&status.container_statuses);
+        let requested = container.resources.requested();
+        let requests = match running.find(|running| running.name == container.name) {
+            Some(running) => {
+                status.while_resizing(requested, &running.resources, &running.allocated_resources)
+            }
+            None => requested,
+        };
+        let claims = container.resources.claims.iter().map(|claim| claim.name.clone()).collect();
+        ContainerLoad { transient, claims, requests }
     };
     let containers: Vec<_> = all.clone().map(load).collect();
     let ports = all.filter(|(_, transient)| !transient).flat_map(|(container, _)| &container.ports);
     let mut requests = pod_level(&spec.resources, peak(&containers));
     let qos = qos(&spec, &requests);
+    let resized = status.while_resizing(requests.clone(), &status.resources, &status.allocated_resources);
+    for name in spec.resources.requests.keys().filter(|name| resized.listed(name).is_some()) {
+        requests.set(name, resized.get(name));
+    }
     requests.add(&resources(&spec.overhead));
     NodeRequirements {
         ports: ports.filter_map(|port| host_port(port, spec.host_network)).collect(),
@@ -115,6 +129,24 @@ fn requirements(spec: PodSpec, status: &PodStatus) -> NodeRequirements {
         requests,
         containers,
         qos,
+    }
+}
+
+impl PodStatus {
+    /// While a pod is being resized, the kubelet holds the larger amount. It never will hold one that is infeasible.
+    fn while_resizing(
+        &self,
+        mut wanted: Resources,
+        enacted: &Requirements,
+        allocated: &Quantities,
+    ) -> Resources {
+        let mut held = resources(&enacted.requests);
+        held.raise(&resources(allocated));
+        if self.conditions.iter().any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible") {
+            held.iter().for_each(|(name, amount)| wanted.set(name, amount));
+        }
+        wanted.raise(&held);
+        wanted
     }
 }
 

@@ -6,14 +6,14 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 use super::{
-    json::{Named, each, non_empty, parse_part, required, salvage, tight, tree},
+    json::{Named, each, non_empty, optional_fields, parse_part, required, salvage, tight, tree},
     meta::Parts,
     request::{RawSelector, selectors},
 };
 use crate::model::{
-    Attribute, Capacity, ClassName, Consumption, CounterSet, Device, Fault, Name, NodeName, NodeSelector,
-    PoolId, Quantity, Reach, RequestPolicy, Scalar, Slice, Taint, TaintRule, TaintSelector, ValidRange,
-    by_canonical_name,
+    Attribute, Capacity, ClassName, Consumption, CounterSet, Device, Fault, Name, NodeName, NodeResourceCost,
+    NodeResources, NodeSelector, PoolId, Quantity, Reach, RequestPolicy, Scalar, Slice, Taint, TaintRule,
+    TaintSelector, ValidRange, by_canonical_name, canonical,
 };
 
 #[derive(Default, Deserialize)]
@@ -55,6 +55,20 @@ struct RawDevice {
     binds_to_node: bool,
     binding_conditions: Vec<Name>,
     binding_failure_conditions: Vec<Name>,
+    node_allocatable_resources: Named<RawNodeResource>,
+    /// The form of Kubernetes 1.36.
+    node_allocatable_resource_mappings: Named<RawMapping>,
+}
+
+optional_fields! {
+    struct RawNodeResource { mapping: Option<RawMapping>, overhead: RawOverhead }
+    struct RawMapping {
+        capacity_key: Option<Name>,
+        capacity_multiplier: Option<Quantity>,
+        device_multiplier: Option<Quantity>,
+        allocation_multiplier: Option<Quantity>,
+    }
+    struct RawOverhead { per_pod: Quantity, per_container: Quantity }
 }
 
 #[derive(Deserialize)]
@@ -70,9 +84,10 @@ struct RawAttribute {
     versions: Option<Vec<Name>>,
 }
 
-/// A counter set, or what a device draws from one.
+/// A counter set, or what a device draws from one. Here and in capacities, ignoring a field that we do
+/// not know could overdraw a device, so it makes the slice unreadable.
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 struct RawCounters {
     name: Name,
     counter_set: Name,
@@ -81,20 +96,20 @@ struct RawCounters {
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = "a mapping with a value")]
+#[serde(expecting = "a mapping with a value", deny_unknown_fields)]
 struct RawCounter {
     value: Quantity,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct RawCapacity {
     value: Quantity,
     request_policy: Option<RawPolicy>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 struct RawPolicy {
     default: Option<Quantity>,
     valid_values: Vec<Quantity>,
@@ -102,6 +117,7 @@ struct RawPolicy {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct RawRange {
     min: Quantity,
     max: Option<Quantity>,
@@ -181,7 +197,39 @@ fn device(driver: &str, mut raw: RawDevice) -> Result<Device, Fault> {
         binds_to_node: raw.binds_to_node,
         binding_conditions: tight(raw.binding_conditions),
         binding_failure_conditions: tight(raw.binding_failure_conditions),
+        node_resources: node_resources(
+            driver,
+            raw.node_allocatable_resources,
+            raw.node_allocatable_resource_mappings,
+        ),
     })
+}
+
+fn node_resources(
+    driver: &str,
+    raw: Named<RawNodeResource>,
+    older: Named<RawMapping>,
+) -> Option<Box<NodeResources>> {
+    let cost = |RawNodeResource { mapping, overhead }| {
+        let mut cost = NodeResourceCost {
+            per_capacity: None,
+            per_device: overhead.per_pod,
+            per_container: overhead.per_container,
+        };
+        if let Some(mapping) = mapping {
+            let stated =
+                mapping.capacity_multiplier.or(mapping.device_multiplier).or(mapping.allocation_multiplier);
+            let multiplier = stated.unwrap_or(1.into());
+            match mapping.capacity_key {
+                Some(key) => cost.per_capacity = Some((canonical(driver, &key).into(), multiplier)),
+                None => cost.per_device += multiplier,
+            }
+        }
+        cost
+    };
+    let older = older.map(|mapping| cost(RawNodeResource { mapping: Some(mapping), ..Default::default() }));
+    let costs = tight(raw.map(cost).into_iter().chain(older));
+    (!costs.is_empty()).then(|| NodeResources(costs).into())
 }
 
 fn capacities(driver: &str, raw: &Named<AnyCapacity>) -> Vec<(Name, Capacity)> {

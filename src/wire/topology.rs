@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::json::{fault, optional_fields, parse, required};
+use super::json::{optional_fields, parse, required};
 use crate::model::{Fault, Layout, Name, NodeName, Quantity, Resources, Topology, Zone};
 
 optional_fields! {
@@ -41,15 +41,16 @@ fn layout(raw: RawTopology) -> Result<Layout, Fault> {
         single_zone: older.starts_with("SingleNUMANode"),
         pod_scope: older.ends_with("PodLevel"),
         max_zones: 8,
-        zones: zones(&raw.zones.ok_or_else(|| fault("zones", "is missing"))?)?,
+        zones: zones(&raw.zones.ok_or_else(|| Fault::new("zones", "is missing"))?)?,
     };
     for (i, Setting { name, value }) in raw.attributes.iter().enumerate() {
         let value = match value {
             Text::String(text) => text.to_string(),
             Text::Number(number) => number.to_string(),
         };
-        let wrong =
-            |choices| fault(format!("attributes[{i}].value"), format!("{name} is {value:?}, not {choices}"));
+        let wrong = |choices| {
+            Fault::new(format!("attributes[{i}].value"), format!("{name} is {value:?}, not {choices}"))
+        };
         match (name.as_str(), value.as_str()) {
             ("topologyManagerPolicy", "single-numa-node") => layout.single_zone = true,
             ("topologyManagerPolicy", "none" | "best-effort" | "restricted") => layout.single_zone = false,
@@ -75,16 +76,16 @@ fn zone_id(name: &str) -> Option<i64> {
 fn zones(raw: &[RawZone]) -> Result<Vec<Zone>, Fault> {
     let mut zones: Vec<Zone> = Vec::new();
     for (i, zone) in raw.iter().enumerate().filter(|(_, zone)| zone.r#type == "Node") {
-        let wrong_name = |cause| fault(format!("zones[{i}].name"), format!("{:?} {cause}", zone.name));
+        let wrong_name = |cause| Fault::new(format!("zones[{i}].name"), format!("{:?} {cause}", zone.name));
         let id = zone_id(&zone.name).ok_or_else(|| wrong_name("is not node-NUMBER"))?;
         if zones.iter().any(|other| other.id == id) {
             return Err(wrong_name("is listed twice"));
         }
         if zones.len() == Layout::MAX_ZONES {
-            return Err(fault("zones", format!("has more than {} NUMA zones", Layout::MAX_ZONES)));
+            return Err(Fault::new("zones", format!("has more than {} NUMA zones", Layout::MAX_ZONES)));
         }
         let amount = |(j, resource): (usize, &ZoneResource)| {
-            let wrong = |cause| fault(format!("zones[{i}].resources[{j}].available"), cause);
+            let wrong = |cause| Fault::new(format!("zones[{i}].resources[{j}].available"), cause);
             match resource.available {
                 None => Err(wrong("is missing")),
                 Some(quantity) if quantity < Quantity::ZERO => Err(wrong("is negative")),

@@ -74,18 +74,22 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
                 json!({"metadata": of_pod(pod), "status": {"resourceClaimStatuses": entries}}),
             )
         }
-        Write::GiveUp { pod, cause } => Request::merge(
-            status(),
-            json!({"metadata": of_pod(pod), "status": {"phase": "Failed", "reason": cause.reason, "message": cause.message}}),
-        ),
+        Write::GiveUp { pod, cause, at } => {
+            // In the same write, so that no Job sees the failure without the condition that excuses it.
+            let disrupted = json!({"type": "DisruptionTarget", "status": "True", "reason": "TerminationByClaimant", "message": cause.message, "lastTransitionTime": at});
+            let failed = json!({"phase": "Failed", "reason": cause.reason, "message": cause.message, "conditions": [disrupted]});
+            Request::merge_lists(status(), json!({"metadata": of_pod(pod), "status": failed}))
+        }
         Write::Mark { pod, mark } => Request::merge_lists(
             status(),
             json!({"metadata": with(of_pod(pod), "annotations", json!({MARK_ANNOTATION: mark}))}),
         ),
         Write::RecordExtended { pod, claim } => {
-            let record = claim
-                .as_ref()
-                .map(|(name, mappings)| json!({"resourceClaimName": name, "requestMappings": mappings}));
+            let record = claim.as_ref().map(|(name, mappings)| match mappings.is_empty() {
+                // The API server takes no record without a mapping, so the old ones stay.
+                true => json!({"resourceClaimName": name}),
+                false => json!({"resourceClaimName": name, "requestMappings": mappings}),
+            });
             Request::merge(
                 status(),
                 json!({"metadata": of_pod(pod), "status": {"extendedResourceClaimStatus": record}}),

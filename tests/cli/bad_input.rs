@@ -41,6 +41,7 @@ fn a_bad_field_is_found_in_its_file() {
         ("80Gi", "1e400", &["line 19", "memory.value"]),
         ("attributes", "atributes", &["line 16", "did you mean attributes?"]),
         ("nodeName", "nodename", &["line 11", "did you mean nodeName?"]),
+        ("  nodeName: a", "", &["line 9", "needs exactly one of nodeName"]),
         ("name: gpu-0", "name: true", &["line 14", "boolean `true`"]),
         (", resourceSliceCount: 1", "", &["line 12", "resourceSliceCount: is required"]),
         ("{name: a}", "{name: a, labels: {rack: 12}}", &["line 3", "Node a", "labels.rack", "12"]),
@@ -97,8 +98,8 @@ fn what_is_no_manifest_is_refused() {
 
 #[test]
 fn what_has_no_effect_gets_a_warning() {
-    assert!(read("").stderr.contains("standard input: there is no object in it"));
-    assert!(read(SLICE.replace("nodeName: a", "")).stderr.contains("ResourceSlice s reaches no node"));
+    let beside_others = claimant("simulate -f - -f examples/shares.yaml", "# nothing");
+    assert!(beside_others.stderr.contains("warning: standard input: there is no object in it"));
     assert!(
         read(SLICE.replace("resource.k8s", "resources.k8s")).stderr.contains("ignored kind ResourceSlice")
     );

@@ -10,7 +10,9 @@ fn text_from_objects_cannot_steer_a_terminal() {
     let [host, slice] = node(sly, 0);
     let devices = json!([{"name": sly, "taints": [{"key": sly, "effect": "NoSchedule"}]}]);
     let objects = [host, with(slice, "spec.devices", devices), with(pod("p"), "spec.nodeName", sly)];
-    let input = list(cluster(0).into_iter().chain(objects));
+    // Only an object that claims to have passed a server can have such names.
+    let stored = objects.map(|object| with(object, "metadata.resourceVersion", "1"));
+    let input = list(cluster(0).into_iter().chain(stored));
     let broken = list([object("Pod", sly, json!({"priority": sly}))]);
     for (arguments, input) in ["simulate", "devices", "explain p"]
         .into_iter()

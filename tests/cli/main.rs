@@ -1,10 +1,12 @@
 //! The `claimant` binary, run on files as a user runs it.
 
+mod accounting;
 mod bad_input;
 mod devices;
 mod explain;
 mod files;
 mod habits;
+mod hand_written;
 mod simulate;
 mod spellings;
 

@@ -66,8 +66,11 @@ fn only_a_pod_without_a_node_may_wait_for_binding_conditions() {
     let [host, slice] = node("b", 0);
     let slice = with(slice, "spec.devices", json!([{"name": "far", "bindingConditions": ["Attached"]}]));
     let pods = [with(pod("pinned"), "spec.nodeName", "b"), pod("unbound")];
-    let ran =
-        simulate("--node b", 0, [with(host, "spec.unschedulable", true), slice].into_iter().chain(pods));
+    let ran = simulate(
+        "--node b --ignore-node-taints",
+        0,
+        [with(host, "spec.unschedulable", true), slice].into_iter().chain(pods),
+    );
     assert_eq!(ran.each("reason"), ["BindingRequired", "Allocated"]);
 }
 

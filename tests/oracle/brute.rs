@@ -276,11 +276,13 @@ fn last_is_legal(taken: &[Taken]) -> bool {
     let clashes = |(other, at): &Taken| {
         at.is(place)
             && !place.device.shareable
-            && (other.claim == choice.claim || !choice.alternative.admin_access)
+            && (other.claim == choice.claim
+                || !(choice.alternative.admin_access || other.alternative.admin_access))
     };
+    let taking: Vec<_> =
+        taken.iter().copied().filter(|(choice, _)| !choice.alternative.admin_access).collect();
     !earlier.iter().any(clashes)
-        && has_capacity(place, taken)
-        && has_counters(place, taken)
+        && (choice.alternative.admin_access || (has_capacity(place, &taking) && has_counters(place, &taking)))
         && choice.constraints.iter().all(|constraint| holds(constraint, taken))
 }
 

@@ -29,7 +29,12 @@ impl World {
     pub fn empty() -> Self {
         let mut ledger = Ledger::default();
         let labels = [("rack".into(), "1".into())].into_iter().collect();
-        ledger.apply(Object::Node(Node { name: NODE.into(), labels, ..Node::default() }));
+        ledger.apply(Object::Node(Node {
+            name: NODE.into(),
+            labels,
+            can_skip_node_operations: true,
+            ..Node::default()
+        }));
         ledger.apply(Object::Class(Class { name: "any".into(), ..Class::default() }));
         Self { ledger }
     }

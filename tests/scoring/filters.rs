@@ -175,3 +175,48 @@ fn every_filter_is_documented() {
         assert!(page.contains(&format!("`{}`", filter.as_str())), "{filter:?}");
     }
 }
+
+#[test]
+fn a_toleration_can_compare_numbers() {
+    for (operator, bound, taint, fits) in [
+        ("Gt", "900", "950", true),
+        ("Gt", "950", "950", false),
+        ("Lt", "5", "-3", true),
+        ("Lt", "5", "03", false),
+        ("Gt", "a", "1", false),
+    ] {
+        let tainted = with(
+            node("a"),
+            json!({"spec": {"taints": [{"key": "sla", "value": taint, "effect": "NoSchedule"}]}}),
+        );
+        let tolerant =
+            pod("p", json!({"tolerations": [{"key": "sla", "operator": operator, "value": bound}]}));
+        assert_eq!(
+            World::new("").add(tainted).verdict(&tolerant) == "fits",
+            fits,
+            "{taint} {operator} {bound}"
+        );
+    }
+}
+
+#[test]
+fn a_resize_counts_at_pod_level_too_unless_it_is_infeasible() {
+    let infeasible = json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+    let in_container = json!({"containers": [requesting("main", "100")]});
+    let at_pod_level = |cpu| json!({"resources": {"requests": {"cpu": cpu}}});
+    let held = json!([{"name": "main", "allocatedResources": {"cpu": 6}}]);
+    for (spec, status) in [
+        (at_pod_level(1), json!({"allocatedResources": {"cpu": 6}})),
+        (at_pod_level(1), at_pod_level(6)),
+        (at_pod_level(100), json!({"allocatedResources": {"cpu": 6}, "conditions": infeasible})),
+        (in_container, json!({"containerStatuses": held, "conditions": infeasible})),
+    ] {
+        let mut world = World::new("");
+        world.add(node("a")).add(with(pod("resized", on("a", spec)), json!({"status": status})));
+        assert_eq!(
+            [2, 3].map(|cpu| world.verdict(&pod("p", sized(cpu, 1)))),
+            ["fits", "InsufficientResources"],
+            "{status}"
+        );
+    }
+}

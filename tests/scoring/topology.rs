@@ -177,3 +177,19 @@ fn a_malformed_object_rules_out_its_node_alone() {
         assert_eq!(&*ranking.fits[0].node, "b");
     }
 }
+
+#[test]
+fn a_node_where_the_kubelet_would_take_another_zone_comes_last() {
+    let mut world = World::new("");
+    // The fuller node would win by its score.
+    for (name, zones) in [("apart", &[1][..]), ("close", &[1, 0, 0, 0])] {
+        world.add(node(name)).add(slice(name, zones.iter().map(|zone| in_zone(*zone))));
+        world.add(topology(name, "pod", &[(4, 8), (4, 8)]));
+    }
+    let asked = pod("p", claiming("gpus-1", sized(3, 1)));
+    let found: Vec<_> =
+        world.rank(&asked).fits.iter().map(|fit| (fit.node.to_string(), fit.zone, fit.misaligned)).collect();
+    assert_eq!(found, [("close".into(), Some(0), false), ("apart".into(), Some(1), true)]);
+    world.add(topology("apart", "pod", &[(2, 8), (4, 8)]));
+    assert_eq!(world.order(&asked), ["apart", "close"]);
+}

@@ -61,7 +61,7 @@ impl World {
     /// As a bind call does.
     pub fn assume_bound(&mut self, pod: &Value, node: &str) -> Arc<Pod> {
         let decoded = self.needs(pod).pod;
-        self.ledger.assume_bound(Binding { pod: decoded.clone(), node: node.into(), zone: None });
+        self.ledger.assume_bound(Binding { pod: decoded.clone(), node: node.into() });
         self.snapshot.update(self.ledger.clone());
         decoded
     }

@@ -47,6 +47,7 @@ impl Replica {
             creation: Creation::Always,
             node_selector: Vec::new(),
             dedicated_nodes_only: false,
+            ignore_node_taints: false,
             give_up_after: None,
             binding_timeout: Duration::from_secs(60),
         };

@@ -3,8 +3,11 @@
 use std::{env, fs, os::unix::fs::symlink, path::Path, process::Command};
 
 use anyhow::Result;
-use claimant_e2e::objects::{With, gpus, object, pod};
-use claimant_e2e::{ControlPlane, Launch, Release, Sandbox, Setup, claimant_binary, process};
+use claimant_e2e::{
+    ControlPlane, Launch, Release, Sandbox, Setup, claimant_binary,
+    objects::{With, claim, gpus, object, pod},
+    process,
+};
 use serde_json::{Value, json};
 
 fn claimant(kubeconfig: &Path, arguments: &str) -> Result<Command> {
@@ -51,7 +54,7 @@ async fn reader(
     resources: &[&str],
 ) -> Result<std::path::PathBuf> {
     let mut create = plane.kubectl()?;
-    create.args(["-n", "team", "create", "-f"]).arg(plane.path("role.json"));
+    create.args(["-n", "team", "apply", "-f"]).arg(plane.path("role.json"));
     let rbac = |kind: &str| object("rbac.authorization.k8s.io/v1", kind, name);
     let rule =
         json!({"apiGroups": ["", "resource.k8s.io"], "resources": resources, "verbs": ["get", "list"]});
@@ -128,8 +131,9 @@ fn kubectl_finds_the_plugin(plane: &ControlPlane) -> Result<()> {
 async fn lesser_roles_are_told_what_they_miss(plane: &ControlPlane) -> Result<()> {
     let tenant = reader(plane, "tenant", "Role", &["pods", "resourceclaims"]).await?;
     assert_eq!(ask(&tenant, "explain holder")?["state"], "served");
-    assert_eq!(ask(&tenant, "explain waiter")?["state"], "unknown");
-    let words = ["last reported DevicesInUse", "resourceslices", "resourceclaims outside namespace team"];
+    assert_eq!(ask(&tenant, "explain waiter")?["state"], "waiting");
+    let words =
+        ["DevicesInUse", "The controller reports", "resourceslices", "resourceclaims outside namespace team"];
     assert_says(&process::run(claimant(&tenant, "explain waiter")?)?, &words);
     assert_refused(&tenant, "devices", &["forbidden", "resourceslices"])?;
     assert_refused(&tenant, "explain waiter -n default", &["forbidden", "pods"])?;
@@ -142,6 +146,39 @@ async fn lesser_roles_are_told_what_they_miss(plane: &ControlPlane) -> Result<()
     Ok(())
 }
 
+/// The neighbour may read the hardware, but not the claim in another namespace that holds it.
+async fn a_neighbour_is_not_told_that_a_held_device_fits(plane: &ControlPlane) -> Result<()> {
+    let s = Sandbox::existing(&plane.api, "team", "team.example.com");
+    let controller = Launch::solo(plane).await?.start().await?;
+    let other = Sandbox::new(&plane.api, "other").await?;
+    other.create(claim("hidden", [s.request(1)])).await?;
+    other.serve(pod("hidden").on("team-b").claim("hidden")).await?;
+    s.create_all([pod("pinned").on("team-b").template("gpu"), pod("unbound").template("gpu")]).await?;
+    s.waiting("pinned", "DevicesInUse", &[]).await?;
+    controller.stop().await?;
+    reader(plane, "neighbour", "Role", &["pods", "resourceclaims", "resourceclaimtemplates"]).await?;
+    let neighbour = reader(
+        plane,
+        "neighbour",
+        "ClusterRole",
+        &["resourceslices", "deviceclasses", "devicetaintrules", "nodes"],
+    )
+    .await?;
+
+    let pinned = ask(&neighbour, "explain pinned")?;
+    assert_eq!(
+        [&pinned["state"], &pinned["reason"], &pinned["allocations"]],
+        [&json!("waiting"), &json!("DevicesInUse"), &json!([])]
+    );
+    let unbound = ask(&neighbour, "explain unbound")?;
+    assert_eq!([&unbound["state"], &unbound["nodes"]["fitting"]], [&json!("unknown"), &json!([])]);
+    assert_says(
+        &process::run(claimant(&neighbour, "devices --node team-b")?)?,
+        &["unknown", "claims that cannot be read may hold it"],
+    );
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_commands_read_a_cluster() -> Result<()> {
     let plane = ControlPlane::start(Setup::all_features()).await?;
@@ -150,7 +187,8 @@ async fn the_commands_read_a_cluster() -> Result<()> {
     plane.api.namespaced("team").pods().delete("pending").await?;
     an_administrator_sees_everything(&plane.kubeconfig())?;
     a_dump_tells_the_same(&plane)?;
-    lesser_roles_are_told_what_they_miss(&plane).await
+    lesser_roles_are_told_what_they_miss(&plane).await?;
+    a_neighbour_is_not_told_that_a_held_device_fits(&plane).await
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 mod api;
 mod bench;
+mod broken_devices;
+mod clients;
 mod commands;
 mod contest;
 mod extender;
@@ -15,4 +17,6 @@ mod operation;
 mod recovery;
 mod scoring;
 mod stage;
+mod tenants;
 mod upgrade;
+mod validation;

@@ -77,6 +77,12 @@ async fn giving_up(s: &Sandbox, plane: &ControlPlane) -> Result<()> {
     let failed = s.pods().until("hopeless", "to fail", |pod| pod["status"]["phase"] == "Failed").await?;
     assert!(created.elapsed().as_secs() >= 3, "it gave up early");
     assert!(failed["status"].to_string().contains("DevicesInUse"), "{failed}");
+    let is_excuse =
+        |condition: &Value| condition["type"] == "DisruptionTarget" && condition["status"] == "True";
+    assert!(
+        items(&failed["status"]["conditions"]).iter().any(is_excuse) && !condition(&failed).is_null(),
+        "{failed}"
+    );
     s.claims().until_all("its claim to go", |claims| claims.len() == 1).await?;
     for name in ["holder", "unscheduled"] {
         assert_eq!(s.pods().get(name).await?["status"]["phase"], "Pending");

@@ -81,8 +81,18 @@ fn holders<'a>(filter: &Filter, lost: impl Iterator<Item = &'a Listing<'a>>) -> 
 
 /// Whether the use of this device has a part in what a pool's counters lack.
 fn is_behind(filter: &Filter, pool: &PoolView, device: &Name) -> bool {
+    if let Filter::CounterUsedUp { set, counter } = filter
+        && pool
+            .usage
+            .of(device)
+            .iter()
+            .flat_map(Use::counters)
+            .any(|drawn| (drawn.0, drawn.1) == (set, counter))
+    {
+        return true;
+    }
     let Some(device) = pool.pool.device(device) else {
-        return matches!(filter, Filter::CountersUnknown { .. });
+        return matches!(filter, Filter::CountersUnknown { unlisted } if unlisted.name == *device);
     };
     device.consumes.iter().any(|Consumption { counter_set, counters, .. }| match filter {
         Filter::CounterUsedUp { set, counter } => {

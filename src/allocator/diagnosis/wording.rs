@@ -167,6 +167,9 @@ fn remedy(funnel: &Funnel, loss: &Loss, namespace: Option<&str>) -> String {
             format!("Replace {attribute} in the constraint by an attribute that {} has.", loss.example)
         }
         Filter::OtherZone { .. } => "Let the pod span NUMA nodes.".into(),
+        Filter::NodeFeatureMissing => {
+            "Turn on the feature gate DRAOptionalNodeOperations in the node's kubelet.".into()
+        }
         Filter::BindingConditions => "Have a scheduler place the pod through claimant's bind call.".into(),
         Filter::Tainted { taint } => format!("Remove taint {taint}, or tolerate it in request {request}."),
         Filter::CountersUnknown { unlisted } => format!("Have the driver list {unlisted} again."),
@@ -252,6 +255,7 @@ impl Filter {
             | Self::Selector { .. }
             | Self::TooSmall { .. }
             | Self::MissingAttribute { .. }
+            | Self::NodeFeatureMissing
             | Self::OtherZone { .. } => Reason::NoMatchingDevices,
             Self::BindingConditions => Reason::BindingRequired,
             Self::Tainted { .. } => Reason::DevicesTainted,
@@ -281,6 +285,7 @@ impl fmt::Display for Filter {
             Self::BindingConditions => {
                 f.write_str("subject to binding conditions, which a pod already on a node cannot wait for")
             }
+            Self::NodeFeatureMissing => f.write_str("in need of the node feature DRAOptionalNodeOperations"),
             Self::Tainted { taint } => write!(f, "tainted {taint}"),
             Self::InUse => f.write_str("in use"),
             Self::CapacityUsedUp { capacity } => write!(f, "short of free {capacity}"),

@@ -4,9 +4,8 @@ mod locality;
 mod walk;
 mod waste;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
-pub use self::walk::satisfy;
 use self::{
     locality::Locality,
     walk::{Preference, Rank, prefer},
@@ -15,11 +14,13 @@ use self::{
 use super::{
     Placement,
     budget::{Budget, Exhausted},
-    problem::{NeedId, OfferId, Pick, Problem},
+    problem::{Listing, NeedId, OfferId, Pick, Problem},
     search::{Completion, Search},
     state::{Decision, State},
 };
-use crate::model::{NUMA_NODE, PCIE_ROOT};
+use crate::model::{NUMA_NODE, Name, PCIE_ROOT, PoolId};
+
+pub use self::walk::satisfy;
 
 /// What best-fit may spend on bettering a solution that it has.
 const IMPROVEMENT: Budget = Budget::steps(400_000);
@@ -54,15 +55,21 @@ pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Re
 /// A solution, ordered by how good it is: less is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rated {
-    with_binding_conditions: usize,
+    /// How many picks have each of the [`Drawbacks`].
+    drawbacks: [usize; 2],
     /// The position of the locality that it keeps to, or one more if it keeps to none.
     spread: usize,
     waste: Waste,
     picks: Vec<Pick>,
 }
 
+/// What is avoided before all else: binding conditions, then a tainted partition on the same card.
+type Drawbacks = [bool; 2];
+
 struct BestFit<'p> {
     problem: &'p Problem<'p>,
+    /// The counter sets that a tainted device draws on.
+    tainted_sets: BTreeSet<(&'p PoolId, &'p Name)>,
     /// The tightest first.
     localities: Vec<Locality<'p>>,
     scale: Scale<'p>,
@@ -74,7 +81,16 @@ impl<'p> BestFit<'p> {
         let attributes = if is_single { &[][..] } else { &[PCIE_ROOT, NUMA_NODE] };
         let localities =
             attributes.iter().filter_map(|attribute| Locality::new(problem, attribute)).collect();
-        Self { problem, localities, scale: Scale::new(problem) }
+        let partitions =
+            problem.inventory.devices.iter().filter(|listing| !listing.device.consumes.is_empty());
+        let tainted = partitions
+            .filter(|listing| problem.asks.first().is_some_and(|ask| ask.screen.is_tainted(listing)));
+        Self {
+            problem,
+            tainted_sets: tainted.flat_map(Listing::counter_sets).collect(),
+            localities,
+            scale: Scale::new(problem),
+        }
     }
 
     /// Keeps in `best` the best solution so far. The alternatives in `state` are settled.
@@ -85,18 +101,21 @@ impl<'p> BestFit<'p> {
         search: &mut Search,
         best: &mut Option<Rated>,
     ) -> Result<(), Exhausted> {
-        if (0..self.problem.offers.len()).any(|offer| self.needs_binding(offer)) {
-            let mut ready = state.clone();
-            (0..self.problem.asks.len()).for_each(|ask| ready.keep_offers(ask, |o| !self.needs_binding(o)));
-            if satisfy(&ready, scope, search)?.is_some() {
-                state = ready;
+        for drawback in 0..2 {
+            let has_it = |offer| self.drawbacks(offer)[drawback];
+            if (0..self.problem.offers.len()).any(has_it) {
+                let mut without = state.clone();
+                (0..self.problem.asks.len()).for_each(|ask| without.keep_offers(ask, |offer| !has_it(offer)));
+                if satisfy(&without, scope, search)?.is_some() {
+                    state = without;
+                }
             }
         }
         for (spread, locality) in self.localities.iter().enumerate() {
             for confined in locality.confinements(&state, scope) {
                 self.consider(&confined, scope, spread, search, best)?;
             }
-            if best.as_ref().is_some_and(|best| best.with_binding_conditions == 0) {
+            if best.as_ref().is_some_and(|best| best.drawbacks == [0, 0]) {
                 return Ok(());
             }
         }
@@ -113,16 +132,20 @@ impl<'p> BestFit<'p> {
     ) -> Result<(), Exhausted> {
         let Some(mut picks) = prefer(state, scope, self, search)? else { return Ok(()) };
         picks.sort_unstable();
-        let with_binding_conditions = picks.iter().filter(|pick| self.needs_binding(pick.offer)).count();
-        let rated = Rated { with_binding_conditions, spread, waste: self.scale.total(state, &picks), picks };
+        let drawbacks = [0, 1].map(|at| picks.iter().filter(|pick| self.drawbacks(pick.offer)[at]).count());
+        let rated = Rated { drawbacks, spread, waste: self.scale.total(state, &picks), picks };
         if best.as_ref().is_none_or(|best| rated < *best) {
             *best = Some(rated);
         }
         Ok(())
     }
 
-    fn needs_binding(&self, offer: OfferId) -> bool {
-        !self.problem.listing(offer).device.binding_conditions.is_empty()
+    fn drawbacks(&self, offer: OfferId) -> Drawbacks {
+        let listing = self.problem.listing(offer);
+        [
+            !listing.device.binding_conditions.is_empty(),
+            listing.counter_sets().any(|set| self.tainted_sets.contains(&set)),
+        ]
     }
 }
 
@@ -144,11 +167,7 @@ impl Preference for BestFit<'_> {
             self.localities.iter().map(|l| l.closeness(state, open.offers.ones(), open.count)).collect();
         let rating = |&offer: &OfferId| {
             let close = [0, 1].map(|level| closeness.get(level).map(|rate| rate(offer)));
-            (
-                self.needs_binding(offer),
-                Reverse(close),
-                self.scale.waste(&state.remaining, Pick { ask, offer }),
-            )
+            (self.drawbacks(offer), Reverse(close), self.scale.waste(&state.remaining, Pick { ask, offer }))
         };
         Ok(open.offers.ones().min_by_key(rating).map(|offer| Decision::Pick(Pick { ask, offer })))
     }

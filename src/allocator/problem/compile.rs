@@ -33,7 +33,7 @@ impl<'a> Problem<'a> {
     ) -> Result<Self, Halt> {
         compile_expressions(view, demands, selectors, budget)?;
         let mut resources = Resources::default();
-        let inventory = Inventory::new(view, demands.iter().any(|d| has_admin(d.spec)), &mut resources);
+        let inventory = Inventory::new(view, &mut resources);
         let mut problem = Self {
             view,
             offers: Vec::with_capacity(inventory.devices.len()),
@@ -143,14 +143,14 @@ impl<'a> Problem<'a> {
         let listing = &self.inventory.devices[device];
         let Ask { need, screen, offers, .. } = &mut self.asks[ask];
         let candidate = screen.check(listing, options)?;
-        let mut offer = candidate.base.clone();
+        let free_of_charge = || Offer { device, exclusive: !listing.device.shareable, ..Offer::default() };
+        let mut offer = candidate.base.cloned().unwrap_or_else(free_of_charge);
         offer.charges.extend(listing.share_charges(&candidate.share));
         if offer.exclusive {
-            // Two uses of a device clash if they are in one claim, or the later is not for admin access.
+            // Admin access clashes only with another use of the device in the same claim.
             let claim = self.needs[*need].claim;
             let is_ordinary = !screen.alternative.admin_access;
-            let clashing =
-                numbering.admin.iter().filter(|(of, _)| *of == claim || (*of < claim && is_ordinary));
+            let clashing = numbering.admin.iter().filter(|(of, _)| *of == claim);
             offer.charges.extend(clashing.map(|(_, first)| Charge::one(first + device)));
             offer.charges.extend(is_ordinary.then_some(Charge::one(listing.resource)));
         }
@@ -255,8 +255,8 @@ fn compile_expressions(
 
 /// The offers on the device being screened are the last ones.
 fn intern(offers: &mut Vec<Offer>, offer: Offer) -> OfferId {
-    let on_device = offers.iter().rev().take_while(|known| known.device == offer.device);
-    let behind = on_device.map(|known| &known.charges).position(|charges| *charges == offer.charges);
+    let mut on_device = offers.iter().rev().take_while(|known| known.device == offer.device);
+    let behind = on_device.position(|known| *known == offer);
     if behind.is_none() {
         offers.push(offer);
     }

@@ -19,7 +19,6 @@ pub struct Draw {
 pub struct Counters<'a> {
     view: &'a PoolView,
     sets: BTreeMap<&'a Name, Set<'a>>,
-    unlisted: Option<&'a Name>,
     overdrawn: Option<(&'a Name, &'a Name)>,
 }
 
@@ -28,18 +27,14 @@ struct Set<'a> {
     /// Empty unless some device declares a group.
     groups: BTreeMap<Group<'a>, ResourceId>,
     group_ids: Range<ResourceId>,
+    unlisted: Option<&'a Name>,
 }
 
 impl<'a> Counters<'a> {
     pub fn new(view: &'a PoolView, resources: &mut Resources<'a>) -> Self {
         let balance = Balance::of(&view.pool, &view.usage);
         let mut declared = declared_groups(view);
-        let mut counters = Self {
-            view,
-            sets: BTreeMap::new(),
-            unlisted: balance.unlisted.first().copied(),
-            overdrawn: None,
-        };
+        let mut counters = Self { view, sets: BTreeMap::new(), overdrawn: None };
         for (&name, set) in &balance.sets {
             let mut ids = BTreeMap::new();
             for (&counter, state) in &set.counters {
@@ -52,16 +47,24 @@ impl<'a> Counters<'a> {
             let is_common = |group| set.common_groups.as_ref().is_none_or(|common| common.contains(&group));
             let add = |group| (group, resources.add(Dimension::Group, is_common(group).into()));
             let groups = declared.remove(name).unwrap_or_default().into_iter().map(add).collect();
-            counters
-                .sets
-                .insert(name, Set { counters: ids, groups, group_ids: first_group..resources.len() });
+            counters.sets.insert(
+                name,
+                Set {
+                    counters: ids,
+                    groups,
+                    group_ids: first_group..resources.len(),
+                    unlisted: set.unlisted,
+                },
+            );
         }
         counters
     }
 
     /// What the device would draw, or why it cannot.
     pub fn draw(&self, device: &'a Device, resources: &Resources) -> Result<Draw, Box<Filter>> {
-        if let Some(name) = self.unlisted {
+        if let Some(name) =
+            device.consumes.iter().find_map(|drawn| self.sets.get(&drawn.counter_set)?.unlisted)
+        {
             let unlisted = DeviceId { pool: self.view.pool.id.clone(), name: name.clone() };
             return Err(Filter::CountersUnknown { unlisted }.into());
         }

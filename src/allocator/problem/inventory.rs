@@ -7,7 +7,7 @@ use super::{
 use crate::{
     allocator::Filter,
     ledger::{Defect, NodeView, PoolView, Use, consumed},
-    model::{Attribute, Device, DeviceId, Quantity, Slice},
+    model::{Attribute, Device, DeviceId, Name, PoolId, Quantity, Slice},
 };
 
 pub struct Inventory<'a> {
@@ -30,8 +30,7 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    /// With `admin`, an exclusive device may be taken more than once.
-    pub fn new(view: &'a NodeView, admin: bool, resources: &mut Resources<'a>) -> Self {
+    pub fn new(view: &'a NodeView, resources: &mut Resources<'a>) -> Self {
         let mut inventory = Self { devices: Vec::new(), defective: Vec::new() };
         let mut pools: Vec<_> = view.pools.iter().collect();
         pools.sort_by_cached_key(|pool| {
@@ -40,19 +39,13 @@ impl<'a> Inventory<'a> {
         for pool in pools {
             match pool.defect(&view.node) {
                 Some(defect) => inventory.defective.push((pool, defect)),
-                None => inventory.add_pool(view, pool, admin, resources),
+                None => inventory.add_pool(view, pool, resources),
             }
         }
         inventory
     }
 
-    fn add_pool(
-        &mut self,
-        view: &'a NodeView,
-        pool: &'a PoolView,
-        admin: bool,
-        resources: &mut Resources<'a>,
-    ) {
+    fn add_pool(&mut self, view: &'a NodeView, pool: &'a PoolView, resources: &mut Resources<'a>) {
         let mut counters = None;
         for slice in visible(view, pool) {
             self.devices.reserve(slice.devices.len());
@@ -65,7 +58,7 @@ impl<'a> Inventory<'a> {
                 } else {
                     counters.get_or_insert_with(|| Counters::new(pool, resources)).draw(device, resources)
                 };
-                let base = draw.map(|draw| base_offer(self.devices.len(), device, draw, admin, resources));
+                let base = draw.map(|draw| base_offer(self.devices.len(), device, draw, resources));
                 let uses = pool.usage.of(&device.name);
                 let resource = add_resources(device, uses, resources);
                 self.devices.push(Listing { pool, slice, index, device, uses, base, resource });
@@ -78,10 +71,10 @@ fn visible<'a>(view: &'a NodeView, pool: &'a PoolView) -> impl Iterator<Item = &
     pool.pool.slices.iter().map(|slice| &**slice).filter(|slice| slice.is_visible_from(&view.node))
 }
 
-fn base_offer(rank: usize, device: &Device, draw: Draw, admin: bool, resources: &mut Resources) -> Offer {
+fn base_offer(rank: usize, device: &Device, draw: Draw, resources: &mut Resources) -> Offer {
     let Draw { charges, memberships } = draw;
     let offer = Offer { device: rank, exclusive: !device.shareable, memberships, ..Offer::default() };
-    if charges.is_empty() || !(device.shareable || admin) {
+    if charges.is_empty() || !device.shareable {
         return Offer { charges, ..offer };
     }
     Offer { once: Some(Once { undrawn: resources.add(Dimension::Undrawn, 1), charges }), ..offer }
@@ -101,6 +94,11 @@ fn add_resources<'a>(device: &'a Device, uses: &[Use], resources: &mut Resources
 impl<'a> Listing<'a> {
     pub fn id(&self) -> DeviceId {
         DeviceId { pool: self.slice.pool.clone(), name: self.device.name.clone() }
+    }
+
+    pub fn counter_sets(&self) -> impl Iterator<Item = (&'a PoolId, &'a Name)> + use<'a> {
+        let pool = &self.slice.pool;
+        self.device.consumes.iter().map(move |drawn| (pool, &drawn.counter_set))
     }
 
     /// Whether another claim has the device to itself.

@@ -24,7 +24,7 @@ pub fn units(quantity: Quantity) -> Units {
 pub enum Dimension<'a> {
     /// The exclusive use of a device.
     Device,
-    /// The use of a device by this claim, which has admin access, or by ordinary requests after it.
+    /// The use of a device by this claim, which has admin access.
     Admin(usize),
     /// That a device has yet to draw its counters.
     Undrawn,

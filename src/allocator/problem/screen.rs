@@ -7,8 +7,8 @@ use crate::{
     allocator::{Expression, Filter, Flaw, Options},
     ledger::{NodeView, consumed},
     model::{
-        Alternative, Amount, Attribute, Class, Constraint, ConstraintKind, NUMA_NODE, Name, Quantity, Scalar,
-        Slice, named,
+        Alternative, Amount, Attribute, Class, Constraint, ConstraintKind, NUMA_NODE, Name, Node, Quantity,
+        Scalar, Slice, named,
     },
     selector::{Selector, SelectorError, Selectors, Tainter},
 };
@@ -16,6 +16,7 @@ use crate::{
 pub struct Screen<'a> {
     pub alternative: &'a Alternative,
     pub class: &'a Class,
+    node: &'a Node,
     /// The class's selectors, then the alternative's own.
     selectors: Vec<Arc<Selector>>,
     tainter: Tainter<'a>,
@@ -38,7 +39,8 @@ pub struct Comparison<'a> {
 
 /// A device that passed.
 pub struct Candidate<'a> {
-    pub base: &'a Offer,
+    /// None for admin access, which takes nothing and needs nothing.
+    pub base: Option<&'a Offer>,
     pub share: Vec<Quantity>,
     /// Its attribute for each comparison.
     pub attributes: Vec<Cow<'a, Attribute>>,
@@ -81,6 +83,7 @@ impl<'a> Screen<'a> {
         let mut screen = Self {
             alternative,
             class,
+            node: &view.node,
             selectors: Vec::new(),
             tainter: Tainter::new(&view.taint_rules, &view.classes, selectors),
             comparisons: Vec::new(),
@@ -131,13 +134,21 @@ impl<'a> Screen<'a> {
         if let Some(filter) = self.obstacle(listing, options).or(held.then_some(Filter::InUse)) {
             return Err(filter.into());
         }
+        if self.alternative.admin_access {
+            return Ok(Candidate { base: None, share: Vec::new(), attributes });
+        }
         for ((name, capacity), amount) in listing.device.capacity.iter().zip(&share) {
             if consumed(listing.uses, name) + *amount > capacity.value {
                 return Err(Filter::CapacityUsedUp { capacity: name.clone() }.into());
             }
         }
         let base = listing.base.as_ref().map_err(|filter| Filter::clone(filter))?;
-        Ok(Candidate { base, share, attributes })
+        Ok(Candidate { base: Some(base), share, attributes })
+    }
+
+    /// Whether the device has a taint that blocks, whoever may tolerate it.
+    pub fn is_tainted(&self, listing: &Listing) -> bool {
+        self.tainter.taints(listing.slice, listing.device).any(|taint| taint.blocks(&[]))
     }
 
     /// Whether the device is of the alternative's class, as far as that can be told.
@@ -171,6 +182,9 @@ impl<'a> Screen<'a> {
             && listing.attribute(NUMA_NODE).is_some_and(|zones| !zones.values().contains(&Scalar::Int(zone)))
         {
             return Some(Filter::OtherZone { zone });
+        }
+        if !listing.slice.is_supported_by(self.node) {
+            return Some(Filter::NodeFeatureMissing);
         }
         if !options.binding && !listing.device.binding_conditions.is_empty() {
             return Some(Filter::BindingConditions);

@@ -1,6 +1,10 @@
 //! What there is to say of one pod, as data.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
@@ -11,13 +15,13 @@ use crate::{
         page::{counted, some_of},
         world::World,
     },
-    fit::{Need, Needs, Supply},
+    fit::{DeviceHealth, Need, Needs, Supply},
     model::{
-        Alternative, Amount, Condition, Constraint, ConstraintKind, Kind, Name, NodeName, Phase, Pod,
-        Toleration,
+        Alternative, Amount, Condition, Constraint, ConstraintKind, DeviceResult, Kind, Name, NodeName,
+        Phase, Pod, Toleration,
     },
     plan::serving_order,
-    scoring::{Checks, Query, Ranking},
+    scoring::{Query, Ranking},
 };
 
 #[derive(Serialize)]
@@ -28,13 +32,15 @@ pub struct Report {
     /// The node that was tried, or the best one for a pod that has none.
     pub node: Option<NodeName>,
     pub state: State,
-    pub reason: Option<&'static str>,
+    pub reason: Option<Name>,
     pub message: String,
     /// What the controller last wrote in the pod's condition.
     pub reported: Option<Reported>,
     pub claims: Vec<ClaimReport>,
     /// The devices that the pod has, or would get.
     pub allocations: Vec<GrantedClaim>,
+    /// What has become of devices that its claims have.
+    pub broken: Vec<String>,
     pub diagnosis: Option<NodeDiagnosis>,
     /// How the pod fares on the nodes that it is not on.
     pub nodes: Option<Nodes>,
@@ -107,7 +113,7 @@ impl Report {
         let hidden = |kind| unseen.iter().any(|gap| gap.kind == Some(kind) && !gap.partial);
         let blind = [Kind::Claim, Kind::Slice, Kind::Class].into_iter().any(hidden)
             || (hidden(Kind::Template) && needs.entries.iter().any(|need| need.spec().is_none()));
-        let checks = if hidden(Kind::Node) { Checks::Ours } else { Checks::All };
+
         let node = node.or(pod.node.clone());
         let reported = |c: &Condition| Reported { reason: c.reason.clone(), message: c.message.clone() };
         let mut report = Self {
@@ -119,6 +125,7 @@ impl Report {
             reported: pod.condition.as_deref().map(reported),
             claims: needs.entries.iter().map(|need| claim(pod, need, blind)).collect(),
             allocations: Vec::new(),
+            broken: broken(world, &needs),
             diagnosis: None,
             nodes: None,
             unchecked: Vec::new(),
@@ -132,20 +139,49 @@ impl Report {
             report.state = State::Unknown;
             report.message = "Too little of the cluster can be read to tell whether the pod fits.".into();
         } else {
-            report.judge(world, &needs, checks, served);
+            report.judge(world, &needs, served);
+        }
+        if matches!(report.state, State::Fits | State::Waiting | State::Unknown) && !report.unseen.is_empty()
+        {
+            report.allow_for_gaps(pod);
         }
         report
     }
 
-    fn judge(&mut self, world: &World, needs: &Needs, checks: Checks, served: bool) {
+    /// What we could not see may be what keeps the pod waiting. The controller sees everything.
+    fn allow_for_gaps(&mut self, pod: &Pod) {
+        let misses_claims = self.unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
+        if misses_claims {
+            self.nodes.iter_mut().for_each(|nodes| nodes.fitting.clear());
+        }
+        match pod.condition.as_deref().filter(|said| !said.status && self.node == pod.node) {
+            Some(said) if misses_claims || self.state != State::Waiting => {
+                self.state = State::Waiting;
+                self.reason = Some(said.reason.clone());
+                self.message = format!("The controller reports: {}", said.message);
+            }
+            None if misses_claims && self.state == State::Fits => {
+                self.state = State::Unknown;
+                self.message =
+                    "Claims that cannot be read may hold its devices, so whether the pod fits is not known."
+                        .into();
+                self.node = self.node.take().filter(|_| pod.node.is_some());
+            }
+            _ => return,
+        }
+        self.allocations.clear();
+        self.diagnosis = None;
+    }
+
+    fn judge(&mut self, world: &World, needs: &Needs, served: bool) {
         let pod = &needs.pod;
-        let query = Query { checks, binding: pod.node.is_none(), ..Query::default() };
+        let query = Query { binding: pod.node.is_none(), ..Query::default() };
         let snapshot = &world.snapshot;
         let Decision { result, ranking } = match &self.node {
             Some(node) => Decision::on(snapshot, needs, node),
             None => Decision::on_best(snapshot, needs, query),
         };
-        let answer = Answer::new(pod, result);
+        let answer = Answer::new(needs, world.ledger(), result);
         (self.state, self.message) = match (answer.outcome, &answer.node) {
             (Outcome::Allocated, _) if served => (State::Served, answer.message),
             (Outcome::Allocated, Some(node)) => (State::Fits, prospect(world, pod, node)),
@@ -157,11 +193,29 @@ impl Report {
             self.nodes = Some(nodes(ranking, pod.node.as_ref()));
             self.unchecked = pod.scheduling().unchecked.clone();
         }
-        self.reason = Some(answer.reason).filter(|_| self.state != State::Fits);
+        self.reason = Some(answer.reason.into()).filter(|_| self.state != State::Fits);
         self.node = answer.node;
         self.allocations = answer.claims;
         self.diagnosis = answer.diagnosis;
     }
+}
+
+fn broken(world: &World, needs: &Needs) -> Vec<String> {
+    let health = DeviceHealth::new(world.ledger(), world.selectors());
+    let sees_slices = world.ledger().pools().next().is_some();
+    let mut sentences = Vec::new();
+    for (claim, allocation) in needs.distinct().filter_map(|need| Some((&need.key.name, need.allocation()?)))
+    {
+        sentences.extend(
+            health.broken(allocation).iter().map(|broken| format!("In ResourceClaim {claim}, {broken}.")),
+        );
+        let pools: BTreeSet<_> = allocation.results().iter().map(DeviceResult::pool_id).collect();
+        let missing = pools.iter().filter(|pool| sees_slices && world.ledger().pool(pool).is_none());
+        sentences.extend(
+            missing.map(|pool| format!("In ResourceClaim {claim}, no slice of pool {pool} is published.")),
+        );
+    }
+    sentences
 }
 
 fn idle(needs: &Needs, served: bool) -> Option<&'static str> {

@@ -25,7 +25,7 @@ pub fn page(report: &Report) -> Page {
         render::diagnosis(&mut page, diagnosis);
     }
     if let Some(found) = &report.nodes {
-        nodes(&mut page, found);
+        nodes(&mut page, found, report.unseen.is_empty());
     }
     if !report.unchecked.is_empty() {
         page.line(1, [styled(WARY, format!("Not checked: {}.", report.unchecked.join(", ")))]);
@@ -36,8 +36,9 @@ pub fn page(report: &Report) -> Page {
 
 fn headline(page: &mut Page, report: &Report) {
     let on = report.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-    let reason = report.reason.unwrap_or_default();
+    let reason = report.reason.as_deref().unwrap_or_default();
     let verdict = match report.state {
+        State::Served if !report.broken.is_empty() => styled(BAD, format!(" has a broken device{on}")),
         State::Served => styled(GOOD, format!(" has its devices{on}")),
         State::Fits if report.unseen.is_empty() => styled(GOOD, format!(" fits{on}")),
         State::Fits => styled(WARY, format!(" seems to fit{on}")),
@@ -47,6 +48,7 @@ fn headline(page: &mut Page, report: &Report) {
     };
     page.line(0, [styled(STRONG, format!("Pod {}/{}", report.namespace, report.name)), verdict]);
     page.say(1, &report.message);
+    report.broken.iter().for_each(|sentence| page.line(1, [styled(BAD, sentence)]));
     if let Some(reported) = report.reported.as_ref().filter(|reported| reported.reason != reason) {
         page.say(1, format!("The controller last reported {}: {}", reported.reason, reported.message));
     }
@@ -66,10 +68,10 @@ fn claim(page: &mut Page, claim: &ClaimReport) {
     page.table(2, &[], rows);
 }
 
-fn nodes(page: &mut Page, Nodes { fitting, refused }: &Nodes) {
+fn nodes(page: &mut Page, Nodes { fitting, refused }: &Nodes, sees_all: bool) {
     page.heading("Nodes");
     if fitting.is_empty() && refused.is_empty() {
-        page.say(1, "There is no other node.");
+        page.say(1, if sees_all { "There is no other node." } else { "No other node is known to fit." });
     }
     if !fitting.is_empty() {
         let best_first = fitting.iter().map(|fit| &fit.node);

@@ -33,7 +33,7 @@ Examples:
   claimant simulate -f manifests/ --node gpu-7 --placement first-fit -o json
 
   # Would a new pod fit the live cluster?
-  kubectl get -A -o yaml nodes,pods,deviceclasses,resourceslices,resourceclaims,resourceclaimtemplates |
+  kubectl get -A -o yaml nodes,pods,deviceclasses,devicetaintrules,resourceslices,resourceclaims,resourceclaimtemplates |
     claimant simulate -f - -f pod.yaml";
 
 #[derive(clap::Args)]
@@ -111,7 +111,7 @@ fn serve(run: &mut DryRun, snapshot: &Snapshot, needs: &Needs, chosen: Option<&N
     let decision_micros = u64::try_from(start.elapsed().as_nanos().div_ceil(1000).max(1)).unwrap_or(u64::MAX);
 
     let result = decision.result.and_then(|mut assignment| {
-        match run.commit(pod, &mut assignment, fastrand::u128(..)) {
+        match run.commit(needs, &mut assignment, fastrand::u128(..)) {
             Ok(()) => Ok(assignment),
             Err(refusal) => {
                 let message = format!("The devices that were chosen cannot be held: {refusal}.");
@@ -120,5 +120,5 @@ fn serve(run: &mut DryRun, snapshot: &Snapshot, needs: &Needs, chosen: Option<&N
         }
     });
     let unchecked = if given.is_none() { pod.scheduling().unchecked.clone() } else { Vec::new() };
-    Timed { answer: Answer { unchecked, ..Answer::new(pod, result) }, decision_micros }
+    Timed { answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) }, decision_micros }
 }

@@ -24,7 +24,7 @@ fn answer(store: &Store, body: &[u8]) -> (StatusCode, Json<Value>) {
     };
     let version = stored.as_ref().and_then(|lease| lease["metadata"]["resourceVersion"].as_str());
     if version != written["metadata"]["resourceVersion"].as_str() {
-        return (StatusCode::CONFLICT, Json(json!({})));
+        return (StatusCode::CONFLICT, Json(json!({"details": {"name": LEASE}})));
     }
     written["metadata"]["resourceVersion"] =
         json!((version.map_or(0, |text| text.parse().unwrap()) + 1u64).to_string());

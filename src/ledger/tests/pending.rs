@@ -82,7 +82,7 @@ fn an_earmark_shows_in_views_but_refuses_no_hold() {
 #[test]
 fn a_binding_lasts_until_the_watch_shows_its_pod_bound_replaced_or_gone() {
     let pod = Pod { key: PodKey::new("team", "p"), uid: "1".into(), ..Pod::default() };
-    let binding = Binding { pod: Arc::new(pod.clone()), node: "a".into(), zone: None };
+    let binding = Binding { pod: Arc::new(pod.clone()), node: "a".into() };
     let bound = Pod { node: Some("a".into()), ..pod.clone() };
     let replaced = Pod { uid: "2".into(), ..pod.clone() };
     for (seen, lasts) in

@@ -98,3 +98,35 @@ fn after_any_changes_a_pools_nodes_are_known_and_it_is_offered_exactly_if_all_ar
     }
     assert_eq!(verdicts.len(), 2);
 }
+
+#[test]
+fn a_device_is_lost_once_its_pool_is_whole_without_it_or_has_long_been_missing() {
+    let result = DeviceResult {
+        driver: "example.com".into(),
+        pool: "pool".into(),
+        device: "nic".into(),
+        ..DeviceResult::default()
+    };
+    let allocation = Allocation {
+        devices: AllocatedDevices { results: vec![result.clone()], config: Vec::new() },
+        ..Allocation::default()
+    };
+    let mut ledger = Ledger::default();
+    ledger.apply(Object::Claim(Claim {
+        allocation: Some(allocation.into()),
+        ..Claim::new(ClaimKey::default(), Ok(Arc::default()))
+    }));
+    ledger.take_effects();
+    for (minutes, is_lost) in [(0, false), (9, false), (10, true)] {
+        ledger.forget_old_pools(Duration::from_mins(minutes));
+        assert_eq!(ledger.has_lost(&result), is_lost);
+    }
+    for (slice_count, is_lost) in [(2, false), (1, true)] {
+        ledger.apply(Object::Slice(Slice {
+            slice_count,
+            devices: Vec::new(),
+            ..slice("pool", Reach::AllNodes)
+        }));
+        assert_eq!(ledger.has_lost(&result), is_lost);
+    }
+}

@@ -2,18 +2,28 @@
 //!
 //! It decides from its cache and then waits in a rate limiter, so no delay of ours avoids a second
 //! claim. Either its claims get our names, and `AlreadyExists` is the lock, or we leave creation to
-//! it for as long as it shows signs of life.
+//! it for as long as it shows signs of life. Even with our names it goes first while it keeps up,
+//! because it warns the pod of every race that it loses.
 
 use std::time::Duration;
 
 use super::Creation;
-use crate::model::{Claim, Moment, Purpose, generated_claim_name};
+use crate::{
+    model::{Claim, Moment, Purpose, generated_claim_name},
+    plan::step::Creator,
+};
 
 /// It counts as absent when a pod has waited this long and it has made no claim for anyone.
 const SILENCE: Duration = Duration::from_secs(10);
 
+/// With our names, it has fallen behind when a pod has waited this long.
+pub(super) const HEAD_START: Duration = Duration::from_secs(1);
+/// It counts as behind until we have had no claim to create for this long.
+const LULL: Duration = Duration::from_millis(300);
+
 #[derive(Debug, Default)]
 pub struct ClaimCreation {
+    behind_until: Moment,
     names_fixed: bool,
     /// Who creates claims has changed, so every pod must be looked at again.
     changed: bool,
@@ -36,7 +46,7 @@ impl ClaimCreation {
         since.max(self.last_made) + SILENCE
     }
 
-    pub(super) fn note_wait(&mut self, since: Moment, now: Moment) {
+    fn note_wait(&mut self, since: Moment, now: Moment) {
         if !self.absent && now >= self.deadline(since) {
             self.absent = true;
             self.changed = true;
@@ -52,8 +62,22 @@ impl ClaimCreation {
         std::mem::take(&mut self.changed)
     }
 
-    pub(super) fn leaves_it_to_us(&self, creation: Creation) -> bool {
-        creation == Creation::Always || (creation == Creation::Auto && (self.names_fixed || self.absent))
+    /// Who creates the missing claims of a pod, which has been `awaiting` the stock controller since then.
+    pub(super) fn creator(&mut self, creation: Creation, awaiting: Option<Moment>, now: Moment) -> Creator {
+        let is_late = awaiting.is_some_and(|since| now >= since + HEAD_START);
+        match creation {
+            Creation::Always => Creator::Us,
+            Creation::Never => Creator::Stock,
+            Creation::Auto if !self.names_fixed => {
+                awaiting.into_iter().for_each(|since| self.note_wait(since, now));
+                if self.absent { Creator::Us } else { Creator::Stock }
+            }
+            Creation::Auto if is_late || now < self.behind_until => {
+                self.behind_until = now + LULL;
+                Creator::Us
+            }
+            Creation::Auto => Creator::StockFirst,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Decision, State,
-    claim_creation::patience,
+    claim_creation::{HEAD_START, patience},
     turn::{BindPlan, Planned},
 };
 use crate::{
@@ -124,7 +124,11 @@ impl State {
         let awaits_claim = record.reason == Some(Reason::ClaimNotCreated) && *progress != Progress::Working;
         record.awaiting_claim = awaits_claim.then(|| record.awaiting_claim.unwrap_or(now));
         if let Some(since) = record.awaiting_claim {
-            let times = [self.claim_creation.deadline(since), since + patience(self.settings.creation)];
+            let times = [
+                since + HEAD_START,
+                self.claim_creation.deadline(since),
+                since + patience(self.settings.creation),
+            ];
             times.into_iter().filter(|at| *at > now).for_each(|at| self.backlog.queue.retry_at(work, at));
         }
         if matches!(progress, Progress::Idle | Progress::Served) && !pod.entries.is_empty() {

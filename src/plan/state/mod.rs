@@ -55,10 +55,11 @@ pub struct State {
 
 impl State {
     pub fn new(settings: Settings) -> Self {
-        let ledger = match settings.dedicated_nodes_only {
+        let mut ledger = match settings.dedicated_nodes_only {
             true => Ledger::for_dedicated_nodes(settings.node_selector.clone()),
             false => Ledger::default(),
         };
+        ledger.ignores_node_taints = settings.ignore_node_taints;
         Self {
             settings,
             ledger,

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{allocator::Placement, ledger::Ledger, model::Requirement};
+use crate::{
+    allocator::Placement,
+    ledger::Ledger,
+    model::{Claim, Requirement},
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -12,12 +16,20 @@ pub struct Settings {
     pub node_selector: Vec<Requirement>,
     /// Neither the guard nor the operator's word rules out a second allocator.
     pub dedicated_nodes_only: bool,
+    pub ignore_node_taints: bool,
     pub give_up_after: Option<Duration>,
     /// How long a bind waits for drivers.
     pub binding_timeout: Duration,
 }
 
 impl Settings {
+    /// False if the claim is for a node, or a pod on a node, that `--node-selector` leaves out.
+    pub fn serves_claim(&self, claim: &Claim, ledger: &Ledger) -> bool {
+        let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());
+        let pods_on = claim.pods().filter_map(|pod| Some(&ledger.pod(&pod)?.node.as_ref()?.0));
+        allocated_for.chain(pods_on).all(|node| ledger.node(node).is_none() || self.serves(node, ledger))
+    }
+
     /// Whether `--node-selector` takes in this node.
     pub(super) fn serves(&self, node: &str, ledger: &Ledger) -> bool {
         self.node_selector.is_empty()

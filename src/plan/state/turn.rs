@@ -14,7 +14,7 @@ use crate::{
         queue::{Group, Work},
         release,
         sharers::Sharers,
-        step::{PodInput, Progress, Step, earmarks},
+        step::{Creator, PodInput, Progress, Step, earmarks},
         unbound,
         useful_pools::useful_pools,
     },
@@ -160,11 +160,7 @@ impl State {
         }
         let claim = self.ledger.claim(key)?;
         let action = release::next(&self.ledger, claim)?;
-        let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());
-        let pods_on = claim.pods().filter_map(|pod| Some(&self.ledger.pod(&pod)?.node.as_ref()?.0));
-        let is_foreign =
-            |node: &Name| self.ledger.node(node).is_some() && !self.settings.serves(node, &self.ledger);
-        (!allocated_for.chain(pods_on).any(is_foreign)).then(|| Input::Claim(key.clone(), action.into()))
+        self.settings.serves_claim(claim, &self.ledger).then(|| Input::Claim(key.clone(), action.into()))
     }
 
     fn options(&self, binding: bool) -> Options {
@@ -232,9 +228,13 @@ impl State {
         let awaiting = record.awaiting_claim;
         let placed_by_scheduler = record.placed_by_scheduler;
         let is_uncreated = needs.entries.iter().any(|need| matches!(need.supply, Supply::Template(_)));
-        if let Some(since) = awaiting.filter(|_| is_uncreated) {
-            self.claim_creation.note_wait(since, now);
-        }
+        let creator = match is_uncreated {
+            true => self.claim_creation.creator(self.settings.creation, awaiting, now),
+            false => Creator::Us,
+        };
+        // What refused us refuses the stock controller too, so there is no point in waiting for it again.
+        let has_tried =
+            creator == Creator::StockFirst && keys.iter().any(|key| self.outstanding.has_failed(key));
         Some(Input::Pod(Box::new(PodInput {
             target: node
                 .and_then(|node| self.ledger.node(&node))
@@ -243,7 +243,8 @@ impl State {
             context: self.ledger.context(&pod.key).cloned(),
             options: self.options(bind.is_some()),
             bind,
-            may_create: self.claim_creation.leaves_it_to_us(self.settings.creation),
+            creator: if has_tried { Creator::Us } else { creator },
+            pod_write_failed: self.outstanding.has_failed(&ObjectKey::Pod(pod.key.clone())),
             patient: awaiting.is_none_or(|since| now < since + patience(self.settings.creation)),
             suspension: self.permission.suspension.clone(),
             fenced: fence_failure.is_none()

@@ -31,7 +31,7 @@ pub fn declare(library: &mut Library) {
         ("int", INT, &[INT, UINT, DOUBLE, STRING, TIMESTAMP]),
         ("uint", UINT, &[UINT, INT, DOUBLE, STRING]),
         ("double", DOUBLE, &[DOUBLE, INT, UINT, STRING]),
-        ("string", STRING, &[STRING, INT, UINT, BOOL, BYTES, DURATION, TIMESTAMP]),
+        ("string", STRING, &[STRING, INT, UINT, BOOL, BYTES, DURATION]),
         ("bytes", BYTES, &[BYTES, STRING]),
         ("duration", DURATION, &[DURATION, STRING]),
         ("timestamp", TIMESTAMP, &[TIMESTAMP, STRING, INT]),
@@ -42,6 +42,7 @@ pub fn declare(library: &mut Library) {
         }
     }
     library.function("string", &[DOUBLE], STRING, |c| Ok(shortest(c.double(0)?).as_str().into()));
+    library.function("string", &[TIMESTAMP], STRING, timestamp_text);
     library.function("int", &[DURATION], INT, nanoseconds);
     let clock = ["getHours", "getMinutes", "getSeconds", "getMilliseconds"];
     let calendar = ["getFullYear", "getMonth", "getDayOfYear", "getDayOfMonth", "getDate", "getDayOfWeek"];
@@ -92,6 +93,14 @@ pub fn shortest(number: f64) -> String {
         None if number.is_infinite() => format!("{}Inf", if number < 0.0 { '-' } else { '+' }),
         _ => number.to_string(),
     }
+}
+
+/// Go drops a fraction's trailing zeros, whereas `cel` writes groups of three digits.
+fn timestamp_text(call: &mut Call) -> Result<Value> {
+    let written = run(call)?;
+    let Value::String(text) = &written else { return Ok(written) };
+    let Some(zone) = text.rfind(['Z', '+', '-']).filter(|_| text.contains('.')) else { return Ok(written) };
+    Ok([text[..zone].trim_end_matches('0'), &text[zone..]].concat().as_str().into())
 }
 
 fn nanoseconds(call: &mut Call) -> Result<Value> {

@@ -69,20 +69,26 @@ fn index(position: Option<usize>) -> Value {
     position.map_or(Value::Int(-1), Value::from)
 }
 
-fn is_sorted(call: &mut Call) -> Result<Value> {
-    for pair in call.list(0)?.windows(2) {
-        if pair[0].compare(&pair[1])?.is_gt() {
-            return Ok(false.into());
-        }
+/// Each item must be of a type that has an order. Kubernetes then passes over pairs that have none between them.
+fn ordered(items: &[Value]) -> Result<&[Value]> {
+    match items.iter().find(|item| item.order(item).is_none() && !matches!(item, Value::Double(_))) {
+        Some(item) => fail!("a {} has no order", item.kind()),
+        None => Ok(items),
     }
-    Ok(true.into())
+}
+
+fn is_sorted(call: &mut Call) -> Result<Value> {
+    Ok(ordered(call.list(0)?)?.is_sorted_by(|a, b| a.order(b) != Some(Ordering::Greater)).into())
 }
 
 fn extreme(call: &mut Call, better: Ordering) -> Result<Value> {
-    let [first, rest @ ..] = call.list(0)? else { return fail!("{} of an empty list", call.overload.name) };
-    rest.iter()
-        .try_fold(first, |best, item| Ok(if item.compare(best)? == better { item } else { best }))
-        .cloned()
+    let [first, rest @ ..] = ordered(call.list(0)?)? else {
+        return fail!("{} of an empty list", call.overload.name);
+    };
+    Ok(rest
+        .iter()
+        .fold(first, |best, item| if item.order(best) == Some(better) { item } else { best })
+        .clone())
 }
 
 fn sum(call: &mut Call, zero: Value) -> Result<Value> {

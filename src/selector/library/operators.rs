@@ -96,14 +96,13 @@ fn declare_arithmetic(library: &mut Library) {
     }
 }
 
-/// Kubernetes' own types refuse to be compared with another, but only on the left of `==`.
 fn equals(call: &mut Call) -> Result<Value> {
-    let left = call.arguments[0].kind();
-    let right = call.arguments[1].kind();
-    if left.is_opaque() && right != left && right != Kind::Null {
-        return fail!("no such overload: {left} == {right}");
+    let left = &call.arguments[0];
+    let right = &call.arguments[1];
+    if left.refuses_equality_with(right) {
+        return fail!("no such overload: {} == {}", left.kind(), right.kind());
     }
-    Ok(call.arguments[0].is(&call.arguments[1]).into())
+    Ok(left.is(right).into())
 }
 
 fn compare(call: &mut Call, holds: fn(Ordering) -> bool) -> Result<Value> {

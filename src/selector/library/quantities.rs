@@ -14,6 +14,8 @@ use crate::{
 };
 
 const NANOS: i128 = 1_000_000_000;
+/// The finest scale, in which Kubernetes holds whatever has too many digits for 64 bits.
+const NANO: i32 = -9;
 /// Reading a quantity takes as long as this many steps.
 const PARSING_COST: u64 = 10;
 
@@ -64,30 +66,35 @@ fn add(call: &mut Call, sign: i8) -> Result<Value> {
         ))?
         .into());
     };
-    let is_whole = [left, &right].iter().all(|term| term.is_whole || term.exact == Quantity::ZERO);
-    Ok(Amount { exact: Quantity::from_nanos(nanos, Notation::Decimal), excess: 0.0, is_whole }.into())
+    let scale = [left, &right]
+        .iter()
+        .filter(|term| term.exact != Quantity::ZERO)
+        .map(|term| term.scale)
+        .min()
+        .unwrap_or(0);
+    Ok(Amount { exact: Quantity::from_nanos(nanos, Notation::Decimal), excess: 0.0, scale }.into())
 }
 
 impl Amount {
     /// A quantity from an object, which the API server writes in canonical form.
     pub fn stored(exact: Quantity) -> Self {
-        Self { exact, excess: 0.0, is_whole: is_written_whole(&exact.to_string()) }
+        Self { exact, excess: 0.0, scale: scale_as_written(&exact.to_string()) }
     }
 
     fn whole(units: i64) -> Self {
-        Self { exact: units.into(), excess: 0.0, is_whole: true }
+        Self { exact: units.into(), excess: 0.0, scale: 0 }
     }
 
     fn parse(text: &str) -> Result<Self> {
         let (number, suffix) = split(text);
         match text.parse() {
-            Ok(exact) => Ok(Self { exact, excess: 0.0, is_whole: is_written_whole(text) }),
+            Ok(exact) => Ok(Self { exact, excess: 0.0, scale: scale_as_written(text) }),
             Err(QuantityError::TooLarge(_)) => {
                 let unit = || format!("1{suffix}").parse().ok().map(|unit| Self::stored(unit).approximate());
                 let excess = text.parse().ok().or_else(|| Some(number.parse::<f64>().ok()? * unit()?));
                 let excess =
                     excess.unwrap_or(f64::INFINITY).copysign(if text.starts_with('-') { -1.0 } else { 1.0 });
-                Ok(Self { exact: Quantity::ZERO, excess, is_whole: false })
+                Ok(Self { exact: Quantity::ZERO, excess, scale: NANO })
             }
             // Kubernetes reads a suffix or a sign without digits as zero.
             Err(error) if matches!(number, "" | ".") && !text.is_empty() => {
@@ -105,12 +112,15 @@ impl Amount {
     }
 
     fn integer(&self) -> Option<i64> {
-        (self.exact.nanos() / NANOS).try_into().ok().filter(|_| self.is_whole)
+        (self.exact.nanos() / NANOS).try_into().ok().filter(|_| self.scale >= 0)
     }
 
+    /// Rounds twice, as Kubernetes does.
     fn approximate(&self) -> f64 {
-        let nanos = self.exact.nanos();
-        self.excess + if nanos % NANOS == 0 { (nanos / NANOS) as f64 } else { nanos as f64 / NANOS as f64 }
+        let scale = self.scale.clamp(NANO, 29);
+        let units = (self.exact.nanos() / 10i128.pow((scale - NANO).unsigned_abs())) as f64;
+        let power = 10i128.pow(scale.unsigned_abs()) as f64;
+        self.excess + units * if scale < 0 { 1.0 / power } else { power }
     }
 }
 
@@ -126,18 +136,18 @@ fn split(text: &str) -> (&str, &str) {
     unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()))
 }
 
-/// Whether Kubernetes holds a valid quantity as a 64-bit count of units or of something larger. It
-/// decides by counting digits.
-fn is_written_whole(text: &str) -> bool {
+/// Kubernetes decides by counting digits whether a valid quantity fits 64 bits at its own scale.
+fn scale_as_written(text: &str) -> i32 {
     let (number, suffix) = split(text);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = whole.trim_start_matches('0').len().max(1);
     if let Some(power) = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|binary| *binary == suffix) {
-        return fraction.is_empty() && digits + 3 * power <= 11;
+        return if fraction.is_empty() && digits + 3 * power <= 11 { 0 } else { NANO };
     }
     let exponent = match ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|s| *s == suffix) {
         Some(power) => 3 * power as i64 - 9,
         None => suffix[1..].parse().unwrap_or(0),
     };
-    digits + fraction.len() <= 18 && exponent >= fraction.len() as i64
+    let scale = i32::try_from(exponent.saturating_sub(fraction.len() as i64)).unwrap_or(NANO);
+    if digits + fraction.len() <= 18 { scale.max(NANO) } else { NANO }
 }

@@ -1,8 +1,11 @@
 //! `bind`: groups, binding conditions, extended resources and what is left after a failure.
 
-use anyhow::{Result, ensure};
-use claimant_e2e::objects::{FINALIZER, With, allocation, claim, gpus, object, pod};
-use claimant_e2e::{Claimant, ControlPlane, Launch, Sandbox, Scenario, items, scenarios, text};
+use anyhow::{Context, Result, ensure};
+use claimant_e2e::{
+    Claimant, ControlPlane, Launch, Sandbox, Scenario, items,
+    objects::{FINALIZER, With, allocation, claim, gpus, object, pod},
+    scenarios, text,
+};
 use serde_json::{Value, json};
 
 use super::{Client, binding, node_of, released, report, reserved_claim, slow_gpu};
@@ -16,6 +19,8 @@ pub fn scenarios() -> Vec<Scenario<Client>> {
         a_failed_device_is_released,
         a_silent_device_times_out,
         an_extended_resource_gets_a_claim,
+        a_record_that_cannot_be_cleared_blocks_no_bind,
+        a_bind_call_may_choose_a_tainted_node,
         an_unused_claim_moves_to_the_chosen_node,
     ]
 }
@@ -153,6 +158,62 @@ async fn an_extended_resource_gets_a_claim(s: &Sandbox, client: &Client) -> Resu
 
     s.create(pod("pinned").on(&node).with(spec)).await?;
     s.event("pinned", "ExtendedResourceUnserved").await.map(drop)
+}
+
+/// Kubernetes 1.37 refuses to clear the record, as the policy here does.
+async fn a_record_that_cannot_be_cleared_blocks_no_bind(s: &Sandbox, client: &Client) -> Result<()> {
+    let kept = "!has(oldObject.status.extendedResourceClaimStatus) || has(object.status.extendedResourceClaimStatus)";
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": s.name}});
+    let admission =
+        |kind, spec| object("admissionregistration.k8s.io/v1", kind, &s.name).with(json!({"spec": spec}));
+    let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": here}, "validations": [{"expression": kept}]});
+    s.create(admission("ValidatingAdmissionPolicy", policy)).await?;
+    s.create(admission(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": s.name, "validationActions": ["Deny"]}),
+    ))
+    .await?;
+
+    let resource = format!("{}/gpu", s.driver);
+    s.dra("deviceclasses").patch(&s.name, json!({"spec": {"extendedResourceName": resource}})).await?;
+    let node = s.add_node("plugin", vec![]).await?;
+    s.nodes().patch_status(&node, json!({"allocatable": {&resource: 1}, "capacity": {&resource: 1}})).await?;
+    let container = json!({"name": "main", "image": "busybox", "resources": {"limits": {&resource: 1}}});
+    s.create(pod("p").with(json!({"spec": {"containers": [container]}}))).await?;
+    let mapping =
+        json!({"containerName": "main", "resourceName": resource, "requestName": "container-0-request-0"});
+    let stale =
+        json!({"extendedResourceClaimStatus": {"resourceClaimName": "gone", "requestMappings": [mapping]}});
+    s.pods().patch_status("p", stale).await?;
+    let clearing = json!({"status": {"extendedResourceClaimStatus": null}});
+    s.until("the policy", async || {
+        s.pods().patch("p/status?dryRun=All", clearing.clone()).await.err().context("not in force")
+    })
+    .await?;
+
+    // As a crash in the middle of a bind leaves it.
+    s.pods().patch("p", json!({"metadata": {"annotations": {"claimant/binding": "elsewhere@1"}}})).await?;
+    released(s, "p").await?;
+    client.must_bind(s, &[("p", &node)]).await?;
+    let status = &s.pods().get("p").await?["status"]["extendedResourceClaimStatus"];
+    let claim = s.claims().get(text(&status["resourceClaimName"])).await?;
+    assert_eq!(claim["status"]["reservedFor"][0]["name"], "p");
+    Ok(())
+}
+
+async fn a_bind_call_may_choose_a_tainted_node(s: &Sandbox, client: &Client) -> Result<()> {
+    let node = s.add_node("a", gpus(1)).await?;
+    s.nodes()
+        .patch(
+            &node,
+            json!({"spec": {"unschedulable": true, "taints": [{"key": "team", "effect": "NoSchedule"}]}}),
+        )
+        .await?;
+    crate::stage::barrier(s).await?;
+    s.create(pod("p").template("gpu")).await?;
+    client.must_bind(s, &[("p", &node)]).await?;
+    s.served("p").await.map(drop)
 }
 
 async fn an_unused_claim_moves_to_the_chosen_node(s: &Sandbox, client: &Client) -> Result<()> {

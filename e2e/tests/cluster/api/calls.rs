@@ -145,7 +145,11 @@ async fn volcano_is_answered_in_its_format(s: &Sandbox, client: &Client) -> Resu
     assert_eq!(predicate(&stored, &small).await?, json!({"status": "", "code": 0}));
     assert_eq!(predicate(&stored, &bare).await?["code"], 3);
     assert_eq!(predicate(&pod("plain").into(), &bare).await?["status"], "");
-    let request = json!({"task": task(&stored), "nodes": [node(&large), node(&small)]});
+    // On a large cluster the nodes' pods make the body larger than any that we keep whole.
+    let crowded =
+        |index| node(&format!("crowded-{index}")).with(json!({"Tasks": {"t": "x".repeat(1 << 20)}}));
+    let nodes: Vec<_> = (0..70).map(crowded).chain([node(&large), node(&small)]).collect();
+    let request = json!({"task": task(&stored), "nodes": nodes});
     let scores = client.endpoint.post("/volcano/prioritize", &request).await?.json()?;
     ensure!(
         scores["nodeScore"][&small].as_f64() > scores["nodeScore"][&large].as_f64()

@@ -50,6 +50,7 @@ fn leader() -> State {
         creation: Creation::Always,
         node_selector: Vec::new(),
         dedicated_nodes_only: false,
+        ignore_node_taints: false,
         give_up_after: None,
         binding_timeout: at(60),
     });

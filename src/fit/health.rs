@@ -1,0 +1,83 @@
+//! What has become of devices since they were allocated.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    ledger::{Ledger, Pool},
+    model::{Allocation, Claim, DeviceId, DeviceResult, NO_EXECUTE, Taint},
+    selector::{Selectors, Tainter},
+};
+
+/// An allocated device that is not as it should be.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BrokenDevice {
+    pub device: DeviceId,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Problem {
+    /// It has left its pool.
+    Gone,
+    /// The claim does not tolerate this taint.
+    Tainted(Taint),
+}
+
+impl BrokenDevice {
+    /// Whether a pod that joined the claim would be evicted, or would have no device.
+    pub fn is_unusable(&self) -> bool {
+        match &self.problem {
+            Problem::Gone => true,
+            Problem::Tainted(taint) => taint.effect == NO_EXECUTE,
+        }
+    }
+}
+
+impl fmt::Display for BrokenDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.problem {
+            Problem::Gone => write!(f, "device {} is no longer published by its driver", self.device),
+            Problem::Tainted(taint) => write!(f, "device {} has the taint {taint}", self.device),
+        }
+    }
+}
+
+/// Finds the broken devices of any claim in a ledger.
+pub struct DeviceHealth<'a> {
+    ledger: &'a Ledger,
+    tainter: Tainter<'a>,
+}
+
+impl<'a> DeviceHealth<'a> {
+    pub fn new(ledger: &'a Ledger, selectors: &Selectors) -> Self {
+        Self { ledger, tainter: Tainter::new(ledger.taint_rules(), ledger.classes(), selectors) }
+    }
+
+    pub fn broken(&self, allocation: &Allocation) -> Vec<BrokenDevice> {
+        let tainted = allocation
+            .results()
+            .iter()
+            .filter_map(|result| tainted(result, self.ledger.pool(&result.pool_id())?, &self.tainter));
+        lost(allocation, self.ledger).chain(tainted).collect()
+    }
+
+    /// Each claim that has a broken device, with all of those.
+    pub fn broken_claims(&self) -> impl Iterator<Item = (&'a Arc<Claim>, Vec<BrokenDevice>)> {
+        let claims =
+            self.ledger.claims().filter_map(|claim| Some((claim, self.broken(claim.allocation.as_ref()?))));
+        claims.filter(|(_, broken)| !broken.is_empty())
+    }
+}
+
+pub(super) fn lost(allocation: &Allocation, ledger: &Ledger) -> impl Iterator<Item = BrokenDevice> {
+    let gone = allocation.results().iter().filter(|result| ledger.has_lost(result));
+    gone.map(|result| BrokenDevice { device: result.device_id(), problem: Problem::Gone })
+}
+
+/// With the worst of its taints.
+pub(super) fn tainted(result: &DeviceResult, pool: &Pool, tainter: &Tainter) -> Option<BrokenDevice> {
+    let (slice, device) = pool.listing(&result.device)?;
+    let blocking = tainter.taints(slice, device).filter(|taint| taint.blocks(&result.tolerations));
+    let worst = blocking.min_by_key(|taint| taint.effect != NO_EXECUTE)?;
+    Some(BrokenDevice { device: result.device_id(), problem: Problem::Tainted(worst.clone()) })
+}
