@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Serialize, Serializer};
 
-use crate::model::{ClassName, DeviceId, Name, Quantity, Taint};
+use crate::model::{ClassName, DeviceId, Name, NodeName, Quantity, Taint};
 
 /// What keeps a device from a request, in the order of checking. It displays as what is said of
 /// the devices: "in use".
@@ -33,6 +33,10 @@ pub enum Filter {
     },
     /// Its slice skips node operations, and the node does not declare that it can.
     NodeFeatureMissing,
+    /// It cannot be used from this node, where another pod shares the claim.
+    OutOfReach {
+        node: NodeName,
+    },
     BindingConditions,
     Tainted {
         taint: Taint,
@@ -81,6 +85,7 @@ impl Filter {
             Self::MissingAttribute { .. } => (3, 0),
             Self::OtherZone { .. } => (4, 0),
             Self::NodeFeatureMissing => (4, 1),
+            Self::OutOfReach { .. } => (4, 2),
             Self::BindingConditions => (5, 0),
             Self::Tainted { .. } => (6, 0),
             Self::InUse => (7, 0),

@@ -21,7 +21,17 @@ mod result;
 mod search;
 mod state;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use self::{budget::Exhausted, problem::Problem, search::Search};
+use crate::{
+    ledger::NodeView,
+    model::{Allocation, ClaimKey, ClaimSpec, Node},
+    selector::Selectors,
+};
 
 pub use budget::Budget;
 pub use diagnosis::{
@@ -29,13 +39,6 @@ pub use diagnosis::{
 };
 pub use error::{ClaimError, Expression, Flaw};
 pub use filter::Filter;
-
-use self::{budget::Exhausted, problem::Problem, search::Search};
-use crate::{
-    ledger::NodeView,
-    model::{Allocation, ClaimKey, ClaimSpec},
-    selector::Selectors,
-};
 
 /// The most results that the API lets one claim hold.
 const MAX_RESULTS: usize = 32;
@@ -45,6 +48,8 @@ const MAX_RESULTS: usize = 32;
 pub struct Demand<'a> {
     pub claim: &'a ClaimKey,
     pub spec: &'a ClaimSpec,
+    /// Further nodes that its devices must reach, because pods there share the claim.
+    pub also_on: &'a [Arc<Node>],
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -143,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_an_error_of_the_claim() {
-        let demands = [Demand { claim: &ClaimKey::new("team", "unlucky"), spec: &ClaimSpec::default() }];
+        let demands =
+            [Demand { claim: &ClaimKey::new("team", "unlucky"), spec: &ClaimSpec::default(), also_on: &[] }];
         let Outcome::Error(error) = catching_panics(&demands, || panic!("a bug")) else { panic!("no error") };
         assert_eq!(error.cause().reason, Reason::InternalError);
         assert!(error.cause().message.contains("unlucky"));

@@ -65,9 +65,7 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
     let object = decode(detail)
         .or_else(|| (detail == Detail::Scoring && kind == Kind::Pod).then(|| decode(Detail::Serving))?)?;
     let fault = match &object {
-        Object::Pod(pod)
-            if !pod.may_need_devices() && (pod.scheduling.is_none() || pod.phase == Phase::Finished) =>
-        {
+        Object::Pod(pod) if !matters(pod) => {
             return None;
         }
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
@@ -78,6 +76,12 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
     };
     fault.inspect(|fault| complain(fault));
     Some(object)
+}
+
+/// A pod without devices matters as load, or because it has succeeded and counts toward its group's size.
+fn matters(pod: &Pod) -> bool {
+    let is_load = pod.scheduling.is_some() && pod.phase != Phase::Finished;
+    pod.may_need_devices() || is_load || (pod.succeeded && pod.group_key().is_some())
 }
 
 struct Feed<'a> {

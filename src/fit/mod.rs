@@ -7,10 +7,12 @@ pub mod extended;
 mod health;
 mod needs;
 mod on_node;
+mod sharing;
 mod status;
 
 pub use extended::backing_class;
 pub use health::{BrokenDevice, DeviceHealth, Problem};
 pub use needs::{Grant, Need, Needs, Supply};
 pub use on_node::{Misfit, Verdict, fit, fit_together};
+pub use sharing::SpanningClaims;
 pub use status::{Status, readiness, status};

@@ -6,8 +6,8 @@ use super::health::{BrokenDevice, lost};
 use crate::{
     ledger::{Features, Ledger},
     model::{
-        Allocation, Cause, Claim, ClaimKey, ClaimSpec, Consumer, Entry, Fault, Name, Phase, Pod, PodKey,
-        Purpose, Reason, Source, Template, Uid, generated_claim_name, named,
+        Allocation, Cause, Claim, ClaimKey, ClaimSpec, Consumer, Entry, Fault, Name, Node, Phase, Pod,
+        PodKey, Purpose, Reason, Source, Template, Uid, generated_claim_name, named,
     },
 };
 
@@ -42,6 +42,8 @@ pub struct Need {
     pub unseen: Option<ClaimKey>,
     /// A device of the claim that has left its pool.
     pub lost: Option<BrokenDevice>,
+    /// The nodes of the pods that are placed with this one and share the claim.
+    pub also_on: Arc<[Arc<Node>]>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +58,15 @@ pub enum Supply {
 
 impl Need {
     pub fn new(entry: Option<&Name>, key: ClaimKey, supply: Supply) -> Self {
-        Self { entry: entry.cloned(), key, supply, next_user: None, unseen: None, lost: None }
+        Self {
+            entry: entry.cloned(),
+            key,
+            supply,
+            next_user: None,
+            unseen: None,
+            lost: None,
+            also_on: Arc::default(),
+        }
     }
 
     pub fn claim(&self) -> Option<&Arc<Claim>> {
@@ -133,8 +143,11 @@ impl Needs {
     /// Takes the claims that another pod of a group was granted as allocated and in use by it.
     pub fn assume(&mut self, grants: &[Grant]) {
         for need in &mut self.entries {
-            let grant = grants.iter().find(|grant| grant.claim == need.key);
-            if let (Some(grant), Supply::Claim(claim)) = (grant, &mut need.supply) {
+            let Some(grant) = grants.iter().find(|grant| grant.claim == need.key) else { continue };
+            if let Supply::Template(template) = &need.supply {
+                need.supply = Supply::Claim(Arc::new(Claim::new(need.key.clone(), template.spec.clone())));
+            }
+            if let Supply::Claim(claim) = &mut need.supply {
                 let claim = Arc::make_mut(claim);
                 claim.allocation = Some(grant.allocation.clone());
                 claim.reserved_for.push(Consumer { uid: "assumed".into(), ..Consumer::default() });

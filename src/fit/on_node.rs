@@ -42,7 +42,9 @@ impl From<Cause> for Misfit {
             | InternalError
             | ClassicClaimUnsupported
             | TemplateNotFound
-            | ClaimNotFound => Verdict::Error,
+            | ClaimNotFound
+            | InvalidGroup
+            | PodGroupNotFound => Verdict::Error,
             _ => Verdict::Unallocatable,
         };
         Self { verdict, cause, diagnosis: None }
@@ -112,7 +114,11 @@ fn demand(need: &Need) -> Result<Option<Demand<'_>>, Cause> {
     let invalid = |fault| {
         Cause::new(Reason::InvalidClaim, format!("ResourceClaim {} is invalid: {fault}", need.key.name))
     };
-    Ok(need.spec().transpose().map_err(invalid)?.map(|spec| Demand { claim: &need.key, spec }))
+    Ok(need.spec().transpose().map_err(invalid)?.map(|spec| Demand {
+        claim: &need.key,
+        spec,
+        also_on: &need.also_on,
+    }))
 }
 
 fn search(

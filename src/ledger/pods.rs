@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use super::{Binding, Ledger, MultiMap, journal::Entry, pending::PendingKey};
-use crate::model::{ClaimKey, NodeName, Pod, PodKey, TemplateKey};
+use crate::model::{ClaimKey, GroupKey, NodeName, Pod, PodKey, TemplateKey};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pods {
@@ -17,6 +17,7 @@ pub(super) struct Pods {
     pub by_template: MultiMap<TemplateKey, PodKey>,
     /// Pods that have no node are under the empty name.
     pub by_node: MultiMap<NodeName, PodKey>,
+    by_group: MultiMap<GroupKey, PodKey>,
 }
 
 impl Pods {
@@ -24,6 +25,7 @@ impl Pods {
         pod.named_claims().for_each(|claim| self.by_claim.insert(claim, &pod.key));
         pod.templates().for_each(|template| self.by_template.insert(template, &pod.key));
         self.by_node.insert(pod.node.clone().unwrap_or_default(), &pod.key);
+        pod.group_key().into_iter().for_each(|group| self.by_group.insert(group, &pod.key));
         let pods = if pod.may_need_devices() { &mut self.by_key } else { &mut self.without_devices };
         pods.insert(pod.key.clone(), pod);
     }
@@ -33,6 +35,7 @@ impl Pods {
         pod.named_claims().for_each(|claim| self.by_claim.remove(claim, key));
         pod.templates().for_each(|template| self.by_template.remove(template, key));
         self.by_node.remove(pod.node.clone().unwrap_or_default(), key);
+        pod.group_key().into_iter().for_each(|group| self.by_group.remove(group, key));
         Some(pod)
     }
 }
@@ -79,6 +82,11 @@ impl Ledger {
     /// Whether or not they need devices.
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pods.by_node.get(node).filter_map(|key| self.any_pod(key))
+    }
+
+    /// Known only where nodes are chosen.
+    pub fn members_of(&self, group: &GroupKey) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.pods.by_group.get(group).filter_map(|key| self.any_pod(key))
     }
 
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {

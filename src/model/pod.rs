@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    ClaimKey, Name, NodeName, NodeRequirements, PodKey, Scheduling, TemplateKey, Timestamp, Toleration, Uid,
-    Version,
+    ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodKey, Scheduling, TemplateKey, Timestamp,
+    Toleration, Uid, Version,
 };
 
 /// The type of the condition through which we report.
@@ -24,6 +24,8 @@ pub struct Pod {
     pub node: Option<NodeName>,
     pub priority: i32,
     pub phase: Phase,
+    /// The phase is `Succeeded`.
+    pub succeeded: bool,
     /// Some container, init containers included, has been started.
     pub started: bool,
     /// `PodScheduled` is `False`: a scheduler has tried and failed.
@@ -107,6 +109,11 @@ impl Pod {
 
     pub fn requirements(&self) -> &Arc<NodeRequirements> {
         &self.scheduling().requirements
+    }
+
+    pub fn group_key(&self) -> Option<GroupKey> {
+        let name = self.scheduling().membership.as_ref()?.name.clone();
+        Some(GroupKey { namespace: self.key.namespace.clone(), name })
     }
 
     /// Whether the pod could ever need a device from DRA. Other pods matter only as load.

@@ -79,6 +79,11 @@ reasons! {
     PodNotBindable,
     /// A bind call failed for another pod of the same group.
     GroupFailed,
+    /// Fewer pods of the group exist than its size.
+    GroupIncomplete,
+    /// The annotations that describe the group are malformed, or its members disagree on them.
+    InvalidGroup,
+    PodGroupNotFound,
 
     GuardMissing,
     /// There is no guard, and the node lacks the taint that keeps kube-scheduler off it.

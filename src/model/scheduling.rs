@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Labels, Name, NodeSelector, Requirement, Resources, Toleration};
+use super::{Labels, Membership, Name, NodeSelector, PodIndex, Requirement, Resources, Toleration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scheduling {
     /// The API server would refuse to bind the pod.
     pub has_scheduling_gates: bool,
     pub labels: Labels,
+    /// For a pod that has one of our group annotations, or is in a PodGroup.
+    pub membership: Option<Box<Membership>>,
+    pub index: Option<PodIndex>,
     pub requirements: Arc<NodeRequirements>,
     /// Required inter-pod affinity.
     pub affinity: Vec<AffinityTerm>,

@@ -7,6 +7,7 @@ mod claim;
 mod class;
 mod json;
 mod limits;
+mod membership;
 mod meta;
 mod node;
 mod pod;

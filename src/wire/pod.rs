@@ -126,6 +126,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
             "Succeeded" | "Failed" => Phase::Finished,
             _ => Phase::Running,
         },
+        succeeded: status.phase == "Succeeded",
         started: states.any(ContainerStatus::has_started),
         unschedulable: status.conditions.iter().any(|c| c.r#type == "PodScheduled" && c.status == "False"),
         group: non_empty(spec.scheduling_group.pod_group_name),

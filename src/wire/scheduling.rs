@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::json::{optional_fields, parse};
+use super::{
+    json::{optional_fields, parse},
+    membership::PodMetadata,
+};
 use crate::model::{
     AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeRequirements, NodeSelector,
-    Operator, Qos, Quantity, Requirement, Resources, Scheduling, Toleration, Uid, is_memory,
+    Operator, Qos, Quantity, Requirement, Resources, Scheduling, Toleration, is_memory,
 };
 
 type Quantities = std::collections::BTreeMap<Name, Quantity>;
@@ -19,8 +22,9 @@ fn resources(quantities: &Quantities) -> Resources {
 }
 
 optional_fields! {
-    struct Metadata { labels: Labels, uid: Uid }
-    struct RawPod { metadata: Metadata, spec: PodSpec, status: PodStatus }
+
+    struct RawPod { metadata: PodMetadata, spec: PodSpec, status: PodStatus }
+    struct SchedulingGroup { pod_group_name: Name }
     struct PodSpec {
         node_selector: Labels,
         affinity: Affinity,
@@ -33,6 +37,7 @@ optional_fields! {
         volumes: Vec<std::collections::BTreeMap<Name, Option<IgnoredAny>>>,
         topology_spread_constraints: Vec<IgnoredAny>,
         scheduling_gates: Vec<IgnoredAny>,
+        scheduling_group: SchedulingGroup,
     }
     struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
     struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<ClaimUse> }
@@ -91,6 +96,8 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         affinity: terms(&spec.affinity.pod_affinity),
         anti_affinity: terms(&spec.affinity.pod_anti_affinity),
         unchecked: unchecked(&spec),
+        membership: metadata.membership(&spec.scheduling_group.pod_group_name),
+        index: metadata.index(),
         has_scheduling_gates: !spec.scheduling_gates.is_empty(),
         requirements: Arc::new(requirements(spec, &status)),
         labels: metadata.labels,
@@ -213,7 +220,7 @@ fn host_port(raw: &Port, host_network: bool) -> Option<HostPort> {
     })
 }
 
-fn term(raw: &Term, pod: &Metadata, namespace: &Name) -> AffinityTerm {
+fn term(raw: &Term, pod: &PodMetadata, namespace: &Name) -> AffinityTerm {
     let equals = |operator, key: &Name, value: &Name| Requirement {
         key: key.clone(),
         operator,

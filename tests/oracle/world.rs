@@ -74,7 +74,8 @@ impl World {
 
     pub fn allocate(&self, claims: &[ClaimSpec], options: Options) -> Outcome {
         let keys: Vec<_> = (0..claims.len()).map(key).collect();
-        let demands: Vec<_> = keys.iter().zip(claims).map(|(claim, spec)| Demand { claim, spec }).collect();
+        let demands: Vec<_> =
+            keys.iter().zip(claims).map(|(claim, spec)| Demand { claim, spec, also_on: &[] }).collect();
         allocate(&self.view(), &demands, options, &SELECTORS)
     }
 

@@ -170,6 +170,7 @@ fn remedy(funnel: &Funnel, loss: &Loss, namespace: Option<&str>) -> String {
         Filter::NodeFeatureMissing => {
             "Turn on the feature gate DRAOptionalNodeOperations in the node's kubelet.".into()
         }
+        Filter::OutOfReach { node } => format!("Place the pods that share the claim without node {node}."),
         Filter::BindingConditions => "Have a scheduler place the pod through claimant's bind call.".into(),
         Filter::Tainted { taint } => format!("Remove taint {taint}, or tolerate it in request {request}."),
         Filter::CountersUnknown { unlisted } => format!("Have the driver list {unlisted} again."),
@@ -256,6 +257,7 @@ impl Filter {
             | Self::TooSmall { .. }
             | Self::MissingAttribute { .. }
             | Self::NodeFeatureMissing
+            | Self::OutOfReach { .. }
             | Self::OtherZone { .. } => Reason::NoMatchingDevices,
             Self::BindingConditions => Reason::BindingRequired,
             Self::Tainted { .. } => Reason::DevicesTainted,
@@ -285,6 +287,7 @@ impl fmt::Display for Filter {
             Self::BindingConditions => {
                 f.write_str("subject to binding conditions, which a pod already on a node cannot wait for")
             }
+            Self::OutOfReach { node } => write!(f, "out of reach of node {node}"),
             Self::NodeFeatureMissing => f.write_str("in need of the node feature DRAOptionalNodeOperations"),
             Self::Tainted { taint } => write!(f, "tainted {taint}"),
             Self::InUse => f.write_str("in use"),

@@ -87,7 +87,9 @@ impl<'a> Problem<'a> {
             let constraints = self.constraints.iter().enumerate();
             let covering =
                 constraints.filter(|(_, (of, c))| *of == claim && covers(c)).map(|(id, c)| (id, c.1));
-            let screen = Screen::new(self.view, alternative, covering, selectors).map_err(error)?;
+            let screen =
+                Screen::new(self.view, self.claims[claim].demand.also_on, alternative, covering, selectors)
+                    .map_err(error)?;
             let count = match (alternative.amount, self.inventory.defective.first()) {
                 (Amount::Exactly(count), _) => usize::try_from(count).unwrap_or(usize::MAX),
                 (Amount::All, None) => 0,

@@ -17,6 +17,7 @@ pub struct Screen<'a> {
     pub alternative: &'a Alternative,
     pub class: &'a Class,
     node: &'a Node,
+    also_on: &'a [Arc<Node>],
     /// The class's selectors, then the alternative's own.
     selectors: Vec<Arc<Selector>>,
     tainter: Tainter<'a>,
@@ -66,6 +67,7 @@ impl From<Flaw> for Rejection {
 impl<'a> Screen<'a> {
     pub fn new(
         view: &'a NodeView,
+        also_on: &'a [Arc<Node>],
         alternative: &'a Alternative,
         constraints: impl Iterator<Item = (usize, &'a Constraint)>,
         selectors: &Selectors,
@@ -84,6 +86,7 @@ impl<'a> Screen<'a> {
             alternative,
             class,
             node: &view.node,
+            also_on,
             selectors: Vec::new(),
             tainter: Tainter::new(&view.taint_rules, &view.classes, selectors),
             comparisons: Vec::new(),
@@ -185,6 +188,15 @@ impl<'a> Screen<'a> {
         }
         if !listing.slice.is_supported_by(self.node) {
             return Some(Filter::NodeFeatureMissing);
+        }
+        let is_reached = |node: &Node| {
+            let is_confined = listing.device.binds_to_node && node.name != self.node.name;
+            !is_confined
+                && listing.slice.reach_of(listing.device).includes(node)
+                && listing.slice.is_supported_by(node)
+        };
+        if let Some(node) = self.also_on.iter().find(|node| !is_reached(node)) {
+            return Some(Filter::OutOfReach { node: node.name.clone() });
         }
         if !options.binding && !listing.device.binding_conditions.is_empty() {
             return Some(Filter::BindingConditions);

@@ -3,10 +3,14 @@
 //! An attempt outlives a caller that cannot wait for a driver, and the caller's retry takes it up.
 //! Bindings are made only while a caller waits, because its other reasons for the choice may lapse.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::Settings;
 use crate::{
+    fit::{Needs, SpanningClaims},
     ledger::Ledger,
     model::{Cause, Moment, Name, NodeName, Pod, PodKey, Reason, Uid},
     plan::{
@@ -80,6 +84,7 @@ struct Attempt {
     caller_until: Moment,
     /// When the last pod got its devices.
     ready_at: Moment,
+    spanning: SpanningClaims,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,6 +175,19 @@ impl Binds {
         Some((&member.request, BindTurn { node: member.request.node.clone(), mark: member.mark.clone(), go }))
     }
 
+    pub(super) fn note_spanning(&mut self, id: AttemptId, spanning: SpanningClaims) {
+        if let Some(attempt) = self.attempts.get_mut(&id) {
+            attempt.spanning = spanning;
+        }
+    }
+
+    /// Whichever pod of a call comes to allocate a shared claim does it for the nodes of all.
+    pub(super) fn confine(&self, needs: &mut Needs) {
+        if let Some(attempt) = self.by_pod.get(&needs.pod.key).and_then(|id| self.attempts.get(id)) {
+            attempt.spanning.confine(needs);
+        }
+    }
+
     pub(super) fn note_binding(&mut self, pod: &PodKey) {
         if let Some(attempt) = self.attempt_mut(pod) {
             attempt.stage = Stage::Binding;
@@ -187,9 +205,10 @@ impl Binds {
         now: Moment,
     ) -> Result<AttemptId, Cause> {
         let mut rivals = Vec::new();
-        for (i, request) in requests.iter().enumerate() {
+        let mut named = BTreeSet::new();
+        for request in &requests {
             request.check(ledger, settings)?;
-            if requests[..i].iter().any(|earlier| earlier.pod == request.pod) {
+            if !named.insert(&request.pod) {
                 return Err(unbindable(format!("Pod {} is named twice.", request.pod)));
             }
             let Some(id) = self.by_pod.get(&request.pod).copied() else { continue };
@@ -233,7 +252,14 @@ impl Binds {
         let members: Vec<_> = requests.into_iter().map(member).collect();
         self.attempts.insert(
             id,
-            Attempt { members, stage: Stage::Queued, started: now, caller_until: until, ready_at: now },
+            Attempt {
+                members,
+                stage: Stage::Queued,
+                started: now,
+                caller_until: until,
+                ready_at: now,
+                spanning: SpanningClaims::default(),
+            },
         );
         self.changes.woken.push(Work::bind_call(id));
         id

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation};
 use crate::{
     allocator::{Budget, Options},
-    fit::{Needs, Supply},
+    fit::{Needs, SpanningClaims, Supply},
     ledger::Earmarks,
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
     placement::{Candidates, Obstacle, PlacementRequest, Target},
@@ -167,7 +167,7 @@ impl State {
         Options { placement: self.settings.placement, binding, ..Options::default() }
     }
 
-    fn begin_bind(&self, id: AttemptId) -> Option<Input> {
+    fn begin_bind(&mut self, id: AttemptId) -> Option<Input> {
         self.binds.requests(id).next()?;
         let mut input = BindInput { pods: Vec::new(), targets: Vec::new(), options: self.options(true) };
         for (request, mark) in self.binds.queued(id) {
@@ -177,12 +177,19 @@ impl State {
             input.pods.push(self.needs_to_bind(pod, mark));
             input.targets.push(Target { view: self.ledger.view(node), zone: request.zone });
         }
+        let spanning = SpanningClaims::among(
+            input.pods.iter().zip(input.targets.iter().map(|target| &target.view.node)),
+        );
+        input.pods.iter_mut().for_each(|needs| spanning.confine(needs));
+        self.binds.note_spanning(id, spanning);
         Some(Input::Bind(id, input))
     }
 
     fn needs_to_bind(&self, pod: &Arc<Pod>, mark: &str) -> Needs {
         // What is reserved for a pod without our mark is some scheduler's doing.
-        Needs { committed: pod.mark.is_none(), ..Needs::in_attempt(&self.ledger, pod, mark) }
+        let mut needs = Needs { committed: pod.mark.is_none(), ..Needs::in_attempt(&self.ledger, pod, mark) };
+        self.binds.confine(&mut needs);
+        needs
     }
 
     fn begin_pod(&mut self, pod: &Arc<Pod>, work: &Work, clock: Clock) -> Option<Input> {

@@ -1,0 +1,76 @@
+//! What a pod's metadata says of its group, and of its place in it.
+
+use serde::Deserialize;
+
+use super::json::non_empty;
+use crate::model::{GROUP_LABEL, GroupName, Labels, Membership, Name, PodIndex};
+
+#[derive(Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "claimant/group-size")]
+    size: Option<Name>,
+    #[serde(rename = "claimant/required-topology")]
+    required: Option<Name>,
+    #[serde(rename = "claimant/preferred-topology")]
+    preferred: Option<Name>,
+    #[serde(rename = "batch.kubernetes.io/job-completion-index")]
+    completion_index: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct OwnerReference {
+    kind: Name,
+    name: Name,
+    controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodMetadata {
+    name: Name,
+    pub uid: Name,
+    pub labels: Labels,
+    annotations: Annotations,
+    owner_references: Vec<OwnerReference>,
+}
+
+/// The first that a pod has counts. A LeaderWorkerSet's pods also have a StatefulSet's, which counts otherwise.
+const INDEX_LABELS: [&str; 3] = [
+    "leaderworkerset.sigs.k8s.io/worker-index",
+    "batch.kubernetes.io/job-completion-index",
+    "apps.kubernetes.io/pod-index",
+];
+const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
+
+impl PodMetadata {
+    pub fn membership(&self, pod_group: &Name) -> Option<Box<Membership>> {
+        let Annotations { size, required, preferred, .. } = &self.annotations;
+        if size.is_none() && required.is_none() && preferred.is_none() && pod_group.is_empty() {
+            return None;
+        }
+        let controller = self.owner_references.iter().find(|owner| owner.controller);
+        let name = non_empty(pod_group.clone())
+            .map(GroupName::PodGroup)
+            .or_else(|| self.labels.get(GROUP_LABEL).cloned().and_then(non_empty).map(GroupName::Label))
+            .or_else(|| {
+                controller
+                    .map(|owner| GroupName::Controller { kind: owner.kind.clone(), name: owner.name.clone() })
+            })
+            .unwrap_or_else(|| GroupName::Pod(self.name.clone()));
+        Some(Box::new(Membership {
+            name,
+            size: size.clone(),
+            required_topology: required.clone(),
+            preferred_topology: preferred.clone(),
+            never_complete: None,
+        }))
+    }
+
+    pub fn index(&self) -> Option<PodIndex> {
+        let labelled = INDEX_LABELS.iter().find_map(|label| self.labels.get(label));
+        let pod = labelled.or(self.annotations.completion_index.as_ref())?.parse().ok()?;
+        let job = self.labels.get(JOB_INDEX_LABEL).and_then(|index| index.parse().ok());
+        Some(PodIndex { job: job.unwrap_or(0), pod })
+    }
+}
