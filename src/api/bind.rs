@@ -1,6 +1,7 @@
 //! Binds a group of pods. The controller does it for those that may need devices, and we for the rest.
 
 use std::{
+    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -147,11 +148,12 @@ impl Api {
         terms: Terms,
     ) -> Result<Vec<Member>, Objection> {
         let (names, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
-        let mut members: Vec<Member> = Vec::new();
+        let mut members = Vec::new();
+        let mut named = BTreeSet::new();
         for (i, (found, node)) in self.look_up(names).await.into_iter().zip(nodes).enumerate() {
             let member =
                 Member { pod: found.map_err(|failure| (i, failure))?, node, zone: None, assumed: false };
-            member.check(&members).map_err(|failure| (i, failure))?;
+            member.check(&mut named).map_err(|failure| (i, failure))?;
             members.push(member);
         }
         let started = Instant::now();
@@ -228,11 +230,11 @@ fn for_the_group(culprit: &PodKey, failure: &Failure) -> Failure {
 }
 
 impl Member {
-    fn check(&self, earlier: &[Self]) -> Outcome {
+    fn check(&self, named: &mut BTreeSet<PodKey>) -> Outcome {
         let pod = &self.pod;
         let problem = match &pod.node {
             Some(other) if *other != self.node => return Err(bound_elsewhere(&pod.key, other)),
-            _ if earlier.iter().any(|other| other.pod.key == pod.key) => "is named twice",
+            _ if !named.insert(pod.key.clone()) => "is named twice",
             _ if pod.deleting || pod.is_done() => "has ended or is being deleted",
             _ if pod.scheduling().has_scheduling_gates => "has scheduling gates",
             _ => return Ok(()),

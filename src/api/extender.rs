@@ -19,7 +19,7 @@ use crate::{
     fit::Needs,
     ledger::Ledger,
     model::{ClaimKey, Name, NodeName, PodKey, Uid},
-    scoring::Refusal,
+    scoring::{Refusal, RefusalReason},
     wire::{AtMost, AtMostEntries},
 };
 
@@ -72,10 +72,10 @@ impl<'a> Offer<'a> {
 struct Filtered<'a> {
     nodes: Option<Nodes<'a>>,
     node_names: Option<Vec<&'a NodeName>>,
-    failed_nodes: BTreeMap<&'a NodeName, &'a str>,
+    failed_nodes: BTreeMap<&'a NodeName, String>,
     /// Unlike `failed_nodes`, these are not searched for victims.
     failed_and_unresolvable_nodes: BTreeMap<&'a NodeName, String>,
-    error: &'a str,
+    error: String,
 }
 
 /// The scheduler tallies nodes by this text, and tries again whenever it changes. So it leaves out
@@ -91,18 +91,27 @@ pub(super) async fn filter(api: Api, Call { body, .. }: Call) -> Result<Answer, 
         let needs = needs_of(snapshot, &decode_pod(offer.pod.get())?);
         let names = offer.names()?;
         let ranking = rank_feasible(snapshot, &needs, &names, true);
-        let refused: BTreeMap<_, _> =
-            ranking.refused.iter().map(|(node, refusal)| (node, steady_text(refusal))).collect();
-        let passes = |name: &&NodeName| !refused.contains_key(name);
+        let texts = |undecided: bool| -> BTreeMap<_, _> {
+            let refused = ranking
+                .refused
+                .iter()
+                .filter(|(_, refusal)| (refusal.reason == RefusalReason::UNDECIDED) == undecided);
+            refused.map(|(node, refusal)| (node, steady_text(refusal))).collect()
+        };
+        let refused = texts(false);
+        let undecided = texts(true);
+        let passes = |name: &&NodeName| !refused.contains_key(name) && !undecided.contains_key(name);
+        // After an error the scheduler tries again soon, and does not call the pod unschedulable.
+        let error = undecided.values().next().filter(|_| !names.iter().any(|name| passes(&name))).cloned();
         api.note_verdict(&needs, names.iter().any(|name| passes(&name)));
         let whole =
             || offer.items().zip(&names).filter(|(_, name)| passes(name)).map(|(node, _)| node).collect();
         Ok(Answer::ok(&Filtered {
             nodes: offer.node_names.is_none().then(|| Nodes { items: Some(AtMost(whole())) }),
             node_names: offer.node_names.as_ref().map(|_| names.iter().filter(passes).collect()),
-            failed_nodes: BTreeMap::new(),
+            failed_nodes: undecided,
             failed_and_unresolvable_nodes: refused,
-            error: "",
+            error: error.unwrap_or_default(),
         }))
     })
     .await

@@ -58,7 +58,7 @@ pub(super) fn rank_feasible(
     nodes: &[NodeName],
     binding: bool,
 ) -> Ranking {
-    let query = Query { nodes: Some(nodes), checks: Checks::Ours, binding, stop: None };
+    let query = Query { nodes: Some(nodes), checks: Checks::Ours, binding, ..Query::default() };
     let mut ranking = snapshot.rank(needs, query);
     if ranking.refused.iter().any(|(_, refusal)| refusal.reason.gist().is_none()) {
         snapshot.diagnose(needs, query, &mut ranking);

@@ -21,7 +21,7 @@ use super::{
     snapshot::{decode_pod, needs_of},
 };
 use crate::{
-    model::{Name, NodeName, Pod, Reason, Uid},
+    model::{GroupTopology, MAX_GROUP, Name, NodeName, Pod, Reason, Uid},
     placement::{Candidates, Obstacle, PlacementRequest},
     scoring::{Query, Ranking, Refusal, Snapshot},
     server::{Charge, MemoryBudget},
@@ -30,11 +30,12 @@ use crate::{
 
 pub(super) const OPENAPI: &str = include_str!("../../docs/openapi.json");
 
-const MAX_GROUP: usize = 512;
 /// What a pod that a call only names is taken to need once it is looked up.
-const NAMED_POD_BYTES: usize = 16 << 10;
+const NAMED_POD_BYTES: usize = 8 << 10;
 /// After this long a `fit` call is answered with what is known by then.
 const FIT_DEADLINE: Duration = Duration::from_secs(10);
+/// A prefix of 253 bytes, a slash and a name of 63.
+const MAX_LABEL_BYTES: usize = 317;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
 
@@ -45,6 +46,28 @@ struct FitRequest<'a> {
     pods: AtMost<&'a RawValue, MAX_GROUP>,
     nodes: Option<NodeList<NodeName>>,
     limit: Option<usize>,
+    topology: Option<TopologyRequest>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with required, preferred or both")]
+struct TopologyRequest {
+    required: Option<Name>,
+    preferred: Option<AtMost<Name, { GroupTopology::MAX_PREFERRED }>>,
+}
+
+impl TopologyRequest {
+    fn checked(self) -> Result<GroupTopology, Failure> {
+        let required = self.required.filter(|label| !label.is_empty());
+        let topology =
+            GroupTopology { required, preferred: self.preferred.map(|labels| labels.0).unwrap_or_default() };
+        if topology.labels().any(|label| label.len() > MAX_LABEL_BYTES) {
+            return Err(Failure::malformed(format!(
+                "topology has a label of more than {MAX_LABEL_BYTES} bytes."
+            )));
+        }
+        Ok(topology)
+    }
 }
 
 #[derive(Deserialize)]
@@ -138,12 +161,14 @@ struct FitCall {
     entries: Vec<Entry>,
     nodes: Option<Vec<NodeName>>,
     limit: Option<usize>,
+    topology: Option<GroupTopology>,
     /// For the memory that the rest takes.
     charge: Charge,
 }
 
 fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
-    let FitRequest { pods: AtMost(pods), nodes, limit } = parse(body)?;
+    let FitRequest { pods: AtMost(pods), nodes, limit, topology } = parse(body)?;
+    let topology = topology.map(TopologyRequest::checked).transpose()?;
     check_not_empty(&pods)?;
     let nodes = nodes.map(|nodes| check_nodes(nodes.0)).transpose()?;
     let mut size = nodes.iter().flatten().map(|name| size_of::<NodeName>() + name.len()).sum();
@@ -155,12 +180,13 @@ fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
         memory.raise(&mut charge, size)?;
         entries.push(entry(json, position).map_err(placed)?);
     }
-    Ok(FitCall { entries, nodes, limit, charge })
+    Ok(FitCall { entries, nodes, limit, topology, charge })
 }
 
 pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answer, Failure> {
     let memory = api.memory.clone();
-    let FitCall { entries, nodes, limit, charge } = api.off_thread(move || read_fit(&body, &memory)).await?;
+    let FitCall { entries, nodes, limit, topology, charge } =
+        api.off_thread(move || read_fit(&body, &memory)).await?;
     let names = entries
         .iter()
         .filter_map(|entry| if let Entry::Named(name) = entry { Some(name.clone()) } else { None });
@@ -181,7 +207,12 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
         api.with_snapshot(move |_, snapshot| {
             // Both last as long as the work does, even if the caller hangs up.
             let _held = (charge, turn);
-            let query = Query { nodes: nodes.as_deref(), stop: Some(&stopped), ..Query::default() };
+            let query = Query {
+                nodes: nodes.as_deref(),
+                topology: topology.as_ref(),
+                stop: Some(&stopped),
+                ..Query::default()
+            };
             answer_fit(snapshot, &pods, query, limit.unwrap_or(usize::MAX), anonymous)
         })
         .await
@@ -208,28 +239,24 @@ fn answer_fit(snapshot: &Snapshot, pods: &[Arc<Pod>], query: Query, limit: usize
     let needs: Vec<_> = pods.iter().map(|pod| needs_of(snapshot, pod)).collect();
     let request = PlacementRequest { pods: &needs, nodes: Candidates::Best { snapshot, query } };
     let mut rankings = vec![Ranking::default(); pods.len()];
-    let hide_holders = |ranking: &mut Ranking| {
-        ranking.refused.iter_mut().filter(|_| anonymous).for_each(|(_, refusal)| refusal.hide_holders())
-    };
     let outcome = match request.solve().placed() {
         Ok(placed) => {
             for ((ranking, assignment), needs) in rankings.iter_mut().zip(placed.pods).zip(&needs) {
                 *ranking = assignment.ranking;
                 ranking.refused.truncate(limit);
                 snapshot.diagnose(needs, query, ranking);
-                hide_holders(ranking);
+                if anonymous {
+                    ranking.hide_holders();
+                }
             }
             Ok(placed.score)
         }
-        Err(Obstacle::NoNode { pod, ranking }) => {
-            rankings[pod] = ranking;
-            hide_holders(&mut rankings[pod]);
-            Err(rankings[pod].summary())
-        }
-        Err(obstacle) => {
-            let mut summary = obstacle.summary();
-            if anonymous {
-                summary.hide_holders();
+        Err(mut obstacle) => {
+            let summary = if anonymous { obstacle.hide_holders() } else { obstacle.summary() };
+            match obstacle {
+                Obstacle::NoNode(ranking) => rankings[0] = ranking,
+                Obstacle::NoRoom(shortage) => rankings[shortage.pod] = shortage.ranking,
+                Obstacle::Devices { .. } | Obstacle::Group { .. } | Obstacle::Stopped => {}
             }
             Err(summary)
         }

@@ -52,6 +52,7 @@ pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answe
         let (status, code) = match rank_feasible(snapshot, &needs, &[node.name], false).refused.first() {
             None => (String::new(), 0),
             Some((_, refusal)) => match refusal.reason {
+                RefusalReason::UNDECIDED => (steady_text(refusal), ERROR),
                 RefusalReason::Devices(_, Reason::DevicesInUse)
                 | RefusalReason::Filter(Filter::TopologyMismatch | Filter::ReservedForDevices) => {
                     (steady_text(refusal), UNSCHEDULABLE)

@@ -8,9 +8,9 @@ use super::page::{counted, some_of};
 use crate::{
     allocator::{Diagnosis, Options},
     fit::{Grant, Misfit, Needs, Verdict},
-    ledger::Ledger,
+    ledger::{Ledger, NodeView},
     model::{Allocation, Cause, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
-    placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target},
+    placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target, group_rules, still_needed},
     scoring::{Query, Ranking, Scorer, Snapshot},
 };
 
@@ -21,6 +21,7 @@ pub struct Decision {
     pub ranking: Option<Ranking>,
 }
 
+#[derive(Clone)]
 pub struct Failure {
     /// The node that was given, or that seemed best.
     node: Option<NodeName>,
@@ -30,7 +31,7 @@ pub struct Failure {
     diagnosis: Option<Box<NodeDiagnosis>>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct NodeDiagnosis {
     pub node: NodeName,
     #[serde(flatten)]
@@ -86,10 +87,11 @@ impl Decision {
             }
             Err(obstacle) => obstacle,
         };
-        let Obstacle::NoNode { ranking, .. } = obstacle else {
+        let summary = obstacle.summary();
+        let Obstacle::NoNode(ranking) = obstacle else {
             return Self { result: Err(obstacle.into()), ranking: None };
         };
-        let summary = ranking.summary();
+
         let closest =
             ranking.closest().filter(|(_, refusal)| refusal.reason.verdict() == Verdict::Unallocatable);
         let diagnosis = closest.and_then(|(node, refusal)| {
@@ -107,6 +109,63 @@ impl Decision {
     }
 }
 
+/// The waiting members of a group that are placed now, from the first on, or why they are not.
+pub struct GroupDecision {
+    /// How many of the members this is about. The others are decided on afterwards, one by one.
+    pub count: usize,
+    pub result: Result<Vec<Assignment>, Failure>,
+}
+
+impl GroupDecision {
+    /// Places all of them if it can, and otherwise as many as the group needs to be whole.
+    pub fn new(snapshot: &Snapshot, pods: &[Needs], node: Option<&NodeName>) -> Self {
+        let result = together(snapshot, pods, node);
+        let needed = still_needed(pods, snapshot.ledger());
+        let count = needed.max(1);
+        if count >= pods.len() || !result.as_ref().is_err_and(|failure| failure.verdict != Verdict::Error) {
+            return Self { count: pods.len(), result };
+        }
+        let result = together(snapshot, &pods[..count], node);
+        Self { count: if result.is_err() && needed > 0 { pods.len() } else { count }, result }
+    }
+}
+
+fn together(
+    snapshot: &Snapshot,
+    pods: &[Needs],
+    node: Option<&NodeName>,
+) -> Result<Vec<Assignment>, Failure> {
+    let placed = match node {
+        None => {
+            PlacementRequest { pods, nodes: Candidates::Best { snapshot, query: Query::default() } }.solve()
+        }
+        Some(node) => {
+            group_rules(pods, snapshot.ledger(), None)
+                .map_err(|(pod, cause)| Obstacle::Group { pod, cause })?;
+            let view = view_of(snapshot, node)?;
+            let chosen: Vec<_> = pods.iter().map(|needs| (needs.clone(), node.clone())).collect();
+            let zones = snapshot.zones(&chosen).into_iter();
+            let targets: Vec<_> =
+                zones.map(|zone| Target { view: view.clone(), zone: zone.unwrap_or_default() }).collect();
+            let Scorer { placement, selectors, .. } = snapshot.scorer();
+            let options = Options { placement: *placement, binding: true, ..Options::default() };
+            PlacementRequest { pods, nodes: Candidates::Given { targets: &targets, options, selectors } }
+                .solve()
+        }
+    };
+    pods.iter()
+        .zip(placed.placed()?.pods)
+        .map(|(needs, assignment)| with_classic_claims(needs, assignment))
+        .collect()
+}
+
+fn view_of(snapshot: &Snapshot, node: &NodeName) -> Result<NodeView, Failure> {
+    let missing = || {
+        Failure::on(node, Cause::new(Reason::NodeNotFound, format!("There is no Node named {node}.")).into())
+    };
+    Ok(snapshot.ledger().view(snapshot.ledger().node(node).ok_or_else(missing)?))
+}
+
 fn solve(needs: &Needs, nodes: Candidates) -> Result<Assignment, Obstacle> {
     let placed = PlacementRequest { pods: std::slice::from_ref(needs), nodes }.solve().placed()?;
     placed.pods.into_iter().next().ok_or(Obstacle::Stopped)
@@ -119,10 +178,7 @@ fn in_zone(
     zone: Option<i64>,
 ) -> Result<Assignment, Failure> {
     let Scorer { placement, selectors, .. } = snapshot.scorer();
-    let missing = || {
-        Failure::on(node, Cause::new(Reason::NodeNotFound, format!("There is no Node named {node}.")).into())
-    };
-    let view = snapshot.ledger().view(snapshot.ledger().node(node).ok_or_else(missing)?);
+    let view = view_of(snapshot, node)?;
     let options = Options { placement: *placement, binding: needs.pod.node.is_none(), ..Options::default() };
     with_classic_claims(
         needs,
@@ -160,7 +216,17 @@ impl From<Obstacle> for Failure {
     fn from(obstacle: Obstacle) -> Self {
         match obstacle {
             Obstacle::Devices { node, misfit, .. } => Self::on(&node, misfit),
-            other => Self { node: None, ..Self::on(&NodeName::default(), other.into_misfit()) },
+            other => {
+                let summary = other.summary();
+                let message = summary.message().into();
+                Self {
+                    node: None,
+                    verdict: summary.reason.verdict(),
+                    reason: summary.reason.as_str(),
+                    message,
+                    diagnosis: None,
+                }
+            }
         }
     }
 }

@@ -1,19 +1,23 @@
 //! Chooses the pods' nodes, and their devices there.
 
-use super::{Assignment, Obstacle, Placed};
+use super::{Assignment, Obstacle, Placed, groups::group_rules};
 use crate::{
     fit::Needs,
     scoring::{Candidate, GroupPlacement, Query, Ranking, Snapshot, Unplaced},
 };
 
 pub(super) fn place(pods: &[Needs], snapshot: &Snapshot, query: Query) -> Result<Placed, Obstacle> {
-    if let [needs] = pods {
+    let rules = group_rules(pods, snapshot.ledger(), query.topology)
+        .map_err(|(pod, cause)| Obstacle::Group { pod, cause })?;
+    if let [needs] = pods
+        && rules.topology.labels().next().is_none()
+    {
         return place_one(needs, snapshot, query);
     }
     let GroupPlacement { nodes, grants, score } =
-        snapshot.place_group(pods, query).map_err(|unplaced| match unplaced {
-            Unplaced::NoNode { pod, ranking } => Obstacle::NoNode { pod, ranking },
-            Unplaced::Stopped => Obstacle::Stopped,
+        snapshot.place_group(pods, &rules, query).map_err(|unplaced| match unplaced {
+            Unplaced::Impossible(shortage) => Obstacle::NoRoom(shortage),
+            Unplaced::Undecided => Obstacle::Stopped,
         })?;
     let assignment = |(fit, grants): (Candidate, _)| Assignment {
         node: fit.node.clone(),
@@ -28,7 +32,7 @@ fn place_one(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Placed,
     let mut ranking = snapshot.rank(needs, query);
     let Some(Candidate { node, zone, load, .. }) = ranking.fits.first().cloned() else {
         snapshot.diagnose(needs, query, &mut ranking);
-        return Err(Obstacle::NoNode { pod: 0, ranking });
+        return Err(Obstacle::NoNode(ranking));
     };
     let grants = snapshot.grants(needs, &node, zone, query.binding).map_err(|misfit| Obstacle::Devices {
         pods: vec![0],

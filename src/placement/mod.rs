@@ -8,12 +8,15 @@ use crate::{
     fit::{Grant, Misfit, Needs, Verdict},
     ledger::NodeView,
     model::{Cause, NodeName, Reason},
-    scoring::{Query, Ranking, Refusal, RefusalReason, Snapshot},
+    scoring::{Query, Ranking, Refusal, RefusalReason, Shortage, Snapshot},
     selector::Selectors,
 };
 
 mod best_nodes;
 mod given_nodes;
+mod groups;
+
+pub use groups::{gang_of, group_rules, still_needed};
 
 /// The pods are placed together or not at all.
 #[derive(Clone, Copy)]
@@ -70,9 +73,13 @@ pub struct Assignment {
 pub enum Obstacle {
     /// These pods cannot have their devices on this node.
     Devices { pods: Vec<usize>, node: NodeName, misfit: Misfit },
-    /// Every node refuses this pod, beside those of its group that were placed before it.
-    NoNode { pod: usize, ranking: Ranking },
-    /// [`Query::stop`] ended the search for a group.
+    /// Every node refuses the only pod.
+    NoNode(Ranking),
+    /// The pods fit nowhere together.
+    NoRoom(Box<Shortage>),
+    /// This pod's group cannot be placed as it is described, or is not whole yet.
+    Group { pod: usize, cause: Cause },
+    /// The search for a group ran out of budget, or [`Query::stop`] ended it.
     Stopped,
 }
 
@@ -111,12 +118,32 @@ impl Obstacle {
             Self::Devices { misfit: Misfit { verdict, cause, .. }, .. } => {
                 Refusal::new(RefusalReason::Devices(*verdict, cause.reason), &cause.message)
             }
-            Self::NoNode { ranking, .. } => ranking.summary(),
+            Self::NoNode(ranking) => ranking.summary(),
+            Self::NoRoom(shortage) => shortage.summary(),
+            Self::Group { cause, .. } => Refusal::new(
+                RefusalReason::Devices(Misfit::from(cause.clone()).verdict, cause.reason),
+                &cause.message,
+            ),
             Self::Stopped => Refusal::new(
                 RefusalReason::UNDECIDED,
                 "The search ended before it found a placement, so whether the pods fit is not known.",
             ),
         }
+    }
+
+    /// Leaves out whatever could name other claims or their pods, and gives the summary.
+    pub fn hide_holders(&mut self) -> Refusal {
+        match self {
+            Self::NoNode(ranking) => ranking.hide_holders(),
+            Self::NoRoom(shortage) => shortage.hide_holders(),
+            Self::Devices { .. } => {
+                let mut summary = self.summary();
+                summary.hide_holders();
+                return summary;
+            }
+            Self::Group { .. } | Self::Stopped => {}
+        }
+        self.summary()
     }
 
     /// As a pod's condition would say it.

@@ -1,6 +1,6 @@
 //! The controller's queue and commit without a cluster: each write counts as stored at once.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     queue::{Group, Queue, Rank, Work},
@@ -9,8 +9,8 @@ use super::{
 use crate::{
     fit::Needs,
     ledger::{Binding, HoldRefusal, Ledger},
-    model::{Claim, ClaimKey, Consumer, Object, Owner, Pod, Purpose, Version},
-    placement::Assignment,
+    model::{Claim, ClaimKey, Consumer, Object, Owner, Pod, PodKey, Purpose, Version},
+    placement::{Assignment, gang_of},
 };
 
 /// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
@@ -21,6 +21,8 @@ pub fn serving_order(pod: &Pod, position: usize) -> impl Ord + use<> {
 pub struct DryRun {
     ledger: Ledger,
     queue: Queue,
+    /// By the member that stands for it in the queue, the waiting members of each group in the order of reading.
+    groups: BTreeMap<PodKey, Vec<PodKey>>,
 }
 
 impl DryRun {
@@ -31,21 +33,38 @@ impl DryRun {
         let is_live =
             |pod: &Arc<Pod>| !pod.is_done() && (!pod.deleting || Needs::of(&ledger, pod).is_served());
         let mut queue = Queue::default();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (position, pod) in (0..).zip(pods) {
-            if is_live(pod) && (pod.node.is_none() || has_claims(pod)) {
-                queue.push(Work::pod(pod.key.clone()), Rank::of_pod(pod, Version(position)));
+            if !is_live(pod) || (pod.node.is_some() && !has_claims(pod)) {
+                continue;
+            }
+            let rank = Rank::of_pod(pod, Version(position));
+            match gang_of(pod, &ledger) {
+                Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
+                None => queue.push(Work::pod(pod.key.clone()), rank),
             }
         }
-        Self { ledger, queue }
+        let mut by_lead = BTreeMap::new();
+        for (ranks, members) in
+            groups.into_values().map(|members| members.into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
+        {
+            if let Some(rank) = ranks.into_iter().reduce(Rank::joined) {
+                queue.push(Work::pod(members[0].clone()), rank);
+                by_lead.insert(members[0].clone(), members);
+            }
+        }
+        Self { ledger, queue, groups: by_lead }
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
-    pub fn next_pod(&mut self) -> Option<Needs> {
+    /// The next pod, or the waiting members of the next group.
+    pub fn next_pods(&mut self) -> Option<Vec<Arc<Pod>>> {
         let Work::Group(Group::Single(key)) = self.queue.pop()? else { return None };
-        self.ledger.any_pod(&key).map(|pod| Needs::of(&self.ledger, pod))
+        let members = self.groups.remove(&key).unwrap_or_else(|| vec![key]);
+        Some(members.iter().filter_map(|key| self.ledger.any_pod(key)).cloned().collect())
     }
 
     /// Stores what the controller would write, after the check that it makes of its own writes.

@@ -51,6 +51,14 @@ impl Rank {
         let created = if pod.created == Timestamp::default() { Timestamp::MAX } else { pod.created };
         Self::Serving(Reverse(pod.priority), Some((created, arrival)))
     }
+
+    /// A group has its highest priority, and the age of its oldest pod.
+    pub fn joined(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Serving(a, a_age), Self::Serving(b, b_age)) => Self::Serving(a.min(b), a_age.min(b_age)),
+            _ => self.min(other),
+        }
+    }
 }
 
 /// A set in the order of a value that each member has.

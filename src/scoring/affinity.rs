@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Topology domains: for each topology key, some of its values.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Domains(BTreeMap<Name, BTreeSet<Name>>);
 
 impl Domains {
@@ -29,7 +29,7 @@ impl Domains {
 }
 
 /// Where the pods are that matter to one pod.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Neighbours {
     required_keys: Vec<Name>,
     /// No pod matches the affinity yet, but this one does: the first of a set may go anywhere.
@@ -40,29 +40,38 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn of(placed: &Pod, snapshot: &Snapshot) -> Self {
-        let pod = placed.scheduling();
-        let selects = |term: &AffinityTerm, other: &Pod| selects(term, other, snapshot.ledger());
-        let attracts = |other: &Pod| pod.affinity.iter().all(|term| selects(term, other));
-        let has_terms = !(pod.affinity.is_empty() && pod.anti_affinity.is_empty());
-        let mut found = Self::default();
-        for info in snapshot.nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
-            let labels = &info.node.labels;
-            for other in info.pods() {
-                if attracts(other) {
-                    pod.affinity.iter().for_each(|term| found.wanted.insert(&term.topology_key, labels));
-                }
-                for term in pod.anti_affinity.iter().filter(|term| selects(term, other)) {
-                    found.avoided.insert(&term.topology_key, labels);
-                }
-                for term in other.scheduling().anti_affinity.iter().filter(|term| selects(term, placed)) {
-                    found.avoiding.insert(&term.topology_key, labels);
-                }
-            }
+    pub fn of(pod: &Pod, snapshot: &Snapshot) -> Self {
+        let ledger = snapshot.ledger();
+        let mut found = Self {
+            required_keys: pod.scheduling().affinity.iter().map(|term| term.topology_key.clone()).collect(),
+            is_first: attracts(pod, pod, ledger),
+            ..Self::default()
+        };
+        for info in
+            snapshot.nodes.values().filter(|info| has_terms(pod) || info.has_pods_with_anti_affinity())
+        {
+            info.pods().for_each(|other| found.add(pod, other, &info.node.labels, ledger));
         }
-        found.is_first = found.wanted.0.is_empty() && attracts(placed);
-        found.required_keys = pod.affinity.iter().map(|term| term.topology_key.clone()).collect();
         found
+    }
+
+    /// Takes in that `other` is on a node with these labels.
+    pub fn add(&mut self, pod: &Pod, other: &Pod, node: &Labels, ledger: &Ledger) {
+        if attracts(pod, other, ledger) {
+            self.required_keys.iter().for_each(|key| self.wanted.insert(key, node));
+            self.is_first &= self.wanted.0.is_empty();
+        }
+        avoided_keys(pod, other, ledger).for_each(|key| self.avoided.insert(key, node));
+        avoided_keys(other, pod, ledger).for_each(|key| self.avoiding.insert(key, node));
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.is_first
+    }
+
+    /// As if a pod that this one must be near could still come to any node.
+    pub fn hopeful(&self) -> Self {
+        Self { is_first: true, ..self.clone() }
     }
 
     pub fn allow(&self, node: &Labels) -> Result<(), Refusal> {
@@ -78,6 +87,26 @@ impl Neighbours {
             Ok(())
         }
     }
+}
+
+pub(super) fn has_terms(pod: &Pod) -> bool {
+    !(pod.scheduling().affinity.is_empty() && pod.scheduling().anti_affinity.is_empty())
+}
+
+/// Whether `pod` has an affinity, and `other` meets it.
+pub(super) fn attracts(pod: &Pod, other: &Pod, ledger: &Ledger) -> bool {
+    let terms = &pod.scheduling().affinity;
+    !terms.is_empty() && terms.iter().all(|term| selects(term, other, ledger))
+}
+
+/// The topology keys in whose domains `pod` will not be with `other`.
+pub(super) fn avoided_keys<'a>(
+    pod: &'a Pod,
+    other: &'a Pod,
+    ledger: &'a Ledger,
+) -> impl Iterator<Item = &'a Name> {
+    let terms = pod.scheduling().anti_affinity.iter();
+    terms.filter(move |term| selects(term, other, ledger)).map(|term| &term.topology_key)
 }
 
 fn selects(term: &AffinityTerm, pod: &Pod, ledger: &Ledger) -> bool {

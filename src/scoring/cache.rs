@@ -60,29 +60,33 @@ impl VerdictCache {
 /// What the pod's claims ask for, if nothing else about them matters. Only then can other pods share
 /// its verdicts.
 pub(super) fn plain_specs(needs: &Needs, ledger: &Ledger) -> Option<Vec<Arc<ClaimSpec>>> {
-    let is_under_way =
-        |key: &ClaimKey| ledger.hold(key).is_some() || ledger.earmarked_claims().any(|claim| claim == key);
     let spec = |(i, need): (usize, &Need)| {
-        let spec = match &need.supply {
-            Supply::Template(template) => &template.spec,
-            Supply::Claim(claim)
-                if claim.allocation.is_none()
-                    && !claim.deleting
-                    && claim.unreadable.is_none()
-                    && !is_under_way(&claim.key) =>
-            {
-                &claim.spec
-            }
-            _ => return None,
-        };
         let repeated = needs.entries[..i].iter().any(|other| other.key == need.key);
-        spec.clone().ok().filter(|_| need.entry.is_some() && need.controller().is_none() && !repeated)
+        plain_spec(need, ledger).filter(|_| !repeated).cloned()
     };
     if needs.earmarked.is_empty() && needs.pod.node.is_none() {
         needs.entries.iter().enumerate().map(spec).collect()
     } else {
         None
     }
+}
+
+pub(super) fn plain_spec<'a>(need: &'a Need, ledger: &Ledger) -> Option<&'a Arc<ClaimSpec>> {
+    let is_under_way =
+        |key: &ClaimKey| ledger.hold(key).is_some() || ledger.earmarked_claims().any(|claim| claim == key);
+    let spec = match &need.supply {
+        Supply::Template(template) => &template.spec,
+        Supply::Claim(claim)
+            if claim.allocation.is_none()
+                && !claim.deleting
+                && claim.unreadable.is_none()
+                && !is_under_way(&claim.key) =>
+        {
+            &claim.spec
+        }
+        _ => return None,
+    };
+    spec.as_ref().ok().filter(|_| need.entry.is_some() && need.controller().is_none())
 }
 
 /// Changes when the pod or its claims do, in a way that could change where it fits.

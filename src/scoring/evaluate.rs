@@ -91,7 +91,29 @@ impl<'a> Evaluator<'a> {
         verdict
     }
 
-    fn judge(
+    /// For a single node, whose state no cache has. A search that the quick budget leaves open gets the full one.
+    pub fn judge_thoroughly(
+        &mut self,
+        name: &NodeName,
+        info: &NodeInfo,
+        cached: &mut CachedVerdicts,
+    ) -> Result<Candidate, Refusal> {
+        match self.judge(name, info, cached) {
+            Err(refusal) if refusal.reason == RefusalReason::UNDECIDED => {
+                self.thorough = 1;
+                self.judge(name, info, cached)
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// Equal for nodes whose devices are the same to this pod.
+    pub fn signature(&mut self, info: &NodeInfo, view: &NodeView) -> u64 {
+        let selectors = &self.snapshot.scorer.selectors;
+        self.signer.signature(view, info.digests(view, selectors), &self.classes, self.plain)
+    }
+
+    pub fn judge(
         &mut self,
         name: &NodeName,
         info: &NodeInfo,
@@ -160,11 +182,10 @@ impl<'a> Evaluator<'a> {
             Some(view) if has_claims || !self.classes.is_empty() => view,
             _ => return if aligns(None) { Ok((Arc::default(), None)) } else { Err(unaligned()) },
         };
-        let digests = info.digests(view, &self.snapshot.scorer.selectors);
-        let signature = self.signer.signature(view, digests, &self.classes, self.plain);
+        let signature = self.signature(info, view);
         let short = |reason| Refusal::undiagnosed(reason, signature);
         let anywhere = self.search(view, signature, None, cached).map_err(short)?;
-        let Some(layout) = strict.filter(|_| digests.zoned) else {
+        let Some(layout) = strict.filter(|_| has_zoned_devices(view)) else {
             return if aligns(None) { Ok((anywhere, None)) } else { Err(unaligned()) };
         };
         let given = given_zones(self.needs, view);
@@ -289,6 +310,11 @@ fn allocated<'a>(
     devices.filter(move |(slice, _, device)| {
         named.contains(&(&slice.pool.driver, &slice.pool.name, &device.name))
     })
+}
+
+fn has_zoned_devices(view: &NodeView) -> bool {
+    let mut devices = view.pools.iter().flat_map(|pool| reachable(pool, &view.node));
+    devices.any(|(slice, _, device)| device.attribute(&slice.pool.driver, NUMA_NODE).is_some())
 }
 
 /// The zones of each device that the pod's claims already have here, if it states any.

@@ -29,7 +29,7 @@ mod trial;
 
 pub use cache::fingerprint;
 pub use config::{Config, ConfigError};
-pub use group::{GroupPlacement, Unplaced};
+pub use group::{GroupPlacement, GroupRules, Shortage, Unplaced};
 pub use node_info::Generation;
 pub use query::{Candidate, Checks, Query};
 pub use rank::Ranking;

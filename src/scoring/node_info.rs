@@ -98,6 +98,13 @@ impl NodeInfo {
         self.add_up();
     }
 
+    /// The way to try something on a node, so that no cached verdict outlives what it rests on.
+    pub fn edit(info: &mut Arc<Self>) -> &mut Self {
+        let info = Arc::make_mut(info);
+        info.generation = Generation::next();
+        info
+    }
+
     pub fn view(&self) -> Option<&NodeView> {
         self.view.as_ref()
     }

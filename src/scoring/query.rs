@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::model::NodeName;
+use crate::model::{GroupTopology, NodeName};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Checks {
@@ -21,13 +21,15 @@ pub struct Query<'a> {
     pub checks: Checks,
     /// We are to bind the pod. Otherwise its devices are allocated once it is on the node.
     pub binding: bool,
+    /// Stands in for what the pods' annotations say.
+    pub topology: Option<&'a GroupTopology>,
     /// Once this is true, nothing more is searched, and what is not known by then is undecided.
     pub stop: Option<&'a AtomicBool>,
 }
 
 impl Default for Query<'_> {
     fn default() -> Self {
-        Self { nodes: None, checks: Checks::All, binding: true, stop: None }
+        Self { nodes: None, checks: Checks::All, binding: true, topology: None, stop: None }
     }
 }
 
@@ -63,6 +65,11 @@ impl Candidate {
     /// One number that orders candidates as a ranking does, the greatest first.
     pub fn merit(&self) -> f64 {
         self.score() - self.penalty()
+    }
+
+    /// The merit as a number that can be sorted.
+    pub(super) fn rank(&self) -> i64 {
+        (self.merit() * 1e4).round() as i64
     }
 
     /// Each step outweighs any score.

@@ -41,6 +41,10 @@ impl Ranking {
         counts
     }
 
+    pub fn hide_holders(&mut self) {
+        self.refused.iter_mut().for_each(|(_, refusal)| refusal.hide_holders());
+    }
+
     /// The refused node that came closest to fitting.
     pub fn closest(&self) -> Option<&(NodeName, Refusal)> {
         let counts = self.counts();
@@ -79,6 +83,11 @@ impl Snapshot {
 
     /// [`Self::rank`], for a pod that is known not to count as load in this snapshot.
     pub(super) fn rank_absent(&self, needs: &Needs, query: Query) -> Ranking {
+        let neighbours = (query.checks == Checks::All).then(|| Neighbours::of(&needs.pod, self));
+        self.rank_among(needs, query, neighbours.as_ref())
+    }
+
+    pub(super) fn rank_among(&self, needs: &Needs, query: Query, neighbours: Option<&Neighbours>) -> Ranking {
         let Query { checks, binding, .. } = query;
         let requirements = needs.pod.requirements().clone();
         let key =
@@ -86,15 +95,15 @@ impl Snapshot {
         let mut evaluator = Evaluator::new(self, needs, query, key.is_some());
         let cached = key.map(|key| self.cache.of(key)).unwrap_or_default();
         let mut cached = cached.lock();
-        let neighbours = (checks == Checks::All).then(|| Neighbours::of(&needs.pod, self));
-        let mut ranking = self.survey(query.nodes, &mut evaluator, neighbours.as_ref(), &mut cached);
+
+        let mut ranking = self.survey(query.nodes, &mut evaluator, neighbours, &mut cached);
         if ranking.fits.is_empty()
             && ranking.refused.iter().any(|(_, refusal)| refusal.reason == RefusalReason::UNDECIDED)
         {
             evaluator.thorough = THOROUGH_SEARCHES;
-            ranking = self.survey(query.nodes, &mut evaluator, neighbours.as_ref(), &mut cached);
+            ranking = self.survey(query.nodes, &mut evaluator, neighbours, &mut cached);
         }
-        ranking.fits.sort_by_cached_key(|fit| Reverse((fit.merit() * 1e4).round() as i64));
+        ranking.fits.sort_by_cached_key(|fit| Reverse(fit.rank()));
         ranking
     }
 
@@ -161,16 +170,12 @@ impl Snapshot {
 
     /// The NUMA zone from which to allocate on a node that the caller has chosen.
     pub fn zone(&self, needs: &Needs, node: &NodeName) -> Result<Option<i64>, Refusal> {
-        self.without([needs]).zone_absent(needs, node)
-    }
-
-    pub(super) fn zone_absent(&self, needs: &Needs, node: &NodeName) -> Result<Option<i64>, Refusal> {
         if self.nodes.get(node).is_none_or(|info| info.topology.is_none()) {
             return Ok(None);
         }
         let query =
             Query { nodes: Some(std::slice::from_ref(node)), checks: Checks::Ours, ..Query::default() };
-        let mut ranking = self.rank_absent(needs, query);
+        let mut ranking = self.rank(needs, query);
         ranking
             .refused
             .pop()

@@ -5,18 +5,18 @@
 //! mislead a ranking: whoever allocates searches the node itself.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
 
-use super::class_usage::reachable;
+use super::class_usage::{reachable, spans_nodes};
 use crate::{
     fit::{Need, Needs},
-    ledger::{Balance, Classes, NodeView, PoolView, Standing, consumed},
-    model::{ClaimSpec, ClassName, NUMA_NODE, Name, Node},
+    ledger::{Balance, Classes, NodeView, PoolUsage, PoolView, consumed},
+    model::{ClaimSpec, ClassName, Device, NUMA_NODE, Name, Node, PoolId, Slice},
     selector::{Selector, SelectorSet, Selectors, Tainter},
 };
 
@@ -34,46 +34,49 @@ pub(super) fn digest(value: impl Hash) -> u64 {
 /// The part that is the same for every pod, worked out once per change to the node.
 #[derive(Debug)]
 pub(super) struct DeviceDigests {
-    pools: Vec<u64>,
-    /// One per reachable device.
-    devices: Vec<u64>,
-    /// Some device says which NUMA zone it is in.
-    pub zoned: bool,
+    /// In the order of the view. None for a pool that [looks the same from many nodes](is_common).
+    pools: Vec<Option<PoolDigests>>,
     /// By [`Signer::id`], newest first. Pods of different sizes mostly look at devices in the same way.
     signatures: Mutex<[Option<(u64, u64)>; REMEMBERED]>,
 }
 
+#[derive(Debug)]
+struct PoolDigests {
+    pool: u64,
+    /// One per reachable device.
+    devices: Vec<u64>,
+}
+
 impl DeviceDigests {
     pub fn of(view: &NodeView, selectors: &Selectors) -> Self {
+        let digests = |pool| (!is_common(pool, &view.node)).then(|| PoolDigests::of(pool, view, selectors));
+        Self { pools: view.pools.iter().map(digests).collect(), signatures: Mutex::default() }
+    }
+}
+
+/// Whether the pool spans nodes, and this one sees all of it. Such a pool is digested once for all of them.
+fn is_common(pool: &PoolView, node: &Node) -> bool {
+    spans_nodes(&pool.pool)
+        && pool.pool.slices.iter().all(|slice| slice.reach.includes(node) && slice.is_supported_by(node))
+}
+
+impl PoolDigests {
+    fn of(pool: &PoolView, view: &NodeView, selectors: &Selectors) -> Self {
         let tainter = Tainter::new(&view.taint_rules, &view.classes, selectors);
-        let mut digests = Self {
-            pools: vec![view.lacks_serve_taint.into()],
-            devices: Vec::new(),
-            zoned: false,
-            signatures: Mutex::default(),
+        let of_device = |(slice, _, device): (&Slice, usize, &Device)| {
+            let uses = pool.usage.of(&device.name);
+            let zone = device.attribute(&pool.pool.id.driver, NUMA_NODE);
+            let taints: Vec<_> = tainter.taints(slice, device).collect();
+            let shares: Vec<_> = device.capacity.iter().map(|(name, _)| consumed(uses, name)).collect();
+            let state = (uses.is_empty(), uses.iter().any(|u| u.share.is_none()), shares, taints);
+            let kind = (&device.capacity, &device.consumes, device.shareable, &device.binding_conditions);
+            let on_node = (&device.node_resources, slice.is_supported_by(&view.node));
+            digest((state, kind, &device.binding_failure_conditions, zone, on_node))
         };
-        for pool in &view.pools {
-            digests.pools.push(pool_digest(pool, &view.node));
-            for (slice, _, device) in reachable(pool, &view.node) {
-                let id = &pool.pool.id;
-                let uses = pool.usage.of(&device.name);
-                let zone = device.attribute(&id.driver, NUMA_NODE);
-                let taints: Vec<_> = tainter.taints(slice, device).collect();
-                let shares: Vec<_> = device.capacity.iter().map(|(name, _)| consumed(uses, name)).collect();
-                let state = (uses.is_empty(), uses.iter().any(|u| u.share.is_none()), shares, taints);
-                let kind = (&device.capacity, &device.consumes, device.shareable, &device.binding_conditions);
-                let on_node = (&device.node_resources, slice.is_supported_by(&view.node));
-                digests.devices.push(digest((
-                    state,
-                    kind,
-                    &device.binding_failure_conditions,
-                    zone,
-                    on_node,
-                )));
-                digests.zoned |= zone.is_some();
-            }
+        Self {
+            pool: pool_digest(pool, &view.node),
+            devices: reachable(pool, &view.node).map(of_device).collect(),
         }
-        digests
     }
 }
 
@@ -98,6 +101,9 @@ pub(super) struct Signer<'a> {
     selector_sets: Vec<SelectorSet>,
     attributes: Vec<&'a Name>,
     derived: Vec<Arc<Selector>>,
+    selectors: &'a Selectors,
+    /// The signature of each common pool, with the usage that it was made for.
+    common_pools: HashMap<PoolId, (Arc<PoolUsage>, u64)>,
 }
 
 impl<'a> Signer<'a> {
@@ -105,7 +111,7 @@ impl<'a> Signer<'a> {
         needs: &'a Needs,
         asked: &BTreeSet<ClassName>,
         classes: &Classes,
-        selectors: &Selectors,
+        selectors: &'a Selectors,
     ) -> Self {
         let specs = || needs.entries.iter().filter_map(|need| need.spec()?.ok());
         let alternatives = || specs().flat_map(ClaimSpec::alternatives);
@@ -123,11 +129,13 @@ impl<'a> Signer<'a> {
                 .collect(),
             attributes: constrained,
             derived: expressions.filter_map(|(_, text)| selectors.compile(text).ok()).collect(),
+            selectors,
+            common_pools: HashMap::new(),
         }
     }
 
     pub fn signature(
-        &self,
+        &mut self,
         view: &NodeView,
         digests: &DeviceDigests,
         classes: &[(ClassName, SelectorSet)],
@@ -151,35 +159,66 @@ impl<'a> Signer<'a> {
     }
 
     fn of_devices(
-        &self,
+        &mut self,
         view: &NodeView,
         digests: &DeviceDigests,
         classes: &[(ClassName, SelectorSet)],
     ) -> u64 {
         let mut hasher = new_hasher();
-        let mut device_digests = digests.devices.iter();
-        for (pool, state) in view.pools.iter().zip(&digests.pools) {
-            // Which of several equal devices are taken makes no difference, so their order is left out.
-            let mut taken = 0u64;
-            for ((slice, index, device), state) in reachable(pool, &view.node).zip(&mut device_digests) {
-                let mut seen = new_hasher();
-                state.hash(&mut seen);
-                let selector_sets =
-                    classes.iter().map(|(_, selector_set)| selector_set).chain(&self.selector_sets);
-                selector_sets.for_each(|selector_set| selector_set.passes(slice, index).hash(&mut seen));
-                self.attributes
-                    .iter()
-                    .for_each(|name| device.attribute(&slice.pool.driver, name).hash(&mut seen));
-                self.derived.iter().for_each(|selector| selector.derive(slice, index).ok().hash(&mut seen));
-                if pool.usage.of(&device.name).iter().any(|u| u.share.is_none()) {
-                    taken = taken.wrapping_add(seen.finish());
-                } else {
-                    seen.finish().hash(&mut hasher);
-                }
-            }
-            (state, taken).hash(&mut hasher);
+        for (pool, digests) in view.pools.iter().zip(&digests.pools) {
+            let signature = match digests {
+                Some(digests) => self.of_pool(pool, &view.node, digests, classes),
+                None => self.of_common_pool(pool, view, classes),
+            };
+            signature.hash(&mut hasher);
         }
-        view.node.plugin_resources.hash(&mut hasher);
+        (&view.node.plugin_resources, view.lacks_serve_taint).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    fn of_common_pool(
+        &mut self,
+        pool: &PoolView,
+        view: &NodeView,
+        classes: &[(ClassName, SelectorSet)],
+    ) -> u64 {
+        if let Some((usage, signature)) = self.common_pools.get(&pool.pool.id)
+            && Arc::ptr_eq(usage, &pool.usage)
+        {
+            return *signature;
+        }
+        let signature = self.of_pool(pool, &view.node, &PoolDigests::of(pool, view, self.selectors), classes);
+        self.common_pools.insert(pool.pool.id.clone(), (pool.usage.clone(), signature));
+        signature
+    }
+
+    fn of_pool(
+        &self,
+        pool: &PoolView,
+        node: &Node,
+        digests: &PoolDigests,
+        classes: &[(ClassName, SelectorSet)],
+    ) -> u64 {
+        let mut hasher = new_hasher();
+        // Which of several equal devices are taken makes no difference, so their order is left out.
+        let mut taken = 0u64;
+        for ((slice, index, device), state) in reachable(pool, node).zip(&digests.devices) {
+            let mut seen = new_hasher();
+            state.hash(&mut seen);
+            let selector_sets =
+                classes.iter().map(|(_, selector_set)| selector_set).chain(&self.selector_sets);
+            selector_sets.for_each(|selector_set| selector_set.passes(slice, index).hash(&mut seen));
+            self.attributes
+                .iter()
+                .for_each(|name| device.attribute(&slice.pool.driver, name).hash(&mut seen));
+            self.derived.iter().for_each(|selector| selector.derive(slice, index).ok().hash(&mut seen));
+            if pool.usage.of(&device.name).iter().any(|u| u.share.is_none()) {
+                taken = taken.wrapping_add(seen.finish());
+            } else {
+                seen.finish().hash(&mut hasher);
+            }
+        }
+        (digests.pool, taken).hash(&mut hasher);
         hasher.finish()
     }
 
@@ -195,10 +234,14 @@ impl<'a> Signer<'a> {
             let suitable = view.classes.values().filter_map(|class| class.suitable_nodes.as_ref());
             suitable.for_each(|selector| selector.matches(&view.node).hash(hasher));
         }
-        if view
-            .uses()
-            .any(|u| u.standing != Standing::Stored || entries.iter().any(|need| need.key == u.holder))
-        {
+        // The pod may take back what these claims have here, which no digest shows.
+        let is_settled = |need: &Need| {
+            need.claim().is_some_and(|claim| !claim.reserved_for.is_empty())
+                && need.allocation().is_some_and(|allocation| allocation.admits(&view.node))
+        };
+        let unsettled = entries.iter().filter(|need| !is_settled(need)).map(|need| &need.key);
+        let own: Vec<_> = unsettled.chain(&self.needs.earmarked).chain(&self.needs.extended_key).collect();
+        if view.uses().any(|u| own.contains(&&u.holder)) {
             view.node.name.hash(hasher);
         }
     }

@@ -86,21 +86,15 @@ impl Snapshot {
         info.update(&self.ledger, node, is_served.then(|| self.ledger.view(node)));
     }
 
-    /// The only way to try something on a node, so that no cached verdict outlives what it rests on.
-    pub(super) fn change(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeInfo)) {
-        if let Some(info) = self.nodes.get_mut(name).map(Arc::make_mut) {
-            info.generation = Generation::next();
-            edit(info);
-        }
-    }
-
     /// As if these pods were on no node, so that none is in its own way.
     pub(super) fn without<'a>(&self, pods: impl IntoIterator<Item = &'a Needs>) -> Self {
         let mut snapshot = self.clone();
         for key in pods.into_iter().map(|needs| &needs.pod.key) {
             let bound = self.ledger.any_pod(key).and_then(|pod| pod.node.as_ref());
             for node in bound.into_iter().chain(self.ledger.binding(key).map(|binding| &binding.node)) {
-                snapshot.change(node, |info| info.remove_pod(key));
+                if let Some(info) = snapshot.nodes.get_mut(node) {
+                    NodeInfo::edit(info).remove_pod(key);
+                }
             }
         }
         snapshot

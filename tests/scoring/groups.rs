@@ -2,7 +2,7 @@ use std::sync::atomic::AtomicBool;
 
 use claimant::{
     placement::{Candidates, PlacementRequest, PlacementResult},
-    scoring::{Query, Ranking, Unplaced},
+    scoring::{GroupRules, Query, Ranking, Unplaced},
 };
 use serde_json::{Value, json};
 
@@ -13,10 +13,13 @@ fn place(world: &mut World, specs: &[Value]) -> Result<(Vec<String>, f64), (usiz
         specs.iter().enumerate().map(|(i, spec)| pod(&format!("p{i}"), spec.clone())).collect();
     let before = world.rank(&pods[0]);
     let needs: Vec<_> = pods.iter().map(|pod| world.needs(pod)).collect();
-    let placement = world.snapshot.place_group(&needs, Query::default()).map_err(|unplaced| match unplaced {
-        Unplaced::NoNode { pod, ranking } => (pod, ranking),
-        Unplaced::Stopped => panic!("nobody stopped the search"),
-    });
+    let placement =
+        world.snapshot.place_group(&needs, &GroupRules::default(), Query::default()).map_err(|unplaced| {
+            match unplaced {
+                Unplaced::Impossible(shortage) => (shortage.pod, shortage.ranking),
+                Unplaced::Undecided => panic!("nobody stopped the search"),
+            }
+        });
     assert_eq!(world.rank(&pods[0]), before, "placing holds nothing");
     placement.map(|found| (found.nodes.iter().map(|fit| fit.node.to_string()).collect(), found.score))
 }

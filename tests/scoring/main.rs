@@ -2,6 +2,9 @@
 
 mod cache;
 mod filters;
+mod group_model;
+mod group_properties;
+mod group_topology;
 mod groups;
 mod load;
 mod topology;

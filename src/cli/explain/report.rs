@@ -10,16 +10,17 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        answer::{Answer, Decision, GrantedClaim, NodeDiagnosis, Outcome},
+        answer::{Answer, Decision, GrantedClaim, GroupDecision, NodeDiagnosis, Outcome},
         live::Gap,
         page::{counted, some_of},
         world::World,
     },
     fit::{DeviceHealth, Need, Needs, Supply},
     model::{
-        Alternative, Amount, Condition, Constraint, ConstraintKind, DeviceResult, Kind, Name, NodeName,
-        Phase, Pod, Toleration,
+        Alternative, Amount, Condition, Constraint, ConstraintKind, DeviceResult, GroupKey, Kind, Name,
+        NodeName, Phase, Pod, Toleration,
     },
+    placement::gang_of,
     plan::serving_order,
     scoring::{Query, Ranking},
 };
@@ -179,6 +180,7 @@ impl Report {
         let snapshot = &world.snapshot;
         let Decision { result, ranking } = match &self.node {
             Some(node) => Decision::on(snapshot, needs, node),
+            None if let Some(group) = gang_of(pod, world.ledger()) => with_group(world, needs, &group),
             None => Decision::on_best(snapshot, needs, query),
         };
         let answer = Answer::new(needs, world.ledger(), result);
@@ -187,7 +189,11 @@ impl Report {
             (Outcome::Allocated, Some(node)) => (State::Fits, prospect(world, pod, node)),
             _ => (State::Waiting, answer.message),
         };
-        if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
+        // How a member would fare on a node by itself says nothing of its group.
+        let is_with_group = self.node.is_none() && gang_of(pod, world.ledger()).is_some();
+        if is_with_group {
+            self.unchecked = pod.scheduling().unchecked.clone();
+        } else if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
             let mut ranking = ranking.unwrap_or_else(|| snapshot.rank(needs, query));
             snapshot.diagnose(needs, query, &mut ranking);
             self.nodes = Some(nodes(ranking, pod.node.as_ref()));
@@ -198,6 +204,21 @@ impl Report {
         self.allocations = answer.claims;
         self.diagnosis = answer.diagnosis;
     }
+}
+
+/// Decides on the pod together with the other waiting members of its group.
+fn with_group(world: &World, needs: &Needs, group: &GroupKey) -> Decision {
+    let ledger = world.ledger();
+    let members = world.pods.iter().filter(|pod| gang_of(pod, ledger).as_ref() == Some(group));
+    let mut members: Vec<_> = members.map(|pod| Needs::of(ledger, pod)).collect();
+    let mut own = members.iter().position(|member| member.pod.key == needs.pod.key).unwrap_or(0);
+    let mut decision = GroupDecision::new(&world.snapshot, &members, None);
+    // Where only some of the members fit, the question is whether this one can be among them.
+    if own >= decision.count {
+        members.swap(0, std::mem::take(&mut own));
+        decision = GroupDecision::new(&world.snapshot, &members, None);
+    }
+    Decision { result: decision.result.map(|mut assignments| assignments.swap_remove(own)), ranking: None }
 }
 
 fn broken(world: &World, needs: &Needs) -> Vec<String> {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    answer::{Answer, Decision, Outcome},
+    answer::{Answer, Decision, GroupDecision, Outcome},
     options::{Format, Tuning},
     page,
     world::World,
@@ -18,6 +18,7 @@ use crate::{
     cli::answer::Failure,
     fit::Needs,
     model::{Cause, NodeName, Reason},
+    placement::{Assignment, gang_of},
     plan::DryRun,
     scoring::{Query, Snapshot},
 };
@@ -85,9 +86,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let spinner = page::progress("Placing pods");
     let mut run = DryRun::new(world.ledger().clone(), &world.pods);
     let mut pods = Vec::new();
-    while let Some(needs) = run.next_pod() {
-        pods.push(serve(&mut run, &world.snapshot, &needs, node.as_ref()));
-        world.snapshot.update(run.ledger().clone());
+    while let Some(waiting) = run.next_pods() {
+        let mut rest = &waiting[..];
+        let mut take = waiting.len();
+        while !rest.is_empty() {
+            let needs: Vec<_> = rest[..take].iter().map(|pod| Needs::of(run.ledger(), pod)).collect();
+            let answers = serve(&mut run, &world.snapshot, &needs, node.as_ref());
+            rest = &rest[answers.len()..];
+            take = 1;
+            pods.extend(answers);
+            world.snapshot.update(run.ledger().clone());
+        }
     }
     let report = Report { pods, nodes: node.is_none().then(|| remainder::of(&world)) };
     drop(spinner);
@@ -100,25 +109,41 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn serve(run: &mut DryRun, snapshot: &Snapshot, needs: &Needs, chosen: Option<&NodeName>) -> Timed {
+/// Decides on one pod, or on members of one group from the first on. A group's time is split among its pods.
+fn serve(run: &mut DryRun, snapshot: &Snapshot, pods: &[Needs], chosen: Option<&NodeName>) -> Vec<Timed> {
     let start = Instant::now();
-    let pod = &needs.pod;
-    let given = pod.node.as_ref().or(chosen);
-    let decision = match given {
-        Some(node) => Decision::on(snapshot, needs, node),
-        None => Decision::on_best(snapshot, needs, Query::default()),
-    };
-    let decision_micros = u64::try_from(start.elapsed().as_nanos().div_ceil(1000).max(1)).unwrap_or(u64::MAX);
-
-    let result = decision.result.and_then(|mut assignment| {
-        match run.commit(needs, &mut assignment, fastrand::u128(..)) {
-            Ok(()) => Ok(assignment),
-            Err(refusal) => {
-                let message = format!("The devices that were chosen cannot be held: {refusal}.");
-                Err(Failure::on(&assignment.node, Cause::new(Reason::InternalError, message).into()))
+    let given = pods[0].pod.node.as_ref().or(chosen);
+    let results = match given {
+        _ if gang_of(&pods[0].pod, snapshot.ledger()).is_some() => {
+            match GroupDecision::new(snapshot, pods, given) {
+                GroupDecision { result: Ok(assignments), .. } => assignments.into_iter().map(Ok).collect(),
+                GroupDecision { result: Err(failure), count } => {
+                    (0..count).map(|_| Err(failure.clone())).collect()
+                }
             }
         }
-    });
-    let unchecked = if given.is_none() { pod.scheduling().unchecked.clone() } else { Vec::new() };
-    Timed { answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) }, decision_micros }
+        Some(node) => vec![Decision::on(snapshot, &pods[0], node).result],
+        None => vec![Decision::on_best(snapshot, &pods[0], Query::default()).result],
+    };
+    let nanos = start.elapsed().as_nanos() / results.len() as u128;
+    let decision_micros = u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX);
+    let answer = |(needs, result): (&Needs, Result<Assignment, Failure>)| {
+        let result = result.and_then(|assignment| commit(run, needs, assignment));
+        let unchecked = if given.is_none() { needs.pod.scheduling().unchecked.clone() } else { Vec::new() };
+        Timed {
+            answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) },
+            decision_micros,
+        }
+    };
+    pods.iter().zip(results).map(answer).collect()
+}
+
+fn commit(run: &mut DryRun, needs: &Needs, mut assignment: Assignment) -> Result<Assignment, Failure> {
+    match run.commit(needs, &mut assignment, fastrand::u128(..)) {
+        Ok(()) => Ok(assignment),
+        Err(refusal) => {
+            let message = format!("The devices that were chosen cannot be held: {refusal}.");
+            Err(Failure::on(&assignment.node, Cause::new(Reason::InternalError, message).into()))
+        }
+    }
 }

@@ -1,0 +1,300 @@
+//! What the annotations of a request's pods come to: whether their group is whole, and how close it must be.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::{
+    fit::Needs,
+    ledger::Ledger,
+    model::{
+        Cause, GROUP_SIZE_ANNOTATION, GroupKey, GroupName, GroupTopology, MAX_GROUP, Name, Node, NodeName,
+        PREFERRED_TOPOLOGY_ANNOTATION, Pod, REQUIRED_TOPOLOGY_ANNOTATION, Reason, abridged,
+    },
+    scoring::GroupRules,
+};
+
+/// A pod of the request, by its position, and what keeps its group from being placed.
+type Objection = (usize, Cause);
+
+/// What every member of a group must say alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Terms {
+    size: Option<usize>,
+    topology: GroupTopology,
+}
+
+fn invalid(pod: &Pod, key: &str, problem: impl std::fmt::Display) -> Cause {
+    Cause::new(Reason::InvalidGroup, format!("The annotation {key} of pod {} {problem}.", pod.key.name))
+}
+
+fn quoted(text: &str) -> String {
+    format!("{:?}", abridged(text, 80))
+}
+
+impl Terms {
+    fn of(pod: &Pod) -> Result<Self, Cause> {
+        let Some(membership) = &pod.scheduling().membership else { return Ok(Self::default()) };
+        let size = |text: &Name| match text.trim().parse() {
+            Ok(size @ 1..=MAX_GROUP) => Ok(size),
+            _ => Err(invalid(
+                pod,
+                GROUP_SIZE_ANNOTATION,
+                format!("is {}, which is no number from 1 to {MAX_GROUP}", quoted(text)),
+            )),
+        };
+        let labels = |text: &Option<Name>| -> Vec<Name> {
+            text.iter()
+                .flat_map(|text| text.split(','))
+                .map(str::trim)
+                .filter(|label| !label.is_empty())
+                .map(Name::from)
+                .collect()
+        };
+        let mut required = labels(&membership.required_topology);
+        if required.len() > 1 {
+            return Err(invalid(pod, REQUIRED_TOPOLOGY_ANNOTATION, "names several labels, and takes one"));
+        }
+        let preferred = labels(&membership.preferred_topology);
+        if preferred.len() > GroupTopology::MAX_PREFERRED {
+            return Err(invalid(
+                pod,
+                PREFERRED_TOPOLOGY_ANNOTATION,
+                format!("names more than {} labels", GroupTopology::MAX_PREFERRED),
+            ));
+        }
+        Ok(Self {
+            size: membership.size.as_ref().map(size).transpose()?,
+            topology: GroupTopology { required: required.pop(), preferred },
+        })
+    }
+
+    /// The key on which two pods disagree, with what each says.
+    fn difference(&self, other: &Self) -> Option<(&'static str, [String; 2])> {
+        let text = |terms: &Self| {
+            let GroupTopology { required, preferred } = &terms.topology;
+            [
+                terms.size.map(|size| size.to_string()).unwrap_or_default(),
+                required.as_deref().unwrap_or_default().into(),
+                preferred.join(","),
+            ]
+        };
+        let keys = [GROUP_SIZE_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, PREFERRED_TOPOLOGY_ANNOTATION];
+        keys.into_iter()
+            .zip(text(self).into_iter().zip(text(other)))
+            .find(|(_, (a, b))| a != b)
+            .map(|(key, (a, b))| (key, [a, b]))
+    }
+}
+
+/// The pods of a request that are in one group, with those of its members that the request leaves out.
+struct Group<'a> {
+    /// Each with its position in the request.
+    asked: Vec<(usize, &'a Pod)>,
+    others: Vec<&'a Pod>,
+    ledger: &'a Ledger,
+}
+
+impl<'a> Group<'a> {
+    /// Pods that nothing ties to a group, such as drafts, are in one because they are asked for together.
+    fn all_in(pods: &'a [Needs], ledger: &'a Ledger) -> Vec<Self> {
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        for (position, needs) in pods.iter().enumerate() {
+            if let Some(key) = needs.pod.group_key() {
+                by_key
+                    .entry(Some(key).filter(|key| !matches!(key.name, GroupName::Pod(_))))
+                    .or_default()
+                    .push((position, &*needs.pod));
+            }
+        }
+        let names: BTreeSet<_> = pods.iter().map(|needs| &needs.pod.key).collect();
+        let counts =
+            |pod: &&Pod| !names.contains(&pod.key) && (pod.succeeded || !(pod.deleting || pod.is_done()));
+        let group = |(key, asked): (Option<GroupKey>, _)| {
+            let others =
+                key.iter().flat_map(|key| ledger.members_of(key)).map(Arc::as_ref).filter(counts).collect();
+            Self { asked, others, ledger }
+        };
+        by_key.into_iter().map(group).collect()
+    }
+
+    fn node_of(&self, pod: &'a Pod) -> Option<&'a NodeName> {
+        pod.node.as_ref().or_else(|| self.ledger.binding(&pod.key).map(|binding| &binding.node))
+    }
+
+    /// How many members have had their turn.
+    fn placed(&self) -> usize {
+        self.others.iter().filter(|pod| pod.succeeded || self.node_of(pod).is_some()).count()
+    }
+
+    fn running(&self) -> impl Iterator<Item = Arc<Node>> {
+        self.others
+            .iter()
+            .filter(|pod| !pod.succeeded)
+            .filter_map(|pod| self.ledger.node(self.node_of(pod)?))
+            .cloned()
+    }
+
+    fn terms(&self, topology: Option<&GroupTopology>) -> Result<Terms, Objection> {
+        let (lead, first) = self.asked[0];
+        let terms_of = |pod: &Pod| {
+            Terms::of(pod)
+                .map(|terms| Terms { topology: topology.cloned().unwrap_or(terms.topology), ..terms })
+        };
+        let terms = terms_of(first).map_err(|cause| (lead, cause))?;
+        let live = self.others.iter().filter(|pod| !pod.succeeded).map(|pod| (lead, *pod));
+        let says_otherwise =
+            |(_, pod): &(usize, &Pod)| pod.scheduling().membership != first.scheduling().membership;
+        for (position, pod) in self.asked.iter().copied().chain(live).filter(says_otherwise) {
+            if let Some((key, [own, leads])) =
+                terms_of(pod).map_err(|cause| (position, cause))?.difference(&terms)
+            {
+                let problem = format!(
+                    "is {}, but that of pod {} in the same group is {}",
+                    quoted(&own),
+                    first.key.name,
+                    quoted(&leads)
+                );
+                return Err((position, invalid(pod, key, problem)));
+            }
+        }
+        Ok(terms)
+    }
+
+    fn check_whole(&self, size: usize) -> Result<(), Objection> {
+        let (lead, first) = self.asked[0];
+        let placed = self.placed();
+        let present = placed + self.asked.len();
+        let membership = first.scheduling().membership.as_deref();
+        let never = membership
+            .and_then(|membership| membership.never_complete.as_deref())
+            .filter(|_| placed + 1 < size || present < size);
+        let mut message = match (present < size, never) {
+            (false, None) => return Ok(()),
+            (false, Some(_)) => format!("The group needs {size} pods at once."),
+            (true, _) => {
+                format!("The group has {present} of its {size} pods, and waits for {} more.", size - present)
+            }
+        };
+        let left_out = self.others.len() - placed;
+        if let Some(never) = never {
+            message += &format!(" {never}");
+        } else if left_out > 0 {
+            message += &format!(" Of those, {left_out} exist, and must be asked for in the same call.");
+        } else if self.asked.len() == 1 && is_of_stateful_set(first) {
+            message += " They will never come if the StatefulSet makes one pod at a time: set its podManagementPolicy to Parallel.";
+        }
+        Err((lead, Cause::new(Reason::GroupIncomplete, message)))
+    }
+}
+
+fn is_of_stateful_set(pod: &Pod) -> bool {
+    pod.scheduling().labels.contains_key("statefulset.kubernetes.io/pod-name")
+        || pod.group_key().is_some_and(
+            |key| matches!(key.name, GroupName::Controller { kind, .. } if kind == "StatefulSet"),
+        )
+}
+
+/// The rules for placing these pods together, once their group is whole. `topology` overrides their annotations.
+pub fn group_rules(
+    pods: &[Needs],
+    ledger: &Ledger,
+    topology: Option<&GroupTopology>,
+) -> Result<GroupRules, Objection> {
+    if let Some(first) = pods.first().filter(|_| pods.len() > MAX_GROUP) {
+        let message = format!(
+            "The group of pod {} has {} pods, and at most {MAX_GROUP} are placed together.",
+            first.pod.key.name,
+            pods.len()
+        );
+        return Err((0, Cause::new(Reason::InvalidGroup, message)));
+    }
+    let groups = Group::all_in(pods, ledger);
+    let mut rules = GroupRules { topology: topology.cloned().unwrap_or_default(), running: Vec::new() };
+    for group in &groups {
+        let terms = group.terms(topology)?;
+        let (lead, first) = group.asked[0];
+        if topology.is_none() && terms.topology != GroupTopology::default() {
+            let key = |label: &Name| {
+                if terms.topology.required.as_ref() == Some(label) {
+                    REQUIRED_TOPOLOGY_ANNOTATION
+                } else {
+                    PREFERRED_TOPOLOGY_ANNOTATION
+                }
+            };
+            if let Some(label) = unknown_label(&terms.topology, ledger) {
+                return Err((
+                    lead,
+                    invalid(
+                        first,
+                        key(label),
+                        format!("names the label {}, which no node has", quoted(label)),
+                    ),
+                ));
+            }
+            if groups.len() > 1 {
+                let message = format!(
+                    "Pod {} has a topology for its own group, so the pods of another cannot be placed in the same call.",
+                    first.key.name
+                );
+                return Err((lead, Cause::new(Reason::InvalidGroup, message)));
+            }
+            rules.topology = terms.topology;
+        }
+        group.check_whole(terms.size.unwrap_or(1))?;
+        rules.running.extend(group.running());
+    }
+    if let Some(label) = topology.and_then(|topology| unknown_label(topology, ledger)) {
+        return Err((
+            0,
+            Cause::new(
+                Reason::InvalidGroup,
+                format!("The topology names the label {}, which no node has.", quoted(label)),
+            ),
+        ));
+    }
+    check_consumers(pods).map(|()| rules)
+}
+
+fn unknown_label<'a>(topology: &'a GroupTopology, ledger: &Ledger) -> Option<&'a Name> {
+    topology.labels().find(|label| !ledger.nodes().any(|node| node.labels.contains_key(label)))
+}
+
+/// A claim that would have too many consumers rules out every placement.
+fn check_consumers(pods: &[Needs]) -> Result<(), Objection> {
+    let mut consumers = BTreeMap::new();
+    for (position, needs) in pods.iter().enumerate() {
+        let limit = needs.features.max_consumers;
+        for need in needs
+            .distinct()
+            .filter(|need| need.claim().is_none_or(|claim| !claim.is_reserved_for(&needs.pod)))
+        {
+            let count = consumers
+                .entry(&need.key)
+                .or_insert(need.claim().map_or(0, |claim| claim.reserved_for.len()));
+            *count += 1;
+            if *count > limit && pods.len() > 1 {
+                let message = format!(
+                    "With this group, ResourceClaim {} would have more than {limit} consumers, the most that it can have. Reserve it for a PodGroup, or spread the pods over more claims.",
+                    need.key.name
+                );
+                return Err((position, Cause::new(Reason::TooManyConsumers, message)));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// How many of these waiting pods of one group must be placed together for it to be whole.
+pub fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
+    let lacking = |group: &Group| {
+        group.terms(None).map_or(pods.len(), |terms| terms.size.unwrap_or(1).saturating_sub(group.placed()))
+    };
+    Group::all_in(pods, ledger).iter().map(lacking).sum()
+}
+
+/// The group with which the pod must be placed. A pinned pod has its node already.
+pub fn gang_of(pod: &Pod, _ledger: &Ledger) -> Option<GroupKey> {
+    pod.group_key().filter(|_| pod.node.is_none() && !pod.is_done())
+}

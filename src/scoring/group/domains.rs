@@ -1,0 +1,177 @@
+//! The tree of topology domains, and the cheapest choice of them that has room for so many alike pods.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    kinds::KindId,
+    search::{Exhausted, NodeId, Search},
+};
+use crate::model::{GroupTopology, Name, Node};
+
+/// What a choice of domains costs. From the highest bits down: how many domains it has of each level, widest
+/// first, then the room in its narrowest domains, then the room in the others. Less room is a tighter fit.
+pub(super) type Cost = u128;
+
+/// Enough for [`MAX_GROUP`](crate::model::MAX_GROUP) domains.
+const COUNT_BITS: usize = 13;
+const ROOM_BITS: usize = 31;
+/// Counts as room in a domain that stands in for a missing label, so that any labelled one goes first.
+const UNLABELLED: u32 = 1 << 16;
+
+/// The cost of one more domain of a preferred level.
+pub(super) fn level_cost(level: usize) -> Cost {
+    1 << (2 * ROOM_BITS + COUNT_BITS * (GroupTopology::MAX_PREFERRED - 1 - level))
+}
+
+/// A node's domain at one level. One that lacks the label is with those of its next narrower domain, or alone.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct DomainName<'a> {
+    is_unlabelled: bool,
+    value: &'a Name,
+}
+
+/// Widest first.
+pub(super) fn path<'a>(node: &'a Node, labels: &[Name]) -> Vec<DomainName<'a>> {
+    let mut narrower = &node.name.0;
+    let name = |label: &Name| {
+        let value = node.labels.get(label);
+        narrower = value.unwrap_or(narrower);
+        DomainName { is_unlabelled: value.is_none(), value: narrower }
+    };
+    let mut path: Vec<_> = labels.iter().rev().map(name).collect();
+    path.reverse();
+    path
+}
+
+pub(super) struct Domain {
+    pub nodes: Vec<NodeId>,
+    /// At most how many pods of the measured kind it takes.
+    pub capacity: u32,
+    /// Zero for a domain in which the group runs already.
+    pub cost: Cost,
+    pub children: Vec<Domain>,
+}
+
+/// Builds trees over the preferred levels, with room counted in pods of one kind.
+pub(super) struct Levels<'a> {
+    pub labels: &'a [Name],
+    pub kind: KindId,
+    /// The paths of the nodes on which the group runs already, and every start of one.
+    occupied: BTreeSet<Vec<DomainName<'a>>>,
+}
+
+impl<'a> Levels<'a> {
+    pub fn new(labels: &'a [Name], kind: KindId, running: &'a [Arc<Node>]) -> Self {
+        let paths = running.iter().map(|node| path(node, labels));
+        let occupied =
+            paths.flat_map(|path| (1..=path.len()).map(move |length| path[..length].to_vec())).collect();
+        Self { labels, kind, occupied }
+    }
+
+    /// The root stands for all of `nodes`.
+    pub fn tree(&self, search: &Search, nodes: &[NodeId]) -> Result<Domain, Exhausted> {
+        let usable = nodes.iter().filter(|node| search.fits(**node).next().is_some());
+        let mut paths: Vec<_> = usable.map(|node| (path(search.node(*node), self.labels), *node)).collect();
+        paths.sort();
+        self.domain(search, &paths, 0)
+    }
+
+    fn domain(
+        &self,
+        search: &Search,
+        paths: &[(Vec<DomainName>, NodeId)],
+        depth: usize,
+    ) -> Result<Domain, Exhausted> {
+        let nodes: Vec<_> = paths.iter().map(|(_, node)| *node).collect();
+        let own = paths.first().map_or(&[][..], |(path, _)| &path[..depth]);
+        let mut room = if own.last().is_some_and(|name| name.is_unlabelled) { UNLABELLED } else { 0 };
+        for node in &nodes {
+            room += search.room(*node, self.kind)?;
+        }
+        let is_narrowest = depth == self.labels.len();
+        let cost = Cost::from(room) << if is_narrowest { ROOM_BITS } else { 0 };
+        let cost = cost + depth.checked_sub(1).map_or(0, level_cost);
+        let children = match is_narrowest {
+            true => Vec::new(),
+            false => paths
+                .chunk_by(|a, b| a.0[depth] == b.0[depth])
+                .map(|child| self.domain(search, child, depth + 1))
+                .collect::<Result<_, _>>()?,
+        };
+        let capacity = search.capacity(&nodes, self.kind)?;
+        Ok(Domain { nodes, capacity, cost: if self.occupied.contains(own) { 0 } else { cost }, children })
+    }
+}
+
+impl Domain {
+    /// Of the domains that these nodes are in.
+    pub fn cost_of(&self, used: &BTreeSet<NodeId>) -> Cost {
+        match self.nodes.iter().any(|node| used.contains(node)) {
+            true => self.cost + self.children.iter().map(|child| child.cost_of(used)).sum::<Cost>(),
+            false => 0,
+        }
+    }
+
+    /// The cheapest narrowest domains that have room for `count` pods, by their nodes.
+    pub fn cheapest(&self, count: u32) -> Option<(Cost, Vec<NodeId>)> {
+        let table = Table::of(self, count as usize);
+        let cost = *table.costs.get(count as usize)?;
+        let mut nodes = Vec::new();
+        table.collect(self, count as usize, &mut nodes);
+        nodes.sort_unstable();
+        Some((cost, nodes))
+    }
+}
+
+/// A knapsack over a domain's children, by dynamic programming.
+struct Table {
+    /// By number of pods, the least cost of room for them.
+    costs: Vec<Cost>,
+    /// For each child, its own table and, by number of pods in it and the earlier children, how many it gets.
+    children: Vec<(Table, Vec<u16>)>,
+}
+
+impl Table {
+    fn of(domain: &Domain, wanted: usize) -> Self {
+        let most = wanted.min(domain.capacity as usize);
+        let mut table = Self {
+            costs: vec![0; if domain.children.is_empty() { most + 1 } else { 1 }],
+            children: Vec::new(),
+        };
+        domain.children.iter().for_each(|child| table.add(Self::of(child, most), most));
+        table.costs.iter_mut().skip(1).for_each(|cost| *cost += domain.cost);
+        table
+    }
+
+    fn add(&mut self, child: Self, most: usize) {
+        let before = self.costs.clone();
+        let length = (before.len() + child.costs.len() - 1).min(most + 1);
+        self.costs.resize(length, Cost::MAX);
+        let mut shares = vec![0; length];
+        // Of the numbers that cost the same, only the greatest is worth trying.
+        let is_step = |(share, cost): &(usize, &Cost)| child.costs.get(share + 1) != Some(cost);
+        for (share, cost) in child.costs.iter().enumerate().skip(1).filter(is_step) {
+            for count in 1..length.min(before.len() + share) {
+                let total = before[count.saturating_sub(share)] + cost;
+                if total < self.costs[count] {
+                    self.costs[count] = total;
+                    shares[count] = share as u16;
+                }
+            }
+        }
+        self.children.push((child, shares));
+    }
+
+    fn collect(&self, domain: &Domain, mut count: usize, nodes: &mut Vec<NodeId>) {
+        if domain.children.is_empty() {
+            nodes.extend(&domain.nodes);
+        }
+        for (child, (table, shares)) in domain.children.iter().zip(&self.children).rev() {
+            let share = usize::from(shares[count]).min(count);
+            if share > 0 {
+                table.collect(child, share, nodes);
+                count -= share;
+            }
+        }
+    }
+}
