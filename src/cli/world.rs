@@ -80,11 +80,12 @@ impl World {
     pub fn from_files(paths: &[PathBuf], namespace: Option<&str>, tuning: &Tuning) -> Result<Self> {
         let scorer = tuning.scorer()?;
         let spinner = page::progress("Reading files");
-        let contents = input::read(paths, namespace.unwrap_or("default"))?;
+        let mut contents = input::read(paths, namespace.unwrap_or("default"))?;
         let mut objects = Objects::new(tuning);
-        contents.objects.into_iter().for_each(|object| objects.add(object));
+        let warnings = std::mem::take(&mut contents.warnings);
+        contents.for_each_object(|object| objects.add(object));
         drop(spinner);
-        contents.warnings.iter().for_each(|warning| page::complain("warning", warning));
+        warnings.iter().for_each(|warning| page::complain("warning", warning));
         if objects.ledger.nodes().next().is_none() {
             objects.imply_nodes();
             if objects.ledger.nodes().next().is_some() && objects.ledger.unbound_pods().next().is_some() {

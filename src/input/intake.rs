@@ -8,11 +8,17 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Contents, InputError, document::Item, locate::locate, priorities::Priorities, schema, source::Source,
+    Contents, InputError,
+    document::Item,
+    locate::locate,
+    priorities::Priorities,
+    schema,
+    source::Source,
     spelling,
+    workloads::{Workload, WorkloadKind, Workloads, holds_pod_template, stand_in_uid},
 };
 use crate::{
-    model::{Claim, Fault, Kind, Name, Object, ObjectKey, PodKey, Slice, Template, Uid, digest},
+    model::{Claim, Fault, Kind, Name, Object, ObjectKey, PodKey, Slice, Template, digest},
     wire::{self, Detail},
 };
 
@@ -21,7 +27,6 @@ const MAX_QUOTED_BYTES: usize = 80;
 const MAX_LOCATED_FAULTS: usize = 8;
 const DRA: &str = "resource.k8s.io";
 const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
-const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
 
 /// The kinds that we read, each with its API group.
 fn known_kinds() -> impl Iterator<Item = (Kind, &'static str)> + Clone {
@@ -35,8 +40,9 @@ pub struct Intake {
     /// By kind and name, each object's digest and file.
     seen: HashMap<String, (u64, Name)>,
     hasher: RandomState,
-    /// By kind, the objects that would create pods.
-    workloads: BTreeMap<Name, usize>,
+    workloads: Workloads,
+    /// By kind and API version, how many objects hold a pod template that we make no pods from.
+    unknown_workloads: BTreeMap<(Name, Name), usize>,
     warnings: BTreeSet<String>,
     /// Of claims, templates and classes. Each is the error of the pods that depend on it.
     request_faults: Vec<InputError>,
@@ -70,13 +76,20 @@ impl Intake {
             self.priorities.add(class);
             return Ok(());
         }
+        if let Some(kind) = workload_kind(&item).map_err(|fault| refuse("", fault))? {
+            let mut tree: Value = serde_json::from_str(&item.json)
+                .map_err(|error| refuse(kind.name(), Fault::new("", error.to_string())))?;
+            let object = self.complete(kind.name(), true, &mut tree);
+            return self.admit_workload(kind, &object, &tree, source).map_err(|fault| refuse(&object, fault));
+        }
         let Some(known) = self.classify(source, &item).map_err(|fault| refuse("", fault))? else {
             return Ok(());
         };
         let mut tree: Value = serde_json::from_str(&item.json)
             .map_err(|error| refuse(known.name(), Fault::new("", error.to_string())))?;
         let version = item.api_version.rsplit('/').next().unwrap_or_default();
-        let object = self.complete(known, &mut tree);
+        let is_namespaced = ObjectKey::new(known, "", "").path().0.is_some();
+        let object = self.complete(known.name(), is_namespaced, &mut tree);
         let verdict = if is_stored(&tree) { Ok(()) } else { schema::check(known.name(), &tree, version) };
         match self.admit(known, &object, &tree, verdict, source).map_err(|fault| refuse(&object, fault))? {
             Some(fault) if is_stored(&tree) || self.request_faults.len() >= MAX_LOCATED_FAULTS => {
@@ -122,8 +135,8 @@ impl Intake {
             None if group == DRA || known_kinds().any(|(known, _)| known.name() == kind) => {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
-            None if WORKLOADS.contains(&kind.as_str()) => {
-                *self.workloads.entry(kind.clone()).or_default() += 1
+            None if holds_pod_template(&item.json) => {
+                *self.unknown_workloads.entry((kind.clone(), api_version.clone())).or_default() += 1
             }
             None => {}
         }
@@ -131,11 +144,11 @@ impl Intake {
     }
 
     /// Fills in what a server would set, and gives the object's kind and name.
-    fn complete(&self, known: Kind, tree: &mut Value) -> String {
+    fn complete(&self, kind: &str, is_namespaced: bool, tree: &mut Value) -> String {
         if let Value::Object(fields) = tree {
             fields.retain(|key, _| key != "kind" && key != "apiVersion");
         }
-        let Some(Value::Object(metadata)) = tree.get_mut("metadata") else { return known.name().into() };
+        let Some(Value::Object(metadata)) = tree.get_mut("metadata") else { return kind.into() };
         let mut text_or = |field: &str, default: &str| {
             let value = metadata.entry(field).or_insert(Value::Null);
             if value.is_null() || *value == "" {
@@ -148,14 +161,42 @@ impl Intake {
             prefix => format!("{prefix}{}", digest([self.seen.len().to_string().as_str()])),
         };
         let name = text_or("name", &generated);
-        if name.is_empty() || ObjectKey::new(known, "", "").path().0.is_none() {
-            return format!("{} {name}", known.name()).trim_end().into();
+        if name.is_empty() || !is_namespaced {
+            return format!("{kind} {name}").trim_end().into();
         }
         let namespace = text_or("namespace", &self.namespace);
-        if known == Kind::Pod {
+        if kind == Kind::Pod.name() {
             text_or("uid", &stand_in_uid(&PodKey::new(&namespace, &name)));
         }
-        format!("{} {namespace}/{name}", known.name())
+        format!("{kind} {namespace}/{name}")
+    }
+
+    fn is_repeated(&mut self, object: &str, tree: &Value, source: &Source) -> Result<bool, Fault> {
+        let digest = self.hasher.hash_one(tree);
+        match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
+            Some((earlier, file)) if earlier != digest => {
+                Err(Fault::new("metadata.name", format!("a different object in {file} has the same name")))
+            }
+            earlier => Ok(earlier.is_some()),
+        }
+    }
+
+    fn admit_workload(
+        &mut self,
+        kind: WorkloadKind,
+        object: &str,
+        tree: &Value,
+        source: &Source,
+    ) -> Result<(), Fault> {
+        if self.is_repeated(object, tree, source)? {
+            return Ok(());
+        }
+        if !is_stored(tree) {
+            schema::check(kind.name(), tree, "")?;
+        }
+        let workload = Workload::read(kind, tree, is_stored(tree))?;
+        self.workloads.add(workload, &source.name, self.contents.objects.len());
+        Ok(())
     }
 
     /// `verdict` is what the schema says of the object. Returns a fault that it is kept with.
@@ -167,25 +208,21 @@ impl Intake {
         verdict: Result<(), Fault>,
         source: &Source,
     ) -> Result<Option<Fault>, Fault> {
-        let digest = self.hasher.hash_one(tree);
-        match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
-            Some((earlier, _)) if earlier == digest => return Ok(None),
-            Some((_, file)) => {
-                return Err(Fault::new(
-                    "metadata.name",
-                    format!("a different object in {file} has the same name"),
-                ));
-            }
-            None => {}
+        if self.is_repeated(object, tree, source)? {
+            return Ok(None);
         }
         let decoded = wire::decode(known, &tree.to_string(), Detail::Scoring);
         let mut decoded = decoded.map_err(|error| verdict.clone().err().unwrap_or(error.fault))?;
         let fault = keep_or_refuse(&mut decoded, verdict, is_stored(tree))?;
         match &mut decoded {
             Object::Claim(claim) => give_stand_in_uids(claim),
-            Object::Pod(_) if tree["spec"]["priority"].is_null() => {
-                let class = tree["spec"]["priorityClassName"].as_str().unwrap_or_default();
-                self.without_priority.push((self.contents.objects.len(), class.into()));
+            Object::Pod(_) => {
+                let position = self.contents.objects.len();
+                self.workloads.note_pod(position, &tree["metadata"]);
+                if tree["spec"]["priority"].is_null() {
+                    let class = tree["spec"]["priorityClassName"].as_str().unwrap_or_default();
+                    self.without_priority.push((position, class.into()));
+                }
             }
             _ => {}
         }
@@ -195,37 +232,34 @@ impl Intake {
 
     pub fn finish(mut self) -> Result<Contents, InputError> {
         for (position, class) in &self.without_priority {
-            match (self.contents.objects.get_mut(*position), self.priorities.of(class)) {
-                (Some(Object::Pod(pod)), Some(priority)) => pod.priority = priority,
-                _ => {
-                    self.warnings.insert(format!(
-                        "PriorityClass {class} is not in the input, so its pods have priority 0"
-                    ));
-                }
+            if let Some(Object::Pod(pod)) = self.contents.objects.get_mut(*position) {
+                pod.priority = self.priorities.of(class, &mut self.warnings);
             }
         }
+        self.contents.expansions =
+            self.workloads.expand(&mut self.contents.objects, &self.priorities, &mut self.warnings)?;
         // Without a pod to report it, a fault would end in success.
-        if !self.request_faults.is_empty()
-            && !self.contents.objects.iter().any(|o| matches!(o, Object::Pod(_)))
-        {
+        if !self.request_faults.is_empty() && !self.contents.has_pods() {
             return Err(self.request_faults.remove(0));
         }
-        self.contents
-            .warnings
-            .extend(self.request_faults.iter().map(ToString::to_string).chain(self.warnings));
-        if !self.workloads.is_empty() && !self.contents.objects.iter().any(|o| matches!(o, Object::Pod(_))) {
-            let counts: Vec<_> =
-                self.workloads.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-            let warning = format!("ignored {}: write the pod template as a Pod", counts.join(", "));
-            self.contents.warnings.push(warning);
-        }
+        let unknown = self.unknown_workloads.iter().map(|((kind, api_version), count)| {
+            format!("ignored {count} {kind} of apiVersion {api_version:?}: write its pod template as a Pod or a Job")
+        });
+        let faults = self.request_faults.iter().map(ToString::to_string);
+        self.contents.warnings.extend(faults.chain(self.warnings).chain(unknown));
         Ok(self.contents)
     }
 }
 
-/// The same in every run, so that generated claims keep their names.
-fn stand_in_uid(pod: &PodKey) -> Uid {
-    Uid(pod.to_string().into())
+/// Other API groups have kinds of the same names, such as Volcano's Job.
+fn workload_kind(Item { kind, api_version, .. }: &Item) -> Result<Option<WorkloadKind>, Fault> {
+    let group = api_version.split('/').next().unwrap_or_default();
+    let mut ours =
+        WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.api_group() == group);
+    match spelling::intended(kind, ours.clone().map(WorkloadKind::name)) {
+        Some(meant) => Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?"))),
+        None => Ok(ours.find(|known| known.name() == kind)),
+    }
 }
 
 /// Such an object has passed a server, which may be newer than we are.

@@ -1,7 +1,7 @@
 //! Kubernetes objects from files, folders and standard input, as people have them.
 //!
 //! ```text
-//! source ──text──> document ──items──> intake ──> Contents
+//! source ──text──> document ──items──> intake ──> workloads ──> Contents
 //!                                         └─ on a fault: locate, for its line
 //! ```
 
@@ -16,6 +16,7 @@ mod schema;
 mod source;
 mod spelling;
 mod tree;
+mod workloads;
 
 use std::path::PathBuf;
 
@@ -28,9 +29,28 @@ const NO_OBJECT: &str = "there is no object in it";
 /// What the files hold, in their order.
 #[derive(Default)]
 pub struct Contents {
-    pub objects: Vec<Object>,
+    objects: Vec<Object>,
+    expansions: Vec<workloads::Expansion>,
     /// What was passed over that the user may have meant to count.
     pub warnings: Vec<String>,
+}
+
+impl Contents {
+    /// With the pods of each workload in its place.
+    pub fn for_each_object(self, mut take: impl FnMut(Object)) {
+        let mut objects = self.objects.into_iter();
+        let mut taken = 0;
+        for expansion in self.expansions {
+            objects.by_ref().take(expansion.position - taken).for_each(&mut take);
+            taken = expansion.position;
+            expansion.into_pods().map(Object::Pod).for_each(&mut take);
+        }
+        objects.for_each(take);
+    }
+
+    fn has_pods(&self) -> bool {
+        !self.expansions.is_empty() || self.objects.iter().any(|object| matches!(object, Object::Pod(_)))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

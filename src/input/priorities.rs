@@ -1,6 +1,6 @@
 //! Gives pods the priority of their PriorityClass, as the API server does when it creates them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -44,8 +44,15 @@ impl Priorities {
         self.classes.insert(class.metadata.name, class.value);
     }
 
-    /// None if there is no such class. The name is empty for a pod that gives none.
-    pub fn of(&self, class: &str) -> Option<i32> {
-        if class.is_empty() { Some(self.default.unwrap_or(0)) } else { self.classes.get(class).copied() }
+    /// The name is empty for a pod that gives none.
+    pub fn of(&self, class: &str, warnings: &mut BTreeSet<String>) -> i32 {
+        if class.is_empty() {
+            return self.default.unwrap_or(0);
+        }
+        self.classes.get(class).copied().unwrap_or_else(|| {
+            warnings
+                .insert(format!("PriorityClass {class} is not in the input, so its pods have priority 0"));
+            0
+        })
     }
 }

@@ -19,7 +19,7 @@ const MAX_EXACT: f64 = (1u64 << 53) as f64;
 
 /// In these fields `yes` and `off` are booleans, as they are to kubectl. Elsewhere they stay text,
 /// so that a node may be called `n` and a region `no`.
-const BOOLEAN_FIELDS: [&str; 8] = [
+const BOOLEAN_FIELDS: [&str; 9] = [
     "adminAccess",
     "allNodes",
     "allowMultipleAllocations",
@@ -27,6 +27,7 @@ const BOOLEAN_FIELDS: [&str; 8] = [
     "bool",
     "hostNetwork",
     "perDeviceNodeSelection",
+    "suspend",
     "unschedulable",
 ];
 

@@ -9,6 +9,7 @@ mod habits;
 mod hand_written;
 mod simulate;
 mod spellings;
+mod workloads;
 
 use std::{
     io::Write,

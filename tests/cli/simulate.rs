@@ -128,7 +128,11 @@ fn a_missing_node_is_named() {
 
 #[test]
 fn input_without_pods_says_what_it_had_instead() {
-    let ran = simulate("", 1, [json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}})]);
+    let ran = simulate(
+        "",
+        1,
+        [json!({"apiVersion": "example.com/v1", "kind": "Job", "spec": {"containers": [{}]}})],
+    );
     assert_eq!((ran.status, ran.each("name").len()), (0, 0));
     assert!(ran.stderr.contains("no Pod") && ran.stderr.contains("ignored 1 Job"), "{}", ran.stderr);
 }

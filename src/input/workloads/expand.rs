@@ -1,0 +1,187 @@
+//! Expands the workloads once all files are read, since their pods and nodes may be in any.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::{
+    apps,
+    batch::Batch,
+    existing::Existing,
+    groups::mark_never_complete,
+    jobs,
+    kind::WorkloadKind,
+    leader_worker::leader_worker_set,
+    names::Names,
+    nodes::Nodes,
+    spec::Spec,
+    template::PodTemplate,
+    workload::{Controller, Workload},
+};
+use crate::{
+    input::{InputError, priorities::Priorities},
+    model::{Name, Object, Pod},
+};
+
+const MAX_PODS: u64 = 1_000_000;
+/// Keeps a huge template from taking all memory through its copies.
+const MAX_COPIED_VALUES: u64 = 50_000_000;
+
+#[derive(Default)]
+pub struct Workloads {
+    entries: Vec<Entry>,
+    /// The controllers of the pods in the input, by the pods' positions among its objects.
+    controllers: HashMap<usize, Controller>,
+}
+
+struct Entry {
+    workload: Workload,
+    file: Name,
+    position: usize,
+}
+
+/// The pods that one workload adds to the input.
+pub struct Expansion {
+    /// How many objects come before them.
+    pub position: usize,
+    id: Controller,
+    batches: Vec<Batch>,
+}
+
+impl Expansion {
+    pub fn into_pods(self) -> impl Iterator<Item = Pod> {
+        self.batches.into_iter().flat_map(move |batch| batch.into_pods(self.id.name.clone()))
+    }
+}
+
+impl Workloads {
+    pub fn add(&mut self, workload: Workload, file: &str, position: usize) {
+        self.entries.push(Entry { workload, file: file.into(), position });
+    }
+
+    pub fn note_pod(&mut self, position: usize, metadata: &Value) {
+        self.controllers.extend(Controller::of(metadata).map(|controller| (position, controller)));
+    }
+
+    /// In input order, and only those that add a pod.
+    pub fn expand(
+        &self,
+        objects: &mut [Object],
+        priorities: &Priorities,
+        warnings: &mut BTreeSet<String>,
+    ) -> Result<Vec<Expansion>, InputError> {
+        if self.entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut expansions = self.missing_pods(objects, warnings)?;
+        let mut batches: Vec<_> = expansions.iter_mut().flat_map(|it| &mut it.batches).collect();
+        mark_never_complete(&mut batches, objects);
+        for batch in batches.into_iter().filter(|batch| !batch.pods.is_empty()) {
+            if let Some(class) = &batch.template.priority_class {
+                batch.priority = priorities.of(class, warnings);
+            }
+        }
+        expansions.iter_mut().for_each(|it| it.batches.retain(|batch| !batch.pods.is_empty()));
+        expansions.retain(|it| !it.batches.is_empty());
+        Ok(expansions)
+    }
+
+    fn missing_pods(
+        &self,
+        objects: &[Object],
+        warnings: &mut BTreeSet<String>,
+    ) -> Result<Vec<Expansion>, InputError> {
+        let pods = objects.iter().enumerate().filter_map(|(position, object)| match object {
+            Object::Pod(pod) => Some((pod, self.controllers.get(&position))),
+            _ => None,
+        });
+        let existing = Existing::new(self.entries.iter().map(|entry| &entry.workload), pods);
+        let nodes = Nodes::of(objects);
+        let active: Vec<_> =
+            self.entries.iter().filter(|entry| existing.makes_pods(&entry.workload)).collect();
+        check_limits(&active, &nodes)?;
+
+        let mut expansions = Vec::new();
+        for Entry { workload, file, position } in active {
+            warnings
+                .extend(caveat(workload, &nodes).map(|caveat| format!("{file}: {}: {caveat}", workload.id)));
+            let batches = batches(workload, &nodes, &existing);
+            expansions.push(Expansion { position: *position, id: workload.id.clone(), batches });
+        }
+        let mut names = Names::default();
+        let mut stateful_first: Vec<_> = expansions.iter_mut().collect();
+        stateful_first.sort_by_key(|it| !it.id.is(WorkloadKind::StatefulSet));
+        for Expansion { id, batches, .. } in stateful_first {
+            warnings.extend(names.give(id, batches, &existing));
+        }
+        Ok(expansions)
+    }
+}
+
+fn batches(workload: &Workload, nodes: &Nodes, existing: &Existing) -> Vec<Batch> {
+    let id = &workload.id;
+    match &workload.spec {
+        Spec::CronJob(job) => vec![jobs::cron_job(id, job, existing)],
+        Spec::DaemonSet(template) => vec![apps::daemon_set(id, template, nodes, existing)],
+        Spec::Deployment(replicas) => vec![apps::deployment(id, replicas, existing)],
+        Spec::Job(job) => vec![jobs::job(id, job, &workload.progress, existing)],
+        Spec::JobSet(entries) => jobs::job_set(id, entries, existing),
+        Spec::LeaderWorkerSet(set) => leader_worker_set(id, set, existing),
+        Spec::ReplicaSet(replicas) => vec![apps::replica_set(id, replicas, existing)],
+        Spec::StatefulSet(set) => vec![apps::stateful_set(id, set, existing)],
+    }
+}
+
+/// Where a cluster may do otherwise than we do.
+fn caveat(workload: &Workload, nodes: &Nodes) -> Option<String> {
+    match (&workload.spec, nodes) {
+        (Spec::DaemonSet(_), Nodes::Implied(_)) => {
+            Some("the input has no Node, so it runs on every node that a slice or pod names".into())
+        }
+        _ => workload.ignored_annotation.map(|key| format!("ignored the annotation {key}")),
+    }
+}
+
+/// How many pods of each template the workload runs at once, and the field that says so.
+fn demand<'a>(spec: &'a Spec, nodes: &Nodes) -> (Vec<(u64, &'a PodTemplate)>, &'static str) {
+    match spec {
+        Spec::CronJob(job) => (vec![(job.at_once(), &job.template)], "spec.jobTemplate.spec.parallelism"),
+        Spec::Job(job) => (vec![(job.at_once(), &job.template)], "spec.parallelism"),
+        Spec::DaemonSet(template) => {
+            (vec![(nodes.suited_to(&template.pod).len() as u64, template)], "spec.template")
+        }
+        Spec::Deployment(it) | Spec::ReplicaSet(it) => (vec![(it.count, &it.template)], "spec.replicas"),
+        Spec::StatefulSet(set) => (vec![(set.replicas.count, &set.replicas.template)], "spec.replicas"),
+        Spec::JobSet(entries) => {
+            let each =
+                entries.iter().map(|entry| (entry.replicas * entry.job.at_once(), &*entry.job.template));
+            (each.collect(), "spec.replicatedJobs")
+        }
+        Spec::LeaderWorkerSet(set) => {
+            (vec![(set.replicas, &set.leader), (set.replicas * (set.size - 1), &set.worker)], "spec.replicas")
+        }
+    }
+}
+
+fn check_limits(entries: &[&Entry], nodes: &Nodes) -> Result<(), InputError> {
+    let mut pods = 0u64;
+    let mut values = 0u64;
+    for Entry { workload, file, .. } in entries {
+        let (templates, field) = demand(&workload.spec, nodes);
+        for (count, template) in templates {
+            pods = pods.saturating_add(count);
+            values = values.saturating_add(count.saturating_mul(template.copied_values));
+        }
+        let cause = if pods > MAX_PODS {
+            format!("this brings the workloads to {pods} pods, and the limit is 1,000,000")
+        } else if values > MAX_COPIED_VALUES {
+            format!(
+                "this brings what pods repeat of their templates to {values} values, and the limit is 50,000,000"
+            )
+        } else {
+            continue;
+        };
+        return Err(InputError::new(file, None, format!("{}: {field}: {cause}", workload.id)));
+    }
+    Ok(())
+}

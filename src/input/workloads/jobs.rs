@@ -1,0 +1,142 @@
+//! The missing pods of Jobs, CronJobs and JobSets.
+
+use std::ops::RangeInclusive;
+
+use smol_str::{ToSmolStr, format_smolstr};
+
+use super::{
+    batch::{Batch, Deferred, JOB_INDEX_LABEL, NewPod, Role, pods_in_words, unique_key},
+    existing::Existing,
+    kind::WorkloadKind,
+    spec::{Job, ReplicatedJob},
+    workload::{Controller, Progress},
+};
+use crate::model::{Phase, Pod, digest};
+
+const REMEDY: &str = "raise its parallelism and completions";
+const JOB_SET_REMEDY: &str = "raise its parallelism and completions, join the Jobs with the label claimant/group in their pod templates";
+
+pub fn job(id: &Controller, job: &Job, progress: &Progress, existing: &Existing) -> Batch {
+    let remedy = if job.template.pod.scheduling().labels.contains_key(JOB_INDEX_LABEL) {
+        JOB_SET_REMEDY
+    } else {
+        REMEDY
+    };
+    limited(missing(id, job, progress, existing), id, job, remedy)
+}
+
+/// One run.
+pub fn cron_job(id: &Controller, job: &Job, existing: &Existing) -> Batch {
+    let run = id.beside(WorkloadKind::Job, format!("{}-{}", id.name, digest([id.name.as_str()])));
+    limited(missing(&run, job, &Progress::default(), existing), id, job, REMEDY)
+}
+
+fn limited(batch: Batch, id: &Controller, job: &Job, remedy: &str) -> Batch {
+    let fact = || format!("{} {} runs {} at once", id.kind, id.name, pods_in_words(job.at_once()));
+    batch.limit(job.at_once(), fact, remedy)
+}
+
+fn missing(id: &Controller, job: &Job, progress: &Progress, existing: &Existing) -> Batch {
+    let own = || existing.pods_of(id).iter().map(|it| it.pod);
+    let is_active = |pod: &&Pod| pod.phase != Phase::Finished && (!pod.deleting || job.awaits_termination);
+    let succeeded = progress.succeeded.max(own().filter(|pod| pod.succeeded).count() as u64);
+    let wanted = match job.completions {
+        Some(completions) => job.parallelism.min(completions.saturating_sub(succeeded)),
+        // Its pods share a queue of work, which one success shows to be empty.
+        None if succeeded > 0 => 0,
+        None => job.parallelism,
+    };
+    let count = wanted.saturating_sub(own().filter(is_active).count() as u64);
+    let mut batch = if job.is_indexed {
+        let held =
+            own().filter(|pod| pod.succeeded || is_active(pod)).filter_map(|pod| pod.scheduling().index);
+        let taken =
+            held.map(|index| index.pod.into()..=index.pod.into()).chain(progress.ended.iter().cloned());
+        let free = gaps(taken.collect(), job.completions.unwrap_or(job.parallelism)).take(count as usize);
+        Batch::new(
+            &job.template,
+            id.clone(),
+            free.map(|number| NewPod { number, role: Role::Completion(number) }),
+        )
+    } else {
+        Batch::new(&job.template, id.clone(), (0..count).map(|number| NewPod { number, role: Role::Replica }))
+    };
+    // Only a server gives a Job its UID, and it writes that into the template.
+    let uid = unique_key(id);
+    batch.labels = vec![
+        ("batch.kubernetes.io/job-name", id.name.clone()),
+        ("batch.kubernetes.io/controller-uid", uid.clone()),
+        ("job-name", id.name.clone()),
+        ("controller-uid", uid),
+    ];
+    batch
+}
+
+/// The numbers below `end` that are in no range, without a step for each that is.
+fn gaps(mut taken: Vec<RangeInclusive<u64>>, end: u64) -> impl Iterator<Item = u64> {
+    taken.push(end..=end);
+    taken.sort_by_key(|range| *range.start());
+    let mut next = 0;
+    taken.into_iter().flat_map(move |range| {
+        let gap = next..end.min(*range.start());
+        next = next.max(range.end() + 1);
+        gap
+    })
+}
+
+/// A Job that is in the input makes its own pods. The others' are numbered through the whole set.
+pub fn job_set(id: &Controller, entries: &[ReplicatedJob], existing: &Existing) -> Vec<Batch> {
+    let all_jobs: u64 = entries.iter().map(|entry| entry.replicas).sum();
+    let mut batches = Vec::new();
+    let mut earlier_jobs = 0;
+    let mut earlier_pods = 0;
+    for entry in entries {
+        let at_once = entry.job.at_once();
+        let why_deferred = awaited(entry, entries).map(|awaited| {
+            format_smolstr!(
+                "JobSet {} creates {} only after {awaited} runs: remove its dependsOn or startupPolicy, or give them separate groups.",
+                id.name,
+                entry.name
+            )
+        });
+        for index in (0..entry.replicas).take_while(|_| at_once > 0) {
+            let child = id.beside(WorkloadKind::Job, format!("{}-{}-{index}", id.name, entry.name));
+            if existing.has(&child) {
+                continue;
+            }
+            let batch = missing(&child, &entry.job, &Progress::default(), existing);
+            let mut batch = limited(batch, &child, &entry.job, JOB_SET_REMEDY);
+            batch.pods.iter_mut().for_each(|pod| pod.number += earlier_pods + index * at_once);
+            batch.labels.extend([
+                ("jobset.sigs.k8s.io/jobset-name", id.name.clone()),
+                ("jobset.sigs.k8s.io/replicatedjob-name", entry.name.clone()),
+                ("jobset.sigs.k8s.io/replicatedjob-replicas", entry.replicas.to_smolstr()),
+                ("jobset.sigs.k8s.io/global-replicas", all_jobs.to_smolstr()),
+                (JOB_INDEX_LABEL, index.to_smolstr()),
+                ("jobset.sigs.k8s.io/job-global-index", (earlier_jobs + index).to_smolstr()),
+                ("jobset.sigs.k8s.io/job-key", unique_key(&child)),
+            ]);
+            batch.deferred = why_deferred.clone().map(|why| Deferred { after: 0, why });
+            batches.push(batch);
+        }
+        earlier_jobs += entry.replicas;
+        earlier_pods += entry.replicas * at_once;
+    }
+    batches
+}
+
+/// A replicated job of the same group that must run before this one is created.
+fn awaited<'a>(entry: &ReplicatedJob, entries: &'a [ReplicatedJob]) -> Option<&'a str> {
+    let mut is_awaited = vec![false; entries.len()];
+    let mut next = entry.job.template.group().map_or_else(Vec::new, |_| entry.after.clone());
+    while let Some(position) = next.pop() {
+        let earlier = &entries[position];
+        if earlier.job.template.shares_group_with(&entry.job.template) {
+            return Some(&earlier.name);
+        }
+        if !std::mem::replace(&mut is_awaited[position], true) {
+            next.extend(&earlier.after);
+        }
+    }
+    None
+}

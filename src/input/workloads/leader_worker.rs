@@ -1,0 +1,98 @@
+//! The missing pods of a LeaderWorkerSet.
+
+use std::collections::{BTreeMap, HashMap};
+
+use smol_str::{ToSmolStr, format_smolstr};
+
+use super::{
+    batch::{Batch, Deferred, NewPod, POD_INDEX_LABEL, Role, WORKER_INDEX_LABEL, pods_in_words, unique_key},
+    existing::{Controlled, Existing, LEADER_WORKER_SET_LABEL, ordinal},
+    kind::WorkloadKind,
+    spec::LeaderWorkerSet,
+    workload::Controller,
+};
+use crate::model::{Name, Phase, Pod};
+
+const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
+const REMEDY: &str = "join leaders and workers with the label claimant/group in both templates";
+
+/// The leaders belong to one StatefulSet, and the workers of each replica to one that is named after their leader.
+pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Existing) -> Vec<Batch> {
+    let present = by_replica(id, set, existing.pods_of(id));
+    let why_deferred = (set.awaits_leader && set.leader.shares_group_with(&set.worker)).then(|| {
+        format_smolstr!(
+            "LeaderWorkerSet {} makes workers only once their leader is ready: set its startupPolicy to LeaderCreated.",
+            id.name
+        )
+    });
+    let mut batches = Vec::new();
+    for replica in 0..set.replicas {
+        let pod = |worker| present.get(&(replica, worker));
+        let new = |worker| {
+            pod(worker)
+                .is_none()
+                .then(|| NewPod { number: replica * set.size + worker, role: Role::Worker(worker) })
+        };
+        let of_workers = id.beside(WorkloadKind::StatefulSet, format!("{}-{replica}", id.name));
+        let labels = vec![
+            (LEADER_WORKER_SET_LABEL, id.name.clone()),
+            (GROUP_INDEX_LABEL, replica.to_smolstr()),
+            ("leaderworkerset.sigs.k8s.io/group-key", unique_key(&of_workers)),
+        ];
+
+        let of_leaders = id.beside(WorkloadKind::StatefulSet, id.name.clone());
+        let fact =
+            || format!("The leaders of LeaderWorkerSet {} are {}", id.name, pods_in_words(set.replicas));
+        let mut leader =
+            Batch::new(&set.leader, of_leaders, new(0).into_iter()).limit(set.replicas, fact, REMEDY);
+        leader.labels = [&labels[..], &[(POD_INDEX_LABEL, replica.to_smolstr())]].concat();
+        batches.push(leader);
+
+        if set.size > 1 {
+            let count = set.size - 1;
+            let fact = || {
+                format!(
+                    "The workers of one replica of LeaderWorkerSet {} are {}",
+                    id.name,
+                    pods_in_words(count)
+                )
+            };
+            let workers = Batch::new(&set.worker, of_workers, (1..set.size).filter_map(new));
+            let why =
+                why_deferred.clone().filter(|_| pod(0).is_none_or(|leader| leader.phase != Phase::Running));
+            let deferred = why.map(|why| Deferred { after: 0, why });
+            batches.push(Batch { labels, deferred, ..workers.limit(count, fact, REMEDY) });
+        }
+    }
+    batches
+}
+
+/// By replica and worker index. Replicas that are known by a hash take the numbers that are free.
+fn by_replica<'a>(
+    id: &Controller,
+    set: &LeaderWorkerSet,
+    pods: &[Controlled<'a>],
+) -> HashMap<(u64, u64), &'a Pod> {
+    let mut replicas = BTreeMap::<Name, Vec<(u64, &Pod)>>::new();
+    for &Controlled { pod, controller } in pods {
+        let labels = &pod.scheduling().labels;
+        let (replica, worker) = if controller.name == id.name {
+            (ordinal(&pod.key.name), Some(0))
+        } else {
+            (ordinal(&controller.name), ordinal(&pod.key.name))
+        };
+        let replica = labels.get(GROUP_INDEX_LABEL).cloned().or(replica.map(|it| it.to_smolstr()));
+        let worker = labels.get(WORKER_INDEX_LABEL).and_then(|index| index.parse().ok()).or(worker);
+        if let Some((replica, worker)) = replica.zip(worker) {
+            replicas.entry(replica).or_default().push((worker, pod));
+        }
+    }
+    let mut free = (0..set.replicas).filter(|number| !replicas.contains_key(&number.to_smolstr()));
+    let mut present = HashMap::new();
+    for (name, pods) in &replicas {
+        if let Some(replica) = name.parse().ok().or_else(|| free.next()) {
+            present.extend(pods.iter().map(|&(worker, pod)| ((replica, worker), pod)));
+        }
+    }
+    present
+}

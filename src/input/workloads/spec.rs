@@ -1,0 +1,281 @@
+//! What each kind of workload asks for, with the API's defaults.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, IgnoredAny},
+};
+use serde_json::Value;
+
+use super::{
+    kind::WorkloadKind,
+    template::{PodTemplate, add_claimed_volume, add_daemon_tolerations},
+};
+use crate::{
+    model::{Fault, Name},
+    wire,
+};
+
+pub enum Spec {
+    CronJob(Job),
+    DaemonSet(Arc<PodTemplate>),
+    Deployment(Replicas),
+    Job(Job),
+    JobSet(Vec<ReplicatedJob>),
+    LeaderWorkerSet(LeaderWorkerSet),
+    ReplicaSet(Replicas),
+    StatefulSet(StatefulSet),
+}
+
+pub struct Replicas {
+    pub count: u64,
+    pub template: Arc<PodTemplate>,
+}
+
+pub struct StatefulSet {
+    pub replicas: Replicas,
+    pub first_ordinal: u64,
+    pub is_ordered: bool,
+}
+
+pub struct Job {
+    pub parallelism: u64,
+    pub completions: Option<u64>,
+    pub is_indexed: bool,
+    /// A pod that is being deleted is replaced only once it has ended.
+    pub awaits_termination: bool,
+    pub template: Arc<PodTemplate>,
+}
+
+pub struct ReplicatedJob {
+    pub name: Name,
+    pub replicas: u64,
+    pub job: Job,
+    /// The positions of the replicated jobs that must run before this one is created.
+    pub after: Vec<usize>,
+}
+
+pub struct LeaderWorkerSet {
+    pub replicas: u64,
+    /// The pods of one replica, with its leader.
+    pub size: u64,
+    pub leader: Arc<PodTemplate>,
+    pub worker: Arc<PodTemplate>,
+    pub awaits_leader: bool,
+}
+
+/// The fields of every kind's spec. The schema says which kind may have which.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
+struct RawSpec {
+    replicas: Option<Count>,
+    template: Value,
+    ordinals: Ordinals,
+    pod_management_policy: Name,
+    volume_claim_templates: Vec<IgnoredAny>,
+    parallelism: Option<Count>,
+    completions: Option<Count>,
+    completion_mode: Name,
+    pod_replacement_policy: Name,
+    pod_failure_policy: Option<IgnoredAny>,
+    job_template: Value,
+    replicated_jobs: Vec<RawReplicatedJob>,
+    startup_policy: Value,
+    leader_worker_template: LeaderWorkerTemplate,
+    #[serde(rename = "suspend")]
+    _suspend: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a mapping")]
+struct Ordinals {
+    start: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
+struct RawReplicatedJob {
+    name: Name,
+    replicas: Option<Count>,
+    template: Value,
+    depends_on: Vec<Dependency>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a mapping")]
+struct Dependency {
+    name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
+struct LeaderWorkerTemplate {
+    size: Option<Count>,
+    leader_template: Value,
+    worker_template: Value,
+    volume_claim_templates: Vec<IgnoredAny>,
+}
+
+#[derive(Clone, Copy)]
+struct Count(u64);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Whole;
+
+        impl de::Visitor<'_> for Whole {
+            type Value = Count;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a whole number, 0 or more, without quotes")
+            }
+
+            fn visit_u64<E: de::Error>(self, count: u64) -> Result<Count, E> {
+                i32::try_from(count)
+                    .map(|_| Count(count))
+                    .map_err(|_| E::custom(format!("{count} is more than the API's limit of {}", i32::MAX)))
+            }
+
+            fn visit_i64<E: de::Error>(self, count: i64) -> Result<Count, E> {
+                let whole = u64::try_from(count).map_err(|_| E::custom(format!("{count} is negative")))?;
+                self.visit_u64(whole)
+            }
+        }
+
+        deserializer.deserialize_any(Whole)
+    }
+}
+
+fn or_one(count: Option<Count>) -> u64 {
+    count.map_or(1, |Count(count)| count)
+}
+
+fn required<T: DeserializeOwned>(part: &Value, at: &str) -> Result<T, Fault> {
+    match part {
+        Value::Null => Err(Fault::new(at, "is required")),
+        Value::Object(_) => wire::parse(&part.to_string(), at),
+        _ => Err(Fault::new(at, "must be a mapping")),
+    }
+}
+
+/// Whether a field that has two values, the first by default, has the second.
+fn is_second(value: &str, [first, second]: [&str; 2], field: &str) -> Result<bool, Fault> {
+    if ["", first, second].contains(&value) {
+        Ok(value == second)
+    } else {
+        Err(Fault::new(field, format!("{value:?} must be {first} or {second}")))
+    }
+}
+
+impl Spec {
+    pub fn read(kind: WorkloadKind, object: &Value) -> Result<Self, Fault> {
+        let metadata = &object["metadata"];
+        let mut raw: RawSpec = required(&object["spec"], "spec")?;
+        if kind == WorkloadKind::DaemonSet {
+            add_daemon_tolerations(&mut raw.template);
+        }
+        if !raw.volume_claim_templates.is_empty() {
+            add_claimed_volume(&mut raw.template);
+        }
+        let template = || PodTemplate::read(&raw.template, "spec.template", metadata);
+        let replicas = || template().map(|template| Replicas { count: or_one(raw.replicas), template });
+        Ok(match kind {
+            WorkloadKind::Deployment => Self::Deployment(replicas()?),
+            WorkloadKind::ReplicaSet => Self::ReplicaSet(replicas()?),
+            WorkloadKind::DaemonSet => Self::DaemonSet(template()?),
+            WorkloadKind::StatefulSet => Self::StatefulSet(StatefulSet {
+                replicas: replicas()?,
+                first_ordinal: raw.ordinals.start.map_or(0, |Count(start)| start),
+                is_ordered: !is_second(
+                    &raw.pod_management_policy,
+                    ["OrderedReady", "Parallel"],
+                    "spec.podManagementPolicy",
+                )?,
+            }),
+            WorkloadKind::Job => Self::Job(job(&raw, "spec", metadata, false)?),
+            WorkloadKind::CronJob => {
+                Self::CronJob(job_template(&raw.job_template, "spec.jobTemplate", metadata, false)?)
+            }
+            WorkloadKind::JobSet => Self::JobSet(replicated_jobs(&raw, metadata)?),
+            WorkloadKind::LeaderWorkerSet => Self::LeaderWorkerSet(leader_worker_set(raw, metadata)?),
+        })
+    }
+}
+
+impl Job {
+    /// How many pods it starts with.
+    pub fn at_once(&self) -> u64 {
+        self.completions.map_or(self.parallelism, |completions| completions.min(self.parallelism))
+    }
+}
+
+fn job_template(template: &Value, at: &str, metadata: &Value, in_job_set: bool) -> Result<Job, Fault> {
+    required::<IgnoredAny>(template, at)?;
+    let at = format!("{at}.spec");
+    job(&required(&template["spec"], &at)?, &at, metadata, in_job_set)
+}
+
+fn job(raw: &RawSpec, at: &str, metadata: &Value, in_job_set: bool) -> Result<Job, Fault> {
+    let modes = ["NonIndexed", "Indexed"];
+    let is_indexed = is_second(&raw.completion_mode, modes, &format!("{at}.completionMode"))?;
+    let completions = raw.completions.map(|Count(count)| count);
+    Ok(Job {
+        parallelism: or_one(raw.parallelism),
+        completions: completions.or(raw.parallelism.is_none().then_some(1)),
+        is_indexed: is_indexed || (in_job_set && raw.completion_mode.is_empty()),
+        awaits_termination: raw.pod_replacement_policy == "Failed" || raw.pod_failure_policy.is_some(),
+        template: PodTemplate::read(&raw.template, &format!("{at}.template"), metadata)?,
+    })
+}
+
+fn replicated_jobs(raw: &RawSpec, metadata: &Value) -> Result<Vec<ReplicatedJob>, Fault> {
+    if raw.replicated_jobs.is_empty() {
+        return Err(Fault::new("spec.replicatedJobs", "is required"));
+    }
+    let order = raw.startup_policy["startupPolicyOrder"].as_str().unwrap_or_default();
+    let in_order = is_second(order, ["AnyOrder", "InOrder"], "spec.startupPolicy.startupPolicyOrder")?;
+    let mut names = BTreeSet::new();
+    let mut jobs = Vec::<ReplicatedJob>::new();
+    for (position, entry) in raw.replicated_jobs.iter().enumerate() {
+        let at = format!("spec.replicatedJobs[{position}]");
+        if entry.name.is_empty() {
+            return Err(Fault::new("name", "is required").within(at));
+        }
+        if !names.insert(&entry.name) {
+            return Err(Fault::new("name", format!("{:?} is used twice", entry.name)).within(at));
+        }
+        let mut after = Vec::from_iter(position.checked_sub(1).filter(|_| in_order));
+        for (index, Dependency { name }) in entry.depends_on.iter().enumerate() {
+            after.push(jobs.iter().position(|job| job.name == *name).ok_or_else(|| {
+                let cause = format!("{name:?} is not an earlier replicated job");
+                Fault::new(format!("{at}.dependsOn[{index}].name"), cause)
+            })?);
+        }
+        let job = job_template(&entry.template, &format!("{at}.template"), metadata, true)?;
+        jobs.push(ReplicatedJob { name: entry.name.clone(), replicas: or_one(entry.replicas), job, after });
+    }
+    Ok(jobs)
+}
+
+fn leader_worker_set(raw: RawSpec, metadata: &Value) -> Result<LeaderWorkerSet, Fault> {
+    const AT: &str = "spec.leaderWorkerTemplate";
+    let LeaderWorkerTemplate { size, leader_template, worker_template, volume_claim_templates } =
+        raw.leader_worker_template;
+    let read = |mut template: Value, field: &str| {
+        if !volume_claim_templates.is_empty() {
+            add_claimed_volume(&mut template);
+        }
+        PodTemplate::read(&template, &format!("{AT}.{field}"), metadata)
+    };
+    let size = or_one(size);
+    if size == 0 {
+        return Err(Fault::new("size", "must be at least 1, since it counts the leader").within(AT));
+    }
+    let worker = read(worker_template, "workerTemplate")?;
+    let leader =
+        if leader_template.is_null() { worker.clone() } else { read(leader_template, "leaderTemplate")? };
+    let policy = raw.startup_policy.as_str().unwrap_or_default();
+    let awaits_leader = is_second(policy, ["LeaderCreated", "LeaderReady"], "spec.startupPolicy")?;
+    Ok(LeaderWorkerSet { replicas: or_one(raw.replicas), size, leader, worker, awaits_leader })
+}

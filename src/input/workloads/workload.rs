@@ -1,0 +1,144 @@
+//! A workload as it was read.
+
+use std::{fmt, ops::RangeInclusive};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{kind::WorkloadKind, spec::Spec};
+use crate::{
+    model::{Fault, Labels, Name, Timestamp},
+    wire,
+};
+
+const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
+const EXCLUSIVE_ANNOTATIONS: [&str; 3] = [
+    "alpha.jobset.sigs.k8s.io/exclusive-topology",
+    "leaderworkerset.sigs.k8s.io/exclusive-topology",
+    "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
+];
+/// Of Jobs and JobSets. The last two come before the pods have ended.
+const FINAL_CONDITIONS: [&str; 5] =
+    ["Complete", "Completed", "Failed", "FailureTarget", "SuccessCriteriaMet"];
+/// Under any other `managedBy`, the pods are made elsewhere.
+const OWN_MANAGERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
+
+/// An object that controls others.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Controller {
+    pub namespace: Name,
+    pub kind: Name,
+    pub name: Name,
+}
+
+impl Controller {
+    /// The one among the `ownerReferences` of an object's metadata.
+    pub fn of(metadata: &Value) -> Option<Self> {
+        let owner =
+            metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["controller"] == true)?;
+        Some(Self {
+            namespace: metadata["namespace"].as_str()?.into(),
+            kind: owner["kind"].as_str()?.into(),
+            name: owner["name"].as_str()?.into(),
+        })
+    }
+
+    /// Another in the same namespace.
+    pub fn beside(&self, kind: WorkloadKind, name: impl Into<Name>) -> Self {
+        Self { namespace: self.namespace.clone(), kind: Name::new_static(kind.name()), name: name.into() }
+    }
+
+    pub fn is(&self, kind: WorkloadKind) -> bool {
+        self.kind == kind.name()
+    }
+}
+
+impl fmt::Display for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+pub struct Workload {
+    pub id: Controller,
+    pub owner: Option<Controller>,
+    pub labels: Labels,
+    /// Tells the current ReplicaSet of a Deployment, which has the greatest.
+    pub revision: (u64, Option<Timestamp>),
+    /// Its controller will make no more pods.
+    pub is_at_rest: bool,
+    pub spec: Spec,
+    pub progress: Progress,
+    /// One that bears on where the pods go, and that we do not follow.
+    pub ignored_annotation: Option<&'static str>,
+}
+
+/// How far a Job has come. Its finished pods may be gone.
+#[derive(Default)]
+pub struct Progress {
+    pub succeeded: u64,
+    /// The indexes that have succeeded, or failed for good.
+    pub ended: Vec<RangeInclusive<u64>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
+struct Metadata {
+    name: Name,
+    namespace: Name,
+    labels: Labels,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+}
+
+impl Workload {
+    pub fn read(kind: WorkloadKind, object: &Value, is_stored: bool) -> Result<Self, Fault> {
+        let written = object.get("metadata").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+        let metadata: Metadata = wire::parse(&written.to_string(), "metadata")?;
+        if metadata.name.is_empty() {
+            return Err(Fault::new("metadata.name", "is required"));
+        }
+        let annotations = &written["annotations"];
+        let revision = annotations[REVISION_ANNOTATION].as_str().and_then(|text| text.parse().ok());
+        Ok(Self {
+            spec: Spec::read(kind, object)?,
+            id: Controller { namespace: metadata.namespace, kind: kind.name().into(), name: metadata.name },
+            owner: Controller::of(&written),
+            labels: metadata.labels,
+            revision: (revision.unwrap_or(0), metadata.creation_timestamp),
+            is_at_rest: metadata.deletion_timestamp.is_some()
+                || is_finished(&object["status"])
+                || (is_stored && is_waiting(kind, &object["spec"])),
+            progress: Progress::of(&object["status"]),
+            ignored_annotation: EXCLUSIVE_ANNOTATIONS.into_iter().find(|key| !annotations[key].is_null()),
+        })
+    }
+}
+
+fn is_finished(status: &Value) -> bool {
+    let is_final = |condition: &Value| {
+        condition["status"] == "True" && FINAL_CONDITIONS.iter().any(|name| condition["type"] == *name)
+    };
+    status["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_final))
+        || status["terminalState"].as_str().is_some_and(|state| !state.is_empty())
+}
+
+/// In a file that was written by hand, such a workload stands for what it will run when its time comes.
+fn is_waiting(kind: WorkloadKind, spec: &Value) -> bool {
+    kind == WorkloadKind::CronJob
+        || spec["suspend"] == true
+        || spec["managedBy"].as_str().is_some_and(|manager| !OWN_MANAGERS.contains(&manager))
+}
+
+impl Progress {
+    fn of(status: &Value) -> Self {
+        let range = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some(first.parse::<u32>().ok()?.into()..=last.parse::<u32>().ok()?.into())
+        };
+        let lists =
+            ["completedIndexes", "failedIndexes"].map(|field| status[field].as_str().unwrap_or_default());
+        let ended = lists.iter().flat_map(|list| list.split(',')).filter_map(range).collect();
+        Self { succeeded: status["succeeded"].as_u64().unwrap_or(0), ended }
+    }
+}
