@@ -74,6 +74,7 @@ struct Relay {
     network: Mutex<Network>,
     injected: Mutex<Injected>,
     rewrites: Mutex<Vec<(String, String)>>,
+    request_rewrites: Mutex<Vec<(String, String)>>,
     /// For each of these texts, the next watch event that has it is left out.
     hidden: Mutex<Vec<String>>,
     exchanges: Mutex<Vec<Exchange>>,
@@ -98,6 +99,7 @@ impl FaultProxy {
             network: Mutex::default(),
             injected: Mutex::default(),
             rewrites: Mutex::default(),
+            request_rewrites: Mutex::default(),
             hidden: Mutex::default(),
             exchanges: Mutex::default(),
             canned: Mutex::default(),
@@ -146,6 +148,12 @@ impl FaultProxy {
         self.relay.rewrites.lock().push((from.to_owned(), to.to_owned()));
     }
 
+    /// Has claimant see the API version `stored` as `shown`, in paths and bodies, both ways.
+    pub fn disguise_api(&self, stored: &str, shown: &str) {
+        self.rewrite(stored, shown);
+        self.relay.request_rewrites.lock().push((shown.to_owned(), stored.to_owned()));
+    }
+
     pub fn injected(&self) -> Injected {
         *self.relay.injected.lock()
     }
@@ -179,7 +187,13 @@ impl Relay {
         }
         let (mut head, body) = request.into_parts();
         head.headers.remove(header::ACCEPT_ENCODING);
-        let request = Request::from_parts(head, body.collect().await?.to_bytes().to_vec());
+        let mut body = body.collect().await?.to_bytes().to_vec();
+        for (from, to) in self.request_rewrites.lock().iter() {
+            head.uri = head.uri.to_string().replace(from, to).parse()?;
+            head.headers.remove(header::CONTENT_LENGTH);
+            body = String::from_utf8(body)?.replace(from, to).into();
+        }
+        let request = Request::from_parts(head, body);
         let network = *self.network.lock();
         let at_risk = network == Network::Lossy && request.method() != Method::GET;
         if network == Network::Down {

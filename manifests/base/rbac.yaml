@@ -36,6 +36,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [podschedulingcontexts]
     verbs: [list, watch, create, patch, delete]
+  # Kubernetes 1.36 and later can have these.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

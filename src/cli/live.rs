@@ -51,6 +51,7 @@ fn effect(kind: Kind) -> &'static str {
         Kind::Pod => "nodes look emptier than they are",
         Kind::TaintRule => "taints that they add are missing",
         Kind::Context => "which nodes a driver refuses is unknown",
+        Kind::PodGroup => "their size, topology and claims are unknown",
         Kind::Namespace | Kind::Topology => "filters that depend on them may pass too many nodes",
     }
 }
@@ -111,7 +112,18 @@ impl Reader {
     /// Reads what it may of a kind, and notes the rest.
     pub fn attempt(&mut self, kind: Kind) -> Result<()> {
         let resource = match kind {
-            Kind::TaintRule | Kind::Context | Kind::Topology => self.discover(Source::of(kind))?,
+            // Users who have no PodGroups need no right to them.
+            Kind::PodGroup
+                if self
+                    .pods()
+                    .iter()
+                    .all(|pod| pod.group.is_none() || pod.key.namespace != self.namespace) =>
+            {
+                None
+            }
+            Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology => {
+                self.discover(Source::of(kind))?
+            }
             _ => Some(self.discover_dra(kind)?),
         };
         let Some(resource) = resource else { return Ok(()) };
@@ -120,7 +132,11 @@ impl Reader {
             Kind::Context => self.objects.ledger.features.scheduling_contexts = true,
             _ => {}
         }
-        self.list_or_note(resource, kind)
+        self.list_or_note(resource, kind)?;
+        if kind == Kind::PodGroup {
+            self.objects.ledger.set_pod_groups_served(self.gaps.iter().all(|gap| gap.kind != Some(kind)));
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> (World, Vec<Gap>) {
@@ -151,7 +167,7 @@ impl Reader {
     fn list_or_note(&mut self, resource: Resource, kind: Kind) -> Result<()> {
         // Of the objects that only a pod's own namespace can concern, no others are needed.
         let own = self.namespace.clone();
-        let local = matches!(kind, Kind::Template | Kind::Context);
+        let local = matches!(kind, Kind::Template | Kind::Context | Kind::PodGroup);
         let cause = match self.list(resource, local.then_some(&own), kind) {
             Err(CallError::Forbidden(cause)) => cause,
             other => return Ok(other?),

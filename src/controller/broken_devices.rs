@@ -13,7 +13,7 @@ use super::{Stop, handle::Handle, writer};
 use crate::{
     fit::{BrokenDevice, DeviceHealth, Problem},
     ledger::Ledger,
-    model::{Claim, ObjectKey, Uid, Write, printable},
+    model::{Claim, ObjectKey, Pod, Uid, Write, printable},
     plan::{Reply, State},
 };
 
@@ -66,11 +66,17 @@ fn broken_claims(handle: &Handle, ledger: &Ledger) -> Vec<(Arc<Claim>, Vec<Broke
 
 /// Gives an event to each claim and consumer that has not had it. Returns all who have by now.
 fn tell(handle: &Handle, found: &[(Arc<Claim>, Vec<BrokenDevice>)], before: &Told) -> Told {
+    let ledger = handle.ledger();
     let mut told = Told::new();
     for (claim, devices) in found {
         let pods = claim.reserved_for.iter().filter(|consumer| consumer.is_pod());
         let pods = pods.map(|pod| (ObjectKey::Pod(claim.pod_key(&pod.name)), &pod.uid));
-        for (object, uid) in pods.chain([(ObjectKey::Claim(claim.key.clone()), &claim.uid)]) {
+        let is_member = |pod: &&Arc<Pod>| {
+            pod.node.is_some() && !pod.is_done() && !claim.lists(pod) && claim.is_reserved_for(pod)
+        };
+        let members = ledger.pods_naming(&claim.key).filter(is_member);
+        let members = members.map(|pod| (ObjectKey::Pod(pod.key.clone()), &pod.uid));
+        for (object, uid) in pods.chain(members).chain([(ObjectKey::Claim(claim.key.clone()), &claim.uid)]) {
             for broken in devices {
                 let news = (uid.clone(), broken.clone());
                 if !before.contains(&news) && !told.contains(&news) {

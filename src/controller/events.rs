@@ -57,8 +57,11 @@ impl Handle {
                 let devices: Vec<_> =
                     allocation.results().iter().map(|result| result.device_id().to_string()).collect();
                 let devices = if devices.is_empty() { "no device".into() } else { devices.join(", ") };
-                let cause =
-                    Cause::new(Reason::Allocated, format!("Allocated {devices} for pod {}.", consumer.name));
+                let kind = if consumer.is_pod_group() { "PodGroup" } else { "pod" };
+                let cause = Cause::new(
+                    Reason::Allocated,
+                    format!("Allocated {devices} for {kind} {}.", consumer.name),
+                );
                 self.emit(object, &claim.uid, false, cause.reason.as_str(), &cause.message);
             }
             Write::Release { claim, leaving } => {

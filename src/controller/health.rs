@@ -64,6 +64,11 @@ impl Health {
         self.insert(topic, message, self.beside_the_guard(), None);
     }
 
+    /// Reports the loss of something that most pods can do without. The replica stays ready.
+    pub(super) fn degrade_slightly(&self, topic: &'static str, message: String) {
+        self.insert(topic, message, Severity::Degraded, None);
+    }
+
     /// Like [`Self::degrade`], for a problem whose end we may not learn of.
     pub(super) fn degrade_for(&self, topic: &'static str, message: String, time: Duration) {
         self.insert(topic, message, self.beside_the_guard(), Some(Instant::now() + time));

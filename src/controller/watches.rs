@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::{Handle, Stop};
 use crate::{
-    cluster::{Change, Raw},
+    cluster::{CallError, Change, Raw},
     model::{Kind, NodeRequirements, Object, ObjectKey, Phase, Pod, Scheduling, Version, printable},
     plan::Event,
     wire::{self, Detail, Source},
@@ -25,6 +25,9 @@ pub(super) fn follow(handle: Handle, kind: Kind, detail: Detail) -> impl Future<
     match Kind::FOR_SCORING.contains(&kind) {
         true => {
             handle.health.starting_beside_the_guard(topic, "still reading the cluster for the scheduler API")
+        }
+        false if kind == Kind::PodGroup => {
+            handle.health.starting_beside_the_guard(topic, "still reading the cluster")
         }
         false => handle.health.starting(topic, "still reading the cluster"),
     }
@@ -178,6 +181,7 @@ impl Feed<'_> {
             Change::ListEnded => {
                 let count = self.listed.len() + self.held_back.len();
                 info!(resource = plural, version = handle.apis.read().of(kind).version, count, "listed");
+                self.set_pod_groups_served(true);
                 observe(match Kind::JUDGED_BY.contains(&kind) {
                     true => Event::listed(kind, std::mem::take(&mut self.held_back), &handle.ledger()),
                     false => Event::Listed {
@@ -189,18 +193,43 @@ impl Feed<'_> {
                 handle.health.clear(plural);
                 handle.claims_listed.notify_one();
             }
-            Change::Unserved if matches!(kind, Kind::TaintRule | Kind::Context | Kind::Topology) => {
+            Change::Unserved
+                if matches!(kind, Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology) =>
+            {
                 handle.health.clear(plural);
                 if !std::mem::replace(&mut self.unserved, true) {
                     handle.update(|state, _| {
                         state.ledger.features.scheduling_contexts &= kind != Kind::Context
                     });
+                    self.set_pod_groups_served(false);
                     observe(Event::listed(kind, Vec::new(), &handle.ledger()));
                 }
             }
             // What we know is kept: the objects are still stored, and their devices in use.
             Change::Unserved => report(NO_DRA.into()),
+            Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::PodGroup => {
+                self.go_on_without(&error)
+            }
             Change::Failed(error) => report(format!("cannot watch {plural}: {error}")),
+        }
+    }
+
+    fn set_pod_groups_served(&self, served: bool) {
+        if self.kind == Kind::PodGroup {
+            self.handle.update(|state, _| state.ledger.set_pod_groups_served(served));
+        }
+    }
+
+    /// A role from before we read PodGroups must not stop the pods that are in none.
+    fn go_on_without(&self, error: &CallError) {
+        let Self { handle, kind, .. } = *self;
+        let plural = Source::of(kind).plural;
+        let message = format!("cannot watch {plural}, so their claims are not created or released: {error}");
+        handle.health.degrade_slightly(plural, message);
+        if !handle.read(|state, _| state.listed.include(&[kind])) {
+            self.set_pod_groups_served(false);
+            let event = Event::listed(kind, Vec::new(), &handle.ledger());
+            handle.update(|state, now| state.observe(event, now));
         }
     }
 }

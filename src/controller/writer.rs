@@ -7,7 +7,7 @@ use tracing::{debug, warn};
 use super::Handle;
 use crate::{
     cluster::{CallError, Raw, SLOW_WRITE_TIMEOUT},
-    model::{Object, Write},
+    model::{Kind, Object, PodGroupKey, Write},
     plan::{Action, Reply},
     wire::{self, Detail, ProtobufWrite, Request},
 };
@@ -55,7 +55,23 @@ async fn read_live(handle: &Handle, action: &Action) -> Result<Vec<Object>, Call
             live.push(wire::decode(key.kind(), raw.json(), Detail::Serving).map_err(unreadable)?);
         }
     }
+    if let Some(group) = action.reads_members_of() {
+        live.extend(read_members(handle, group).await?);
+    }
     Ok(live)
+}
+
+/// No selector picks a PodGroup's members, so this lists the pods of its namespace.
+async fn read_members(handle: &Handle, group: &PodGroupKey) -> Result<Vec<Object>, CallError> {
+    let pods = handle.apis.read().of(Kind::Pod);
+    let mut members = Vec::new();
+    let take = |raw: &Raw| match wire::decode_pod(raw.json(), Detail::Serving) {
+        Ok(pod) if pod.group.as_ref() != Some(&group.name) => {}
+        pod => members.push(pod.map(Object::Pod)),
+    };
+    handle.cluster.list(pods, Some(&group.namespace), take).await?;
+    let unreadable = |error| CallError::Unknown(format!("cannot decode {error}"));
+    members.into_iter().map(|member| member.map_err(unreadable)).collect()
 }
 
 pub(super) async fn send(handle: &Handle, write: &Write) -> Reply {

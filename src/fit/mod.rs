@@ -4,15 +4,20 @@
 //! node, and [`fit`] has the allocator find devices for those that lack them.
 
 pub mod extended;
+mod group_use;
 mod health;
+mod need;
 mod needs;
 mod on_node;
+mod resolver;
 mod sharing;
 mod status;
 
 pub use extended::backing_class;
+pub use group_use::GroupUse;
 pub use health::{BrokenDevice, DeviceHealth, Problem};
-pub use needs::{Grant, Need, Needs, Supply};
+pub use need::{Need, Supply};
+pub use needs::{Grant, Needs};
 pub use on_node::{Misfit, Verdict, fit, fit_together};
 pub use sharing::SpanningClaims;
 pub use status::{Status, readiness, status};

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use super::health::{BrokenDevice, lost};
+use super::{
+    group_use::{GroupUse, reaches},
+    need::{Need, Supply},
+    resolver::Resolver,
+};
 use crate::{
     ledger::{Features, Ledger},
     model::{
-        Allocation, Cause, Claim, ClaimKey, ClaimSpec, Consumer, Entry, Fault, Name, Node, Phase, Pod,
-        PodKey, Purpose, Reason, Source, Template, Uid, generated_claim_name, named,
+        Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Source, Uid,
+        generated_claim_name, named,
     },
 };
 
@@ -15,6 +19,9 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Needs {
     pub pod: Arc<Pod>,
+    pub group: Option<Arc<PodGroup>>,
+    /// The pod is pinned to a node that a claim which its group has reserved does not reach.
+    pub apart_from_group: bool,
     /// In pod order. An entry that needs no claim is left out.
     pub entries: Vec<Need>,
     /// Claims that the pod owns, but that stand behind no entry.
@@ -29,78 +36,6 @@ pub struct Needs {
     pub ignores_node_taints: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Need {
-    /// The name of the pod's entry. The claim of extended resources has none.
-    pub entry: Option<Name>,
-    /// The claim's name, or the name that it would get.
-    pub key: ClaimKey,
-    pub supply: Supply,
-    /// Another pinned pod that can use the claim where it is allocated, and is about to reserve it.
-    pub next_user: Option<PodKey>,
-    /// The claim that the pod names for this entry, if the cache lacks it. The cache may just be behind.
-    pub unseen: Option<ClaimKey>,
-    /// A device of the claim that has left its pool.
-    pub lost: Option<BrokenDevice>,
-    /// The nodes of the pods that are placed with this one and share the claim.
-    pub also_on: Arc<[Arc<Node>]>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Supply {
-    Claim(Arc<Claim>),
-    /// The claim has yet to be created from this.
-    Template(Arc<Template>),
-    /// The claim has yet to be created for extended resources.
-    Extended(Arc<ClaimSpec>),
-    Blocked(Cause),
-}
-
-impl Need {
-    pub fn new(entry: Option<&Name>, key: ClaimKey, supply: Supply) -> Self {
-        Self {
-            entry: entry.cloned(),
-            key,
-            supply,
-            next_user: None,
-            unseen: None,
-            lost: None,
-            also_on: Arc::default(),
-        }
-    }
-
-    pub fn claim(&self) -> Option<&Arc<Claim>> {
-        match &self.supply {
-            Supply::Claim(claim) => Some(claim),
-            _ => None,
-        }
-    }
-
-    pub fn allocation(&self) -> Option<&Arc<Allocation>> {
-        self.claim()?.allocation.as_ref()
-    }
-
-    /// The driver, if the claim is a classic one.
-    pub fn controller(&self) -> Option<&Name> {
-        match &self.supply {
-            Supply::Claim(claim) => claim.controller.as_ref(),
-            Supply::Template(template) => template.controller.as_ref(),
-            Supply::Extended(_) | Supply::Blocked(_) => None,
-        }
-    }
-
-    /// What the claim asks for, unless it is blocked.
-    pub fn spec(&self) -> Option<Result<&ClaimSpec, &Fault>> {
-        let spec = match &self.supply {
-            Supply::Claim(claim) => &claim.spec,
-            Supply::Template(template) => &template.spec,
-            Supply::Extended(spec) => return Some(Ok(spec)),
-            Supply::Blocked(_) => return None,
-        };
-        Some(spec.as_deref().map_err(Arc::as_ref))
-    }
-}
-
 impl Needs {
     /// The pod itself need not be in the ledger.
     pub fn of(ledger: &Ledger, pod: &Arc<Pod>) -> Self {
@@ -110,7 +45,8 @@ impl Needs {
     /// A claim of extended resources serves one attempt to bind, so it is named after its `mark`.
     pub fn in_attempt(ledger: &Ledger, pod: &Arc<Pod>, mark: &str) -> Self {
         let owned: Vec<_> = ledger.claims_of(&pod.key).filter(|claim| claim.is_owned_by(pod)).collect();
-        let resolver = Resolver { ledger, pod, owned: &owned };
+        let group = ledger.pod_group_of(pod);
+        let resolver = Resolver { ledger, pod, group: group.map(Arc::as_ref), owned: &owned };
         let mut entries: Vec<_> = pod.entries.iter().filter_map(|entry| resolver.entry(entry)).collect();
 
         let unbound = pod.node.is_none();
@@ -128,8 +64,13 @@ impl Needs {
             claim.purpose != Purpose::Standalone && !entries.iter().any(|need| need.key == claim.key)
         };
         let earmarks = ledger.earmarks_of(&pod.key).iter();
+        let mut of_group = entries.iter().filter(|need| need.group_use.is_some()).filter_map(Need::claim);
+        let waiting_on = pod.node.as_ref().filter(|_| !pod.has_started());
         Self {
             pod: pod.clone(),
+            group: group.cloned(),
+            apart_from_group: waiting_on
+                .is_some_and(|node| of_group.any(|claim| !reaches(ledger, claim, node))),
             surplus: owned.into_iter().filter(is_surplus).cloned().collect(),
             committed: unbound || pod.started || entries.iter().all(|need| need.allocation().is_some()),
             earmarked: earmarks.map(|(key, _)| key.clone()).collect(),
@@ -150,7 +91,17 @@ impl Needs {
             if let Supply::Claim(claim) = &mut need.supply {
                 let claim = Arc::make_mut(claim);
                 claim.allocation = Some(grant.allocation.clone());
-                claim.reserved_for.push(Consumer { uid: "assumed".into(), ..Consumer::default() });
+                match self.group.as_ref().filter(|_| need.for_group) {
+                    Some(group) => {
+                        if group.reservation_in(claim).is_none() {
+                            claim.reserved_for.push(group.consumer());
+                        }
+                        need.group_use = Some(GroupUse::Used(Name::default()));
+                    }
+                    None => {
+                        claim.reserved_for.push(Consumer { uid: "assumed".into(), ..Consumer::default() })
+                    }
+                }
             }
         }
     }
@@ -172,14 +123,34 @@ impl Needs {
         self.entries.iter().map(|need| &need.key).chain(surplus).chain(&self.extended_key)
     }
 
+    /// The PodGroup for which the claim is to be created and reserved, if not for the pod.
+    pub fn group_for(&self, claim: &ClaimKey) -> Option<&Arc<PodGroup>> {
+        self.group.as_ref().filter(|_| self.entries.iter().any(|need| need.for_group && need.key == *claim))
+    }
+
+    /// The entry of `reservedFor` that the pod needs in the claim.
+    pub fn consumer(&self, claim: &ClaimKey) -> Consumer {
+        self.group_for(claim).map_or_else(|| Consumer::pod(&self.pod), |group| group.consumer())
+    }
+
+    /// Whether the claim is reserved for the pod or its PodGroup. The reservation of an earlier group of
+    /// that name covers only a pod that already runs on it.
+    pub fn has_reservation(&self, claim: &Claim) -> bool {
+        if !self.features.pod_groups || self.pod.has_started() {
+            return claim.is_reserved_for(&self.pod);
+        }
+        claim.lists(&self.pod)
+            || self.group.as_ref().is_some_and(|group| group.reservation_in(claim).is_some())
+    }
+
     pub fn are_reserved(&self) -> bool {
-        let reserved = |claim: &Arc<Claim>| claim.allocation.is_some() && claim.is_reserved_for(&self.pod);
+        let reserved = |claim: &Arc<Claim>| claim.allocation.is_some() && self.has_reservation(claim);
         self.entries.iter().all(|need| need.claim().is_some_and(reserved))
     }
 
     /// Whether the pod is on a node, with every claim allocated and reserved.
     pub fn is_served(&self) -> bool {
-        self.pod.node.is_some() && self.are_reserved()
+        self.pod.node.is_some() && !self.apart_from_group && self.are_reserved()
     }
 
     /// What `status.resourceClaimStatuses` should say, in pod order.
@@ -189,113 +160,12 @@ impl Needs {
             let need = self.entries.iter().find(|need| need.entry.as_ref() == Some(&entry.name));
             let name = match need.and_then(Need::claim) {
                 Some(claim) => Some(claim.key.name.clone()),
+                None if need.is_none() => None,
                 None => named(&self.pod.recorded, &entry.name)?.clone(),
             };
             Some((entry.name.clone(), name))
         };
         generated.filter_map(record).collect()
-    }
-}
-
-struct Resolver<'a> {
-    ledger: &'a Ledger,
-    pod: &'a Pod,
-    owned: &'a [&'a Arc<Claim>],
-}
-
-impl Resolver<'_> {
-    fn entry(&self, entry: &Entry) -> Option<Need> {
-        let name = &entry.name;
-        match (&entry.source, named(&self.pod.recorded, name)) {
-            (Source::Claim(claim), _) => Some(self.named(Some(name), claim)),
-            (Source::Template(_), Some(None)) => None,
-            // A group's claim belongs to the group, and is not ours to create.
-            (Source::Template(_), Some(Some(claim))) if self.pod.group.is_some() => {
-                Some(self.named(Some(name), claim))
-            }
-            (Source::Template(template), recorded) => {
-                Some(self.generated(name, template, recorded.and_then(Option::as_ref)))
-            }
-        }
-    }
-
-    fn named(&self, entry: Option<&Name>, name: &Name) -> Need {
-        let key = self.pod.claim_key(name);
-        match self.ledger.claim(&key) {
-            Some(claim) => self.existing(entry, claim),
-            None => {
-                let message = format!("ResourceClaim {name} does not exist in namespace {}.", key.namespace);
-                let cause = Cause::new(Reason::ClaimNotFound, message);
-                Need { unseen: Some(key.clone()), ..Need::new(entry, key, Supply::Blocked(cause)) }
-            }
-        }
-    }
-
-    fn generated(&self, entry: &Name, template: &Name, recorded: Option<&Name>) -> Need {
-        let is_recorded = |claim: &Claim| Some(&claim.key.name) == recorded;
-        let for_entry = |claim: &Claim| {
-            is_recorded(claim) || matches!(&claim.purpose, Purpose::Entry(name) if name == entry)
-        };
-        // A reserved claim outranks even the pod's status, since the kubelet may be using it.
-        let rank =
-            |claim: &&&Arc<Claim>| (!claim.is_reserved_for(self.pod), !is_recorded(claim), claim.deleting);
-        if let Some(claim) = self.owned.iter().filter(|claim| for_entry(claim)).min_by_key(rank) {
-            return self.existing(Some(entry), claim);
-        }
-        let key = self.pod.claim_key(&generated_claim_name(&self.pod.key.name, entry, &self.pod.uid));
-        let blocked = |reason, message: String| Supply::Blocked(Cause::new(reason, message));
-        let supply = match (&self.pod.group, self.ledger.template(&self.pod.template_key(template))) {
-            (Some(group), _) => blocked(
-                Reason::ClaimNotCreated,
-                format!(
-                    "The pod is in PodGroup {group}, and its status names no claim for entry {entry} yet."
-                ),
-            ),
-            (None, None) => blocked(
-                Reason::TemplateNotFound,
-                format!("ResourceClaimTemplate {template} does not exist in namespace {}.", key.namespace),
-            ),
-            (None, Some(_)) if self.ledger.claim(&key).is_some() => blocked(
-                Reason::ClaimCreationFailed,
-                format!("ResourceClaim {} exists, but does not belong to this pod. Delete it.", key.name),
-            ),
-            (None, Some(template)) => Supply::Template(template.clone()),
-        };
-        let unseen =
-            recorded.map(|name| self.pod.claim_key(name)).filter(|key| self.ledger.claim(key).is_none());
-        Need { unseen, ..Need::new(Some(entry), key, supply) }
-    }
-
-    fn existing(&self, entry: Option<&Name>, claim: &Arc<Claim>) -> Need {
-        Need {
-            next_user: self.next_user(claim),
-            lost: claim.allocation.as_ref().and_then(|allocation| lost(allocation, self.ledger).next()),
-            ..Need::new(entry, claim.key.clone(), Supply::Claim(claim.clone()))
-        }
-    }
-
-    /// A driver's allocation comes without a reservation, so two pods on different nodes could take
-    /// a classic claim from each other for ever. Ours comes with one, so a structured claim is not
-    /// kept for a pod that is known to be waiting for something else.
-    fn next_user(&self, claim: &Claim) -> Option<PodKey> {
-        let allocation = claim.allocation.as_ref()?;
-        if claim.reserved_for.iter().any(|consumer| consumer.uid != self.pod.uid) {
-            return None;
-        }
-        let admitted = |pod: &Pod| {
-            pod.node
-                .as_ref()
-                .and_then(|node| self.ledger.node(node))
-                .is_some_and(|node| allocation.admits(node))
-        };
-        let is_next_user = |pod: &&Arc<Pod>| {
-            pod.uid != self.pod.uid
-                && pod.phase == Phase::Pending
-                && !pod.deleting
-                && admitted(pod)
-                && (claim.is_classic() || !pod.is_reported(false))
-        };
-        self.ledger.pods_naming(&claim.key).find(is_next_user).map(|pod| pod.key.clone())
     }
 }
 

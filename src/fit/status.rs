@@ -1,7 +1,7 @@
 //! Where one claim stands for one pod on one node.
 
 use super::{
-    Need, Needs, Supply,
+    GroupUse, Need, Needs, Supply,
     health::{BrokenDevice, tainted},
 };
 use crate::{
@@ -66,11 +66,14 @@ fn claim_status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, sele
         Supply::Template(_) | Supply::Extended(_) => return unallocated(needs, need, view),
         Supply::Claim(claim) => claim,
     };
-    let reserved = claim.is_reserved_for(&needs.pod);
+    let pod = &needs.pod;
+    let reserved = needs.has_reservation(claim);
+    // Its group's reservation does not make a new member a consumer yet.
+    let is_new = !reserved || (need.group_use.is_some() && !pod.has_started() && !pod.is_reported(true));
     if let Some(fault) = &claim.unreadable {
         return stuck(Reason::InvalidClaim, format!("ResourceClaim {name} cannot be read: {fault}"));
     }
-    if claim.deleting && !reserved {
+    if claim.deleting && is_new {
         return stuck(Reason::ClaimDeleting, format!("ResourceClaim {name} is being deleted."));
     }
     let Some(allocation) = &claim.allocation else { return unallocated(needs, need, view) };
@@ -83,19 +86,24 @@ fn claim_status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, sele
     if !allocation.admits(&view.node) {
         return misplaced(needs, need, claim, allocation, &view.node.name);
     }
-    if !reserved && let Some(broken) = unusable_device(need, view, selectors) {
-        if claim.reserved_for.is_empty() && claim.has_finalizer() {
+    if is_new && let Some(broken) = unusable_device(need, view, selectors) {
+        if is_unused(need, claim) {
             return Status::Movable;
         }
+        let until = match need.group_use {
+            Some(_) => "no member of its PodGroup is on a node that it reaches",
+            None => "its consumers have gone",
+        };
         let message = format!(
-            "ResourceClaim {name} takes no new consumer, because {broken}. It is allocated anew once its consumers have gone."
+            "ResourceClaim {name} takes no new consumer, because {broken}. It is allocated anew once {until}."
         );
         return stuck(Reason::ClaimUnusable, message);
     }
     let limit = needs.features.max_consumers;
     match readiness(claim) {
         Err(cause) if unbound && cause.reason == Reason::DevicesNotReady => {}
-        Err(_) if unbound && claim.reserved_for.is_empty() && claim.has_finalizer() => {
+        // A bind call that has marked its pod fails, and takes back the group's reservation.
+        Err(_) if unbound && is_unused(need, claim) && (need.group_use.is_none() || pod.mark.is_none()) => {
             return Status::Movable;
         }
         Err(cause) => return Status::Stuck(cause),
@@ -107,6 +115,13 @@ fn claim_status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, sele
         return stuck(Reason::TooManyConsumers, message);
     }
     Status::Usable
+}
+
+/// Whether the allocation is ours to clear, and no kubelet can have prepared it.
+fn is_unused(need: &Need, claim: &Claim) -> bool {
+    let unused_reservations =
+        usize::from(matches!(need.group_use, Some(GroupUse::Idle | GroupUse::Awaited(_))));
+    claim.has_finalizer() && claim.reserved_for.len() == unused_reservations
 }
 
 fn unallocated(needs: &Needs, need: &Need, view: &NodeView) -> Status {
@@ -147,13 +162,22 @@ fn misplaced(needs: &Needs, need: &Need, claim: &Claim, allocation: &Allocation,
         None => "other nodes".into(),
     };
     let problem = format!("ResourceClaim {} is allocated for {place}, not for {node}", claim.key.name);
-    let mut others = claim.reserved_for.iter().filter(|consumer| consumer.uid != pod.uid);
-    if claim.is_reserved_for(pod) && needs.committed {
+    let of_group = needs.group.as_ref().and_then(|group| group.reservation_in(claim));
+    let mut others =
+        claim.reserved_for.iter().filter(|consumer| consumer.uid != pod.uid && Some(*consumer) != of_group);
+    let is_its_own = match of_group {
+        Some(_) => claim.lists(pod) || pod.has_started(),
+        None => needs.has_reservation(claim),
+    };
+    if is_its_own && needs.committed {
         let advice = match pod.node {
             Some(_) => "The kubelet may have prepared it, so it cannot be moved: the pod must be re-created.",
             None => "The pod is being bound there.",
         };
         stuck(Reason::WrongNode, format!("{problem}, and is already reserved for this pod. {advice}"))
+    } else if let Some((group, member)) = of_group.zip(need.group_use.as_ref().and_then(GroupUse::member)) {
+        let who = if member.is_empty() { "another pod".into() } else { format!("pod {member}") };
+        stuck(Reason::ClaimInUse, format!("{problem}, and {who} of PodGroup {} uses it there.", group.name))
     } else if let Some(other) = others.next() {
         let more = if others.next().is_some() { " and others" } else { "" };
         let who = if other.name.is_empty() {

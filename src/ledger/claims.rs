@@ -49,6 +49,7 @@ impl Ledger {
         pods_before.difference(&pods_after).for_each(|pod| self.claims.by_pod.remove(pod.clone(), key));
         pods_after.difference(&pods_before).for_each(|pod| self.claims.by_pod.insert(pod.clone(), key));
         self.effects.pods.extend(pods_before);
+        self.index_group_claim(old.as_deref(), new.as_deref());
         self.touch_claim(key);
     }
 
@@ -57,6 +58,8 @@ impl Ledger {
         self.effects.claims.insert(key.clone());
         self.effects.pods.extend(self.pods.by_claim.get(key).cloned());
         self.effects.pods.extend(self.claims.by_key.get(key).into_iter().flat_map(|claim| claim.pods()));
+        let groups = Vec::from_iter(self.claim(key).into_iter().flat_map(|claim| claim.pod_groups()));
+        groups.iter().for_each(|group| self.wake_members(group));
     }
 
     pub fn claim(&self, key: &ClaimKey) -> Option<&Arc<Claim>> {

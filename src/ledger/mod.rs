@@ -25,6 +25,7 @@ mod journal;
 mod multimap;
 mod overdraft;
 mod pending;
+mod pod_groups;
 mod pods;
 mod pool;
 mod reach;
@@ -63,13 +64,15 @@ pub use view::{Classes, NodeView, PoolView, TaintRules};
 pub struct Features {
     /// PodSchedulingContext is served, so classic claims can be put to their drivers.
     pub scheduling_contexts: bool,
+    /// PodGroups are served and have been read, or the files have one. One that we lack does not exist.
+    pub pod_groups: bool,
     /// The most entries that `reservedFor` may have.
     pub max_consumers: usize,
 }
 
 impl Default for Features {
     fn default() -> Self {
-        Self { scheduling_contexts: false, max_consumers: 256 }
+        Self { scheduling_contexts: false, pod_groups: false, max_consumers: 256 }
     }
 }
 
@@ -88,6 +91,7 @@ pub struct Ledger {
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
     pods: pods::Pods,
+    pod_groups: pod_groups::PodGroups,
     claims: claims::Claims,
     accounts: accounts::Accounts,
     /// Pools whose stored usage or slices changed since they were last checked for overlaps.
@@ -107,6 +111,7 @@ impl Ledger {
             Object::Pod(pod) => self.set_pod(&pod.key.clone(), Some(pod)),
             Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(claim)),
             Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(slice)),
+            Object::PodGroup(group) => self.set_pod_group(&group.key.clone(), Some(group)),
             Object::Template(template) => {
                 self.effects.pods.extend(self.pods.by_template.get(&template.key).cloned());
                 self.templates.insert(template.key.clone(), Arc::new(template));
@@ -140,6 +145,7 @@ impl Ledger {
             ObjectKey::Pod(key) => self.set_pod(key, None),
             ObjectKey::Claim(key) => self.set_claim(key, None),
             ObjectKey::Slice(name) => self.set_slice(name, None),
+            ObjectKey::PodGroup(key) => self.set_pod_group(key, None),
             ObjectKey::Template(key) => {
                 self.effects.pods.extend(self.pods.by_template.get(key).cloned());
                 self.templates.remove(key);
@@ -182,6 +188,7 @@ impl Ledger {
             Kind::Node => keys(self.nodes.keys(), ObjectKey::Node),
             Kind::TaintRule => keys(self.taint_rules.keys(), ObjectKey::TaintRule),
             Kind::Context => keys(self.contexts.keys(), ObjectKey::Context),
+            Kind::PodGroup => keys(self.pod_groups.by_key.keys(), ObjectKey::PodGroup),
             Kind::Namespace => keys(self.namespaces.keys(), ObjectKey::Namespace),
             Kind::Topology => keys(self.topologies.keys(), ObjectKey::Topology),
         }
@@ -231,7 +238,9 @@ impl Ledger {
     fn note_change(&mut self, kind: Kind) {
         match kind {
             Kind::Class | Kind::TaintRule => self.accounts.journal.note(journal::Entry::Everything),
-            Kind::Claim | Kind::Template => self.accounts.journal.note(journal::Entry::NoNode),
+            Kind::Claim | Kind::Template | Kind::PodGroup => {
+                self.accounts.journal.note(journal::Entry::NoNode)
+            }
             Kind::Pod | Kind::Slice | Kind::Node | Kind::Context | Kind::Namespace | Kind::Topology => {}
         }
     }
@@ -258,6 +267,7 @@ impl Ledger {
             ObjectKey::Pod(key) => self.pod(key).map(|pod| pod.version),
             ObjectKey::Claim(key) => self.claim(key).map(|claim| claim.version),
             ObjectKey::Context(key) => self.context(key).map(|context| context.version),
+            ObjectKey::PodGroup(key) => self.pod_group(key).map(|group| group.version),
             ObjectKey::Slice(name) => self.inventory.slices.get(name).map(|slice| slice.version),
             _ => None,
         }

@@ -31,6 +31,15 @@ pub(super) enum Pending {
     Binding(Binding),
 }
 
+impl Pending {
+    fn binding(&self) -> Option<&Binding> {
+        match self {
+            Self::Binding(binding) => Some(binding),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Binding {
     pub pod: Arc<Pod>,
@@ -83,6 +92,10 @@ impl Ledger {
             self.pending.bindings_by_node.insert(node.clone(), &pod.key);
             self.accounts.journal.note(Entry::Node(node.clone()));
         }
+        self.index_assumed_member(
+            old.as_ref().and_then(Pending::binding),
+            new.as_ref().and_then(Pending::binding),
+        );
         old
     }
 
@@ -170,10 +183,7 @@ impl Ledger {
     }
 
     pub fn binding(&self, pod: &PodKey) -> Option<&Binding> {
-        match self.pending.entries.get(&PendingKey::Binding(pod.clone()))? {
-            Pending::Binding(binding) => Some(binding),
-            _ => None,
-        }
+        self.pending.entries.get(&PendingKey::Binding(pod.clone()))?.binding()
     }
 
     pub fn bindings_to(&self, node: &NodeName) -> impl Iterator<Item = &Binding> {

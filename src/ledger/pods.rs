@@ -47,6 +47,7 @@ impl Ledger {
         if let Some(pod) = &new {
             self.pods.insert(pod.clone());
         }
+        self.index_member(old.as_deref(), new.as_deref());
         let awaits = |binding: &Binding| {
             new.as_ref().is_some_and(|pod| pod.uid == binding.pod.uid && pod.node.is_none() && !pod.is_done())
         };

@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Pod, PodKey, TemplateKey, Uid, Version,
+    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Pod, PodGroupKey, PodKey, TemplateKey,
+    Uid, Version,
 };
 
 /// Keeps an allocated claim from being deleted, and tells a structured claim from a classic one.
 pub const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
-/// The annotation that names the pod entry for which a claim was generated.
+/// The annotation that names the entry, of a pod or a PodGroup, for which a claim was generated.
 pub const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
 /// The annotation of the claim that backs a pod's extended resources.
 pub const EXTENDED_ANNOTATION: &str = "resource.kubernetes.io/extended-resource-claim";
+
+/// The API group of Kubernetes' own PodGroup. Other schedulers have kinds of that name too.
+pub const POD_GROUP_API: &str = "scheduling.k8s.io";
+pub const POD_GROUP_RESOURCE: &str = "podgroups";
 
 /// A claim's requests, or why they cannot be read.
 pub type Spec = Result<Arc<ClaimSpec>, Arc<Fault>>;
@@ -25,6 +30,8 @@ pub struct Claim {
     pub finalizers: Vec<Name>,
     /// The controlling owner, if that is a pod.
     pub owner: Option<Owner>,
+    /// The controlling owner, if that is a PodGroup.
+    pub owning_group: Option<Owner>,
     pub purpose: Purpose,
     pub spec: Spec,
     /// `spec.controller`: the driver that allocates this classic claim.
@@ -49,7 +56,7 @@ pub struct Owner {
 pub enum Purpose {
     #[default]
     Standalone,
-    /// Generated for the pod entry of this name.
+    /// Generated for its owner's entry of this name.
     Entry(Name),
     ExtendedResources,
 }
@@ -84,6 +91,10 @@ impl Consumer {
     pub fn is_pod(&self) -> bool {
         self.api_group.is_empty() && self.resource == "pods"
     }
+
+    pub fn is_pod_group(&self) -> bool {
+        self.api_group == POD_GROUP_API && self.resource == POD_GROUP_RESOURCE
+    }
 }
 
 impl Claim {
@@ -96,6 +107,7 @@ impl Claim {
             deleting: false,
             finalizers: Vec::new(),
             owner: None,
+            owning_group: None,
             purpose: Purpose::Standalone,
             spec,
             controller: None,
@@ -119,10 +131,20 @@ impl Claim {
         self.owner.as_ref().is_some_and(|owner| owner.uid == pod.uid)
     }
 
-    /// A member of a PodGroup is also covered by its group's reservation.
+    /// The pod or PodGroup that the claim was generated for.
+    pub fn any_owner(&self) -> Option<&Owner> {
+        self.owner.as_ref().or(self.owning_group.as_ref())
+    }
+
+    /// Whether the pod has a reservation of its own.
+    pub fn lists(&self, pod: &Pod) -> bool {
+        self.reserved_for.iter().any(|consumer| consumer.uid == pod.uid)
+    }
+
+    /// As a kubelet sees it, which also accepts the reservation of any PodGroup with the name of the pod's.
     pub fn is_reserved_for(&self, pod: &Pod) -> bool {
-        let for_group = |c: &Consumer| c.resource == "podgroups" && Some(&c.name) == pod.group.as_ref();
-        self.reserved_for.iter().any(|c| c.uid == pod.uid || for_group(c))
+        let for_group = |c: &Consumer| c.is_pod_group() && Some(&c.name) == pod.group.as_ref();
+        self.lists(pod) || self.reserved_for.iter().any(for_group)
     }
 
     /// The pod of this name in the claim's namespace.
@@ -134,6 +156,19 @@ impl Claim {
     pub fn pods(&self) -> impl Iterator<Item = PodKey> {
         let consumers = self.reserved_for.iter().filter(|c| c.is_pod()).map(|c| &c.name);
         consumers.chain(self.owner.as_ref().map(|owner| &owner.name)).map(|name| self.pod_key(name))
+    }
+
+    /// The PodGroup of this name in the claim's namespace.
+    pub fn pod_group_key(&self, name: &Name) -> PodGroupKey {
+        PodGroupKey::new(self.key.namespace.clone(), name.clone())
+    }
+
+    /// The PodGroups that own the claim or have it reserved.
+    pub fn pod_groups(&self) -> impl Iterator<Item = PodGroupKey> {
+        let consumers = self.reserved_for.iter().filter(|c| c.is_pod_group()).map(|c| &c.name);
+        consumers
+            .chain(self.owning_group.as_ref().map(|owner| &owner.name))
+            .map(|name| self.pod_group_key(name))
     }
 }
 

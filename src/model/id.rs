@@ -75,6 +75,7 @@ macro_rules! key {
 key!(PodKey);
 key!(ClaimKey);
 key!(TemplateKey);
+key!(PodGroupKey);
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.

@@ -11,7 +11,7 @@ const SUFFIX_LENGTH: usize = 5;
 /// No vowels, as in Kubernetes' random suffixes, so that none spells a word.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-/// The name of the claim for one template entry of one pod.
+/// The name of the claim for one template entry of one pod or PodGroup.
 pub fn generated_claim_name(pod: &str, entry: &str, uid: &Uid) -> Name {
     let length = pod.len() + entry.len() + 2;
     let prefix = if length <= MAX_PREFIX {

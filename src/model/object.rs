@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Claim, ClaimKey, Class, ClassName, Name, Namespace, Node, NodeName, Pod, PodKey, SchedulingContext,
-    Slice, TaintRule, Template, TemplateKey, Topology, Version,
+    Claim, ClaimKey, Class, ClassName, Name, Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey,
+    SchedulingContext, Slice, TaintRule, Template, TemplateKey, Topology, Version,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -18,6 +18,7 @@ pub enum Object {
     Node(Node),
     TaintRule(TaintRule),
     Context(SchedulingContext),
+    PodGroup(PodGroup),
     Namespace(Namespace),
     Topology(Topology),
 }
@@ -32,6 +33,7 @@ pub enum ObjectKey {
     Node(NodeName),
     TaintRule(Name),
     Context(PodKey),
+    PodGroup(PodGroupKey),
     Namespace(Name),
     Topology(NodeName),
 }
@@ -46,13 +48,14 @@ pub enum Kind {
     Node,
     TaintRule,
     Context,
+    PodGroup,
     Namespace,
     Topology,
 }
 
 impl Kind {
     /// The kinds that serving a pod takes.
-    pub const FOR_SERVING: [Self; 8] = [
+    pub const FOR_SERVING: [Self; 9] = [
         Self::Pod,
         Self::Claim,
         Self::Template,
@@ -61,6 +64,7 @@ impl Kind {
         Self::Node,
         Self::TaintRule,
         Self::Context,
+        Self::PodGroup,
     ];
 
     /// The further kinds that choosing a node takes.
@@ -80,6 +84,7 @@ impl Kind {
             Self::Node => "Node",
             Self::TaintRule => "DeviceTaintRule",
             Self::Context => "PodSchedulingContext",
+            Self::PodGroup => "PodGroup",
             Self::Namespace => "Namespace",
             Self::Topology => "NodeResourceTopology",
         }
@@ -102,6 +107,7 @@ impl Object {
             Self::Pod(pod) => pod.version,
             Self::Claim(claim) => claim.version,
             Self::Context(context) => context.version,
+            Self::PodGroup(group) => group.version,
             _ => Version::default(),
         }
     }
@@ -116,6 +122,7 @@ impl Object {
             Self::Node(node) => ObjectKey::Node(node.name.clone()),
             Self::TaintRule(rule) => ObjectKey::TaintRule(rule.name.clone()),
             Self::Context(context) => ObjectKey::Context(context.key.clone()),
+            Self::PodGroup(group) => ObjectKey::PodGroup(group.key.clone()),
             Self::Namespace(namespace) => ObjectKey::Namespace(namespace.name.clone()),
             Self::Topology(topology) => ObjectKey::Topology(topology.node.clone()),
         }
@@ -134,6 +141,7 @@ impl ObjectKey {
             Kind::Node => Self::Node(name.into()),
             Kind::TaintRule => Self::TaintRule(name.into()),
             Kind::Context => Self::Context(PodKey::new(namespace, name)),
+            Kind::PodGroup => Self::PodGroup(PodGroupKey::new(namespace, name)),
             Kind::Namespace => Self::Namespace(name.into()),
             Kind::Topology => Self::Topology(name.into()),
         }
@@ -144,6 +152,7 @@ impl ObjectKey {
         match self {
             Self::Pod(PodKey { namespace, name })
             | Self::Context(PodKey { namespace, name })
+            | Self::PodGroup(PodGroupKey { namespace, name })
             | Self::Claim(ClaimKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
             Self::Slice(name)
@@ -165,6 +174,7 @@ impl ObjectKey {
             Self::Node(_) => Kind::Node,
             Self::TaintRule(_) => Kind::TaintRule,
             Self::Context(_) => Kind::Context,
+            Self::PodGroup(_) => Kind::PodGroup,
             Self::Namespace(_) => Kind::Namespace,
             Self::Topology(_) => Kind::Topology,
         }

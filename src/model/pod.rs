@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodKey, Scheduling, TemplateKey, Timestamp,
-    Toleration, Uid, Version,
+    ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Scheduling, TemplateKey,
+    Timestamp, Toleration, Uid, Version,
 };
 
 /// The type of the condition through which we report.
@@ -114,6 +114,15 @@ impl Pod {
     pub fn group_key(&self) -> Option<GroupKey> {
         let name = self.scheduling().membership.as_ref()?.name.clone();
         Some(GroupKey { namespace: self.key.namespace.clone(), name })
+    }
+
+    pub fn pod_group_key(&self) -> Option<PodGroupKey> {
+        Some(PodGroupKey::new(self.key.namespace.clone(), self.group.clone()?))
+    }
+
+    /// Whether the kubelet has certainly prepared the pod's claims.
+    pub fn has_started(&self) -> bool {
+        self.started || self.phase == Phase::Running
     }
 
     /// Whether the pod could ever need a device from DRA. Other pods matter only as load.

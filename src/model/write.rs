@@ -1,10 +1,10 @@
-//! Every write that claimant makes to a pod or a claim, as data.
+//! Every write that claimant makes to a pod, a PodGroup or a claim, as data.
 
 use std::sync::Arc;
 
 use super::{
     Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, NodeName, ObjectKey, Pod,
-    Reason, SchedulingContext, Template, Version,
+    PodGroup, Reason, SchedulingContext, Template, Version,
 };
 use crate::model::Timestamp;
 
@@ -13,7 +13,7 @@ use crate::model::Timestamp;
 pub enum Write {
     CreateClaim {
         key: ClaimKey,
-        owner: Arc<Pod>,
+        owner: ClaimOwner,
         source: ClaimSource,
         finalizer: bool,
     },
@@ -46,6 +46,12 @@ pub enum Write {
     },
     DeleteContext(Arc<SchedulingContext>),
 
+    /// Replaces the group's `status.resourceClaimStatuses`.
+    RecordGroupClaims {
+        group: Arc<PodGroup>,
+        recorded: Vec<(Name, Option<Name>)>,
+    },
+
     /// Conditional on the pod's UID alone, since the kubelet writes to its status too.
     Report {
         pod: Arc<Pod>,
@@ -73,6 +79,13 @@ pub enum Write {
         pod: Arc<Pod>,
         node: NodeName,
     },
+}
+
+/// Whom a new claim is made for.
+#[derive(Clone, Debug)]
+pub enum ClaimOwner {
+    Pod(Arc<Pod>),
+    Group(Arc<PodGroup>),
 }
 
 /// What a new claim is made from.
@@ -140,6 +153,7 @@ impl Write {
                 (ObjectKey::Context(pod.key.clone()), context.as_ref().map(|c| c.version).unwrap_or_default())
             }
             Self::DeleteContext(context) => (ObjectKey::Context(context.key.clone()), context.version),
+            Self::RecordGroupClaims { group, .. } => (ObjectKey::PodGroup(group.key.clone()), group.version),
             Self::Report { pod, .. }
             | Self::ForgetClaims { pod, .. }
             | Self::GiveUp { pod, .. }
@@ -167,6 +181,7 @@ impl Write {
             Self::Fence(_) => "fence",
             Self::SelectNode { .. } => "select_node",
             Self::DeleteContext(_) => "delete_context",
+            Self::RecordGroupClaims { .. } => "record_group_claims",
             Self::Report { .. } => "report",
             Self::ForgetClaims { .. } => "forget_claims",
             Self::GiveUp { .. } => "give_up",

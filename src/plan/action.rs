@@ -1,6 +1,8 @@
 //! A write as a plan hands it to the controller, and what comes of it.
 
-use crate::model::{Consumer, Object, ObjectKey, Version, Write};
+use std::collections::BTreeSet;
+
+use crate::model::{Consumer, Object, ObjectKey, PlacedMember, PodGroupKey, Version, Write};
 
 /// A write, with what must be read live first, because the cache may be behind on it.
 #[derive(Clone, Debug)]
@@ -15,6 +17,8 @@ pub enum Premise {
     Unchanged(ObjectKey, Option<Version>),
     /// These consumers, which a [`Write::Release`] removes, are gone or replaced.
     Gone(Vec<Consumer>),
+    /// Every placed member of the group is one of these, and `also` holds.
+    NoOtherMembers { group: PodGroupKey, placed: BTreeSet<PlacedMember>, also: Option<Box<Premise>> },
 }
 
 impl From<Write> for Action {
@@ -23,32 +27,72 @@ impl From<Write> for Action {
     }
 }
 
-impl Action {
-    /// The objects to read live.
-    pub fn reads(&self) -> Vec<ObjectKey> {
-        match (&self.premise, &self.write) {
-            (Some(Premise::Unchanged(key, _)), _) => vec![key.clone()],
-            (Some(Premise::Gone(consumers)), Write::Release { claim, .. }) => {
-                consumers.iter().map(|consumer| ObjectKey::Pod(claim.pod_key(&consumer.name))).collect()
+impl Premise {
+    fn reads(&self, write: &Write) -> Vec<ObjectKey> {
+        match (self, write) {
+            (Self::Unchanged(key, _), _) => vec![key.clone()],
+            (Self::Gone(consumers), Write::Release { claim, .. }) => {
+                let key = |consumer: &Consumer| match consumer.is_pod_group() {
+                    true => ObjectKey::PodGroup(claim.pod_group_key(&consumer.name)),
+                    false => ObjectKey::Pod(claim.pod_key(&consumer.name)),
+                };
+                consumers.iter().map(key).collect()
             }
+            (Self::NoOtherMembers { also: Some(also), .. }, _) => also.reads(write),
             _ => Vec::new(),
         }
     }
 
-    /// What is left of the write, given those of [`Self::reads`] that exist.
-    pub fn confirmed(&self, live: &[Object]) -> Option<Write> {
-        match (&self.premise, self.write.clone()) {
-            (Some(Premise::Unchanged(_, version)), write) => {
-                (live.first().map(Object::version) == *version).then_some(write)
+    fn confirmed(&self, write: Write, live: &[Object]) -> Option<Write> {
+        match (self, write) {
+            (Self::Unchanged(key, version), write) => {
+                (live.iter().find(|object| object.key() == *key).map(Object::version) == *version)
+                    .then_some(write)
             }
-            (Some(Premise::Gone(_)), Write::Release { claim, mut leaving }) => {
-                let lives = |c: &Consumer| {
-                    live.iter().any(|o| matches!(o, Object::Pod(pod) if pod.uid == c.uid && !pod.is_done()))
-                };
-                leaving.retain(|consumer| !lives(consumer));
+            (Self::Gone(_), Write::Release { claim, mut leaving }) => {
+                leaving.retain(|consumer| !live.iter().any(|object| lives_as(consumer, object)));
                 (!leaving.is_empty()).then_some(Write::Release { claim, leaving })
             }
+            (Self::NoOtherMembers { placed, also, .. }, write) => {
+                let is_other = |object: &Object| matches!(object, Object::Pod(pod) if PlacedMember::of(pod).is_some_and(|m| !placed.contains(&m)));
+                match also {
+                    _ if live.iter().any(is_other) => None,
+                    Some(also) => also.confirmed(write, live),
+                    None => Some(write),
+                }
+            }
             (_, write) => Some(write),
+        }
+    }
+}
+
+fn lives_as(consumer: &Consumer, object: &Object) -> bool {
+    match object {
+        Object::Pod(pod) => pod.uid == consumer.uid && !pod.is_done(),
+        Object::PodGroup(group) => group.is_consumer(consumer),
+        _ => false,
+    }
+}
+
+impl Action {
+    /// The objects to read live.
+    pub fn reads(&self) -> Vec<ObjectKey> {
+        self.premise.as_ref().map(|premise| premise.reads(&self.write)).unwrap_or_default()
+    }
+
+    /// The PodGroup whose members are to be read live as well.
+    pub fn reads_members_of(&self) -> Option<&PodGroupKey> {
+        match &self.premise {
+            Some(Premise::NoOtherMembers { group, .. }) => Some(group),
+            _ => None,
+        }
+    }
+
+    /// What is left of the write, given those of the objects to read that exist.
+    pub fn confirmed(&self, live: &[Object]) -> Option<Write> {
+        match &self.premise {
+            Some(premise) => premise.confirmed(self.write.clone(), live),
+            None => Some(self.write.clone()),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     fit::Needs,
     ledger::{Binding, HoldRefusal, Ledger},
-    model::{Claim, ClaimKey, Consumer, Object, Owner, Pod, PodKey, Purpose, Version},
+    model::{Claim, ClaimKey, Object, Owner, Pod, PodKey, Purpose, Version},
     placement::{Assignment, gang_of},
 };
 
@@ -88,8 +88,8 @@ impl DryRun {
                 self.ledger.has_room(&[(&claim, &grant.allocation)])?;
                 claim.allocation = Some(grant.allocation.clone());
             }
-            if !claim.is_reserved_for(pod) {
-                claim.reserved_for.push(Consumer::pod(pod));
+            if !needs.has_reservation(&claim) {
+                claim.reserved_for.push(needs.consumer(&claim.key));
             }
             self.ledger.apply(Object::Claim(claim));
         }
@@ -99,11 +99,15 @@ impl DryRun {
     }
 }
 
-/// A claim as the controller would create it for the pod.
+/// A claim as the controller would create it for the pod or its PodGroup.
 fn created(needs: &Needs, key: &ClaimKey) -> Claim {
     let entry = needs.entries.iter().find(|need| need.key == *key).and_then(|need| need.entry.clone());
+    let group = needs.group_for(key);
     Claim {
-        owner: Some(Owner { name: needs.pod.key.name.clone(), uid: needs.pod.uid.clone() }),
+        owner: group
+            .is_none()
+            .then(|| Owner { name: needs.pod.key.name.clone(), uid: needs.pod.uid.clone() }),
+        owning_group: group.map(|group| Owner { name: group.key.name.clone(), uid: group.uid.clone() }),
         purpose: entry.map_or(Purpose::ExtendedResources, Purpose::Entry),
         ..Claim::new(key.clone(), Ok(Arc::default()))
     }

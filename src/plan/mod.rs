@@ -6,6 +6,7 @@
 
 mod action;
 mod dry_run;
+mod members;
 mod pinned;
 mod queue;
 mod release;

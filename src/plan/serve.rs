@@ -10,8 +10,8 @@ use crate::{
     fit::{Grant, Misfit, Need, Status, Supply, status},
     ledger::NodeView,
     model::{
-        Allocation, Cause, Claim, ClaimSource, Consumer, NodeName, ObjectKey, Pod, Reason, Uid, Write, named,
-        whole_seconds,
+        Allocation, Cause, Claim, ClaimOwner, ClaimSource, Consumer, NodeName, ObjectKey, Pod, Reason, Uid,
+        Write, named, whole_seconds,
     },
     placement::{Candidates, PlacementRequest, Target},
     selector::Selectors,
@@ -127,37 +127,74 @@ impl Serving<'_> {
             .or_else(|| needs().find(|need| need.claim().is_some_and(is_taken)))
     }
 
-    /// A pinned pod's reservation may go only while it has an [unprepared claim](Self::unprepared_claim).
     fn release(&self, claim: &Arc<Claim>) -> Option<Action> {
         let write = Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() };
         if claim.reserved_for.is_empty() {
             return Some(write.into());
         }
-        let pod_unchanged = Premise::Unchanged(ObjectKey::Pod(self.pod.key.clone()), Some(self.pod.version));
-        let unchanged = |need: &Need| match (need.claim(), &need.unseen) {
+        let action =
+            match self.input.members.as_ref().filter(|members| members.reservation_in(claim).is_some()) {
+                Some(members) if !claim.lists(self.pod) => members.unless_advanced(write, None),
+                Some(members) => members.unless_advanced(write, Some(self.nothing_prepared()?)),
+                None => Action { write, premise: Some(self.nothing_prepared()?) },
+            };
+        self.input.fenced.then_some(action)
+    }
+
+    /// A pinned pod's reservation may go only while it has an [unprepared claim](Self::unprepared_claim).
+    fn nothing_prepared(&self) -> Option<Premise> {
+        match self.pod.node {
+            Some(_) => self.unprepared_claim().map(|need| self.unchanged(need)),
+            None => Some(self.pod_unchanged()),
+        }
+    }
+
+    fn pod_unchanged(&self) -> Premise {
+        Premise::Unchanged(ObjectKey::Pod(self.pod.key.clone()), Some(self.pod.version))
+    }
+
+    fn unchanged(&self, need: &Need) -> Premise {
+        match (need.claim(), &need.unseen) {
             (Some(claim), _) => Premise::Unchanged(ObjectKey::Claim(claim.key.clone()), Some(claim.version)),
             (None, Some(unseen)) => Premise::Unchanged(ObjectKey::Claim(unseen.clone()), None),
-            (None, None) => pod_unchanged.clone(),
-        };
-        let premise = match self.pod.node {
-            Some(_) => unchanged(self.unprepared_claim()?),
-            None => pod_unchanged.clone(),
-        };
-        self.input.fenced.then_some(Action { write, premise: Some(premise) })
+            (None, None) => self.pod_unchanged(),
+        }
     }
 
     /// A pod that has only some of its claims gives them back before it waits, or two such pods
-    /// could wait for each other. A node's taint takes nothing from a pod.
+    /// could wait for each other. A node's taint takes nothing from a pod, and neither does the loss of
+    /// its PodGroup, since the kubelet may have prepared all its claims before that.
     fn wait(&self, cause: Cause) -> Step {
-        if matches!(cause.reason, Reason::NodeTainted | Reason::NodeUnschedulable) {
+        if matches!(cause.reason, Reason::NodeTainted | Reason::NodeUnschedulable | Reason::PodGroupNotFound)
+        {
             return Step::waiting(cause);
         }
         let for_it_alone = |claim: &&Arc<Claim>| {
             claim.has_finalizer() && matches!(&claim.reserved_for[..], [only] if only.uid == self.pod.uid)
         };
+        let claims = || self.input.needs.claims();
+        let own = claims().filter(for_it_alone).filter_map(|claim| self.release(claim));
         let releases: Vec<_> =
-            self.input.needs.claims().filter(for_it_alone).filter_map(|c| self.release(c)).collect();
+            own.chain(claims().filter_map(|claim| self.give_back_for_group(claim))).collect();
         if releases.is_empty() { Step::waiting(cause) } else { Step::working(releases) }
+    }
+
+    /// Likewise a PodGroup that has only some of its claims, if no member can start on those alone.
+    fn give_back_for_group(&self, claim: &Arc<Claim>) -> Option<Action> {
+        let members = self.input.members.as_ref().filter(|_| self.input.fenced && self.pod.node.is_some())?;
+        let leaving = vec![members.reservation_in(claim)?.clone()];
+        let holds_all_up = |need: &&&Need| {
+            need.for_group
+                && need.allocation().is_none()
+                && need.entry.as_ref().is_some_and(|entry| members.all_wait_for(entry))
+        };
+        let lacking = self.needs.iter().find(holds_all_up)?;
+        (claim.has_finalizer() && claim.reserved_for == leaving).then(|| {
+            members.unless_advanced(
+                Write::Release { claim: claim.clone(), leaving },
+                Some(self.unchanged(lacking)),
+            )
+        })
     }
 
     fn is_blocked(&self) -> bool {
@@ -184,8 +221,10 @@ impl Serving<'_> {
         };
         // Under the fixed name, a second creation fails by itself.
         let unseen = need.unseen.clone().filter(|unseen| *unseen != need.key);
+        let group = self.input.needs.group_for(&need.key).cloned();
+        let owner = group.map_or_else(|| ClaimOwner::Pod(self.pod.clone()), ClaimOwner::Group);
         Some(Action {
-            write: Write::CreateClaim { key: need.key.clone(), owner: self.pod.clone(), source, finalizer },
+            write: Write::CreateClaim { key: need.key.clone(), owner, source, finalizer },
             premise: unseen.map(|key| Premise::Unchanged(ObjectKey::Claim(key), None)),
         })
     }
@@ -258,11 +297,15 @@ impl Serving<'_> {
             allocation.allocation_timestamp = Some(whole_seconds(self.input.now));
             Arc::new(allocation)
         };
-        let unreserved = self.input.needs.claims().filter(|claim| !claim.is_reserved_for(self.pod));
+        let needs = &self.input.needs;
+        let mut unreserved: Vec<_> = needs.claims().filter(|claim| !needs.has_reservation(claim)).collect();
+        // Should a write fail, the pod's own claims are the easier to give back.
+        unreserved.sort_by_key(|claim| needs.group_for(&claim.key).is_some());
         let writes: Vec<_> = unreserved
+            .into_iter()
             .map(|claim| {
                 let claim = claim.clone();
-                let consumer = Consumer::pod(self.pod);
+                let consumer = needs.consumer(&claim.key);
                 match grants.iter().find(|grant| grant.fresh && grant.claim == claim.key) {
                     Some(grant) => Write::Allocate { claim, allocation: stamp(&grant.allocation), consumer },
                     None => Write::Reserve {

@@ -20,8 +20,7 @@ pub(super) struct Sharers {
 impl Sharers {
     /// None unless the pod is pinned, and about to reserve a claim that is allocated already.
     pub fn of(needs: &Needs, ledger: &Ledger, node_selector: &[Requirement]) -> Option<Box<Self>> {
-        let is_to_reserve =
-            |claim: &Arc<Claim>| claim.allocation.is_some() && !claim.is_reserved_for(&needs.pod);
+        let is_to_reserve = |claim: &Arc<Claim>| claim.allocation.is_some() && !needs.has_reservation(claim);
         (needs.pod.node.is_some() && needs.claims().any(is_to_reserve))
             .then(|| Box::new(Self { ledger: ledger.clone(), node_selector: node_selector.to_vec() }))
     }
@@ -45,7 +44,7 @@ impl Sharers {
         let node = pod.node.as_ref().and_then(|node| self.ledger.node(node));
         let Some(node) = node.filter(|node| node.labels.satisfy(&self.node_selector)) else { return false };
         let needs = Needs::of(&self.ledger, pod);
-        matches!(&needs.entries[..], [need] if need.key == claim.key
+        matches!(&needs.entries[..], [need] if need.key == claim.key && !need.for_group
             && status(&needs, need, &self.ledger.view(node), false, selectors) == Status::Usable)
     }
 }

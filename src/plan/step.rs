@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Action, sharers::Sharers};
+use super::{Action, members::Members, sharers::Sharers};
 use crate::{
     allocator::Options,
     fit::{Grant, Needs},
@@ -18,6 +18,7 @@ pub(super) struct PodInput {
     /// Of the pod's node, or the node of its bind call. None if there is no such node.
     pub target: Option<Target>,
     pub sharers: Option<Box<Sharers>>,
+    pub members: Option<Box<Members>>,
     pub context: Option<Arc<SchedulingContext>>,
     pub options: Options,
     pub bind: Option<BindTurn>,

@@ -90,6 +90,9 @@ pub(super) fn unwind(input: &PodInput) -> Step {
         while_unbound(pod, Write::Release { claim: claim.clone(), leaving: vec![own.clone()] })
     };
     let mut actions: Vec<_> = reserved.map(release).collect();
+    if let Some(members) = input.members.as_ref().filter(|_| actions.is_empty()) {
+        actions = needs.claims().filter_map(|claim| members.undo(claim)).collect();
+    }
     if actions.is_empty() {
         actions = discard_extended(input, claims());
     }

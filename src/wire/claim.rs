@@ -61,6 +61,7 @@ pub fn claim(json: &str) -> Result<Claim, Fault> {
         version: metadata.version()?,
         deleting: metadata.deleting(),
         owner: metadata.controlling_pod(),
+        owning_group: metadata.controlling_pod_group(),
         uid: metadata.uid,
         finalizers: tight(metadata.finalizers),
         purpose: purpose(metadata.annotations),

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::json::{non_empty, optional_fields, parse, parse_part, required};
-use crate::model::{Fault, Labels, Name, Namespace, Owner, Timestamp, Uid, Version};
+use crate::model::{Fault, Labels, Name, Namespace, Owner, POD_GROUP_API, Timestamp, Uid, Version};
 
 /// An object whose `spec` and `status` are read apart, so that a fault in one spares the other.
 pub struct Parts<'a> {
@@ -96,9 +96,18 @@ impl Metadata {
     }
 
     pub fn controlling_pod(&self) -> Option<Owner> {
+        self.controller(|owner| owner.api_version == "v1" && owner.kind == "Pod")
+    }
+
+    pub fn controlling_pod_group(&self) -> Option<Owner> {
+        self.controller(|owner| {
+            owner.api_version.split('/').next() == Some(POD_GROUP_API) && owner.kind == "PodGroup"
+        })
+    }
+
+    fn controller(&self, is_of_kind: impl Fn(&OwnerReference) -> bool) -> Option<Owner> {
         let owner = self.owner_references.iter().find(|owner| owner.controller)?;
-        (owner.api_version == "v1" && owner.kind == "Pod")
-            .then(|| Owner { name: owner.name.clone(), uid: owner.uid.clone() })
+        is_of_kind(owner).then(|| Owner { name: owner.name.clone(), uid: owner.uid.clone() })
     }
 }
 

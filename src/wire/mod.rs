@@ -11,6 +11,7 @@ mod membership;
 mod meta;
 mod node;
 mod pod;
+mod pod_group;
 mod protobuf;
 mod request;
 mod resource;
@@ -63,6 +64,7 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::Node => node::node(json, detail).map(Object::Node),
         Kind::TaintRule => slice::taint_rule(json).map(Object::TaintRule),
         Kind::Context => claim::context(json).map(Object::Context),
+        Kind::PodGroup => pod_group::pod_group(json).map(Object::PodGroup),
         Kind::Namespace => meta::namespace(json).map(Object::Namespace),
         Kind::Topology => topology::topology(json).map(Object::Topology),
     };

@@ -44,7 +44,7 @@ struct SchedulingGroup {
 /// An entry of `spec.resourceClaims`, or the record of one in the status.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct RawEntry {
+pub(super) struct RawEntry {
     name: Name,
     resource_claim_name: Name,
     resource_claim_template_name: Name,
@@ -103,7 +103,6 @@ struct ContainerState {
 pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
     let mut states = status.init_container_statuses.iter().chain(&status.container_statuses);
-    let records = status.resource_claim_statuses.into_iter();
     let is_needed =
         |toleration: &Toleration| toleration.effect != NO_EXECUTE && !spec.resource_claims.is_empty();
     let tolerations = tight(spec.tolerations.into_iter().filter(is_needed));
@@ -131,7 +130,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         unschedulable: status.conditions.iter().any(|c| c.r#type == "PodScheduled" && c.status == "False"),
         group: non_empty(spec.scheduling_group.pod_group_name),
         entries: entries(spec.resource_claims)?,
-        recorded: tight(records.map(|record| (record.name, non_empty(record.resource_claim_name)))),
+        recorded: records(status.resource_claim_statuses),
         containers: containers(spec.init_containers, spec.containers),
         extended_claim: non_empty(status.extended_resource_claim_status.resource_claim_name),
         condition: status.conditions.into_iter().find(|c| c.r#type == CONDITION).map(condition).map(Box::new),
@@ -140,7 +139,11 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     })
 }
 
-fn entries(raw: Vec<RawEntry>) -> Result<Vec<Entry>, Fault> {
+pub(super) fn records(raw: Vec<RawEntry>) -> Vec<(Name, Option<Name>)> {
+    tight(raw.into_iter().map(|record| (record.name, non_empty(record.resource_claim_name))))
+}
+
+pub(super) fn entries(raw: Vec<RawEntry>) -> Result<Vec<Entry>, Fault> {
     let mut names = std::collections::BTreeSet::new();
     each("spec.resourceClaims", raw, |entry| {
         let name = required("name", entry.name)?;

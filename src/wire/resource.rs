@@ -1,6 +1,6 @@
 //! Where each kind of object is served.
 
-use crate::model::Kind;
+use crate::model::{Kind, POD_GROUP_API, POD_GROUP_RESOURCE};
 
 /// A kind of object, with the versions of it that we can read, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,12 @@ impl Source {
             Kind::Class => dra("deviceclasses", DRA_VERSIONS),
             Kind::TaintRule => dra("devicetaintrules", &["v1", "v1beta2", "v1alpha3"]),
             Kind::Context => dra("podschedulingcontexts", &["v1alpha3"]),
+            Kind::PodGroup => Self {
+                group: POD_GROUP_API,
+                versions: &["v1beta1", "v1alpha3", "v1alpha2"],
+                plural: POD_GROUP_RESOURCE,
+                kind: kind.name(),
+            },
             Kind::Namespace => Self::core("namespaces", kind.name()),
             Kind::Topology => Self {
                 group: "topology.node.k8s.io",

@@ -127,7 +127,7 @@ impl<'a> Review<'a> {
         Ok(Update { old, new, dry_run: self.dry_run.unwrap_or_default() })
     }
 
-    /// The fixed name for a claim that is being generated for a pod and has none yet.
+    /// The fixed name for a claim that is being generated for a pod or a PodGroup, and has none yet.
     pub fn fixed_name(&self) -> Result<Option<Name>, ReviewError> {
         let metadata = ClaimParts::of(self.object)?.metadata;
         let metadata = metadata.ok_or_else(|| ReviewError::of("request.object has no metadata"))?;
@@ -139,9 +139,10 @@ impl<'a> Review<'a> {
             metadata: Some(MetadataParts { name: Some(&name), ..metadata }),
             ..Default::default()
         };
-        Ok(match named.decode()? {
-            Claim { purpose: Purpose::Entry(entry), owner: Some(Owner { name, uid }), .. } => {
-                Some(generated_claim_name(&name, &entry, &uid))
+        let claim = named.decode()?;
+        Ok(match (&claim.purpose, claim.any_owner()) {
+            (Purpose::Entry(entry), Some(Owner { name, uid })) => {
+                Some(generated_claim_name(name, entry, uid))
             }
             _ => None,
         })

@@ -267,3 +267,16 @@ fn an_error_names_the_object() {
         "Pod ml/p: spec.nodeName: invalid type: sequence, expected a string"
     );
 }
+
+#[test]
+fn a_pod_group_has_a_size_only_with_a_gang_policy() {
+    let gang = decoded!(PodGroup, {
+        "metadata": {"name": "g"},
+        "spec": {"schedulingPolicy": {"gang": {"minCount": 4}}, "schedulingConstraints": {"topology": [{"key": "rack"}]}},
+        "status": {"resourceClaimStatuses": [{"name": "link", "resourceClaimName": "c"}]},
+    });
+    assert_eq!((gang.min_count, gang.topology_key), (Some(4), Some("rack".into())));
+    assert_eq!(gang.recorded, [("link".into(), Some("c".into()))]);
+    let basic = decoded!(PodGroup, {"metadata": {"name": "g"}, "spec": {"schedulingPolicy": {"basic": {}}}});
+    assert_eq!((basic.min_count, basic.topology_key), (None, None));
+}

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Apis, Request, Resource, Source};
 use crate::model::{
-    Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimSource, Condition, Consumer, ENTRY_ANNOTATION,
-    EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, Name, NodeName, Pod, PodKey, Report,
-    Timestamp, Uid, Version, WAKE_ANNOTATION, Write,
+    Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource, Condition, Consumer,
+    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, Name, NodeName, Pod,
+    PodKey, Report, Timestamp, Uid, Version, WAKE_ANNOTATION, Write,
 };
 
 /// Holds the version that a fence put an end to.
@@ -61,6 +61,10 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::DeleteContext(context) => {
             Request::delete(object, json!({"preconditions": precondition(&context.uid, context.version)}))
         }
+        Write::RecordGroupClaims { group, recorded } => Request::merge(
+            status(),
+            json!({"metadata": precondition(&group.uid, group.version), "status": {"resourceClaimStatuses": records(recorded)}}),
+        ),
         // The stock controller applies one entry at a time, which drops the others unless we own them too.
         Write::Report { pod, report } if pod.templates().count() > 1 => {
             Request::apply(status(), pod_status(pod, report))
@@ -139,10 +143,22 @@ fn create(resource: Resource, namespace: &str, metadata: Value, spec: Value) -> 
     Request::create(resource.collection(Some(namespace)), object)
 }
 
-fn create_claim(key: &ClaimKey, owner: &Pod, source: &ClaimSource, finalizer: bool, apis: &Apis) -> Request {
+fn create_claim(
+    key: &ClaimKey,
+    owner: &ClaimOwner,
+    source: &ClaimSource,
+    finalizer: bool,
+    apis: &Apis,
+) -> Request {
     let finalizers = Vec::from_iter(finalizer.then_some(FINALIZER));
-    let metadata =
-        json!({"name": key.name, "ownerReferences": [owner_reference(owner)], "finalizers": finalizers});
+    let owner = match owner {
+        ClaimOwner::Pod(pod) => owner_reference(pod),
+        ClaimOwner::Group(group) => {
+            let api_version = apis.of(Kind::PodGroup).api_version();
+            json!({"apiVersion": api_version, "kind": "PodGroup", "name": group.key.name, "uid": group.uid, "controller": true})
+        }
+    };
+    let metadata = json!({"name": key.name, "ownerReferences": [owner], "finalizers": finalizers});
     match source {
         ClaimSource::Template { entry, template } => {
             let given = &template.body["metadata"];
@@ -187,6 +203,14 @@ fn release(claim: &Claim, leaving: &[Consumer]) -> Value {
     }
 }
 
+fn records(recorded: &[(Name, Option<Name>)]) -> Value {
+    let record = |(entry, claim): &(Name, Option<Name>)| match claim {
+        Some(claim) => json!({"name": entry, "resourceClaimName": claim}),
+        None => json!({"name": entry}),
+    };
+    recorded.iter().map(record).collect()
+}
+
 fn pod_status(pod: &Pod, report: &Report) -> Value {
     let mut metadata = json!({"name": pod.key.name, "namespace": pod.key.namespace, "uid": pod.uid});
     if let Some(wake) = &report.wake {
@@ -198,12 +222,8 @@ fn pod_status(pod: &Pod, report: &Report) -> Value {
         let condition = json!({"type": CONDITION, "status": holds, "reason": reason, "message": message, "lastTransitionTime": since});
         status = with(status, "conditions", json!([condition]));
     }
-    let record = |(entry, claim): &(Name, Option<Name>)| match claim {
-        Some(claim) => json!({"name": entry, "resourceClaimName": claim}),
-        None => json!({"name": entry}),
-    };
     if !report.recorded.is_empty() {
-        status = with(status, "resourceClaimStatuses", report.recorded.iter().map(record).collect());
+        status = with(status, "resourceClaimStatuses", records(&report.recorded));
     }
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status})
 }

@@ -7,6 +7,7 @@ mod explain;
 mod files;
 mod habits;
 mod hand_written;
+mod pod_groups;
 mod simulate;
 mod spellings;
 mod workloads;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use claimant::{
     model::{
-        Claim, ClaimKey, ClaimSource, Ending, FINALIZER, Kind, NodeName, Object, ObjectKey, Owner, Pod,
-        PodKey, Purpose, Uid, Version, Write,
+        Claim, ClaimKey, ClaimOwner, ClaimSource, Ending, FINALIZER, Kind, NodeName, Object, ObjectKey,
+        Owner, Pod, PodKey, Purpose, Uid, Version, Write,
     },
     plan::{Event, Reply},
 };
@@ -114,8 +114,12 @@ impl Server {
 }
 
 fn created_claim(uid: Uid, write: &Write) -> Claim {
-    let Write::CreateClaim { key, owner, source: ClaimSource::Template { entry, template }, finalizer } =
-        write
+    let Write::CreateClaim {
+        key,
+        owner: ClaimOwner::Pod(owner),
+        source: ClaimSource::Template { entry, template },
+        finalizer,
+    } = write
     else {
         panic!("unexpected {write:?}")
     };

@@ -131,7 +131,9 @@ impl<'a> World<'a> {
     fn step(&mut self) {
         let who = usize::from(self.rng.u8(..8) == 0);
         let now = self.now;
-        let kind = *self.rng.choice(&Kind::FOR_SERVING).unwrap();
+        // The model server has no PodGroups, so there is nothing to list again.
+        let kinds = Vec::from_iter(Kind::FOR_SERVING.into_iter().filter(|kind| *kind != Kind::PodGroup));
+        let kind = self.rng.choice(kinds).unwrap();
         match self.rng.u32(..2000) {
             0..380 => self.decide(who, true),
             380..400 => self.finish_slow_search(who),

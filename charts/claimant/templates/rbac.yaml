@@ -35,6 +35,12 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [podschedulingcontexts]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
 ---
 {{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant" "root" .) }}
 ---

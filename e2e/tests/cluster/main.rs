@@ -14,6 +14,7 @@ mod install;
 mod install_monitoring;
 mod job;
 mod operation;
+mod pod_groups;
 mod recovery;
 mod scoring;
 mod stage;

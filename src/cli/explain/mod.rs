@@ -109,9 +109,16 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
         reader.pod(name)?;
         reader.attempt(Kind::Pod)?;
     }
-    for kind in
-        [Kind::Claim, Kind::Template, Kind::Context, Kind::Class, Kind::Slice, Kind::TaintRule, Kind::Node]
-    {
+    for kind in [
+        Kind::Claim,
+        Kind::Template,
+        Kind::Context,
+        Kind::PodGroup,
+        Kind::Class,
+        Kind::Slice,
+        Kind::TaintRule,
+        Kind::Node,
+    ] {
         reader.attempt(kind)?;
     }
     Kind::FOR_SCORING.into_iter().try_for_each(|kind| reader.attempt(kind))?;

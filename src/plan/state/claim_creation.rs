@@ -33,7 +33,7 @@ pub struct ClaimCreation {
 
 impl ClaimCreation {
     pub(super) fn saw_new(&mut self, claim: &Claim, now: Moment) {
-        if let (Purpose::Entry(entry), Some(owner)) = (&claim.purpose, &claim.owner)
+        if let (Purpose::Entry(entry), Some(owner)) = (&claim.purpose, claim.any_owner())
             && claim.key.name != generated_claim_name(&owner.name, entry, &owner.uid)
         {
             self.absent = false;

@@ -15,7 +15,7 @@ pub(super) struct NewFinalizers(BTreeMap<ClaimKey, Moment>);
 
 impl NewFinalizers {
     pub fn saw(&mut self, old: Option<&Claim>, new: &Claim, now: Moment) {
-        if !may_be_in_allocation(new) || new.deleting || new.owner.is_some() {
+        if !may_be_in_allocation(new) || new.deleting || new.any_owner().is_some() {
             self.0.remove(&new.key);
         } else if old.is_none_or(|old| !old.has_finalizer()) {
             self.0.insert(new.key.clone(), now + GRACE);

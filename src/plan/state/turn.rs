@@ -10,7 +10,9 @@ use crate::{
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
     placement::{Candidates, Obstacle, PlacementRequest, Target},
     plan::{
-        Action, AttemptId, pinned,
+        Action, AttemptId,
+        members::Members,
+        pinned,
         queue::{Group, Work},
         release,
         sharers::Sharers,
@@ -247,6 +249,7 @@ impl State {
                 .and_then(|node| self.ledger.node(&node))
                 .map(|node| Target { view: self.ledger.view(node), zone }),
             sharers: Sharers::of(&needs, &self.ledger, &self.settings.node_selector),
+            members: Members::of(&needs, &self.ledger),
             context: self.ledger.context(&pod.key).cloned(),
             options: self.options(bind.is_some()),
             bind,

@@ -1,6 +1,7 @@
 //! The state, fed by hand.
 
 mod fences;
+mod pod_groups;
 mod turns;
 
 use std::time::Duration;
