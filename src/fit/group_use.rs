@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// What rests on a PodGroup's reservation.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum GroupUse {
     /// No member is where the allocation reaches, so it can be made anew.
     #[default]

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     ledger::{Ledger, Pool},
-    model::{Allocation, Claim, DeviceId, DeviceResult, NO_EXECUTE, Taint},
+    model::{Claim, DeviceId, DeviceResult, NO_EXECUTE, Taint},
     selector::{Selectors, Tainter},
 };
 
@@ -53,24 +53,26 @@ impl<'a> DeviceHealth<'a> {
         Self { ledger, tainter: Tainter::new(ledger.taint_rules(), ledger.classes(), selectors) }
     }
 
-    pub fn broken(&self, allocation: &Allocation) -> Vec<BrokenDevice> {
-        let tainted = allocation
-            .results()
-            .iter()
+    pub fn broken(&self, claim: &Claim) -> Vec<BrokenDevice> {
+        let tainted = published_results(claim)
             .filter_map(|result| tainted(result, self.ledger.pool(&result.pool_id())?, &self.tainter));
-        lost(allocation, self.ledger).chain(tainted).collect()
+        lost(claim, self.ledger).chain(tainted).collect()
     }
 
     /// Each claim that has a broken device, with all of those.
     pub fn broken_claims(&self) -> impl Iterator<Item = (&'a Arc<Claim>, Vec<BrokenDevice>)> {
-        let claims =
-            self.ledger.claims().filter_map(|claim| Some((claim, self.broken(claim.allocation.as_ref()?))));
+        let claims = self.ledger.claims().map(|claim| (claim, self.broken(claim)));
         claims.filter(|(_, broken)| !broken.is_empty())
     }
 }
 
-pub(super) fn lost(allocation: &Allocation, ledger: &Ledger) -> impl Iterator<Item = BrokenDevice> {
-    let gone = allocation.results().iter().filter(|result| ledger.has_lost(result));
+/// The devices of a classic claim are its driver's business, and need be in no slice.
+fn published_results(claim: &Claim) -> impl Iterator<Item = &DeviceResult> {
+    claim.allocation.iter().filter(|_| !claim.is_classic()).flat_map(|allocation| allocation.results())
+}
+
+pub(super) fn lost(claim: &Claim, ledger: &Ledger) -> impl Iterator<Item = BrokenDevice> {
+    let gone = published_results(claim).filter(|result| ledger.has_lost(result));
     gone.map(|result| BrokenDevice { device: result.device_id(), problem: Problem::Gone })
 }
 

@@ -143,7 +143,7 @@ impl Resolver<'_> {
         Need {
             group_use: reserving.map(|group| GroupUse::of(self.ledger, &group.key, claim)),
             next_user: self.next_user(claim),
-            lost: claim.allocation.as_ref().and_then(|allocation| lost(allocation, self.ledger).next()),
+            lost: lost(claim, self.ledger).next(),
             ..Need::new(entry, claim.key.clone(), Supply::Claim(claim.clone()))
         }
     }

@@ -93,8 +93,8 @@ impl Guard {
     /// The stock controller also reserves for finished pods, again each time that one is released.
     pub(super) async fn reservation(&self, update: &Update) -> Option<Objection> {
         let Update { old, new, .. } = update;
-        if let Some(allocation) = &old.allocation {
-            let broken = DeviceHealth::new(&self.handle.ledger(), &self.handle.selectors).broken(allocation);
+        if old.allocation.is_some() {
+            let broken = DeviceHealth::new(&self.handle.ledger(), &self.handle.selectors).broken(old);
             if let Some(unusable) = broken.into_iter().find(BrokenDevice::is_unusable) {
                 return Some(Objection::Unusable(unusable));
             }

@@ -132,7 +132,9 @@ impl Intake {
             None if kind.is_empty() => {
                 return Err(Fault::new("kind", "is required, or this is not a Kubernetes object"));
             }
-            None if group == DRA || known_kinds().any(|(known, _)| known.name() == kind) => {
+            None if group == DRA
+                || known_kinds().any(|(known, _)| known != Kind::PodGroup && known.name() == kind) =>
+            {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
             None if holds_pod_template(&item.json) => {

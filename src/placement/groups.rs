@@ -34,7 +34,31 @@ fn quoted(text: &str) -> String {
 }
 
 impl Terms {
-    fn of(pod: &Pod) -> Result<Self, Cause> {
+    /// What a PodGroup says comes before the annotations.
+    fn of(pod: &Pod, ledger: &Ledger) -> Result<Self, Cause> {
+        let mut terms = Self::annotated(pod)?;
+        match (&pod.group, ledger.pod_group_of(pod)) {
+            (_, Some(group)) => {
+                terms.size = group.min_count.map(|count| count as usize).or(terms.size);
+                terms.topology.required = group.topology_key.clone().or(terms.topology.required);
+            }
+            (Some(name), None) if ledger.features.pod_groups => {
+                let message = format!("PodGroup {name} does not exist in namespace {}.", pod.key.namespace);
+                return Err(Cause::new(Reason::PodGroupNotFound, message));
+            }
+            (_, None) => {}
+        }
+        if let Some(size) = terms.size.filter(|size| *size > MAX_GROUP) {
+            let message = format!(
+                "The PodGroup of pod {} has a minCount of {size}, and at most {MAX_GROUP} pods are placed together.",
+                pod.key.name
+            );
+            return Err(Cause::new(Reason::InvalidGroup, message));
+        }
+        Ok(terms)
+    }
+
+    fn annotated(pod: &Pod) -> Result<Self, Cause> {
         let Some(membership) = &pod.scheduling().membership else { return Ok(Self::default()) };
         let size = |text: &Name| match text.trim().parse() {
             Ok(size @ 1..=MAX_GROUP) => Ok(size),
@@ -139,7 +163,7 @@ impl<'a> Group<'a> {
     fn terms(&self, topology: Option<&GroupTopology>) -> Result<Terms, Objection> {
         let (lead, first) = self.asked[0];
         let terms_of = |pod: &Pod| {
-            Terms::of(pod)
+            Terms::of(pod, self.ledger)
                 .map(|terms| Terms { topology: topology.cloned().unwrap_or(terms.topology), ..terms })
         };
         let terms = terms_of(first).map_err(|cause| (lead, cause))?;
@@ -224,13 +248,18 @@ pub fn group_rules(
                 }
             };
             if let Some(label) = unknown_label(&terms.topology, ledger) {
+                let problem = format!("names the label {}, which no node has", quoted(label));
+                let of_pod_group =
+                    ledger.pod_group_of(first).filter(|group| group.topology_key.as_ref() == Some(label));
                 return Err((
                     lead,
-                    invalid(
-                        first,
-                        key(label),
-                        format!("names the label {}, which no node has", quoted(label)),
-                    ),
+                    match of_pod_group {
+                        Some(group) => Cause::new(
+                            Reason::InvalidGroup,
+                            format!("PodGroup {} of pod {} {problem}.", group.key.name, first.key.name),
+                        ),
+                        None => invalid(first, key(label), problem),
+                    },
                 ));
             }
             if groups.len() > 1 {
@@ -268,7 +297,7 @@ fn check_consumers(pods: &[Needs]) -> Result<(), Objection> {
         let limit = needs.features.max_consumers;
         for need in needs
             .distinct()
-            .filter(|need| need.claim().is_none_or(|claim| !claim.is_reserved_for(&needs.pod)))
+            .filter(|need| !need.for_group && need.claim().is_none_or(|claim| !needs.has_reservation(claim)))
         {
             let count = consumers
                 .entry(&need.key)
@@ -294,7 +323,8 @@ pub fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
     Group::all_in(pods, ledger).iter().map(lacking).sum()
 }
 
-/// The group with which the pod must be placed. A pinned pod has its node already.
-pub fn gang_of(pod: &Pod, _ledger: &Ledger) -> Option<GroupKey> {
-    pod.group_key().filter(|_| pod.node.is_none() && !pod.is_done())
+/// The group with which the pod must be placed. A pinned pod has its node already, and a PodGroup may ask for nothing.
+pub fn gang_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
+    let key = pod.group_key().filter(|_| pod.node.is_none() && !pod.is_done())?;
+    Terms::of(pod, ledger).map_or(true, |terms| terms != Terms::default()).then_some(key)
 }

@@ -75,7 +75,7 @@ pub(super) fn plain_spec<'a>(need: &'a Need, ledger: &Ledger) -> Option<&'a Arc<
     let is_under_way =
         |key: &ClaimKey| ledger.hold(key).is_some() || ledger.earmarked_claims().any(|claim| claim == key);
     let spec = match &need.supply {
-        Supply::Template(template) => &template.spec,
+        Supply::Template(template) if !(need.for_group && is_under_way(&need.key)) => &template.spec,
         Supply::Claim(claim)
             if claim.allocation.is_none()
                 && !claim.deleting
@@ -91,7 +91,9 @@ pub(super) fn plain_spec<'a>(need: &'a Need, ledger: &Ledger) -> Option<&'a Arc<
 
 /// Changes when the pod or its claims do, in a way that could change where it fits.
 pub fn fingerprint(needs: &Needs) -> u64 {
-    let state = |need: &Need| digest((need.spec(), need.claim().map(|claim| (&claim.uid, claim.version))));
+    let state = |need: &Need| {
+        digest((need.spec(), &need.group_use, need.claim().map(|claim| (&claim.uid, claim.version))))
+    };
     digest((needs.pod.requirements(), needs.entries.iter().map(state).collect::<Vec<_>>()))
 }
 

@@ -138,6 +138,7 @@ fn volcanos_pod_group_is_not_taken_for_ours() {
     let volcanos = with(group(), "apiVersion", "scheduling.volcano.sh/v1beta1");
     let ran = simulate(1, [volcanos, member(pinned("p")), pinned("q")]);
     assert_eq!(ran.each("reason"), ["ClaimNotCreated", "Allocated"]);
+    assert_eq!(ran.stderr, "");
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl Report {
             reason: None,
             message: String::new(),
             reported: pod.condition.as_deref().map(reported),
-            claims: needs.entries.iter().map(|need| claim(pod, need, blind)).collect(),
+            claims: needs.entries.iter().map(|need| claim(&needs, need, blind)).collect(),
             allocations: Vec::new(),
             broken: broken(world, &needs),
             diagnosis: None,
@@ -225,10 +225,11 @@ fn broken(world: &World, needs: &Needs) -> Vec<String> {
     let health = DeviceHealth::new(world.ledger(), world.selectors());
     let sees_slices = world.ledger().pools().next().is_some();
     let mut sentences = Vec::new();
-    for (claim, allocation) in needs.distinct().filter_map(|need| Some((&need.key.name, need.allocation()?)))
-    {
+    for stored in needs.claims().filter(|claim| !claim.is_classic()) {
+        let Some(allocation) = &stored.allocation else { continue };
+        let claim = &stored.key.name;
         sentences.extend(
-            health.broken(allocation).iter().map(|broken| format!("In ResourceClaim {claim}, {broken}.")),
+            health.broken(stored).iter().map(|broken| format!("In ResourceClaim {claim}, {broken}.")),
         );
         let pools: BTreeSet<_> = allocation.results().iter().map(DeviceResult::pool_id).collect();
         let missing = pools.iter().filter(|pool| sees_slices && world.ledger().pool(pool).is_none());
@@ -276,11 +277,11 @@ fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
     text
 }
 
-fn claim(pod: &Pod, need: &Need, blind: bool) -> ClaimReport {
+fn claim(needs: &Needs, need: &Need, blind: bool) -> ClaimReport {
     let state = match &need.supply {
         Supply::Claim(claim) if claim.deleting => "being deleted".into(),
         Supply::Claim(claim) if claim.allocation.is_none() => "pending".into(),
-        Supply::Claim(claim) if claim.is_reserved_for(pod) => "allocated, reserved".into(),
+        Supply::Claim(claim) if needs.has_reservation(claim) => "allocated, reserved".into(),
         Supply::Claim(_) => "allocated, not reserved for this pod".into(),
         Supply::Template(template) => format!("to be created from template {}", template.key.name),
         Supply::Extended(_) => "to be created for extended resources".into(),

@@ -15,7 +15,7 @@ use super::{
     search::{NodeId, Restriction, Search},
 };
 use crate::{
-    fit::Need,
+    fit::{GroupUse, Need},
     ledger::PoolView,
     model::{Alternative, ClaimKey, Name, Request},
     scoring::{affinity::attracts, class_usage::spans_nodes},
@@ -52,12 +52,12 @@ impl Confinement {
     /// By the claim that the most pods share, of those that could still be allocated anywhere.
     fn by_claim(search: &Search) -> Option<Self> {
         let users = users(search.pods);
-        let is_open = |need: &&Need| {
-            need.controller().is_none()
-                && need
-                    .claim()
-                    .is_none_or(|claim| claim.allocation.is_none() || claim.reserved_for.is_empty())
+        let is_unused = |need: &Need| {
+            need.group_use == Some(GroupUse::Idle)
+                || need.claim().is_none_or(|claim| claim.reserved_for.is_empty())
         };
+        let is_open =
+            |need: &&Need| need.controller().is_none() && (need.allocation().is_none() || is_unused(need));
         let shared =
             search.kinds.iter().flat_map(|kind| kind.needs.distinct()).filter(|need| users[&need.key] > 1);
         let need = shared.filter(is_open).min_by_key(|need| Reverse(users[&need.key]))?;
