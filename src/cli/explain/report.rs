@@ -32,6 +32,9 @@ pub struct Report {
     pub name: Name,
     /// The node that was tried, or the best one for a pod that has none.
     pub node: Option<NodeName>,
+    /// The group that the verdict is about, if the pod was tried together with one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     pub state: State,
     pub reason: Option<Name>,
     pub message: String,
@@ -120,6 +123,7 @@ impl Report {
         let mut report = Self {
             namespace: pod.key.namespace.clone(),
             name: pod.key.name.clone(),
+            group: None,
             state: State::Idle,
             reason: None,
             message: String::new(),
@@ -190,8 +194,12 @@ impl Report {
             _ => (State::Waiting, answer.message),
         };
         // How a member would fare on a node by itself says nothing of its group.
-        let is_with_group = self.node.is_none() && gang_of(pod, world.ledger()).is_some();
-        if is_with_group {
+        let group = gang_of(pod, world.ledger()).map(|group| group.name.to_string());
+        if let Some(group) = group.as_ref().filter(|_| self.node.is_some()) {
+            self.message += &format!(" That is for the pod alone: without --node, all of {group} is tried.");
+        }
+        self.group = group.filter(|_| self.node.is_none());
+        if self.group.is_some() {
             self.unchecked = pod.scheduling().unchecked.clone();
         } else if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
             let mut ranking = ranking.unwrap_or_else(|| snapshot.rank(needs, query));

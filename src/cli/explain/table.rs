@@ -37,11 +37,13 @@ pub fn page(report: &Report) -> Page {
 fn headline(page: &mut Page, report: &Report) {
     let on = report.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let reason = report.reason.as_deref().unwrap_or_default();
+    let with = report.group.as_ref().map(|group| format!(" with {group}")).unwrap_or_default();
     let verdict = match report.state {
         State::Served if !report.broken.is_empty() => styled(BAD, format!(" has a broken device{on}")),
         State::Served => styled(GOOD, format!(" has its devices{on}")),
-        State::Fits if report.unseen.is_empty() => styled(GOOD, format!(" fits{on}")),
-        State::Fits => styled(WARY, format!(" seems to fit{on}")),
+        State::Fits if report.unseen.is_empty() => styled(GOOD, format!(" fits{on}{with}")),
+        State::Fits => styled(WARY, format!(" seems to fit{on}{with}")),
+        State::Waiting if report.group.is_some() => styled(BAD, format!(" waits{with}: {reason}")),
         State::Waiting if on.is_empty() => styled(BAD, format!(" fits no node: {reason}")),
         State::Waiting => styled(BAD, format!(" cannot have its devices{on}: {reason}")),
         State::Idle | State::Unknown => plain(on),
