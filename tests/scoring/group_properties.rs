@@ -6,7 +6,7 @@ use fastrand::Rng;
 use crate::group_model::{Case, Machine, Worker};
 
 /// More with `GROUP_SEEDS=N`.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("GROUP_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
@@ -58,7 +58,7 @@ fn agrees_with_brute_force_on_whether_a_group_fits_and_on_the_fewest_domains() {
 }
 
 /// `total` in `parts` positive numbers.
-fn split(rng: &mut Rng, total: u32, parts: usize) -> Vec<u32> {
+pub fn split(rng: &mut Rng, total: u32, parts: usize) -> Vec<u32> {
     let mut cuts = rng.choose_multiple(1..total, parts - 1);
     cuts.extend([0, total]);
     cuts.sort_unstable();

@@ -11,6 +11,8 @@ use crate::{model::MAX_GROUP, scoring::trial::Trial};
 
 /// For a set of domains that is only a guess.
 const GUESS_STEPS: Steps = 500_000;
+/// The knapsack has a cell for each number of pods and each domain, of which there are no more than nodes on a level.
+const TABLE_CELLS_PER_STEP: usize = 16;
 /// For making a placement closer, once there is one.
 pub(super) const IMPROVEMENT_STEPS: Steps = 10_000_000;
 
@@ -53,7 +55,7 @@ impl<'a> Search<'a> {
             {
                 return Some(trial);
             }
-            self.spend(0).ok()?;
+            self.spend((root.nodes.len() * count as usize / TABLE_CELLS_PER_STEP) as Steps).ok()?;
             tried = nodes;
         }
         None
@@ -95,35 +97,48 @@ impl<'s> Improving<'s, '_> {
         let mut largest: Vec<_> = offered.iter().map(|child| child.capacity).collect();
         (1..largest.len()).rev().for_each(|i| largest[i - 1] = largest[i - 1].max(largest[i]));
         let mut choice = Choice { level, offered, largest, chosen };
-        (0..=choice.offered.len()).try_for_each(|size| self.extend(&mut choice, 0, size, spent))
+        // No placement has more domains than pods.
+        let most = choice.offered.len().min(self.search.pods.len());
+        (0..=most).try_for_each(|size| self.try_sets(&mut choice, size, spent))
     }
 
-    /// Adds `missing` more domains, from position `first` on.
-    fn extend(
-        &mut self,
-        choice: &mut Choice<'s>,
+    /// Tries each promising way to add `size` domains. There can be thousands, which is too deep for recursion.
+    fn try_sets(&mut self, choice: &mut Choice<'s>, size: usize, mut spent: Cost) -> Result<(), Exhausted> {
+        let mut positions = Vec::new();
+        let mut next = 0;
+        loop {
+            let missing = size - positions.len();
+            if self.is_promising(choice, next, missing, spent)? {
+                if missing > 0 {
+                    positions.push(next);
+                    choice.chosen.push(choice.offered[next]);
+                    spent += choice.offered[next].cost;
+                    next += 1;
+                    continue;
+                }
+                self.try_out(&choice.chosen, choice.level, spent)?;
+            }
+            let Some(last) = positions.pop() else { return Ok(()) };
+            choice.chosen.pop();
+            spent -= choice.offered[last].cost;
+            next = last + 1;
+        }
+    }
+
+    /// Whether `missing` more domains, from position `first` on, could have room and cost less than the best.
+    fn is_promising(
+        &self,
+        choice: &Choice,
         first: usize,
         missing: usize,
         spent: Cost,
-    ) -> Result<(), Exhausted> {
+    ) -> Result<bool, Exhausted> {
         self.search.spend(1 + choice.chosen.len() as u64 / 8)?;
         let capacity: u64 = choice.chosen.iter().map(|domain| u64::from(domain.capacity)).sum();
         let to_come = missing as u64 * u64::from(choice.largest.get(first).copied().unwrap_or(0));
-        if spent + missing as Cost * level_cost(choice.level) >= self.best.cost
-            || capacity + to_come < u64::from(self.count)
-        {
-            return Ok(());
-        }
-        if missing == 0 {
-            return self.try_out(&choice.chosen, choice.level, spent);
-        }
-        for next in first..=choice.offered.len() - missing {
-            let domain = choice.offered[next];
-            choice.chosen.push(domain);
-            self.extend(choice, next + 1, missing - 1, spent + domain.cost)?;
-            choice.chosen.pop();
-        }
-        Ok(())
+        Ok(first + missing <= choice.offered.len()
+            && spent + missing as Cost * level_cost(choice.level) < self.best.cost
+            && capacity + to_come >= u64::from(self.count))
     }
 
     fn try_out(&mut self, domains: &[&'s Domain], level: usize, spent: Cost) -> Result<(), Exhausted> {

@@ -3,7 +3,7 @@
 use super::{
     kinds::KindId,
     search::{Exhausted, NodeId, Search},
-    sums::Units,
+    sums::{Dimension, Measure, Units},
 };
 
 /// One kind that may go on the node.
@@ -26,6 +26,9 @@ pub(super) struct Filling {
     tail: Vec<Units>,
     /// Leaves out the loads to which another pod could be added.
     only_maximal: bool,
+    /// The node's shared capacity must be all but used up. Sums then rule out more loads than the allocator
+    /// does, and far more cheaply, so it is asked only about finished ones.
+    asks_late: bool,
     has_started: bool,
 }
 
@@ -46,7 +49,12 @@ impl Filling {
                     tail[(i + 1) * width + d] + dimension.demand[item.kind] * Units::from(item.most);
             }
         }
+        let is_tight = |(d, dimension): (usize, &Dimension)| {
+            matches!(dimension.measure, Measure::Devices { capacity: Some(_), .. })
+                && required[d] > limit[d] - limit[d] / 16
+        };
         Self {
+            asks_late: search.sums.dimensions.iter().enumerate().any(is_tight),
             node,
             counts: vec![0; items.len()],
             items,
@@ -132,16 +140,16 @@ impl Filling {
 
     /// Gives each item from `first` on as many pods as fit.
     fn fill(&mut self, search: &Search, first: usize) -> Result<bool, Exhausted> {
-        search.spend(1 + (self.items.len() - first) as u64)?;
+        search.spend(1 + ((self.items.len() - first) * self.limit.len().div_ceil(8)) as u64)?;
         for item in first..self.items.len() {
             for count in (1..=self.room(search, item)).rev() {
-                search.spend(4)?;
+                search.spend(4 + self.items.len() as u64 / 16)?;
                 self.set(search, item, count);
                 if !self.can_suffice(item + 1) {
                     self.set(search, item, 0);
                     return Ok(false);
                 }
-                if search.takes(self.node, &self.load())? {
+                if self.may_take(search)? {
                     break;
                 }
                 self.set(search, item, 0);
@@ -150,7 +158,16 @@ impl Filling {
                 return Ok(false);
             }
         }
-        Ok(self.can_suffice(self.items.len()))
+        Ok(self.can_suffice(self.items.len())
+            && (!self.asks_late || search.takes(self.node, &self.load())?))
+    }
+
+    /// For a load to which more may be added.
+    fn may_take(&self, search: &Search) -> Result<bool, Exhausted> {
+        match self.asks_late {
+            true => Ok(!search.has_clash(self.node, &self.load())),
+            false => search.takes(self.node, &self.load()),
+        }
     }
 
     fn has_room_left(&mut self, search: &Search) -> Result<bool, Exhausted> {

@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// What one more device adds to the search for one pod.
+const DEVICE_STEPS: u64 = 100;
+
 /// How many pods of each kind go on one node. It lists no kind that has none.
 pub(super) type Load = [(KindId, u32)];
 
@@ -41,12 +44,21 @@ impl<'a> Search<'a> {
         }
         self.remembered(digest((node, load)), || {
             let mut trial = Trial::new(self.snapshot);
-            let fits =
-                self.place_in_turn(&mut trial, node, &self.first_members(load), &SpanningClaims::default())?;
-            // Another order of the kinds might have worked.
-            self.is_inexact.set(self.is_inexact.get() || (!fits && load.len() > 1));
+            let members = self.first_members(load);
+            let fits = self.place_in_turn(&mut trial, node, &members, &SpanningClaims::default())?;
+            // Another order of the kinds might have worked, or other devices for the earlier pods.
+            if let Some((_, stuck)) = members.get(trial.placed.len())
+                && (load.len() > 1 || self.lacks_devices(&trial, node, *stuck)?)
+            {
+                self.is_inexact.set(true);
+            }
             Ok(fits)
         })
+    }
+
+    fn lacks_devices(&self, trial: &Trial, node: NodeId, pod: usize) -> Result<bool, Exhausted> {
+        let Some(info) = trial.node(&self.node(node).name) else { return Ok(false) };
+        Ok(self.devices_together(&info, &[&trial.needs(&self.pods[pod])], Budget::QUICK)?.is_none())
     }
 
     fn remembered(
@@ -74,7 +86,7 @@ impl<'a> Search<'a> {
     }
 
     /// Whether two of the pods need one host port, or must avoid each other.
-    fn has_clash(&self, node: NodeId, load: &Load) -> bool {
+    pub fn has_clash(&self, node: NodeId, load: &Load) -> bool {
         let labels = &self.node(node).labels;
         let pod = |kind: KindId| &*self.kinds[kind].needs.pod;
         let avoids = |a: &Pod, b: &Pod| {
@@ -109,14 +121,16 @@ impl<'a> Search<'a> {
         pods: &[&Needs],
         budget: Budget,
     ) -> Result<Option<Vec<Vec<Grant>>>, Exhausted> {
-        self.spend(SEARCH_STEPS * pods.len() as u64)?;
         let Some(view) = info.view() else { return Ok(Some(vec![Vec::new(); pods.len()])) };
+        let slices = view.pools.iter().flat_map(|pool| &pool.pool.slices);
+        let devices: u64 = slices.map(|slice| slice.devices.len() as u64).sum();
+        self.spend(SEARCH_STEPS + (DEVICE_STEPS * devices).min(SEARCH_STEPS) * pods.len() as u64)?;
         let scorer = self.snapshot.scorer();
         let options =
             Options { placement: scorer.placement, binding: self.query.binding, zone: None, budget };
         match fit_together(pods, view, options, &scorer.selectors) {
             Ok(grants) => Ok(Some(grants)),
-            Err(misfit) => self.note_refusal(misfit.verdict).map(|()| None),
+            Err(misfit) => self.note_refusal(misfit.verdict, budget).map(|()| None),
         }
     }
 
@@ -130,7 +144,7 @@ impl<'a> Search<'a> {
         self.spend(SEARCH_STEPS / 10)?;
         match evaluator.judge(&info.node.name, info, &mut self.known_searches[kind].borrow_mut()) {
             Ok(candidate) => Ok(Some(candidate)),
-            Err(refusal) => self.note_refusal(refusal.reason.verdict()).map(|()| None),
+            Err(refusal) => self.note_refusal(refusal.reason.verdict(), Budget::QUICK).map(|()| None),
         }
     }
 
@@ -144,7 +158,7 @@ impl<'a> Search<'a> {
         self.spend(SEARCH_STEPS)?;
         match trial.place(pod, needs, candidate, self.query.binding) {
             Ok(()) => Ok(true),
-            Err(misfit) => self.note_refusal(misfit.verdict).map(|()| false),
+            Err(misfit) => self.note_refusal(misfit.verdict, Budget::FULL).map(|()| false),
         }
     }
 

@@ -13,6 +13,7 @@ mod areas;
 mod capacity;
 mod closeness;
 mod confinement;
+mod counters;
 mod domains;
 mod filling;
 mod greedy;

@@ -19,6 +19,8 @@ use crate::{
 };
 
 const PROJECTION_STEPS: u64 = 200_000;
+/// A frame keeps a sum for each kind and dimension. This many take 64 MiB.
+const MAX_SUMS: usize = 1 << 22;
 const MAX_REMEMBERED_FAILURES: usize = 1 << 20;
 
 struct Bin {
@@ -62,6 +64,9 @@ impl<'a> Search<'a> {
             return Ok(Some(trial));
         }
         let bins = self.bins(nodes)?;
+        if bins.iter().map(|bin| bin.most.len()).sum::<usize>() * self.sums.dimensions.len() > MAX_SUMS {
+            return Err(Exhausted);
+        }
         if !(0..self.sums.dimensions.len()).all(|dimension| self.may_fit_in(&bins, dimension)) {
             return Ok(None);
         }

@@ -9,6 +9,7 @@ use super::{
     sums::{NodeSupply, Sums, requested_resources},
 };
 use crate::{
+    allocator::Budget,
     fit::{Needs, Verdict},
     model::{ClaimKey, Node, NodeName},
     scoring::{
@@ -29,8 +30,9 @@ const MAX_RESOURCES: usize = 64;
 pub(super) type Steps = u64;
 /// One search for devices.
 pub(super) const SEARCH_STEPS: Steps = 2_000;
-/// One whose own budget ran out.
-const UNDECIDED_STEPS: Steps = 2_000_000;
+/// One whose own budget ran out: the quick one, or the full one.
+const QUICK_STEPS: Steps = 2_000_000;
+const FULL_STEPS: Steps = 50_000_000;
 
 /// The budget ran out, or the caller has stopped the search.
 #[derive(Clone, Copy, Debug)]
@@ -203,12 +205,12 @@ impl<'a> Search<'a> {
     }
 
     /// Takes in why pods did not get their devices.
-    pub fn note_refusal(&self, verdict: Verdict) -> Result<(), Exhausted> {
+    pub fn note_refusal(&self, verdict: Verdict, budget: Budget) -> Result<(), Exhausted> {
         if verdict != Verdict::Undecided {
             return Ok(());
         }
         self.is_inexact.set(true);
-        self.spend(UNDECIDED_STEPS)
+        self.spend(if budget > Budget::QUICK { FULL_STEPS } else { QUICK_STEPS })
     }
 
     /// Enough to place every pod a few times over.

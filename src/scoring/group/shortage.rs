@@ -26,6 +26,8 @@ pub struct Shortage {
     pub pod: usize,
     /// Why not, for each node of that area.
     pub ranking: Ranking,
+    /// How many of the group's pods are placed before it.
+    placed: usize,
     /// What the group needs, and what the best area has.
     need: String,
     /// Names only pods of the group's namespace.
@@ -36,7 +38,12 @@ impl Shortage {
     pub fn summary(&self) -> Refusal {
         let closest = self.ranking.summary();
         let is_about_devices = matches!(closest.reason, RefusalReason::Devices(..));
-        let detail = Some(closest.message()).filter(|_| self.holders.is_none() || !is_about_devices);
+        // What it says is in use may be in use by those pods.
+        let detail = match self.placed {
+            0 => closest.message().to_owned(),
+            count => format!("With {count} of its pods placed: {}", closest.message()),
+        };
+        let detail = Some(detail.as_str()).filter(|_| self.holders.is_none() || !is_about_devices);
         let sentences: Vec<_> =
             [Some(self.need.as_str()), self.holders.as_deref(), detail].into_iter().flatten().collect();
         Refusal::new(closest.reason, sentences.join(" "))
@@ -85,6 +92,7 @@ impl<'a> Search<'a> {
         Ok(Shortage {
             pod,
             ranking,
+            placed: pass.trial.placed.len(),
             need,
             holders: self.holders(tried, kind).filter(|_| beside_devices.is_some()),
         })
@@ -104,6 +112,7 @@ impl<'a> Search<'a> {
 
     /// What the group needs, and what an area has of that. Without `beside_devices`, devices are not what it lacks.
     fn comparison(&self, deficit: Option<Deficit>, beside_devices: Option<&str>) -> (String, String) {
+        let together = format!("room for {} together", counted(self.pods.len(), "pod"));
         match deficit {
             Some(Deficit::Kind { kind, capacity }) => {
                 let count = self.kinds[kind].members.len();
@@ -127,16 +136,15 @@ impl<'a> Search<'a> {
                 }
             }
             Some(Deficit::Sum { dimension, demand, supply }) => {
-                let (amount, unit) = wording(&self.sums.dimensions[dimension].measure);
+                let Some((amount, unit)) = wording(&self.sums.dimensions[dimension].measure) else {
+                    return (together, "too little left of the counters that their devices share".into());
+                };
                 (
                     format!("{} {unit}", amount(demand)),
                     format!("{} on nodes that its pods fit", amount(supply)),
                 )
             }
-            None => (
-                format!("room for {} together", counted(self.pods.len(), "pod")),
-                "enough in sum, but no arrangement fits".into(),
-            ),
+            None => (together, "enough in sum, but no arrangement fits".into()),
         }
     }
 
@@ -150,7 +158,7 @@ impl<'a> Search<'a> {
                     let count = by_class.entry(&like.class).or_default();
                     *count = dimension.demand[kind].max(*count);
                 }
-                Measure::Pods | Measure::Resource(_) => {}
+                Measure::Pods | Measure::Resource(_) | Measure::Counters => {}
             }
         }
         let parts: Vec<_> = by_class
@@ -219,9 +227,12 @@ fn setting(areas: &Areas, area: Option<&Area>, has: &str) -> String {
     }
 }
 
-/// How to write an amount of a measure, and what it is an amount of.
-fn wording<'m>(measure: &'m Measure) -> (Box<dyn Fn(Units) -> String + 'm>, String) {
-    match measure {
+type Notation<'m> = Box<dyn Fn(Units) -> String + 'm>;
+
+/// How to write an amount of a measure, and what it is an amount of, if it has a unit.
+fn wording<'m>(measure: &'m Measure) -> Option<(Notation<'m>, String)> {
+    Some(match measure {
+        Measure::Counters => return None,
         Measure::Pods => (Box::new(|amount| format!("room for {amount}")), "pods".into()),
         Measure::Resource(name) => (
             Box::new(|amount| Resources::quantity(name, amount.try_into().unwrap_or(u64::MAX)).to_string()),
@@ -237,7 +248,7 @@ fn wording<'m>(measure: &'m Measure) -> (Box<dyn Fn(Units) -> String + 'm>, Stri
                 format!("of {name} on devices of class {}", like.class),
             )
         }
-    }
+    })
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::kinds::{PodKind, users};
+use super::{
+    counters,
+    kinds::{PodKind, users},
+};
 use crate::{
     fit::{Need, Needs, backing_class},
     ledger::{NodeView, Pool, PoolView, Use, consumed},
@@ -38,6 +41,8 @@ pub(super) enum Measure<'a> {
         matching: SelectorSet,
         capacity: Option<&'a Name>,
     },
+    /// The [shared counters](counters) that partitions draw on.
+    Counters,
 }
 
 pub(super) struct Dimension<'a> {
@@ -74,7 +79,7 @@ pub(super) fn requested_resources<'a>(kinds: &[PodKind<'a>]) -> BTreeSet<&'a Nam
         .collect()
 }
 
-fn units(quantity: Quantity) -> Units {
+pub(super) fn units(quantity: Quantity) -> Units {
     Units::try_from(quantity.nanos()).unwrap_or(0)
 }
 
@@ -137,7 +142,37 @@ fn device_dimensions<'a>(
             shared: demand(&shared),
         }
     };
-    distinct.take(MAX_DEVICE_DIMENSIONS).map(dimension).collect()
+    let mut dimensions: Vec<_> = distinct.take(MAX_DEVICE_DIMENSIONS).map(dimension).collect();
+    // For pods of one kind, the allocator says exactly how many a node takes.
+    if kinds.len() > 1 {
+        dimensions.extend(counter_dimension(&dimensions, &requests, snapshot));
+    }
+    dimensions
+}
+
+/// `requests` are by kind. Only those count that have one of the `devices` dimensions.
+fn counter_dimension<'a>(
+    devices: &[Dimension],
+    requests: &[Vec<(&Alternative, u64)>],
+    snapshot: &Snapshot,
+) -> Option<Dimension<'a>> {
+    let weigh = |dimension: &Dimension| match &dimension.measure {
+        Measure::Devices { like, matching, capacity: None } => Some((
+            (like.class.clone(), like.selectors.clone()),
+            counters::least_weight(matching, snapshot.ledger()),
+        )),
+        _ => None,
+    };
+    let weights: BTreeMap<_, _> = devices.iter().filter_map(weigh).collect();
+    let weight = |(request, count): &(&Alternative, u64)| {
+        weights.get(&(request.class.clone(), request.selectors.clone())).unwrap_or(&0) * Units::from(*count)
+    };
+    let demand: Vec<Units> = requests.iter().map(|own| own.iter().map(weight).sum()).collect();
+    demand.iter().any(|demand| *demand > 0).then_some(Dimension {
+        measure: Measure::Counters,
+        demand,
+        shared: 0,
+    })
 }
 
 impl<'a> Sums<'a> {
@@ -194,6 +229,10 @@ impl<'a> Sums<'a> {
             Measure::Devices { matching, capacity, .. } => {
                 info.view().map_or(0, |view| devices(view, matching, *capacity, &|pool| !spans_nodes(pool)))
             }
+            Measure::Counters => {
+                let pools = info.view().into_iter().flat_map(|view| &view.pools);
+                pools.filter(|pool| !spans_nodes(&pool.pool)).map(|pool| self.counters_left(pool)).sum()
+            }
             Measure::Resource(name)
                 if is_extended_resource(name)
                     && let Some(view) = info.view()
@@ -214,11 +253,19 @@ impl<'a> Sums<'a> {
     }
 
     fn pool_supply(&self, measure: &Measure, pool: &PoolView) -> Units {
-        let Measure::Devices { matching, capacity, .. } = measure else { return 0 };
+        let (matching, capacity) = match measure {
+            Measure::Devices { matching, capacity, .. } => (matching, capacity),
+            Measure::Counters => return self.counters_left(pool),
+            Measure::Pods | Measure::Resource(_) => return 0,
+        };
         let devices = pool.pool.slices.iter().flat_map(|slice| {
             slice.devices.iter().enumerate().map(move |(index, device)| (&**slice, index, device))
         });
         self.free(pool, devices, matching, *capacity)
+    }
+
+    fn counters_left(&self, pool: &PoolView) -> Units {
+        counters::supply(pool, pool.usage.all().any(|used| self.own_claims.contains(&used.holder)))
     }
 
     fn free<'d>(
