@@ -5,6 +5,7 @@ mod bad_input;
 mod devices;
 mod explain;
 mod files;
+mod groups;
 mod habits;
 mod hand_written;
 mod pod_groups;

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Beyond these, the JSON output has the rest.
-const DETAILED_PODS: usize = 20;
+const DETAILED_CAUSES: usize = 20;
 const LISTED_NODES: usize = 40;
 
 pub fn page(report: &Report) -> Page {
@@ -24,17 +24,9 @@ pub fn page(report: &Report) -> Page {
     let answers: Vec<_> = report.pods.iter().map(|timed| &timed.answer).collect();
     page.table(0, &["POD", "NODE", "OUTCOME", "DETAIL"], answers.iter().copied().map(row).collect());
 
-    let waiting: Vec<_> = answers.iter().filter(|answer| answer.outcome != Outcome::Allocated).collect();
-    for answer in waiting.iter().take(DETAILED_PODS) {
-        page.gap();
-        page.line(0, [styled(STRONG, answer.pod()), plain(": "), styled(BAD, answer.reason)]);
-        page.say(1, &answer.message);
-        answer.diagnosis.iter().for_each(|diagnosis| render::diagnosis(&mut page, diagnosis));
-    }
-    if waiting.len() > DETAILED_PODS {
-        page.gap();
-        page.say(0, format!("-o json has the detail of {} more.", waiting.len() - DETAILED_PODS));
-    }
+    let waiting: Vec<_> =
+        answers.iter().copied().filter(|answer| answer.outcome != Outcome::Allocated).collect();
+    causes(&mut page, &waiting);
     if let Some(nodes) = report.nodes.as_ref().filter(|_| !answers.is_empty()) {
         remainders(&mut page, nodes);
     }
@@ -47,6 +39,29 @@ pub fn page(report: &Report) -> Page {
     let total = format!("{} of {} allocated.", answers.len() - waiting.len(), counted(answers.len(), "pod"));
     page.line(0, [styled(if waiting.is_empty() { GOOD } else { BAD }, total)]);
     page
+}
+
+/// Pods in a row that are told the same, as those of a group are, share one entry.
+fn causes(page: &mut Page, waiting: &[&Answer]) {
+    let mut runs = waiting.chunk_by(|a, b| {
+        (&a.namespace, &a.node, a.reason, &a.message) == (&b.namespace, &b.node, b.reason, &b.message)
+    });
+    for run in runs.by_ref().take(DETAILED_CAUSES) {
+        let first = run[0];
+        let others = match run.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {}", counted(count, "more pod")),
+        };
+        page.gap();
+        page.line(0, [styled(STRONG, first.pod()), plain(others + ": "), styled(BAD, first.reason)]);
+        page.say(1, &first.message);
+        first.diagnosis.iter().for_each(|diagnosis| render::diagnosis(page, diagnosis));
+    }
+    let left_out = runs.flatten().count();
+    if left_out > 0 {
+        page.gap();
+        page.say(0, format!("-o json has the detail of {left_out} more."));
+    }
 }
 
 fn row(answer: &Answer) -> Vec<Cell> {
