@@ -4,6 +4,7 @@ mod fairness;
 mod figures;
 mod fit;
 mod floor;
+mod groups;
 mod kubelet;
 mod plot;
 mod racks;
@@ -63,6 +64,8 @@ enum Scenario {
     Extender,
     /// Pools that each span a rack
     Racks,
+    /// Large groups, with topology levels and with a pool that reaches every node
+    Groups,
     /// A simple pod beside another namespace's hard ones
     Fairness,
     /// Up to 5,000 nodes and 20,000 pods
@@ -108,6 +111,7 @@ impl Bench {
             Scenario::Burst => throughput::burst(self, &Stage::start().await?).await,
             Scenario::Shared => throughput::shared_claim(self, &Stage::start().await?).await,
             Scenario::Racks => racks::run(self, &Stage::start().await?).await,
+            Scenario::Groups => groups::run(self, &Stage::start().await?).await,
             Scenario::Fairness => {
                 fairness::run(self, &Stage::with_gates(vec!["DRAConsumableCapacity"]).await?).await
             }
