@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """A whole scheduler: it asks claimant where each waiting pod fits, and has it bound there.
 
-It takes the pods whose schedulerName is "example". Pods with the same label "group" are placed
-together, once "group-size" of them exist. Run `kubectl proxy` and claimant with `--api-listen` first.
+It takes the pods whose schedulerName is "example", and places the groups of docs/groups.md together.
+Run `kubectl proxy` and claimant with `--api-listen` first.
 """
 
 import argparse
@@ -12,10 +12,14 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+Json = dict[str, Any]
+
 WAITING = "/api/v1/pods?fieldSelector=spec.schedulerName%3Dexample,spec.nodeName%3D"
+SIZE = "claimant/group-size"
+GROUP_ANNOTATIONS = {SIZE, "claimant/required-topology", "claimant/preferred-topology"}
 
 
-def call(url: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+def call(url: str, body: Json | None = None) -> Json:
     data = None if body is None else json.dumps(body).encode()
     try:
         with urlopen(Request(url, data, {"Content-Type": "application/json"}), timeout=60) as reply:
@@ -24,20 +28,47 @@ def call(url: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         return json.load(refusal)
 
 
-def complete_groups(kubernetes: str) -> list[list[dict[str, str]]]:
-    groups: dict[tuple[str, str, str], list[dict[str, str]]] = {}
-    for pod in call(kubernetes + WAITING).get("items", []):
-        meta, labels = pod["metadata"], pod["metadata"].get("labels", {})
-        key = (meta["namespace"], labels.get("group", meta["uid"]), labels.get("group-size", "1"))
-        groups.setdefault(key, []).append({field: meta[field] for field in ("namespace", "name", "uid")})
-    return [pods for (_, _, size), pods in groups.items() if size.isdecimal() and len(pods) >= int(size)]
+def group_of(pod: Json) -> tuple[str, str]:
+    meta = pod["metadata"]
+    if name := pod["spec"].get("schedulingGroup", {}).get("podGroupName"):
+        return "PodGroup", name
+    if not GROUP_ANNOTATIONS & meta.get("annotations", {}).keys():
+        return "Pod", meta["name"]
+    if name := meta.get("labels", {}).get("claimant/group"):
+        return "label", name
+    controllers = (owner for owner in meta.get("ownerReferences", []) if owner.get("controller"))
+    return next(((owner["kind"], owner["name"]) for owner in controllers), ("Pod", meta["name"]))
 
 
-def schedule(claimant: str, pods: list[dict[str, str]]) -> str:
-    fit = call(claimant + "/v1/fit", {"pods": pods, "limit": 1})
+def waiting_groups(kubernetes: str) -> list[list[Json]]:
+    """Only the members that wait. `fit` counts those that run, and says if any are missing."""
+    pods = call(kubernetes + WAITING).get("items", [])
+    pods.sort(key=lambda pod: (-pod["spec"].get("priority", 0), pod["metadata"]["creationTimestamp"]))
+    groups: dict[tuple[str, tuple[str, str]], list[Json]] = {}
+    for pod in pods:
+        if "deletionTimestamp" not in pod["metadata"]:
+            groups.setdefault((pod["metadata"]["namespace"], group_of(pod)), []).append(pod)
+    return list(groups.values())
+
+
+def is_hard(field: str, pod: Json) -> bool:
+    if field == "spec.topologySpreadConstraints":
+        return any(rule["whenUnsatisfiable"] == "DoNotSchedule" for rule in pod["spec"]["topologySpreadConstraints"])
+    return not field.endswith(".preferredDuringSchedulingIgnoredDuringExecution")
+
+
+def schedule(claimant: str, pods: list[Json]) -> str:
+    names = [{field: pod["metadata"][field] for field in ("namespace", "name", "uid")} for pod in pods]
+    fit = call(claimant + "/v1/fit", {"pods": names, "limit": 1})
     if not fit.get("fits"):
-        return fit["message"]
-    placed = [pod | {"node": answer["node"]} for pod, answer in zip(pods, fit["pods"])]
+        # More pods may wait than the group needs. The others then follow in later rounds.
+        size = pods[0]["metadata"].get("annotations", {}).get(SIZE, "")
+        has_spares = size.isdecimal() and 0 < int(size) < len(pods) and fit["reason"] != "InvalidGroup"
+        return schedule(claimant, pods[: int(size)]) if has_spares else fit["message"]
+    hard = {field for pod, answer in zip(pods, fit["pods"]) for field in answer["unchecked"] if is_hard(field, pod)}
+    if hard:
+        return "left alone, since nothing has checked " + ", ".join(sorted(hard))
+    placed = [name | {"node": answer["node"]} for name, answer in zip(names, fit["pods"])]
     bind = call(claimant + "/v1/bind", {"pods": placed})
     return "bound to " + ", ".join(pod["node"] for pod in placed) if bind.get("bound") else bind["message"]
 
@@ -49,8 +80,8 @@ if __name__ == "__main__":
     args = parser.parse_args()
     while True:
         try:
-            for group in complete_groups(args.kubernetes):
-                print(*(pod["name"] for pod in group), "-", schedule(args.claimant, group), flush=True)
+            for group in waiting_groups(args.kubernetes):
+                print(*(pod["metadata"]["name"] for pod in group), "-", schedule(args.claimant, group), flush=True)
         except OSError as error:
             print("will try again:", error, flush=True)
         time.sleep(1)

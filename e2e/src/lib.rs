@@ -10,6 +10,7 @@ mod claimant;
 mod classic;
 mod dialect;
 mod endpoint;
+pub mod hard;
 pub mod node;
 pub mod objects;
 mod overlap;

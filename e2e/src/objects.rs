@@ -82,6 +82,13 @@ pub fn slice(driver: &str, node: &str, devices: Vec<Value>) -> Value {
     dra("ResourceSlice", &format!("{node}-{driver}"), spec)
 }
 
+/// A whole pool that reaches every node whose label `rack` is the pool's name.
+pub fn rack_slice(driver: &str, rack: &str, devices: Vec<Value>) -> Value {
+    let in_rack = json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": [rack]}]});
+    slice(driver, rack, devices)
+        .with(json!({"spec": {"nodeName": null, "nodeSelector": {"nodeSelectorTerms": [in_rack]}}}))
+}
+
 /// The device `nic`, whose 10G of `speed` can be shared.
 pub fn shared_nic() -> Value {
     json!({"name": "nic", "allowMultipleAllocations": true, "capacity": {"speed": {"value": "10G"}}})

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Api,
+    Api, MEMORY_BYTES,
     bind::{PodName, Terms},
     call::{Answer, Call},
     failure::{Failure, NodeList, check_name, check_nodes, parse, pod_size},
@@ -166,6 +166,15 @@ struct FitCall {
     charge: Charge,
 }
 
+/// Repeating such a call would not help, however idle we are.
+fn never_enough_memory() -> Failure {
+    let message = format!(
+        "The body and its decoded pods take more than {} MiB. Name the pods, or leave out the fields that do not bear on their nodes.",
+        MEMORY_BYTES >> 20
+    );
+    Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestTooLarge", message)
+}
+
 fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
     let FitRequest { pods: AtMost(pods), nodes, limit, topology } = parse(body)?;
     let topology = topology.map(TopologyRequest::checked).transpose()?;
@@ -177,6 +186,9 @@ fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
     for (position, json) in pods.into_iter().enumerate() {
         let placed = |failure: Failure| Failure::malformed(format!("pods[{position}]: {}", failure.message));
         size += pod_size(json.get()).map_err(placed)?.max(NAMED_POD_BYTES);
+        if size + body.len() > MEMORY_BYTES {
+            return Err(never_enough_memory());
+        }
         memory.raise(&mut charge, size)?;
         entries.push(entry(json, position).map_err(placed)?);
     }

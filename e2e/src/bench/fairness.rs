@@ -8,11 +8,9 @@ use super::figures::{Measure, median, time};
 use super::round::Round;
 use super::side::Side;
 use super::stage::Stage;
+use crate::hard::{latin_square, transversal};
 use crate::objects::{With, cel, claim, gpus, pod};
 use crate::{Sandbox, condition};
-
-/// A Latin square of this even order that is a cyclic group has no transversal, which takes long to show.
-const ORDER: usize = 10;
 
 /// Eight requests of 32 small selectors, which no other claim has.
 fn many_selectors(other: &Sandbox, name: &str) -> Value {
@@ -22,23 +20,6 @@ fn many_selectors(other: &Sandbox, name: &str) -> Value {
         other.request(1).with(json!({"name": format!("gpu-{request}"), "exactly": {"selectors": selectors}}))
     };
     claim(name, (0..8).map(request))
-}
-
-fn latin_square() -> Vec<Value> {
-    let cell = |index: usize| {
-        let row = index / ORDER;
-        let column = index % ORDER;
-        let attributes =
-            json!({"row": {"int": row}, "column": {"int": column}, "sum": {"int": (row + column) % ORDER}});
-        json!({"name": format!("cell-{index}"), "attributes": attributes})
-    };
-    (0..ORDER * ORDER).map(cell).collect()
-}
-
-fn transversal(other: &Sandbox, name: &str) -> Value {
-    let distinct = ["row", "column", "sum"]
-        .map(|attribute| json!({"distinctAttribute": format!("{}/{attribute}", other.driver)}));
-    claim(name, [other.request(ORDER)]).with(json!({"spec": {"devices": {"constraints": distinct}}}))
 }
 
 /// Each round has a new claimant, and so starts with nothing compiled.

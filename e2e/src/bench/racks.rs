@@ -12,7 +12,7 @@ use super::round::Round;
 use super::side::{Running, Side};
 use super::stage::Stage;
 use crate::Launch;
-use crate::objects::{With, allocation, claim, class, gpus, name_of, node, request, slice, template};
+use crate::objects::{self, With, allocation, claim, class, gpus, name_of, node, request, slice, template};
 use crate::process::free_port;
 
 const RACK_SIZE: usize = 8;
@@ -21,10 +21,7 @@ const LINK_DRIVER: &str = "links.example.com";
 const PAUSE: Duration = Duration::from_millis(100);
 
 fn rack_slice(rack: usize) -> Value {
-    let name = format!("rack-{rack}");
-    let in_rack = json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": [name]}]});
-    slice(LINK_DRIVER, &name, gpus(8))
-        .with(json!({"spec": {"nodeName": null, "nodeSelector": {"nodeSelectorTerms": [in_rack]}}}))
+    objects::rack_slice(LINK_DRIVER, &format!("rack-{rack}"), gpus(8))
 }
 
 pub async fn run(bench: &Bench, stage: &Stage) -> Result<()> {

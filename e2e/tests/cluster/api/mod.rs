@@ -4,6 +4,7 @@ mod access;
 mod binding;
 mod calls;
 mod example;
+mod groups;
 mod schema;
 
 use anyhow::{Result, ensure};
@@ -131,8 +132,9 @@ async fn scheduler_api() -> Result<()> {
     let (launch, client) = Client::of(Launch::solo(&plane).await?.flags(["--binding-timeout=10s"]))?;
     let claimant = launch.start().await?;
     let _schedulers = example::start_two(&plane, &client)?;
-    let scenarios = [calls::scenarios(), binding::scenarios(), example::scenarios()];
+    let scenarios = [calls::scenarios(), binding::scenarios(), groups::scenarios(), example::scenarios()];
     run_scenarios(&plane.api, &client, scenarios.into_iter().flatten().collect()).await?;
+    groups::pods_that_never_fit_in_memory_are_not_to_be_sent_again(&client).await?;
     binding::a_crash_in_mid_bind_leaks_nothing(&plane, claimant, &launch, &client).await?;
     access::certificates_hold_through_a_standby(&plane).await?;
     overlaps.ensure_clean().await.map(drop)
