@@ -73,6 +73,23 @@ impl<'a> Trial<'a> {
         Some(info)
     }
 
+    /// The node with its pods, but with nothing taken from the pools that span nodes. None if that is no different.
+    pub fn node_with_untouched_pools(&self, name: &NodeName) -> Option<Arc<NodeInfo>> {
+        let original = self.snapshot.nodes.get(name)?;
+        let pools = &original.view()?.pools;
+        let is_touched = |pool: &PoolView| self.spanning_pools.contains_key(&pool.pool.id);
+        if !pools.iter().any(is_touched) {
+            return None;
+        }
+        let Some(mut info) = self.changed.get(name).cloned() else { return Some(original.clone()) };
+        let mut view = info.view()?.clone();
+        for (pool, untouched) in view.pools.iter_mut().zip(pools).filter(|(pool, _)| is_touched(pool)) {
+            pool.usage = untouched.usage.clone();
+        }
+        NodeInfo::edit(&mut info).set_view(Some(view));
+        Some(info)
+    }
+
     /// The pod's needs, with the claims that it shares with placed pods as allocated.
     pub fn needs<'n>(&self, needs: &'n Needs) -> Cow<'n, Needs> {
         let shared: Vec<_> =

@@ -143,7 +143,7 @@ impl Filling {
         search.spend(1 + ((self.items.len() - first) * self.limit.len().div_ceil(8)) as u64)?;
         for item in first..self.items.len() {
             for count in (1..=self.room(search, item)).rev() {
-                search.spend(4 + self.items.len() as u64 / 16)?;
+                search.spend(6 + self.items.len() as u64 / 8)?;
                 self.set(search, item, count);
                 if !self.can_suffice(item + 1) {
                     self.set(search, item, 0);

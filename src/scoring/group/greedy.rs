@@ -13,7 +13,9 @@ use super::{
 };
 use crate::{
     fit::{Need, Needs},
-    scoring::{Candidate, Generation, affinity::Neighbours, evaluate::Evaluator, trial::Trial},
+    scoring::{
+        Candidate, Generation, affinity::Neighbours, evaluate::Evaluator, node_info::NodeInfo, trial::Trial,
+    },
 };
 
 /// How often the kind that found no node is moved to the front for another pass.
@@ -81,12 +83,20 @@ impl<'a> Search<'a> {
         queue.order.extend(start.map(|node| (i64::MAX, Reverse(node))));
         let mut changed: Vec<_> = used.into_iter().map(|(_, Reverse(node))| node).collect();
         let mut neighbours = self.neighbours_in(trial, kind);
+        let mut estimator = self.estimator(kind);
         for &pod in &self.kinds[kind].members {
             let needs = self.needs_within(trial, pod, nodes, kind);
             let mut evaluator = Evaluator::new(self.snapshot, &needs, self.query, false);
+            let mut judge = |estimator: &mut Option<Evaluator>, trial: &Trial, node, info: &NodeInfo| {
+                let estimator = estimator.as_mut().filter(|_| matches!(needs, Cow::Borrowed(_)));
+                match estimator.and_then(|estimator| Some((estimator, self.estimated_node(trial, node)?))) {
+                    Some((estimator, info)) => self.judge(estimator, kind, &info),
+                    None => self.judge(&mut evaluator, kind, info),
+                }
+            };
             for node in changed.drain(..) {
                 let Some(info) = trial.node(&self.node(node).name) else { continue };
-                if let Some(candidate) = self.judge(&mut evaluator, kind, &info)? {
+                if let Some(candidate) = judge(&mut estimator, trial, node, &info)? {
                     queue.order.push((candidate.rank(), Reverse(node)));
                     queue.judged.insert(node, (info.generation, candidate));
                 }
@@ -99,17 +109,35 @@ impl<'a> Search<'a> {
                 let Some(info) = info else { continue };
                 let candidate = match queue.judged.remove(&node) {
                     Some((generation, candidate)) if generation == info.generation => Some(candidate),
-                    _ => self.judge(&mut evaluator, kind, &info)?,
+                    _ => judge(&mut estimator, trial, node, &info)?,
                 };
-                if let Some(candidate) = candidate
-                    && self.place_one(trial, pod, &needs, candidate)?
-                {
+                let Some(candidate) = candidate else { continue };
+                if self.place_one(trial, pod, &needs, candidate)? {
                     neighbours.add(&needs.pod, &needs.pod, &info.node.labels, self.snapshot.ledger());
                     changed.push(node);
+                } else {
+                    // A pool has run out, which exact verdicts show once for all its nodes.
+                    estimator = None;
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Each pod that takes from a pool that spans nodes outdates every verdict on those nodes. So nodes are
+    /// ranked as if such pools were untouched, and placing the pod shows whether it has its devices. That
+    /// will not do for a pod with alternatives, whose rank depends on which one it gets.
+    fn estimator(&self, kind: KindId) -> Option<Evaluator<'a>> {
+        let needs = self.kinds[kind].needs;
+        let mut requests =
+            needs.distinct().filter_map(|need| need.spec()?.ok()).flat_map(|spec| &spec.requests);
+        (!self.sums.pools.is_empty() && requests.all(|request| request.alternatives.len() == 1))
+            .then(|| Evaluator::new(self.snapshot, needs, self.query, false))
+    }
+
+    /// None where the verdict also settles a zone, a reserve or the CPU that devices take.
+    fn estimated_node(&self, trial: &Trial, node: NodeId) -> Option<Arc<NodeInfo>> {
+        trial.node_with_untouched_pools(&self.node(node).name).filter(|_| !self.depends_on_order(node))
     }
 
     fn neighbours_in(&self, trial: &Trial, kind: KindId) -> Neighbours {
