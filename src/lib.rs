@@ -9,6 +9,8 @@ pub mod allocator;
 #[doc(hidden)]
 pub mod fit;
 #[doc(hidden)]
+pub mod fragmentation;
+#[doc(hidden)]
 pub mod ledger;
 #[doc(hidden)]
 pub mod model;

@@ -13,7 +13,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("model", &[]),
     ("selector", &["model"]),
     ("ledger", &["model"]),
-    ("allocator", &["selector", "ledger"]),
+    ("fragmentation", &["selector", "ledger"]),
+    ("allocator", &["fragmentation"]),
     ("fit", &["allocator"]),
     ("scoring", &["fit"]),
     ("placement", &["scoring"]),
@@ -27,8 +28,18 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("api", &["controller"]),
     ("cli", &["input", "guard", "api"]),
 ];
-const PURE: [&str; 9] =
-    ["model", "selector", "ledger", "allocator", "fit", "scoring", "placement", "plan", "wire"];
+const PURE: [&str; 10] = [
+    "model",
+    "selector",
+    "ledger",
+    "fragmentation",
+    "allocator",
+    "fit",
+    "scoring",
+    "placement",
+    "plan",
+    "wire",
+];
 
 fn may_import(layer: &str, other: &str) -> bool {
     let (_, imports) =

@@ -28,6 +28,7 @@ use std::{
 
 use self::{budget::Exhausted, problem::Problem, search::Search};
 use crate::{
+    fragmentation::Mix,
     ledger::NodeView,
     model::{Allocation, ClaimKey, ClaimSpec, Node},
     selector::Selectors,
@@ -53,13 +54,15 @@ pub struct Demand<'a> {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub struct Options<'a> {
     pub placement: Placement,
     /// Devices with binding conditions may be used.
     pub binding: bool,
     /// Use only devices on this NUMA node, or on none.
     pub zone: Option<i64>,
     pub budget: Budget,
+    /// What other pods ask for. Best-fit leaves as much as it can of use to them.
+    pub mix: Option<&'a Mix>,
 }
 
 /// Which of the valid choices to make.
@@ -114,7 +117,7 @@ fn decide(
 ) -> Result<Result<Vec<Allocation>, Diagnosis>, Halt> {
     let mut search = Search::new(options.budget);
     let problem = Problem::new(view, demands, &options, selectors, &mut search.budget)?;
-    if let Some(picks) = placement::place(&problem, options.placement, &mut search)? {
+    if let Some(picks) = placement::place(&problem, options, selectors, &mut search)? {
         return Ok(Ok(result::allocations(&problem, picks)?));
     }
     match problem.deferred_error() {

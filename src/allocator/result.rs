@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{
     ClaimError, Flaw,
-    problem::{Ask, Claim, Pick, Problem, share},
+    problem::{Ask, Claim, Pick, Problem},
 };
 use crate::model::{
     AllocatedConfig, AllocatedDevices, Allocation, ClaimConfig, ClaimSpec, ConfigSource, DeviceResult, Name,
-    NodeSelector, NodeSelectorTerm, Opaque, Reach, Requirement, Uid,
+    NodeSelector, NodeSelectorTerm, Opaque, Reach, Requirement, Uid, share,
 };
 
 /// One allocation for each claim.

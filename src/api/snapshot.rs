@@ -20,6 +20,10 @@ impl Api {
     pub(super) fn snapshot(&self) -> Snapshot {
         let mut newest = self.snapshot.lock();
         newest.update(self.handle.ledger());
+        self.handle.refresh_mix();
+        if let Some(mix) = self.handle.read(|state, _| state.mix.clone()) {
+            newest.set_mix(&mix);
+        }
         newest.clone()
     }
 

@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use super::page::{counted, some_of};
 use crate::{
-    allocator::{Diagnosis, Options},
+    allocator::Diagnosis,
     fit::{Grant, Misfit, Needs, Verdict},
     ledger::{Ledger, NodeView},
     model::{Allocation, Cause, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
     placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target, group_rules, still_needed},
-    scoring::{Query, Ranking, Scorer, Snapshot},
+    scoring::{Query, Ranking, Snapshot},
 };
 
 /// Where a pod goes and what it gets there, or why it goes nowhere.
@@ -147,8 +147,8 @@ fn together(
             let zones = snapshot.zones(&chosen).into_iter();
             let targets: Vec<_> =
                 zones.map(|zone| Target { view: view.clone(), zone: zone.unwrap_or_default() }).collect();
-            let Scorer { placement, selectors, .. } = snapshot.scorer();
-            let options = Options { placement: *placement, binding: true, ..Options::default() };
+            let selectors = &snapshot.scorer().selectors;
+            let options = snapshot.options(true);
             PlacementRequest { pods, nodes: Candidates::Given { targets: &targets, options, selectors } }
                 .solve()
         }
@@ -177,9 +177,9 @@ fn in_zone(
     node: &NodeName,
     zone: Option<i64>,
 ) -> Result<Assignment, Failure> {
-    let Scorer { placement, selectors, .. } = snapshot.scorer();
+    let selectors = &snapshot.scorer().selectors;
     let view = view_of(snapshot, node)?;
-    let options = Options { placement: *placement, binding: needs.pod.node.is_none(), ..Options::default() };
+    let options = snapshot.options(needs.pod.node.is_none());
     with_classic_claims(
         needs,
         solve(needs, Candidates::Given { targets: &[Target { view, zone }], options, selectors })?,

@@ -21,6 +21,7 @@ use crate::{
     controller::{self, Handle, Leadership, Tasks},
     guard::{self, Guard, GuardOptions},
     plan::{Creation, Settings},
+    scoring::Config,
     server,
     wire::Detail,
 };
@@ -144,6 +145,9 @@ impl Run {
         info!(version = env!("CARGO_PKG_VERSION"), namespace = cluster.namespace(), "starting");
         let guarded = self.guard.guard_listen.is_some();
         let handle = Handle::new(cluster, self.settings(), self.max_concurrent_writes, guarded);
+        if config.as_ref().is_none_or(Config::uses_mix) {
+            handle.start_learning();
+        }
         let mut tasks = Tasks::new();
         let mut addresses = Addresses::default();
 

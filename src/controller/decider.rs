@@ -72,6 +72,7 @@ fn decide(handle: &Handle, slow: &SlowTurns) -> Stop {
             }
             handle.write_slots.clone().acquire_owned().await.ok()
         });
+        handle.refresh_mix();
         let wall = Timestamp::now();
         let entropy = fastrand::u128(..);
         let Some(turn) = handle.update(|state, now| state.begin(Clock { now, wall, entropy })) else {

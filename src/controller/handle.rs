@@ -11,6 +11,7 @@ use tokio::{
 use super::{event_queue::Events, health::Health, metrics::Metrics};
 use crate::{
     cluster::{Cluster, Leader},
+    fragmentation::Learner,
     ledger::Ledger,
     model::{Allocation, Cause, Claim, Moment, Reason, Version},
     plan::{Admission, AttemptId, BindRequest, BindResult, Settings, State},
@@ -41,6 +42,8 @@ pub struct Shared {
     pub(super) newest_claim: Mutex<Version>,
     /// Until when we lead. It is kept apart, so that the Lease's thread never waits for the state.
     pub(super) term: Mutex<Moment>,
+    /// None unless the strategy is `LeastFragmentation`.
+    learner: Mutex<Option<Learner>>,
     state: Mutex<State>,
     epoch: Instant,
     callers: Mutex<BTreeMap<AttemptId, Vec<oneshot::Sender<Vec<BindResult>>>>>,
@@ -72,6 +75,7 @@ impl Handle {
             claims_listed: Notify::new(),
             newest_claim: Mutex::default(),
             term: Mutex::default(),
+            learner: Mutex::default(),
             state: Mutex::new(State::new(settings)),
             epoch: Instant::now(),
             callers: Mutex::default(),
@@ -99,6 +103,23 @@ impl Handle {
     /// The ledger as it is now, to be read at leisure.
     pub fn ledger(&self) -> Ledger {
         self.read(|state, _| state.ledger.clone())
+    }
+
+    /// Has devices chosen by what the cluster's pods ask for.
+    pub fn start_learning(&self) {
+        *self.learner.lock() = Some(Learner::default());
+    }
+
+    /// Learns the mix anew if that is due, and nobody else is at it. Only for threads that may block.
+    pub fn refresh_mix(&self) {
+        let Some(mut learner) = self.learner.try_lock() else { return };
+        let Some(learner) = learner.as_mut() else { return };
+        if self.read(|state, _| learner.is_due(state.ledger.demand_changes())) {
+            let ledger = self.ledger();
+            learner.learn(ledger.pods(), &ledger, ledger.demand_changes());
+            // The old one is dropped outside the lock.
+            let _old = self.lock().0.mix.replace(learner.mix().clone());
+        }
     }
 
     /// Waits until the state passes `test`.

@@ -1,11 +1,10 @@
 //! Claims, indexed by the pods that own or have reserved them.
 
-use super::usage::pools_of;
 use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, Standing};
+use super::{Ledger, MultiMap, Standing, usage::pools_of};
 use crate::model::{Claim, ClaimKey, PodKey};
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +33,10 @@ impl Ledger {
                 (false, _) => {}
             }
         }
+        self.demand_changes += u64::from(
+            was_stored != stored
+                || (old.is_none() && new.as_ref().is_some_and(|claim| claim.owner.is_none())),
+        );
         if was_stored != stored {
             if let Some(allocation) = was_stored {
                 self.end_use(key, Standing::Stored, allocation, None);

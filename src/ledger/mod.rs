@@ -101,6 +101,7 @@ pub struct Ledger {
     /// The pools that this rules out, each with a node that is not dedicated.
     shared_pools: OrdMap<PoolId, NodeName>,
     effects: Effects,
+    demand_changes: u64,
 }
 
 impl Ledger {
@@ -236,6 +237,7 @@ impl Ledger {
 
     /// Changes to the other kinds are noted where their nodes are known.
     fn note_change(&mut self, kind: Kind) {
+        self.demand_changes += u64::from(matches!(kind, Kind::Class | Kind::Template | Kind::Slice));
         match kind {
             Kind::Class | Kind::TaintRule => self.accounts.journal.note(journal::Entry::Everything),
             Kind::Claim | Kind::Template | Kind::PodGroup => {
@@ -271,6 +273,15 @@ impl Ledger {
             ObjectKey::Slice(name) => self.inventory.slices.get(name).map(|slice| slice.version),
             _ => None,
         }
+    }
+
+    /// Counts the pods with devices that have come, gone or been bound, and the changes to devices and their use.
+    pub fn demand_changes(&self) -> u64 {
+        self.demand_changes
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {

@@ -48,6 +48,10 @@ impl Ledger {
             self.pods.insert(pod.clone());
         }
         self.index_member(old.as_deref(), new.as_deref());
+        let standing = |pod: &Option<Arc<Pod>>| {
+            pod.as_ref().filter(|pod| pod.may_need_devices()).map(|pod| (pod.node.is_some(), pod.is_done()))
+        };
+        self.demand_changes += u64::from(standing(&old) != standing(&new));
         let awaits = |binding: &Binding| {
             new.as_ref().is_some_and(|pod| pod.uid == binding.pod.uid && pod.node.is_none() && !pod.is_done())
         };

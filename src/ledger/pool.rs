@@ -5,7 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::{CounterSet, Device, Fault, Name, Node, NodeName, PoolId, SERVE_TAINT, Slice, named};
+use crate::model::{
+    CounterSet, Device, Fault, Name, Node, NodeName, PoolId, Reach, SERVE_TAINT, Slice, named,
+};
 
 #[derive(Debug)]
 pub struct Pool {
@@ -104,6 +106,14 @@ impl Pool {
 
     pub fn is_visible_from(&self, node: &Node) -> bool {
         self.slices.iter().any(|slice| slice.is_visible_from(node))
+    }
+
+    /// Whether what one node takes from the pool can matter to another.
+    pub fn spans_nodes(&self) -> bool {
+        let mut reaches = self.slices.iter().map(|slice| &slice.reach);
+        reaches
+            .next()
+            .is_some_and(|first| !matches!(first, Reach::Node(_)) || reaches.any(|reach| reach != first))
     }
 
     /// Whether the pool is complete and valid, as far as that holds for every node alike.

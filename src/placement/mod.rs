@@ -29,7 +29,7 @@ pub struct PlacementRequest<'a> {
 #[derive(Clone, Copy)]
 pub enum Candidates<'a> {
     /// Somebody else has chosen a node for each pod, so no node filter applies.
-    Given { targets: &'a [Target], options: Options, selectors: &'a Selectors },
+    Given { targets: &'a [Target], options: Options<'a>, selectors: &'a Selectors },
     /// The best of the nodes that pass the query's checks.
     Best { snapshot: &'a Snapshot, query: Query<'a> },
 }

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     fit::Needs,
+    fragmentation::{Learner, Mix},
     ledger::{Binding, HoldRefusal, Ledger},
     model::{Claim, ClaimKey, Object, Owner, Pod, PodKey, Purpose, Version},
     placement::{Assignment, gang_of},
@@ -21,6 +22,9 @@ pub fn serving_order(pod: &Pod, position: usize) -> impl Ord + use<> {
 pub struct DryRun {
     ledger: Ledger,
     queue: Queue,
+    /// The pods that had their devices from the start, and those that have had their turn.
+    seen: Vec<Arc<Pod>>,
+    learner: Learner,
     /// By the member that stands for it in the queue, the waiting members of each group in the order of reading.
     groups: BTreeMap<PodKey, Vec<PodKey>>,
 }
@@ -53,11 +57,34 @@ impl DryRun {
                 by_lead.insert(members[0].clone(), members);
             }
         }
-        Self { ledger, queue, groups: by_lead }
+        let is_settled = |pod: &&Arc<Pod>| {
+            pod.node.is_some() && pod.may_need_devices() && Needs::of(&ledger, pod).is_served()
+        };
+        let seen = pods.iter().filter(is_settled).cloned().collect();
+        Self { ledger, queue, seen, learner: Learner::default(), groups: by_lead }
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    /// Takes in pods that have had their turn.
+    pub fn decided<'a>(&mut self, pods: impl Iterator<Item = &'a Needs>) {
+        let is_new = |needs: &&Needs| needs.pod.may_need_devices() && !needs.is_served();
+        self.seen.extend(pods.filter(is_new).map(|needs| needs.pod.clone()));
+    }
+
+    pub fn seen(&self) -> &[Arc<Pod>] {
+        &self.seen
+    }
+
+    /// Learned from the pods so far, and from none that is still queued.
+    pub fn mix(&mut self) -> &Arc<Mix> {
+        let changes = self.ledger.demand_changes() + self.seen.len() as u64;
+        if self.learner.is_due(changes) {
+            self.learner.learn(self.seen.iter(), &self.ledger, changes);
+        }
+        self.learner.mix()
     }
 
     /// The next pod, or the waiting members of the next group.

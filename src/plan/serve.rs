@@ -7,6 +7,7 @@ use super::{
     step::{Creator, PodInput, Progress, Step, earmarks},
 };
 use crate::{
+    allocator::Options,
     fit::{Grant, Misfit, Need, Status, Supply, status},
     ledger::NodeView,
     model::{
@@ -42,8 +43,11 @@ struct Serving<'a> {
 impl Serving<'_> {
     fn next(&self, target: &Target) -> Step {
         let Self { input, selectors, .. } = *self;
-        let nodes =
-            Candidates::Given { targets: std::slice::from_ref(target), options: input.options, selectors };
+        let nodes = Candidates::Given {
+            targets: std::slice::from_ref(target),
+            options: Options { mix: input.mix.as_deref(), ..input.options },
+            selectors,
+        };
         let fitted =
             match (PlacementRequest { pods: std::slice::from_ref(&input.needs), nodes }).solve().placed() {
                 Ok(placed) => Ok(placed.pods.into_iter().flat_map(|pod| pod.grants).collect::<Vec<_>>()),

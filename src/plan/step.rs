@@ -6,6 +6,7 @@ use super::{Action, members::Members, sharers::Sharers};
 use crate::{
     allocator::Options,
     fit::{Grant, Needs},
+    fragmentation::Mix,
     ledger::{Earmarks, NodeView},
     model::{Cause, Name, NodeName, PoolId, SchedulingContext, Timestamp, Write},
     placement::Target,
@@ -20,7 +21,8 @@ pub(super) struct PodInput {
     pub sharers: Option<Box<Sharers>>,
     pub members: Option<Box<Members>>,
     pub context: Option<Arc<SchedulingContext>>,
-    pub options: Options,
+    pub options: Options<'static>,
+    pub mix: Option<Arc<Mix>>,
     pub bind: Option<BindTurn>,
     pub creator: Creator,
     /// A wait for the stock controller is still too short to be worth a write.

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::{Candidate, Checks, Generation, Refusal, RefusalReason, load::ClassWithPod, signature::digest};
 use crate::{
     fit::{Need, Needs, Supply},
+    fragmentation::Stock,
     ledger::Ledger,
     model::{ClaimKey, ClaimSpec, NodeRequirements, Resources},
 };
@@ -106,4 +107,6 @@ pub(super) struct Devices {
     pub fresh: bool,
     /// What the devices take of the node's CPU and memory.
     pub node_load: Resources,
+    /// What the node has left afterwards, if the pod takes any device and the strategy looks at that.
+    pub stock: Option<Stock>,
 }

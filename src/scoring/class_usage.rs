@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    ledger::{Balance, NodeView, Pool, PoolView, Use, consumed},
-    model::{Device, Node, Quantity, Reach, Slice},
+    ledger::{Balance, NodeView, PoolView, Use, consumed},
+    model::{Device, Node, Quantity, Slice},
     selector::SelectorSet,
 };
 
@@ -18,14 +18,6 @@ pub(super) fn reachable<'a>(
             slice.devices.iter().enumerate().filter(move |(_, device)| slice.reach_of(device).includes(node));
         devices.map(move |(index, device)| (&**slice, index, device))
     })
-}
-
-/// Whether what one node takes from the pool can matter to another.
-pub(super) fn spans_nodes(pool: &Pool) -> bool {
-    let mut reaches = pool.slices.iter().map(|slice| &slice.reach);
-    reaches
-        .next()
-        .is_some_and(|first| !matches!(first, Reach::Node(_)) || reaches.any(|reach| reach != first))
 }
 
 /// Counted in whole devices. Partitions are ways to cut one, so their counter set is the unit.

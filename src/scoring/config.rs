@@ -17,8 +17,9 @@ pub struct Config {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Strategy {
-    LeastAllocated,
     #[default]
+    LeastFragmentation,
+    LeastAllocated,
     MostAllocated,
     RequestedToCapacityRatio(Vec<Point>),
 }
@@ -85,6 +86,7 @@ struct Scoring {
 
 #[derive(Deserialize)]
 enum StrategyName {
+    LeastFragmentation,
     LeastAllocated,
     MostAllocated,
     RequestedToCapacityRatio,
@@ -114,6 +116,11 @@ fn within(value: i64, least: i64, most: i64, field: String) -> Result<(), Config
 }
 
 impl Config {
+    /// Whether nodes and devices are chosen by what other pods ask for.
+    pub fn uses_mix(&self) -> bool {
+        self.strategy == Strategy::LeastFragmentation
+    }
+
     /// Reads YAML or JSON.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let tree: serde_json::Value = serde_saphyr::from_str(text)
@@ -124,7 +131,9 @@ impl Config {
                 field => ConfigError::Field { field, cause: error.inner().to_string() },
             })?;
         let file = file.unwrap_or_default();
-        let scoring = file.scoring.unwrap_or_default();
+        let scoring = file
+            .scoring
+            .unwrap_or(Scoring { strategy: Some(StrategyName::LeastFragmentation), ..Scoring::default() });
         let topology = file.topology.unwrap_or_default();
         Ok(Self {
             strategy: strategy(scoring.strategy, scoring.shape)?,
@@ -156,11 +165,12 @@ fn strategy(name: Option<StrategyName>, shape: Option<Vec<Point>>) -> Result<Str
             )?;
             Strategy::RequestedToCapacityRatio(points)
         }
+        Some(StrategyName::LeastFragmentation) => Strategy::LeastFragmentation,
         Some(StrategyName::LeastAllocated) => Strategy::LeastAllocated,
         Some(StrategyName::MostAllocated) => Strategy::MostAllocated,
         None => {
             require(points.is_empty(), "scoring.shape", "needs scoring.strategy: RequestedToCapacityRatio")?;
-            Strategy::default()
+            Strategy::MostAllocated
         }
     })
 }
@@ -214,9 +224,14 @@ mod tests {
 
     #[test]
     fn every_part_is_optional() {
-        for text in
-            ["", "# nothing yet\n", "{}", "scoring:\ntopology:\nproportional:\n", "\u{feff}scoring: {}\r\n"]
-        {
+        for text in ["", "# nothing yet\n", "{}", "scoring:\ntopology:\nproportional:\n"] {
+            assert_eq!(Config::parse(text).unwrap().strategy, Strategy::LeastFragmentation, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_scoring_section_without_a_strategy_means_most_allocated() {
+        for text in ["\u{feff}scoring: {}\r\n", "scoring: {resources: [{name: cpu}]}"] {
             assert_eq!(Config::parse(text).unwrap().strategy, Strategy::MostAllocated, "{text:?}");
         }
     }

@@ -6,20 +6,21 @@ use super::{
     Candidate, Checks, Filter, Query, Refusal, RefusalReason, Scorer, Snapshot,
     cache::{CachedSearch, CachedVerdicts, Devices},
     class_usage::{ClassUsage, reachable},
-    device_load, filter,
+    device_load, filter, fragmentation,
     load::{self, ClassWithPod, NodeWithPod},
     node_info::NodeInfo,
     query::rounded,
-    signature::Signer,
+    signature::{Signer, digest},
     topology,
 };
 use crate::{
     allocator::Budget,
     fit::{Grant, Needs, backing_class},
+    fragmentation::Waste,
     ledger::NodeView,
     model::{
-        Allocation, Alternative, ClaimSpec, ClassName, Device, Layout, NUMA_NODE, NodeName, Scalar, Slice,
-        is_extended_resource,
+        Allocation, Alternative, ClaimSpec, ClassName, Device, Layout, NUMA_NODE, NodeName, Resources,
+        Scalar, Slice, is_extended_resource,
     },
     selector::SelectorSet,
 };
@@ -110,7 +111,8 @@ impl<'a> Evaluator<'a> {
     /// Equal for nodes whose devices are the same to this pod.
     pub fn signature(&mut self, info: &NodeInfo, view: &NodeView) -> u64 {
         let selectors = &self.snapshot.scorer.selectors;
-        self.signer.signature(view, info.digests(view, selectors), &self.classes, self.plain)
+        let own = self.signer.signature(view, info.digests(view, selectors), &self.classes, self.plain);
+        self.snapshot.stock(info).map_or(own, |stock| digest((own, stock.digest)))
     }
 
     pub fn judge(
@@ -144,6 +146,7 @@ impl<'a> Evaluator<'a> {
         }
         let share = NodeWithPod { info, requests: &requests, classes: &devices.classes };
         load::keeps_reserve(config, &share)?;
+        let load = load::score(config, &[share], &pod.requests);
         let room = devices.classes.iter().filter(|usage| usage.asked && usage.added > 0.0);
         Ok(Candidate {
             node: name.clone(),
@@ -152,13 +155,32 @@ impl<'a> Evaluator<'a> {
                 .as_ref()
                 .zip(zone)
                 .is_some_and(|(layout, zone)| topology::is_misaligned(pod, layout, zone)),
-            load: load::score(config, &[share], &pod.requests),
+            load: self
+                .waste(info, &devices, &requests)
+                .map_or(load, |added| fragmentation::score(added, load)),
             topology: topology::score(config, pod, layout.as_ref()),
             zone,
             spare: room
                 .map(|usage| rounded((usage.usage.total - usage.usage.used) / usage.added) as u32)
                 .min(),
         })
+    }
+
+    pub fn added_waste(&mut self, info: &NodeInfo) -> Option<Waste> {
+        let layout = info.layout().and_then(Result::ok).filter(|layout| layout.single_zone);
+        let (devices, _) = self.place(info, layout.as_ref(), &mut CachedVerdicts::default()).ok()?;
+        let mut requests = self.needs.pod.requirements().requests.clone();
+        requests.add(&devices.node_load);
+        self.waste(info, &devices, &requests)
+    }
+
+    fn waste(&self, info: &NodeInfo, devices: &Devices, requests: &Resources) -> Option<Waste> {
+        let prices = self.snapshot.prices()?;
+        let before = &self.snapshot.stock(info)?.stock;
+        let after = devices.stock.as_ref().unwrap_or(before);
+        Some(
+            prices.waste(after, info.room(requests)) - prices.waste(before, info.room(&Resources::default())),
+        )
     }
 
     /// Finds the devices, and on a node that is held to one zone, the zone.
@@ -266,6 +288,9 @@ impl<'a> Evaluator<'a> {
             preference,
             classes: self.classes.iter().map(usage).collect(),
             fresh: grants.iter().any(|grant| grant.fresh),
+            stock: self.snapshot.mix().map(|mix| {
+                fragmentation::stock_after(mix, &before, self.needs, grants, &self.snapshot.scorer.selectors)
+            }),
             node_load: device_load::of(
                 self.needs,
                 view,

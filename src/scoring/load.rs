@@ -87,7 +87,7 @@ impl Strategy {
     fn score(&self, utilization: f64) -> f64 {
         match self {
             Self::LeastAllocated => 100.0 - utilization,
-            Self::MostAllocated => utilization,
+            Self::MostAllocated | Self::LeastFragmentation => utilization,
             Self::RequestedToCapacityRatio(shape) => 10.0 * interpolate(shape, utilization),
         }
     }

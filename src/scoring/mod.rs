@@ -16,6 +16,7 @@ mod config;
 mod device_load;
 mod evaluate;
 mod filter;
+mod fragmentation;
 mod group;
 mod load;
 mod node_info;

@@ -8,10 +8,11 @@ use std::{
     },
 };
 
-use super::{device_load, signature::DeviceDigests, topology::ZoneUsage};
+use super::{device_load, fragmentation::NodeStock, signature::DeviceDigests, topology::ZoneUsage};
 use crate::{
+    fragmentation::Room,
     ledger::{Ledger, NodeView, PoolView},
-    model::{Fault, Layout, Node, Phase, Pod, PodKey, Resources, Topology},
+    model::{CPU, Fault, Layout, MEMORY, Node, Phase, Pod, PodKey, Resources, Topology},
     selector::Selectors,
 };
 
@@ -47,6 +48,8 @@ pub(super) struct NodeInfo {
     /// None if claimant does not serve the node.
     view: Option<NodeView>,
     digests: OnceLock<Arc<DeviceDigests>>,
+    /// For the mix of the snapshot that this is in.
+    stock: OnceLock<NodeStock>,
     pods: Vec<PodOnNode>,
     requested: Resources,
     has_pods_with_anti_affinity: bool,
@@ -111,11 +114,27 @@ impl NodeInfo {
 
     pub fn set_view(&mut self, view: Option<NodeView>) {
         self.digests.take();
+        self.forget_stock();
         self.view = view;
     }
 
     pub fn digests(&self, view: &NodeView, selectors: &Selectors) -> &DeviceDigests {
         self.digests.get_or_init(|| Arc::new(DeviceDigests::of(view, selectors)))
+    }
+
+    pub fn forget_stock(&mut self) {
+        self.stock.take();
+    }
+
+    pub fn stock(&self, of: impl FnOnce() -> NodeStock) -> &NodeStock {
+        self.stock.get_or_init(of)
+    }
+
+    /// What the node has free beside these requests.
+    pub fn room(&self, requests: &Resources) -> Room {
+        [CPU, MEMORY].map(|name| {
+            (self.allocatable(name) > 0).then(|| self.free(name).saturating_sub(requests.get(name)))
+        })
     }
 
     pub fn pods(&self) -> impl ExactSizeIterator<Item = &Pod> {

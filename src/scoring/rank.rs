@@ -16,6 +16,7 @@ use super::{
 use crate::{
     allocator::{Budget, Options},
     fit::{self, Grant, Misfit, Needs, Verdict},
+    fragmentation::Waste,
     ledger::NodeView,
     model::{ClaimKey, NodeName, Reason},
 };
@@ -168,6 +169,12 @@ impl Snapshot {
         }
     }
 
+    /// How much more the node will waste with the pod, if it fits and the strategy goes by that.
+    pub fn added_waste(&self, needs: &Needs, node: &NodeName, query: Query) -> Option<Waste> {
+        let snapshot = self.without([needs]);
+        Evaluator::new(&snapshot, needs, query, false).added_waste(snapshot.nodes.get(node)?)
+    }
+
     /// The NUMA zone from which to allocate on a node that the caller has chosen.
     pub fn zone(&self, needs: &Needs, node: &NodeName) -> Result<Option<i64>, Refusal> {
         if self.nodes.get(node).is_none_or(|info| info.topology.is_none()) {
@@ -212,7 +219,7 @@ impl Snapshot {
         binding: bool,
         budget: Budget,
     ) -> Result<Vec<Grant>, Misfit> {
-        let options = Options { placement: self.scorer.placement, binding, zone, budget };
+        let options = Options { zone, budget, ..self.options(binding) };
         fit::fit(needs, view, options, &self.scorer.selectors)
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::class_usage::{reachable, spans_nodes};
+use super::class_usage::reachable;
 use crate::{
     fit::{Need, Needs},
     ledger::{Balance, Classes, NodeView, PoolUsage, PoolView, consumed},
@@ -56,7 +56,7 @@ impl DeviceDigests {
 
 /// Whether the pool spans nodes, and this one sees all of it. Such a pool is digested once for all of them.
 fn is_common(pool: &PoolView, node: &Node) -> bool {
-    spans_nodes(&pool.pool)
+    pool.pool.spans_nodes()
         && pool.pool.slices.iter().all(|slice| slice.reach.includes(node) && slice.is_supported_by(node))
 }
 

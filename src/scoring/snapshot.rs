@@ -1,13 +1,22 @@
 //! The cluster at one moment, arranged by node.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+};
 
 use imbl::{OrdMap, Vector};
 
-use super::{Config, Generation, cache::VerdictCache, node_info::NodeInfo};
+use super::{
+    Config, Generation,
+    cache::VerdictCache,
+    fragmentation::{NodeStock, Valuation},
+    node_info::NodeInfo,
+};
 use crate::{
-    allocator::Placement,
+    allocator::{Options, Placement},
     fit::Needs,
+    fragmentation::{Breakdown, Layout, Mix, Prices},
     ledger::Ledger,
     model::{Name, NodeName, PODS, Requirement, Resources},
     selector::Selectors,
@@ -29,6 +38,8 @@ pub struct Snapshot {
     pub(super) scorer: Arc<Scorer>,
     pub(super) nodes: OrdMap<NodeName, Arc<NodeInfo>>,
     pub(super) cache: Arc<VerdictCache>,
+    /// None unless the strategy is `LeastFragmentation`.
+    valuation: Option<Arc<Valuation>>,
     ledger: Arc<Ledger>,
     free_slots: Vector<usize>,
 }
@@ -45,6 +56,10 @@ impl Snapshot {
     /// Of an empty cluster.
     pub fn new(scorer: Scorer) -> Self {
         Self {
+            valuation: scorer
+                .config
+                .uses_mix()
+                .then(|| Arc::new(Valuation { mix: Arc::default(), prices: OnceLock::new() })),
             scorer: Arc::new(scorer),
             nodes: OrdMap::new(),
             cache: Arc::default(),
@@ -73,6 +88,64 @@ impl Snapshot {
         };
         self.ledger = Arc::new(ledger);
         names.into_iter().for_each(|name| self.update_node(name));
+    }
+
+    /// Scores by this mix from now on, if the strategy uses one.
+    pub fn set_mix(&mut self, mix: &Arc<Mix>) {
+        if self.valuation.as_ref().is_none_or(|known| Arc::ptr_eq(&known.mix, mix)) {
+            return;
+        }
+        self.valuation = Some(Arc::new(Valuation { mix: mix.clone(), prices: OnceLock::new() }));
+        self.cache = Arc::default();
+        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.nodes.get_mut(&name).into_iter().for_each(|info| Arc::make_mut(info).forget_stock());
+        }
+    }
+
+    /// How the allocator is to choose devices.
+    pub fn options(&self, binding: bool) -> Options<'_> {
+        Options { placement: self.scorer.placement, binding, mix: self.mix(), ..Options::default() }
+    }
+
+    pub(super) fn mix(&self) -> Option<&Mix> {
+        self.valuation.as_ref().map(|valuation| &*valuation.mix)
+    }
+
+    /// What the node has left, if the strategy looks at that.
+    pub(super) fn stock<'a>(&self, info: &'a NodeInfo) -> Option<&'a NodeStock> {
+        let mix = self.mix()?;
+        Some(info.stock(|| {
+            info.view()
+                .map(|view| NodeStock::of(&Layout::new(mix, view, &self.scorer.selectors)))
+                .unwrap_or_default()
+        }))
+    }
+
+    pub(super) fn prices(&self) -> Option<&Prices> {
+        let Valuation { mix, prices } = self.valuation.as_deref()?;
+
+        Some(prices.get_or_init(|| {
+            let served =
+                self.nodes.values().filter(|_| !mix.is_empty()).filter_map(|info| Some((info, info.view()?)));
+            Prices::new(
+                mix,
+                served.map(|(info, view)| {
+                    let layout = Layout::new(mix, view, &self.scorer.selectors);
+                    let stock = info.stock(|| NodeStock::of(&layout)).stock.clone();
+                    (layout, stock, info.room(&Resources::default()))
+                }),
+            )
+        }))
+    }
+
+    /// By driver, how much of the nodes' own devices is allocated, and how much of the rest is of no use to the mix.
+    pub fn breakdown(&self, mix: &Mix) -> BTreeMap<Name, Breakdown> {
+        let mut by_driver = BTreeMap::new();
+        for (info, view) in self.nodes.values().filter_map(|info| Some((info, info.view()?))) {
+            Layout::new(mix, view, &self.scorer.selectors)
+                .break_down(info.room(&Resources::default()), &mut by_driver);
+        }
+        by_driver
     }
 
     fn update_node(&mut self, name: NodeName) {

@@ -10,7 +10,6 @@ use imbl::{OrdMap, Vector};
 use super::{
     Candidate, Checks, Query, Refusal, Snapshot,
     cache::CachedVerdicts,
-    class_usage::spans_nodes,
     device_load,
     evaluate::{Evaluator, choices},
     node_info::NodeInfo,
@@ -133,7 +132,7 @@ impl<'a> Trial<'a> {
             classes = choices(needs, before, &grants).1;
             let after = with_grants(before, &grants);
             for (old, new) in before.pools.iter().zip(&after.pools) {
-                if !Arc::ptr_eq(&old.usage, &new.usage) && spans_nodes(&new.pool) {
+                if !Arc::ptr_eq(&old.usage, &new.usage) && new.pool.spans_nodes() {
                     self.spanning_pools.insert(new.pool.id.clone(), new.usage.clone());
                 }
             }

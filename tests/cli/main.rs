@@ -8,6 +8,7 @@ mod files;
 mod groups;
 mod habits;
 mod hand_written;
+mod packing;
 mod pod_groups;
 mod simulate;
 mod spellings;

@@ -17,7 +17,7 @@ use crate::world::*;
 pub struct Case {
     pub world: World,
     pub claims: Vec<ClaimSpec>,
-    pub options: Options,
+    pub options: Options<'static>,
 }
 
 #[derive(Clone, Copy)]

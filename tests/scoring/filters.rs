@@ -153,7 +153,7 @@ fn what_is_not_checked_is_listed() {
 
 #[test]
 fn an_extended_resource_comes_from_the_node_or_else_from_its_class() {
-    let mut world = World::new("");
+    let mut world = World::new(MOST_ALLOCATED);
     world.add(with(class("gpu", "true"), json!({"spec": {"extendedResourceName": "example.com/gpu"}})));
     world
         .add(with(node("plugin"), json!({"status": {"allocatable": {"example.com/gpu": 1}}})))

@@ -51,7 +51,7 @@ fn an_early_choice_is_taken_back_when_a_later_pod_needs_it() {
 #[test]
 fn a_placement_is_scored_over_all_its_nodes_and_pods() {
     // On c: 4 of 8 CPUs, 8 of 16Gi and 4 of 4 GPUs. The first pod alone would prefer a.
-    let (nodes, score) = place(&mut cluster("", &[2, 3, 4]), &asking(&[2, 2])).unwrap();
+    let (nodes, score) = place(&mut cluster(MOST_ALLOCATED, &[2, 3, 4]), &asking(&[2, 2])).unwrap();
     assert_eq!((nodes, score), (vec!["c".into(), "c".into()], 66.6667));
     // On b and c: 12 of 16 CPUs, 24 of 32Gi and 4 of 8 GPUs stay free.
     let (nodes, score) =

@@ -2,6 +2,7 @@
 
 mod cache;
 mod filters;
+mod fragmentation;
 mod group_devices;
 mod group_model;
 mod group_properties;

@@ -180,7 +180,7 @@ fn a_malformed_object_rules_out_its_node_alone() {
 
 #[test]
 fn a_node_where_the_kubelet_would_take_another_zone_comes_last() {
-    let mut world = World::new("");
+    let mut world = World::new(MOST_ALLOCATED);
     // The fuller node would win by its score.
     for (name, zones) in [("apart", &[1][..]), ("close", &[1, 0, 0, 0])] {
         world.add(node(name)).add(slice(name, zones.iter().map(|zone| in_zone(*zone))));

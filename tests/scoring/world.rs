@@ -4,9 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use claimant::{
     allocator::Placement,
-    fit::Needs,
+    fit::{Grant, Needs},
+    fragmentation::Learner,
     ledger::{Binding, Ledger},
-    model::{Kind, ObjectKey, Pod},
+    model::{Claim, Consumer, Kind, Object, ObjectKey, Phase, Pod},
+    placement::{Assignment, Candidates, PlacementRequest},
     scoring::{Config, Query, Ranking, Scorer, Snapshot},
     selector::Selectors,
     wire::{self, Detail},
@@ -15,12 +17,15 @@ use serde_json::{Value, json};
 
 pub const DRIVER: &str = "gpu.example.com";
 
+pub const MOST_ALLOCATED: &str = "scoring: {strategy: MostAllocated}";
+
 /// Compiling takes longer than most tests do.
 static SELECTORS: LazyLock<Arc<Selectors>> = LazyLock::new(Arc::default);
 
 pub struct World {
     pub ledger: Ledger,
     pub snapshot: Snapshot,
+    learner: Learner,
 }
 
 impl World {
@@ -32,7 +37,7 @@ impl World {
             node_selector: Vec::new(),
             selectors: SELECTORS.clone(),
         });
-        let mut world = Self { ledger: Ledger::default(), snapshot };
+        let mut world = Self { ledger: Ledger::default(), snapshot, learner: Learner::default() };
         world.add(class("gpu", &format!("device.driver == '{DRIVER}'")));
         for count in 1..=4 {
             let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": count}});
@@ -55,7 +60,29 @@ impl World {
     pub fn needs(&mut self, pod: &Value) -> Needs {
         self.ledger.take_effects();
         self.snapshot.update(self.ledger.clone());
+        if self.snapshot.scorer().config.uses_mix() && self.learner.is_due(self.ledger.demand_changes()) {
+            self.learner.learn(self.ledger.pods(), &self.ledger, self.ledger.demand_changes());
+            self.snapshot.set_mix(self.learner.mix());
+        }
         Needs::of(&self.ledger, &Arc::new(wire::decode_pod(&pod.to_string(), Detail::Scoring).unwrap()))
+    }
+
+    /// Has the pod run on the best node, if any fits. Gives the pod and its claims as they are then stored.
+    pub fn run(&mut self, pod: &Value) -> Option<Vec<Object>> {
+        let pods = [self.needs(pod)];
+        let nodes = Candidates::Best { snapshot: &self.snapshot, query: Query::default() };
+        let Assignment { node, grants, .. } =
+            PlacementRequest { pods: &pods, nodes }.solve().placed().ok()?.pods.remove(0);
+        let pod = Pod { node: Some(node), phase: Phase::Running, ..Pod::clone(&pods[0].pod) };
+        let claim = |grant: Grant| Claim {
+            allocation: Some(grant.allocation),
+            reserved_for: vec![Consumer::pod(&pod)],
+            ..Claim::new(grant.claim, Ok(Arc::default()))
+        };
+        let mut stored: Vec<_> = grants.into_iter().map(claim).map(Object::Claim).collect();
+        stored.push(Object::Pod(pod));
+        stored.iter().for_each(|object| self.ledger.apply(object.clone()));
+        Some(stored)
     }
 
     /// As a bind call does.

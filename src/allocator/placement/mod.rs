@@ -1,6 +1,7 @@
 //! Chooses among the solutions.
 
 mod locality;
+mod usefulness;
 mod walk;
 mod waste;
 
@@ -8,37 +9,48 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use self::{
     locality::Locality,
+    usefulness::{Cost, Usefulness},
     walk::{Preference, Rank, prefer},
     waste::{Scale, Waste},
 };
 use super::{
-    Placement,
+    Options, Placement,
     budget::{Budget, Exhausted},
     problem::{Listing, NeedId, OfferId, Pick, Problem},
     search::{Completion, Search},
     state::{Decision, State},
 };
-use crate::model::{NUMA_NODE, Name, PCIE_ROOT, PoolId};
+use crate::{
+    fragmentation::Mix,
+    model::{NUMA_NODE, Name, PCIE_ROOT, PoolId},
+    selector::Selectors,
+};
 
 pub use self::walk::satisfy;
 
 /// What best-fit may spend on bettering a solution that it has.
 const IMPROVEMENT: Budget = Budget::steps(400_000);
 
-pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Result<Completion, Exhausted> {
+pub fn place(
+    problem: &Problem,
+    options: Options,
+    selectors: &Selectors,
+    search: &mut Search,
+) -> Result<Completion, Exhausted> {
     let mut state = State::new(problem);
     let scope = problem.all_needs();
     if !state.propagate(&scope) {
         return Ok(None);
     }
-    if placement == Placement::FirstFit {
+    if options.placement == Placement::FirstFit {
         return prefer(&state, &scope, &Rank, search);
     }
+    let best_fit = || BestFit::new(problem, options.mix, selectors);
     if let [need] = scope[..]
         && let Some((ask, open)) = state.decided(need).filter(|(_, open)| open.count == 1)
     {
         // The commonest claim of all: any offer that is left is a solution.
-        let picks = match BestFit::new(problem).next(&state, &scope, &mut search.budget) {
+        let picks = match best_fit().next(&state, &scope, &mut search.budget) {
             Ok(Some(Decision::Pick(best))) => Some(vec![best]),
             _ => open.offers.minimum().map(|offer| vec![Pick { ask, offer }]),
         };
@@ -47,7 +59,7 @@ pub fn place(problem: &Problem, placement: Placement, search: &mut Search) -> Re
     let Some(found) = satisfy(&state, &scope, search)? else { return Ok(None) };
     found.iter().for_each(|pick| state.commit(Decision::Ask(pick.ask)));
     let mut best = None;
-    let improve = |search: &mut Search| BestFit::new(problem).improve(state, &scope, search, &mut best);
+    let improve = |search: &mut Search| best_fit().improve(state, &scope, search, &mut best);
     let (Ok(()) | Err(Exhausted)) = search.within(IMPROVEMENT, improve);
     Ok(Some(best.map_or(found, |best| best.picks)))
 }
@@ -59,6 +71,7 @@ struct Rated {
     drawbacks: [usize; 2],
     /// The position of the locality that it keeps to, or one more if it keeps to none.
     spread: usize,
+    cost: Cost,
     waste: Waste,
     picks: Vec<Pick>,
 }
@@ -73,10 +86,12 @@ struct BestFit<'p> {
     /// The tightest first.
     localities: Vec<Locality<'p>>,
     scale: Scale<'p>,
+    /// Once anything is known of other pods.
+    usefulness: Option<Usefulness<'p>>,
 }
 
 impl<'p> BestFit<'p> {
-    fn new(problem: &'p Problem<'p>) -> Self {
+    fn new(problem: &'p Problem<'p>, mix: Option<&'p Mix>, selectors: &Selectors) -> Self {
         let is_single = problem.needs.len() == 1 && problem.asks.iter().all(|ask| ask.count == 1);
         let attributes = if is_single { &[][..] } else { &[PCIE_ROOT, NUMA_NODE] };
         let localities =
@@ -90,6 +105,7 @@ impl<'p> BestFit<'p> {
             tainted_sets: tainted.flat_map(Listing::counter_sets).collect(),
             localities,
             scale: Scale::new(problem),
+            usefulness: mix.filter(|mix| !mix.is_empty()).map(|mix| Usefulness::new(problem, mix, selectors)),
         }
     }
 
@@ -133,7 +149,8 @@ impl<'p> BestFit<'p> {
         let Some(mut picks) = prefer(state, scope, self, search)? else { return Ok(()) };
         picks.sort_unstable();
         let drawbacks = [0, 1].map(|at| picks.iter().filter(|pick| self.drawbacks(pick.offer)[at]).count());
-        let rated = Rated { drawbacks, spread, waste: self.scale.total(state, &picks), picks };
+        let cost = self.usefulness.as_ref().map_or(0, |usefulness| usefulness.cost(&picks));
+        let rated = Rated { drawbacks, spread, cost, waste: self.scale.total(state, &picks), picks };
         if best.as_ref().is_none_or(|best| rated < *best) {
             *best = Some(rated);
         }
@@ -165,10 +182,22 @@ impl Preference for BestFit<'_> {
         )?;
         let closeness: Vec<_> =
             self.localities.iter().map(|l| l.closeness(state, open.offers.ones(), open.count)).collect();
-        let rating = |&offer: &OfferId| {
-            let close = [0, 1].map(|level| closeness.get(level).map(|rate| rate(offer)));
-            (self.drawbacks(offer), Reverse(close), self.scale.waste(&state.remaining, Pick { ask, offer }))
+        let picks = || open.offers.ones().map(|offer| Pick { ask, offer });
+        let (costs, steps) = self
+            .usefulness
+            .as_ref()
+            .map(|usefulness| usefulness.costs(&state.picks, picks()))
+            .unwrap_or_default();
+        budget.spend(steps)?;
+        let rating = |&(position, pick): &(usize, Pick)| {
+            let close = [0, 1].map(|level| closeness.get(level).map(|rate| rate(pick.offer)));
+            (
+                self.drawbacks(pick.offer),
+                Reverse(close),
+                costs.get(position),
+                self.scale.waste(&state.remaining, pick),
+            )
         };
-        Ok(open.offers.ones().min_by_key(rating).map(|offer| Decision::Pick(Pick { ask, offer })))
+        Ok(picks().enumerate().min_by_key(rating).map(|(_, pick)| Decision::Pick(pick)))
     }
 }

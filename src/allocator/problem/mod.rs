@@ -4,7 +4,6 @@
 //! different [`Offer`]s. Offers charge resources, and those under one [`Match`] must have a value
 //! in common. Everything refers to everything else by position.
 
-mod capacity;
 mod compile;
 mod counters;
 mod inventory;
@@ -13,7 +12,6 @@ mod screen;
 
 use std::ops::Range;
 
-pub use capacity::share;
 pub use inventory::{Inventory, Listing};
 pub use resources::{Charge, Dimension, DimensionId, Offer, Remaining, ResourceId, Resources, Units, units};
 

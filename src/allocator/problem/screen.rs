@@ -2,13 +2,13 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::{capacity, inventory::Listing, resources::Offer};
+use super::{inventory::Listing, resources::Offer};
 use crate::{
     allocator::{Expression, Filter, Flaw, Options},
     ledger::{NodeView, consumed},
     model::{
         Alternative, Amount, Attribute, Class, Constraint, ConstraintKind, NUMA_NODE, Name, Node, Quantity,
-        Scalar, Slice, named,
+        Scalar, Slice, named, share,
     },
     selector::{Selector, SelectorError, Selectors, Tainter},
 };
@@ -172,7 +172,7 @@ impl<'a> Screen<'a> {
             }
         }
         let too_small = |(name, requested)| Filter::TooSmall { capacity: Name::from(name), requested };
-        let share = capacity::share(&listing.slice.pool.driver, listing.device, &self.alternative.capacity)
+        let share = share(&listing.slice.pool.driver, listing.device, &self.alternative.capacity)
             .map_err(too_small)?;
         let all = self.wants_all();
         let attributes =

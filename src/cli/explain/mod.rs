@@ -1,5 +1,6 @@
 //! `claimant explain`: a pod's devices, or why it has none.
 
+mod choice;
 mod report;
 mod table;
 
@@ -13,7 +14,10 @@ use super::{
     page,
     world::World,
 };
-use crate::model::{Kind, NodeName, Pod};
+use crate::{
+    fragmentation::Mix,
+    model::{Kind, NodeName, Pod},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,7 +75,9 @@ impl Target {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (world, pod, unseen) = read(args)?;
+    let (mut world, pod, unseen) = read(args)?;
+    let mix = Mix::learn(world.ledger().pods(), world.ledger(), world.selectors());
+    world.snapshot.set_mix(&Arc::new(mix));
     let node = args.node.as_deref().map(NodeName::from);
     if let Some(node) = node.as_ref().filter(|node| world.ledger().node(node).is_none()) {
         bail!("there is no node {node}");

@@ -1,5 +1,6 @@
 //! What there is to say of one pod, as data.
 
+use super::choice::why_best;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -91,6 +92,9 @@ pub struct RequestReport {
 pub struct Nodes {
     /// The best first.
     pub fitting: Vec<Fitting>,
+    /// Why the best of them won, for a pod that has no node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
     /// The most common cause first.
     pub refused: Vec<Refused>,
 }
@@ -156,8 +160,9 @@ impl Report {
     /// What we could not see may be what keeps the pod waiting. The controller sees everything.
     fn allow_for_gaps(&mut self, pod: &Pod) {
         let misses_claims = self.unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
-        if misses_claims {
-            self.nodes.iter_mut().for_each(|nodes| nodes.fitting.clear());
+        if let Some(nodes) = self.nodes.as_mut().filter(|_| misses_claims) {
+            nodes.fitting.clear();
+            nodes.why = None;
         }
         match pod.condition.as_deref().filter(|said| !said.status && self.node == pod.node) {
             Some(said) if misses_claims || self.state != State::Waiting => {
@@ -204,7 +209,8 @@ impl Report {
         } else if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
             let mut ranking = ranking.unwrap_or_else(|| snapshot.rank(needs, query));
             snapshot.diagnose(needs, query, &mut ranking);
-            self.nodes = Some(nodes(ranking, pod.node.as_ref()));
+            let why = self.node.is_none().then(|| why_best(snapshot, needs, query, &ranking)).flatten();
+            self.nodes = Some(Nodes { why, ..nodes(ranking, pod.node.as_ref()) });
             self.unchecked = pod.scheduling().unchecked.clone();
         }
         self.reason = Some(answer.reason.into()).filter(|_| self.state != State::Fits);
@@ -341,6 +347,7 @@ fn nodes(ranking: Ranking, own: Option<&NodeName>) -> Nodes {
         fitting: others
             .map(|fit| Fitting { fallbacks: fit.preference, score: fit.score(), node: fit.node })
             .collect(),
+        why: None,
         refused,
     }
 }

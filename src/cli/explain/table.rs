@@ -70,7 +70,7 @@ fn claim(page: &mut Page, claim: &ClaimReport) {
     page.table(2, &[], rows);
 }
 
-fn nodes(page: &mut Page, Nodes { fitting, refused }: &Nodes, sees_all: bool) {
+fn nodes(page: &mut Page, Nodes { fitting, why, refused }: &Nodes, sees_all: bool) {
     page.heading("Nodes");
     if fitting.is_empty() && refused.is_empty() {
         page.say(1, if sees_all { "There is no other node." } else { "No other node is known to fit." });
@@ -80,6 +80,7 @@ fn nodes(page: &mut Page, Nodes { fitting, refused }: &Nodes, sees_all: bool) {
         let count = styled(GOOD, format!("Fits now on {}", counted(fitting.len(), "node")));
         page.line(1, [count, plain(format!(": {}", some_of(best_first, NAMED_NODES)))]);
     }
+    why.iter().for_each(|why| page.line(2, [styled(FAINT, why)]));
     for group in refused {
         let count = styled(BAD, format!("{} on {}", group.reason, counted(group.nodes.len(), "node")));
         page.line(1, [count, plain(format!(": {}", some_of(&group.nodes, NAMED_NODES)))]);

@@ -1,9 +1,10 @@
 //! `claimant simulate`: the controller's decisions, made on files.
 
+mod capacity;
 mod remainder;
 mod table;
 
-use std::{path::PathBuf, process::ExitCode, time::Instant};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Instant};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -17,7 +18,8 @@ use super::{
 use crate::{
     cli::answer::Failure,
     fit::Needs,
-    model::{Cause, NodeName, Reason},
+    fragmentation::Breakdown,
+    model::{Cause, Name, NodeName, Reason},
     placement::{Assignment, gang_of},
     plan::DryRun,
     scoring::{Query, Snapshot},
@@ -62,6 +64,8 @@ struct Report {
     /// What each node has left, unless `--node` chose for the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     nodes: Option<Vec<remainder::Left>>,
+    /// By driver, how much is allocated in the end, and how much of the rest the pods seen could not use.
+    capacity: BTreeMap<Name, Breakdown>,
 }
 
 #[derive(Serialize)]
@@ -91,14 +95,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut take = waiting.len();
         while !rest.is_empty() {
             let needs: Vec<_> = rest[..take].iter().map(|pod| Needs::of(run.ledger(), pod)).collect();
+            if world.snapshot.scorer().config.uses_mix() {
+                world.snapshot.set_mix(run.mix());
+            }
             let answers = serve(&mut run, &world.snapshot, &needs, node.as_ref());
+            run.decided(needs.iter().take(answers.len()));
             rest = &rest[answers.len()..];
             take = 1;
             pods.extend(answers);
             world.snapshot.update(run.ledger().clone());
         }
     }
-    let report = Report { pods, nodes: node.is_none().then(|| remainder::of(&world)) };
+    let report = Report {
+        pods,
+        nodes: node.is_none().then(|| remainder::of(&world)),
+        capacity: capacity::of(&world, run.seen()),
+    };
     drop(spinner);
 
     match args.output {

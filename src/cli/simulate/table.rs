@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Report,
+    Report, capacity,
     remainder::{Left, Room},
 };
 use crate::{
@@ -29,6 +29,9 @@ pub fn page(report: &Report) -> Page {
     causes(&mut page, &waiting);
     if let Some(nodes) = report.nodes.as_ref().filter(|_| !answers.is_empty()) {
         remainders(&mut page, nodes);
+    }
+    if !answers.is_empty() {
+        capacity::show(&mut page, &report.capacity);
     }
 
     page.gap();

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use super::queue::Work;
 use crate::{
     fit::Needs,
+    fragmentation::Mix,
     ledger::{Ledger, Overdraft},
     model::{Cause, Moment, Object, ObjectKey, Reason, Version},
 };
@@ -41,6 +42,8 @@ pub use turn::{Clock, Decision, Turn};
 pub struct State {
     pub settings: Settings,
     pub ledger: Ledger,
+    /// What devices are chosen by. The shell learns it, since that takes too long to hold the lock for.
+    pub mix: Option<Arc<Mix>>,
     pub listed: event::ListedKinds,
     pub backlog: backlog::Backlog,
     pub outstanding: outstanding::Outstanding,
@@ -63,6 +66,7 @@ impl State {
         Self {
             settings,
             ledger,
+            mix: None,
             listed: Default::default(),
             backlog: Default::default(),
             outstanding: Default::default(),

@@ -6,6 +6,7 @@ use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation}
 use crate::{
     allocator::{Budget, Options},
     fit::{Needs, SpanningClaims, Supply},
+    fragmentation::Mix,
     ledger::Earmarks,
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
     placement::{Candidates, Obstacle, PlacementRequest, Target},
@@ -47,7 +48,8 @@ enum Input {
 struct BindInput {
     pods: Vec<Needs>,
     targets: Vec<Target>,
-    options: Options,
+    options: Options<'static>,
+    mix: Option<Arc<Mix>>,
 }
 
 /// Each pod's earmarks, or the pods that do not fit and why.
@@ -55,7 +57,11 @@ pub(super) type BindPlan = Result<Vec<(PodKey, Earmarks)>, (Vec<PodKey>, Cause)>
 
 impl BindInput {
     fn plan(&self, selectors: &Selectors) -> BindPlan {
-        let nodes = Candidates::Given { targets: &self.targets, options: self.options, selectors };
+        let nodes = Candidates::Given {
+            targets: &self.targets,
+            options: Options { mix: self.mix.as_deref(), ..self.options },
+            selectors,
+        };
         let key = |position: usize| self.pods[position].pod.key.clone();
         match (PlacementRequest { pods: &self.pods, nodes }).solve().placed() {
             Ok(placed) => {
@@ -165,13 +171,18 @@ impl State {
         self.settings.serves_claim(claim, &self.ledger).then(|| Input::Claim(key.clone(), action.into()))
     }
 
-    fn options(&self, binding: bool) -> Options {
+    fn options(&self, binding: bool) -> Options<'static> {
         Options { placement: self.settings.placement, binding, ..Options::default() }
     }
 
     fn begin_bind(&mut self, id: AttemptId) -> Option<Input> {
         self.binds.requests(id).next()?;
-        let mut input = BindInput { pods: Vec::new(), targets: Vec::new(), options: self.options(true) };
+        let mut input = BindInput {
+            pods: Vec::new(),
+            targets: Vec::new(),
+            options: self.options(true),
+            mix: self.mix.clone(),
+        };
         for (request, mark) in self.binds.queued(id) {
             // A pod that is bound already, or that cannot be, finds out in its own turn.
             let pod = self.ledger.pod(&request.pod).filter(|pod| pod.node.is_none());
@@ -252,6 +263,7 @@ impl State {
             members: Members::of(&needs, &self.ledger),
             context: self.ledger.context(&pod.key).cloned(),
             options: self.options(bind.is_some()),
+            mix: self.mix.clone(),
             bind,
             creator: if has_tried { Creator::Us } else { creator },
             pod_write_failed: self.outstanding.has_failed(&ObjectKey::Pod(pod.key.clone())),

@@ -18,7 +18,7 @@ use crate::{
     fit::{GroupUse, Need},
     ledger::PoolView,
     model::{Alternative, ClaimKey, Name, Request},
-    scoring::{affinity::attracts, class_usage::spans_nodes},
+    scoring::affinity::attracts,
     selector::SelectorSet,
 };
 
@@ -129,7 +129,7 @@ fn reaches(search: &Search, request: &Request) -> Vec<Place> {
                     (*admin || !is_held) && matching.passes(slice, index) != Some(false)
                 }) {
                     reaches
-                        .insert((slice.reach_of(device), device.binds_to_node || !spans_nodes(&pool.pool)));
+                        .insert((slice.reach_of(device), device.binds_to_node || !pool.pool.spans_nodes()));
                 }
             }
         }

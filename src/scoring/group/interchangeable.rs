@@ -13,7 +13,6 @@ use crate::{
     fit::backing_class,
     ledger::{NodeView, Pool},
     model::{ClassName, NUMA_NODE, Name, Slice},
-    scoring::class_usage::spans_nodes,
     selector::{SelectorSet, Tainter},
 };
 
@@ -58,11 +57,11 @@ impl Search<'_> {
                     .filter(|pool| counts[&pool.id].1[i] > 0)
                     .collect();
                 match useful[..] {
-                    [only] if spans_nodes(only) => {
+                    [only] if only.spans_nodes() => {
                         let (is_uniform, counts) = &counts[&only.id];
                         wanted.is_simple && *is_uniform && counts[i] == only.devices().count()
                     }
-                    _ => !useful.into_iter().any(spans_nodes),
+                    _ => !useful.into_iter().any(Pool::spans_nodes),
                 }
             })
         })

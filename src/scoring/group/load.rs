@@ -126,8 +126,7 @@ impl<'a> Search<'a> {
         let devices: u64 = slices.map(|slice| slice.devices.len() as u64).sum();
         self.spend(SEARCH_STEPS + (DEVICE_STEPS * devices).min(SEARCH_STEPS) * pods.len() as u64)?;
         let scorer = self.snapshot.scorer();
-        let options =
-            Options { placement: scorer.placement, binding: self.query.binding, zone: None, budget };
+        let options = Options { budget, ..self.snapshot.options(self.query.binding) };
         match fit_together(pods, view, options, &scorer.selectors) {
             Ok(grants) => Ok(Some(grants)),
             Err(misfit) => self.note_refusal(misfit.verdict, budget).map(|()| None),

@@ -103,6 +103,12 @@ impl Search<'_> {
     /// The pods count as load already, so there is nothing to add to any node.
     fn score(&self, trial: &Trial) -> f64 {
         let Scorer { config, selectors, .. } = self.snapshot.scorer();
+        if config.uses_mix() {
+            return rounded(
+                trial.placed.iter().map(|placed| placed.candidate.load).sum::<f64>()
+                    / trial.placed.len().max(1) as f64,
+            );
+        }
         let classes = self.snapshot.ledger().classes();
         let nothing = Resources::default();
         let mut asked = Resources::default();

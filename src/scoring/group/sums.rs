@@ -16,11 +16,7 @@ use crate::{
         Alternative, Amount, ClaimKey, Device, Name, PODS, PoolId, Quantity, Request, Slice, canonical,
         is_extended_resource, named,
     },
-    scoring::{
-        Snapshot,
-        class_usage::{reachable, spans_nodes},
-        node_info::NodeInfo,
-    },
+    scoring::{Snapshot, class_usage::reachable, node_info::NodeInfo},
     selector::SelectorSet,
 };
 
@@ -204,7 +200,7 @@ impl<'a> Sums<'a> {
             .map(|dimension| self.own_supply(&dimension.measure, info, checks_room))
             .collect();
         let mut pools = Vec::new();
-        for pool in info.view().iter().flat_map(|view| &view.pools).filter(|pool| spans_nodes(&pool.pool)) {
+        for pool in info.view().iter().flat_map(|view| &view.pools).filter(|pool| pool.pool.spans_nodes()) {
             let position = *self.pool_positions.entry(&pool.pool.id).or_insert(self.pools.len());
             if position == self.pools.len() {
                 self.pools.push(
@@ -227,11 +223,11 @@ impl<'a> Sums<'a> {
             };
         match measure {
             Measure::Devices { matching, capacity, .. } => {
-                info.view().map_or(0, |view| devices(view, matching, *capacity, &|pool| !spans_nodes(pool)))
+                info.view().map_or(0, |view| devices(view, matching, *capacity, &|pool| !pool.spans_nodes()))
             }
             Measure::Counters => {
                 let pools = info.view().into_iter().flat_map(|view| &view.pools);
-                pools.filter(|pool| !spans_nodes(&pool.pool)).map(|pool| self.counters_left(pool)).sum()
+                pools.filter(|pool| !pool.pool.spans_nodes()).map(|pool| self.counters_left(pool)).sum()
             }
             Measure::Resource(name)
                 if is_extended_resource(name)

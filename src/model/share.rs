@@ -1,6 +1,6 @@
 //! What a request takes from a device's capacities.
 
-use crate::model::{Capacity, Device, Name, Notation, Quantity, ValidRange, by_canonical_name, named};
+use super::{Capacity, Device, Name, Notation, Quantity, ValidRange, by_canonical_name, named};
 
 /// What one share costs of each of the device's capacities, in their order; nothing for an
 /// exclusive device. Fails with the capacity and amount that the device could never give.
