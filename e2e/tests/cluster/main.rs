@@ -14,6 +14,7 @@ mod install;
 mod install_monitoring;
 mod job;
 mod operation;
+mod packing;
 mod pod_groups;
 mod recovery;
 mod scoring;
