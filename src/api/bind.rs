@@ -236,7 +236,7 @@ impl Member {
             Some(other) if *other != self.node => return Err(bound_elsewhere(&pod.key, other)),
             _ if !named.insert(pod.key.clone()) => "is named twice",
             _ if pod.deleting || pod.is_done() => "has ended or is being deleted",
-            _ if pod.scheduling().has_scheduling_gates => "has scheduling gates",
+            _ if pod.unbound().is_gated() => "has scheduling gates",
             _ => return Ok(()),
         };
         Err(Failure::unbindable(format!("Pod {} {problem}.", pod.key)))

@@ -52,7 +52,9 @@ fn effect(kind: Kind) -> &'static str {
         Kind::TaintRule => "taints that they add are missing",
         Kind::Context => "which nodes a driver refuses is unknown",
         Kind::PodGroup => "their size, topology and claims are unknown",
-        Kind::Namespace | Kind::Topology => "filters that depend on them may pass too many nodes",
+        Kind::Namespace | Kind::Topology | Kind::VolumeClaim | Kind::Volume => {
+            "filters that depend on them may pass too many nodes"
+        }
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
     cluster::{Addresses, Connection},
     controller::{self, Handle, Leadership, Tasks},
     guard::{self, Guard, GuardOptions},
-    plan::{Creation, Settings},
+    plan::{Creation, PlacingSettings, Settings},
     scoring::Config,
     server,
     wire::Detail,
@@ -52,12 +52,21 @@ pub struct Run {
     /// State that nothing else allocates devices in this cluster, not even kube-scheduler
     #[arg(long)]
     sole_allocator: bool,
-    /// Mark a pinned pod Failed once it has waited this long, so that its Job or ReplicaSet replaces it
+    /// Mark a pod Failed that is tied to a node and has waited this long, so that its Job or ReplicaSet replaces it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     give_up_after: Option<Duration>,
     /// How long a bind call keeps devices whose binding conditions are not yet true
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
     binding_timeout: Duration,
+    /// The schedulers that follow an allocated claim to its node, with commas. Any other's pods are tied to that node
+    #[arg(long, value_name = "NAMES", default_value = "default-scheduler", value_delimiter = ',')]
+    dra_schedulers: Vec<String>,
+    /// How long a placed pod keeps its devices while its scheduler does not bind it
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
+    placement_timeout: Duration,
+    /// Lift the gate from a pod that has fitted nowhere for this long, so that a cluster autoscaler sees it
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    ungate_after: Option<Duration>,
     /// The most writes to have under way at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=1024))]
     max_concurrent_writes: u32,
@@ -119,6 +128,11 @@ impl Run {
             ignore_node_taints: self.tuning.ignore_node_taints,
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
+            placing: self.guard.pod_webhooks.then(|| PlacingSettings {
+                dra_schedulers: self.dra_schedulers.iter().map(|name| name.trim().into()).collect(),
+                timeout: self.placement_timeout,
+                ungate_after: self.ungate_after.filter(|limit| !limit.is_zero()),
+            }),
         }
     }
 
@@ -170,7 +184,11 @@ impl Run {
             addresses.api = Some(advertised);
         }
         let leadership = Leadership::start(&handle, self.leader_elect.then_some(addresses), &mut tasks)?;
-        let detail = if self.api.api_listen.is_some() { Detail::Scoring } else { Detail::Serving };
+        let detail = if self.api.api_listen.is_some() || self.guard.pod_webhooks {
+            Detail::Scoring
+        } else {
+            Detail::Serving
+        };
         let backstop = Some(self.backstop_interval).filter(|interval| !interval.is_zero());
         controller::start(&handle, detail, backstop, &mut tasks);
         tasks.spawn(controller::serve_status(handle, status));

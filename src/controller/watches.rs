@@ -22,10 +22,8 @@ const RECENT_TEMPLATES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub(super) fn follow(handle: Handle, kind: Kind, detail: Detail) -> impl Future<Output = Stop> {
     let topic = Source::of(kind).plural;
-    match Kind::FOR_SCORING.contains(&kind) {
-        true => {
-            handle.health.starting_beside_the_guard(topic, "still reading the cluster for the scheduler API")
-        }
+    match !Kind::FOR_SERVING.contains(&kind) {
+        true => handle.health.starting_beside_the_guard(topic, "still reading what choosing a node takes"),
         false if kind == Kind::PodGroup => {
             handle.health.starting_beside_the_guard(topic, "still reading the cluster")
         }
@@ -84,7 +82,7 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
 /// A pod without devices matters as load, or because it has succeeded and counts toward its group's size.
 fn matters(pod: &Pod) -> bool {
     let is_load = pod.scheduling.is_some() && pod.phase != Phase::Finished;
-    pod.may_need_devices() || is_load || (pod.succeeded && pod.group_key().is_some())
+    pod.takes_turns() || is_load || (pod.succeeded && pod.group_key().is_some())
 }
 
 struct Feed<'a> {

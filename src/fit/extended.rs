@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{Need, Needs, Supply};
 use crate::{
-    ledger::NodeView,
+    ledger::{Ledger, NodeView},
     model::{
         Alternative, Amount, CLASS_RESOURCE_PREFIX, ClaimSpec, ClassName, Container, Name, Pod, Request,
         RequestMapping,
@@ -49,6 +49,12 @@ fn asks<'a>(pod: &'a Pod, view: &NodeView) -> Vec<Ask<'a>> {
 /// The first resource of the pod that DRA would back on this node.
 pub fn first_backed<'a>(pod: &'a Pod, view: &NodeView) -> Option<&'a Name> {
     asks(pod, view).first().map(|ask| ask.resource)
+}
+
+/// Whether the pod has claims, or an extended resource that DRA would back on a node without a device plugin.
+pub fn needs_devices(pod: &Pod, ledger: &Ledger) -> bool {
+    let anywhere = NodeView { classes: ledger.classes().clone(), ..NodeView::default() };
+    !pod.entries.is_empty() || first_backed(pod, &anywhere).is_some()
 }
 
 /// The requests that serve the pod on this node, and which container uses which.

@@ -13,7 +13,7 @@ mod resolver;
 mod sharing;
 mod status;
 
-pub use extended::backing_class;
+pub use extended::{backing_class, needs_devices};
 pub use group_use::GroupUse;
 pub use health::{BrokenDevice, DeviceHealth, Problem};
 pub use need::{Need, Supply};

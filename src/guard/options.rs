@@ -22,6 +22,9 @@ pub struct GuardOptions {
     /// What becomes of other allocators' writes while no replica answers. claimant's own always fail
     #[arg(long, value_name = "MODE", default_value = "block")]
     pub(super) guard_on_failure: OnFailure,
+    /// Also serve webhooks for pods and Bindings, in namespaces with the label claimant/mode or claimant/defer-pinned
+    #[arg(long, requires = "guard_listen")]
+    pub pod_webhooks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

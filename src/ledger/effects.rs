@@ -30,6 +30,8 @@ pub struct Effects {
     pub claims: BTreeSet<ClaimKey>,
     /// Nodes whose devices, or the rules for them, have changed. Any pod that waits there may fit now.
     pub changed_nodes: Nodes,
+    /// Nodes that a pod has left, or that may suit a pod without a node better for another reason than their devices.
+    pub vacated_nodes: Nodes,
     /// Pools in which something was freed. That helps only pods that can use the pool.
     pub freed_pools: BTreeSet<PoolId>,
     /// Claims whose hold ended without its allocation, though the guard had admitted the write.

@@ -44,7 +44,8 @@ use imbl::OrdMap;
 
 use crate::model::{
     Allocation, DeviceResult, Kind, Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey,
-    PodKey, PoolId, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
+    PodKey, PoolId, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version, Volume,
+    VolumeClaim, VolumeClaimKey,
 };
 
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
@@ -88,6 +89,8 @@ pub struct Ledger {
     contexts: OrdMap<PodKey, Arc<SchedulingContext>>,
     namespaces: OrdMap<Name, Labels>,
     topologies: OrdMap<NodeName, Arc<Topology>>,
+    volume_claims: OrdMap<VolumeClaimKey, VolumeClaim>,
+    volumes: OrdMap<Name, Arc<Volume>>,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
     pods: pods::Pods,
@@ -128,7 +131,9 @@ impl Ledger {
             // A node's status changes all the time, and the parts that we keep hardly ever.
             Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
             Object::Node(node) => self.set_node(&node.name.clone(), Some(node)),
-            Object::Namespace(Namespace { name, labels }) => drop(self.namespaces.insert(name, labels)),
+            Object::Namespace(Namespace { name, labels }) => self.set_namespace(&name, Some(labels)),
+            Object::VolumeClaim(claim) => drop(self.volume_claims.insert(claim.key.clone(), claim)),
+            Object::Volume(volume) => drop(self.volumes.insert(volume.name.clone(), Arc::new(volume))),
             Object::Topology(topology) => {
                 self.accounts.journal.note(journal::Entry::Node(topology.node.clone()));
                 self.topologies.insert(topology.node.clone(), Arc::new(topology));
@@ -158,7 +163,9 @@ impl Ledger {
                 self.effects.changed_nodes.all |= Arc::make_mut(&mut self.taint_rules).remove(name).is_some();
             }
             ObjectKey::Node(name) => self.set_node(name, None),
-            ObjectKey::Namespace(name) => drop(self.namespaces.remove(name)),
+            ObjectKey::Namespace(name) => self.set_namespace(name, None),
+            ObjectKey::VolumeClaim(key) => drop(self.volume_claims.remove(key)),
+            ObjectKey::Volume(name) => drop(self.volumes.remove(name)),
             ObjectKey::Topology(node) => {
                 self.accounts.journal.note(journal::Entry::Node(node.clone()));
                 self.topologies.remove(node);
@@ -192,6 +199,8 @@ impl Ledger {
             Kind::PodGroup => keys(self.pod_groups.by_key.keys(), ObjectKey::PodGroup),
             Kind::Namespace => keys(self.namespaces.keys(), ObjectKey::Namespace),
             Kind::Topology => keys(self.topologies.keys(), ObjectKey::Topology),
+            Kind::VolumeClaim => keys(self.volume_claims.keys(), ObjectKey::VolumeClaim),
+            Kind::Volume => keys(self.volumes.keys(), ObjectKey::Volume),
         }
     }
 
@@ -243,8 +252,25 @@ impl Ledger {
             Kind::Claim | Kind::Template | Kind::PodGroup => {
                 self.accounts.journal.note(journal::Entry::NoNode)
             }
-            Kind::Pod | Kind::Slice | Kind::Node | Kind::Context | Kind::Namespace | Kind::Topology => {}
+            Kind::Topology | Kind::VolumeClaim | Kind::Volume => self.effects.vacated_nodes.all = true,
+            Kind::Pod | Kind::Slice | Kind::Node | Kind::Context | Kind::Namespace => {}
         }
+    }
+
+    fn set_namespace(&mut self, name: &Name, labels: Option<Labels>) {
+        if self.namespaces.get(name) == labels.as_ref() {
+            return;
+        }
+        match labels {
+            Some(labels) => self.namespaces.insert(name.clone(), labels),
+            None => self.namespaces.remove(name),
+        };
+        let held_back: Vec<_> = self
+            .unbound_pods_in(name)
+            .filter(|pod| pod.unbound().concerns_us())
+            .map(|pod| pod.key.clone())
+            .collect();
+        self.effects.pods.extend(held_back);
     }
 
     fn set_node(&mut self, name: &NodeName, node: Option<Node>) {
@@ -310,6 +336,11 @@ impl Ledger {
 
     pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
         self.namespaces.get(name)
+    }
+
+    /// The volume behind a claim that is bound.
+    pub fn volume_of(&self, claim: &VolumeClaimKey) -> Option<&Arc<Volume>> {
+        self.volumes.get(self.volume_claims.get(claim)?.volume.as_ref()?)
     }
 
     pub fn topology(&self, node: &str) -> Option<&Arc<Topology>> {

@@ -23,11 +23,13 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
     }
 
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
+        self.get_from(key, V::default())
+    }
+
+    /// The key's values that are no less than `least`.
+    pub fn get_from<'a>(&'a self, key: &K, least: V) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         let key = key.clone();
-        self.0
-            .range((key.clone(), V::default())..)
-            .take_while(move |(k, _)| *k == key)
-            .map(|(_, value)| value)
+        self.0.range((key.clone(), least)..).take_while(move |(k, _)| *k == key).map(|(_, value)| value)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> {

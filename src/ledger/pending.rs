@@ -27,7 +27,8 @@ pub(super) enum Pending {
     Hold(Hold),
     /// The devices chosen for a pod whose claims are still being readied, until its next step.
     Earmark(Earmarks),
-    /// A pod's room on a node, until the watch shows the pod bound or gone, or its bind call fails.
+    /// A pod's room on a node, until the watch shows the pod bound or gone, or its bind call
+    /// fails. A pod with `claimant/placed` has one for as long as it has that.
     Binding(Binding),
 }
 
@@ -86,6 +87,10 @@ impl Ledger {
         }
         if let Some(Pending::Binding(Binding { pod, node, .. })) = &old {
             self.pending.bindings_by_node.remove(node.clone(), &pod.key);
+            let stays_on = new.as_ref().and_then(Pending::binding).map(|binding| &binding.node);
+            if stays_on.or_else(|| self.any_pod(&pod.key)?.node.as_ref()) != Some(node) {
+                self.effects.vacated_nodes.named.insert(node.clone());
+            }
             self.accounts.journal.note(Entry::Node(node.clone()));
         }
         if let Some(Pending::Binding(Binding { pod, node, .. })) = &new {

@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Binding, Ledger, MultiMap, journal::Entry, pending::PendingKey};
-use crate::model::{ClaimKey, GroupKey, NodeName, Pod, PodKey, TemplateKey};
+use super::{
+    Binding, Ledger, MultiMap,
+    journal::Entry,
+    pending::{Pending, PendingKey},
+};
+use crate::model::{ClaimKey, GroupKey, Name, NodeName, Pod, PodKey, TemplateKey};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pods {
-    /// Those that [may need devices](Pod::may_need_devices).
+    /// Those that [take turns](Pod::takes_turns).
     pub by_key: OrdMap<PodKey, Arc<Pod>>,
     /// The others, which matter only as load. The watch passes them on only where nodes are chosen.
     pub without_devices: OrdMap<PodKey, Arc<Pod>>,
@@ -26,7 +30,7 @@ impl Pods {
         pod.templates().for_each(|template| self.by_template.insert(template, &pod.key));
         self.by_node.insert(pod.node.clone().unwrap_or_default(), &pod.key);
         pod.group_key().into_iter().for_each(|group| self.by_group.insert(group, &pod.key));
-        let pods = if pod.may_need_devices() { &mut self.by_key } else { &mut self.without_devices };
+        let pods = if pod.takes_turns() { &mut self.by_key } else { &mut self.without_devices };
         pods.insert(pod.key.clone(), pod);
     }
 
@@ -52,17 +56,20 @@ impl Ledger {
             pod.as_ref().filter(|pod| pod.may_need_devices()).map(|pod| (pod.node.is_some(), pod.is_done()))
         };
         self.demand_changes += u64::from(standing(&old) != standing(&new));
-        let awaits = |binding: &Binding| {
-            new.as_ref().is_some_and(|pod| pod.uid == binding.pod.uid && pod.node.is_none() && !pod.is_done())
+        self.follow_binding(key, old.as_ref(), new.as_ref());
+        let load_on = |pod: &Option<Arc<Pod>>| {
+            let pod = pod.as_ref().filter(|pod| !pod.is_done())?;
+            Some((pod.node.clone()?, pod.requirements().clone()))
         };
-        if self.binding(key).is_some_and(|binding| !awaits(binding)) {
-            self.set_pending(PendingKey::Binding(key.clone()), None);
-        }
+        self.effects
+            .vacated_nodes
+            .named
+            .extend(load_on(&old).filter(|_| load_on(&old) != load_on(&new)).map(|(node, _)| node));
         for pod in old.iter().chain(&new).filter(|pod| pod.scheduling.is_some()) {
             self.accounts.journal.note(pod.node.clone().map_or(Entry::NoNode, Entry::Node));
         }
         self.effects.claims.extend(self.claims.by_pod.get(key).cloned());
-        for pod in old.iter().chain(&new).filter(|pod| pod.may_need_devices()) {
+        for pod in old.iter().chain(&new).filter(|pod| pod.takes_turns()) {
             self.effects.pods.insert(key.clone());
             for claim in pod.named_claims() {
                 // Pods on other nodes may be leaving an unused allocation to this one.
@@ -74,7 +81,24 @@ impl Ledger {
         }
     }
 
-    /// The pod, if it [may need devices](Pod::may_need_devices).
+    /// A pod counts on the node that it is placed on, and stops counting as about to be bound once it cannot be.
+    fn follow_binding(&mut self, key: &PodKey, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+        let placed_on = |pod: Option<&Arc<Pod>>| Some(pod?.unbound().placed.as_ref()?.node.clone());
+        let waiting = new.filter(|pod| pod.node.is_none() && !pod.is_done());
+        let known = self.binding(key);
+        let binding = match (waiting, placed_on(waiting)) {
+            (Some(pod), Some(node)) if !pod.unbound().is_gated() => Some(Binding { pod: pod.clone(), node }),
+            (Some(pod), _)
+                if known.is_none_or(|known| known.pod.uid == pod.uid) && placed_on(old).is_none() =>
+            {
+                return;
+            }
+            _ => None,
+        };
+        self.set_pending(PendingKey::Binding(key.clone()), binding.map(Pending::Binding));
+    }
+
+    /// The pod, if it [takes turns](Pod::takes_turns).
     pub fn pod(&self, key: &PodKey) -> Option<&Arc<Pod>> {
         self.pods.by_key.get(key)
     }
@@ -98,7 +122,12 @@ impl Ledger {
         self.pods_on(&NodeName::default())
     }
 
-    /// The pods that may need devices.
+    pub fn unbound_pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
+        let keys = self.pods.by_node.get_from(&NodeName::default(), PodKey::new(namespace.clone(), ""));
+        keys.take_while(move |key| key.namespace == *namespace).filter_map(|key| self.any_pod(key))
+    }
+
+    /// The pods that take turns.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.by_key.values()
     }

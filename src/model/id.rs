@@ -76,6 +76,7 @@ key!(PodKey);
 key!(ClaimKey);
 key!(TemplateKey);
 key!(PodGroupKey);
+key!(VolumeClaimKey);
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.

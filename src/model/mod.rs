@@ -22,6 +22,8 @@ mod slice;
 mod taint;
 mod time;
 mod topology;
+mod unbound;
+mod volume;
 mod write;
 
 pub use allocation::*;
@@ -46,4 +48,6 @@ pub use slice::*;
 pub use taint::*;
 pub use time::*;
 pub use topology::*;
+pub use unbound::*;
+pub use volume::*;
 pub use write::*;

@@ -71,11 +71,33 @@ pub struct NodeSelectorTerm {
 
 const NAME_FIELD: &str = "metadata.name";
 
+impl Requirement {
+    /// For `matchFields`.
+    pub fn node_named(node: &NodeName) -> Self {
+        Self { key: NAME_FIELD.into(), operator: Operator::In, values: vec![node.0.clone()] }
+    }
+}
+
 impl NodeSelector {
+    /// Matches the nodes that both do. Each of our terms stays at the start of its own, as the API server
+    /// demands of a gated pod's.
+    pub fn and(&self, other: &Self) -> Self {
+        let both = |own: &NodeSelectorTerm, other: &NodeSelectorTerm| match own.is_empty() || other.is_empty()
+        {
+            true => NodeSelectorTerm::default(),
+            false => NodeSelectorTerm {
+                match_expressions: [&own.match_expressions[..], &other.match_expressions].concat(),
+                match_fields: [&own.match_fields[..], &other.match_fields].concat(),
+            },
+        };
+        let terms = self.node_selector_terms.iter();
+        let pairs = terms.flat_map(|own| other.node_selector_terms.iter().map(move |other| both(own, other)));
+        Self { node_selector_terms: pairs.collect() }
+    }
+
     /// Selects one node by name.
     pub fn only(node: &NodeName) -> Self {
-        let values = vec![node.0.clone()];
-        let match_fields = vec![Requirement { key: NAME_FIELD.into(), operator: Operator::In, values }];
+        let match_fields = vec![Requirement::node_named(node)];
         Self { node_selector_terms: vec![NodeSelectorTerm { match_fields, ..Default::default() }] }
     }
 
@@ -92,10 +114,14 @@ impl NodeSelector {
 }
 
 impl NodeSelectorTerm {
+    pub fn is_empty(&self) -> bool {
+        self.match_expressions.is_empty() && self.match_fields.is_empty()
+    }
+
     /// An empty term matches nothing.
     pub fn matches(&self, node: &Node) -> bool {
         let field = |key: &Name| (key == NAME_FIELD).then_some(&node.name.0);
-        !(self.match_expressions.is_empty() && self.match_fields.is_empty())
+        !self.is_empty()
             && self.match_expressions.iter().all(|r| r.matches(&node.labels))
             && self.match_fields.iter().all(|r| r.accepts(field(&r.key)))
     }

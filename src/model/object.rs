@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::{
     Claim, ClaimKey, Class, ClassName, Name, Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey,
-    SchedulingContext, Slice, TaintRule, Template, TemplateKey, Topology, Version,
+    SchedulingContext, Slice, TaintRule, Template, TemplateKey, Topology, Version, Volume, VolumeClaim,
+    VolumeClaimKey,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -21,6 +22,8 @@ pub enum Object {
     PodGroup(PodGroup),
     Namespace(Namespace),
     Topology(Topology),
+    VolumeClaim(VolumeClaim),
+    Volume(Volume),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +39,8 @@ pub enum ObjectKey {
     PodGroup(PodGroupKey),
     Namespace(Name),
     Topology(NodeName),
+    VolumeClaim(VolumeClaimKey),
+    Volume(Name),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,6 +56,8 @@ pub enum Kind {
     PodGroup,
     Namespace,
     Topology,
+    VolumeClaim,
+    Volume,
 }
 
 impl Kind {
@@ -70,6 +77,9 @@ impl Kind {
     /// The further kinds that choosing a node takes.
     pub const FOR_SCORING: [Self; 2] = [Self::Namespace, Self::Topology];
 
+    /// The further kinds that narrowing a gated pod takes.
+    pub const FOR_PLACING: [Self; 2] = [Self::VolumeClaim, Self::Volume];
+
     /// The kinds that decide whether a device is free. The guard needs no others.
     pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
 
@@ -87,6 +97,8 @@ impl Kind {
             Self::PodGroup => "PodGroup",
             Self::Namespace => "Namespace",
             Self::Topology => "NodeResourceTopology",
+            Self::VolumeClaim => "PersistentVolumeClaim",
+            Self::Volume => "PersistentVolume",
         }
     }
 }
@@ -125,6 +137,8 @@ impl Object {
             Self::PodGroup(group) => ObjectKey::PodGroup(group.key.clone()),
             Self::Namespace(namespace) => ObjectKey::Namespace(namespace.name.clone()),
             Self::Topology(topology) => ObjectKey::Topology(topology.node.clone()),
+            Self::VolumeClaim(claim) => ObjectKey::VolumeClaim(claim.key.clone()),
+            Self::Volume(volume) => ObjectKey::Volume(volume.name.clone()),
         }
     }
 }
@@ -144,6 +158,8 @@ impl ObjectKey {
             Kind::PodGroup => Self::PodGroup(PodGroupKey::new(namespace, name)),
             Kind::Namespace => Self::Namespace(name.into()),
             Kind::Topology => Self::Topology(name.into()),
+            Kind::VolumeClaim => Self::VolumeClaim(VolumeClaimKey::new(namespace, name)),
+            Kind::Volume => Self::Volume(name.into()),
         }
     }
 
@@ -154,11 +170,13 @@ impl ObjectKey {
             | Self::Context(PodKey { namespace, name })
             | Self::PodGroup(PodGroupKey { namespace, name })
             | Self::Claim(ClaimKey { namespace, name })
+            | Self::VolumeClaim(VolumeClaimKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
             Self::Slice(name)
             | Self::TaintRule(name)
             | Self::Class(ClassName(name))
             | Self::Namespace(name)
+            | Self::Volume(name)
             | Self::Topology(NodeName(name))
             | Self::Node(NodeName(name)) => (None, name),
         }
@@ -177,6 +195,8 @@ impl ObjectKey {
             Self::PodGroup(_) => Kind::PodGroup,
             Self::Namespace(_) => Kind::Namespace,
             Self::Topology(_) => Kind::Topology,
+            Self::VolumeClaim(_) => Kind::VolumeClaim,
+            Self::Volume(_) => Kind::Volume,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::{
     ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Scheduling, TemplateKey,
-    Timestamp, Toleration, Uid, Version,
+    Timestamp, Toleration, Uid, Unbound, Version,
 };
 
 /// The type of the condition through which we report.
@@ -47,6 +47,8 @@ pub struct Pod {
     pub wake: Option<Name>,
     /// The value of [`MARK_ANNOTATION`].
     pub mark: Option<Name>,
+    /// Read it through [`Self::unbound`].
+    pub unbound: Option<Box<Unbound>>,
     /// Decoded only where nodes are chosen. The pods of one controller share it.
     pub scheduling: Option<Arc<Scheduling>>,
 }
@@ -107,6 +109,12 @@ impl Pod {
         self.scheduling.as_deref().unwrap_or(&NONE)
     }
 
+    /// Empty once the pod has a node.
+    pub fn unbound(&self) -> &Unbound {
+        static NONE: LazyLock<Unbound> = LazyLock::new(Unbound::default);
+        self.unbound.as_deref().filter(|_| self.node.is_none()).unwrap_or(&NONE)
+    }
+
     pub fn requirements(&self) -> &Arc<NodeRequirements> {
         &self.scheduling().requirements
     }
@@ -128,6 +136,11 @@ impl Pod {
     /// Whether the pod could ever need a device from DRA. Other pods matter only as load.
     pub fn may_need_devices(&self) -> bool {
         !self.entries.is_empty() || !self.containers.is_empty()
+    }
+
+    /// Whether the controller may have a write to make for the pod.
+    pub fn takes_turns(&self) -> bool {
+        self.may_need_devices() || self.unbound().concerns_us()
     }
 
     /// Whether the pod will never run again. A terminating pod on a node may still be running.

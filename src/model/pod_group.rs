@@ -68,8 +68,9 @@ impl PlacedMember {
             return None;
         }
         let marked_for = || Some(pod.mark.as_ref()?.split_once('@')?.0.into());
+        let placed_on = || Some(pod.unbound().placed.as_ref()?.node.clone());
         Some(Self {
-            node: pod.node.clone().or_else(marked_for)?,
+            node: pod.node.clone().or_else(marked_for).or_else(placed_on)?,
             name: pod.key.name.clone(),
             uid: pod.uid.clone(),
             // A Binding is sent only after the pod has been told that it has its devices.

@@ -85,6 +85,13 @@ reasons! {
     InvalidGroup,
     PodGroupNotFound,
 
+    /// No node that would suit a gated or deferred pod has the CPU, memory or other resources for it.
+    InsufficientResources,
+    /// The pod has a constraint that we do not check, so it gets its devices only as it is bound.
+    LeftToScheduler,
+    /// The pod's scheduler did not bind it where it had its devices, so they were given back.
+    NotBoundInTime,
+
     GuardMissing,
     /// There is no guard, and the node lacks the taint that keeps kube-scheduler off it.
     NodeTaintMissing,

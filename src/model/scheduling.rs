@@ -6,8 +6,6 @@ use super::{Labels, Membership, Name, NodeSelector, PodIndex, Requirement, Resou
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scheduling {
-    /// The API server would refuse to bind the pod.
-    pub has_scheduling_gates: bool,
     pub labels: Labels,
     /// For a pod that has one of our group annotations, or is in a PodGroup.
     pub membership: Option<Box<Membership>>,
@@ -19,6 +17,10 @@ pub struct Scheduling {
     pub anti_affinity: Vec<AffinityTerm>,
     /// The fields that bear on the choice of a node, and that no filter or score of ours reads.
     pub unchecked: Vec<&'static str>,
+    /// The PersistentVolumeClaims of its volumes.
+    pub volume_claims: Vec<Name>,
+    /// A field that rules nodes out in a way that we cannot follow, even with those claims.
+    pub unchecked_constraint: Option<&'static str>,
 }
 
 /// All that the verdict on one node, taken alone, depends on. Pods that are equal in it share verdicts.

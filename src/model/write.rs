@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, NodeName, ObjectKey, Pod,
-    PodGroup, Reason, SchedulingContext, Template, Version,
+    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, NodeName, NodeSelector,
+    ObjectKey, PlacedOn, Pod, PodGroup, Reason, SchedulingContext, Template, Version,
 };
 use crate::model::Timestamp;
 
@@ -33,6 +33,11 @@ pub enum Write {
     Release {
         claim: Arc<Claim>,
         leaving: Vec<Consumer>,
+    },
+    /// Removes a reservation, and keeps the allocation even if that was the last.
+    Unreserve {
+        claim: Arc<Claim>,
+        consumer: Consumer,
     },
     DeleteClaim(Arc<Claim>),
     /// Changes the claim's version, so that no write conditional on this one can land any more.
@@ -70,6 +75,17 @@ pub enum Write {
     Mark {
         pod: Arc<Pod>,
         mark: Option<Name>,
+    },
+    /// Sets or removes the pod's `claimant/placed`.
+    Place {
+        pod: Arc<Pod>,
+        placed: Option<PlacedOn>,
+    },
+    /// Lifts our gate, sets or removes `claimant/placed`, and replaces the required node affinity if one is given.
+    Ungate {
+        pod: Arc<Pod>,
+        placed: Option<PlacedOn>,
+        affinity: Option<NodeSelector>,
     },
     RecordExtended {
         pod: Arc<Pod>,
@@ -147,6 +163,7 @@ impl Write {
             | Self::Allocate { claim, .. }
             | Self::Reserve { claim, .. }
             | Self::Release { claim, .. }
+            | Self::Unreserve { claim, .. }
             | Self::DeleteClaim(claim)
             | Self::Fence(claim) => (ObjectKey::Claim(claim.key.clone()), claim.version),
             Self::SelectNode { pod, context, .. } => {
@@ -158,6 +175,8 @@ impl Write {
             | Self::ForgetClaims { pod, .. }
             | Self::GiveUp { pod, .. }
             | Self::Mark { pod, .. }
+            | Self::Place { pod, .. }
+            | Self::Ungate { pod, .. }
             | Self::RecordExtended { pod, .. }
             | Self::Bind { pod, .. } => (ObjectKey::Pod(pod.key.clone()), pod.version),
         }
@@ -177,6 +196,7 @@ impl Write {
             Self::Allocate { .. } => "allocate",
             Self::Reserve { .. } => "reserve",
             Self::Release { .. } => "release",
+            Self::Unreserve { .. } => "unreserve",
             Self::DeleteClaim(_) => "delete_claim",
             Self::Fence(_) => "fence",
             Self::SelectNode { .. } => "select_node",
@@ -186,6 +206,8 @@ impl Write {
             Self::ForgetClaims { .. } => "forget_claims",
             Self::GiveUp { .. } => "give_up",
             Self::Mark { .. } => "mark",
+            Self::Place { .. } => "place",
+            Self::Ungate { .. } => "ungate",
             Self::RecordExtended { .. } => "record_extended",
             Self::Bind { .. } => "bind",
         }

@@ -56,6 +56,10 @@ pub struct Annotations {
     pub wake: Option<Name>,
     #[serde(rename = "claimant/binding")]
     pub mark: Option<Name>,
+    #[serde(rename = "claimant/placed")]
+    pub placed: Option<Name>,
+    #[serde(rename = "claimant/pinned-node")]
+    pub pinned_node: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]

@@ -21,6 +21,7 @@ mod slice;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod volume;
 mod write;
 
 pub use call::{FIELD_MANAGER, Request};
@@ -67,6 +68,8 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::PodGroup => pod_group::pod_group(json).map(Object::PodGroup),
         Kind::Namespace => meta::namespace(json).map(Object::Namespace),
         Kind::Topology => topology::topology(json).map(Object::Topology),
+        Kind::VolumeClaim => volume::claim(json).map(Object::VolumeClaim),
+        Kind::Volume => volume::volume(json).map(Object::Volume),
     };
     object.map_err(|fault| DecodeError::new(kind, json, fault))
 }

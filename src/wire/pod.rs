@@ -7,12 +7,13 @@ use serde::Deserialize;
 use super::{
     Detail,
     json::{Named, each, non_empty, parse, required, tight},
-    meta::Metadata,
+    meta::{Annotations, Metadata},
     scheduling::scheduling,
 };
 use crate::model::{
-    CONDITION, Condition, Container, Entry, Fault, NO_EXECUTE, Name, NodeName, Phase, Pod, PodKey, Quantity,
-    Source, Timestamp, Toleration, is_extended_resource,
+    CONDITION, Condition, Container, Entry, Fault, NO_EXECUTE, Name, NodeName, PLACEMENT_GATE, Phase,
+    PlacedOn, Pod, PodKey, Quantity, SCHEDULER_NAME, Source, Timestamp, Toleration, Unbound,
+    is_extended_resource,
 };
 
 #[derive(Default, Deserialize)]
@@ -27,6 +28,8 @@ struct RawPod {
 #[serde(rename_all = "camelCase", default)]
 struct PodSpec {
     node_name: Name,
+    scheduler_name: Name,
+    scheduling_gates: Vec<Gate>,
     priority: i32,
     tolerations: Vec<Toleration>,
     scheduling_group: SchedulingGroup,
@@ -39,6 +42,12 @@ struct PodSpec {
 #[serde(rename_all = "camelCase", default)]
 struct SchedulingGroup {
     pod_group_name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Gate {
+    name: Name,
 }
 
 /// An entry of `spec.resourceClaims`, or the record of one in the status.
@@ -102,6 +111,7 @@ struct ContainerState {
 
 pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
+    let unbound = spec.node_name.is_empty().then(|| Box::new(unbound(&spec, &metadata.annotations)));
     let mut states = status.init_container_statuses.iter().chain(&status.container_statuses);
     let is_needed =
         |toleration: &Toleration| toleration.effect != NO_EXECUTE && !spec.resource_claims.is_empty();
@@ -112,6 +122,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     };
     Ok(Pod {
         scheduling,
+        unbound,
         tolerations,
         key: PodKey::new(metadata.namespace(), metadata.name()?),
         version: metadata.version()?,
@@ -137,6 +148,18 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         wake: metadata.annotations.wake,
         mark: metadata.annotations.mark,
     })
+}
+
+fn unbound(spec: &PodSpec, annotations: &Annotations) -> Unbound {
+    let gates = || spec.scheduling_gates.iter().map(|gate| &gate.name);
+    let is_ours = spec.scheduler_name == SCHEDULER_NAME;
+    Unbound {
+        scheduler: non_empty(spec.scheduler_name.clone()).unwrap_or("default-scheduler".into()),
+        has_our_gate: gates().any(|name| name == PLACEMENT_GATE),
+        has_other_gates: gates().any(|name| name != PLACEMENT_GATE),
+        placed: annotations.placed.as_deref().filter(|_| !is_ours).map(PlacedOn::parse),
+        deferred_to: annotations.pinned_node.clone().filter(|_| is_ours).and_then(non_empty).map(NodeName),
+    }
 }
 
 pub(super) fn records(raw: Vec<RawEntry>) -> Vec<(Name, Option<Name>)> {

@@ -45,6 +45,8 @@ impl Source {
                 kind: kind.name(),
             },
             Kind::Namespace => Self::core("namespaces", kind.name()),
+            Kind::VolumeClaim => Self::core("persistentvolumeclaims", kind.name()),
+            Kind::Volume => Self::core("persistentvolumes", kind.name()),
             Kind::Topology => Self {
                 group: "topology.node.k8s.io",
                 versions: &["v1alpha2"],

@@ -34,14 +34,16 @@ optional_fields! {
         containers: Vec<RawContainer>,
         resources: Requirements,
         overhead: Quantities,
-        volumes: Vec<std::collections::BTreeMap<Name, Option<IgnoredAny>>>,
-        topology_spread_constraints: Vec<IgnoredAny>,
+        volumes: Vec<RawVolume>,
+        topology_spread_constraints: Vec<Spread>,
         scheduling_gates: Vec<IgnoredAny>,
         scheduling_group: SchedulingGroup,
     }
     struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
     struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<ClaimUse> }
     struct ClaimUse { name: Name }
+    struct Spread { when_unsatisfiable: Name }
+    struct VolumeClaimUse { claim_name: Name }
     struct PodStatus {
         conditions: Vec<PodCondition>,
         init_container_statuses: Vec<Running>,
@@ -82,6 +84,21 @@ struct Port {
     protocol: Option<Name>,
 }
 
+#[derive(Deserialize)]
+struct RawVolume {
+    #[serde(rename = "persistentVolumeClaim")]
+    claim: Option<VolumeClaimUse>,
+    #[serde(flatten)]
+    others: std::collections::BTreeMap<Name, Option<IgnoredAny>>,
+}
+
+impl RawVolume {
+    /// Whether it has a source, other than a claim, that some nodes may be unable to provide.
+    fn is_remote(&self) -> bool {
+        self.others.iter().any(|(field, source)| source.is_some() && !LOCAL_VOLUMES.contains(&field.as_str()))
+    }
+}
+
 /// The sources of volumes that every node can provide.
 const LOCAL_VOLUMES: [&str; 8] =
     ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath", "image"];
@@ -98,7 +115,12 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         unchecked: unchecked(&spec),
         membership: metadata.membership(&spec.scheduling_group.pod_group_name),
         index: metadata.index(),
-        has_scheduling_gates: !spec.scheduling_gates.is_empty(),
+        volume_claims: spec
+            .volumes
+            .iter()
+            .filter_map(|volume| Some(volume.claim.as_ref()?.claim_name.clone()))
+            .collect(),
+        unchecked_constraint: unchecked_constraint(&spec),
         requirements: Arc::new(requirements(spec, &status)),
         labels: metadata.labels,
     })
@@ -248,11 +270,17 @@ fn term(raw: &Term, pod: &PodMetadata, namespace: &Name) -> AffinityTerm {
     }
 }
 
+fn unchecked_constraint(spec: &PodSpec) -> Option<&'static str> {
+    let must_spread =
+        spec.topology_spread_constraints.iter().any(|spread| spread.when_unsatisfiable != "ScheduleAnyway");
+    let has_remote_volume = spec.volumes.iter().any(RawVolume::is_remote);
+    must_spread.then_some("spec.topologySpreadConstraints").or(has_remote_volume.then_some("spec.volumes"))
+}
+
 fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
-    let mut sources = spec.volumes.iter().flatten().filter(|(_, source)| source.is_some());
     let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &spec.affinity;
     [
-        ("spec.volumes", sources.any(|(source, _)| !LOCAL_VOLUMES.contains(&source.as_str()))),
+        ("spec.volumes", spec.volumes.iter().any(|volume| volume.claim.is_some() || volume.is_remote())),
         ("spec.topologySpreadConstraints", !spec.topology_spread_constraints.is_empty()),
         ("spec.schedulingGates", !spec.scheduling_gates.is_empty()),
         (

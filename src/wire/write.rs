@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::{Apis, Request, Resource, Source};
 use crate::model::{
     Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource, Condition, Consumer,
-    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, Name, NodeName, Pod,
-    PodKey, Report, Timestamp, Uid, Version, WAKE_ANNOTATION, Write,
+    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, Name, NodeName,
+    NodeSelector, PLACED_ANNOTATION, PLACEMENT_GATE, PlacedOn, Pod, PodKey, Report, Timestamp, Uid, Version,
+    WAKE_ANNOTATION, Write,
 };
 
 /// Holds the version that a fence put an end to.
@@ -44,6 +45,10 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::Release { claim, leaving } => Request::merge_lists(
             status(),
             json!({"metadata": of_claim(claim), "status": release(claim, leaving)}),
+        ),
+        Write::Unreserve { claim, consumer } => Request::merge_lists(
+            status(),
+            json!({"metadata": of_claim(claim), "status": without(std::slice::from_ref(consumer))}),
         ),
         Write::DeleteClaim(claim) => Request::delete(object, json!({"preconditions": of_claim(claim)})),
         Write::Fence(claim) => {
@@ -87,6 +92,13 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::Mark { pod, mark } => Request::merge_lists(
             status(),
             json!({"metadata": with(of_pod(pod), "annotations", json!({MARK_ANNOTATION: mark}))}),
+        ),
+        Write::Place { pod, placed } => {
+            Request::merge_lists(status(), json!({"metadata": placed_metadata(pod, placed)}))
+        }
+        Write::Ungate { pod, placed, affinity } => Request::merge_lists(
+            object,
+            json!({"metadata": placed_metadata(pod, placed), "spec": ungated_spec(affinity)}),
         ),
         Write::RecordExtended { pod, claim } => {
             let record = claim.as_ref().map(|(name, mappings)| match mappings.is_empty() {
@@ -195,12 +207,28 @@ fn release(claim: &Claim, leaving: &[Consumer]) -> Value {
     match Ending::of(claim, leaving) {
         Ending::Deallocate => json!({"reservedFor": null, "allocation": null, "devices": null}),
         Ending::AskDriver => json!({"reservedFor": null, "deallocationRequested": true}),
-        Ending::Keep => {
-            let removals: Vec<_> =
-                leaving.iter().map(|c| json!({"$patch": "delete", "uid": c.uid})).collect();
-            json!({"reservedFor": removals})
-        }
+        Ending::Keep => without(leaving),
     }
+}
+
+fn without(consumers: &[Consumer]) -> Value {
+    let removals: Vec<_> = consumers.iter().map(|c| json!({"$patch": "delete", "uid": c.uid})).collect();
+    json!({"reservedFor": removals})
+}
+
+fn placed_metadata(pod: &Pod, placed: &Option<PlacedOn>) -> Value {
+    let annotations = json!({PLACED_ANNOTATION: placed.as_ref().map(PlacedOn::to_string)});
+    with(precondition(&pod.uid, pod.version), "annotations", annotations)
+}
+
+fn ungated_spec(affinity: &Option<NodeSelector>) -> Value {
+    let spec = json!({"schedulingGates": [{"$patch": "delete", "name": PLACEMENT_GATE}]});
+    let Some(affinity) = affinity else { return spec };
+    with(
+        spec,
+        "affinity",
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": affinity}}),
+    )
 }
 
 fn records(recorded: &[(Name, Option<Name>)]) -> Value {

@@ -49,6 +49,7 @@ impl Replica {
             dedicated_nodes_only: false,
             ignore_node_taints: false,
             give_up_after: None,
+            placing: None,
             binding_timeout: Duration::from_secs(60),
         };
         let mut replica = Self {

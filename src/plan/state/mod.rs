@@ -35,7 +35,7 @@ pub use event::Event;
 pub use fences::{REQUEST_LIFETIME, UnfencedClaim};
 pub use may_allocate::FenceScope;
 pub use review::{Admission, Denial};
-pub use settings::{Creation, Settings};
+pub use settings::{Creation, PlacingSettings, Settings};
 pub use turn::{Clock, Decision, Turn};
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     allocator::Placement,
     ledger::Ledger,
-    model::{Claim, Requirement},
+    model::{Claim, Name, Requirement},
 };
 
 #[derive(Clone, Debug)]
@@ -20,6 +20,18 @@ pub struct Settings {
     pub give_up_after: Option<Duration>,
     /// How long a bind waits for drivers.
     pub binding_timeout: Duration,
+    /// None without `--pod-webhooks`.
+    pub placing: Option<PlacingSettings>,
+}
+
+/// How gated pods are handed to their schedulers.
+#[derive(Clone, Debug)]
+pub struct PlacingSettings {
+    /// The schedulers that follow an allocated claim to its node.
+    pub dra_schedulers: Vec<Name>,
+    /// How long a scheduler has to bind a placed pod.
+    pub timeout: Duration,
+    pub ungate_after: Option<Duration>,
 }
 
 impl Settings {

@@ -53,6 +53,7 @@ fn leader() -> State {
         dedicated_nodes_only: false,
         ignore_node_taints: false,
         give_up_after: None,
+        placing: None,
         binding_timeout: at(60),
     });
     state.permission.lead_until(Moment::MAX, at(0));

@@ -1,0 +1,115 @@
+//! What stands between a pod and its node: gates, a placement of ours, or a deferred `nodeName`.
+
+use std::fmt;
+
+use super::{Labels, Name, NodeName, NodeSelector, NodeSelectorTerm, Operator, Requirement, Timestamp};
+
+pub const MODE_LABEL: &str = "claimant/mode";
+pub const DEFER_LABEL: &str = "claimant/defer-pinned";
+pub const PLACEMENT_GATE: &str = "claimant/placement";
+pub const PLACED_ANNOTATION: &str = "claimant/placed";
+/// Holds the `nodeName` of a deferred pod.
+pub const PINNED_NODE_ANNOTATION: &str = "claimant/pinned-node";
+/// The `schedulerName` of a deferred pod.
+pub const SCHEDULER_NAME: &str = "claimant";
+
+/// What matters of a pod only while it has no node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Unbound {
+    pub scheduler: Name,
+    /// It has [`PLACEMENT_GATE`].
+    pub has_our_gate: bool,
+    pub has_other_gates: bool,
+    pub placed: Option<PlacedOn>,
+    /// Any tenant can write this, so it counts only where the operator has [opted in](OptIn).
+    pub deferred_to: Option<NodeName>,
+}
+
+impl Unbound {
+    /// The API server would refuse to bind the pod.
+    pub fn is_gated(&self) -> bool {
+        self.has_our_gate || self.has_other_gates
+    }
+
+    /// Whether claimant has something to do before, or because, the pod is bound.
+    pub fn concerns_us(&self) -> bool {
+        self.has_our_gate || self.placed.is_some() || self.deferred_to.is_some()
+    }
+}
+
+/// The value of [`PLACED_ANNOTATION`]: the pod has its devices on this node, and keeps them if it is bound in time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PlacedOn {
+    pub node: NodeName,
+    pub until: Timestamp,
+}
+
+impl PlacedOn {
+    /// A value that we did not write has long expired, so that it is removed.
+    pub fn parse(text: &str) -> Self {
+        let parts = || {
+            let (node, until) = text.split_once('@')?;
+            Some(Self { node: node.into(), until: until.parse().ok()? })
+        };
+        parts().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for PlacedOn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.node, self.until)
+    }
+}
+
+/// A namespace label under which pods are held back for claimant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OptIn {
+    Place,
+    DeferPinned,
+}
+
+impl OptIn {
+    /// The label's key and value.
+    pub fn label(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Place => (MODE_LABEL, "place"),
+            Self::DeferPinned => (DEFER_LABEL, "true"),
+        }
+    }
+
+    pub fn is_in(self, labels: &Labels) -> bool {
+        let (key, value) = self.label();
+        labels.get(key).is_some_and(|found| found == value)
+    }
+}
+
+/// One value of a node label.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Domain {
+    pub label: Name,
+    pub value: Name,
+}
+
+/// What is added to a pod's required node affinity as its gate is lifted. It cannot be taken back.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Narrowing {
+    pub node: Option<NodeName>,
+    pub domain: Option<Domain>,
+}
+
+impl Narrowing {
+    /// None if there is nothing to add.
+    pub fn applied_to(&self, affinity: Option<&NodeSelector>) -> Option<NodeSelector> {
+        let in_domain = |Domain { label, value }: &Domain| Requirement {
+            key: label.clone(),
+            operator: Operator::In,
+            values: vec![value.clone()],
+        };
+        let added = NodeSelectorTerm {
+            match_expressions: self.domain.iter().map(in_domain).collect(),
+            match_fields: self.node.iter().map(Requirement::node_named).collect(),
+        };
+        let added = (!added.is_empty()).then(|| NodeSelector { node_selector_terms: vec![added] })?;
+        Some(affinity.map_or_else(|| added.clone(), |own| own.and(&added)))
+    }
+}

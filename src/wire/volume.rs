@@ -1,0 +1,45 @@
+//! PersistentVolumeClaims and PersistentVolumes.
+
+use super::{
+    json::{non_empty, optional_fields, parse, required},
+    meta::Metadata,
+};
+use crate::model::{Fault, Labels, Name, NodeSelector, Volume, VolumeClaim, VolumeClaimKey};
+
+const ZONE_LABELS: [&str; 4] = [
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+];
+
+optional_fields! {
+    struct RawClaim { metadata: Metadata, spec: ClaimSpec, status: ClaimStatus }
+    struct ClaimSpec { volume_name: Name, access_modes: Vec<Name> }
+    struct ClaimStatus { phase: Name }
+    struct RawVolume { metadata: Labelled, spec: VolumeSpec }
+    struct Labelled { name: Name, labels: Labels }
+    struct VolumeSpec { node_affinity: NodeAffinity }
+    struct NodeAffinity { required: Option<NodeSelector> }
+}
+
+pub fn claim(json: &str) -> Result<VolumeClaim, Fault> {
+    let RawClaim { metadata, spec, status } = parse(json, "")?;
+    let is_exclusive = spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
+    let is_usable = status.phase == "Bound" && !is_exclusive && !metadata.deleting();
+    Ok(VolumeClaim {
+        key: VolumeClaimKey::new(metadata.namespace(), metadata.name()?),
+        volume: non_empty(spec.volume_name).filter(|_| is_usable),
+    })
+}
+
+pub fn volume(json: &str) -> Result<Volume, Fault> {
+    let RawVolume { metadata, spec } = parse(json, "")?;
+    let node_affinity = spec.node_affinity.required;
+    Ok(Volume {
+        name: required("metadata.name", metadata.name)?,
+        has_zone_label: node_affinity.is_none()
+            && ZONE_LABELS.iter().any(|label| metadata.labels.contains_key(label)),
+        node_affinity,
+    })
+}
