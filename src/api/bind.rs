@@ -18,7 +18,7 @@ use crate::{
     cluster::{CallError, Leader},
     ledger::Binding,
     model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
-    plan::BindRequest,
+    plan::{BindRequest, Goal},
     scoring::{Filter, RefusalReason},
     wire::{self, Source},
 };
@@ -171,6 +171,7 @@ impl Api {
             uid: pod.uid.clone(),
             node: node.clone(),
             zone: *zone,
+            goal: Goal::Bind,
         };
         let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
         let results = self.handle.bind(with_devices().map(request).collect(), patience).await;

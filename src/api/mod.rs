@@ -28,8 +28,7 @@ use self::{expected_pods::ExpectedPods, failure::Failure, waking::RefusedPods};
 use crate::{
     controller::{Handle, Tasks},
     model::Kind,
-    plan::Settings,
-    scoring::{Config, Scorer, Snapshot},
+    scoring::Snapshot,
     server::MemoryBudget,
 };
 
@@ -62,17 +61,13 @@ struct Api {
 /// `own` is the address at which the other replica would look for this listener.
 pub fn start(
     handle: &Handle,
-    config: Option<Config>,
+    scores_plain_pods: bool,
     access: Access,
     listener: TcpListener,
     own: SocketAddr,
     tasks: &mut Tasks,
 ) {
-    let Settings { placement, node_selector, .. } = handle.read(|state, _| state.settings.clone());
-    let scores_plain_pods = config.is_some();
-    // Selectors of its own, so that no ranking waits on, or evicts from, the decider's caches.
-    let scorer =
-        Scorer { config: config.unwrap_or_default(), placement, node_selector, selectors: Arc::default() };
+    let scorer = handle.read(|state, _| state.settings.scorer());
     let api = Api {
         handle: handle.clone(),
         snapshot: Arc::new(Mutex::new(Snapshot::new(scorer))),

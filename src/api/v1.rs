@@ -220,6 +220,7 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
             // Both last as long as the work does, even if the caller hangs up.
             let _held = (charge, turn);
             let query = Query {
+                quick: false,
                 nodes: nodes.as_deref(),
                 topology: topology.as_ref(),
                 stop: Some(&stopped),

@@ -10,7 +10,7 @@ use crate::{
     fit::{Grant, Misfit, Needs, Verdict},
     ledger::{Ledger, NodeView},
     model::{Allocation, Cause, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
-    placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target, group_rules, still_needed},
+    placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target, group_rules, place_enough},
     scoring::{Query, Ranking, Snapshot},
 };
 
@@ -119,14 +119,13 @@ pub struct GroupDecision {
 impl GroupDecision {
     /// Places all of them if it can, and otherwise as many as the group needs to be whole.
     pub fn new(snapshot: &Snapshot, pods: &[Needs], node: Option<&NodeName>) -> Self {
-        let result = together(snapshot, pods, node);
-        let needed = still_needed(pods, snapshot.ledger());
-        let count = needed.max(1);
-        if count >= pods.len() || !result.as_ref().is_err_and(|failure| failure.verdict != Verdict::Error) {
-            return Self { count: pods.len(), result };
-        }
-        let result = together(snapshot, &pods[..count], node);
-        Self { count: if result.is_err() && needed > 0 { pods.len() } else { count }, result }
+        let (count, result) = place_enough(
+            pods,
+            snapshot.ledger(),
+            |pods| together(snapshot, pods, node),
+            |failure| failure.verdict,
+        );
+        Self { count, result }
     }
 }
 

@@ -115,8 +115,9 @@ impl Run {
         result
     }
 
-    fn settings(&self) -> Settings {
+    fn settings(&self, config: Config) -> Settings {
         Settings {
+            config,
             placement: self.tuning.placement.get(),
             creation: match self.create_claims {
                 CreateClaims::Auto => Creation::Auto,
@@ -158,7 +159,12 @@ impl Run {
         let cluster = self.connection.connect().await?;
         info!(version = env!("CARGO_PKG_VERSION"), namespace = cluster.namespace(), "starting");
         let guarded = self.guard.guard_listen.is_some();
-        let handle = Handle::new(cluster, self.settings(), self.max_concurrent_writes, guarded);
+        let handle = Handle::new(
+            cluster,
+            self.settings(config.clone().unwrap_or_default()),
+            self.max_concurrent_writes,
+            guarded,
+        );
         if config.as_ref().is_none_or(Config::uses_mix) {
             handle.start_learning();
         }
@@ -180,7 +186,7 @@ impl Run {
         };
         if let Some(address) = self.api.api_listen {
             let (listener, advertised) = self.listen("--api-listen", address).await?;
-            api::start(&handle, config, access, listener, advertised, &mut tasks);
+            api::start(&handle, config.is_some(), access, listener, advertised, &mut tasks);
             addresses.api = Some(advertised);
         }
         let leadership = Leadership::start(&handle, self.leader_elect.then_some(addresses), &mut tasks)?;

@@ -48,8 +48,10 @@ pub(super) async fn run(handle: Handle) -> Stop {
         told = tell(&handle, &found, &told);
         for (claim, broken) in found {
             // Nobody may join such a claim, so nobody would ever leave it and so release it.
-            let is_stuck =
-                claim.reserved_for.is_empty() && claim.has_finalizer() && claim.unreadable.is_none();
+            let is_stuck = claim.reserved_for.is_empty()
+                && claim.has_finalizer()
+                && claim.unreadable.is_none()
+                && handle.read(|state, _| state.ledger.pods_given(&claim.key).next().is_none());
             if is_stuck && broken.iter().any(BrokenDevice::is_unusable) && !release(&handle, claim).await {
                 seen = None;
             }

@@ -81,6 +81,10 @@ impl Handle {
                 warn!(pod = %pod.key, reason = %cause.reason, detail = cause.message, "gave up");
                 self.emit(object, &pod.uid, true, "GaveUp", &cause.message);
             }
+            Write::Ungate { pod, placed: Some(placed), .. } => {
+                info!(pod = %pod.key, node = %placed.node, "placed")
+            }
+            Write::Ungate { pod, .. } => info!(pod = %pod.key, "ungated"),
             Write::Bind { pod, node } => info!(pod = %pod.key, %node, "bound"),
             _ => debug!(operation = write.operation(), %object, "written"),
         }
@@ -102,7 +106,7 @@ impl Handle {
         let emit = |warning, reason: &str| {
             self.emit(ObjectKey::Pod(pod.key.clone()), &pod.uid, warning, reason, message)
         };
-        emit(!status, reason);
+        emit(!status && reason != Reason::LeftToScheduler.as_str(), reason);
         // The stock controller's name for these, which users' alerts may know.
         if [Reason::TemplateNotFound, Reason::ClaimCreationFailed]
             .iter()

@@ -56,6 +56,11 @@ impl Handle {
                     ledger.overlaps().count(),
                 ),
                 ("holds", "Allocations whose write may yet land", ledger.holds().count()),
+                (
+                    "pods_not_freed",
+                    "Gated or deferred pods that ought to be freed, and cannot be written to",
+                    state.pods_not_freed(),
+                ),
                 ("leader", "1 if this replica leads", state.permission.leads(now).into()),
                 ("ready", "1 if /readyz answers 200", problems.unready.is_empty().into()),
                 (

@@ -7,6 +7,7 @@
 //!             decider ──────────────┘
 //! ```
 
+mod binding_check;
 mod broken_devices;
 mod comparison;
 mod decider;

@@ -39,10 +39,11 @@ pub struct Needs {
 impl Needs {
     /// The pod itself need not be in the ledger.
     pub fn of(ledger: &Ledger, pod: &Arc<Pod>) -> Self {
-        Self::in_attempt(ledger, pod, pod.mark.as_deref().unwrap_or_default())
+        let placed_on = pod.unbound().placed.as_ref().map(|placed| &*placed.node);
+        Self::in_attempt(ledger, pod, pod.mark.as_deref().or(placed_on).unwrap_or_default())
     }
 
-    /// A claim of extended resources serves one attempt to bind, so it is named after its `mark`.
+    /// A claim of extended resources serves one attempt to bind, so it is named after its `mark`, or the node that it is placed on.
     pub fn in_attempt(ledger: &Ledger, pod: &Arc<Pod>, mark: &str) -> Self {
         let owned: Vec<_> = ledger.claims_of(&pod.key).filter(|claim| claim.is_owned_by(pod)).collect();
         let group = ledger.pod_group_of(pod);

@@ -169,6 +169,11 @@ impl Resolver<'_> {
                 && admitted(pod)
                 && (claim.is_classic() || !pod.is_reported(false))
         };
-        self.ledger.pods_naming(&claim.key).find(is_next_user).map(|pod| pod.key.clone())
+        let given = || {
+            self.ledger
+                .pods_given(&claim.key)
+                .find(|pod| pod.uid != self.pod.uid && (pod.node.is_none() || admitted(pod)))
+        };
+        self.ledger.pods_naming(&claim.key).find(is_next_user).or_else(given).map(|pod| pod.key.clone())
     }
 }

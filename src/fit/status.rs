@@ -33,11 +33,12 @@ pub fn status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, select
     }
 }
 
-/// Why a pod that is on this node already gets no new devices there. Anyone who can create a pod can set
+/// Why a pod that is pinned to this node gets no new devices there. Anyone who can create a pod can set
 /// its `nodeName`, and no scheduler has then checked the node's taints.
 fn exclusion(needs: &Needs, node: &Node) -> Option<Cause> {
     let pod = &needs.pod;
-    let name = pod.node.as_ref().filter(|name| **name == node.name && !needs.ignores_node_taints)?;
+    let pinned_to = pod.node.as_ref().or(pod.unbound().deferred_to.as_ref());
+    let name = pinned_to.filter(|name| **name == node.name && !needs.ignores_node_taints)?;
     if node.is_cordoned_for(&pod.tolerations) {
         return Some(Cause::new(
             Reason::NodeUnschedulable,

@@ -136,4 +136,14 @@ impl Ledger {
     pub fn pods_naming(&self, claim: &ClaimKey) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.by_claim.get(claim).filter_map(|key| self.pod(key))
     }
+
+    /// The pods whose kubelet may have prepared the claim, even if it is no longer reserved for them. A placed
+    /// pod can be bound just before its reservation is taken back.
+    pub fn pods_given(&self, claim: &ClaimKey) -> impl Iterator<Item = &Arc<Pod>> {
+        let was_given = |pod: &&Arc<Pod>| {
+            !pod.is_done()
+                && (pod.unbound().placed.is_some() || (pod.node.is_some() && pod.is_reported(true)))
+        };
+        self.pods_naming(claim).filter(was_given)
+    }
 }

@@ -140,7 +140,7 @@ impl Pod {
 
     /// Whether the controller may have a write to make for the pod.
     pub fn takes_turns(&self) -> bool {
-        self.may_need_devices() || self.unbound().concerns_us()
+        self.may_need_devices() || self.unbound().concerns_us() || self.is_reported(false)
     }
 
     /// Whether the pod will never run again. A terminating pod on a node may still be running.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    fit::Needs,
+    fit::{Needs, Verdict},
     ledger::Ledger,
     model::{
         Cause, GROUP_SIZE_ANNOTATION, GroupKey, GroupName, GroupTopology, MAX_GROUP, Name, Node, NodeName,
@@ -147,9 +147,18 @@ impl<'a> Group<'a> {
         pod.node.as_ref().or_else(|| self.ledger.binding(&pod.key).map(|binding| &binding.node))
     }
 
-    /// How many members have had their turn.
+    /// Whether claimant is placing these pods by itself, and no caller has asked for them.
+    fn is_gated(&self) -> bool {
+        self.asked.iter().all(|(_, pod)| pod.unbound().has_our_gate)
+    }
+
+    /// How many members have had their turn. Among gated ones, so have those that are with their scheduler.
     fn placed(&self) -> usize {
-        self.others.iter().filter(|pod| pod.succeeded || self.node_of(pod).is_some()).count()
+        let is_gated = self.is_gated();
+        let has_had_turn = |pod: &&&Pod| {
+            pod.succeeded || self.node_of(pod).is_some() || (is_gated && !pod.unbound().is_gated())
+        };
+        self.others.iter().filter(has_had_turn).count()
     }
 
     fn running(&self) -> impl Iterator<Item = Arc<Node>> {
@@ -204,6 +213,8 @@ impl<'a> Group<'a> {
         let left_out = self.others.len() - placed;
         if let Some(never) = never {
             message += &format!(" {never}");
+        } else if left_out > 0 && self.is_gated() {
+            message += &format!(" Of those, {left_out} exist, and have other scheduling gates.");
         } else if left_out > 0 {
             message += &format!(" Of those, {left_out} exist, and must be asked for in the same call.");
         } else if self.asked.len() == 1 && is_of_stateful_set(first) {
@@ -316,11 +327,34 @@ fn check_consumers(pods: &[Needs]) -> Result<(), Objection> {
 }
 
 /// How many of these waiting pods of one group must be placed together for it to be whole.
-pub fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
+fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
     let lacking = |group: &Group| {
         group.terms(None).map_or(pods.len(), |terms| terms.size.unwrap_or(1).saturating_sub(group.placed()))
     };
     Group::all_in(pods, ledger).iter().map(lacking).sum()
+}
+
+/// Places all the waiting members of a group if it can, and otherwise as many from the first on as it needs to be
+/// whole. Also says how many the result is about: the others are to be decided on afterwards, one by one.
+pub fn place_enough<T, E>(
+    pods: &[Needs],
+    ledger: &Ledger,
+    place: impl Fn(&[Needs]) -> Result<T, E>,
+    verdict: impl Fn(&E) -> Verdict,
+) -> (usize, Result<T, E>) {
+    let result = place(pods);
+    let needed = still_needed(pods, ledger);
+    let count = needed.max(1);
+    if count >= pods.len() || !result.as_ref().is_err_and(|failure| verdict(failure) != Verdict::Error) {
+        return (pods.len(), result);
+    }
+    let result = place(&pods[..count]);
+    (if result.is_err() && needed > 0 { pods.len() } else { count }, result)
+}
+
+/// The label of which all members of the pod's group must have one value.
+pub fn required_label(pod: &Pod, ledger: &Ledger) -> Option<Name> {
+    Terms::of(pod, ledger).ok()?.topology.required
 }
 
 /// The group with which the pod must be placed. A pinned pod has its node already, and a PodGroup may ask for nothing.

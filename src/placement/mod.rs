@@ -7,7 +7,7 @@ use crate::{
     allocator::Options,
     fit::{Grant, Misfit, Needs, Verdict},
     ledger::NodeView,
-    model::{Cause, NodeName, Reason},
+    model::{Cause, NodeName},
     scoring::{Query, Ranking, Refusal, RefusalReason, Shortage, Snapshot},
     selector::Selectors,
 };
@@ -16,7 +16,7 @@ mod best_nodes;
 mod given_nodes;
 mod groups;
 
-pub use groups::{gang_of, group_rules, still_needed};
+pub use groups::{gang_of, group_rules, place_enough, required_label};
 
 /// The pods are placed together or not at all.
 #[derive(Clone, Copy)]
@@ -151,11 +151,6 @@ impl Obstacle {
         if let Self::Devices { misfit, .. } = self {
             return misfit;
         }
-        let summary = self.summary();
-        let reason = match summary.reason {
-            RefusalReason::Devices(_, reason) => reason,
-            RefusalReason::Filter(_) => Reason::UnsuitableNode,
-        };
-        Cause::new(reason, summary.message()).into()
+        self.summary().cause().into()
     }
 }

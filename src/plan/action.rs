@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Consumer, Object, ObjectKey, PlacedMember, PodGroupKey, Version, Write};
+use crate::model::{
+    Consumer, Name, Object, ObjectKey, OptIn, PlacedMember, Pod, PodGroupKey, Version, Write,
+};
 
 /// A write, with what must be read live first, because the cache may be behind on it.
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub enum Premise {
     Gone(Vec<Consumer>),
     /// Every placed member of the group is one of these, and `also` holds.
     NoOtherMembers { group: PodGroupKey, placed: BTreeSet<PlacedMember>, also: Option<Box<Premise>> },
+    /// The namespace lacks this label.
+    OptedOut(Name, OptIn),
 }
 
 impl From<Write> for Action {
@@ -31,6 +35,7 @@ impl Premise {
     fn reads(&self, write: &Write) -> Vec<ObjectKey> {
         match (self, write) {
             (Self::Unchanged(key, _), _) => vec![key.clone()],
+            (Self::OptedOut(namespace, _), _) => vec![ObjectKey::Namespace(namespace.clone())],
             (Self::Gone(consumers), Write::Release { claim, .. }) => {
                 let key = |consumer: &Consumer| match consumer.is_pod_group() {
                     true => ObjectKey::PodGroup(claim.pod_group_key(&consumer.name)),
@@ -61,6 +66,10 @@ impl Premise {
                     None => Some(write),
                 }
             }
+            (Self::OptedOut(_, opt_in), write) => {
+                let has_label = |object: &Object| matches!(object, Object::Namespace(namespace) if opt_in.is_in(&namespace.labels));
+                (!live.iter().any(has_label)).then_some(write)
+            }
             (_, write) => Some(write),
         }
     }
@@ -75,6 +84,11 @@ fn lives_as(consumer: &Consumer, object: &Object) -> bool {
 }
 
 impl Action {
+    /// For a pod without a node. Anyone may bind it meanwhile, and its kubelet then prepares what is reserved.
+    pub(super) fn while_unchanged(pod: &Pod, write: Write) -> Self {
+        Self { write, premise: Some(Premise::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version))) }
+    }
+
     /// The objects to read live.
     pub fn reads(&self) -> Vec<ObjectKey> {
         self.premise.as_ref().map(|premise| premise.reads(&self.write)).unwrap_or_default()

@@ -9,7 +9,7 @@ use super::{Action, Premise};
 use crate::{
     fit::{GroupUse, Needs, readiness},
     ledger::Ledger,
-    model::{Claim, Consumer, Name, PodGroup, Write},
+    model::{Claim, Consumer, Name, Pod, PodGroup, Write},
 };
 
 /// A copy of the ledger, so that the members are looked at without the lock.
@@ -20,11 +20,12 @@ pub(super) struct Members {
 }
 
 impl Members {
-    /// None unless one of the pod's claims is reserved for its group.
+    /// None unless one of the pod's claims is reserved for its group, or may just have been.
     pub fn of(needs: &Needs, ledger: &Ledger) -> Option<Box<Self>> {
         let group = needs.group.clone()?;
         let has_reservation = needs.claims().any(|claim| group.reservation_in(claim).is_some());
-        has_reservation.then(|| Box::new(Self { ledger: ledger.clone(), group }))
+        (has_reservation || needs.pod.unbound().placed.is_some())
+            .then(|| Box::new(Self { ledger: ledger.clone(), group }))
     }
 
     pub fn reservation_in<'a>(&self, claim: &'a Claim) -> Option<&'a Consumer> {
@@ -44,11 +45,20 @@ impl Members {
     pub fn undo(&self, claim: &Arc<Claim>) -> Option<Action> {
         let group = &self.group.key;
         let leaving = vec![self.reservation_in(claim)?.clone()];
-        let has_served =
-            || self.ledger.pod_group_members(group).any(|pod| pod.is_done() && pod.node.is_some());
+
         let is_idle = GroupUse::by_stored_pods(&self.ledger, group, claim) == GroupUse::Idle;
-        (is_idle && (readiness(claim).is_err() || !has_served()))
+        (is_idle && (readiness(claim).is_err() || !self.has_served()))
             .then(|| self.unless_advanced(Write::Release { claim: claim.clone(), leaving }, None))
+    }
+
+    fn has_served(&self) -> bool {
+        self.ledger.pod_group_members(&self.group.key).any(|pod| pod.is_done() && pod.node.is_some())
+    }
+
+    /// Whether the group's reservations were made for no other member than this one.
+    pub fn is_only(&self, pod: &Pod) -> bool {
+        self.ledger.placed_members(&self.group.key).all(|(member, _)| member.uid == pod.uid)
+            && !self.has_served()
     }
 
     /// Whether no member that has a node can start without the claim of this entry of the group.

@@ -6,8 +6,12 @@
 
 mod action;
 mod dry_run;
+mod extended_claim;
+mod gated;
 mod members;
+mod node_choice;
 mod pinned;
+mod placed;
 mod queue;
 mod release;
 mod report;
@@ -16,6 +20,7 @@ mod serve;
 mod sharers;
 mod state;
 mod step;
+mod treatment;
 mod unbound;
 mod useful_pools;
 
@@ -24,3 +29,4 @@ pub use dry_run::{DryRun, serving_order};
 pub use queue::AttemptId;
 pub use round_robin::RoundRobin;
 pub use state::*;
+pub use step::Goal;

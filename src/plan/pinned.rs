@@ -1,31 +1,30 @@
 //! The next step for a pod that is on a node.
 
-use std::time::Duration;
-
 use super::{
-    Action, Premise, report,
+    Action, Premise, placed, report,
     serve::serve,
     step::{PodInput, Progress, Step},
 };
 use crate::{
-    model::{
-        Cause, Claim, Entry, NodeName, ObjectKey, Phase, Pod, Purpose, Reason, Source, Write, named,
-        whole_seconds,
-    },
+    model::{Claim, Entry, NodeName, ObjectKey, Phase, Pod, Purpose, Source, Write, named},
     selector::Selectors,
 };
 
 pub(super) fn next(input: &PodInput, node: &NodeName, selectors: &Selectors) -> Step {
     let needs = &input.needs;
     let pod = &input.needs.pod;
+    if let Some(step) = placed::reserve_again(input) {
+        return step;
+    }
     if pod.deleting {
         return Step::default();
     }
     if pod.entries.is_empty() && pod.extended_claim.is_none() {
-        return Step::new(
-            Progress::Served,
-            report::unserved_extended(input).and_then(|cause| report::tell(input, cause)),
-        );
+        let write = match report::unserved_extended(input) {
+            Some(cause) => report::tell(input, cause),
+            None => pod.is_reported(false).then(|| report::retract(input)).flatten(),
+        };
+        return Step::new(Progress::Served, write);
     }
     let mut step = if needs.are_reserved() && (pod.is_reported(true) || input.placed_by_scheduler) {
         // Whatever has changed since, on the node or in the devices' status, the pod has them.
@@ -35,7 +34,7 @@ pub(super) fn next(input: &PodInput, node: &NodeName, selectors: &Selectors) -> 
             told.map_or_else(|| report::record(input), |cause| report::tell(input, cause)),
         )
     } else if pod.phase == Phase::Pending {
-        told(input, serve(input, node, selectors))
+        report::told(input, serve(input, node, selectors))
     } else {
         // The kubelet's own resync can start a pod before we have told it anything.
         let waited = needs.are_reserved() && pod.is_reported(false);
@@ -48,40 +47,6 @@ pub(super) fn next(input: &PodInput, node: &NodeName, selectors: &Selectors) -> 
         step.actions = tidy(input, &step.progress);
     }
     step
-}
-
-/// Adds what the pod should hear of this step.
-fn told(input: &PodInput, mut step: Step) -> Step {
-    let write = match &step.progress {
-        Progress::Served => report::tell(input, report::served(input)),
-        Progress::Waiting(cause) if cause.reason == Reason::ClaimNotCreated && input.patient => None,
-        Progress::Waiting(cause) => match time_left(input, cause) {
-            Some(Duration::ZERO) => Some(Write::GiveUp {
-                pod: input.needs.pod.clone(),
-                cause: cause.clone(),
-                at: whole_seconds(input.now),
-            }),
-            left => {
-                step.revisit = left;
-                report::tell(input, cause.clone())
-            }
-        },
-        Progress::Idle | Progress::Working => None,
-    };
-    step.actions.extend(write.map(Action::from));
-    step
-}
-
-/// How much longer the pod may wait. The time runs from its condition, and so outlasts a restart.
-fn time_left(input: &PodInput, cause: &Cause) -> Option<Duration> {
-    let pod = &input.needs.pod;
-    // It is claimant's install that needs mending, so a replacement would fare no better.
-    let is_spared = matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing);
-    let limit = input.give_up_after.filter(|_| !pod.started && !is_spared)?;
-    let since = pod.condition.as_ref().filter(|condition| !condition.status)?.since;
-    // `since` was rounded down to a whole second.
-    let waited = Duration::try_from(input.now.duration_since(since)).unwrap_or_default();
-    Some(limit.saturating_add(Duration::from_secs(1)).saturating_sub(waited))
 }
 
 /// Deletes duplicate claims and a context that has done its job.

@@ -5,7 +5,11 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use crate::model::{ClaimKey, Moment, Pod, PodKey, Timestamp, Version};
+use crate::{
+    ledger::Ledger,
+    model::{ClaimKey, GroupKey, Moment, Name, Pod, PodKey, Timestamp, Version},
+    placement::gang_of,
+};
 
 /// One bind call, with its repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,11 +26,37 @@ pub(super) enum Work {
 pub(super) enum Group {
     BindCall(AttemptId),
     Single(PodKey),
+    Unplaced(Unit),
+}
+
+/// Gated or deferred pods whose nodes are chosen together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unit {
+    Pod(PodKey),
+    Gang(GroupKey),
+}
+
+impl Unit {
+    pub fn of(pod: &Pod, ledger: &Ledger) -> Self {
+        let gang = gang_of(pod, ledger).filter(|_| pod.unbound().has_our_gate);
+        gang.map_or_else(|| Self::Pod(pod.key.clone()), Self::Gang)
+    }
+
+    pub fn namespace(&self) -> &Name {
+        match self {
+            Self::Pod(key) => &key.namespace,
+            Self::Gang(key) => &key.namespace,
+        }
+    }
 }
 
 impl Work {
     pub fn pod(key: PodKey) -> Self {
         Self::Group(Group::Single(key))
+    }
+
+    pub fn unplaced(unit: Unit) -> Self {
+        Self::Group(Group::Unplaced(unit))
     }
 
     pub fn bind_call(id: AttemptId) -> Self {

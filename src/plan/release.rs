@@ -9,20 +9,24 @@ use crate::{
     model::{Claim, Consumer, ObjectKey, Pod, Purpose, Write, named},
 };
 
-/// Cheap enough to run under the state lock, so it reads the ledger itself.
-pub(super) fn next(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
+/// Cheap enough to run under the state lock, so it reads the ledger itself. `was_unreserved` says that we took the
+/// claim's last reservation and left the allocation.
+pub(super) fn next(ledger: &Ledger, claim: &Arc<Claim>, was_unreserved: bool) -> Option<Action> {
     if claim.unreadable.is_some() || ledger.hold(&claim.key).is_some() {
         return None;
     }
-    release(ledger, claim).or_else(|| record_in_group(ledger, claim))
+    release(ledger, claim, was_unreserved).or_else(|| record_in_group(ledger, claim))
 }
 
-fn release(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
+fn release(ledger: &Ledger, claim: &Arc<Claim>, was_unreserved: bool) -> Option<Action> {
     if !claim.reserved_for.is_empty() {
         return drop_consumers(ledger, claim);
     }
+    let is_over = claim.deleting || (was_unreserved && !is_wanted(ledger, claim));
     let write = match (claim.has_finalizer(), &claim.allocation) {
-        (true, Some(_)) if claim.deleting => Write::Release { claim: claim.clone(), leaving: Vec::new() },
+        (true, Some(_)) if is_over && ledger.pods_given(&claim.key).next().is_none() => {
+            Write::Release { claim: claim.clone(), leaving: Vec::new() }
+        }
         (true, None) if claim.deleting || !is_wanted(ledger, claim) => Write::RemoveFinalizer(claim.clone()),
         _ => return delete_orphan(ledger, claim),
     };

@@ -1,6 +1,11 @@
 //! Builds the write that updates a pod's condition and claim statuses, if they need one.
 
-use super::step::PodInput;
+use std::time::Duration;
+
+use super::{
+    Action,
+    step::{PodInput, Progress, Step},
+};
 use crate::{
     fit::extended,
     model::{Cause, Claim, Condition, Name, Reason, Report, Write, digest, whole_seconds},
@@ -68,4 +73,44 @@ pub(super) fn unserved_extended(input: &PodInput) -> Option<Cause> {
          Use a ResourceClaim, or bind the pod through claimant."
     );
     Some(Cause::new(Reason::ExtendedResourceUnserved, message))
+}
+
+/// Adds what the pod should hear of this step.
+pub(super) fn told(input: &PodInput, mut step: Step) -> Step {
+    let write = match &step.progress {
+        Progress::Served => tell(input, served(input)),
+        Progress::Waiting(cause) if cause.reason == Reason::ClaimNotCreated && input.patient => None,
+        Progress::Waiting(cause) => match time_left(input, cause) {
+            Some(Duration::ZERO) => Some(Write::GiveUp {
+                pod: input.needs.pod.clone(),
+                cause: cause.clone(),
+                at: whole_seconds(input.now),
+            }),
+            left => {
+                step.revisit = left;
+                tell(input, cause.clone())
+            }
+        },
+        Progress::Idle | Progress::Working => None,
+    };
+    step.actions.extend(write.map(Action::from));
+    step
+}
+
+/// How much longer the pod may wait. The time runs from its condition, and so outlasts a restart.
+fn time_left(input: &PodInput, cause: &Cause) -> Option<Duration> {
+    let pod = &input.needs.pod;
+    // It is claimant's install that needs mending, so a replacement would fare no better.
+    let is_spared = matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing);
+    let limit = input.give_up_after.filter(|_| !pod.started && !pod.unbound().is_gated() && !is_spared)?;
+    time_left_of(limit, input)
+}
+
+/// What is left of `limit`, since the pod was first told that it waits.
+pub(super) fn time_left_of(limit: Duration, input: &PodInput) -> Option<Duration> {
+    let pod = &input.needs.pod;
+    let since = pod.condition.as_ref().filter(|condition| !condition.status)?.since;
+    // `since` was rounded down to a whole second.
+    let waited = Duration::try_from(input.now.duration_since(since)).unwrap_or_default();
+    Some(limit.saturating_add(Duration::from_secs(1)).saturating_sub(waited))
 }

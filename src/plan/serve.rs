@@ -134,7 +134,9 @@ impl Serving<'_> {
     fn release(&self, claim: &Arc<Claim>) -> Option<Action> {
         let write = Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() };
         if claim.reserved_for.is_empty() {
-            return Some(write.into());
+            // A placed pod may have been bound just before it lost its reservation.
+            let premise = self.pod.unbound().placed.as_ref().map(|_| self.pod_unchanged());
+            return Some(Action { write, premise });
         }
         let action =
             match self.input.members.as_ref().filter(|members| members.reservation_in(claim).is_some()) {

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Action, members::Members, sharers::Sharers};
+use super::{Action, gated::HeldBack, members::Members, placed::PlacedInput, sharers::Sharers};
 use crate::{
     allocator::Options,
     fit::{Grant, Needs},
     fragmentation::Mix,
     ledger::{Earmarks, NodeView},
-    model::{Cause, Name, NodeName, PoolId, SchedulingContext, Timestamp, Write},
+    model::{Cause, Name, Narrowing, NodeName, PoolId, SchedulingContext, Timestamp, Write},
     placement::Target,
 };
 
@@ -24,6 +24,11 @@ pub(super) struct PodInput {
     pub options: Options<'static>,
     pub mix: Option<Arc<Mix>>,
     pub bind: Option<BindTurn>,
+    /// For a pod that has no node and is in no attempt.
+    pub held_back: Option<Box<HeldBack>>,
+    pub placed: Option<Box<PlacedInput>>,
+    /// How long a scheduler has to bind a pod that we place.
+    pub placement_timeout: Duration,
     pub creator: Creator,
     /// A wait for the stock controller is still too short to be worth a write.
     pub patient: bool,
@@ -60,13 +65,34 @@ pub(super) enum Creator {
     Stock,
 }
 
-/// A pod's part in a bind call.
+/// A pod's part in an attempt to get it devices before it is bound.
 #[derive(Clone, Debug)]
 pub(super) struct BindTurn {
     pub node: NodeName,
     pub mark: Name,
     /// Every pod of the group has its devices, and the caller is waiting.
     pub go: bool,
+    pub goal: Goal,
+}
+
+/// What is done for a pod without a node once it has its devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Goal {
+    /// Binding it, for the caller of a bind call.
+    #[default]
+    Bind,
+    /// Binding it to the node that it was pinned to.
+    BindDeferred,
+    /// Admitting another scheduler's Binding.
+    Admit,
+    Ungate(Narrowing),
+}
+
+impl Goal {
+    /// Whether claimant has set out by itself, so that only the pod's condition can say how it goes.
+    pub(super) fn is_our_own(&self) -> bool {
+        matches!(self, Self::BindDeferred | Self::Ungate(_))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

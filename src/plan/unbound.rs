@@ -1,4 +1,4 @@
-//! The next step for a pod without a node: one that a bind call is placing, or that one left behind.
+//! The next step for a pod without a node: one that an attempt is getting devices, or that a bind call left behind.
 //!
 //! kube-scheduler also reserves before it binds, so we mark a pod before reserving for it and
 //! release only for marked pods. A Binding carries the pod's version: changing the mark on a
@@ -7,13 +7,15 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Premise, report,
+    Action, extended_claim,
+    gated::ungate,
+    placed, report,
     serve::serve,
-    step::{BindTurn, PodInput, Progress, Step},
+    step::{BindTurn, Goal, PodInput, Progress, Step},
 };
 use crate::{
-    fit::{extended, readiness},
-    model::{Claim, Consumer, Name, ObjectKey, Pod, Purpose, Write},
+    fit::readiness,
+    model::{Cause, Claim, Consumer, Name, Reason, Write},
     selector::Selectors,
 };
 
@@ -21,13 +23,52 @@ use crate::{
 const ABANDONED: &str = "abandoned";
 
 pub(super) fn bind(input: &PodInput, turn: &BindTurn, selectors: &Selectors) -> Step {
+    let step = advance(input, turn, selectors);
+    match &step.progress {
+        Progress::Waiting(cause) if turn.goal.is_our_own() && is_passing(cause) => report::told(input, step),
+        _ => step,
+    }
+}
+
+/// Waits that end by themselves, so an attempt sits them out.
+pub(super) fn is_passing(cause: &Cause) -> bool {
+    matches!(cause.reason, Reason::ClaimNotCreated | Reason::WaitingForDriver | Reason::DevicesNotReady)
+}
+
+/// The write that makes the pod's reservations ours to release, unless it has had it.
+fn marking(input: &PodInput, turn: &BindTurn) -> Option<Write> {
     let pod = &input.needs.pod;
+    match turn.goal {
+        Goal::Bind | Goal::BindDeferred => (pod.mark.as_ref() != Some(&turn.mark))
+            .then(|| Write::Mark { pod: pod.clone(), mark: Some(turn.mark.clone()) }),
+        Goal::Admit => (!placed::outlasts_a_binding(pod, &turn.node, input.now)).then(|| Write::Place {
+            pod: pod.clone(),
+            placed: placed::on(&turn.node, input.now, placed::FOR_A_BINDING),
+        }),
+        // Nobody else reserves for a gated pod.
+        Goal::Ungate(_) => None,
+    }
+}
+
+fn last_write(input: &PodInput, turn: &BindTurn) -> Option<Write> {
+    let pod = input.needs.pod.clone();
+    let placed = placed::on(&turn.node, input.now, input.placement_timeout);
+    match &turn.goal {
+        Goal::Bind | Goal::BindDeferred => Some(Write::Bind { pod, node: turn.node.clone() }),
+        Goal::Admit => None,
+        Goal::Ungate(narrowing) if pod.unbound().has_our_gate => Some(ungate(pod, placed, narrowing)),
+        // Somebody else has lifted the gate meanwhile.
+        Goal::Ungate(_) => Some(Write::Place { pod, placed }),
+    }
+}
+
+fn advance(input: &PodInput, turn: &BindTurn, selectors: &Selectors) -> Step {
     let mut step = serve(input, &turn.node, selectors);
-    if pod.mark.as_ref() != Some(&turn.mark) && !matches!(step.progress, Progress::Waiting(_)) {
+    if let Some(mark) = marking(input, turn).filter(|_| !matches!(step.progress, Progress::Waiting(_))) {
         // A reservation waits until the watch shows the mark. What prepares for it need not.
         step.actions
             .retain(|action| matches!(action.write, Write::CreateClaim { .. } | Write::AddFinalizer(_)));
-        step.actions.insert(0, Write::Mark { pod: pod.clone(), mark: Some(turn.mark.clone()) }.into());
+        step.actions.insert(0, mark.into());
         return Step { progress: Progress::Working, ..step };
     }
     if step.progress != Progress::Served {
@@ -36,40 +77,14 @@ pub(super) fn bind(input: &PodInput, turn: &BindTurn, selectors: &Selectors) -> 
     if let Some(cause) = input.needs.claims().find_map(|claim| readiness(claim).err()) {
         return Step::waiting(cause);
     }
-    let leftovers = discard_extended(input, input.needs.surplus.iter());
+    let leftovers = extended_claim::discard(input, input.needs.surplus.iter());
     if !leftovers.is_empty() {
         return Step::working(leftovers);
     }
-    match record_extended(input).or_else(|| report::tell(input, report::served(input))) {
+    match extended_claim::record(input).or_else(|| report::tell(input, report::served(input))) {
         Some(write) => Step::new(Progress::Working, [write]),
-        None => Step::new(
-            Progress::Served,
-            turn.go.then(|| Write::Bind { pod: pod.clone(), node: turn.node.clone() }),
-        ),
+        None => Step::new(Progress::Served, last_write(input, turn).filter(|_| turn.go)),
     }
-}
-
-fn record_extended(input: &PodInput) -> Option<Write> {
-    let pod = &input.needs.pod;
-    let name = input.needs.entries.iter().find(|need| need.entry.is_none()).map(|need| &need.key.name);
-    let view = input.view().filter(|_| name != pod.extended_claim.as_ref())?;
-    let claim = name.map(|name| (name.clone(), extended::requests(pod, view).1));
-    Some(Write::RecordExtended { pod: pod.clone(), claim })
-}
-
-/// A claim of extended resources is made for one node, and is never used again.
-fn discard_extended<'a>(input: &PodInput, claims: impl Iterator<Item = &'a Arc<Claim>>) -> Vec<Action> {
-    let discard = |claim: &Arc<Claim>| match claim.reserved_for.is_empty() {
-        true => (!claim.deleting).then(|| Write::DeleteClaim(claim.clone())),
-        false => Some(Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() }),
-    };
-    let extended = claims.filter(|claim| claim.purpose == Purpose::ExtendedResources);
-    extended.filter_map(discard).map(|write| while_unbound(&input.needs.pod, write)).collect()
-}
-
-/// Anyone may bind the pod meanwhile, and its kubelet then prepares what is reserved.
-fn while_unbound(pod: &Pod, write: Write) -> Action {
-    Action { write, premise: Some(Premise::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version))) }
 }
 
 /// Undoes a bind that failed, that its caller gave up, or that a crash cut short.
@@ -87,20 +102,17 @@ pub(super) fn unwind(input: &PodInput) -> Step {
     let own = Consumer::pod(pod);
     let reserved = claims().filter(|claim| claim.reserved_for.contains(&own));
     let release = |claim: &Arc<Claim>| {
-        while_unbound(pod, Write::Release { claim: claim.clone(), leaving: vec![own.clone()] })
+        Action::while_unchanged(pod, Write::Release { claim: claim.clone(), leaving: vec![own.clone()] })
     };
     let mut actions: Vec<_> = reserved.map(release).collect();
     if let Some(members) = input.members.as_ref().filter(|_| actions.is_empty()) {
         actions = needs.claims().filter_map(|claim| members.undo(claim)).collect();
     }
     if actions.is_empty() {
-        actions = discard_extended(input, claims());
+        actions = extended_claim::undo(input);
     }
     if actions.is_empty() {
-        // From Kubernetes 1.37 the record cannot be cleared, so a refusal does not hold up the rest.
-        let record = pod.extended_claim.as_ref().filter(|_| !input.pod_write_failed);
-        let unrecord = record.map(|_| Write::RecordExtended { pod: pod.clone(), claim: None });
-        actions.push(unrecord.or_else(|| report::retract(input)).unwrap_or_else(|| mark(None)).into());
+        actions.push(report::retract(input).unwrap_or_else(|| mark(None)).into());
     }
     Step { actions, ..Step::default() }
 }

@@ -14,7 +14,7 @@ use crate::{
     fit::{Need, Needs, Supply},
     fragmentation::Stock,
     ledger::Ledger,
-    model::{ClaimKey, ClaimSpec, NodeRequirements, Resources},
+    model::{ClaimKey, ClaimSpec, NodeRequirements, Resources, Scheduling},
 };
 
 const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -95,7 +95,17 @@ pub fn fingerprint(needs: &Needs) -> u64 {
     let state = |need: &Need| {
         digest((need.spec(), &need.group_use, need.claim().map(|claim| (&claim.uid, claim.version))))
     };
-    digest((needs.pod.requirements(), needs.entries.iter().map(state).collect::<Vec<_>>()))
+    let group = needs.group.as_ref().map(|group| (&group.uid, group.min_count, &group.topology_key));
+    digest((needs.pod.scheduling(), group, needs.entries.iter().map(state).collect::<Vec<_>>()))
+}
+
+/// Equal for pods that fit on the same nodes. None if more about the pod matters than what it asks for.
+pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
+    let pod = &needs.pod;
+    let Scheduling { affinity, anti_affinity, labels, .. } = pod.scheduling();
+    let specs = plain_specs(needs, ledger).filter(|_| affinity.is_empty() && anti_affinity.is_empty())?;
+    // Other pods' anti-affinity selects by these.
+    Some(digest((pod.requirements(), specs, &pod.key.namespace, labels)))
 }
 
 /// What a successful search says of every node with the same signature.

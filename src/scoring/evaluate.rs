@@ -247,7 +247,9 @@ impl<'a> Evaluator<'a> {
         match known {
             Some(search) if !again => return search.outcome.clone(),
             _ if self.query.is_stopped() => return Err(RefusalReason::UNDECIDED),
-            None if self.undecided >= MAX_UNDECIDED => return Err(RefusalReason::UNDECIDED),
+            None if self.undecided >= if self.query.quick { 1 } else { MAX_UNDECIDED } => {
+                return Err(RefusalReason::UNDECIDED);
+            }
             _ => self.thorough -= usize::from(again),
         }
         let budget = if again { Budget::FULL } else { Budget::QUICK };

@@ -1,9 +1,12 @@
 //! The checks of one node that every scheduler makes.
 
 use super::{Filter, Refusal, node_info::NodeInfo};
+use std::sync::Arc;
+
 use crate::{
     fit::backing_class,
-    model::{HostPort, Name, Node, NodeRequirements, PODS, Resources, is_extended_resource},
+    ledger::Ledger,
+    model::{HostPort, Name, Node, NodeRequirements, PODS, Pod, Resources, is_extended_resource},
 };
 
 /// What the node is: no eviction changes these.
@@ -29,6 +32,14 @@ pub(super) fn suits(pod: &NodeRequirements, node: &Node) -> Result<(), Refusal> 
         return Err(Filter::NodeAffinityMismatch.into());
     }
     Ok(())
+}
+
+/// Whether the node's other pods leave room for this one. It needs no snapshot.
+pub fn has_room_on(node: &Arc<Node>, pod: &Pod, ledger: &Ledger) -> Result<(), Refusal> {
+    let mut info = NodeInfo::default();
+    info.update(ledger, node, Some(ledger.view(node)));
+    info.remove_pod(&pod.key);
+    has_room(pod.requirements(), &info)
 }
 
 /// What the node's pods leave.

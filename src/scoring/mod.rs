@@ -28,8 +28,9 @@ mod snapshot;
 mod topology;
 mod trial;
 
-pub use cache::fingerprint;
+pub use cache::{fingerprint, kind_of};
 pub use config::{Config, ConfigError};
+pub use filter::has_room_on;
 pub use group::{GroupPlacement, GroupRules, Shortage, Unplaced};
 pub use node_info::Generation;
 pub use query::{Candidate, Checks, Query};

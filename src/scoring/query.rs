@@ -25,11 +25,13 @@ pub struct Query<'a> {
     pub topology: Option<&'a GroupTopology>,
     /// Once this is true, nothing more is searched, and what is not known by then is undecided.
     pub stop: Option<&'a AtomicBool>,
+    /// Others wait for the answer, so a hard search is left undecided.
+    pub quick: bool,
 }
 
 impl Default for Query<'_> {
     fn default() -> Self {
-        Self { nodes: None, checks: Checks::All, binding: true, topology: None, stop: None }
+        Self { nodes: None, checks: Checks::All, binding: true, topology: None, stop: None, quick: false }
     }
 }
 

@@ -99,6 +99,7 @@ impl Snapshot {
 
         let mut ranking = self.survey(query.nodes, &mut evaluator, neighbours, &mut cached);
         if ranking.fits.is_empty()
+            && !query.quick
             && ranking.refused.iter().any(|(_, refusal)| refusal.reason == RefusalReason::UNDECIDED)
         {
             evaluator.thorough = THOROUGH_SEARCHES;

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     fit::Verdict,
-    model::{Reason, printable},
+    model::{Cause, Reason, printable},
 };
 
 macro_rules! filters {
@@ -129,6 +129,24 @@ impl Refusal {
         if matches!(self.reason, RefusalReason::Devices(..)) && self.reason.gist().is_some() {
             self.detail = None;
         }
+    }
+
+    /// As a pod's condition would say it.
+    pub fn cause(&self) -> Cause {
+        let reason = match self.reason {
+            RefusalReason::Devices(_, reason) => reason,
+            RefusalReason::Filter(Filter::NodeUnschedulable) => Reason::NodeUnschedulable,
+            RefusalReason::Filter(Filter::NodeTainted) => Reason::NodeTainted,
+            RefusalReason::Filter(
+                Filter::TooManyPods
+                | Filter::HostPortInUse
+                | Filter::InsufficientResources
+                | Filter::ReservedForDevices
+                | Filter::TopologyMismatch,
+            ) => Reason::InsufficientResources,
+            RefusalReason::Filter(_) => Reason::UnsuitableNode,
+        };
+        Cause::new(reason, self.message())
     }
 
     /// One printable line.

@@ -5,12 +5,19 @@ use std::time::Duration;
 use claimant::plan::{AttemptId, BindRequest, BindResult, State};
 
 use crate::world::World;
+use claimant::plan::Goal;
 
 impl World<'_> {
     pub fn ask_to_bind(&mut self) {
         let pods = self.unbound(false).into_iter().take(self.rng.usize(1..3));
         let requests: Vec<_> = pods
-            .map(|pod| BindRequest { pod: pod.key, uid: pod.uid, node: self.node(), zone: None })
+            .map(|pod| BindRequest {
+                pod: pod.key,
+                uid: pod.uid,
+                node: self.node(),
+                zone: None,
+                goal: Goal::Bind,
+            })
             .collect();
         if !requests.is_empty() {
             self.bind(requests);

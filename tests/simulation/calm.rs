@@ -9,6 +9,7 @@ use crate::{
     verdict::{fits, is_served},
     world::{World, is_foreign},
 };
+use claimant::plan::Goal;
 
 fn has_only_its_own_claims(pod: &Pod) -> bool {
     pod.entries.iter().all(|entry| matches!(entry.source, Source::Template(_)))
@@ -52,7 +53,13 @@ impl World<'_> {
         let Some(pod) = self.unbound(false).into_iter().find(has_only_its_own_claims) else { return Ok(()) };
         let node = self.node();
         let expected = fits(&self.server, &pod, &node, |_| false);
-        let id = self.bind(vec![BindRequest { pod: pod.key.clone(), uid: pod.uid, node, zone: None }]);
+        let id = self.bind(vec![BindRequest {
+            pod: pod.key.clone(),
+            uid: pod.uid,
+            node,
+            zone: None,
+            goal: Goal::Bind,
+        }]);
         self.drain()?;
         let results = self.check_bind_results()?.into_iter().find(|(ended, _)| Some(*ended) == id);
         let succeeded = results.as_ref().map(|(_, results)| results[0].is_ok());

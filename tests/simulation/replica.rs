@@ -50,6 +50,7 @@ impl Replica {
             ignore_node_taints: false,
             give_up_after: None,
             placing: None,
+            config: Default::default(),
             binding_timeout: Duration::from_secs(60),
         };
         let mut replica = Self {

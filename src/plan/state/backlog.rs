@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{binds::Binds, pod_records::PodRecords};
+use super::{binds::Binds, pod_records::PodRecords, units::Units};
 use crate::{
     ledger::{Effects, Ledger},
     model::{Moment, PodKey, Reason},
@@ -13,6 +13,7 @@ use crate::{
 pub struct Backlog {
     pub(super) queue: Queue,
     pub(super) records: PodRecords,
+    pub(super) units: Units,
     /// To be queued once the change that is under way is complete.
     woken: Vec<Work>,
 }
@@ -29,9 +30,14 @@ impl Backlog {
     /// Wakes what changes to the ledger concern. A freed device wakes only the pods that it could help.
     pub(super) fn wake_for(&mut self, effects: &Effects, ledger: &Ledger, now: Moment) {
         let mut helped = self.records.waiting_on(&effects.changed_nodes);
+        let mut eased = effects.vacated_nodes.clone();
+        eased.merge(effects.changed_nodes.clone());
         for pool in &effects.freed_pools {
-            helped.extend(self.records.waiting_for(pool, &ledger.nodes_reached_by(pool)));
+            let reached = ledger.nodes_reached_by(pool);
+            helped.extend(self.records.waiting_for(pool, &reached));
+            eased.merge(reached);
         }
+        self.units.ease(&eased, now);
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);
         }
@@ -41,6 +47,12 @@ impl Backlog {
 
     /// Queues what was woken. Returns the pods among it that are gone.
     pub(super) fn enqueue(&mut self, ledger: &Ledger, binds: &Binds, now: Moment) -> Vec<PodKey> {
+        for (unit, at) in self.units.take_due() {
+            match at <= now {
+                true => self.woken.push(Work::unplaced(unit)),
+                false => self.queue.retry_at(&Work::unplaced(unit), at),
+            }
+        }
         let mut gone = Vec::new();
         for work in std::mem::take(&mut self.woken) {
             match self.rank(&work, ledger, binds, now) {
@@ -48,6 +60,9 @@ impl Backlog {
                 None => {
                     self.queue.forget(&work);
                     if let Work::Group(Group::Single(pod)) = work {
+                        if let Some(unit) = self.records.get(&pod).and_then(|record| record.unit.clone()) {
+                            self.units.wake(&unit, now);
+                        }
                         self.records.forget(&pod);
                         gone.push(pod);
                     }
@@ -65,6 +80,7 @@ impl Backlog {
                 pod if pod.is_done() => Rank::Tidying,
                 pod => Rank::of_pod(pod, self.records.entry(pod).arrival),
             },
+            Work::Group(Group::Unplaced(unit)) => self.units.rank(unit)?,
             // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
             Work::Group(Group::BindCall(id)) => {
                 let mut priority = None;

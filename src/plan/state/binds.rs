@@ -1,4 +1,5 @@
-//! Bind calls under way. A call places a group of pods, which may be a group of one.
+//! Attempts to get pods their devices before they are bound: for a bind call, for another scheduler's Binding, or
+//! for gated or deferred pods. An attempt is for a group of pods, which may be a group of one.
 //!
 //! An attempt outlives a caller that cannot wait for a driver, and the caller's retry takes it up.
 //! Bindings are made only while a caller waits, because its other reasons for the choice may lapse.
@@ -9,14 +10,16 @@ use std::{
 };
 
 use super::Settings;
+use crate::scoring::has_room_on;
 use crate::{
     fit::{Needs, SpanningClaims},
     ledger::Ledger,
     model::{Cause, Moment, Name, NodeName, Pod, PodKey, Reason, Uid},
     plan::{
-        AttemptId,
+        AttemptId, Goal,
         queue::Work,
         step::{BindTurn, Progress},
+        unbound::is_passing,
     },
 };
 
@@ -30,6 +33,7 @@ pub struct BindRequest {
     pub node: NodeName,
     /// The NUMA zone whose devices the pod should get.
     pub zone: Option<i64>,
+    pub goal: Goal,
 }
 
 impl BindRequest {
@@ -50,7 +54,13 @@ impl BindRequest {
             _ if !settings.serves(node, ledger) => {
                 Err(unbindable(format!("--node-selector leaves out node {node}.")))
             }
-            _ => Ok(()),
+            _ => match (&self.goal, ledger.node(node)) {
+                // Its scheduler knew nothing of this pod, and may have filled the node since.
+                (Goal::BindDeferred, Some(node)) if pod.node.is_none() => {
+                    has_room_on(node, pod, ledger).map_err(|refusal| refusal.cause())
+                }
+                _ => Ok(()),
+            },
         }
     }
 }
@@ -73,7 +83,7 @@ pub struct Binds {
 pub(super) struct Changes {
     pub woken: Vec<Work>,
     /// Pods that have got their result, and so lose their earmarks.
-    pub ended: Vec<PodKey>,
+    pub ended: Vec<(BindRequest, BindResult)>,
 }
 
 #[derive(Debug)]
@@ -107,11 +117,6 @@ fn unbindable(message: String) -> Cause {
     Cause::new(Reason::PodNotBindable, message)
 }
 
-/// Waits that end by themselves, so a bind sits them out.
-fn is_passing(cause: &Cause) -> bool {
-    matches!(cause.reason, Reason::ClaimNotCreated | Reason::WaitingForDriver | Reason::DevicesNotReady)
-}
-
 impl Attempt {
     fn is_ready(&self) -> bool {
         self.members.iter().all(|member| member.progress == Progress::Served || member.result.is_some())
@@ -129,7 +134,9 @@ impl Attempt {
     }
 
     fn is_for(&self, requests: &[BindRequest]) -> bool {
-        let same = |(m, r): (&Member, &BindRequest)| (&m.request.uid, &m.request.node) == (&r.uid, &r.node);
+        let same = |(m, r): (&Member, &BindRequest)| {
+            (&m.request.uid, &m.request.node, &m.request.goal) == (&r.uid, &r.node, &r.goal)
+        };
         self.members.len() == requests.len() && self.members.iter().zip(requests).all(same)
     }
 
@@ -140,8 +147,14 @@ impl Attempt {
                 let message = format!("Timed out after {} s. {}", timeout.as_secs(), cause.message);
                 Cause::new(Reason::DeviceBindingFailed, message)
             }),
-            None => (now >= self.caller_until.max(self.ready_at) + RETRY_GRACE)
-                .then(|| unbindable("The bind call was not repeated in time.".into())),
+            None => (now >= self.caller_until.max(self.ready_at) + RETRY_GRACE).then(|| {
+                match self.members.iter().any(|member| member.request.goal.is_our_own()) {
+                    true => self.awaited().cloned().unwrap_or_else(|| {
+                        Cause::new(Reason::WriteRefused, "The writes for the pod's devices took too long.")
+                    }),
+                    false => unbindable("The bind call was not repeated in time.".into()),
+                }
+            }),
         }
     }
 }
@@ -170,9 +183,20 @@ impl Binds {
         let member = attempt.members.iter().find(|member| member.request.pod == *pod)?;
         let is_ready =
             |m: &Member| m.request.pod == *pod || m.progress == Progress::Served || m.result.is_some();
-        let go = attempt.stage == Stage::Binding
-            || (now < attempt.caller_until && attempt.members.iter().all(is_ready));
-        Some((&member.request, BindTurn { node: member.request.node.clone(), mark: member.mark.clone(), go }))
+        let BindRequest { node, goal, .. } = member.request.clone();
+        let is_awaited = goal.is_our_own() || now < attempt.caller_until;
+        let go = attempt.stage == Stage::Binding || (is_awaited && attempt.members.iter().all(is_ready));
+        Some((&member.request, BindTurn { node, mark: member.mark.clone(), go, goal }))
+    }
+
+    /// Of the attempt that the pod is in, queued or not.
+    pub(super) fn request_for(&self, pod: &PodKey) -> Option<&BindRequest> {
+        let attempt = self.attempts.get(self.by_pod.get(pod)?)?;
+        attempt.members.iter().map(|member| &member.request).find(|request| request.pod == *pod)
+    }
+
+    pub(super) fn has(&self, pod: &PodKey) -> bool {
+        self.by_pod.contains_key(pod)
     }
 
     pub(super) fn note_spanning(&mut self, id: AttemptId, spanning: SpanningClaims) {
@@ -189,8 +213,10 @@ impl Binds {
     }
 
     pub(super) fn note_binding(&mut self, pod: &PodKey) {
-        if let Some(attempt) = self.attempt_mut(pod) {
+        if let Some(attempt) = self.attempt_mut(pod).filter(|attempt| attempt.stage != Stage::Binding) {
             attempt.stage = Stage::Binding;
+            let pods = attempt.pods();
+            self.changes.woken.extend(pods.into_iter().map(Work::pod));
         }
     }
 
@@ -243,7 +269,10 @@ impl Binds {
         let member = |request: BindRequest| {
             let version = ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
             Member {
-                mark: format!("{}@{version}", request.node).into(),
+                mark: match request.goal {
+                    Goal::Bind | Goal::BindDeferred => format!("{}@{version}", request.node).into(),
+                    Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
+                },
                 request,
                 progress: Progress::Working,
                 result: None,
@@ -297,6 +326,11 @@ impl Binds {
             Progress::Served | Progress::Idle if pod.node.is_some() => {
                 return self.end(&pod.key, Ok(()));
             }
+            Progress::Served
+                if self.request_for(&pod.key).is_some_and(|request| request.goal == Goal::Admit) =>
+            {
+                return self.end(&pod.key, Ok(()));
+            }
             _ => {}
         }
         let Some(attempt) = self.attempt_mut(&pod.key) else { return };
@@ -317,7 +351,8 @@ impl Binds {
         let Some(id) = self.by_pod.get(pod).copied() else { return };
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let pods = attempt.pods();
-        let for_others = result.as_ref().err().filter(|_| attempt.stage != Stage::Binding).map(|cause| {
+        let is_binding = attempt.stage == Stage::Binding;
+        let for_others = result.as_ref().err().filter(|_| !is_binding).map(|cause| {
             Err(Cause::new(
                 Reason::GroupFailed,
                 format!("Pod {pod} of the same group cannot be bound: {}", cause.message),
@@ -327,18 +362,21 @@ impl Binds {
         for member in attempt.members.iter_mut().filter(|member| member.result.is_none()) {
             member.result =
                 if member.request.pod == *pod { Some(result.clone()) } else { for_others.clone() };
-            ended.extend(member.result.as_ref().map(|_| member.request.pod.clone()));
+            ended.extend(member.result.clone().map(|result| (member.request.clone(), result)));
         }
         if ended.len() == pods.len()
             && let Some(attempt) = self.attempts.remove(&id)
+            && attempt.members.iter().all(|member| !member.request.goal.is_our_own())
         {
             self.results.push((id, attempt.members.into_iter().filter_map(|member| member.result).collect()));
         }
-        for pod in &ended {
-            self.by_pod.remove(pod);
+        for (request, _) in &ended {
+            self.by_pod.remove(&request.pod);
         }
+        // Once the last writes are being sent, no pod waits for another.
+        let woken = if is_binding { vec![pod.clone()] } else { pods };
         self.changes.ended.extend(ended);
-        self.changes.woken.extend(pods.into_iter().map(Work::pod));
+        self.changes.woken.extend(woken.into_iter().map(Work::pod));
     }
 
     pub(super) fn expire(&mut self, timeout: Duration, now: Moment) {

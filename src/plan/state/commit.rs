@@ -31,6 +31,7 @@ impl State {
         let work = match &decision.0 {
             Planned::Claim(key, _) => Work::Claim(key.clone()),
             Planned::Bind(id, _) => Work::bind_call(*id),
+            Planned::Unit(input, _) => Work::unplaced(input.unit.clone()),
             Planned::Pod(snapshot, _) => Work::pod(snapshot.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
@@ -39,6 +40,10 @@ impl State {
             Planned::Claim(_, action) => self.dispatch(&work, vec![action], None, now),
             Planned::Bind(id, plan) => {
                 self.commit_bind(id, plan);
+                Ok(Vec::new())
+            }
+            Planned::Unit(input, choice) => {
+                self.commit_unit(&input, choice, now);
                 Ok(Vec::new())
             }
             Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
@@ -74,7 +79,10 @@ impl State {
         let Step { mut actions, mut earmarks, progress, revisit, useful_pools } = step;
         let bind = self.binds.turn(&pod.key, now).map(|(_, turn)| turn.mark);
         let same_call = pod.node.is_some() || bind.as_ref() == snapshot.bind.as_ref().map(|turn| &turn.mark);
+        let is_overtaken =
+            snapshot.bind.is_none() && pod.node.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
         if !same_call
+            || is_overtaken
             || self
                 .ledger
                 .pod(&pod.key)
@@ -108,7 +116,7 @@ impl State {
         if bind.is_some() {
             self.binds.note_progress(pod, &progress, now);
         }
-        if writes().any(|write| matches!(write, Write::Bind { .. })) {
+        if writes().any(|write| matches!(write, Write::Bind { .. } | Write::Ungate { .. })) {
             self.binds.note_binding(&pod.key);
         }
         sent
@@ -173,7 +181,12 @@ impl State {
                 return Err(Withheld::Stale);
             }
         }
-        actions.iter().for_each(|action| self.outstanding.send(&action.write, work));
+        for Action { write, .. } in &actions {
+            self.outstanding.send(write, work);
+            if let Write::Unreserve { claim, .. } = write {
+                self.unreserved.insert(claim.key.clone());
+            }
+        }
         Ok(actions)
     }
 

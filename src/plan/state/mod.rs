@@ -5,6 +5,7 @@
 //! No part calls another: each notes what has changed, and [`State::propagate`] passes that on.
 
 mod backlog;
+mod binding_check;
 mod binds;
 mod claim_creation;
 mod commit;
@@ -13,23 +14,27 @@ mod fences;
 mod may_allocate;
 mod new_finalizers;
 mod outstanding;
+mod placing;
 mod pod_records;
 mod review;
 mod settings;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod units;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::queue::Work;
 use crate::{
     fit::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, Moment, Object, ObjectKey, Reason, Version},
+    model::{Cause, ClaimKey, Moment, Object, ObjectKey, Reason, Version},
 };
 
+pub use binding_check::BindingCheck;
 pub use binds::{BindRequest, BindResult};
 pub use event::Event;
 pub use fences::{REQUEST_LIFETIME, UnfencedClaim};
@@ -52,6 +57,10 @@ pub struct State {
     pub binds: binds::Binds,
     /// For the shell to report.
     pub new_overlaps: Vec<Overdraft>,
+    snapshots: snapshots::Snapshots,
+    expected: placing::Expected,
+    /// Claims whose last reservation we are removing, and whose allocation is to follow even if the pod goes first.
+    unreserved: BTreeSet<ClaimKey>,
     finalizers: new_finalizers::NewFinalizers,
     admissions: review::AdmissionHistory,
 }
@@ -64,6 +73,9 @@ impl State {
         };
         ledger.ignores_node_taints = settings.ignore_node_taints;
         Self {
+            snapshots: snapshots::Snapshots::new(settings.scorer()),
+            expected: Default::default(),
+            unreserved: Default::default(),
             settings,
             ledger,
             mix: None,
@@ -106,7 +118,11 @@ impl State {
             Event::Listed { kind, changed, gone } => {
                 gone.iter().for_each(|key| self.ledger.delete(key));
                 changed.into_iter().for_each(|object| self.ledger.apply(object));
+                let could_place = self.can_place();
                 self.listed.0.insert(kind);
+                if self.can_place() && !could_place {
+                    self.backlog.wake_every_pod(&self.ledger);
+                }
                 self.permission.listed(kind, &self.ledger, now);
                 self.backlog.wake(self.outstanding.relisted(kind));
             }
@@ -122,6 +138,9 @@ impl State {
 
     /// Notes what only the step from the cached object to this one shows.
     fn take_note_of(&mut self, object: &Object, now: Moment) {
+        if let Object::Pod(pod) = object {
+            self.note_member(pod, now);
+        }
         match object {
             Object::Claim(claim) => {
                 let old = self.ledger.claim(&claim.key).map(Arc::as_ref);
@@ -157,7 +176,7 @@ impl State {
         // A pod that is gone ends its bind call and its earmarks, which has effects of its own.
         loop {
             let changes = std::mem::take(&mut self.binds.changes);
-            changes.ended.iter().for_each(|pod| self.ledger.earmark(pod, Vec::new()));
+            self.end_attempts(changes.ended, now);
             self.backlog.wake(changes.woken);
             let effects = self.ledger.take_effects();
             self.backlog.wake_for(&effects, &self.ledger, now);
@@ -166,7 +185,7 @@ impl State {
                 self.new_overlaps.extend(effects.overlaps);
             }
             let gone = self.backlog.enqueue(&self.ledger, &self.binds, now);
-            if gone.is_empty() {
+            if gone.is_empty() && !self.backlog.units.has_due() {
                 return;
             }
             for pod in gone {
@@ -187,6 +206,13 @@ impl State {
         self.admissions.prune(now);
         self.ledger.forget_old_pools(now);
         self.finalizers.prune(now);
+        let Self { unreserved, ledger, outstanding, .. } = self;
+        unreserved.retain(|key| {
+            outstanding.is_under_way(&ObjectKey::Claim(key.clone()))
+                || ledger
+                    .claim(key)
+                    .is_some_and(|claim| claim.allocation.is_some() && claim.reserved_for.is_empty())
+        });
         self.propagate(now);
     }
 
@@ -199,5 +225,6 @@ impl State {
         self.backlog.wake(self.ledger.claims().map(|claim| Work::Claim(claim.key.clone())));
         self.backlog.wake_every_pod(&self.ledger);
         self.backlog.wake(self.outstanding.stop_awaiting());
+        self.backlog.wake(self.backlog.units.all().cloned().map(Work::unplaced).collect::<Vec<_>>());
     }
 }

@@ -46,6 +46,10 @@ impl Outstanding {
         under_way.map(|entry| entry.parked.insert(work.clone())).is_some()
     }
 
+    pub(super) fn is_under_way(&self, key: &ObjectKey) -> bool {
+        self.0.get(key).is_some_and(|entry| !matches!(entry.phase, Phase::Backoff { .. }))
+    }
+
     /// Until when the object is not to be written to, and the cause if that is worth telling.
     pub(super) fn backoff(&self, key: &ObjectKey, now: Moment) -> Option<(Moment, Option<&Cause>)> {
         match &self.0.get(key)?.phase {

@@ -8,6 +8,7 @@ use std::{
 use crate::{
     ledger::{MultiMap, Nodes},
     model::{Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
+    plan::{gated::Outcome, queue::Unit},
 };
 
 /// From this many other pods waiting on its node, a pod's message no longer names the holders.
@@ -32,6 +33,10 @@ pub(super) struct Record {
     node: Option<NodeName>,
     /// The pools there whose freed devices do. None stands for any.
     pub useful_pools: Option<BTreeSet<PoolId>>,
+    /// For a gated or deferred pod: with which others it waits for a node, and its fingerprint when it last asked for one.
+    pub unit: Option<Unit>,
+    pub asked_as: Option<u64>,
+    pub outcome: Option<Outcome>,
     rewording_at: Option<Moment>,
 }
 

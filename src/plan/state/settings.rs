@@ -1,16 +1,19 @@
 //! The flags of `claimant run` that bear on planning.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     allocator::Placement,
     ledger::Ledger,
     model::{Claim, Name, Requirement},
+    scoring::{Config, Scorer},
 };
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub placement: Placement,
+    /// How nodes are chosen.
+    pub config: Config,
     pub creation: Creation,
     /// Only pods on nodes that meet all of these are served.
     pub node_selector: Vec<Requirement>,
@@ -35,6 +38,16 @@ pub struct PlacingSettings {
 }
 
 impl Settings {
+    /// With selectors of its own, so that no ranking waits on, or evicts from, the caches of pinned pods.
+    pub fn scorer(&self) -> Scorer {
+        Scorer {
+            config: self.config.clone(),
+            placement: self.placement,
+            node_selector: self.node_selector.clone(),
+            selectors: Arc::default(),
+        }
+    }
+
     /// False if the claim is for a node, or a pod on a node, that `--node-selector` leaves out.
     pub fn serves_claim(&self, claim: &Claim, ledger: &Ledger) -> bool {
         let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());

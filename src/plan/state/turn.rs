@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation};
+use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation, placing::UnitInput};
 use crate::{
     allocator::{Budget, Options},
     fit::{Needs, SpanningClaims, Supply},
@@ -11,9 +11,11 @@ use crate::{
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
     placement::{Candidates, Obstacle, PlacementRequest, Target},
     plan::{
-        Action, AttemptId,
+        Action, AttemptId, Goal, gated,
         members::Members,
+        node_choice::Choice,
         pinned,
+        placed::{self, PlacedInput},
         queue::{Group, Work},
         release,
         sharers::Sharers,
@@ -41,6 +43,7 @@ enum Input {
     Claim(ClaimKey, Box<Action>),
     Pod(Box<PodInput>),
     Bind(AttemptId, BindInput),
+    Unit(Box<UnitInput>),
 }
 
 /// The pods of a bind call, each with its node.
@@ -83,6 +86,7 @@ pub(super) enum Planned {
     Claim(ClaimKey, Action),
     Pod(Box<PodInput>, Step),
     Bind(AttemptId, BindPlan),
+    Unit(Box<UnitInput>, Choice),
 }
 
 impl Turn {
@@ -94,6 +98,10 @@ impl Turn {
                 input.options.budget = budget;
                 Planned::Bind(id, input.plan(selectors))
             }
+            Input::Unit(input) => {
+                let choice = input.plan(budget < Budget::FULL);
+                Planned::Unit(input, choice)
+            }
             Input::Pod(mut snapshot) => {
                 snapshot.options.budget = budget;
                 let pod = &snapshot.needs.pod;
@@ -101,7 +109,12 @@ impl Turn {
                     _ if pod.phase == Phase::Finished => pinned::finish(&snapshot),
                     (Some(node), _) => pinned::next(&snapshot, node, selectors),
                     (None, Some(turn)) => unbound::bind(&snapshot, turn, selectors),
-                    (None, None) => unbound::unwind(&snapshot),
+                    (None, None) if pod.mark.is_some() => unbound::unwind(&snapshot),
+                    (None, None) => match (&snapshot.placed, &snapshot.held_back) {
+                        (Some(placed), _) => placed::next(&snapshot, placed),
+                        (None, Some(held_back)) => gated::next(&snapshot, held_back),
+                        (None, None) => placed::after_expiry(&snapshot),
+                    },
                 };
                 if let (Progress::Waiting(_), Some(view)) = (&step.progress, snapshot.view()) {
                     step.useful_pools = useful_pools(&snapshot.needs, view, selectors);
@@ -117,6 +130,7 @@ impl Turn {
         let cause = match &decision.0 {
             Planned::Pod(_, Step { progress: Progress::Waiting(cause), .. })
             | Planned::Bind(_, Err((_, cause))) => cause,
+            Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
             _ => return Ok(decision),
         };
         if cause.reason == Reason::SearchBudgetExceeded { Err(self) } else { Ok(decision) }
@@ -126,7 +140,7 @@ impl Turn {
     pub fn pod(&self) -> Option<&Pod> {
         match &self.0 {
             Input::Pod(input) => Some(&input.needs.pod),
-            Input::Claim(..) | Input::Bind(..) => None,
+            Input::Claim(..) | Input::Bind(..) | Input::Unit(_) => None,
         }
     }
 
@@ -135,6 +149,7 @@ impl Turn {
         match &self.0 {
             Input::Claim(key, _) => key.namespace.clone(),
             Input::Pod(input) => input.needs.pod.key.namespace.clone(),
+            Input::Unit(input) => input.unit.namespace().clone(),
             Input::Bind(_, input) => {
                 input.pods.first().map(|needs| needs.pod.key.namespace.clone()).unwrap_or_default()
             }
@@ -150,6 +165,9 @@ impl State {
         let input = match &work {
             Work::Claim(key) => self.begin_claim(key, &work, clock.now),
             Work::Group(Group::BindCall(id)) => self.begin_bind(*id),
+            Work::Group(Group::Unplaced(unit)) => {
+                self.begin_unit(unit, clock.now).map(Box::new).map(Input::Unit)
+            }
             Work::Group(Group::Single(key)) => {
                 self.ledger.pod(key).cloned().and_then(|pod| self.begin_pod(&pod, &work, clock))
             }
@@ -167,7 +185,7 @@ impl State {
             return None;
         }
         let claim = self.ledger.claim(key)?;
-        let action = release::next(&self.ledger, claim)?;
+        let action = release::next(&self.ledger, claim, self.unreserved.contains(key))?;
         self.settings.serves_claim(claim, &self.ledger).then(|| Input::Claim(key.clone(), action.into()))
     }
 
@@ -212,13 +230,25 @@ impl State {
         {
             self.binds.end(&pod.key, Err(cause));
         }
+        // Only now, so that no later turn takes the pod for one that is still gated.
+        let is_ungated =
+            pod.node.is_some() || (!pod.unbound().has_our_gate && pod.unbound().placed.is_some());
+        if is_ungated
+            && self.binds.request_for(&pod.key).is_some_and(|request| matches!(request.goal, Goal::Ungate(_)))
+        {
+            self.binds.end(&pod.key, Ok(()));
+        }
         let bind = self.binds.turn(&pod.key, now).filter(|_| pod.node.is_none());
         let zone = bind.as_ref().and_then(|(request, _)| request.zone);
         let bind = bind.map(|(_, turn)| turn);
         let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
-        let needs_tidying = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished);
-        if !node.as_ref().map_or(needs_tidying, |node| self.settings.serves(node, &self.ledger)) {
-            self.set_aside(pod);
+        let is_queued = bind.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
+        let is_held_back = !is_queued && (pod.unbound().concerns_us() || placed::expiry_of(pod).is_some());
+        let has_step = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished || is_held_back);
+        if !node.as_ref().map_or(has_step, |node| self.settings.serves(node, &self.ledger)) {
+            if !is_queued {
+                self.set_aside(pod, now);
+            }
             return None;
         }
         let needs = match &bind {
@@ -242,6 +272,10 @@ impl State {
             cause.cloned()
         });
 
+        if pod.node.is_some() {
+            self.leave_unit(pod, now);
+        }
+        let held_back = node.is_none().then(|| self.held_back(&needs, now)).flatten();
         // From here on, so that a change during the search is not lost.
         self.backlog.records.subscribe(pod, node.as_ref());
         let record = self.backlog.records.entry(pod);
@@ -264,6 +298,9 @@ impl State {
             context: self.ledger.context(&pod.key).cloned(),
             options: self.options(bind.is_some()),
             mix: self.mix.clone(),
+            held_back,
+            placed: PlacedInput::of(pod, &self.ledger, clock.wall),
+            placement_timeout: self.placement_timeout(),
             bind,
             creator: if has_tried { Creator::Us } else { creator },
             pod_write_failed: self.outstanding.has_failed(&ObjectKey::Pod(pod.key.clone())),
@@ -282,7 +319,8 @@ impl State {
     }
 
     /// The pod is not ours to serve.
-    fn set_aside(&mut self, pod: &Pod) {
+    fn set_aside(&mut self, pod: &Pod, now: Moment) {
+        self.leave_unit(pod, now);
         self.backlog.records.subscribe(pod, None);
         self.backlog.records.entry(pod).reason = None;
         self.ledger.earmark(&pod.key, Vec::new());

@@ -46,6 +46,7 @@ use crate::{fit::Needs, model::NodeName};
 
 /// Some 2 s, beside what it takes to look at every node and to place every pod.
 const BUDGET: Steps = 100_000_000;
+const QUICK_BUDGET: Steps = BUDGET / 50;
 /// A group of up to so many pods is also tried from other first nodes, since the best for one pod may split it.
 const SMALL_GROUP: usize = 16;
 const OTHER_STARTS: usize = 8;
@@ -82,7 +83,9 @@ impl Snapshot {
         let names: Option<Vec<_>> = query.nodes.map(known);
         let snapshot = self.without(pods);
         let mut search = Search::new(&snapshot, pods, Query { nodes: names.as_deref(), ..query })?;
-        let budget = BUDGET + 16 * search.steps_to_place() + 16 * SEARCH_STEPS * search.nodes.len() as Steps;
+        let budget = if query.quick { QUICK_BUDGET } else { BUDGET }
+            + 16 * search.steps_to_place()
+            + 16 * SEARCH_STEPS * search.nodes.len() as Steps;
         search.steps.set(budget);
         let confinement = Confinement::of(&search);
         let areas = Areas::new(&search, rules, confinement.as_ref());

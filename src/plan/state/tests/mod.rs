@@ -54,6 +54,7 @@ fn leader() -> State {
         ignore_node_taints: false,
         give_up_after: None,
         placing: None,
+        config: Default::default(),
         binding_timeout: at(60),
     });
     state.permission.lead_until(Moment::MAX, at(0));
