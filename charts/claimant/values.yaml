@@ -41,6 +41,13 @@ schedulerApi:
   # Node scoring: the content of the --config file.
   config: {}
 
+podWebhooks:
+  # Place pods, check Bindings and defer pinned pods, in namespaces with the label claimant/mode or
+  # claimant/defer-pinned. After you turn this off, run `claimant release`. An uninstall runs it for you.
+  enabled: false
+  # The schedulers that follow an allocated claim to its node. Any other's pods are tied to that node.
+  draSchedulers: [default-scheduler]
+
 resources:
   requests: {cpu: 100m, memory: 128Mi}
 

@@ -52,6 +52,11 @@ impl ControlPlane {
         self.api.create_from(&repository("manifests/base/guard.yaml")).await
     }
 
+    /// Adds the rights that `--pod-webhooks` needs.
+    pub async fn install_pod_webhooks_role(&self) -> Result<()> {
+        self.api.create_from(&repository("manifests/components/pod-webhooks/rbac.yaml")).await
+    }
+
     /// Starts one with nothing installed.
     pub async fn start_bare(setup: Setup) -> Result<Self> {
         let permit = RUNNING.acquire().await?;

@@ -1,8 +1,12 @@
 {{- $guard := .Values.guard }}
 {{- $api := .Values.schedulerApi }}
+{{- $podWebhooks := .Values.podWebhooks | default dict }}
 {{- $supplied := and $guard.enabled $guard.certificateSecret }}
 {{- if not (or $guard.enabled .Values.serveNodes (has "--sole-allocator" .Values.extraArgs)) }}
 {{- fail "guard.enabled=false needs serveNodes: without the guard, claimant and kube-scheduler must not share nodes" }}
+{{- end }}
+{{- if and $podWebhooks.enabled (not $guard.enabled) }}
+{{- fail "podWebhooks.enabled=true needs guard.enabled=true: the guard serves those webhooks" }}
 {{- end }}
 {{- $metricsPort := .Values.metricsPort | default 8080 }}
 {{- $guardPort := $guard.port | default 8443 }}
@@ -84,6 +88,13 @@ spec:
             - --config=/etc/claimant/config/config.yaml
             {{- if $api.anonymousReads }}
             - --api-anonymous-reads
+            {{- end }}
+            {{- end }}
+            {{- if $podWebhooks.enabled }}
+            - --pod-webhooks
+            {{- $schedulers := join "," $podWebhooks.draSchedulers }}
+            {{- if and (hasKey $podWebhooks "draSchedulers") (ne $schedulers "default-scheduler") }}
+            - {{ printf "--dra-schedulers=%s" $schedulers | quote }}
             {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}

@@ -1,0 +1,22 @@
+{{- if (.Values.podWebhooks).enabled }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: claimant-pod-webhooks
+  labels: {{ include "claimant.labels" . }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
+---
+{{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-pod-webhooks" "root" .) }}
+{{- end }}

@@ -1,0 +1,26 @@
+# Lifting gates, binding deferred pods, and what the node filters read.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: claimant-pod-webhooks
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: claimant-pod-webhooks
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: claimant-pod-webhooks}
+subjects:
+  - {kind: ServiceAccount, name: claimant, namespace: claimant-system}
