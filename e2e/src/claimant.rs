@@ -41,6 +41,15 @@ impl Launch {
         Ok(Self::new(plane).await?.flags(["--leader-elect=false", "--create-claims=always"]))
     }
 
+    /// Like [`Self::solo`], with the guard and `--pod-webhooks`. It installs the webhook configurations and the
+    /// role, so call it once for a control plane, and clone the result. [`crate::Sandbox::opt_in`] labels a namespace.
+    pub async fn placing(plane: &ControlPlane) -> Result<Self> {
+        plane.install_guard().await?;
+        plane.install_pod_webhooks_role().await?;
+        let port = free_port()?;
+        Ok(Self::solo(plane).await?.guard(port, port).flags(["--pod-webhooks"]))
+    }
+
     pub fn with_kubeconfig(plane: &ControlPlane, kubeconfig: PathBuf) -> Result<Self> {
         let port = free_port()?;
         let log = plane.path(&format!("claimant-{port}.log"));

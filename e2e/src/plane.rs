@@ -52,7 +52,7 @@ impl ControlPlane {
         self.api.create_from(&repository("manifests/base/guard.yaml")).await
     }
 
-    /// Adds the rights that `--pod-webhooks` needs.
+    /// Adds the rights that `--pod-webhooks` needs. [`crate::Launch::placing`] calls this.
     pub async fn install_pod_webhooks_role(&self) -> Result<()> {
         self.api.create_from(&repository("manifests/components/pod-webhooks/rbac.yaml")).await
     }
@@ -303,6 +303,13 @@ impl ControlPlane {
         let mut command = self.component("kube-scheduler")?;
         command.arg("--config").arg(path);
         self.start_component(command, "kube-scheduler", "Starting Kubernetes Scheduler").await
+    }
+
+    /// Starts kube-scheduler without its DRA plugin, for pods whose `schedulerName` is `name`. It stands in
+    /// for any scheduler that knows nothing of devices.
+    pub async fn blind_scheduler(&self, name: &str) -> Result<Process> {
+        let plugins = json!({"multiPoint": {"disabled": [{"name": "DynamicResources"}]}});
+        self.scheduler(json!({"profiles": [{"schedulerName": name, "plugins": plugins}]})).await
     }
 
     fn component(&self, program: &'static str) -> Result<Command> {
