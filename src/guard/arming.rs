@@ -183,6 +183,8 @@ impl Guard {
             account,
             secret: stored.secret(),
             armed: true,
+            pod_webhooks: self.pod_webhooks,
+            namespace: cluster.namespace(),
         })
     }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Endpoint, OnFailure, account::Account, secret::Secret};
 use crate::{
-    model::ENTRY_ANNOTATION,
+    model::{ENTRY_ANNOTATION, MODE_LABEL, OptIn},
     wire::{FIELD_MANAGER, Source},
 };
 
@@ -32,6 +32,12 @@ pub(super) enum Webhook {
     Probe,
     /// Gives generated claims their fixed names.
     Name,
+    /// Holds a new pod back until claimant has chosen its node.
+    Gate,
+    /// Holds a new pinned pod back until it has its devices.
+    Defer,
+    /// Refuses a Binding to a node where the pod cannot have its devices.
+    Binding,
 }
 
 /// One of the two objects.
@@ -46,11 +52,17 @@ const fn source(plural: &'static str, kind: &'static str) -> Source {
 
 pub(super) const VALIDATING: Configuration = Configuration {
     source: source("validatingwebhookconfigurations", "ValidatingWebhookConfiguration"),
-    webhooks: &[Webhook::Allocation, Webhook::Reservation, Webhook::OwnAllocation, Webhook::Probe],
+    webhooks: &[
+        Webhook::Allocation,
+        Webhook::Reservation,
+        Webhook::OwnAllocation,
+        Webhook::Probe,
+        Webhook::Binding,
+    ],
 };
 pub(super) const MUTATING: Configuration = Configuration {
     source: source("mutatingwebhookconfigurations", "MutatingWebhookConfiguration"),
-    webhooks: &[Webhook::Name],
+    webhooks: &[Webhook::Name, Webhook::Defer, Webhook::Gate],
 };
 
 /// All that the webhooks' fields depend on.
@@ -63,7 +75,18 @@ pub(super) struct Parameters<'a> {
     pub secret: Option<Secret>,
     /// Otherwise only the probe has rules.
     pub armed: bool,
+    pub pod_webhooks: bool,
+    /// claimant's own, which the pod webhooks leave out.
+    pub namespace: &'a str,
 }
+
+/// CEL for a pod with claims or an extended resource. By now a limit has become a request too.
+const MAY_NEED_DEVICES: &str = "has(object.spec.resourceClaims) \
+    || (object.spec.containers + object.spec.?initContainers.orValue([]))\
+    .exists(c, c.?resources.?requests.orValue({}).exists(name, name.contains('/')))";
+/// CEL for a pod that may be in a group, or brings one of our annotations along.
+const MAY_CONCERN_US: &str = "has(object.spec.schedulingGroup) \
+    || object.metadata.?annotations.orValue({}).exists(key, key.startsWith('claimant/'))";
 
 impl Webhook {
     /// In the path, and in metrics.
@@ -73,7 +96,34 @@ impl Webhook {
             Self::Reservation => "reservation",
             Self::Probe => "probe",
             Self::Name => "name",
+            Self::Gate => "gate",
+            Self::Defer => "defer",
+            Self::Binding => "binding",
         }
+    }
+
+    /// Whether it exists only with `--pod-webhooks`. The manifests have no entry for such a one.
+    pub fn is_for_pods(self) -> bool {
+        self.opt_in().is_some()
+    }
+
+    /// The namespace label under which it is called, with its values.
+    fn opt_in(self) -> Option<(&'static str, Vec<&'static str>)> {
+        let only = |(key, value)| Some((key, vec![value]));
+        match self {
+            Self::Gate => only(OptIn::Place.label()),
+            Self::Defer => only(OptIn::DeferPinned.label()),
+            Self::Binding => Some((MODE_LABEL, vec!["check", OptIn::Place.label().1])),
+            _ => None,
+        }
+    }
+
+    fn namespace_selector(self, parameters: &Parameters) -> Value {
+        let Some((key, values)) = self.opt_in() else { return json!({}) };
+        json!({"matchExpressions": [
+            {"key": key, "operator": "In", "values": values},
+            {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [parameters.namespace]},
+        ]})
     }
 
     pub fn name(self) -> String {
@@ -105,6 +155,10 @@ impl Webhook {
                 format!("{was} && {is} && {} > {}", consumers("object"), consumers("oldObject"))
             }
             Self::Probe => "request.dryRun".into(),
+            Self::Gate => format!("({MAY_NEED_DEVICES} || {MAY_CONCERN_US})"),
+            Self::Defer => format!("({MAY_NEED_DEVICES})"),
+            // Whoever imitates us goes unchecked, as everybody does while we are down.
+            Self::Binding => format!("!({is_ours})"),
             Self::Name => format!(
                 "!has(object.metadata.name) && has(object.metadata.annotations) && '{ENTRY_ANNOTATION}' in object.metadata.annotations"
             ),
@@ -117,15 +171,17 @@ impl Webhook {
 
     /// Null for none.
     fn rules(self, parameters: &Parameters) -> Value {
-        let (group, resource, operation) = match self {
+        let (group, resources, operation): (_, &[&str], _) = match self {
             // Policies leave events alone, and one can be tried in any cluster at any time.
-            Self::Probe => ("", "events", "CREATE"),
+            Self::Probe => ("", &["events"], "CREATE"),
             _ if !parameters.armed => return Value::Null,
             Self::OwnAllocation if parameters.on_failure == OnFailure::Block => return Value::Null,
-            Self::Name => ("resource.k8s.io", "resourceclaims", "CREATE"),
-            _ => ("resource.k8s.io", "resourceclaims/status", "UPDATE"),
+            Self::Name => ("resource.k8s.io", &["resourceclaims"], "CREATE"),
+            Self::Gate | Self::Defer => ("", &["pods"], "CREATE"),
+            Self::Binding => ("", &["pods/binding", "bindings"], "CREATE"),
+            _ => ("resource.k8s.io", &["resourceclaims/status"], "UPDATE"),
         };
-        json!([{"apiGroups": [group], "apiVersions": ["*"], "operations": [operation], "resources": [resource], "scope": "*"}])
+        json!([{"apiGroups": [group], "apiVersions": ["*"], "operations": [operation], "resources": resources, "scope": "*"}])
     }
 
     /// With every field that could narrow the webhook.
@@ -143,21 +199,32 @@ impl Webhook {
         let fails_open = match self {
             Self::Allocation => parameters.on_failure == OnFailure::Allow,
             Self::OwnAllocation | Self::Probe => false,
-            Self::Reservation | Self::Name => true,
+            Self::Reservation | Self::Name | Self::Gate | Self::Defer | Self::Binding => true,
         };
-        json!({
+        let takes_devices = matches!(self, Self::Allocation | Self::OwnAllocation | Self::Binding);
+        let timeout = match self {
+            Self::Probe => 3,
+            Self::Binding => 10,
+            _ => 5,
+        };
+        let mut entry = json!({
             "name": self.name(),
             "clientConfig": client,
             "rules": self.rules(parameters),
             "matchConditions": [{"name": self.label(), "expression": self.condition(parameters)}],
             "matchPolicy": "Equivalent",
-            "namespaceSelector": {},
+            "namespaceSelector": self.namespace_selector(parameters),
             "objectSelector": if self == Self::Probe { json!({"matchLabels": {PROBE_LABEL: "true"}}) } else { json!({}) },
             "failurePolicy": if fails_open { "Ignore" } else { "Fail" },
-            "sideEffects": if matches!(self, Self::Allocation | Self::OwnAllocation) { "NoneOnDryRun" } else { "None" },
-            "timeoutSeconds": if self == Self::Probe { 3 } else { 5 },
+            "sideEffects": if takes_devices { "NoneOnDryRun" } else { "None" },
+            "timeoutSeconds": timeout,
             "admissionReviewVersions": ["v1"],
-        })
+        });
+        if matches!(self, Self::Gate | Self::Defer) {
+            // A later webhook may give the pod its claims, or its node.
+            entry["reinvocationPolicy"] = json!("IfNeeded");
+        }
+        entry
     }
 }
 
@@ -176,6 +243,7 @@ impl Configuration {
             fields.retain(|_, value| !value.is_null());
             Value::from(fields)
         };
-        self.webhooks.iter().map(merged).collect()
+        let is_on = |webhook: &&Webhook| parameters.pod_webhooks || !webhook.is_for_pods();
+        self.webhooks.iter().filter(is_on).map(merged).collect()
     }
 }

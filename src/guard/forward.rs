@@ -16,8 +16,8 @@ use crate::server::{TlsError, provider, trust};
 
 /// Marks a review that is not to be passed on again.
 pub(super) const FORWARDED: &str = "claimant-forwarded";
-/// Above the leader's own wait, and within the webhook's timeout.
-const TIMEOUT: Duration = Duration::from_secs(3);
+/// What the way there and back may add to the leader's own wait.
+const ROUND_TRIP: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Forwarder(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
@@ -35,11 +35,13 @@ impl Forwarder {
         Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
     }
 
+    /// `patience` is how long the leader may take to judge.
     pub async fn ask(
         &self,
         leader: SocketAddr,
         path: &str,
         review: Bytes,
+        patience: Duration,
     ) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
         let request = http::Request::post(format!("https://{leader}{path}"))
             .header(FORWARDED, "true")
@@ -48,6 +50,6 @@ impl Forwarder {
             let body = self.0.request(request).await?.into_body().collect().await?;
             Ok(serde_json::from_slice(&body.to_bytes())?)
         };
-        tokio::time::timeout(TIMEOUT, exchange).await?
+        tokio::time::timeout(patience + ROUND_TRIP, exchange).await?
     }
 }

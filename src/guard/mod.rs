@@ -3,16 +3,21 @@
 //! The guard is *armed* while its webhook configuration has rules, so that the API server asks it about
 //! every allocation. It is *in force* once the leader has also seen that happen, and has taken over.
 //! claimant allocates only then, and disarms a guard that cannot be in force.
+//!
+//! The webhooks for pods and Bindings share its port and its configurations, and are armed and disarmed with it.
 
 mod account;
 mod arming;
 mod authority;
+mod bindings;
+mod call;
 mod certificates;
 mod configuration;
 mod disarming;
 mod forward;
 mod naming;
 mod narrowing;
+mod new_pods;
 mod options;
 mod probe;
 mod registration;
@@ -42,6 +47,7 @@ pub struct Guard {
     handle: Handle,
     endpoint: Endpoint,
     on_failure: OnFailure,
+    pod_webhooks: bool,
     account: OnceCell<Option<account::Account>>,
     tls: TlsSlot,
     /// None until the certificates are loaded.
@@ -66,6 +72,7 @@ impl Guard {
             handle: handle.clone(),
             endpoint: options.endpoint(handle.cluster.namespace()),
             on_failure: options.guard_on_failure,
+            pod_webhooks: options.pod_webhooks,
             account: OnceCell::new(),
             tls: TlsSlot::default(),
             trust: RwLock::default(),
@@ -93,6 +100,10 @@ impl Guard {
 
     fn trust(&self) -> Option<certificates::Trust> {
         self.trust.read().clone()
+    }
+
+    fn accepts(&self, secret: Option<&str>) -> bool {
+        secret.is_some_and(|secret| self.secrets.read().accepts(secret))
     }
 
     async fn watch_configuration(self: Arc<Self>) -> Stop {

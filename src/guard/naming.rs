@@ -1,4 +1,4 @@
-//! Keeps the naming webhook registered, and tells the planner whether it works.
+//! Keeps the mutating webhooks registered, and tells the planner whether the naming one works.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::{
     Endpoint, Guard,
-    configuration::{MUTATING, Parameters},
+    configuration::{MUTATING, NAME, Parameters},
     narrowing::{self, Mends},
     probe,
 };
@@ -41,7 +41,10 @@ pub(super) async fn keep(guard: Arc<Guard>) -> Stop {
                 handle.update(|state, _| state.claim_creation.set_names_fixed(false));
                 probe_at = Some(Instant::now());
             }
-            Err(ref error) => warn!(%error, "cannot register the naming webhook"),
+            Err(ref error) => warn!(%error, "cannot register the mutating webhooks"),
+        }
+        if guard.pod_webhooks && is_reachable {
+            report_on_pod_webhooks(&guard, &found);
         }
         if matches!(found, Ok(Found::Right | Found::Mended))
             && probe_at.is_some_and(|at| at <= Instant::now())
@@ -52,6 +55,19 @@ pub(super) async fn keep(guard: Arc<Guard>) -> Stop {
         }
         timeout(READ_EVERY, reachable.changed()).await.ok();
     }
+}
+
+/// They fail open, so nothing else would show that they are missing.
+fn report_on_pod_webhooks(guard: &Guard, found: &Result<Found, CallError>) {
+    const TOPIC: &str = "pod webhooks";
+    let cause = match found {
+        Ok(Found::Right | Found::Mended) => return guard.handle.health.clear(TOPIC),
+        Ok(Found::Unusable) => "it is gone, or something keeps narrowing it".into(),
+        Err(error) => error.to_string(),
+    };
+    let problem =
+        format!("new pods may not be gated or deferred: MutatingWebhookConfiguration {NAME}: {cause}");
+    guard.handle.health.degrade(TOPIC, problem);
 }
 
 async fn register(guard: &Guard, mends: &mut Mends) -> Result<Found, CallError> {
@@ -66,6 +82,8 @@ async fn register(guard: &Guard, mends: &mut Mends) -> Result<Found, CallError> 
         account: guard.account.get().cloned().flatten(),
         secret: None,
         armed: true,
+        pod_webhooks: guard.pod_webhooks,
+        namespace: cluster.namespace(),
     };
     let wanted = MUTATING.wanted(stored.webhooks(), &parameters);
     if stored.webhooks() == wanted {

@@ -10,13 +10,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use serde_json::Value;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     Endpoint, Guard,
+    bindings::MAX_CHECKS,
+    call::{Call, Limits, Verdict},
     configuration::Webhook,
     forward::FORWARDED,
     probe,
@@ -26,42 +26,35 @@ use super::{
 use crate::{
     cluster::{Addresses, Leader},
     model::printable,
-    server::{MemoryBudget, SMALL_BODY},
-    wire::{Review, ReviewError, ReviewId},
+    wire::{ReviewError, ReviewId},
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// A review holds the claim twice. The API server stores up to 2 MiB, and JSON may take six bytes for one.
 const MAX_BODY: usize = 25 << 20;
 const MAX_UNAUTHENTICATED_BODY: usize = 4 << 20;
-
-/// What one kind of caller may take at once.
-struct Limits {
-    max_body: usize,
-    memory: MemoryBudget,
-    decoder: Arc<Semaphore>,
-}
+/// The API server takes a request of up to 3 MiB.
+const MAX_POD_BODY: usize = 4 << 20;
+/// A Binding's annotations may have 256 KiB.
+const MAX_BINDING_BODY: usize = 2 << 20;
+const SERVED: [Webhook; 7] = [
+    Webhook::Allocation,
+    Webhook::Reservation,
+    Webhook::Probe,
+    Webhook::Name,
+    Webhook::Gate,
+    Webhook::Defer,
+    Webhook::Binding,
+];
 
 struct Server {
     guard: Arc<Guard>,
     authenticated: Limits,
     unauthenticated: Limits,
-}
-
-struct Call<'a> {
-    webhook: Webhook,
-    secret: Option<&'a str>,
-    /// The standby has passed it on.
-    forwarded: bool,
-    body: Bytes,
-    limits: &'a Limits,
-}
-
-enum Verdict {
-    Admitted(Value),
-    Denied(Value),
-    Forwarded(Value),
-    Unauthenticated(Value),
+    /// The pod webhooks have shares of their own, so that they take nothing from the guard.
+    new_pods: Limits,
+    bindings: Limits,
+    binding_checks: Semaphore,
 }
 
 pub(super) fn all(guard: Arc<Guard>) -> Router {
@@ -75,9 +68,12 @@ pub(super) fn all(guard: Arc<Guard>) -> Router {
         guard,
         authenticated: Limits::new(MAX_BODY, 2),
         unauthenticated: Limits::new(MAX_UNAUTHENTICATED_BODY, 4),
+        new_pods: Limits::new(MAX_POD_BODY, 4),
+        bindings: Limits::new(MAX_BINDING_BODY, 2),
+        binding_checks: Semaphore::new(MAX_CHECKS),
     });
     let mut router = Router::new().without_v07_checks();
-    for webhook in [Webhook::Allocation, Webhook::Reservation, Webhook::Probe, Webhook::Name] {
+    for webhook in SERVED.into_iter().filter(|webhook| server.guard.pod_webhooks || !webhook.is_for_pods()) {
         let server = server.clone();
         let handler = post(async move |secret: Option<Path<String>>, headers: HeaderMap, body: Body| {
             server.answer(webhook, secret.map(|secret| secret.0), headers.contains_key(FORWARDED), body).await
@@ -91,12 +87,6 @@ pub(super) fn all(guard: Arc<Guard>) -> Router {
     router
 }
 
-impl Limits {
-    fn new(max_body: usize, at_once: usize) -> Self {
-        Self { max_body, memory: MemoryBudget::new(max_body * at_once), decoder: Arc::new(Semaphore::new(1)) }
-    }
-}
-
 impl Server {
     async fn answer(
         &self,
@@ -106,10 +96,20 @@ impl Server {
         body: Body,
     ) -> Response {
         let secret = secret.as_deref();
-        let limits = if self.guard.accepts(secret) { &self.authenticated } else { &self.unauthenticated };
+        let limits = match webhook {
+            Webhook::Gate | Webhook::Defer => &self.new_pods,
+            _ if !self.guard.accepts(secret) => &self.unauthenticated,
+            Webhook::Binding => &self.bindings,
+            _ => &self.authenticated,
+        };
         let verdict = match limits.memory.read(body, limits.max_body, BODY_TIMEOUT).await {
             Ok(body) => {
-                let verdict = self.guard.judge(Call { webhook, secret, forwarded, body, limits }).await;
+                let call = Call { webhook, secret, forwarded, body, limits };
+                let verdict = match webhook {
+                    Webhook::Gate | Webhook::Defer => self.guard.change_new_pod(&call).await,
+                    Webhook::Binding => self.guard.check_binding(&call, &self.binding_checks).await,
+                    _ => self.guard.judge(call).await,
+                };
                 verdict.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
             }
             Err(error) => Err((error.status(), error.to_string())),
@@ -119,6 +119,7 @@ impl Server {
             Ok(Verdict::Denied(reply)) => ("denied", Json(reply).into_response()),
             Ok(Verdict::Forwarded(reply)) => ("forwarded", Json(reply).into_response()),
             Ok(Verdict::Unauthenticated(reply)) => ("unauthenticated", Json(reply).into_response()),
+            Ok(Verdict::Unchecked(reply)) => ("unchecked", Json(reply).into_response()),
             Err(refusal) => ("malformed", refusal.into_response()),
         };
         if webhook != Webhook::Probe {
@@ -128,24 +129,7 @@ impl Server {
     }
 }
 
-impl Call<'_> {
-    /// Reads what `part` wants of the review. A large one is read on another thread, one at a time.
-    async fn decode<T: Send + 'static>(&self, part: fn(&Review) -> T) -> Result<(ReviewId, T), ReviewError> {
-        let body = self.body.clone();
-        let decode = move || Review::parse(&body).map(|review| (review.id(), part(&review)));
-        if self.body.len() <= SMALL_BODY {
-            return decode();
-        }
-        let turn = self.limits.decoder.clone().acquire_owned().await;
-        tokio::task::spawn_blocking(move || (decode(), turn).0).await.map_err(ReviewError::of)?
-    }
-}
-
 impl Guard {
-    fn accepts(&self, secret: Option<&str>) -> bool {
-        secret.is_some_and(|secret| self.secrets.read().accepts(secret))
-    }
-
     async fn judge(&self, call: Call<'_>) -> Result<Verdict, ReviewError> {
         let verdict = |id: ReviewId, denial: Option<Objection>| match denial {
             Some(objection) => Verdict::Denied(id.deny(&printable(&objection.to_string()))),
@@ -195,7 +179,7 @@ impl Guard {
         let (id, ()) = call.decode(|_| ()).await?;
         let secret = call.secret.and_then(Secret::parse);
         let path = call.webhook.path(secret.as_ref().map(Secret::as_str));
-        Ok(Some(match trust.forwarder.ask(leader, &path, call.body.clone()).await {
+        Ok(Some(match trust.forwarder.ask(leader, &path, call.body.clone(), PATIENCE).await {
             Ok(reply) => Verdict::Forwarded(reply),
             Err(error) => Verdict::Denied(id.deny(&format!("claimant's leader does not answer: {error}"))),
         }))

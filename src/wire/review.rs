@@ -1,4 +1,4 @@
-//! AdmissionReviews of ResourceClaims.
+//! AdmissionReviews, and what they say of ResourceClaims.
 //!
 //! `kube::core::admission` is not used: it decodes both objects whole, with the caller's groups and
 //! options, and makes a response only from such a request. A review of a few megabytes can then take
@@ -31,9 +31,11 @@ impl ReviewError {
 pub struct Review<'a> {
     uid: String,
     #[serde(default)]
-    dry_run: Option<bool>,
+    pub(super) namespace: Name,
+    #[serde(default)]
+    pub(super) dry_run: Option<bool>,
     #[serde(borrow)]
-    object: &'a RawValue,
+    pub(super) object: &'a RawValue,
     #[serde(borrow, default)]
     old_object: Option<&'a RawValue>,
 }
@@ -155,8 +157,15 @@ impl ReviewId {
     }
 
     pub fn admit_as(&self, name: &str) -> Value {
-        let patch = BASE64_STANDARD
-            .encode(json!([{"op": "add", "path": "/metadata/name", "value": name}]).to_string());
+        self.admit_with(vec![json!({"op": "add", "path": "/metadata/name", "value": name})])
+    }
+
+    /// With the operations of a JSON patch.
+    pub fn admit_with(&self, operations: Vec<Value>) -> Value {
+        if operations.is_empty() {
+            return self.admit();
+        }
+        let patch = BASE64_STANDARD.encode(Value::from(operations).to_string());
         reply(json!({"uid": self.0, "allowed": true, "patchType": "JSONPatch", "patch": patch}))
     }
 

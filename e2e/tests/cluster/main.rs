@@ -16,6 +16,7 @@ mod job;
 mod operation;
 mod packing;
 mod pod_groups;
+mod pod_webhooks;
 mod recovery;
 mod scoring;
 mod stage;
