@@ -146,3 +146,18 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: Replica a is ready, but cannot do all of its work. Its /readyz says why.
+
+  - name: the pod webhooks were turned off with their rights
+    interval: 1m
+    input_series:
+      - {series: 'claimant_pods_not_freed{instance="a"}', values: 3+0x6 0}
+      - {series: 'claimant_pods_not_freed{instance="b"}', values: 0+0x7}
+    alert_rule_test:
+      - {alertname: ClaimantPodsNotFreed, eval_time: 4m, exp_alerts: []}
+      - alertname: ClaimantPodsNotFreed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Gated or deferred pods wait for a claimant that cannot free them. Run claimant release.
+      - {alertname: ClaimantPodsNotFreed, eval_time: 7m, exp_alerts: []}

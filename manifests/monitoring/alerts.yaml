@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Devices are kept back for claims that claimant cannot annotate. Their FenceFailed events say why.
+      - alert: ClaimantPodsNotFreed
+        expr: max(claimant_pods_not_freed) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Gated or deferred pods wait for a claimant that cannot free them. Run claimant release.
       - alert: ClaimantCacheWasWrong
         expr: increase(claimant_cache_resets_total[15m]) > 0
         labels: {severity: warning}

@@ -8,6 +8,7 @@ mod label_selector;
 mod live;
 mod options;
 mod page;
+mod release;
 mod render;
 mod run;
 mod simulate;
@@ -46,6 +47,8 @@ enum Command {
     Devices(devices::Args),
     /// Allocate devices for the pods in some files, without a cluster
     Simulate(simulate::Args),
+    /// Free the pods that are gated or deferred for claimant, when no controller will
+    Release(release::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  source <(claimant completions bash)\n  \
         claimant completions fish > ~/.config/fish/completions/claimant.fish")]
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(&args),
         Command::Devices(args) => devices::run(&args),
         Command::Simulate(args) => simulate::run(&args),
+        Command::Release(args) => release::run(&args),
         Command::Completions { shell } => completions(shell),
     };
     done.unwrap_or_else(|error| fail(&error, TROUBLE.into()))

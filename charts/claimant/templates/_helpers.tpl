@@ -31,3 +31,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name
 subjects:
   - {kind: ServiceAccount, name: claimant, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
+
+{{- define "claimant.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}

@@ -64,7 +64,7 @@ spec:
         {{- end }}
       containers:
         - name: claimant
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "claimant.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run

@@ -5,21 +5,28 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use claimant_e2e::objects::{With, name_of, object};
+use claimant_e2e::objects::{With, consumer, name_of, object, pod};
 use claimant_e2e::process::{free_port, run};
 use claimant_e2e::tools::{Download, Tool, go_arch};
 use claimant_e2e::{
-    Authority, ControlPlane, Launch, Release, SYSTEM_NAMESPACE, Setup, claimant_binary, items, repository,
-    text,
+    Authority, ControlPlane, Launch, Release, SYSTEM_NAMESPACE, Sandbox, Setup, claimant_binary, is_gated,
+    items, repository, text,
 };
 use serde_json::{Value, json};
 
+use crate::stage::{allocated_claim, is_allocated};
+
 /// Each kustomization, and the chart's values that say the same.
-const INSTALLS: [(&str, &str); 6] = [
+const INSTALLS: [(&str, &str); 8] = [
     ("manifests/overlays/guard-port", "guard.port=10250"),
     ("manifests/overlays/host-network", "hostNetwork=true"),
     ("manifests", ""),
     ("manifests/overlays/no-webhooks", "guard.enabled=false,serveNodes=claimant/serve=true"),
+    ("manifests/overlays/pod-webhooks", "podWebhooks.enabled=true"),
+    (
+        "manifests/overlays/scheduler-api-and-pod-webhooks",
+        "schedulerApi.enabled=true,podWebhooks.enabled=true",
+    ),
     ("manifests/overlays/scheduler-api", "schedulerApi.enabled=true"),
     ("manifests/overlays/supplied-certificate", "guard.certificateSecret=claimant-guard"),
 ];
@@ -28,6 +35,7 @@ const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousRead
     bindAddress=0.0.0.0,extraArgs={--log-format=json},imagePullSecrets[0].name=pull,tolerations[0].operator=Exists,\
     guard.port=443,guard.onFailure=allow,metricsPort=9090,schedulerApi.port=9444,podLabels.team=gpu,\
     extraEnv[0].name=RUST_LOG,extraEnv[0].value=debug,priorityClassName=system-cluster-critical,\
+    podWebhooks.enabled=true,podWebhooks.draSchedulers={default-scheduler,volcano},\
     networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24";
 /// These need the Prometheus Operator's kinds.
 const MONITORING: &str =
@@ -71,7 +79,10 @@ fn kustomized(folder: &str) -> Result<BTreeMap<String, Value>> {
 }
 
 fn templated(values: &str) -> Result<BTreeMap<String, Value>> {
-    objects(&in_checkout(helm()?, &["template", "claimant", "charts/claimant", "--set", values])?)
+    objects(&in_checkout(
+        helm()?,
+        &["template", "claimant", "charts/claimant", "--no-hooks", "--set", values],
+    )?)
 }
 
 fn container(objects: &BTreeMap<String, Value>) -> &Value {
@@ -116,6 +127,9 @@ fn the_charts_options_reach_their_objects() -> Result<()> {
     assert!(!objects.contains_key("PriorityClass/claimant"));
     assert!(items(&container(&objects)["env"]).contains(&json!({"name": "RUST_LOG", "value": "debug"})));
     assert!(items(&container(&objects)["args"]).contains(&json!("--guard-on-failure=allow")));
+    assert!(
+        items(&container(&objects)["args"]).contains(&json!("--dra-schedulers=default-scheduler,volcano"))
+    );
     let to_guard = json!({"ports": [{"port": "guard"}], "from": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]});
     assert!(items(&objects["NetworkPolicy/claimant"]["spec"]["ingress"]).contains(&to_guard));
     assert_eq!(objects["PodMonitor/claimant"]["metadata"]["labels"]["release"], "prometheus");
@@ -130,9 +144,12 @@ fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
     for values in ["", EVERY_OPTION, MONITORING] {
         in_checkout(helm()?, &["lint", "--strict", "charts/claimant", "--set", values])?;
     }
-    for (values, word) in
-        [("guard.enabled=false", "serveNodes"), ("replica=3", "replica"), ("replicas=0", "replicas")]
-    {
+    for (values, word) in [
+        ("guard.enabled=false", "serveNodes"),
+        ("guard.enabled=false,serveNodes=a=b,podWebhooks.enabled=true", "guard.enabled"),
+        ("replica=3", "replica"),
+        ("replicas=0", "replicas"),
+    ] {
         let error = templated(values).unwrap_err().to_string();
         assert!(error.split_once('\n').is_some_and(|(_, stderr)| stderr.contains(word)), "{error}");
     }
@@ -162,9 +179,9 @@ async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
     for (folder, _) in INSTALLS {
         in_checkout(plane.kubectl()?, &["apply", "--warnings-as-errors", "-k", folder])?;
         if !folder.ends_with("host-network") {
-            the_pod_meets_the_restricted_level(&plane).await?;
+            the_pod_meets_the_restricted_level(&plane, &deployment(&plane).await?).await?;
         }
-        the_role_allows_no_more_than_it_needs(&plane).await?;
+        the_role_allows_no_more_than_it_needs(&plane, folder.ends_with("pod-webhooks")).await?;
         // The Namespace stays for the next install: no controller here would finish deleting it.
         let mut objects = kustomized(folder)?;
         objects.remove("Namespace/claimant-system");
@@ -176,19 +193,23 @@ async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
     let helm = || helm_for(&plane.kubeconfig());
     for values in ["", EVERY_OPTION] {
         in_checkout(helm()?, &["upgrade", "--install", "claimant", "charts/claimant", "--set", values])?;
-        the_pod_meets_the_restricted_level(&plane).await?;
+        the_pod_meets_the_restricted_level(&plane, &deployment(&plane).await?).await?;
     }
     no_field_is_fought_over(&plane, || {
         in_checkout(helm()?, &["upgrade", "claimant", "charts/claimant", "--set", EVERY_OPTION])
     })
     .await?;
-    in_checkout(helm()?, &["uninstall", "claimant"])?;
+    uninstalling_frees_pods(&plane).await?;
     nothing_is_left(&plane)?;
     for side in ["--server-side=true", "--server-side=false"] {
         let apply = || {
             in_checkout(
                 plane.kubectl()?,
-                &["apply", side, "--filename=manifests/base/rbac.yaml,manifests/base/guard.yaml"],
+                &[
+                    "apply",
+                    side,
+                    "--filename=manifests/base/rbac.yaml,manifests/base/guard.yaml,manifests/components/pod-webhooks/rbac.yaml",
+                ],
             )
         };
         apply()?;
@@ -208,8 +229,12 @@ async fn no_field_is_fought_over(plane: &ControlPlane, apply: impl Fn() -> Resul
     let configurations = plane.api.validating_webhooks();
     let before = configurations.get("claimant").await?;
     // The Service's name leads nowhere here, so the guard gets as far as its probe.
-    let claimant =
-        Launch::solo(plane).await?.flags(flags).flags(["--guard-on-failure=allow"]).start().await?;
+    let claimant = Launch::solo(plane)
+        .await?
+        .flags(flags)
+        .flags(["--guard-on-failure=allow", "--pod-webhooks"])
+        .start()
+        .await?;
     let written = configurations
         .until("claimant", "to be filled in", |now| now["webhooks"] != before["webhooks"])
         .await?;
@@ -219,10 +244,52 @@ async fn no_field_is_fought_over(plane: &ControlPlane, apply: impl Fn() -> Resul
     Ok(())
 }
 
-async fn the_pod_meets_the_restricted_level(plane: &ControlPlane) -> Result<()> {
+/// Plays the Job controller and the kubelet for the chart's hook, with the hook's own rights.
+async fn uninstalling_frees_pods(plane: &ControlPlane) -> Result<()> {
+    let s = Sandbox::new(&plane.api, "held").await?;
+    s.label("claimant/defer-pinned", Some("true")).await?;
+    let gates = json!({"spec": {"schedulingGates": [{"name": "claimant/placement"}]}});
+    let gated = s.create(pod("gated").claim("gpu").with(gates)).await?;
+    allocated_claim(&s, "gpu", "a", &[consumer(&gated)]).await?;
+    s.pods()
+        .patch_status(
+            "gated",
+            json!({"conditions": [{"type": "claimant/DevicesAllocated", "status": "True"}]}),
+        )
+        .await?;
+    let deferral = json!({"metadata": {"annotations": {"claimant/pinned-node": "a"}}, "spec": {"schedulerName": "claimant"}});
+    s.create(pod("deferred").with(deferral)).await?;
+
+    let helm = helm_for(&plane.kubeconfig())?;
+    let uninstall =
+        tokio::task::spawn_blocking(|| in_checkout(helm, &["uninstall", "claimant", "--timeout=90s"]));
+    let jobs = plane.api.namespaced(SYSTEM_NAMESPACE).collection("batch/v1", "jobs");
+    let job = jobs.until("claimant-release", "to exist", |_| true).await?;
+    assert_eq!(plane.api.mutating_webhooks().find("claimant").await?, None, "pods could still be gated");
+    the_pod_meets_the_restricted_level(plane, &job).await?;
+    let spec = &job["spec"]["template"]["spec"];
+    let mut release = Command::new(claimant_binary()?);
+    release
+        .env("KUBECONFIG", plane.kubeconfig_of(SYSTEM_NAMESPACE, text(&spec["serviceAccountName"])).await?);
+    in_checkout(release, &Vec::from_iter(items(&spec["containers"][0]["args"]).iter().map(text)))?;
+    let now = &job["metadata"]["creationTimestamp"];
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    let complete = json!({"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions});
+    jobs.patch_status("claimant-release", complete).await?;
+    uninstall.await??;
+
+    assert!(!is_gated(&s.pods().get("gated").await?) && !is_allocated(&s.claims().get("gpu").await?));
+    assert_eq!(s.pods().get("deferred").await?["spec"]["nodeName"], "a");
+    Ok(())
+}
+
+async fn deployment(plane: &ControlPlane) -> Result<Value> {
+    plane.api.namespaced(SYSTEM_NAMESPACE).collection("apps/v1", "deployments").get("claimant").await
+}
+
+async fn the_pod_meets_the_restricted_level(plane: &ControlPlane, workload: &Value) -> Result<()> {
     let api = plane.api.namespaced(SYSTEM_NAMESPACE);
-    let deployment = api.collection("apps/v1", "deployments").get("claimant").await?;
-    let pod = object("v1", "Pod", "claimant").with(deployment["spec"]["template"].clone());
+    let pod = object("v1", "Pod", "claimant").with(workload["spec"]["template"].clone());
     // Admission learns of the PriorityClass by a watch.
     api.until("the pod to be admitted", async || api.create(pod.clone()).await).await?;
     api.pods().delete("claimant").await?;
@@ -233,7 +300,7 @@ async fn the_pod_meets_the_restricted_level(plane: &ControlPlane) -> Result<()> 
     Ok(())
 }
 
-async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane) -> Result<()> {
+async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, lifts_gates: bool) -> Result<()> {
     let allows = async |attributes: &Value| {
         let spec = json!({"user": "system:serviceaccount:claimant-system:claimant", "resourceAttributes": attributes});
         let review =
@@ -244,6 +311,9 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane) -> Result<(
     let listing = json!({"verb": "list", "resource": "pods"});
     let in_force = async || allows(&listing).await?.then_some(()).context("it is not in force");
     plane.api.until("the role", in_force).await?;
+    let patching = json!({"verb": "patch", "resource": "pods", "namespace": "default"});
+    let is_as_needed = async || (allows(&patching).await? == lifts_gates).then_some(()).context("it is not");
+    plane.api.until("the right to patch pods to go with the pod webhooks", is_as_needed).await?;
     let webhooks =
         json!({"group": "admissionregistration.k8s.io", "resource": "validatingwebhookconfigurations"});
     for attributes in [
@@ -251,7 +321,6 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane) -> Result<(
         json!({"verb": "get", "resource": "secrets", "namespace": SYSTEM_NAMESPACE, "name": "other"}),
         json!({"verb": "get", "resource": "secrets", "namespace": "default", "name": "claimant-ca"}),
         json!({"verb": "create", "resource": "pods", "namespace": SYSTEM_NAMESPACE}),
-        json!({"verb": "patch", "resource": "pods", "namespace": "default"}),
         json!({"verb": "delete", "resource": "pods", "namespace": "default"}),
         webhooks.clone().with(json!({"verb": "create"})),
         webhooks.with(json!({"verb": "patch", "name": "other"})),

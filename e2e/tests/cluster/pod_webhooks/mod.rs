@@ -2,6 +2,7 @@
 
 mod bindings;
 mod new_pods;
+mod release;
 
 use anyhow::Result;
 use claimant_e2e::objects::{With, gpus, object, pod};

@@ -1,0 +1,84 @@
+{{- if (.Values.podWebhooks).enabled }}
+{{- /* After the rest is deleted, so that no webhook gates a pod behind its back. It therefore brings its own rights. */}}
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $first := merge (dict "helm.sh/hook-weight" "-1") $hook | toJson }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: claimant-release
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "claimant.labels" . }}
+  annotations: {{ $first }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: claimant-release
+  labels: {{ include "claimant.labels" . }}
+  annotations: {{ $first }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: claimant-release
+  labels: {{ include "claimant.labels" . }}
+  annotations: {{ $first }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: claimant-release}
+subjects:
+  - {kind: ServiceAccount, name: claimant-release, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: claimant-release
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "claimant.labels" . }}
+  annotations: {{ toJson $hook }}
+spec:
+  backoffLimit: 2
+  template:
+    metadata:
+      labels: {{ merge (dict "app.kubernetes.io/name" "claimant-release") (.Values.podLabels | default dict) | toJson }}
+    spec:
+      serviceAccountName: claimant-release
+      restartPolicy: Never
+      {{- range $key, $value := pick .Values "nodeSelector" "tolerations" "imagePullSecrets" }}
+      {{- if $value }}
+      {{ $key }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: release
+          image: {{ include "claimant.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [release]
+          env: {{ toJson (.Values.extraEnv | default list) }}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}

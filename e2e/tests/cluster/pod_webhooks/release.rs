@@ -1,0 +1,90 @@
+//! `claimant release`, with pods as a controller that has died leaves them.
+
+use std::process::Command;
+
+use anyhow::Result;
+use claimant_e2e::objects::{With, consumer, gpus, pod};
+use claimant_e2e::{ControlPlane, Release, Sandbox, Setup, claimant_binary, condition, is_gated};
+use serde_json::{Value, json};
+
+use crate::stage::{allocated_claim, consumers, is_allocated};
+
+/// The exit status, the standard output and the standard error.
+fn release(plane: &ControlPlane, flags: &[&str]) -> Result<(Option<i32>, String, String)> {
+    let mut command = Command::new(claimant_binary()?);
+    let output = command.env("KUBECONFIG", plane.kubeconfig()).arg("release").args(flags).output()?;
+    Ok((output.status.code(), String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?))
+}
+
+fn deferred(name: &str, node: &str) -> Value {
+    let annotations = json!({"claimant/pinned-node": node});
+    pod(name)
+        .template("gpu")
+        .with(json!({"metadata": {"annotations": annotations}, "spec": {"schedulerName": "claimant"}}))
+}
+
+async fn report_on(s: &Sandbox, pod: &str) -> Result<Value> {
+    let condition = json!({"type": "claimant/DevicesAllocated", "status": "False", "reason": "DevicesInUse"});
+    s.pods().patch_status(pod, json!({"conditions": [condition]})).await
+}
+
+#[tokio::test]
+async fn frees_every_pod_but_a_forged_one() -> Result<()> {
+    let plane = ControlPlane::start(Setup::of(Release::V1_34)).await?;
+    let s = Sandbox::new(&plane.api, "labelled").await?;
+    let other = Sandbox::new(&plane.api, "unlabelled").await?;
+    s.label("claimant/defer-pinned", Some("true")).await?;
+    let node = s.add_node("a", gpus(1)).await?;
+    let placed =
+        json!({"metadata": {"annotations": {"claimant/placed": format!("{node}@2099-01-01T00:00:00Z")}}});
+    let ours = json!({"name": "claimant/placement"});
+    let quota = json!({"name": "example.com/quota"});
+    let gates = |gates: Value| json!({"spec": {"schedulingGates": gates}});
+    let gated = pod("gated").claim("own").claim("shared").with(gates(json!([ours]))).with(placed.clone());
+    let gated = s.create(gated).await?;
+    report_on(&s, "gated").await?;
+    s.create(pod("queued").template("gpu").with(gates(json!([quota, ours])))).await?;
+    let running = s.create(pod("running").on(&node).claim("shared")).await?;
+    let handed_over = s.create(pod("handed-over").claim("kept").with(placed)).await?;
+    allocated_claim(&s, "own", &node, &[consumer(&gated)]).await?;
+    allocated_claim(&s, "shared", &node, &[consumer(&gated), consumer(&running)]).await?;
+    let kept = allocated_claim(&s, "kept", &node, &[consumer(&handed_over)]).await?;
+    s.create(deferred("deferred", &node)).await?;
+    other.create(deferred("forged", &node)).await?;
+    other.create(deferred("seen", &node)).await?;
+    report_on(&other, "seen").await?;
+
+    let lines = |suffix: &str| {
+        format!(
+            "pod labelled/deferred bound to {node}{suffix}\npod labelled/gated ungated{suffix}\n\
+             pod labelled/queued ungated{suffix}\npod unlabelled/seen bound to {node}{suffix}\n"
+        )
+    };
+    let everything = async || anyhow::Ok([plane.api.pods().list().await?, plane.api.claims().list().await?]);
+    let before = everything().await?;
+    for (flags, suffix) in
+        [(&["--dry-run"][..], " (dry run)"), (&["--dry-run=server"], " (server dry run)"), (&[], "")]
+    {
+        assert_eq!(everything().await?, before, "a dry run has changed something");
+        let (status, output, errors) = release(&plane, flags)?;
+        assert_eq!((status, output), (Some(1), lines(suffix)), "{errors}");
+        assert!(errors.contains("pod unlabelled/forged: not bound"), "{errors}");
+    }
+
+    let gated = s.pods().get("gated").await?;
+    assert!(!is_gated(&gated) && condition(&gated).is_null(), "{gated}");
+    assert!(gated["metadata"]["annotations"]["claimant/placed"].is_null(), "{gated}");
+    assert_eq!(s.pods().get("queued").await?["spec"]["schedulingGates"], json!([quota]));
+    assert_eq!(s.pods().get("deferred").await?["spec"]["nodeName"], node);
+    assert_eq!(other.pods().get("seen").await?["spec"]["nodeName"], node);
+    assert!(other.pods().get("forged").await?["spec"]["nodeName"].is_null());
+    assert!(!is_allocated(&s.claims().get("own").await?));
+    let shared = s.claims().get("shared").await?;
+    assert!(is_allocated(&shared) && consumers(&shared) == ["running"], "{shared}");
+    assert_eq!(s.claims().get("kept").await?, kept);
+    assert_eq!(
+        release(&plane, &["-n", "labelled"])?,
+        (Some(0), "Nothing waits for claimant.\n".into(), String::new())
+    );
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! `claimant release`: undoes what would wait for ever without a controller.
+
+mod pods;
+mod session;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::page::{self, Page, counted};
+use crate::cluster::Connection;
+use session::Session;
+
+const EXAMPLES: &str = "\
+Examples:
+  # See what is held back
+  claimant release --dry-run
+
+  # After an uninstall, or after turning --pod-webhooks off
+  claimant release
+
+  # One team's pods
+  claimant release -n ml";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Free only the pods in this namespace
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Free the pods in every namespace, as without --namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Only print what would be done. With =server, the API server also checks each write
+    #[arg(long, value_name = "MODE", value_enum, default_value = "none", num_args = 0..=1,
+          require_equals = true, default_missing_value = "client")]
+    dry_run: session::DryRun,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// What became of one object.
+struct Outcome {
+    /// As in `pod ml/trainer`.
+    object: String,
+    /// What was done to it, or why nothing could be.
+    result: Result<String>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
+    let outcomes = runtime.block_on(async {
+        let _spinner = page::progress("Releasing");
+        let session = Session::open(&args.connection, args.dry_run).await?;
+        pods::free_all(&session, namespace).await
+    })?;
+    report(&outcomes, args.dry_run.suffix())
+}
+
+fn report(outcomes: &[Outcome], suffix: &str) -> Result<ExitCode> {
+    let mut page = Page::new();
+    let mut failures = Vec::new();
+    for Outcome { object, result } in outcomes {
+        match result {
+            Ok(done) => page.say(0, format!("{object} {done}{suffix}")),
+            Err(error) => failures.push(format!("{object}: {error:#}")),
+        }
+    }
+    if outcomes.is_empty() {
+        page.say(0, "Nothing waits for claimant.");
+    }
+    page.print()?;
+    if failures.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    failures.iter().for_each(|failure| page::complain("error", failure));
+    page::complain("error", &format!("could not release {}", counted(failures.len(), "object")));
+    Ok(ExitCode::FAILURE)
+}

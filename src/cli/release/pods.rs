@@ -1,0 +1,170 @@
+//! Lifts our gates and binds deferred pods.
+//!
+//! A gated pod gives its devices back first, since its scheduler may now choose any node. Every other pod
+//! keeps what is reserved for it, which kube-controller-manager frees when the pod ends.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, stream};
+
+use super::{Outcome, session::Session};
+use crate::{
+    cluster::{CallError, Raw, retry_delays},
+    model::{
+        Claim, ClaimKey, Consumer, DEFER_LABEL, Ending, Kind, NodeName, OptIn, PINNED_NODE_ANNOTATION,
+        PLACEMENT_GATE, Pod, Report, Uid, Write,
+    },
+    wire::{self, Detail, Source},
+};
+
+const AT_ONCE: usize = 8;
+/// How often a pod is tried again after a conflict, or a failure that may pass.
+const RETRIES: usize = 5;
+
+/// By a pod's UID, the claims that are reserved for it or generated for it.
+type ClaimsByPod = BTreeMap<Uid, BTreeSet<ClaimKey>>;
+
+pub(super) async fn free_all(session: &Session, namespace: Option<&str>) -> Result<Vec<Outcome>> {
+    let mut pods = Vec::new();
+    let mut outcomes = Vec::new();
+    let sort = |raw: &Raw| match wire::decode_pod(raw.json(), Detail::Serving) {
+        Ok(pod) => pods.extend(is_held_back(&pod).then(|| Arc::new(pod))),
+        Err(error)
+            if [PLACEMENT_GATE, PINNED_NODE_ANNOTATION].iter().any(|name| raw.json().contains(name)) =>
+        {
+            let object = format!("pod {}/{}", raw.namespace(), raw.name());
+            outcomes.push(Outcome { object, result: Err(error.into()) });
+        }
+        Err(_) => {}
+    };
+    session.cluster.list(Source::of(Kind::Pod).stable(), namespace, sort).await?;
+    let claims = claims_of_gated(session, namespace, &pods).await?;
+    let free = async |pod: Arc<Pod>| {
+        let object = format!("pod {}", pod.key);
+        Outcome { object, result: free_with_retries(session, pod, &claims).await }
+    };
+    outcomes.extend(stream::iter(pods).map(free).buffered(AT_ONCE).collect::<Vec<_>>().await);
+    Ok(outcomes)
+}
+
+fn is_held_back(pod: &Pod) -> bool {
+    !pod.is_done() && (pod.unbound().has_our_gate || pod.unbound().deferred_to.is_some())
+}
+
+/// A pod's status may not name its claims yet, so they are found by a list.
+async fn claims_of_gated(
+    session: &Session,
+    namespace: Option<&str>,
+    pods: &[Arc<Pod>],
+) -> Result<ClaimsByPod> {
+    let gated = pods.iter().filter(|pod| pod.unbound().has_our_gate);
+    let mut claims: ClaimsByPod = gated.map(|pod| (pod.uid.clone(), BTreeSet::new())).collect();
+    if claims.is_empty() {
+        return Ok(claims);
+    }
+    let note = |claim: Claim| {
+        let consumers = claim.reserved_for.iter().map(|consumer| &consumer.uid);
+        for uid in consumers.chain(claim.owner.iter().map(|owner| &owner.uid)) {
+            if let Some(keys) = claims.get_mut(uid).filter(|_| claim.allocation.is_some()) {
+                keys.insert(claim.key.clone());
+            }
+        }
+    };
+    session.each_claim(namespace, note).await?;
+    Ok(claims)
+}
+
+async fn free_with_retries(session: &Session, mut pod: Arc<Pod>, claims: &ClaimsByPod) -> Result<String> {
+    let may_pass = |error: &anyhow::Error| {
+        matches!(
+            error.downcast_ref(),
+            Some(
+                CallError::Conflict(_)
+                    | CallError::NotFound(_)
+                    | CallError::Throttled
+                    | CallError::Unknown(_)
+            )
+        )
+    };
+    let mut delays = retry_delays().take(RETRIES);
+    loop {
+        let result = free(session, &pod, claims).await;
+        let Some(delay) = delays.next().filter(|_| result.as_ref().is_err_and(may_pass)) else {
+            return result;
+        };
+        tokio::time::sleep(delay).await;
+        match session.refresh(&pod).await? {
+            Some(now) if is_held_back(&now) => pod = now,
+            _ => return Ok("no longer waits".into()),
+        }
+    }
+}
+
+async fn free(session: &Session, pod: &Arc<Pod>, claims: &ClaimsByPod) -> Result<String> {
+    if let Some(node) = pod.unbound().deferred_to.as_ref().filter(|_| !pod.unbound().has_our_gate) {
+        return bind(session, pod, node).await;
+    }
+    for key in claims.get(&pod.uid).into_iter().flatten() {
+        give_back(session, pod, key).await.with_context(|| format!("cannot give back claim {}", key.name))?;
+    }
+    ungate(session, pod).await?;
+    Ok("ungated".into())
+}
+
+async fn bind(session: &Session, pod: &Arc<Pod>, node: &NodeName) -> Result<String> {
+    ensure!(
+        !pod.unbound().is_gated(),
+        "not bound to {node}, because it has a scheduling gate, which no pod that claimant deferred has"
+    );
+    // Anyone can write the annotation, also where a policy forbids `nodeName`.
+    let has_opted_in = async || {
+        let namespace = session.namespace(&pod.key.namespace).await?;
+        anyhow::Ok(namespace.is_some_and(|namespace| OptIn::DeferPinned.is_in(&namespace.labels)))
+    };
+    ensure!(
+        pod.condition.is_some() || has_opted_in().await?,
+        "not bound to {node}, because nothing shows that claimant deferred it. Delete it, or label its namespace \
+         {DEFER_LABEL}=true and run this again"
+    );
+    let binding = Write::Bind { pod: pod.clone(), node: node.clone() };
+    session.write(binding).await.with_context(|| format!("cannot bind it to {node}"))?;
+    Ok(format!("bound to {node}"))
+}
+
+/// If a controller runs after all, the pod may be bound at any moment, and its kubelet would keep a device
+/// that is deallocated under it. So the reservation goes first, and the allocation only if the pod is then unbound.
+async fn give_back(session: &Session, pod: &Pod, key: &ClaimKey) -> Result<()> {
+    let consumer = Consumer::pod(pod);
+    let Some(claim) = session.claim(key).await? else { return Ok(()) };
+    if claim.reserved_for.contains(&consumer) {
+        session.write(Write::Unreserve { claim, consumer: consumer.clone() }).await?;
+    }
+    let Some(claim) = session.claim(key).await? else { return Ok(()) };
+    if session.refresh(pod).await?.is_some_and(|now| now.node.is_some()) {
+        session.write(Write::Reserve { claim, consumers: vec![consumer] }).await?;
+    } else if Ending::of(&claim, &[]) != Ending::Keep {
+        session.write(Write::Release { claim, leaving: Vec::new() }).await?;
+    }
+    Ok(())
+}
+
+async fn ungate(session: &Session, pod: &Arc<Pod>) -> Result<()> {
+    let mut pod = pod.clone();
+    // Nobody would keep our condition true to the facts.
+    if pod.condition.is_some() {
+        let report = Report { condition: None, recorded: pod.recorded.clone(), wake: None };
+        session
+            .write(Write::Report { pod: pod.clone(), report })
+            .await
+            .context("cannot remove its condition")?;
+        let Some(now) = session.refresh(&pod).await?.filter(|now| now.unbound().has_our_gate) else {
+            return Ok(());
+        };
+        pod = now;
+    }
+    session.write(Write::Ungate { pod, placed: None, affinity: None }).await.context("cannot lift its gate")
+}

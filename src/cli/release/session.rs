@@ -1,0 +1,97 @@
+//! The reads and writes of `claimant release`, which keeps no cache.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::{
+    cluster::{CallError, Cluster, Connection, Raw},
+    model::{Claim, ClaimKey, Kind, Namespace, Object, Pod, Write},
+    wire::{self, Apis, Detail, Source},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum DryRun {
+    None,
+    Client,
+    Server,
+}
+
+impl DryRun {
+    /// What kubectl ends its lines with.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Client => " (dry run)",
+            Self::Server => " (server dry run)",
+        }
+    }
+}
+
+pub struct Session {
+    pub cluster: Cluster,
+    apis: Apis,
+    serves_claims: bool,
+    dry_run: DryRun,
+}
+
+impl Session {
+    pub async fn open(connection: &Connection, dry_run: DryRun) -> Result<Self> {
+        let cluster = connection.connect().await?;
+        let claims = cluster.discover(Source::of(Kind::Claim)).await?;
+        let mut apis = Apis::default();
+        claims.into_iter().for_each(|resource| apis.set(Kind::Claim, resource));
+        Ok(Self { cluster, apis, serves_claims: claims.is_some(), dry_run })
+    }
+
+    pub async fn write(&self, write: Write) -> Result<(), CallError> {
+        let request = wire::encode(&write, &self.apis);
+        let request = match self.dry_run {
+            DryRun::None => request,
+            DryRun::Client => return Ok(()),
+            DryRun::Server => request.dry_run(),
+        };
+        self.cluster.hold_off().await;
+        self.cluster.call(request).await.map(drop)
+    }
+
+    /// Hands over each claim. There are none where DRA has been turned off.
+    pub async fn each_claim(&self, namespace: Option<&str>, mut each: impl FnMut(Claim)) -> Result<()> {
+        let decode = |raw: &Raw| {
+            if let Ok(Object::Claim(claim)) = wire::decode(Kind::Claim, raw.json(), Detail::Serving) {
+                each(claim);
+            }
+        };
+        if self.serves_claims {
+            self.cluster.list(self.apis.of(Kind::Claim), namespace, decode).await?;
+        }
+        Ok(())
+    }
+
+    /// The pod as it is now, unless it is gone or replaced.
+    pub async fn refresh(&self, pod: &Pod) -> Result<Option<Arc<Pod>>> {
+        Ok(match self.get(Kind::Pod, Some(&pod.key.namespace), &pod.key.name).await? {
+            Some(Object::Pod(now)) if now.uid == pod.uid => Some(Arc::new(now)),
+            _ => None,
+        })
+    }
+
+    pub async fn claim(&self, key: &ClaimKey) -> Result<Option<Arc<Claim>>> {
+        Ok(match self.get(Kind::Claim, Some(&key.namespace), &key.name).await? {
+            Some(Object::Claim(claim)) => Some(Arc::new(claim)),
+            _ => None,
+        })
+    }
+
+    pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
+        Ok(match self.get(Kind::Namespace, None, name).await? {
+            Some(Object::Namespace(namespace)) => Some(namespace),
+            _ => None,
+        })
+    }
+
+    async fn get(&self, kind: Kind, namespace: Option<&str>, name: &str) -> Result<Option<Object>> {
+        let raw: Option<Raw> = self.cluster.get(self.apis.of(kind).object(namespace, name)).await?;
+        Ok(raw.map(|raw| wire::decode(kind, raw.json(), Detail::Serving)).transpose()?)
+    }
+}
