@@ -14,6 +14,7 @@ use crate::wait::Logs;
 use crate::{Endpoint, dialect};
 
 const CLUSTER_SCOPED: &[&str] = &[
+    "persistentvolumes",
     "clusterrolebindings",
     "clusterroles",
     "customresourcedefinitions",

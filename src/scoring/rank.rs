@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Candidate, Checks, Query, Refusal, RefusalReason, Snapshot,
+    Candidate, Checks, Filter, Query, Refusal, RefusalReason, Snapshot,
     affinity::Neighbours,
     cache::{CacheKey, CachedVerdicts, plain_specs},
     evaluate::Evaluator,
@@ -53,8 +53,11 @@ impl Ranking {
             let rank = match refusal.reason {
                 RefusalReason::Devices(Verdict::Undecided, _) => 0,
                 RefusalReason::Devices(Verdict::Error, _) => 1,
-                RefusalReason::Devices(_, Reason::NoMatchingDevices | Reason::NodeNotFound) => 4,
+                RefusalReason::Devices(_, Reason::NoMatchingDevices | Reason::NodeNotFound) => 5,
                 RefusalReason::Devices(..) => 2,
+                // The pod does not want these nodes.
+                RefusalReason::Filter(Filter::NodeSelectorMismatch | Filter::NodeAffinityMismatch) => 6,
+                RefusalReason::Filter(Filter::NodeTainted | Filter::NodeUnschedulable) => 4,
                 RefusalReason::Filter(_) => 3,
             };
             (rank, Reverse(counts[refusal.reason.as_str()]))

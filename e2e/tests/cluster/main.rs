@@ -15,6 +15,7 @@ mod install_monitoring;
 mod job;
 mod operation;
 mod packing;
+mod placing;
 mod pod_groups;
 mod pod_webhooks;
 mod recovery;
