@@ -56,7 +56,10 @@ impl Guard {
     /// Any replica can tell, so such a pod waits neither for the leader nor behind other checks.
     fn is_without_devices(&self, binding: &NewBinding) -> bool {
         self.handle.read(|state, _| {
-            let pod = state.ledger.pod(&binding.pod).filter(|pod| binding.uid.as_ref() == Some(&pod.uid));
+            let pod = state
+                .ledger
+                .any_pod(&binding.pod)
+                .filter(|pod| binding.uid.as_ref().is_none_or(|uid| *uid == pod.uid));
             state.listed.suffice_to_serve() && pod.is_some_and(|pod| !needs_devices(pod, &state.ledger))
         })
     }

@@ -1,12 +1,13 @@
 //! The Binding check, with the test as the scheduler.
 
 use anyhow::{Result, ensure};
-use claimant_e2e::objects::{consumer, gpus, pod};
+use claimant_e2e::objects::{claim, consumer, gpus, pod};
 use claimant_e2e::{ControlPlane, Launch, OptIn, Refusal, Release, Replicas, Sandbox, Setup, items, text};
+use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::{bind, binding};
-use crate::stage::{claims_of, is_allocated, pool_of};
+use crate::stage::{barrier, claims_of, is_allocated, pool_of};
 
 /// Requires that the Binding is refused, until that is for `reason`: claimant may not have seen the pod yet.
 async fn refused(s: &Sandbox, reason: &str, bind: impl AsyncFn() -> Result<()>) -> Result<()> {
@@ -72,4 +73,38 @@ async fn a_binding_is_refused_with_the_cause_or_admitted_once_allocated() -> Res
     replicas.each[leader].process.kill();
     let full = text(&s.pods().get("direct").await?["spec"]["nodeName"]).to_owned();
     bind(&s, "forwarded-second", &full).await
+}
+
+#[tokio::test]
+async fn a_flood_of_bindings_strands_no_pod_and_holds_up_nothing_else() -> Result<()> {
+    const PODS: usize = 200;
+    let plane = ControlPlane::start(Setup::all_features()).await?;
+    let claimant = Launch::placing(&plane).await?.start().await?;
+    let s = Sandbox::new(&plane.api, "flood").await?;
+    s.opt_in(OptIn::Check).await?;
+    // No driver makes it ready, so every check waits for as long as it may.
+    let slow =
+        json!({"name": "slow", "bindingConditions": ["Attached"], "bindingFailureConditions": ["Failed"]});
+    let node = s.add_node("a", vec![slow]).await?;
+    s.create(claim("shared", [s.request(1)])).await?;
+    let names: Vec<_> = (0..PODS).map(|index| format!("p{index}")).collect();
+    s.create_all(names.iter().map(|name| pod(name).claim("shared"))).await?;
+    s.create(pod("plain")).await?;
+    barrier(&s).await?;
+
+    let flood = join_all(names.iter().map(|name| bind(&s, name, &node)));
+    let others = async {
+        let denied = [("webhook", "binding"), ("verdict", "denied")];
+        claimant.until_metric("claimant_guard_reviews_total", &denied, |count| count > 0.0).await?;
+        bind(&s, "plain", &node).await?;
+        barrier(&s).await
+    };
+    let (answers, others) = tokio::join!(flood, others);
+    others?;
+    let refusals: Vec<_> =
+        answers.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    assert_eq!(refusals.len(), PODS, "some Bindings were admitted");
+    let turned_away = refusals.iter().filter(|refusal| refusal.contains("128 other Bindings")).count();
+    assert!((1..=PODS - 128).contains(&turned_away), "{turned_away} were turned away: {}", refusals[0]);
+    Ok(())
 }
