@@ -39,7 +39,9 @@ pub struct Needs {
 impl Needs {
     /// The pod itself need not be in the ledger.
     pub fn of(ledger: &Ledger, pod: &Arc<Pod>) -> Self {
-        let placed_on = pod.unbound().placed.as_ref().map(|placed| &*placed.node);
+        let unbound = pod.unbound();
+        let placed_on =
+            unbound.placed.as_ref().map(|placed| &*placed.node).or(unbound.deferred_to.as_deref());
         Self::in_attempt(ledger, pod, pod.mark.as_deref().or(placed_on).unwrap_or_default())
     }
 

@@ -69,8 +69,10 @@ impl PlacedMember {
         }
         let marked_for = || Some(pod.mark.as_ref()?.split_once('@')?.0.into());
         let placed_on = || Some(pod.unbound().placed.as_ref()?.node.clone());
+        let deferred_to =
+            || pod.unbound().deferred_to.clone().filter(|_| pod.mark.is_none() && pod.is_reported(true));
         Some(Self {
-            node: pod.node.clone().or_else(marked_for).or_else(placed_on)?,
+            node: pod.node.clone().or_else(marked_for).or_else(placed_on).or_else(deferred_to)?,
             name: pod.key.name.clone(),
             uid: pod.uid.clone(),
             // A Binding is sent only after the pod has been told that it has its devices.

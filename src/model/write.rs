@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, NodeName, NodeSelector,
-    ObjectKey, PlacedOn, Pod, PodGroup, Reason, SchedulingContext, Template, Version,
+    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, Narrowing, NodeName,
+    NodeSelector, ObjectKey, PlacedOn, Pod, PodGroup, Reason, SchedulingContext, Template, Version,
 };
 use crate::model::Timestamp;
 
@@ -154,6 +154,11 @@ impl Ending {
 }
 
 impl Write {
+    pub fn ungate(pod: Arc<Pod>, placed: Option<PlacedOn>, narrowing: &Narrowing) -> Self {
+        let affinity = narrowing.applied_to(pod.requirements().node_affinity.as_ref());
+        Self::Ungate { pod, placed, affinity }
+    }
+
     /// The object written to, and its version in the snapshot, which is zero if it did not exist.
     pub fn target(&self) -> (ObjectKey, Version) {
         match self {

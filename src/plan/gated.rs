@@ -1,39 +1,18 @@
 //! The next step for a gated or deferred pod that is not getting its devices: it waits, or it is let go.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{
     Action, Premise, report,
     step::{PodInput, Progress, Step},
     treatment::Treatment,
+    unbound::ABANDONED,
+    unbound_input::{HeldBack, Outcome},
 };
 use crate::{
     fit::{Misfit, Verdict},
-    model::{Cause, Narrowing, OptIn, PlacedOn, Pod, Reason, Write},
+    model::{Cause, Narrowing, OptIn, PlacedOn, Reason, Write},
 };
-
-#[derive(Clone, Debug)]
-pub(super) struct HeldBack {
-    pub treatment: Treatment,
-    /// None until a node has been looked for.
-    pub outcome: Option<Outcome>,
-    /// We run with `--pod-webhooks`, so only a missing label frees the pod, and our cache may be behind on that.
-    pub is_on: bool,
-    pub ungate_after: Option<Duration>,
-}
-
-/// What came of looking for a pod's node, short of an attempt to get it its devices there.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    Waits(Cause),
-    /// Its scheduler is to choose, within this.
-    LeftToScheduler(Narrowing, Cause),
-}
-
-pub(super) fn ungate(pod: Arc<Pod>, placed: Option<PlacedOn>, narrowing: &Narrowing) -> Write {
-    let affinity = narrowing.applied_to(pod.requirements().node_affinity.as_ref());
-    Write::Ungate { pod, placed, affinity }
-}
 
 pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
     let needs = &input.needs;
@@ -55,12 +34,16 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             Progress::Working,
             [Write::Place { pod: pod.clone(), placed: Some(PlacedOn::default()) }],
         ),
+        // The mark makes any Binding of ours that is still under way fail.
+        (Treatment::Defer(_), _) if has_reservation => {
+            Step::new(Progress::Working, [Write::Mark { pod: pod.clone(), mark: Some(ABANDONED.into()) }])
+        }
         (Treatment::Bind(node), _) => {
             free(OptIn::DeferPinned, Write::Bind { pod: pod.clone(), node: node.clone() })
         }
         (Treatment::Ungate, _) => match report::retract(input) {
             Some(retract) => free(OptIn::Place, retract),
-            None => free(OptIn::Place, ungate(pod.clone(), None, &Narrowing::default())),
+            None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
         },
         (_, Some(Outcome::LeftToScheduler(narrowing, cause))) => leave(input, narrowing, cause.clone()),
         (_, Some(Outcome::Waits(cause))) => {
@@ -93,6 +76,6 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
 
 fn leave(input: &PodInput, narrowing: &Narrowing, cause: Cause) -> Step {
     let write =
-        report::tell(input, cause).unwrap_or_else(|| ungate(input.needs.pod.clone(), None, narrowing));
+        report::tell(input, cause).unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, narrowing));
     Step::new(Progress::Idle, [write])
 }

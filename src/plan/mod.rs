@@ -22,6 +22,7 @@ mod state;
 mod step;
 mod treatment;
 mod unbound;
+mod unbound_input;
 mod useful_pools;
 
 pub use action::{Action, Premise, Reply};

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Goal, gated::Outcome, step::earmarks};
+use super::{
+    step::{Goal, earmarks},
+    unbound_input::Outcome,
+};
 use crate::{
     allocator::Budget,
     fit::{Needs, needs_devices},

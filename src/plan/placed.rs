@@ -9,14 +9,10 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Action, Premise, extended_claim, report,
     step::{PodInput, Progress, Step},
+    unbound_input::PlacedInput,
 };
-use crate::{
-    ledger::Ledger,
-    model::{
-        Cause, Claim, Consumer, Node, NodeName, ObjectKey, OptIn, PlacedOn, Pod, Reason, Timestamp, Write,
-        whole_seconds,
-    },
-    placement::gang_of,
+use crate::model::{
+    Cause, Claim, Consumer, NodeName, ObjectKey, PlacedOn, Pod, Reason, Timestamp, Write, whole_seconds,
 };
 
 /// How long a pod keeps its devices for a Binding that we have admitted.
@@ -27,32 +23,6 @@ const LEFT_AT_ADMISSION: Duration = Duration::from_secs(12);
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 /// How often a member that has outstayed its deadline looks whether its group is still on a node.
 const RECHECK: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug)]
-pub(super) struct PlacedInput {
-    placed: PlacedOn,
-    node: Option<Arc<Node>>,
-    /// Claimant chose the node, and has not merely admitted a Binding.
-    is_our_choice: bool,
-    /// A member of its group is bound.
-    group_has_started: bool,
-}
-
-impl PlacedInput {
-    pub fn of(pod: &Pod, ledger: &Ledger, now: Timestamp) -> Option<Box<Self>> {
-        let placed = pod.unbound().placed.clone()?;
-        let is_our_choice =
-            ledger.namespace_labels(&pod.key.namespace).is_some_and(|labels| OptIn::Place.is_in(labels));
-        let gang = (is_our_choice && placed.until <= now).then(|| gang_of(pod, ledger)).flatten();
-        let mut members = gang.iter().flat_map(|gang| ledger.members_of(gang));
-        Some(Box::new(Self {
-            node: ledger.node(&placed.node).cloned(),
-            group_has_started: members.any(|member| member.node.is_some() && !member.is_done()),
-            is_our_choice,
-            placed,
-        }))
-    }
-}
 
 pub(super) fn on(node: &NodeName, now: Timestamp, time: Duration) -> Option<PlacedOn> {
     let until = now.saturating_add(time.saturating_add(Duration::from_secs(1))).unwrap_or(Timestamp::MAX);
@@ -111,15 +81,6 @@ pub(super) fn next(input: &PodInput, placed: &PlacedInput) -> Step {
         false => pod.is_reported(true).then(|| report::retract(input)).flatten(),
     };
     Step::new(Progress::Idle, [told.unwrap_or_else(|| Write::Place { pod: pod.clone(), placed: None })])
-}
-
-impl PlacedInput {
-    /// A scheduler that knows DRA may have chosen again. What it has allocated elsewhere is its own.
-    fn has(&self, claim: &Claim) -> bool {
-        let admits =
-            |node: &Arc<Node>| claim.allocation.as_ref().is_some_and(|allocation| allocation.admits(node));
-        claim.allocation.is_some() && self.node.as_ref().is_none_or(admits)
-    }
 }
 
 /// Nothing, once all is given back.

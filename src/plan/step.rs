@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Action, gated::HeldBack, members::Members, placed::PlacedInput, sharers::Sharers};
+use super::{
+    Action,
+    members::Members,
+    sharers::Sharers,
+    unbound_input::{HeldBack, PlacedInput},
+};
 use crate::{
     allocator::Options,
     fit::{Grant, Needs},

@@ -2,7 +2,7 @@
 
 use crate::{
     ledger::Ledger,
-    model::{NodeName, OptIn, Pod},
+    model::{NodeName, OptIn, Pod, SCHEDULER_NAME},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +29,8 @@ impl Treatment {
             _ if pod.is_done() => None,
             _ if unbound.has_our_gate && !has(OptIn::Place) => Some(Self::Ungate),
             _ if unbound.has_other_gates => None,
-            // No scheduler would come for it.
-            Some(_) if unbound.has_our_gate => Some(Self::Ungate),
+            // No scheduler would come for it, and our condition would make it pass for a pod that we deferred.
+            _ if unbound.has_our_gate && unbound.scheduler == SCHEDULER_NAME => Some(Self::Ungate),
             None => unbound.has_our_gate.then_some(Self::Place),
             Some(node) if has(OptIn::DeferPinned) => Some(Self::Defer(node.clone())),
             // Any tenant can write the annotation, but only we write the condition.
@@ -76,6 +76,8 @@ mod tests {
             Some(Treatment::Defer("n".into()))
         );
         assert_eq!(treatment(deferred(), false, Some(OptIn::Place), true), None);
+        let gated = Unbound { scheduler: SCHEDULER_NAME.into(), has_our_gate: true, ..Unbound::default() };
+        assert_eq!(treatment(gated, false, Some(OptIn::Place), true), Some(Treatment::Ungate));
         assert_eq!(treatment(deferred(), true, None, true), Some(Treatment::Bind("n".into())));
     }
 }

@@ -7,9 +7,7 @@
 use std::sync::Arc;
 
 use super::{
-    Action, extended_claim,
-    gated::ungate,
-    placed, report,
+    Action, extended_claim, placed, report,
     serve::serve,
     step::{BindTurn, Goal, PodInput, Progress, Step},
 };
@@ -20,7 +18,7 @@ use crate::{
 };
 
 /// The mark of a pod whose reservations are being released.
-const ABANDONED: &str = "abandoned";
+pub(super) const ABANDONED: &str = "abandoned";
 
 pub(super) fn bind(input: &PodInput, turn: &BindTurn, selectors: &Selectors) -> Step {
     let step = advance(input, turn, selectors);
@@ -39,14 +37,14 @@ pub(super) fn is_passing(cause: &Cause) -> bool {
 fn marking(input: &PodInput, turn: &BindTurn) -> Option<Write> {
     let pod = &input.needs.pod;
     match turn.goal {
-        Goal::Bind | Goal::BindDeferred => (pod.mark.as_ref() != Some(&turn.mark))
+        Goal::Bind => (pod.mark.as_ref() != Some(&turn.mark))
             .then(|| Write::Mark { pod: pod.clone(), mark: Some(turn.mark.clone()) }),
         Goal::Admit => (!placed::outlasts_a_binding(pod, &turn.node, input.now)).then(|| Write::Place {
             pod: pod.clone(),
             placed: placed::on(&turn.node, input.now, placed::FOR_A_BINDING),
         }),
-        // Nobody else reserves for a gated pod.
-        Goal::Ungate(_) => None,
+        // Nobody else reserves for a gated or deferred pod, so a new leader goes on from what it finds.
+        Goal::BindDeferred | Goal::Ungate(_) => None,
     }
 }
 
@@ -56,7 +54,7 @@ fn last_write(input: &PodInput, turn: &BindTurn) -> Option<Write> {
     match &turn.goal {
         Goal::Bind | Goal::BindDeferred => Some(Write::Bind { pod, node: turn.node.clone() }),
         Goal::Admit => None,
-        Goal::Ungate(narrowing) if pod.unbound().has_our_gate => Some(ungate(pod, placed, narrowing)),
+        Goal::Ungate(narrowing) if pod.unbound().has_our_gate => Some(Write::ungate(pod, placed, narrowing)),
         // Somebody else has lifted the gate meanwhile.
         Goal::Ungate(_) => Some(Write::Place { pod, placed }),
     }
@@ -112,7 +110,9 @@ pub(super) fn unwind(input: &PodInput) -> Step {
         actions = extended_claim::undo(input);
     }
     if actions.is_empty() {
-        actions.push(report::retract(input).unwrap_or_else(|| mark(None)).into());
+        // A deferred pod's condition is what shows that we deferred it.
+        let retract = report::retract(input).filter(|_| pod.unbound().deferred_to.is_none());
+        actions.push(retract.unwrap_or_else(|| mark(None)).into());
     }
     Step { actions, ..Step::default() }
 }

@@ -3,7 +3,7 @@
 use super::{BindRequest, State};
 use crate::{
     fit::{Needs, extended::first_backed, readiness},
-    model::{Cause, Moment, NodeName, ObjectKey, PodKey, Purpose, Reason, Timestamp, Uid},
+    model::{Cause, Moment, NodeName, ObjectKey, PodKey, Purpose, Reason, SCHEDULER_NAME, Timestamp, Uid},
     plan::{Goal, placed::outlasts_a_binding},
 };
 
@@ -33,7 +33,8 @@ impl State {
             .any_pod(key)
             .filter(|pod| uid.is_none_or(|uid| *uid == pod.uid) && !pod.is_done() && pod.node.is_none());
         let Some(pod) = pod else { return BindingCheck::Unseen };
-        if !pod.may_need_devices() {
+        // Only `claimant release` binds a deferred pod for us, and it is then served as a pinned one.
+        if !pod.may_need_devices() || pod.unbound().scheduler == SCHEDULER_NAME {
             return BindingCheck::Admit;
         }
         if !self.permission.leads(now) || !self.listed.suffice_to_serve() {
@@ -73,10 +74,7 @@ impl State {
                     .entries
                     .iter()
                     .any(|need| need.entry.is_none() && pod.extended_claim.as_ref() == Some(&need.key.name)));
-        if is_ready
-            && attempt
-                .is_some_and(|own| own.node == *node && matches!(own.goal, Goal::Bind | Goal::BindDeferred))
-        {
+        if is_ready && attempt.is_some_and(|own| own.node == *node && own.goal == Goal::Bind) {
             return BindingCheck::Admit;
         }
         if pod.mark.is_some() || attempt.is_some_and(|other| other.goal != Goal::Admit) {

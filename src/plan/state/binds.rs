@@ -270,8 +270,8 @@ impl Binds {
             let version = ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
             Member {
                 mark: match request.goal {
-                    Goal::Bind | Goal::BindDeferred => format!("{}@{version}", request.node).into(),
-                    Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
+                    Goal::Bind => format!("{}@{version}", request.node).into(),
+                    Goal::BindDeferred | Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
                 },
                 request,
                 progress: Progress::Working,

@@ -9,10 +9,10 @@ use crate::{
     model::{Cause, Kind, Moment, Name, ObjectKey, Pod, PodKey, Reason},
     plan::{
         Goal,
-        gated::{HeldBack, Outcome},
         node_choice::{Choice, Chosen, check_deferred, choose},
         queue::{Rank, Unit, Work},
         treatment::Treatment,
+        unbound_input::{HeldBack, Outcome},
     },
     scoring::{Snapshot, fingerprint, has_room_on},
 };

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     ledger::{MultiMap, Nodes},
     model::{Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
-    plan::{gated::Outcome, queue::Unit},
+    plan::{queue::Unit, unbound_input::Outcome},
 };
 
 /// From this many other pods waiting on its node, a pod's message no longer names the holders.

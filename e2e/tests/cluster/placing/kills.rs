@@ -47,7 +47,7 @@ async fn no_kill_loses_a_pod_or_a_device(s: &Sandbox, launch: &Launch) -> Result
             Ok(())
         };
         let (last, steps) = killer.until(claimant, &launch, goal).await?;
-        assert!(steps.len() >= 4, "{steps:?}");
+        assert!(steps.len() >= 3, "{steps:?}");
         claimant = last;
     }
     assert_eq!(allocated(s).await?, 3);
