@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use claimant::plan::{AttemptId, BindRequest, BindResult, State};
+use claimant::plan::{AttemptId, BindRequest, BindResult, Goal, State};
 
 use crate::world::World;
-use claimant::plan::Goal;
 
 impl World<'_> {
     pub fn ask_to_bind(&mut self) {
@@ -25,11 +24,13 @@ impl World<'_> {
     }
 
     pub fn bind(&mut self, requests: Vec<BindRequest>) -> Option<AttemptId> {
+        self.bind_within(requests, Duration::from_secs(20))
+    }
+
+    pub fn bind_within(&mut self, requests: Vec<BindRequest>, patience: Duration) -> Option<AttemptId> {
         let leader = &mut self.replicas[0];
         let State { binds, ledger, settings, .. } = &mut leader.state;
-        let id = binds
-            .start(requests.clone(), ledger, settings, self.now + Duration::from_secs(20), self.now)
-            .ok()?;
+        let id = binds.start(requests.clone(), ledger, settings, self.now + patience, self.now).ok()?;
         leader.state.propagate(self.now);
         leader.open_calls.insert(id, requests);
         Some(id)
@@ -37,15 +38,15 @@ impl World<'_> {
 
     /// Takes the results of the calls that have ended. A pod that is said to be bound must have been, with its devices.
     pub fn check_bind_results(&mut self) -> Result<Vec<(AttemptId, Vec<BindResult>)>, String> {
-        let leader = &mut self.replicas[0];
-        let ended = leader.take_bind_results();
+        let ended = self.replicas[0].take_bind_results();
         for (id, results) in &ended {
-            let requests = leader.open_calls.remove(id).ok_or("a bind call has ended twice")?;
+            let requests = self.replicas[0].open_calls.remove(id).ok_or("a bind call has ended twice")?;
             if requests.len() != results.len() {
                 return Err(format!("{requests:?} got {results:?}"));
             }
+            self.answer_bindings(*id, results.iter().all(Result::is_ok));
             for (request, _) in requests.iter().zip(results).filter(|(_, result)| result.is_ok()) {
-                if self.safety.served_on(&request.uid) != Some(&request.node) {
+                if request.goal == Goal::Bind && self.safety.served_on(&request.uid) != Some(&request.node) {
                     return Err(format!(
                         "{} was never bound to {} with its devices",
                         request.pod, request.node

@@ -2,14 +2,13 @@
 
 use claimant::{
     model::{Phase, Pod, Source},
-    plan::BindRequest,
+    plan::{BindRequest, Goal},
 };
 
 use crate::{
     verdict::{fits, is_served},
     world::{World, is_foreign},
 };
-use claimant::plan::Goal;
 
 fn has_only_its_own_claims(pod: &Pod) -> bool {
     pod.entries.iter().all(|entry| matches!(entry.source, Source::Template(_)))

@@ -7,7 +7,9 @@ use claimant::model::{
     Node, Object, PoolId, Reach, Request, Scalar, Slice, Spec, Taint, Template, TemplateKey,
 };
 
-pub const NODES: [&str; 2] = ["n0", "n1"];
+/// The last is there only where claimant places pods, as a rack of its own.
+pub const NODES: [&str; 3] = ["n0", "n1", "n2"];
+pub const RACK_LABEL: &str = "rack";
 pub const GPUS: [&str; 3] = ["gpu-0", "gpu-1", "gpu-2"];
 const BANDWIDTH: i64 = 10;
 const SHARE: i64 = 4;
@@ -126,9 +128,17 @@ pub fn pool(node: &str) -> PoolId {
     PoolId { driver: "example.com".into(), name: node.into() }
 }
 
+pub fn rack_of(node: &str) -> &'static str {
+    if node == NODES[2] { "r1" } else { "r0" }
+}
+
+pub fn node(name: &str) -> Node {
+    let labels = [(RACK_LABEL.into(), rack_of(name).into())].into_iter().collect();
+    Node { name: name.into(), labels, ..Default::default() }
+}
+
 /// Everything that never changes.
-pub fn objects() -> Vec<Object> {
-    let node = |name: &str| Object::Node(Node { name: name.into(), ..Default::default() });
+pub fn objects(nodes: &[&str]) -> Vec<Object> {
     let class = |name: &str| {
         let selectors = vec![format!("device.attributes['example.com'].kind == '{name}'").into()];
         Object::Class(Class { name: name.into(), selectors, ..Default::default() })
@@ -141,9 +151,9 @@ pub fn objects() -> Vec<Object> {
             body: Default::default(),
         })
     };
-    NODES
-        .map(node)
-        .into_iter()
+    nodes
+        .iter()
+        .map(|name| Object::Node(node(name)))
         .chain(["gpu", "nic", "half", "whole"].map(class))
         .chain(WANTS.map(template))
         .collect()

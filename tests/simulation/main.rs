@@ -1,10 +1,14 @@
 //! Drives the real ledger and planner against a model API server, through seeded faults: lost
 //! replies, late commits, conflicts, stale watches, relists, crashes, changes of leader, slow
-//! searches, hardware that changes, and a second allocator behind the guard.
+//! searches, hardware that changes, a second allocator behind the guard, and a scheduler that knows
+//! nothing of devices.
 
 mod binds;
+mod blind;
 mod calm;
 mod hardware;
+mod held_back;
+mod placements;
 mod replica;
 mod rival;
 mod server;
@@ -29,50 +33,72 @@ fn first_failure(setup: Setup) -> Option<String> {
         .find_map(|seed| Some(format!("seed {seed}: {}", World::new(seed, setup, &selectors).run().err()?)))
 }
 
-fn assert_fails(sabotage: Sabotage, guarded: bool, symptom: &str) {
-    let failure =
-        first_failure(Setup { guarded, rival: guarded, sabotage: Some(sabotage) }).expect("no seed failed");
+const ALONE: Setup = Setup { guarded: false, rival: false, placing: false, sabotage: None };
+const GUARDED: Setup = Setup { guarded: true, rival: true, ..ALONE };
+const PLACING: Setup = Setup { placing: true, ..GUARDED };
+
+fn assert_fails(sabotage: Sabotage, setup: Setup, symptom: &str) {
+    let failure = first_failure(Setup { sabotage: Some(sabotage), ..setup }).expect("no seed failed");
     assert!(failure.contains(symptom), "{failure}");
 }
 
 #[test]
 fn alone_it_is_safe_and_serves_every_pod_that_fits() {
-    assert_eq!(first_failure(Setup { guarded: false, rival: false, sabotage: None }), None);
+    assert_eq!(first_failure(ALONE), None);
 }
 
 #[test]
 fn the_guard_keeps_it_so_beside_a_second_allocator() {
-    assert_eq!(first_failure(Setup { guarded: true, rival: true, sabotage: None }), None);
+    assert_eq!(first_failure(GUARDED), None);
 }
 
 #[test]
 fn a_second_allocator_without_the_guard_gives_a_device_twice() {
-    let failure =
-        first_failure(Setup { guarded: false, rival: true, sabotage: None }).expect("no seed failed");
+    let failure = first_failure(Setup { rival: true, ..ALONE }).expect("no seed failed");
     assert!(failure.contains("given twice"), "{failure}");
 }
 
 #[test]
 fn ending_a_hold_on_the_reply_gives_a_device_twice() {
-    assert_fails(Sabotage::RetireOnReply, false, "given twice");
+    assert_fails(Sabotage::RetireOnReply, ALONE, "given twice");
 }
 
 #[test]
 fn ending_a_hold_on_a_timeout_gives_a_device_twice() {
-    assert_fails(Sabotage::RetireOnTimeout, false, "given twice");
+    assert_fails(Sabotage::RetireOnTimeout, ALONE, "given twice");
 }
 
 #[test]
 fn without_fences_holds_leak() {
-    assert_fails(Sabotage::NoFences, true, "hold");
+    assert_fails(Sabotage::NoFences, GUARDED, "hold");
 }
 
 #[test]
 fn reversed_priorities_are_noticed() {
-    assert_fails(Sabotage::ReversePriorities, false, "has a higher priority");
+    assert_fails(Sabotage::ReversePriorities, ALONE, "has a higher priority");
 }
 
 #[test]
 fn a_bind_call_that_succeeds_without_its_binding_is_noticed() {
-    assert_fails(Sabotage::LoseBindings, false, "was never bound");
+    assert_fails(Sabotage::LoseBindings, ALONE, "was never bound");
+}
+
+#[test]
+fn it_places_and_defers_pods_safely_beside_a_blind_scheduler() {
+    assert_eq!(first_failure(PLACING), None);
+}
+
+#[test]
+fn giving_devices_back_in_one_write_takes_them_from_a_running_pod() {
+    assert_fails(Sabotage::DeallocateAtOnce, PLACING, "lost devices");
+}
+
+#[test]
+fn a_group_that_is_ungated_in_part_is_noticed() {
+    assert_fails(Sabotage::HideGroupSize, PLACING, "ungated before its group");
+}
+
+#[test]
+fn a_group_in_two_racks_is_noticed() {
+    assert_fails(Sabotage::HideTopology, PLACING, "two racks");
 }

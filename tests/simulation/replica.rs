@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -9,8 +10,8 @@ use claimant::{
     allocator::{Budget, Placement},
     model::{Kind, Moment, Object, ObjectKey, Timestamp},
     plan::{
-        Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, RoundRobin, Settings,
-        State, Turn,
+        Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, PlacingSettings,
+        RoundRobin, Settings, State, Turn,
     },
     selector::Selectors,
 };
@@ -49,7 +50,11 @@ impl Replica {
             dedicated_nodes_only: false,
             ignore_node_taints: false,
             give_up_after: None,
-            placing: None,
+            placing: setup.placing.then(|| PlacingSettings {
+                dra_schedulers: Vec::new(),
+                timeout: Duration::from_secs(15),
+                ungate_after: None,
+            }),
             config: Default::default(),
             binding_timeout: Duration::from_secs(60),
         };
@@ -62,7 +67,7 @@ impl Replica {
             open_calls: BTreeMap::new(),
             sabotage: setup.sabotage,
         };
-        Kind::FOR_SERVING.into_iter().for_each(|kind| replica.relist(kind, now));
+        setup.kinds().for_each(|kind| replica.relist(kind, now));
         replica
     }
 
@@ -76,10 +81,17 @@ impl Replica {
     }
 
     fn observe(&mut self, mut event: Event, now: Moment) {
-        if let (Event::Applied(object), Some(Sabotage::ReversePriorities)) = (&mut event, self.sabotage)
+        if let (Event::Applied(object), Some(sabotage)) = (&mut event, self.sabotage)
             && let Object::Pod(pod) = &mut **object
         {
-            pod.priority = -pod.priority;
+            let membership =
+                pod.scheduling.as_mut().and_then(|scheduling| Arc::make_mut(scheduling).membership.as_mut());
+            match (sabotage, membership) {
+                (Sabotage::ReversePriorities, _) => pod.priority = -pod.priority,
+                (Sabotage::HideGroupSize, Some(membership)) => membership.size = None,
+                (Sabotage::HideTopology, Some(membership)) => membership.required_topology = None,
+                _ => {}
+            }
         }
         self.state.observe(event, now);
     }

@@ -1,16 +1,16 @@
 //! A model of the API server: versioned pods and claims, conditional writes, and a log to watch.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use claimant::{
     model::{
-        Claim, ClaimKey, ClaimOwner, ClaimSource, Ending, FINALIZER, Kind, NodeName, Object, ObjectKey,
-        Owner, Pod, PodKey, Purpose, Uid, Version, Write,
+        Claim, ClaimKey, ClaimOwner, ClaimSource, Ending, FINALIZER, Kind, Labels, Namespace, NodeName,
+        Object, ObjectKey, Owner, Pod, PodKey, Purpose, Uid, Version, Write,
     },
     plan::{Event, Reply},
 };
 
-use crate::hardware::{self, Hardware, NODES};
+use crate::hardware::{self, Hardware};
 
 #[derive(Default)]
 pub struct Server {
@@ -19,13 +19,24 @@ pub struct Server {
     /// Every change, with its kind. An event's version is its position, counted from one.
     pub log: Vec<(Kind, Event)>,
     pub hardware: BTreeMap<NodeName, Hardware>,
+    /// Of the one namespace.
+    pub labels: Labels,
     fixed: Vec<Object>,
 }
 
 impl Server {
-    pub fn new() -> Self {
-        let hardware = NODES.map(|node| (node.into(), Hardware::Whole)).into();
-        Self { hardware, fixed: hardware::objects(), ..Self::default() }
+    pub fn new(nodes: &[&str]) -> Self {
+        let hardware = nodes.iter().map(|node| ((*node).into(), Hardware::Whole)).collect();
+        Self { hardware, fixed: hardware::objects(nodes), ..Self::default() }
+    }
+
+    fn namespace(&self) -> Object {
+        Object::Namespace(Namespace::new("ns".into(), self.labels.clone()))
+    }
+
+    pub fn set_labels(&mut self, labels: Labels) {
+        self.labels = labels;
+        self.log.push((Kind::Namespace, Event::Applied(self.namespace().into())));
     }
 
     pub fn set_hardware(&mut self, node: &NodeName, hardware: Hardware) {
@@ -73,6 +84,7 @@ impl Server {
         match key {
             ObjectKey::Pod(key) => self.pods.get(key).cloned().map(Object::Pod),
             ObjectKey::Claim(key) => self.claims.get(key).cloned().map(Object::Claim),
+            ObjectKey::Namespace(_) => Some(self.namespace()),
             _ => None,
         }
     }
@@ -81,6 +93,7 @@ impl Server {
         match kind {
             Kind::Pod => self.pods.values().cloned().map(Object::Pod).collect(),
             Kind::Claim => self.claims.values().cloned().map(Object::Claim).collect(),
+            Kind::Namespace => vec![self.namespace()],
             Kind::Slice => self
                 .hardware
                 .iter()
@@ -155,6 +168,7 @@ fn written_claim(mut claim: Claim, write: &Write) -> Claim {
             }
             claim.reserved_for.retain(|consumer| !leaving.contains(consumer));
         }
+        Write::Unreserve { consumer, .. } => claim.reserved_for.retain(|other| other != consumer),
         Write::DeleteClaim(_) => claim.deleting = true,
         Write::Fence(_) => {}
         _ => panic!("unexpected {write:?}"),
@@ -173,7 +187,22 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
             pod.recorded = entries.iter().map(|entry| (entry.clone(), None)).collect()
         }
         Write::Mark { mark, .. } => pod.mark = mark.clone(),
-        Write::Bind { node, .. } => pod.node = Some(node.clone()),
+        Write::Bind { node, .. } => {
+            assert!(!pod.unbound().is_gated(), "{} is bound while it is gated", pod.key);
+            pod.node = Some(node.clone());
+            pod.unbound = None;
+        }
+        Write::Place { placed, .. } => pod.unbound.get_or_insert_default().placed = placed.clone(),
+        Write::Ungate { placed, affinity, .. } => {
+            assert!(pod.unbound().has_our_gate, "{} has no gate to lift", pod.key);
+            let unbound = pod.unbound.get_or_insert_default();
+            unbound.has_our_gate = false;
+            unbound.placed = placed.clone();
+            if affinity.is_some() {
+                let scheduling = Arc::make_mut(pod.scheduling.get_or_insert_default());
+                Arc::make_mut(&mut scheduling.requirements).node_affinity = affinity.clone();
+            }
+        }
         _ => panic!("unexpected {write:?}"),
     }
     pod

@@ -3,7 +3,7 @@
 use claimant::model::{Claim, Entry, NodeName, Phase, Pod, PodKey, Source};
 
 use crate::{
-    hardware::{Hardware, NODES, WANTS},
+    hardware::{Hardware, WANTS},
     world::{SHARED_CLAIMS, World, is_foreign},
 };
 
@@ -28,8 +28,9 @@ impl World<'_> {
                     .zip(["a", "b"])
                     .map(|(source, name)| Entry { name: name.into(), source })
                     .collect();
-                pod.node = (!foreign && self.rng.u8(..4) > 0).then(|| self.node());
-                self.server.put_pod(pod);
+                let unpinned_in_four = if self.setup.placing { 2 } else { 1 };
+                pod.node = (!foreign && self.rng.u8(..4) >= unpinned_in_four).then(|| self.node());
+                self.create_pod(pod);
             }
         }
         if self.rng.u8(..4) == 0 {
@@ -49,7 +50,7 @@ impl World<'_> {
     }
 
     pub fn node(&mut self) -> NodeName {
-        self.rng.choice(NODES).unwrap().into()
+        self.rng.choice(self.server.hardware.keys()).unwrap().clone()
     }
 
     pub fn collect_garbage(&mut self) {
@@ -63,6 +64,17 @@ impl World<'_> {
         }
     }
 
+    /// A kubelet reports that it has started a pod.
+    pub fn start_pod(&mut self) {
+        let is_prepared =
+            |pod: &&Pod| pod.phase == Phase::Pending && self.safety.served_on(&pod.uid).is_some();
+        if let Some(pod) =
+            self.rng.choice(self.server.pods.values().filter(is_prepared).collect::<Vec<_>>()).cloned()
+        {
+            self.server.put_pod(Pod { phase: Phase::Running, started: true, ..pod });
+        }
+    }
+
     /// Somebody labels a claim, so that a write to it conflicts.
     pub fn touch_claim(&mut self) {
         if let Some(claim) = self.rng.choice(self.server.claims.values()).cloned() {
@@ -70,12 +82,14 @@ impl World<'_> {
         }
     }
 
+    /// The pods that the second allocator, or else a bind call, may be asked to bind.
     pub fn unbound(&mut self, foreign: bool) -> Vec<Pod> {
         let mut pods: Vec<_> = self
             .server
             .pods
             .values()
             .filter(|pod| pod.node.is_none() && !pod.is_done() && is_foreign(pod) == foreign)
+            .filter(|pod| pod.unbound().scheduler.is_empty() && !pod.unbound().is_gated())
             .cloned()
             .collect();
         self.rng.shuffle(&mut pods);

@@ -1,11 +1,16 @@
 //! What must hold of the stored objects: always, and once all is quiet.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use claimant::model::{Claim, Entry, NodeName, Pod, Purpose, Source, Uid};
+use claimant::model::{Allocation, Claim, Entry, NodeName, Pod, Purpose, Source, Uid};
 
 use crate::{
+    blind::BLIND,
     hardware::{GPUS, Hardware, Load, loads},
+    placements::History,
     server::Server,
 };
 
@@ -29,37 +34,55 @@ pub fn is_served(server: &Server, pod: &Pod) -> bool {
         .all(|entry| claim_of(server, pod, entry).is_some_and(|claim| claim.is_reserved_for(pod)))
 }
 
+pub fn is_served_on(server: &Server, pod: &Pod, node: &str) -> bool {
+    is_served(server, pod)
+        && pod.entries.iter().all(|entry| claim_of(server, pod, entry).and_then(node_of) == Some(node))
+}
+
 /// Remembers the pods that a kubelet may have started.
 #[derive(Default)]
-pub struct Safety(BTreeMap<Uid, NodeName>);
+pub struct Safety {
+    /// A kubelet prepares a pod's claims as soon as all are reserved for it, and keeps the devices until the pod ends.
+    prepared: BTreeMap<Uid, (NodeName, Vec<Option<Arc<Allocation>>>)>,
+    /// Pods whose Bindings cannot be fenced, so that they may lack a reservation for a while.
+    unfenced: BTreeSet<Uid>,
+    /// Pods that were bound without the webhook, or long after it.
+    pub unprotected: BTreeSet<Uid>,
+    placements: History,
+}
 
 impl Safety {
     pub fn served_on(&self, pod: &Uid) -> Option<&NodeName> {
-        self.0.get(pod)
+        self.prepared.get(pod).map(|(node, _)| node)
     }
 
     pub fn check(&mut self, server: &Server) -> Result<(), String> {
         loads(server.claims.values())?;
-        for pod in server.pods.values().filter(|pod| pod.node.is_some() && !pod.is_done()) {
-            if is_served(server, pod) {
-                self.0.extend(pod.node.clone().map(|node| (pod.uid.clone(), node)));
-                if pod
-                    .entries
-                    .iter()
-                    .any(|entry| claim_of(server, pod, entry).and_then(node_of) != pod.node.as_deref())
+        for pod in server.pods.values().filter(|pod| !pod.is_done()) {
+            let Some(node) = &pod.node else {
+                self.unfenced.extend((pod.unbound().scheduler == BLIND).then(|| pod.uid.clone()));
+                continue;
+            };
+            let allocations =
+                || pod.entries.iter().map(|entry| claim_of(server, pod, entry)?.allocation.clone());
+            if let Some((_, prepared)) = self.prepared.get(&pod.uid) {
+                if !allocations().eq(prepared.iter().cloned())
+                    || !(self.unfenced.contains(&pod.uid) || is_served(server, pod))
                 {
-                    return Err(format!("{} has another node's devices", pod.key));
+                    return Err(format!("{} lost devices that it may be running on", pod.key));
                 }
-            } else if self.0.contains_key(&pod.uid) {
-                return Err(format!("{} lost devices that it may be running on", pod.key));
+            } else if is_served_on(server, pod, node) {
+                self.prepared.insert(pod.uid.clone(), (node.clone(), allocations().collect()));
+            } else if is_served(server, pod) && !self.unprotected.contains(&pod.uid) {
+                return Err(format!("{} has another node's devices", pod.key));
             }
         }
-        Ok(())
+        self.placements.check(server)
     }
 }
 
-/// Whether the pod would fit if the claims that `is_freed` picks had no devices.
-pub fn fits(server: &Server, pod: &Pod, node: &str, is_freed: impl Fn(&Claim) -> bool) -> bool {
+/// What is taken or broken on the node, leaving out the claims that `is_freed` picks. None if it publishes nothing.
+pub fn load_on(server: &Server, node: &str, is_freed: impl Fn(&Claim) -> bool) -> Option<Load> {
     let kept = || server.claims.values().filter(|claim| !is_freed(claim));
     let mut load = loads(kept()).unwrap().remove(node).unwrap_or_default();
     let mut in_use = kept().flat_map(|claim| &claim.allocation).flat_map(|allocation| allocation.results());
@@ -67,14 +90,17 @@ pub fn fits(server: &Server, pod: &Pod, node: &str, is_freed: impl Fn(&Claim) ->
         Hardware::OneGpuTainted if !in_use.any(|result| result.pool == node && result.device == GPUS[2]) => {
             load.add(Load::of_want("gpu"))
         }
-        Hardware::Withdrawn => {
-            return pod
-                .entries
-                .iter()
-                .all(|entry| claim_of(server, pod, entry).and_then(node_of) == Some(node));
-        }
+        Hardware::Withdrawn => return None,
         _ => {}
     }
+    Some(load)
+}
+
+/// Whether the pod would fit if the claims that `is_freed` picks had no devices.
+pub fn fits(server: &Server, pod: &Pod, node: &str, is_freed: impl Fn(&Claim) -> bool) -> bool {
+    let Some(mut load) = load_on(server, node, is_freed) else {
+        return pod.entries.iter().all(|entry| claim_of(server, pod, entry).and_then(node_of) == Some(node));
+    };
     for entry in &pod.entries {
         match (claim_of(server, pod, entry).and_then(node_of), &entry.source) {
             (Some(other), _) if other != node => return false,
@@ -87,7 +113,11 @@ pub fn fits(server: &Server, pod: &Pod, node: &str, is_freed: impl Fn(&Claim) ->
 }
 
 /// `is_foreign` picks the pods of the second allocator.
-pub fn check_settled(server: &Server, is_foreign: impl Fn(&Pod) -> bool) -> Result<(), String> {
+pub fn check_settled(
+    server: &Server,
+    safety: &Safety,
+    is_foreign: impl Fn(&Pod) -> bool,
+) -> Result<(), String> {
     for pod in server.pods.values().filter(|pod| !pod.is_done() && !is_foreign(pod)) {
         let key = &pod.key;
         let served = is_served(server, pod);
@@ -100,7 +130,11 @@ pub fn check_settled(server: &Server, is_foreign: impl Fn(&Pod) -> bool) -> Resu
             {
                 "keeps some of its claims while it waits"
             }
-            None if served || pod.mark.is_some() => "was left half bound",
+            None if let Some(problem) = safety.placements.problem_of(server, pod) => problem,
+            Some(node) if served && !is_served_on(server, pod, node) => match pod.is_reported(false) {
+                true => continue,
+                false => "does not say that its devices are on another node",
+            },
             Some(node) if !served && fits(server, pod, node, |_| false) => "fits, but is not served",
             Some(_) if !pod.is_reported(served) => "has the wrong condition",
             Some(_) if served && pod.wake.is_none() => "was not woken",

@@ -10,7 +10,8 @@ use claimant::{
 use fastrand::Rng;
 
 use crate::{
-    hardware,
+    blind::Binding,
+    hardware::{self, NODES},
     replica::Replica,
     server::Server,
     verdict::{Safety, check_settled},
@@ -21,7 +22,7 @@ const STORMS: usize = 4;
 const STEPS: usize = 1000;
 const TERM: Duration = Duration::from_secs(13);
 /// The API server gives up on a request after this long.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 pub const SHARED_CLAIMS: [&str; 2] = ["shared-0", "shared-1"];
 
 #[derive(Clone, Copy)]
@@ -29,7 +30,17 @@ pub struct Setup {
     pub guarded: bool,
     /// A second allocator serves pods of its own.
     pub rival: bool,
+    /// claimant runs with `--pod-webhooks`, beside a scheduler that knows nothing of devices.
+    pub placing: bool,
     pub sabotage: Option<Sabotage>,
+}
+
+impl Setup {
+    /// What claimant watches.
+    pub fn kinds(self) -> impl Iterator<Item = Kind> {
+        let for_placing = Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PLACING);
+        Kind::FOR_SERVING.into_iter().chain(for_placing.filter(move |_| self.placing))
+    }
 }
 
 /// Breaks a rule of the ledger from outside, to show that the simulation would notice.
@@ -43,6 +54,12 @@ pub enum Sabotage {
     ReversePriorities,
     /// The API server reports a Binding as written, and drops it.
     LoseBindings,
+    /// A placed pod's devices are given back in one write.
+    DeallocateAtOnce,
+    /// claimant is shown no group's size.
+    HideGroupSize,
+    /// claimant is shown no group's required topology.
+    HideTopology,
 }
 
 /// A request on its way, with the actions that follow it.
@@ -71,6 +88,8 @@ pub struct World<'a> {
     pub replicas: [Replica; 2],
     started: usize,
     calls: Vec<Call>,
+    /// Those of the blind scheduler that are on their way.
+    pub bindings: Vec<Binding>,
     pub safety: Safety,
     pub now: Moment,
 }
@@ -81,7 +100,7 @@ pub fn is_foreign(pod: &Pod) -> bool {
 
 impl<'a> World<'a> {
     pub fn new(seed: u64, setup: Setup, selectors: &'a Selectors) -> Self {
-        let mut server = Server::new();
+        let mut server = Server::new(&NODES[..if setup.placing { 3 } else { 2 }]);
         let now = Moment::ZERO;
         for name in SHARED_CLAIMS {
             server.put_claim(Claim {
@@ -98,6 +117,7 @@ impl<'a> World<'a> {
             replicas,
             started: 2,
             calls: Vec::new(),
+            bindings: Vec::new(),
             safety: Safety::default(),
             now,
         };
@@ -107,13 +127,18 @@ impl<'a> World<'a> {
 
     pub fn run(mut self) -> Result<(), String> {
         for _ in 0..STORMS {
+            if self.setup.placing {
+                self.label_namespace();
+            }
             for _ in 0..STEPS {
                 let version = self.server.log.len();
                 self.step();
-                if self.server.log.len() != version {
-                    self.safety.check(&self.server)?;
+                self.check_since(version)?;
+                if self.setup.placing {
+                    let version = self.server.log.len();
+                    self.placing_step()?;
+                    self.check_since(version)?;
                 }
-                self.check_bind_results()?;
             }
             self.settle_down()?;
             self.check_a_bind_call()?;
@@ -128,11 +153,18 @@ impl<'a> World<'a> {
         self.settle_down()
     }
 
+    fn check_since(&mut self, version: usize) -> Result<(), String> {
+        if self.server.log.len() != version {
+            self.safety.check(&self.server)?;
+        }
+        self.check_bind_results().map(drop)
+    }
+
     fn step(&mut self) {
         let who = usize::from(self.rng.u8(..8) == 0);
         let now = self.now;
         // The model server has no PodGroups, so there is nothing to list again.
-        let kinds = Vec::from_iter(Kind::FOR_SERVING.into_iter().filter(|kind| *kind != Kind::PodGroup));
+        let kinds = Vec::from_iter(self.setup.kinds().filter(|kind| *kind != Kind::PodGroup));
         let kind = self.rng.choice(kinds).unwrap();
         match self.rng.u32(..2000) {
             0..380 => self.decide(who, true),
@@ -140,9 +172,11 @@ impl<'a> World<'a> {
             400..1200 => self.advance_call(true),
             1200..1450 => _ = self.replicas[who].watch(Kind::Claim, &self.server, now),
             1450..1650 => _ = self.replicas[who].watch(Kind::Pod, &self.server, now),
-            1650..1750 => Kind::FOR_SERVING[2..]
-                .iter()
-                .for_each(|kind| _ = self.replicas[who].watch(*kind, &self.server, now)),
+            1650..1750 => self
+                .setup
+                .kinds()
+                .skip(2)
+                .for_each(|kind| _ = self.replicas[who].watch(kind, &self.server, now)),
             1750..1830 => {
                 let time = Duration::from_millis(self.rng.u64(..1500));
                 self.pass(time);
@@ -160,25 +194,48 @@ impl<'a> World<'a> {
         }
     }
 
+    /// What else happens where claimant places pods. That takes more writes, so the leader gets further steps.
+    fn placing_step(&mut self) -> Result<(), String> {
+        match self.rng.u32(..1000) {
+            0..200 => self.decide(0, true),
+            200..500 => self.advance_call(true),
+            500..600 => _ = self.replicas[0].watch(Kind::Claim, &self.server, self.now),
+            600..750 => _ = self.replicas[0].watch(Kind::Pod, &self.server, self.now),
+            750..850 => return self.advance_binding(),
+            850..875 => self.schedule_blindly(),
+            875..883 => self.run_job(),
+            883..890 => self.start_pod(),
+            890..894 => self.lift_other_gate(),
+            894 => self.label_namespace(),
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// No more faults: everything is delivered, until some minutes bring no change.
     fn settle_down(&mut self) -> Result<(), String> {
         let mut quiet = 0;
-        for _ in 0..200 {
+        for round in 0..200 {
             let version = self.server.log.len();
             self.fence(0);
             self.collect_garbage();
             self.drain()?;
+            self.schedule_all(round)?;
             quiet = if self.server.log.len() == version { quiet + 1 } else { 0 };
             if quiet == 30 {
                 let ledger = &self.replicas[0].state.ledger;
                 if ledger.holds().next().is_some() || ledger.earmarked_claims().next().is_some() {
                     return Err("a hold or an earmark is still open".into());
                 }
-                self.check_bind_results()?;
+                let is_load =
+                    |pod: &&Pod| pod.unbound().placed.is_none() && ledger.binding(&pod.key).is_some();
+                if let Some(pod) = self.server.pods.values().find(is_load) {
+                    return Err(format!("{} still counts on a node that it is not placed on", pod.key));
+                }
                 if !self.replicas[0].open_calls.is_empty() {
                     return Err("a bind call never ends".into());
                 }
-                return check_settled(&self.server, is_foreign);
+                return check_settled(&self.server, &self.safety, is_foreign);
             }
             self.pass(Duration::from_secs(5));
         }
@@ -189,7 +246,7 @@ impl<'a> World<'a> {
         for _ in 0..20_000 {
             let leader = &mut self.replicas[0];
             let now = self.now;
-            if Kind::FOR_SERVING.into_iter().any(|kind| leader.watch(kind, &self.server, now)) {
+            if self.setup.kinds().any(|kind| leader.watch(kind, &self.server, now)) {
                 continue;
             } else if leader.can_decide(now) {
                 self.decide(0, false);
@@ -301,6 +358,11 @@ impl<'a> World<'a> {
                 if self.setup.sabotage == Some(Sabotage::LoseBindings) =>
             {
                 Stage::Answered(Reply::Written(None))
+            }
+            (Stage::Admitted(Write::Unreserve { claim, consumer }), _)
+                if self.setup.sabotage == Some(Sabotage::DeallocateAtOnce) =>
+            {
+                Stage::Answered(self.server.commit(&Write::Release { claim, leaving: vec![consumer] }))
             }
             (Stage::Admitted(write), _) => Stage::Answered(self.server.commit(&write)),
         };
