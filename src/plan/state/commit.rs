@@ -82,13 +82,16 @@ impl State {
         let is_overtaken =
             snapshot.bind.is_none() && pod.node.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
         if !same_call
-            || is_overtaken
             || self
                 .ledger
                 .pod(&pod.key)
                 .is_none_or(|cached| cached.uid != pod.uid || cached.version != pod.version)
         {
             return Err(Withheld::Stale);
+        }
+        // The attempt's search may take long, and its end wakes the pod.
+        if is_overtaken {
+            return Err(Withheld::Later);
         }
         self.note_progress(work, pod, &progress, now);
         self.backlog.records.entry(pod).useful_pools = useful_pools;
