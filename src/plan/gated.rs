@@ -38,6 +38,8 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
         (Treatment::Defer(_), _) if has_reservation => {
             Step::new(Progress::Working, [Write::Mark { pod: pod.clone(), mark: Some(ABANDONED.into()) }])
         }
+        // An earlier leader's write could still reserve for the pod, and nothing would show whose that is.
+        (Treatment::Ungate, _) | (_, Some(Outcome::LeftToScheduler(..))) if !input.fenced => Step::default(),
         (Treatment::Bind(node), _) => {
             free(OptIn::DeferPinned, Write::Bind { pod: pod.clone(), node: node.clone() })
         }

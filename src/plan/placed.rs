@@ -144,6 +144,26 @@ pub(super) fn reserve_again(input: &PodInput) -> Option<Step> {
     (!writes.is_empty()).then(|| Step::new(Progress::Working, writes))
 }
 
+/// The node that the claim is allocated for, if it is for one alone.
+pub(super) fn sole_node(claim: &Claim) -> Option<NodeName> {
+    claim.allocation.as_ref()?.node_selector.as_ref()?.sole_node().cloned().map(NodeName)
+}
+
+/// For a pod that has neither our gate nor a placement, though we may have reserved for it: the gate was lifted
+/// behind our back, or a write landed late. It gets a deadline, so that its devices are given back as any others.
+pub(super) fn adopt(input: &PodInput) -> Option<Step> {
+    let needs = &input.needs;
+    let pod = &needs.pod;
+    let write = match needs.claims().find(|claim| claim.lists(pod)) {
+        Some(claim) => {
+            let placed = on(&sole_node(claim).unwrap_or_default(), input.now, FOR_A_BINDING);
+            Write::Place { pod: pod.clone(), placed }
+        }
+        None => report::retract(input).filter(|_| pod.is_reported(true))?,
+    };
+    Some(Step::new(Progress::Idle, [write]))
+}
+
 /// For a pod that was not bound in time, and that may be narrowed to a node where it never will be.
 pub(super) fn after_expiry(input: &PodInput) -> Step {
     let step = |cause| report::told(input, Step::waiting(cause));

@@ -32,6 +32,8 @@ pub(super) struct PodInput {
     /// For a pod that has no node and is in no attempt.
     pub held_back: Option<Box<HeldBack>>,
     pub placed: Option<Box<PlacedInput>>,
+    /// The pod has no node, and what is reserved for it may be our doing even if nothing marks it so.
+    pub was_attempted: bool,
     /// How long a scheduler has to bind a pod that we place.
     pub placement_timeout: Duration,
     pub creator: Creator,

@@ -137,6 +137,15 @@ impl State {
         }))
     }
 
+    /// Whether we may have reserved for a pod that has neither a node nor a placement.
+    pub(super) fn was_attempted(&mut self, pod: &Pod) -> bool {
+        let is_loose =
+            self.settings.placing.is_some() && pod.node.is_none() && pod.unbound().placed.is_none();
+        let record = self.backlog.records.entry(pod);
+        record.was_attempted &= is_loose;
+        is_loose && (record.was_attempted || pod.is_reported(true))
+    }
+
     pub(super) fn leave_unit(&mut self, pod: &Pod, now: Moment) {
         let record = self.backlog.records.entry(pod);
         record.outcome = None;
@@ -281,7 +290,9 @@ impl State {
         for Chosen { pod, earmarks, .. } in &choice.placed {
             if has_started {
                 self.ledger.earmark(&pod.key, earmarks.clone());
-                self.backlog.records.entry(pod).outcome = None;
+                let record = self.backlog.records.entry(pod);
+                record.outcome = None;
+                record.was_attempted = pod.unbound().has_our_gate;
             } else {
                 self.ledger.forget_binding(pod);
             }

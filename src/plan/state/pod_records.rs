@@ -37,6 +37,8 @@ pub(super) struct Record {
     pub unit: Option<Unit>,
     pub asked_as: Option<u64>,
     pub outcome: Option<Outcome>,
+    /// We have set out to reserve for it behind its gate, and have not seen it placed since.
+    pub was_attempted: bool,
     rewording_at: Option<Moment>,
 }
 

@@ -113,7 +113,11 @@ impl Turn {
                     (None, None) => match (&snapshot.placed, &snapshot.held_back) {
                         (Some(placed), _) => placed::next(&snapshot, placed),
                         (None, Some(held_back)) => gated::next(&snapshot, held_back),
-                        (None, None) => placed::after_expiry(&snapshot),
+                        (None, None) => snapshot
+                            .was_attempted
+                            .then(|| placed::adopt(&snapshot))
+                            .flatten()
+                            .unwrap_or_else(|| placed::after_expiry(&snapshot)),
                     },
                 };
                 if let (Progress::Waiting(_), Some(view)) = (&step.progress, snapshot.view()) {
@@ -243,7 +247,9 @@ impl State {
         let bind = bind.map(|(_, turn)| turn);
         let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
         let is_queued = bind.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
-        let is_held_back = !is_queued && (pod.unbound().concerns_us() || placed::expiry_of(pod).is_some());
+        let was_attempted = self.was_attempted(pod);
+        let is_held_back =
+            !is_queued && (was_attempted || pod.unbound().concerns_us() || placed::expiry_of(pod).is_some());
         let has_step = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished || is_held_back);
         if !node.as_ref().map_or(has_step, |node| self.settings.serves(node, &self.ledger)) {
             if !is_queued {
@@ -299,6 +305,7 @@ impl State {
             options: self.options(bind.is_some()),
             mix: self.mix.clone(),
             held_back,
+            was_attempted,
             placed: PlacedInput::of(pod, &self.ledger, clock.wall),
             placement_timeout: self.placement_timeout(),
             bind,
