@@ -1,7 +1,9 @@
 //! The next step for a pod that is on a node.
 
 use super::{
-    Action, Premise, placed, report,
+    Action, Premise,
+    placed::{self, sole_node},
+    report,
     serve::serve,
     step::{PodInput, Progress, Step},
 };
@@ -26,23 +28,27 @@ pub(super) fn next(input: &PodInput, node: &NodeName, selectors: &Selectors) -> 
         };
         return Step::new(Progress::Served, write);
     }
-    let mut step = if needs.are_reserved() && (pod.is_reported(true) || input.placed_by_scheduler) {
-        // Whatever has changed since, on the node or in the devices' status, the pod has them.
-        let told = pod.condition.as_ref().map(|_| report::served(input));
-        Step::new(
-            Progress::Served,
-            told.map_or_else(|| report::record(input), |cause| report::tell(input, cause)),
-        )
-    } else if pod.phase == Phase::Pending {
-        report::told(input, serve(input, node, selectors))
-    } else {
-        // The kubelet's own resync can start a pod before we have told it anything.
-        let waited = needs.are_reserved() && pod.is_reported(false);
-        Step::new(
-            Progress::Idle,
-            if waited { report::tell(input, report::served(input)) } else { report::record(input) },
-        )
-    };
+    // A Binding that skipped the check can name another node than the one that the pod has its devices on.
+    let is_astray = pod.phase == Phase::Pending
+        && needs.claims().any(|claim| sole_node(claim).is_some_and(|other| other != *node));
+    let mut step =
+        if needs.are_reserved() && !is_astray && (pod.is_reported(true) || input.placed_by_scheduler) {
+            // Whatever has changed since, on the node or in the devices' status, the pod has them.
+            let told = pod.condition.as_ref().map(|_| report::served(input));
+            Step::new(
+                Progress::Served,
+                told.map_or_else(|| report::record(input), |cause| report::tell(input, cause)),
+            )
+        } else if pod.phase == Phase::Pending {
+            report::told(input, serve(input, node, selectors))
+        } else {
+            // The kubelet's own resync can start a pod before we have told it anything.
+            let waited = needs.are_reserved() && pod.is_reported(false);
+            Step::new(
+                Progress::Idle,
+                if waited { report::tell(input, report::served(input)) } else { report::record(input) },
+            )
+        };
     if step.actions.is_empty() {
         step.actions = tidy(input, &step.progress);
     }
