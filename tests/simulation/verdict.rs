@@ -136,6 +136,8 @@ pub fn check_settled(
                 false => "does not say that its devices are on another node",
             },
             Some(node) if !served && fits(server, pod, node, |_| false) => "fits, but is not served",
+            // Its kubelet was quicker than our report.
+            Some(_) if served && pod.started && !pod.is_reported(false) => continue,
             Some(_) if !pod.is_reported(served) => "has the wrong condition",
             Some(_) if served && pod.wake.is_none() => "was not woken",
             _ => continue,

@@ -220,7 +220,9 @@ impl<'a> World<'a> {
             self.fence(0);
             self.collect_garbage();
             self.drain()?;
-            self.schedule_all(round)?;
+            if quiet < NODES.len() {
+                self.schedule_all(round)?;
+            }
             quiet = if self.server.log.len() == version { quiet + 1 } else { 0 };
             if quiet == 30 {
                 let ledger = &self.replicas[0].state.ledger;
