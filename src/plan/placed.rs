@@ -129,7 +129,7 @@ fn give_back(input: &PodInput, placed: &PlacedInput) -> Vec<Action> {
 pub(super) fn reserve_again(input: &PodInput) -> Option<Step> {
     let needs = &input.needs;
     let pod = &needs.pod;
-    let node = &input.view().filter(|_| pod.is_reported(true) && (pod.deleting || pod.has_started()))?.node;
+    let node = &input.view().filter(|_| pod.has_started() || (pod.deleting && pod.is_reported(true)))?.node;
     let has_lost = |claim: &&Arc<Claim>| {
         claim.allocation.as_ref().is_some_and(|allocation| allocation.admits(node))
             && !needs.has_reservation(claim)

@@ -151,7 +151,9 @@ impl State {
             }
             Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
                 let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
-                if before.is_some() && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved() {
+                if before.is_some_and(|old| old.unbound().placed.is_none())
+                    && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved()
+                {
                     self.backlog.records.entry(pod).placed_by_scheduler = true;
                 }
             }
