@@ -55,6 +55,8 @@ measures! {
     SchedulingStockCpu: "While scheduling, the stock components" in "ms/pod",
     SchedulingClaimantCpu: "While scheduling, claimant" in "ms/pod",
     FailedBinds: "Failed binds, filling 100 nodes of 2 devices" in "%",
+    PlacingRate: "Scheduling a burst on 100 nodes" in "pods/s",
+    Fill: "GPUs in use on a mixed cluster of 40 nodes" in "%",
     SmallCpu: "CPU per pod, 500 nodes and 2,000 other pods" in "ms",
     WideCpu: "CPU per pod, 5,000 nodes and 2,000 other pods" in "ms",
     LargeCpu: "CPU per pod, 5,000 nodes and 20,000 other pods" in "ms",
@@ -86,6 +88,7 @@ measures! {
     LargeMemory: "Peak memory, 5,000 nodes and 20,000 other pods" in "MiB",
     ServeDelay: "From pod created to served" in "ms",
     StartDelay: "From pod created to container running" in "ms",
+    DeferredStartDelay: "The same for a deferred pod, beside a scheduled one" in "ms",
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -11,40 +11,63 @@ use super::figures::{Figures, Measure};
 use super::side::{Running, Side};
 use crate::node::{Node, isolation};
 use crate::objects::name_of;
-use crate::{Change, OverlapWatcher, claimant_binary, repository};
+use crate::{Change, OptIn, OverlapWatcher, claimant_binary, repository};
 
 const PODS_PER_ROUND: u32 = 5;
 /// The kubelet looks at its containers this often, and a pod's second attempt waits for the next look.
 const RELIST: Duration = Duration::from_secs(1);
 
-pub async fn run(bench: &Bench) -> Result<()> {
+pub async fn pinned(bench: &Bench) -> Result<()> {
+    let record = |side, served, started| {
+        bench.record(Measure::ServeDelay, side, served);
+        bench.record(Measure::StartDelay, side, started);
+    };
+    run(bench, "kubelet", &[Side::Claimant, Side::Extender, Side::Stock], record).await
+}
+
+pub async fn deferred(bench: &Bench) -> Result<()> {
+    let record = |side, _, started| bench.record(Measure::DeferredStartDelay, side, started);
+    run(bench, "deferred", &[Side::Deferred, Side::Stock], record).await
+}
+
+/// `record` gets the milliseconds until each pod was served, and until it started.
+async fn run(bench: &Bench, scenario: &str, sides: &[Side], record: impl Fn(Side, f64, f64)) -> Result<()> {
     if isolation::is_isolated() {
-        return measure(bench).await;
+        return measure(bench, sides, record).await;
     }
     let out = tempfile::tempdir_in(crate::tools::cache_folder()?)?;
     let flags = [format!("--rounds={}", bench.rounds()), format!("--out={}", out.path().display())];
-    isolation::rerun(["bench".to_owned(), "--scenarios=kubelet".to_owned()].into_iter().chain(flags))?;
+    isolation::rerun(["bench".to_owned(), format!("--scenarios={scenario}")].into_iter().chain(flags))?;
     bench.figures.lock().update(Figures::load(out.path())?);
     Ok(())
 }
 
-async fn measure(bench: &Bench) -> Result<()> {
+async fn measure(bench: &Bench, sides: &[Side], record: impl Fn(Side, f64, f64)) -> Result<()> {
     let node = Node::start(Some(&claimant_binary()?)).await?;
     for file in ["base/namespace.yaml", "base/rbac.yaml", "overlays/scheduler-api/rbac.yaml"] {
         node.plane.api.create_from(&repository("manifests").join(file)).await?;
     }
+    node.plane.install_pod_webhooks_role().await?;
     let watcher = OverlapWatcher::start(&node.sandbox).await?;
-    for (turn, side) in bench.turns(&[Side::Claimant, Side::Extender, Side::Stock]).into_iter().enumerate() {
-        let _running = Running::start(&node.plane, side).await?;
+    for (turn, side) in bench.turns(sides).into_iter().enumerate() {
+        let running = Running::start(&node.plane, side).await?;
+        if side == Side::Deferred {
+            node.sandbox.opt_in(OptIn::DeferPinned).await?;
+        }
         // The first pod only shows that the side has started.
         for index in 0..=PODS_PER_ROUND {
             // The last pod ended at such a look, so without this every pod would meet the same phase.
             let pause = RELIST * index / PODS_PER_ROUND;
             let (served, started) = time_pod(&node, side, &format!("pod-{turn}-{index}"), pause).await?;
             if index > 0 {
-                bench.record(Measure::ServeDelay, side, served.as_secs_f64() * 1000.0);
-                bench.record(Measure::StartDelay, side, started.as_secs_f64() * 1000.0);
+                record(side, served.as_secs_f64() * 1000.0, started.as_secs_f64() * 1000.0);
             }
+        }
+        drop(running);
+        // Left behind, the guard would refuse the next side's allocations.
+        if side == Side::Deferred {
+            node.plane.api.validating_webhooks().delete("claimant").await?;
+            node.plane.api.mutating_webhooks().delete("claimant").await?;
         }
     }
     watcher.ensure_clean().await.map(drop)

@@ -6,6 +6,7 @@ mod fit;
 mod floor;
 mod groups;
 mod kubelet;
+mod placing;
 mod plot;
 mod racks;
 mod report;
@@ -62,6 +63,10 @@ enum Scenario {
     Waiting,
     /// kube-scheduler with claimant as its extender
     Extender,
+    /// A burst under kube-scheduler, with and without `claimant/mode: place`
+    Placing,
+    /// How far the same two fill a mixed cluster
+    Fill,
     /// Pools that each span a rack
     Racks,
     /// Large groups, with topology levels and with a pool that reaches every node
@@ -72,15 +77,22 @@ enum Scenario {
     Scale,
     /// From a new pod to a running container (needs root)
     Kubelet,
+    /// The same for a deferred pinned pod (needs root)
+    Deferred,
+}
+
+impl Scenario {
+    fn needs_kubelet(self) -> bool {
+        matches!(self, Self::Kubelet | Self::Deferred)
+    }
 }
 
 pub async fn run(options: Options) -> Result<()> {
     let mut scenarios = options.scenarios.clone();
     if scenarios.is_empty() {
-        scenarios
-            .extend(Scenario::value_variants().iter().filter(|s| !options.short || **s != Scenario::Kubelet));
+        scenarios.extend(Scenario::value_variants().iter().filter(|s| !options.short || !s.needs_kubelet()));
     }
-    if scenarios.contains(&Scenario::Kubelet) {
+    if scenarios.iter().any(|scenario| scenario.needs_kubelet()) {
         isolation::ensure_prerequisites()?;
     }
     let earlier = if options.amend { Figures::load(&options.out)? } else { Figures::default() };
@@ -120,7 +132,10 @@ impl Bench {
             Scenario::Extender => throughput::extender(self, &Stage::start().await?).await,
             Scenario::Waiting => waiting::run(self, &Stage::start().await?).await,
             Scenario::Scale => scale::run(self, &Stage::start().await?).await,
-            Scenario::Kubelet => kubelet::run(self).await,
+            Scenario::Placing => placing::rate(self, &Stage::start().await?).await,
+            Scenario::Fill => placing::fill(self, &Stage::start().await?).await,
+            Scenario::Kubelet => kubelet::pinned(self).await,
+            Scenario::Deferred => kubelet::deferred(self).await,
         }
     }
 

@@ -46,7 +46,12 @@ pub fn svg(figures: &Figures) -> String {
 
 fn bar(side: Side, summary: &Summary, scale: f64, baseline: u32) -> String {
     let colour = match side {
-        Side::Claimant | Side::Installed | Side::Extender => "#3b82c4",
+        Side::Claimant
+        | Side::Installed
+        | Side::Extender
+        | Side::Deferred
+        | Side::Placing
+        | Side::PlacingDefaults => "#3b82c4",
         Side::Stock | Side::StockDefaults => "#e8a33d",
         Side::Floor => "#bbb",
     };

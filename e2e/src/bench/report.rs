@@ -5,11 +5,13 @@ use std::{fs, thread};
 
 use anyhow::Result;
 
-use self::Bound::{AtLeast, AtMost, Under};
+use self::Bound::{AtLeast, AtMost, Over, Under};
 use self::Quantity::{Excess, Itself, Ratio};
 use super::figures::Measure::*;
 use super::figures::{Figures, Measure, Summary, rounded};
-use super::side::Side::{self, Claimant, Extender, Floor, Installed, Stock, StockDefaults};
+use super::side::Side::{
+    self, Claimant, Deferred, Extender, Floor, Installed, Placing, PlacingDefaults, Stock, StockDefaults,
+};
 use crate::Release;
 
 type Figure = (Measure, Side);
@@ -23,6 +25,7 @@ enum Quantity {
 enum Bound {
     AtLeast(f64),
     AtMost(f64),
+    Over(f64),
     Under(f64),
 }
 
@@ -45,6 +48,9 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("CPU per freed device, 2,000 waiting against 200", Ratio((LongQueueCpu, Claimant), (ShortQueueCpu, Claimant)), AtMost(2.0)),
     ("Extender, against kube-scheduler's own DRA plugin", Ratio((SchedulingRate, Extender), (SchedulingRate, Stock)), AtLeast(1.5)),
     ("Extender, binds that fail while filling up", Itself((FailedBinds, Extender)), Under(15.0)),
+    ("`place` before kube-scheduler, against it alone, at its defaults", Ratio((PlacingRate, PlacingDefaults), (PlacingRate, StockDefaults)), AtLeast(0.8)),
+    ("The same with its rate limits lifted", Ratio((PlacingRate, Placing), (PlacingRate, Stock)), AtLeast(0.8)),
+    ("GPUs in use on a mixed cluster: `place`, against kube-scheduler alone", Ratio((Fill, Placing), (Fill, Stock)), Over(1.0)),
     ("CPU of `fit`, against kube-scheduler's for one pod", Ratio((FitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
     ("The same for a new kind of pod", Ratio((NewSizeFitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
     ("The same for a pod with a new selector", Ratio((NewSelectorFitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
@@ -62,6 +68,7 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("The same behind hard searches", Ratio((ServeTimeBesideSearches, Claimant), (IdleServeTime, Claimant)), AtMost(3.0)),
     ("Pod created to container running: pinned, against stock", Ratio((StartDelay, Claimant), (StartDelay, Stock)), AtMost(1.5)),
     ("Pod created to container running: extender, against stock", Ratio((StartDelay, Extender), (StartDelay, Stock)), AtMost(1.5)),
+    ("Pod created to container running: deferred, against stock", Ratio((DeferredStartDelay, Deferred), (DeferredStartDelay, Stock)), AtMost(1.1)),
 ];
 
 impl Quantity {
@@ -89,6 +96,7 @@ fn targets(figures: &Figures) -> Result<String> {
         let (words, limit, met) = match *bound {
             AtLeast(limit) => ("at least", limit, value >= limit),
             AtMost(limit) => ("at most", limit, value <= limit),
+            Over(limit) => ("over", limit, value > limit),
             Under(limit) => ("under", limit, value < limit),
         };
         let unit = quantity.unit();

@@ -151,7 +151,7 @@ impl<'a> Round<'a> {
             claimant: spent(|p| p.claimant),
         };
         // At its default rate limit, the claim controller is behind for long after.
-        if !matches!(self.side, Side::Installed | Side::StockDefaults) {
+        if !self.side.is_rate_limited() {
             self.settle().await?;
         }
         let each = |total: Duration| total.as_secs_f64() * 1000.0 / count as f64;

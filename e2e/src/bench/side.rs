@@ -24,6 +24,12 @@ pub enum Side {
     /// claimant with the guard and the election, beside the claim controller at its defaults.
     Installed,
     StockDefaults,
+    /// claimant alone with `--pod-webhooks`, which defers the pinned pods.
+    Deferred,
+    /// [`Self::Stock`], behind claimant as installed with `--pod-webhooks`.
+    Placing,
+    /// Likewise [`Self::StockDefaults`].
+    PlacingDefaults,
 }
 
 impl fmt::Display for Side {
@@ -35,6 +41,9 @@ impl fmt::Display for Side {
             Self::Stock => "stock, limits lifted",
             Self::Installed => "claimant as installed",
             Self::StockDefaults => "stock at its defaults",
+            Self::Deferred => "claimant, deferring",
+            Self::Placing => "placing, limits lifted",
+            Self::PlacingDefaults => "placing at stock's defaults",
         })
     }
 }
@@ -46,11 +55,16 @@ impl Side {
 
     /// Whether kube-scheduler chooses the node. Otherwise pods come pinned.
     pub fn schedules(self) -> bool {
-        self.is_stock() || self == Self::Extender
+        self.is_stock() || matches!(self, Self::Extender | Self::Placing | Self::PlacingDefaults)
+    }
+
+    /// Whether a stock component runs at its default rate limit.
+    pub fn is_rate_limited(self) -> bool {
+        matches!(self, Self::Installed | Self::StockDefaults | Self::PlacingDefaults)
     }
 
     pub fn has_served(self, pod: &Value) -> bool {
-        if self.schedules() {
+        if self.schedules() || self == Self::Deferred {
             pod["spec"]["nodeName"].is_string()
         } else {
             condition(pod)["status"] == "True"
@@ -67,6 +81,8 @@ pub struct Running {
 }
 
 const CLAIM_CONTROLLER: &str = "--controllers=resourceclaim-controller";
+const LIFTED_CLAIM_CONTROLLER: [&str; 3] =
+    [CLAIM_CONTROLLER, "--kube-api-qps=10000", "--kube-api-burst=10000"];
 
 impl Running {
     pub async fn start(plane: &ControlPlane, side: Side) -> Result<Self> {
@@ -79,21 +95,36 @@ impl Running {
                 running.scheduler = Some(plane.scheduler(extender_config(port)?.with(lifted)).await?);
                 Ok(running)
             }
-            Side::Stock => {
-                let flags = [CLAIM_CONTROLLER, "--kube-api-qps=10000", "--kube-api-burst=10000"];
-                Self::stock(plane, &flags, lifted).await
+            Side::Stock => Self::stock(plane, &LIFTED_CLAIM_CONTROLLER, lifted).await,
+            Side::Deferred => {
+                Self::claimant(
+                    Self::guarded(plane, Launch::solo(plane).await?).await?.flags(["--pod-webhooks"]),
+                )
+                .await
             }
+            Side::Placing => Self::placing(plane, &LIFTED_CLAIM_CONTROLLER, lifted).await,
+            Side::PlacingDefaults => Self::placing(plane, &[CLAIM_CONTROLLER], json!({})).await,
             Side::Installed => Self::installed(plane, Launch::new(plane).await?).await,
             Side::StockDefaults => Self::stock(plane, &[CLAIM_CONTROLLER], json!({})).await,
         }
     }
 
-    pub async fn installed(plane: &ControlPlane, launch: Launch) -> Result<Self> {
+    async fn guarded(plane: &ControlPlane, launch: Launch) -> Result<Launch> {
         plane.install_guard().await?;
         // The webhooks are called by URL, and the next round installs afresh.
         plane.api.namespaced(SYSTEM_NAMESPACE).collection("v1", "services").delete("claimant").await?;
         let port = free_port()?;
-        let claimant = Self::claimant(launch.guard(port, port));
+        Ok(launch.guard(port, port))
+    }
+
+    async fn placing(plane: &ControlPlane, flags: &[&str], config: Value) -> Result<Self> {
+        let launch = Self::guarded(plane, Launch::new(plane).await?).await?.flags(["--pod-webhooks"]);
+        let (claimant, stock) = tokio::try_join!(launch.start(), Self::stock(plane, flags, config))?;
+        Ok(Self { claimant: Some(claimant), ..stock })
+    }
+
+    pub async fn installed(plane: &ControlPlane, launch: Launch) -> Result<Self> {
+        let claimant = Self::claimant(Self::guarded(plane, launch).await?);
         let (running, manager) = tokio::try_join!(claimant, plane.controller_manager(&[CLAIM_CONTROLLER]))?;
         Ok(Self { manager: Some(manager), ..running })
     }
