@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use claimant::{
-    model::{MODE_LABEL, Moment, NodeName, Pod, PodKey, Timestamp, Uid},
+    model::{MODE_LABEL, Moment, NodeName, Pod, PodKey, Timestamp, Uid, Write},
     plan::{AttemptId, BindingCheck},
 };
 
@@ -17,6 +17,8 @@ use crate::{
 pub const BLIND: &str = "blind";
 /// A scheduler that never binds.
 pub const ABSENT: &str = "absent";
+/// A scheduler whose Binding lands at the worst moment: as the pod's devices are being given back.
+pub const LATE: &str = "late";
 /// The webhook refuses after this long.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// A Binding that lands so soon after it was admitted must find the pod's devices.
@@ -133,7 +135,7 @@ impl World<'_> {
                 }
             }
             _ if age > REQUEST_TIMEOUT => return Ok(()),
-            // Every third pod's Bindings are slow, so that some land as their devices are being given back.
+            // Every third pod's Bindings are slow.
             _ if faulty && binding.pod.name.ends_with(['0', '3', '6']) && self.rng.u8(..40) > 0 => {
                 binding.stage
             }
@@ -145,6 +147,35 @@ impl World<'_> {
         }
         self.bindings.push(binding);
         Ok(())
+    }
+
+    /// Perhaps binds a pod of the late scheduler just ahead of a write that takes its devices. Returns whether it has.
+    pub fn overtake(&mut self, write: &Write) -> bool {
+        let (Write::Unreserve { claim, .. } | Write::Release { claim, .. }) = write else { return false };
+        let is_late = |pod: &&Pod| {
+            let unbound = pod.unbound();
+            unbound.scheduler == LATE
+                && !unbound.is_gated()
+                && !pod.is_done()
+                && pod.named_claims().any(|key| key == claim.key)
+        };
+        let placed = self
+            .server
+            .pods
+            .values()
+            .filter(is_late)
+            .find_map(|pod| Some((pod, pod.unbound().placed.as_ref()?)));
+        let Some((pod, placed)) =
+            placed.filter(|(pod, placed)| allowed_nodes(&self.server, pod).contains(&placed.node))
+        else {
+            return false;
+        };
+        let is_ahead = self.rng.bool();
+        if is_ahead {
+            self.safety.unprotected.insert(pod.uid.clone());
+            self.server.put_pod(Pod { node: Some(placed.node.clone()), unbound: None, ..pod.clone() });
+        }
+        is_ahead
     }
 
     /// Answers the webhook calls that wait for the leader's attempt.

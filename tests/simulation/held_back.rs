@@ -7,7 +7,7 @@ use claimant::model::{
 };
 
 use crate::{
-    blind::{ABSENT, BLIND},
+    blind::{ABSENT, BLIND, LATE},
     hardware::RACK_LABEL,
     world::{World, is_foreign},
 };
@@ -57,6 +57,7 @@ impl World<'_> {
             let scheduler = match self.rng.u8(..8) {
                 0 => ABSENT,
                 1 if Job::of(&pod).is_none() => "",
+                2 => LATE,
                 _ => BLIND,
             };
             let unbound = match pod.node.take_if(|_| has(OptIn::DeferPinned)) {

@@ -89,6 +89,11 @@ fn it_places_and_defers_pods_safely_beside_a_blind_scheduler() {
 }
 
 #[test]
+fn giving_devices_back_in_one_write_takes_them_from_a_running_pod() {
+    assert_fails(Sabotage::DeallocateAtOnce, PLACING, "lost devices");
+}
+
+#[test]
 fn a_group_that_is_ungated_in_part_is_noticed() {
     assert_fails(Sabotage::HideGroupSize, PLACING, "ungated before its group");
 }

@@ -8,7 +8,7 @@ use std::{
 use claimant::model::{Allocation, Claim, Entry, NodeName, Pod, Purpose, Source, Uid};
 
 use crate::{
-    blind::BLIND,
+    blind::{BLIND, LATE},
     hardware::{GPUS, Hardware, Load, loads},
     placements::History,
     server::Server,
@@ -60,7 +60,8 @@ impl Safety {
         loads(server.claims.values())?;
         for pod in server.pods.values().filter(|pod| !pod.is_done()) {
             let Some(node) = &pod.node else {
-                self.unfenced.extend((pod.unbound().scheduler == BLIND).then(|| pod.uid.clone()));
+                self.unfenced
+                    .extend([BLIND, LATE].contains(&&*pod.unbound().scheduler).then(|| pod.uid.clone()));
                 continue;
             };
             let allocations =

@@ -126,7 +126,8 @@ impl<'a> World<'a> {
     }
 
     pub fn run(mut self) -> Result<(), String> {
-        for _ in 0..STORMS {
+        // With placing on, each step is two.
+        for _ in 0..if self.setup.placing { STORMS / 2 } else { STORMS } {
             if self.setup.placing {
                 self.label_namespace();
             }
@@ -356,6 +357,7 @@ impl<'a> World<'a> {
                 stage
             }
             (Stage::Sent, _) => self.admit(&call.action, faulty),
+            (Stage::Admitted(write), _) if self.overtake(&write) => Stage::Admitted(write),
             (Stage::Admitted(Write::Bind { .. }), _)
                 if self.setup.sabotage == Some(Sabotage::LoseBindings) =>
             {
