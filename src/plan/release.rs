@@ -22,7 +22,9 @@ fn release(ledger: &Ledger, claim: &Arc<Claim>, was_unreserved: bool) -> Option<
     if !claim.reserved_for.is_empty() {
         return drop_consumers(ledger, claim);
     }
-    let is_over = claim.deleting || (was_unreserved && !is_wanted(ledger, claim));
+    // Pods that share the claim can each leave it to another, and lose their placements at the same time.
+    let may_use = |pod: &Arc<Pod>| pod.node.is_some() || pod.unbound().placed.is_some();
+    let is_over = claim.deleting || (was_unreserved && !wanting(ledger, claim).any(may_use));
     let write = match (claim.has_finalizer(), &claim.allocation) {
         (true, Some(_)) if is_over && ledger.pods_given(&claim.key).next().is_none() => {
             Write::Release { claim: claim.clone(), leaving: Vec::new() }
@@ -82,10 +84,14 @@ fn record_in_group(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
 
 /// Whether someone may be about to allocate the claim, and has added the finalizer for that.
 fn is_wanted(ledger: &Ledger, claim: &Claim) -> bool {
+    wanting(ledger, claim).next().is_some()
+}
+
+fn wanting<'a>(ledger: &'a Ledger, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Pod>> {
     let owner = claim.pods().filter_map(|key| ledger.pod(&key)).filter(|pod| claim.is_owned_by(pod));
     let group = claim.pod_groups().filter_map(|key| ledger.pod_group(&key)).filter(|group| group.owns(claim));
     let members = group.flat_map(|group| ledger.pod_group_members(&group.key));
-    owner.chain(members).chain(ledger.pods_naming(&claim.key)).any(|pod| !pod.is_done())
+    owner.chain(members).chain(ledger.pods_naming(&claim.key)).filter(|pod| !pod.is_done())
 }
 
 /// A claim whose pod is absent is left to the garbage collector.
