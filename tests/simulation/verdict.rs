@@ -8,7 +8,7 @@ use std::{
 use claimant::model::{Allocation, Claim, Entry, NodeName, Pod, Purpose, Source, Uid};
 
 use crate::{
-    blind::{BLIND, LATE},
+    blind::BLIND,
     hardware::{GPUS, Hardware, Load, loads},
     placements::History,
     server::Server,
@@ -44,7 +44,7 @@ pub fn is_served_on(server: &Server, pod: &Pod, node: &str) -> bool {
 pub struct Safety {
     /// A kubelet prepares a pod's claims as soon as all are reserved for it, and keeps the devices until the pod ends.
     prepared: BTreeMap<Uid, (NodeName, Vec<Option<Arc<Allocation>>>)>,
-    /// Pods whose Bindings cannot be fenced, so that they may lack a reservation for a while.
+    /// Pods that may be bound just as a placement expires, and then lack a reservation for a while.
     unfenced: BTreeSet<Uid>,
     /// Pods that were bound without the webhook, or long after it.
     pub unprotected: BTreeSet<Uid>,
@@ -60,8 +60,8 @@ impl Safety {
         loads(server.claims.values())?;
         for pod in server.pods.values().filter(|pod| !pod.is_done()) {
             let Some(node) = &pod.node else {
-                self.unfenced
-                    .extend([BLIND, LATE].contains(&&*pod.unbound().scheduler).then(|| pod.uid.clone()));
+                let is_unfenced = pod.unbound().scheduler == BLIND || pod.unbound().placed.is_some();
+                self.unfenced.extend(is_unfenced.then(|| pod.uid.clone()));
                 continue;
             };
             let allocations =
