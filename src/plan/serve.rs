@@ -180,9 +180,25 @@ impl Serving<'_> {
         };
         let claims = || self.input.needs.claims();
         let own = claims().filter(for_it_alone).filter_map(|claim| self.release(claim));
-        let releases: Vec<_> =
-            own.chain(claims().filter_map(|claim| self.give_back_for_group(claim))).collect();
+        let unreserved = claims().filter_map(|claim| self.give_back_unreserved(claim));
+        let releases: Vec<_> = own
+            .chain(unreserved)
+            .chain(claims().filter_map(|claim| self.give_back_for_group(claim)))
+            .collect();
         if releases.is_empty() { Step::waiting(cause) } else { Step::working(releases) }
+    }
+
+    /// Likewise a placed pod that was bound when only some of its claims had been deallocated.
+    fn give_back_unreserved(&self, claim: &Arc<Claim>) -> Option<Action> {
+        let is_left_over = claim.is_owned_by(self.pod)
+            && claim.has_finalizer()
+            && claim.allocation.is_some()
+            && claim.reserved_for.is_empty();
+        let premise = self.nothing_prepared().filter(|_| is_left_over && self.input.fenced)?;
+        Some(Action {
+            write: Write::Release { claim: claim.clone(), leaving: Vec::new() },
+            premise: Some(premise),
+        })
     }
 
     /// Likewise a PodGroup that has only some of its claims, if no member can start on those alone.
