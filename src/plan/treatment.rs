@@ -33,8 +33,10 @@ impl Treatment {
             _ if unbound.has_our_gate && unbound.scheduler == SCHEDULER_NAME => Some(Self::Ungate),
             None => unbound.has_our_gate.then_some(Self::Place),
             Some(node) if has(OptIn::DeferPinned) => Some(Self::Defer(node.clone())),
-            // Any tenant can write the annotation, but only we write the condition.
-            Some(node) => pod.condition.as_ref().map(|_| Self::Bind(node.clone())),
+            // Any tenant can write the annotation, but only we write the condition, or reserve for such a pod.
+            Some(node) => (pod.condition.is_some()
+                || ledger.claims_of(&pod.key).any(|claim| claim.lists(pod)))
+            .then(|| Self::Bind(node.clone())),
         }
     }
 
