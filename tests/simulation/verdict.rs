@@ -39,11 +39,14 @@ pub fn is_served_on(server: &Server, pod: &Pod, node: &str) -> bool {
         && pod.entries.iter().all(|entry| claim_of(server, pod, entry).and_then(node_of) == Some(node))
 }
 
+/// Of each of a pod's entries.
+type Allocations = Vec<Option<Arc<Allocation>>>;
+
 /// Remembers the pods that a kubelet may have started.
 #[derive(Default)]
 pub struct Safety {
     /// A kubelet prepares a pod's claims as soon as all are reserved for it, and keeps the devices until the pod ends.
-    prepared: BTreeMap<Uid, (NodeName, Vec<Option<Arc<Allocation>>>)>,
+    prepared: BTreeMap<Uid, (NodeName, Allocations)>,
     /// Pods that may be bound just as a placement expires, and then lack a reservation for a while.
     unfenced: BTreeSet<Uid>,
     /// Pods that were bound without the webhook, or long after it.
