@@ -19,6 +19,8 @@ pub mod placement;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
+pub mod preemption;
+#[doc(hidden)]
 pub mod scoring;
 #[doc(hidden)]
 pub mod selector;

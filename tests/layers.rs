@@ -18,7 +18,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("fit", &["allocator"]),
     ("scoring", &["fit"]),
     ("placement", &["scoring"]),
-    ("plan", &["placement"]),
+    ("preemption", &["placement"]),
+    ("plan", &["preemption"]),
     ("wire", &["model"]),
     ("input", &["wire"]),
     ("server", &["model"]),
@@ -28,7 +29,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("api", &["controller"]),
     ("cli", &["input", "guard", "api"]),
 ];
-const PURE: [&str; 10] = [
+const PURE: [&str; 11] = [
     "model",
     "selector",
     "ledger",
@@ -37,6 +38,7 @@ const PURE: [&str; 10] = [
     "fit",
     "scoring",
     "placement",
+    "preemption",
     "plan",
     "wire",
 ];

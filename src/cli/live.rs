@@ -52,6 +52,7 @@ fn effect(kind: Kind) -> &'static str {
         Kind::TaintRule => "taints that they add are missing",
         Kind::Context => "which nodes a driver refuses is unknown",
         Kind::PodGroup => "their size, topology and claims are unknown",
+        Kind::DisruptionBudget => "they may forbid the evictions that would help",
         Kind::Namespace | Kind::Topology | Kind::VolumeClaim | Kind::Volume => {
             "filters that depend on them may pass too many nodes"
         }

@@ -45,7 +45,8 @@ pub enum Stop {
 
 /// Starts everything but leadership. Until [`Leadership`] grants that, the controller only watches.
 pub fn start(handle: &Handle, detail: Detail, backstop: Option<Duration>, tasks: &mut Tasks) {
-    let for_scoring = Kind::FOR_SCORING.into_iter().filter(|_| detail == Detail::Scoring);
+    let for_scoring =
+        Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PREEMPTING).filter(|_| detail == Detail::Scoring);
     let places = handle.read(|state, _| state.settings.placing.is_some());
     let for_placing = Kind::FOR_PLACING.into_iter().filter(|_| places);
     for kind in Kind::FOR_SERVING.into_iter().chain(for_scoring).chain(for_placing) {

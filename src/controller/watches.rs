@@ -208,6 +208,12 @@ impl Feed<'_> {
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::PodGroup => {
                 self.go_on_without(&error)
             }
+            // They do not count as listed then, and whoever chooses victims looks at that.
+            Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::DisruptionBudget => {
+                let message =
+                    format!("cannot watch {plural}, so victims cannot be checked against them: {error}");
+                handle.health.degrade_slightly(plural, message)
+            }
             Change::Failed(error) => report(format!("cannot watch {plural}: {error}")),
         }
     }

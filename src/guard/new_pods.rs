@@ -30,7 +30,7 @@ impl Guard {
 fn gate(new: &NewPod, state: &State) -> Vec<PodChange> {
     let pod = &new.pod;
     let is_ours_to_place = pod.node.is_none()
-        && !new.belongs_to_node
+        && !new.pod.is_node_bound
         && pod.unbound().scheduler != SCHEDULER_NAME
         && (pod.group_key().is_some() || needs_devices(pod, &state.ledger));
     let changes = [
@@ -50,7 +50,7 @@ fn defer(new: &NewPod, state: &State) -> Option<PodChange> {
         new.annotation(PINNED_NODE_ANNOTATION).filter(|_| pod.unbound().scheduler != SCHEDULER_NAME);
     let node =
         pod.node.clone().or_else(|| taken_over.filter(|name| !name.is_empty()).cloned().map(NodeName))?;
-    let is_due = !new.belongs_to_node && !new.has_gates() && needs_devices(pod, &state.ledger);
+    let is_due = !new.pod.is_node_bound && !new.has_gates() && needs_devices(pod, &state.ledger);
     (is_due && may_serve(&node, state)).then_some(PodChange::Defer(node))
 }
 

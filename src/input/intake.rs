@@ -30,7 +30,8 @@ const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
 
 /// The kinds that we read, each with its API group.
 fn known_kinds() -> impl Iterator<Item = (Kind, &'static str)> + Clone {
-    Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).map(|kind| (kind, wire::Source::of(kind).group))
+    let kinds = Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).chain(Kind::FOR_PREEMPTING);
+    kinds.map(|kind| (kind, wire::Source::of(kind).group))
 }
 
 #[derive(Default)]

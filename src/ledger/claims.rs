@@ -53,6 +53,7 @@ impl Ledger {
         pods_after.difference(&pods_before).for_each(|pod| self.claims.by_pod.insert(pod.clone(), key));
         self.effects.pods.extend(pods_before);
         self.index_group_claim(old.as_deref(), new.as_deref());
+        self.index_abandoned(key);
         self.touch_claim(key);
     }
 

@@ -18,10 +18,12 @@ mod balance;
 mod claims;
 mod dedicated;
 mod device_state;
+mod disruption;
 mod effects;
 mod hold;
 mod inventory;
 mod journal;
+mod leaving;
 mod multimap;
 mod overdraft;
 mod pending;
@@ -43,9 +45,9 @@ use std::{
 use imbl::OrdMap;
 
 use crate::model::{
-    Allocation, DeviceResult, Kind, Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey,
-    PodKey, PoolId, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version, Volume,
-    VolumeClaim, VolumeClaimKey,
+    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Kind, Labels, Moment, Name, Namespace,
+    Node, NodeName, Object, ObjectKey, PodKey, PoolId, Requirement, SchedulingContext, Slice, Template,
+    TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
@@ -91,6 +93,8 @@ pub struct Ledger {
     topologies: OrdMap<NodeName, Arc<Topology>>,
     volume_claims: OrdMap<VolumeClaimKey, VolumeClaim>,
     volumes: OrdMap<Name, Arc<Volume>>,
+    budgets: OrdMap<DisruptionBudgetKey, Arc<DisruptionBudget>>,
+    leaving: leaving::Leaving,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
     pods: pods::Pods,
@@ -134,6 +138,9 @@ impl Ledger {
             Object::Namespace(Namespace { name, labels }) => self.set_namespace(&name, Some(labels)),
             Object::VolumeClaim(claim) => drop(self.volume_claims.insert(claim.key.clone(), claim)),
             Object::Volume(volume) => drop(self.volumes.insert(volume.name.clone(), Arc::new(volume))),
+            Object::DisruptionBudget(budget) => {
+                drop(self.budgets.insert(budget.key.clone(), Arc::new(budget)))
+            }
             Object::Topology(topology) => {
                 self.accounts.journal.note(journal::Entry::Node(topology.node.clone()));
                 self.topologies.insert(topology.node.clone(), Arc::new(topology));
@@ -166,6 +173,7 @@ impl Ledger {
             ObjectKey::Namespace(name) => self.set_namespace(name, None),
             ObjectKey::VolumeClaim(key) => drop(self.volume_claims.remove(key)),
             ObjectKey::Volume(name) => drop(self.volumes.remove(name)),
+            ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
             ObjectKey::Topology(node) => {
                 self.accounts.journal.note(journal::Entry::Node(node.clone()));
                 self.topologies.remove(node);
@@ -201,6 +209,7 @@ impl Ledger {
             Kind::Topology => keys(self.topologies.keys(), ObjectKey::Topology),
             Kind::VolumeClaim => keys(self.volume_claims.keys(), ObjectKey::VolumeClaim),
             Kind::Volume => keys(self.volumes.keys(), ObjectKey::Volume),
+            Kind::DisruptionBudget => keys(self.budgets.keys(), ObjectKey::DisruptionBudget),
         }
     }
 
@@ -253,7 +262,12 @@ impl Ledger {
                 self.accounts.journal.note(journal::Entry::NoNode)
             }
             Kind::Topology | Kind::VolumeClaim | Kind::Volume => self.effects.vacated_nodes.all = true,
-            Kind::Pod | Kind::Slice | Kind::Node | Kind::Context | Kind::Namespace => {}
+            Kind::Pod
+            | Kind::Slice
+            | Kind::Node
+            | Kind::Context
+            | Kind::Namespace
+            | Kind::DisruptionBudget => {}
         }
     }
 

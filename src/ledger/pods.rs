@@ -52,6 +52,7 @@ impl Ledger {
             self.pods.insert(pod.clone());
         }
         self.index_member(old.as_deref(), new.as_deref());
+        self.index_leaving(key, old.as_deref(), new.as_deref());
         let standing = |pod: &Option<Arc<Pod>>| {
             pod.as_ref().filter(|pod| pod.may_need_devices()).map(|pod| (pod.node.is_some(), pod.is_done()))
         };
@@ -125,6 +126,14 @@ impl Ledger {
     pub fn unbound_pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
         let keys = self.pods.by_node.get_from(&NodeName::default(), PodKey::new(namespace.clone(), ""));
         keys.take_while(move |key| key.namespace == *namespace).filter_map(|key| self.any_pod(key))
+    }
+
+    /// Whether or not they need devices.
+    pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
+        [&self.pods.by_key, &self.pods.without_devices].into_iter().flat_map(move |pods| {
+            let from_first = pods.range(PodKey::new(namespace.clone(), "")..).map(|(_, pod)| pod);
+            from_first.take_while(move |pod| pod.key.namespace == *namespace)
+        })
     }
 
     /// The pods that take turns.

@@ -77,6 +77,7 @@ key!(ClaimKey);
 key!(TemplateKey);
 key!(PodGroupKey);
 key!(VolumeClaimKey);
+key!(DisruptionBudgetKey);
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::{
-    Claim, ClaimKey, Class, ClassName, Name, Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey,
-    SchedulingContext, Slice, TaintRule, Template, TemplateKey, Topology, Version, Volume, VolumeClaim,
-    VolumeClaimKey,
+    Claim, ClaimKey, Class, ClassName, DisruptionBudget, DisruptionBudgetKey, Name, Namespace, Node,
+    NodeName, Pod, PodGroup, PodGroupKey, PodKey, SchedulingContext, Slice, TaintRule, Template, TemplateKey,
+    Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -24,6 +24,7 @@ pub enum Object {
     Topology(Topology),
     VolumeClaim(VolumeClaim),
     Volume(Volume),
+    DisruptionBudget(DisruptionBudget),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +42,7 @@ pub enum ObjectKey {
     Topology(NodeName),
     VolumeClaim(VolumeClaimKey),
     Volume(Name),
+    DisruptionBudget(DisruptionBudgetKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,6 +60,7 @@ pub enum Kind {
     Topology,
     VolumeClaim,
     Volume,
+    DisruptionBudget,
 }
 
 impl Kind {
@@ -80,6 +83,9 @@ impl Kind {
     /// The further kinds that narrowing a gated pod takes.
     pub const FOR_PLACING: [Self; 2] = [Self::VolumeClaim, Self::Volume];
 
+    /// The further kind that choosing victims takes.
+    pub const FOR_PREEMPTING: [Self; 1] = [Self::DisruptionBudget];
+
     /// The kinds that decide whether a device is free. The guard needs no others.
     pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
 
@@ -99,6 +105,7 @@ impl Kind {
             Self::Topology => "NodeResourceTopology",
             Self::VolumeClaim => "PersistentVolumeClaim",
             Self::Volume => "PersistentVolume",
+            Self::DisruptionBudget => "PodDisruptionBudget",
         }
     }
 }
@@ -139,6 +146,7 @@ impl Object {
             Self::Topology(topology) => ObjectKey::Topology(topology.node.clone()),
             Self::VolumeClaim(claim) => ObjectKey::VolumeClaim(claim.key.clone()),
             Self::Volume(volume) => ObjectKey::Volume(volume.name.clone()),
+            Self::DisruptionBudget(budget) => ObjectKey::DisruptionBudget(budget.key.clone()),
         }
     }
 }
@@ -160,6 +168,7 @@ impl ObjectKey {
             Kind::Topology => Self::Topology(name.into()),
             Kind::VolumeClaim => Self::VolumeClaim(VolumeClaimKey::new(namespace, name)),
             Kind::Volume => Self::Volume(name.into()),
+            Kind::DisruptionBudget => Self::DisruptionBudget(DisruptionBudgetKey::new(namespace, name)),
         }
     }
 
@@ -171,6 +180,7 @@ impl ObjectKey {
             | Self::PodGroup(PodGroupKey { namespace, name })
             | Self::Claim(ClaimKey { namespace, name })
             | Self::VolumeClaim(VolumeClaimKey { namespace, name })
+            | Self::DisruptionBudget(DisruptionBudgetKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
             Self::Slice(name)
             | Self::TaintRule(name)
@@ -197,6 +207,7 @@ impl ObjectKey {
             Self::Topology(_) => Kind::Topology,
             Self::VolumeClaim(_) => Kind::VolumeClaim,
             Self::Volume(_) => Kind::Volume,
+            Self::DisruptionBudget(_) => Kind::DisruptionBudget,
         }
     }
 }

@@ -21,8 +21,14 @@ pub struct Pod {
     pub version: Version,
     pub created: Timestamp,
     pub deleting: bool,
+    /// `deletionTimestamp`: when its grace period ends.
+    pub leaves_by: Option<Timestamp>,
     pub node: Option<NodeName>,
     pub priority: i32,
+    /// `preemptionPolicy: Never`.
+    pub never_preempts: bool,
+    /// A mirror pod or a DaemonSet's, which exists for the sake of one node.
+    pub is_node_bound: bool,
     pub phase: Phase,
     /// The phase is `Succeeded`.
     pub succeeded: bool,

@@ -23,6 +23,8 @@ pub struct Unbound {
     pub placed: Option<PlacedOn>,
     /// Any tenant can write this, so it counts only where the operator has [opted in](OptIn).
     pub deferred_to: Option<NodeName>,
+    /// `status.nominatedNodeName`.
+    pub nominated: Option<NodeName>,
 }
 
 impl Unbound {

@@ -359,6 +359,11 @@ pub fn required_label(pod: &Pod, ledger: &Ledger) -> Option<Name> {
 
 /// The group with which the pod must be placed. A pinned pod has its node already, and a PodGroup may ask for nothing.
 pub fn gang_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
-    let key = pod.group_key().filter(|_| pod.node.is_none() && !pod.is_done())?;
+    whole_group_of(pod, ledger).filter(|_| pod.node.is_none() && !pod.is_done())
+}
+
+/// The pod's group, if that has a size or a topology, and so is of use only as a whole.
+pub fn whole_group_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
+    let key = pod.group_key()?;
     Terms::of(pod, ledger).map_or(true, |terms| terms != Terms::default()).then_some(key)
 }

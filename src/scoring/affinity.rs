@@ -74,10 +74,15 @@ impl Neighbours {
         Self { is_first: true, ..self.clone() }
     }
 
-    pub fn allow(&self, node: &Labels) -> Result<(), Refusal> {
+    /// Whether the pods that this one must be near are near the node.
+    pub fn attract_to(&self, node: &Labels) -> bool {
         let is_met =
             |key: &Name| if self.is_first { node.contains_key(key) } else { self.wanted.covers(key, node) };
-        if !self.required_keys.iter().all(is_met) {
+        self.required_keys.iter().all(is_met)
+    }
+
+    pub fn allow(&self, node: &Labels) -> Result<(), Refusal> {
+        if !self.attract_to(node) {
             Err(Filter::PodAffinityMismatch.into())
         } else if self.avoided.covers_any(node) {
             Err(Filter::PodAntiAffinityConflict.into())
@@ -94,7 +99,7 @@ pub(super) fn has_terms(pod: &Pod) -> bool {
 }
 
 /// Whether `pod` has an affinity, and `other` meets it.
-pub(super) fn attracts(pod: &Pod, other: &Pod, ledger: &Ledger) -> bool {
+pub fn attracts(pod: &Pod, other: &Pod, ledger: &Ledger) -> bool {
     let terms = &pod.scheduling().affinity;
     !terms.is_empty() && terms.iter().all(|term| selects(term, other, ledger))
 }

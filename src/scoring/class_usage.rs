@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The devices of a pool that reach the node, each with its slice and its position there.
-pub(super) fn reachable<'a>(
+pub fn reachable<'a>(
     pool: &'a PoolView,
     node: &'a Node,
 ) -> impl Iterator<Item = (&'a Slice, usize, &'a Device)> {

@@ -10,7 +10,7 @@ use super::{
     load::{self, ClassWithPod, NodeWithPod},
     node_info::NodeInfo,
     query::rounded,
-    signature::{Signer, digest},
+    signature::{Signer, UseDigest, digest},
     topology,
 };
 use crate::{
@@ -110,9 +110,18 @@ impl<'a> Evaluator<'a> {
 
     /// Equal for nodes whose devices are the same to this pod.
     pub fn signature(&mut self, info: &NodeInfo, view: &NodeView) -> u64 {
-        let selectors = &self.snapshot.scorer.selectors;
-        let own = self.signer.signature(view, info.digests(view, selectors), &self.classes, self.plain);
+        let own = self.fit_signature(info, view);
         self.snapshot.stock(info).map_or(own, |stock| digest((own, stock.digest)))
+    }
+
+    /// Equal for nodes on which the pod's devices fit alike, however they score.
+    pub fn fit_signature(&mut self, info: &NodeInfo, view: &NodeView) -> u64 {
+        let selectors = &self.snapshot.scorer.selectors;
+        self.signer.signature(view, info.digests(view, selectors), &self.classes, self.plain)
+    }
+
+    pub fn use_digests<'v>(&self, info: &NodeInfo, view: &'v NodeView) -> Vec<UseDigest<'v>> {
+        self.signer.uses(view, info.digests(view, &self.snapshot.scorer.selectors), &self.classes)
     }
 
     pub fn judge(

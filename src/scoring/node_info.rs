@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Identifies one state of one node, in whichever snapshot. A later state has a greater one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Generation(u64);
 
 impl Generation {
@@ -139,6 +139,11 @@ impl NodeInfo {
 
     pub fn pods(&self) -> impl ExactSizeIterator<Item = &Pod> {
         self.pods.iter().map(|entry| &*entry.pod)
+    }
+
+    /// Each pod, with what its devices take of the node.
+    pub fn pods_with_device_load(&self) -> impl Iterator<Item = (&Arc<Pod>, &Resources)> {
+        self.pods.iter().map(|entry| (&entry.pod, &entry.device_load))
     }
 
     pub fn has_pods_with_anti_affinity(&self) -> bool {

@@ -5,7 +5,7 @@
 //! mislead a ranking: whoever allocates searches the node itself.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
 };
@@ -16,7 +16,7 @@ use super::class_usage::reachable;
 use crate::{
     fit::{Need, Needs},
     ledger::{Balance, Classes, NodeView, PoolUsage, PoolView, consumed},
-    model::{ClaimSpec, ClassName, Device, NUMA_NODE, Name, Node, PoolId, Slice},
+    model::{ClaimKey, ClaimSpec, ClassName, Device, NUMA_NODE, Name, Node, PoolId, Slice},
     selector::{Selector, SelectorSet, Selectors, Tainter},
 };
 
@@ -27,7 +27,7 @@ fn new_hasher() -> impl Hasher {
     foldhash::quality::FixedState::default().build_hasher()
 }
 
-pub(super) fn digest(value: impl Hash) -> u64 {
+pub fn digest(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }
 
@@ -91,6 +91,15 @@ fn pool_digest(view: &PoolView, node: &Node) -> u64 {
             .for_each(|(name, counter)| (name, counter.limit, counter.drawn).hash(&mut hasher));
     }
     hasher.finish()
+}
+
+/// What ending one use does. Nodes with one signature stay alike if the digests of the uses that end have one sum.
+pub struct UseDigest<'a> {
+    pub holder: &'a ClaimKey,
+    /// The position of its pool in the view.
+    pub pool: usize,
+    pub device: &'a Name,
+    pub digest: u64,
 }
 
 /// Makes signatures from what one pod looks at in a device.
@@ -203,23 +212,74 @@ impl<'a> Signer<'a> {
         // Which of several equal devices are taken makes no difference, so their order is left out.
         let mut taken = 0u64;
         for ((slice, index, device), state) in reachable(pool, node).zip(&digests.devices) {
-            let mut seen = new_hasher();
-            state.hash(&mut seen);
-            let selector_sets =
-                classes.iter().map(|(_, selector_set)| selector_set).chain(&self.selector_sets);
-            selector_sets.for_each(|selector_set| selector_set.passes(slice, index).hash(&mut seen));
-            self.attributes
-                .iter()
-                .for_each(|name| device.attribute(&slice.pool.driver, name).hash(&mut seen));
-            self.derived.iter().for_each(|selector| selector.derive(slice, index).ok().hash(&mut seen));
+            let seen = self.of_device((slice, index, device), *state, classes);
             if pool.usage.of(&device.name).iter().any(|u| u.share.is_none()) {
-                taken = taken.wrapping_add(seen.finish());
+                taken = taken.wrapping_add(seen);
             } else {
-                seen.finish().hash(&mut hasher);
+                seen.hash(&mut hasher);
             }
         }
         (digests.pool, taken).hash(&mut hasher);
         hasher.finish()
+    }
+
+    fn of_device(
+        &self,
+        (slice, index, device): (&Slice, usize, &Device),
+        state: u64,
+        classes: &[(ClassName, SelectorSet)],
+    ) -> u64 {
+        let mut seen = new_hasher();
+        state.hash(&mut seen);
+        let selector_sets = classes.iter().map(|(_, selector_set)| selector_set).chain(&self.selector_sets);
+        selector_sets.for_each(|selector_set| selector_set.passes(slice, index).hash(&mut seen));
+        self.attributes.iter().for_each(|name| device.attribute(&slice.pool.driver, name).hash(&mut seen));
+        self.derived.iter().for_each(|selector| selector.derive(slice, index).ok().hash(&mut seen));
+        seen.finish()
+    }
+
+    /// Every use that can be in the way of a pod on this node.
+    pub fn uses<'v>(
+        &self,
+        view: &'v NodeView,
+        digests: &DeviceDigests,
+        classes: &[(ClassName, SelectorSet)],
+    ) -> Vec<UseDigest<'v>> {
+        let mut found = Vec::new();
+        for (position, (pool, digests)) in view.pools.iter().zip(&digests.pools).enumerate() {
+            let common = digests.is_none().then(|| PoolDigests::of(pool, view, self.selectors));
+            let states = digests.iter().chain(&common).flat_map(|digests| &digests.devices);
+            let mut described = BTreeMap::new();
+            // A signature has the devices that are not taken whole in their order, so that tells them apart.
+            let mut untaken = 0;
+            for (listed, state) in reachable(pool, &view.node).zip(states) {
+                let uses = pool.usage.of(&listed.2.name);
+                let is_taken = uses.iter().any(|u| u.share.is_none());
+                untaken += usize::from(!is_taken);
+                if !uses.is_empty() && (!is_taken || uses.len() == 1) {
+                    let place = (!is_taken).then_some((untaken, uses.len()));
+                    described
+                        .insert(&listed.2.name, digest((self.of_device(listed, *state, classes), place)));
+                }
+            }
+            for (device, uses) in pool.usage.iter() {
+                for used in uses {
+                    let is_elsewhere = || {
+                        let mut listed = pool.pool.device(device).into_iter();
+                        listed.any(|listed| listed.consumes.is_empty())
+                            && uses.len() == 1
+                            && !described.contains_key(device)
+                    };
+                    let digest = match described.get(device).filter(|_| used.extra.is_none()) {
+                        Some(described) => digest((position, described, &used.share)),
+                        None if used.extra.is_none() && is_elsewhere() => continue,
+                        None => digest((&view.node.name, position, device, &used.holder)),
+                    };
+                    found.push(UseDigest { holder: &used.holder, pool: position, device, digest });
+                }
+            }
+        }
+        found
     }
 
     /// How the node stands to what the pod's claims have already.

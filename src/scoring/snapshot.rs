@@ -90,6 +90,15 @@ impl Snapshot {
         names.into_iter().for_each(|name| self.update_node(name));
     }
 
+    /// A copy for a state that the ledger is only imagined to reach.
+    pub fn imagining(&self, ledger: Ledger) -> Self {
+        // All copies share the prices, which must come from the real state.
+        self.prices();
+        let mut snapshot = self.clone();
+        snapshot.update(ledger);
+        snapshot
+    }
+
     /// Scores by this mix from now on, if the strategy uses one.
     pub fn set_mix(&mut self, mix: &Arc<Mix>) {
         if self.valuation.as_ref().is_none_or(|known| Arc::ptr_eq(&known.mix, mix)) {
@@ -160,7 +169,7 @@ impl Snapshot {
     }
 
     /// As if these pods were on no node, so that none is in its own way.
-    pub(super) fn without<'a>(&self, pods: impl IntoIterator<Item = &'a Needs>) -> Self {
+    pub fn without<'a>(&self, pods: impl IntoIterator<Item = &'a Needs>) -> Self {
         let mut snapshot = self.clone();
         for key in pods.into_iter().map(|needs| &needs.pod.key) {
             let bound = self.ledger.any_pod(key).and_then(|pod| pod.node.as_ref());

@@ -39,7 +39,8 @@ pub struct Metadata {
     pub uid: Uid,
     resource_version: Name,
     creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub generation: i64,
     pub finalizers: Vec<Name>,
     owner_references: Vec<OwnerReference>,
     pub annotations: Annotations,
@@ -60,6 +61,8 @@ pub struct Annotations {
     pub placed: Option<Name>,
     #[serde(rename = "claimant/pinned-node")]
     pub pinned_node: Option<Name>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +100,11 @@ impl Metadata {
 
     pub fn deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// Whether this is a mirror pod or a DaemonSet's.
+    pub fn is_node_bound(&self) -> bool {
+        self.annotations.mirror.is_some() || self.controller(|owner| owner.kind == "DaemonSet").is_some()
     }
 
     pub fn controlling_pod(&self) -> Option<Owner> {

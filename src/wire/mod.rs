@@ -5,6 +5,7 @@
 mod call;
 mod claim;
 mod class;
+mod disruption;
 mod json;
 mod limits;
 mod membership;
@@ -72,6 +73,7 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::Topology => topology::topology(json).map(Object::Topology),
         Kind::VolumeClaim => volume::claim(json).map(Object::VolumeClaim),
         Kind::Volume => volume::volume(json).map(Object::Volume),
+        Kind::DisruptionBudget => disruption::budget(json).map(Object::DisruptionBudget),
     };
     object.map_err(|fault| DecodeError::new(kind, json, fault))
 }

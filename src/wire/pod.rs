@@ -31,6 +31,7 @@ struct PodSpec {
     scheduler_name: Name,
     scheduling_gates: Vec<Gate>,
     priority: i32,
+    preemption_policy: Name,
     tolerations: Vec<Toleration>,
     scheduling_group: SchedulingGroup,
     resource_claims: Vec<RawEntry>,
@@ -78,6 +79,7 @@ struct Resources {
 #[serde(rename_all = "camelCase", default)]
 struct PodStatus {
     phase: Name,
+    nominated_node_name: Name,
     conditions: Vec<RawCondition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -111,7 +113,7 @@ struct ContainerState {
 
 pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
-    let unbound = spec.node_name.is_empty().then(|| Box::new(unbound(&spec, &metadata.annotations)));
+    let unbound = spec.node_name.is_empty().then(|| Box::new(unbound(&spec, &status, &metadata.annotations)));
     let mut states = status.init_container_statuses.iter().chain(&status.container_statuses);
     let is_needed =
         |toleration: &Toleration| toleration.effect != NO_EXECUTE && !spec.resource_claims.is_empty();
@@ -128,6 +130,9 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         version: metadata.version()?,
         created: metadata.created(),
         deleting: metadata.deleting(),
+        leaves_by: metadata.deletion_timestamp,
+        is_node_bound: metadata.is_node_bound(),
+        never_preempts: spec.preemption_policy == "Never",
         uid: metadata.uid,
         node: non_empty(spec.node_name).map(NodeName),
         priority: spec.priority,
@@ -150,7 +155,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     })
 }
 
-fn unbound(spec: &PodSpec, annotations: &Annotations) -> Unbound {
+fn unbound(spec: &PodSpec, status: &PodStatus, annotations: &Annotations) -> Unbound {
     let gates = || spec.scheduling_gates.iter().map(|gate| &gate.name);
     let is_ours = spec.scheduler_name == SCHEDULER_NAME;
     Unbound {
@@ -158,6 +163,7 @@ fn unbound(spec: &PodSpec, annotations: &Annotations) -> Unbound {
         has_our_gate: gates().any(|name| name == PLACEMENT_GATE),
         has_other_gates: gates().any(|name| name != PLACEMENT_GATE),
         placed: annotations.placed.as_deref().filter(|_| !is_ours).map(PlacedOn::parse),
+        nominated: non_empty(status.nominated_node_name.clone()).map(NodeName),
         deferred_to: annotations.pinned_node.clone().filter(|_| is_ours).and_then(non_empty).map(NodeName),
     }
 }

@@ -16,14 +16,10 @@ use crate::model::{
     Uid,
 };
 
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
-
 /// A pod that is being created.
 pub struct NewPod {
     /// Its name is a stand-in: the API server may have yet to generate one.
     pub pod: Pod,
-    /// A mirror pod or a DaemonSet's, which exists for the sake of one node.
-    pub belongs_to_node: bool,
     annotations: BTreeMap<Name, Name>,
     gates: Vec<Name>,
 }
@@ -47,8 +43,7 @@ pub struct NewBinding {
 
 optional_fields! {
     struct RawPod { metadata: PodMetadata, spec: PodSpec }
-    struct PodMetadata { annotations: BTreeMap<Name, Name>, owner_references: Vec<OwnerReference> }
-    struct OwnerReference { kind: Name, controller: bool }
+    struct PodMetadata { annotations: BTreeMap<Name, Name> }
     struct PodSpec { scheduling_gates: Vec<Named> }
     struct Named { name: Name }
     struct RawBinding { metadata: BindingMetadata, target: Named }
@@ -60,11 +55,10 @@ impl Review<'_> {
         let json = self.object.get();
         decoded_size(json).map_err(ReviewError::of)?;
         let RawPod { metadata, spec } = parse(json, "request.object").map_err(ReviewError::of)?;
-        let is_daemon = |owner: &OwnerReference| owner.controller && owner.kind == "DaemonSet";
+
         Ok(NewPod {
             pod: pod(&named(json).map_err(ReviewError::of)?, Detail::Scoring).map_err(ReviewError::of)?,
-            belongs_to_node: metadata.annotations.contains_key(MIRROR_ANNOTATION)
-                || metadata.owner_references.iter().any(is_daemon),
+
             annotations: metadata.annotations,
             gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
         })

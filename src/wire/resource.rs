@@ -47,6 +47,9 @@ impl Source {
             Kind::Namespace => Self::core("namespaces", kind.name()),
             Kind::VolumeClaim => Self::core("persistentvolumeclaims", kind.name()),
             Kind::Volume => Self::core("persistentvolumes", kind.name()),
+            Kind::DisruptionBudget => {
+                Self { group: "policy", versions: &["v1"], plural: "poddisruptionbudgets", kind: kind.name() }
+            }
             Kind::Topology => Self {
                 group: "topology.node.k8s.io",
                 versions: &["v1alpha2"],

@@ -71,7 +71,24 @@ optional_fields! {
         match_label_keys: Vec<Name>,
         mismatch_label_keys: Vec<Name>,
     }
-    struct LabelSelector { match_labels: Labels, match_expressions: Vec<Requirement> }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct LabelSelector {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl LabelSelector {
+    pub fn requirements(&self) -> Vec<Requirement> {
+        let labels = self.match_labels.iter().map(|(key, value)| equals(Operator::In, key, value));
+        labels.chain(self.match_expressions.iter().cloned()).collect()
+    }
+}
+
+fn equals(operator: Operator, key: &Name, value: &Name) -> Requirement {
+    Requirement { key: key.clone(), operator, values: vec![value.clone()] }
 }
 
 #[derive(Deserialize)]
@@ -243,16 +260,7 @@ fn host_port(raw: &Port, host_network: bool) -> Option<HostPort> {
 }
 
 fn term(raw: &Term, pod: &PodMetadata, namespace: &Name) -> AffinityTerm {
-    let equals = |operator, key: &Name, value: &Name| Requirement {
-        key: key.clone(),
-        operator,
-        values: vec![value.clone()],
-    };
-    let requirements = |selector: &LabelSelector| -> Vec<_> {
-        let labels = selector.match_labels.iter().map(|(key, value)| equals(Operator::In, key, value));
-        labels.chain(selector.match_expressions.iter().cloned()).collect()
-    };
-    let mut pods = raw.label_selector.as_ref().map(requirements);
+    let mut pods = raw.label_selector.as_ref().map(LabelSelector::requirements);
     // The API server has merged these keys into the selector of any pod that it has given a UID.
     if let Some(pods) = pods.as_mut().filter(|_| pod.uid.is_empty()) {
         for (operator, keys) in
@@ -265,7 +273,7 @@ fn term(raw: &Term, pod: &PodMetadata, namespace: &Name) -> AffinityTerm {
     AffinityTerm {
         pods,
         namespaces: if own_only { vec![namespace.clone()] } else { raw.namespaces.clone() },
-        namespace_selector: raw.namespace_selector.as_ref().map(requirements),
+        namespace_selector: raw.namespace_selector.as_ref().map(LabelSelector::requirements),
         topology_key: raw.topology_key.clone(),
     }
 }

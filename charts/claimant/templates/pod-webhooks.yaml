@@ -17,6 +17,9 @@ rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
 ---
 {{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-pod-webhooks" "root" .) }}
 {{- end }}

@@ -1,0 +1,135 @@
+//! The best victims for one pod on any node. Nodes are searched in the order of what they must cost at least, until
+//! none can beat the best so far.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{
+    candidates::{Candidate, Cost},
+    device_count::DeviceCount,
+    eligibility::Eligibility,
+    on_node::NodeSearch,
+    rules::Nodes,
+    situation::Situation,
+    steps::Steps,
+};
+use crate::{
+    model::{NodeName, Pod},
+    scoring::{Generation, Occupancy, OccupiedNode},
+};
+
+/// What the choices for one request have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub nodes: Nodes<'a>,
+    pub eligibility: &'a Eligibility<'a>,
+    pub steps: &'a Steps<'a>,
+    /// The question is only whether any victims would do.
+    pub takes_any: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub victims: Vec<Candidate>,
+    pub cost: Cost,
+    /// The pods fit on these.
+    pub nodes: Vec<NodeName>,
+}
+
+/// The least that a node costs, if it is of any use. It holds for pods of one kind, at one floor.
+pub(super) type Bounds = HashMap<Generation, Option<Cost>>;
+
+/// For the situation's only pod. Priorities up to `floor` count alike.
+pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &mut Bounds) -> Option<Choice> {
+    let Terms { nodes, eligibility, steps, takes_any } = terms;
+    let needs = situation.pods.first()?;
+    let snapshot = situation.snapshot.without([needs]);
+    let checks = match nodes {
+        Nodes::Best(query) => Some(query.checks),
+        Nodes::Given(_) => None,
+    };
+    let mut search = NodeSearch {
+        situation,
+        needs,
+        nodes,
+        eligibility,
+        steps,
+        occupancy: Occupancy::new(&snapshot, needs, checks),
+        count: DeviceCount::new(&situation.pods, &snapshot),
+        searches: HashMap::default(),
+    };
+    let mut lacking_by_signature = HashMap::default();
+    let mut bound_of = |name: &NodeName| {
+        let node = search.occupancy.node(name)?;
+        let lacking = *lacking_by_signature.entry(node.signature).or_insert_with(|| {
+            let tally = search.count.tally(node.view());
+            tally.could_suffice().then(|| tally.lacking.into_iter().max().unwrap_or(0))
+        });
+        let floor = if eligibility.evicts() { floor } else { lacking? as i64 };
+        let shares_claim = needs.entries.iter().any(|need| need.allocation().is_some());
+        if shares_claim || depends_on_other_nodes(&node) {
+            return lacking.map(|_| Cost { level: floor, ..Cost::NOTHING });
+        }
+        least_cost(&node, lacking?, floor, eligibility)
+    };
+    let known = bounds.len();
+    let generations = Occupancy::generations(&snapshot, nodes.names());
+    let mut order: Vec<_> = generations
+        .iter()
+        .filter_map(|(name, generation)| {
+            Some(((*bounds.entry(*generation).or_insert_with(|| bound_of(name)))?, *name))
+        })
+        .collect();
+    order.sort_unstable();
+    order.dedup();
+    steps.spend(generations.len() / 4 + 2 * (bounds.len() - known));
+
+    let mut cost = None;
+    let mut best = None;
+    for (least, name) in order {
+        if cost.is_some_and(|cost| takes_any || least >= cost) || steps.check().is_err() {
+            break;
+        }
+        let floor = if eligibility.evicts() { floor } else { least.level };
+        best = search.best(name, floor, &mut cost).map(|victims| (victims, name)).or(best);
+    }
+    let (victims, node) = best?;
+    Some(Choice { victims, cost: cost?, nodes: vec![node.clone()] })
+}
+
+fn depends_on_other_nodes(node: &OccupiedNode) -> bool {
+    let mut pools = node.view().into_iter().flat_map(|view| &view.pools);
+    !node.conflicts.is_empty() || pools.any(|pool| !pool.usage.is_empty() && pool.pool.spans_nodes())
+}
+
+/// From the node's own pods alone, with no look at a claim. None if too few of them may go.
+fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligibility) -> Option<Cost> {
+    // In a file, a claim may be reserved for a pod that does not name it.
+    let counts_devices = lacking > 0 && eligibility.rules.knows_every_pod;
+    let pods = node
+        .pods()
+        .filter(|pod| (!counts_devices || pod.may_need_devices()) && eligibility.admits(pod).is_ok());
+    let mut most_claims = 1;
+    let cost = |pod: &Arc<Pod>| {
+        most_claims = most_claims.max(pod.entries.len() + usize::from(!pod.containers.is_empty()));
+        Cost::of(pod, floor, eligibility)
+    };
+    let mut costs: Vec<_> = pods.map(cost).collect();
+    let mut count = 1;
+    if lacking > 1 && !costs.is_empty() {
+        let view = node.view()?;
+        let mut holders: Vec<_> = view.uses().map(|used| &used.holder).collect();
+        holders.sort_unstable();
+        let most_devices = holders.chunk_by(|a, b| a == b).map(<[_]>::len).max()?;
+        // One shareable device may serve several requests.
+        if !view.pools.iter().flat_map(|pool| pool.pool.devices()).any(|(_, device)| device.shareable) {
+            count = (lacking as usize).div_ceil(most_devices * most_claims);
+        }
+    }
+    costs.sort_unstable();
+    let level = costs.get(count - 1)?.level;
+    costs.retain(|cost| cost.level <= level);
+    costs.sort_unstable_by_key(|cost| cost.age);
+    Some(Cost { level, pods: count, age: costs.get(count - 1)?.age })
+}

@@ -1,0 +1,192 @@
+//! The cheapest set of candidates that passes a test, by branch and bound. It relies on one thing: a set that passes
+//! still does with more candidates in it.
+
+use std::cmp::Reverse;
+
+use super::{
+    candidates::{Candidate, Candidates, Cost},
+    steps::{Exhausted, Steps},
+};
+
+/// What is known of a candidate's going without running the test.
+#[derive(Clone, Debug)]
+pub(super) struct Effect {
+    /// At most so much of each thing that is lacking.
+    pub gains: Vec<u64>,
+    /// Equal for candidates that can stand in for each other. None for one that is of no use.
+    pub kind: Option<u64>,
+}
+
+impl Effect {
+    pub fn add(&mut self, offset: usize, gains: &[u64]) {
+        self.gains
+            .iter_mut()
+            .skip(offset)
+            .zip(gains)
+            .for_each(|(sum, gain)| *sum = sum.saturating_add(*gain));
+    }
+}
+
+/// Candidates by their position.
+pub(super) type Set = Vec<usize>;
+
+pub(super) struct Search<'a> {
+    pub candidates: &'a Candidates<'a>,
+    /// One for each candidate.
+    pub effects: &'a [Effect],
+    /// What a set must gain to be worth testing.
+    pub lacking: &'a [u64],
+    pub test: &'a mut dyn FnMut(&[usize]) -> bool,
+    pub steps: &'a Steps<'a>,
+    /// Of the steps that may be spent in all.
+    pub limit: u64,
+}
+
+impl Search<'_> {
+    /// The best set that costs less than `bound`, which is lowered to its cost. If the steps run out, it is the best so
+    /// far, and none of it is needless.
+    pub fn best(&mut self, bound: &mut Option<Cost>) -> Option<Set> {
+        let mut best = None;
+        let _ = self.improve(bound, &mut best);
+        best
+    }
+
+    fn improve(&mut self, bound: &mut Option<Cost>, best: &mut Option<Set>) -> Result<(), Exhausted> {
+        while *bound != Some(Cost::NOTHING)
+            && let Some(set) =
+                self.any(self.open(|cost| bound.is_none_or(|bound| cost.level < bound.level)))?
+        {
+            *bound = Some(self.cost(&set));
+            *best = Some(set);
+        }
+        for is_about_age in [false, true] {
+            while let Some(known) = bound.filter(|known| known.pods > 0) {
+                let open =
+                    self.open(|cost| cost.level <= known.level && (!is_about_age || cost.age < known.age));
+                let mut set = Vec::new();
+                if !self.extend(&mut set, &open, known.pods - usize::from(!is_about_age))? {
+                    break;
+                }
+                let set = self.without_needless(set)?;
+                *bound = Some(self.cost(&set));
+                *best = Some(set);
+            }
+        }
+        Ok(())
+    }
+
+    fn candidate(&self, position: usize) -> &Candidate {
+        &self.candidates.list[position]
+    }
+
+    fn cost(&self, set: &[usize]) -> Cost {
+        set.iter().fold(Cost::NOTHING, |sum, position| sum.plus(self.candidate(*position).cost))
+    }
+
+    /// The youngest first.
+    fn open(&self, is_cheap: impl Fn(Cost) -> bool) -> Set {
+        let is_open = |position: &usize| {
+            self.effects[*position].kind.is_some() && is_cheap(self.candidate(*position).cost)
+        };
+        let mut open: Set = (0..self.effects.len()).filter(is_open).collect();
+        open.sort_by_key(|position| (self.candidate(*position).cost.age, self.candidate(*position).cost));
+        open
+    }
+
+    pub fn passes(&mut self, set: &[usize]) -> bool {
+        self.steps.spend(1 + set.len() / 16);
+        (0..self.lacking.len()).all(|i| self.still_lacking(set, i) == 0) && (self.test)(set)
+    }
+
+    fn still_lacking(&self, set: &[usize], i: usize) -> u64 {
+        set.iter().fold(self.lacking[i], |lacking, position| {
+            lacking.saturating_sub(self.effects[*position].gains[i])
+        })
+    }
+
+    /// Whether the budgets allow `added` beside the set.
+    fn is_allowed(&self, set: &[usize], added: usize) -> bool {
+        self.candidate(added).disruptions.iter().all(|(budget, count)| {
+            let others = set.iter().filter_map(|position| self.candidate(*position).disruptions.get(budget));
+            count + others.sum::<u32>() <= self.candidates.eligibility.left(budget)
+        })
+    }
+
+    /// Some set within the budgets, of any size.
+    fn any(&mut self, open: Set) -> Result<Option<Set>, Exhausted> {
+        self.steps.check_against(self.limit)?;
+        if !self.passes(&open) {
+            return Ok(None);
+        }
+        let set = self.without_needless(open.clone())?;
+        if (0..set.len()).all(|i| self.is_allowed(&set[..i], set[i])) {
+            return Ok(Some(set));
+        }
+        let (mut set, covered): (Set, Set) =
+            open.into_iter().partition(|position| self.candidate(*position).disruptions.is_empty());
+        self.extend(&mut set, &covered, usize::MAX)?.then(|| self.without_needless(set)).transpose()
+    }
+
+    /// Spares whom it can of a set that passes, the dearest first.
+    pub fn without_needless(&mut self, mut set: Set) -> Result<Set, Exhausted> {
+        set.sort_by_key(|position| Reverse(self.candidate(*position).cost));
+        // Those before `needed` must stay in. Of a long list, most are spared many at a time.
+        let mut needed = 0;
+        let mut stride = (set.len() / 2).max(1);
+        while needed < set.len() {
+            self.steps.check_overrun()?;
+            let end = set.len().min(needed + stride);
+            let rest = [&set[..needed], &set[end..]].concat();
+            if self.passes(&rest) {
+                set = rest;
+                stride *= 2;
+            } else if end - needed == 1 {
+                needed += 1;
+                stride = 1;
+            } else {
+                stride = (end - needed) / 2;
+            }
+            stride = stride.min(set.len());
+        }
+        Ok(set)
+    }
+
+    /// Adds open candidates, of at most `room` pods, until the set passes.
+    fn extend(&mut self, set: &mut Set, open: &[usize], room: usize) -> Result<bool, Exhausted> {
+        if self.passes(set) {
+            return Ok(true);
+        }
+        let may_join =
+            |position: &usize| self.candidate(*position).cost.pods <= room && self.is_allowed(set, *position);
+        let mut open: Set = open.iter().copied().filter(may_join).collect();
+        while let Some(&next) = open.first() {
+            self.steps.check_against(self.limit)?;
+            if self.fewest_more(set, &open) > room || !self.passes(&[&set[..], &open].concat()) {
+                break;
+            }
+            set.push(next);
+            if self.extend(set, &open[1..], room - self.candidate(next).cost.pods)? {
+                return Ok(true);
+            }
+            set.pop();
+            open.retain(|position| self.effects[*position].kind != self.effects[next].kind);
+        }
+        Ok(false)
+    }
+
+    /// How many of the open candidates it takes at least to gain what the set still lacks.
+    fn fewest_more(&self, set: &[usize], open: &[usize]) -> usize {
+        let for_one = |i: usize| {
+            let mut lacking = self.still_lacking(set, i);
+            let mut gains: Vec<_> = open.iter().map(|position| self.effects[*position].gains[i]).collect();
+            gains.sort_unstable_by_key(|gain| Reverse(*gain));
+            let is_needed = |gain: &u64| {
+                let is_needed = lacking > 0;
+                lacking = lacking.saturating_sub(*gain);
+                is_needed
+            };
+            gains.into_iter().take_while(is_needed).count()
+        };
+        (0..self.lacking.len()).map(for_one).max().unwrap_or(0)
+    }
+}
