@@ -1,7 +1,7 @@
 //! Binds a group of pods. The controller does it for those that may need devices, and we for the rest.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,7 +18,7 @@ use crate::{
     cluster::{CallError, Leader},
     ledger::Binding,
     model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
-    plan::{BindRequest, Goal},
+    plan::{BindRequest, Goal, VictimCall},
     scoring::{Filter, RefusalReason},
     wire::{self, Source},
 };
@@ -45,9 +45,13 @@ impl PodName {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub(super) struct Terms {
     pub patience: Duration,
+    /// What these pods free goes to those of the call.
+    pub victims: Vec<PodName>,
+    /// We are to evict them.
+    pub evict: bool,
     /// The node was chosen by our filter and scores. If its NUMA zone has been taken since, refuse.
     pub advised: bool,
 }
@@ -124,7 +128,7 @@ impl Api {
         let keys = wanted.iter().map(|(name, _)| name.key.clone()).collect::<Vec<_>>();
         let work = tokio::spawn(async move {
             let deadline = Instant::now() + terms.patience;
-            let members = api.prepare(wanted, terms).await?;
+            let members = api.prepare(wanted, terms, deadline).await?;
             let outcomes = api.carry_out(&members, deadline).await;
             for (member, outcome) in members.iter().zip(&outcomes) {
                 api.expected.lock().bind_ended(&member.pod.key);
@@ -146,6 +150,7 @@ impl Api {
         &self,
         wanted: Vec<(PodName, NodeName)>,
         terms: Terms,
+        deadline: Instant,
     ) -> Result<Vec<Member>, Objection> {
         let (names, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
         let mut members = Vec::new();
@@ -160,8 +165,35 @@ impl Api {
         while !self.has_seen(&members) && started.elapsed() <= WATCH_LAG {
             tokio::time::sleep(Duration::from_millis(5).max(started.elapsed() / 4)).await;
         }
+        if !terms.victims.is_empty() {
+            self.await_victims(&members, &terms, deadline).await.map_err(|failure| (0, failure))?;
+        }
         let api = self.clone();
         self.off_thread(move || api.assume_bound(members, terms)).await
+    }
+
+    /// A victim that is gone or replaced has left already.
+    async fn await_victims(&self, members: &[Member], terms: &Terms, deadline: Instant) -> Outcome {
+        if !self.handle.read(|state, _| state.settings.preemption) {
+            return Err(Failure::malformed("victims needs claimant to run with --preemption."));
+        }
+        let unbound = members.iter().filter(|member| member.pod.node.is_none());
+        let pods: Vec<_> =
+            unbound.map(|member| Binding { pod: member.pod.clone(), node: member.node.clone() }).collect();
+        if pods.iter().any(|binding| binding.pod.key.namespace != pods[0].pod.key.namespace) {
+            return Err(Failure::malformed("The pods of a call with victims must be in one namespace."));
+        }
+        let ledger = self.handle.ledger();
+        let running = |name: &PodName| {
+            ledger
+                .any_pod(&name.key)
+                .filter(|pod| name.uid.as_ref().is_none_or(|uid| *uid == pod.uid) && !pod.is_done())
+                .map(|pod| (&pod.key, pod))
+        };
+        let victims: BTreeMap<_, _> = terms.victims.iter().filter_map(running).collect();
+        let call = VictimCall { pods, victims: victims.into_values().cloned().collect(), evict: terms.evict };
+        drop(ledger);
+        Ok(self.handle.await_victims(call, deadline.saturating_duration_since(Instant::now())).await?)
     }
 
     async fn carry_out(&self, members: &[Member], deadline: Instant) -> Vec<Outcome> {

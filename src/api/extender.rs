@@ -227,7 +227,7 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
     let Binding { pod_name, pod_namespace, pod_uid, node } = api.off_thread(move || parse(&body)).await?;
     let pod = PodName::new(pod_namespace, pod_name, pod_uid);
     pod.check().and(check_name("node", &node))?;
-    api.bind(vec![(pod, node)], Terms { patience: BIND_PATIENCE, advised: true })
+    api.bind(vec![(pod, node)], Terms { patience: BIND_PATIENCE, advised: true, ..Terms::default() })
         .await?
         .into_iter()
         .collect::<Result<(), _>>()?;

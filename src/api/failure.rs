@@ -53,9 +53,10 @@ impl From<Cause> for Failure {
     fn from(Cause { reason, message }: Cause) -> Self {
         let status = match reason {
             Reason::NodeNotFound => StatusCode::NOT_FOUND,
-            Reason::DevicesNotReady | Reason::ClaimNotCreated | Reason::WaitingForDriver => {
-                StatusCode::GATEWAY_TIMEOUT
-            }
+            Reason::WaitingForVictims
+            | Reason::DevicesNotReady
+            | Reason::ClaimNotCreated
+            | Reason::WaitingForDriver => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::CONFLICT,
         };
         Self { status, reason: reason.as_str(), message }

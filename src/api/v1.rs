@@ -313,6 +313,17 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
 struct BindRequest {
     pods: AtMost<Placement, MAX_GROUP>,
     timeout_seconds: Option<u64>,
+    victims: Option<AtMost<NamedVictim, MAX_GROUP>>,
+    evict: Option<bool>,
+}
+
+/// As `fit` gives it. Its `node` is not needed.
+#[derive(Deserialize)]
+#[serde(expecting = "a pod's namespace and name")]
+struct NamedVictim {
+    namespace: Option<Name>,
+    name: Name,
+    uid: Option<Uid>,
 }
 
 #[derive(Deserialize)]
@@ -343,7 +354,8 @@ struct PodBind<'a> {
 }
 
 pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    let BindRequest { pods: AtMost(pods), timeout_seconds } = api.off_thread(move || parse(&body)).await?;
+    let BindRequest { pods: AtMost(pods), timeout_seconds, victims, evict } =
+        api.off_thread(move || parse(&body)).await?;
     check_not_empty(&pods)?;
     let _charge = api.memory.charge(pods.len() * NAMED_POD_BYTES)?;
     let seconds = timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
@@ -357,8 +369,17 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
     for (pod, node) in &wanted {
         pod.check().and(check_name("node", node))?;
     }
-    let outcomes =
-        api.bind(wanted.clone(), Terms { patience: Duration::from_secs(seconds), advised: false }).await?;
+    let victims = victims.into_iter().flat_map(|victims| victims.0);
+    let victims: Vec<_> =
+        victims.map(|victim| PodName::new(victim.namespace, victim.name, victim.uid)).collect();
+    victims.iter().try_for_each(PodName::check)?;
+    let terms = Terms {
+        patience: Duration::from_secs(seconds),
+        advised: false,
+        victims,
+        evict: evict.unwrap_or_default(),
+    };
+    let outcomes = api.bind(wanted.clone(), terms).await?;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let cause = failures.min_by_key(|failure| failure.reason == Reason::GroupFailed.as_str());
     let pods = wanted.iter().zip(&outcomes).map(|((PodName { key, .. }, node), outcome)| PodBind {

@@ -155,7 +155,7 @@ fn census<'a>(pools: impl IntoIterator<Item = &'a PoolEntry>) -> String {
 fn style(state: DeviceState) -> clap::builder::styling::Style {
     match state {
         DeviceState::Free => GOOD,
-        DeviceState::Shared | DeviceState::Allocated => BUSY,
+        DeviceState::Shared | DeviceState::Allocated | DeviceState::Saved => BUSY,
         DeviceState::Tainted | DeviceState::Unknown => WARY,
         DeviceState::Unavailable => FAINT,
     }

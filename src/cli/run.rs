@@ -20,7 +20,7 @@ use crate::{
     cluster::{Addresses, Connection},
     controller::{self, Handle, Leadership, Tasks},
     guard::{self, Guard, GuardOptions},
-    plan::{Creation, PlacingSettings, Settings},
+    plan::{Creation, PlacingSettings, SavingSettings, Settings},
     scoring::Config,
     server,
     wire::Detail,
@@ -67,6 +67,18 @@ pub struct Run {
     /// Lift the gate from a pod that has fitted nowhere for this long, so that a cluster autoscaler sees it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ungate_after: Option<Duration>,
+    /// Evict pods of lower priority for their devices. It needs the guard
+    #[arg(long, requires = "guard_listen")]
+    preemption: bool,
+    /// Keep freed devices for a pod or group that has waited this long
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    save_up_after: Option<Duration>,
+    /// The longest that devices are kept idle for one pod or group at a stretch
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = humantime::parse_duration)]
+    save_up_timeout: Duration,
+    /// How many devices may be saved up for pods behind the first in line, all together
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    save_up_limit: usize,
     /// The most writes to have under way at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=1024))]
     max_concurrent_writes: u32,
@@ -115,8 +127,16 @@ impl Run {
         result
     }
 
-    fn settings(&self, config: Config) -> Settings {
+    fn saving(&self) -> Option<SavingSettings> {
+        let after = self.save_up_after.filter(|after| !after.is_zero())?;
+        Some(SavingSettings { after, timeout: self.save_up_timeout, limit: self.save_up_limit })
+    }
+
+    fn settings(&self, config: Config, namespace: &str) -> Settings {
         Settings {
+            preemption: self.preemption,
+            saving: self.saving(),
+            namespace: namespace.into(),
             config,
             placement: self.tuning.placement.get(),
             creation: match self.create_claims {
@@ -159,12 +179,8 @@ impl Run {
         let cluster = self.connection.connect().await?;
         info!(version = env!("CARGO_PKG_VERSION"), namespace = cluster.namespace(), "starting");
         let guarded = self.guard.guard_listen.is_some();
-        let handle = Handle::new(
-            cluster,
-            self.settings(config.clone().unwrap_or_default()),
-            self.max_concurrent_writes,
-            guarded,
-        );
+        let settings = self.settings(config.clone().unwrap_or_default(), cluster.namespace());
+        let handle = Handle::new(cluster, settings, self.max_concurrent_writes, guarded);
         if config.as_ref().is_none_or(Config::uses_mix) {
             handle.start_learning();
         }
@@ -190,7 +206,11 @@ impl Run {
             addresses.api = Some(advertised);
         }
         let leadership = Leadership::start(&handle, self.leader_elect.then_some(addresses), &mut tasks)?;
-        let detail = if self.api.api_listen.is_some() || self.guard.pod_webhooks {
+        let detail = if self.api.api_listen.is_some()
+            || self.guard.pod_webhooks
+            || self.preemption
+            || self.saving().is_some()
+        {
             Detail::Scoring
         } else {
             Detail::Serving

@@ -72,6 +72,8 @@ impl CallError {
             404 => Self::Unserved(path.split('?').next().unwrap_or(path).into()),
             409 if is_about_it || status.reason == "AlreadyExists" => Self::Conflict(message),
             422 => Self::Invalid(message),
+            // It is about one pod, and not about our rate.
+            429 if message.contains("disruption budget") => Self::Refused(message),
             429 => Self::Throttled,
             401 => Self::Forbidden(format!("the API server does not accept our credentials: {message}")),
             // A quota's refusal has the same code, reason and details as RBAC's. Only the text differs.
@@ -147,17 +149,18 @@ impl Cluster {
             return Ok(body);
         }
         let body = body.collect().await.map_err(|error| self.unreachable(&error))?.to_bytes();
-        if head.status == StatusCode::TOO_MANY_REQUESTS {
+        let error = CallError::from_status(
+            head.status.as_u16(),
+            serde_json::from_slice(&body).unwrap_or_default(),
+            &request.path,
+        );
+        if error == CallError::Throttled {
             let asked =
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             *self.shared.paused_until.lock() =
                 Instant::now() + Duration::from_secs(asked.unwrap_or(1)).min(MAX_PAUSE);
         }
-        Err(CallError::from_status(
-            head.status.as_u16(),
-            serde_json::from_slice(&body).unwrap_or_default(),
-            &request.path,
-        ))
+        Err(error)
     }
 
     async fn send(&self, request: &Request) -> Result<http::Response<Body>, CallError> {

@@ -62,7 +62,9 @@ pub(super) async fn run(handle: Handle) -> Stop {
 fn broken_claims(handle: &Handle, ledger: &Ledger) -> Vec<(Arc<Claim>, Vec<BrokenDevice>)> {
     let settings = handle.read(|state, _| state.settings.clone());
     let health = DeviceHealth::new(ledger, &handle.selectors);
-    let served = health.broken_claims().filter(|(claim, _)| settings.serves_claim(claim, ledger));
+    let served = health
+        .broken_claims()
+        .filter(|(claim, _)| ledger.own_placeholder(claim).is_none() && settings.serves_claim(claim, ledger));
     served.map(|(claim, broken)| (claim.clone(), broken)).collect()
 }
 

@@ -10,8 +10,8 @@ use super::{Handle, Stop, event_queue::Event};
 use crate::{
     ledger::{Ledger, Overdraft},
     model::{
-        Cause, Claim, ClaimKey, Condition, Ending, ObjectKey, Pod, Reason, Report, Timestamp, Uid, Write,
-        printable, whole_seconds,
+        Cause, Claim, ClaimKey, Condition, Ending, Nomination, ObjectKey, Placeholder, Pod, Reason, Report,
+        Timestamp, Uid, Write, printable, whole_seconds,
     },
     wire::{Request, Source},
 };
@@ -85,6 +85,22 @@ impl Handle {
                 info!(pod = %pod.key, node = %placed.node, "placed")
             }
             Write::Ungate { pod, .. } => info!(pod = %pod.key, "ungated"),
+            Write::CreatePlaceholder {
+                placeholder: Placeholder { pod, nomination: Some(nomination), .. },
+                ..
+            } => {
+                let Nomination { means, pods, victims, .. } = &**nomination;
+                info!(%pod, ?means, pods = pods.len(), victims = victims.len(), "nominated");
+            }
+            Write::Evict { pod, preemptor, dry_run: false } => {
+                info!(pod = %pod.key, %preemptor, "evicted");
+                self.metrics.evicted();
+                let whom = match preemptor.namespace == pod.key.namespace {
+                    true => format!("pod {}, which has a higher priority", preemptor.name),
+                    false => "a pod of higher priority in another namespace".into(),
+                };
+                self.emit(object, &pod.uid, true, "Preempted", &format!("Evicted to make room for {whom}."));
+            }
             Write::Bind { pod, node } => info!(pod = %pod.key, %node, "bound"),
             _ => debug!(operation = write.operation(), %object, "written"),
         }

@@ -14,7 +14,7 @@ use crate::{
     fragmentation::Learner,
     ledger::Ledger,
     model::{Allocation, Cause, Claim, Moment, Reason, Version},
-    plan::{Admission, AttemptId, BindRequest, BindResult, Settings, State},
+    plan::{Admission, AttemptId, BindRequest, BindResult, Settings, State, VictimCall},
     selector::Selectors,
     wire::Apis,
 };
@@ -208,6 +208,15 @@ impl Handle {
                     .unwrap_or_default(),
             },
         }
+    }
+
+    /// Keeps what the victims free for the call's pods, and waits until those fit. When `patience` runs out first, the
+    /// devices stay saved, and a repeated call takes them up.
+    pub async fn await_victims(&self, call: VictimCall, patience: Duration) -> BindResult {
+        let Some(first) = call.pods.first().map(|binding| binding.pod.clone()) else { return Ok(()) };
+        self.update(|state, now| state.name_victims(call, now));
+        timeout(patience, self.until(|state, _| state.victims_result(&first.key).is_some())).await.ok();
+        self.update(|state, _| state.end_victim_call(&first))
     }
 
     pub async fn until_leading(&self) {

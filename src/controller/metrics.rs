@@ -22,6 +22,7 @@ pub struct Metrics {
     decision: Histogram,
     writes: Family<Labels<2>, Counter>,
     conflicts: Counter,
+    evictions: Counter,
     reviews: Family<Labels<2>, Counter>,
     differences: Counter,
     /// None without the guard.
@@ -35,6 +36,7 @@ impl Metrics {
             decision: Histogram::new(exponential_buckets(0.000_01, 4.0, 10)),
             writes: Family::default(),
             conflicts: Counter::default(),
+            evictions: Counter::default(),
             reviews: Family::default(),
             differences: Counter::default(),
             guard_armed: guarded.then(Gauge::default),
@@ -47,6 +49,10 @@ impl Metrics {
 
     pub(super) fn served(&self, waited: Duration) {
         self.time_to_serve.observe(waited.as_secs_f64());
+    }
+
+    pub(super) fn evicted(&self) {
+        self.evictions.inc();
     }
 
     pub(super) fn decided(&self, took: Duration) {
@@ -86,6 +92,7 @@ impl Metrics {
         );
         registry.register("writes", "Writes to the API server, events aside", self.writes.clone());
         registry.register("conflicts", "Writes that found their object changed", self.conflicts.clone());
+        registry.register("evictions", "Pods evicted for one of higher priority", self.evictions.clone());
         registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
         let help = "Claims and slices that a fresh list had otherwise than the ledger";
         registry.register("ledger_differences", help, self.differences.clone());

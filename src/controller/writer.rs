@@ -75,7 +75,10 @@ async fn read_members(handle: &Handle, group: &PodGroupKey) -> Result<Vec<Object
 }
 
 pub(super) async fn send(handle: &Handle, write: &Write) -> Reply {
-    let creates = matches!(write, Write::CreateClaim { .. } | Write::SelectNode { context: None, .. });
+    let creates = matches!(
+        write,
+        Write::CreateClaim { .. } | Write::CreatePlaceholder { .. } | Write::SelectNode { context: None, .. }
+    );
     // No reply can have an older version than one that was seen before its request was sent.
     let oldest_possible = match write {
         Write::CreateClaim { .. } => *handle.newest_claim.lock(),

@@ -28,7 +28,7 @@ pub struct Needs {
     pub surplus: Vec<Arc<Claim>>,
     /// The pod's reservations must stand: a kubelet may have prepared them, or a bind rests on them.
     pub committed: bool,
-    /// Claims under whose names devices are earmarked for this pod.
+    /// Claims under whose names devices are earmarked or saved for this pod.
     pub earmarked: Vec<ClaimKey>,
     /// The name for a claim of extended resources, should the node call for one.
     pub extended_key: Option<ClaimKey>,
@@ -64,7 +64,8 @@ impl Needs {
         entries.extend(extended.map(|name| resolver.named(None, name)));
 
         let is_surplus = |claim: &&Arc<Claim>| {
-            claim.purpose != Purpose::Standalone && !entries.iter().any(|need| need.key == claim.key)
+            matches!(claim.purpose, Purpose::Entry(_) | Purpose::ExtendedResources)
+                && !entries.iter().any(|need| need.key == claim.key)
         };
         let earmarks = ledger.earmarks_of(&pod.key).iter();
         let mut of_group = entries.iter().filter(|need| need.group_use.is_some()).filter_map(Need::claim);
@@ -76,7 +77,11 @@ impl Needs {
                 .is_some_and(|node| of_group.any(|claim| !reaches(ledger, claim, node))),
             surplus: owned.into_iter().filter(is_surplus).cloned().collect(),
             committed: unbound || pod.started || entries.iter().all(|need| need.allocation().is_some()),
-            earmarked: earmarks.map(|(key, _)| key.clone()).collect(),
+            earmarked: earmarks
+                .map(|(key, _)| key)
+                .chain(ledger.nomination_for(pod).map(|(claim, _)| &claim.key))
+                .cloned()
+                .collect(),
             entries,
             extended_key,
             features: ledger.features,

@@ -91,7 +91,7 @@ pub fn fit_together(
     // What was set aside for these very claims, or is about to be released, is theirs to take.
     let is_own = |u: &Use| match u.standing {
         Standing::Stored => moving.contains(&&u.holder),
-        Standing::Held | Standing::Earmarked => {
+        Standing::Held | Standing::Saved | Standing::Earmarked => {
             demands.iter().any(|demand| *demand.claim == u.holder)
                 || pods.iter().any(|needs| needs.earmarked.contains(&u.holder))
         }

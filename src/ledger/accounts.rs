@@ -47,14 +47,16 @@ impl Accounts {
         usage
     }
 
-    /// The overdraft, if any, in which these allocations would take part beside stored and held ones.
+    /// The overdraft, if any, in which these allocations would take part beside the uses that `counts` picks.
     pub fn refusal(
         &self,
         id: &PoolId,
         pool: Option<&Pool>,
         wanted: &[(&ClaimKey, &Allocation)],
+        counts: impl Fn(&Use) -> bool,
     ) -> Option<Overdraft> {
-        let mut usage = self.at_least(id, Standing::Held);
+        let mut usage = PoolUsage::clone(self.usage(id));
+        usage.retain(counts);
         let mut drawn_anew = BTreeSet::<&Name>::new();
         for (holder, allocation) in wanted {
             for result in allocation.occupying().filter(|result| result.pool_id() == *id) {

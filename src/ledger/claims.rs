@@ -54,6 +54,7 @@ impl Ledger {
         self.effects.pods.extend(pods_before);
         self.index_group_claim(old.as_deref(), new.as_deref());
         self.index_abandoned(key);
+        self.index_placeholder(old.as_deref(), new.as_deref());
         self.touch_claim(key);
     }
 

@@ -1,6 +1,7 @@
 //! The state of a device, such as free or tainted, as `claimant devices` and the metrics show it.
 
 use super::Use;
+use crate::model::is_placeholder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -8,6 +9,8 @@ pub enum DeviceState {
     Free,
     Shared,
     Allocated,
+    /// It is kept for a pod that waits.
+    Saved,
     Tainted,
     Unavailable,
     /// It looks free, but some claims or taint rules could not be read.
@@ -16,8 +19,8 @@ pub enum DeviceState {
 
 impl DeviceState {
     /// Those that [`Self::of`] gives.
-    pub const KNOWN: [Self; 5] =
-        [Self::Free, Self::Shared, Self::Allocated, Self::Tainted, Self::Unavailable];
+    pub const KNOWN: [Self; 6] =
+        [Self::Free, Self::Shared, Self::Allocated, Self::Saved, Self::Tainted, Self::Unavailable];
 
     /// A device is `offered` while its pool is sound and its counters have room for it.
     pub fn of(uses: &[Use], offered: bool, tainted: bool) -> Self {
@@ -25,6 +28,7 @@ impl DeviceState {
             [] if !offered => Self::Unavailable,
             [] if tainted => Self::Tainted,
             [] => Self::Free,
+            _ if uses.iter().all(|u| is_placeholder(&u.holder)) => Self::Saved,
             _ if uses.iter().all(|u| u.share.is_some()) => Self::Shared,
             _ => Self::Allocated,
         }
@@ -35,6 +39,7 @@ impl DeviceState {
             Self::Free => "free",
             Self::Shared => "shared",
             Self::Allocated => "allocated",
+            Self::Saved => "saved",
             Self::Tainted => "tainted",
             Self::Unavailable => "unavailable",
             Self::Unknown => "unknown",

@@ -27,6 +27,7 @@ mod leaving;
 mod multimap;
 mod overdraft;
 mod pending;
+mod placeholders;
 mod pod_groups;
 mod pods;
 mod pool;
@@ -97,6 +98,7 @@ pub struct Ledger {
     leaving: leaving::Leaving,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
+    placeholders: placeholders::Placeholders,
     pods: pods::Pods,
     pod_groups: pod_groups::PodGroups,
     claims: claims::Claims,
@@ -306,7 +308,7 @@ impl Ledger {
     /// The cached version of a slice, or of an object of a kind that we write to.
     pub fn version(&self, key: &ObjectKey) -> Option<Version> {
         match key {
-            ObjectKey::Pod(key) => self.pod(key).map(|pod| pod.version),
+            ObjectKey::Pod(key) => self.any_pod(key).map(|pod| pod.version),
             ObjectKey::Claim(key) => self.claim(key).map(|claim| claim.version),
             ObjectKey::Context(key) => self.context(key).map(|context| context.version),
             ObjectKey::PodGroup(key) => self.pod_group(key).map(|group| group.version),
@@ -371,6 +373,10 @@ impl Ledger {
 
     pub fn pool(&self, id: &PoolId) -> Option<&Arc<Pool>> {
         self.inventory.pools.get(id)
+    }
+
+    pub fn pool_with_usage(&self, id: &PoolId) -> Option<PoolView> {
+        self.pool(id).map(|pool| self.pool_view(pool))
     }
 
     /// Every pool in the cluster, with its usage.

@@ -69,7 +69,9 @@ impl Ledger {
         for pod in old.iter().chain(&new).filter(|pod| pod.scheduling.is_some()) {
             self.accounts.journal.note(pod.node.clone().map_or(Entry::NoNode, Entry::Node));
         }
-        self.effects.claims.extend(self.claims.by_pod.get(key).cloned());
+        self.effects
+            .claims
+            .extend(self.claims.by_pod.get(key).chain(self.placeholders.by_pod.get(key)).cloned());
         for pod in old.iter().chain(&new).filter(|pod| pod.takes_turns()) {
             self.effects.pods.insert(key.clone());
             for claim in pod.named_claims() {

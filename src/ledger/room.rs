@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Ledger, Overdraft, Pool, Standing, usage::pools_of};
+use super::{Ledger, Overdraft, Pool, Standing, Use, usage::pools_of};
 use crate::model::{Allocation, Claim, ClaimKey, DeviceId, DeviceResult, PoolId};
 
 /// Why no hold was taken.
@@ -14,10 +14,16 @@ pub enum HoldRefusal {
     AlreadyHeld,
     #[error("with this allocation, {0}")]
     NoRoom(Box<Overdraft>),
+    #[error("devices of pool {0} are saved for a pod that waits for them")]
+    Saved(PoolId),
     #[error(
         "the ResourceSlices of device {0} are not all published, so its capacity and counters are unknown"
     )]
     SliceMissing(Box<DeviceId>),
+}
+
+fn is_taken(used: &Use) -> bool {
+    used.standing <= Standing::Held
 }
 
 impl Ledger {
@@ -31,9 +37,34 @@ impl Ledger {
                 return Err(HoldRefusal::AlreadyHeld);
             }
         }
+        let open: Vec<_> = wanted.iter().flat_map(|(claim, _)| self.nominations_open_to(claim)).collect();
         let wanted: Vec<_> = wanted.iter().map(|(claim, allocation)| (&claim.key, &***allocation)).collect();
+        self.has_room_beside(&wanted, &open)
+    }
+
+    /// Whether a placeholder of the nomination could be given these devices now.
+    pub fn could_save(&self, nomination: &ClaimKey, allocation: &Allocation) -> bool {
+        self.has_room_beside(&[(nomination, allocation)], std::slice::from_ref(nomination)).is_ok()
+    }
+
+    /// `open` has the nominations whose devices may be taken.
+    fn has_room_beside(
+        &self,
+        wanted: &[(&ClaimKey, &Allocation)],
+        open: &[ClaimKey],
+    ) -> Result<(), HoldRefusal> {
         let pools: BTreeSet<_> = wanted.iter().flat_map(|(_, allocation)| pools_of(allocation)).collect();
-        pools.iter().try_for_each(|id| self.pool_has_room(id, &wanted))
+        let is_saved = |used: &Use| used.standing == Standing::Saved && !open.contains(&used.holder);
+        for id in pools {
+            self.pool_has_room(&id, wanted)?;
+            let pool = self.pool(&id).map(Arc::as_ref);
+            if self.accounts.usage(&id).all().any(is_saved)
+                && self.accounts.refusal(&id, pool, wanted, |used| is_taken(used) || is_saved(used)).is_some()
+            {
+                return Err(HoldRefusal::Saved(id));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the cache has this very version of the claim, without an allocation.
@@ -47,8 +78,10 @@ impl Ledger {
     fn pool_has_room(&self, id: &PoolId, wanted: &[(&ClaimKey, &Allocation)]) -> Result<(), HoldRefusal> {
         let current = self.pool(id).map(Arc::as_ref);
         let last = self.inventory.last_complete.get(id).map(|last| &*last.pool);
-        let overdraft = self.accounts.refusal(id, current, wanted);
-        if let Some(overdraft) = overdraft.or_else(|| self.accounts.refusal(id, Some(last?), wanted)) {
+        let overdraft = self.accounts.refusal(id, current, wanted, is_taken);
+        if let Some(overdraft) =
+            overdraft.or_else(|| self.accounts.refusal(id, Some(last?), wanted, is_taken))
+        {
             return Err(HoldRefusal::NoRoom(overdraft.into()));
         }
         // We allocate nothing from such a pool, so nobody races with us there.

@@ -14,6 +14,8 @@ pub enum Standing {
     Stored,
     /// A write that would store it may yet land.
     Held,
+    /// Kept for a nominated pod, though its holder may not have left yet. No other pod's claim gets a hold on it.
+    Saved,
     /// Chosen for a pod whose claims are still being readied. It keeps our own pods in their order
     /// and protects nothing: the guard ignores it.
     Earmarked,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Pod, PodGroupKey, PodKey, TemplateKey,
-    Uid, Version,
+    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Placeholder, Pod, PodGroupKey, PodKey,
+    TemplateKey, Uid, Version,
 };
 
 /// Keeps an allocated claim from being deleted, and tells a structured claim from a classic one.
@@ -59,6 +59,7 @@ pub enum Purpose {
     /// Generated for its owner's entry of this name.
     Entry(Name),
     ExtendedResources,
+    Placeholder(Arc<Placeholder>),
 }
 
 /// An entry of `reservedFor`.
@@ -121,6 +122,14 @@ impl Claim {
 
     pub fn has_finalizer(&self) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// Any tenant can make one. Only those in claimant's namespace count.
+    pub fn placeholder(&self) -> Option<&Arc<Placeholder>> {
+        match &self.purpose {
+            Purpose::Placeholder(placeholder) => Some(placeholder),
+            _ => None,
+        }
     }
 
     pub fn is_classic(&self) -> bool {

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Scheduling, TemplateKey,
-    Timestamp, Toleration, Uid, Unbound, Version,
+    ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Reason, Scheduling,
+    TemplateKey, Timestamp, Toleration, Uid, Unbound, Version,
 };
 
 /// The type of the condition through which we report.
@@ -156,6 +156,10 @@ impl Pod {
 
     pub fn is_reported(&self, status: bool) -> bool {
         self.condition.as_ref().is_some_and(|condition| condition.status == status)
+    }
+
+    pub fn waits_with(&self, reason: Reason) -> bool {
+        self.condition.as_ref().is_some_and(|condition| condition.reason == reason.as_str())
     }
 
     pub fn claim_key(&self, name: &Name) -> ClaimKey {

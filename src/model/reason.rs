@@ -92,7 +92,14 @@ reasons! {
     /// The pod's scheduler did not bind it where it had its devices, so they were given back.
     NotBoundInTime,
 
-    GuardMissing,
+        /// Pods of lower priority are to leave, and their devices are kept for this one.
+    WaitingForVictims,
+    /// Devices are kept for the pod as they are freed.
+    SavingUp,
+    /// The API server refused to evict a victim.
+    EvictionRefused,
+
+GuardMissing,
     /// There is no guard, and the node lacks the taint that keeps kube-scheduler off it.
     NodeTaintMissing,
     /// A search panicked.

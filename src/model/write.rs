@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{
     Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, Narrowing, NodeName,
-    NodeSelector, ObjectKey, PlacedOn, Pod, PodGroup, Reason, SchedulingContext, Template, Version,
+    NodeSelector, ObjectKey, PlacedOn, Placeholder, Pod, PodGroup, PodKey, Reason, SchedulingContext,
+    Template, Version,
 };
 use crate::model::Timestamp;
 
@@ -40,6 +41,15 @@ pub enum Write {
         consumer: Consumer,
     },
     DeleteClaim(Arc<Claim>),
+    CreatePlaceholder {
+        key: ClaimKey,
+        placeholder: Placeholder,
+    },
+    /// Needs a hold, and reserves for nobody.
+    AllocatePlaceholder {
+        claim: Arc<Claim>,
+        allocation: Arc<Allocation>,
+    },
     /// Changes the claim's version, so that no write conditional on this one can land any more.
     Fence(Arc<Claim>),
 
@@ -94,6 +104,17 @@ pub enum Write {
     Bind {
         pod: Arc<Pod>,
         node: NodeName,
+    },
+    /// Sets or clears `status.nominatedNodeName`. Conditional on the pod's UID alone.
+    Nominate {
+        pod: Arc<Pod>,
+        node: Option<NodeName>,
+    },
+    /// Conditional on the pod's UID alone.
+    Evict {
+        pod: Arc<Pod>,
+        preemptor: PodKey,
+        dry_run: bool,
     },
 }
 
@@ -162,10 +183,13 @@ impl Write {
     /// The object written to, and its version in the snapshot, which is zero if it did not exist.
     pub fn target(&self) -> (ObjectKey, Version) {
         match self {
-            Self::CreateClaim { key, .. } => (ObjectKey::Claim(key.clone()), Version::default()),
+            Self::CreateClaim { key, .. } | Self::CreatePlaceholder { key, .. } => {
+                (ObjectKey::Claim(key.clone()), Version::default())
+            }
             Self::AddFinalizer(claim)
             | Self::RemoveFinalizer(claim)
             | Self::Allocate { claim, .. }
+            | Self::AllocatePlaceholder { claim, .. }
             | Self::Reserve { claim, .. }
             | Self::Release { claim, .. }
             | Self::Unreserve { claim, .. }
@@ -183,8 +207,24 @@ impl Write {
             | Self::Place { pod, .. }
             | Self::Ungate { pod, .. }
             | Self::RecordExtended { pod, .. }
+            | Self::Nominate { pod, .. }
+            | Self::Evict { pod, .. }
             | Self::Bind { pod, .. } => (ObjectKey::Pod(pod.key.clone()), pod.version),
         }
+    }
+
+    /// What the write allocates, and so needs a hold for.
+    pub fn allocation(&self) -> Option<(&Claim, &Arc<Allocation>)> {
+        match self {
+            Self::Allocate { claim, allocation, .. } | Self::AllocatePlaceholder { claim, allocation } => {
+                Some((claim, allocation))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        matches!(self, Self::Evict { dry_run: true, .. })
     }
 
     /// The reply to a write that deletes its object carries the version from before.
@@ -214,6 +254,11 @@ impl Write {
             Self::Place { .. } => "place",
             Self::Ungate { .. } => "ungate",
             Self::RecordExtended { .. } => "record_extended",
+            Self::CreatePlaceholder { .. } => "create_placeholder",
+            Self::AllocatePlaceholder { .. } => "allocate_placeholder",
+            Self::Nominate { .. } => "nominate",
+            Self::Evict { dry_run: true, .. } => "try_eviction",
+            Self::Evict { .. } => "evict",
             Self::Bind { .. } => "bind",
         }
     }

@@ -327,7 +327,7 @@ fn check_consumers(pods: &[Needs]) -> Result<(), Objection> {
 }
 
 /// How many of these waiting pods of one group must be placed together for it to be whole.
-fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
+pub fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
     let lacking = |group: &Group| {
         group.terms(None).map_or(pods.len(), |terms| terms.size.unwrap_or(1).saturating_sub(group.placed()))
     };

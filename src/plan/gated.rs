@@ -48,9 +48,12 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
         },
         (_, Some(Outcome::LeftToScheduler(narrowing, cause))) => leave(input, narrowing, cause.clone()),
-        (_, Some(Outcome::Waits(cause))) => {
-            wait(input, cause, ungate_after.filter(|_| *treatment == Treatment::Place && fits_nowhere(cause)))
-        }
+        (_, Some(Outcome::Waits(cause))) => wait(
+            input,
+            cause,
+            ungate_after
+                .filter(|_| *treatment == Treatment::Place && input.awaited.is_none() && fits_nowhere(cause)),
+        ),
     }
 }
 

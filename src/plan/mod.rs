@@ -10,6 +10,7 @@ mod extended_claim;
 mod gated;
 mod members;
 mod node_choice;
+mod nomination;
 mod pinned;
 mod placed;
 mod queue;
@@ -27,6 +28,7 @@ mod useful_pools;
 
 pub use action::{Action, Premise, Reply};
 pub use dry_run::{DryRun, serving_order};
+pub use nomination::{SavingSettings, choose::VictimCall};
 pub use queue::AttemptId;
 pub use round_robin::RoundRobin;
 pub use state::*;

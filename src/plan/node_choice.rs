@@ -66,11 +66,7 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, dra_schedulers: &[N
     let ledger = snapshot.ledger();
     let Some(first) = pods.first() else { return Choice::default() };
     let label = required_label(first, ledger);
-    let narrowed = Narrowing {
-        node: None,
-        domain: label.as_ref().and_then(|label| domain_so_far(first, label, ledger)),
-    };
-    let needs: Vec<_> = pods.iter().map(|pod| Needs::of(ledger, &confined(pod, &narrowed, ledger))).collect();
+    let needs = needs_to_place(pods, ledger);
     let query = Query { quick, ..Query::default() };
     let place = |pods: &[Needs]| {
         PlacementRequest { pods, nodes: Candidates::Best { snapshot, query } }.solve().placed()
@@ -113,6 +109,13 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, dra_schedulers: &[N
         choice.kind = kind_of(only, ledger).filter(|_| only.pod.group_key().is_none());
     }
     choice
+}
+
+/// For pods of one group, as they are searched for.
+pub(super) fn needs_to_place(pods: &[Arc<Pod>], ledger: &Ledger) -> Vec<Needs> {
+    let domain = pods.first().and_then(|first| domain_so_far(first, &required_label(first, ledger)?, ledger));
+    let narrowed = Narrowing { node: None, domain };
+    pods.iter().map(|pod| Needs::of(ledger, &confined(pod, &narrowed, ledger))).collect()
 }
 
 fn domain_of(node: &NodeName, label: &Name, ledger: &Ledger) -> Option<Domain> {
@@ -167,7 +170,7 @@ fn confined(pod: &Arc<Pod>, narrowing: &Narrowing, ledger: &Ledger) -> Arc<Pod> 
 }
 
 /// A sentence on what could rule out the node that we would choose.
-fn unchecked(needs: &Needs, ledger: &Ledger, dra_schedulers: &[Name]) -> Option<String> {
+pub(super) fn unchecked(needs: &Needs, ledger: &Ledger, dra_schedulers: &[Name]) -> Option<String> {
     let pod = &needs.pod;
     let is_unchecked = |name: &&Name| {
         let volume = ledger.volume_of(&VolumeClaimKey::new(pod.key.namespace.clone(), (*name).clone()));

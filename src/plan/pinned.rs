@@ -64,7 +64,7 @@ fn tidy(input: &PodInput, progress: &Progress) -> Vec<Action> {
             named(&pod.recorded, entry).is_some_and(|name| name.as_ref() != Some(&claim.key.name))
         }
         Purpose::ExtendedResources => true,
-        Purpose::Standalone => false,
+        Purpose::Standalone | Purpose::Placeholder(_) => false,
     };
     let duplicates = needs
         .surplus

@@ -170,7 +170,7 @@ pub(super) fn after_expiry(input: &PodInput) -> Step {
     expiry_of(&input.needs.pod).map(step).unwrap_or_default()
 }
 
-pub(super) fn expiry_of(pod: &Pod) -> Option<Cause> {
+fn expiry_of(pod: &Pod) -> Option<Cause> {
     let condition =
         pod.condition.as_ref().filter(|condition| condition.reason == Reason::NotBoundInTime.as_str())?;
     Some(Cause::new(Reason::NotBoundInTime, &condition.message))

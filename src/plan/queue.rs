@@ -27,6 +27,8 @@ pub(super) enum Group {
     BindCall(AttemptId),
     Single(PodKey),
     Unplaced(Unit),
+    /// The search for victims, or for devices to save up. Its unit may also be a pinned pod, or the first of a bind call.
+    Contending(Unit),
 }
 
 /// Gated or deferred pods whose nodes are chosen together.
@@ -57,6 +59,10 @@ impl Work {
 
     pub fn unplaced(unit: Unit) -> Self {
         Self::Group(Group::Unplaced(unit))
+    }
+
+    pub fn contending(unit: Unit) -> Self {
+        Self::Group(Group::Contending(unit))
     }
 
     pub fn bind_call(id: AttemptId) -> Self {

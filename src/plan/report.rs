@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::{
     Action,
+    nomination::is_lack_of_room,
     step::{PodInput, Progress, Step},
 };
 use crate::{
     fit::extended,
-    model::{Cause, Claim, Condition, Name, Reason, Report, Write, digest, whole_seconds},
+    model::{Cause, Claim, Condition, Name, Reason, Report, Write, abridged, digest, whole_seconds},
 };
 
 /// The write that makes the pod's status say this, unless it already does.
@@ -77,6 +78,21 @@ pub(super) fn unserved_extended(input: &PodInput) -> Option<Cause> {
 
 /// Adds what the pod should hear of this step.
 pub(super) fn told(input: &PodInput, mut step: Step) -> Step {
+    if let Progress::Waiting(cause) = &mut step.progress
+        && is_lack_of_room(cause.reason)
+    {
+        let with_why = |why: &Cause| {
+            Cause::new(
+                cause.reason,
+                format!("{} {}", abridged(&cause.message, Cause::MAX_BYTES * 2 / 3), why.message),
+            )
+        };
+        *cause = input
+            .awaited
+            .clone()
+            .or_else(|| input.no_victims.as_ref().map(with_why))
+            .unwrap_or_else(|| cause.clone());
+    }
     let write = match &step.progress {
         Progress::Served => tell(input, served(input)),
         Progress::Waiting(cause) if cause.reason == Reason::ClaimNotCreated && input.patient => None,
@@ -100,8 +116,9 @@ pub(super) fn told(input: &PodInput, mut step: Step) -> Step {
 /// How much longer the pod may wait. The time runs from its condition, and so outlasts a restart.
 fn time_left(input: &PodInput, cause: &Cause) -> Option<Duration> {
     let pod = &input.needs.pod;
-    // It is claimant's install that needs mending, so a replacement would fare no better.
-    let is_spared = matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing);
+    // It is claimant's install that needs mending, so a replacement would fare no better. A nominee would lose its devices.
+    let is_spared =
+        matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing) || input.awaited.is_some();
     let limit = input.give_up_after.filter(|_| !pod.started && !pod.unbound().is_gated() && !is_spared)?;
     time_left_of(limit, input)
 }

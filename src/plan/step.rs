@@ -36,6 +36,10 @@ pub(super) struct PodInput {
     pub was_attempted: bool,
     /// How long a scheduler has to bind a pod that we place.
     pub placement_timeout: Duration,
+    /// What the pod waits for, if it is nominated.
+    pub awaited: Option<Cause>,
+    /// Why no eviction would help it, if that has been looked into.
+    pub no_victims: Option<Cause>,
     pub creator: Creator,
     /// A wait for the stock controller is still too short to be worth a write.
     pub patient: bool,

@@ -116,3 +116,11 @@ pub(super) fn unwind(input: &PodInput) -> Step {
     }
     Step { actions, ..Step::default() }
 }
+
+/// For a pod of a bind call that waits for its victims, or that did.
+pub(super) fn await_victims(input: &PodInput) -> Step {
+    match &input.awaited {
+        Some(cause) => report::told(input, Step::waiting(cause.clone())),
+        None => Step::new(Progress::Idle, report::retract(input)),
+    }
+}

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// What the node is: no eviction changes these.
-pub(super) fn suits(pod: &NodeRequirements, node: &Node) -> Result<(), Refusal> {
+pub fn suits(pod: &NodeRequirements, node: &Node) -> Result<(), Refusal> {
     if node.is_cordoned_for(&pod.tolerations) {
         return Err(Filter::NodeUnschedulable.into());
     }

@@ -33,7 +33,7 @@ pub use affinity::attracts;
 pub use cache::{fingerprint, kind_of};
 pub use class_usage::reachable;
 pub use config::{Config, ConfigError};
-pub use filter::has_room_on;
+pub use filter::{has_room_on, suits};
 pub use group::{GroupPlacement, GroupRules, Shortage, Unplaced};
 pub use node_info::Generation;
 pub use occupancy::{Occupancy, OccupiedNode};

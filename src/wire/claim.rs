@@ -12,7 +12,8 @@ use super::{
 };
 use crate::model::{
     AllocatedDevices, Allocation, Claim, ClaimKey, Consumer, DeviceId, DeviceResult, DeviceStatus, Fault,
-    Name, NodeName, PodKey, PoolId, Purpose, Quantity, SchedulingContext, Spec, Template, TemplateKey, Uid,
+    Name, NodeName, Placeholder, PodKey, PoolId, Purpose, Quantity, SchedulingContext, Spec, Template,
+    TemplateKey, Uid,
 };
 
 #[derive(Default, Deserialize)]
@@ -64,7 +65,7 @@ pub fn claim(json: &str) -> Result<Claim, Fault> {
         owning_group: metadata.controlling_pod_group(),
         uid: metadata.uid,
         finalizers: tight(metadata.finalizers),
-        purpose: purpose(metadata.annotations),
+        purpose: purpose(metadata.annotations, metadata.labels.and_then(|labels| labels.saved_for)),
         spec: wanted.spec,
         controller: wanted.controller,
         allocation: status.allocation.map(|raw| Arc::new(allocation(raw, &wanted.admin_requests))),
@@ -104,7 +105,18 @@ fn unusable(fault: Fault, controller: Option<Name>) -> Wanted {
     Wanted { spec: Err(Arc::new(fault)), controller, admin_requests: Vec::new() }
 }
 
-fn purpose(annotations: Annotations) -> Purpose {
+fn purpose(annotations: Annotations, saved_for: Option<Uid>) -> Purpose {
+    if let Some(uid) = saved_for {
+        let (namespace, name) =
+            annotations.saved_for_pod.as_deref().and_then(|pod| pod.split_once('/')).unwrap_or_default();
+        // Without a nomination that can be read, the placeholder keeps nothing, and is deleted.
+        let nomination = annotations.nomination.and_then(|json| serde_json::from_str(&json).ok());
+        return Purpose::Placeholder(Arc::new(Placeholder {
+            uid,
+            pod: PodKey::new(namespace, name),
+            nomination,
+        }));
+    }
     match (annotations.entry, annotations.extended) {
         (_, Some(flag)) if flag == "true" => Purpose::ExtendedResources,
         (Some(entry), _) => Purpose::Entry(entry),

@@ -44,6 +44,14 @@ pub struct Metadata {
     pub finalizers: Vec<Name>,
     owner_references: Vec<OwnerReference>,
     pub annotations: Annotations,
+    pub labels: Option<OwnLabels>,
+}
+
+/// The only labels that we read of every object.
+#[derive(Default, Deserialize)]
+pub struct OwnLabels {
+    #[serde(rename = "claimant/saved-for")]
+    pub saved_for: Option<Uid>,
 }
 
 /// The only annotations that we read.
@@ -63,6 +71,10 @@ pub struct Annotations {
     pub pinned_node: Option<Name>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<serde::de::IgnoredAny>,
+    #[serde(rename = "claimant/saved-for-pod")]
+    pub saved_for_pod: Option<Name>,
+    #[serde(rename = "claimant/nomination")]
+    pub nomination: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -49,6 +49,7 @@ impl<'a> ProtobufWrite<'a> {
             | Write::RemoveFinalizer(claim)
             | Write::Fence(claim)
             | Write::Reserve { claim, .. }
+            | Write::Unreserve { claim, .. }
             | Write::Release { claim, .. } => claim,
             _ => return None,
         };
@@ -106,11 +107,12 @@ impl<'a> ProtobufWrite<'a> {
                 }
                 return "/status";
             }
+            Write::Unreserve { consumer, .. } => {
+                remove_consumers(status, std::slice::from_ref(consumer));
+                return "/status";
+            }
             Write::Release { claim, leaving } => {
-                let is_leaving = |uid: &[u8]| leaving.iter().any(|consumer| consumer.uid.as_bytes() == uid);
-                status.remove(STATUS_CONSUMER, |entry| {
-                    Message::parse(entry).is_ok_and(|entry| entry.bytes(CONSUMER_UID).is_some_and(is_leaving))
-                });
+                remove_consumers(status, leaving);
                 if Ending::of(claim, leaving) == Ending::AskDriver {
                     status.0.push((STATUS_DEALLOCATION_REQUESTED, Payload::Varint(1)));
                 }
@@ -120,6 +122,13 @@ impl<'a> ProtobufWrite<'a> {
         }
         ""
     }
+}
+
+fn remove_consumers(status: &mut Message, leaving: &[Consumer]) {
+    let is_leaving = |uid: &[u8]| leaving.iter().any(|consumer| consumer.uid.as_bytes() == uid);
+    status.remove(STATUS_CONSUMER, |entry| {
+        Message::parse(entry).is_ok_and(|entry| entry.bytes(CONSUMER_UID).is_some_and(is_leaving))
+    });
 }
 
 fn strings<'a>(fields: impl IntoIterator<Item = (u64, &'a str)>) -> Vec<u8> {

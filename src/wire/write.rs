@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::{Apis, Request, Resource, Source};
 use crate::model::{
     Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource, Condition, Consumer,
-    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, Name, NodeName,
-    NodeSelector, PLACED_ANNOTATION, PLACEMENT_GATE, PlacedOn, Pod, PodKey, Report, Timestamp, Uid, Version,
+    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, NOMINATION_ANNOTATION,
+    Name, NodeName, NodeSelector, PLACED_ANNOTATION, PLACEHOLDER_REQUEST, PLACEMENT_GATE, PlacedOn,
+    Placeholder, Pod, PodKey, Report, SAVED_FOR_LABEL, SAVED_FOR_POD_ANNOTATION, Timestamp, Uid, Version,
     WAKE_ANNOTATION, Write,
 };
 
@@ -111,6 +112,21 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
                 json!({"metadata": of_pod(pod), "status": {"extendedResourceClaimStatus": record}}),
             )
         }
+        Write::CreatePlaceholder { key, placeholder } => create_placeholder(key, placeholder, resource),
+        Write::AllocatePlaceholder { claim, allocation } => Request::merge(
+            status(),
+            json!({"metadata": of_claim(claim), "status": {"allocation": allocation}}),
+        ),
+        Write::Nominate { pod, node } => Request::merge(
+            status(),
+            json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}),
+        ),
+        Write::Evict { pod, dry_run, .. } => {
+            let options = json!({"preconditions": {"uid": pod.uid}});
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
+            let request = Request::create(format!("{object}/eviction"), eviction);
+            if *dry_run { request.dry_run() } else { request }
+        }
         Write::Bind { pod, node } => binding(&pod.key, of_pod(pod), node),
     }
 }
@@ -189,6 +205,29 @@ fn create_claim(
             create(resource, &key.namespace, metadata, json!({"devices": {"requests": requests}}))
         }
     }
+}
+
+/// One that is to be allocated has the finalizer from the start, so that a successor knows to fence it.
+fn create_placeholder(key: &ClaimKey, placeholder: &Placeholder, resource: Resource) -> Request {
+    let Placeholder { uid, pod, nomination } = placeholder;
+    let mut annotations = json!({SAVED_FOR_POD_ANNOTATION: pod.to_string()});
+    if let Some(nomination) = nomination {
+        annotations = with(annotations, NOMINATION_ANNOTATION, json!(nomination).to_string().into());
+    }
+    let finalizers = Vec::from_iter(nomination.is_none().then_some(FINALIZER));
+    let metadata = json!({"name": key.name, "labels": {SAVED_FOR_LABEL: uid}, "annotations": annotations, "finalizers": finalizers});
+    let request = Alternative {
+        name: PLACEHOLDER_REQUEST.into(),
+        class: PLACEHOLDER_REQUEST.into(),
+        amount: Amount::All,
+        ..Alternative::default()
+    };
+    create(
+        resource,
+        &key.namespace,
+        metadata,
+        json!({"devices": {"requests": [plain_request(&request, resource)]}}),
+    )
 }
 
 /// A request for some devices of a class.

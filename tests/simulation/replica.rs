@@ -56,6 +56,9 @@ impl Replica {
                 ungate_after: None,
             }),
             config: Default::default(),
+            preemption: false,
+            saving: None,
+            namespace: "claimant-system".into(),
             binding_timeout: Duration::from_secs(60),
         };
         let mut replica = Self {

@@ -18,6 +18,7 @@ mod packing;
 mod placing;
 mod pod_groups;
 mod pod_webhooks;
+mod preemption;
 mod recovery;
 mod scoring;
 mod stage;

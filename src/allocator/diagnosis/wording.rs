@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use super::report::*;
+use crate::model::is_placeholder;
 use crate::{
     allocator::{Filter, MAX_RESULTS},
     model::{Cause, ClaimKey, Reason},
@@ -34,6 +35,11 @@ impl Diagnosis {
         let holders = self.holders();
         if !holders.is_empty() && reason != Reason::NoMatchingDevices {
             message += &format!(" Held by {}.", holders_as(&holders));
+        }
+        if self.losses().flat_map(|loss| &loss.holders).any(is_placeholder)
+            && reason != Reason::NoMatchingDevices
+        {
+            message += " Some are saved for a pod that waits for them.";
         }
         let lacks_devices = reason == Reason::NoMatchingDevices;
         if self.relevant_pools().next().is_some() {
@@ -88,7 +94,7 @@ impl Diagnosis {
     }
 
     fn holders(&self) -> BTreeSet<&ClaimKey> {
-        self.losses().flat_map(|loss| &loss.holders).collect()
+        self.losses().flat_map(|loss| &loss.holders).filter(|holder| !is_placeholder(holder)).collect()
     }
 
     fn describe(&self, conflict: &Conflict) -> (Reason, String) {
@@ -117,7 +123,8 @@ impl Diagnosis {
         if !others.is_empty() {
             text += &format!("; other matching devices are {}", list(others.iter()));
         }
-        let crowded_out = lone && constraints.is_empty() && !self.holders().is_empty();
+        let crowded_out =
+            lone && constraints.is_empty() && self.losses().any(|loss| !loss.holders.is_empty());
         (if crowded_out { Reason::DevicesInUse } else { Reason::RequestsConflict }, text + ".")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{binds::Binds, pod_records::PodRecords, units::Units};
+use super::{binds::Binds, contenders::Contenders, pod_records::PodRecords, units::Units};
 use crate::{
     ledger::{Effects, Ledger},
     model::{Moment, PodKey, Reason},
@@ -14,6 +14,7 @@ pub struct Backlog {
     pub(super) queue: Queue,
     pub(super) records: PodRecords,
     pub(super) units: Units,
+    pub(super) contenders: Contenders,
     /// To be queued once the change that is under way is complete.
     woken: Vec<Work>,
 }
@@ -21,6 +22,10 @@ pub struct Backlog {
 impl Backlog {
     pub(super) fn wake(&mut self, works: impl IntoIterator<Item = Work>) {
         self.woken.extend(works);
+    }
+
+    pub(super) fn wake_at(&mut self, work: Work, at: Moment, now: Moment) {
+        if at <= now { self.woken.push(work) } else { self.queue.retry_at(&work, at) }
     }
 
     pub(super) fn wake_every_pod(&mut self, ledger: &Ledger) {
@@ -36,6 +41,7 @@ impl Backlog {
             let reached = ledger.nodes_reached_by(pool);
             helped.extend(self.records.waiting_for(pool, &reached));
             eased.merge(reached);
+            self.wake(ledger.nominations_in(pool).cloned().map(Work::Claim));
         }
         self.units.ease(&eased, now);
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
@@ -48,10 +54,7 @@ impl Backlog {
     /// Queues what was woken. Returns the pods among it that are gone.
     pub(super) fn enqueue(&mut self, ledger: &Ledger, binds: &Binds, now: Moment) -> Vec<PodKey> {
         for (unit, at) in self.units.take_due() {
-            match at <= now {
-                true => self.woken.push(Work::unplaced(unit)),
-                false => self.queue.retry_at(&Work::unplaced(unit), at),
-            }
+            self.wake_at(Work::unplaced(unit), at, now);
         }
         let mut gone = Vec::new();
         for work in std::mem::take(&mut self.woken) {
@@ -74,13 +77,18 @@ impl Backlog {
 
     fn rank(&mut self, work: &Work, ledger: &Ledger, binds: &Binds, now: Moment) -> Option<Rank> {
         Some(match work {
-            Work::Claim(key) if ledger.claim(key)?.allocation.is_some() => Rank::Freeing,
+            Work::Claim(key)
+                if ledger.claim(key)?.allocation.is_some() || ledger.nomination(key).is_some() =>
+            {
+                Rank::Freeing
+            }
             Work::Claim(_) => Rank::Tidying,
             Work::Group(Group::Single(key)) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,
                 pod => Rank::of_pod(pod, self.records.entry(pod).arrival),
             },
             Work::Group(Group::Unplaced(unit)) => self.units.rank(unit)?,
+            Work::Group(Group::Contending(unit)) => self.contenders.records.get(unit)?.rank,
             // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
             Work::Group(Group::BindCall(id)) => {
                 let mut priority = None;

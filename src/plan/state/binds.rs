@@ -195,6 +195,13 @@ impl Binds {
         attempt.members.iter().map(|member| &member.request).find(|request| request.pod == *pod)
     }
 
+    pub(super) fn is_earmarked(&self, pod: &PodKey) -> bool {
+        self.by_pod
+            .get(pod)
+            .and_then(|id| self.attempts.get(id))
+            .is_some_and(|attempt| attempt.stage != Stage::Queued)
+    }
+
     pub(super) fn has(&self, pod: &PodKey) -> bool {
         self.by_pod.contains_key(pod)
     }

@@ -1,15 +1,14 @@
 //! Checks a decision against the state as it is by now, and takes its holds.
 
-use std::sync::Arc;
-
 use super::{
     Decision, State,
     claim_creation::{HEAD_START, patience},
     turn::{BindPlan, Planned},
 };
+use crate::plan::nomination::is_lack_of_room;
 use crate::{
     ledger::NodeView,
-    model::{Allocation, Claim, Moment, ObjectKey, Pod, Reason, Write},
+    model::{Moment, ObjectKey, Pod, Reason, Write},
     plan::{
         Action, AttemptId, Reply,
         queue::Work,
@@ -32,9 +31,14 @@ impl State {
             Planned::Claim(key, _) => Work::Claim(key.clone()),
             Planned::Bind(id, _) => Work::bind_call(*id),
             Planned::Unit(input, _) => Work::unplaced(input.unit.clone()),
+            Planned::Contending(input, _) => Work::contending(input.unit.clone()),
+            Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
             Planned::Pod(snapshot, _) => Work::pod(snapshot.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
+        if let Planned::Contending(..) = decision.0 {
+            self.wake_next_contender();
+        }
         let sent = match decision.0 {
             _ if !self.permission.leads(now) => Err(Withheld::Stale),
             Planned::Claim(_, action) => self.dispatch(&work, vec![action], None, now),
@@ -45,6 +49,14 @@ impl State {
             Planned::Unit(input, choice) => {
                 self.commit_unit(&input, choice, now);
                 Ok(Vec::new())
+            }
+            Planned::Contending(input, chosen) => {
+                let actions = self.commit_contending(&input, chosen, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Nomination(input, advance) => {
+                let actions = self.commit_nomination(&input, advance, now);
+                self.dispatch(&work, actions, None, now)
             }
             Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
         };
@@ -94,6 +106,9 @@ impl State {
             return Err(Withheld::Later);
         }
         self.note_progress(work, pod, &progress, now);
+        if bind.is_none() && matches!(&progress, Progress::Waiting(cause) if is_lack_of_room(cause.reason)) {
+            self.contend(pod, now);
+        }
         self.backlog.records.entry(pod).useful_pools = useful_pools;
         if let Some(at) = revisit.and_then(|delay| now.checked_add(delay)) {
             self.backlog.queue.retry_at(work, at);
@@ -166,25 +181,20 @@ impl State {
                 return Err(Withheld::Stale);
             }
         }
-        let wanted: Vec<(&Claim, &Arc<Allocation>)> = actions
-            .iter()
-            .filter_map(|action| match &action.write {
-                Write::Allocate { claim, allocation, .. } => Some((&**claim, allocation)),
-                _ => None,
-            })
-            .collect();
+        let wanted: Vec<_> = actions.iter().filter_map(|action| action.write.allocation()).collect();
         if !wanted.is_empty() {
             if !self.permission.may_allocate(now) {
                 self.permission.held_up.insert(work.clone());
                 return Err(Withheld::Later);
             }
+            // A placeholder has no view: it keeps whatever its nomination names.
             let offered = view
-                .is_some_and(|view| wanted.iter().all(|(_, chosen)| self.ledger.still_offers(view, chosen)));
+                .is_none_or(|view| wanted.iter().all(|(_, chosen)| self.ledger.still_offers(view, chosen)));
             if !offered || self.ledger.take_holds(&wanted, now).is_err() {
                 return Err(Withheld::Stale);
             }
         }
-        for Action { write, .. } in &actions {
+        for write in actions.iter().map(|action| &action.write).filter(|write| !write.is_dry_run()) {
             self.outstanding.send(write, work);
             if let Write::Unreserve { claim, .. } = write {
                 self.unreserved.insert(claim.key.clone());
@@ -196,15 +206,23 @@ impl State {
     /// Takes in what came of a write.
     pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) {
         match (write, reply, write.target().0) {
-            (Write::Allocate { claim, .. }, ..) => self.fences().settle_hold(claim, reply, now),
+            _ if let Some((claim, _)) = write.allocation() => self.fences().settle_hold(claim, reply, now),
+            (Write::Evict { pod, .. }, Reply::Refused(answer), _) => {
+                self.backlog.contenders.note_refusal(&pod.key, answer, now);
+                self.backlog.wake(self.ledger.nominations_naming(&pod.key).cloned().map(Work::Claim));
+            }
+            // It is only a hint.
+            (Write::Nominate { .. }, ..) => {}
             (Write::Bind { pod, .. }, Reply::Written(_), _) => self.binds.end(&pod.key, Ok(())),
             (_, Reply::Refused(error), ObjectKey::Pod(pod)) => {
                 self.binds.end(&pod, Err(write.failure(error)))
             }
             _ => {}
         }
-        let parked = self.outstanding.settle(write, reply, now);
-        self.backlog.wake(parked);
+        if !write.is_dry_run() {
+            let parked = self.outstanding.settle(write, reply, now);
+            self.backlog.wake(parked);
+        }
         self.propagate(now);
     }
 }

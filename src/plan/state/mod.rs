@@ -9,10 +9,13 @@ mod binding_check;
 mod binds;
 mod claim_creation;
 mod commit;
+mod contenders;
+mod contending;
 mod event;
 mod fences;
 mod may_allocate;
 mod new_finalizers;
+mod nominations;
 mod outstanding;
 mod placing;
 mod pod_records;
@@ -72,6 +75,7 @@ impl State {
             false => Ledger::default(),
         };
         ledger.ignores_node_taints = settings.ignore_node_taints;
+        ledger.set_own_namespace(settings.namespace.clone());
         Self {
             snapshots: snapshots::Snapshots::new(settings.scorer()),
             expected: Default::default(),
@@ -208,6 +212,7 @@ impl State {
         self.admissions.prune(now);
         self.ledger.forget_old_pools(now);
         self.finalizers.prune(now);
+        self.prune_nominations(now);
         let Self { unreserved, ledger, outstanding, .. } = self;
         unreserved.retain(|key| {
             outstanding.is_under_way(&ObjectKey::Claim(key.clone()))

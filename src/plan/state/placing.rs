@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{BindRequest, BindResult, State, snapshots::LazySnapshot, units::Line};
+use crate::plan::nomination::{choose::place_in_line, what_if::assume_nominees};
 use crate::{
     fit::Needs,
     ledger::Binding,
@@ -45,8 +46,9 @@ impl UnitInput {
         if let Some(cause) = &self.suspension {
             return Choice::none(&self.pods, cause);
         }
-        let snapshot = self.snapshot.get();
-        match &self.pods[..] {
+        let snapshot = &self.with_what_is_to_come(self.snapshot.get());
+        let own = self.pods.iter().any(|pod| self.snapshot.get().ledger().nomination_for(pod).is_some());
+        let choice = match &self.pods[..] {
             [pod] if let Some(node) = &pod.unbound().deferred_to => {
                 check_deferred(pod, node, snapshot, quick)
             }
@@ -54,14 +56,21 @@ impl UnitInput {
                 pods,
                 &Cause::new(Reason::SearchBudgetExceeded, "The group is too large for a quick search."),
             ),
-            pods => choose(pods, &self.with_expected(snapshot), &self.dra_schedulers, quick),
-        }
+            pods => choose(pods, snapshot, &self.dra_schedulers, quick),
+        };
+        // Devices that are saved for a pod set it apart from those that ask for the same.
+        Choice { kind: choice.kind.filter(|_| !own), ..choice }
     }
 
-    fn with_expected(&self, snapshot: &Snapshot) -> Snapshot {
+    /// What is saved for these pods is free, and what others are expected or nominated to take is not.
+    fn with_what_is_to_come(&self, snapshot: &Snapshot) -> Snapshot {
         let mut snapshot = snapshot.clone();
-        if !self.expected.is_empty() {
+        if !self.expected.is_empty() || snapshot.ledger().nominations().next().is_some() {
             let mut ledger = snapshot.ledger().clone();
+            for (own, _) in self.pods.iter().filter_map(|pod| snapshot.ledger().nomination_for(pod)) {
+                ledger.delete(&ObjectKey::Claim(own.key.clone()));
+            }
+            assume_nominees(&mut ledger, place_in_line(&self.pods).0.0);
             for Chosen { pod, node, earmarks, .. } in self.expected.iter().cloned() {
                 ledger.earmark(&pod.key, earmarks);
                 ledger.assume_bound(Binding { pod, node });
@@ -110,8 +119,13 @@ impl State {
             .as_ref()
             .filter(|treatment| !treatment.frees_the_pod())
             .map(|_| Unit::of(pod, &self.ledger));
-        let asks_as =
-            unit.as_ref().map(|_| fingerprint(needs) ^ u64::from(self.permission.suspension.is_some()));
+        let asks_as = unit.as_ref().map(|_| {
+            (
+                fingerprint(needs),
+                self.permission.suspension.is_some(),
+                self.ledger.nomination_for(pod).is_some(),
+            )
+        });
         let record = self.backlog.records.entry(pod);
         let rank = Rank::of_pod(pod, record.arrival);
         let outcome = record.outcome.clone();
@@ -155,7 +169,7 @@ impl State {
     }
 
     /// The pods that wait in the unit, in the order in which a group needs them.
-    fn members(&self, unit: &Unit) -> Vec<Arc<Pod>> {
+    pub(super) fn members(&self, unit: &Unit) -> Vec<Arc<Pod>> {
         let candidates: Vec<_> = match unit {
             Unit::Pod(key) => self.ledger.pod(key).into_iter().collect(),
             Unit::Gang(key) => self.ledger.members_of(key).collect(),

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     ledger::{MultiMap, Nodes},
-    model::{Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
+    model::{Cause, Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
     plan::{queue::Unit, unbound_input::Outcome},
 };
 
@@ -33,10 +33,13 @@ pub(super) struct Record {
     node: Option<NodeName>,
     /// The pools there whose freed devices do. None stands for any.
     pub useful_pools: Option<BTreeSet<PoolId>>,
-    /// For a gated or deferred pod: with which others it waits for a node, and its fingerprint when it last asked for one.
+    /// For a gated or deferred pod: with which others it waits for a node, and when it last asked for one,
+    /// its fingerprint, whether allocation was suspended and whether it was nominated.
     pub unit: Option<Unit>,
-    pub asked_as: Option<u64>,
+    pub asked_as: Option<(u64, bool, bool)>,
     pub outcome: Option<Outcome>,
+    /// Why no eviction would help.
+    pub no_victims: Option<Cause>,
     /// We have set out to reserve for it behind its gate, and have not seen it placed since.
     pub was_attempted: bool,
     rewording_at: Option<Moment>,

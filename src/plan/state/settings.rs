@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::plan::SavingSettings;
 use crate::{
     allocator::Placement,
     ledger::Ledger,
@@ -25,6 +26,10 @@ pub struct Settings {
     pub binding_timeout: Duration,
     /// None without `--pod-webhooks`.
     pub placing: Option<PlacingSettings>,
+    pub preemption: bool,
+    pub saving: Option<SavingSettings>,
+    /// Our own, where placeholders live.
+    pub namespace: Name,
 }
 
 /// How gated pods are handed to their schedulers.

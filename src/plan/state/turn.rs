@@ -2,7 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{State, claim_creation::patience, may_allocate::may_be_in_allocation, placing::UnitInput};
+use super::{
+    State, claim_creation::patience, contending::ContendingInput, may_allocate::may_be_in_allocation,
+    placing::UnitInput,
+};
+use crate::plan::nomination::{
+    advance::{self, Advance, Stage},
+    awaited_by,
+    choose::Chosen,
+};
 use crate::{
     allocator::{Budget, Options},
     fit::{Needs, SpanningClaims, Supply},
@@ -44,6 +52,8 @@ enum Input {
     Pod(Box<PodInput>),
     Bind(AttemptId, BindInput),
     Unit(Box<UnitInput>),
+    Contending(Box<ContendingInput>),
+    Nomination(Box<advance::Input>),
 }
 
 /// The pods of a bind call, each with its node.
@@ -87,6 +97,8 @@ pub(super) enum Planned {
     Pod(Box<PodInput>, Step),
     Bind(AttemptId, BindPlan),
     Unit(Box<UnitInput>, Choice),
+    Contending(Box<ContendingInput>, Chosen),
+    Nomination(Box<advance::Input>, Advance),
 }
 
 impl Turn {
@@ -102,6 +114,15 @@ impl Turn {
                 let choice = input.plan(budget < Budget::FULL);
                 Planned::Unit(input, choice)
             }
+            Input::Contending(input) => {
+                let chosen = input.plan();
+                Planned::Contending(input, chosen)
+            }
+            Input::Nomination(mut input) => {
+                input.options.budget = budget;
+                let advance = input.next(selectors);
+                Planned::Nomination(input, advance)
+            }
             Input::Pod(mut snapshot) => {
                 snapshot.options.budget = budget;
                 let pod = &snapshot.needs.pod;
@@ -113,6 +134,11 @@ impl Turn {
                     (None, None) => match (&snapshot.placed, &snapshot.held_back) {
                         (Some(placed), _) => placed::next(&snapshot, placed),
                         (None, Some(held_back)) => gated::next(&snapshot, held_back),
+                        (None, None)
+                            if snapshot.awaited.is_some() || pod.waits_with(Reason::WaitingForVictims) =>
+                        {
+                            unbound::await_victims(&snapshot)
+                        }
                         (None, None) => snapshot
                             .was_attempted
                             .then(|| placed::adopt(&snapshot))
@@ -130,9 +156,13 @@ impl Turn {
 
     /// The same turn once more if its search ran out of budget, so that a larger one can be tried.
     pub fn try_plan(self, selectors: &Selectors, budget: Budget) -> Result<Decision, Self> {
+        if matches!(self.0, Input::Contending(_)) && budget < Budget::FULL {
+            return Err(self);
+        }
         let decision = self.clone().plan(selectors, budget);
         let cause = match &decision.0 {
             Planned::Pod(_, Step { progress: Progress::Waiting(cause), .. })
+            | Planned::Nomination(_, Advance { stage: Stage::Ended(cause), .. })
             | Planned::Bind(_, Err((_, cause))) => cause,
             Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
             _ => return Ok(decision),
@@ -144,7 +174,7 @@ impl Turn {
     pub fn pod(&self) -> Option<&Pod> {
         match &self.0 {
             Input::Pod(input) => Some(&input.needs.pod),
-            Input::Claim(..) | Input::Bind(..) | Input::Unit(_) => None,
+            _ => None,
         }
     }
 
@@ -153,6 +183,8 @@ impl Turn {
         match &self.0 {
             Input::Claim(key, _) => key.namespace.clone(),
             Input::Pod(input) => input.needs.pod.key.namespace.clone(),
+            Input::Contending(input) => input.unit.namespace().clone(),
+            Input::Nomination(input) => input.nomination.namespace.clone(),
             Input::Unit(input) => input.unit.namespace().clone(),
             Input::Bind(_, input) => {
                 input.pods.first().map(|needs| needs.pod.key.namespace.clone()).unwrap_or_default()
@@ -167,7 +199,14 @@ impl State {
     pub fn begin(&mut self, clock: Clock) -> Option<Turn> {
         let work = self.has_work(clock.now).then(|| self.backlog.queue.pop())??;
         let input = match &work {
+            Work::Claim(key) if let Some((claim, nomination)) = self.ledger.nomination(key) => self
+                .begin_nomination(claim.clone(), nomination.clone(), &work, clock)
+                .map(Box::new)
+                .map(Input::Nomination),
             Work::Claim(key) => self.begin_claim(key, &work, clock.now),
+            Work::Group(Group::Contending(unit)) => {
+                self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
+            }
             Work::Group(Group::BindCall(id)) => self.begin_bind(*id),
             Work::Group(Group::Unplaced(unit)) => {
                 self.begin_unit(unit, clock.now).map(Box::new).map(Input::Unit)
@@ -184,6 +223,13 @@ impl State {
     }
 
     fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Input> {
+        if let Some(claim) = self
+            .ledger
+            .claim(key)
+            .filter(|claim| self.ledger.own_placeholder(claim).is_some() && !claim.deleting)
+        {
+            return self.sweep_placeholder(claim).map(|action| Input::Claim(key.clone(), action.into()));
+        }
         if let Some(until) = self.finalizers.grace(key, now) {
             self.backlog.queue.retry_at(work, until);
             return None;
@@ -193,7 +239,7 @@ impl State {
         self.settings.serves_claim(claim, &self.ledger).then(|| Input::Claim(key.clone(), action.into()))
     }
 
-    fn options(&self, binding: bool) -> Options<'static> {
+    pub(super) fn options(&self, binding: bool) -> Options<'static> {
         Options { placement: self.settings.placement, binding, ..Options::default() }
     }
 
@@ -248,8 +294,12 @@ impl State {
         let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
         let is_queued = bind.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
         let was_attempted = self.was_attempted(pod);
-        let is_held_back =
-            !is_queued && (was_attempted || pod.unbound().concerns_us() || placed::expiry_of(pod).is_some());
+        let is_held_back = !is_queued
+            && (was_attempted
+                || pod.unbound().concerns_us()
+                || pod.waits_with(Reason::NotBoundInTime)
+                || pod.waits_with(Reason::WaitingForVictims)
+                || self.ledger.nomination_for(pod).is_some());
         let has_step = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished || is_held_back);
         if !node.as_ref().map_or(has_step, |node| self.settings.serves(node, &self.ledger)) {
             if !is_queued {
@@ -287,6 +337,7 @@ impl State {
         let record = self.backlog.records.entry(pod);
         let awaiting = record.awaiting_claim;
         let placed_by_scheduler = record.placed_by_scheduler;
+        let no_victims = record.no_victims.clone();
         let is_uncreated = needs.entries.iter().any(|need| matches!(need.supply, Supply::Template(_)));
         let creator = match is_uncreated {
             true => self.claim_creation.creator(self.settings.creation, awaiting, now),
@@ -305,6 +356,8 @@ impl State {
             options: self.options(bind.is_some()),
             mix: self.mix.clone(),
             held_back,
+            awaited: awaited_by(pod, &self.ledger),
+            no_victims,
             was_attempted,
             placed: PlacedInput::of(pod, &self.ledger, clock.wall),
             placement_timeout: self.placement_timeout(),

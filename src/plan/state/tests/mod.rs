@@ -55,6 +55,9 @@ fn leader() -> State {
         give_up_after: None,
         placing: None,
         config: Default::default(),
+        preemption: false,
+        saving: None,
+        namespace: "claimant-system".into(),
         binding_timeout: at(60),
     });
     state.permission.lead_until(Moment::MAX, at(0));

@@ -1,0 +1,159 @@
+//! The placeholders in claimant's own namespace, and the devices that their nominations keep.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::{Ledger, MultiMap, Standing, usage::pools_of};
+use crate::model::{
+    Allocation, Claim, ClaimKey, DeviceResult, Name, Nomination, Placeholder, Pod, PodKey, PoolId, Uid,
+    placeholder_name,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Placeholders {
+    /// Without it, no claim counts as a placeholder.
+    pub namespace: Option<Name>,
+    by_uid: MultiMap<Uid, ClaimKey>,
+    /// For each nomination, those of its devices that no placeholder is allocated yet.
+    saved: OrdMap<ClaimKey, Arc<Allocation>>,
+    /// The nominations in which a pod is a nominee or a victim.
+    pub by_pod: MultiMap<PodKey, ClaimKey>,
+    by_pool: MultiMap<PoolId, ClaimKey>,
+}
+
+fn pods_in(nomination: &Nomination) -> impl Iterator<Item = PodKey> {
+    let nominees = nomination.pods.iter().map(|nominee| nomination.key_of(nominee));
+    nominees.chain(nomination.victims.iter().map(|victim| victim.key()))
+}
+
+fn set<K: Ord + Clone>(index: &mut MultiMap<K, ClaimKey>, key: K, claim: &Claim, is_in: bool) {
+    if is_in { index.insert(key, &claim.key) } else { index.remove(key, &claim.key) }
+}
+
+impl Ledger {
+    pub fn set_own_namespace(&mut self, namespace: Name) {
+        self.placeholders.namespace = Some(namespace);
+    }
+
+    pub fn placeholder_key(&self, pod: &Uid, serial: Option<usize>) -> ClaimKey {
+        ClaimKey::new(self.placeholders.namespace.clone().unwrap_or_default(), placeholder_name(pod, serial))
+    }
+
+    pub fn own_placeholder<'a>(&self, claim: &'a Claim) -> Option<&'a Arc<Placeholder>> {
+        claim.placeholder().filter(|_| self.placeholders.namespace.as_ref() == Some(&claim.key.namespace))
+    }
+
+    /// The nomination that this placeholder stores.
+    pub fn nomination(&self, key: &ClaimKey) -> Option<(&Arc<Claim>, &Arc<Nomination>)> {
+        let claim = self.claim(key).filter(|claim| !claim.deleting)?;
+        let placeholder = self
+            .own_placeholder(claim)
+            .filter(|placeholder| *key == self.placeholder_key(&placeholder.uid, None))?;
+        Some((claim, placeholder.nomination.as_ref()?))
+    }
+
+    pub fn nominations(&self) -> impl Iterator<Item = (&Arc<Claim>, &Arc<Nomination>)> {
+        self.placeholders.saved.keys().filter_map(|key| self.nomination(key))
+    }
+
+    pub fn nomination_for(&self, pod: &Pod) -> Option<(&Arc<Claim>, &Arc<Nomination>)> {
+        let mut naming = self.placeholders.by_pod.get(&pod.key).filter_map(|key| self.nomination(key));
+        naming.find(|(_, nomination)| nomination.node_of(pod).is_some())
+    }
+
+    /// Those in which the pod is a nominee or a victim.
+    pub fn nominations_naming(&self, pod: &PodKey) -> impl Iterator<Item = &ClaimKey> + use<'_> {
+        self.placeholders.by_pod.get(pod)
+    }
+
+    pub fn nominations_in(&self, pool: &PoolId) -> impl Iterator<Item = &ClaimKey> + use<'_> {
+        self.placeholders.by_pool.get(pool)
+    }
+
+    /// The placeholders that have, or are to have, the devices that were freed for a nomination.
+    pub fn savings(&self, nomination: &Claim) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
+        let uid = nomination.placeholder().map(|placeholder| placeholder.uid.clone()).unwrap_or_default();
+        let own = nomination.key.clone();
+        self.placeholders.by_uid.get(&uid).filter(move |key| **key != own).filter_map(|key| self.claim(key))
+    }
+
+    /// The nomination's devices that no placeholder has.
+    pub fn yet_to_save(&self, nomination: &ClaimKey) -> &[DeviceResult] {
+        self.placeholders.saved.get(nomination).map_or(&[], |saved| saved.results())
+    }
+
+    /// For a what-if: the nomination and its savings are gone.
+    pub fn drop_nomination(&mut self, nomination: &Claim) {
+        let keys: Vec<_> = self.savings(nomination).map(|claim| claim.key.clone()).collect();
+        keys.iter().chain([&nomination.key]).for_each(|key| self.set_claim(key, None));
+    }
+
+    /// The nominations whose devices the claim may have.
+    pub(super) fn nominations_open_to(&self, claim: &Claim) -> Vec<ClaimKey> {
+        if self.placeholders.saved.is_empty() {
+            return Vec::new();
+        }
+        if let Some(placeholder) = self.own_placeholder(claim) {
+            return vec![self.placeholder_key(&placeholder.uid, None)];
+        }
+        let owner = claim
+            .owner
+            .iter()
+            .filter_map(|owner| self.pod(&claim.pod_key(&owner.name)))
+            .filter(|pod| claim.is_owned_by(pod));
+        let members = claim.pod_groups().flat_map(|group| self.pod_group_members(&group));
+        let users = owner.chain(members).chain(self.pods_naming(&claim.key));
+        users.filter_map(|pod| self.nomination_for(pod)).map(|(claim, _)| claim.key.clone()).collect()
+    }
+
+    /// Follows a change to a claim, which the ledger has taken in.
+    pub(super) fn index_placeholder(&mut self, old: Option<&Claim>, new: Option<&Claim>) {
+        let mut changed = Vec::new();
+        for (claim, is_new) in
+            old.map(|claim| (claim, false)).into_iter().chain(new.map(|claim| (claim, true)))
+        {
+            let Some(placeholder) = self.own_placeholder(claim) else { continue };
+            let Placeholders { by_uid, by_pod, by_pool, .. } = &mut self.placeholders;
+            set(by_uid, placeholder.uid.clone(), claim, is_new);
+            if let Some(nomination) = &placeholder.nomination {
+                pods_in(nomination).for_each(|pod| set(by_pod, pod, claim, is_new));
+                pools_of(&nomination.devices).into_iter().for_each(|pool| set(by_pool, pool, claim, is_new));
+                self.effects.pods.extend(nomination.pods.iter().map(|nominee| nomination.key_of(nominee)));
+                if !nomination.displaces.is_empty() {
+                    self.effects.claims.extend(self.placeholders.saved.keys().cloned());
+                }
+            }
+            changed.push(placeholder.uid.clone());
+        }
+        changed.dedup();
+        changed.iter().for_each(|uid| self.charge_nomination(uid));
+    }
+
+    /// A device passes between the nomination and a placeholder in one step, and so is never free.
+    fn charge_nomination(&mut self, uid: &Uid) {
+        let key = self.placeholder_key(uid, None);
+        let new = self.nomination(&key).map(|(claim, nomination)| {
+            let kept: Vec<_> = self
+                .savings(claim)
+                .filter_map(|claim| claim.allocation.as_ref())
+                .flat_map(|kept| kept.results())
+                .collect();
+            let is_kept = |result: &DeviceResult| {
+                kept.iter()
+                    .any(|kept| kept.device_id() == result.device_id() && kept.share_id == result.share_id)
+            };
+            let mut saved = nomination.devices.clone();
+            saved.devices.results.retain(|result| !is_kept(result));
+            Arc::new(saved)
+        });
+        if let Some(old) = self.placeholders.saved.remove(&key) {
+            self.end_use(&key, Standing::Saved, &old, new.as_deref());
+        }
+        if let Some(new) = new {
+            self.accounts.charge(&key, Standing::Saved, &new);
+            self.placeholders.saved.insert(key, new);
+        }
+        self.effects.claims.extend(self.placeholders.by_uid.get(uid).cloned());
+    }
+}

@@ -1,0 +1,110 @@
+//! Placeholders: claims in claimant's own namespace that keep devices for a pod that waits.
+//!
+//! A pod or group has one that stores its [`Nomination`] and is never allocated, and any number that are allocated what has
+//! been freed so far.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Allocation, ClaimKey, Name, NodeName, Pod, PodKey, Timestamp, Uid};
+
+/// Its value is the UID of the pod, or of a group's first.
+pub const SAVED_FOR_LABEL: &str = "claimant/saved-for";
+/// That pod's `NAMESPACE/NAME`.
+pub const SAVED_FOR_POD_ANNOTATION: &str = "claimant/saved-for-pod";
+pub const NOMINATION_ANNOTATION: &str = "claimant/nomination";
+/// The only request of a placeholder, and the class that it names. No such class need exist.
+pub const PLACEHOLDER_REQUEST: &str = "saved";
+const NAME_PREFIX: &str = "claimant-saved-";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placeholder {
+    pub uid: Uid,
+    pub pod: PodKey,
+    pub nomination: Option<Arc<Nomination>>,
+}
+
+/// Where a waiting pod or group is to go, which devices are kept for it, and who must leave first. It is stored as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Nomination {
+    pub namespace: Name,
+    pub pods: Vec<Nominee>,
+    pub priority: i32,
+    /// When the oldest of the pods was created.
+    pub created: Timestamp,
+    pub means: Means,
+    /// No other claim is given any of these.
+    pub devices: Allocation,
+    pub victims: Vec<Victim>,
+    /// The UIDs of the placeholders whose nominations give way to this one.
+    pub displaces: Vec<Uid>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nominee {
+    pub name: Name,
+    pub uid: Uid,
+    pub node: NodeName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Victim {
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Uid,
+    /// Victims with the same number are one group, and go together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<usize>,
+}
+
+/// How the devices come to be free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Means {
+    /// claimant evicts the victims.
+    Evict,
+    /// Somebody else does, or nobody needs to.
+    Await,
+    /// Their holders end by themselves. The pods ask for `needed` devices.
+    SaveUp { until: Timestamp, needed: usize },
+}
+
+impl Nomination {
+    /// The most that an object's annotations may have is 256 KiB.
+    pub const MAX_BYTES: usize = 240 << 10;
+
+    pub fn key_of(&self, nominee: &Nominee) -> PodKey {
+        PodKey::new(self.namespace.clone(), nominee.name.clone())
+    }
+
+    pub fn node_of(&self, pod: &Pod) -> Option<&NodeName> {
+        self.pods.iter().find(|nominee| nominee.uid == pod.uid).map(|nominee| &nominee.node)
+    }
+
+    pub fn saves_up(&self) -> bool {
+        matches!(self.means, Means::SaveUp { .. })
+    }
+
+    /// The least is first in line.
+    pub fn place_in_line(&self) -> (Reverse<i32>, Timestamp) {
+        (Reverse(self.priority), self.created)
+    }
+}
+
+impl Victim {
+    pub fn key(&self) -> PodKey {
+        PodKey::new(self.namespace.clone(), self.name.clone())
+    }
+}
+
+/// Fixed, so that a leader which does not know of its predecessor's cannot make a second. The nomination has no `serial`.
+pub fn placeholder_name(pod: &Uid, serial: Option<usize>) -> Name {
+    format!("{NAME_PREFIX}{pod}{}", serial.map(|serial| format!("-{serial}")).unwrap_or_default()).into()
+}
+
+/// By the name alone, so only for how a device's holder is shown.
+pub fn is_placeholder(claim: &ClaimKey) -> bool {
+    claim.name.starts_with(NAME_PREFIX)
+}

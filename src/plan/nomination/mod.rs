@@ -1,0 +1,16 @@
+//! Preempting and saving up. Both keep devices for a pod or group that waits, through a stored [`Nomination`].
+//!
+//! [`choose`] makes one, and [`advance`] takes it a step further: it evicts, moves freed devices into placeholders, and
+//! ends when the pods are served. Neither trusts what came before, so any leader can go on with any nomination.
+//!
+//! [`Nomination`]: crate::model::Nomination
+
+pub(super) mod advance;
+pub(super) mod choose;
+mod saving;
+mod status;
+pub(super) mod what_if;
+
+pub use saving::SavingSettings;
+pub(super) use saving::may_save;
+pub(super) use status::{awaited_by, is_lack_of_room};

@@ -1,0 +1,41 @@
+//! What a nominated pod is told.
+
+use super::what_if::victim;
+use crate::{
+    ledger::Ledger,
+    model::{Cause, Means, Pod, Reason},
+};
+
+const NAMED: usize = 5;
+
+/// Whether other pods' leaving could end a wait for this reason.
+pub fn is_lack_of_room(reason: Reason) -> bool {
+    matches!(reason, Reason::DevicesInUse | Reason::RequestsConflict | Reason::InsufficientResources)
+}
+
+/// Victims in other namespaces are counted, never named.
+pub fn awaited_by(pod: &Pod, ledger: &Ledger) -> Option<Cause> {
+    let (_, nomination) = ledger.nomination_for(pod)?;
+    let node = nomination.node_of(pod)?;
+    if let Means::SaveUp { until, .. } = nomination.means {
+        let message = format!(
+            "Devices on node {node} are saved for the pod as they are freed, until {until} at the latest."
+        );
+        return Some(Cause::new(Reason::SavingUp, message));
+    }
+    let left: Vec<_> = nomination.victims.iter().filter(|known| victim(known, ledger).is_some()).collect();
+    let own = left.iter().filter(|victim| victim.namespace == pod.key.namespace).take(NAMED);
+    let own: Vec<_> = own.map(|victim| victim.name.as_str()).collect();
+    let whom = match (&own[..], left.len() - own.len()) {
+        ([], 0) => "them to be released".into(),
+        ([], 1) => "1 pod in another namespace to leave".into(),
+        ([], others) => format!("{others} pods in other namespaces to leave"),
+        ([only], 0) => format!("pod {only} to leave"),
+        (_, 0) => format!("pods {} to leave", own.join(", ")),
+        (_, others) => format!("{} and {others} more to leave", own.join(", ")),
+    };
+    Some(Cause::new(
+        Reason::WaitingForVictims,
+        format!("Devices on node {node} are saved for the pod. It waits for {whom}."),
+    ))
+}
