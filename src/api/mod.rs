@@ -18,6 +18,7 @@ mod v1;
 mod volcano;
 mod volcano_body;
 mod waking;
+mod what_if;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

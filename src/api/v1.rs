@@ -19,10 +19,11 @@ use super::{
     call::{Answer, Call},
     failure::{Failure, NodeList, check_name, check_nodes, parse, pod_size},
     snapshot::{decode_pod, needs_of},
+    what_if::{Absent, MAX_ABSENT, Sight, Victim, WhatIf},
 };
 use crate::{
-    model::{GroupTopology, MAX_GROUP, Name, NodeName, Pod, Reason, Uid},
-    placement::{Candidates, Obstacle, PlacementRequest},
+    model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Reason, Uid},
+    placement::Obstacle,
     scoring::{Query, Ranking, Refusal, Snapshot},
     server::{Charge, MemoryBudget},
     wire::AtMost,
@@ -47,6 +48,8 @@ struct FitRequest<'a> {
     nodes: Option<NodeList<NodeName>>,
     limit: Option<usize>,
     topology: Option<TopologyRequest>,
+    without: Option<AtMost<Absent, MAX_ABSENT>>,
+    preempt: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -83,8 +86,12 @@ struct Fit<'a> {
     fits: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     score: Option<f64>,
-    #[serde(flatten)]
-    why: Option<Why<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    victims: Option<Vec<Victim>>,
     pods: Vec<PodFit<'a>>,
 }
 
@@ -162,6 +169,7 @@ struct FitCall {
     nodes: Option<Vec<NodeName>>,
     limit: Option<usize>,
     topology: Option<GroupTopology>,
+    what_if: WhatIf,
     /// For the memory that the rest takes.
     charge: Charge,
 }
@@ -176,11 +184,13 @@ fn never_enough_memory() -> Failure {
 }
 
 fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
-    let FitRequest { pods: AtMost(pods), nodes, limit, topology } = parse(body)?;
+    let FitRequest { pods: AtMost(pods), nodes, limit, topology, without, preempt } = parse(body)?;
+    let what_if = WhatIf::new(without.map(|pods| pods.0).unwrap_or_default(), preempt.unwrap_or(false))?;
     let topology = topology.map(TopologyRequest::checked).transpose()?;
     check_not_empty(&pods)?;
     let nodes = nodes.map(|nodes| check_nodes(nodes.0)).transpose()?;
-    let mut size = nodes.iter().flatten().map(|name| size_of::<NodeName>() + name.len()).sum();
+    let mut size =
+        nodes.iter().flatten().map(|name| size_of::<NodeName>() + name.len()).sum::<usize>() + what_if.size();
     let mut charge = memory.charge(size)?;
     let mut entries = Vec::new();
     for (position, json) in pods.into_iter().enumerate() {
@@ -192,12 +202,12 @@ fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
         memory.raise(&mut charge, size)?;
         entries.push(entry(json, position).map_err(placed)?);
     }
-    Ok(FitCall { entries, nodes, limit, topology, charge })
+    Ok(FitCall { entries, nodes, limit, topology, what_if, charge })
 }
 
 pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answer, Failure> {
     let memory = api.memory.clone();
-    let FitCall { entries, nodes, limit, topology, charge } =
+    let FitCall { entries, nodes, limit, topology, what_if, charge } =
         api.off_thread(move || read_fit(&body, &memory)).await?;
     let names = entries
         .iter()
@@ -209,11 +219,12 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
     if let Some(twice) = pods.iter().find(|pod| !keys.insert(&pod.key)) {
         return Err(Failure::unbindable(format!("Pod {} is named twice.", twice.key)));
     }
+    let knows_budgets = api.handle.read(|state, _| state.listed.include(&Kind::FOR_PREEMPTING));
     let stop = StopOnDrop::default();
     let stopped = stop.0.clone();
     let answer = async {
         let turn = match pods.len() {
-            1 => None,
+            1 if !what_if.preempt => None,
             _ => api.group_searches.clone().acquire_owned().await.ok(),
         };
         api.with_snapshot(move |_, snapshot| {
@@ -226,7 +237,14 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
                 stop: Some(&stopped),
                 ..Query::default()
             };
-            answer_fit(snapshot, &pods, query, limit.unwrap_or(usize::MAX), anonymous)
+            answer_fit(
+                snapshot,
+                &pods,
+                query,
+                &what_if,
+                limit.unwrap_or(usize::MAX),
+                Sight { anonymous, knows_budgets },
+            )
         })
         .await
     };
@@ -248,11 +266,20 @@ impl Drop for StopOnDrop {
     }
 }
 
-fn answer_fit(snapshot: &Snapshot, pods: &[Arc<Pod>], query: Query, limit: usize, anonymous: bool) -> Answer {
+fn answer_fit(
+    snapshot: &Snapshot,
+    pods: &[Arc<Pod>],
+    query: Query,
+    what_if: &WhatIf,
+    limit: usize,
+    sight: Sight,
+) -> Answer {
+    let anonymous = sight.anonymous;
+    let snapshot = &what_if.snapshot(snapshot);
     let needs: Vec<_> = pods.iter().map(|pod| needs_of(snapshot, pod)).collect();
-    let request = PlacementRequest { pods: &needs, nodes: Candidates::Best { snapshot, query } };
+    let (result, evictions) = what_if.place(&needs, snapshot, query, sight);
     let mut rankings = vec![Ranking::default(); pods.len()];
-    let outcome = match request.solve().placed() {
+    let outcome = match result {
         Ok(placed) => {
             for ((ranking, assignment), needs) in rankings.iter_mut().zip(placed.pods).zip(&needs) {
                 *ranking = assignment.ranking;
@@ -274,12 +301,18 @@ fn answer_fit(snapshot: &Snapshot, pods: &[Arc<Pod>], query: Query, limit: usize
             Err(summary)
         }
     };
-    let why = outcome
-        .as_ref()
-        .err()
-        .map(|refusal| Why { reason: refusal.reason.as_str(), message: refusal.message() });
+    let refusal = outcome.as_ref().err();
+    let sentences =
+        refusal.map(Refusal::message).into_iter().chain(evictions.notes.iter().map(String::as_str));
     let pods = pods.iter().zip(&rankings).map(|(pod, ranking)| pod_fit(pod, ranking, limit)).collect();
-    Answer::ok(&Fit { fits: outcome.is_ok(), score: outcome.as_ref().ok().copied().flatten(), why, pods })
+    Answer::ok(&Fit {
+        fits: outcome.is_ok(),
+        score: outcome.as_ref().ok().copied().flatten(),
+        reason: refusal.map(|refusal| evictions.reason(refusal)),
+        message: Vec::from_iter(sentences).join(" "),
+        victims: evictions.victims,
+        pods,
+    })
 }
 
 fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {

@@ -197,6 +197,23 @@ fn with_classic_claims(needs: &Needs, assignment: Assignment) -> Result<Assignme
 }
 
 impl Failure {
+    /// Whether other pods could be what is in the way.
+    pub fn is_about_room(&self) -> bool {
+        let is_about_others = [Reason::GroupIncomplete, Reason::WaitingForDriver]
+            .iter()
+            .all(|reason| reason.as_str() != self.reason);
+        self.verdict == Verdict::Unallocatable && is_about_others
+    }
+
+    /// Adds why no eviction helps.
+    pub fn add(&mut self, cause: &Cause) {
+        self.message += &format!(" {}", cause.message);
+        if cause.reason == Reason::SearchBudgetExceeded {
+            self.verdict = Verdict::Undecided;
+            self.reason = cause.reason.as_str();
+        }
+    }
+
     pub fn on(node: &NodeName, Misfit { verdict, cause, diagnosis }: Misfit) -> Self {
         let diagnosis = diagnosis.map(|detail| {
             Box::new(NodeDiagnosis { node: node.clone(), remedies: detail.remedies(None), detail })

@@ -32,6 +32,13 @@ pub struct Gap {
     cause: String,
 }
 
+impl Gap {
+    /// Whether it is unknown which devices there are, or which are in use.
+    pub fn hides_devices(&self) -> bool {
+        matches!(self.kind, Some(Kind::Claim | Kind::Slice | Kind::Class))
+    }
+}
+
 pub fn show_gaps(page: &mut Page, gaps: &[Gap]) {
     if !gaps.is_empty() {
         page.heading("Could not see");
@@ -124,7 +131,7 @@ impl Reader {
             {
                 None
             }
-            Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology => {
+            Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology | Kind::DisruptionBudget => {
                 self.discover(Source::of(kind))?
             }
             _ => Some(self.discover_dra(kind)?),
@@ -175,7 +182,7 @@ impl Reader {
             Err(CallError::Forbidden(cause)) => cause,
             other => return Ok(other?),
         };
-        let partial = matches!(kind, Kind::Pod | Kind::Claim)
+        let partial = matches!(kind, Kind::Pod | Kind::Claim | Kind::DisruptionBudget)
             && match self.list(resource, Some(&own), kind) {
                 Err(CallError::Forbidden(_)) => false,
                 other => other.map(|()| true)?,

@@ -12,6 +12,7 @@ mod release;
 mod render;
 mod run;
 mod simulate;
+mod what_if;
 mod world;
 
 use std::{env, path::Path, process::ExitCode};

@@ -237,6 +237,7 @@ impl Intake {
         for (position, class) in &self.without_priority {
             if let Some(Object::Pod(pod)) = self.contents.objects.get_mut(*position) {
                 pod.priority = self.priorities.of(class, &mut self.warnings);
+                pod.never_preempts |= self.priorities.never_preempts(class);
             }
         }
         self.contents.expansions =

@@ -13,6 +13,7 @@ pub struct PriorityClass {
     value: i32,
     #[serde(default)]
     global_default: bool,
+    preemption_policy: Option<Name>,
 }
 
 #[derive(Deserialize)]
@@ -23,6 +24,8 @@ struct Metadata {
 pub struct Priorities {
     classes: BTreeMap<Name, i32>,
     default: Option<i32>,
+    /// The classes whose policy is `Never`. The default class is also here under the empty name.
+    never_preempting: BTreeSet<Name>,
 }
 
 impl Default for Priorities {
@@ -32,16 +35,25 @@ impl Default for Priorities {
         Self {
             classes: system.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             default: None,
+            never_preempting: BTreeSet::new(),
         }
     }
 }
 
 impl Priorities {
     pub fn add(&mut self, class: PriorityClass) {
-        if class.global_default {
-            self.default = Some(self.default.map_or(class.value, |other| other.min(class.value)));
+        let never_preempts = class.preemption_policy.is_some_and(|policy| policy == "Never");
+        if class.global_default && self.default.is_none_or(|other| class.value < other) {
+            self.default = Some(class.value);
+            self.never_preempting.remove("");
+            self.never_preempting.extend(never_preempts.then(Name::default));
         }
+        self.never_preempting.extend(never_preempts.then(|| class.metadata.name.clone()));
         self.classes.insert(class.metadata.name, class.value);
+    }
+
+    pub fn never_preempts(&self, class: &str) -> bool {
+        self.never_preempting.contains(class)
     }
 
     /// The name is empty for a pod that gives none.

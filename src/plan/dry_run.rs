@@ -12,6 +12,7 @@ use crate::{
     ledger::{Binding, HoldRefusal, Ledger},
     model::{Claim, ClaimKey, Object, Owner, Pod, PodKey, Purpose, Version},
     placement::{Assignment, gang_of},
+    preemption::{Rules, after_evicting, after_leaving},
 };
 
 /// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
@@ -92,6 +93,13 @@ impl DryRun {
         let Work::Group(Group::Single(key)) = self.queue.pop()? else { return None };
         let members = self.groups.remove(&key).unwrap_or_else(|| vec![key]);
         Some(members.iter().filter_map(|key| self.ledger.any_pod(key)).cloned().collect())
+    }
+
+    /// The victims are gone for later pods, and so are the pods that were ending anyway.
+    pub fn evict(&mut self, victims: &[Arc<Pod>], rules: &Rules) {
+        self.ledger =
+            after_leaving(&after_evicting(&self.ledger, victims, rules.knows_every_pod), &[], rules);
+        self.ledger.take_effects();
     }
 
     /// Stores what the controller would write, after the check that it makes of its own writes.

@@ -101,7 +101,8 @@ pub fn after_leaving(ledger: &Ledger, gone: &[Arc<Pod>], rules: &Rules) -> Ledge
 /// The ledger as if just these pods had been evicted and had gone: their budgets allow so many fewer.
 pub fn after_evicting(ledger: &Ledger, gone: &[Arc<Pod>], knows_every_pod: bool) -> Ledger {
     let mut after = ledger.clone();
-    for pod in gone.iter().filter(|pod| pod.node.is_some() && !pod.deleting && !pod.is_done()) {
+    let running = gone.iter().filter(|pod| pod.node.is_some() && !pod.deleting && !pod.is_done());
+    for pod in running.map(|pod| (&pod.key, pod)).collect::<BTreeMap<_, _>>().into_values() {
         for budget in ledger.budgets_covering(pod) {
             let allowance = Allowance::Stated(after.disruptions_allowed(&budget.key).saturating_sub(1));
             after.apply(Object::DisruptionBudget(DisruptionBudget {

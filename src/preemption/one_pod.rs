@@ -11,6 +11,7 @@ use super::{
     eligibility::Eligibility,
     on_node::NodeSearch,
     rules::Nodes,
+    search::how_many_make,
     situation::Situation,
     steps::Steps,
 };
@@ -121,10 +122,10 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
         let view = node.view()?;
         let mut holders: Vec<_> = view.uses().map(|used| &used.holder).collect();
         holders.sort_unstable();
-        let most_devices = holders.chunk_by(|a, b| a == b).map(<[_]>::len).max()?;
+        let sizes = holders.chunk_by(|a, b| a == b).map(|uses| uses.len() as u64).collect();
         // One shareable device may serve several requests.
         if !view.pools.iter().flat_map(|pool| pool.pool.devices()).any(|(_, device)| device.shareable) {
-            count = (lacking as usize).div_ceil(most_devices * most_claims);
+            count = how_many_make(lacking, sizes).div_ceil(most_claims).max(1);
         }
     }
     costs.sort_unstable();

@@ -177,16 +177,22 @@ impl Search<'_> {
     /// How many of the open candidates it takes at least to gain what the set still lacks.
     fn fewest_more(&self, set: &[usize], open: &[usize]) -> usize {
         let for_one = |i: usize| {
-            let mut lacking = self.still_lacking(set, i);
-            let mut gains: Vec<_> = open.iter().map(|position| self.effects[*position].gains[i]).collect();
-            gains.sort_unstable_by_key(|gain| Reverse(*gain));
-            let is_needed = |gain: &u64| {
-                let is_needed = lacking > 0;
-                lacking = lacking.saturating_sub(*gain);
-                is_needed
-            };
-            gains.into_iter().take_while(is_needed).count()
+            how_many_make(
+                self.still_lacking(set, i),
+                open.iter().map(|position| self.effects[*position].gains[i]).collect(),
+            )
         };
         (0..self.lacking.len()).map(for_one).max().unwrap_or(0)
     }
+}
+
+/// How many of the amounts it takes at least to reach the total.
+pub(super) fn how_many_make(mut total: u64, mut amounts: Vec<u64>) -> usize {
+    amounts.sort_unstable_by_key(|amount| Reverse(*amount));
+    let is_needed = |amount: &u64| {
+        let is_needed = total > 0;
+        total = total.saturating_sub(*amount);
+        is_needed
+    };
+    amounts.into_iter().take_while(is_needed).count()
 }

@@ -10,6 +10,7 @@ mod habits;
 mod hand_written;
 mod packing;
 mod pod_groups;
+mod preemption;
 mod simulate;
 mod spellings;
 mod workloads;

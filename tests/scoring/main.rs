@@ -10,4 +10,5 @@ mod group_topology;
 mod groups;
 mod load;
 mod topology;
+mod victims;
 mod world;

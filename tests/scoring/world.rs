@@ -113,7 +113,8 @@ impl World {
 }
 
 fn kind(name: &str) -> Kind {
-    Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).find(|kind| kind.name() == name).unwrap()
+    let mut kinds = Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).chain(Kind::FOR_PREEMPTING);
+    kinds.find(|kind| kind.name() == name).unwrap()
 }
 
 /// Merges mappings, and replaces everything else.

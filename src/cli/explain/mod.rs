@@ -1,6 +1,7 @@
 //! `claimant explain`: a pod's devices, or why it has none.
 
 mod choice;
+mod eviction;
 mod report;
 mod table;
 
@@ -12,6 +13,7 @@ use super::{
     live::{Gap, Reader},
     options::{Format, Origin, Tuning},
     page,
+    what_if::{self, Without},
     world::World,
 };
 use crate::{
@@ -45,6 +47,8 @@ pub struct Args {
     /// Try the pod on this node [default: its own, or else every node]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    #[command(flatten)]
+    without: Without,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
     output: Format,
@@ -75,14 +79,28 @@ impl Target {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (mut world, pod, unseen) = read(args)?;
+    let (mut world, pod, mut unseen) = read(args)?;
+    if args.without.contains(&pod.key) {
+        bail!("--without names pod {}, which is the one to explain", pod.key);
+    }
+    args.without.apply(&mut world)?;
     let mix = Mix::learn(world.ledger().pods(), world.ledger(), world.selectors());
     world.snapshot.set_mix(&Arc::new(mix));
     let node = args.node.as_deref().map(NodeName::from);
     if let Some(node) = node.as_ref().filter(|node| world.ledger().node(node).is_none()) {
         bail!("there is no node {node}");
     }
-    let report = report::Report::new(&world, &pod, node, unseen);
+    // Budgets bear on nothing but the victims.
+    let unseen_budgets: Vec<_> =
+        unseen.extract_if(.., |gap| gap.kind == Some(Kind::DisruptionBudget)).collect();
+    let mut report = report::Report::new(&world, &pod, node.clone(), unseen);
+    if report.state == report::State::Waiting && report.unseen.iter().all(|gap| !gap.hides_devices()) {
+        let rules = what_if::rules(args.origin.files().is_empty());
+        report.eviction = eviction::Eviction::that_helps(&world, &pod, node.as_ref(), &rules);
+    }
+    if report.eviction.as_ref().is_some_and(|eviction| !eviction.victims.is_empty()) {
+        report.unseen.extend(unseen_budgets);
+    }
     match args.output {
         Format::Json => page::print_json(&report)?,
         Format::Table => table::page(&report).print()?,
@@ -129,6 +147,11 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
     }
     Kind::FOR_SCORING.into_iter().try_for_each(|kind| reader.attempt(kind))?;
     let namespace = reader.namespace.clone();
+    let pods = reader.pods();
+    let priority = find(&pods, Some(&namespace), name)?.priority;
+    if pods.iter().any(|pod| pod.priority < priority) {
+        reader.attempt(Kind::DisruptionBudget)?;
+    }
     let (world, unseen) = reader.finish();
     let pod = find(&world.pods, Some(&namespace), name)?;
     Ok((world, pod, unseen))

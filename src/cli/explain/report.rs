@@ -1,6 +1,6 @@
 //! What there is to say of one pod, as data.
 
-use super::choice::why_best;
+use super::{choice::why_best, eviction::Eviction};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -49,6 +49,8 @@ pub struct Report {
     pub diagnosis: Option<NodeDiagnosis>,
     /// How the pod fares on the nodes that it is not on.
     pub nodes: Option<Nodes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<Eviction>,
     pub unchecked: Vec<&'static str>,
     pub unseen: Vec<Gap>,
 }
@@ -137,6 +139,7 @@ impl Report {
             broken: broken(world, &needs),
             diagnosis: None,
             nodes: None,
+            eviction: None,
             unchecked: Vec::new(),
             node,
             unseen,

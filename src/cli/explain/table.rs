@@ -30,6 +30,10 @@ pub fn page(report: &Report) -> Page {
     if !report.unchecked.is_empty() {
         page.line(1, [styled(WARY, format!("Not checked: {}.", report.unchecked.join(", ")))]);
     }
+    if let Some(eviction) = &report.eviction {
+        page.heading("Preemption");
+        page.say(1, &eviction.message);
+    }
     show_gaps(&mut page, &report.unseen);
     page
 }

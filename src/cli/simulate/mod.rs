@@ -13,6 +13,7 @@ use super::{
     answer::{Answer, Decision, GroupDecision, Outcome},
     options::{Format, Tuning},
     page,
+    what_if::{self, Victim, Without},
     world::World,
 };
 use crate::{
@@ -51,6 +52,11 @@ pub struct Args {
     /// The namespace of objects that name none [default: default]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
+    /// Let a pod that does not fit evict pods of lower priority, which are then gone for later pods
+    #[arg(long)]
+    preemption: bool,
+    #[command(flatten)]
+    without: Without,
     #[command(flatten)]
     tuning: Tuning,
     /// The format of the output
@@ -73,11 +79,15 @@ struct Report {
 struct Timed {
     #[serde(flatten)]
     answer: Answer,
+    /// With `--preemption`. Those of a group stand with its first pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    victims: Option<Vec<Victim>>,
     decision_micros: u64,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut world = World::from_files(&args.files, args.namespace.as_deref(), &args.tuning)?;
+    args.without.apply(&mut world)?;
     if world.pods.is_empty() {
         page::complain("warning", "the input has no Pod, so there is nothing to allocate");
     }
@@ -94,11 +104,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut rest = &waiting[..];
         let mut take = waiting.len();
         while !rest.is_empty() {
-            let needs: Vec<_> = rest[..take].iter().map(|pod| Needs::of(run.ledger(), pod)).collect();
+            let mut needs: Vec<_> = rest[..take].iter().map(|pod| Needs::of(run.ledger(), pod)).collect();
             if world.snapshot.scorer().config.uses_mix() {
                 world.snapshot.set_mix(run.mix());
             }
-            let answers = serve(&mut run, &world.snapshot, &needs, node.as_ref());
+            let answers = serve(&mut run, &mut world.snapshot, &mut needs, node.as_ref(), args.preemption);
             run.decided(needs.iter().take(answers.len()));
             rest = &rest[answers.len()..];
             take = 1;
@@ -122,10 +132,49 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 /// Decides on one pod, or on members of one group from the first on. A group's time is split among its pods.
-fn serve(run: &mut DryRun, snapshot: &Snapshot, pods: &[Needs], chosen: Option<&NodeName>) -> Vec<Timed> {
+fn serve(
+    run: &mut DryRun,
+    snapshot: &mut Snapshot,
+    pods: &mut [Needs],
+    chosen: Option<&NodeName>,
+    preempts: bool,
+) -> Vec<Timed> {
     let start = Instant::now();
-    let given = pods[0].pod.node.as_ref().or(chosen);
-    let results = match given {
+    let given = pods[0].pod.node.clone().or(chosen.cloned());
+    let mut results = decide(snapshot, pods, given.as_ref());
+    let mut victims = Vec::new();
+    if preempts && results.first().is_some_and(|result| result.as_ref().is_err_and(Failure::is_about_room)) {
+        let rules = what_if::rules(false);
+        match what_if::preempt(snapshot, pods, given.as_ref(), &rules) {
+            Ok(preemption) => {
+                victims = Victim::all(&preemption.victims);
+                run.evict(&preemption.victims, &rules);
+                snapshot.update(run.ledger().clone());
+                pods.iter_mut().for_each(|needs| *needs = Needs::of(run.ledger(), &needs.pod));
+                results = decide(snapshot, pods, given.as_ref());
+            }
+            Err(cause) => results
+                .iter_mut()
+                .filter_map(|result| result.as_mut().err())
+                .for_each(|failure| failure.add(&cause)),
+        }
+    }
+    let nanos = start.elapsed().as_nanos() / results.len() as u128;
+    let decision_micros = u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX);
+    let answer = |(needs, result): (&Needs, Result<Assignment, Failure>)| {
+        let result = result.and_then(|assignment| commit(run, needs, assignment));
+        let unchecked = if given.is_none() { needs.pod.scheduling().unchecked.clone() } else { Vec::new() };
+        Timed {
+            answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) },
+            victims: preempts.then(|| std::mem::take(&mut victims)),
+            decision_micros,
+        }
+    };
+    pods.iter().zip(results).map(answer).collect()
+}
+
+fn decide(snapshot: &Snapshot, pods: &[Needs], given: Option<&NodeName>) -> Vec<Result<Assignment, Failure>> {
+    match given {
         _ if gang_of(&pods[0].pod, snapshot.ledger()).is_some() => {
             match GroupDecision::new(snapshot, pods, given) {
                 GroupDecision { result: Ok(assignments), .. } => assignments.into_iter().map(Ok).collect(),
@@ -136,18 +185,7 @@ fn serve(run: &mut DryRun, snapshot: &Snapshot, pods: &[Needs], chosen: Option<&
         }
         Some(node) => vec![Decision::on(snapshot, &pods[0], node).result],
         None => vec![Decision::on_best(snapshot, &pods[0], Query::default()).result],
-    };
-    let nanos = start.elapsed().as_nanos() / results.len() as u128;
-    let decision_micros = u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX);
-    let answer = |(needs, result): (&Needs, Result<Assignment, Failure>)| {
-        let result = result.and_then(|assignment| commit(run, needs, assignment));
-        let unchecked = if given.is_none() { needs.pod.scheduling().unchecked.clone() } else { Vec::new() };
-        Timed {
-            answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) },
-            decision_micros,
-        }
-    };
-    pods.iter().zip(results).map(answer).collect()
+    }
 }
 
 fn commit(run: &mut DryRun, needs: &Needs, mut assignment: Assignment) -> Result<Assignment, Failure> {

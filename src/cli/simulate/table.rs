@@ -11,6 +11,7 @@ use crate::{
         answer::{Answer, Outcome},
         page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
         render,
+        what_if::Victim,
     },
     model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, is_extended_resource},
 };
@@ -24,6 +25,7 @@ pub fn page(report: &Report) -> Page {
     let answers: Vec<_> = report.pods.iter().map(|timed| &timed.answer).collect();
     page.table(0, &["POD", "NODE", "OUTCOME", "DETAIL"], answers.iter().copied().map(row).collect());
 
+    evictions(&mut page, report);
     let waiting: Vec<_> =
         answers.iter().copied().filter(|answer| answer.outcome != Outcome::Allocated).collect();
     causes(&mut page, &waiting);
@@ -42,6 +44,18 @@ pub fn page(report: &Report) -> Page {
     let total = format!("{} of {} allocated.", answers.len() - waiting.len(), counted(answers.len(), "pod"));
     page.line(0, [styled(if waiting.is_empty() { GOOD } else { BAD }, total)]);
     page
+}
+
+fn evictions(page: &mut Page, report: &Report) {
+    let rows = report.pods.iter().flat_map(|timed| {
+        let row = |victim: &Victim| vec![plain(victim.pod()), plain(timed.answer.pod())];
+        timed.victims.iter().flatten().map(row)
+    });
+    let rows: Vec<_> = rows.collect();
+    if !rows.is_empty() {
+        page.heading("Evicted");
+        page.table(1, &["POD", "FOR"], rows);
+    }
 }
 
 /// Pods in a row that are told the same, as those of a group are, share one entry.

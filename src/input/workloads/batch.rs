@@ -23,6 +23,7 @@ pub struct Batch {
     pub labels: Vec<(&'static str, Name)>,
     pub pods: Vec<NewPod>,
     pub priority: i32,
+    pub never_preempts: bool,
     /// Why the controller's own group is too large for it.
     pub too_few: Option<Name>,
     pub deferred: Option<Deferred>,
@@ -66,6 +67,7 @@ impl Batch {
             labels: Vec::new(),
             pods: pods.collect(),
             priority: template.pod.priority,
+            never_preempts: template.pod.never_preempts,
             too_few: None,
             deferred: None,
             never_complete: None,
@@ -99,8 +101,14 @@ impl Batch {
         let common = Arc::new(self.scheduling(&[], None));
         pods.into_iter().map(move |NewPod { number, role }| {
             let key = PodKey::new(self.controller.namespace.clone(), format_smolstr!("{workload}-{number}"));
-            let mut pod =
-                Pod { uid: stand_in_uid(&key), key, priority: self.priority, ..self.template.pod.clone() };
+            let mut pod = Pod {
+                uid: stand_in_uid(&key),
+                key,
+                priority: self.priority,
+                never_preempts: self.never_preempts,
+                is_node_bound: matches!(role, Role::Daemon(_) | Role::PinnedDaemon(_)),
+                ..self.template.pod.clone()
+            };
             pod.scheduling = Some(match role {
                 Role::Replica => common.clone(),
                 Role::Completion(index) => self.indexed(index, &[COMPLETION_INDEX_LABEL]),

@@ -79,6 +79,7 @@ impl Workloads {
         for batch in batches.into_iter().filter(|batch| !batch.pods.is_empty()) {
             if let Some(class) = &batch.template.priority_class {
                 batch.priority = priorities.of(class, warnings);
+                batch.never_preempts |= priorities.never_preempts(class);
             }
         }
         expansions.iter_mut().for_each(|it| it.batches.retain(|batch| !batch.pods.is_empty()));

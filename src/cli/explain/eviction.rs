@@ -1,0 +1,69 @@
+//! Whose eviction would let a waiting pod fit. Only pods that were read can be named.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    cli::{
+        page::{counted, some_of},
+        what_if::{Victim, preempt},
+        world::World,
+    },
+    fit::{Misfit, Needs, Verdict},
+    model::{NodeName, Pod, Reason},
+    placement::gang_of,
+    preemption::{Preemption, Rules},
+};
+
+const NAMED_VICTIMS: usize = 16;
+
+#[derive(Serialize)]
+pub struct Eviction {
+    pub victims: Vec<Victim>,
+    /// Where the pod would then be. None if no eviction helps.
+    pub node: Option<NodeName>,
+    pub message: String,
+}
+
+impl Eviction {
+    /// None if no pod has a lower priority or is ending, or if the pod does not wait for room.
+    pub fn that_helps(world: &World, pod: &Arc<Pod>, node: Option<&NodeName>, rules: &Rules) -> Option<Self> {
+        let ledger = world.ledger();
+        let group = gang_of(pod, ledger);
+        let outranks_some = ledger.lowest_priority().is_some_and(|lowest| lowest < pod.priority);
+        if !(outranks_some || ledger.terminating_pods().next().is_some())
+            || (group.is_some() && node.is_some())
+        {
+            return None;
+        }
+        let is_fellow =
+            |other: &&Arc<Pod>| other.key != pod.key && group.is_some() && gang_of(other, ledger) == group;
+        let members = [pod].into_iter().chain(world.pods.iter().filter(is_fellow));
+        let pods: Vec<_> = members.map(|member| Needs::of(ledger, member)).collect();
+        let Preemption { victims, placed } =
+            match preempt(&world.snapshot, &pods, node.or(pod.node.as_ref()), rules) {
+                Ok(preemption) => preemption,
+                Err(cause) if cause.reason == Reason::GroupIncomplete => return None,
+                Err(cause) if Misfit::from(cause.clone()).verdict == Verdict::Error => return None,
+                Err(cause) => {
+                    return outranks_some.then(|| Self {
+                        victims: Vec::new(),
+                        node: None,
+                        message: cause.message,
+                    });
+                }
+            };
+        let node = placed.pods.into_iter().next()?.node;
+        let message = match victims.len() {
+            0 if ledger.terminating_pods().next().is_none() => return None,
+            0 => format!("It would fit on {node} once the pods that are ending have gone."),
+            count => format!(
+                "It would fit on {node} after the eviction of {}: {}.",
+                counted(count, "pod"),
+                some_of(victims.iter().map(|victim| &victim.key), NAMED_VICTIMS)
+            ),
+        };
+        Some(Self { victims: Victim::all(&victims), node: Some(node), message })
+    }
+}

@@ -1,0 +1,319 @@
+//! Who is evicted, case by case.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use claimant::{
+    fit::Needs,
+    model::{Cause, ClaimKey, FINALIZER, NodeName, Pod, PodKey, Timestamp},
+    preemption::{Method, Nodes, Rules, after_leaving, check_victims, choose_victims},
+    scoring::Query,
+};
+use serde_json::{Value, json};
+
+use crate::world::{
+    DRIVER, MOST_ALLOCATED, World, claiming, gpus, holder, in_zone, node, on, pod, sized, slice, topology,
+    with,
+};
+
+const NOW: i64 = 1_000_000;
+
+pub fn time(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+pub fn rules() -> Rules<'static> {
+    Rules::what_if(time(NOW), true)
+}
+
+pub fn running(name: &str, node: &str, priority: i32, created: i64, claims: &[&str]) -> Value {
+    let entries =
+        Value::from_iter(claims.iter().map(|claim| json!({"name": claim, "resourceClaimName": claim})));
+    let pod = pod(name, on(node, json!({"priority": priority, "resourceClaims": entries})));
+    with(
+        pod,
+        json!({"metadata": {"creationTimestamp": time(created), "labels": {"name": name}}, "status": {"phase": "Running"}}),
+    )
+}
+
+pub fn reserved(name: &str, results: Value, consumers: &[&str]) -> Value {
+    let consumers =
+        Value::from_iter(consumers.iter().map(|pod| json!({"resource": "pods", "name": pod, "uid": pod})));
+    json!({"kind": "ResourceClaim",
+           "metadata": {"name": name, "namespace": "default", "resourceVersion": "1", "finalizers": [FINALIZER]},
+           "spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}},
+           "status": {"allocation": {"devices": {"results": results}}, "reservedFor": consumers}})
+}
+
+pub fn result(pool: &str, device: usize) -> Value {
+    json!({"request": "gpu", "driver": DRIVER, "pool": pool, "device": format!("gpu-{device}")})
+}
+
+pub fn budget(name: &str, pods: &[&str], rest: Value) -> Value {
+    let selector = json!({"matchExpressions": [{"key": "name", "operator": "In", "values": pods}]});
+    with(
+        json!({"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": {"selector": selector}}),
+        rest,
+    )
+}
+
+pub fn allowing(count: u32) -> Value {
+    json!({"status": {"disruptionsAllowed": count}})
+}
+
+pub fn in_group(pod: Value, group: &str, size: usize) -> Value {
+    with(
+        pod,
+        json!({"metadata": {"labels": {"claimant/group": group}, "annotations": {"claimant/group-size": size.to_string()}}}),
+    )
+}
+
+fn urgent(name: &str, count: usize) -> Value {
+    pod(name, claiming(&format!("gpus-{count}"), json!({"priority": 10})))
+}
+
+/// Full nodes. Each pod is given by its priority and its number of GPUs, is named `NODE-POSITION`, and is younger than
+/// those before it.
+fn full(nodes: &[(&str, &[(i32, usize)])]) -> World {
+    let mut world = World::new(MOST_ALLOCATED);
+    let mut created = 0;
+    for (name, pods) in nodes {
+        let mut devices = 0..;
+        for (position, (priority, count)) in pods.iter().enumerate() {
+            let pod = &format!("{name}-{position}");
+            created += 1;
+            let results = devices.by_ref().take(*count).map(|device| result(name, device)).collect();
+            world.add(running(pod, name, *priority, created, &[pod])).add(reserved(pod, results, &[pod]));
+        }
+        world.add(node(name)).add(gpus(name, devices.start));
+    }
+    world
+}
+
+impl World {
+    fn stored(&self, name: &str) -> Arc<Pod> {
+        self.ledger.any_pod(&PodKey::new("default", name)).unwrap().clone()
+    }
+
+    fn change(&mut self, name: &str, patch: Value) -> &mut Self {
+        let old = self.stored(name);
+        let same = running(name, old.node.as_ref().unwrap(), old.priority, old.created.as_second(), &[name]);
+        self.add(with(same, patch))
+    }
+
+    /// The victims' names in order, or why there are none.
+    fn victims_by(&mut self, pods: &[Value], nodes: Nodes, rules: &Rules) -> String {
+        let pods: Vec<Needs> = pods.iter().map(|pod| self.needs(pod)).collect();
+        match choose_victims(&pods, &self.snapshot, nodes, rules) {
+            Ok(found) => {
+                assert_eq!(found.placed.pods.len(), pods.len());
+                Vec::from_iter(BTreeSet::from_iter(found.victims.iter().map(|pod| pod.key.name.as_str())))
+                    .join(" ")
+            }
+            Err(Cause { message, .. }) => message,
+        }
+    }
+
+    fn victims(&mut self, pod: Value) -> String {
+        self.victims_by(&[pod], Nodes::Best(Query::default()), &rules())
+    }
+}
+
+#[test]
+fn the_lowest_priority_comes_before_the_fewest_pods_and_those_before_the_youngest() {
+    assert_eq!(full(&[("a", &[(1, 1), (1, 1)]), ("b", &[(2, 2)])]).victims(urgent("p", 2)), "a-0 a-1");
+    assert_eq!(full(&[("a", &[(1, 2)]), ("b", &[(1, 1), (0, 1)])]).victims(urgent("p", 2)), "a-0");
+    assert_eq!(full(&[("a", &[(1, 1), (1, 1)]), ("b", &[(1, 1), (1, 1)])]).victims(urgent("p", 1)), "b-1");
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let mut world = full(&[("a", &[(0, 1), (10, 1)])]);
+    assert!(world.victims(urgent("p", 2)).contains("lower priority"));
+    assert!(world.victims(urgent("p", 3)).starts_with("No eviction helps"));
+    assert!(
+        world.victims(with(urgent("p", 1), json!({"spec": {"preemptionPolicy": "Never"}}))).contains("Never")
+    );
+    world.add(budget("b", &["a-0"], allowing(0)));
+    assert!(world.victims(urgent("p", 1)).contains("PodDisruptionBudget"));
+}
+
+#[test]
+fn pods_that_belong_to_their_node_stay() {
+    let mut world = full(&[("a", &[(5, 1), (0, 1), (0, 1)])]);
+    world
+        .change("a-1", json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}}));
+    world.change("a-2", json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}}));
+    assert_eq!(world.victims(urgent("p", 1)), "a-0");
+}
+
+#[test]
+fn a_budget_counts_the_whole_set_and_other_preemptors_victims() {
+    let with_budget = |rest| {
+        let mut world = full(&[("a", &[(5, 1), (0, 1), (0, 1)])]);
+        world.add(budget("b", &["a-1", "a-2"], rest));
+        world
+    };
+    let lagging =
+        with(allowing(2), json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 1}}));
+    for (rest, expected) in [
+        (allowing(2), "a-1 a-2"),
+        (allowing(1), "a-0 a-2"),
+        (json!({"spec": {"minAvailable": "1%"}}), "a-0 a-2"),
+        (json!({"spec": {"maxUnavailable": "51%"}}), "a-1 a-2"),
+        (json!({"spec": {"selector": null}}), "a-1 a-2"),
+    ] {
+        assert_eq!(with_budget(rest.clone()).victims(urgent("p", 2)), expected, "{rest}");
+    }
+    assert_eq!(with_budget(lagging).victims(urgent("p", 1)), "a-0");
+    assert_eq!(
+        with_budget(allowing(2)).add(budget("c", &["a-2"], allowing(2))).victims(urgent("p", 1)),
+        "a-1"
+    );
+
+    let leaving = &BTreeSet::from([PodKey::new("default", "a-2")]);
+    let nodes = Nodes::Best(Query::default());
+    assert_eq!(
+        with_budget(allowing(1)).victims_by(&[urgent("p", 2)], nodes, &Rules { leaving, ..rules() }),
+        "a-0"
+    );
+}
+
+#[test]
+fn what_is_being_freed_comes_first_unless_it_is_stuck() {
+    let mut world = full(&[("a", &[(20, 1), (5, 1), (0, 1)])]);
+    world.change("a-0", json!({"metadata": {"deletionTimestamp": time(NOW - 60)}}));
+    assert_eq!([1, 2].map(|count| world.victims(urgent("p", count))), ["", "a-2"]);
+    let awaiting = Rules { method: Method::Await, ..rules() };
+    assert!(
+        world.victims_by(&[urgent("p", 2)], Nodes::Best(Query::default()), &awaiting).contains("not enough")
+    );
+
+    world.change("a-0", json!({"metadata": {"deletionTimestamp": time(NOW - 61)}, "spec": {"priority": 0}}));
+    assert_eq!(world.victims(urgent("p", 2)), "a-1 a-2");
+
+    world.delete("Pod", "a-0");
+    assert_eq!(world.victims(urgent("p", 1)), "");
+    let partial = Rules { knows_every_pod: false, ..rules() };
+    assert_eq!(world.victims_by(&[urgent("p", 1)], Nodes::Best(Query::default()), &partial), "a-2");
+    assert_eq!(world.ledger.lowest_priority(), Some(0));
+    assert_eq!(world.change("a-2", json!({"status": {"phase": "Failed"}})).ledger.lowest_priority(), Some(5));
+}
+
+#[test]
+fn some_claims_are_never_freed() {
+    let other_kind = json!({"status": {"reservedFor": [{"resource": "pods", "name": "a-0", "uid": "a-0"}, {"resource": "jobs", "name": "j", "uid": "j"}]}});
+    for (patch, is_freed) in [
+        (json!({}), true),
+        (json!({"metadata": {"finalizers": []}}), false),
+        (json!({"status": {"reservedFor": []}}), false),
+        (other_kind, false),
+    ] {
+        let mut world = full(&[("a", &[(0, 1)])]);
+        world.add(with(reserved("a-0", json!([result("a", 0)]), &["a-0"]), patch));
+        let after = after_leaving(&world.ledger, &[world.stored("a-0")], &rules());
+        assert_eq!(after.claim(&ClaimKey::new("default", "a-0")).unwrap().allocation.is_none(), is_freed);
+        assert_eq!(world.victims(urgent("p", 1)) == "a-0", is_freed);
+    }
+}
+
+#[test]
+fn a_group_goes_whole() {
+    let mut world = full(&[("a", &[(0, 1), (0, 1)]), ("b", &[(0, 1)])]);
+    for name in ["a-1", "b-0"] {
+        world.change(name, in_group(json!({}), "g", 2));
+    }
+    assert_eq!([1, 2].map(|count| world.victims(urgent("p", count))), ["a-0", "a-0 a-1 b-0"]);
+
+    let pods = [world.needs(&urgent("p", 1))];
+    let check = |names: &[&str]| {
+        check_victims(
+            &pods,
+            &Vec::from_iter(names.iter().map(|name| world.stored(name))),
+            &world.ledger,
+            &rules(),
+        )
+    };
+    assert!(check(&["a-1"]).unwrap_err().message.contains("a-1 is in a group"));
+    assert_eq!(check(&["a-1", "b-0"]), Ok(()));
+}
+
+#[test]
+fn a_group_evicts_within_one_domain() {
+    let mut world = full(&[("a", &[(0, 2)]), ("b", &[(20, 2)]), ("c", &[(5, 2)]), ("d", &[(0, 1), (0, 1)])]);
+    let member = |name| in_group(urgent(name, 2), "g", 2);
+    let nodes = Nodes::Best(Query::default());
+    assert_eq!(world.victims_by(&["p", "q"].map(member), nodes, &rules()), "a-0 d-0 d-1");
+    for (name, rack) in [("a", "1"), ("b", "1"), ("c", "2"), ("d", "2")] {
+        world.add(with(node(name), json!({"metadata": {"labels": {"rack": rack}}})));
+    }
+    let in_rack = |name| {
+        with(member(name), json!({"metadata": {"annotations": {"claimant/required-topology": "rack"}}}))
+    };
+    assert_eq!(world.victims_by(&["p", "q"].map(in_rack), nodes, &rules()), "c-0 d-0 d-1");
+    assert!(
+        world.victims_by(&["p", "q", "r"].map(in_rack), nodes, &rules()).starts_with("No eviction helps")
+    );
+}
+
+#[test]
+fn only_a_pod_that_is_not_yet_on_its_given_node_needs_room() {
+    let mut world = full(&[("a", &[(0, 1)]), ("b", &[(0, 1)])]);
+    world.add(with(running("hog", "a", 0, 0, &[]), json!({"spec": sized(8, 1)})));
+    let wants_cpu = with(urgent("p", 1), json!({"spec": sized(1, 1)}));
+    let given = [NodeName::from("a")];
+    assert_eq!(world.victims_by(std::slice::from_ref(&wants_cpu), Nodes::Given(&given), &rules()), "a-0 hog");
+    let pinned = with(wants_cpu, json!({"spec": {"nodeName": "a"}}));
+    assert_eq!(world.add(pinned.clone()).victims_by(&[pinned], Nodes::Given(&given), &rules()), "a-0");
+}
+
+#[test]
+fn host_ports_and_anti_affinity_call_for_victims_of_their_own() {
+    let mut world = full(&[("a", &[(0, 1), (0, 1), (0, 1)])]);
+    let port = json!({"spec": {"containers": [{"name": "main", "ports": [{"hostPort": 80}]}]}});
+    assert_eq!(world.change("a-0", port.clone()).victims(with(urgent("p", 1), port)), "a-0");
+    let affinity = |kind: &str, name: &str| {
+        let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"name": name}}});
+        with(
+            urgent("p", 1),
+            json!({"spec": {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}}),
+        )
+    };
+    assert_eq!(world.victims(affinity("podAntiAffinity", "a-1")), "a-1");
+    assert_eq!(world.victims(affinity("podAffinity", "a-2")), "a-1");
+}
+
+#[test]
+fn the_devices_that_are_freed_must_be_in_one_numa_zone_where_the_node_asks_for_that() {
+    let mut world = full(&[("a", &[(0, 1), (0, 1), (0, 1), (5, 1)])]);
+    world.add(slice("a", [0, 0, 1, 1].map(in_zone))).add(topology("a", "pod", &[(4, 8), (4, 8)]));
+    assert_eq!(world.victims(with(urgent("p", 2), json!({"spec": sized(1, 1)}))), "a-0 a-1");
+}
+
+#[test]
+fn saving_up_waits_for_anybody_where_the_fewest_devices_are_lacking() {
+    let mut world = full(&[("a", &[(0, 3)]), ("b", &[(20, 1), (20, 1)]), ("c", &[])]);
+    world.add(gpus("b", 3)).add(budget("b", &["b-0", "b-1"], allowing(0)));
+    world.add(gpus("c", 3)).add(holder("c", 0, json!({})));
+    let saving = Rules { method: Method::Outlast, ..rules() };
+    assert_eq!(world.victims_by(&[urgent("p", 3)], Nodes::Best(Query::default()), &saving), "b-0 b-1");
+}
+
+#[test]
+fn the_card_with_the_fewest_shares_is_found_among_many() {
+    let mut world = World::new(MOST_ALLOCATED);
+    let card = json!({"allowMultipleAllocations": true, "capacity": {"memory": {"value": "1000"}}});
+    world.add(node("a")).add(slice("a", vec![card; 8]));
+    for (card, share) in
+        (0..8).flat_map(|card| (0..if card == 3 { 9 } else { 10 }).map(move |share| (card, share)))
+    {
+        let name = &format!("p{card}-{share}");
+        let consumed =
+            json!({"shareID": name, "consumedCapacity": {"memory": (10 + card * 10 + share).to_string()}});
+        world.add(running(name, "a", 0, (share * 8 + card) as i64, &[name]));
+        world.add(reserved(name, json!([with(result("a", card), consumed)]), &[name]));
+    }
+    assert_eq!(
+        world.victims(urgent("p", 1)),
+        Vec::from_iter((0..9).map(|share| format!("p3-{share}"))).join(" ")
+    );
+}
