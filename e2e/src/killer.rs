@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::objects::With;
-use crate::{Api, Claimant, Launch, OtherWebhook, SYSTEM_NAMESPACE, text};
+use crate::{Claimant, Launch, OtherWebhook, SYSTEM_NAMESPACE, Sandbox, text};
 
 /// A write that waits at the webhook, and how to say whether it may land.
 type Held = (String, oneshot::Sender<bool>);
 
-/// A webhook that holds up claimant's writes to pods and claims, in every namespace.
+/// A webhook that holds up claimant's writes to pods and claims, in one sandbox and in its own namespace.
 pub struct Killer {
     webhook: OtherWebhook,
     held: mpsc::UnboundedReceiver<Held>,
@@ -28,7 +28,7 @@ fn is_a_step(request: &Value) -> bool {
 }
 
 impl Killer {
-    pub async fn start(api: &Api) -> Result<Self> {
+    pub async fn start(sandbox: &Sandbox) -> Result<Self> {
         let (sender, held) = mpsc::unbounded_channel();
         let answer = move |request: Value| {
             let sender = sender.clone();
@@ -56,7 +56,9 @@ impl Killer {
         ];
         let mut entry = OtherWebhook::on("*", "");
         entry["rules"][0] = entry["rules"][0].take().with(json!({"resources": resources}));
-        Ok(Self { webhook: OtherWebhook::start(api, "Validating", entry, answer).await?, held })
+        let names = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [sandbox.name, SYSTEM_NAMESPACE]});
+        entry["namespaceSelector"] = json!({"matchExpressions": [names]});
+        Ok(Self { webhook: OtherWebhook::start(sandbox, "Validating", entry, answer).await?, held })
     }
 
     /// Until `goal` is reached, lets one write land in each life of claimant. Returns the last life, and those writes.
@@ -71,7 +73,7 @@ impl Killer {
         tokio::pin!(goal);
         loop {
             tokio::select! {
-                reached = &mut goal => break reached?,
+                reached = &mut goal => break reached.with_context(|| format!("after the writes {steps:?}"))?,
                 Some((step, verdict)) = held.recv() => {
                     verdict.send(true).ok();
                     steps.push(step);

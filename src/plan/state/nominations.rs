@@ -73,8 +73,7 @@ impl State {
                 .map(|(pod, (_, answer))| (pod.clone(), answer.clone()))
                 .collect(),
             ledger: self.ledger.clone(),
-            // Without the guard in force, what is freed could go to anyone, and we could not allocate it.
-            preempts: self.settings.preemption && self.permission.suspension.is_none(),
+            preempts: self.settings.preemption,
             saving: self.settings.saving,
             options: self.options(true),
             now: clock.wall,
@@ -92,6 +91,7 @@ impl State {
             nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
         let is_current =
             self.ledger.nomination(&claim.key).is_some_and(|(cached, _)| cached.uid == claim.uid);
+        // While the guard is not in force, what is freed could go to anyone.
         if !is_current || pods.len() < nomination.pods.len() || !self.permission.may_allocate(now) {
             writes.retain(|write| !matches!(write, Write::Evict { .. }));
         }

@@ -24,7 +24,7 @@ pub fn scenarios() -> Vec<Scenario<Context>> {
     ]
 }
 
-async fn a_pinned_pod_gets_what_its_victims_free(s: &Sandbox, _: &Context) -> Result<()> {
+async fn a_pinned_pod_gets_what_its_victims_free(s: &Sandbox, context: &Context) -> Result<()> {
     let node = s.add_node("a", gpus(3)).await?;
     run(s, "keeps", &node, class("middling")).await?;
     run(s, "low0", &node, json!({})).await?;
@@ -34,6 +34,7 @@ async fn a_pinned_pod_gets_what_its_victims_free(s: &Sandbox, _: &Context) -> Re
     until_evicted(s, &["low0", "low1"]).await?;
     s.waiting("urgent", "WaitingForVictims", &["low0", "low1"]).await?;
     assert!(s.event("low0", "Preempted").await?["message"].to_string().contains("urgent"));
+    assert!(context.claimant.as_ref().unwrap().metric("claimant_evictions_total", &[]).await? >= 2.0);
 
     s.pods().delete("low0").await?;
     until_saved(s, 1).await?;

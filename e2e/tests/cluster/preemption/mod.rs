@@ -8,8 +8,8 @@ use anyhow::Result;
 use claimant_e2e::objects::{With, name_of, object, pod, template};
 use claimant_e2e::process::free_port;
 use claimant_e2e::{
-    ControlPlane, Endpoint, Launch, OverlapWatcher, Reply, SYSTEM_NAMESPACE, Sandbox, Setup, repository,
-    run_in_turn, run_scenarios, text,
+    Claimant, ControlPlane, Endpoint, Launch, OverlapWatcher, Reply, SYSTEM_NAMESPACE, Sandbox, Setup,
+    repository, run_in_turn, run_scenarios, text,
 };
 use serde_json::{Value, json};
 
@@ -18,6 +18,8 @@ use crate::placing::{STOCK, gpu_pod, node_of, stock_components};
 pub struct Context {
     launch: Launch,
     api: Endpoint,
+    /// For the scenarios that share one.
+    claimant: Option<Claimant>,
 }
 
 #[tokio::test]
@@ -36,11 +38,10 @@ async fn beside_kube_scheduler() -> Result<()> {
     }
     let port = free_port()?;
     let launch = Launch::placing(&plane).await?.flags([format!("--api-listen=127.0.0.1:{port}")]);
-    let context = Context { launch, api: Endpoint::plain(port)? };
-    let claimant = context.preempting().start().await?;
+    let mut context = Context { launch, api: Endpoint::plain(port)?, claimant: None };
+    context.claimant = Some(context.preempting().start().await?);
     run_scenarios(&plane.api, &context, evicting::scenarios()).await?;
-    assert!(claimant.metric("claimant_evictions_total", &[]).await? > 0.0);
-    claimant.stop().await?;
+    context.claimant = None;
     run_in_turn(&plane.api, &context, kills::scenarios().into_iter().chain(saving::scenarios()).collect())
         .await?;
     overlaps.ensure_clean().await.map(drop)
