@@ -10,7 +10,7 @@ use super::{
     until_saved,
 };
 use crate::placing::{ABSENT, STOCK, add_to_rack, gpu_pod, in_one_rack, rack_of, running};
-use crate::stage::barrier;
+use crate::stage::{barrier, is_allocated};
 
 pub fn scenarios() -> Vec<Scenario<Context>> {
     scenarios![
@@ -106,7 +106,7 @@ async fn a_scheduler_may_evict_by_itself(s: &Sandbox, context: &Context) -> Resu
     s.waiting("p", "WaitingForVictims", &["victim"]).await?;
     until_evicted(s, &[]).await?;
     s.pods().delete("victim").await?;
-    barrier(s).await?;
+    s.claims().until_all("its device to be released", |claims| !claims.iter().any(is_allocated)).await?;
     assert_eq!(context.call("bind", &call(30)).await?.status, 200);
     s.served("p").await?;
     let on_it = |pod: &&Value| pod["spec"]["nodeName"] == node;
