@@ -9,7 +9,7 @@ use super::{
     inventory::{self, DeviceEntry, Gauge, Holder, Place, PoolEntry},
     live::{Gap, Reader, show_gaps},
     options::{Format, Origin, Tuning},
-    page::{self, BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
+    page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
     world::World,
 };
 use crate::{
@@ -94,10 +94,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let overlaps = world.ledger().overlaps().map(ToString::to_string).collect();
     let report = Report { nodes: places.into_iter().map(section).collect(), overlaps, unseen };
-    match args.output {
-        Format::Json => page::print_json(&report)?,
-        Format::Table => show(&report).print()?,
-    }
+    args.output.print(&report, show)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{ValueEnum, ValueHint};
+use serde::Serialize;
 
+use super::page::{self, Page};
 use crate::{
     allocator::Placement,
     cluster::Connection,
@@ -15,9 +17,20 @@ use crate::{
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
-    #[value(alias = "wide")]
     Table,
+    Wide,
     Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn print<R: Serialize>(self, report: &R, table: impl FnOnce(&R) -> Page) -> Result<()> {
+        match self {
+            Self::Table | Self::Wide => table(report).print(),
+            Self::Json => page::print_json(report),
+            Self::Yaml => page::print_yaml(report),
+        }
+    }
 }
 
 /// How devices and nodes are chosen.

@@ -103,17 +103,33 @@ impl Page {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value)? + "\n";
-    // JSON escapes only the first 32 control codes by itself.
+    emit(printable_json(&(serde_json::to_string_pretty(value)? + "\n")).as_bytes())
+}
+
+/// JSON escapes only the first 32 control codes by itself.
+pub fn printable_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
-        if c < '\x7f' || printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+        if c < '\x7f' || is_printable(c) {
             safe.push(c);
         } else {
-            write!(safe, "\\u{:04x}", u32::from(c))?;
+            let _ = write!(safe, "\\u{:04x}", u32::from(c));
         }
     }
-    emit(safe.as_bytes())
+    safe
+}
+
+fn is_printable(c: char) -> bool {
+    (' '..='~').contains(&c) || printable(c.encode_utf8(&mut [0; 4])).starts_with(c)
+}
+
+/// With sorted keys, as kubectl prints it.
+pub fn print_yaml(value: &impl serde::Serialize) -> Result<()> {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.prefer_block_scalars = false;
+    let yaml = serde_saphyr::to_string_with_options(&serde_json::to_value(value)?, options)?;
+    // The library leaves some characters that steer a terminal unescaped. JSON is YAML too.
+    if yaml.chars().all(|c| c == '\n' || is_printable(c)) { emit(yaml.as_bytes()) } else { print_json(value) }
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

@@ -16,7 +16,9 @@ fn text_from_objects_cannot_steer_a_terminal() {
     let broken = list([object("Pod", sly, json!({"priority": sly}))]);
     for (arguments, input) in ["simulate", "devices", "explain p"]
         .into_iter()
-        .flat_map(|command| ["table", "json"].map(|format| (format!("{command} -f - -o {format}"), &input)))
+        .flat_map(|command| {
+            ["table", "json", "yaml"].map(|format| (format!("{command} -f - -o {format}"), &input))
+        })
         .chain([("simulate -f -".into(), &broken)])
     {
         let ran = claimant(&arguments, input);
@@ -25,6 +27,19 @@ fn text_from_objects_cannot_steer_a_terminal() {
         assert!(!printed.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r']), "{arguments}: {printed:?}");
     }
     assert_eq!(claimant("simulate -f - -o json", &input).each("node"), [sly]);
+}
+
+#[test]
+fn yaml_says_what_json_says() {
+    for command in ["simulate", "devices", "explain trainer"] {
+        let read = |format: &str| {
+            let text = claimant(&format!("{command} -f examples/gpu-cluster -o {format}"), "").stdout;
+            assert_eq!(text.starts_with('{'), format == "json", "{text}");
+            let timeless = Vec::from_iter(text.lines().filter(|line| !line.contains("decisionMicros")));
+            serde_saphyr::from_str::<Value>(&timeless.join("\n")).unwrap()
+        };
+        assert_eq!(read("yaml"), read("json"), "{command}");
+    }
 }
 
 #[test]

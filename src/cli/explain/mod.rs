@@ -101,10 +101,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if report.eviction.as_ref().is_some_and(|eviction| !eviction.victims.is_empty()) {
         report.unseen.extend(unseen_budgets);
     }
-    match args.output {
-        Format::Json => page::print_json(&report)?,
-        Format::Table => table::page(&report).print()?,
-    }
+    args.output.print(&report, table::page)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -123,10 +123,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     drop(spinner);
 
-    match args.output {
-        Format::Json => page::print_json(&report)?,
-        Format::Table => table::page(&report).print()?,
-    }
+    args.output.print(&report, table::page)?;
     let all = report.pods.iter().all(|pod| pod.answer.outcome == Outcome::Allocated);
     Ok(if all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
