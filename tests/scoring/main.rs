@@ -10,5 +10,6 @@ mod group_topology;
 mod groups;
 mod load;
 mod topology;
+mod victim_properties;
 mod victims;
 mod world;

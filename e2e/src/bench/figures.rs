@@ -65,6 +65,8 @@ measures! {
     FitCpu: "CPU per fit call over 5,000 nodes" in "ms",
     NewSizeFitCpu: "The same for a new kind of pod" in "ms",
     NewSelectorFitCpu: "The same for a pod with a new selector" in "ms",
+    OneVictimCpu: "CPU to choose victims for 1 GPU on 5,000 full nodes" in "ms",
+    SomeVictimsCpu: "The same for 6 GPUs" in "ms",
     IdleFitTime: "A small fit call" in "ms",
     BusyFitTime: "The same beside one for 512 pods and 100,000 names" in "ms",
     SmallGroupCpu: "CPU to place 102 pods of 8 GPUs on 5,000 half-used nodes" in "ms",

@@ -15,6 +15,7 @@ mod scale;
 mod side;
 mod stage;
 mod throughput;
+mod victims;
 mod waiting;
 
 use std::fs;
@@ -75,6 +76,8 @@ enum Scenario {
     Fairness,
     /// Up to 5,000 nodes and 20,000 pods
     Scale,
+    /// Choosing victims on 5,000 full nodes
+    Victims,
     /// From a new pod to a running container (needs root)
     Kubelet,
     /// The same for a deferred pinned pod (needs root)
@@ -132,6 +135,7 @@ impl Bench {
             Scenario::Extender => throughput::extender(self, &Stage::start().await?).await,
             Scenario::Waiting => waiting::run(self, &Stage::start().await?).await,
             Scenario::Scale => scale::run(self, &Stage::start().await?).await,
+            Scenario::Victims => victims::run(self, &Stage::start().await?).await,
             Scenario::Placing => placing::rate(self, &Stage::start().await?).await,
             Scenario::Fill => placing::fill(self, &Stage::start().await?).await,
             Scenario::Kubelet => kubelet::pinned(self).await,

@@ -54,6 +54,8 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("CPU of `fit`, against kube-scheduler's for one pod", Ratio((FitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
     ("The same for a new kind of pod", Ratio((NewSizeFitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
     ("The same for a pod with a new selector", Ratio((NewSelectorFitCpu, Claimant), (LargeSchedulerCpu, Stock)), AtMost(0.1)),
+    ("CPU to choose victims, against kube-scheduler's for one pod", Ratio((OneVictimCpu, Claimant), (LargeSchedulerCpu, Stock)), Under(1.0)),
+    ("The same for a pod of 6 GPUs", Ratio((SomeVictimsCpu, Claimant), (LargeSchedulerCpu, Stock)), Under(1.0)),
     ("A small `fit` beside a huge one, against idle", Ratio((BusyFitTime, Claimant), (IdleFitTime, Claimant)), AtMost(3.0)),
     ("Peak memory at 5,000 nodes, scheduler API on", Itself((LargeMemory, Extender)), AtMost(80.0)),
     ("CPU to place 1,024 pods, against kube-scheduler's for five", Ratio((PlacedGroupCpu, Claimant), (FivePodsSchedulerCpu, Stock)), AtMost(1.0)),

@@ -69,6 +69,16 @@ pub async fn certificates_hold_through_a_standby(plane: &ControlPlane) -> Result
         ensure!(guessed["reason"] == "DevicesInUse" && !guessed.to_string().contains(&holder), "{guessed}");
     }
 
+    let urgent = pod("urgent")
+        .template("gpu")
+        .with(json!({"metadata": {"namespace": s.name}, "spec": {"priority": 1}}));
+    let preempting = json!({"pods": [urgent], "nodes": [node], "preempt": true});
+    assert_eq!(
+        client(port, Some(&trusted))?.fit(preempting.clone()).await?["victims"][0]["namespace"],
+        s.name
+    );
+    assert_eq!(anonymous.fit(preempting).await?["victims"], json!([{"node": node}]));
+
     let successor = Authority::new()?;
     successor.issue_into("claimant", &folder)?;
     let renewed = Endpoint::tls(port, &successor.pem(), Some(&successor.issue("scheduler")?))?;

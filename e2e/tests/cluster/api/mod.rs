@@ -6,6 +6,7 @@ mod calls;
 mod example;
 mod groups;
 mod schema;
+mod what_if;
 
 use anyhow::{Result, ensure};
 use claimant_e2e::objects::{With, gpus};
