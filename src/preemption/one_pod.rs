@@ -1,8 +1,6 @@
 //! The best victims for one pod on any node. Nodes are searched in the order of what they must cost at least, until
 //! none can beat the best so far.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::{
@@ -106,31 +104,41 @@ fn depends_on_other_nodes(node: &OccupiedNode) -> bool {
 
 /// From the node's own pods alone, with no look at a claim. None if too few of them may go.
 fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligibility) -> Option<Cost> {
-    // In a file, a claim may be reserved for a pod that does not name it.
-    let counts_devices = lacking > 0 && eligibility.rules.knows_every_pod;
-    let pods = node
-        .pods()
-        .filter(|pod| (!counts_devices || pod.may_need_devices()) && eligibility.admits(pod).is_ok());
-    let mut most_claims = 1;
-    let cost = |pod: &Arc<Pod>| {
-        most_claims = most_claims.max(pod.entries.len() + usize::from(!pod.containers.is_empty()));
-        Cost::of(pod, floor, eligibility)
-    };
-    let mut costs: Vec<_> = pods.map(cost).collect();
-    let mut count = 1;
-    if lacking > 1 && !costs.is_empty() {
-        let view = node.view()?;
-        let mut holders: Vec<_> = view.uses().map(|used| &used.holder).collect();
-        holders.sort_unstable();
-        let sizes = holders.chunk_by(|a, b| a == b).map(|uses| uses.len() as u64).collect();
-        // One shareable device may serve several requests.
-        if !view.pools.iter().flat_map(|pool| pool.pool.devices()).any(|(_, device)| device.shareable) {
-            count = how_many_make(lacking, sizes).div_ceil(most_claims).max(1);
+    let wanted = lacking.max(1);
+    let view = node.view().filter(|_| lacking > 0);
+    // One shareable device may serve several requests.
+    let pools = || view.into_iter().flat_map(|view| &view.pools);
+    let has_shares =
+        lacking > 1 && pools().flat_map(|pool| pool.pool.devices()).any(|(_, device)| device.shareable);
+    let holders: Vec<_> = pools().flat_map(|pool| pool.usage.all()).map(|used| &used.holder).collect();
+    let most_freed = |pod: &Pod| {
+        let claims: Vec<_> = pod.named_claims().collect();
+        // A pod's status may not name its claims yet, and in a file a pod may not name them at all.
+        let may_have_others = claims.len() < pod.entries.len() + usize::from(!pod.containers.is_empty())
+            || (claims.is_empty() && !eligibility.rules.knows_every_pod);
+        if view.is_none() || may_have_others || (has_shares && !claims.is_empty()) {
+            return wanted;
         }
-    }
-    costs.sort_unstable();
-    let level = costs.get(count - 1)?.level;
-    costs.retain(|cost| cost.level <= level);
-    costs.sort_unstable_by_key(|cost| cost.age);
-    Some(Cost { level, pods: count, age: costs.get(count - 1)?.age })
+        holders.iter().filter(|holder| claims.contains(holder)).count() as u64
+    };
+    let admitted = node.pods().filter(|pod| eligibility.admits(pod).is_ok());
+    let mut pods: Vec<_> = admitted
+        .map(|pod| (Cost::of(pod, floor, eligibility), most_freed(pod)))
+        .filter(|(_, freed)| *freed > 0)
+        .collect();
+    // The shortest start of the list of which at most `most` pods free enough.
+    let start = |pods: &[(Cost, u64)], most: usize| {
+        (1..=pods.len()).find(|length| fewest(&pods[..*length], wanted).is_some_and(|count| count <= most))
+    };
+    pods.sort_unstable();
+    let level = pods[start(&pods, usize::MAX)? - 1].0.level;
+    pods.retain(|(cost, _)| cost.level <= level);
+    let count = fewest(&pods, wanted)?;
+    pods.sort_unstable_by_key(|(cost, _)| cost.age);
+    Some(Cost { level, pods: count, age: pods[start(&pods, count)? - 1].0.age })
+}
+
+fn fewest(pods: &[(Cost, u64)], wanted: u64) -> Option<usize> {
+    let freed = || pods.iter().map(|(_, freed)| *freed);
+    (freed().fold(0, u64::saturating_add) >= wanted).then(|| how_many_make(wanted, freed().collect()))
 }
