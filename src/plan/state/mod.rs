@@ -8,6 +8,7 @@ mod backlog;
 mod binding_check;
 mod binds;
 mod claim_creation;
+mod clock;
 mod commit;
 mod contenders;
 mod contending;
@@ -39,12 +40,13 @@ use crate::{
 
 pub use binding_check::BindingCheck;
 pub use binds::{BindRequest, BindResult};
+pub use clock::Clock;
 pub use event::Event;
 pub use fences::{REQUEST_LIFETIME, UnfencedClaim};
 pub use may_allocate::FenceScope;
 pub use review::{Admission, Denial};
 pub use settings::{Creation, PlacingSettings, Settings};
-pub use turn::{Clock, Decision, Turn};
+pub use turn::{Decision, Turn};
 
 #[derive(Debug)]
 pub struct State {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    State, claim_creation::patience, contending::ContendingInput, may_allocate::may_be_in_allocation,
+    Clock, State, claim_creation::patience, contending::ContendingInput, may_allocate::may_be_in_allocation,
     placing::UnitInput,
 };
 use crate::plan::nomination::{
@@ -16,7 +16,7 @@ use crate::{
     fit::{Needs, SpanningClaims, Supply},
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason, Timestamp},
+    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason},
     placement::{Candidates, Obstacle, PlacementRequest, Target},
     plan::{
         Action, AttemptId, Goal, gated,
@@ -33,14 +33,6 @@ use crate::{
     },
     selector::Selectors,
 };
-
-/// What a turn takes from the outside world.
-#[derive(Clone, Copy, Debug)]
-pub struct Clock {
-    pub now: Moment,
-    pub wall: Timestamp,
-    pub entropy: u128,
-}
 
 /// Must be planned and committed, or its work is never taken up again.
 #[derive(Clone, Debug)]

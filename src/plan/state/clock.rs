@@ -1,0 +1,10 @@
+//! What a turn takes from the outside world.
+
+use crate::model::{Moment, Timestamp};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub now: Moment,
+    pub wall: Timestamp,
+    pub entropy: u128,
+}
