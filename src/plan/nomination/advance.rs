@@ -33,6 +33,8 @@ pub struct Input {
     pub ending: Option<Cause>,
     /// The pods whose eviction was lately refused, each with the API server's answer.
     pub refused: BTreeMap<PodKey, String>,
+    /// Its victims have long been [in doubt](Stage::InDoubt).
+    pub is_out_of_patience: bool,
     /// The nominees are getting their devices.
     pub is_being_served: bool,
     /// The nominees that take no write just now.
@@ -47,6 +49,9 @@ pub enum Stage {
     Waiting {
         has_leavers: bool,
     },
+    /// It seems that the victims may not be evicted. One watch may only be ahead of another: a budget is charged before its
+    /// pod is seen to leave.
+    InDoubt,
     /// Nothing keeps the nominees from their devices.
     Ready,
     Served,
@@ -104,8 +109,11 @@ impl Input {
         if fits_now {
             return Ok(self.hand_over(waiting.is_empty(), &staying));
         }
-        if !nomination.saves_up() {
-            self.check_victims(&waiting, &staying, without_own, selectors)?;
+        if !nomination.saves_up()
+            && let Some(objection) = self.check_victims(&waiting, &staying, without_own, selectors)?
+        {
+            let in_doubt = Advance { writes: Vec::new(), stage: Stage::InDoubt };
+            return if self.is_out_of_patience { Err(objection) } else { Ok(in_doubt) };
         }
         let unhinted = waiting.iter().filter(|Binding { pod, node }| {
             pod.node.is_none()
@@ -170,14 +178,14 @@ impl Input {
         }
     }
 
-    /// Whether the nominees still fit once the victims have gone, and those may still be evicted.
+    /// Fails unless the nominees still fit once the victims have gone. Returns why those may no longer be evicted, if so.
     fn check_victims(
         &self,
         waiting: &[Binding],
         staying: &[Arc<Pod>],
         mut ledger: Ledger,
         selectors: &Selectors,
-    ) -> Result<(), Cause> {
+    ) -> Result<Option<Cause>, Cause> {
         for (other, _) in
             self.ledger.nominations().filter(|(other, _)| self.nomination.displaces.contains(&other.uid))
         {
@@ -194,9 +202,9 @@ impl Input {
         fit(waiting, &after_leaving(&ledger, staying, &rules), self.options, selectors)?;
         if self.nomination.means == Means::Evict && !staying.is_empty() {
             let needs: Vec<_> = waiting.iter().map(|binding| Needs::of(&ledger, &binding.pod)).collect();
-            check_victims(&needs, staying, &ledger, &rules)?;
+            return Ok(check_victims(&needs, staying, &ledger, &rules).err());
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Every dry run comes before the first eviction.

@@ -43,6 +43,7 @@ pub(super) struct Watched {
     pub active_at: Moment,
     /// Another is to take its place.
     pub is_superseded: bool,
+    pub in_doubt_since: Option<Moment>,
 }
 
 #[derive(Debug, Default)]
@@ -73,7 +74,11 @@ impl Contenders {
     }
 
     pub fn watch(&mut self, nomination: &Uid, now: Moment) -> &mut Watched {
-        self.watched.entry(nomination.clone()).or_insert(Watched { active_at: now, is_superseded: false })
+        self.watched.entry(nomination.clone()).or_insert(Watched {
+            active_at: now,
+            is_superseded: false,
+            in_doubt_since: None,
+        })
     }
 
     /// A search that `took` so long, or the nomination that came of it, has not helped. Returns when to search again.

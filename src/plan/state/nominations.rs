@@ -17,6 +17,8 @@ use crate::{
 
 /// How long a nomination lasts while no pod is on its way out and its own do not take their devices.
 const LAPSE: Duration = Duration::from_secs(60);
+/// How long a nomination outlasts doubts about its victims. It evicts nobody meanwhile.
+const PATIENCE: Duration = Duration::from_secs(10);
 /// Deadlines and budgets can end a nomination without any event that concerns it.
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,7 @@ impl State {
         if is_being_served {
             watched.active_at = clock.now;
         }
+        let is_out_of_patience = watched.in_doubt_since.is_some_and(|since| clock.now >= since + PATIENCE);
         let ending = if watched.is_superseded {
             Some("Other victims have been chosen.".into())
         } else if !nomination.saves_up() && clock.now >= lapses_at && !is_being_served {
@@ -77,6 +80,7 @@ impl State {
             saving: self.settings.saving,
             options: self.options(true),
             now: clock.wall,
+            is_out_of_patience,
             is_being_served,
             unwritable,
             claim,
@@ -100,13 +104,14 @@ impl State {
         if stage == (Stage::Waiting { has_leavers: true }) {
             watched.active_at = now;
         }
+        watched.in_doubt_since = (stage == Stage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
         let is_superseded = watched.is_superseded;
         let Some(unit) = pods.first().map(|pod| Unit::of(pod, &self.ledger)) else {
             return writes.into_iter().map(Action::from).collect();
         };
         let result = match stage {
             _ if is_superseded || !is_current => None,
-            Stage::Waiting { .. } => None,
+            Stage::Waiting { .. } | Stage::InDoubt => None,
             Stage::Ready | Stage::Served => Some(Ok(())),
             Stage::Ended(cause) => Some(Err(cause)),
         };
