@@ -239,10 +239,13 @@ impl State {
             .pods
             .iter()
             .find_map(|pod| self.ledger.nomination_for(pod))
-            .map(|(claim, _)| claim.clone());
+            .map(|(claim, own)| (claim.clone(), own.saves_up()));
         let nomination = match (chosen, own) {
             (Ok(Some(nomination)), None) => nomination,
-            (Ok(Some(_)), Some(saving)) => {
+            // It has landed during the search, after a lost reply or from an earlier leader. Its victims may be going already.
+            (Ok(Some(_)), Some((_, false))) => return Vec::new(),
+            (Ok(Some(new)), Some(_)) if new.saves_up() => return Vec::new(),
+            (Ok(Some(_)), Some((saving, true))) => {
                 self.backlog.contenders.watch(&saving.uid, now).is_superseded = true;
                 self.backlog.wake([Work::Claim(saving.key.clone())]);
                 return Vec::new();
