@@ -8,6 +8,7 @@ use claimant::model::{
 
 use crate::{
     blind::{ABSENT, BLIND, LATE},
+    disruptions::protect,
     hardware::RACK_LABEL,
     world::{World, is_foreign},
 };
@@ -25,6 +26,25 @@ pub const JOBS: [Job; 2] =
 impl Job {
     pub fn has(&self, pod: &Pod) -> bool {
         pod.key.name.starts_with(self.name)
+    }
+
+    pub fn member(&self, key: PodKey) -> Pod {
+        let membership = Membership {
+            name: GroupName::Label(self.name.into()),
+            size: Some(self.size.to_string().into()),
+            required_topology: Some(RACK_LABEL.into()),
+            ..Membership::default()
+        };
+        Pod {
+            key,
+            priority: 1,
+            entries: vec![Entry { name: "a".into(), source: Source::Template(self.want.into()) }],
+            scheduling: Some(Arc::new(Scheduling {
+                membership: Some(membership.into()),
+                ..Scheduling::default()
+            })),
+            ..Pod::default()
+        }
     }
 
     pub fn of(pod: &Pod) -> Option<&'static Self> {
@@ -50,6 +70,9 @@ impl World<'_> {
     pub fn create_pod(&mut self, mut pod: Pod) {
         if self.setup.placing {
             pod.scheduling.get_or_insert_default();
+        }
+        if self.setup.flags.is_some() && self.rng.u8(..3) == 0 {
+            protect(&mut pod);
         }
         if self.setup.placing && !is_foreign(&pod) {
             let is_called = self.rng.u8(..16) > 0;
@@ -87,23 +110,8 @@ impl World<'_> {
         if missing.is_empty() {
             present.iter().take(count).for_each(|key| self.server.delete_pod(key));
         }
-        let membership = Membership {
-            name: GroupName::Label(job.name.into()),
-            size: Some(job.size.to_string().into()),
-            required_topology: Some(RACK_LABEL.into()),
-            ..Membership::default()
-        };
-        let scheduling =
-            Arc::new(Scheduling { membership: Some(membership.into()), ..Scheduling::default() });
         for key in missing.into_iter().take(count) {
-            self.create_pod(Pod {
-                key,
-                uid: self.server.new_uid(),
-                priority: 1,
-                entries: vec![Entry { name: "a".into(), source: Source::Template(job.want.into()) }],
-                scheduling: Some(scheduling.clone()),
-                ..Pod::default()
-            });
+            self.create_pod(Pod { uid: self.server.new_uid(), ..job.member(key) });
         }
     }
 

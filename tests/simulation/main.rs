@@ -1,23 +1,28 @@
 //! Drives the real ledger and planner against a model API server, through seeded faults: lost
 //! replies, late commits, conflicts, stale watches, relists, crashes, changes of leader, slow
 //! searches, hardware that changes, a second allocator behind the guard, and a scheduler that knows
-//! nothing of devices.
+//! nothing of devices. Some runs preempt and save up.
 
 mod binds;
 mod blind;
 mod calm;
+mod contests;
+mod disruptions;
+mod evictions;
 mod hardware;
 mod held_back;
 mod placements;
 mod replica;
 mod rival;
 mod server;
+mod setup;
 mod users;
 mod verdict;
 mod world;
 
 use claimant::selector::Selectors;
-use world::{Sabotage, Setup, World};
+use setup::{Flags, Sabotage, Setup};
+use world::World;
 
 /// `SIMULATION_SEEDS=FROM..TO` runs others.
 fn seeds() -> std::ops::Range<u64> {
@@ -26,16 +31,31 @@ fn seeds() -> std::ops::Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
-/// The first seed that breaks an invariant, and how.
-fn first_failure(setup: Setup) -> Option<String> {
+/// How each of the seeds that breaks an invariant does.
+fn failures(
+    seeds: impl Iterator<Item = u64>,
+    setup: Setup,
+    trial: fn(World) -> Result<(), String>,
+) -> impl Iterator<Item = String> {
     let selectors = Selectors::default();
-    seeds()
-        .find_map(|seed| Some(format!("seed {seed}: {}", World::new(seed, setup, &selectors).run().err()?)))
+    seeds.filter_map(move |seed| {
+        Some(format!("seed {seed}: {}", trial(World::new(seed, setup, &selectors)).err()?))
+    })
 }
 
-const ALONE: Setup = Setup { guarded: false, rival: false, placing: false, sabotage: None };
+/// The first of so many parts of the seeds, for the trials that take long.
+fn some_seeds(parts: usize) -> impl Iterator<Item = u64> {
+    seeds().take(seeds().count().div_ceil(parts))
+}
+
+fn first_failure(setup: Setup) -> Option<String> {
+    failures(seeds(), setup, |world| world.run()).next()
+}
+
+const ALONE: Setup = Setup { guarded: false, rival: false, placing: false, flags: None, sabotage: None };
 const GUARDED: Setup = Setup { guarded: true, rival: true, ..ALONE };
 const PLACING: Setup = Setup { placing: true, ..GUARDED };
+const PREEMPTING: Setup = Setup { flags: Some(Flags::BOTH), ..PLACING };
 
 fn assert_fails(sabotage: Sabotage, setup: Setup, symptom: &str) {
     let failure = first_failure(Setup { sabotage: Some(sabotage), ..setup }).expect("no seed failed");
@@ -101,4 +121,54 @@ fn a_group_that_is_ungated_in_part_is_noticed() {
 #[test]
 fn a_group_in_two_racks_is_noticed() {
     assert_fails(Sabotage::HideTopology, PLACING, "two racks");
+}
+
+#[test]
+fn it_preempts_and_saves_up_safely() {
+    assert_eq!(failures(some_seeds(5), PREEMPTING, |world| world.run()).next(), None);
+}
+
+#[test]
+fn wrong_evictions_are_noticed() {
+    for (sabotage, symptom) in [
+        (Sabotage::ReversePriorities, "has no lower priority"),
+        (Sabotage::InflateBudget, "past their budget"),
+        (Sabotage::HideTaints, "would not fit"),
+    ] {
+        let setup = Setup { sabotage: Some(sabotage), ..PREEMPTING };
+        let mut failures = failures(0..60, setup, |world| world.preempt_on_broken_hardware());
+        assert!(failures.any(|failure| failure.contains(symptom)), "no seed failed with: {symptom}");
+    }
+}
+
+#[test]
+fn one_set_of_victims_is_enough_through_restarts() {
+    // In 22 a budget is seen ahead of its pods, and in 98 a plan lands during the search for another.
+    assert_eq!(
+        failures(some_seeds(4).chain([22, 98]), PREEMPTING, |world| world.preempt_once()).next(),
+        None
+    );
+}
+
+#[test]
+fn without_the_stored_plan_a_second_set_is_evicted() {
+    let setup = Setup { sabotage: Some(Sabotage::ForgetNominations), ..PREEMPTING };
+    assert!(
+        failures(0..60, setup, |world| world.preempt_once()).any(|failure| failure.contains("second set"))
+    );
+}
+
+#[test]
+fn saving_up_serves_a_large_pod_among_endless_small_ones() {
+    assert_eq!(failures(some_seeds(10), PREEMPTING, |world| world.outlast_small_pods()).next(), None);
+}
+
+#[test]
+fn without_saving_up_the_large_pod_starves() {
+    let selectors = Selectors::default();
+    let setup = Setup { flags: Some(Flags::PREEMPTION), ..PLACING };
+    for seed in 0..3 {
+        let failure = World::new(seed, setup, &selectors).outlast_small_pods().unwrap_err();
+        assert!(failure.contains("starves"), "seed {seed}: {failure}");
+    }
 }

@@ -105,7 +105,8 @@ impl History {
 
 /// Whether enough of the gated members fit in a rack that the others leave open.
 fn has_room_for(server: &Server, job: &Job) -> bool {
-    let gone_ahead: Vec<_> = members(server, job).filter(|pod| !pod.unbound().is_gated()).collect();
+    let gone_ahead: Vec<_> =
+        members(server, job).filter(|pod| !pod.unbound().is_gated() && !pod.deleting).collect();
     let waiting =
         members(server, job).filter(|pod| pod.unbound().has_our_gate && !pod.unbound().has_other_gates);
     let needed = job.size - gone_ahead.len();

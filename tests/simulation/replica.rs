@@ -8,17 +8,18 @@ use std::{
 
 use claimant::{
     allocator::{Budget, Placement},
-    model::{Kind, Moment, Object, ObjectKey, Timestamp},
+    model::{Allowance, Kind, Moment, NodeName, Object, ObjectKey, Timestamp},
     plan::{
         Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, PlacingSettings,
-        RoundRobin, Settings, State, Turn,
+        RoundRobin, SavingSettings, Settings, State, Turn, VictimCall,
     },
     selector::Selectors,
 };
 
 use crate::{
+    evictions::Sight,
     server::Server,
-    world::{Sabotage, Setup},
+    setup::{Sabotage, Setup},
 };
 
 enum Watch {
@@ -35,8 +36,13 @@ pub struct Replica {
     pub state: State,
     watches: BTreeMap<Kind, Watch>,
     /// Planned from an earlier snapshot, and not yet committed.
-    planned: Option<Decision>,
-    slow_searches: RoundRobin<Turn>,
+    planned: Option<(Decision, Sight)>,
+    slow_searches: RoundRobin<(Turn, Sight)>,
+    /// The budget and the nodes with a tainted GPU, as the watches last had them, before any sabotage.
+    allowance: u32,
+    tainted: BTreeSet<NodeName>,
+    /// Bind calls that wait for their victims, each with its deadline.
+    pub victim_calls: Vec<(VictimCall, Moment)>,
     pub open_calls: BTreeMap<AttemptId, Vec<BindRequest>>,
     sabotage: Option<Sabotage>,
 }
@@ -56,8 +62,12 @@ impl Replica {
                 ungate_after: None,
             }),
             config: Default::default(),
-            preemption: false,
-            saving: None,
+            preemption: setup.flags.is_some_and(|flags| flags.preemption),
+            saving: setup.flags.is_some_and(|flags| flags.saving).then_some(SavingSettings {
+                after: Duration::from_secs(10),
+                timeout: Duration::from_secs(60),
+                limit: 3,
+            }),
             namespace: "claimant-system".into(),
             binding_timeout: Duration::from_secs(60),
         };
@@ -68,6 +78,9 @@ impl Replica {
             planned: None,
             slow_searches: RoundRobin::default(),
             open_calls: BTreeMap::new(),
+            allowance: 0,
+            tainted: BTreeSet::new(),
+            victim_calls: Vec::new(),
             sabotage: setup.sabotage,
         };
         setup.kinds().for_each(|kind| replica.relist(kind, now));
@@ -84,19 +97,44 @@ impl Replica {
     }
 
     fn observe(&mut self, mut event: Event, now: Moment) {
-        if let (Event::Applied(object), Some(sabotage)) = (&mut event, self.sabotage)
-            && let Object::Pod(pod) = &mut **object
-        {
-            let membership =
-                pod.scheduling.as_mut().and_then(|scheduling| Arc::make_mut(scheduling).membership.as_mut());
-            match (sabotage, membership) {
-                (Sabotage::ReversePriorities, _) => pod.priority = -pod.priority,
-                (Sabotage::HideGroupSize, Some(membership)) => membership.size = None,
-                (Sabotage::HideTopology, Some(membership)) => membership.required_topology = None,
-                _ => {}
-            }
+        if let Event::Applied(object) = &mut event {
+            self.take_in(object);
         }
         self.state.observe(event, now);
+    }
+
+    /// Notes what evictions are judged by, and then does the sabotage.
+    fn take_in(&mut self, object: &mut Object) {
+        match (object, self.sabotage) {
+            (Object::Pod(pod), Some(sabotage)) => {
+                let membership = pod
+                    .scheduling
+                    .as_mut()
+                    .and_then(|scheduling| Arc::make_mut(scheduling).membership.as_mut());
+                match (sabotage, membership) {
+                    (Sabotage::ReversePriorities, _) => pod.priority = -pod.priority,
+                    (Sabotage::HideGroupSize, Some(membership)) => membership.size = None,
+                    (Sabotage::HideTopology, Some(membership)) => membership.required_topology = None,
+                    _ => {}
+                }
+            }
+            (Object::DisruptionBudget(budget), sabotage) => {
+                if let Allowance::Stated(allowance) = &mut budget.allowance {
+                    self.allowance = *allowance;
+                    *allowance += u32::from(sabotage == Some(Sabotage::InflateBudget));
+                }
+            }
+            (Object::Slice(slice), sabotage) => {
+                let node = NodeName(slice.pool.name.clone());
+                self.tainted.remove(&node);
+                self.tainted
+                    .extend(slice.devices.iter().any(|device| !device.taints.is_empty()).then_some(node));
+                if sabotage == Some(Sabotage::HideTaints) {
+                    slice.devices.iter_mut().for_each(|device| device.taints.clear());
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Moves one watch a step on. Returns whether there was a step to take.
@@ -128,7 +166,8 @@ impl Replica {
                     (Watch::Following(position), true)
                 }
             },
-            Watch::Answered(objects, _, position) => {
+            Watch::Answered(mut objects, _, position) => {
+                objects.iter_mut().for_each(|object| self.take_in(object));
                 self.state.observe(Event::listed(kind, objects, &self.state.ledger), now);
                 (Watch::Following(position), true)
             }
@@ -156,19 +195,22 @@ impl Replica {
         is_slow: bool,
         now: Moment,
         entropy: u128,
-    ) -> Vec<Action> {
-        if let Some(decision) = self.planned.take() {
-            return self.state.commit(decision, now);
+    ) -> Option<(Vec<Action>, Sight)> {
+        if let Some((decision, sight)) = self.planned.take() {
+            return Some((self.state.commit(decision, now), sight));
         }
         while self.planned.is_none() && self.state.has_work(now) {
-            let turn = self.state.begin(Clock { now, wall: Timestamp::UNIX_EPOCH + now, entropy });
-            let budget = if is_slow { Budget::steps(0) } else { Budget::FULL };
-            match turn.map(|turn| turn.try_plan(selectors, budget)).transpose() {
-                Ok(decision) => self.planned = decision,
-                Err(turn) => self.slow_searches.push(turn.namespace(), turn),
+            let wall = Timestamp::UNIX_EPOCH + now;
+            let Some(turn) = self.state.begin(Clock { now, wall, entropy }) else { continue };
+            let ledger =
+                (self.state.settings.preemption && turn.pod().is_none()).then(|| self.state.ledger.clone());
+            let sight = Sight { ledger, allowance: self.allowance, tainted: self.tainted.clone(), wall };
+            match turn.try_plan(selectors, if is_slow { Budget::steps(0) } else { Budget::FULL }) {
+                Ok(decision) => self.planned = Some((decision, sight)),
+                Err(turn) => self.slow_searches.push(turn.namespace(), (turn, sight)),
             }
         }
-        Vec::new()
+        None
     }
 
     pub fn has_slow_search(&self) -> bool {
@@ -176,8 +218,8 @@ impl Replica {
     }
 
     /// From a snapshot that may be many changes old by now.
-    pub fn finish_slow_search(&mut self, selectors: &Selectors, now: Moment) -> Vec<Action> {
-        let decision = self.slow_searches.pop().map(|turn| turn.plan(selectors, Budget::FULL));
-        decision.map(|decision| self.state.commit(decision, now)).unwrap_or_default()
+    pub fn finish_slow_search(&mut self, selectors: &Selectors, now: Moment) -> Option<(Vec<Action>, Sight)> {
+        let (turn, sight) = self.slow_searches.pop()?;
+        Some((self.state.commit(turn.plan(selectors, Budget::FULL), now), sight))
     }
 }

@@ -4,13 +4,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use claimant::{
     model::{
-        Claim, ClaimKey, ClaimOwner, ClaimSource, Ending, FINALIZER, Kind, Labels, Namespace, NodeName,
-        Object, ObjectKey, Owner, Pod, PodKey, Purpose, Uid, Version, Write,
+        Allowance, Claim, ClaimKey, ClaimOwner, ClaimSource, DisruptionBudget, DisruptionBudgetKey, Ending,
+        FINALIZER, Kind, Labels, Namespace, NodeName, Object, ObjectKey, Operator, Owner,
+        PLACEHOLDER_REQUEST, Pod, PodKey, Purpose, Requirement, Uid, Version, Write,
     },
     plan::{Event, Reply},
 };
 
 use crate::hardware::{self, Hardware};
+
+/// The label of the pods that the one PodDisruptionBudget covers.
+pub const PROTECTED: &str = "protected";
 
 #[derive(Default)]
 pub struct Server {
@@ -21,6 +25,8 @@ pub struct Server {
     pub hardware: BTreeMap<NodeName, Hardware>,
     /// Of the one namespace.
     pub labels: Labels,
+    /// How many more evictions the budget allows.
+    pub allowance: u32,
     fixed: Vec<Object>,
 }
 
@@ -37,6 +43,28 @@ impl Server {
     pub fn set_labels(&mut self, labels: Labels) {
         self.labels = labels;
         self.log.push((Kind::Namespace, Event::Applied(self.namespace().into())));
+    }
+
+    fn budget(&self) -> Object {
+        let selector = Requirement { key: PROTECTED.into(), operator: Operator::Exists, values: Vec::new() };
+        Object::DisruptionBudget(DisruptionBudget {
+            key: DisruptionBudgetKey::new("ns", PROTECTED),
+            selector: Some(vec![selector]),
+            allowance: Allowance::Stated(self.allowance),
+        })
+    }
+
+    pub fn set_allowance(&mut self, allowance: u32) {
+        self.allowance = allowance;
+        self.log.push((Kind::DisruptionBudget, Event::Applied(self.budget().into())));
+    }
+
+    /// The pod as it was stored at its version, whatever claimant was shown.
+    pub fn original(&self, pod: &Pod) -> Pod {
+        match &self.log[pod.version.0 as usize - 1].1 {
+            Event::Applied(object) if let Object::Pod(stored) = &**object => stored.clone(),
+            _ => panic!("{} was never stored at {}", pod.key, pod.version),
+        }
     }
 
     pub fn set_hardware(&mut self, node: &NodeName, hardware: Hardware) {
@@ -94,6 +122,7 @@ impl Server {
             Kind::Pod => self.pods.values().cloned().map(Object::Pod).collect(),
             Kind::Claim => self.claims.values().cloned().map(Object::Claim).collect(),
             Kind::Namespace => vec![self.namespace()],
+            Kind::DisruptionBudget => vec![self.budget()],
             Kind::Slice => self
                 .hardware
                 .iter()
@@ -107,7 +136,7 @@ impl Server {
     pub fn precondition_holds(&self, write: &Write) -> bool {
         let (key, version) = write.target();
         match (write, self.get(&key)) {
-            (Write::Report { pod, .. }, stored) => {
+            (Write::Report { pod, .. } | Write::Nominate { pod, .. } | Write::Evict { pod, .. }, stored) => {
                 matches!(stored, Some(Object::Pod(stored)) if stored.uid == pod.uid)
             }
             (_, stored) => stored.as_ref().map(Object::version).unwrap_or_default() == version,
@@ -127,6 +156,14 @@ impl Server {
 }
 
 fn created_claim(uid: Uid, write: &Write) -> Claim {
+    if let Write::CreatePlaceholder { key, placeholder } = write {
+        return Claim {
+            uid,
+            finalizers: Vec::from_iter(placeholder.nomination.is_none().then(|| FINALIZER.into())),
+            purpose: Purpose::Placeholder(placeholder.clone().into()),
+            ..Claim::new(key.clone(), hardware::spec(PLACEHOLDER_REQUEST))
+        };
+    }
     let Write::CreateClaim {
         key,
         owner: ClaimOwner::Pod(owner),
@@ -152,14 +189,16 @@ fn written_claim(mut claim: Claim, write: &Write) -> Claim {
             assert!(claim.allocation.is_none(), "{} loses its finalizer while allocated", claim.key);
             claim.finalizers.clear();
         }
-        Write::Allocate { allocation, consumer, .. } => {
+        Write::Allocate { allocation, .. } | Write::AllocatePlaceholder { allocation, .. } => {
             assert!(
                 claim.has_finalizer() && claim.allocation.is_none(),
                 "{} is not ready to be allocated",
                 claim.key
             );
             claim.allocation = Some(allocation.clone());
-            claim.reserved_for = vec![consumer.clone()];
+            if let Write::Allocate { consumer, .. } = write {
+                claim.reserved_for = vec![consumer.clone()];
+            }
         }
         Write::Reserve { consumers, .. } => claim.reserved_for.extend(consumers.clone()),
         Write::Release { leaving, .. } => {
@@ -192,6 +231,8 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
             pod.node = Some(node.clone());
             pod.unbound = None;
         }
+        Write::Nominate { .. } if pod.node.is_some() => {}
+        Write::Nominate { node, .. } => pod.unbound.get_or_insert_default().nominated = node.clone(),
         Write::Place { placed, .. } => pod.unbound.get_or_insert_default().placed = placed.clone(),
         Write::Ungate { placed, affinity, .. } => {
             assert!(pod.unbound().has_our_gate, "{} has no gate to lift", pod.key);

@@ -14,7 +14,7 @@ use crate::{
     server::Server,
 };
 
-fn claim_of<'a>(server: &'a Server, pod: &Pod, entry: &Entry) -> Option<&'a Claim> {
+pub fn claim_of<'a>(server: &'a Server, pod: &Pod, entry: &Entry) -> Option<&'a Claim> {
     match &entry.source {
         Source::Claim(name) => server.claims.get(&pod.claim_key(name)),
         Source::Template(_) => server
@@ -122,7 +122,7 @@ pub fn check_settled(
     safety: &Safety,
     is_foreign: impl Fn(&Pod) -> bool,
 ) -> Result<(), String> {
-    for pod in server.pods.values().filter(|pod| !pod.is_done() && !is_foreign(pod)) {
+    for pod in server.pods.values().filter(|pod| !pod.is_done() && !pod.deleting && !is_foreign(pod)) {
         let key = &pod.key;
         let served = is_served(server, pod);
         let problem = match &pod.node {
@@ -151,6 +151,7 @@ pub fn check_settled(
     for claim in server.claims.values() {
         let lives = |uid: &Uid| server.pods.values().any(|pod| pod.uid == *uid && !pod.is_done());
         let leaked = claim.deleting
+            || claim.placeholder().is_some()
             || claim.owner.as_ref().is_some_and(|owner| !lives(&owner.uid))
             || claim.reserved_for.iter().any(|consumer| !lives(&consumer.uid))
             || (claim.allocation.is_some() && claim.reserved_for.is_empty());

@@ -11,9 +11,12 @@ use fastrand::Rng;
 
 use crate::{
     blind::Binding,
+    disruptions::Disruptions,
+    evictions::Sight,
     hardware::{self, NODES},
     replica::Replica,
     server::Server,
+    setup::{Flags, Sabotage, Setup},
     verdict::{Safety, check_settled},
 };
 
@@ -24,43 +27,6 @@ const TERM: Duration = Duration::from_secs(13);
 /// The API server gives up on a request after this long.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 pub const SHARED_CLAIMS: [&str; 2] = ["shared-0", "shared-1"];
-
-#[derive(Clone, Copy)]
-pub struct Setup {
-    pub guarded: bool,
-    /// A second allocator serves pods of its own.
-    pub rival: bool,
-    /// claimant runs with `--pod-webhooks`, beside a scheduler that knows nothing of devices.
-    pub placing: bool,
-    pub sabotage: Option<Sabotage>,
-}
-
-impl Setup {
-    /// What claimant watches.
-    pub fn kinds(self) -> impl Iterator<Item = Kind> {
-        let for_placing = Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PLACING);
-        Kind::FOR_SERVING.into_iter().chain(for_placing.filter(move |_| self.placing))
-    }
-}
-
-/// Breaks a rule of the ledger from outside, to show that the simulation would notice.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sabotage {
-    /// A hold ends with its write's success, not when the watch shows it.
-    RetireOnReply,
-    RetireOnTimeout,
-    NoFences,
-    /// claimant is shown every priority with the opposite sign.
-    ReversePriorities,
-    /// The API server reports a Binding as written, and drops it.
-    LoseBindings,
-    /// A placed pod's devices are given back in one write.
-    DeallocateAtOnce,
-    /// claimant is shown no group's size.
-    HideGroupSize,
-    /// claimant is shown no group's required topology.
-    HideTopology,
-}
 
 /// A request on its way, with the actions that follow it.
 struct Call {
@@ -80,6 +46,7 @@ enum Stage {
 }
 
 pub struct World<'a> {
+    pub seed: u64,
     pub rng: Rng,
     pub setup: Setup,
     selectors: &'a Selectors,
@@ -91,6 +58,9 @@ pub struct World<'a> {
     /// Those of the blind scheduler that are on their way.
     pub bindings: Vec<Binding>,
     pub safety: Safety,
+    pub disruptions: Disruptions,
+    /// A trial says what users and drivers do, and no eviction is refused or stuck at random.
+    pub is_scripted: bool,
     pub now: Moment,
 }
 
@@ -119,6 +89,9 @@ impl<'a> World<'a> {
             calls: Vec::new(),
             bindings: Vec::new(),
             safety: Safety::default(),
+            disruptions: Disruptions::default(),
+            is_scripted: false,
+            seed,
             now,
         };
         world.take_over();
@@ -126,21 +99,15 @@ impl<'a> World<'a> {
     }
 
     pub fn run(mut self) -> Result<(), String> {
+        if self.setup.flags.is_some() {
+            return self.run_with_flags();
+        }
         // With placing on, each step is two.
         for _ in 0..if self.setup.placing { STORMS / 2 } else { STORMS } {
             if self.setup.placing {
                 self.label_namespace();
             }
-            for _ in 0..STEPS {
-                let version = self.server.log.len();
-                self.step();
-                self.check_since(version)?;
-                if self.setup.placing {
-                    let version = self.server.log.len();
-                    self.placing_step()?;
-                    self.check_since(version)?;
-                }
-            }
+            self.storm(STEPS)?;
             self.settle_down()?;
             self.check_a_bind_call()?;
             for _ in 0..3 {
@@ -148,16 +115,69 @@ impl<'a> World<'a> {
             }
             self.settle_down()?;
         }
+        self.finish_all()
+    }
+
+    /// Savers take turns for ever, so all is quiet only once that flag is off or every pod has ended.
+    fn run_with_flags(mut self) -> Result<(), String> {
+        self.crowd();
+        // Without a calm now and then, the writes would fall too far behind for a plan to get anywhere.
+        for _ in 0..12 {
+            self.calm(4)?;
+            (0..3).for_each(|_| self.use_cluster());
+            self.storm(STEPS / 10)?;
+        }
+        match self.seed % 3 {
+            0 => self.restart_with(Flags::NEITHER),
+            1 => {
+                self.check_placeholders_have_pods()?;
+                self.restart_with(Flags::PREEMPTION);
+            }
+            _ => return self.finish_all(),
+        }
+        self.settle_down()
+    }
+
+    fn finish_all(mut self) -> Result<(), String> {
         for pod in self.server.pods.clone().into_values() {
             self.server.put_pod(Pod { phase: Phase::Finished, ..pod });
         }
         self.settle_down()
     }
 
+    pub fn storm(&mut self, steps: usize) -> Result<(), String> {
+        for _ in 0..steps {
+            let version = self.server.log.len();
+            self.step();
+            self.check_since(version)?;
+            if self.setup.placing {
+                let version = self.server.log.len();
+                self.placing_step()?;
+                if self.setup.flags.is_some() {
+                    self.disrupt();
+                }
+                self.check_since(version)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Some seconds without faults.
+    pub fn calm(&mut self, seconds: u64) -> Result<(), String> {
+        self.pass(Duration::from_secs(seconds));
+        self.fence(0);
+        self.collect_garbage();
+        self.end_grace_periods();
+        self.drain()?;
+        self.check_since(self.server.log.len())
+    }
+
     fn check_since(&mut self, version: usize) -> Result<(), String> {
         if self.server.log.len() != version {
             self.safety.check(&self.server)?;
         }
+        self.end_victim_calls();
+        self.disruptions.wrong.take().map_or(Ok(()), Err)?;
         self.check_bind_results().map(drop)
     }
 
@@ -182,6 +202,7 @@ impl<'a> World<'a> {
                 let time = Duration::from_millis(self.rng.u64(..1500));
                 self.pass(time);
             }
+            1830..1900 | 1920..1935 | 1981..1985 if self.is_scripted => {}
             1830..1900 => self.use_cluster(),
             1900..1920 => self.fence(who),
             1920..1935 => self.ask_to_bind(),
@@ -204,6 +225,7 @@ impl<'a> World<'a> {
             600..750 => _ = self.replicas[0].watch(Kind::Pod, &self.server, self.now),
             750..850 => return self.advance_binding(),
             850..875 => self.schedule_blindly(),
+            _ if self.is_scripted => {}
             875..883 => self.run_job(),
             883..890 => self.start_pod(),
             890..894 => self.lift_other_gate(),
@@ -214,13 +236,11 @@ impl<'a> World<'a> {
     }
 
     /// No more faults: everything is delivered, until some minutes bring no change.
-    fn settle_down(&mut self) -> Result<(), String> {
+    pub fn settle_down(&mut self) -> Result<(), String> {
         let mut quiet = 0;
         for round in 0..200 {
             let version = self.server.log.len();
-            self.fence(0);
-            self.collect_garbage();
-            self.drain()?;
+            self.calm(0)?;
             if quiet < NODES.len() {
                 self.schedule_all(round)?;
             }
@@ -235,7 +255,7 @@ impl<'a> World<'a> {
                 if let Some(pod) = self.server.pods.values().find(is_load) {
                     return Err(format!("{} still counts on a node that it is not placed on", pod.key));
                 }
-                if !self.replicas[0].open_calls.is_empty() {
+                if !self.replicas[0].open_calls.is_empty() || !self.replicas[0].victim_calls.is_empty() {
                     return Err("a bind call never ends".into());
                 }
                 return check_settled(&self.server, &self.safety, is_foreign);
@@ -281,17 +301,26 @@ impl<'a> World<'a> {
 
     fn restart(&mut self, who: usize) {
         self.replicas[who] = Replica::new(self.started, self.setup, self.now);
+        if self.setup.sabotage == Some(Sabotage::ForgetNominations) {
+            self.delete_placeholders();
+        }
         self.started += 1;
     }
 
+    fn restart_with(&mut self, flags: Flags) {
+        self.setup.flags = Some(flags);
+        self.restart(1);
+        self.crash();
+    }
+
     /// What the process had sent stays on its way.
-    fn crash(&mut self) {
+    pub fn crash(&mut self) {
         self.restart(0);
         self.take_over();
     }
 
     /// The leader is paused past its lease, and then goes on.
-    fn change_leader(&mut self) {
+    pub fn change_leader(&mut self) {
         self.now += TERM;
         self.replicas.swap(0, 1);
         // A replica whose lease has lapsed exits, and so never leads again.
@@ -304,17 +333,21 @@ impl<'a> World<'a> {
 
     fn decide(&mut self, who: usize, faulty: bool) {
         let is_slow = faulty && self.rng.u8(..8) == 0;
-        let replica = &mut self.replicas[who];
-        let actions = replica.decide(self.selectors, is_slow, self.now, self.rng.u128(..));
-        let id = replica.id;
-        self.send(actions.into(), Some(id));
+        let decided = self.replicas[who].decide(self.selectors, is_slow, self.now, self.rng.u128(..));
+        self.carry_out(who, decided);
     }
 
     fn finish_slow_search(&mut self, who: usize) {
-        let replica = &mut self.replicas[who];
-        let actions = replica.finish_slow_search(self.selectors, self.now);
-        let id = replica.id;
-        self.send(actions.into(), Some(id));
+        let decided = self.replicas[who].finish_slow_search(self.selectors, self.now);
+        self.carry_out(who, decided);
+    }
+
+    fn carry_out(&mut self, who: usize, decided: Option<(Vec<Action>, Sight)>) {
+        let Some((actions, sight)) = decided else { return };
+        if let Err(wrong) = sight.judge(&actions, &self.server) {
+            self.disruptions.wrong.get_or_insert(wrong);
+        }
+        self.send(actions.into(), Some(self.replicas[who].id));
     }
 
     fn fence(&mut self, who: usize) {
@@ -341,7 +374,9 @@ impl<'a> World<'a> {
         let mut call = self.calls.swap_remove(index);
         call.stage = match (call.stage, if faulty { self.rng.u8(..40) } else { u8::MAX }) {
             (Stage::Answered(reply), 3..) => return self.reply(&call.action, call.rest, call.caller, reply),
-            (Stage::Sent | Stage::Admitted(_), 0) => {
+            (Stage::Sent | Stage::Admitted(_), 0)
+                if !(self.is_scripted && matches!(call.action.write, Write::Evict { .. })) =>
+            {
                 Stage::Answered(Reply::Refused("denied by a webhook".into()))
             }
             (stage, fault @ 0..3) => {
@@ -368,6 +403,9 @@ impl<'a> World<'a> {
             {
                 Stage::Answered(self.server.commit(&Write::Release { claim, leaving: vec![consumer] }))
             }
+            (Stage::Admitted(Write::Evict { pod, dry_run, .. }), _) => {
+                Stage::Answered(self.evict(&pod, dry_run))
+            }
             (Stage::Admitted(write), _) => Stage::Answered(self.server.commit(&write)),
         };
         self.calls.push(call);
@@ -379,7 +417,7 @@ impl<'a> World<'a> {
         if !self.server.precondition_holds(&write) {
             return Stage::Answered(Reply::Conflict);
         }
-        if let (Write::Allocate { claim, allocation, .. }, true) = (&write, self.setup.guarded) {
+        if let Some((claim, allocation)) = write.allocation().filter(|_| self.setup.guarded) {
             let reviewer = &mut self.replicas[usize::from(faulty && self.rng.u8(..8) == 0)];
             if reviewer.state.reviewer().review(claim, allocation, false, self.now) != Admission::Admit {
                 return Stage::Answered(Reply::Refused("denied by the guard".into()));

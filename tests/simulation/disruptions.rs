@@ -1,0 +1,178 @@
+//! The Eviction API, grace periods, the budget, and bind calls that name victims.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use claimant::{
+    ledger::Binding,
+    model::{Claim, Phase, Pod, PodKey, Timestamp, Uid},
+    plan::{BindRequest, Goal, Reply, VictimCall},
+};
+
+use crate::{server::PROTECTED, verdict::is_served, world::World};
+
+const GRACE_SECONDS: [u64; 4] = [0, 1, 3, 10];
+
+#[derive(Default)]
+pub struct Disruptions {
+    /// By claimant, in order.
+    pub evicted: Vec<PodKey>,
+    /// Their kubelets never end them.
+    stuck: BTreeSet<Uid>,
+    /// Why an eviction should not have been sent.
+    pub wrong: Option<String>,
+}
+
+pub fn protect(pod: &mut Pod) {
+    Arc::make_mut(pod.scheduling.get_or_insert_default()).labels =
+        [(PROTECTED.into(), "".into())].into_iter().collect();
+}
+
+pub fn is_protected(pod: &Pod) -> bool {
+    pod.scheduling().labels.contains_key(PROTECTED)
+}
+
+impl World<'_> {
+    /// Starts with more pods than there are devices for.
+    pub fn crowd(&mut self) {
+        self.label_namespace();
+        self.server.set_allowance(2);
+        (0..2).for_each(|_| self.run_job());
+        (0..14).for_each(|_| self.use_cluster());
+    }
+
+    pub fn disrupt(&mut self) {
+        match self.rng.u32(..1000) {
+            0..30 => self.end_grace_periods(),
+            _ if self.is_scripted => {}
+            30..33 => self.server.set_allowance(self.rng.u32(..4)),
+            33..53 => self.name_random_victims(),
+            _ => {}
+        }
+    }
+
+    /// As in the API server, the budget is charged first, and not for a pod that is going already.
+    pub fn evict(&mut self, pod: &Pod, dry_run: bool) -> Reply {
+        let Some(pod) = self.server.pods.get(&pod.key).filter(|stored| stored.uid == pod.uid).cloned() else {
+            return Reply::Conflict;
+        };
+        let is_charged = is_protected(&pod) && !pod.deleting && !pod.is_done();
+        if is_charged && self.server.allowance == 0 {
+            return Reply::Refused("it would violate the pod's disruption budget".into());
+        }
+        if !dry_run && !pod.deleting {
+            if is_charged {
+                self.server.set_allowance(self.server.allowance - 1);
+            }
+            self.disruptions.evicted.push(pod.key.clone());
+            self.terminate(pod);
+        }
+        Reply::Written(None)
+    }
+
+    fn terminate(&mut self, pod: Pod) {
+        if pod.node.is_none() || pod.is_done() {
+            return self.server.delete_pod(&pod.key);
+        }
+        if !self.is_scripted && self.rng.u8(..6) == 0 {
+            self.disruptions.stuck.insert(pod.uid.clone());
+        }
+        let grace = Duration::from_secs(self.rng.choice(GRACE_SECONDS).unwrap());
+        let leaves_by = Some(Timestamp::UNIX_EPOCH + (self.now + grace));
+        self.server.put_pod(Pod { deleting: true, leaves_by, ..pod });
+    }
+
+    /// A kubelet may report that a pod has ended before it deletes it.
+    pub fn end_grace_periods(&mut self) {
+        let is_due = |pod: &&Pod| {
+            pod.leaves_by.is_some_and(|due| due <= Timestamp::UNIX_EPOCH + self.now)
+                && !self.disruptions.stuck.contains(&pod.uid)
+        };
+        for pod in self.server.pods.values().filter(is_due).cloned().collect::<Vec<_>>() {
+            if pod.is_done() || self.rng.bool() {
+                self.server.delete_pod(&pod.key);
+            } else {
+                self.server.put_pod(Pod { phase: Phase::Finished, ..pod });
+            }
+        }
+    }
+
+    /// A scheduler names victims that may be too few or not allowed. It has claimant evict them, does so itself, or forgets to.
+    fn name_random_victims(&mut self) {
+        let node = self.node();
+        let pods = self.unbound(false).into_iter().take(self.rng.usize(1..3));
+        let pods: Vec<_> = pods.map(|pod| Binding { pod: pod.into(), node: node.clone() }).collect();
+        let Some(priority) = pods.iter().map(|binding| binding.pod.priority).min() else { return };
+        let mut victims: Vec<_> = self.replicas[0].state.ledger.pods_on(&node).cloned().collect();
+        victims
+            .retain(|pod| !pod.is_done() && self.rng.u8(..8) < if pod.priority < priority { 7 } else { 1 });
+        let evict = self.rng.u8(..4) > 0;
+        if !evict && self.rng.bool() {
+            for victim in &victims {
+                let stored = self.server.pods.get(&victim.key).filter(|pod| !pod.deleting).cloned();
+                stored.into_iter().for_each(|pod| self.terminate(pod));
+            }
+        }
+        self.name_victims(VictimCall { pods, victims, evict });
+    }
+
+    pub fn name_victims(&mut self, call: VictimCall) {
+        let leader = &mut self.replicas[0];
+        if leader.victim_calls.iter().all(|(open, _)| open.pods[0].pod.key != call.pods[0].pod.key) {
+            leader.state.name_victims(call.clone(), self.now);
+            leader.state.propagate(self.now);
+            leader.victim_calls.push((call, self.now + Duration::from_secs(20)));
+        }
+    }
+
+    /// Goes on to bind the pods whose victims have gone, as the scheduler API does.
+    pub fn end_victim_calls(&mut self) {
+        for (call, deadline) in std::mem::take(&mut self.replicas[0].victim_calls) {
+            let leader = &mut self.replicas[0];
+            let first = &call.pods[0].pod;
+            if leader.state.victims_result(&first.key).is_none() && self.now < deadline {
+                leader.victim_calls.push((call, deadline));
+            } else if leader.state.end_victim_call(first).is_ok() {
+                let request = |Binding { pod, node }| BindRequest {
+                    pod: pod.key.clone(),
+                    uid: pod.uid.clone(),
+                    node,
+                    zone: None,
+                    goal: Goal::Bind,
+                };
+                self.bind(call.pods.into_iter().map(request).collect());
+            }
+        }
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = &Claim> {
+        self.server.claims.values().filter(|claim| claim.placeholder().is_some())
+    }
+
+    pub fn delete_placeholders(&mut self) {
+        for claim in self.placeholders().cloned().collect::<Vec<_>>() {
+            self.server.put_claim(Claim { deleting: true, finalizers: Vec::new(), ..claim });
+        }
+    }
+
+    /// With both flags still on, a calm leaves placeholders only for pods that wait.
+    pub fn check_placeholders_have_pods(&mut self) -> Result<(), String> {
+        let is_idle = |world: &Self, claim: &Claim| {
+            let uid = &claim.placeholder().unwrap().uid;
+            let waits = |pod: &Pod| {
+                pod.uid == *uid && !pod.is_done() && !pod.deleting && !is_served(&world.server, pod)
+            };
+            !world.server.pods.values().any(waits)
+        };
+        self.calm(5)?;
+        let mut idle: Vec<_> =
+            self.placeholders().filter(|claim| is_idle(self, claim)).map(|claim| claim.uid.clone()).collect();
+        for _ in 0..6 {
+            if !idle.is_empty() {
+                self.calm(5)?;
+                idle.retain(|uid| self.placeholders().any(|claim| claim.uid == *uid && is_idle(self, claim)));
+            }
+        }
+        let left = self.placeholders().find(|claim| idle.contains(&claim.uid));
+        left.map_or(Ok(()), |claim| Err(format!("{} is kept for no pod: {claim:?}", claim.key)))
+    }
+}

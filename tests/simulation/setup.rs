@@ -1,0 +1,62 @@
+//! What a run has in it.
+
+use claimant::model::Kind;
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub guarded: bool,
+    /// A second allocator serves pods of its own.
+    pub rival: bool,
+    /// claimant runs with `--pod-webhooks`, beside a scheduler that knows nothing of devices.
+    pub placing: bool,
+    /// With any, pods have grace periods and a budget, and bind calls name victims.
+    pub flags: Option<Flags>,
+    pub sabotage: Option<Sabotage>,
+}
+
+/// `--preemption` and `--save-up-after`.
+#[derive(Clone, Copy)]
+pub struct Flags {
+    pub preemption: bool,
+    pub saving: bool,
+}
+
+impl Flags {
+    pub const BOTH: Self = Self { preemption: true, saving: true };
+    pub const PREEMPTION: Self = Self { preemption: true, saving: false };
+    pub const NEITHER: Self = Self { preemption: false, saving: false };
+}
+
+impl Setup {
+    /// What claimant watches.
+    pub fn kinds(self) -> impl Iterator<Item = Kind> {
+        let for_placing = Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PLACING);
+        let for_preempting = Kind::FOR_PREEMPTING.into_iter().filter(move |_| self.flags.is_some());
+        Kind::FOR_SERVING.into_iter().chain(for_placing.filter(move |_| self.placing)).chain(for_preempting)
+    }
+}
+
+/// Breaks a rule of the ledger from outside, to show that the simulation would notice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sabotage {
+    /// A hold ends with its write's success, not when the watch shows it.
+    RetireOnReply,
+    RetireOnTimeout,
+    NoFences,
+    /// claimant is shown every priority with the opposite sign.
+    ReversePriorities,
+    /// The API server reports a Binding as written, and drops it.
+    LoseBindings,
+    /// A placed pod's devices are given back in one write.
+    DeallocateAtOnce,
+    /// claimant is shown no group's size.
+    HideGroupSize,
+    /// claimant is shown no group's required topology.
+    HideTopology,
+    /// claimant is shown a budget that allows more than it does.
+    InflateBudget,
+    /// claimant is shown no device's taints.
+    HideTaints,
+    /// A restart loses what the placeholders store.
+    ForgetNominations,
+}
