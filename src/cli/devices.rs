@@ -82,7 +82,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             device.state = DeviceState::Unknown;
         }
         let all = device.holders.len();
-        device.holders.retain(|holder| only.is_none_or(|namespace| holder.namespace == *namespace));
+        device.holders.retain(|holder| {
+            let whose = holder.saved_for.as_ref().map_or(&holder.namespace, |pod| &pod.namespace);
+            only.is_none_or(|namespace| whose == namespace)
+        });
         if device.holders.len() < all {
             let elsewhere = counted(all - device.holders.len(), "claim");
             device.note.get_or_insert(format!("held by {elsewhere} of another namespace"));
@@ -193,8 +196,9 @@ fn rows(device: &DeviceEntry) -> Vec<Vec<Cell>> {
     (0..columns.iter().map(Vec::len).max().unwrap_or(1)).map(row).collect()
 }
 
-fn holder(Holder { namespace, claim, consumers }: &Holder) -> String {
+fn holder(Holder { namespace, claim, consumers, saved_for }: &Holder) -> String {
     match consumers.len() {
+        _ if let Some(pod) = saved_for => format!("saved for {pod}"),
         0 => format!("{namespace}/{claim} (unreserved)"),
         _ => format!("{namespace}/{claim} (for {})", some_of(consumers, 2)),
     }

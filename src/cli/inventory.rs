@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::{
     ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
     model::{
-        Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, Quantity, Reach, Requirement,
-        Slice,
+        Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, PodKey, Quantity, Reach,
+        Requirement, Slice, is_placeholder,
     },
     selector::{Selectors, Tainter},
 };
@@ -46,11 +46,19 @@ pub struct DeviceEntry {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Holder {
     pub namespace: Name,
     pub claim: Name,
     /// The names of what the claim is reserved for.
     pub consumers: Vec<Name>,
+    /// The pod that a placeholder keeps the device for.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_text")]
+    pub saved_for: Option<PodKey>,
+}
+
+fn as_text<S: Serializer>(pod: &Option<PodKey>, serializer: S) -> Result<S::Ok, S::Error> {
+    pod.as_ref().map(ToString::to_string).serialize(serializer)
 }
 
 #[derive(Serialize)]
@@ -152,7 +160,11 @@ impl Survey<'_> {
         let tainted = taints.iter().any(|taint| taint.blocks(&[]));
         let state = DeviceState::of(uses, !defective && shortfall.is_none(), tainted);
         let share = |(name, capacity): &(Name, Capacity)| {
-            let used = if state == DeviceState::Allocated { capacity.value } else { consumed(uses, name) };
+            let used = if uses.iter().any(|used| used.share.is_none()) {
+                capacity.value
+            } else {
+                consumed(uses, name)
+            };
             Gauge { name: capacity.published_name(&slice.pool.driver, name), used, total: capacity.value }
         };
         DeviceEntry {
@@ -178,7 +190,10 @@ impl Survey<'_> {
         let holder = |key: &ClaimKey| {
             let consumers = self.ledger.claim(key).into_iter().flat_map(|claim| &claim.reserved_for);
             let consumers = consumers.map(|consumer| consumer.name.clone()).collect();
-            Holder { namespace: key.namespace.clone(), claim: key.name.clone(), consumers }
+            let claim =
+                self.ledger.claim(key).filter(|claim| is_placeholder(key) && claim.reserved_for.is_empty());
+            let saved_for = claim.and_then(|claim| Some(claim.placeholder()?.pod.clone()));
+            Holder { namespace: key.namespace.clone(), claim: key.name.clone(), consumers, saved_for }
         };
         BTreeSet::from_iter(uses.iter().map(|u| &u.holder)).into_iter().map(holder).collect()
     }

@@ -53,3 +53,24 @@ fn flags_narrow_the_nodes_and_the_holders() {
     assert_eq!((&taken("-n ml")["state"], &taken("-n ml")["holders"]), (&json!("allocated"), &json!([])));
     claimant("devices -f examples/gpu-cluster --node x", "").assert_refused(&["no node x"]);
 }
+
+#[test]
+fn a_saved_device_says_for_whom() {
+    let metadata = json!({
+        "name": "claimant-saved-1234-1",
+        "namespace": "claimant-system",
+        "labels": {"claimant/saved-for": "1234"},
+        "annotations": {"claimant/saved-for-pod": "ml/large"},
+    });
+    let placeholder =
+        with(with(holding("", "gpu-1", None), "metadata", metadata), "status.reservedFor", json!([]));
+    let input = list(node("node-a", 3).into_iter().chain([holding("small", "gpu-0", None), placeholder]));
+    assert_snapshot!(claimant("devices -f -", &input).stdout);
+
+    let holders = |flags| {
+        let mut report = claimant(&format!("devices -f - -o json {flags}"), &input).json();
+        report["nodes"][0]["pools"][0]["devices"][1]["holders"].take()
+    };
+    assert_eq!(holders("-n ml")[0]["savedFor"], "ml/large");
+    assert_eq!(holders("-n other"), json!([]));
+}
