@@ -77,6 +77,13 @@ impl Request {
     }
 
     pub fn dry_run(self) -> Self {
+        // The API server ignores the query of a deletion that has options in its body.
+        if self.method == Method::DELETE {
+            let mut options: serde_json::Map<String, Value> =
+                serde_json::from_slice(&self.body).unwrap_or_default();
+            options.insert("dryRun".into(), ["All"].into());
+            return Self::delete(self.path, options.into());
+        }
         self.with("dryRun=All")
     }
 

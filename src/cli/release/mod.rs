@@ -1,5 +1,6 @@
 //! `claimant release`: undoes what would wait for ever without a controller.
 
+mod placeholders;
 mod pods;
 mod session;
 
@@ -10,6 +11,9 @@ use anyhow::Result;
 use super::page::{self, Page, counted};
 use crate::cluster::Connection;
 use session::Session;
+
+/// Where the manifests install claimant.
+const INSTALL_NAMESPACE: &str = "claimant-system";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,6 +35,9 @@ pub struct Args {
     /// Free the pods in every namespace, as without --namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// The namespace that claimant runs in, whose placeholders are deleted [default: claimant-system, and the context's]
+    #[arg(long, value_name = "NAME")]
+    controller_namespace: Option<String>,
     /// Only print what would be done. With =server, the API server also checks each write
     #[arg(long, value_name = "MODE", value_enum, default_value = "none", num_args = 0..=1,
           require_equals = true, default_missing_value = "client")]
@@ -53,7 +60,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let outcomes = runtime.block_on(async {
         let _spinner = page::progress("Releasing");
         let session = Session::open(&args.connection, args.dry_run).await?;
-        pods::free_all(&session, namespace).await
+        let homes = match &args.controller_namespace {
+            Some(home) => [home.as_str()].into(),
+            None => [INSTALL_NAMESPACE, session.cluster.namespace()].into(),
+        };
+        let mut outcomes = pods::free_all(&session, namespace).await?;
+        match placeholders::delete_all(&session, &homes, namespace).await {
+            Ok(deleted) => outcomes.extend(deleted),
+            Err(error) => outcomes.push(Outcome { object: "placeholders".into(), result: Err(error) }),
+        }
+        anyhow::Ok(outcomes)
     })?;
     report(&outcomes, args.dry_run.suffix())
 }

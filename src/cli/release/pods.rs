@@ -11,9 +11,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 
-use super::{Outcome, session::Session};
+use super::{
+    Outcome,
+    session::{RETRIES, Session, may_pass},
+};
 use crate::{
-    cluster::{CallError, Raw, retry_delays},
+    cluster::{Raw, retry_delays},
     model::{
         Claim, ClaimKey, Consumer, DEFER_LABEL, Ending, Kind, NodeName, OptIn, PINNED_NODE_ANNOTATION,
         PLACEMENT_GATE, Pod, Report, Uid, Write,
@@ -22,8 +25,6 @@ use crate::{
 };
 
 const AT_ONCE: usize = 8;
-/// How often a pod is tried again after a conflict, or a failure that may pass.
-const RETRIES: usize = 5;
 
 /// By a pod's UID, the claims that are reserved for it or generated for it.
 type ClaimsByPod = BTreeMap<Uid, BTreeSet<ClaimKey>>;
@@ -79,17 +80,6 @@ async fn claims_of_gated(
 }
 
 async fn free_with_retries(session: &Session, mut pod: Arc<Pod>, claims: &ClaimsByPod) -> Result<String> {
-    let may_pass = |error: &anyhow::Error| {
-        matches!(
-            error.downcast_ref(),
-            Some(
-                CallError::Conflict(_)
-                    | CallError::NotFound(_)
-                    | CallError::Throttled
-                    | CallError::Unknown(_)
-            )
-        )
-    };
     let mut delays = retry_delays().take(RETRIES);
     loop {
         let result = free(session, &pod, claims).await;

@@ -10,6 +10,16 @@ use crate::{
     wire::{self, Apis, Detail, Source},
 };
 
+/// How often an object is tried again after a failure that [may pass](may_pass).
+pub const RETRIES: usize = 5;
+
+pub fn may_pass(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(CallError::Conflict(_) | CallError::NotFound(_) | CallError::Throttled | CallError::Unknown(_))
+    )
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum DryRun {
     None,

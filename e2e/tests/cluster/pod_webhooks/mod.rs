@@ -2,7 +2,7 @@
 
 mod bindings;
 mod new_pods;
-mod release;
+pub mod release;
 
 use anyhow::Result;
 use claimant_e2e::objects::{With, gpus, object, pod};

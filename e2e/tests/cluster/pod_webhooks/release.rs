@@ -3,8 +3,12 @@
 use std::process::Command;
 
 use anyhow::Result;
-use claimant_e2e::objects::{With, consumer, gpus, pod};
-use claimant_e2e::{ControlPlane, Release, Sandbox, Setup, claimant_binary, condition, is_gated};
+use claimant_e2e::objects::{FINALIZER, With, allocation, claim, consumer, gpus, name_of, pod, request};
+use claimant_e2e::process::run;
+use claimant_e2e::{
+    ControlPlane, Launch, Release, SYSTEM_NAMESPACE, Sandbox, Setup, claimant_binary, condition, is_gated,
+    repository, text,
+};
 use serde_json::{Value, json};
 
 use crate::stage::{allocated_claim, consumers, is_allocated};
@@ -86,5 +90,62 @@ async fn frees_every_pod_but_a_forged_one() -> Result<()> {
         release(&plane, &["-n", "labelled"])?,
         (Some(0), "Nothing waits for claimant.\n".into(), String::new())
     );
+    Ok(())
+}
+
+/// The two claims that keep a device for a stored pod, in the sandbox's namespace.
+pub async fn placeholders(s: &Sandbox, pod: &Value) -> Result<()> {
+    let uid = text(&pod["metadata"]["uid"]);
+    let whom = format!("{}/{}", text(&pod["metadata"]["namespace"]), name_of(pod));
+    let metadata = json!({"metadata": {"labels": {"claimant/saved-for": uid}, "annotations": {"claimant/saved-for-pod": whom}}});
+    let placeholder = |name: &str| claim(name, [request("gpu", "saved", 1)]).with(metadata.clone());
+    let name = format!("claimant-saved-{uid}");
+    s.create(placeholder(&name)).await?;
+    let name = format!("{name}-1");
+    s.create(placeholder(&name).with(json!({"metadata": {"finalizers": [FINALIZER]}}))).await?;
+    s.claims()
+        .patch_status(&name, json!({"allocation": allocation(&s.driver, "elsewhere", "gpu-0")}))
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn deletes_our_placeholders_and_no_tenants() -> Result<()> {
+    let plane = ControlPlane::start(Setup::of(Release::V1_34)).await?;
+    plane.api.create_from(&repository("manifests/components/save-up/rbac.yaml")).await?;
+    let claimant = Launch::solo(&plane).await?.flags(["--save-up-after=1s"]).start().await?;
+    let s = Sandbox::new(&plane.api, "tenant").await?;
+    let node = s.add_node("a", gpus(2)).await?;
+    s.serve(pod("small").on(&node).template("gpu")).await?;
+    s.create(claim("two", [s.request(2)])).await?;
+    let large = s.create(pod("large").on(&node).claim("two")).await?;
+    let ours = plane.api.namespaced(SYSTEM_NAMESPACE).claims();
+    let saved = ours.until_all("a device to be saved", |claims| claims.iter().any(is_allocated)).await?;
+    claimant.kill();
+    let mut devices = Command::new(claimant_binary()?);
+    devices.env("KUBECONFIG", plane.kubeconfig()).arg("devices");
+    let table = run(devices)?;
+    assert!(table.contains("1 saved") && table.contains("saved for tenant/large"), "{table}");
+    placeholders(&s, &large).await?;
+    let tenants = s.claims().list().await?;
+
+    assert_eq!(release(&plane, &["-n", "other"])?.1, "Nothing waits for claimant.\n");
+    for (flags, suffix) in [(&["--dry-run=server"][..], " (server dry run)"), (&[], "")] {
+        assert_eq!(ours.list().await?, saved);
+        let (status, output, errors) = release(&plane, flags)?;
+        let line = |claim| {
+            format!(
+                "placeholder {SYSTEM_NAMESPACE}/{} for pod tenant/large deleted{suffix}\n",
+                name_of(claim)
+            )
+        };
+        assert_eq!((status, output), (Some(0), saved.iter().map(line).collect()), "{errors}");
+        assert!(errors.contains("--controller-namespace=tenant"), "{errors}");
+    }
+    assert_eq!(ours.list().await?, [Value::Null; 0]);
+    assert_eq!(s.claims().list().await?, tenants);
+
+    assert_eq!(release(&plane, &["--controller-namespace=tenant"])?.0, Some(0));
+    assert_eq!(s.claims().list().await?.len(), tenants.len() - 2);
     Ok(())
 }
