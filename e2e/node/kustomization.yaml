@@ -1,8 +1,10 @@
-# The default install, changed only as far as a node without a pod network needs.
+# The default install with preemption, changed only as far as a node without a pod network needs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../manifests
+components:
+  - ../../manifests/components/preemption
 images:
   - {name: claimant, newName: localhost/claimant, newTag: e2e}
 patches:

@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use claimant_e2e::objects::{With, class, gpus, node, object, pod, request, slice, template};
 use claimant_e2e::process::{self, free_port};
-use claimant_e2e::{ControlPlane, Launch, OptIn, Release, Sandbox, Setup, claimant_binary, condition, text};
+use claimant_e2e::{
+    ControlPlane, Launch, OptIn, Release, Sandbox, Setup, claimant_binary, condition, repository, text,
+};
 use serde_json::{Value, json};
 
 const DRIVER: &str = "gpu.example.com";
@@ -23,6 +25,8 @@ const JOB_NAMESPACE: &str = "research";
 const RACKS: [(&str, &[&str]); 2] =
     [("r1", &["node-1", "node-2", "node-3"]), ("r2", &["node-4", "node-5", "node-6"])];
 const JOB_SIZE: usize = 3;
+/// The name of a Job, and of its PriorityClass.
+const URGENT: &str = "urgent";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,14 +43,24 @@ pub async fn run(options: Options) -> Result<()> {
     demo.add_gpus().await?;
     demo.stuck_pod().await?;
 
-    say("Starting claimant, under the role that the manifests give it.");
+    say("Starting claimant, under the roles that the manifests give it.");
     plane.install_guard().await?;
     plane.install_pod_webhooks_role().await?;
+    plane.api.create_from(&repository("manifests/components/preemption/rbac.yaml")).await?;
+    plane
+        .api
+        .create(object("scheduling.k8s.io/v1", "PriorityClass", URGENT).with(json!({"value": 1000})))
+        .await?;
     let port = free_port()?;
     println!(
-        "$ claimant run --pod-webhooks --guard-listen 127.0.0.1:{port} --guard-url https://127.0.0.1:{port}"
+        "$ claimant run --pod-webhooks --preemption --guard-listen 127.0.0.1:{port} --guard-url https://127.0.0.1:{port}"
     );
-    let claimant = Launch::new(&plane).await?.guard(port, port).flags(["--pod-webhooks"]).start().await?;
+    let claimant = Launch::new(&plane)
+        .await?
+        .guard(port, port)
+        .flags(["--pod-webhooks", "--preemption"])
+        .start()
+        .await?;
     demo.first_pod_is_served().await?;
     demo.second_pod_waits().await?;
     demo.hand_over().await?;
@@ -54,6 +68,7 @@ pub async fn run(options: Options) -> Result<()> {
     jobs.opt_in().await?;
     jobs.first_job_lands().await?;
     jobs.second_job_waits().await?;
+    jobs.urgent_job_preempts(&demo).await?;
 
     if options.keep {
         say("The cluster stays up until Ctrl-C. In another terminal:");
@@ -149,13 +164,18 @@ impl Demo<'_> {
     async fn submit(&self, name: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
         let annotations =
             json!({"claimant/group-size": JOB_SIZE.to_string(), "claimant/required-topology": "rack"});
-        let spec = Value::from(pod(name).template("gpus"))["spec"].take();
+        let class = json!({"spec": {"priorityClassName": (name == URGENT).then_some(URGENT)}});
+        let spec = pod(name).template("gpus").with(class)["spec"].take();
         self.sandbox
             .create(object("batch/v1", "Job", name).with(json!({"spec": {
                 "completionMode": "Indexed", "completions": JOB_SIZE, "parallelism": JOB_SIZE,
                 "template": {"metadata": {"annotations": annotations}, "spec": spec},
             }})))
             .await?;
+        self.members(name, what, test).await
+    }
+
+    async fn members(&self, name: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
         let is_member = |pod: &&Value| pod["metadata"]["labels"]["job-name"] == name;
         let all_pass =
             |pods: &[Value]| pods.iter().filter(is_member).filter(|pod| test(pod)).count() == JOB_SIZE;
@@ -183,6 +203,29 @@ impl Demo<'_> {
         self.job_pods("sweep")?;
         let first = text(&pods[0]["metadata"]["name"]);
         self.kubectl(&format!("get pod {first} -n {JOB_NAMESPACE} -o jsonpath={{{CONDITION}.message}}"))
+    }
+
+    async fn urgent_job_preempts(&self, pinned: &Self) -> Result<()> {
+        say(
+            "Job `urgent` asks for the same at a higher priority. Rack r2 would cost three pods, and r1 only `tuner`.",
+        );
+        self.submit(URGENT, "the Job to wait for its victim", |pod| {
+            condition(pod)["reason"] == "WaitingForVictims"
+        })
+        .await?;
+        pinned.sandbox.event("tuner", "Preempted").await?;
+        self.kubectl("get events -A --field-selector reason=Preempted -o custom-columns=POD:.involvedObject.name,MESSAGE:.message")?;
+        self.job_pods(URGENT)?;
+
+        say(
+            "`tuner` stops, which a kubelet would report. Its GPUs go to `urgent`, though `sweep` has waited longer.",
+        );
+        self.kubectl("delete pod tuner --grace-period=0 --force")?;
+        let pods =
+            self.members(URGENT, "the Job to be bound", |pod| pod["spec"]["nodeName"].is_string()).await?;
+        let nodes: BTreeSet<_> = pods.iter().map(|pod| text(&pod["spec"]["nodeName"])).collect();
+        ensure!(nodes.iter().eq(RACKS[0].1), "the Job is on {nodes:?}");
+        self.job_pods(URGENT)
     }
 
     fn job_pods(&self, job: &str) -> Result<()> {

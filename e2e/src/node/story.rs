@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::deployment::{Network, forward, ready_ports};
-use super::{NAME, Node, isolation, report};
+use super::{NAME, Node, isolation, outbox, report};
 use crate::objects::{With, object, request_where, template};
-use crate::{Endpoint, OverlapWatcher, SYSTEM_NAMESPACE, process, repository};
+use crate::{Endpoint, OverlapWatcher, SYSTEM_NAMESPACE, process, repository, text};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,6 +52,7 @@ async fn play(node: &Node) -> Result<()> {
     a_second_pod_takes_over(node).await?;
     a_bound_pod_runs(node).await?;
     node.end("second").await?;
+    a_victim_stops_before_its_preemptor_starts(node).await?;
     kube_scheduler_passes_the_guard(node).await?;
     a_rolling_update(node).await?;
     scaling_to_zero_disarms(node).await?;
@@ -172,6 +173,34 @@ async fn a_bound_pod_runs(node: &Node) -> Result<()> {
     let binding = object("v1", "Binding", "bound").with(json!({"target": {"kind": "Node", "name": NAME}}));
     node.sandbox.pods().post("bound/binding", binding).await?;
     runs_on(node, "bound", "gpu-0", Instant::now(), "its Binding").await
+}
+
+/// The victim takes some seconds to stop, and leaves a file as its last act.
+async fn a_victim_stops_before_its_preemptor_starts(node: &Node) -> Result<()> {
+    node.plane
+        .api
+        .create(object("scheduling.k8s.io/v1", "PriorityClass", "urgent").with(json!({"value": 1000})))
+        .await?;
+    let mut victim = Node::pod("victim", "second-gpu");
+    let script = &mut victim["spec"]["containers"][0]["command"][2];
+    *script = format!("trap 'sleep 4; echo >/out/stopped; exit' TERM; {}", text(script)).into();
+    node.sandbox.create(victim).await?;
+    runs_on(node, "victim", "gpu-1", Instant::now(), "it was left to kube-scheduler").await?;
+
+    let since = Instant::now();
+    node.sandbox
+        .create(
+            Node::pinned_pod("urgent", "second-gpu").with(json!({"spec": {"priorityClassName": "urgent"}})),
+        )
+        .await?;
+    node.sandbox.event("victim", "Preempted").await?;
+    runs_on(node, "urgent", "gpu-1", since, "it was created").await?;
+    let stopped =
+        outbox("victim").join("stopped").metadata().context("urgent runs beside its victim")?.modified()?;
+    let started = outbox("urgent").join("devices").metadata()?.modified()?;
+    let gap = started.duration_since(stopped).context("urgent started before its victim stopped")?;
+    println!("ok: the victim's container stopped {gap:.1?} before its preemptor's started");
+    node.end("urgent").await
 }
 
 async fn kube_scheduler_passes_the_guard(node: &Node) -> Result<()> {
