@@ -48,6 +48,18 @@ podWebhooks:
   # The schedulers that follow an allocated claim to its node. Any other's pods are tied to that node.
   draSchedulers: [default-scheduler]
 
+preemption:
+  # Evict pods of lower priority for their devices. It needs the guard, and grants the right to evict any pod.
+  enabled: false
+
+saveUp:
+  # Keep freed devices for a pod or group that has waited this long, as in "10m". Off when empty.
+  after: ""
+  # The longest that devices are kept idle for one pod or group at a stretch.
+  timeout: 30m
+  # How many devices the pods behind the first in line may save up for, all together.
+  limit: 16
+
 resources:
   requests: {cpu: 100m, memory: 128Mi}
 

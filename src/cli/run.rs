@@ -68,7 +68,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ungate_after: Option<Duration>,
     /// Evict pods of lower priority for their devices. It needs the guard
-    #[arg(long, requires = "guard_listen")]
+    #[arg(long)]
     preemption: bool,
     /// Keep freed devices for a pod or group that has waited this long
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -112,6 +112,10 @@ enum LogFormat {
 
 impl Run {
     pub fn run(self) -> Result<()> {
+        ensure!(
+            !self.preemption || self.guard.guard_listen.is_some(),
+            "--preemption needs the guard, which keeps what victims free from other allocators. Add --guard-listen"
+        );
         ensure!(
             self.guard.guard_listen.is_some() || self.node_selector.is_some() || self.sole_allocator,
             "claimant and kube-scheduler could give out the same device. Say what keeps them apart: \

@@ -1,12 +1,17 @@
 {{- $guard := .Values.guard }}
 {{- $api := .Values.schedulerApi }}
 {{- $podWebhooks := .Values.podWebhooks | default dict }}
+{{- $preempts := (.Values.preemption).enabled }}
+{{- $saveUp := .Values.saveUp | default dict }}
 {{- $supplied := and $guard.enabled $guard.certificateSecret }}
 {{- if not (or $guard.enabled .Values.serveNodes (has "--sole-allocator" .Values.extraArgs)) }}
 {{- fail "guard.enabled=false needs serveNodes: without the guard, claimant and kube-scheduler must not share nodes" }}
 {{- end }}
 {{- if and $podWebhooks.enabled (not $guard.enabled) }}
 {{- fail "podWebhooks.enabled=true needs guard.enabled=true: the guard serves those webhooks" }}
+{{- end }}
+{{- if and $preempts (not $guard.enabled) }}
+{{- fail "preemption.enabled=true needs guard.enabled=true: the guard keeps what victims free from other allocators" }}
 {{- end }}
 {{- $metricsPort := .Values.metricsPort | default 8080 }}
 {{- $guardPort := $guard.port | default 8443 }}
@@ -95,6 +100,18 @@ spec:
             {{- $schedulers := join "," $podWebhooks.draSchedulers }}
             {{- if and (hasKey $podWebhooks "draSchedulers") (ne $schedulers "default-scheduler") }}
             - {{ printf "--dra-schedulers=%s" $schedulers | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if $preempts }}
+            - --preemption
+            {{- end }}
+            {{- if $saveUp.after }}
+            - --save-up-after={{ $saveUp.after }}
+            {{- if ne ($saveUp.timeout | default "30m") "30m" }}
+            - --save-up-timeout={{ $saveUp.timeout }}
+            {{- end }}
+            {{- if and (hasKey $saveUp "limit") (ne (int $saveUp.limit) 16) }}
+            - --save-up-limit={{ int $saveUp.limit }}
             {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}

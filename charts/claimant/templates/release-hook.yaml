@@ -1,5 +1,5 @@
-{{- if (.Values.podWebhooks).enabled }}
-{{- /* After the rest is deleted, so that no webhook gates a pod behind its back. It therefore brings its own rights. */}}
+{{- if or (.Values.podWebhooks).enabled (.Values.preemption).enabled (.Values.saveUp).after }}
+{{- /* After the rest is deleted, so that no pod is gated and no placeholder made behind its back. It therefore brings its own rights. */}}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $first := merge (dict "helm.sh/hook-weight" "-1") $hook | toJson }}
 apiVersion: v1
@@ -46,6 +46,29 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: claimant
 subjects:
   - {kind: ServiceAccount, name: claimant-release, namespace: {{ .Release.Namespace | quote }}}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: claimant-release
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "claimant.labels" . }}
+  annotations: {{ $first }}
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: claimant-release
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "claimant.labels" . }}
+  annotations: {{ $first }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: claimant-release}
+subjects:
+  - {kind: ServiceAccount, name: claimant-release, namespace: {{ .Release.Namespace | quote }}}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -73,7 +96,7 @@ spec:
         - name: release
           image: {{ include "claimant.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [release]
+          args: [release, {{ printf "--controller-namespace=%s" .Release.Namespace | quote }}]
           env: {{ toJson (.Values.extraEnv | default list) }}
           resources: {{ toJson .Values.resources }}
           securityContext:

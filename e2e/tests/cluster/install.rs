@@ -14,10 +14,13 @@ use claimant_e2e::{
 };
 use serde_json::{Value, json};
 
+use crate::pod_webhooks::release::placeholders;
 use crate::stage::{allocated_claim, is_allocated};
 
 /// Each kustomization, and the chart's values that say the same.
-const INSTALLS: [(&str, &str); 8] = [
+const INSTALLS: [(&str, &str); 10] = [
+    ("manifests/overlays/preemption", "preemption.enabled=true"),
+    ("manifests/overlays/save-up", "saveUp.after=10m"),
     ("manifests/overlays/guard-port", "guard.port=10250"),
     ("manifests/overlays/host-network", "hostNetwork=true"),
     ("manifests", ""),
@@ -36,6 +39,7 @@ const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousRead
     guard.port=443,guard.onFailure=allow,metricsPort=9090,schedulerApi.port=9444,podLabels.team=gpu,\
     extraEnv[0].name=RUST_LOG,extraEnv[0].value=debug,priorityClassName=system-cluster-critical,\
     podWebhooks.enabled=true,podWebhooks.draSchedulers={default-scheduler,volcano},\
+    preemption.enabled=true,saveUp.after=1h30m,saveUp.timeout=2h,saveUp.limit=0,\
     networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24";
 /// These need the Prometheus Operator's kinds.
 const MONITORING: &str =
@@ -130,6 +134,9 @@ fn the_charts_options_reach_their_objects() -> Result<()> {
     assert!(
         items(&container(&objects)["args"]).contains(&json!("--dra-schedulers=default-scheduler,volcano"))
     );
+    for flag in ["--preemption", "--save-up-after=1h30m", "--save-up-timeout=2h", "--save-up-limit=0"] {
+        assert!(items(&container(&objects)["args"]).contains(&json!(flag)), "no {flag}");
+    }
     let to_guard = json!({"ports": [{"port": "guard"}], "from": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]});
     assert!(items(&objects["NetworkPolicy/claimant"]["spec"]["ingress"]).contains(&to_guard));
     assert_eq!(objects["PodMonitor/claimant"]["metadata"]["labels"]["release"], "prometheus");
@@ -147,6 +154,8 @@ fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
     for (values, word) in [
         ("guard.enabled=false", "serveNodes"),
         ("guard.enabled=false,serveNodes=a=b,podWebhooks.enabled=true", "guard.enabled"),
+        ("guard.enabled=false,serveNodes=a=b,preemption.enabled=true", "guard.enabled"),
+        ("saveUp.after=soon", "after"),
         ("replica=3", "replica"),
         ("replicas=0", "replicas"),
     ] {
@@ -173,6 +182,29 @@ fn the_installs_match_the_binarys_version_and_flags() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn either_way_to_save_devices_brings_the_uninstall_hook() -> Result<()> {
+    for (values, has_hook) in [("", false), ("preemption.enabled=true", true), ("saveUp.after=5m", true)] {
+        let all =
+            objects(&in_checkout(helm()?, &["template", "claimant", "charts/claimant", "--set", values])?)?;
+        assert_eq!(all.contains_key("Job/claimant-release"), has_hook, "{values}");
+    }
+    Ok(())
+}
+
+#[test]
+fn preemption_does_not_start_without_the_guard() -> Result<()> {
+    for others in [&[][..], &["--sole-allocator"], &["--node-selector=a=b"]] {
+        let mut claimant = Command::new(claimant_binary()?);
+        claimant.args(["run", "--kubeconfig=/dev/null", "--preemption"]).args(others);
+        let output = claimant.output()?;
+        let errors = String::from_utf8(output.stderr)?;
+        assert!(!output.status.success() && errors.contains("--preemption needs the guard"), "{errors}");
+        assert!(errors.contains("--guard-listen"), "{errors}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
     let plane = ControlPlane::start_bare(Setup::of(Release::V1_34)).await?;
@@ -181,7 +213,7 @@ async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
         if !folder.ends_with("host-network") {
             the_pod_meets_the_restricted_level(&plane, &deployment(&plane).await?).await?;
         }
-        the_role_allows_no_more_than_it_needs(&plane, folder.ends_with("pod-webhooks")).await?;
+        the_role_allows_no_more_than_it_needs(&plane, folder).await?;
         // The Namespace stays for the next install: no controller here would finish deleting it.
         let mut objects = kustomized(folder)?;
         objects.remove("Namespace/claimant-system");
@@ -260,6 +292,9 @@ async fn uninstalling_frees_pods(plane: &ControlPlane) -> Result<()> {
     let deferral = json!({"metadata": {"annotations": {"claimant/pinned-node": "a"}}, "spec": {"schedulerName": "claimant"}});
     s.create(pod("deferred").with(deferral)).await?;
 
+    let home = Sandbox::existing(&plane.api, SYSTEM_NAMESPACE, &s.driver);
+    placeholders(&home, &gated).await?;
+
     let helm = helm_for(&plane.kubeconfig())?;
     let uninstall =
         tokio::task::spawn_blocking(|| in_checkout(helm, &["uninstall", "claimant", "--timeout=90s"]));
@@ -279,6 +314,7 @@ async fn uninstalling_frees_pods(plane: &ControlPlane) -> Result<()> {
     uninstall.await??;
 
     assert!(!is_gated(&s.pods().get("gated").await?) && !is_allocated(&s.claims().get("gpu").await?));
+    assert_eq!(home.claims().list().await?, [Value::Null; 0]);
     assert_eq!(s.pods().get("deferred").await?["spec"]["nodeName"], "a");
     Ok(())
 }
@@ -300,7 +336,7 @@ async fn the_pod_meets_the_restricted_level(plane: &ControlPlane, workload: &Val
     Ok(())
 }
 
-async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, lifts_gates: bool) -> Result<()> {
+async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, folder: &str) -> Result<()> {
     let allows = async |attributes: &Value| {
         let spec = json!({"user": "system:serviceaccount:claimant-system:claimant", "resourceAttributes": attributes});
         let review =
@@ -311,9 +347,18 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, lifts_gates
     let listing = json!({"verb": "list", "resource": "pods"});
     let in_force = async || allows(&listing).await?.then_some(()).context("it is not in force");
     plane.api.until("the role", in_force).await?;
-    let patching = json!({"verb": "patch", "resource": "pods", "namespace": "default"});
-    let is_as_needed = async || (allows(&patching).await? == lifts_gates).then_some(()).context("it is not");
-    plane.api.until("the right to patch pods to go with the pod webhooks", is_as_needed).await?;
+    for (attributes, variant) in [
+        (json!({"verb": "patch", "resource": "pods", "namespace": "default"}), "pod-webhooks"),
+        (
+            json!({"verb": "create", "resource": "pods", "subresource": "eviction", "namespace": "default"}),
+            "preemption",
+        ),
+    ] {
+        let is_as_needed = async || {
+            (allows(&attributes).await? == folder.ends_with(variant)).then_some(()).context("it does not")
+        };
+        plane.api.until(&format!("the right to {attributes} to go with {variant}"), is_as_needed).await?;
+    }
     let webhooks =
         json!({"group": "admissionregistration.k8s.io", "resource": "validatingwebhookconfigurations"});
     for attributes in [
