@@ -220,6 +220,11 @@ impl Demo<'_> {
         say(
             "`tuner` stops, which a kubelet would report. Its GPUs go to `urgent`, though `sweep` has waited longer.",
         );
+        let events = pinned.sandbox.events().list().await?;
+        ensure!(
+            events.iter().filter(|event| event["reason"] == "Preempted").count() == 1,
+            "tuner was evicted twice"
+        );
         self.kubectl("delete pod tuner --grace-period=0 --force")?;
         let pods =
             self.members(URGENT, "the Job to be bound", |pod| pod["spec"]["nodeName"].is_string()).await?;

@@ -16,6 +16,8 @@ const GRACE_SECONDS: [u64; 4] = [0, 1, 3, 10];
 pub struct Disruptions {
     /// By claimant, in order.
     pub evicted: Vec<PodKey>,
+    /// Each replica with the pods whose eviction it knows to have succeeded.
+    pub confirmed: BTreeSet<(usize, Uid)>,
     /// Their kubelets never end them.
     stuck: BTreeSet<Uid>,
     /// Why an eviction should not have been sent.
@@ -50,7 +52,8 @@ impl World<'_> {
         }
     }
 
-    /// As in the API server, the budget is charged first, and not for a pod that is going already.
+    /// As in the API server, the budget is charged first, and not for a pod that is going already. The pod gets a
+    /// condition before it is deleted.
     pub fn evict(&mut self, pod: &Pod, dry_run: bool) -> Reply {
         let Some(pod) = self.server.pods.get(&pod.key).filter(|stored| stored.uid == pod.uid).cloned() else {
             return Reply::Conflict;
@@ -64,6 +67,7 @@ impl World<'_> {
                 self.server.set_allowance(self.server.allowance - 1);
             }
             self.disruptions.evicted.push(pod.key.clone());
+            self.server.put_pod(pod.clone());
             self.terminate(pod);
         }
         Reply::Written(None)

@@ -431,6 +431,12 @@ impl<'a> World<'a> {
             return;
         };
         let written = matches!(reply, Reply::Written(_));
+        if let Write::Evict { pod, dry_run: false, .. } = &action.write
+            && written
+            && !self.disruptions.confirmed.insert((replica.id, pod.uid.clone()))
+        {
+            self.disruptions.wrong.get_or_insert(format!("{} is evicted, and counted, twice", pod.key));
+        }
         let reply = match (&action.write, self.setup.sabotage, &reply) {
             (Write::Allocate { .. }, Some(Sabotage::RetireOnReply), Reply::Written(_))
             | (Write::Allocate { .. }, Some(Sabotage::RetireOnTimeout), Reply::Unknown(_)) => Reply::Skipped,

@@ -211,6 +211,9 @@ impl State {
                 self.backlog.contenders.note_refusal(&pod.key, answer, now);
                 self.backlog.wake(self.ledger.nominations_naming(&pod.key).cloned().map(Work::Claim));
             }
+            (Write::Evict { pod, dry_run: false, .. }, Reply::Written(_), _) => {
+                self.backlog.contenders.evicted.insert((pod.key.clone(), pod.uid.clone()));
+            }
             // It is only a hint.
             (Write::Nominate { .. }, ..) => {}
             (Write::Bind { pod, .. }, Reply::Written(_), _) => self.binds.end(&pod.key, Ok(())),

@@ -56,6 +56,8 @@ pub(super) struct Contenders {
     next_repeat: Moment,
     /// Until when each is spared, with the API server's answer.
     pub refused: BTreeMap<PodKey, (Moment, String)>,
+    /// Evicted, and not yet seen to leave. The API server first gives such a pod a condition, so its next version does not show it.
+    pub evicted: BTreeSet<(PodKey, Uid)>,
     /// By the UID of the placeholder.
     pub watched: BTreeMap<Uid, Watched>,
 }

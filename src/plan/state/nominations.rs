@@ -100,6 +100,7 @@ impl State {
             writes.retain(|write| !matches!(write, Write::Evict { .. }));
         }
         let contenders = &mut self.backlog.contenders;
+        writes.retain(|write| !matches!(write, Write::Evict { pod, .. } if contenders.evicted.contains(&(pod.key.clone(), pod.uid.clone()))));
         let watched = contenders.watch(&claim.uid, now);
         if stage == (Stage::Waiting { has_leavers: true }) {
             watched.active_at = now;
@@ -138,6 +139,9 @@ impl State {
     pub(super) fn prune_nominations(&mut self, now: Moment) {
         let contenders = &mut self.backlog.contenders;
         contenders.refused.retain(|_, (until, _)| now < *until);
+        contenders.evicted.retain(|(key, uid)| {
+            self.ledger.any_pod(key).is_some_and(|pod| pod.uid == *uid && !pod.deleting)
+        });
         contenders.watched.retain(|uid, _| self.ledger.nominations().any(|(claim, _)| claim.uid == *uid));
     }
 }
