@@ -28,6 +28,7 @@ pub mod selector;
 pub mod wire;
 
 mod api;
+mod census;
 mod cli;
 mod cluster;
 mod controller;

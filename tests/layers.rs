@@ -16,6 +16,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("fragmentation", &["selector", "ledger"]),
     ("allocator", &["fragmentation"]),
     ("fit", &["allocator"]),
+    ("census", &["fit"]),
     ("scoring", &["fit"]),
     ("placement", &["scoring"]),
     ("preemption", &["placement"]),
@@ -24,12 +25,13 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("input", &["wire"]),
     ("server", &["model"]),
     ("cluster", &["wire"]),
-    ("controller", &["plan", "cluster", "server"]),
+    ("controller", &["plan", "census", "cluster", "server"]),
     ("guard", &["controller"]),
     ("api", &["controller"]),
     ("cli", &["input", "guard", "api"]),
 ];
-const PURE: [&str; 11] = [
+const PURE: [&str; 12] = [
+    "census",
     "model",
     "selector",
     "ledger",

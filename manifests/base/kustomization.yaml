@@ -5,6 +5,7 @@ labels:
 resources:
   - namespace.yaml
   - rbac.yaml
+  - viewer.yaml
   - deployment.yaml
   - availability.yaml
   - flow-schemas.yaml

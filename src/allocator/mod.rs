@@ -42,7 +42,7 @@ pub use error::{ClaimError, Expression, Flaw};
 pub use filter::Filter;
 
 /// The most results that the API lets one claim hold.
-const MAX_RESULTS: usize = 32;
+pub const MAX_RESULTS: usize = 32;
 
 /// A claim that wants devices.
 #[derive(Clone, Copy, Debug)]

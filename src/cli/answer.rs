@@ -26,7 +26,7 @@ pub struct Failure {
     /// The node that was given, or that seemed best.
     node: Option<NodeName>,
     verdict: Verdict,
-    reason: &'static str,
+    pub reason: &'static str,
     message: String,
     diagnosis: Option<Box<NodeDiagnosis>>,
 }

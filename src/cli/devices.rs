@@ -2,19 +2,21 @@
 
 use std::{collections::BTreeMap, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{
-    inventory::{self, DeviceEntry, Gauge, Holder, Place, PoolEntry},
+    inventory::{self, DeviceEntry, Filter, Gauge, Holder, Place, PoolEntry},
+    label_selector::LabelSelector,
     live::{Gap, Reader, show_gaps},
     options::{Format, Origin, Tuning},
-    page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
+    page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, age, counted, no_such, plain, some_of, styled},
     world::World,
 };
 use crate::{
-    ledger::DeviceState,
-    model::{Kind, NodeName, Quantity},
+    ledger::{DeviceState, Ledger},
+    model::{Kind, Node, NodeName, Quantity, Timestamp},
+    selector::SelectorSet,
 };
 
 const NAMED_HOLDERS: usize = 3;
@@ -27,6 +29,9 @@ Examples:
   # What one node can reach, naming only one team's claims
   claimant devices --node gpu-7 -n ml
 
+  # The free devices of one class in one rack, with their attributes
+  claimant devices --class gpu.example.com --state free -l rack=7 -o wide
+
   # From a saved dump
   claimant devices -f dump.yaml -o json";
 
@@ -36,6 +41,15 @@ pub struct Args {
     /// Show only the devices that this node can reach
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// Show only the devices that a node with these labels can reach, such as 'pool=gpu,rack in (6,7)'
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<LabelSelector>,
+    /// Show only the devices of this DeviceClass
+    #[arg(long, value_name = "NAME")]
+    class: Option<String>,
+    /// Show only the devices in these states, with commas: free, shared, allocated, saved, tainted, unavailable, unknown
+    #[arg(long, value_name = "STATES", value_delimiter = ',', value_parser = state)]
+    state: Vec<DeviceState>,
     /// Name only the holders in this namespace. Devices belong to none, so all are listed
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
@@ -47,6 +61,12 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     origin: Origin,
+}
+
+fn state(text: &str) -> Result<DeviceState> {
+    let states = DeviceState::KNOWN.into_iter().chain([DeviceState::Unknown]);
+    let found = states.clone().find(|state| state.as_str().eq_ignore_ascii_case(text));
+    found.ok_or_else(|| no_such("state", text, states.map(DeviceState::as_str)))
 }
 
 #[derive(Serialize)]
@@ -66,11 +86,11 @@ struct Section {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (world, unseen) = read(args)?;
-    let find = |name| world.ledger().node(name).with_context(|| format!("there is no node {name}"));
-    let node = args.node.as_deref().map(find).transpose()?;
-    let mut places = inventory::of(world.ledger(), world.selectors(), node.map(AsRef::as_ref));
-
     let misses = |kind| unseen.iter().any(|gap| gap.kind == Some(kind));
+    ensure!(args.selector.is_none() || !misses(Kind::Node), "--selector needs the right to list nodes");
+    ensure!(args.class.is_none() || !misses(Kind::Class), "--class needs the right to list deviceclasses");
+    let mut places = inventory::of(world.ledger(), world.selectors(), &filter(args, &world)?);
+
     let misses_claims = misses(Kind::Claim);
     let may_seem_free = misses_claims || misses(Kind::TaintRule);
     let only = args.namespace.as_ref().filter(|_| !args.all_namespaces);
@@ -91,44 +111,100 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             device.note.get_or_insert(format!("held by {elsewhere} of another namespace"));
         }
     }
+    if !args.state.is_empty() {
+        for pools in places.values_mut() {
+            pools
+                .iter_mut()
+                .for_each(|pool| pool.devices.retain(|device| args.state.contains(&device.state)));
+            pools.retain(|pool| !pool.devices.is_empty());
+        }
+        places.retain(|_, pools| !pools.is_empty());
+    }
     let section = |(place, pools)| match place {
         Place::Node(name) => Section { reach: name.to_string(), node: Some(name), pools },
         Place::Beyond(reach) => Section { node: None, reach, pools },
     };
     let overlaps = world.ledger().overlaps().map(ToString::to_string).collect();
     let report = Report { nodes: places.into_iter().map(section).collect(), overlaps, unseen };
-    args.output.print(&report, show)?;
+    let is_filtered = args.selector.is_some() || args.class.is_some() || !args.state.is_empty();
+    let view = View { now: world.now(), is_wide: args.output == Format::Wide, is_filtered };
+    args.output.print(&report, |report| show(report, view))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn filter<'a>(args: &Args, world: &'a World) -> Result<Filter<'a>> {
+    let ledger = world.ledger();
+    let named = args.node.as_deref().map(|name| world.node(name)).transpose()?;
+    let selector = args.selector.as_ref().map_or(&[][..], |selector| &selector.0);
+    let is_selected =
+        |node: &&Node| named.is_none_or(|named| named.name == node.name) && node.labels.satisfy(selector);
+    let nodes = ledger.nodes().map(AsRef::as_ref).filter(is_selected);
+    let class = |name: &str| match ledger.classes().get(name) {
+        None => Err(no_such("DeviceClass", name, ledger.classes().keys().map(|name| &**name))),
+        class => Ok(SelectorSet::new(class, &[], world.selectors())),
+    };
+    Ok(Filter {
+        nodes: (named.is_some() || args.selector.is_some())
+            .then(|| nodes.map(|node| (&node.name, node)).collect()),
+        class: args.class.as_deref().map(class).transpose()?,
+    })
 }
 
 fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
     let files = args.origin.files();
     let namespace = args.namespace.as_deref();
-    if !files.is_empty() {
-        return Ok((World::from_files(&files, namespace, &Tuning::default())?, Vec::new()));
+    let (world, mut unseen) = if files.is_empty() {
+        let mut reader = Reader::connect(&args.origin.connection, namespace, &Tuning::default())?;
+        reader.require(Kind::Slice)?;
+        reader.attempt(Kind::Claim)?;
+        reader.attempt(Kind::TaintRule)?;
+        for kind in [Kind::Class, Kind::Node, Kind::Pod] {
+            if is_needed(kind, args, reader.ledger()) {
+                reader.attempt(kind)?;
+            }
+        }
+        reader.finish()
+    } else {
+        let world = World::from_files(&files, namespace, &Tuning::default())?;
+        let mut unseen = Gap::all_in(&world.extras, &[]);
+        unseen.retain(|gap| gap.kind.is_none_or(|kind| is_needed(kind, args, world.ledger())));
+        (world, unseen)
+    };
+    for gap in unseen.iter_mut().filter(|gap| gap.kind == Some(Kind::Pod)) {
+        gap.effect = "how long they have held their devices is unknown";
     }
-    let mut reader = Reader::connect(&args.origin.connection, namespace, &Tuning::default())?;
-    reader.require(Kind::Slice)?;
-    reader.attempt(Kind::Claim)?;
-    reader.attempt(Kind::TaintRule)?;
-    if reader.has_taint_rules() {
-        reader.attempt(Kind::Class)?;
-    }
-    if args.node.is_some() {
-        reader.attempt(Kind::Node)?;
-    }
-    Ok(reader.finish())
+    Ok((world, unseen))
 }
 
-fn show(report: &Report) -> Page {
+fn is_needed(kind: Kind, args: &Args, ledger: &Ledger) -> bool {
+    let mut allocations = ledger.claims().filter_map(|claim| claim.allocation.as_ref());
+    match kind {
+        Kind::Slice | Kind::Claim | Kind::TaintRule => true,
+        // A rule can select devices by their class.
+        Kind::Class => args.class.is_some() || !ledger.taint_rules().is_empty(),
+        Kind::Node => args.node.is_some() || args.selector.is_some(),
+        Kind::Pod => allocations.any(|allocation| allocation.allocation_timestamp.is_none()),
+        _ => false,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct View {
+    now: Timestamp,
+    is_wide: bool,
+    is_filtered: bool,
+}
+
+fn show(report: &Report, view: View) -> Page {
     let mut page = Page::new();
     for section in &report.nodes {
         page.gap();
         page.line(0, [styled(STRONG, &section.reach), plain(format!(": {}", census(&section.pools)))]);
-        section.pools.iter().for_each(|pool| show_pool(&mut page, pool));
+        section.pools.iter().for_each(|pool| show_pool(&mut page, pool, view));
     }
     page.gap();
     match report.nodes.len() {
+        0 if view.is_filtered => page.say(0, "No device matches."),
         0 => page.say(0, "No ResourceSlice offers a device."),
         1 => {}
         _ => {
@@ -161,12 +237,12 @@ fn style(state: DeviceState) -> clap::builder::styling::Style {
     }
 }
 
-fn show_pool(page: &mut Page, pool: &PoolEntry) {
+fn show_pool(page: &mut Page, pool: &PoolEntry, view: View) {
     page.gap();
     let defect = pool.defect.as_ref().map(|defect| styled(BAD, format!(" {defect}")));
     page.line(1, [plain(format!("{}/{}", pool.driver, pool.pool))].into_iter().chain(defect));
-    let header = ["DEVICE", "STATE", "SHARES", "HOLDERS", "TAINTS", "NOTE"];
-    page.table(2, &header, pool.devices.iter().flat_map(rows).collect());
+    let header = ["DEVICE", "STATE", "SHARES", "HOLDERS", "HELD", "TAINTS", "NOTE", "ATTRIBUTES"];
+    page.table(2, &header, pool.devices.iter().flat_map(|device| rows(device, view)).collect());
     if !pool.counters.is_empty() {
         page.gap();
     }
@@ -175,28 +251,38 @@ fn show_pool(page: &mut Page, pool: &PoolEntry) {
 }
 
 /// A device has as many rows as its longest list.
-fn rows(device: &DeviceEntry) -> Vec<Vec<Cell>> {
+fn rows(device: &DeviceEntry, view: View) -> Vec<Vec<Cell>> {
     let mut holders: Vec<_> = device.holders.iter().map(holder).collect();
-    if holders.len() > NAMED_HOLDERS + 1 {
+    let held = |holder: &Holder| plain(holder.since.map(|since| age(since, view.now)).unwrap_or_default());
+    let mut ages: Vec<_> = device.holders.iter().map(held).collect();
+    if holders.len() > NAMED_HOLDERS + 1 && !view.is_wide {
+        ages.truncate(NAMED_HOLDERS);
         let more = holders.split_off(NAMED_HOLDERS).len();
         holders.push(format!("and {more} more"));
     }
     let state = device.state.as_str();
     let style = style(device.state);
-    let columns: [Vec<_>; 6] = [
+    let attributes = device.attributes.iter().map(|(name, value)| match value.as_str() {
+        Some(text) => format!("{name}={text}"),
+        None => format!("{name}={value}"),
+    });
+    let capacity = device.capacity.iter().map(|(name, amount)| format!("{name}: {amount}"));
+    let columns: [Vec<_>; 8] = [
         vec![plain(&device.name)],
         vec![styled(style, state)],
         device.shares.iter().map(|share| plain(format!("{} {}", gauge(share), share.name))).collect(),
         holders.iter().map(plain).collect(),
+        ages,
         device.taints.iter().map(|taint| styled(WARY, taint)).collect(),
         device.note.iter().map(|note| styled(FAINT, note)).collect(),
+        attributes.chain(capacity).filter(|_| view.is_wide).map(plain).collect(),
     ];
     let row =
         |index: usize| columns.iter().map(|cells| cells.get(index).cloned().unwrap_or_default()).collect();
     (0..columns.iter().map(Vec::len).max().unwrap_or(1)).map(row).collect()
 }
 
-fn holder(Holder { namespace, claim, consumers, saved_for }: &Holder) -> String {
+fn holder(Holder { namespace, claim, consumers, saved_for, .. }: &Holder) -> String {
     match consumers.len() {
         _ if let Some(pod) = saved_for => format!("saved for {pod}"),
         0 => format!("{namespace}/{claim} (unreserved)"),

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::{
+    census::held_since,
     ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
     model::{
-        Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, PodKey, Quantity, Reach,
-        Requirement, Slice, is_placeholder,
+        Attribute, Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, PodKey, Quantity,
+        Reach, Requirement, Scalar, Slice, Timestamp, is_placeholder,
     },
-    selector::{Selectors, Tainter},
+    selector::{SelectorSet, Selectors, Tainter},
 };
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +45,8 @@ pub struct DeviceEntry {
     pub taints: Vec<String>,
     /// The capacities of a device that can be shared.
     pub shares: Vec<Gauge>,
+    pub attributes: BTreeMap<Name, Value>,
+    pub capacity: BTreeMap<Name, Quantity>,
 }
 
 #[derive(Serialize)]
@@ -52,6 +56,7 @@ pub struct Holder {
     pub claim: Name,
     /// The names of what the claim is reserved for.
     pub consumers: Vec<Name>,
+    pub since: Option<Timestamp>,
     /// The pod that a placeholder keeps the device for.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_text")]
     pub saved_for: Option<PodKey>,
@@ -68,26 +73,53 @@ pub struct Gauge {
     pub total: Quantity,
 }
 
-/// All devices, or those that reach `node`.
-pub fn of(ledger: &Ledger, selectors: &Selectors, node: Option<&Node>) -> BTreeMap<Place, Vec<PoolEntry>> {
+/// Which devices to list. The default is all.
+#[derive(Default)]
+pub struct Filter<'a> {
+    /// Those that one of these reaches.
+    pub nodes: Option<BTreeMap<&'a NodeName, &'a Node>>,
+    pub class: Option<SelectorSet>,
+}
+
+impl Filter<'_> {
+    fn reaches(&self, reach: &Reach) -> bool {
+        match (&self.nodes, reach) {
+            (None, _) => true,
+            (Some(nodes), Reach::Node(name)) => nodes.contains_key(name),
+            (Some(nodes), reach) => nodes.values().any(|node| reach.includes(node)),
+        }
+    }
+}
+
+pub fn of(ledger: &Ledger, selectors: &Selectors, filter: &Filter) -> BTreeMap<Place, Vec<PoolEntry>> {
     let tainter = &Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
     let mut places = BTreeMap::<Place, Vec<PoolEntry>>::new();
-    for view in ledger.pools().filter(|view| node.is_none_or(|node| view.pool.is_visible_from(node))) {
+    for view in ledger.pools() {
         let mut devices = BTreeMap::<Place, Vec<(&Slice, &Device)>>::new();
-        for (slice, device) in view.pool.devices() {
-            let reach = slice.reach_of(device);
-            if node.is_none_or(|node| reach.includes(node)) {
-                devices.entry(place(reach)).or_default().push((slice, device));
+        let mut is_reached = filter.nodes.is_none();
+        for slice in &view.pool.slices {
+            let reaches_all = filter.reaches(&slice.reach);
+            is_reached |= reaches_all;
+            for (index, device) in slice.devices.iter().enumerate() {
+                let is_in_reach =
+                    reaches_all || (slice.reach == Reach::PerDevice && filter.reaches(&device.reach));
+                if is_in_reach
+                    && filter.class.as_ref().is_none_or(|class| class.passes(slice, index) == Some(true))
+                {
+                    devices.entry(place(slice.reach_of(device))).or_default().push((slice, device));
+                }
             }
         }
         // A pool that lists nothing may still have a defect to show.
-        if let (true, Some(slice)) = (devices.is_empty(), view.pool.slices.first()) {
+        if let (true, Some(slice)) =
+            (devices.is_empty() && is_reached && filter.class.is_none(), view.pool.slices.first())
+        {
             devices.insert(place(&slice.reach), Vec::new());
         }
         let survey = Survey { ledger, tainter, view: &view, balance: Balance::of(&view.pool, &view.usage) };
         for (index, (place, devices)) in devices.into_iter().enumerate() {
             let mut entry = survey.pool(&place, &devices);
-            if index == 0 {
+            if index == 0 && filter.class.is_none() {
                 entry.devices.extend(survey.balance.unlisted.iter().map(|name| survey.unlisted(name)));
             }
             places.entry(place).or_default().push(entry);
@@ -114,6 +146,19 @@ fn place(reach: &Reach) -> Place {
             }
         },
         Reach::Nowhere | Reach::PerDevice => Place::Beyond("no node".into()),
+    }
+}
+
+fn attribute(attribute: &Attribute) -> Value {
+    let scalar = |scalar: &Scalar| match scalar {
+        Scalar::Bool(value) => Value::from(*value),
+        Scalar::Int(value) => Value::from(*value),
+        Scalar::String(text) | Scalar::Version(text) => Value::from(text.as_str()),
+    };
+    match attribute {
+        Attribute::Scalar(value) => scalar(value),
+        Attribute::List(values) => values.iter().map(scalar).collect(),
+        Attribute::Unknown => Value::Null,
     }
 }
 
@@ -177,6 +222,16 @@ impl Survey<'_> {
             holders: self.holders(uses),
             taints: taints.iter().map(ToString::to_string).collect(),
             shares: device.capacity.iter().filter(|_| device.shareable).map(share).collect(),
+            attributes: device
+                .attributes
+                .iter()
+                .map(|(name, value)| (name.clone(), attribute(value)))
+                .collect(),
+            capacity: device
+                .capacity
+                .iter()
+                .map(|(name, capacity)| (capacity.published_name(&slice.pool.driver, name), capacity.value))
+                .collect(),
         }
     }
 
@@ -190,10 +245,11 @@ impl Survey<'_> {
         let holder = |key: &ClaimKey| {
             let consumers = self.ledger.claim(key).into_iter().flat_map(|claim| &claim.reserved_for);
             let consumers = consumers.map(|consumer| consumer.name.clone()).collect();
+            let since = self.ledger.claim(key).and_then(|claim| held_since(claim, self.ledger));
             let claim =
                 self.ledger.claim(key).filter(|claim| is_placeholder(key) && claim.reserved_for.is_empty());
             let saved_for = claim.and_then(|claim| Some(claim.placeholder()?.pod.clone()));
-            Holder { namespace: key.namespace.clone(), claim: key.name.clone(), consumers, saved_for }
+            Holder { namespace: key.namespace.clone(), claim: key.name.clone(), consumers, since, saved_for }
         };
         BTreeSet::from_iter(uses.iter().map(|u| &u.holder)).into_iter().map(holder).collect()
     }

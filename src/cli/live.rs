@@ -8,12 +8,15 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
+    lister::KINDS,
     options::Tuning,
     page::{self, Page},
     world::{Objects, World},
 };
 use crate::{
     cluster::{CallError, Cluster, Connection},
+    input::{Extras, Unlisted},
+    ledger::Ledger,
     model::{Kind, Pod},
     scoring::Scorer,
     wire::{self, Detail, Resource, Source},
@@ -27,12 +30,31 @@ pub struct Gap {
     /// The user's own namespace could be read.
     #[serde(skip)]
     pub partial: bool,
-    what: String,
-    effect: &'static str,
+    pub what: String,
+    pub effect: &'static str,
     cause: String,
 }
 
 impl Gap {
+    /// What a dump lacks of the kinds that pods are placed by, and of these further resources.
+    pub fn all_in(extras: &Extras, further: &[&str]) -> Vec<Self> {
+        let gap = |Unlisted { resource, except }: &Unlisted| {
+            let kind = KINDS.into_iter().find(|kind| Source::of(*kind).plural == resource);
+            let effect = kind
+                .map(effect)
+                .or(further.contains(&resource.as_str()).then_some("what they say is unknown"))?;
+            let scope = except.as_ref().map(|own| format!(" outside namespace {own}")).unwrap_or_default();
+            let what = format!("{resource}{scope} (no right to list them)");
+            Some(Self { kind, partial: except.is_some(), what, effect, cause: "forbidden".into() })
+        };
+        extras.unseen().iter().filter_map(gap).collect()
+    }
+
+    pub fn undecoded(error: &wire::DecodeError) -> Self {
+        let cause = error.fault.to_string();
+        Self { kind: None, partial: true, what: error.to_string(), effect: "it is left out", cause }
+    }
+
     /// Whether it is unknown which devices there are, or which are in use.
     pub fn hides_devices(&self) -> bool {
         matches!(self.kind, Some(Kind::Claim | Kind::Slice | Kind::Class))
@@ -99,9 +121,9 @@ impl Reader {
         self.objects.pods()
     }
 
-    /// A rule can select devices by their class.
-    pub fn has_taint_rules(&self) -> bool {
-        !self.objects.ledger.taint_rules().is_empty()
+    /// What has been read so far.
+    pub fn ledger(&self) -> &Ledger {
+        &self.objects.ledger
     }
 
     /// Reads one pod. Listing pods takes another right than getting one.
@@ -199,9 +221,7 @@ impl Reader {
             if let Err(error) =
                 wire::decode(kind, raw.json(), Detail::Scoring).map(|object| self.objects.add(object))
             {
-                let what = error.to_string();
-                let cause = error.fault.to_string();
-                self.gaps.push(Gap { kind: None, partial: true, what, effect: "it is left out", cause });
+                self.gaps.push(Gap::undecoded(&error));
             }
             count += 1;
             if count % 100 == 1 {

@@ -2,9 +2,11 @@
 
 mod answer;
 mod devices;
+mod dump;
 mod explain;
 mod inventory;
 mod label_selector;
+mod lister;
 mod live;
 mod options;
 mod page;
@@ -12,6 +14,7 @@ mod release;
 mod render;
 mod run;
 mod simulate;
+mod status;
 mod what_if;
 mod world;
 
@@ -26,6 +29,7 @@ const TROUBLE: u8 = 2;
 const EXAMPLES: &str = "\
 Examples:
   claimant run --sole-allocator       Serve the pods of a cluster where nothing else allocates
+  claimant status                     See how the cluster is doing
   claimant explain trainer -n ml      Ask why a pod is waiting
   claimant devices --node gpu-7       See who holds a node's devices
   claimant simulate -f manifests/     Try pods and claims without a cluster";
@@ -42,12 +46,16 @@ struct Cli {
 enum Command {
     /// Run the controller
     Run(Box<run::Run>),
+    /// Sum up the devices, their holders and the pods that wait
+    Status(status::Args),
     /// Show a pod's devices, or why it has none and what would make it fit
     Explain(explain::Args),
     /// List each node's devices with their state, holders and taints
     Devices(devices::Args),
     /// Allocate devices for the pods in some files, without a cluster
     Simulate(simulate::Args),
+    /// Print all that claimant reads of the cluster, as one file for -f
+    Dump(dump::Args),
     /// Free the pods that are gated or deferred for claimant, when no controller will
     Release(release::Args),
     /// Print a completion script for a shell
@@ -64,6 +72,8 @@ pub fn main() -> ExitCode {
         Command::Run(run) => {
             return run.run().map_or_else(|error| fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS);
         }
+        Command::Status(args) => status::run(&args),
+        Command::Dump(args) => dump::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Devices(args) => devices::run(&args),
         Command::Simulate(args) => simulate::run(&args),

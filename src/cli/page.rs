@@ -11,7 +11,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish};
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{Cause, abridged, printable};
+use crate::model::{Cause, Timestamp, abridged, printable};
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -168,4 +168,28 @@ pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> S
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// "45s", "12m", "3h20m", "5d2h", as kubectl writes an age.
+pub fn age(since: Timestamp, now: Timestamp) -> String {
+    let seconds = (now.as_second() - since.as_second()).max(0);
+    let two = |large: i64, unit: &str, small: i64, rest: &str| match small {
+        0 => format!("{large}{unit}"),
+        _ => format!("{large}{unit}{small}{rest}"),
+    };
+    match (seconds / 60, seconds / 3600) {
+        (..2, _) => format!("{seconds}s"),
+        (minutes @ ..10, _) => two(minutes, "m", seconds % 60, "s"),
+        (minutes, ..3) => format!("{minutes}m"),
+        (minutes, hours @ ..8) => two(hours, "h", minutes % 60, "m"),
+        (_, hours @ ..48) => format!("{hours}h"),
+        (_, hours @ ..192) => two(hours / 24, "d", hours % 24, "h"),
+        (_, hours) => format!("{}d", hours / 24),
+    }
+}
+
+/// "there is no node gpu7; did you mean gpu-7?"
+pub fn no_such<'a>(noun: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
+    let hint = crate::input::nearest(name, known).map(|meant| format!("; did you mean {meant}?"));
+    anyhow::anyhow!("there is no {noun} {name}{}", hint.unwrap_or_default())
 }

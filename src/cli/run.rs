@@ -85,6 +85,9 @@ pub struct Run {
     /// Look at every pod and claim again this often, though events cover every change. 0s turns it off
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     backstop_interval: Duration,
+    /// Export the device time of each namespace and class as a metric
+    #[arg(long)]
+    usage_metric: bool,
     /// RUST_LOG sets the level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -187,6 +190,9 @@ impl Run {
         let handle = Handle::new(cluster, settings, self.max_concurrent_writes, guarded);
         if config.as_ref().is_none_or(Config::uses_mix) {
             handle.start_learning();
+        }
+        if self.usage_metric {
+            handle.measure_device_time();
         }
         let mut tasks = Tasks::new();
         let mut addresses = Addresses::default();

@@ -6,22 +6,25 @@ use anyhow::Result;
 
 use super::{options::Tuning, page};
 use crate::{
-    input,
+    input::{self, Extras, Unlisted},
     ledger::Ledger,
-    model::{Node, Object, Pod, PodKey, Reach},
+    model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
     scoring::{Scorer, Snapshot},
     selector::Selectors,
+    wire::Source,
 };
 
 pub struct World {
     pub snapshot: Snapshot,
     /// Every pod, in the order of reading.
     pub pods: Vec<Arc<Pod>>,
+    pub extras: Extras,
 }
 
 /// What has been read so far.
 pub struct Objects {
     pub ledger: Ledger,
+    pub extras: Extras,
     order: Vec<PodKey>,
 }
 
@@ -29,7 +32,26 @@ impl Objects {
     pub fn new(tuning: &Tuning) -> Self {
         let mut ledger = Ledger::default();
         ledger.ignores_node_taints = tuning.ignore_node_taints;
-        Self { ledger, order: Vec::new() }
+        Self { ledger, extras: Extras::default(), order: Vec::new() }
+    }
+
+    /// Takes over what the cluster's API has, which the objects alone do not show.
+    pub fn follow_header(&mut self) {
+        let Some(header) = &self.extras.header else { return };
+        let served = |kind| {
+            let source = Source::of(kind);
+            source
+                .candidates()
+                .find(|resource| header.served.get(source.plural).is_some_and(|at| at == resource.version))
+        };
+        if let Some(claims) = served(Kind::Claim) {
+            self.ledger.features.max_consumers = claims.max_consumers();
+        }
+        self.ledger.features.scheduling_contexts = served(Kind::Context).is_some();
+        let sees_groups = header.unseen.iter().all(|unlisted| unlisted.resource != POD_GROUP_RESOURCE);
+        if served(Kind::PodGroup).is_some() && sees_groups {
+            self.ledger.set_pod_groups_served(true);
+        }
     }
 
     /// Stands in for the nodes that slices and pods name, with nothing but their names.
@@ -74,7 +96,7 @@ impl World {
         let pods = objects.pods();
         let mut snapshot = Snapshot::new(scorer);
         snapshot.update(objects.ledger);
-        Self { snapshot, pods }
+        Self { snapshot, pods, extras: objects.extras }
     }
 
     pub fn from_files(paths: &[PathBuf], namespace: Option<&str>, tuning: &Tuning) -> Result<Self> {
@@ -83,9 +105,19 @@ impl World {
         let mut contents = input::read(paths, namespace.unwrap_or("default"))?;
         let mut objects = Objects::new(tuning);
         let warnings = std::mem::take(&mut contents.warnings);
+        objects.extras = std::mem::take(&mut contents.extras);
+        objects.follow_header();
         contents.for_each_object(|object| objects.add(object));
         drop(spinner);
         warnings.iter().for_each(|warning| page::complain("warning", warning));
+        if let Some(Unlisted { resource, .. }) = objects.extras.unseen().iter().find(|unlisted| {
+            [Kind::Claim, Kind::TaintRule].iter().any(|kind| Source::of(*kind).plural == unlisted.resource)
+        }) {
+            page::complain(
+                "warning",
+                &format!("the dump lacks {resource}, so devices that seem free may not be"),
+            );
+        }
         if objects.ledger.nodes().next().is_none() {
             objects.imply_nodes();
             if objects.ledger.nodes().next().is_some() && objects.ledger.unbound_pods().next().is_some() {
@@ -96,6 +128,17 @@ impl World {
             }
         }
         Ok(Self::new(objects, scorer))
+    }
+
+    /// The time that ages are counted to: that of the dump, if this is one.
+    pub fn now(&self) -> Timestamp {
+        self.extras.header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at)
+    }
+
+    /// The node that the user has named.
+    pub fn node(&self, name: &str) -> Result<&Node> {
+        let names = self.ledger().nodes().map(|node| &*node.name);
+        self.ledger().node(name).map(Arc::as_ref).ok_or_else(|| page::no_such("node", name, names))
     }
 
     pub fn ledger(&self) -> &Ledger {

@@ -8,7 +8,9 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{event_queue::Events, health::Health, metrics::Metrics};
+use super::{
+    class_metrics::ClassMetrics, event_queue::Events, health::Health, metrics::Metrics, usage::Usage,
+};
 use crate::{
     cluster::{Cluster, Leader},
     fragmentation::Learner,
@@ -32,6 +34,9 @@ pub struct Shared {
     /// Notifies all that wait, after every update.
     pub changed: Notify,
     pub(super) events: Events,
+    /// Each is locked before the state, never after.
+    pub(super) usage: Mutex<Usage>,
+    pub(super) class_metrics: Mutex<ClassMetrics>,
     pub(super) write_slots: Arc<Semaphore>,
     pub(super) max_writes: u32,
     pub(super) work: Notify,
@@ -67,6 +72,8 @@ impl Handle {
             leader: watch::Sender::default(),
             changed: Notify::new(),
             events: Events::default(),
+            usage: Mutex::default(),
+            class_metrics: Mutex::default(),
             write_slots: Arc::new(Semaphore::new(max_writes as usize)),
             max_writes,
             work: Notify::new(),

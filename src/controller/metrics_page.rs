@@ -23,6 +23,7 @@ impl Handle {
     pub(super) fn render_metrics(&self) -> String {
         let mut registry = Registry::with_prefix("claimant");
         self.metrics.register(&mut registry);
+        self.register_class_metrics(&mut registry);
         let waiting = Family::<Labels<1>, Gauge>::default();
         let of = |reason: Reason| waiting.get_or_create_owned(&[("reason", reason.as_str())]);
         Reason::ALL

@@ -9,8 +9,10 @@
 
 mod binding_check;
 mod broken_devices;
+mod class_metrics;
 mod comparison;
 mod decider;
+mod device_time;
 mod event_queue;
 mod events;
 mod fencer;
@@ -21,6 +23,7 @@ mod metrics;
 mod metrics_page;
 mod status;
 mod timers;
+mod usage;
 mod watches;
 mod writer;
 

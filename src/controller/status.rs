@@ -15,6 +15,7 @@ pub async fn serve_status(handle: Handle, listener: TcpListener) -> Stop {
         .route(
             "/metrics",
             get(async |State(handle): State<Handle>| {
+                handle.refresh_class_metrics().await;
                 ([(CONTENT_TYPE, OPEN_METRICS)], handle.render_metrics())
             }),
         )

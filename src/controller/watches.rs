@@ -128,7 +128,10 @@ impl Feed<'_> {
         let handle = self.handle;
         let kind = self.kind;
         let plural = Source::of(self.kind).plural;
-        let observe = |event| handle.update(|state, now| state.observe(event, now));
+        let observe = |event| {
+            handle.note_usage(&event);
+            handle.update(|state, now| state.observe(event, now))
+        };
         let report = |problem| match Kind::JUDGED_BY.contains(&kind) {
             true => handle.health.set(plural, problem),
             false => handle.health.degrade(plural, problem),
@@ -188,6 +191,9 @@ impl Feed<'_> {
                         gone: handle.ledger().missing_from(kind, &std::mem::take(&mut self.listed)),
                     },
                 });
+                if matches!(kind, Kind::Claim | Kind::Slice | Kind::Pod) {
+                    handle.review_usage(kind == Kind::Claim);
+                }
                 handle.health.clear(plural);
                 handle.claims_listed.notify_one();
             }

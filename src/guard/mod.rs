@@ -23,6 +23,7 @@ mod probe;
 mod registration;
 mod routes;
 mod secret;
+mod standing;
 mod verdicts;
 
 use std::io;
@@ -32,6 +33,7 @@ pub use disarming::disarm_leftover;
 pub use options::GuardOptions;
 use options::{Endpoint, OnFailure};
 use parking_lot::RwLock;
+pub use standing::{CONFIGURATIONS, Registration};
 use tokio::{
     net::TcpListener,
     sync::{Notify, OnceCell, watch},

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The namespace of the Lease whose holder looks after the configuration.
-const NAMESPACE: &str = "claimant/namespace";
+pub(super) const NAMESPACE: &str = "claimant/namespace";
 /// The generation of the configuration at which a leader had the guard in force.
 const IN_FORCE: &str = "claimant/in-force-at";
 /// The guard has admitted an allocation of a claim without the finalizer.
@@ -22,7 +22,7 @@ const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 /// A configuration as it is stored. The default stands for one that does not exist.
 #[derive(Default)]
-pub(super) struct Stored(Value);
+pub(super) struct Stored(pub Value);
 
 impl Stored {
     pub fn exists(&self) -> bool {
@@ -53,7 +53,7 @@ impl Stored {
         Secret::parse(client["url"].as_str().or(client["service"]["path"].as_str())?.rsplit('/').next()?)
     }
 
-    fn annotation(&self, key: &str) -> Option<&str> {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
         self.0["metadata"]["annotations"][key].as_str()
     }
 

@@ -11,6 +11,7 @@ use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{
     InputError, aliases,
+    extras::{HEADER_FIELD, HEADER_KIND},
     locate::Origin,
     tree::{Builder, MAX_DEPTH},
 };
@@ -203,6 +204,13 @@ impl<'de> Visitor<'de> for Objects {
         for item in items.iter_mut().filter(|item| item.kind.is_empty()) {
             item.kind = kind.strip_suffix("List").unwrap_or_default().into();
             item.api_version = api_version.clone();
+        }
+        if let Some(header) = fields.get(HEADER_FIELD).filter(|header| header.is_object()) {
+            let origin = Origin { path: format!("{}.{HEADER_FIELD}", self.path), ..Origin::default() };
+            items.insert(
+                0,
+                Item { kind: HEADER_KIND.into(), api_version, json: header.to_string().into(), origin },
+            );
         }
         Ok(items)
     }

@@ -72,6 +72,9 @@ impl Intake {
                 [object, &field, &cause].into_iter().filter(|part| !part.is_empty()).collect();
             InputError::new(&source.name, place.map(|place| place.line), parts.join(": "))
         };
+        if self.contents.extras.take(&item.kind, &item.json).map_err(|fault| refuse(&item.kind, fault))? {
+            return Ok(());
+        }
         if item.kind == "PriorityClass" {
             let class = wire::parse(&item.json, "").map_err(|fault| refuse("PriorityClass", fault))?;
             self.priorities.add(class);
@@ -197,7 +200,9 @@ impl Intake {
         if !is_stored(tree) {
             schema::check(kind.name(), tree, "")?;
         }
-        let workload = Workload::read(kind, tree, is_stored(tree))?;
+        let mut workload = Workload::read(kind, tree, is_stored(tree))?;
+        // A dump stands for the cluster as it was, and so for no pod that the cluster lacked.
+        workload.is_at_rest |= is_stored(tree) && self.contents.extras.header.is_some();
         self.workloads.add(workload, &source.name, self.contents.objects.len());
         Ok(())
     }

@@ -7,6 +7,7 @@
 
 mod aliases;
 mod document;
+mod extras;
 mod formats;
 mod intake;
 mod locate;
@@ -22,7 +23,10 @@ use std::path::PathBuf;
 
 use crate::model::{Cause, Object, abridged};
 
+pub use extras::{DumpHeader, Extras, HEADER_FIELD, Unlisted};
 pub use source::read_text;
+pub use spelling::nearest;
+pub use workloads::WorkloadKind;
 
 const NO_OBJECT: &str = "there is no object in it";
 
@@ -33,6 +37,7 @@ pub struct Contents {
     expansions: Vec<workloads::Expansion>,
     /// What was passed over that the user may have meant to count.
     pub warnings: Vec<String>,
+    pub extras: Extras,
 }
 
 impl Contents {

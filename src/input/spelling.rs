@@ -11,3 +11,11 @@ pub fn intended<'a>(word: &str, mut known: impl Iterator<Item = &'a str> + Clone
             && strsim::osa_distance(&plain, &candidate.to_ascii_lowercase()) <= 1
     })
 }
+
+/// The name that is most like `word`, unless over half of it would have to change.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let distances = known.map(|name| (strsim::osa_distance(&word, name), name));
+    let is_close = |(distance, name): &(usize, &str)| 2 * distance <= name.len() || name.contains(&word);
+    distances.filter(is_close).min().map(|(_, name)| name)
+}

@@ -36,6 +36,8 @@ pub struct Pod {
     pub started: bool,
     /// `PodScheduled` is `False`: a scheduler has tried and failed.
     pub unschedulable: bool,
+    /// When `PodScheduled` became `True`.
+    pub scheduled: Option<Timestamp>,
     /// `spec.schedulingGroup.podGroupName`.
     pub group: Option<Name>,
     pub entries: Vec<Entry>,

@@ -144,6 +144,11 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         succeeded: status.phase == "Succeeded",
         started: states.any(ContainerStatus::has_started),
         unschedulable: status.conditions.iter().any(|c| c.r#type == "PodScheduled" && c.status == "False"),
+        scheduled: status
+            .conditions
+            .iter()
+            .find(|c| c.r#type == "PodScheduled" && c.status == "True")
+            .and_then(|c| c.last_transition_time),
         group: non_empty(spec.scheduling_group.pod_group_name),
         entries: entries(spec.resource_claims)?,
         recorded: records(status.resource_claim_statuses),

@@ -13,6 +13,7 @@ mod pod_groups;
 mod preemption;
 mod simulate;
 mod spellings;
+mod status;
 mod workloads;
 
 use std::{

@@ -1,5 +1,6 @@
 //! claimant and stock Kubernetes side by side, on a real control plane.
 
+mod commands;
 mod fairness;
 mod figures;
 mod fit;
@@ -78,6 +79,8 @@ enum Scenario {
     Scale,
     /// Choosing victims on 5,000 full nodes
     Victims,
+    /// `status` and `explain` beside kubectl, on up to 5,000 nodes and 50,000 pods
+    Commands,
     /// From a new pod to a running container (needs root)
     Kubelet,
     /// The same for a deferred pinned pod (needs root)
@@ -136,6 +139,7 @@ impl Bench {
             Scenario::Waiting => waiting::run(self, &Stage::start().await?).await,
             Scenario::Scale => scale::run(self, &Stage::start().await?).await,
             Scenario::Victims => victims::run(self, &Stage::start().await?).await,
+            Scenario::Commands => commands::run(self, &Stage::start().await?).await,
             Scenario::Placing => placing::rate(self, &Stage::start().await?).await,
             Scenario::Fill => placing::fill(self, &Stage::start().await?).await,
             Scenario::Kubelet => kubelet::pinned(self).await,

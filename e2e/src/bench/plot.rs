@@ -53,7 +53,7 @@ fn bar(side: Side, summary: &Summary, scale: f64, baseline: u32) -> String {
         | Side::Placing
         | Side::PlacingDefaults => "#3b82c4",
         Side::Stock | Side::StockDefaults => "#e8a33d",
-        Side::Floor => "#bbb",
+        Side::Floor | Side::Kubectl => "#bbb",
     };
     let [least, most] = [summary.least, summary.most].map(|value| LEFT + value * scale);
     let length = summary.median * scale;

@@ -30,11 +30,14 @@ pub enum Side {
     Placing,
     /// Likewise [`Self::StockDefaults`].
     PlacingDefaults,
+    /// No controller: `kubectl get`, to compare commands with.
+    Kubectl,
 }
 
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Kubectl => "kubectl",
             Self::Floor => "three-write floor",
             Self::Claimant => "claimant",
             Self::Extender => "claimant as extender",
@@ -88,7 +91,7 @@ impl Running {
     pub async fn start(plane: &ControlPlane, side: Side) -> Result<Self> {
         let lifted = json!({"clientConnection": {"qps": 10_000, "burst": 10_000}});
         match side {
-            Side::Floor => Ok(Self::default()),
+            Side::Floor | Side::Kubectl => Ok(Self::default()),
             Side::Claimant => Self::claimant(Launch::solo(plane).await?).await,
             Side::Extender => {
                 let (mut running, port) = Self::with_api(plane).await?;

@@ -14,7 +14,7 @@ fn the_short_benchmark_measures_every_target_that_needs_no_kubelet() -> Result<(
     let table = run(bench)?;
 
     let judged = table.lines().filter(|row| row.ends_with("| met |") || row.ends_with("| **missed** |"));
-    assert_eq!(judged.count(), 37, "{table}");
+    assert_eq!(judged.count(), 43, "{table}");
     assert!(!table.contains("NaN") && !table.contains("inf"), "{table}");
     let plot = fs::read_to_string(out.path().join("results.svg"))?;
     for side in

@@ -10,13 +10,13 @@ use claimant_e2e::{
 };
 use serde_json::{Value, json};
 
-fn claimant(kubeconfig: &Path, arguments: &str) -> Result<Command> {
+pub fn claimant(kubeconfig: &Path, arguments: &str) -> Result<Command> {
     let mut command = Command::new(claimant_binary()?);
     command.env("KUBECONFIG", kubeconfig).args(arguments.split(' '));
     Ok(command)
 }
 
-fn ask(kubeconfig: &Path, arguments: &str) -> Result<Value> {
+pub fn ask(kubeconfig: &Path, arguments: &str) -> Result<Value> {
     Ok(serde_json::from_str(&process::run(claimant(kubeconfig, &format!("{arguments} -o json"))?)?)?)
 }
 
@@ -47,7 +47,7 @@ async fn contention(plane: &ControlPlane) -> Result<Sandbox> {
 }
 
 /// The kubeconfig of an account that may only read these resources, in its own namespace or in all.
-async fn reader(
+pub async fn reader(
     plane: &ControlPlane,
     name: &str,
     scope: &str,

@@ -80,7 +80,7 @@ async fn the_dashboard_the_alerts_and_the_docs_name_the_metrics_that_claimant_ha
     let plane = ControlPlane::start(Setup::of(Release::V1_34)).await?;
     plane.install_guard().await?;
     let port = free_port()?;
-    let claimant = Launch::solo(&plane).await?.guard(port, port).start().await?;
+    let claimant = Launch::solo(&plane).await?.guard(port, port).flags(["--usage-metric"]).start().await?;
     let sandbox = Sandbox::new(&plane.api, "metrics").await?;
     let node = sandbox.add_node("a", gpus(1)).await?;
     sandbox.serve(pod("served").on(&node).template("gpu")).await?;

@@ -13,6 +13,7 @@ mod harness;
 mod install;
 mod install_monitoring;
 mod job;
+mod on_call;
 mod operation;
 mod packing;
 mod placing;

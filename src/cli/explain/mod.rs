@@ -87,9 +87,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mix = Mix::learn(world.ledger().pods(), world.ledger(), world.selectors());
     world.snapshot.set_mix(&Arc::new(mix));
     let node = args.node.as_deref().map(NodeName::from);
-    if let Some(node) = node.as_ref().filter(|node| world.ledger().node(node).is_none()) {
-        bail!("there is no node {node}");
-    }
+    node.as_deref().map(|name| world.node(name)).transpose()?;
     // Budgets bear on nothing but the victims.
     let unseen_budgets: Vec<_> =
         unseen.extract_if(.., |gap| gap.kind == Some(Kind::DisruptionBudget)).collect();
@@ -119,7 +117,9 @@ fn read(args: &Args) -> Result<(World, Arc<Pod>, Vec<Gap>)> {
             }
             _ => find(&world.pods, namespace, name),
         };
-        return Ok((world, pod?, Vec::new()));
+        let mut unseen = Gap::all_in(&world.extras, &[]);
+        unseen.retain(|gap| gap.kind.is_none_or(|kind| !Kind::FOR_PLACING.contains(&kind)));
+        return Ok((world, pod?, unseen));
     }
 
     let mut reader = Reader::connect(&args.origin.connection, namespace, &args.tuning)?;

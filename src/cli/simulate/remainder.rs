@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        inventory::{self, Place},
+        inventory::{self, Filter, Place},
         world::World,
     },
     ledger::DeviceState,
@@ -35,7 +35,7 @@ impl std::ops::AddAssign for Room {
 }
 
 pub fn of(world: &World) -> Vec<Left> {
-    let mut places = inventory::of(world.ledger(), world.selectors(), None);
+    let mut places = inventory::of(world.ledger(), world.selectors(), &Filter::default());
     let left = world.snapshot.remainders().map(|remainder| {
         let room = |(name, total): (&Name, u64)| {
             let free = Resources::quantity(name, remainder.free.get(name));

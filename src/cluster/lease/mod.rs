@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub const LEASE: &str = "claimant";
-const LEASES: Source =
+pub const LEASES: Source =
     Source { group: "coordination.k8s.io", versions: &["v1"], plural: "leases", kind: "Lease" };
 const GUARD_ANNOTATION: &str = "claimant/guard-address";
 const API_ANNOTATION: &str = "claimant/api-address";

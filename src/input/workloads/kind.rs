@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::wire::Source;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WorkloadKind {
     CronJob,
@@ -37,6 +39,21 @@ impl WorkloadKind {
             Self::ReplicaSet => "ReplicaSet",
             Self::StatefulSet => "StatefulSet",
         }
+    }
+
+    pub fn source(self) -> Source {
+        let plural = match self {
+            Self::CronJob => "cronjobs",
+            Self::DaemonSet => "daemonsets",
+            Self::Deployment => "deployments",
+            Self::Job => "jobs",
+            Self::JobSet => "jobsets",
+            Self::LeaderWorkerSet => "leaderworkersets",
+            Self::ReplicaSet => "replicasets",
+            Self::StatefulSet => "statefulsets",
+        };
+        let versions: &[_] = if self == Self::JobSet { &["v1alpha2"] } else { &["v1"] };
+        Source { group: self.api_group(), versions, plural, kind: self.name() }
     }
 
     pub fn api_group(self) -> &'static str {

@@ -111,6 +111,10 @@ impl Backlog {
         self.records.reasons()
     }
 
+    pub fn waiting_pods(&self) -> impl Iterator<Item = &PodKey> {
+        self.records.with_a_reason()
+    }
+
     /// When the pod first joined the queue with a node to be served on.
     pub fn serving_since(&self, pod: &PodKey) -> Option<Moment> {
         self.records.get(pod)?.queued_at

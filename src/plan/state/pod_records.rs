@@ -82,6 +82,10 @@ impl PodRecords {
         }
     }
 
+    pub fn with_a_reason(&self) -> impl Iterator<Item = &PodKey> {
+        self.records.iter().filter(|(_, record)| record.reason.is_some()).map(|(pod, _)| pod)
+    }
+
     pub fn waiting_on(&self, nodes: &Nodes) -> Vec<PodKey> {
         match nodes.all {
             true => self.by_node.values().cloned().collect(),

@@ -1,0 +1,187 @@
+//! How much there is of a device class, and what state it is in.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::DeviceCount;
+use crate::{
+    ledger::{Balance, DeviceState, Ledger, PoolView, SetBalance, Standing, Use, consumed},
+    model::{ClassName, Device, Name, Node, NodeName, PoolId, Reach},
+    selector::{SelectorSet, Selectors, Tainter},
+};
+
+/// The other fields add up to `total`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub total: DeviceCount,
+    /// Whole devices, of which nothing is used.
+    pub free: DeviceCount,
+    /// What can still be had of devices that have a share or a partition taken.
+    pub partly_free: DeviceCount,
+    pub allocated: DeviceCount,
+    pub saved: DeviceCount,
+    pub tainted: DeviceCount,
+    pub unavailable: DeviceCount,
+}
+
+#[derive(Debug, Default)]
+pub struct ClassCensus {
+    pub tally: Tally,
+    /// For each node that has devices of its own: whether all of them are free.
+    all_free: HashMap<NodeName, bool>,
+    /// By pool, how many listed devices a request might still get, each taken by itself.
+    pub(super) candidates: HashMap<PoolId, usize>,
+}
+
+impl Tally {
+    pub fn by_state(&self) -> [(&'static str, DeviceCount); 6] {
+        [
+            ("free", self.free),
+            ("partlyFree", self.partly_free),
+            ("allocated", self.allocated),
+            ("saved", self.saved),
+            ("tainted", self.tainted),
+            ("unavailable", self.unavailable),
+        ]
+    }
+}
+
+/// What is taken of one device or counter set.
+struct Taken {
+    allocated: DeviceCount,
+    saved: DeviceCount,
+    is_idle: bool,
+}
+
+impl ClassCensus {
+    /// A device counts in every class that selects it. Placeholders count as such only in `own_namespace`, if that is known.
+    pub fn of(
+        ledger: &Ledger,
+        selectors: &Selectors,
+        own_namespace: Option<&str>,
+    ) -> BTreeMap<ClassName, Self> {
+        let tainter = Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
+        let start = |(name, class)| {
+            (ClassName::clone(name), SelectorSet::new(Some(class), &[], selectors), Self::default())
+        };
+        let mut classes: Vec<_> = ledger.classes().iter().map(start).collect();
+        for view in ledger.pools() {
+            let balance = Balance::of(&view.pool, &view.usage);
+            let pool = PoolSurvey { ledger, own_namespace, tainter: &tainter, view: &view, balance };
+            classes.iter_mut().for_each(|(_, class, census)| census.count_pool(&pool, class));
+        }
+        classes.into_iter().map(|(name, _, census)| (name, census)).collect()
+    }
+
+    /// The nodes that are not cordoned, and whose own devices of the class are all free.
+    pub fn whole_nodes_free(&self, ledger: &Ledger) -> usize {
+        let is_open = |name: &NodeName| ledger.node(name).is_some_and(|node| !node.unschedulable);
+        self.all_free.iter().filter(|(name, all_free)| **all_free && is_open(name)).count()
+    }
+
+    fn count_pool(&mut self, pool: &PoolSurvey, class: &SelectorSet) {
+        // Each set with the best state among its devices, and their node if they have one.
+        let mut sets = BTreeMap::<&Name, (DeviceState, Option<NodeName>)>::new();
+        let mut candidates = 0;
+        for slice in &pool.view.pool.slices {
+            for (index, device) in slice.devices.iter().enumerate() {
+                if class.passes(slice, index) != Some(true) {
+                    continue;
+                }
+                let node = sole_node(slice.reach_of(device));
+                let is_tainted = pool.tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
+                let rest = DeviceState::of(&[], pool.has_room_for(device, node.as_ref()), is_tainted);
+                candidates += usize::from(rest == DeviceState::Free);
+                for drawn in &device.consumes {
+                    let set = sets.entry(&drawn.counter_set).or_insert_with(|| (rest, node.clone()));
+                    set.0 = set.0.min(rest);
+                    set.1.take_if(|own| Some(&*own) != node.as_ref());
+                }
+                if device.consumes.is_empty() {
+                    self.count(&pool.taken_of(device), rest, node);
+                }
+            }
+        }
+        for (name, (rest, node)) in sets {
+            let unused = SetBalance::default();
+            self.count(&pool.taken_of_set(name, pool.balance.sets.get(name).unwrap_or(&unused)), rest, node);
+        }
+        if candidates > 0 {
+            self.candidates.insert(pool.view.pool.id.clone(), candidates);
+        }
+    }
+
+    /// `rest` is the state of what is not taken.
+    fn count(&mut self, taken: &Taken, rest: DeviceState, node: Option<NodeName>) {
+        let tally = &mut self.tally;
+        tally.total += DeviceCount::ONE;
+        tally.allocated += taken.allocated;
+        tally.saved += taken.saved;
+        *match rest {
+            DeviceState::Free if taken.is_idle => &mut tally.free,
+            DeviceState::Free => &mut tally.partly_free,
+            DeviceState::Tainted => &mut tally.tainted,
+            _ => &mut tally.unavailable,
+        } += DeviceCount::ONE - taken.allocated - taken.saved;
+        if let Some(node) = node {
+            *self.all_free.entry(node).or_insert(true) &= taken.is_idle && rest == DeviceState::Free;
+        }
+    }
+}
+
+fn sole_node(reach: &Reach) -> Option<NodeName> {
+    match reach {
+        Reach::Node(name) => Some(name.clone()),
+        Reach::Selector(selector) => selector.sole_node().cloned().map(NodeName),
+        _ => None,
+    }
+}
+
+struct PoolSurvey<'a> {
+    ledger: &'a Ledger,
+    own_namespace: Option<&'a str>,
+    tainter: &'a Tainter<'a>,
+    view: &'a PoolView,
+    balance: Balance<'a>,
+}
+
+impl PoolSurvey<'_> {
+    fn has_room_for(&self, device: &Device, node: Option<&NodeName>) -> bool {
+        let unknown = Node { name: node.cloned().unwrap_or_default(), ..Node::default() };
+        let node = self.ledger.node(&unknown.name).map_or(&unknown, |known| known);
+        self.view.defect(node).is_none()
+            && match self.view.usage.of(&device.name) {
+                [] => self.balance.shortfall(device).is_none(),
+                uses => device.shareable && part_taken(device, uses) < DeviceCount::ONE,
+            }
+    }
+
+    fn is_saving(&self, used: &Use) -> bool {
+        used.standing == Standing::Saved
+            || (self.own_namespace.is_none_or(|own| used.holder.namespace == own)
+                && self.ledger.claim(&used.holder).is_some_and(|claim| claim.placeholder().is_some()))
+    }
+
+    fn taken_of(&self, device: &Device) -> Taken {
+        let uses = self.view.usage.of(&device.name);
+        let at_work: Vec<_> = uses.iter().filter(|used| !self.is_saving(used)).cloned().collect();
+        let allocated = part_taken(device, &at_work);
+        Taken { allocated, saved: part_taken(device, uses) - allocated, is_idle: uses.is_empty() }
+    }
+
+    fn taken_of_set(&self, name: &Name, set: &SetBalance) -> Taken {
+        let pool = &self.view.pool;
+        let is_saved = |device: &&&Name| self.view.usage.of(device).iter().all(|used| self.is_saving(used));
+        let saved = set.devices.iter().filter(is_saved).filter_map(|device| pool.device(device));
+        let draws = saved.flat_map(|device| &device.consumes).filter(|drawn| drawn.counter_set == *name);
+        let drawn = DeviceCount::drawn_from(set);
+        let saved = drawn.min(draws.map(|drawn| DeviceCount::of_partition(pool, drawn)).sum());
+        Taken { allocated: drawn - saved, saved, is_idle: set.devices.is_empty() }
+    }
+}
+
+fn part_taken(device: &Device, uses: &[Use]) -> DeviceCount {
+    match uses.iter().any(|used| used.share.is_none()) {
+        true => DeviceCount::ONE,
+        false => DeviceCount::of_shares(device, |name| consumed(uses, name)),
+    }
+}

@@ -1,0 +1,14 @@
+//! Counts devices by class and by holder, for `claimant status`, the metrics and the usage log.
+//!
+//! Amounts are in whole devices. A share is a fraction of its device, and a partition a fraction of its
+//! counter set, which counts as one device.
+
+mod classes;
+mod count;
+mod holdings;
+mod largest;
+
+pub use classes::ClassCensus;
+pub use count::DeviceCount;
+pub use holdings::{Holding, classes_wanted, held_since, holdings};
+pub use largest::largest_pod;

@@ -1,0 +1,87 @@
+//! `claimant dump`: what claimant reads of a cluster, in one file.
+
+mod allow_list;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use self::allow_list::AllowList;
+use super::{
+    lister::{KINDS, Lister},
+    page,
+};
+use crate::{
+    cluster::Connection,
+    input::{HEADER_FIELD, WorkloadKind},
+    wire::{Resource, Source},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  # Take the cluster home
+  claimant dump > dump.json
+  claimant status -f dump.json";
+
+/// The kinds that are read beside [`KINDS`] and the workloads.
+const FURTHER_SOURCES: [Source; 2] = [
+    Source::core("resourcequotas", "ResourceQuota"),
+    Source {
+        group: "scheduling.k8s.io",
+        versions: &["v1"],
+        plural: "priorityclasses",
+        kind: "PriorityClass",
+    },
+];
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Where to look for what you may not list in all namespaces [default: that of the context]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Keep the opaque parameters for drivers, which may hold secrets
+    #[arg(long)]
+    keep_parameters: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// Nothing is printed before all is read, so that a failure leaves no dump that lacks claims.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let allowed = AllowList { keeps_parameters: args.keep_parameters };
+    let mut items = String::new();
+    let mut failure = Ok(());
+    let mut add = |resource: Resource, json: &str| match serde_json::from_str::<Value>(json) {
+        Ok(object) => {
+            let mut object = allowed.apply(resource.source.kind, object);
+            object["apiVersion"] = resource.api_version().into();
+            object["kind"] = resource.source.kind.into();
+            items += if items.is_empty() { "\n" } else { ",\n" };
+            items += &page::printable_json(&object.to_string());
+        }
+        Err(error) => failure = Err(anyhow::anyhow!("cannot read a {}: {error}", resource.source.kind)),
+    };
+    let mut lister = Lister::connect(&args.connection, args.namespace.as_deref())?;
+    lister.installation(&mut add)?;
+    sources().try_for_each(|source| lister.list(source, &mut add))?;
+    let header = lister.finish();
+    failure?;
+    if !header.unseen.is_empty() {
+        let resources = page::some_of(header.unseen.iter().map(|unlisted| &unlisted.resource), usize::MAX);
+        page::complain("warning", &format!("for lack of rights, the dump lacks some or all {resources}"));
+    }
+    let header = page::printable_json(&serde_json::to_string(&header)?);
+    let start =
+        format!(r#"{{"apiVersion":"v1","kind":"List","metadata":{{}},"{HEADER_FIELD}":{header},"items":["#);
+    [&start, &items, "\n]}\n"].into_iter().try_for_each(|part| page::emit(part.as_bytes()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn sources() -> impl Iterator<Item = Source> {
+    FURTHER_SOURCES
+        .into_iter()
+        .chain(WorkloadKind::ALL.map(WorkloadKind::source))
+        .chain(KINDS.map(Source::of))
+}

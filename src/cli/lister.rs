@@ -1,0 +1,129 @@
+//! Reads a cluster's objects as JSON, as far as the user's role allows, and notes what it could not.
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+use serde_json::Value;
+
+use super::page;
+use crate::{
+    cluster::{CallError, Cluster, Connection, LEASE, LEASES},
+    guard::{CONFIGURATIONS, Registration},
+    input::{DumpHeader, Unlisted},
+    model::{Kind, Timestamp},
+    wire::{Request, Resource, Source},
+};
+
+/// Where the manifests install claimant.
+pub const USUAL_NAMESPACE: &str = "claimant-system";
+
+/// Every kind that pods are placed by. Claims come after slices and pods, so that no device looks free
+/// because its claim is newer than our list.
+pub const KINDS: [Kind; 14] = [
+    Kind::Class,
+    Kind::Slice,
+    Kind::TaintRule,
+    Kind::Node,
+    Kind::Topology,
+    Kind::Namespace,
+    Kind::Volume,
+    Kind::VolumeClaim,
+    Kind::DisruptionBudget,
+    Kind::Template,
+    Kind::PodGroup,
+    Kind::Context,
+    Kind::Pod,
+    Kind::Claim,
+];
+
+pub struct Lister {
+    cluster: Cluster,
+    runtime: tokio::runtime::Runtime,
+    spinner: ProgressBar,
+    /// Where to look when the whole cluster may not be read.
+    namespace: String,
+    header: DumpHeader,
+}
+
+impl Lister {
+    pub fn connect(connection: &Connection, namespace: Option<&str>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let cluster = runtime.block_on(connection.connect())?;
+        let namespace = namespace.unwrap_or(cluster.namespace()).into();
+        let version = env!("CARGO_PKG_VERSION").into();
+        let header = DumpHeader { version, taken_at: Timestamp::now(), ..DumpHeader::default() };
+        Ok(Self { cluster, runtime, spinner: page::progress("Reading the cluster"), namespace, header })
+    }
+
+    /// Hands over each object of a kind, if the cluster serves it. The JSON may lack `kind` and `apiVersion`.
+    pub fn list(&mut self, source: Source, mut each: impl FnMut(Resource, &str)) -> Result<()> {
+        let resource = self.runtime.block_on(self.cluster.discover(source))?;
+        ensure!(
+            resource.is_some() || source != Source::of(Kind::Slice),
+            "the cluster does not serve ResourceSlices: enable the resource.k8s.io API and the \
+             DynamicResourceAllocation feature gate"
+        );
+        let Some(resource) = resource else { return Ok(()) };
+        self.header.served.insert(source.plural.into(), resource.version.into());
+        let mut count = 0;
+        let mut list = |namespace| {
+            self.runtime.block_on(self.cluster.list(resource, namespace, |raw| {
+                each(resource, raw.json());
+                count += 1;
+                if count % 100 == 1 {
+                    self.spinner.set_message(format!("Reading {}: {count}", source.plural));
+                }
+            }))
+        };
+        if if_allowed(list(None))?.is_none() {
+            // A kind that has no namespaces is not served in one.
+            let in_own = match list(Some(&self.namespace)) {
+                Err(CallError::Unserved(_) | CallError::NotFound(_)) => None,
+                listed => if_allowed(listed)?,
+            };
+            let except = in_own.map(|_| self.namespace.as_str().into());
+            self.header.unseen.push(Unlisted { resource: source.plural.into(), except });
+        }
+        Ok(())
+    }
+
+    /// Hands over claimant's webhook configurations, and the Leases that have its name.
+    pub fn installation(&mut self, mut each: impl FnMut(Resource, &str)) -> Result<()> {
+        let mut home = None;
+        for (source, name) in CONFIGURATIONS {
+            if let Some(object) = self.get(source, None, name)? {
+                home = home.or(Registration::of(&object).namespace);
+                each(source.stable(), &object.to_string());
+            }
+        }
+        let path = format!("{}?fieldSelector=metadata.name%3D{LEASE}", LEASES.stable().collection(None));
+        let leases = match if_allowed(self.runtime.block_on(self.cluster.fetch::<Value>(Request::get(path))))?
+        {
+            Some(list) => list["items"].as_array().cloned().unwrap_or_default(),
+            None => {
+                Vec::from_iter(self.get(LEASES, Some(home.as_deref().unwrap_or(USUAL_NAMESPACE)), LEASE)?)
+            }
+        };
+        leases.iter().for_each(|lease| each(LEASES.stable(), &lease.to_string()));
+        Ok(())
+    }
+
+    pub fn finish(self) -> DumpHeader {
+        self.header
+    }
+
+    fn get(&mut self, source: Source, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
+        let path = source.stable().object(namespace, name);
+        let found = if_allowed(self.runtime.block_on(self.cluster.get(path)))?;
+        self.header
+            .unseen
+            .extend(found.is_none().then(|| Unlisted { resource: source.plural.into(), except: None }));
+        Ok(found.flatten())
+    }
+}
+
+fn if_allowed<T>(result: Result<T, CallError>) -> Result<Option<T>, CallError> {
+    match result {
+        Err(CallError::Forbidden(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}

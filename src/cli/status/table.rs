@@ -1,0 +1,173 @@
+//! The status on one screen of 80 columns.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use super::{
+    ClassRow, NamespaceRow, Report,
+    installation::{GuardState, Leader, LeaderState},
+    waiting::WaitingPod,
+};
+use crate::{
+    census::DeviceCount,
+    cli::page::{BAD, Cell, FAINT, GOOD, PLAIN, Page, WARY, age, counted, plain, some_of, styled},
+    model::{Timestamp, abridged},
+};
+
+const COLUMNS: usize = 80;
+/// With three tables of this many rows, all fits 24 lines.
+const MAX_ROWS: usize = 5;
+
+/// `is_wide` shows every row and every name in full.
+pub fn page(report: &Report, now: Timestamp, is_wide: bool) -> Page {
+    let mut screen = Screen { page: Page::new(), is_wide };
+    let leader = leader(&report.leader, now, if is_wide { usize::MAX } else { 24 });
+    screen.page.line(0, [styled(FAINT, "Leader  "), leader]);
+    screen.page.line(0, [styled(FAINT, "Guard   "), guard(report.guard)]);
+
+    let mut classes: Vec<_> = report.classes.iter().collect();
+    classes.sort_by_key(|class| Reverse(class.total));
+    let header = ["CLASS", "TOTAL", "IN USE", "FREE", "SAVED", "TAINTED", "FREE NODES", "LARGEST POD"];
+    screen.table(&header, classes.into_iter().map(class).collect(), "No DeviceClass was found.");
+
+    let mut namespaces: Vec<_> = report.namespaces.iter().collect();
+    namespaces.sort_by_key(|row| Reverse(row.classes.values().copied().sum::<DeviceCount>()));
+    screen.table(
+        &["NAMESPACE", "HOLDS"],
+        namespaces.into_iter().map(namespace).collect(),
+        "No claim was found that holds a device.",
+    );
+
+    let header = ["WAITING", "PODS", "GROUPS", "LONGEST", "POD"];
+    screen.table(&header, reasons(&report.waiting, now), "No pod was found that waits for devices.");
+
+    let mut page = screen.page;
+    if !report.overlaps.is_empty() {
+        page.gap();
+        let overlaps = counted(report.overlaps.len(), "overlap");
+        page.line(0, [styled(BAD, format!("{overlaps} among the allocations: see `claimant devices`."))]);
+    }
+    if !report.unseen.is_empty() {
+        page.heading("Could not see");
+        report.unseen.iter().for_each(|gap| page.line(1, [styled(WARY, &gap.what)]));
+    }
+    page
+}
+
+struct Screen {
+    page: Page,
+    is_wide: bool,
+}
+
+impl Screen {
+    fn table(&mut self, header: &[&str], mut rows: Vec<Vec<String>>, if_empty: &str) {
+        self.page.gap();
+        if rows.is_empty() {
+            return self.page.say(0, if_empty);
+        }
+        let mut hidden = 0;
+        if !self.is_wide {
+            if rows.len() > MAX_ROWS {
+                hidden = rows.split_off(MAX_ROWS - 1).len();
+            }
+            narrow(header, &mut rows);
+        }
+        self.page.table(
+            0,
+            header,
+            rows.into_iter().map(|row| row.into_iter().map(plain).collect()).collect(),
+        );
+        if hidden > 0 {
+            self.page.line(0, [styled(FAINT, format!("and {hidden} more: see -o wide"))]);
+        }
+    }
+}
+
+/// Takes from the column that most outgrows its title, until the rows fit the screen.
+fn narrow(header: &[&str], rows: &mut [Vec<String>]) {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].len()).fold(header[column].len(), usize::max);
+    let mut widths: Vec<_> = (0..header.len()).map(width).collect();
+    for _ in COLUMNS..widths.iter().sum::<usize>() + 2 * (header.len() - 1) {
+        let widest =
+            widths.iter_mut().zip(header).max_by_key(|(width, title)| width.saturating_sub(title.len()));
+        widest.into_iter().for_each(|(width, _)| *width -= 1);
+    }
+    for (text, width) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(&widths)) {
+        if text.len() > *width {
+            *text = abridged(text, width - 1);
+        }
+    }
+}
+
+fn leader(leader: &Leader, now: Timestamp, most: usize) -> Cell {
+    // The holder is a host's name and a random number.
+    let host = leader.holder.as_deref().and_then(|holder| holder.split('_').next()).unwrap_or_default();
+    let who = format!(
+        "{} in {}",
+        abridged(host, most.saturating_add(4)),
+        abridged(leader.namespace.as_deref().unwrap_or_default(), most - 4)
+    );
+    match (leader.state, leader.since) {
+        (LeaderState::Leading, Some(since)) => styled(GOOD, format!("{who}, for {}", age(since, now))),
+        (LeaderState::Leading, None) => styled(GOOD, who),
+        (LeaderState::Lapsed, _) => styled(BAD, format!("none: {who} went silent")),
+        (LeaderState::Vacant, _) => styled(BAD, "none: nobody holds the Lease"),
+        (LeaderState::NoLease, _) => {
+            styled(WARY, "no Lease: claimant has not run, or has --leader-elect=false")
+        }
+        (LeaderState::Unknown, _) => styled(WARY, "unknown"),
+    }
+}
+
+fn guard(state: GuardState) -> Cell {
+    match state {
+        GuardState::InForce => styled(GOOD, "in force"),
+        GuardState::Unanswered => styled(BAD, "not in force: it is armed, but no replica leads"),
+        GuardState::Unconfirmed => styled(BAD, "not in force: it is armed, but no leader has seen it work"),
+        GuardState::Disarmed => styled(WARY, "not in force: its webhooks have no rules"),
+        GuardState::Absent => styled(PLAIN, "not installed"),
+        GuardState::Unknown => styled(WARY, "unknown"),
+    }
+}
+
+fn class(row: &ClassRow) -> Vec<String> {
+    fn figure(known: Option<impl ToString>) -> String {
+        known.map_or("?".into(), |figure| figure.to_string())
+    }
+    let amounts = [row.total, row.allocated, row.free, row.saved, row.tainted].map(figure);
+    let counts = [row.whole_nodes_free, row.largest_pod].map(figure);
+    [row.name.to_string()].into_iter().chain(amounts).chain(counts).collect()
+}
+
+fn namespace(row: &NamespaceRow) -> Vec<String> {
+    let mut classes: Vec<_> = row.classes.iter().collect();
+    classes.sort_by_key(|(_, count)| Reverse(**count));
+    vec![
+        row.name.to_string(),
+        some_of(classes.iter().map(|(class, count)| format!("{count} {class}")), usize::MAX),
+    ]
+}
+
+/// The most common first. `waiting` has the longest wait first.
+fn reasons(waiting: &[WaitingPod], now: Timestamp) -> Vec<Vec<String>> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    waiting.iter().for_each(|pod| by_reason.entry(&pod.reason).or_default().push(pod));
+    let mut by_reason: Vec<_> = by_reason.into_values().collect();
+    by_reason.sort_by_key(|pods| Reverse(pods.len()));
+    let row = |pods: &Vec<&WaitingPod>| {
+        let first = pods.first()?;
+        let groups: BTreeSet<_> =
+            pods.iter().filter_map(|pod| Some((&pod.namespace, pod.group.as_ref()?))).collect();
+        Some(vec![
+            first.reason.to_string(),
+            pods.len().to_string(),
+            groups.len().to_string(),
+            first.since.map_or("?".into(), |since| age(since, now)),
+            format!("{}/{}", first.namespace, first.name),
+        ])
+    };
+    by_reason.iter().filter_map(row).collect()
+}

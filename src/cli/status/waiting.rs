@@ -1,0 +1,113 @@
+//! The pods that need devices and cannot start yet, each with its reason.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    cli::{answer::Decision, live::Gap, world::World},
+    fit::{Needs, needs_devices},
+    model::{Kind, Name, NodeName, Pod, Timestamp},
+    scoring::Query,
+};
+
+/// Trying a pod on every node is dear, so no more kinds of pod than this are tried.
+const MAX_KINDS_TRIED: usize = 32;
+
+const GATED: &str = "SchedulingGated";
+const NOT_SCHEDULED: &str = "NotScheduled";
+const NOT_SERVED: &str = "NotServedYet";
+const UNKNOWN: &str = "Unknown";
+
+#[derive(Serialize)]
+pub struct WaitingPod {
+    pub namespace: Name,
+    pub name: Name,
+    pub reason: Name,
+    /// When the pod was created.
+    pub since: Option<Timestamp>,
+    /// The node that it is pinned or deferred to.
+    pub node: Option<NodeName>,
+    pub group: Option<String>,
+}
+
+pub fn pods(world: &World, only: Option<&str>, unseen: &[Gap]) -> Vec<WaitingPod> {
+    let ledger = world.ledger();
+    let may_wait = |pod: &&Arc<Pod>| {
+        only.is_none_or(|only| pod.key.namespace == only)
+            && !(pod.is_done() || pod.deleting || pod.has_started())
+            && (needs_devices(pod, ledger) || pod.unbound().concerns_us())
+    };
+    let mut pods: Vec<_> = ledger.pods().filter(may_wait).collect();
+    pods.sort_by_key(|pod| (pod.created == Timestamp::default(), pod.created));
+    let hides_needs =
+        |gap: &Gap| gap.hides_devices() || matches!(gap.kind, Some(Kind::Template | Kind::PodGroup));
+    let mut judge = Judge { world, is_blind: unseen.iter().any(hides_needs), tried: HashMap::new() };
+    let waiting = |pod: &Arc<Pod>| {
+        Some(WaitingPod {
+            reason: judge.reason(pod)?,
+            namespace: pod.key.namespace.clone(),
+            name: pod.key.name.clone(),
+            since: Some(pod.created).filter(|created| *created != Timestamp::default()),
+            node: pod.node.clone().or(pod.unbound().deferred_to.clone()),
+            group: pod.group_key().map(|group| group.name.to_string()),
+        })
+    };
+    pods.into_iter().filter_map(waiting).collect()
+}
+
+struct Judge<'a> {
+    world: &'a World,
+    is_blind: bool,
+    /// By what a pod asks for, why it fits no node, if so.
+    tried: HashMap<String, Option<&'static str>>,
+}
+
+impl Judge<'_> {
+    /// None for a pod that is served.
+    fn reason(&mut self, pod: &Arc<Pod>) -> Option<Name> {
+        let needs = Needs::of(self.world.ledger(), pod);
+        let reported = pod.condition.as_ref().filter(|condition| !condition.status);
+        let is_served = needs.is_served() || (self.is_blind && pod.node.is_some() && pod.is_reported(true));
+        if is_served && (reported.is_none() || !needs.entries.is_empty()) {
+            return None;
+        }
+        if let Some(condition) = reported {
+            return Some(condition.reason.clone());
+        }
+        let unbound = pod.unbound();
+        let reason = match pod.node.as_ref().or(unbound.deferred_to.as_ref()) {
+            _ if unbound.has_other_gates => GATED,
+            _ if self.is_blind => UNKNOWN,
+            Some(node) => Decision::on(&self.world.snapshot, &needs, node)
+                .result
+                .err()
+                .map_or(NOT_SERVED, |failure| failure.reason),
+            None if unbound.has_our_gate => self.misfit(&needs).unwrap_or(NOT_SERVED),
+            None => self.misfit(&needs).unwrap_or(NOT_SCHEDULED),
+        };
+        Some(reason.into())
+    }
+
+    /// Why the pod, taken by itself, fits no node.
+    fn misfit(&mut self, needs: &Needs) -> Option<&'static str> {
+        let pod = &needs.pod;
+        if !needs.entries.is_empty() && needs.are_reserved() {
+            return None;
+        }
+        let scheduling = pod.scheduling();
+        let claims = (&pod.key.namespace, &pod.entries, &pod.containers, &pod.group);
+        let kind = format!(
+            "{:?}",
+            (claims, &scheduling.requirements, &scheduling.affinity, &scheduling.anti_affinity)
+        );
+        if self.tried.len() >= MAX_KINDS_TRIED && !self.tried.contains_key(&kind) {
+            return None;
+        }
+        let query = Query { binding: true, ..Query::default() };
+        let decide = || {
+            Decision::on_best(&self.world.snapshot, needs, query).result.err().map(|failure| failure.reason)
+        };
+        *self.tried.entry(kind).or_insert_with(decide)
+    }
+}
