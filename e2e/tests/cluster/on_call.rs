@@ -59,10 +59,7 @@ async fn populate(plane: &ControlPlane) -> Result<Sandbox> {
     plane.api.nodes().patch(&free, json!({"metadata": {"labels": {"rack": "7"}}})).await?;
 
     let mixed = s.add_node("c", Vec::new()).await?;
-    let mut slice = partitioned_gpu(&s.driver, &mixed, vec![shared_nic()])
-        .with(json!({"spec": {"pool": {"resourceSliceCount": 2}}}));
-    let counters = slice.clone().with(json!({"metadata": {"name": "counters"}, "spec": {"devices": null}}));
-    slice["spec"]["sharedCounters"] = Value::Null;
+    let slice = partitioned_gpu(&s.driver, &mixed, vec![shared_nic()]);
     let half = request_where(
         "gpu",
         "team",
@@ -71,7 +68,6 @@ async fn populate(plane: &ControlPlane) -> Result<Sandbox> {
     let config = json!({"spec": {"spec": {"devices": {"config": [{"opaque": {"driver": s.driver, "parameters": {"key": SECRET}}}]}}}});
     s.create_all([
         slice,
-        counters,
         template("half", [half]).with(config),
         template("share", [share_of("team", "2500M")]),
     ])
