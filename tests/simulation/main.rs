@@ -125,7 +125,8 @@ fn a_group_in_two_racks_is_noticed() {
 
 #[test]
 fn it_preempts_and_saves_up_safely() {
-    assert_eq!(failures(some_seeds(5), PREEMPTING, |world| world.run()).next(), None);
+    // In 157 the pod of a bind call ends while the call waits for its victims.
+    assert_eq!(failures(some_seeds(5).chain([157]), PREEMPTING, |world| world.run()).next(), None);
 }
 
 #[test]

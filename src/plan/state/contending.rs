@@ -157,6 +157,20 @@ impl State {
             self.backlog.contenders.records.remove(unit);
             return None;
         };
+        // Its nomination would end at once, with no pod left to tell, and be made again.
+        let waits = |pod: &Arc<Pod>| {
+            self.ledger
+                .any_pod(&pod.key)
+                .is_some_and(|now| now.uid == pod.uid && !now.deleting && !now.is_done())
+        };
+        if call.is_some()
+            && let Some(gone) = pods.iter().find(|pod| !waits(pod))
+        {
+            let message = format!("Pod {} has ended or is being deleted.", gone.key);
+            self.backlog.contenders.records.get_mut(unit)?.result =
+                Some(Err(Cause::new(Reason::PodNotBindable, message)));
+            return None;
+        }
         let ledger = &self.ledger;
         let is_starting =
             !self.permission.may_allocate(clock.now) || (self.settings.preemption && !self.can_preempt());
