@@ -14,7 +14,7 @@ use crate::{
     allocator::Options,
     fit::Needs,
     ledger::{Binding, Ledger},
-    model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Uid, Write},
+    model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Victim, Write},
     preemption::{Method, Rules, after_leaving, check_victims},
     selector::Selectors,
 };
@@ -222,9 +222,11 @@ impl Input {
     /// is needed, but a group that has lost a member goes whole.
     fn hand_over(&self, is_served: bool, staying: &[Arc<Pod>]) -> Advance {
         let victims = &self.nomination.victims;
-        let is_staying = |uid: &Uid| staying.iter().any(|pod| pod.uid == *uid);
+        let was_removed = |known: &&Victim| {
+            self.ledger.any_pod(&known.key()).is_none_or(|pod| pod.uid != known.uid || pod.deleting)
+        };
         let broken: BTreeSet<_> =
-            victims.iter().filter(|known| !is_staying(&known.uid)).filter_map(|known| known.group).collect();
+            victims.iter().filter(was_removed).filter_map(|known| known.group).collect();
         let is_left_over = |pod: &&Arc<Pod>| {
             victims
                 .iter()
