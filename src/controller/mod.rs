@@ -10,6 +10,7 @@
 mod binding_check;
 mod broken_devices;
 mod class_metrics;
+mod class_scrape;
 mod comparison;
 mod decider;
 mod device_time;
@@ -24,6 +25,7 @@ mod metrics_page;
 mod status;
 mod timers;
 mod usage;
+mod usage_feed;
 mod watches;
 mod writer;
 

@@ -4,15 +4,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tracing::info;
 
-use super::{Handle, device_time::DeviceTime};
+use super::device_time::DeviceTime;
 use crate::{
     census::{DeviceCount, Holding, held_since, holdings},
     ledger::Ledger,
-    model::{
-        Allocation, Claim, ClaimKey, ClassName, Moment, Object, ObjectKey, Timestamp, Uid, printable,
-        whole_seconds,
-    },
-    plan::Event,
+    model::{Allocation, Claim, ClaimKey, ClassName, Moment, Timestamp, Uid, printable, whole_seconds},
 };
 
 /// Every replica keeps it, so that a new leader knows when an allocation began. Only the leader logs.
@@ -20,7 +16,7 @@ use crate::{
 pub(super) struct Usage {
     held: HashMap<ClaimKey, Held>,
     /// What the first list has was allocated before we looked.
-    has_listed: bool,
+    pub has_listed: bool,
     /// None without `--usage-metric`.
     pub device_time: Option<DeviceTime>,
 }
@@ -36,76 +32,24 @@ struct Held {
 
 /// When a change is seen.
 #[derive(Clone, Copy)]
-struct Seen {
-    time: Timestamp,
-    moment: Moment,
-    leads: bool,
+pub(super) struct Seen {
+    pub time: Timestamp,
+    pub moment: Moment,
+    pub leads: bool,
 }
 
-impl Handle {
-    pub fn measure_device_time(&self) {
-        self.usage.lock().device_time = Some(DeviceTime::default());
-    }
-
-    fn seen(&self) -> Seen {
-        self.read(|state, moment| Seen {
-            time: Timestamp::now(),
-            moment,
-            leads: state.permission.leads(moment),
-        })
-    }
-
-    pub(super) fn note_usage(&self, event: &Event) {
-        match event {
-            Event::Applied(object) => self.note_usage_of(object),
-            Event::Deleted(key, _) => self.note_gone(key),
-            Event::Listed { changed, gone, .. } => {
-                gone.iter().for_each(|key| self.note_gone(key));
-                changed.iter().for_each(|object| self.note_usage_of(object));
-            }
-            _ => {}
-        }
-    }
-
-    /// After a list has been applied.
-    pub(super) fn review_usage(&self, were_claims: bool) {
-        let seen = self.seen();
-        let ledger = self.ledger();
-        let mut usage = self.usage.lock();
-        usage.has_listed |= were_claims;
-        usage.review(&ledger, seen);
-    }
-
-    fn note_gone(&self, key: &ObjectKey) {
-        if let ObjectKey::Claim(key) = key {
-            let seen = self.seen();
-            self.usage.lock().end(key, seen);
-        }
-    }
-
-    fn note_usage_of(&self, object: &Object) {
-        let Object::Claim(claim) = object else { return };
-        let mut usage = self.usage.lock();
-        let is_unchanged = match (usage.held.get(&claim.key), &claim.allocation) {
+impl Usage {
+    /// Whether the claim holds what it held when it was last seen.
+    pub fn knows(&self, claim: &Claim) -> bool {
+        match (self.held.get(&claim.key), &claim.allocation) {
             (Some(held), Some(allocation)) => {
                 held.uid == claim.uid && held.allocation.occupies_same(allocation)
             }
             (held, allocation) => held.is_none() && allocation.is_none(),
-        };
-        if is_unchanged {
-            return;
         }
-        let seen = self.seen();
-        usage.end(&claim.key, seen);
-        let classes = self.read(|state, _| {
-            state.ledger.own_placeholder(claim).is_none().then(|| holdings(claim, &state.ledger))
-        });
-        usage.begin(claim, classes.into_iter().flatten().collect(), seen);
     }
-}
 
-impl Usage {
-    fn begin(&mut self, claim: &Claim, classes: Box<[(ClassName, Holding)]>, seen: Seen) {
+    pub fn begin(&mut self, claim: &Claim, classes: Box<[(ClassName, Holding)]>, seen: Seen) {
         let Some(allocation) = claim.allocation.clone() else { return };
         let since = allocation.allocation_timestamp.filter(|_| !self.has_listed).unwrap_or(seen.time);
         let held =
@@ -117,7 +61,7 @@ impl Usage {
         self.held.insert(claim.key.clone(), held);
     }
 
-    fn end(&mut self, key: &ClaimKey, seen: Seen) {
+    pub fn end(&mut self, key: &ClaimKey, seen: Seen) {
         let Some(held) = self.held.remove(key) else { return };
         if seen.leads {
             held.log(key, "release", seen.time.duration_since(held.since).try_into().unwrap_or_default());
@@ -125,7 +69,7 @@ impl Usage {
         held.meter(key, &mut self.device_time, seen, false);
     }
 
-    fn review(&mut self, ledger: &Ledger, seen: Seen) {
+    pub fn review(&mut self, ledger: &Ledger, seen: Seen) {
         for (key, held) in
             self.held.iter_mut().filter(|(_, held)| held.is_inherited && !held.classes.is_empty())
         {
