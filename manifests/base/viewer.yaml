@@ -8,7 +8,7 @@ rules:
     resources: [pods]
     verbs: [get, list]
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, resourcequotas]
+    resources: [events, namespaces, nodes, persistentvolumeclaims, persistentvolumes, resourcequotas]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, podschedulingcontexts, resourceclaims, resourceclaimtemplates, resourceslices]

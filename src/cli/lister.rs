@@ -107,6 +107,10 @@ impl Lister {
         Ok(())
     }
 
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     pub fn finish(self) -> DumpHeader {
         self.header
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     lister::KINDS,
@@ -15,15 +15,15 @@ use super::{
 };
 use crate::{
     cluster::{CallError, Cluster, Connection},
-    input::{Extras, Unlisted},
+    input::{Details, Extras, PodDetails, Unlisted},
     ledger::Ledger,
-    model::{Kind, Pod},
+    model::{Kind, Pod, PodKey},
     scoring::Scorer,
-    wire::{self, Detail, Resource, Source},
+    wire::{self, Detail, Request, Resource, Source},
 };
 
 /// Something that could not be read, and how that bends the answer.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Gap {
     #[serde(skip)]
     pub kind: Option<Kind>,
@@ -94,6 +94,8 @@ pub struct Reader {
     spinner: ProgressBar,
     /// Where to look when the whole cluster may not be read.
     pub namespace: String,
+    /// The pods in question may be in any namespace.
+    pub all_namespaces: bool,
     objects: Objects,
     scorer: Scorer,
     gaps: Vec<Gap>,
@@ -111,6 +113,7 @@ impl Reader {
             runtime,
             spinner,
             namespace,
+            all_namespaces: false,
             objects: Objects::new(tuning),
             scorer,
             gaps: Vec::new(),
@@ -126,11 +129,65 @@ impl Reader {
         &self.objects.ledger
     }
 
-    /// Reads one pod. Listing pods takes another right than getting one.
+    pub fn details(&self) -> &Details {
+        &self.objects.extras.details
+    }
+
+    /// The namespace of the pods in question, unless they may be in any.
+    pub fn scope(&self) -> Option<String> {
+        (!self.all_namespaces).then(|| self.namespace.clone())
+    }
+
+    pub fn keep_to(&mut self, namespace: &str) {
+        self.namespace = namespace.into();
+        self.all_namespaces = false;
+    }
+
+    /// Whether the kind could be listed, at least in the reader's namespace.
+    pub fn sees(&self, kind: Kind) -> bool {
+        self.gaps.iter().all(|gap| gap.kind != Some(kind) || gap.partial)
+    }
+
+    /// Reads the workloads, quotas or events in scope. Events are selected by their `reason`.
+    pub fn add_details(&mut self, source: Source, reason: Option<&str>) -> Result<Option<Gap>> {
+        let Some(resource) = self.discover(source)? else { return Ok(None) };
+        let scope = self.scope();
+        let details = &mut self.objects.extras.details;
+        let listed = match reason {
+            Some(reason) => {
+                let path =
+                    format!("{}?fieldSelector=reason%3D{reason}", resource.collection(scope.as_deref()));
+                self.runtime.block_on(self.cluster.fetch::<Value>(Request::get(path))).map(|list| {
+                    let items = list["items"].as_array().into_iter().flatten();
+                    items.for_each(|item| details.add(source.kind, item.clone()));
+                })
+            }
+            None => {
+                let list = self.cluster.list(resource, scope.as_deref(), |raw| {
+                    details.add(source.kind, serde_json::from_str(raw.json()).unwrap_or_default());
+                });
+                self.runtime.block_on(list).map(drop)
+            }
+        };
+        match listed {
+            Err(CallError::Forbidden(cause)) => {
+                let what = format!("{} (no right to list them)", source.plural);
+                Ok(Some(Gap { kind: None, partial: false, what, effect: "what they say is unknown", cause }))
+            }
+            other => Ok(other.map(|()| None)?),
+        }
+    }
+
+    /// Reads one pod, if it exists. Listing pods takes another right than getting one.
     pub fn pod(&mut self, name: &str) -> Result<()> {
         let path = Source::of(Kind::Pod).stable().object(Some(&self.namespace), name);
         let pod: Option<Box<RawValue>> = self.runtime.block_on(self.cluster.get(path))?;
-        let pod = pod.with_context(|| format!("there is no pod {name} in namespace {}", self.namespace))?;
+        let Some(pod) = pod else { return Ok(()) };
+        self.objects
+            .extras
+            .details
+            .pods
+            .insert(PodKey::new(&self.namespace, name), PodDetails::of(pod.get()));
         self.objects.add(wire::decode(Kind::Pod, pod.get(), Detail::Scoring)?);
         Ok(())
     }
@@ -146,10 +203,9 @@ impl Reader {
         let resource = match kind {
             // Users who have no PodGroups need no right to them.
             Kind::PodGroup
-                if self
-                    .pods()
-                    .iter()
-                    .all(|pod| pod.group.is_none() || pod.key.namespace != self.namespace) =>
+                if self.pods().iter().all(|pod| {
+                    pod.group.is_none() || !(self.all_namespaces || pod.key.namespace == self.namespace)
+                }) =>
             {
                 None
             }
@@ -199,7 +255,7 @@ impl Reader {
     fn list_or_note(&mut self, resource: Resource, kind: Kind) -> Result<()> {
         // Of the objects that only a pod's own namespace can concern, no others are needed.
         let own = self.namespace.clone();
-        let local = matches!(kind, Kind::Template | Kind::Context | Kind::PodGroup);
+        let local = !self.all_namespaces && matches!(kind, Kind::Template | Kind::Context | Kind::PodGroup);
         let cause = match self.list(resource, local.then_some(&own), kind) {
             Err(CallError::Forbidden(cause)) => cause,
             other => return Ok(other?),
@@ -222,6 +278,10 @@ impl Reader {
                 wire::decode(kind, raw.json(), Detail::Scoring).map(|object| self.objects.add(object))
             {
                 self.gaps.push(Gap::undecoded(&error));
+            }
+            if kind == Kind::Pod && (self.all_namespaces || raw.namespace() == self.namespace) {
+                let key = PodKey::new(raw.namespace(), raw.name());
+                self.objects.extras.details.pods.insert(key, PodDetails::of(raw.json()));
             }
             count += 1;
             if count % 100 == 1 {

@@ -13,6 +13,7 @@ mod page;
 mod release;
 mod render;
 mod run;
+mod saved;
 mod simulate;
 mod status;
 mod what_if;
@@ -48,11 +49,11 @@ enum Command {
     Run(Box<run::Run>),
     /// Sum up the devices, their holders and the pods that wait
     Status(status::Args),
-    /// Show a pod's devices, or why it has none and what would make it fit
+    /// Show a pod's devices, or why a pod or workload waits and what would help
     Explain(explain::Args),
     /// List each node's devices with their state, holders and taints
     Devices(devices::Args),
-    /// Allocate devices for the pods in some files, without a cluster
+    /// Try pods on files or on a copy of the cluster, and change nothing
     Simulate(simulate::Args),
     /// Print all that claimant reads of the cluster, as one file for -f
     Dump(dump::Args),

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{options::Tuning, page};
 use crate::{
-    input::{self, Extras, Unlisted},
+    input::{self, Extras, PodDetails, Unlisted},
     ledger::Ledger,
     model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
     scoring::{Scorer, Snapshot},
@@ -107,7 +107,13 @@ impl World {
         let warnings = std::mem::take(&mut contents.warnings);
         objects.extras = std::mem::take(&mut contents.extras);
         objects.follow_header();
-        contents.for_each_object(|object| objects.add(object));
+        contents.for_each_with_maker(|object, maker| {
+            if let (Object::Pod(pod), Some(maker)) = (&object, maker) {
+                let details = PodDetails { controller: Some(maker.clone()), ..PodDetails::default() };
+                objects.extras.details.pods.insert(pod.key.clone(), details);
+            }
+            objects.add(object);
+        });
         drop(spinner);
         warnings.iter().for_each(|warning| page::complain("warning", warning));
         if let Some(Unlisted { resource, .. }) = objects.extras.unseen().iter().find(|unlisted| {

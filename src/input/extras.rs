@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::details::Details;
 use crate::{
     model::{Fault, Name, Timestamp},
     wire,
@@ -45,6 +46,7 @@ pub struct Extras {
     pub leases: Vec<Value>,
     /// The guard's ValidatingWebhookConfiguration, or null.
     pub guard: Value,
+    pub details: Details,
 }
 
 impl Extras {

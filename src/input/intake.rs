@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     Contents, InputError,
+    details::PodDetails,
     document::Item,
     locate::locate,
     priorities::Priorities,
@@ -18,7 +19,7 @@ use super::{
     workloads::{Workload, WorkloadKind, Workloads, holds_pod_template, stand_in_uid},
 };
 use crate::{
-    model::{Claim, Fault, Kind, Name, Object, ObjectKey, PodKey, Slice, Template, digest},
+    model::{Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodKey, Slice, Template, digest},
     wire::{self, Detail},
 };
 
@@ -50,6 +51,8 @@ pub struct Intake {
     priorities: Priorities,
     /// The pods that state no priority, by their position in `contents`, each with its PriorityClass.
     without_priority: Vec<(usize, Name)>,
+    /// By their positions in `contents`.
+    unallocated_claims: HashMap<ClaimKey, usize>,
 }
 
 impl Intake {
@@ -73,6 +76,12 @@ impl Intake {
             InputError::new(&source.name, place.map(|place| place.line), parts.join(": "))
         };
         if self.contents.extras.take(&item.kind, &item.json).map_err(|fault| refuse(&item.kind, fault))? {
+            return Ok(());
+        }
+        if matches!(item.kind.as_str(), "ResourceQuota" | "Event") && item.api_version == "v1" {
+            let mut tree: Value = wire::parse(&item.json, "").map_err(|fault| refuse(&item.kind, fault))?;
+            self.complete(&item.kind, true, &mut tree);
+            self.contents.extras.details.add(&item.kind, tree);
             return Ok(());
         }
         if item.kind == "PriorityClass" {
@@ -103,6 +112,35 @@ impl Intake {
             None => {}
         }
         Ok(())
+    }
+
+    pub fn has(&self, key: &ObjectKey) -> bool {
+        self.seen.contains_key(&key.to_string())
+    }
+
+    /// Adds an object of a cluster, unless a file has one of its name.
+    pub fn take_stored(&mut self, object: Object, json: &str) {
+        if !self.has(&object.key()) {
+            if matches!(object, Object::Pod(_)) {
+                self.workloads.note_pod(self.contents.objects.len(), PodDetails::of(json).controller);
+            }
+            self.contents.objects.push(object);
+        } else if let Object::Claim(stored) = object {
+            // Applying a claim as it is leaves its devices allocated.
+            let position = self.unallocated_claims.get(&stored.key);
+            if let Some(Object::Claim(own)) = position.and_then(|at| self.contents.objects.get_mut(*at))
+                && own.spec == stored.spec
+            {
+                *own = stored;
+            }
+        }
+    }
+
+    pub fn take_stored_priority_class(&mut self, json: &str) {
+        match wire::parse(json, "") {
+            Ok(class) => self.priorities.add_unless_known(class),
+            Err(fault) => self.warnings.extend([format!("ignored a PriorityClass of the cluster: {fault}")]),
+        }
     }
 
     pub fn warn(&mut self, source: &Source, warning: &str) {
@@ -203,6 +241,7 @@ impl Intake {
         let mut workload = Workload::read(kind, tree, is_stored(tree))?;
         // A dump stands for the cluster as it was, and so for no pod that the cluster lacked.
         workload.is_at_rest |= is_stored(tree) && self.contents.extras.header.is_some();
+        self.contents.extras.details.add(kind.name(), tree.clone());
         self.workloads.add(workload, &source.name, self.contents.objects.len());
         Ok(())
     }
@@ -219,14 +258,22 @@ impl Intake {
         if self.is_repeated(object, tree, source)? {
             return Ok(None);
         }
-        let decoded = wire::decode(known, &tree.to_string(), Detail::Scoring);
+        let json = tree.to_string();
+        let decoded = wire::decode(known, &json, Detail::Scoring);
         let mut decoded = decoded.map_err(|error| verdict.clone().err().unwrap_or(error.fault))?;
         let fault = keep_or_refuse(&mut decoded, verdict, is_stored(tree))?;
         match &mut decoded {
-            Object::Claim(claim) => give_stand_in_uids(claim),
-            Object::Pod(_) => {
+            Object::Claim(claim) => {
+                give_stand_in_uids(claim);
+                if claim.allocation.is_none() {
+                    self.unallocated_claims.insert(claim.key.clone(), self.contents.objects.len());
+                }
+            }
+            Object::Pod(pod) => {
                 let position = self.contents.objects.len();
-                self.workloads.note_pod(position, &tree["metadata"]);
+                let details = PodDetails::of(&json);
+                self.workloads.note_pod(position, details.controller.clone());
+                self.contents.extras.details.pods.insert(pod.key.clone(), details);
                 if tree["spec"]["priority"].is_null() {
                     let class = tree["spec"]["priorityClassName"].as_str().unwrap_or_default();
                     self.without_priority.push((position, class.into()));

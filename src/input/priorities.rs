@@ -4,7 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::Name;
+use crate::{model::Name, wire::Source};
+
+pub const PRIORITY_CLASSES: Source = Source {
+    group: "scheduling.k8s.io",
+    versions: &["v1"],
+    plural: "priorityclasses",
+    kind: "PriorityClass",
+};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,6 +57,12 @@ impl Priorities {
         }
         self.never_preempting.extend(never_preempts.then(|| class.metadata.name.clone()));
         self.classes.insert(class.metadata.name, class.value);
+    }
+
+    pub fn add_unless_known(&mut self, class: PriorityClass) {
+        if !self.classes.contains_key(&class.metadata.name) {
+            self.add(class);
+        }
     }
 
     pub fn never_preempts(&self, class: &str) -> bool {

@@ -17,6 +17,7 @@ mod accounts;
 mod balance;
 mod claims;
 mod dedicated;
+mod destination;
 mod device_state;
 mod disruption;
 mod effects;

@@ -95,6 +95,24 @@ impl DryRun {
         Some(members.iter().filter_map(|key| self.ledger.any_pod(key)).cloned().collect())
     }
 
+    /// Frees what is saved for the pod, for its turn. Returns the placeholders, which are to be restored if it still waits.
+    pub fn open_savings(&mut self, pod: &Pod) -> Vec<Claim> {
+        let Some((nomination, _)) = self.ledger.nomination_for(pod) else { return Vec::new() };
+        let placeholders: Vec<_> = [nomination]
+            .into_iter()
+            .chain(self.ledger.savings(nomination))
+            .map(|claim| Claim::clone(claim))
+            .collect();
+        self.ledger.drop_nomination(&placeholders[0]);
+        self.ledger.take_effects();
+        placeholders
+    }
+
+    pub fn restore_savings(&mut self, placeholders: Vec<Claim>) {
+        placeholders.into_iter().for_each(|claim| self.ledger.apply(Object::Claim(claim)));
+        self.ledger.take_effects();
+    }
+
     /// The victims are gone for later pods, and so are the pods that were ending anyway.
     pub fn evict(&mut self, victims: &[Arc<Pod>], rules: &Rules) {
         self.ledger =

@@ -8,12 +8,14 @@ mod files;
 mod groups;
 mod habits;
 mod hand_written;
+mod node_changes;
 mod packing;
 mod pod_groups;
 mod preemption;
 mod simulate;
 mod spellings;
 mod status;
+mod stuck_workloads;
 mod workloads;
 
 use std::{

@@ -21,7 +21,7 @@ pub fn ask(kubeconfig: &Path, arguments: &str) -> Result<Value> {
 }
 
 #[track_caller]
-fn assert_says(output: &str, words: &[&str]) {
+pub fn assert_says(output: &str, words: &[&str]) {
     words.iter().for_each(|word| assert!(output.contains(word), "no {word:?} in:\n{output}"));
 }
 

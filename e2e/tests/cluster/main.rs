@@ -20,6 +20,7 @@ mod placing;
 mod pod_groups;
 mod pod_webhooks;
 mod preemption;
+mod questions;
 mod recovery;
 mod scoring;
 mod stage;

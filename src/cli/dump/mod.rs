@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::Connection,
-    input::{HEADER_FIELD, WorkloadKind},
+    input::{HEADER_FIELD, PRIORITY_CLASSES, WorkloadKind},
     wire::{Resource, Source},
 };
 
@@ -25,15 +25,7 @@ Examples:
   claimant status -f dump.json";
 
 /// The kinds that are read beside [`KINDS`] and the workloads.
-const FURTHER_SOURCES: [Source; 2] = [
-    Source::core("resourcequotas", "ResourceQuota"),
-    Source {
-        group: "scheduling.k8s.io",
-        versions: &["v1"],
-        plural: "priorityclasses",
-        kind: "PriorityClass",
-    },
-];
+const FURTHER_SOURCES: [Source; 2] = [Source::core("resourcequotas", "ResourceQuota"), PRIORITY_CLASSES];
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -1,6 +1,6 @@
 //! What there is to say of one pod, as data.
 
-use super::{choice::why_best, eviction::Eviction};
+use super::{causes::OutsideCause, choice::why_best, eviction::Eviction};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -39,6 +39,8 @@ pub struct Report {
     pub state: State,
     pub reason: Option<Name>,
     pub message: String,
+    /// What holds it back, whether or not it fits.
+    pub causes: Vec<OutsideCause>,
     /// What the controller last wrote in the pod's condition.
     pub reported: Option<Reported>,
     pub claims: Vec<ClaimReport>,
@@ -55,7 +57,7 @@ pub struct Report {
     pub unseen: Vec<Gap>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// Every claim is allocated and reserved.
@@ -67,6 +69,18 @@ pub enum State {
     Idle,
     /// Too little could be read to tell.
     Unknown,
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Served => "served",
+            Self::Fits => "fits",
+            Self::Waiting => "waiting",
+            Self::Idle => "idle",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -124,7 +138,10 @@ impl Report {
         let blind = [Kind::Claim, Kind::Slice, Kind::Class].into_iter().any(hidden)
             || (hidden(Kind::Template) && needs.entries.iter().any(|need| need.spec().is_none()));
 
-        let node = node.or(pod.node.clone());
+        // A member of a group that is yet to be placed is tried with the others.
+        let is_alone = pod.unbound().placed.is_some() || gang_of(pod, world.ledger()).is_none();
+        let destination = world.ledger().destination(pod).filter(|_| is_alone);
+        let node = node.or(pod.node.clone()).or(destination.cloned());
         let reported = |c: &Condition| Reported { reason: c.reason.clone(), message: c.message.clone() };
         let mut report = Self {
             namespace: pod.key.namespace.clone(),
@@ -133,6 +150,7 @@ impl Report {
             state: State::Idle,
             reason: None,
             message: String::new(),
+            causes: Vec::new(),
             reported: pod.condition.as_deref().map(reported),
             claims: needs.entries.iter().map(|need| claim(&needs, need, blind)).collect(),
             allocations: Vec::new(),
@@ -155,19 +173,21 @@ impl Report {
         }
         if matches!(report.state, State::Fits | State::Waiting | State::Unknown) && !report.unseen.is_empty()
         {
-            report.allow_for_gaps(pod);
+            report.allow_for_gaps(pod, pod.node.as_ref().or(destination));
         }
         report
     }
 
     /// What we could not see may be what keeps the pod waiting. The controller sees everything.
-    fn allow_for_gaps(&mut self, pod: &Pod) {
+    fn allow_for_gaps(&mut self, pod: &Pod, own: Option<&NodeName>) {
         let misses_claims = self.unseen.iter().any(|gap| gap.kind == Some(Kind::Claim));
         if let Some(nodes) = self.nodes.as_mut().filter(|_| misses_claims) {
             nodes.fitting.clear();
             nodes.why = None;
         }
-        match pod.condition.as_deref().filter(|said| !said.status && self.node == pod.node) {
+        match pod.condition.as_deref().filter(|said| {
+            !said.status && (own.is_none() && pod.unbound().has_our_gate || self.node.as_ref() == own)
+        }) {
             Some(said) if misses_claims || self.state != State::Waiting => {
                 self.state = State::Waiting;
                 self.reason = Some(said.reason.clone());
@@ -178,12 +198,12 @@ impl Report {
                 self.message =
                     "Claims that cannot be read may hold its devices, so whether the pod fits is not known."
                         .into();
-                self.node = self.node.take().filter(|_| pod.node.is_some());
             }
             _ => return,
         }
         self.allocations.clear();
         self.diagnosis = None;
+        self.node = self.node.take().filter(|_| own.is_some());
     }
 
     fn judge(&mut self, world: &World, needs: &Needs, served: bool) {
@@ -203,7 +223,8 @@ impl Report {
         };
         // How a member would fare on a node by itself says nothing of its group.
         let group = gang_of(pod, world.ledger()).map(|group| group.name.to_string());
-        if let Some(group) = group.as_ref().filter(|_| self.node.is_some()) {
+        if let Some(group) = group.as_ref().filter(|_| self.node.is_some() && pod.unbound().placed.is_none())
+        {
             self.message += &format!(" That is for the pod alone: without --node, all of {group} is tried.");
         }
         self.group = group.filter(|_| self.node.is_none());
@@ -275,6 +296,10 @@ fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
     let mut text = match &pod.node {
         Some(own) if own == node => "Its devices are available, and a running claimant would reserve them.",
         Some(_) => "Its devices are available there, but a pod cannot move: it would have to be re-created.",
+        None if pod.unbound().placed.is_some() && world.ledger().destination(pod) == Some(node) => {
+            "Its devices are kept for it there."
+        }
+        None if pod.unbound().concerns_us() || pod.unbound().is_gated() => "Its devices are available there.",
         None => "Its devices are available there. No scheduler has placed the pod yet.",
     }
     .to_owned();

@@ -1,6 +1,9 @@
 //! The report of `explain`, for people.
 
-use super::report::{ClaimReport, Nodes, Report, State};
+use super::{
+    causes::OutsideCause,
+    report::{ClaimReport, Nodes, Report, State},
+};
 use crate::cli::{
     live::show_gaps,
     page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
@@ -11,21 +14,34 @@ const NAMED_NODES: usize = 5;
 
 pub fn page(report: &Report) -> Page {
     let mut page = Page::new();
-    headline(&mut page, report);
+    verdict(&mut page, report);
+    show_gaps(&mut page, &report.unseen);
+    page
+}
+
+pub fn show_causes(page: &mut Page, causes: &[OutsideCause]) {
+    for cause in causes {
+        page.line(1, [styled(BAD, cause.reason), plain(format!(": {}", cause.message))]);
+    }
+}
+
+/// All but what could not be seen.
+pub fn verdict(page: &mut Page, report: &Report) {
+    headline(page, report);
     if !report.claims.is_empty() {
         page.heading("Claims");
-        report.claims.iter().for_each(|found| claim(&mut page, found));
+        report.claims.iter().for_each(|found| claim(page, found));
     }
     if report.allocations.iter().any(|claim| !claim.allocation.results().is_empty()) {
         page.heading(if report.state == State::Served { "Devices" } else { "Devices that it would get" });
-        render::allocations(&mut page, &report.allocations);
+        render::allocations(page, &report.allocations);
     }
     if let Some(diagnosis) = &report.diagnosis {
         page.heading(format!("Devices on {}", diagnosis.node));
-        render::diagnosis(&mut page, diagnosis);
+        render::diagnosis(page, diagnosis);
     }
     if let Some(found) = &report.nodes {
-        nodes(&mut page, found, report.unseen.is_empty());
+        nodes(page, found, sees_all(report));
     }
     if !report.unchecked.is_empty() {
         page.line(1, [styled(WARY, format!("Not checked: {}.", report.unchecked.join(", ")))]);
@@ -34,8 +50,11 @@ pub fn page(report: &Report) -> Page {
         page.heading("Preemption");
         page.say(1, &eviction.message);
     }
-    show_gaps(&mut page, &report.unseen);
-    page
+}
+
+/// Of what bears on whether the pod fits.
+fn sees_all(report: &Report) -> bool {
+    report.unseen.iter().all(|gap| gap.kind.is_none() && !gap.partial)
 }
 
 fn headline(page: &mut Page, report: &Report) {
@@ -45,17 +64,24 @@ fn headline(page: &mut Page, report: &Report) {
     let verdict = match report.state {
         State::Served if !report.broken.is_empty() => styled(BAD, format!(" has a broken device{on}")),
         State::Served => styled(GOOD, format!(" has its devices{on}")),
-        State::Fits if report.unseen.is_empty() => styled(GOOD, format!(" fits{on}{with}")),
+        State::Fits if sees_all(report) => styled(GOOD, format!(" fits{on}{with}")),
         State::Fits => styled(WARY, format!(" seems to fit{on}{with}")),
         State::Waiting if report.group.is_some() => styled(BAD, format!(" waits{with}: {reason}")),
         State::Waiting if on.is_empty() => styled(BAD, format!(" fits no node: {reason}")),
         State::Waiting => styled(BAD, format!(" cannot have its devices{on}: {reason}")),
         State::Idle | State::Unknown => plain(on),
     };
-    page.line(0, [styled(STRONG, format!("Pod {}/{}", report.namespace, report.name)), verdict]);
+    let held = report.causes.first().filter(|_| report.state != State::Waiting);
+    let but = held.map(|cause| format!(", but waits: {}", cause.reason)).unwrap_or_default();
+    page.line(
+        0,
+        [styled(STRONG, format!("Pod {}/{}", report.namespace, report.name)), verdict, styled(BAD, but)],
+    );
     page.say(1, &report.message);
     report.broken.iter().for_each(|sentence| page.line(1, [styled(BAD, sentence)]));
-    if let Some(reported) = report.reported.as_ref().filter(|reported| reported.reason != reason) {
+    show_causes(page, &report.causes);
+    let is_told = |said: &str| said == reason || report.causes.iter().any(|cause| cause.reason == said);
+    if let Some(reported) = report.reported.as_ref().filter(|reported| !is_told(&reported.reason)) {
         page.say(1, format!("The controller last reported {}: {}", reported.reason, reported.message));
     }
 }

@@ -1,6 +1,8 @@
-//! `claimant simulate`: the controller's decisions, made on files.
+//! `claimant simulate`: the controller's decisions, made on files or on a copy of a cluster.
 
 mod capacity;
+mod live;
+mod nodes;
 mod remainder;
 mod table;
 
@@ -11,16 +13,19 @@ use serde::Serialize;
 
 use super::{
     answer::{Answer, Decision, GroupDecision, Outcome},
+    live::Gap,
     options::{Format, Tuning},
     page,
+    saved::recognize_placeholders,
     what_if::{self, Victim, Without},
     world::World,
 };
 use crate::{
     cli::answer::Failure,
+    cluster::Connection,
     fit::Needs,
     fragmentation::Breakdown,
-    model::{Cause, Name, NodeName, Reason},
+    model::{Cause, Kind, Name, NodeName, Reason},
     placement::{Assignment, gang_of},
     plan::DryRun,
     scoring::{Query, Snapshot},
@@ -36,20 +41,27 @@ Examples:
   # What would the stock allocator choose on one node?
   claimant simulate -f manifests/ --node gpu-7 --placement first-fit -o json
 
-  # Would a new pod fit the live cluster?
-  kubectl get -A -o yaml nodes,pods,deviceclasses,devicetaintrules,resourceslices,resourceclaims,resourceclaimtemplates |
-    claimant simulate -f - -f pod.yaml";
+  # Would this job fit now?
+  claimant simulate --live -f job.yaml
+
+  # What if we lose one node, and buy four?
+  claimant simulate --live --drain gpu-3 --clone-node gpu-7=4";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// YAML or JSON: files, folders, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required_unless_present = "live", num_args = 1..)]
     files: Vec<PathBuf>,
+    /// Start from the cluster as it is now, and add the files
+    #[arg(long)]
+    live: bool,
+    #[command(flatten)]
+    nodes: nodes::NodeChanges,
     /// Try pods that have no node on this one [default: the best node for each]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// The namespace of objects that name none [default: default]
+    /// The namespace of objects that name none [default: default, or with --live that of the context]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     /// Let a pod that does not fit evict pods of lower priority, which are then gone for later pods
@@ -62,6 +74,8 @@ pub struct Args {
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
     output: Format,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Serialize)]
@@ -72,6 +86,8 @@ struct Report {
     nodes: Option<Vec<remainder::Left>>,
     /// By driver, how much is allocated in the end, and how much of the rest the pods seen could not use.
     capacity: BTreeMap<Name, Breakdown>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unseen: Vec<Gap>,
 }
 
 #[derive(Serialize)]
@@ -83,11 +99,40 @@ struct Timed {
     #[serde(skip_serializing_if = "Option::is_none")]
     victims: Option<Vec<Victim>>,
     decision_micros: u64,
+    /// With `--live`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<PodSource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drained_from: Option<NodeName>,
+    /// It had its node and devices from the start.
+    #[serde(skip)]
+    was_served: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum PodSource {
+    Files,
+    Cluster,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut world = World::from_files(&args.files, args.namespace.as_deref(), &args.tuning)?;
+    let namespace = args.namespace.as_deref();
+    let (mut world, mut unseen, cluster_pods) = if args.live {
+        let live = live::read(&args.files, &args.connection, namespace, &args.tuning)?;
+        (live.world, live.unseen, Some(live.cluster_pods))
+    } else {
+        let world = World::from_files(&args.files, namespace, &args.tuning)?;
+        let unseen = Gap::all_in(&world.extras, &[]);
+        (world, unseen, None)
+    };
+    unseen.retain(|gap| match gap.kind {
+        Some(Kind::DisruptionBudget) => args.preemption,
+        kind => kind.is_none_or(|kind| !Kind::FOR_PLACING.contains(&kind)),
+    });
+    recognize_placeholders(&mut world);
     args.without.apply(&mut world)?;
+    let mut drained = args.nodes.apply(&mut world)?;
     if world.pods.is_empty() {
         page::complain("warning", "the input has no Pod, so there is nothing to allocate");
     }
@@ -97,6 +142,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .for_each(|overlap| page::complain("warning", &format!("in the input, {overlap}")));
 
     let node = args.node.as_deref().map(NodeName::from);
+    if let Some(Err(unknown)) = args.node.as_deref().map(|name| world.node(name)) {
+        page::complain("warning", &unknown.to_string());
+    }
     let spinner = page::progress("Placing pods");
     let mut run = DryRun::new(world.ledger().clone(), &world.pods);
     let mut pods = Vec::new();
@@ -104,28 +152,71 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut rest = &waiting[..];
         let mut take = waiting.len();
         while !rest.is_empty() {
+            let placeholders = run.open_savings(&rest[0]);
+            if !placeholders.is_empty() {
+                world.snapshot.update(run.ledger().clone());
+            }
             let mut needs: Vec<_> = rest[..take].iter().map(|pod| Needs::of(run.ledger(), pod)).collect();
             if world.snapshot.scorer().config.uses_mix() {
                 world.snapshot.set_mix(run.mix());
             }
             let answers = serve(&mut run, &mut world.snapshot, &mut needs, node.as_ref(), args.preemption);
+            if !placeholders.is_empty()
+                && answers.iter().any(|timed| timed.answer.outcome != Outcome::Allocated)
+            {
+                run.restore_savings(placeholders);
+            }
             run.decided(needs.iter().take(answers.len()));
             rest = &rest[answers.len()..];
             take = 1;
             pods.extend(answers);
+            if !spinner.is_hidden() {
+                spinner.set_message(format!("Placing pods: {}", pods.len()));
+            }
             world.snapshot.update(run.ledger().clone());
         }
     }
+    for timed in &mut pods {
+        let key = timed.answer.pod();
+        timed.source = cluster_pods
+            .as_ref()
+            .map(|known| if known.contains(&key) { PodSource::Cluster } else { PodSource::Files });
+        timed.drained_from = drained.remove(&key);
+        timed.allow_for(&unseen);
+    }
+    let knows_free = unseen.iter().all(|gap| !gap.hides_devices() && gap.kind != Some(Kind::TaintRule));
+    let knows_load = unseen.iter().all(|gap| gap.kind != Some(Kind::Pod));
     let report = Report {
         pods,
-        nodes: node.is_none().then(|| remainder::of(&world)),
-        capacity: capacity::of(&world, run.seen()),
+        nodes: (node.is_none() && knows_free && knows_load).then(|| remainder::of(&world)),
+        capacity: if knows_free { capacity::of(&world, run.seen()) } else { BTreeMap::new() },
+        unseen,
     };
     drop(spinner);
 
     args.output.print(&report, table::page)?;
     let all = report.pods.iter().all(|pod| pod.answer.outcome == Outcome::Allocated);
     Ok(if all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Timed {
+    /// Takes back a verdict that what could not be read may overturn.
+    fn allow_for(&mut self, unseen: &[Gap]) {
+        let answer = &mut self.answer;
+        let is_allocated = answer.outcome == Outcome::Allocated;
+        let overturns = |gap: &&Gap| match gap.kind {
+            Some(Kind::Claim) if gap.partial => is_allocated && !answer.claims.is_empty(),
+            Some(Kind::TaintRule) => is_allocated && !answer.claims.is_empty(),
+            _ => gap.hides_devices() && !(is_allocated && answer.claims.is_empty()),
+        };
+        let Some(gap) = unseen.iter().find(overturns).filter(|_| !self.was_served) else { return };
+        answer.outcome = Outcome::Undecided;
+        answer.reason = "Unknown";
+        answer.message = format!("Whether it fits is not known without {}.", gap.what);
+        answer.node = None;
+        answer.claims.clear();
+        answer.diagnosis = None;
+    }
 }
 
 /// Decides on one pod, or on members of one group from the first on. A group's time is split among its pods.
@@ -137,7 +228,10 @@ fn serve(
     preempts: bool,
 ) -> Vec<Timed> {
     let start = Instant::now();
-    let given = pods[0].pod.node.clone().or(chosen.cloned());
+    let first = &pods[0].pod;
+    let destination =
+        snapshot.ledger().destination(first).filter(|_| gang_of(first, snapshot.ledger()).is_none());
+    let given = first.node.as_ref().or(destination).or(chosen).cloned();
     let mut results = decide(snapshot, pods, given.as_ref());
     let mut victims = Vec::new();
     if preempts && results.first().is_some_and(|result| result.as_ref().is_err_and(Failure::is_about_room)) {
@@ -165,6 +259,9 @@ fn serve(
             answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) },
             victims: preempts.then(|| std::mem::take(&mut victims)),
             decision_micros,
+            source: None,
+            drained_from: None,
+            was_served: needs.is_served(),
         }
     };
     pods.iter().zip(results).map(answer).collect()

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Report, capacity,
+    PodSource, Report, Timed, capacity,
     remainder::{Left, Room},
 };
 use crate::{
     cli::{
         answer::{Answer, Outcome},
+        live::show_gaps,
         page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
         render,
         what_if::Victim,
@@ -22,20 +23,23 @@ const LISTED_NODES: usize = 40;
 
 pub fn page(report: &Report) -> Page {
     let mut page = Page::new();
-    let answers: Vec<_> = report.pods.iter().map(|timed| &timed.answer).collect();
-    page.table(0, &["POD", "NODE", "OUTCOME", "DETAIL"], answers.iter().copied().map(row).collect());
+    let is_news = |timed: &&Timed| !(timed.was_served && timed.source == Some(PodSource::Cluster));
+    let listed: Vec<_> = report.pods.iter().filter(is_news).collect();
+    let answers: Vec<_> = listed.iter().map(|timed| &timed.answer).collect();
+    page.table(0, &["POD", "FROM", "NODE", "OUTCOME", "DETAIL"], listed.iter().copied().map(row).collect());
 
     evictions(&mut page, report);
     let waiting: Vec<_> =
         answers.iter().copied().filter(|answer| answer.outcome != Outcome::Allocated).collect();
     causes(&mut page, &waiting);
-    if let Some(nodes) = report.nodes.as_ref().filter(|_| !answers.is_empty()) {
+    if let Some(nodes) = report.nodes.as_ref().filter(|_| !report.pods.is_empty()) {
         remainders(&mut page, nodes);
     }
-    if !answers.is_empty() {
+    if !report.pods.is_empty() {
         capacity::show(&mut page, &report.capacity);
     }
 
+    show_gaps(&mut page, &report.unseen);
     page.gap();
     let unchecked: BTreeSet<_> = answers.iter().flat_map(|answer| &answer.unchecked).collect();
     if !unchecked.is_empty() {
@@ -43,6 +47,20 @@ pub fn page(report: &Report) -> Page {
     }
     let total = format!("{} of {} allocated.", answers.len() - waiting.len(), counted(answers.len(), "pod"));
     page.line(0, [styled(if waiting.is_empty() { GOOD } else { BAD }, total)]);
+    let part = |title: &str, belongs: fn(&Timed) -> bool| {
+        let pods: Vec<_> = listed.iter().filter(|timed| belongs(timed)).collect();
+        let allocated = pods.iter().filter(|timed| timed.answer.outcome == Outcome::Allocated).count();
+        (!pods.is_empty()).then(|| format!("{title}: {allocated} of {}.", pods.len()))
+    };
+    let unlisted = report.pods.len() - listed.len();
+    let notes = [
+        part("From the files", |timed| timed.source == Some(PodSource::Files)),
+        part("From drained nodes", |timed| timed.drained_from.is_some()),
+        (unlisted > 0).then(|| {
+            format!("Not listed: {} that the cluster has already served.", counted(unlisted, "pod"))
+        }),
+    ];
+    notes.into_iter().flatten().for_each(|note| page.say(0, note));
     page
 }
 
@@ -81,14 +99,21 @@ fn causes(page: &mut Page, waiting: &[&Answer]) {
     }
 }
 
-fn row(answer: &Answer) -> Vec<Cell> {
+fn row(timed: &Timed) -> Vec<Cell> {
+    let answer = &timed.answer;
+    let from = match (&timed.drained_from, timed.source) {
+        (Some(node), _) => plain(node),
+        (None, Some(PodSource::Files)) => styled(STRONG, "files"),
+        (None, Some(PodSource::Cluster)) => plain("cluster"),
+        (None, None) => plain(""),
+    };
     let (outcome, detail) = match answer.outcome {
         Outcome::Allocated => (styled(GOOD, "allocated"), devices(answer)),
         Outcome::Unallocatable => (styled(BAD, "unallocatable"), answer.reason.into()),
         Outcome::Error => (styled(BAD, "error"), answer.reason.into()),
         Outcome::Undecided => (styled(WARY, "undecided"), answer.reason.into()),
     };
-    vec![plain(answer.pod()), plain(answer.node.as_deref().unwrap_or("<none>")), outcome, plain(detail)]
+    vec![plain(answer.pod()), from, plain(answer.node.as_deref().unwrap_or("<none>")), outcome, plain(detail)]
 }
 
 fn devices(answer: &Answer) -> String {

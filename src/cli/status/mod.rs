@@ -1,6 +1,6 @@
 //! `claimant status`: the cluster's devices, their holders and who waits, on one screen.
 
-mod installation;
+pub mod installation;
 mod table;
 mod waiting;
 

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::Value;
-
 use super::{
     apps,
     batch::Batch,
@@ -44,7 +42,7 @@ struct Entry {
 pub struct Expansion {
     /// How many objects come before them.
     pub position: usize,
-    id: Controller,
+    pub id: Controller,
     batches: Vec<Batch>,
 }
 
@@ -59,8 +57,8 @@ impl Workloads {
         self.entries.push(Entry { workload, file: file.into(), position });
     }
 
-    pub fn note_pod(&mut self, position: usize, metadata: &Value) {
-        self.controllers.extend(Controller::of(metadata).map(|controller| (position, controller)));
+    pub fn note_pod(&mut self, position: usize, controller: Option<Controller>) {
+        self.controllers.extend(controller.map(|controller| (position, controller)));
     }
 
     /// In input order, and only those that add a pod.

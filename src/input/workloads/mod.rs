@@ -25,4 +25,4 @@ mod workload;
 pub use batch::stand_in_uid;
 pub use expand::{Expansion, Workloads};
 pub use kind::{WorkloadKind, holds_pod_template};
-pub use workload::Workload;
+pub use workload::{Controller, Workload};

@@ -1,0 +1,245 @@
+//! What holds a pod or workload back, other than a lack of devices.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::quota;
+use crate::{
+    cli::{
+        page::{counted, some_of},
+        status::installation::{GuardState, Leader, LeaderState},
+        world::World,
+    },
+    fit::{Needs, needs_devices},
+    guard::Registration,
+    input::{Controller, FAILED_CREATE, FAILED_PREPARE, WorkloadKind},
+    model::{Kind, Object, PLACEMENT_GATE, Pod, Reason, Version},
+    wire::{self, Detail},
+};
+
+const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+/// What the controller knows and a look at the devices cannot show.
+const REPORTED_ONLY: [Reason; 10] = [
+    Reason::WaitingForVictims,
+    Reason::SavingUp,
+    Reason::EvictionRefused,
+    Reason::GuardMissing,
+    Reason::NodeTaintMissing,
+    Reason::ClaimCreationFailed,
+    Reason::ClaimNotCreated,
+    Reason::WriteRefused,
+    Reason::NotBoundInTime,
+    Reason::LeftToScheduler,
+];
+
+#[derive(Clone, Serialize)]
+pub struct OutsideCause {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+fn cause(reason: &'static str, message: impl Into<String>) -> OutsideCause {
+    OutsideCause { reason, message: message.into() }
+}
+
+/// Tells causes from what was read. Whatever was not read gives none.
+pub struct Causes {
+    leader: LeaderState,
+    guard: GuardState,
+}
+
+impl Causes {
+    pub fn new(world: &World) -> Self {
+        let registration = Registration::of(&world.extras.guard);
+        let leader = Leader::of(&world.extras, &registration);
+        Self { guard: GuardState::of(&world.extras, &registration, &leader), leader: leader.state }
+    }
+
+    /// The first to mend comes first. `lacks_room` spares a pod that fits nowhere the word that nobody would serve it.
+    pub fn of_pod(&self, world: &World, needs: &Needs, lacks_room: bool) -> Vec<OutsideCause> {
+        let pod = &needs.pod;
+        let details = &world.extras.details;
+        if pod.is_done() || pod.deleting || pod.has_started() {
+            return Vec::new();
+        }
+        if needs.is_served() {
+            let event = details.event(FAILED_PREPARE, &pod.uid);
+            let told = |said| {
+                cause(FAILED_PREPARE, format!("It has not started, and the kubelet last said: {said}"))
+            };
+            return Vec::from_iter(event.map(told));
+        }
+        let mut causes = Vec::from_iter(foreign_gates(world, pod));
+        let is_stored = pod.version != Version::default();
+        let namespace = &pod.key.namespace;
+        let mut full =
+            quota::shortages(&details.quotas, namespace, &quota::of_claims(needs), "its claims need");
+        if !is_stored {
+            full.extend(quota::shortages(&details.quotas, namespace, &quota::of_pod(pod), "the pod needs"));
+        }
+        causes.extend(full.into_iter().map(|sentence| cause(QUOTA_EXCEEDED, sentence)));
+        if !pod.unbound().has_other_gates {
+            causes.extend(self.outage(world, needs, lacks_room));
+        }
+        if let Some(said) = pod.condition.as_deref().filter(|said| !said.status) {
+            let known = REPORTED_ONLY.iter().find(|reason| pod.waits_with(**reason));
+            causes.extend(known.map(|reason| cause(reason.as_str(), &said.message)));
+        }
+        causes.extend(scheduling(world, pod, is_stored));
+        causes
+    }
+
+    fn outage(&self, world: &World, needs: &Needs, lacks_room: bool) -> Option<OutsideCause> {
+        let pod = &needs.pod;
+        let lacks_devices = needs_devices(pod, world.ledger()) && !needs.are_reserved();
+        let is_held = pod.unbound().has_our_gate || pod.unbound().deferred_to.is_some();
+        let waits_for_us = is_held || (pod.node.is_some() && lacks_devices);
+        let is_leaderless = matches!(self.leader, LeaderState::Lapsed | LeaderState::Vacant);
+        match self.guard {
+            GuardState::Unanswered if lacks_devices || is_held => Some(cause(
+                "GuardDown",
+                "The guard is armed and no replica of claimant leads. Unless it fails open, nothing can allocate.",
+            )),
+            _ if !waits_for_us || (lacks_room && !is_held) => None,
+            _ if is_leaderless => Some(cause("NoLeader", "It waits for claimant, and no replica leads.")),
+            GuardState::Disarmed | GuardState::Unconfirmed if !pod.waits_with(Reason::GuardMissing) => {
+                let message = "The guard is not in force, and claimant allocates nothing until it is.";
+                Some(cause(Reason::GuardMissing.as_str(), message))
+            }
+            _ if self.leader == LeaderState::NoLease && pod.condition.is_none() => Some(cause(
+                "NoLeader",
+                "It waits for claimant, which has no Lease and has not reported on it. Check that claimant runs.",
+            )),
+            _ => None,
+        }
+    }
+}
+
+fn foreign_gates(world: &World, pod: &Pod) -> Option<OutsideCause> {
+    let gates = world.extras.details.pods.get(&pod.key).into_iter().flat_map(|details| &details.gates);
+    let named = match some_of(gates.filter(|gate| *gate != PLACEMENT_GATE), 8) {
+        names if names.is_empty() => names,
+        names => format!(" ({names})"),
+    };
+    let message =
+        format!("It gets no node or devices until another controller lifts its scheduling gate{named}.");
+    pod.unbound().has_other_gates.then(|| cause("SchedulingGated", message))
+}
+
+/// Whose turn it is to bring an unbound pod to a node.
+fn scheduling(world: &World, pod: &Pod, is_stored: bool) -> Option<OutsideCause> {
+    let unbound = pod.unbound();
+    let scheduler = if unbound.scheduler.is_empty() { "default-scheduler" } else { &unbound.scheduler };
+    let said = world.extras.details.pods.get(&pod.key).and_then(|details| details.scheduler_message.as_ref());
+    let refusal = said.map(|said| format!(" It says: {said}")).unwrap_or_default();
+    if pod.node.is_some() || unbound.has_other_gates {
+        None
+    } else if unbound.has_our_gate {
+        let message =
+            format!("It has the gate {PLACEMENT_GATE}, which claimant lifts once the pod has its devices.");
+        Some(cause("SchedulingGated", message))
+    } else if let Some(placed) = &unbound.placed {
+        let message = format!(
+            "claimant placed it on {}, where scheduler {scheduler} must bind it by {}.",
+            placed.node, placed.until
+        );
+        Some(cause("NotBoundYet", message))
+    } else if let Some(node) = world.ledger().destination(pod) {
+        Some(cause("Deferred", format!("claimant binds it to {node} once it has its devices.")))
+    } else if pod.unschedulable {
+        Some(cause(
+            "Unschedulable",
+            format!("Scheduler {scheduler} has tried it, and found no node.{refusal}"),
+        ))
+    } else {
+        let message =
+            format!("Scheduler {scheduler} has not tried it yet. If that lasts, check that it runs.");
+        is_stored.then(|| cause("NotScheduled", message))
+    }
+}
+
+/// Why the workload, or one that it controls, does not make its pods.
+pub fn of_workload(world: &World, id: &Controller) -> Vec<OutsideCause> {
+    let details = &world.extras.details;
+    let mut family: Vec<_> = details.workloads.iter().filter(|(it, _)| details.is_under(it, id)).collect();
+    family.sort_by_key(|(it, _)| (*it != id, &it.kind, &it.name));
+    let mut present = HashMap::<_, u64>::new();
+    for pod in world.pods.iter().filter(|pod| !pod.is_done() && pod.version != Version::default()) {
+        *present.entry(details.controller_of(&pod.key)).or_default() += 1;
+    }
+    let mut causes = Vec::new();
+    for (member, object) in &family {
+        let name = format!("{} {}", member.kind, member.name);
+        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+        let has_ended = |it: &&Value| {
+            it["status"] == "True" && ["Complete", "Completed", "Failed"].iter().any(|end| it["type"] == *end)
+        };
+        if let Some(end) = conditions.find(has_ended) {
+            let (reason, verb) =
+                if end["type"] == "Failed" { ("Failed", "failed") } else { ("Complete", "completed") };
+            let why = end["reason"].as_str().map(|why| format!(" ({why})")).unwrap_or_default();
+            causes.extend((*member == id).then(|| cause(reason, format!("{name} has {verb}{why}."))));
+        } else if object["spec"]["suspend"] == true {
+            let message = format!("{name} makes no pods until its owner or a queue unsets spec.suspend.");
+            causes.push(cause("Suspended", message));
+            if *member == id && !id.is(WorkloadKind::CronJob) {
+                break;
+            }
+        } else if object["metadata"]["resourceVersion"].is_string()
+            && object["metadata"]["deletionTimestamp"].is_null()
+        {
+            let has_pods = || present.keys().flatten().any(|it| it != member && details.is_under(it, member));
+            let delegates = member.is(WorkloadKind::Deployment) && (family.len() > 1 || has_pods());
+            let missing =
+                wanted(member, object).saturating_sub(present.get(&Some(*member)).copied().unwrap_or(0));
+            if missing > 0 && !delegates {
+                causes.extend(missing_pods(world, member, object, missing));
+            }
+        }
+    }
+    causes
+}
+
+/// How many pods the workload itself runs at once.
+fn wanted(id: &Controller, object: &Value) -> u64 {
+    let spec = &object["spec"];
+    if id.is(WorkloadKind::Job) {
+        let succeeded = object["status"]["succeeded"].as_u64().unwrap_or(0);
+        let left = match spec["completions"].as_u64() {
+            Some(completions) => completions.saturating_sub(succeeded),
+            None if succeeded > 0 => 0,
+            None => u64::MAX,
+        };
+        spec["parallelism"].as_u64().unwrap_or(1).min(left)
+    } else if id.is(WorkloadKind::DaemonSet) {
+        object["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0)
+    } else if spec["template"].is_object() {
+        spec["replicas"].as_u64().unwrap_or(1)
+    } else {
+        0
+    }
+}
+
+fn missing_pods(world: &World, id: &Controller, object: &Value, missing: u64) -> Vec<OutsideCause> {
+    let details = &world.extras.details;
+    let lack = format!("{} {} lacks {}.", id.kind, id.name, counted(missing as usize, "pod"));
+    let metadata = json!({"namespace": id.namespace, "name": id.name});
+    let next = json!({"metadata": metadata, "spec": object["spec"]["template"]["spec"]});
+    let pod = match wire::decode(Kind::Pod, &next.to_string(), Detail::Scoring) {
+        Ok(Object::Pod(pod)) => pod,
+        _ => Pod::default(),
+    };
+    let full = quota::shortages(&details.quotas, &id.namespace, &quota::of_pod(&pod), "each needs");
+    if !full.is_empty() {
+        return vec![cause(QUOTA_EXCEEDED, format!("{lack} {}", full.join(" ")))];
+    }
+    vec![match details.event(FAILED_CREATE, object["metadata"]["uid"].as_str().unwrap_or_default()) {
+        Some(said) => cause(FAILED_CREATE, format!("{lack} Its controller last said: {said}")),
+        None => cause(
+            "PodsNotCreated",
+            format!("{lack} Its controller is backing off, waits for other pods, or is down."),
+        ),
+    }]
+}

@@ -1,0 +1,132 @@
+//! What tells why a workload or pod does not start, beside the objects that pods are placed by.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::workloads::{Controller, WorkloadKind};
+use crate::model::{Name, PodKey, Uid};
+
+/// The kubelet's event about a pod whose devices it cannot prepare.
+pub const FAILED_PREPARE: &str = "FailedPrepareDynamicResources";
+/// A controller's event about a workload whose pod was refused.
+pub const FAILED_CREATE: &str = "FailedCreate";
+/// A LeaderWorkerSet's workers have the longest chain of owners, of four. The bound ends a circle.
+const MAX_OWNERS: usize = 8;
+
+#[derive(Default)]
+pub struct Details {
+    pub pods: HashMap<PodKey, PodDetails>,
+    pub workloads: HashMap<Controller, Value>,
+    pub quotas: Vec<Value>,
+    /// By reason and the UID of the object, the time and message of the latest event.
+    events: HashMap<(Name, Uid), (String, String)>,
+}
+
+#[derive(Default)]
+pub struct PodDetails {
+    pub controller: Option<Controller>,
+    pub gates: Vec<Name>,
+    /// The message of a `PodScheduled` condition that is false.
+    pub scheduler_message: Option<String>,
+}
+
+/// Spares the rest of a pod from being built into a tree.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodFields {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: Value,
+    owner_references: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    scheduling_gates: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Value,
+}
+
+impl PodDetails {
+    pub fn of(json: &str) -> Self {
+        let PodFields { metadata, spec, status } = serde_json::from_str(json).unwrap_or_default();
+        let owned = serde_json::json!({"namespace": metadata.namespace, "ownerReferences": metadata.owner_references});
+        let gates = spec.scheduling_gates.as_array().into_iter().flatten();
+        let mut conditions = status.conditions.as_array().into_iter().flatten();
+        let refusal = conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+        Self {
+            controller: Controller::of(&owned),
+            gates: gates.filter_map(|gate| gate["name"].as_str()).map(Into::into).collect(),
+            scheduler_message: refusal.and_then(|it| it["message"].as_str()).map(Into::into),
+        }
+    }
+}
+
+impl Details {
+    /// Keeps a workload, a ResourceQuota or an Event.
+    pub fn add(&mut self, kind: &str, object: Value) {
+        let text = |value: &Value| Name::from(value.as_str().unwrap_or_default());
+        match kind {
+            "ResourceQuota" => self.quotas.push(object),
+            "Event" if [FAILED_PREPARE, FAILED_CREATE].iter().any(|reason| object["reason"] == *reason) => {
+                let key = (text(&object["reason"]), Uid(text(&object["involvedObject"]["uid"])));
+                let event =
+                    (text(&object["lastTimestamp"]).to_string(), text(&object["message"]).to_string());
+                let latest = self.events.entry(key).or_default();
+                if event > *latest {
+                    *latest = event;
+                }
+            }
+            "Event" => {}
+            _ => {
+                let metadata = &object["metadata"];
+                let id = Controller {
+                    namespace: text(&metadata["namespace"]),
+                    kind: kind.into(),
+                    name: text(&metadata["name"]),
+                };
+                self.workloads.insert(id, object);
+            }
+        }
+    }
+
+    /// The message of the latest such event about an object.
+    pub fn event(&self, reason: &str, uid: &str) -> Option<&str> {
+        self.events.get(&(Name::from(reason), Uid::from(uid))).map(|(_, message)| message.as_str())
+    }
+
+    pub fn controller_of(&self, pod: &PodKey) -> Option<&Controller> {
+        self.pods.get(pod)?.controller.as_ref()
+    }
+
+    /// Whether `object` is the workload, or is controlled by it through any others.
+    pub fn is_under(&self, object: &Controller, workload: &Controller) -> bool {
+        let chain = std::iter::successors(Some(object.clone()), |link| self.owner_of(link));
+        chain.take(MAX_OWNERS).any(|link| link == *workload)
+    }
+
+    fn owner_of(&self, object: &Controller) -> Option<Controller> {
+        if object.kind == "Pod" {
+            return self.controller_of(&PodKey::new(object.namespace.clone(), object.name.clone())).cloned();
+        }
+        if let Some(workload) = self.workloads.get(object) {
+            return Controller::of(&workload["metadata"]);
+        }
+        // Where a ReplicaSet was not read, its name tells its Deployment.
+        let (stem, _) = object.name.rsplit_once('-').filter(|_| object.is(WorkloadKind::ReplicaSet))?;
+        Some(object.beside(WorkloadKind::Deployment, stem))
+    }
+}
