@@ -4,9 +4,10 @@ use std::{fs, path::Path};
 
 use anyhow::Result;
 use claimant_e2e::{
-    ControlPlane, Launch, Sandbox, Setup, items,
-    objects::{With, gpus, object, pod},
-    text,
+    ControlPlane, Launch, OptIn, Sandbox, Setup, items,
+    objects::{With, gpus, object, pod, template},
+    process::free_port,
+    repository, text,
 };
 use serde_json::{Value, json};
 
@@ -109,6 +110,53 @@ async fn causes_outside_the_allocator_are_found(plane: &ControlPlane, s: &Sandbo
     Ok(())
 }
 
+async fn pods_that_claimant_holds_are_explained(plane: &ControlPlane) -> Result<()> {
+    plane.install_guard().await?;
+    plane.install_pod_webhooks_role().await?;
+    plane.api.create_from(&repository("manifests/components/preemption/rbac.yaml")).await?;
+    let port = free_port()?;
+    let flags = ["--create-claims=always", "--pod-webhooks", "--save-up-after=1s"];
+    let controller = Launch::new(plane).await?.guard(port, port).flags(flags).start().await?;
+    let s = Sandbox::new(&plane.api, "held").await?;
+    let node = s.add_node("a", gpus(3)).await?;
+    s.serve(pod("small").on(&node).template("gpu")).await?;
+    s.opt_in(OptIn::Place).await?;
+    s.create(pod("placed").template("gpu")).await?;
+    let is_placed = |pod: &Value| pod["metadata"]["annotations"]["claimant/placed"].is_string();
+    s.pods().until("placed", "to be placed", is_placed).await?;
+    s.create(template("two", [s.request(2)])).await?;
+    s.create(pod("large").template("two")).await?;
+    s.waiting("large", "SavingUp", &[]).await?;
+    let system = plane.api.namespaced("claimant-system");
+    system
+        .claims()
+        .until_all("a device to be saved", |claims| claims.iter().any(crate::stage::is_allocated))
+        .await?;
+
+    let admin = plane.kubeconfig();
+    let placed = ask(&admin, "explain held/placed")?;
+    assert_eq!([&placed["state"], &placed["node"]], ["fits", "held-a"]);
+    assert_eq!(each(&placed["causes"], "reason"), ["NotBoundYet"]);
+    let large = ask(&admin, "explain held/large")?;
+    assert_eq!(large["state"], "waiting");
+    assert_eq!(each(&large["causes"], "reason"), ["SavingUp", "SchedulingGated"]);
+    // With one more device free, the one that is saved makes up the two.
+    let without = "explain held/large --without held/small";
+    assert_eq!(ask(&admin, without)?["state"], "fits");
+    let dump = plane.path("dump.json");
+    fs::write(&dump, claimant(&admin, "dump")?.output()?.stdout)?;
+    assert_eq!(ask(&admin, &format!("{without} -f {}", dump.display()))?["state"], "fits");
+
+    // Killed, it leaves the guard armed and the Lease to lapse.
+    drop(controller);
+    let is_down = async || {
+        let causes = &ask(&admin, "explain held/large")?["causes"];
+        anyhow::ensure!(causes[0]["reason"] == "GuardDown", "{causes}");
+        Ok(())
+    };
+    plane.api.until("the guard to count as down", is_down).await
+}
+
 #[tokio::test]
 async fn the_commands_answer_for_workloads_and_plans() -> Result<()> {
     let plane = ControlPlane::start(Setup::all_features()).await?;
@@ -120,5 +168,6 @@ async fn the_commands_answer_for_workloads_and_plans() -> Result<()> {
     controller.stop().await?;
     a_job_is_tried_on_the_cluster(&plane)?;
     a_tenant_is_promised_nothing(&plane).await?;
-    causes_outside_the_allocator_are_found(&plane, &s).await
+    causes_outside_the_allocator_are_found(&plane, &s).await?;
+    pods_that_claimant_holds_are_explained(&plane).await
 }
