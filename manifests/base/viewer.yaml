@@ -38,7 +38,3 @@ rules:
     resources: [leases]
     resourceNames: [claimant]
     verbs: [list]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [claimant]
-    verbs: [get]

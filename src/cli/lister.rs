@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::page;
 use crate::{
-    cluster::{CallError, Cluster, Connection, LEASE, LEASES},
+    cluster::{CallError, Cluster, Connection, GUARD_IN_FORCE_ANNOTATION, LEASE, LEASES},
     guard::{CONFIGURATIONS, Registration},
     input::{DumpHeader, Unlisted},
     model::{Kind, Timestamp},
@@ -103,6 +103,12 @@ impl Lister {
                 Vec::from_iter(self.get(LEASES, Some(home.as_deref().unwrap_or(USUAL_NAMESPACE)), LEASE)?)
             }
         };
+        if leases.iter().any(|lease| lease["metadata"]["annotations"][GUARD_IN_FORCE_ANNOTATION].is_string())
+        {
+            self.header.unseen.retain(|unlisted| {
+                CONFIGURATIONS.iter().all(|(source, _)| unlisted.resource != source.plural)
+            });
+        }
         leases.iter().for_each(|lease| each(LEASES.stable(), &lease.to_string()));
         Ok(())
     }

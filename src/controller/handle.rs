@@ -1,6 +1,14 @@
 //! The state under its one lock, and the signals that tell tasks of changes to it.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::{
@@ -47,6 +55,8 @@ pub struct Shared {
     pub(super) newest_claim: Mutex<Version>,
     /// Until when we lead. It is kept apart, so that the Lease's thread never waits for the state.
     pub(super) term: Mutex<Moment>,
+    /// As of the last update, likewise for the Lease's thread.
+    pub(super) is_allocating: Arc<AtomicBool>,
     /// None unless the strategy is `LeastFragmentation`.
     learner: Mutex<Option<Learner>>,
     state: Mutex<State>,
@@ -82,6 +92,7 @@ impl Handle {
             claims_listed: Notify::new(),
             newest_claim: Mutex::default(),
             term: Mutex::default(),
+            is_allocating: Arc::default(),
             learner: Mutex::default(),
             state: Mutex::new(State::new(settings)),
             epoch: Instant::now(),
@@ -146,6 +157,7 @@ impl Handle {
         let next_retry = state.backlog.next_retry();
         let result = change(&mut state, now);
         state.propagate(now);
+        self.is_allocating.store(state.permission.is_allocating(now), Ordering::Relaxed);
         let has_work = state.has_work(now);
         let retry_set = state.backlog.next_retry() != next_retry;
         self.deliver(&mut state);

@@ -68,7 +68,8 @@ impl Leadership {
 
     /// Returns once a term of ours has lapsed.
     async fn elect(&self, addresses: Addresses, standing: watch::Receiver<bool>) {
-        let election = Election::new(self.handle.cluster.with_own_connections(), addresses);
+        let mut election = Election::new(self.handle.cluster.with_own_connections(), addresses);
+        election.guard_in_force = self.handle.is_allocating.clone();
         let has_lapsed = || {
             let _unchanging = self.willing.lock();
             self.is_leader() && !self.is_in_term()

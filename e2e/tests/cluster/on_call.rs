@@ -37,7 +37,8 @@ async fn the_on_call_questions_are_answered() -> Result<()> {
 
     controller.stop().await?;
     let status = ask(&viewer, "status")?;
-    assert_eq!([&status["leader"]["state"], &status["guard"]], ["vacant", "disarmed"]);
+    assert_eq!([&status["leader"]["state"], &status["guard"]], ["vacant", "notInForce"]);
+    assert_eq!(ask(&plane.kubeconfig(), "status")?["guard"], "disarmed");
     Ok(())
 }
 
@@ -169,7 +170,10 @@ async fn metrics_are_by_class(controller: &Claimant) -> Result<()> {
 }
 
 async fn a_dump_tells_the_same_and_no_secret(plane: &ControlPlane, viewer: &Path) -> Result<()> {
-    let dump = process::run(claimant(viewer, "dump")?)?;
+    let of_viewer: Value = serde_json::from_str(&process::run(claimant(viewer, "dump")?)?)?;
+    assert_eq!(of_viewer["claimant"]["unseen"], json!([]));
+    assert!(!of_viewer.to_string().contains("WebhookConfiguration"), "a viewer can read the guard's secret");
+    let dump = process::run(claimant(&plane.kubeconfig(), "dump")?)?;
     let webhooks = plane.api.validating_webhooks().get("claimant").await?;
     let url = text(&webhooks["webhooks"][0]["clientConfig"]["url"]);
     for private in [SECRET, url.rsplit('/').next().context("no path")?, "managedFields", "caBundle"] {

@@ -104,7 +104,9 @@ impl Causes {
             )),
             _ if !waits_for_us || (lacks_room && !is_held) => None,
             _ if is_leaderless => Some(cause("NoLeader", "It waits for claimant, and no replica leads.")),
-            GuardState::Disarmed | GuardState::Unconfirmed if !pod.waits_with(Reason::GuardMissing) => {
+            GuardState::Disarmed | GuardState::Unconfirmed | GuardState::NotInForce
+                if !pod.waits_with(Reason::GuardMissing) =>
+            {
                 let message = "The guard is not in force, and claimant allocates nothing until it is.";
                 Some(cause(Reason::GuardMissing.as_str(), message))
             }

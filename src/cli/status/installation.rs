@@ -3,7 +3,10 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{cli::lister::USUAL_NAMESPACE, guard::Registration, input::Extras, model::Timestamp};
+use crate::{
+    cli::lister::USUAL_NAMESPACE, cluster::GUARD_IN_FORCE_ANNOTATION, guard::Registration, input::Extras,
+    model::Timestamp,
+};
 
 #[derive(Serialize)]
 pub struct Leader {
@@ -11,6 +14,9 @@ pub struct Leader {
     pub holder: Option<String>,
     pub namespace: Option<String>,
     pub since: Option<Timestamp>,
+    /// What the last leader said of its guard, if it had one.
+    #[serde(skip)]
+    guard_in_force: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -33,6 +39,8 @@ pub enum GuardState {
     /// It is armed, and no leader has seen it work since the webhooks last changed.
     Unconfirmed,
     Disarmed,
+    /// The Lease says so, and the webhook configuration is missing or may not be read.
+    NotInForce,
     Absent,
     Unknown,
 }
@@ -56,7 +64,7 @@ impl Leader {
         else {
             let state =
                 if may_be_missing(extras, "leases") { LeaderState::Unknown } else { LeaderState::NoLease };
-            return Self { state, holder: None, namespace: None, since: None };
+            return Self { state, holder: None, namespace: None, since: None, guard_in_force: None };
         };
         let spec = &lease["spec"];
         let holder = spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty());
@@ -72,6 +80,9 @@ impl Leader {
             },
             holder: holder.map(Into::into),
             namespace: lease["metadata"]["namespace"].as_str().map(Into::into),
+            guard_in_force: lease["metadata"]["annotations"][GUARD_IN_FORCE_ANNOTATION]
+                .as_str()
+                .map(|said| said == "true"),
             since: holder.and(time(&spec["acquireTime"])),
         }
     }
@@ -80,6 +91,13 @@ impl Leader {
 impl GuardState {
     pub fn of(extras: &Extras, registration: &Registration, leader: &Leader) -> Self {
         match registration {
+            Registration { exists: false, .. } if let Some(in_force) = leader.guard_in_force => {
+                match leader.state {
+                    _ if !in_force => Self::NotInForce,
+                    LeaderState::Leading => Self::InForce,
+                    _ => Self::Unanswered,
+                }
+            }
             Registration { exists: false, .. }
                 if may_be_missing(extras, "validatingwebhookconfigurations") =>
             {

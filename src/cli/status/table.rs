@@ -128,6 +128,7 @@ fn guard(state: GuardState) -> Cell {
         GuardState::Unanswered => styled(BAD, "not in force: it is armed, but no replica leads"),
         GuardState::Unconfirmed => styled(BAD, "not in force: it is armed, but no leader has seen it work"),
         GuardState::Disarmed => styled(WARY, "not in force: its webhooks have no rules"),
+        GuardState::NotInForce => styled(BAD, "not in force"),
         GuardState::Absent => styled(PLAIN, "not installed"),
         GuardState::Unknown => styled(WARY, "unknown"),
     }

@@ -6,7 +6,15 @@
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::json;
@@ -26,6 +34,8 @@ pub const LEASES: Source =
     Source { group: "coordination.k8s.io", versions: &["v1"], plural: "leases", kind: "Lease" };
 const GUARD_ANNOTATION: &str = "claimant/guard-address";
 const API_ANNOTATION: &str = "claimant/api-address";
+/// For those who may not read the webhook configurations, since these hold the guard's secret.
+pub const GUARD_IN_FORCE_ANNOTATION: &str = "claimant/guard-in-force";
 /// Set by every release whose guard has a secret in its paths.
 const SECRET_PATHS_ANNOTATION: &str = "claimant/secret-paths";
 
@@ -74,6 +84,7 @@ pub struct Election {
     cluster: Cluster,
     identity: String,
     addresses: Addresses,
+    pub guard_in_force: Arc<AtomicBool>,
     /// The Lease as last read or written, and since when we have known that version.
     known: Option<(Lease, Instant)>,
 }
@@ -95,7 +106,13 @@ const NOBODY: LeaseEvent = LeaseEvent::Seen { leader: Leader::Nobody, renewed: f
 impl Election {
     pub fn new(cluster: Cluster, addresses: Addresses) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| LEASE.into());
-        Self { cluster, identity: format!("{host}_{}", uuid::Uuid::new_v4()), addresses, known: None }
+        Self {
+            cluster,
+            identity: format!("{host}_{}", uuid::Uuid::new_v4()),
+            addresses,
+            guard_in_force: Arc::default(),
+            known: None,
+        }
     }
 
     /// While `standing` is false, gives up the Lease and only reports who leads.
@@ -208,6 +225,9 @@ impl Election {
             annotations.remove(key);
             annotations.extend(address.map(|address| (key.into(), address.to_string())));
         }
+        annotations.remove(GUARD_IN_FORCE_ANNOTATION);
+        let in_force = self.addresses.guard.map(|_| self.guard_in_force.load(Ordering::Relaxed));
+        annotations.extend(in_force.map(|in_force| (GUARD_IN_FORCE_ANNOTATION.into(), in_force.to_string())));
         annotations.insert(SECRET_PATHS_ANNOTATION.into(), "true".into());
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
