@@ -6,10 +6,14 @@ export RUST_LIB_BACKTRACE := 0
 
 .PHONY: test lint build release demo soak bench e2e-node e2e-install
 
-## Every check. More than two control planes at once would starve each other on a small machine.
+# These spend minutes waiting for timeouts, and hardly any CPU.
+WAITING := guard::lockouts guard::other_webhooks guard::removal guard::setups guard::stale_caches
+
+## Every check. More than two busy control planes at once would starve each other on a small machine.
 test: lint build
 	$(E2E) fetch
-	cargo test --locked --workspace --no-fail-fast -- --test-threads=2
+	cargo test --locked --workspace --no-fail-fast -- --test-threads=2 $(addprefix --skip=,$(WAITING))
+	cargo test --locked --workspace --test cluster -- --test-threads=4 $(WAITING)
 
 lint:
 	cargo fmt --all --check

@@ -34,7 +34,7 @@ pub struct Pod {
     pub succeeded: bool,
     /// Some container, init containers included, has been started.
     pub started: bool,
-    /// `PodScheduled` is `False`: a scheduler has tried and failed.
+    /// A scheduler has tried and failed: `PodScheduled` is `False`, and not just for a gate.
     pub unschedulable: bool,
     /// When `PodScheduled` became `True`.
     pub scheduled: Option<Timestamp>,

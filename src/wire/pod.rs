@@ -143,7 +143,10 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         },
         succeeded: status.phase == "Succeeded",
         started: states.any(ContainerStatus::has_started),
-        unschedulable: status.conditions.iter().any(|c| c.r#type == "PodScheduled" && c.status == "False"),
+        unschedulable: status
+            .conditions
+            .iter()
+            .any(|c| c.r#type == "PodScheduled" && c.status == "False" && c.reason != "SchedulingGated"),
         scheduled: status
             .conditions
             .iter()

@@ -280,3 +280,14 @@ fn a_pod_group_has_a_size_only_with_a_gang_policy() {
     let basic = decoded!(PodGroup, {"metadata": {"name": "g"}, "spec": {"schedulingPolicy": {"basic": {}}}});
     assert_eq!((basic.min_count, basic.topology_key), (None, None));
 }
+
+#[test]
+fn a_gated_pod_has_not_been_tried_by_a_scheduler() {
+    let is_unschedulable = |reason: &str| {
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason});
+        let pod = json!({"metadata": {"name": "p"}, "status": {"conditions": [condition]}});
+        decode_pod(&pod.to_string(), Detail::Serving).unwrap().unschedulable
+    };
+    assert!(is_unschedulable("Unschedulable"));
+    assert!(!is_unschedulable("SchedulingGated"));
+}

@@ -85,7 +85,8 @@ async fn a_watch_that_the_guard_can_do_without(s: &Sandbox, plane: &ControlPlane
     let claimant = single.start(s).await?;
     let page = claimant.get("/readyz").await?;
     ensure!(page.status == 200 && page.body.contains("cannot watch namespaces"), "{page:?}");
-    claimant.until_gauge("claimant_degraded", 1).await?;
+    // Namespaces and PodDisruptionBudgets.
+    claimant.until_gauge("claimant_degraded", 2).await?;
     is_guarded(s, "p").await?;
     claimant.stop().await
 }
