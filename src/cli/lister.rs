@@ -66,7 +66,7 @@ impl Lister {
         self.header.served.insert(source.plural.into(), resource.version.into());
         let mut count = 0;
         let mut list = |namespace| {
-            self.runtime.block_on(self.cluster.list(resource, namespace, |raw| {
+            self.runtime.block_on(self.cluster.list_in_large_pages(resource, namespace, |raw| {
                 each(resource, raw.json());
                 count += 1;
                 if count % 100 == 1 {

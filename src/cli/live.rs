@@ -163,7 +163,7 @@ impl Reader {
                 })
             }
             None => {
-                let list = self.cluster.list(resource, scope.as_deref(), |raw| {
+                let list = self.cluster.list_in_large_pages(resource, scope.as_deref(), |raw| {
                     details.add(source.kind, serde_json::from_str(raw.json()).unwrap_or_default());
                 });
                 self.runtime.block_on(list).map(drop)
@@ -273,7 +273,7 @@ impl Reader {
 
     fn list(&mut self, resource: Resource, namespace: Option<&str>, kind: Kind) -> Result<(), CallError> {
         let mut count = 0;
-        self.runtime.block_on(self.cluster.list(resource, namespace, |raw| {
+        self.runtime.block_on(self.cluster.list_in_large_pages(resource, namespace, |raw| {
             if let Err(error) =
                 wire::decode(kind, raw.json(), Detail::Scoring).map(|object| self.objects.add(object))
             {

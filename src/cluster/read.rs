@@ -12,6 +12,8 @@ use crate::{
 
 /// Objects per page of a list. Several kinds are listed at once, and their pages set the peak of memory.
 const PAGE_SIZE: u32 = 250;
+/// For a command, which lists one kind at a time. What a page costs the API server grows with the whole list.
+const LARGE_PAGE_SIZE: u32 = 1000;
 
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]
@@ -107,12 +109,32 @@ impl Cluster {
         &self,
         resource: Resource,
         namespace: Option<&str>,
+        each: impl FnMut(&Raw),
+    ) -> Result<Version, CallError> {
+        self.list_by(PAGE_SIZE, resource, namespace, each).await
+    }
+
+    /// Like [`Self::list`], in less time and more memory.
+    pub async fn list_in_large_pages(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+        each: impl FnMut(&Raw),
+    ) -> Result<Version, CallError> {
+        self.list_by(LARGE_PAGE_SIZE, resource, namespace, each).await
+    }
+
+    async fn list_by(
+        &self,
+        page_size: u32,
+        resource: Resource,
+        namespace: Option<&str>,
         mut each: impl FnMut(&Raw),
     ) -> Result<Version, CallError> {
         let mut next = String::new();
         loop {
             let path =
-                format!("{}?limit={PAGE_SIZE}&continue={}", resource.collection(namespace), escape(&next));
+                format!("{}?limit={page_size}&continue={}", resource.collection(namespace), escape(&next));
             let mut page: Page = self.fetch(Request::get(path)).await?;
             page.items().iter().for_each(&mut each);
             next = page.metadata.continue_.take().unwrap_or_default();
