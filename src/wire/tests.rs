@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Detail, decode};
+use super::{Detail, decode, decode_pod};
 use crate::model::{
     Amount, Attribute, CONDITION, Capacity, Claim, Device, ENTRY_ANNOTATION, Kind, MARK_ANNOTATION, Object,
     Purpose, Quantity, Reach, Scalar, Slice, Spec, TaintSelector, Version, WAKE_ANNOTATION, named,
