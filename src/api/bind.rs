@@ -291,10 +291,7 @@ impl Api {
         let choosing = self.choosing_zones.lock();
         let snapshot = self.snapshot();
         if let Some(i) = members.iter().position(|member| snapshot.ledger().node(&member.node).is_none()) {
-            return Err((
-                i,
-                Cause::new(Reason::NodeNotFound, format!("Node {} does not exist.", members[i].node)).into(),
-            ));
+            return Err((i, Cause::node_not_found(&members[i].node).into()));
         }
         let unbound = |member: &&mut Member| member.pod.node.is_none();
         let wanted: Vec<_> =

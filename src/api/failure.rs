@@ -45,7 +45,7 @@ impl Failure {
     }
 
     pub fn unbindable(message: impl AsRef<str>) -> Self {
-        Cause::new(Reason::PodNotBindable, message).into()
+        Cause::unbindable(message).into()
     }
 }
 

@@ -9,17 +9,13 @@ use crate::{
     allocator::{Budget, Options},
     cluster::Raw,
     fit::{Needs, fit, needs_devices},
-    model::{Cause, Kind, NodeName, PodKey, Reason, Timestamp, Uid},
+    model::{Cause, Kind, NodeName, PodKey, Timestamp, Uid},
     plan::{BindRequest, BindingCheck},
     wire::{self, Detail},
 };
 
 /// How long the watch gets to show a pod before it is read live.
 const WATCH_LAG: Duration = Duration::from_millis(50);
-
-fn unbindable(message: String) -> Cause {
-    Cause::new(Reason::PodNotBindable, message)
-}
 
 impl Handle {
     /// Answers within `patience`. A refusal leaves the pod free to be bound elsewhere, or here again.
@@ -33,7 +29,7 @@ impl Handle {
     ) -> Result<(), Cause> {
         let started = Instant::now();
         let deadline = started + patience;
-        let late = || unbindable(format!("claimant has not seen pod {pod} yet. Bind it again."));
+        let late = || Cause::unbindable(format!("claimant has not seen pod {pod} yet. Bind it again."));
         let mut has_read_live = false;
         loop {
             let changed = self.changed.notified();
@@ -97,6 +93,6 @@ impl Handle {
         };
         tokio::task::spawn_blocking(search)
             .await
-            .unwrap_or_else(|_| Err(unbindable("claimant is stopping.".into())))
+            .unwrap_or_else(|_| Err(Cause::unbindable("claimant is stopping.")))
     }
 }

@@ -131,6 +131,14 @@ impl Cause {
         }
         Self { reason, message }
     }
+
+    pub fn node_not_found(node: &str) -> Self {
+        Self::new(Reason::NodeNotFound, format!("Node {node} does not exist."))
+    }
+
+    pub fn unbindable(message: impl AsRef<str>) -> Self {
+        Self::new(Reason::PodNotBindable, message)
+    }
 }
 
 /// At most about `most` bytes. The middle goes, since a message that quotes a value says why at its end.

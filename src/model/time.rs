@@ -11,3 +11,8 @@ pub fn whole_seconds(time: Timestamp) -> Timestamp {
 
 /// A point on a monotonic clock, as the time since it started.
 pub type Moment = Duration;
+
+/// Zero if `later` is not.
+pub fn time_between(earlier: Timestamp, later: Timestamp) -> Duration {
+    Duration::try_from(later.duration_since(earlier)).unwrap_or_default()
+}

@@ -32,6 +32,10 @@ impl From<Write> for Action {
 }
 
 impl Premise {
+    pub(super) fn pod_unchanged(pod: &Pod) -> Self {
+        Self::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version))
+    }
+
     fn reads(&self, write: &Write) -> Vec<ObjectKey> {
         match (self, write) {
             (Self::Unchanged(key, _), _) => vec![key.clone()],
@@ -86,7 +90,7 @@ fn lives_as(consumer: &Consumer, object: &Object) -> bool {
 impl Action {
     /// For a pod without a node. Anyone may bind it meanwhile, and its kubelet then prepares what is reserved.
     pub(super) fn while_unchanged(pod: &Pod, write: Write) -> Self {
-        Self { write, premise: Some(Premise::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version))) }
+        Self { write, premise: Some(Premise::pod_unchanged(pod)) }
     }
 
     /// The objects to read live.

@@ -215,9 +215,7 @@ pub(super) fn check_deferred(pod: &Arc<Pod>, node: &NodeName, snapshot: &Snapsho
 
 fn fit_deferred(pod: &Arc<Pod>, name: &NodeName, snapshot: &Snapshot, quick: bool) -> Result<Chosen, Cause> {
     let ledger = snapshot.ledger();
-    let node = ledger
-        .node(name)
-        .ok_or_else(|| Cause::new(Reason::NodeNotFound, format!("Node {name} does not exist.")))?;
+    let node = ledger.node(name).ok_or_else(|| Cause::node_not_found(name))?;
     let needs = [Needs::of(ledger, pod)];
     let mut options = snapshot.options(true);
     if quick {

@@ -8,7 +8,7 @@ use super::{
     step::{PodInput, Progress, Step},
 };
 use crate::{
-    model::{Claim, Entry, NodeName, ObjectKey, Phase, Pod, Purpose, Source, Write, named},
+    model::{Claim, Entry, NodeName, Phase, Pod, Purpose, Source, Write, named},
     selector::Selectors,
 };
 
@@ -70,7 +70,7 @@ fn tidy(input: &PodInput, progress: &Progress) -> Vec<Action> {
         .surplus
         .iter()
         .filter(|claim| claim.reserved_for.is_empty() && !claim.deleting && is_replaced(claim));
-    let premise = Premise::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version));
+    let premise = Premise::pod_unchanged(pod);
     let deletions = duplicates
         .map(|claim| Action { write: Write::DeleteClaim(claim.clone()), premise: Some(premise.clone()) });
     let context = input

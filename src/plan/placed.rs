@@ -12,7 +12,7 @@ use super::{
     unbound_input::PlacedInput,
 };
 use crate::model::{
-    Cause, Claim, Consumer, NodeName, ObjectKey, PlacedOn, Pod, Reason, Timestamp, Write, whole_seconds,
+    Cause, Claim, Consumer, NodeName, PlacedOn, Pod, Reason, Timestamp, Write, time_between, whole_seconds,
 };
 
 /// How long a pod keeps its devices for a Binding that we have admitted.
@@ -27,10 +27,6 @@ const RECHECK: Duration = Duration::from_secs(10);
 pub(super) fn on(node: &NodeName, now: Timestamp, time: Duration) -> Option<PlacedOn> {
     let until = now.saturating_add(time.saturating_add(Duration::from_secs(1))).unwrap_or(Timestamp::MAX);
     Some(PlacedOn { node: node.clone(), until: whole_seconds(until) })
-}
-
-fn time_between(earlier: Timestamp, later: Timestamp) -> Duration {
-    Duration::try_from(later.duration_since(earlier)).unwrap_or_default()
 }
 
 /// Whether the pod keeps its devices on the node until a Binding that is admitted now has landed.
@@ -102,7 +98,7 @@ fn give_back(input: &PodInput, placed: &PlacedInput) -> Vec<Action> {
         let write = Write::Release { claim: claim.clone(), leaving: Vec::new() };
         match for_group(claim) {
             Some(members) => {
-                let unchanged = Premise::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version));
+                let unchanged = Premise::pod_unchanged(pod);
                 members.is_only(pod).then(|| members.unless_advanced(write, Some(unchanged)))
             }
             None => Some(Action::while_unchanged(pod, write)),

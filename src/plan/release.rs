@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Action, Premise, pinned::has_forgotten};
 use crate::{
     ledger::Ledger,
-    model::{Claim, Consumer, ObjectKey, Pod, Purpose, Write, named},
+    model::{Claim, Consumer, Pod, Purpose, Write, named},
 };
 
 /// Cheap enough to run under the state lock, so it reads the ledger itself. `was_unreserved` says that we took the
@@ -103,8 +103,5 @@ fn delete_orphan(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
         return (pod.is_done() && has_forgotten(pod)).then(|| write.into());
     }
     // The cached pod may be the owner's predecessor rather than its successor.
-    Some(Action {
-        write,
-        premise: Some(Premise::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version))),
-    })
+    Some(Action { write, premise: Some(Premise::pod_unchanged(pod)) })
 }

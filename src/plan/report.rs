@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     fit::extended,
-    model::{Cause, Claim, Condition, Name, Reason, Report, Write, abridged, digest, whole_seconds},
+    model::{
+        Cause, Claim, Condition, Name, Reason, Report, Write, abridged, digest, time_between, whole_seconds,
+    },
 };
 
 /// The write that makes the pod's status say this, unless it already does.
@@ -128,6 +130,6 @@ pub(super) fn time_left_of(limit: Duration, input: &PodInput) -> Option<Duration
     let pod = &input.needs.pod;
     let since = pod.condition.as_ref().filter(|condition| !condition.status)?.since;
     // `since` was rounded down to a whole second.
-    let waited = Duration::try_from(input.now.duration_since(since)).unwrap_or_default();
+    let waited = time_between(since, input.now);
     Some(limit.saturating_add(Duration::from_secs(1)).saturating_sub(waited))
 }

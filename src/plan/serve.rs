@@ -21,7 +21,7 @@ use crate::{
 /// Writes only to claims and contexts: what the pod is told is the caller's business.
 pub(super) fn serve(input: &PodInput, node: &NodeName, selectors: &Selectors) -> Step {
     let Some(target @ Target { view, .. }) = &input.target else {
-        return Step::waiting(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")));
+        return Step::waiting(Cause::node_not_found(node));
     };
     let extended = input.needs.missing_extended(view);
     let needs = input.needs.distinct().chain(&extended).collect();
@@ -135,7 +135,7 @@ impl Serving<'_> {
         let write = Write::Release { claim: claim.clone(), leaving: claim.reserved_for.clone() };
         if claim.reserved_for.is_empty() {
             // A placed pod may have been bound just before it lost its reservation.
-            let premise = self.pod.unbound().placed.as_ref().map(|_| self.pod_unchanged());
+            let premise = self.pod.unbound().placed.as_ref().map(|_| Premise::pod_unchanged(self.pod));
             return Some(Action { write, premise });
         }
         let action =
@@ -151,19 +151,15 @@ impl Serving<'_> {
     fn nothing_prepared(&self) -> Option<Premise> {
         match self.pod.node {
             Some(_) => self.unprepared_claim().map(|need| self.unchanged(need)),
-            None => Some(self.pod_unchanged()),
+            None => Some(Premise::pod_unchanged(self.pod)),
         }
-    }
-
-    fn pod_unchanged(&self) -> Premise {
-        Premise::Unchanged(ObjectKey::Pod(self.pod.key.clone()), Some(self.pod.version))
     }
 
     fn unchanged(&self, need: &Need) -> Premise {
         match (need.claim(), &need.unseen) {
             (Some(claim), _) => Premise::Unchanged(ObjectKey::Claim(claim.key.clone()), Some(claim.version)),
             (None, Some(unseen)) => Premise::Unchanged(ObjectKey::Claim(unseen.clone()), None),
-            (None, None) => self.pod_unchanged(),
+            (None, None) => Premise::pod_unchanged(self.pod),
         }
     }
 

@@ -64,10 +64,6 @@ pub struct Advance {
     pub stage: Stage,
 }
 
-fn unbindable(message: &str) -> Cause {
-    Cause::new(Reason::PodNotBindable, message)
-}
-
 impl Input {
     pub fn next(&self, selectors: &Selectors) -> Advance {
         let nominees = nominees(&self.nomination, &self.ledger);
@@ -97,7 +93,7 @@ impl Input {
         };
         let waiting: Vec<_> = nominees.iter().filter(|binding| !is_served(binding)).cloned().collect();
         if waiting.iter().any(|Binding { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
-            return Err(unbindable("A pod has been bound to another node."));
+            return Err(Cause::unbindable("A pod has been bound to another node."));
         }
         let mut without_own = ledger.clone();
         without_own.drop_nomination(claim);
@@ -157,7 +153,7 @@ impl Input {
             (Means::Evict, _) | (Means::Await, None) if !self.preempts => "--preemption is off.",
             _ => return Ok(()),
         };
-        Err(unbindable(problem))
+        Err(Cause::unbindable(problem))
     }
 
     /// The victims that have not begun to leave.

@@ -6,7 +6,7 @@ use crate::{
     allocator::Options,
     fit::{Needs, SpanningClaims},
     ledger::{Binding, Ledger},
-    model::{Cause, Means, NodeName, Nomination, Pod, PodKey, Reason, Victim},
+    model::{Cause, Means, Nomination, Pod, PodKey, Victim},
     placement::{Candidates, Placed, PlacementRequest, Target},
     scoring::{has_room_on, suits},
     selector::Selectors,
@@ -49,12 +49,11 @@ pub fn fit(
     options: Options,
     selectors: &Selectors,
 ) -> Result<Placed, Cause> {
-    let missing = |node: &NodeName| Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist."));
     let mut ledger = ledger.clone();
     let mut needs: Vec<_> = pods.iter().map(|binding| Needs::of(&ledger, &binding.pod)).collect();
     let mut targets = Vec::new();
     for binding @ Binding { pod, node } in pods {
-        let node = ledger.node(node).ok_or_else(|| missing(node))?.clone();
+        let node = ledger.node(node).ok_or_else(|| Cause::node_not_found(node))?.clone();
         if pod.unbound().has_our_gate {
             suits(pod.requirements(), &node).map_err(|refusal| refusal.cause())?;
         }

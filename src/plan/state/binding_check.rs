@@ -44,7 +44,7 @@ impl State {
             );
         }
         let Some(view) = ledger.node(node).map(|node| ledger.view(node)) else {
-            return not_yet(Reason::NodeNotFound, format!("Node {node} does not exist."));
+            return BindingCheck::NotYet(Cause::node_not_found(node));
         };
         let needs = Needs::of(ledger, pod);
         let lacks_extended = first_backed(pod, &view).is_some();

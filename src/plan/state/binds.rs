@@ -39,20 +39,20 @@ pub struct BindRequest {
 impl BindRequest {
     pub(super) fn check(&self, ledger: &Ledger, settings: &Settings) -> BindResult {
         let BindRequest { pod: key, uid, node, .. } = self;
-        let pod = ledger.pod(key).ok_or_else(|| unbindable(format!("Pod {key} does not exist.")))?;
+        let pod = ledger.pod(key).ok_or_else(|| Cause::unbindable(format!("Pod {key} does not exist.")))?;
         match &pod.node {
-            _ if pod.uid != *uid => Err(unbindable(format!("Pod {key} has UID {}, not {uid}.", pod.uid))),
+            _ if pod.uid != *uid => {
+                Err(Cause::unbindable(format!("Pod {key} has UID {}, not {uid}.", pod.uid)))
+            }
             Some(other) if other != node => {
-                Err(unbindable(format!("Pod {key} is already bound to node {other}.")))
+                Err(Cause::unbindable(format!("Pod {key} is already bound to node {other}.")))
             }
             _ if pod.deleting || pod.is_done() => {
-                Err(unbindable(format!("Pod {key} has ended or is being deleted.")))
+                Err(Cause::unbindable(format!("Pod {key} has ended or is being deleted.")))
             }
-            _ if ledger.node(node).is_none() => {
-                Err(Cause::new(Reason::NodeNotFound, format!("Node {node} does not exist.")))
-            }
+            _ if ledger.node(node).is_none() => Err(Cause::node_not_found(node)),
             _ if !settings.serves(node, ledger) => {
-                Err(unbindable(format!("--node-selector leaves out node {node}.")))
+                Err(Cause::unbindable(format!("--node-selector leaves out node {node}.")))
             }
             _ => match (&self.goal, ledger.node(node)) {
                 // Its scheduler knew nothing of this pod, and may have filled the node since.
@@ -113,10 +113,6 @@ struct Member {
     result: Option<BindResult>,
 }
 
-fn unbindable(message: String) -> Cause {
-    Cause::new(Reason::PodNotBindable, message)
-}
-
 impl Attempt {
     fn is_ready(&self) -> bool {
         self.members.iter().all(|member| member.progress == Progress::Served || member.result.is_some())
@@ -152,7 +148,7 @@ impl Attempt {
                     true => self.awaited().cloned().unwrap_or_else(|| {
                         Cause::new(Reason::WriteRefused, "The writes for the pod's devices took too long.")
                     }),
-                    false => unbindable("The bind call was not repeated in time.".into()),
+                    false => Cause::unbindable("The bind call was not repeated in time."),
                 }
             }),
         }
@@ -242,7 +238,7 @@ impl Binds {
         for request in &requests {
             request.check(ledger, settings)?;
             if !named.insert(&request.pod) {
-                return Err(unbindable(format!("Pod {} is named twice.", request.pod)));
+                return Err(Cause::unbindable(format!("Pod {} is named twice.", request.pod)));
             }
             let Some(id) = self.by_pod.get(&request.pod).copied() else { continue };
             let Some(attempt) = self.attempts.get_mut(&id) else { continue };
@@ -253,12 +249,12 @@ impl Binds {
                 return Ok(id);
             }
             if now < attempt.caller_until {
-                return Err(unbindable(format!("Another call is binding pod {}.", request.pod)));
+                return Err(Cause::unbindable(format!("Another call is binding pod {}.", request.pod)));
             }
             rivals.push(&request.pod);
         }
         for pod in rivals {
-            self.end(pod, Err(unbindable(format!("A later call has taken over pod {pod}."))));
+            self.end(pod, Err(Cause::unbindable(format!("A later call has taken over pod {pod}."))));
         }
         Ok(self.start_attempt(requests, ledger, until, now))
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{BindResult, Clock, State, snapshots::LazySnapshot};
 use crate::{
-    model::{Cause, Kind, Means, Moment, ObjectKey, Placeholder, Pod, PodKey, Reason, Write},
+    model::{Cause, Kind, Means, Moment, ObjectKey, Placeholder, Pod, PodKey, Reason, Write, time_between},
     plan::{
         Action, VictimCall,
         nomination::{
@@ -203,9 +203,7 @@ impl State {
             .filter_map(|pod| pod.condition.as_ref().filter(|told| !told.status))
             .map(|told| told.since)
             .min();
-        let waited = since
-            .and_then(|since| Duration::try_from(clock.wall.duration_since(since)).ok())
-            .unwrap_or_default();
+        let waited = since.map(|since| time_between(since, clock.wall)).unwrap_or_default();
         let saving = self.settings.saving.filter(|_| own.is_none()).filter(|saving| {
             // `since` was rounded down to a whole second.
             let left = saving
