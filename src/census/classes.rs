@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::DeviceCount;
 use crate::{
-    ledger::{Balance, DeviceState, Ledger, PoolView, SetBalance, Standing, Use, consumed},
+    ledger::{Balance, DeviceState, Ledger, PoolView, SetBalance, Use, consumed},
     model::{ClassName, Device, Name, Node, NodeName, PoolId, Reach},
     selector::{SelectorSet, Selectors, Tainter},
 };
@@ -156,9 +156,7 @@ impl PoolSurvey<'_> {
     }
 
     fn is_saving(&self, used: &Use) -> bool {
-        used.standing == Standing::Saved
-            || (self.own_namespace.is_none_or(|own| used.holder.namespace == own)
-                && self.ledger.claim(&used.holder).is_some_and(|claim| claim.placeholder().is_some()))
+        used.is_saving && self.own_namespace.is_none_or(|own| used.holder.namespace == own)
     }
 
     fn taken_of(&self, device: &Device) -> Taken {

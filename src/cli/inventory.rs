@@ -10,7 +10,7 @@ use crate::{
     ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
     model::{
         Attribute, Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, PodKey, Quantity,
-        Reach, Requirement, Scalar, Slice, Timestamp, is_placeholder,
+        Reach, Requirement, Scalar, Slice, Timestamp,
     },
     selector::{SelectorSet, Selectors, Tainter},
 };
@@ -246,8 +246,7 @@ impl Survey<'_> {
             let consumers = self.ledger.claim(key).into_iter().flat_map(|claim| &claim.reserved_for);
             let consumers = consumers.map(|consumer| consumer.name.clone()).collect();
             let since = self.ledger.claim(key).and_then(|claim| held_since(claim, self.ledger));
-            let claim =
-                self.ledger.claim(key).filter(|claim| is_placeholder(key) && claim.reserved_for.is_empty());
+            let claim = self.ledger.claim(key).filter(|claim| self.ledger.is_saving(claim));
             let saved_for = claim.and_then(|claim| Some(claim.placeholder()?.pod.clone()));
             Holder { namespace: key.namespace.clone(), claim: key.name.clone(), consumers, since, saved_for }
         };

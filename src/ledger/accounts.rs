@@ -21,11 +21,17 @@ impl Accounts {
         self.usage.get(pool).unwrap_or(&self.unused)
     }
 
-    pub fn charge(&mut self, holder: &ClaimKey, standing: Standing, allocation: &Allocation) {
+    pub fn charge(
+        &mut self,
+        holder: &ClaimKey,
+        standing: Standing,
+        is_saving: bool,
+        allocation: &Allocation,
+    ) {
         self.journal.note_usage(allocation);
         for result in allocation.occupying() {
             let usage = Arc::make_mut(self.usage.entry(result.pool_id()).or_default());
-            usage.add(&result.device, Use::new(holder, standing, result));
+            usage.add(&result.device, Use { is_saving, ..Use::new(holder, standing, result) });
         }
     }
 

@@ -37,12 +37,14 @@ impl Ledger {
             was_stored != stored
                 || (old.is_none() && new.as_ref().is_some_and(|claim| claim.owner.is_none())),
         );
-        if was_stored != stored {
+        let [was_saving, is_saving] =
+            [&old, &new].map(|claim| claim.as_ref().is_some_and(|claim| self.is_saving(claim)));
+        if was_stored != stored || was_saving != is_saving {
             if let Some(allocation) = was_stored {
                 self.end_use(key, Standing::Stored, allocation, None);
             }
             if let Some(allocation) = stored {
-                self.accounts.charge(key, Standing::Stored, allocation);
+                self.accounts.charge(key, Standing::Stored, is_saving, allocation);
             }
             self.unaudited.extend(was_stored.into_iter().chain(stored).flat_map(pools_of));
         }

@@ -1,7 +1,6 @@
 //! The state of a device, such as free or tainted, as `claimant devices` and the metrics show it.
 
 use super::Use;
-use crate::model::is_placeholder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,7 +27,7 @@ impl DeviceState {
             [] if !offered => Self::Unavailable,
             [] if tainted => Self::Tainted,
             [] => Self::Free,
-            _ if uses.iter().all(|u| is_placeholder(&u.holder)) => Self::Saved,
+            _ if uses.iter().all(|u| u.is_saving) => Self::Saved,
             _ if uses.iter().all(|u| u.share.is_some()) => Self::Shared,
             _ => Self::Allocated,
         }

@@ -83,7 +83,8 @@ impl Ledger {
             self.end_use(claim, standing, allocation, successor);
         }
         for (claim, standing, allocation) in taken {
-            self.accounts.charge(claim, standing, allocation);
+            let is_saving = self.claim(claim).is_some_and(|claim| self.is_saving(claim));
+            self.accounts.charge(claim, standing, is_saving, allocation);
         }
         if let Some(Pending::Binding(Binding { pod, node, .. })) = &old {
             self.pending.bindings_by_node.remove(node.clone(), &pod.key);

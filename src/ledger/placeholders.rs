@@ -44,6 +44,14 @@ impl Ledger {
         claim.placeholder().filter(|_| self.placeholders.namespace.as_ref() == Some(&claim.key.namespace))
     }
 
+    /// Whether the claim's devices are shown as saved. Any tenant can copy a placeholder's name and label, and a
+    /// command may not know our namespace, but no placeholder is ever reserved.
+    pub fn is_saving(&self, claim: &Claim) -> bool {
+        claim.placeholder().is_some()
+            && claim.reserved_for.is_empty()
+            && self.placeholders.namespace.as_ref().is_none_or(|own| *own == claim.key.namespace)
+    }
+
     /// The nomination that this placeholder stores.
     pub fn nomination(&self, key: &ClaimKey) -> Option<(&Arc<Claim>, &Arc<Nomination>)> {
         let claim = self.claim(key).filter(|claim| !claim.deleting)?;
@@ -151,7 +159,7 @@ impl Ledger {
             self.end_use(&key, Standing::Saved, &old, new.as_deref());
         }
         if let Some(new) = new {
-            self.accounts.charge(&key, Standing::Saved, &new);
+            self.accounts.charge(&key, Standing::Saved, true, &new);
             self.placeholders.saved.insert(key, new);
         }
         self.effects.claims.extend(self.placeholders.by_uid.get(uid).cloned());

@@ -26,6 +26,8 @@ pub enum Standing {
 pub struct Use {
     pub holder: ClaimKey,
     pub standing: Standing,
+    /// The holder is a placeholder, so the device is idle.
+    pub is_saving: bool,
     /// What a share consumes, by canonical name. Without one, the use is exclusive.
     pub share: Option<Vec<(Name, Quantity)>>,
     pub extra: Option<Arc<ExtraAccounting>>,
@@ -34,7 +36,7 @@ pub struct Use {
 impl Use {
     pub fn new(holder: &ClaimKey, standing: Standing, result: &DeviceResult) -> Self {
         let share = result.share_id.is_some().then(|| result.consumed().collect());
-        Self { holder: holder.clone(), standing, share, extra: result.extra.clone() }
+        Self { holder: holder.clone(), standing, is_saving: false, share, extra: result.extra.clone() }
     }
 
     /// What the use itself draws: each counter set and counter, with its amount.

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, ClaimKey, Name, NodeName, Pod, PodKey, Timestamp, Uid};
+use super::{Allocation, Name, NodeName, Pod, PodKey, Timestamp, Uid};
 
 /// Its value is the UID of the pod, or of a group's first.
 pub const SAVED_FOR_LABEL: &str = "claimant/saved-for";
@@ -16,7 +16,6 @@ pub const SAVED_FOR_POD_ANNOTATION: &str = "claimant/saved-for-pod";
 pub const NOMINATION_ANNOTATION: &str = "claimant/nomination";
 /// The only request of a placeholder, and the class that it names. No such class need exist.
 pub const PLACEHOLDER_REQUEST: &str = "saved";
-const NAME_PREFIX: &str = "claimant-saved-";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placeholder {
@@ -101,10 +100,5 @@ impl Victim {
 
 /// Fixed, so that a leader which does not know of its predecessor's cannot make a second. The nomination has no `serial`.
 pub fn placeholder_name(pod: &Uid, serial: Option<usize>) -> Name {
-    format!("{NAME_PREFIX}{pod}{}", serial.map(|serial| format!("-{serial}")).unwrap_or_default()).into()
-}
-
-/// By the name alone, so only for how a device's holder is shown.
-pub fn is_placeholder(claim: &ClaimKey) -> bool {
-    claim.name.starts_with(NAME_PREFIX)
+    format!("claimant-saved-{pod}{}", serial.map(|serial| format!("-{serial}")).unwrap_or_default()).into()
 }

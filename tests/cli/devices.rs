@@ -74,3 +74,25 @@ fn a_saved_device_says_for_whom() {
     assert_eq!(holders("-n ml")[0]["savedFor"], "ml/large");
     assert_eq!(holders("-n other"), json!([]));
 }
+
+#[test]
+fn a_tenant_cannot_pass_its_claim_off_as_a_placeholder() {
+    let named = json!({"name": "claimant-saved-1234-1"});
+    let labelled = json!({
+        "name": "claimant-saved-1234-2",
+        "labels": {"claimant/saved-for": "1234"},
+        "annotations": {"claimant/saved-for-pod": "ml/large"},
+    });
+    let unreserved =
+        with(with(holding("", "gpu-0", None), "metadata", named), "status.reservedFor", json!([]));
+    let in_use = with(holding("user", "gpu-1", None), "metadata", labelled);
+    let waiting = with(pod("p"), "spec.nodeName", "node-a");
+    let input = list(cluster(0).into_iter().chain(node("node-a", 2)).chain([unreserved, in_use, waiting]));
+
+    let devices = claimant("devices -f - -o json --node node-a", &input).json();
+    let states = [0, 1].map(|index| &devices["nodes"][0]["pools"][0]["devices"][index]["state"]);
+    assert_eq!(states, ["allocated", "allocated"]);
+    assert_eq!(claimant("status -f - -o json", &input).json()["classes"][0]["saved"], 0);
+    let message = claimant("explain p -f - -o json", &input).json()["message"].to_string();
+    assert!(message.contains("claimant-saved-1234-1") && !message.contains("are saved"), "{message}");
+}

@@ -4,8 +4,6 @@ mod conflict;
 mod report;
 mod wording;
 
-use std::collections::BTreeSet;
-
 use super::{
     problem::{Ask, Listing, NeedId, Problem},
     search::Search,
@@ -13,7 +11,7 @@ use super::{
 use crate::{
     allocator::Filter,
     ledger::{Defect, PoolView, Use},
-    model::{ClaimKey, Consumption, Name, Quantity, named},
+    model::{Consumption, Name, Quantity, named},
 };
 
 pub use report::*;
@@ -43,11 +41,15 @@ fn request_id(problem: &Problem, need: NeedId) -> RequestId {
 
 fn funnel(problem: &Problem, ask: &Ask) -> Funnel {
     let devices = &problem.inventory.devices;
-    let loss = |(filter, lost): &(Filter, Vec<usize>)| Loss {
-        filter: filter.clone(),
-        devices: lost.len(),
-        example: devices[lost[0]].id(),
-        holders: holders(filter, lost.iter().map(|&device| &devices[device])),
+    let loss = |(filter, lost): &(Filter, Vec<usize>)| {
+        let uses = uses_behind(filter, lost.iter().map(|&device| &devices[device]));
+        Loss {
+            filter: filter.clone(),
+            devices: lost.len(),
+            example: devices[lost[0]].id(),
+            holders: uses.iter().map(|used| used.holder.clone()).collect(),
+            placeholders: uses.iter().filter(|used| used.is_saving).map(|used| used.holder.clone()).collect(),
+        }
     };
     let mut losses: Vec<_> = ask.losses.iter().map(loss).collect();
     losses.sort_by_key(|loss| loss.filter.stage());
@@ -61,7 +63,7 @@ fn funnel(problem: &Problem, ask: &Ask) -> Funnel {
     }
 }
 
-fn holders<'a>(filter: &Filter, lost: impl Iterator<Item = &'a Listing<'a>>) -> BTreeSet<ClaimKey> {
+fn uses_behind<'a>(filter: &Filter, lost: impl Iterator<Item = &'a Listing<'a>>) -> Vec<&'a Use> {
     let mut uses: Vec<&Use> = Vec::new();
     let mut seen = Vec::new();
     for listing in lost {
@@ -76,7 +78,7 @@ fn holders<'a>(filter: &Filter, lost: impl Iterator<Item = &'a Listing<'a>>) -> 
             _ => {}
         }
     }
-    uses.into_iter().map(|used| used.holder.clone()).collect()
+    uses
 }
 
 /// Whether the use of this device has a part in what a pool's counters lack.

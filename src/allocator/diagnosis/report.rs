@@ -62,6 +62,9 @@ pub struct Loss {
     /// The claims that hold these devices, their capacity or their counters.
     #[serde(serialize_with = "texts", skip_serializing_if = "BTreeSet::is_empty")]
     pub holders: BTreeSet<ClaimKey>,
+    /// Those of them that only save devices for a pod that waits.
+    #[serde(skip)]
+    pub placeholders: BTreeSet<ClaimKey>,
 }
 
 /// Requests that cannot all be met under these constraints and limits.

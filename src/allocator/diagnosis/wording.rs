@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, fmt};
 
 use super::report::*;
-use crate::model::is_placeholder;
 use crate::{
     allocator::{Filter, MAX_RESULTS},
     model::{Cause, ClaimKey, Reason},
@@ -36,9 +35,7 @@ impl Diagnosis {
         if !holders.is_empty() && reason != Reason::NoMatchingDevices {
             message += &format!(" Held by {}.", holders_as(&holders));
         }
-        if self.losses().flat_map(|loss| &loss.holders).any(is_placeholder)
-            && reason != Reason::NoMatchingDevices
-        {
+        if self.losses().any(|loss| !loss.placeholders.is_empty()) && reason != Reason::NoMatchingDevices {
             message += " Some are saved for a pod that waits for them.";
         }
         let lacks_devices = reason == Reason::NoMatchingDevices;
@@ -94,7 +91,7 @@ impl Diagnosis {
     }
 
     fn holders(&self) -> BTreeSet<&ClaimKey> {
-        self.losses().flat_map(|loss| &loss.holders).filter(|holder| !is_placeholder(holder)).collect()
+        self.losses().flat_map(|loss| loss.holders.difference(&loss.placeholders)).collect()
     }
 
     fn describe(&self, conflict: &Conflict) -> (Reason, String) {
