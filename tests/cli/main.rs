@@ -8,6 +8,7 @@ mod files;
 mod groups;
 mod habits;
 mod hand_written;
+mod manual;
 mod node_changes;
 mod packing;
 mod pod_groups;

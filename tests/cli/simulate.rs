@@ -136,3 +136,27 @@ fn input_without_pods_says_what_it_had_instead() {
     assert_eq!((ran.status, ran.each("name").len()), (0, 0));
     assert!(ran.stderr.contains("no Pod") && ran.stderr.contains("ignored 1 Job"), "{}", ran.stderr);
 }
+
+#[test]
+fn a_node_whose_kubelet_would_take_the_cpus_from_the_gpus_zone_comes_first() {
+    let mut objects = cluster(0);
+    // The first would win by its name, and as the fuller.
+    for (name, zone, gpus) in [("apart", 1, 1), ("close", 0, 2)] {
+        let [node, mut slice] = node(name, gpus);
+        for device in slice["spec"]["devices"].as_array_mut().unwrap() {
+            device["attributes"] = json!({"resource.kubernetes.io/numaNode": {"int": zone}});
+        }
+        let resources = json!([{"name": "cpu", "available": 4}, {"name": "memory", "available": "8Gi"}]);
+        let topology = json!({
+            "apiVersion": "topology.node.k8s.io/v1alpha2",
+            "kind": "NodeResourceTopology",
+            "metadata": {"name": name},
+            "attributes": [{"name": "topologyManagerPolicy", "value": "single-numa-node"}],
+            "zones": (["node-0", "node-1"].map(|name| json!({"name": name, "type": "Node", "resources": resources}))),
+        });
+        objects.extend([node, slice, topology]);
+    }
+    let guaranteed = json!([{"name": "main", "resources": {"limits": {"cpu": 2, "memory": "1Gi"}}}]);
+    objects.push(with(pod("p"), "spec.containers", guaranteed));
+    assert_eq!(claimant("simulate -f - -o json", list(objects)).each("node"), ["close"]);
+}
