@@ -11,7 +11,7 @@ use crate::{
     model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
     scoring::{Scorer, Snapshot},
     selector::Selectors,
-    wire::Source,
+    wire::{Interner, Source},
 };
 
 pub struct World {
@@ -26,13 +26,14 @@ pub struct Objects {
     pub ledger: Ledger,
     pub extras: Extras,
     order: Vec<PodKey>,
+    interner: Interner,
 }
 
 impl Objects {
     pub fn new(tuning: &Tuning) -> Self {
         let mut ledger = Ledger::default();
         ledger.ignores_node_taints = tuning.ignore_node_taints;
-        Self { ledger, extras: Extras::default(), order: Vec::new() }
+        Self { ledger, extras: Extras::default(), order: Vec::new(), interner: Interner::default() }
     }
 
     /// Takes over what the cluster's API has, which the objects alone do not show.
@@ -74,7 +75,8 @@ impl Objects {
         }
     }
 
-    pub fn add(&mut self, object: Object) {
+    pub fn add(&mut self, mut object: Object) {
+        self.interner.intern(&mut object);
         if let Object::Pod(pod) = &object
             && self.ledger.any_pod(&pod.key).is_none()
         {

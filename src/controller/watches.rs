@@ -1,24 +1,20 @@
 //! Feeds the state from the API server.
 
-use std::{collections::BTreeSet, hash::Hash, num::NonZeroUsize, sync::Arc};
+use std::collections::BTreeSet;
 
-use lru::LruCache;
 use tracing::{info, warn};
 
 use super::{Handle, Stop};
 use crate::{
     cluster::{CallError, Change, Raw},
-    model::{Kind, NodeRequirements, Object, ObjectKey, Phase, Pod, Scheduling, Version, printable},
+    model::{Kind, Object, ObjectKey, Phase, Pod, Version, printable},
     plan::Event,
-    wire::{self, Detail, Source},
+    wire::{self, Detail, Interner, Source},
 };
 
 const NO_DRA: &str = "the API server serves no DRA API. Kubernetes 1.34 and later do by default. Older releases need \
     --feature-gates=DynamicResourceAllocation=true, and --runtime-config=resource.k8s.io/v1beta1=true (1.32, 1.33) or \
     --runtime-config=resource.k8s.io/v1alpha3=true (1.31)";
-
-/// How many distinct pod templates are remembered, so that their pods share one copy.
-const RECENT_TEMPLATES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub(super) fn follow(handle: Handle, kind: Kind, detail: Detail) -> impl Future<Output = Stop> {
     let topic = Source::of(kind).plural;
@@ -39,7 +35,7 @@ async fn feed(handle: Handle, kind: Kind, detail: Detail) -> Stop {
         unserved: false,
         listed: BTreeSet::new(),
         held_back: Vec::new(),
-        recent: Recent::default(),
+        interner: Interner::default(),
     };
     loop {
         let following = handle.cluster.follow(
@@ -93,34 +89,7 @@ struct Feed<'a> {
     listed: BTreeSet<ObjectKey>,
     /// The objects of a list of claims or slices. The guard must see all of it or none.
     held_back: Vec<Object>,
-    recent: Recent,
-}
-
-/// What recent pods have had in common.
-struct Recent {
-    scheduling: LruCache<Arc<Scheduling>, ()>,
-    requirements: LruCache<Arc<NodeRequirements>, ()>,
-}
-
-impl Default for Recent {
-    fn default() -> Self {
-        Self { scheduling: LruCache::new(RECENT_TEMPLATES), requirements: LruCache::new(RECENT_TEMPLATES) }
-    }
-}
-
-impl Recent {
-    fn share(&mut self, object: &mut Object) {
-        fn share<T: Eq + Hash>(recent: &mut LruCache<Arc<T>, ()>, value: &mut Arc<T>) {
-            match recent.get_key_value(value) {
-                Some((known, ())) => *value = known.clone(),
-                None => drop(recent.put(value.clone(), ())),
-            }
-        }
-        if let Object::Pod(Pod { scheduling: Some(scheduling), .. }) = object {
-            share(&mut self.requirements, &mut Arc::make_mut(scheduling).requirements);
-            share(&mut self.scheduling, scheduling);
-        }
-    }
+    interner: Interner,
 }
 
 impl Feed<'_> {
@@ -138,7 +107,7 @@ impl Feed<'_> {
         };
         match change {
             Change::Applied(mut object) => {
-                self.recent.share(&mut object);
+                self.interner.intern(&mut object);
                 if let Object::Claim(claim) = &object {
                     *handle.newest_claim.lock() = claim.version;
                 }
@@ -175,7 +144,7 @@ impl Feed<'_> {
             Change::Listed(object) if Kind::JUDGED_BY.contains(&kind) => self.held_back.push(object),
             // One at a time, so that no review waits for a long list.
             Change::Listed(mut object) => {
-                self.recent.share(&mut object);
+                self.interner.intern(&mut object);
                 self.listed.insert(object.key());
                 observe(Event::Applied(object.into()));
             }

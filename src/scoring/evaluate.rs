@@ -85,7 +85,9 @@ impl<'a> Evaluator<'a> {
         // A later call may have more budget left.
         if !verdict.as_ref().is_err_and(|refusal| refusal.reason == RefusalReason::UNDECIDED) {
             if cached.verdicts.len() <= info.slot {
-                cached.verdicts.resize(info.slot + 1, None);
+                let length = self.snapshot.nodes.len().max(info.slot + 1);
+                cached.verdicts.reserve_exact(length - cached.verdicts.len());
+                cached.verdicts.resize(length, None);
             }
             cached.verdicts[info.slot] = Some((info.generation, verdict.clone()));
         }
@@ -187,9 +189,8 @@ impl<'a> Evaluator<'a> {
         let prices = self.snapshot.prices()?;
         let before = &self.snapshot.stock(info)?.stock;
         let after = devices.stock.as_ref().unwrap_or(before);
-        Some(
-            prices.waste(after, info.room(requests)) - prices.waste(before, info.room(&Resources::default())),
-        )
+        let present = info.waste(|| prices.waste(before, info.room(&Resources::default())));
+        Some(prices.waste(after, info.room(requests)) - present)
     }
 
     /// Finds the devices, and on a node that is held to one zone, the zone.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::{
     fit::backing_class,
     ledger::Ledger,
-    model::{HostPort, Name, Node, NodeRequirements, PODS, Pod, Resources, is_extended_resource},
+    model::{HostPort, Name, Node, NodeRequirements, Pod, Resources, is_extended_resource},
 };
 
 /// What the node is: no eviction changes these.
@@ -44,9 +44,7 @@ pub fn has_room_on(node: &Arc<Node>, pod: &Pod, ledger: &Ledger) -> Result<(), R
 
 /// What the node's pods leave.
 pub(super) fn has_room(pod: &NodeRequirements, info: &NodeInfo) -> Result<(), Refusal> {
-    // Every real node states a limit. One that was written by hand may not.
-    if let Some(limit) = info.node.allocatable.listed(PODS).filter(|limit| info.pods().len() as u64 >= *limit)
-    {
+    if let Some(limit) = info.pod_limit().filter(|limit| info.pods().len() as u64 >= *limit) {
         return Err(Refusal::by(Filter::TooManyPods, format!("The node is at its limit of {limit} pods.")));
     }
     let taken = |port: &&HostPort| {

@@ -10,9 +10,9 @@ use std::{
 
 use super::{device_load, fragmentation::NodeStock, signature::DeviceDigests, topology::ZoneUsage};
 use crate::{
-    fragmentation::Room,
+    fragmentation::{Room, Waste},
     ledger::{Ledger, NodeView, PoolView},
-    model::{CPU, Fault, Layout, MEMORY, Node, Phase, Pod, PodKey, Resources, Topology},
+    model::{CPU, Fault, Layout, MEMORY, Node, PODS, Phase, Pod, PodKey, Resources, Topology},
     selector::Selectors,
 };
 
@@ -36,6 +36,13 @@ struct PodOnNode {
     device_load: Resources,
 }
 
+/// One resource of a node.
+#[derive(Clone, Copy, Debug, Default)]
+struct Amounts {
+    allocatable: u64,
+    requested: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct NodeInfo {
     /// The node's position in each table of cached verdicts.
@@ -50,8 +57,14 @@ pub(super) struct NodeInfo {
     digests: OnceLock<Arc<DeviceDigests>>,
     /// For the mix of the snapshot that this is in.
     stock: OnceLock<NodeStock>,
+    /// What it wastes as it is, at that snapshot's prices.
+    waste: OnceLock<Waste>,
     pods: Vec<PodOnNode>,
     requested: Resources,
+    /// Every pod asks for these three. They are copied here because a ranking mostly waits for memory.
+    cpu: Amounts,
+    memory: Amounts,
+    pod_limit: Option<u64>,
     has_pods_with_anti_affinity: bool,
 }
 
@@ -124,10 +137,15 @@ impl NodeInfo {
 
     pub fn forget_stock(&mut self) {
         self.stock.take();
+        self.waste.take();
     }
 
     pub fn stock(&self, of: impl FnOnce() -> NodeStock) -> &NodeStock {
         self.stock.get_or_init(of)
+    }
+
+    pub fn waste(&self, of: impl FnOnce() -> Waste) -> Waste {
+        *self.waste.get_or_init(of)
     }
 
     /// What the node has free beside these requests.
@@ -150,16 +168,34 @@ impl NodeInfo {
         self.has_pods_with_anti_affinity
     }
 
+    /// Every real node states one. One that was written by hand may not.
+    pub fn pod_limit(&self) -> Option<u64> {
+        self.pod_limit
+    }
+
+    fn amounts(&self, resource: &str) -> Amounts {
+        match resource {
+            CPU => self.cpu,
+            MEMORY => self.memory,
+            _ => self.look_up(resource),
+        }
+    }
+
+    fn look_up(&self, resource: &str) -> Amounts {
+        Amounts { allocatable: self.node.allocatable.get(resource), requested: self.requested.get(resource) }
+    }
+
     pub fn allocatable(&self, resource: &str) -> u64 {
-        self.node.allocatable.get(resource)
+        self.amounts(resource).allocatable
     }
 
     pub fn requested(&self, resource: &str) -> u64 {
-        self.requested.get(resource)
+        self.amounts(resource).requested
     }
 
     pub fn free(&self, resource: &str) -> u64 {
-        self.allocatable(resource).saturating_sub(self.requested(resource))
+        let Amounts { allocatable, requested } = self.amounts(resource);
+        allocatable.saturating_sub(requested)
     }
 
     pub fn add_pod(&mut self, pod: &Arc<Pod>, device_load: Resources) {
@@ -179,6 +215,10 @@ impl NodeInfo {
             self.requested.add(&entry.pod.requirements().requests);
             self.requested.add(&entry.device_load);
         }
+        self.cpu = self.look_up(CPU);
+        self.memory = self.look_up(MEMORY);
+        self.pod_limit = self.node.allocatable.listed(PODS);
+        self.waste.take();
         let has_any = self.pods().any(|pod| !pod.scheduling().anti_affinity.is_empty());
         self.has_pods_with_anti_affinity = has_any;
     }

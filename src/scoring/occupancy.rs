@@ -123,7 +123,7 @@ impl<'a> Occupancy<'a> {
             }
         }
         let pods = info.pods().len() as u64;
-        if let Some(limit) = info.node.allocatable.listed(PODS).filter(|limit| pods >= *limit) {
+        if let Some(limit) = info.pod_limit().filter(|limit| pods >= *limit) {
             node.lacking.set(&Name::new_static(PODS), pods + 1 - limit);
         }
         for port in &pod.ports {

@@ -69,11 +69,13 @@ pub fn quote(value: &Value) -> String {
     }
 }
 
-/// Collects without spare capacity, which would stay allocated as long as the object is cached.
+/// Collects without spare capacity, which would stay allocated as long as the object is cached. Shrinking in
+/// place would leave a hole behind each list, and scatter what fills those.
 pub fn tight<T>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut items: Vec<T> = items.into_iter().collect();
-    items.shrink_to_fit();
-    items
+    let mut loose = Vec::from_iter(items);
+    let mut exact = Vec::with_capacity(loose.len());
+    exact.append(&mut loose);
+    exact
 }
 
 /// Converts each item of the list in `field`, placing a fault at the item's index.

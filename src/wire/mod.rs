@@ -6,6 +6,7 @@ mod call;
 mod claim;
 mod class;
 mod disruption;
+mod interner;
 mod json;
 mod limits;
 mod membership;
@@ -27,6 +28,7 @@ mod volume;
 mod write;
 
 pub use call::{FIELD_MANAGER, Request};
+pub use interner::Interner;
 pub use json::parse;
 pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use pod_review::{NewBinding, NewPod, PodChange};

@@ -13,7 +13,7 @@ use crate::{
     fit::{Need, Needs, backing_class},
     ledger::{NodeView, Pool, PoolView, Use, consumed},
     model::{
-        Alternative, Amount, ClaimKey, Device, Name, PODS, PoolId, Quantity, Request, Slice, canonical,
+        Alternative, Amount, ClaimKey, Device, Name, PoolId, Quantity, Request, Slice, canonical,
         is_extended_resource, named,
     },
     scoring::{Snapshot, class_usage::reachable, node_info::NodeInfo},
@@ -241,7 +241,7 @@ impl<'a> Sums<'a> {
             _ if !checks_room => UNLIMITED,
             Measure::Resource(name) => info.free(name).into(),
             Measure::Pods => {
-                let limit = info.node.allocatable.listed(PODS);
+                let limit = info.pod_limit();
                 limit.map_or(UNLIMITED, |limit| limit.saturating_sub(info.pods().len() as u64).into())
             }
         }
