@@ -2,11 +2,12 @@
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::page;
 use crate::{
-    cluster::{CallError, Cluster, Connection, GUARD_IN_FORCE_ANNOTATION, LEASE, LEASES},
+    cluster::{CallError, Cluster, Connection, GUARD_IN_FORCE_ANNOTATION, LEASE, LEASES, Raw},
     guard::{CONFIGURATIONS, Registration},
     input::{DumpHeader, Unlisted},
     model::{Kind, Timestamp},
@@ -56,7 +57,7 @@ impl Lister {
 
     /// Hands over each object of a kind, if the cluster serves it. The JSON may lack `kind` and `apiVersion`.
     pub fn list(&mut self, source: Source, mut each: impl FnMut(Resource, &str)) -> Result<()> {
-        let resource = self.runtime.block_on(self.cluster.discover(source))?;
+        let resource = self.discover(source)?;
         ensure!(
             resource.is_some() || source != Source::of(Kind::Slice),
             "the cluster does not serve ResourceSlices: enable the resource.k8s.io API and the \
@@ -64,16 +65,7 @@ impl Lister {
         );
         let Some(resource) = resource else { return Ok(()) };
         self.header.served.insert(source.plural.into(), resource.version.into());
-        let mut count = 0;
-        let mut list = |namespace| {
-            self.runtime.block_on(self.cluster.list_in_large_pages(resource, namespace, |raw| {
-                each(resource, raw.json());
-                count += 1;
-                if count % 100 == 1 {
-                    self.spinner.set_message(format!("Reading {}: {count}", source.plural));
-                }
-            }))
-        };
+        let mut list = |namespace| self.list_in(resource, namespace, |raw| each(resource, raw.json()));
         if if_allowed(list(None))?.is_none() {
             // A kind that has no namespaces is not served in one.
             let in_own = match list(Some(&self.namespace)) {
@@ -86,22 +78,66 @@ impl Lister {
         Ok(())
     }
 
+    /// Hands over each object in one namespace or in all, or fails.
+    pub fn list_in(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+        mut each: impl FnMut(&Raw),
+    ) -> Result<(), CallError> {
+        let mut count = 0;
+        let list = self.cluster.list_in_large_pages(resource, namespace, |raw| {
+            each(raw);
+            count += 1;
+            if count % 100 == 1 {
+                self.spinner.set_message(format!("Reading {}: {count}", resource.source.plural));
+            }
+        });
+        self.runtime.block_on(list).map(drop)
+    }
+
+    /// The objects in one namespace or in all whose `field` has this value.
+    pub fn select(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+        field: &str,
+        value: &str,
+    ) -> Result<Vec<Value>, CallError> {
+        let path = format!("{}?fieldSelector={field}%3D{value}", resource.collection(namespace));
+        let list: Value = self.runtime.block_on(self.cluster.fetch(Request::get(path)))?;
+        Ok(list["items"].as_array().cloned().unwrap_or_default())
+    }
+
+    pub fn discover(&self, source: Source) -> Result<Option<Resource>, CallError> {
+        self.runtime.block_on(self.cluster.discover(source))
+    }
+
+    pub fn get<T: DeserializeOwned>(
+        &self,
+        source: Source,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<T>, CallError> {
+        self.runtime.block_on(self.cluster.get(source.stable().object(namespace, name)))
+    }
+
     /// Hands over claimant's webhook configurations, and the Leases that have its name.
     pub fn installation(&mut self, mut each: impl FnMut(Resource, &str)) -> Result<()> {
         let mut home = None;
         for (source, name) in CONFIGURATIONS {
-            if let Some(object) = self.get(source, None, name)? {
+            if let Some(object) = self.get_or_note(source, None, name)? {
                 home = home.or(Registration::of(&object).namespace);
                 each(source.stable(), &object.to_string());
             }
         }
-        let path = format!("{}?fieldSelector=metadata.name%3D{LEASE}", LEASES.stable().collection(None));
-        let leases = match if_allowed(self.runtime.block_on(self.cluster.fetch::<Value>(Request::get(path))))?
-        {
-            Some(list) => list["items"].as_array().cloned().unwrap_or_default(),
-            None => {
-                Vec::from_iter(self.get(LEASES, Some(home.as_deref().unwrap_or(USUAL_NAMESPACE)), LEASE)?)
-            }
+        let leases = match if_allowed(self.select(LEASES.stable(), None, "metadata.name", LEASE))? {
+            Some(leases) => leases,
+            None => Vec::from_iter(self.get_or_note(
+                LEASES,
+                Some(home.as_deref().unwrap_or(USUAL_NAMESPACE)),
+                LEASE,
+            )?),
         };
         if leases.iter().any(|lease| lease["metadata"]["annotations"][GUARD_IN_FORCE_ANNOTATION].is_string())
         {
@@ -117,13 +153,16 @@ impl Lister {
         &self.namespace
     }
 
+    pub fn header(&self) -> &DumpHeader {
+        &self.header
+    }
+
     pub fn finish(self) -> DumpHeader {
         self.header
     }
 
-    fn get(&mut self, source: Source, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
-        let path = source.stable().object(namespace, name);
-        let found = if_allowed(self.runtime.block_on(self.cluster.get(path)))?;
+    fn get_or_note(&mut self, source: Source, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
+        let found = if_allowed(self.get(source, namespace, name))?;
         self.header
             .unseen
             .extend(found.is_none().then(|| Unlisted { resource: source.plural.into(), except: None }));

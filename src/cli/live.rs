@@ -1,25 +1,24 @@
-//! Reads a cluster once, as far as the user's role allows.
+//! Reads just the kinds that one question needs, and says what the user's role hides of them.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use indicatif::ProgressBar;
 use serde::Serialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{
-    lister::KINDS,
+    lister::{KINDS, Lister},
     options::Tuning,
     page::{self, Page},
     world::{Objects, World},
 };
 use crate::{
-    cluster::{CallError, Cluster, Connection},
+    cluster::{CallError, Connection},
     input::{Details, Extras, PodDetails, Unlisted},
     ledger::Ledger,
     model::{Kind, Pod, PodKey},
     scoring::Scorer,
-    wire::{self, Detail, Request, Resource, Source},
+    wire::{self, Detail, Resource, Source},
 };
 
 /// Something that could not be read, and how that bends the answer.
@@ -89,9 +88,7 @@ fn effect(kind: Kind) -> &'static str {
 }
 
 pub struct Reader {
-    cluster: Cluster,
-    runtime: tokio::runtime::Runtime,
-    spinner: ProgressBar,
+    lister: Lister,
     /// Where to look when the whole cluster may not be read.
     pub namespace: String,
     /// The pods in question may be in any namespace.
@@ -104,15 +101,10 @@ pub struct Reader {
 impl Reader {
     pub fn connect(connection: &Connection, namespace: Option<&str>, tuning: &Tuning) -> Result<Self> {
         let scorer = tuning.scorer()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let cluster = runtime.block_on(connection.connect())?;
-        let namespace = namespace.unwrap_or(cluster.namespace()).into();
-        let spinner = page::progress("Reading the cluster");
+        let lister = Lister::connect(connection, namespace)?;
         Ok(Self {
-            cluster,
-            runtime,
-            spinner,
-            namespace,
+            namespace: lister.namespace().into(),
+            lister,
             all_namespaces: false,
             objects: Objects::new(tuning),
             scorer,
@@ -150,24 +142,16 @@ impl Reader {
 
     /// Reads the workloads, quotas or events in scope. Events are selected by their `reason`.
     pub fn add_details(&mut self, source: Source, reason: Option<&str>) -> Result<Option<Gap>> {
-        let Some(resource) = self.discover(source)? else { return Ok(None) };
+        let Some(resource) = self.lister.discover(source)? else { return Ok(None) };
         let scope = self.scope();
         let details = &mut self.objects.extras.details;
         let listed = match reason {
-            Some(reason) => {
-                let path =
-                    format!("{}?fieldSelector=reason%3D{reason}", resource.collection(scope.as_deref()));
-                self.runtime.block_on(self.cluster.fetch::<Value>(Request::get(path))).map(|list| {
-                    let items = list["items"].as_array().into_iter().flatten();
-                    items.for_each(|item| details.add(source.kind, item.clone()));
-                })
-            }
-            None => {
-                let list = self.cluster.list_in_large_pages(resource, scope.as_deref(), |raw| {
-                    details.add(source.kind, serde_json::from_str(raw.json()).unwrap_or_default());
-                });
-                self.runtime.block_on(list).map(drop)
-            }
+            Some(reason) => self.lister.select(resource, scope.as_deref(), "reason", reason).map(|items| {
+                items.into_iter().for_each(|item| details.add(source.kind, item));
+            }),
+            None => self.lister.list_in(resource, scope.as_deref(), |raw| {
+                details.add(source.kind, serde_json::from_str(raw.json()).unwrap_or_default());
+            }),
         };
         match listed {
             Err(CallError::Forbidden(cause)) => {
@@ -178,10 +162,18 @@ impl Reader {
         }
     }
 
+    /// Reads claimant's Lease and webhook configurations.
+    pub fn add_installation(&mut self) -> Result<()> {
+        let extras = &mut self.objects.extras;
+        self.lister.installation(|resource, json| drop(extras.take(resource.source.kind, json)))?;
+        extras.header = Some(self.lister.header().clone());
+        Ok(())
+    }
+
     /// Reads one pod, if it exists. Listing pods takes another right than getting one.
     pub fn pod(&mut self, name: &str) -> Result<()> {
-        let path = Source::of(Kind::Pod).stable().object(Some(&self.namespace), name);
-        let pod: Option<Box<RawValue>> = self.runtime.block_on(self.cluster.get(path))?;
+        let pod: Option<Box<RawValue>> =
+            self.lister.get(Source::of(Kind::Pod), Some(&self.namespace), name)?;
         let Some(pod) = pod else { return Ok(()) };
         self.objects
             .extras
@@ -210,7 +202,7 @@ impl Reader {
                 None
             }
             Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology | Kind::DisruptionBudget => {
-                self.discover(Source::of(kind))?
+                self.lister.discover(Source::of(kind))?
             }
             _ => Some(self.discover_dra(kind)?),
         };
@@ -237,12 +229,8 @@ impl Reader {
         (world, self.gaps)
     }
 
-    fn discover(&self, source: Source) -> Result<Option<Resource>> {
-        Ok(self.runtime.block_on(self.cluster.discover(source))?)
-    }
-
     fn discover_dra(&self, kind: Kind) -> Result<Resource> {
-        match self.discover(Source::of(kind))? {
+        match self.lister.discover(Source::of(kind))? {
             Some(resource) => Ok(resource),
             None => bail!(
                 "the cluster does not serve {}s: enable the resource.k8s.io API and the \
@@ -272,8 +260,7 @@ impl Reader {
     }
 
     fn list(&mut self, resource: Resource, namespace: Option<&str>, kind: Kind) -> Result<(), CallError> {
-        let mut count = 0;
-        self.runtime.block_on(self.cluster.list_in_large_pages(resource, namespace, |raw| {
+        self.lister.list_in(resource, namespace, |raw| {
             if let Err(error) =
                 wire::decode(kind, raw.json(), Detail::Scoring).map(|object| self.objects.add(object))
             {
@@ -283,11 +270,6 @@ impl Reader {
                 let key = PodKey::new(raw.namespace(), raw.name());
                 self.objects.extras.details.pods.insert(key, PodDetails::of(raw.json()));
             }
-            count += 1;
-            if count % 100 == 1 {
-                self.spinner.set_message(format!("Reading {}: {count}", resource.source.plural));
-            }
-        }))?;
-        Ok(())
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! Discovery and lists.
 
+use std::ops::RangeInclusive;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, ListMeta};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
@@ -11,9 +13,10 @@ use crate::{
 };
 
 /// Objects per page of a list. Several kinds are listed at once, and their pages set the peak of memory.
-const PAGE_SIZE: u32 = 250;
-/// For a command, which lists one kind at a time. What a page costs the API server grows with the whole list.
-const LARGE_PAGE_SIZE: u32 = 1000;
+const PAGE_SIZE: RangeInclusive<usize> = 250..=250;
+/// For a command, which lists one kind at a time. etcd counts the rest of the list for every page, so pages of one
+/// size take quadratic time. These grow with what has been read.
+const LARGE_PAGE_SIZE: RangeInclusive<usize> = 1000..=5000;
 
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]
@@ -126,17 +129,20 @@ impl Cluster {
 
     async fn list_by(
         &self,
-        page_size: u32,
+        page_sizes: RangeInclusive<usize>,
         resource: Resource,
         namespace: Option<&str>,
         mut each: impl FnMut(&Raw),
     ) -> Result<Version, CallError> {
         let mut next = String::new();
+        let mut read: usize = 0;
         loop {
+            let page_size = read.clamp(*page_sizes.start(), *page_sizes.end());
             let path =
                 format!("{}?limit={page_size}&continue={}", resource.collection(namespace), escape(&next));
             let mut page: Page = self.fetch(Request::get(path)).await?;
             page.items().iter().for_each(&mut each);
+            read += page.items().len();
             next = page.metadata.continue_.take().unwrap_or_default();
             if next.is_empty() {
                 return Ok(page.version());

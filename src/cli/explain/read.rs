@@ -7,7 +7,6 @@ use anyhow::{Result, bail, ensure};
 use super::target::{Target, find_pod, find_workload};
 use crate::{
     cli::{
-        lister::Lister,
         live::{Gap, Reader},
         options::{Origin, Tuning},
         world::World,
@@ -129,14 +128,10 @@ impl Question<'_> {
                 gap = reader.add_details(EVENTS, Some(FAILED_CREATE))?;
             }
             unseen_causes.extend(gap);
+            reader.add_installation()?;
         }
-        let (mut world, unseen) = reader.finish();
-        if may_wait {
-            let mut lister = Lister::connect(&origin.connection, namespace)?;
-            lister.installation(|resource, json| drop(world.extras.take(resource.source.kind, json)))?;
-            world.extras.header = Some(lister.finish());
-            unseen_causes.extend(Gap::all_in(&world.extras, &INSTALLATION));
-        }
+        let (world, unseen) = reader.finish();
+        unseen_causes.extend(Gap::all_in(&world.extras, &INSTALLATION));
         // The list may have a later version of the pod.
         let subject = match subject {
             Subject::Pod(pod) => Subject::Pod(world.ledger().any_pod(&pod.key).cloned().unwrap_or(pod)),

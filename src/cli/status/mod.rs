@@ -108,6 +108,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     drop(spinner);
     args.output.print(&report, |report| table::page(report, world.now(), args.output == Format::Wide))?;
+    // Freeing a large cluster piece by piece would only delay the exit.
+    std::mem::forget(world);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -170,7 +172,7 @@ fn namespaces(world: &World, home: Option<&str>, only: Option<&str>) -> Vec<Name
     let mut held = BTreeMap::<Name, BTreeMap<ClassName, DeviceCount>>::new();
     for claim in world.ledger().claims() {
         let namespace = &claim.key.namespace;
-        let is_placeholder = claim.placeholder().is_some() && home.is_none_or(|home| namespace == home);
+        let is_placeholder = world.ledger().is_saving(claim) && home.is_none_or(|home| namespace == home);
         if is_placeholder || only.is_some_and(|only| namespace != only) {
             continue;
         }
