@@ -64,7 +64,7 @@ pub struct Injected {
 
 /// An empty reply, in place of the server's, to requests whose path has some text.
 struct CannedReply {
-    path_part: String,
+    path_parts: &'static [&'static str],
     status: u16,
     left: usize,
 }
@@ -134,9 +134,9 @@ impl FaultProxy {
         self.relay.hidden.lock().push(text.to_owned());
     }
 
-    /// Answers this many requests whose path has `path_part` with nothing but a status. A 429 asks for a second's pause.
-    pub fn answer_with(&self, status: u16, path_part: &str, times: usize) {
-        self.relay.canned.lock().push(CannedReply { path_part: path_part.into(), status, left: times });
+    /// Answers this many requests whose path has all of `path_parts` with nothing but a status. A 429 asks for a second's pause.
+    pub fn answer_with(&self, status: u16, path_parts: &'static [&str], times: usize) {
+        self.relay.canned.lock().push(CannedReply { path_parts, status, left: times });
     }
 
     pub fn exchanges(&self) -> Vec<Exchange> {
@@ -236,7 +236,9 @@ impl Relay {
 
     fn canned_reply(&self, path: &str) -> Result<Option<Response<kube::client::Body>>> {
         let mut canned = self.canned.lock();
-        let Some(reply) = canned.iter_mut().find(|reply| reply.left > 0 && path.contains(&reply.path_part))
+        let Some(reply) = canned
+            .iter_mut()
+            .find(|reply| reply.left > 0 && reply.path_parts.iter().all(|part| path.contains(part)))
         else {
             return Ok(None);
         };

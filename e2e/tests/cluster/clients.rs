@@ -126,7 +126,7 @@ async fn credentials_come_from_files_and_plugins(plane: &ControlPlane) -> Result
 
 async fn a_command_waits_as_a_429_asks(plane: &ControlPlane) -> Result<()> {
     let proxy = FaultProxy::start(plane).await?;
-    proxy.answer_with(429, "resourceslices", 2);
+    proxy.answer_with(429, &["resourceslices"], 2);
     devices(&proxy.kubeconfig, &[]).await?;
     let lists: Vec<_> =
         proxy.exchanges().into_iter().filter(|sent| sent.path.contains("resourceslices")).collect();
@@ -140,16 +140,14 @@ async fn a_command_waits_as_a_429_asks(plane: &ControlPlane) -> Result<()> {
 
 async fn an_empty_watch_is_not_repeated_at_once(plane: &ControlPlane) -> Result<()> {
     let proxy = FaultProxy::start(plane).await?;
-    proxy.answer_with(200, "deviceclasses?resourceVersion", usize::MAX);
+    const WATCH: &[&str] = &["deviceclasses", "watch="];
+    proxy.answer_with(200, WATCH, usize::MAX);
     let started = Instant::now();
     let _claimant =
         Launch::with_kubeconfig(plane, proxy.kubeconfig.clone())?.flags(["--leader-elect=false"]).spawn()?;
     let watched_five_times = async || {
-        let watches = proxy
-            .exchanges()
-            .iter()
-            .filter(|sent| sent.path.contains("deviceclasses?resourceVersion"))
-            .count();
+        let watches =
+            proxy.exchanges().iter().filter(|sent| WATCH.iter().all(|part| sent.path.contains(part))).count();
         ensure!(watches >= 5, "{watches} watches");
         Ok(())
     };
