@@ -1,5 +1,7 @@
 //! Reads a cluster's objects as JSON, as far as the user's role allows, and notes what it could not.
 
+use std::{panic::resume_unwind, sync::mpsc, thread};
+
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use serde::de::DeserializeOwned;
@@ -78,22 +80,27 @@ impl Lister {
         Ok(())
     }
 
-    /// Hands over each object in one namespace or in all, or fails.
+    /// Hands over each object in one namespace or in all, or fails. The next page is fetched meanwhile.
     pub fn list_in(
         &self,
         resource: Resource,
         namespace: Option<&str>,
         mut each: impl FnMut(&Raw),
     ) -> Result<(), CallError> {
-        let mut count = 0;
-        let list = self.cluster.list_in_large_pages(resource, namespace, |raw| {
-            each(raw);
-            count += 1;
-            if count % 100 == 1 {
+        let (sender, pages) = mpsc::sync_channel(0);
+        let fetch =
+            self.cluster.list_in_large_pages(resource, namespace, move |page| drop(sender.send(page)));
+        thread::scope(|scope| {
+            let fetching = scope.spawn(|| self.runtime.block_on(fetch));
+            let mut count = 0;
+            self.spinner.set_message(format!("Reading {}", resource.source.plural));
+            for page in pages {
+                page.iter().for_each(&mut each);
+                count += page.len();
                 self.spinner.set_message(format!("Reading {}: {count}", resource.source.plural));
             }
-        });
-        self.runtime.block_on(list).map(drop)
+            fetching.join().unwrap_or_else(|panic| resume_unwind(panic)).map(drop)
+        })
     }
 
     /// The objects in one namespace or in all whose `field` has this value.

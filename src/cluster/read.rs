@@ -112,17 +112,17 @@ impl Cluster {
         &self,
         resource: Resource,
         namespace: Option<&str>,
-        each: impl FnMut(&Raw),
+        mut each: impl FnMut(&Raw),
     ) -> Result<Version, CallError> {
-        self.list_by(PAGE_SIZE, resource, namespace, each).await
+        self.list_by(PAGE_SIZE, resource, namespace, |page| page.iter().for_each(&mut each)).await
     }
 
-    /// Like [`Self::list`], in less time and more memory.
+    /// Like [`Self::list`], in less time and more memory. It hands over whole pages.
     pub async fn list_in_large_pages(
         &self,
         resource: Resource,
         namespace: Option<&str>,
-        each: impl FnMut(&Raw),
+        each: impl FnMut(Vec<Raw>),
     ) -> Result<Version, CallError> {
         self.list_by(LARGE_PAGE_SIZE, resource, namespace, each).await
     }
@@ -132,7 +132,7 @@ impl Cluster {
         page_sizes: RangeInclusive<usize>,
         resource: Resource,
         namespace: Option<&str>,
-        mut each: impl FnMut(&Raw),
+        mut each: impl FnMut(Vec<Raw>),
     ) -> Result<Version, CallError> {
         let mut next = String::new();
         let mut read: usize = 0;
@@ -141,8 +141,8 @@ impl Cluster {
             let path =
                 format!("{}?limit={page_size}&continue={}", resource.collection(namespace), escape(&next));
             let mut page: Page = self.fetch(Request::get(path)).await?;
-            page.items().iter().for_each(&mut each);
             read += page.items().len();
+            each(page.items.take().unwrap_or_default());
             next = page.metadata.continue_.take().unwrap_or_default();
             if next.is_empty() {
                 return Ok(page.version());

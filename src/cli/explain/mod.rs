@@ -11,7 +11,7 @@ mod summary;
 mod table;
 mod target;
 
-use std::{process::ExitCode, sync::Arc};
+use std::{mem::ManuallyDrop, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 
@@ -100,7 +100,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     world.snapshot.set_mix(&Arc::new(mix));
     let pods = question.pods_of(&subject, &world.pods, &world.extras.details);
     let rules = what_if::rules(args.origin.files().is_empty());
-    let mut judge = Judge { causes: Causes::new(&world), world, node, unseen, rules };
+    // Freeing a large cluster piece by piece would only delay the exit.
+    let mut judge = ManuallyDrop::new(Judge { causes: Causes::new(&world), world, node, unseen, rules });
     let title = match subject {
         Subject::Pod(pod) => {
             let mut report = judge.report(&pod);
