@@ -1,6 +1,7 @@
 //! Writing to a terminal or a pipe. All text passes through here, and is made printable.
 
 use std::{
+    env,
     fmt::Write as _,
     io::{self, Write as _},
     time::Duration,
@@ -9,6 +10,8 @@ use std::{
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish};
+use terminal_size::terminal_size_of;
+use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
 use crate::model::{Cause, Timestamp, abridged, printable};
@@ -41,11 +44,16 @@ pub fn plain(text: impl ToString) -> Cell {
 /// Always has its colours. They are taken out in printing, unless a terminal wants them.
 pub struct Page {
     text: String,
+    /// Where sentences are wrapped. In a pipe they stay whole, for `grep`.
+    width: usize,
 }
 
 impl Page {
     pub fn new() -> Self {
-        Self { text: String::new() }
+        let stated =
+            env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0);
+        let width = stated.or_else(|| terminal_size_of(io::stdout()).map(|(width, _)| width.0.into()));
+        Self { text: String::new(), width: width.unwrap_or(usize::MAX) }
     }
 
     /// Leaves one empty line after what came before.
@@ -65,12 +73,12 @@ impl Page {
     }
 
     pub fn line(&mut self, depth: usize, cells: impl IntoIterator<Item = Cell>) {
-        self.text += &"  ".repeat(depth);
-        for Cell { text, style } in cells {
-            let style = if text.is_empty() { PLAIN } else { style };
-            let _ = write!(self.text, "{style}{text}{style:#}");
-        }
-        self.text.truncate(self.text.trim_end_matches(' ').len());
+        let further = "  ".repeat(depth + 1);
+        let options = Options::new(self.width)
+            .subsequent_indent(&further)
+            .break_words(false)
+            .word_splitter(WordSplitter::NoHyphenation);
+        self.text += &textwrap::fill(&joined(depth, cells), options);
         self.text.push('\n');
     }
 
@@ -93,13 +101,23 @@ impl Page {
                 let padding = " ".repeat(width.saturating_sub(cell.text.width()) + 2);
                 [cell, plain(padding)]
             };
-            self.line(depth, widths.iter().flat_map(padded));
+            self.text += &joined(depth, widths.iter().flat_map(padded));
+            self.text.push('\n');
         }
     }
 
     pub fn print(self) -> Result<()> {
         emit(self.text.as_bytes())
     }
+}
+
+fn joined(depth: usize, cells: impl IntoIterator<Item = Cell>) -> String {
+    let mut line = "  ".repeat(depth);
+    for Cell { text, style } in cells {
+        let style = if text.is_empty() { PLAIN } else { style };
+        let _ = write!(line, "{style}{text}{style:#}");
+    }
+    line.trim_end_matches(' ').into()
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {

@@ -98,3 +98,12 @@ fn run_refuses_to_start_until_it_is_kept_apart_from_other_allocators() {
         assert!(ran.stderr.contains(flag), "{}", ran.stderr);
     }
 }
+
+#[test]
+fn a_terminal_gets_the_same_words_as_a_pipe_in_shorter_lines() {
+    for arguments in ["explain trainer -f examples/gpu-cluster", "simulate -f examples/partitions.yaml"] {
+        let piped = claimant(arguments, "").stdout;
+        assert!(piped.lines().any(|line| line.len() > 80), "{piped}");
+        assert!(at_80_columns(arguments, "").split_whitespace().eq(piped.split_whitespace()));
+    }
+}

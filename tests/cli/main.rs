@@ -57,7 +57,18 @@ impl Ran {
 
 /// Runs in the repository's root, with `input` on standard input.
 fn claimant(arguments: &str, input: impl AsRef<[u8]>) -> Ran {
-    let mut command = Command::new(BINARY);
+    run(Command::new(BINARY).env_remove("COLUMNS"), arguments, input)
+}
+
+/// What a terminal of 80 columns shows. No line may be longer.
+#[track_caller]
+fn at_80_columns(arguments: &str, input: impl AsRef<[u8]>) -> String {
+    let shown = run(Command::new(BINARY).env("COLUMNS", "80"), arguments, input).stdout;
+    assert!(shown.lines().all(|line| line.chars().count() <= 80), "{shown}");
+    shown
+}
+
+fn run(command: &mut Command, arguments: &str, input: impl AsRef<[u8]>) -> Ran {
     command.args(arguments.split(' ')).current_dir(env!("CARGO_MANIFEST_DIR"));
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -34,9 +34,8 @@ fn reasons(report: &Value) -> Vec<&str> {
 
 #[test]
 fn pods_with_one_cause_are_told_once() {
-    let ran = explain("job/train", 0, [job("train", 5), pod("other")]);
-    assert!(ran.stdout.lines().take(4).all(|line| line.len() <= 80));
-    assert_snapshot!(ran.stdout);
+    let input = list(cluster(0).into_iter().chain([job("train", 5), pod("other")]));
+    assert_snapshot!(at_80_columns("explain job/train -f -", input));
     for subject in ["jobs/train", "Job.batch/train", "-l app=train"] {
         let summary = explain(&format!("{subject} -o json"), 0, [job("train", 5), pod("other")]).json();
         assert_eq!(summary["groups"].as_array().unwrap().len(), 1);
@@ -60,6 +59,22 @@ fn owners_are_followed() {
 }
 
 #[test]
+fn the_pods_of_a_job_set_and_a_leader_worker_set_are_found() {
+    let spec = &job("", 2)["spec"];
+    let job_set = json!({"replicatedJobs": [{"name": "workers", "replicas": 2, "template": {"spec": spec}}]});
+    let leader_worker =
+        json!({"replicas": 1, "leaderWorkerTemplate": {"size": 3, "workerTemplate": spec["template"]}});
+    let objects = [
+        with(object("JobSet", "train", job_set), "apiVersion", "jobset.x-k8s.io/v1alpha2"),
+        with(object("LeaderWorkerSet", "serve", leader_worker), "apiVersion", "leaderworkerset.x-k8s.io/v1"),
+    ];
+    for (subject, pods) in [("js/train", 4), ("lws/serve", 3)] {
+        let summary = explain(&format!("{subject} -o json"), 0, objects.clone()).json();
+        assert_eq!(summary["groups"][0]["pods"].as_array().unwrap().len(), pods, "{summary}");
+    }
+}
+
+#[test]
 fn a_workload_says_why_it_makes_no_pods() {
     let summary = |objects: Vec<Value>| explain("job/train -o json", 1, objects).json();
     let train = stored(job("train", 1));
@@ -76,7 +91,7 @@ fn a_pod_that_fits_says_what_else_holds_it_back() {
     assert!(reasons(&report(vec![pinned("p"), quota(devices, 1)])).is_empty());
     assert_eq!(reasons(&report(vec![stored(pod("p"))])), ["NotScheduled"]);
     let gated = with(pod("p"), "spec.schedulingGates", json!([{"name": "example.com/queue"}]));
-    assert_snapshot!(explain("p", 1, [gated]).stdout);
+    assert_snapshot!(at_80_columns("explain p -f -", list(cluster(1).into_iter().chain([gated]))));
 }
 
 #[test]

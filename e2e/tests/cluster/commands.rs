@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 pub fn claimant(kubeconfig: &Path, arguments: &str) -> Result<Command> {
     let mut command = Command::new(claimant_binary()?);
-    command.env("KUBECONFIG", kubeconfig).args(arguments.split(' '));
+    command.env("KUBECONFIG", kubeconfig).env_remove("COLUMNS").args(arguments.split(' '));
     Ok(command)
 }
 

@@ -29,7 +29,7 @@ fn job(name: &str, pods: usize) -> Value {
     object("batch/v1", "Job", name).with(json!({"spec": {"parallelism": pods, "template": {"spec": spec}}}))
 }
 
-fn a_job_is_tried_on_the_cluster(plane: &ControlPlane) -> Result<()> {
+fn a_job_is_tried_on_the_cluster(plane: &ControlPlane, holders_claim: &str) -> Result<()> {
     let file = plane.path("job.json");
     fs::write(&file, job("new", 2).to_string())?;
     let live = format!("simulate --live -f {}", file.display());
@@ -37,13 +37,11 @@ fn a_job_is_tried_on_the_cluster(plane: &ControlPlane) -> Result<()> {
     let pods = &ask(&admin, &live)?["pods"];
     assert_eq!(each(pods, "source"), ["cluster", "files", "files"]);
     assert_eq!(each(pods, "outcome"), ["allocated", "allocated", "unallocatable"]);
-    let table = claimant(&admin, &format!("{live} -n team"))?.output()?.stdout;
-    let start = "\
-POD         FROM   NODE    OUTCOME        DETAIL
-team/new-0  files  team-b  allocated      gpu-0
-team/new-1  files  <none>  unallocatable  DevicesInUse
-";
-    assert_says(&String::from_utf8(table)?, &[start, "From the files: 1 of 2.", "Not listed: 1 pod"]);
+    let table = claimant(&admin, &format!("{live} -n team"))?.env("COLUMNS", "80").output()?.stdout;
+    insta::assert_snapshot!(
+        "simulate_live",
+        String::from_utf8(table)?.replace(holders_claim, "holder-gpu-xxxxx")
+    );
 
     let pods = &ask(&admin, &format!("{live} --clone-node team-a=1"))?["pods"];
     assert_eq!(each(pods, "outcome"), ["allocated"; 3]);
@@ -164,9 +162,9 @@ async fn the_commands_answer_for_workloads_and_plans() -> Result<()> {
     let s = Sandbox::new(&plane.api, "team").await?;
     let node = s.add_node("a", gpus(1)).await?;
     s.add_node("b", gpus(1)).await?;
-    s.serve(pod("holder").on(&node).template("gpu")).await?;
+    let holder = s.serve(pod("holder").on(&node).template("gpu")).await?;
     controller.stop().await?;
-    a_job_is_tried_on_the_cluster(&plane)?;
+    a_job_is_tried_on_the_cluster(&plane, holder.claim_name())?;
     a_tenant_is_promised_nothing(&plane).await?;
     causes_outside_the_allocator_are_found(&plane, &s).await?;
     pods_that_claimant_holds_are_explained(&plane).await
