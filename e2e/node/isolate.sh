@@ -109,6 +109,8 @@ inside() {
     ip link set lo up
     # The kubelet refuses a loopback address as the node's.
     ip address add 192.0.2.1/32 dev lo
+    # The API server calls the kubelet by the name of its node.
+    echo "127.0.0.1 node-1" >>/etc/hosts
     export CLAIMANT_E2E_ISOLATED=1
     # Not `exec`: the first process has to reap the containers' orphans.
     "$@"

@@ -49,6 +49,7 @@ async fn play(node: &Node) -> Result<()> {
     a_pinned_pod_is_stuck(node).await?;
     install(node).await?;
     runs_on(node, "first", "gpu-1", Instant::now(), "claimant was ready").await?;
+    kubectl_reaches_the_replicas(node).await?;
     a_second_pod_takes_over(node).await?;
     a_bound_pod_runs(node).await?;
     node.end("second").await?;
@@ -96,6 +97,30 @@ async fn install(node: &Node) -> Result<()> {
     kubectl(node, &["apply", "-k", "e2e/node"])?;
     until_rolled_out(node).await?;
     println!("ok: claimant's two replicas are ready");
+    Ok(())
+}
+
+/// The commands of the manual that need a kubelet. The test has moved the port that `metrics` names.
+async fn kubectl_reaches_the_replicas(node: &Node) -> Result<()> {
+    let in_home = |arguments: &str| format!("-n {SYSTEM_NAMESPACE} {arguments}");
+    let ask = |arguments: &str| kubectl(node, &Vec::from_iter(in_home(arguments).split(' ')));
+    ask("rollout status deployment/claimant")?;
+    let logs = ask("logs -l app.kubernetes.io/name=claimant --prefix --tail=100")?;
+    ensure!(logs.contains("leading"), "no replica says that it leads:\n{logs}");
+
+    let port = process::free_port()?;
+    let mut command = node.plane.kubectl()?;
+    command.args(
+        in_home(&format!("port-forward --address=127.0.0.1 deployment/claimant {port}:metrics")).split(' '),
+    );
+    let forwarding = process::Process::start(command, &node.plane.path("port-forward.log"))?;
+    let is_ready = async || {
+        let reply = Endpoint::plain(port)?.get("/readyz").await.with_context(|| forwarding.tail())?;
+        ensure!(reply.status == 200, "{reply:?}");
+        Ok(())
+    };
+    node.sandbox.until("/readyz to answer through kubectl", is_ready).await?;
+    println!("ok: kubectl shows the rollout, the logs and /readyz");
     Ok(())
 }
 
