@@ -9,8 +9,8 @@ RUN --mount=type=cache,id=claimant-registry,target=/usr/local/cargo/registry \
     --mount=type=cache,id=claimant-target,target=/src/target \
     touch src/lib.rs src/main.rs \
     && RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols" \
-       cargo build --release --locked --bin claimant --target host-tuple \
-    && cp target/*/release/claimant /claimant
+       cargo build --profile dist --locked --bin claimant --target host-tuple \
+    && cp target/*/dist/claimant /claimant
 
 FROM scratch
 LABEL org.opencontainers.image.title="claimant" \

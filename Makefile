@@ -23,8 +23,9 @@ lint:
 build:
 	cargo build --locked --workspace --bins --test cluster
 
+# Optimized as the image is.
 release:
-	cargo build --locked --release --workspace
+	cargo build --locked --profile dist --workspace
 
 ## The main job on a throw-away cluster. KEEP=1 leaves the cluster up.
 demo: build
@@ -32,11 +33,11 @@ demo: build
 
 ## The long trials, on a release build. For example: make soak ARGS='churn --minutes 5'
 soak: build release
-	CLAIMANT_BIN=$(TARGET)/release/claimant $(E2E) soak $(ARGS)
+	CLAIMANT_BIN=$(TARGET)/dist/claimant $(E2E) soak $(ARGS)
 
 ## claimant beside stock Kubernetes. For example: make bench ARGS='--scenarios burst --rounds 5'
 bench: release
-	CLAIMANT_BIN=$(TARGET)/release/claimant $(TARGET)/release/claimant-e2e bench --out $(TARGET)/bench $(ARGS)
+	CLAIMANT_BIN=$(TARGET)/dist/claimant $(TARGET)/dist/claimant-e2e bench --out $(TARGET)/bench $(ARGS)
 
 ## The image and the manifests under a real kubelet; needs root. BINARY=path skips the Dockerfile's build.
 e2e-node: build
