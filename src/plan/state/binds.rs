@@ -10,7 +10,6 @@ use std::{
 };
 
 use super::Settings;
-use crate::scoring::has_room_on;
 use crate::{
     fit::{Needs, SpanningClaims},
     ledger::Ledger,
@@ -21,6 +20,7 @@ use crate::{
         step::{BindTurn, Progress},
         unbound::is_passing,
     },
+    scoring::has_room_on,
 };
 
 /// How long devices are kept for a retry. kube-scheduler's comes within 11 s.

@@ -5,12 +5,12 @@ use super::{
     claim_creation::{HEAD_START, patience},
     turn::{BindPlan, Planned},
 };
-use crate::plan::nomination::is_lack_of_room;
 use crate::{
     ledger::NodeView,
     model::{Moment, ObjectKey, Pod, Reason, Write},
     plan::{
         Action, AttemptId, Reply,
+        nomination::is_lack_of_room,
         queue::Work,
         step::{PodInput, Progress, Step},
     },

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{BindRequest, BindResult, State, snapshots::LazySnapshot, units::Line};
-use crate::plan::nomination::{choose::place_in_line, what_if::assume_nominees};
 use crate::{
     fit::Needs,
     ledger::Binding,
@@ -11,6 +10,7 @@ use crate::{
     plan::{
         Goal,
         node_choice::{Choice, Chosen, check_deferred, choose},
+        nomination::{choose::place_in_line, what_if::assume_nominees},
         queue::{Rank, Unit, Work},
         treatment::Treatment,
         unbound_input::{HeldBack, Outcome},

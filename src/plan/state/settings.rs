@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::plan::SavingSettings;
 use crate::{
     allocator::Placement,
     ledger::Ledger,
     model::{Claim, Name, Requirement},
+    plan::SavingSettings,
     scoring::{Config, Scorer},
 };
 

@@ -6,11 +6,6 @@ use super::{
     Clock, State, claim_creation::patience, contending::ContendingInput, may_allocate::may_be_in_allocation,
     placing::UnitInput,
 };
-use crate::plan::nomination::{
-    advance::{self, Advance, Stage},
-    awaited_by,
-    choose::Chosen,
-};
 use crate::{
     allocator::{Budget, Options},
     fit::{Needs, SpanningClaims, Supply},
@@ -22,6 +17,11 @@ use crate::{
         Action, AttemptId, Goal, gated,
         members::Members,
         node_choice::Choice,
+        nomination::{
+            advance::{self, Advance, Stage},
+            awaited_by,
+            choose::Chosen,
+        },
         pinned, placed,
         queue::{Group, Work},
         release,
