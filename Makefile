@@ -31,7 +31,7 @@ release:
 demo: build
 	@$(E2E) demo $(if $(KEEP),--keep)
 
-## The long trials, on a release build. For example: make soak ARGS='churn --minutes 5'
+## The long trials, on an optimized build. For example: make soak ARGS='churn --minutes 5'
 soak: build release
 	CLAIMANT_BIN=$(TARGET)/dist/claimant $(E2E) soak $(ARGS)
 
