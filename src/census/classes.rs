@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::DeviceCount;
 use crate::{
     ledger::{Balance, DeviceState, Ledger, PoolView, SetBalance, Use, consumed},
-    model::{ClassName, Device, Name, Node, NodeName, PoolId, Reach},
+    model::{ClassName, Device, Name, Node, NodeName, PoolId},
     selector::{SelectorSet, Selectors, Tainter},
 };
 
@@ -87,9 +87,12 @@ impl ClassCensus {
                 if class.passes(slice, index) != Some(true) {
                     continue;
                 }
-                let node = sole_node(slice.reach_of(device));
+                let reach = slice.reach_of(device);
+                let node = reach.sole_node().cloned().map(NodeName);
                 let is_tainted = pool.tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
-                let rest = DeviceState::of(&[], pool.has_room_for(device, node.as_ref()), is_tainted);
+                let is_offered =
+                    pool.has_room_for(device, node.as_ref()) && !pool.ledger.is_on_down_node(reach);
+                let rest = DeviceState::of(&[], is_offered, is_tainted);
                 candidates += usize::from(rest == DeviceState::Free);
                 for drawn in &device.consumes {
                     let set = sets.entry(&drawn.counter_set).or_insert_with(|| (rest, node.clone()));
@@ -125,14 +128,6 @@ impl ClassCensus {
         if let Some(node) = node {
             *self.all_free.entry(node).or_insert(true) &= taken.is_idle && rest == DeviceState::Free;
         }
-    }
-}
-
-fn sole_node(reach: &Reach) -> Option<NodeName> {
-    match reach {
-        Reach::Node(name) => Some(name.clone()),
-        Reach::Selector(selector) => selector.sole_node().cloned().map(NodeName),
-        _ => None,
     }
 }
 

@@ -11,10 +11,11 @@ use crate::{
 /// No larger pod is tried.
 const MAX_DEVICES: usize = 256;
 
-/// On any node that is not cordoned. The allocator is asked only about nodes that could beat the best so far.
+/// On any node that is neither cordoned nor down. The allocator is asked only about nodes that could beat the best so far.
 pub fn largest_pod(class: &ClassName, census: &ClassCensus, ledger: &Ledger, selectors: &Selectors) -> usize {
     let mut best = 0;
-    for node in ledger.nodes().filter(|node| !node.unschedulable && !census.candidates.is_empty()) {
+    let open = ledger.nodes().filter(|node| !node.unschedulable && !node.is_down());
+    for node in open.take_while(|_| !census.candidates.is_empty()) {
         let view = ledger.view(node);
         let candidates = view.pools.iter().filter_map(|pool| census.candidates.get(&pool.pool.id));
         let mut most = candidates.sum::<usize>().min(MAX_DEVICES);

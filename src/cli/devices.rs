@@ -170,8 +170,12 @@ fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
         unseen.retain(|gap| gap.kind.is_none_or(|kind| is_needed(kind, args, world.ledger())));
         (world, unseen)
     };
-    for gap in unseen.iter_mut().filter(|gap| gap.kind == Some(Kind::Pod)) {
-        gap.effect = "how long they have held their devices is unknown";
+    for gap in &mut unseen {
+        match gap.kind {
+            Some(Kind::Pod) => gap.effect = "how long they have held their devices is unknown",
+            Some(Kind::Node) => gap.effect = "the devices of a node that is down may seem free",
+            _ => {}
+        }
     }
     Ok((world, unseen))
 }
@@ -179,10 +183,9 @@ fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
 fn is_needed(kind: Kind, args: &Args, ledger: &Ledger) -> bool {
     let mut allocations = ledger.claims().filter_map(|claim| claim.allocation.as_ref());
     match kind {
-        Kind::Slice | Kind::Claim | Kind::TaintRule => true,
+        Kind::Slice | Kind::Claim | Kind::TaintRule | Kind::Node => true,
         // A rule can select devices by their class.
         Kind::Class => args.class.is_some() || !ledger.taint_rules().is_empty(),
-        Kind::Node => args.node.is_some() || args.selector.is_some(),
         Kind::Pod => allocations.any(|allocation| allocation.allocation_timestamp.is_none()),
         _ => false,
     }

@@ -203,7 +203,8 @@ impl Survey<'_> {
         let taints: Vec<_> = self.tainter.taints(slice, device).collect();
         let shortfall = self.balance.shortfall(device).filter(|_| uses.is_empty() && !defective);
         let tainted = taints.iter().any(|taint| taint.blocks(&[]));
-        let state = DeviceState::of(uses, !defective && shortfall.is_none(), tainted);
+        let is_down = self.ledger.is_on_down_node(slice.reach_of(device));
+        let state = DeviceState::of(uses, !defective && !is_down && shortfall.is_none(), tainted);
         let share = |(name, capacity): &(Name, Capacity)| {
             let used = if uses.iter().any(|used| used.share.is_none()) {
                 capacity.value
@@ -216,6 +217,7 @@ impl Survey<'_> {
             name: device.name.clone(),
             state,
             note: match shortfall {
+                _ if is_down => Some("its node is down".into()),
                 None if tainted && !uses.is_empty() => Some("tainted while in use".into()),
                 shortfall => shortfall.map(|shortfall| shortfall.to_string()),
             },

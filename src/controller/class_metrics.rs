@@ -9,7 +9,7 @@ use crate::{
     census::{ClassCensus, classes_wanted},
     fragmentation::Mix,
     ledger::Ledger,
-    model::PodKey,
+    model::{ObjectKey, PodKey},
     plan::Settings,
     scoring::Snapshot,
 };
@@ -43,12 +43,21 @@ fn capped(position: usize, name: &str) -> String {
     label(if position < MAX_NAMES { name } else { OTHER })
 }
 
+/// Unusable devices are counted among the free ones, and a node that is down has none.
+fn without_down_nodes(ledger: &Ledger) -> Ledger {
+    let mut rest = ledger.clone();
+    for node in ledger.nodes().filter(|node| node.is_down()) {
+        rest.delete(&ObjectKey::Node(node.name.clone()));
+    }
+    rest
+}
+
 impl Figures {
     pub fn count(ledger: Ledger, settings: &Settings, waiting: &[PodKey]) -> Self {
         let figures = Self::default();
         let mut snapshot = Snapshot::new(settings.scorer());
-        snapshot.update(ledger);
-        let ledger = snapshot.ledger();
+        snapshot.update(without_down_nodes(&ledger));
+        let ledger = &ledger;
         let selectors = &snapshot.scorer().selectors;
 
         let mut labels = BTreeMap::new();

@@ -11,7 +11,7 @@ use prometheus_client::{
 use super::{Handle, metrics::Labels};
 use crate::{
     fit::{DeviceHealth, Problem},
-    ledger::{Balance, DeviceState, Ledger, PoolView},
+    ledger::{Balance, DeviceState, Ledger},
     model::{Name, Reason},
     selector::{Selectors, Tainter},
 };
@@ -87,14 +87,7 @@ impl Handle {
             registry.register(name, help, gauge);
         }
         registry.register("waiting_pods", "Pods that wait for devices", waiting);
-        registry.register(
-            "devices",
-            "Published devices",
-            devices(
-                &Vec::from_iter(ledger.pools()),
-                &Tainter::new(ledger.taint_rules(), ledger.classes(), &self.selectors),
-            ),
-        );
+        registry.register("devices", "Published devices", devices(&ledger, &self.selectors));
         registry.register(
             "broken_devices",
             "Allocated devices that are tainted or gone",
@@ -105,9 +98,10 @@ impl Handle {
     }
 }
 
-fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, String); 2], Gauge> {
+fn devices(ledger: &Ledger, selectors: &Selectors) -> Family<[(&'static str, String); 2], Gauge> {
+    let tainter = Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
     let mut counts: BTreeMap<Name, BTreeMap<DeviceState, i64>> = BTreeMap::new();
-    for view in pools {
+    for view in ledger.pools() {
         let driver = &view.pool.id.driver;
         let is_label = driver.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         let has_room = counts.len() < MAX_DRIVERS || counts.contains_key(driver);
@@ -116,7 +110,9 @@ fn devices(pools: &[PoolView], tainter: &Tainter) -> Family<[(&'static str, Stri
         let balance = Balance::of(&view.pool, &view.usage);
         let is_usable = view.pool.is_sound() && view.usage.unknown_field().is_none();
         for (slice, device) in view.pool.devices() {
-            let offered = is_usable && balance.shortfall(device).is_none();
+            let offered = is_usable
+                && balance.shortfall(device).is_none()
+                && !ledger.is_on_down_node(slice.reach_of(device));
             let tainted = tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
             let state = DeviceState::of(view.usage.of(&device.name), offered, tainted);
             *states.entry(state).or_default() += 1;

@@ -1,6 +1,7 @@
 //! The state of a device, such as free or tainted, as `claimant devices` and the metrics show it.
 
-use super::Use;
+use super::{Ledger, Use};
+use crate::model::Reach;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,7 +22,7 @@ impl DeviceState {
     pub const KNOWN: [Self; 6] =
         [Self::Free, Self::Shared, Self::Allocated, Self::Saved, Self::Tainted, Self::Unavailable];
 
-    /// A device is `offered` while its pool is sound and its counters have room for it.
+    /// A device is `offered` while its pool is sound, its counters have room for it and its node is not down.
     pub fn of(uses: &[Use], offered: bool, tainted: bool) -> Self {
         match uses {
             [] if !offered => Self::Unavailable,
@@ -43,5 +44,12 @@ impl DeviceState {
             Self::Unavailable => "unavailable",
             Self::Unknown => "unknown",
         }
+    }
+}
+
+impl Ledger {
+    /// Whether a device with this reach belongs to a single node, and that node is down.
+    pub fn is_on_down_node(&self, reach: &Reach) -> bool {
+        reach.sole_node().and_then(|name| self.node(name)).is_some_and(|node| node.is_down())
     }
 }

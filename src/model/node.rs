@@ -15,6 +15,8 @@ pub struct Node {
     /// [`SERVE_TAINT`] keeps kube-scheduler off the node.
     pub has_serve_taint: bool,
     pub unschedulable: bool,
+    /// It has a `Ready` condition that is not `True`. The condition's times are not kept, so a heartbeat changes nothing.
+    pub not_ready: bool,
     pub taints: Vec<Taint>,
     /// Its kubelet declares that it can skip a driver's node operations.
     pub can_skip_node_operations: bool,
@@ -27,9 +29,15 @@ pub struct Node {
 /// Kubernetes sets these while a node is unwell. They pass, and say nothing of whom the node is for.
 const CONDITION_TAINTS: [&str; 6] =
     ["not-ready", "unreachable", "memory-pressure", "disk-pressure", "pid-pressure", "network-unavailable"];
+const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 impl Node {
+    /// Whether the node is unreachable or not ready, so that no pod can start on it.
+    pub fn is_down(&self) -> bool {
+        self.not_ready || self.taints.iter().any(|taint| DOWN_TAINTS.contains(&taint.key.as_str()))
+    }
+
     /// Whether the node is cordoned, for a pod with these tolerations.
     pub fn is_cordoned_for(&self, tolerations: &[Toleration]) -> bool {
         let cordon = || Taint { key: CORDON_TAINT.into(), effect: NO_SCHEDULE.into(), ..Taint::default() };
@@ -139,6 +147,15 @@ pub enum Reach {
 }
 
 impl Reach {
+    /// The node's name, if this is a single one by name.
+    pub fn sole_node(&self) -> Option<&Name> {
+        match self {
+            Self::Node(name) => Some(&name.0),
+            Self::Selector(selector) => selector.sole_node(),
+            Self::AllNodes | Self::Nowhere | Self::PerDevice => None,
+        }
+    }
+
     pub fn includes(&self, node: &Node) -> bool {
         match self {
             Self::Node(name) => *name == node.name,

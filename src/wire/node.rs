@@ -39,6 +39,14 @@ struct Status {
     declared_features: Vec<Name>,
     allocatable: Option<Named<Quantity>>,
     capacity: Named<Quantity>,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: Name,
+    status: Name,
 }
 
 pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
@@ -53,6 +61,7 @@ pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
         plugin_resources: offered.map(|(name, _)| name.clone()).collect(),
         has_serve_taint: spec.taints.iter().any(|taint| taint.key == SERVE_TAINT && taint.blocks(&[])),
         unschedulable: spec.unschedulable,
+        not_ready: status.conditions.iter().flatten().any(|it| it.r#type == "Ready" && it.status != "True"),
         taints: tight(spec.taints),
         can_skip_node_operations: status
             .declared_features

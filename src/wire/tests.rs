@@ -246,6 +246,16 @@ fn a_pod_is_read() {
 }
 
 #[test]
+fn a_heartbeat_does_not_change_a_node() {
+    let node = |status: &str, time: &str| {
+        let conditions = json!([{"type": "Ready", "status": status, "lastHeartbeatTime": time}]);
+        decoded!(Node, {"metadata": {"name": "n"}, "status": {"conditions": conditions}})
+    };
+    assert_eq!(node("True", "2030-01-02T12:00:00Z"), node("True", "2030-01-02T12:05:00Z"));
+    assert!(node("Unknown", "2030-01-02T12:05:00Z").is_down());
+}
+
+#[test]
 fn a_node_lists_only_the_extended_resources_that_it_has() {
     let allocatable = json!({"cpu": "8", "acme.com/gpu": "0", "acme.com/nic": "2"});
     let node = decoded!(Node, {"metadata": {"name": "n"}, "status": {"allocatable": allocatable}});

@@ -197,3 +197,39 @@ fn a_mistyped_name_gets_the_nearest() {
     devices("--node nodeb").assert_refused(&["did you mean node-b?"]);
     assert!(devices("--state fre").stderr.contains("did you mean free?"));
 }
+
+#[test]
+fn a_node_that_is_down_has_no_free_devices() {
+    let taint = |name| json!([{"key": format!("node.kubernetes.io/{name}"), "effect": "NoSchedule"}]);
+    let ready =
+        |status| json!([{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": status}]);
+    let input = |path, value| {
+        let [b, slice] = node("b", 4);
+        let more = [with(b, path, value), slice, holding("ml", "held", "b", "gpu-0")];
+        dump(cluster(2).into_iter().chain(more), json!([]))
+    };
+    let figures = |input: &str| {
+        let status = claimant("status -f - -o json", input).json();
+        ["free", "allocated", "unavailable", "largestPod"].map(|key| status["classes"][0][key].clone())
+    };
+    for down in [
+        input("spec.taints", taint("unreachable")),
+        input("spec.taints", taint("not-ready")),
+        input("status.conditions", ready("Unknown")),
+        input("status.conditions", ready("False")),
+    ] {
+        assert_eq!(figures(&down), [2, 1, 3, 2]);
+        assert!(screen("status -f -", down.clone()).contains("Unavailable: 3 gpu"));
+        let devices = screen("devices -f - --state unavailable", down);
+        assert!(
+            devices.contains("b: 3 devices, 3 unavailable") && devices.contains("its node is down"),
+            "{devices}"
+        );
+    }
+    assert_eq!(figures(&input("status.conditions", ready("True"))), [5, 1, 0, 3]);
+    assert_eq!(figures(&input("spec.taints", taint("disk-pressure"))), [5, 1, 0, 3]);
+
+    let mut idle = cluster(2);
+    idle[2]["status"]["conditions"] = ready("Unknown");
+    assert_eq!(claimant("status -f - -o json", list(idle)).json()["classes"][0]["wholeNodesFree"], 0);
+}

@@ -139,6 +139,7 @@ fn copy_of_node(node: &Node, name: &NodeName) -> Node {
         name: name.clone(),
         labels: node.labels.iter().map(label).collect(),
         unschedulable: false,
+        not_ready: false,
         ..node.clone()
     };
     copy.taints.retain(|taint| !taint.key.starts_with(CONDITION_TAINT_PREFIX));

@@ -30,7 +30,12 @@ pub fn page(report: &Report, now: Timestamp, is_wide: bool) -> Page {
     let mut classes: Vec<_> = report.classes.iter().collect();
     classes.sort_by_key(|class| Reverse(class.total));
     let header = ["CLASS", "TOTAL", "IN USE", "FREE", "SAVED", "TAINTED", "FREE NODES", "LARGEST POD"];
-    screen.table(&header, classes.into_iter().map(class).collect(), "No DeviceClass was found.");
+    screen.table(&header, classes.iter().copied().map(class).collect(), "No DeviceClass was found.");
+    let unavailable: Vec<_> = classes.into_iter().filter_map(unavailable).collect();
+    if !unavailable.is_empty() {
+        let amounts = abridged(&unavailable.join(", "), if is_wide { usize::MAX } else { 40 });
+        screen.page.line(0, [styled(WARY, format!("Unavailable: {amounts}; see `claimant devices`"))]);
+    }
 
     let mut namespaces: Vec<_> = report.namespaces.iter().collect();
     namespaces.sort_by_key(|row| Reverse(row.classes.values().copied().sum::<DeviceCount>()));
@@ -141,6 +146,12 @@ fn class(row: &ClassRow) -> Vec<String> {
     let amounts = [row.total, row.allocated, row.free, row.saved, row.tainted].map(figure);
     let counts = [row.whole_nodes_free, row.largest_pod].map(figure);
     [row.name.to_string()].into_iter().chain(amounts).chain(counts).collect()
+}
+
+/// Such as "8 gpu". The table has no room for a column that is mostly zero.
+fn unavailable(row: &ClassRow) -> Option<String> {
+    let count = row.unavailable.filter(|count| *count > DeviceCount::ZERO)?;
+    Some(format!("{count} {}", row.name))
 }
 
 fn namespace(row: &NamespaceRow) -> Vec<String> {
