@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::DeviceCount;
 use crate::{
-    ledger::{Balance, DeviceState, Ledger, PoolView, SetBalance, Use, consumed},
+    ledger::{Balance, DeviceState, Ledger, PoolUsage, PoolView, SetBalance, Use, consumed},
     model::{ClassName, Device, Name, Node, NodeName, PoolId},
     selector::{SelectorSet, Selectors, Tainter},
 };
@@ -53,12 +53,8 @@ struct Taken {
 }
 
 impl ClassCensus {
-    /// A device counts in every class that selects it. Placeholders count as such only in `own_namespace`, if that is known.
-    pub fn of(
-        ledger: &Ledger,
-        selectors: &Selectors,
-        own_namespace: Option<&str>,
-    ) -> BTreeMap<ClassName, Self> {
+    /// A device counts in every class that selects it.
+    pub fn of(ledger: &Ledger, selectors: &Selectors) -> BTreeMap<ClassName, Self> {
         let tainter = Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
         let start = |(name, class)| {
             (ClassName::clone(name), SelectorSet::new(Some(class), &[], selectors), Self::default())
@@ -66,7 +62,9 @@ impl ClassCensus {
         let mut classes: Vec<_> = ledger.classes().iter().map(start).collect();
         for view in ledger.pools() {
             let balance = Balance::of(&view.pool, &view.usage);
-            let pool = PoolSurvey { ledger, own_namespace, tainter: &tainter, view: &view, balance };
+            let at_work = without_savings(&view.usage);
+            let balance_at_work = at_work.as_ref().map(|usage| Balance::of(&view.pool, usage));
+            let pool = PoolSurvey { ledger, tainter: &tainter, view: &view, balance, balance_at_work };
             classes.iter_mut().for_each(|(_, class, census)| census.count_pool(&pool, class));
         }
         classes.into_iter().map(|(name, _, census)| (name, census)).collect()
@@ -131,12 +129,20 @@ impl ClassCensus {
     }
 }
 
+/// None if nothing is saved.
+fn without_savings(usage: &PoolUsage) -> Option<PoolUsage> {
+    let mut at_work = usage.all().any(|used| used.is_saving).then(|| usage.clone())?;
+    at_work.retain(|used| !used.is_saving);
+    Some(at_work)
+}
+
 struct PoolSurvey<'a> {
     ledger: &'a Ledger,
-    own_namespace: Option<&'a str>,
     tainter: &'a Tainter<'a>,
     view: &'a PoolView,
     balance: Balance<'a>,
+    /// Without what is saved, if anything is.
+    balance_at_work: Option<Balance<'a>>,
 }
 
 impl PoolSurvey<'_> {
@@ -150,25 +156,18 @@ impl PoolSurvey<'_> {
             }
     }
 
-    fn is_saving(&self, used: &Use) -> bool {
-        used.is_saving && self.own_namespace.is_none_or(|own| used.holder.namespace == own)
-    }
-
     fn taken_of(&self, device: &Device) -> Taken {
         let uses = self.view.usage.of(&device.name);
-        let at_work: Vec<_> = uses.iter().filter(|used| !self.is_saving(used)).cloned().collect();
+        let at_work: Vec<_> = uses.iter().filter(|used| !used.is_saving).cloned().collect();
         let allocated = part_taken(device, &at_work);
         Taken { allocated, saved: part_taken(device, uses) - allocated, is_idle: uses.is_empty() }
     }
 
+    /// A saved partition can overlap one that a victim still holds. What they both draw is in use.
     fn taken_of_set(&self, name: &Name, set: &SetBalance) -> Taken {
-        let pool = &self.view.pool;
-        let is_saved = |device: &&&Name| self.view.usage.of(device).iter().all(|used| self.is_saving(used));
-        let saved = set.devices.iter().filter(is_saved).filter_map(|device| pool.device(device));
-        let draws = saved.flat_map(|device| &device.consumes).filter(|drawn| drawn.counter_set == *name);
-        let drawn = DeviceCount::drawn_from(set);
-        let saved = drawn.min(draws.map(|drawn| DeviceCount::of_partition(pool, drawn)).sum());
-        Taken { allocated: drawn - saved, saved, is_idle: set.devices.is_empty() }
+        let at_work = self.balance_at_work.as_ref().map_or(Some(set), |balance| balance.sets.get(name));
+        let allocated = at_work.map_or(DeviceCount::ZERO, DeviceCount::drawn_from);
+        Taken { allocated, saved: DeviceCount::drawn_from(set) - allocated, is_idle: set.devices.is_empty() }
     }
 }
 

@@ -163,7 +163,7 @@ fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
                 reader.attempt(kind)?;
             }
         }
-        reader.finish()
+        reader.finish()?
     } else {
         let world = World::from_files(&files, namespace, &Tuning::default())?;
         let mut unseen = Gap::all_in(&world.extras, &[]);

@@ -219,14 +219,19 @@ impl Reader {
         Ok(())
     }
 
-    pub fn finish(mut self) -> (World, Vec<Gap>) {
+    pub fn finish(mut self) -> Result<(World, Vec<Gap>)> {
+        // Only the installation says in which namespace placeholders count.
+        let lacks_installation = self.objects.extras.header.is_none();
+        if lacks_installation && self.ledger().claims().any(|claim| claim.placeholder().is_some()) {
+            self.add_installation()?;
+        }
         if self.gaps.iter().any(|gap| gap.kind == Some(Kind::Node)) {
             self.objects.imply_nodes();
         }
         let mut world = World::new(self.objects, self.scorer);
         // A pod that was read by name takes its place among the listed ones.
         world.pods.sort_by(|a, b| a.key.cmp(&b.key));
-        (world, self.gaps)
+        Ok((world, self.gaps))
     }
 
     fn discover_dra(&self, kind: Kind) -> Result<Resource> {

@@ -13,7 +13,6 @@ mod page;
 mod release;
 mod render;
 mod run;
-mod saved;
 mod simulate;
 mod status;
 mod what_if;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 
-use super::{options::Tuning, page};
+use super::{lister::USUAL_NAMESPACE, options::Tuning, page, status::installation::own_namespace};
 use crate::{
     input::{self, Extras, PodDetails, Unlisted},
     ledger::Ledger,
@@ -85,6 +85,17 @@ impl Objects {
         self.ledger.apply(object);
     }
 
+    /// Tells the ledger claimant's namespace, so that it counts what placeholders save as the controller's does.
+    /// That namespace is known only once everything is read, so the placeholders are taken in again.
+    fn recognize_placeholders(&mut self) {
+        let namespace = own_namespace(&self.extras);
+        let placeholders = self.ledger.claims().filter(|claim| claim.placeholder().is_some());
+        let placeholders: Vec<_> = placeholders.map(|claim| Object::Claim(claim.as_ref().clone())).collect();
+        placeholders.iter().for_each(|object| self.ledger.delete(&object.key()));
+        self.ledger.set_own_namespace(namespace.as_deref().unwrap_or(USUAL_NAMESPACE).into());
+        placeholders.into_iter().for_each(|object| self.ledger.apply(object));
+    }
+
     /// In the order in which they were first read.
     pub fn pods(&self) -> Vec<Arc<Pod>> {
         self.order.iter().filter_map(|key| self.ledger.any_pod(key)).cloned().collect()
@@ -93,6 +104,7 @@ impl Objects {
 
 impl World {
     pub fn new(mut objects: Objects, scorer: Scorer) -> Self {
+        objects.recognize_placeholders();
         // This also looks for overlaps.
         objects.ledger.take_effects();
         let pods = objects.pods();

@@ -61,9 +61,7 @@ impl Figures {
         let selectors = &snapshot.scorer().selectors;
 
         let mut labels = BTreeMap::new();
-        for (position, (class, census)) in
-            ClassCensus::of(ledger, selectors, Some(&settings.namespace)).into_iter().enumerate()
-        {
+        for (position, (class, census)) in ClassCensus::of(ledger, selectors).into_iter().enumerate() {
             let label = capped(position, &class);
             for (state, count) in census.tally.by_state() {
                 figures

@@ -44,12 +44,9 @@ impl Ledger {
         claim.placeholder().filter(|_| self.placeholders.namespace.as_ref() == Some(&claim.key.namespace))
     }
 
-    /// Whether the claim's devices are shown as saved. Any tenant can copy a placeholder's name and label, and a
-    /// command may not know our namespace, but no placeholder is ever reserved.
+    /// Whether the claim's devices are shown as saved. A claim that is reserved is in use, whatever its name and label.
     pub fn is_saving(&self, claim: &Claim) -> bool {
-        claim.placeholder().is_some()
-            && claim.reserved_for.is_empty()
-            && self.placeholders.namespace.as_ref().is_none_or(|own| *own == claim.key.namespace)
+        self.own_placeholder(claim).is_some() && claim.reserved_for.is_empty()
     }
 
     /// The nomination that this placeholder stores.

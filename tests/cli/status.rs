@@ -233,3 +233,51 @@ fn a_node_that_is_down_has_no_free_devices() {
     idle[2]["status"]["conditions"] = ready("Unknown");
     assert_eq!(claimant("status -f - -o json", list(idle)).json()["classes"][0]["wholeNodesFree"], 0);
 }
+
+/// The placeholder that stores a plan to give these devices of a node to pod `default/large`.
+pub fn nomination(namespace: &str, node: &str, devices: &[&str]) -> Value {
+    let result =
+        |device| json!({"request": "saved", "driver": "gpu.example.com", "pool": node, "device": device});
+    let plan = json!({
+        "namespace": "default", "pods": [{"name": "large", "uid": "7", "node": node}], "priority": 0, "created": EARLIER,
+        "means": "await", "devices": {"devices": {"results": Value::from_iter(devices.iter().map(result))}},
+        "victims": [], "displaces": [],
+    });
+    let metadata = json!({
+        "name": "claimant-saved-7",
+        "namespace": namespace,
+        "labels": {"claimant/saved-for": "7"},
+        "annotations": {"claimant/saved-for-pod": "default/large", "claimant/nomination": plan.to_string()},
+    });
+    with(object("ResourceClaim", "", one_gpu()), "metadata", metadata)
+}
+
+#[test]
+fn a_plan_saves_what_its_victims_do_not_hold() {
+    let input = |planned_in, leased_in: &str| {
+        let [lease, _] = installation(NOW);
+        let more = [
+            with(lease, "metadata.namespace", leased_in),
+            holding("ml", "victim", "a", "gpu-0"),
+            nomination(planned_in, "a", &["gpu-0", "gpu-1", "gpu-2"]),
+        ];
+        dump(cluster(4).into_iter().chain(more), json!([]))
+    };
+    let figures = |input: &str| {
+        let status = claimant("status -f - -o json", input).json();
+        ["allocated", "saved", "free", "largestPod"].map(|key| status["classes"][0][key].clone())
+    };
+    for own in ["claimant-system", "default"] {
+        assert_eq!(figures(&input(own, own)), [1, 2, 1, 1]);
+        let devices = claimant("devices -f -", input(own, own)).stdout;
+        assert!(devices.contains("1 free, 1 allocated, 2 saved"), "{devices}");
+    }
+    assert_eq!(figures(&input("tenant", "claimant-system")), [1, 0, 3, 3]);
+}
+
+#[test]
+fn a_partition_that_a_victim_holds_is_in_use_while_the_whole_device_is_saved() {
+    let objects = hardware().into_iter().chain([nomination("claimant-system", "e", &["whole"])]);
+    let status = claimant("status -f - -o json", dump(objects, json!([]))).json();
+    assert_eq!([&status["classes"][0]["allocated"], &status["classes"][0]["saved"]], [1.75, 1.5]);
+}

@@ -26,7 +26,6 @@ use super::{
     label_selector::LabelSelector,
     options::{Format, Origin, Tuning},
     page,
-    saved::recognize_placeholders,
     what_if::{self, Without},
 };
 use crate::fragmentation::Mix;
@@ -92,7 +91,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Subject::Workload(id) => causes::of_workload(&world, id),
         _ => Vec::new(),
     };
-    recognize_placeholders(&mut world);
     args.without.apply(&mut world)?;
     let node = args.node.as_deref().map(|name| world.node(name).map(|node| node.name.clone())).transpose()?;
     let spinner = page::progress("Trying the pods");

@@ -130,7 +130,7 @@ impl Question<'_> {
             unseen_causes.extend(gap);
             reader.add_installation()?;
         }
-        let (world, unseen) = reader.finish();
+        let (world, unseen) = reader.finish()?;
         unseen_causes.extend(Gap::all_in(&world.extras, &INSTALLATION));
         // The list may have a later version of the pod.
         let subject = match subject {

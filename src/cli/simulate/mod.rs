@@ -16,7 +16,6 @@ use super::{
     live::Gap,
     options::{Format, Tuning},
     page,
-    saved::recognize_placeholders,
     what_if::{self, Victim, Without},
     world::World,
 };
@@ -130,7 +129,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Some(Kind::DisruptionBudget) => args.preemption,
         kind => kind.is_none_or(|kind| !Kind::FOR_PLACING.contains(&kind)),
     });
-    recognize_placeholders(&mut world);
     args.without.apply(&mut world)?;
     let mut drained = args.nodes.apply(&mut world)?;
     if world.pods.is_empty() {

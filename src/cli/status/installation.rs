@@ -45,6 +45,13 @@ pub enum GuardState {
     Unknown,
 }
 
+/// claimant's namespace, if its webhook configuration or its Lease says.
+pub fn own_namespace(extras: &Extras) -> Option<String> {
+    let registration = Registration::of(&extras.guard);
+    let leader = Leader::of(extras, &registration);
+    registration.namespace.or(leader.namespace)
+}
+
 /// Files that are not a dump say nothing by what they leave out.
 fn may_be_missing(extras: &Extras, resource: &str) -> bool {
     extras.header.is_none() || extras.unseen().iter().any(|unlisted| unlisted.resource == resource)

@@ -96,11 +96,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let only = args.namespace.as_deref().filter(|_| !args.all_namespaces);
     let registration = Registration::of(&world.extras.guard);
     let leader = Leader::of(&world.extras, &registration);
-    let home = registration.namespace.as_deref().or(leader.namespace.as_deref());
     let report = Report {
         guard: GuardState::of(&world.extras, &registration, &leader),
-        classes: classes(&world, home, &unseen),
-        namespaces: namespaces(&world, home, only),
+        classes: classes(&world, &unseen),
+        namespaces: namespaces(&world, only),
         waiting: waiting::pods(&world, only, &unseen),
         overlaps: world.ledger().overlaps().map(ToString::to_string).collect(),
         leader,
@@ -146,7 +145,7 @@ fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
     Ok((World::new(objects, tuning.scorer()?), unseen))
 }
 
-fn classes(world: &World, home: Option<&str>, unseen: &[Gap]) -> Vec<ClassRow> {
+fn classes(world: &World, unseen: &[Gap]) -> Vec<ClassRow> {
     let sees = |kind| unseen.iter().all(|gap| gap.kind != Some(kind));
     let knows_total = sees(Kind::Slice);
     let knows_use = knows_total && sees(Kind::Claim);
@@ -165,15 +164,14 @@ fn classes(world: &World, home: Option<&str>, unseen: &[Gap]) -> Vec<ClassRow> {
         largest_pod: knows_nodes.then(|| largest_pod(&name, &census, ledger, world.selectors())),
         name,
     };
-    ClassCensus::of(ledger, world.selectors(), home).into_iter().map(row).collect()
+    ClassCensus::of(ledger, world.selectors()).into_iter().map(row).collect()
 }
 
-fn namespaces(world: &World, home: Option<&str>, only: Option<&str>) -> Vec<NamespaceRow> {
+fn namespaces(world: &World, only: Option<&str>) -> Vec<NamespaceRow> {
     let mut held = BTreeMap::<Name, BTreeMap<ClassName, DeviceCount>>::new();
     for claim in world.ledger().claims() {
         let namespace = &claim.key.namespace;
-        let is_placeholder = world.ledger().is_saving(claim) && home.is_none_or(|home| namespace == home);
-        if is_placeholder || only.is_some_and(|only| namespace != only) {
+        if world.ledger().is_saving(claim) || only.is_some_and(|only| namespace != only) {
             continue;
         }
         for (class, holding) in holdings(claim, world.ledger()) {
