@@ -108,7 +108,7 @@ impl Webhook {
     }
 
     /// The namespace label under which it is called, with its values.
-    fn opt_in(self) -> Option<(&'static str, Vec<&'static str>)> {
+    pub fn opt_in(self) -> Option<(&'static str, Vec<&'static str>)> {
         let only = |(key, value)| Some((key, vec![value]));
         match self {
             Self::Gate => only(OptIn::Place.label()),

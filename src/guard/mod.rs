@@ -15,6 +15,7 @@ mod certificates;
 mod configuration;
 mod disarming;
 mod forward;
+mod ignored_labels;
 mod naming;
 mod narrowing;
 mod new_pods;
@@ -30,6 +31,7 @@ use std::io;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub use disarming::disarm_leftover;
+pub use ignored_labels::IgnoredLabel;
 pub use options::GuardOptions;
 use options::{Endpoint, OnFailure};
 use parking_lot::RwLock;
@@ -88,6 +90,9 @@ impl Guard {
         tasks.spawn(guard.clone().watch_configuration());
         tasks.spawn(guard.until_stopping(arming::keep(guard.clone())));
         tasks.spawn(guard.until_stopping(naming::keep(guard.clone())));
+        if guard.pod_webhooks {
+            tasks.spawn(ignored_labels::report(handle.clone()));
+        }
         // Reviews have a thread of their own, so that no list or large answer elsewhere delays one.
         let listener = listener.into_std()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

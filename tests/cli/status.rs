@@ -281,3 +281,25 @@ fn a_partition_that_a_victim_holds_is_in_use_while_the_whole_device_is_saved() {
     let status = claimant("status -f - -o json", dump(objects, json!([]))).json();
     assert_eq!([&status["classes"][0]["allocated"], &status["classes"][0]["saved"]], [1.75, 1.5]);
 }
+
+#[test]
+fn a_label_on_claimants_own_namespace_is_said_to_be_ignored() {
+    let input = |name: &str| {
+        let labels = json!({"claimant/mode": "place", "claimant/defer-pinned": "true"});
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+        dump(installation(NOW).into_iter().chain([namespace]), json!([]))
+    };
+    let ignored = |name| claimant("status -f - -o json", input(name)).json()["ignoredLabels"].take();
+    let label = |key, value| json!({"namespace": "claimant-system", "key": key, "value": value});
+    assert_eq!(
+        ignored("claimant-system"),
+        json!([label("claimant/defer-pinned", "true"), label("claimant/mode", "place")])
+    );
+    assert_eq!(ignored("ml"), json!([]));
+    let shown = screen("status -f -", input("claimant-system"));
+    assert!(
+        shown.contains("Ignored on namespace claimant-system") && shown.contains("claimant/mode=place"),
+        "{shown}"
+    );
+}

@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::{
-    installation::{GuardState, Leader},
+    installation::{GuardState, Leader, own_namespace},
     waiting::WaitingPod,
 };
 use super::{
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     census::{ClassCensus, DeviceCount, holdings, largest_pod},
-    guard::Registration,
+    guard::{IgnoredLabel, Registration},
     model::{ClassName, Kind, Name},
     wire::{self, Detail, Source},
 };
@@ -56,6 +56,7 @@ pub struct Args {
 
 /// It has points in time and no durations, so that it is the same for a cluster and its dump.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
     leader: Leader,
     guard: GuardState,
@@ -64,6 +65,7 @@ struct Report {
     /// The longest wait first.
     waiting: Vec<WaitingPod>,
     overlaps: Vec<String>,
+    ignored_labels: Vec<IgnoredLabel>,
     unseen: Vec<Gap>,
 }
 
@@ -102,6 +104,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         namespaces: namespaces(&world, only),
         waiting: waiting::pods(&world, only, &unseen),
         overlaps: world.ledger().overlaps().map(ToString::to_string).collect(),
+        ignored_labels: own_namespace(&world.extras)
+            .iter()
+            .flat_map(|own| IgnoredLabel::all_in(world.ledger(), own))
+            .collect(),
         leader,
         unseen,
     };

@@ -54,6 +54,10 @@ pub fn page(report: &Report, now: Timestamp, is_wide: bool) -> Page {
         let overlaps = counted(report.overlaps.len(), "overlap");
         page.line(0, [styled(BAD, format!("{overlaps} among the allocations: see `claimant devices`."))]);
     }
+    if let Some(first) = report.ignored_labels.first() {
+        page.heading(format!("Ignored on namespace {}, which is claimant's own", first.namespace));
+        report.ignored_labels.iter().for_each(|label| page.line(1, [styled(WARY, label)]));
+    }
     if !report.unseen.is_empty() {
         page.heading("Could not see");
         report.unseen.iter().for_each(|gap| page.line(1, [styled(WARY, &gap.what)]));

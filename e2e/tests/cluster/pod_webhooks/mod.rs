@@ -4,11 +4,12 @@ mod bindings;
 mod new_pods;
 pub mod release;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use claimant_e2e::objects::{With, gpus, object, pod};
 use claimant_e2e::process::free_port;
 use claimant_e2e::{
-    Api, ControlPlane, Launch, OptIn, Release, SYSTEM_NAMESPACE, Sandbox, Setup, is_gated, items, text,
+    Api, Claimant, ControlPlane, Launch, OptIn, Release, SYSTEM_NAMESPACE, Sandbox, Setup, is_gated, items,
+    text,
 };
 use serde_json::{Value, json};
 
@@ -31,6 +32,16 @@ async fn active(api: &Api) -> Result<Vec<String>> {
     Ok(labels.filter(|label| ["binding", "defer", "gate"].contains(label)).map(String::from).collect())
 }
 
+async fn until_warned(api: &Api, claimant: &Claimant, label: &str, times: usize) -> Result<()> {
+    let is_warned = async || {
+        let log = claimant.log();
+        let count = log.lines().filter(|line| line.contains("is ignored") && line.contains(label)).count();
+        ensure!(count == times, "the log has {count} such lines");
+        Ok(())
+    };
+    api.until(&format!("warning {times} of {label}"), is_warned).await
+}
+
 #[tokio::test]
 async fn they_fail_open_spare_our_namespace_and_go_with_the_flag() -> Result<()> {
     let plane = ControlPlane::start(Setup::of(Release::V1_31)).await?;
@@ -48,6 +59,10 @@ async fn they_fail_open_spare_our_namespace_and_go_with_the_flag() -> Result<()>
     ours["spec"]["containers"][0]["securityContext"] =
         json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     assert!(!is_gated(&home.admitted(ours).await?));
+    until_warned(&home, &claimant, "claimant/mode=place", 1).await?;
+    home.label("claimant/defer-pinned", Some("true")).await?;
+    until_warned(&home, &claimant, "claimant/defer-pinned=true", 1).await?;
+    until_warned(&home, &claimant, "claimant/mode=place", 1).await?;
 
     claimant.kill();
     let bare = s.add_node("bare", gpus(0)).await?;
@@ -60,7 +75,10 @@ async fn they_fail_open_spare_our_namespace_and_go_with_the_flag() -> Result<()>
     let claimant = Launch::solo(&plane).await?.guard(port, port).start().await?;
     assert_eq!(active(&plane.api).await?, [""; 0], "without the flag");
     claimant.kill();
-    launch.start().await?.stop().await?;
+    let claimant = launch.start().await?;
+    // It appends to the log of the first run.
+    until_warned(&home, &claimant, "claimant/mode=place", 2).await?;
+    claimant.stop().await?;
     assert_eq!(active(&plane.api).await?, [""; 0], "after the last replica has stopped");
     Ok(())
 }
