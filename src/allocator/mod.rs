@@ -36,7 +36,8 @@ use crate::{
 
 pub use budget::Budget;
 pub use diagnosis::{
-    Conflict, ConstraintReport, Diagnosis, Funnel, Limit, Loss, RequestId, RequestReport, UnavailablePool,
+    Conflict, ConstraintReport, Diagnosis, Funnel, Limit, Loss, Ownership, RequestId, RequestReport,
+    UnavailablePool,
 };
 pub use error::{ClaimError, Expression, Flaw};
 pub use filter::Filter;

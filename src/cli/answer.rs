@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::page::{counted, some_of};
 use crate::{
     allocator::Diagnosis,
-    fit::{Grant, Misfit, Needs, Verdict},
+    fit::{Grant, Misfit, Needs, OwnClaims, Verdict},
     ledger::{Ledger, NodeView},
     model::{Allocation, Cause, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
     placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target, group_rules, place_enough},
@@ -152,10 +152,21 @@ fn together(
                 .solve()
         }
     };
-    pods.iter()
-        .zip(placed.placed()?.pods)
-        .map(|(needs, assignment)| with_classic_claims(needs, assignment))
-        .collect()
+    let placed =
+        placed.placed().map_err(|obstacle| with_running_members(obstacle, pods, snapshot.ledger()))?;
+    pods.iter().zip(placed.pods).map(|(needs, assignment)| with_classic_claims(needs, assignment)).collect()
+}
+
+/// On a node that the user chose, nothing has yet looked up which holders are in the pods' group.
+fn with_running_members(obstacle: Obstacle, asked: &[Needs], ledger: &Ledger) -> Obstacle {
+    match obstacle {
+        Obstacle::Devices { pods, node, misfit } => Obstacle::Devices {
+            pods,
+            node,
+            misfit: misfit.with_own_claims(&OwnClaims::with_groups(asked, ledger)),
+        },
+        other => other,
+    }
 }
 
 fn view_of(snapshot: &Snapshot, node: &NodeName) -> Result<NodeView, Failure> {
@@ -179,10 +190,11 @@ fn in_zone(
     let selectors = &snapshot.scorer().selectors;
     let view = view_of(snapshot, node)?;
     let options = snapshot.options(needs.pod.node.is_none());
-    with_classic_claims(
-        needs,
-        solve(needs, Candidates::Given { targets: &[Target { view, zone }], options, selectors })?,
-    )
+    let assignment =
+        solve(needs, Candidates::Given { targets: &[Target { view, zone }], options, selectors }).map_err(
+            |obstacle| with_running_members(obstacle, std::slice::from_ref(needs), snapshot.ledger()),
+        )?;
+    with_classic_claims(needs, assignment)
 }
 
 /// Only its driver can say whether a classic claim fits.

@@ -1,11 +1,13 @@
 //! Allocations and diagnoses on a page.
 
+use std::collections::BTreeSet;
+
 use super::{
     answer::{GrantedClaim, NodeDiagnosis},
     page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
 };
 use crate::{
-    allocator::{Conflict, Funnel, RequestId},
+    allocator::{Conflict, Funnel, Loss, Ownership, RequestId},
     model::{DeviceResult, NodeName},
 };
 
@@ -67,10 +69,11 @@ fn funnel(page: &mut Page, node: &NodeName, id: &RequestId, funnel: &Funnel) {
     let figure = |count: i64| plain(format!("{count:>width$}  "));
     page.line(2, [figure(funnel.reaching as i64), plain(format!("on {node}"))]);
     for loss in &funnel.losses {
-        let aside = match (loss.holders.len(), loss.devices) {
+        let holders = holders(loss);
+        let aside = match (holders.len(), loss.devices) {
             (0, 1) => format!("  ({})", loss.example.name),
             (0, _) => format!("  (such as {})", loss.example.name),
-            _ => format!("  (held by {})", some_of(&loss.holders, NAMED_HOLDERS)),
+            _ => format!("  (held by {})", holders.join(", and by ")),
         };
         page.line(2, [figure(-(loss.devices as i64)), plain(&loss.filter), styled(FAINT, aside)]);
     }
@@ -79,6 +82,17 @@ fn funnel(page: &mut Page, node: &NodeName, id: &RequestId, funnel: &Funnel) {
         short => styled(BAD, format!("available: {short} short")),
     };
     page.line(2, [figure(funnel.available as i64), verdict]);
+}
+
+/// The claims of others by name, and then those that belong to the pod by how they do.
+fn holders(loss: &Loss) -> Vec<String> {
+    let others = (!loss.holders.is_empty()).then(|| some_of(&loss.holders, NAMED_HOLDERS));
+    let own = BTreeSet::from_iter(loss.own_holders.values()).into_iter().map(|ownership| match ownership {
+        Ownership::Pod => "the pod itself",
+        Ownership::Group => "its own group",
+        Ownership::Placeholder => "its own placeholder",
+    });
+    others.into_iter().chain(own.map(String::from)).collect()
 }
 
 fn conflict(page: &mut Page, conflict: &Conflict) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     group_use::{GroupUse, reaches},
     need::{Need, Supply},
+    peers::claims_of_peers_on_its_node,
     resolver::Resolver,
 };
 use crate::{
@@ -30,6 +31,10 @@ pub struct Needs {
     pub committed: bool,
     /// Claims under whose names devices are earmarked or saved for this pod.
     pub earmarked: Vec<ClaimKey>,
+    /// The placeholders that save devices for this pod. Only messages use these.
+    pub placeholders: Vec<ClaimKey>,
+    /// The claims of the group's other members on the pod's node, while it lacks devices there. Only messages use these.
+    pub peer_claims: Vec<ClaimKey>,
     /// The name for a claim of extended resources, should the node call for one.
     pub extended_key: Option<ClaimKey>,
     pub features: Features,
@@ -70,6 +75,9 @@ impl Needs {
         let earmarks = ledger.earmarks_of(&pod.key).iter();
         let mut of_group = entries.iter().filter(|need| need.group_use.is_some()).filter_map(Need::claim);
         let waiting_on = pod.node.as_ref().filter(|_| !pod.has_started());
+        let nomination = ledger.nomination_for(pod).map(|(claim, _)| claim);
+        let savings = nomination.into_iter().flat_map(|claim| ledger.savings(claim));
+        let may_lack_devices = unbound || entries.iter().any(|need| need.allocation().is_none());
         Self {
             pod: pod.clone(),
             group: group.cloned(),
@@ -79,9 +87,11 @@ impl Needs {
             committed: unbound || pod.started || entries.iter().all(|need| need.allocation().is_some()),
             earmarked: earmarks
                 .map(|(key, _)| key)
-                .chain(ledger.nomination_for(pod).map(|(claim, _)| &claim.key))
+                .chain(nomination.map(|claim| &claim.key))
                 .cloned()
                 .collect(),
+            placeholders: savings.chain(nomination).map(|claim| claim.key.clone()).collect(),
+            peer_claims: if may_lack_devices { claims_of_peers_on_its_node(pod, ledger) } else { Vec::new() },
             entries,
             extended_key,
             features: ledger.features,

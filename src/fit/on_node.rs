@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use super::{
-    Grant, Need, Needs,
+    Grant, Need, Needs, OwnClaims,
     status::{Status, status},
 };
 use crate::{
@@ -29,6 +29,26 @@ pub enum Verdict {
     Error,
     /// The search ran out of budget.
     Undecided,
+}
+
+impl Misfit {
+    /// Words the cause anew, for a caller that knows of more claims that belong to the pods.
+    pub fn with_own_claims(self, own: &OwnClaims) -> Self {
+        match self.diagnosis {
+            Some(diagnosis) => Self::diagnosed(diagnosis, own),
+            None => self,
+        }
+    }
+
+    fn diagnosed(mut diagnosis: Box<Diagnosis>, own: &OwnClaims) -> Self {
+        diagnosis.separate_own_holders(|holder| own.ownership(holder));
+        let namespace = diagnosis.requests.first().map_or("", |request| &request.id.claim.namespace);
+        Self {
+            verdict: Verdict::Unallocatable,
+            cause: diagnosis.cause(namespace),
+            diagnosis: Some(diagnosis),
+        }
+    }
 }
 
 impl From<Cause> for Misfit {
@@ -101,7 +121,7 @@ pub fn fit_together(
         view.to_mut().forget(is_own);
     }
 
-    let chosen = search(&view, &demands, options, selectors)?;
+    let chosen = search(pods, &view, &demands, options, selectors)?;
     let grant = |need: &Need| {
         let fresh = demands.iter().position(|demand| *demand.claim == need.key).and_then(|i| chosen.get(i));
         let allocation = fresh.or(need.allocation().filter(|_| !moving.contains(&&need.key)))?.clone();
@@ -122,12 +142,15 @@ fn demand(need: &Need) -> Result<Option<Demand<'_>>, Cause> {
 }
 
 fn search(
+    pods: &[&Needs],
     view: &NodeView,
     demands: &[Demand],
     options: Options,
     selectors: &Selectors,
 ) -> Result<Vec<Arc<Allocation>>, Misfit> {
-    let Some(first) = demands.first() else { return Ok(Vec::new()) };
+    if demands.is_empty() {
+        return Ok(Vec::new());
+    }
     if view.lacks_serve_taint {
         let message = format!(
             "Node {} lacks the taint {SERVE_TAINT}:NoSchedule. claimant runs without its guard, \
@@ -138,11 +161,7 @@ fn search(
     }
     match allocate(view, demands, options, selectors) {
         Outcome::Allocated(allocations) => Ok(allocations.into_iter().map(Arc::new).collect()),
-        Outcome::Unallocatable(diagnosis) => Err(Misfit {
-            verdict: Verdict::Unallocatable,
-            cause: diagnosis.cause(&first.claim.namespace),
-            diagnosis: Some(diagnosis.into()),
-        }),
+        Outcome::Unallocatable(diagnosis) => Err(Misfit::diagnosed(diagnosis.into(), &OwnClaims::of(pods.iter().copied()))),
         Outcome::Error(error) => Err(Misfit { verdict: Verdict::Error, cause: error.cause(), diagnosis: None }),
         Outcome::Undecided => Err(Cause::new(
             Reason::SearchBudgetExceeded,

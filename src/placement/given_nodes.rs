@@ -8,7 +8,7 @@ use std::{
 use super::{Assignment, Obstacle, Placed, Target};
 use crate::{
     allocator::Options,
-    fit::{Grant, Needs, fit_together},
+    fit::{Grant, Needs, OwnClaims, fit_together},
     ledger::NodeView,
     model::{ClaimKey, PoolId},
     scoring::Ranking,
@@ -33,8 +33,15 @@ pub(super) fn place(
         let view = taken.seen_from(&target.view);
         let members: Vec<_> = positions.iter().map(|pod| taken.seen_by(&pods[*pod])).collect();
         let members: Vec<_> = members.iter().map(Cow::as_ref).collect();
-        let grants = fit_together(&members, &view, Options { zone, ..options }, selectors)
-            .map_err(|misfit| Obstacle::Devices { pods: positions.clone(), node: node.clone(), misfit })?;
+        let grants =
+            fit_together(&members, &view, Options { zone, ..options }, selectors).map_err(|misfit| {
+                let misfit = if members.len() < pods.len() {
+                    misfit.with_own_claims(&OwnClaims::of(pods.iter()))
+                } else {
+                    misfit
+                };
+                Obstacle::Devices { pods: positions.clone(), node: node.clone(), misfit }
+            })?;
         for (pod, mut grants) in positions.into_iter().zip(grants) {
             grants.iter_mut().for_each(|grant| taken.add(grant));
             assignments

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     allocator::{Budget, Options},
-    fit::{self, Grant, Misfit, Needs, Verdict},
+    fit::{self, Grant, Misfit, Needs, OwnClaims, Verdict},
     fragmentation::Waste,
     ledger::NodeView,
     model::{ClaimKey, NodeName, Reason},
@@ -145,6 +145,14 @@ impl Snapshot {
     /// Says which request fails on each node that lacks devices, and who has them. These messages
     /// name the pod's claims, so they are never cached.
     pub fn diagnose(&self, needs: &Needs, query: Query, ranking: &mut Ranking) {
+        if ranking.refused.iter().any(|(_, refusal)| refusal.undiagnosed.is_some()) {
+            let own = OwnClaims::with_groups(std::slice::from_ref(needs), self.ledger());
+            self.diagnose_with(needs, &own, query, ranking);
+        }
+    }
+
+    /// [`Self::diagnose`], for a pod that is placed with others.
+    pub(super) fn diagnose_with(&self, needs: &Needs, own: &OwnClaims, query: Query, ranking: &mut Ranking) {
         let mut alike: HashMap<u64, Refusal> = HashMap::new();
         let mut searches = 0;
         for (node, refusal) in
@@ -161,11 +169,10 @@ impl Snapshot {
             {
                 searches += 1;
                 let misfit = self.fit(needs, view, None, query.binding, Budget::QUICK).err();
-                let Some(cause) =
-                    misfit.filter(|misfit| misfit.verdict != Verdict::Undecided).map(|m| m.cause)
-                else {
+                let Some(misfit) = misfit.filter(|misfit| misfit.verdict != Verdict::Undecided) else {
                     continue;
                 };
+                let cause = misfit.with_own_claims(own).cause;
                 *refusal = Refusal::new(refusal.reason, &cause.message);
                 let referring = || Refusal::new(refusal.reason, format!("As on {node}: {}", cause.message));
                 alike.entry(signature).or_insert_with(referring);

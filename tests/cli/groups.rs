@@ -7,7 +7,7 @@ use insta::assert_snapshot;
 use super::{Ran, Value, claimant, cluster, json, list, node, object, one_gpu, pod, with};
 
 /// Racks `r0`, `r1` and so on, of so many nodes with one GPU. The nodes are named like `r0-1`.
-fn racks(sizes: &[usize]) -> Vec<Value> {
+pub fn racks(sizes: &[usize]) -> Vec<Value> {
     let labelled = |(rack, index)| {
         let [node, slice] = node(&format!("r{rack}-{index}"), 1);
         [with(node, "metadata.labels.rack", format!("r{rack}")), slice]
@@ -21,7 +21,7 @@ fn in_one_rack(size: usize) -> Value {
 }
 
 /// The pods `NAME-0`, `NAME-1` and so on.
-fn group(name: &str, count: usize, annotations: Value) -> Vec<Value> {
+pub fn group(name: &str, count: usize, annotations: Value) -> Vec<Value> {
     let member = |index| {
         let labelled = with(pod(&format!("{name}-{index}")), "metadata.labels.claimant/group", name);
         with(labelled, "metadata.annotations", annotations.clone())
@@ -29,7 +29,7 @@ fn group(name: &str, count: usize, annotations: Value) -> Vec<Value> {
     (0..count).map(member).collect()
 }
 
-fn whole(name: &str, size: usize) -> Vec<Value> {
+pub fn whole(name: &str, size: usize) -> Vec<Value> {
     group(name, size, in_one_rack(size))
 }
 

@@ -9,6 +9,7 @@ mod groups;
 mod habits;
 mod hand_written;
 mod manual;
+mod messages;
 mod node_changes;
 mod packing;
 mod pod_groups;

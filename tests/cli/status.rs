@@ -13,7 +13,7 @@ fn dump(items: impl IntoIterator<Item = Value>, unseen: Value) -> String {
         .to_string()
 }
 
-fn holding(namespace: &str, name: &str, pool: &str, device: &str) -> Value {
+pub fn holding(namespace: &str, name: &str, pool: &str, device: &str) -> Value {
     let result = json!({"request": "gpu", "driver": "gpu.example.com", "pool": pool, "device": device});
     let allocation = json!({"devices": {"results": [result]}, "allocationTimestamp": EARLIER});
     with(

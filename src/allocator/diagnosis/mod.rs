@@ -49,6 +49,7 @@ fn funnel(problem: &Problem, ask: &Ask) -> Funnel {
             example: devices[lost[0]].id(),
             holders: uses.iter().map(|used| used.holder.clone()).collect(),
             placeholders: uses.iter().filter(|used| used.is_saving).map(|used| used.holder.clone()).collect(),
+            own_holders: Default::default(),
         }
     };
     let mut losses: Vec<_> = ask.losses.iter().map(loss).collect();

@@ -1,6 +1,6 @@
 //! Why claims do not fit on a node, as data.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 
@@ -59,12 +59,26 @@ pub struct Loss {
     /// The first of them.
     #[serde(serialize_with = "text")]
     pub example: DeviceId,
-    /// The claims that hold these devices, their capacity or their counters.
+    /// The claims that hold these devices, their capacity or their counters, other than `own_holders`.
     #[serde(serialize_with = "texts", skip_serializing_if = "BTreeSet::is_empty")]
     pub holders: BTreeSet<ClaimKey>,
     /// Those of them that only save devices for a pod that waits.
     #[serde(skip)]
     pub placeholders: BTreeSet<ClaimKey>,
+    /// The holders that the pod cannot wait for.
+    #[serde(rename = "ownHolders", serialize_with = "by_text", skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_holders: BTreeMap<ClaimKey, Ownership>,
+}
+
+/// How a claim that holds devices belongs to the pod that lacks some.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ownership {
+    Pod,
+    /// It is of another member of the pod's group, or of a pod that is placed in the same call.
+    Group,
+    /// It saves devices for the pod.
+    Placeholder,
 }
 
 /// Requests that cannot all be met under these constraints and limits.
@@ -117,6 +131,30 @@ pub struct UnavailablePool {
     pub relevant: bool,
 }
 
+impl Diagnosis {
+    /// Moves the holders that belong to the pod to [`Loss::own_holders`]. The allocator knows only claims, and cannot tell.
+    pub fn separate_own_holders(&mut self, ownership: impl Fn(&ClaimKey) -> Option<Ownership>) {
+        let funnels = self.requests.iter_mut().flat_map(|request| &mut request.alternatives);
+        for Loss { holders, placeholders, own_holders, .. } in funnels.flat_map(|funnel| &mut funnel.losses) {
+            own_holders.extend(holders.iter().filter_map(|key| Some((key.clone(), ownership(key)?))));
+            holders.retain(|key| !own_holders.contains_key(key));
+            placeholders.retain(|key| !own_holders.contains_key(key));
+        }
+    }
+}
+
+impl Loss {
+    /// Whether any claim has a part in the loss, whoever it belongs to.
+    pub(super) fn is_held(&self) -> bool {
+        !self.holders.is_empty() || !self.own_holders.is_empty()
+    }
+
+    /// The holders that could be ended to free the devices.
+    pub(super) fn releasable(&self) -> impl Iterator<Item = &ClaimKey> {
+        self.holders.difference(&self.placeholders)
+    }
+}
+
 impl RequestReport {
     /// Whether no alternative has enough devices, even with the node to itself.
     pub fn is_short(&self) -> bool {
@@ -145,4 +183,8 @@ fn field_name<S: Serializer>(kind: &ConstraintKind, serializer: S) -> Result<S::
 
 fn texts<S: Serializer>(keys: &BTreeSet<ClaimKey>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(keys.iter().map(ToString::to_string))
+}
+
+fn by_text<S: Serializer>(map: &BTreeMap<ClaimKey, Ownership>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(map.iter().map(|(key, ownership)| (key.to_string(), ownership)))
 }

@@ -1,11 +1,14 @@
 //! Turns a diagnosis into the message of a pod's condition, and into advice.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use super::report::*;
 use crate::{
     allocator::{Filter, MAX_RESULTS},
-    model::{Cause, ClaimKey, Reason},
+    model::{Cause, ClaimKey, Name, Reason},
 };
 
 /// A list names this many things and counts the rest.
@@ -31,14 +34,17 @@ impl Diagnosis {
             Some(conflict) => self.describe(conflict),
             None => self.short().next().map_or((Reason::NoMatchingDevices, String::new()), shortage),
         };
-        let holders = self.holders();
-        if !holders.is_empty() && reason != Reason::NoMatchingDevices {
-            message += &format!(" Held by {}.", holders_as(&holders));
-        }
-        if self.losses().any(|loss| !loss.placeholders.is_empty()) && reason != Reason::NoMatchingDevices {
-            message += " Some are saved for a pod that waits for them.";
-        }
         let lacks_devices = reason == Reason::NoMatchingDevices;
+        if !lacks_devices {
+            let holders = self.holders();
+            if !holders.is_empty() {
+                message += &format!(" Held by {}.", holders_as(&holders));
+            }
+            if self.losses().any(|loss| !loss.placeholders.is_empty()) {
+                message += " Some are saved for a pod that waits for them.";
+            }
+            message += &self.describe_own_holders();
+        }
         if self.relevant_pools().next().is_some() {
             message = format!("{} {message}", name_pools(self.relevant_pools()));
             reason = if lacks_devices { Reason::PoolUnavailable } else { reason };
@@ -46,6 +52,28 @@ impl Diagnosis {
             message = format!("{message} {}", name_pools(self.unavailable_pools.iter()));
         }
         Cause::new(reason, message)
+    }
+
+    /// A sentence for each way in which holders belong to the pod, with a space before each.
+    fn describe_own_holders(&self) -> String {
+        let mut own = BTreeMap::<Ownership, BTreeSet<&Name>>::new();
+        for (claim, ownership) in self.losses().flat_map(|loss| &loss.own_holders) {
+            own.entry(*ownership).or_default().insert(&claim.name);
+        }
+        let has_all = own.len() == 1 && self.losses().all(|loss| loss.holders.is_empty());
+        let those = if has_all { "Those in use" } else { "Some of those in use" };
+        let sentence = |(ownership, claims): (&Ownership, &BTreeSet<&Name>)| match ownership {
+            Ownership::Pod => {
+                format!(
+                    " {those} are the pod's own, in claim{} {}.",
+                    plural(claims.len()),
+                    list(claims.iter())
+                )
+            }
+            Ownership::Group => format!(" {those} go to pods of the same group."),
+            Ownership::Placeholder => format!(" {those} are saved for this pod."),
+        };
+        own.iter().map(sentence).collect()
     }
 
     /// Changes that would each remove an obstacle, as sentences. They name holders as
@@ -91,7 +119,7 @@ impl Diagnosis {
     }
 
     fn holders(&self) -> BTreeSet<&ClaimKey> {
-        self.losses().flat_map(|loss| loss.holders.difference(&loss.placeholders)).collect()
+        self.losses().flat_map(Loss::releasable).collect()
     }
 
     fn describe(&self, conflict: &Conflict) -> (Reason, String) {
@@ -120,8 +148,7 @@ impl Diagnosis {
         if !others.is_empty() {
             text += &format!("; other matching devices are {}", list(others.iter()));
         }
-        let crowded_out =
-            lone && constraints.is_empty() && self.losses().any(|loss| !loss.holders.is_empty());
+        let crowded_out = lone && constraints.is_empty() && self.losses().any(Loss::is_held);
         (if crowded_out { Reason::DevicesInUse } else { Reason::RequestsConflict }, text + ".")
     }
 }
@@ -160,8 +187,16 @@ fn tally(funnel: &Funnel) -> String {
 
 fn remedy(funnel: &Funnel, loss: &Loss, namespace: Option<&str>) -> String {
     let request = &funnel.name;
+    let releasable: BTreeSet<_> = loss.releasable().collect();
     match &loss.filter {
-        _ if !loss.holders.is_empty() => release(&loss.holders.iter().collect(), namespace),
+        _ if !releasable.is_empty() => release(&releasable, namespace),
+        _ if !loss.placeholders.is_empty() => "Wait for the pod that the devices are saved for.".into(),
+        _ if loss.own_holders.values().any(|own| *own == Ownership::Placeholder) => {
+            "Wait until the devices that are saved for the pod are given to it.".into()
+        }
+        _ if loss.is_held() => {
+            "Use a node with more devices, since the pod or its group has those in use.".into()
+        }
         Filter::Class { class } => format!("Use a node with more devices of class {class}."),
         Filter::Selector { number, .. } => format!("Widen selector {number} of request {request}."),
         Filter::TooSmall { capacity, .. } | Filter::CapacityUsedUp { capacity } => {

@@ -13,6 +13,8 @@ use super::{
     sums::{Measure, Units},
 };
 use crate::{
+    fit::OwnClaims,
+    ledger::Use,
     model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, named},
     scoring::{Filter, Query, Ranking, Refusal, RefusalReason, class_usage::reachable},
     selector::SelectorSet,
@@ -81,7 +83,8 @@ impl<'a> Search<'a> {
         let query = Query { nodes: Some(&names), ..self.query };
         let mut ranking = snapshot.rank_absent(&needs, query);
         ranking.fits.clear();
-        snapshot.diagnose(&needs, query, &mut ranking);
+        let own = OwnClaims::with_groups(self.pods, self.snapshot.ledger());
+        snapshot.diagnose_with(&needs, &own, query, &mut ranking);
         let beside_devices = match ranking.summary().reason {
             RefusalReason::Devices(_, Reason::DevicesInUse | Reason::NoMatchingDevices) => Some(""),
             RefusalReason::Filter(Filter::InsufficientResources) => Some(" and enough CPU and memory"),
@@ -94,7 +97,7 @@ impl<'a> Search<'a> {
             ranking,
             placed: pass.trial.placed.len(),
             need,
-            holders: self.holders(tried, kind).filter(|_| beside_devices.is_some()),
+            holders: self.holders(tried, kind, &own).filter(|_| beside_devices.is_some()),
         })
     }
 
@@ -168,8 +171,8 @@ impl<'a> Search<'a> {
         (!parts.is_empty()).then(|| parts.join(" and "))
     }
 
-    /// Who has devices on these nodes that a pod of the kind could use.
-    fn holders(&self, nodes: &[NodeId], kind: KindId) -> Option<String> {
+    /// The uses of the devices on these nodes that a pod of the kind could use.
+    fn uses_in_the_way(&self, nodes: &[NodeId], kind: KindId) -> Vec<&'a Use> {
         let ledger = self.snapshot.ledger();
         let needs = self.kinds[kind].needs;
         let alternatives =
@@ -178,19 +181,45 @@ impl<'a> Search<'a> {
         let wanted: Vec<_> = alternatives
             .map(|a| SelectorSet::new(ledger.classes().get(&a.class), &a.selectors, selectors))
             .collect();
-        let mut claims = BTreeSet::new();
+        let mut uses = Vec::new();
         for view in nodes.iter().filter_map(|node| self.nodes[*node].info.view()) {
             for pool in view.pools.iter().filter(|pool| !pool.usage.is_empty()) {
                 let matching = reachable(pool, &view.node).filter(|(slice, index, _)| {
                     wanted.iter().any(|set| set.passes(slice, *index) == Some(true))
                 });
-                claims.extend(
-                    matching.flat_map(|(_, _, device)| pool.usage.of(&device.name)).map(|used| &used.holder),
-                );
+                uses.extend(matching.flat_map(|(_, _, device)| pool.usage.of(&device.name)));
             }
         }
+        uses
+    }
+
+    /// Who has those devices. None if nobody but the group does.
+    fn holders(&self, nodes: &[NodeId], kind: KindId, own: &OwnClaims) -> Option<String> {
+        let (of_group, of_others): (Vec<_>, Vec<_>) = self
+            .uses_in_the_way(nodes, kind)
+            .into_iter()
+            .partition(|used| own.ownership(&used.holder).is_some());
+        if of_others.is_empty() {
+            return None;
+        }
+        let held = of_others.iter().filter(|used| !used.is_saving).map(|used| &used.holder).collect();
+        let names = self.name_holders(held, &self.kinds[kind].needs.pod.key.namespace);
+        let mut sentences =
+            Vec::from_iter(names.map(|names| format!("The other devices there are held by: {names}.")));
+        if of_others.iter().any(|used| used.is_saving) {
+            sentences.push("Some devices there are saved for a pod that waits for them.".into());
+        }
+        if !of_group.is_empty() {
+            sentences.push("The group has some of the devices there already.".into());
+        }
+        Some(sentences.join(" "))
+    }
+
+    /// Those outside the namespace are only counted.
+    fn name_holders(&self, claims: BTreeSet<&ClaimKey>, namespace: &str) -> Option<String> {
+        let ledger = self.snapshot.ledger();
         let (own, foreign): (Vec<_>, Vec<_>) =
-            claims.into_iter().partition(|claim| claim.namespace == needs.pod.key.namespace);
+            claims.into_iter().partition(|claim| claim.namespace == namespace);
         let holder = |claim: &ClaimKey| match ledger.claim(claim).and_then(|claim| claim.pods().next()) {
             Some(pod) => format!("pod {}", pod.name),
             None => format!("claim {}", claim.name),
@@ -204,7 +233,7 @@ impl<'a> Search<'a> {
         parts.extend(
             (!foreign.is_empty()).then(|| format!("{} in other namespaces", counted(foreign.len(), "claim"))),
         );
-        (!parts.is_empty()).then(|| format!("The other devices there are held by: {}.", parts.join(", ")))
+        (!parts.is_empty()).then(|| parts.join(", "))
     }
 }
 

@@ -1,0 +1,34 @@
+//! The claims of the other members of a pod's group.
+
+use std::sync::Arc;
+
+use crate::{
+    ledger::Ledger,
+    model::{ClaimKey, Pod},
+};
+
+/// Of the members that have the same node as the pod. Unlike a whole group, these are few enough to look up for every pod.
+pub(super) fn claims_of_peers_on_its_node(pod: &Pod, ledger: &Ledger) -> Vec<ClaimKey> {
+    let Some(group) = pod.group_key() else { return Vec::new() };
+    let being_bound_to = || ledger.binding(&pod.key).map(|binding| &binding.node);
+    let Some(node) = pod.node.as_ref().or_else(being_bound_to).or_else(|| ledger.destination(pod)) else {
+        return Vec::new();
+    };
+    let on_node = ledger.pods_on(node).chain(ledger.bindings_to(node).map(|binding| &binding.pod));
+    let peers = on_node.filter(|other| other.key != pod.key && other.group_key().as_ref() == Some(&group));
+    claims_of_members(peers, ledger)
+}
+
+/// A member that is leaving will free its devices, so it counts as any other holder.
+pub(super) fn claims_of_members<'a>(
+    members: impl Iterator<Item = &'a Arc<Pod>>,
+    ledger: &Ledger,
+) -> Vec<ClaimKey> {
+    let mut claims = Vec::new();
+    for member in members.filter(|member| !member.deleting && !member.is_done()) {
+        claims.extend(member.named_claims());
+        claims.extend(ledger.claims_of(&member.key).map(|claim| claim.key.clone()));
+        claims.extend(ledger.earmarks_of(&member.key).iter().map(|(key, _)| key.clone()));
+    }
+    claims
+}
