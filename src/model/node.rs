@@ -44,6 +44,15 @@ impl Node {
         self.unschedulable && cordon().blocks_pod(tolerations)
     }
 
+    /// The taints that keep away a pod with these tolerations, but for the one that only mirrors a cordon.
+    pub fn untolerated_taints<'a>(
+        &'a self,
+        tolerations: &'a [Toleration],
+    ) -> impl Iterator<Item = &'a Taint> {
+        let mirrors_cordon = |taint: &Taint| self.unschedulable && taint.key == CORDON_TAINT;
+        self.taints.iter().filter(move |taint| taint.blocks_pod(tolerations) && !mirrors_cordon(taint))
+    }
+
     /// The first `NoSchedule` taint by which an operator keeps a pod with these tolerations away.
     pub fn dedicating_taint(&self, tolerations: &[Toleration]) -> Option<&Taint> {
         let is_exempt = |key: &str| {

@@ -32,6 +32,9 @@ fn place_one(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Placed,
     let mut ranking = snapshot.rank(needs, query);
     let Some(Candidate { node, zone, load, .. }) = ranking.fits.first().cloned() else {
         snapshot.diagnose(needs, query, &mut ranking);
+        if query.tries_tainted_nodes {
+            snapshot.note_tainted_node(needs, query, &mut ranking);
+        }
         return Err(Obstacle::NoNode(ranking));
     };
     let grants = snapshot.grants(needs, &node, zone, query.binding).map_err(|misfit| Obstacle::Devices {

@@ -26,6 +26,7 @@ mod rank;
 mod refusal;
 mod signature;
 mod snapshot;
+mod tainted;
 mod topology;
 mod trial;
 

@@ -27,11 +27,21 @@ pub struct Query<'a> {
     pub stop: Option<&'a AtomicBool>,
     /// Others wait for the answer, so a hard search is left undecided.
     pub quick: bool,
+    /// If the pods do not fit, look for a tainted or cordoned node that would take them. That only adds to the message.
+    pub tries_tainted_nodes: bool,
 }
 
 impl Default for Query<'_> {
     fn default() -> Self {
-        Self { nodes: None, checks: Checks::All, binding: true, topology: None, stop: None, quick: false }
+        Self {
+            nodes: None,
+            checks: Checks::All,
+            binding: true,
+            topology: None,
+            stop: None,
+            quick: false,
+            tries_tainted_nodes: true,
+        }
     }
 }
 

@@ -65,17 +65,23 @@ impl Ranking {
         self.refused.iter().min_by_key(telling)
     }
 
-    /// Why no node fits: a count by reason, and the refusal of the node that came closest.
+    /// Why no node fits: a count by reason, a node that would but for its taints, and the refusal of the node that came closest.
     pub fn summary(&self) -> Refusal {
         let Some((node, closest)) = self.closest() else {
             return Refusal::new(RefusalReason::NO_SUCH_NODE, "There is no node to try.");
         };
         let counts: Vec<_> =
             self.counts().iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-        Refusal::new(
-            closest.reason,
-            format!("No node fits ({}). On {node}: {}", counts.join(", "), closest.message()),
-        )
+        let mut message = format!("No node fits ({}).", counts.join(", "));
+        let tainted = self.refused.iter().find(|(_, refusal)| refusal.fits_otherwise);
+        if let Some((_, refusal)) = tainted {
+            message += &format!(" {}", refusal.message());
+        }
+        // Another node's taint is beside the point then.
+        if tainted.is_none() || !closest.reason.is_taint_or_cordon() {
+            message += &format!(" On {node}: {}", closest.message());
+        }
+        Refusal::new(closest.reason, message)
     }
 }
 

@@ -66,6 +66,10 @@ impl RefusalReason {
         }
     }
 
+    pub(super) fn is_taint_or_cordon(self) -> bool {
+        matches!(self, Self::Filter(Filter::NodeTainted | Filter::NodeUnschedulable))
+    }
+
     pub fn verdict(self) -> Verdict {
         match self {
             Self::Filter(_) => Verdict::Unallocatable,
@@ -109,11 +113,13 @@ pub struct Refusal {
     detail: Option<Arc<str>>,
     /// The signature of the node's devices, while a search has yet to supply the detail.
     pub(super) undiagnosed: Option<u64>,
+    /// Only the node's taints or cordon are in the way, and the detail says so.
+    pub(super) fits_otherwise: bool,
 }
 
 impl Refusal {
     pub fn new(reason: RefusalReason, detail: impl AsRef<str>) -> Self {
-        Self { reason, detail: Some(printable(detail.as_ref()).into()), undiagnosed: None }
+        Self { reason, detail: Some(printable(detail.as_ref()).into()), ..reason.into() }
     }
 
     pub(super) fn by(filter: Filter, detail: impl AsRef<str>) -> Self {
@@ -121,7 +127,7 @@ impl Refusal {
     }
 
     pub(super) fn undiagnosed(reason: RefusalReason, signature: u64) -> Self {
-        Self { reason, detail: None, undiagnosed: Some(signature) }
+        Self { undiagnosed: Some(signature), ..reason.into() }
     }
 
     /// Leaves only the gist of a refusal that could name other claims or their pods.
@@ -160,7 +166,7 @@ impl Refusal {
 
 impl From<RefusalReason> for Refusal {
     fn from(reason: RefusalReason) -> Self {
-        Self { reason, detail: None, undiagnosed: None }
+        Self { reason, detail: None, undiagnosed: None, fits_otherwise: false }
     }
 }
 

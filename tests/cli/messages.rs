@@ -103,3 +103,70 @@ fn a_placeholder_is_no_holder_to_end() {
     let shown = claimant("explain p -f -", list([cluster(1), saved, vec![pod("p")]].concat())).stdout;
     assert!(shown.contains("Wait for the pod that the devices are saved for."), "{shown}");
 }
+
+/// Sets a field of the spec of these nodes.
+fn with_spec(mut objects: Vec<Value>, nodes: &[&str], field: &str, value: Value) -> Vec<Value> {
+    let is_named = |object: &&mut Value| {
+        object["kind"] == "Node" && nodes.iter().any(|name| object["metadata"]["name"] == *name)
+    };
+    objects.iter_mut().filter(is_named).for_each(|node| node["spec"][field] = value.clone());
+    objects
+}
+
+fn tainted(objects: Vec<Value>, nodes: &[&str]) -> Vec<Value> {
+    with_spec(objects, nodes, "taints", json!([{"key": "repair", "effect": "NoSchedule"}]))
+}
+
+fn cordoned(objects: Vec<Value>, nodes: &[&str]) -> Vec<Value> {
+    let taints = json!([{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]);
+    with_spec(with_spec(objects, nodes, "taints", taints), nodes, "unschedulable", true.into())
+}
+
+#[track_caller]
+fn assert_says(message: &str, words: &str) {
+    assert!(message.starts_with("DevicesInUse: ") && message.contains(words), "{message}");
+}
+
+#[test]
+fn a_pod_is_told_of_the_tainted_node_that_would_take_it() {
+    // The first tainted node has no devices, so its taint is not the cause.
+    let nodes = || [cluster(1), tainted(node("b", 0).into(), &["b"]), node("c", 1).into()].concat();
+    let pods = vec![pinned("holder"), pod("p")];
+    assert_says(
+        &told("", &[tainted(nodes(), &["c"]), pods.clone()]),
+        "The pod would fit but for the taint repair:NoSchedule of node c. On a: ",
+    );
+    assert_says(
+        &told("", &[cordoned(nodes(), &["c"]), pods.clone()]),
+        "would fit but for the cordon of node c.",
+    );
+
+    let full = told("", &[tainted(nodes(), &["c"]), vec![holding("ml", "other", "c", "gpu-0")], pods]);
+    assert!(!full.contains("would fit"), "{full}");
+    let too_large =
+        with(pod("p"), "spec.containers", json!([{"name": "main", "resources": {"requests": {"cpu": 9}}}]));
+    let elsewhere = with(pod("p"), "spec.nodeSelector.zone", "x");
+    for pod in [too_large, elsewhere] {
+        assert!(!told("", &[tainted(nodes(), &["c"]), vec![pod]]).contains("would fit"));
+    }
+}
+
+#[test]
+fn a_group_is_told_of_a_tainted_node_that_it_needs() {
+    // Rack r0 is too small even with its tainted node.
+    let of_rack = |nodes| told("", &[nodes, vec![on("r1-0", pod("notebook"))], whole("g", 3)]);
+    assert_says(
+        &of_rack(tainted(racks(&[2, 4]), &["r0-0", "r1-2"])),
+        "has 2. It would fit in r1 but for the taint repair:NoSchedule of node r1-2. The other devices",
+    );
+    assert_says(
+        &of_rack(cordoned(racks(&[2, 4]), &["r1-2"])),
+        "It would fit in r1 but for the cordon of node r1-2.",
+    );
+    assert!(!of_rack(tainted(racks(&[2, 3]), &["r0-0", "r1-2"])).contains("would fit"));
+
+    assert_says(
+        &told("", &[tainted(racks(&[4]), &["r0-1", "r0-2", "r0-3"]), gang(3)]),
+        "It would fit but for the taint repair:NoSchedule of node r0-2, and the taints or cordons of other nodes.",
+    );
+}

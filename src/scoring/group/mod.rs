@@ -26,6 +26,7 @@ mod projection;
 mod search;
 mod shortage;
 mod sums;
+mod tainted;
 
 pub use areas::GroupRules;
 pub use placement::GroupPlacement;
@@ -83,9 +84,7 @@ impl Snapshot {
         let names: Option<Vec<_>> = query.nodes.map(known);
         let snapshot = self.without(pods);
         let mut search = Search::new(&snapshot, pods, Query { nodes: names.as_deref(), ..query })?;
-        let budget = if query.quick { QUICK_BUDGET } else { BUDGET }
-            + 16 * search.steps_to_place()
-            + 16 * SEARCH_STEPS * search.nodes.len() as Steps;
+        let budget = search.budget();
         search.steps.set(budget);
         let confinement = Confinement::of(&search);
         let areas = Areas::new(&search, rules, confinement.as_ref());
@@ -102,7 +101,18 @@ impl Snapshot {
             return Err(Unplaced::Undecided);
         }
         search.steps.set(budget);
-        Err(Unplaced::Impossible(search.shortage(&areas)?.into()))
+        let mut shortage = search.shortage(&areas)?;
+        if query.tries_tainted_nodes {
+            shortage.tainted_node = search.tainted_node_in_the_way(rules);
+        }
+        Err(Unplaced::Impossible(shortage.into()))
+    }
+}
+
+impl Search<'_> {
+    fn budget(&self) -> Steps {
+        let base = if self.query.quick { QUICK_BUDGET } else { BUDGET };
+        base + 16 * self.steps_to_place() + 16 * SEARCH_STEPS * self.nodes.len() as Steps
     }
 }
 

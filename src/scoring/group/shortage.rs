@@ -32,6 +32,8 @@ pub struct Shortage {
     placed: usize,
     /// What the group needs, and what the best area has.
     need: String,
+    /// Names a node with which the group would fit, but for its taints or cordon.
+    pub(super) tainted_node: Option<String>,
     /// Names only pods of the group's namespace.
     holders: Option<String>,
 }
@@ -47,7 +49,10 @@ impl Shortage {
         };
         let detail = Some(detail.as_str()).filter(|_| self.holders.is_none() || !is_about_devices);
         let sentences: Vec<_> =
-            [Some(self.need.as_str()), self.holders.as_deref(), detail].into_iter().flatten().collect();
+            [Some(self.need.as_str()), self.tainted_node.as_deref(), self.holders.as_deref(), detail]
+                .into_iter()
+                .flatten()
+                .collect();
         Refusal::new(closest.reason, sentences.join(" "))
     }
 
@@ -97,6 +102,7 @@ impl<'a> Search<'a> {
             ranking,
             placed: pass.trial.placed.len(),
             need,
+            tainted_node: None,
             holders: self.holders(tried, kind, &own).filter(|_| beside_devices.is_some()),
         })
     }
