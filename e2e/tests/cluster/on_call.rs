@@ -33,6 +33,7 @@ async fn the_on_call_questions_are_answered() -> Result<()> {
     metrics_are_by_class(&controller).await?;
     a_dump_tells_the_same_and_no_secret(&plane, &viewer).await?;
     a_tenant_is_told_nothing_is_free(&plane).await?;
+    a_node_that_is_down_has_nothing_free(&plane, &viewer, &controller).await?;
     usage_is_logged(&team, &controller).await?;
 
     controller.stop().await?;
@@ -167,6 +168,32 @@ async fn metrics_are_by_class(controller: &Claimant) -> Result<()> {
         .await?;
     let labels = [("namespace", "team"), ("class", "team")];
     controller.until_metric("claimant_device_seconds_total", &labels, |seconds| seconds > 1.0).await
+}
+
+async fn a_node_that_is_down_has_nothing_free(
+    plane: &ControlPlane,
+    viewer: &Path,
+    controller: &Claimant,
+) -> Result<()> {
+    let ready = |status: &str| json!({"conditions": [{"type": "Ready", "status": status}]});
+    plane.api.nodes().patch_status("team-b", ready("Unknown")).await?;
+    for (metric, label) in
+        [("claimant_devices", ("driver", "team.example.com")), ("claimant_class_devices", ("class", "team"))]
+    {
+        controller.until_metric(metric, &[label, ("state", "free")], |count| count < 4.0).await?;
+        controller.until_metric(metric, &[label, ("state", "unavailable")], |count| count >= 4.0).await?;
+    }
+    let file = plane.path("down.json");
+    fs::write(&file, process::run(claimant(viewer, "dump")?)?)?;
+    for origin in [String::new(), format!(" -f {}", file.display())] {
+        let class = &ask(viewer, &format!("status{origin}"))?["classes"][0];
+        assert_eq!([&class["free"], &class["wholeNodesFree"]], [0, 0], "{class}");
+        assert_eq!(
+            ask(viewer, &format!("devices --state unavailable{origin}"))?["nodes"][0]["node"],
+            "team-b"
+        );
+    }
+    plane.api.nodes().patch_status("team-b", ready("True")).await.map(drop)
 }
 
 async fn a_dump_tells_the_same_and_no_secret(plane: &ControlPlane, viewer: &Path) -> Result<()> {
