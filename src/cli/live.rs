@@ -81,6 +81,7 @@ fn effect(kind: Kind) -> &'static str {
         Kind::Context => "which nodes a driver refuses is unknown",
         Kind::PodGroup => "their size, topology and claims are unknown",
         Kind::DisruptionBudget => "they may forbid the evictions that would help",
+        Kind::Job => "they may count evictions as failures",
         Kind::Namespace | Kind::Topology | Kind::VolumeClaim | Kind::Volume => {
             "filters that depend on them may pass too many nodes"
         }

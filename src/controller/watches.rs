@@ -65,6 +65,7 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
         Object::Pod(pod) if !matters(pod) => {
             return None;
         }
+        Object::Job(job) if !job.has_disruption_rule => return None,
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
         Object::Template(template) => template.spec.as_ref().err().map(AsRef::as_ref),
         Object::Slice(slice) => slice.fault.as_deref(),
@@ -181,8 +182,12 @@ impl Feed<'_> {
             // What we know is kept: the objects are still stored, and their devices in use.
             Change::Unserved => report(NO_DRA.into()),
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::PodGroup => {
-                self.go_on_without(&error)
+                self.go_on_without("their claims are not created or released", &error)
             }
+            Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::Job => self.go_on_without(
+                "no eviction counts against a Job, whatever its podFailurePolicy says",
+                &error,
+            ),
             // They do not count as listed then, and whoever chooses victims looks at that.
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::DisruptionBudget => {
                 let message =
@@ -199,11 +204,11 @@ impl Feed<'_> {
         }
     }
 
-    /// A role from before we read PodGroups must not stop the pods that are in none.
-    fn go_on_without(&self, error: &CallError) {
+    /// A role that lacks the kind must not stop the pods that have nothing to do with it.
+    fn go_on_without(&self, consequence: &str, error: &CallError) {
         let Self { handle, kind, .. } = *self;
         let plural = Source::of(kind).plural;
-        let message = format!("cannot watch {plural}, so their claims are not created or released: {error}");
+        let message = format!("cannot watch {plural}, so {consequence}: {error}");
         handle.health.degrade_slightly(plural, message);
         if !handle.read(|state, _| state.listed.include(&[kind])) {
             self.set_pod_groups_served(false);

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     ledger::{Features, Ledger},
     model::{
-        Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Source, Uid,
+        Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Scheduling, Source, Uid,
         generated_claim_name, named,
     },
 };
@@ -122,6 +122,23 @@ impl Needs {
                 }
             }
         }
+    }
+
+    /// As for a pod that is placed by itself, whatever group it is in.
+    pub fn alone(&self) -> Self {
+        let scheduling = Scheduling { membership: None, ..self.pod.scheduling().clone() };
+        let pod = Pod { scheduling: Some(Arc::new(scheduling)), ..Pod::clone(&self.pod) };
+        Self { pod: Arc::new(pod), ..self.clone() }
+    }
+
+    /// The claims that are yet to be made from their templates.
+    pub fn uncreated(&self) -> impl Iterator<Item = &Need> {
+        self.distinct().filter(|need| matches!(need.supply, Supply::Template(_)))
+    }
+
+    /// Whether the pod's status names each claim that was made for it.
+    pub fn are_recorded(&self) -> bool {
+        self.records().iter().all(|record| self.pod.recorded.contains(record))
     }
 
     /// Each claim once, though two entries may name the same one.

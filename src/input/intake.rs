@@ -19,7 +19,9 @@ use super::{
     workloads::{Workload, WorkloadKind, Workloads, holds_pod_template, stand_in_uid},
 };
 use crate::{
-    model::{Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodKey, Slice, Template, digest},
+    model::{
+        Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template, digest,
+    },
     wire::{self, Detail},
 };
 
@@ -279,6 +281,10 @@ impl Intake {
                     self.without_priority.push((position, class.into()));
                 }
             }
+            Object::PodGroup(PodGroup { priority: None, .. }) => {
+                let class = tree["spec"]["priorityClassName"].as_str();
+                self.without_priority.extend(class.map(|class| (self.contents.objects.len(), class.into())));
+            }
             _ => {}
         }
         self.contents.objects.push(decoded);
@@ -287,9 +293,18 @@ impl Intake {
 
     pub fn finish(mut self) -> Result<Contents, InputError> {
         for (position, class) in &self.without_priority {
-            if let Some(Object::Pod(pod)) = self.contents.objects.get_mut(*position) {
-                pod.priority = self.priorities.of(class, &mut self.warnings);
-                pod.never_preempts |= self.priorities.never_preempts(class);
+            let priority = self.priorities.of(class, &mut self.warnings);
+            let never_preempts = self.priorities.never_preempts(class);
+            match self.contents.objects.get_mut(*position) {
+                Some(Object::Pod(pod)) => {
+                    pod.priority = priority;
+                    pod.never_preempts |= never_preempts;
+                }
+                Some(Object::PodGroup(group)) => {
+                    group.priority = Some(priority);
+                    group.never_preempts |= never_preempts;
+                }
+                _ => {}
             }
         }
         self.contents.expansions =

@@ -53,9 +53,10 @@ impl Ledger {
         let pods_after: BTreeSet<_> = new.iter().flat_map(|claim| claim.pods()).collect();
         pods_before.difference(&pods_after).for_each(|pod| self.claims.by_pod.remove(pod.clone(), key));
         pods_after.difference(&pods_before).for_each(|pod| self.claims.by_pod.insert(pod.clone(), key));
+        pods_before.union(&pods_after).for_each(|pod| self.follow_reservation(pod));
         self.effects.pods.extend(pods_before);
         self.index_group_claim(old.as_deref(), new.as_deref());
-        self.index_abandoned(key);
+        self.index_consumers(key);
         self.index_placeholder(old.as_deref(), new.as_deref());
         self.touch_claim(key);
     }

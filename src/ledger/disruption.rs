@@ -1,34 +1,78 @@
-//! Which PodDisruptionBudgets cover a pod, and what they allow.
+//! What the eviction of a pod costs its owner: a part of a PodDisruptionBudget, or one of a Job's retries.
 
 use std::sync::Arc;
 
 use super::Ledger;
-use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Pod};
+use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Health, JobKey, JobTracking, Pod};
+
+/// The Eviction API refuses a pod that more than one budget covers.
+#[derive(Clone, Copy, Debug)]
+pub struct SeveralBudgets;
 
 impl Ledger {
     pub fn has_disruption_budgets(&self) -> bool {
         !self.budgets.is_empty()
     }
 
-    pub fn budgets_covering<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Arc<DisruptionBudget>> {
+    /// The budget that the Eviction API would charge for the pod, if any.
+    pub fn budget_charged_for(&self, pod: &Pod) -> Result<Option<&Arc<DisruptionBudget>>, SeveralBudgets> {
+        if pod.health == Health::Pending || pod.node.is_none() || pod.deleting || pod.is_done() {
+            return Ok(None);
+        }
         let namespace = &pod.key.namespace;
         let from_first =
             self.budgets.range(DisruptionBudgetKey::new(namespace.clone(), "")..).map(|(_, budget)| budget);
-        from_first
-            .take_while(move |budget| budget.key.namespace == *namespace)
-            .filter(|budget| budget.covers(pod))
+        let mut covering = from_first
+            .take_while(|budget| budget.key.namespace == *namespace)
+            .filter(|budget| budget.covers(pod));
+        let Some(budget) = covering.next() else { return Ok(None) };
+        if covering.next().is_some() {
+            return Err(SeveralBudgets);
+        }
+        let goes_free =
+            pod.health == Health::Unready && (budget.always_allows_unready || self.is_met(budget));
+        Ok(Some(budget).filter(|_| !goes_free))
     }
 
-    /// For a budget without a status, every pod that is on a node and not terminating counts as available.
     pub fn disruptions_allowed(&self, key: &DisruptionBudgetKey) -> u32 {
         let Some(budget) = self.budgets.get(key) else { return 0 };
-        let covered = || self.pods_in(&key.namespace).filter(|pod| !pod.is_done() && budget.covers(pod));
-        let expected = || covered().count() as u32;
-        let desired = match budget.allowance {
-            Allowance::Stated(allowed) => return allowed,
-            Allowance::MinAvailable(count) => count.among(expected()),
-            Allowance::MaxUnavailable(count) => expected().saturating_sub(count.among(expected())),
-        };
-        (covered().filter(|pod| pod.node.is_some() && !pod.deleting).count() as u32).saturating_sub(desired)
+        match budget.allowance {
+            Allowance::Stated(allowed) => allowed,
+            _ => self.ready_pods(budget).saturating_sub(self.desired_pods(budget)),
+        }
+    }
+
+    /// Whether the budget asks for some pods to be ready, and that many are.
+    pub fn is_met(&self, budget: &DisruptionBudget) -> bool {
+        match budget.allowance {
+            Allowance::Stated(_) => budget.is_stated_met,
+            _ => (1..=self.ready_pods(budget)).contains(&self.desired_pods(budget)),
+        }
+    }
+
+    fn covered_pods<'a>(&'a self, budget: &'a DisruptionBudget) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.pods_in(&budget.key.namespace).filter(|pod| !pod.is_done() && budget.covers(pod))
+    }
+
+    fn ready_pods(&self, budget: &DisruptionBudget) -> u32 {
+        let is_ready = |pod: &&Arc<Pod>| pod.node.is_some() && !pod.deleting && pod.health == Health::Ready;
+        self.covered_pods(budget).filter(is_ready).count() as u32
+    }
+
+    /// For a budget without a status.
+    fn desired_pods(&self, budget: &DisruptionBudget) -> u32 {
+        let expected = self.covered_pods(budget).count() as u32;
+        match budget.allowance {
+            Allowance::Stated(_) => 0,
+            Allowance::MinAvailable(count) => count.among(expected),
+            Allowance::MaxUnavailable(count) => expected.saturating_sub(count.among(expected)),
+        }
+    }
+
+    /// Whether the pod's Job would count its eviction as a failure, without having asked for that.
+    pub fn would_cost_a_retry(&self, pod: &Pod) -> bool {
+        let JobTracking::By(name) = &pod.job_tracking else { return false };
+        let job = self.jobs.get(&JobKey::new(pod.key.namespace.clone(), name.clone()));
+        job.is_none_or(|job| !job.has_disruption_rule)
     }
 }

@@ -11,6 +11,8 @@ use crate::model::{Claim, ClaimKey, Consumer, Pod, PodKey};
 pub(super) struct Leaving {
     terminating: OrdSet<PodKey>,
     abandoned: OrdSet<ClaimKey>,
+    /// The claims that are reserved for a live pod without a node.
+    reserved_ahead: OrdSet<ClaimKey>,
     /// How many pods of each priority are on a node and not finished.
     priorities: OrdMap<i32, usize>,
 }
@@ -37,20 +39,35 @@ impl Ledger {
             }
             priority(new).into_iter().for_each(|priority| *counts.entry(priority).or_default() += 1);
         }
-        if old.map(|pod| &pod.uid) != new.map(|pod| &pod.uid) {
+        let standing = |pod: Option<&Pod>| pod.map(|pod| (pod.uid.clone(), pod.node.is_some()));
+        if standing(old) != standing(new) {
             let claims: Vec<_> = self.claims.by_pod.get(key).cloned().collect();
-            claims.iter().for_each(|claim| self.index_abandoned(claim));
+            claims.iter().for_each(|claim| self.index_consumers(claim));
         }
     }
 
-    pub(super) fn index_abandoned(&mut self, key: &ClaimKey) {
+    pub(super) fn index_consumers(&mut self, key: &ClaimKey) {
         let is_abandoned = self.claim(key).is_some_and(|claim| {
             let has_ended = |consumer: &Consumer| {
                 consumer.is_pod() && self.consuming_pod(claim, consumer).is_none_or(|pod| pod.is_done())
             };
             !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(has_ended)
         });
+        let is_ahead = self.unbound_consumers(key).next().is_some();
         set_member(&mut self.leaving.abandoned, key, is_abandoned);
+        set_member(&mut self.leaving.reserved_ahead, key, is_ahead);
+    }
+
+    fn unbound_consumers(&self, key: &ClaimKey) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        let consumers = self.claim(key).into_iter().flat_map(|claim| {
+            claim.reserved_for.iter().filter_map(|consumer| self.consuming_pod(claim, consumer))
+        });
+        consumers.filter(|pod| pod.node.is_none() && !pod.is_done())
+    }
+
+    /// Whether the claim is reserved for a live pod that has no node.
+    pub fn is_reserved_ahead(&self, claim: &ClaimKey) -> bool {
+        self.leaving.reserved_ahead.contains(claim)
     }
 
     /// The very pod that an entry of the claim's `reservedFor` means.
@@ -69,8 +86,11 @@ impl Ledger {
         self.leaving.abandoned.iter().filter_map(|key| self.claim(key))
     }
 
-    /// Among the pods that are on a node and not finished.
-    pub fn lowest_priority(&self) -> Option<i32> {
-        self.leaving.priorities.get_min().map(|(priority, _)| *priority)
+    /// False if no pod that has a node or devices is of a lower priority.
+    pub fn may_have_priority_below(&self, priority: i32) -> bool {
+        let on_nodes = self.leaving.priorities.keys().copied().take(1);
+        let of_groups = self.pod_groups.by_key.values().filter_map(|group| group.priority);
+        let unbound = self.leaving.reserved_ahead.iter().flat_map(|key| self.unbound_consumers(key));
+        on_nodes.chain(of_groups).chain(unbound.map(|pod| pod.priority)).any(|other| other < priority)
     }
 }

@@ -47,13 +47,14 @@ use std::{
 use imbl::OrdMap;
 
 use crate::model::{
-    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Kind, Labels, Moment, Name, Namespace,
-    Node, NodeName, Object, ObjectKey, PodKey, PoolId, Requirement, SchedulingContext, Slice, Template,
-    TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Kind, Labels, Moment, Name,
+    Namespace, Node, NodeName, Object, ObjectKey, PodKey, PoolId, Requirement, SchedulingContext, Slice,
+    Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
 pub use device_state::DeviceState;
+pub use disruption::SeveralBudgets;
 pub use effects::{Effects, Nodes};
 pub use journal::Cursor;
 pub use multimap::MultiMap;
@@ -96,6 +97,7 @@ pub struct Ledger {
     volume_claims: OrdMap<VolumeClaimKey, VolumeClaim>,
     volumes: OrdMap<Name, Arc<Volume>>,
     budgets: OrdMap<DisruptionBudgetKey, Arc<DisruptionBudget>>,
+    jobs: OrdMap<JobKey, Job>,
     leaving: leaving::Leaving,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
@@ -144,6 +146,7 @@ impl Ledger {
             Object::DisruptionBudget(budget) => {
                 drop(self.budgets.insert(budget.key.clone(), Arc::new(budget)))
             }
+            Object::Job(job) => drop(self.jobs.insert(job.key.clone(), job)),
             Object::Topology(topology) => {
                 self.accounts.journal.note(journal::Entry::Node(topology.node.clone()));
                 self.topologies.insert(topology.node.clone(), Arc::new(topology));
@@ -177,6 +180,7 @@ impl Ledger {
             ObjectKey::VolumeClaim(key) => drop(self.volume_claims.remove(key)),
             ObjectKey::Volume(name) => drop(self.volumes.remove(name)),
             ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
+            ObjectKey::Job(key) => drop(self.jobs.remove(key)),
             ObjectKey::Topology(node) => {
                 self.accounts.journal.note(journal::Entry::Node(node.clone()));
                 self.topologies.remove(node);
@@ -213,6 +217,7 @@ impl Ledger {
             Kind::VolumeClaim => keys(self.volume_claims.keys(), ObjectKey::VolumeClaim),
             Kind::Volume => keys(self.volumes.keys(), ObjectKey::Volume),
             Kind::DisruptionBudget => keys(self.budgets.keys(), ObjectKey::DisruptionBudget),
+            Kind::Job => keys(self.jobs.keys(), ObjectKey::Job),
         }
     }
 
@@ -270,7 +275,8 @@ impl Ledger {
             | Kind::Node
             | Kind::Context
             | Kind::Namespace
-            | Kind::DisruptionBudget => {}
+            | Kind::DisruptionBudget
+            | Kind::Job => {}
         }
     }
 

@@ -6,8 +6,8 @@ use imbl::OrdMap;
 
 use super::{Ledger, MultiMap, Standing, usage::pools_of};
 use crate::model::{
-    Allocation, Claim, ClaimKey, DeviceResult, Name, Nomination, Placeholder, Pod, PodKey, PoolId, Uid,
-    placeholder_name,
+    Allocation, Claim, ClaimKey, DeviceResult, JobTracking, Name, Nomination, Placeholder, Pod, PodKey,
+    PoolId, Uid, Victim, placeholder_name,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +72,22 @@ impl Ledger {
         self.placeholders.by_pod.get(pod)
     }
 
+    /// The plans that have claimant evict the pod.
+    pub fn plans_to_evict<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Nomination>> {
+        let naming = self.nominations_naming(&pod.key).filter_map(|key| self.nomination(key));
+        naming.map(|(_, nomination)| nomination).filter(|nomination| nomination.evicts(pod))
+    }
+
+    /// The very pod that a nomination lists, unless it is gone or has finished.
+    pub fn victim(&self, victim: &Victim) -> Option<&Arc<Pod>> {
+        self.any_pod(&victim.key()).filter(|pod| pod.uid == victim.uid && !pod.is_done())
+    }
+
+    /// Whether the victim is gone or being deleted. One that has finished by itself is neither.
+    pub fn was_removed(&self, victim: &Victim) -> bool {
+        self.any_pod(&victim.key()).is_none_or(|pod| pod.uid != victim.uid || pod.deleting)
+    }
+
     pub fn nominations_in(&self, pool: &PoolId) -> impl Iterator<Item = &ClaimKey> + use<'_> {
         self.placeholders.by_pool.get(pool)
     }
@@ -125,6 +141,10 @@ impl Ledger {
                 pods_in(nomination).for_each(|pod| set(by_pod, pod, claim, is_new));
                 pools_of(&nomination.devices).into_iter().for_each(|pool| set(by_pool, pool, claim, is_new));
                 self.effects.pods.extend(nomination.pods.iter().map(|nominee| nomination.key_of(nominee)));
+                let is_untracked = |key: &PodKey| {
+                    self.pods.by_key.get(key).is_some_and(|pod| pod.job_tracking == JobTracking::Suspended)
+                };
+                self.effects.pods.extend(pods_in(nomination).filter(is_untracked));
                 if !nomination.displaces.is_empty() {
                     self.effects.claims.extend(self.placeholders.saved.keys().cloned());
                 }

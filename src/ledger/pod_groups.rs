@@ -113,6 +113,16 @@ impl Ledger {
         self.pod_group(&pod.pod_group_key()?)
     }
 
+    /// That of the pod's PodGroup if it has one, and otherwise its own.
+    pub fn priority_of(&self, pod: &Pod) -> i32 {
+        self.pod_group_of(pod).and_then(|group| group.priority).unwrap_or(pod.priority)
+    }
+
+    /// Whether the pod or its PodGroup has `preemptionPolicy: Never`.
+    pub fn never_preempts(&self, pod: &Pod) -> bool {
+        pod.never_preempts || self.pod_group_of(pod).is_some_and(|group| group.never_preempts)
+    }
+
     /// The pods with entries that name the group.
     pub fn pod_group_members(&self, group: &PodGroupKey) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pod_groups.members.get(group).filter_map(|key| self.pod(key))

@@ -84,18 +84,26 @@ impl Ledger {
         }
     }
 
+    /// A claim of the pod has changed, which may be all that shows its placement to be real.
+    pub(super) fn follow_reservation(&mut self, key: &PodKey) {
+        let is_out_of_date = |pod: &&Arc<Pod>| {
+            pod.unbound().placed.is_some() && self.placement_of(pod).is_some() != self.binding(key).is_some()
+        };
+        if let Some(pod) = self.pod(key).filter(is_out_of_date).cloned() {
+            self.follow_binding(key, Some(&pod), Some(&pod));
+        }
+    }
+
     /// A pod counts on the node that it is placed on, and stops counting as about to be bound once it cannot be.
     fn follow_binding(&mut self, key: &PodKey, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
-        let placed_on = |pod: Option<&Arc<Pod>>| Some(pod?.unbound().placed.as_ref()?.node.clone());
+        let was_placed = old.is_some_and(|pod| pod.unbound().placed.is_some());
         let waiting = new.filter(|pod| pod.node.is_none() && !pod.is_done());
         let known = self.binding(key);
-        let binding = match (waiting, placed_on(waiting)) {
-            (Some(pod), Some(node)) if !pod.unbound().is_gated() => Some(Binding { pod: pod.clone(), node }),
-            (Some(pod), _)
-                if known.is_none_or(|known| known.pod.uid == pod.uid) && placed_on(old).is_none() =>
-            {
-                return;
+        let binding = match (waiting, waiting.and_then(|pod| self.placement_of(pod))) {
+            (Some(pod), Some(placed)) if !pod.unbound().is_gated() => {
+                Some(Binding { pod: pod.clone(), node: placed.node.clone() })
             }
+            (Some(pod), _) if known.is_none_or(|known| known.pod.uid == pod.uid) && !was_placed => return,
             _ => None,
         };
         self.set_pending(PendingKey::Binding(key.clone()), binding.map(Pending::Binding));

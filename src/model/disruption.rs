@@ -8,6 +8,10 @@ pub struct DisruptionBudget {
     /// Without one, the budget covers no pod. An empty one covers the whole namespace.
     pub selector: Option<Vec<Requirement>>,
     pub allowance: Allowance,
+    /// Its status says that it asks for some pods to be ready, and that so many are.
+    pub is_stated_met: bool,
+    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    pub always_allows_unready: bool,
 }
 
 /// How many of a budget's pods may be evicted. Only a hand-written budget has no status that states it.

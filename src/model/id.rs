@@ -78,6 +78,7 @@ key!(TemplateKey);
 key!(PodGroupKey);
 key!(VolumeClaimKey);
 key!(DisruptionBudgetKey);
+key!(JobKey);
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.

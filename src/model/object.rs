@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::{
-    Claim, ClaimKey, Class, ClassName, DisruptionBudget, DisruptionBudgetKey, Name, Namespace, Node,
-    NodeName, Pod, PodGroup, PodGroupKey, PodKey, SchedulingContext, Slice, TaintRule, Template, TemplateKey,
-    Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Claim, ClaimKey, Class, ClassName, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Name, Namespace,
+    Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, SchedulingContext, Slice, TaintRule, Template,
+    TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -25,6 +25,7 @@ pub enum Object {
     VolumeClaim(VolumeClaim),
     Volume(Volume),
     DisruptionBudget(DisruptionBudget),
+    Job(Job),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +44,7 @@ pub enum ObjectKey {
     VolumeClaim(VolumeClaimKey),
     Volume(Name),
     DisruptionBudget(DisruptionBudgetKey),
+    Job(JobKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,6 +63,7 @@ pub enum Kind {
     VolumeClaim,
     Volume,
     DisruptionBudget,
+    Job,
 }
 
 impl Kind {
@@ -86,6 +89,9 @@ impl Kind {
     /// The further kind that choosing victims takes.
     pub const FOR_PREEMPTING: [Self; 1] = [Self::DisruptionBudget];
 
+    /// The further kind that evicting them takes.
+    pub const FOR_EVICTING: [Self; 1] = [Self::Job];
+
     /// The kinds that decide whether a device is free. The guard needs no others.
     pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
 
@@ -106,6 +112,7 @@ impl Kind {
             Self::VolumeClaim => "PersistentVolumeClaim",
             Self::Volume => "PersistentVolume",
             Self::DisruptionBudget => "PodDisruptionBudget",
+            Self::Job => "Job",
         }
     }
 }
@@ -147,6 +154,7 @@ impl Object {
             Self::VolumeClaim(claim) => ObjectKey::VolumeClaim(claim.key.clone()),
             Self::Volume(volume) => ObjectKey::Volume(volume.name.clone()),
             Self::DisruptionBudget(budget) => ObjectKey::DisruptionBudget(budget.key.clone()),
+            Self::Job(job) => ObjectKey::Job(job.key.clone()),
         }
     }
 }
@@ -169,6 +177,7 @@ impl ObjectKey {
             Kind::VolumeClaim => Self::VolumeClaim(VolumeClaimKey::new(namespace, name)),
             Kind::Volume => Self::Volume(name.into()),
             Kind::DisruptionBudget => Self::DisruptionBudget(DisruptionBudgetKey::new(namespace, name)),
+            Kind::Job => Self::Job(JobKey::new(namespace, name)),
         }
     }
 
@@ -181,6 +190,7 @@ impl ObjectKey {
             | Self::Claim(ClaimKey { namespace, name })
             | Self::VolumeClaim(VolumeClaimKey { namespace, name })
             | Self::DisruptionBudget(DisruptionBudgetKey { namespace, name })
+            | Self::Job(JobKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
             Self::Slice(name)
             | Self::TaintRule(name)
@@ -208,6 +218,7 @@ impl ObjectKey {
             Self::VolumeClaim(_) => Kind::VolumeClaim,
             Self::Volume(_) => Kind::Volume,
             Self::DisruptionBudget(_) => Kind::DisruptionBudget,
+            Self::Job(_) => Kind::Job,
         }
     }
 }

@@ -82,6 +82,11 @@ impl Nomination {
         self.pods.iter().find(|nominee| nominee.uid == pod.uid).map(|nominee| &nominee.node)
     }
 
+    /// Whether claimant is to evict the pod.
+    pub fn evicts(&self, pod: &Pod) -> bool {
+        self.means == Means::Evict && self.victims.iter().any(|victim| victim.uid == pod.uid)
+    }
+
     pub fn saves_up(&self) -> bool {
         matches!(self.means, Means::SaveUp { .. })
     }

@@ -1,10 +1,13 @@
 //! Pods.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use super::{
-    ClaimKey, GroupKey, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Reason, Scheduling,
-    TemplateKey, Timestamp, Toleration, Uid, Unbound, Version,
+    ClaimKey, GroupKey, JobTracking, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Reason,
+    Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound, Version, time_between,
 };
 
 /// The type of the condition through which we report.
@@ -23,13 +26,18 @@ pub struct Pod {
     pub deleting: bool,
     /// `deletionTimestamp`: when its grace period ends.
     pub leaves_by: Option<Timestamp>,
+    /// That of its deletion, or else that of its spec.
+    pub grace_seconds: u32,
     pub node: Option<NodeName>,
+    /// Its PodGroup may have another: see [`Ledger::priority_of`](crate::ledger::Ledger::priority_of).
     pub priority: i32,
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
     /// A mirror pod or a DaemonSet's, which exists for the sake of one node.
     pub is_node_bound: bool,
+    pub job_tracking: JobTracking,
     pub phase: Phase,
+    pub health: Health,
     /// The phase is `Succeeded`.
     pub succeeded: bool,
     /// Some container, init containers included, has been started.
@@ -69,6 +77,15 @@ pub enum Phase {
     Running,
     /// `Succeeded` or `Failed`.
     Finished,
+}
+
+/// What a pod is to a PodDisruptionBudget. A hand-written pod is ready unless its status says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Ready,
+    Unready,
+    Pending,
 }
 
 /// An entry of `spec.resourceClaims`.
@@ -148,7 +165,16 @@ impl Pod {
 
     /// Whether the controller may have a write to make for the pod.
     pub fn takes_turns(&self) -> bool {
-        self.may_need_devices() || self.unbound().concerns_us() || self.is_reported(false)
+        self.may_need_devices()
+            || self.unbound().concerns_us()
+            || self.is_reported(false)
+            || self.job_tracking == JobTracking::Suspended
+    }
+
+    /// How long the pod may take to stop: what is left of its grace period, or all of that if it were deleted now.
+    pub fn time_to_stop(&self, now: Timestamp) -> Duration {
+        let grace = Duration::from_secs(if self.node.is_some() { self.grace_seconds.into() } else { 0 });
+        self.leaves_by.map_or(grace, |due| time_between(now, due).min(grace))
     }
 
     /// Whether the pod will never run again. A terminating pod on a node may still be running.

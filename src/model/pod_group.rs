@@ -15,10 +15,24 @@ pub struct PodGroup {
     pub min_count: Option<u32>,
     /// The node label of which all members must have one value.
     pub topology_key: Option<Name>,
+    pub disruption_mode: Option<DisruptionMode>,
+    /// Stands in for that of each member.
+    pub priority: Option<i32>,
+    /// `preemptionPolicy: Never`.
+    pub never_preempts: bool,
     /// A member's entry that equals one of these stands for the group's claim.
     pub entries: Vec<Entry>,
     /// `status.resourceClaimStatuses`: by entry, the generated claim, or none if none is needed.
     pub recorded: Vec<(Name, Option<Name>)>,
+}
+
+/// How the members of a PodGroup are evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DisruptionMode {
+    /// Each by itself.
+    Single,
+    /// All or none.
+    All,
 }
 
 impl PodGroup {

@@ -17,6 +17,7 @@ pub enum Write {
         owner: ClaimOwner,
         source: ClaimSource,
         finalizer: bool,
+        dry_run: bool,
     },
     AddFinalizer(Arc<Claim>),
     RemoveFinalizer(Arc<Claim>),
@@ -110,6 +111,10 @@ pub enum Write {
         pod: Arc<Pod>,
         node: Option<NodeName>,
     },
+    /// Takes off the finalizer by which the pod's Job would count its eviction.
+    Untrack(Arc<Pod>),
+    /// Puts that back.
+    Track(Arc<Pod>),
     /// Conditional on the pod's UID alone.
     Evict {
         pod: Arc<Pod>,
@@ -208,6 +213,8 @@ impl Write {
             | Self::Ungate { pod, .. }
             | Self::RecordExtended { pod, .. }
             | Self::Nominate { pod, .. }
+            | Self::Untrack(pod)
+            | Self::Track(pod)
             | Self::Evict { pod, .. }
             | Self::Bind { pod, .. } => (ObjectKey::Pod(pod.key.clone()), pod.version),
         }
@@ -224,7 +231,7 @@ impl Write {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        matches!(self, Self::Evict { dry_run: true, .. })
+        matches!(self, Self::Evict { dry_run: true, .. } | Self::CreateClaim { dry_run: true, .. })
     }
 
     /// The reply to a write that deletes its object carries the version from before.
@@ -235,6 +242,7 @@ impl Write {
     /// A name for logs and metrics.
     pub fn operation(&self) -> &'static str {
         match self {
+            Self::CreateClaim { dry_run: true, .. } => "try_claim",
             Self::CreateClaim { .. } => "create_claim",
             Self::AddFinalizer(_) => "add_finalizer",
             Self::RemoveFinalizer(_) => "remove_finalizer",
@@ -257,6 +265,8 @@ impl Write {
             Self::CreatePlaceholder { .. } => "create_placeholder",
             Self::AllocatePlaceholder { .. } => "allocate_placeholder",
             Self::Nominate { .. } => "nominate",
+            Self::Untrack(_) => "untrack",
+            Self::Track(_) => "track",
             Self::Evict { dry_run: true, .. } => "try_eviction",
             Self::Evict { .. } => "evict",
             Self::Bind { .. } => "bind",

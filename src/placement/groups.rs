@@ -9,8 +9,9 @@ use crate::{
     fit::{Needs, Verdict},
     ledger::Ledger,
     model::{
-        Cause, GROUP_SIZE_ANNOTATION, GroupKey, GroupName, GroupTopology, MAX_GROUP, Name, Node, NodeName,
-        PREFERRED_TOPOLOGY_ANNOTATION, Pod, REQUIRED_TOPOLOGY_ANNOTATION, Reason, abridged,
+        Cause, DisruptionMode, GROUP_SIZE_ANNOTATION, GroupKey, GroupName, GroupTopology, MAX_GROUP, Means,
+        Name, Node, NodeName, PREFERRED_TOPOLOGY_ANNOTATION, Pod, REQUIRED_TOPOLOGY_ANNOTATION, Reason, Uid,
+        abridged,
     },
     scoring::GroupRules,
 };
@@ -136,8 +137,10 @@ impl<'a> Group<'a> {
         let counts =
             |pod: &&Pod| !names.contains(&pod.key) && (pod.succeeded || !(pod.deleting || pod.is_done()));
         let group = |(key, asked): (Option<GroupKey>, _)| {
-            let others =
+            let mut others: Vec<_> =
                 key.iter().flat_map(|key| ledger.members_of(key)).map(Arc::as_ref).filter(counts).collect();
+            let next_to_go = next_to_go(&others, ledger);
+            others.retain(|pod| pod.succeeded || !next_to_go.contains(&pod.uid));
             Self { asked, others, ledger }
         };
         by_key.into_iter().map(group).collect()
@@ -222,6 +225,21 @@ impl<'a> Group<'a> {
         }
         Err((lead, Cause::new(Reason::GroupIncomplete, message)))
     }
+}
+
+/// The victims of each plan that has begun to evict these members' group. A replacement must not count on them.
+fn next_to_go<'a>(members: &[&Pod], ledger: &'a Ledger) -> BTreeSet<&'a Uid> {
+    let plans: BTreeSet<_> = members.iter().flat_map(|pod| ledger.nominations_naming(&pod.key)).collect();
+    let plans = plans.into_iter().filter_map(|key| ledger.nomination(key)).map(|(_, plan)| plan);
+    let mut going = BTreeSet::new();
+    for plan in plans.filter(|plan| plan.means == Means::Evict) {
+        let removed = plan.victims.iter().filter(|victim| ledger.was_removed(victim));
+        let begun: BTreeSet<_> = removed.filter_map(|victim| victim.group).collect();
+        let following =
+            plan.victims.iter().filter(|victim| victim.group.is_some_and(|it| begun.contains(&it)));
+        going.extend(following.map(|victim| &victim.uid));
+    }
+    going
 }
 
 fn is_of_stateful_set(pod: &Pod) -> bool {
@@ -357,12 +375,37 @@ pub fn required_label(pod: &Pod, ledger: &Ledger) -> Option<Name> {
     Terms::of(pod, ledger).ok()?.topology.required
 }
 
+/// The priority with which these pods preempt: the lowest among them and the live members of their groups.
+pub fn group_priority<'a>(pods: impl IntoIterator<Item = &'a Pod>, ledger: &Ledger) -> i32 {
+    let mut groups = BTreeSet::new();
+    let mut lowest = i32::MAX;
+    for pod in pods {
+        lowest = lowest.min(ledger.priority_of(pod));
+        groups.extend(whole_group_of(pod, ledger));
+    }
+    let members = groups.iter().flat_map(|group| ledger.members_of(group));
+    members
+        .filter(|pod| !pod.deleting && !pod.is_done())
+        .map(|pod| ledger.priority_of(pod))
+        .fold(lowest, i32::min)
+}
+
+/// With fewer running members than this, the pod's group is of no use and is evicted whole. A group that cannot be read
+/// needs them all.
+pub fn fewest_running(pod: &Pod, ledger: &Ledger) -> usize {
+    match ledger.pod_group_of(pod).and_then(|group| group.disruption_mode) {
+        Some(DisruptionMode::Single) => 1,
+        Some(DisruptionMode::All) => usize::MAX,
+        None => Terms::of(pod, ledger).map_or(usize::MAX, |terms| terms.size.unwrap_or(1)),
+    }
+}
+
 /// The group with which the pod must be placed. A pinned pod has its node already, and a PodGroup may ask for nothing.
 pub fn gang_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
     whole_group_of(pod, ledger).filter(|_| pod.node.is_none() && !pod.is_done())
 }
 
-/// The pod's group, if that has a size or a topology, and so is of use only as a whole.
+/// The pod's group, if that has a size or a topology.
 pub fn whole_group_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
     let key = pod.group_key()?;
     Terms::of(pod, ledger).map_or(true, |terms| terms != Terms::default()).then_some(key)

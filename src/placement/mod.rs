@@ -16,7 +16,10 @@ mod best_nodes;
 mod given_nodes;
 mod groups;
 
-pub use groups::{gang_of, group_rules, place_enough, required_label, still_needed, whole_group_of};
+pub use groups::{
+    fewest_running, gang_of, group_priority, group_rules, place_enough, required_label, still_needed,
+    whole_group_of,
+};
 
 /// The pods are placed together or not at all.
 #[derive(Clone, Copy)]

@@ -16,8 +16,8 @@ use crate::{
 };
 
 /// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
-pub fn serving_order(pod: &Pod, position: usize) -> impl Ord + use<> {
-    Rank::of_pod(pod, Version(position as u64))
+pub fn serving_order(pod: &Pod, position: usize, ledger: &Ledger) -> impl Ord + use<> {
+    Rank::of_pod(pod, Version(position as u64), ledger)
 }
 
 pub struct DryRun {
@@ -43,7 +43,7 @@ impl DryRun {
             if !is_live(pod) || (pod.node.is_some() && !has_claims(pod)) {
                 continue;
             }
-            let rank = Rank::of_pod(pod, Version(position));
+            let rank = Rank::of_pod(pod, Version(position), &ledger);
             match gang_of(pod, &ledger) {
                 Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
                 None => queue.push(Work::pod(pod.key.clone()), rank),

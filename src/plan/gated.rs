@@ -73,7 +73,12 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
             leave(input, &Narrowing::default(), Cause::new(Reason::LeftToScheduler, message))
         }
         left => {
-            let step = report::told(input, Step::waiting(cause.clone()));
+            let mut step = report::told(input, Step::waiting(cause.clone()));
+            let pod = &input.needs.pod;
+            // Its plan has ended, and the hint would keep its room and hide it from autoscalers.
+            if step.actions.is_empty() && input.awaited.is_none() && pod.unbound().nominated.is_some() {
+                step.actions.push(Write::Nominate { pod: pod.clone(), node: None }.into());
+            }
             Step { revisit: step.revisit.or(left), ..step }
         }
     }

@@ -13,6 +13,7 @@ mod node_choice;
 mod nomination;
 mod pinned;
 mod placed;
+mod precedence;
 mod queue;
 mod release;
 mod report;

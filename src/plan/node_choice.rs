@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
+    queue::Unit,
     step::{Goal, earmarks},
     unbound_input::Outcome,
 };
@@ -29,6 +30,8 @@ pub(super) struct Choice {
     pub waiting: Vec<(Arc<Pod>, Cause)>,
     /// For a single pod that waits. No pod of the same kind fits either.
     pub kind: Option<u64>,
+    /// A unit that is ahead in line, and could use the chosen nodes.
+    pub passes_over: Option<Unit>,
 }
 
 #[derive(Clone, Debug)]

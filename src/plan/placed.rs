@@ -20,7 +20,7 @@ pub(super) const FOR_A_BINDING: Duration = Duration::from_secs(20);
 /// How much of that must be left as we admit one.
 const LEFT_AT_ADMISSION: Duration = Duration::from_secs(12);
 /// A deadline that is so much later than any that we would write is not ours, and counts as past.
-const CLOCK_SKEW: Duration = Duration::from_secs(300);
+const CLOCK_SKEW: Duration = Duration::from_secs(30);
 /// How often a member that has outstayed its deadline looks whether its group is still on a node.
 const RECHECK: Duration = Duration::from_secs(10);
 
@@ -41,26 +41,31 @@ pub(super) fn next(input: &PodInput, placed: &PlacedInput) -> Step {
     let is_gated = pod.unbound().is_gated();
     let left = time_between(input.now, placed.placed.until);
     let longest = input.placement_timeout.max(FOR_A_BINDING).saturating_add(CLOCK_SKEW);
-    if !is_gated && !left.is_zero() && left <= longest {
+    let may_be_bound = !is_gated && !placed.is_void;
+    if may_be_bound && !left.is_zero() && left <= longest {
         return Step { revisit: Some(left), ..Step::default() };
     }
-    let cause = Cause::new(
-        Reason::NotBoundInTime,
-        format!(
-            "Scheduler {} did not bind the pod to node {} in time.",
-            pod.unbound().scheduler,
-            placed.placed.node
-        ),
-    );
-    if !is_gated
+    let scheduler = &pod.unbound().scheduler;
+    let node = &placed.placed.node;
+    let message = match &placed.node {
+        None if !node.is_empty() => {
+            format!("Node {node} was deleted before scheduler {scheduler} bound the pod.")
+        }
+        _ if left.is_zero() => format!("Scheduler {scheduler} did not bind the pod to node {node} in time."),
+        _ => format!("The pod lost its devices on node {node} before scheduler {scheduler} bound it."),
+    };
+    let cause = Cause::new(Reason::NotBoundInTime, message);
+    if may_be_bound
         && placed.group_has_started
         && needs.are_reserved()
         && needs.claims().all(|claim| placed.has(claim))
     {
         let overdue = time_between(placed.placed.until, input.now);
         let gives_up = input.give_up_after.is_some_and(|limit| overdue >= limit);
-        let write = gives_up.then(|| Write::GiveUp { pod: pod.clone(), cause, at: whole_seconds(input.now) });
-        return Step { revisit: Some(RECHECK), ..Step::new(Progress::Idle, write) };
+        let give_up =
+            || Write::GiveUp { pod: pod.clone(), cause: cause.clone(), at: whole_seconds(input.now) };
+        let write = gives_up.then(give_up);
+        return Step { revisit: Some(RECHECK), ..Step::new(Progress::Waiting(cause), write) };
     }
     if !input.fenced {
         return Step::default();
@@ -70,11 +75,12 @@ pub(super) fn next(input: &PodInput, placed: &PlacedInput) -> Step {
         return Step::working(actions);
     }
     let told = match placed.is_our_choice && !is_gated {
+        _ if !pod.is_reported(true) => None,
         true => report::tell(
             input,
             Cause::new(cause.reason, format!("{} Its devices were given back.", cause.message)),
         ),
-        false => pod.is_reported(true).then(|| report::retract(input)).flatten(),
+        false => report::retract(input),
     };
     Step::new(Progress::Idle, [told.unwrap_or_else(|| Write::Place { pod: pod.clone(), placed: None })])
 }

@@ -83,15 +83,20 @@ pub(super) enum Rank {
 
 impl Rank {
     /// A pod from a file may have no creation time. It is yet to be created, and so the youngest.
-    pub fn of_pod(pod: &Pod, arrival: Version) -> Self {
+    pub fn of_pod(pod: &Pod, arrival: Version, ledger: &Ledger) -> Self {
         let created = if pod.created == Timestamp::default() { Timestamp::MAX } else { pod.created };
-        Self::Serving(Reverse(pod.priority), Some((created, arrival)))
+        Self::Serving(Reverse(ledger.priority_of(pod)), Some((created, arrival)))
     }
 
-    /// A group has its highest priority, and the age of its oldest pod.
+    /// Zero for work that serves no pod.
+    pub fn priority(self) -> i32 {
+        if let Self::Serving(Reverse(priority), _) = self { priority } else { 0 }
+    }
+
+    /// A group has its lowest priority, and the age of its oldest pod.
     pub fn joined(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Serving(a, a_age), Self::Serving(b, b_age)) => Self::Serving(a.min(b), a_age.min(b_age)),
+            (Self::Serving(a, a_age), Self::Serving(b, b_age)) => Self::Serving(a.max(b), a_age.min(b_age)),
             _ => self.min(other),
         }
     }

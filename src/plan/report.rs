@@ -41,10 +41,9 @@ pub(super) fn retract(input: &PodInput) -> Option<Write> {
 fn update(input: &PodInput, condition: Option<Condition>, wake: Option<Name>) -> Option<Write> {
     let pod = &input.needs.pod;
     let recorded = input.needs.records();
-    let is_recorded = recorded.iter().all(|record| pod.recorded.contains(record));
     // An annotation that woke the pod's scheduler is not ours to take back by applying, so its absence is no goal.
     let must_wake = wake.is_some() && wake != pod.wake;
-    (!is_recorded || condition.as_ref() != pod.condition.as_deref() || must_wake)
+    (!input.needs.are_recorded() || condition.as_ref() != pod.condition.as_deref() || must_wake)
         .then(|| Write::Report { pod: pod.clone(), report: Report { condition, recorded, wake } })
 }
 

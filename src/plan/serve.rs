@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     allocator::Options,
-    fit::{Grant, Misfit, Need, Status, Supply, status},
+    fit::{Grant, Misfit, Need, Needs, Status, Supply, status},
     ledger::NodeView,
     model::{
-        Allocation, Cause, Claim, ClaimOwner, ClaimSource, Consumer, NodeName, ObjectKey, Pod, Reason, Uid,
-        Write, named, whole_seconds,
+        Allocation, Cause, Claim, ClaimOwner, ClaimSource, Consumer, Name, NodeName, ObjectKey, Pod, Reason,
+        Uid, Write, named, whole_seconds,
     },
     placement::{Candidates, PlacementRequest, Target},
     selector::Selectors,
@@ -223,32 +223,12 @@ impl Serving<'_> {
         let missing = self.needs.iter().find(|need| matches!(need.supply, Supply::Template(_)))?;
         let entry =
             missing.entry.as_ref().filter(|_| self.input.creator != Creator::Us && !self.is_blocked())?;
-        let message = format!(
-            "kube-controller-manager has not yet created the claim for entry {entry}. See --create-claims."
-        );
-        Some(Cause::new(Reason::ClaimNotCreated, message))
-    }
-
-    fn creation(&self, need: &Need, finalizer: bool) -> Option<Action> {
-        let source = match (&need.supply, &need.entry) {
-            (Supply::Template(template), Some(entry)) => {
-                ClaimSource::Template { entry: entry.clone(), template: template.clone() }
-            }
-            (Supply::Extended(spec), _) => ClaimSource::Extended(spec.clone()),
-            _ => return None,
-        };
-        // Under the fixed name, a second creation fails by itself.
-        let unseen = need.unseen.clone().filter(|unseen| *unseen != need.key);
-        let group = self.input.needs.group_for(&need.key).cloned();
-        let owner = group.map_or_else(|| ClaimOwner::Pod(self.pod.clone()), ClaimOwner::Group);
-        Some(Action {
-            write: Write::CreateClaim { key: need.key.clone(), owner, source, finalizer },
-            premise: unseen.map(|key| Premise::Unchanged(ObjectKey::Claim(key), None)),
-        })
+        Some(not_created(entry))
     }
 
     fn create_claims(&self, finalizer: bool) -> Option<Step> {
-        let actions: Vec<_> = self.needs.iter().filter_map(|need| self.creation(need, finalizer)).collect();
+        let actions: Vec<_> =
+            self.needs.iter().filter_map(|need| creation(&self.input.needs, need, finalizer)).collect();
         (self.input.creator == Creator::Us && !actions.is_empty()).then(|| Step::working(actions))
     }
 
@@ -300,7 +280,7 @@ impl Serving<'_> {
         let is_fresh = |need: &&&Need| grants.iter().any(|grant| grant.fresh && grant.claim == need.key);
         let ready = |need: &&Need| match need.claim() {
             Some(claim) => (!claim.has_finalizer()).then(|| Write::AddFinalizer(claim.clone()).into()),
-            None => self.creation(need, true),
+            None => creation(&self.input.needs, need, true),
         };
         let actions: Vec<_> = self.needs.iter().filter(is_fresh).filter_map(ready).collect();
         (!actions.is_empty()).then(|| Step::working(actions))
@@ -343,6 +323,33 @@ impl Serving<'_> {
             .map(|sharers| sharers.consumers(claim, self.pod, self.selectors))
             .unwrap_or_default()
     }
+}
+
+/// What a pod is told while a claim is left to the stock controller.
+pub(super) fn not_created(entry: &Name) -> Cause {
+    let message = format!(
+        "kube-controller-manager has not yet created the claim for entry {entry}. See --create-claims."
+    );
+    Cause::new(Reason::ClaimNotCreated, message)
+}
+
+/// The write that creates one of the pod's claims, if that is missing.
+pub(super) fn creation(needs: &Needs, need: &Need, finalizer: bool) -> Option<Action> {
+    let source = match (&need.supply, &need.entry) {
+        (Supply::Template(template), Some(entry)) => {
+            ClaimSource::Template { entry: entry.clone(), template: template.clone() }
+        }
+        (Supply::Extended(spec), _) => ClaimSource::Extended(spec.clone()),
+        _ => return None,
+    };
+    // Under the fixed name, a second creation fails by itself.
+    let unseen = need.unseen.clone().filter(|unseen| *unseen != need.key);
+    let group = needs.group_for(&need.key).cloned();
+    let owner = group.map_or_else(|| ClaimOwner::Pod(needs.pod.clone()), ClaimOwner::Group);
+    Some(Action {
+        write: Write::CreateClaim { key: need.key.clone(), owner, source, finalizer, dry_run: false },
+        premise: unseen.map(|key| Premise::Unchanged(ObjectKey::Claim(key), None)),
+    })
 }
 
 pub(super) fn share_ids(entropy: u128) -> impl Iterator<Item = Uid> {

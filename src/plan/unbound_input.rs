@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::treatment::Treatment;
+use super::{Settings, treatment::Treatment};
 use crate::{
+    fit::Needs,
     ledger::Ledger,
-    model::{Cause, Claim, Narrowing, Node, OptIn, PlacedOn, Pod, Timestamp},
+    model::{Cause, Claim, Narrowing, Node, OptIn, PlacedOn, Timestamp},
     placement::gang_of,
 };
 
@@ -35,11 +36,23 @@ pub(super) struct PlacedInput {
     pub is_our_choice: bool,
     /// A member of its group is bound.
     pub group_has_started: bool,
+    /// Its node is gone, or it does not have its devices there. So there is nothing to wait for.
+    pub is_void: bool,
+    scheduler_knows_dra: bool,
 }
 
 impl PlacedInput {
-    pub fn of(pod: &Pod, ledger: &Ledger, now: Timestamp) -> Option<Box<Self>> {
+    /// `knows_claims` says that the ledger has every reservation that an earlier leader made.
+    pub fn of(
+        needs: &Needs,
+        ledger: &Ledger,
+        settings: &Settings,
+        knows_claims: bool,
+        now: Timestamp,
+    ) -> Option<Box<Self>> {
+        let pod = &needs.pod;
         let placed = pod.unbound().placed.clone()?;
+        let has_devices = ledger.placement_of(pod).is_some() && needs.are_reserved();
         let is_our_choice =
             ledger.namespace_labels(&pod.key.namespace).is_some_and(|labels| OptIn::Place.is_in(labels));
         let gang = (is_our_choice && placed.until <= now).then(|| gang_of(pod, ledger)).flatten();
@@ -47,15 +60,18 @@ impl PlacedInput {
         Some(Box::new(Self {
             node: ledger.node(&placed.node).cloned(),
             group_has_started: members.any(|member| member.node.is_some() && !member.is_done()),
+            is_void: knows_claims && (!has_devices || ledger.node(&placed.node).is_none()),
             is_our_choice,
+            scheduler_knows_dra: settings.scheduler_knows_dra(pod),
             placed,
         }))
     }
 
-    /// A scheduler that knows DRA may have chosen again. What it has allocated elsewhere is its own.
+    /// A scheduler that knows DRA may have chosen again. What it has allocated elsewhere is its own. Under any other,
+    /// every allocation is ours, whichever node a tenant has written into the annotation.
     pub fn has(&self, claim: &Claim) -> bool {
         let admits =
             |node: &Arc<Node>| claim.allocation.as_ref().is_some_and(|allocation| allocation.admits(node));
-        claim.allocation.is_some() && self.node.as_ref().is_none_or(admits)
+        claim.allocation.is_some() && (!self.scheduler_knows_dra || self.node.as_ref().is_none_or(admits))
     }
 }

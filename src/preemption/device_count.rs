@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
+use super::{cost::Room, eligibility::Eligibility};
 use crate::{
     fit::Needs,
-    ledger::NodeView,
+    ledger::{Ledger, NodeView, Standing, Use},
     model::{Amount, ClaimKey},
-    scoring::{Snapshot, reachable},
+    scoring::{OccupiedNode, Snapshot, reachable},
     selector::SelectorSet,
 };
 
@@ -103,6 +104,32 @@ impl<'a> DeviceCount<'a> {
             }
         }
         tally
+    }
+
+    /// Of the node's own devices that the pods could use, those that are free or held at a lower priority.
+    pub fn room(&self, node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> Room {
+        let Some(view) = node.view().filter(|_| eligibility.evicts()) else { return Room::NONE };
+        let staying = node.pods().filter(|pod| pod.may_need_devices() && !eligibility.outranks(pod));
+        let kept: Vec<_> =
+            staying.flat_map(|pod| ledger.claims_of(&pod.key)).map(|claim| &claim.key).collect();
+        let is_kept = |used: &Use| {
+            (used.standing != Standing::Stored || used.is_saving || kept.contains(&&used.holder))
+                && !self.own.contains(&used.holder)
+        };
+        let mut room = Room { whole_nodes: 1, devices: 0 };
+        for pool in view.pools.iter().filter(|pool| !pool.pool.spans_nodes()) {
+            for (slice, index, device) in reachable(pool, &view.node) {
+                let is_useless = |demand: &Demand| demand.selectors.passes(slice, index) == Some(false);
+                if !self.demands.is_empty() && self.demands.iter().all(is_useless) {
+                    continue;
+                }
+                match pool.usage.of(&device.name).iter().any(is_kept) {
+                    true => room.whole_nodes = 0,
+                    false => room.devices += 1,
+                }
+            }
+        }
+        room
     }
 }
 

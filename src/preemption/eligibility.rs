@@ -7,14 +7,14 @@ use std::{
 };
 
 use super::{
-    leaving::is_stuck,
+    leaving::{is_slow, is_stuck},
     rules::{Method, Rules},
 };
 use crate::{
     fit::Needs,
-    ledger::Ledger,
+    ledger::{Ledger, SeveralBudgets},
     model::{Cause, DisruptionBudgetKey, GroupKey, Pod, PodKey, Reason},
-    placement::whole_group_of,
+    placement::{fewest_running, group_priority, whole_group_of},
 };
 
 pub(super) const NEVER_PREEMPTS: &str = "Nobody is evicted for a pod whose preemptionPolicy is Never.";
@@ -25,9 +25,9 @@ pub(super) type Disruptions = BTreeMap<DisruptionBudgetKey, u32>;
 /// Why a pod is no victim. Each reads on from the pod's name.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(super) enum Objection {
-    #[error("does not run on a node")]
-    NotRunning,
-    #[error("is a DaemonSet's or a mirror pod")]
+    #[error("has neither a node nor devices")]
+    HoldsNothing,
+    #[error("is a DaemonSet's or a mirror pod, and holds no devices")]
     NodeBound,
     #[error("has stayed long past its grace period")]
     Stuck,
@@ -39,8 +39,42 @@ pub(super) enum Objection {
     SeveralBudgets,
     #[error("is covered by a PodDisruptionBudget that does not allow so many evictions")]
     OverBudget,
-    #[error("is in a group, which is evicted whole or not at all")]
+    #[error("is in a group that would fall below its size, and so is evicted whole or not at all")]
     PartOfGroup,
+}
+
+/// The members of a group that have a node or devices, and are not going already.
+pub struct RunningGroup<'a> {
+    pub members: Vec<&'a Arc<Pod>>,
+    /// How many can go one at a time. Any more take all the others along.
+    pub spare: usize,
+}
+
+impl<'a> RunningGroup<'a> {
+    /// None for a group whose members do not need each other.
+    pub fn of(key: &GroupKey, ledger: &'a Ledger, leaving: &BTreeSet<PodKey>) -> Option<Self> {
+        let runs = |pod: &&Arc<Pod>| !is_going(pod, leaving) && has_something_to_free(pod, ledger).is_ok();
+        let members: Vec<_> = ledger.members_of(key).filter(runs).collect();
+        let fewest =
+            members.iter().map(|pod| fewest_running(pod, ledger)).max().filter(|fewest| *fewest > 1)?;
+        Some(Self { spare: members.len().saturating_sub(fewest), members })
+    }
+}
+
+fn is_going(pod: &Pod, leaving: &BTreeSet<PodKey>) -> bool {
+    pod.deleting || pod.is_done() || leaving.contains(&pod.key)
+}
+
+/// A tenant can make DaemonSets and forge an owner, so belonging to a node protects no devices.
+fn has_something_to_free(pod: &Pod, ledger: &Ledger) -> Result<(), Objection> {
+    let has_devices =
+        || ledger.claims_of(&pod.key).any(|claim| claim.lists(pod) && claim.allocation.is_some());
+    let is_on_a_node = pod.node.is_some() || ledger.placement_of(pod).is_some();
+    match () {
+        () if (is_on_a_node && !pod.is_node_bound) || has_devices() => Ok(()),
+        () if is_on_a_node => Err(Objection::NodeBound),
+        () => Err(Objection::HoldsNothing),
+    }
 }
 
 #[derive(Clone)]
@@ -49,7 +83,7 @@ pub(super) struct Eligibility<'a> {
     pub heeds_budgets: bool,
     /// As it is now, with the pods that are leaving.
     ledger: &'a Ledger,
-    /// The lowest among the preemptors.
+    /// The lowest among the preemptors and their groups.
     priority: i32,
     preemptors: Arc<BTreeSet<&'a PodKey>>,
     own_groups: BTreeSet<GroupKey>,
@@ -62,16 +96,14 @@ impl<'a> Eligibility<'a> {
     pub fn new(pods: &'a [Needs], ledger: &'a Ledger, rules: Rules<'a>) -> Self {
         let mut spent = Disruptions::new();
         let leaving = rules.leaving.iter().filter_map(|key| ledger.any_pod(key));
-        for pod in leaving.filter(|pod| !pod.deleting && !pod.is_done()) {
-            ledger
-                .budgets_covering(pod)
-                .for_each(|budget| *spent.entry(budget.key.clone()).or_default() += 1);
+        for budget in leaving.filter_map(|pod| ledger.budget_charged_for(pod).ok()?) {
+            *spent.entry(budget.key.clone()).or_default() += 1;
         }
         Self {
             rules,
             heeds_budgets: rules.method == Method::Evict && ledger.has_disruption_budgets(),
             ledger,
-            priority: pods.iter().map(|needs| needs.pod.priority).min().unwrap_or(i32::MIN),
+            priority: group_priority(pods.iter().map(|needs| &*needs.pod), ledger),
             preemptors: Arc::new(pods.iter().map(|needs| &needs.pod.key).collect()),
             own_groups: pods.iter().filter_map(|needs| whole_group_of(&needs.pod, ledger)).collect(),
             allowed: RefCell::default(),
@@ -83,38 +115,39 @@ impl<'a> Eligibility<'a> {
         self.rules.method == Method::Evict
     }
 
-    /// What can be told from the pod alone.
+    pub fn priority_of(&self, pod: &Pod) -> i32 {
+        self.ledger.priority_of(pod)
+    }
+
+    pub fn outranks(&self, pod: &Pod) -> bool {
+        self.priority_of(pod) < self.priority
+    }
+
+    /// Whether the pod would keep the preemptors waiting for more than minutes, by its grace period.
+    pub fn is_slow(&self, pod: &Pod) -> bool {
+        (self.evicts() || pod.deleting) && is_slow(pod, self.rules.now)
+    }
+
+    /// Whether the pod may be chosen for what it holds. One that is terminating is only waited for, whatever its priority.
     pub fn admits(&self, pod: &Pod) -> Result<(), Objection> {
+        match self.evicts() && !pod.deleting && !self.outranks(pod) {
+            true => Err(Objection::Priority),
+            false => self.admits_with_its_group(pod),
+        }
+    }
+
+    /// Whether the pod may go along with a member that is chosen. Its own priority shields no other member.
+    pub fn admits_with_its_group(&self, pod: &Pod) -> Result<(), Objection> {
         let is_own = || {
             self.preemptors.contains(&pod.key)
                 || (!self.own_groups.is_empty()
                     && pod.group_key().is_some_and(|key| self.own_groups.contains(&key)))
         };
         match () {
-            () if self.evicts() && pod.priority >= self.priority => Err(Objection::Priority),
-            () if pod.node.is_none() => Err(Objection::NotRunning),
-            () if pod.is_node_bound => Err(Objection::NodeBound),
             () if is_stuck(pod, self.rules.now) => Err(Objection::Stuck),
             () if self.rules.spared.contains(&pod.key) || is_own() => Err(Objection::Spared),
-            () => Ok(()),
+            () => has_something_to_free(pod, self.ledger),
         }
-    }
-
-    /// The pod, or all of its group that have a node or are getting one, and are not going already.
-    pub fn with_group<'l>(&self, pod: &'l Arc<Pod>, ledger: &'l Ledger) -> Vec<&'l Arc<Pod>> {
-        let Some(group) = whole_group_of(pod, ledger).filter(|_| self.evicts()) else { return vec![pod] };
-        let has_place = |member: &Pod| {
-            member.node.is_some()
-                || ledger.binding(&member.key).is_some()
-                || ledger.claims_of(&member.key).any(|claim| claim.lists(member))
-        };
-        let counts =
-            |member: &&Arc<Pod>| member.key == pod.key || (has_place(member) && !self.is_going(member));
-        ledger.members_of(&group).filter(counts).collect()
-    }
-
-    fn is_going(&self, pod: &Pod) -> bool {
-        pod.deleting || pod.is_done() || self.rules.leaving.contains(&pod.key)
     }
 
     /// Adds the pod's eviction to those that are counted.
@@ -122,11 +155,8 @@ impl<'a> Eligibility<'a> {
         if !self.heeds_budgets {
             return Ok(());
         }
-        let mut budgets = self.ledger.budgets_covering(pod);
-        let Some(budget) = budgets.next() else { return Ok(()) };
-        if budgets.next().is_some() {
-            return Err(Objection::SeveralBudgets);
-        }
+        let charged = self.ledger.budget_charged_for(pod).map_err(|SeveralBudgets| Objection::SeveralBudgets);
+        let Some(budget) = charged? else { return Ok(()) };
         let count = disruptions.entry(budget.key.clone()).or_default();
         *count += 1;
         if *count > self.left(&budget.key) { Err(Objection::OverBudget) } else { Ok(()) }
@@ -144,10 +174,22 @@ impl<'a> Eligibility<'a> {
             .iter()
             .for_each(|(budget, count)| *self.spent.entry(budget.clone()).or_default() += count);
     }
+
+    /// Whether these members, all that are victims of one group, take the whole group with them by right.
+    fn is_evicted_whole(&self, key: &GroupKey, victims: &[&Arc<Pod>]) -> Result<bool, Objection> {
+        let group = RunningGroup::of(key, self.ledger, self.rules.leaving);
+        let Some(group) = group.filter(|group| victims.len() > group.spare) else { return Ok(false) };
+        let listed: BTreeSet<_> = victims.iter().map(|pod| &pod.key).collect();
+        if !group.members.iter().all(|member| listed.contains(&member.key)) {
+            return Err(Objection::PartOfGroup);
+        }
+        Ok(victims.iter().filter(|pod| self.outranks(pod)).count() > group.spare)
+    }
 }
 
-/// Whether all of these may be evicted for the pods: priority, policy, node-bound, budgets over the whole set, groups
-/// whole. One that is terminating, finished or in `rules.leaving` needs no eviction, and passes. `rules.method` is not read.
+/// Whether all of these may be evicted for the pods: by priority and policy, within the budgets as a set, and with no
+/// group left below its size. One that is terminating, finished or in `rules.leaving` needs no eviction, and passes.
+/// `rules.method` is not read.
 pub fn check_victims(
     pods: &[Needs],
     victims: &[Arc<Pod>],
@@ -155,31 +197,36 @@ pub fn check_victims(
     rules: &Rules,
 ) -> Result<(), Cause> {
     let eligibility = Eligibility::new(pods, ledger, Rules { method: Method::Evict, ..*rules });
-    let by_key: BTreeMap<_, _> = victims.iter().map(|pod| (&pod.key, pod)).collect();
-    let mut disruptions = Disruptions::new();
-    let mut whole_groups = BTreeSet::new();
-    let mut check = |pod: &Arc<Pod>| {
-        if eligibility.is_going(pod) {
-            return if is_stuck(pod, rules.now) { Err(Objection::Stuck) } else { Ok(()) };
-        }
-        eligibility.admits(pod)?;
-        eligibility.count(pod, &mut disruptions)?;
-        let is_whole = pod.group_key().is_none_or(|group| !whole_groups.insert(group))
-            || eligibility.with_group(pod, ledger).iter().all(|member| by_key.contains_key(&member.key));
-        if is_whole { Ok(()) } else { Err(Objection::PartOfGroup) }
+    let refuse = |victim: &Pod, objection: Objection| {
+        let message = match pods.iter().all(|needs| needs.pod.key.namespace == victim.key.namespace) {
+            true => format!("The victim {} {objection}.", victim.key.name),
+            false => format!("A victim in another namespace {objection}."),
+        };
+        Cause::new(Reason::DevicesInUse, message)
     };
-    if pods.iter().any(|needs| needs.pod.never_preempts)
-        && !victims.iter().all(|pod| eligibility.is_going(pod))
-    {
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    for victim in BTreeMap::from_iter(victims.iter().map(|pod| (&pod.key, pod))).into_values() {
+        if is_stuck(victim, rules.now) {
+            return Err(refuse(victim, Objection::Stuck));
+        } else if !is_going(victim, rules.leaving) {
+            by_group.entry(victim.group_key()).or_default().push(victim);
+        }
+    }
+    if !by_group.is_empty() && pods.iter().any(|needs| ledger.never_preempts(&needs.pod)) {
         return Err(Cause::new(Reason::DevicesInUse, NEVER_PREEMPTS));
     }
-    by_key.values().try_for_each(|victim| {
-        check(victim).map_err(|objection| {
-            let message = match pods.iter().all(|needs| needs.pod.key.namespace == victim.key.namespace) {
-                true => format!("The victim {} {objection}.", victim.key.name),
-                false => format!("A victim in another namespace {objection}."),
+    let mut disruptions = Disruptions::new();
+    for (group, victims) in by_group {
+        let is_whole = group.map_or(Ok(false), |key| eligibility.is_evicted_whole(&key, &victims));
+        for victim in victims {
+            let admitted = match is_whole {
+                Ok(true) => eligibility.admits_with_its_group(victim),
+                _ => eligibility.admits(victim).and(is_whole.map(drop)),
             };
-            Cause::new(Reason::DevicesInUse, message)
-        })
-    })
+            admitted
+                .and_then(|()| eligibility.count(victim, &mut disruptions))
+                .map_err(|objection| refuse(victim, objection))?;
+        }
+    }
+    Ok(())
 }

@@ -3,13 +3,11 @@
 //! Member after member takes its own best victims, in each domain that the group may be in. On few nodes, or where that
 //! finds nothing, all sets are searched, with the placement of the whole group as the test.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    candidates::{Candidate, Candidates, Cost, pods_of},
+    candidates::{Candidates, pods_of},
+    cost::{Cost, Room},
     device_count::DeviceCount,
     one_pod::{self, Bounds, Choice, Terms},
     rules::Nodes,
@@ -20,9 +18,9 @@ use super::{
 use crate::{
     fit::Needs,
     ledger::Binding,
-    model::{NodeName, Pod, Scheduling},
+    model::NodeName,
     placement::Assignment,
-    scoring::{GroupRules, Query, kind_of},
+    scoring::{Checks, GroupRules, Occupancy, Query, kind_of},
 };
 
 /// On up to so many nodes, what the members chose one by one is improved on.
@@ -53,7 +51,24 @@ pub(super) fn choose(situation: &Situation, terms: Terms, rules: &GroupRules) ->
     if best.is_some() && (all.len() > FEW_NODES || !terms.eligibility.evicts()) {
         return best;
     }
-    among_all(situation, terms, all, best.as_ref().map(|best| best.cost)).or(best)
+    let exact = among_all(situation, terms, all, best.as_ref().map(|best| best.cost));
+    match (best, exact) {
+        (Some(greedy), Some(exact)) => {
+            [exact, greedy].into_iter().min_by_key(|choice| cost_with_room(situation, terms, choice))
+        }
+        (greedy, exact) => exact.or(greedy),
+    }
+}
+
+/// The search of all sets knows no nodes, and so leaves out the room that the pods take from others.
+fn cost_with_room(situation: &Situation, terms: Terms, choice: &Choice) -> Cost {
+    let placed = situation.without(&pods_of(&choice.victims)).place(terms.nodes.among(&choice.nodes));
+    let names: BTreeSet<_> = placed.iter().flat_map(|placed| &placed.pods).map(|pod| &pod.node).collect();
+    let count = DeviceCount::new(&situation.pods, &situation.snapshot);
+    let mut occupancy = Occupancy::new(&situation.snapshot, &situation.pods[0], Some(Checks::Ours));
+    let nodes = names.into_iter().filter_map(|name| occupancy.node(name));
+    let rooms = nodes.map(|node| count.room(&node, situation.ledger(), terms.eligibility));
+    Cost { room: rooms.fold(Room::NONE, Room::plus), ..choice.cost }
 }
 
 fn node_names(situation: &Situation, nodes: Nodes) -> Vec<NodeName> {
@@ -77,15 +92,6 @@ fn domains(situation: &Situation, names: &[NodeName], rules: &GroupRules) -> Vec
     domains.into_values().collect()
 }
 
-/// The member as a pod that is placed by itself.
-fn alone(needs: &Needs) -> Needs {
-    let scheduling = Scheduling { membership: None, ..needs.pod.scheduling().clone() };
-    Needs {
-        pod: Arc::new(Pod { scheduling: Some(Arc::new(scheduling)), ..Pod::clone(&needs.pod) }),
-        ..needs.clone()
-    }
-}
-
 /// None if a member finds no place, or the cost reaches `bound`.
 fn member_by_member(situation: &Situation, terms: Terms, bound: Option<Cost>) -> Option<Choice> {
     let mut eligibility = terms.eligibility.clone();
@@ -95,7 +101,7 @@ fn member_by_member(situation: &Situation, terms: Terms, bound: Option<Cost>) ->
     let mut granted = BTreeMap::new();
     for (position, needs) in situation.pods.iter().enumerate() {
         terms.steps.check().ok()?;
-        let mut member = alone(needs);
+        let mut member = needs.alone();
         member.assume(&Vec::from_iter(needs.distinct().filter_map(|need| granted.get(&need.key)).cloned()));
         let kind = kind_of(&member, now.ledger());
         now.pods = vec![member];
@@ -195,8 +201,9 @@ fn among_all(
     }
     terms.steps.spend(2 * candidates.pods_seen());
     let all: Set = (0..candidates.list.len()).collect();
+    let may_all_go = candidates.cost(&all).is_some();
     search(situation, terms, names, candidates, |search| match terms.takes_any {
-        true if !terms.eligibility.heeds_budgets => Ok(search.passes(&all).then_some(all)),
+        true if may_all_go => Ok(search.passes(&all).then_some(all)),
         _ => Ok(search.best(&mut bound)),
     })
 }
@@ -221,11 +228,9 @@ fn search(
         }
     }
     let steps = terms.steps;
-    let chosen = |set: &[usize]| -> Vec<&Candidate> {
-        set.iter().map(|position| &candidates.list[*position]).collect()
+    let test = &mut |set: &[usize]| {
+        situation.fits_without(&pods_of(candidates.victims(set)), terms.nodes.among(&names), steps)
     };
-    let test =
-        &mut |set: &[usize]| situation.fits_without(&pods_of(chosen(set)), terms.nodes.among(&names), steps);
     let mut search = Search {
         candidates: &candidates,
         effects: &effects,
@@ -235,7 +240,6 @@ fn search(
         limit: steps.share(),
     };
     let set = run(&mut search).ok()??;
-    let victims: Vec<_> = chosen(&set).into_iter().cloned().collect();
-    let cost = victims.iter().fold(Cost::NOTHING, |sum, victim| sum.plus(victim.cost));
-    Some(Choice { victims, cost, nodes: names })
+    let victims = candidates.victims(&set).into_iter().cloned().collect();
+    Some(Choice { victims, cost: candidates.cost(&set)?, nodes: names })
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::SignedDuration;
@@ -16,6 +17,15 @@ use crate::{
 /// How long a pod may stay past its grace period before nobody counts on its going.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 
+/// A pod that stops within this long counts as leaving, and others are evicted beside it.
+pub const SOON: Duration = Duration::from_secs(300);
+
+/// Whether the pod may take longer than [`SOON`] to stop.
+pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
+    pod.time_to_stop(now) > SOON
+}
+
+/// Whether the pod has stayed so long past its grace period that nobody counts on its going.
 pub fn is_stuck(pod: &Pod, now: Timestamp) -> bool {
     !pod.is_done() && pod.leaves_by.is_some_and(|due| now.duration_since(due) > PATIENCE)
 }
@@ -73,9 +83,9 @@ pub(super) fn remove_pods(ledger: &mut Ledger, gone: &[Arc<Pod>], knows_every_po
     }
 }
 
-/// The ledger once these pods, the terminating ones and `rules.leaving` have gone, and the claims that only they (or
-/// nobody any more) use are released. A pod that [is stuck](is_stuck) stays. A claim without the finalizer, or with a
-/// consumer that is no pod, is never freed. The cost is in the pods that go, not in the cluster.
+/// The ledger once these pods, `rules.leaving` and those that are terminating and not [slow](is_slow) have gone, and the
+/// claims that only they (or nobody any more) use are released. A pod that [is stuck](is_stuck) stays. A claim without the
+/// finalizer, or with a consumer that is no pod, is never freed. The cost is in the pods that go, not in the cluster.
 pub fn after_leaving(ledger: &Ledger, gone: &[Arc<Pod>], rules: &Rules) -> Ledger {
     let leaving = rules.leaving.iter().filter_map(|key| ledger.any_pod(key));
     let stays = |pod: &Pod| {
@@ -84,7 +94,7 @@ pub fn after_leaving(ledger: &Ledger, gone: &[Arc<Pod>], rules: &Rules) -> Ledge
     let pods: Vec<_> = gone
         .iter()
         .chain(leaving)
-        .chain(ledger.terminating_pods())
+        .chain(ledger.terminating_pods().filter(|pod| !is_slow(pod, rules.now)))
         .filter(|pod| !stays(pod))
         .cloned()
         .collect();
@@ -101,15 +111,14 @@ pub fn after_leaving(ledger: &Ledger, gone: &[Arc<Pod>], rules: &Rules) -> Ledge
 /// The ledger as if just these pods had been evicted and had gone: their budgets allow so many fewer.
 pub fn after_evicting(ledger: &Ledger, gone: &[Arc<Pod>], knows_every_pod: bool) -> Ledger {
     let mut after = ledger.clone();
-    let running = gone.iter().filter(|pod| pod.node.is_some() && !pod.deleting && !pod.is_done());
-    for pod in running.map(|pod| (&pod.key, pod)).collect::<BTreeMap<_, _>>().into_values() {
-        for budget in ledger.budgets_covering(pod) {
-            let allowance = Allowance::Stated(after.disruptions_allowed(&budget.key).saturating_sub(1));
-            after.apply(Object::DisruptionBudget(DisruptionBudget {
-                allowance,
-                ..DisruptionBudget::clone(budget)
-            }));
-        }
+    let distinct: BTreeMap<_, _> = gone.iter().map(|pod| (&pod.key, pod)).collect();
+    for budget in distinct.into_values().filter_map(|pod| ledger.budget_charged_for(pod).ok()?) {
+        let allowance = Allowance::Stated(after.disruptions_allowed(&budget.key).saturating_sub(1));
+        after.apply(Object::DisruptionBudget(DisruptionBudget {
+            allowance,
+            is_stated_met: ledger.is_met(budget),
+            ..DisruptionBudget::clone(budget)
+        }));
     }
     remove_pods(&mut after, gone, knows_every_pod);
     after

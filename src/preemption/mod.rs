@@ -8,6 +8,7 @@
 //! `docs/search.md` describes the method.
 
 mod candidates;
+mod cost;
 mod device_count;
 mod eligibility;
 mod group;
@@ -35,13 +36,13 @@ use crate::{
     scoring::{GroupRules, Snapshot},
 };
 
-pub use eligibility::check_victims;
-pub use leaving::{after_evicting, after_leaving, is_stuck};
+pub use eligibility::{RunningGroup, check_victims};
+pub use leaving::{SOON, after_evicting, after_leaving, is_slow, is_stuck};
 pub use rules::{Method, Nodes, Rules};
 
 #[derive(Debug)]
 pub struct Preemption {
-    /// The pods of a group are next to each other.
+    /// Among them may be pods that are terminating already, and are slow to stop.
     pub victims: Vec<Arc<Pod>>,
     /// The nodes and grants once they and the leaving pods have gone.
     pub placed: Placed,
@@ -78,7 +79,7 @@ pub fn choose_victims(
     let because = |message: &str| Cause::new(refusal.cause().reason, message);
     match rules.method {
         Method::Await => return Err(because("What is free or being freed is not enough.")),
-        Method::Evict if pods.iter().any(|needs| needs.pod.never_preempts) => {
+        Method::Evict if pods.iter().any(|needs| ledger.never_preempts(&needs.pod)) => {
             return Err(because(NEVER_PREEMPTS));
         }
         Method::Evict | Method::Outlast => {}

@@ -8,7 +8,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    candidates::{Candidate, Candidates, Cost, pods_of},
+    candidates::{Candidate, Candidates, pods_of},
+    cost::Cost,
     device_count::{DeviceCount, most_devices},
     eligibility::Eligibility,
     leaving::released,
@@ -56,13 +57,14 @@ pub(super) struct NodeSearch<'a> {
 }
 
 impl<'a> NodeSearch<'a> {
-    /// The best that cost less than `bound`, which is lowered to their cost.
+    /// The best that cost less than `bound`, which is lowered to their cost. Priorities up to `floor` count alike.
     pub fn best(&mut self, name: &NodeName, floor: i64, bound: &mut Option<Cost>) -> Option<Vec<Candidate>> {
         let node = self.occupancy.node(name)?;
         let situation = self.situation;
         let steps = self.steps;
         let limit = steps.share();
         let mut candidates = Candidates::new(&situation.pods, situation.ledger(), self.eligibility, floor);
+        candidates.room = self.count.room(&node, situation.ledger(), self.eligibility);
         let holdings = self.holdings(&node, &mut candidates);
         let (lacking, gains) = self.sums(&node, &holdings, &mut candidates)?;
         steps.spend(5 + 2 * candidates.pods_seen());
@@ -80,11 +82,7 @@ impl<'a> NodeSearch<'a> {
 
         let only = self.nodes.among(std::slice::from_ref(name));
         let fits = |candidates: &Candidates, set: &[usize]| {
-            situation.fits_without(
-                &pods_of(set.iter().map(|position| &candidates.list[*position])),
-                only,
-                steps,
-            )
+            situation.fits_without(&pods_of(candidates.victims(set)), only, steps)
         };
         if fits(&candidates, &best) {
             *bound = hoped;
@@ -98,7 +96,7 @@ impl<'a> NodeSearch<'a> {
                 Search { candidates: &candidates, effects: &effects, lacking: &lacking, test, steps, limit }
                     .best(bound)?;
         }
-        Some(best.into_iter().map(|position| candidates.list[position].clone()).collect())
+        Some(candidates.victims(&best).into_iter().cloned().collect())
     }
 
     fn holdings(&self, node: &OccupiedNode<'a>, candidates: &mut Candidates<'a>) -> Vec<Holding<'a>> {
@@ -256,9 +254,9 @@ fn effects(sums: &[Effect], holdings: &[Holding], ignored: &[Card], candidates: 
         }
     }
     for (effect, candidate) in effects.iter_mut().zip(&candidates.list) {
-        effect.kind = effect
-            .kind
-            .map(|freed| digest((freed, &effect.gains, candidate.cost.pods, &candidate.disruptions)));
+        effect.kind = effect.kind.map(|freed| {
+            digest((freed, &effect.gains, candidate.cost.pods, &candidate.disruptions, candidate.group))
+        });
     }
     effects
 }

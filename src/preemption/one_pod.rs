@@ -4,16 +4,11 @@
 use foldhash::HashMap;
 
 use super::{
-    candidates::{Candidate, Cost},
-    device_count::DeviceCount,
-    eligibility::Eligibility,
-    on_node::NodeSearch,
-    rules::Nodes,
-    search::how_many_make,
-    situation::Situation,
-    steps::Steps,
+    candidates::Candidate, cost::Cost, device_count::DeviceCount, eligibility::Eligibility,
+    on_node::NodeSearch, rules::Nodes, search::how_many_make, situation::Situation, steps::Steps,
 };
 use crate::{
+    ledger::{Ledger, PoolView},
     model::{NodeName, Pod},
     scoring::{Generation, Occupancy, OccupiedNode},
 };
@@ -67,10 +62,11 @@ pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &m
         });
         let floor = if eligibility.evicts() { floor } else { lacking? as i64 };
         let shares_claim = needs.entries.iter().any(|need| need.allocation().is_some());
-        if shares_claim || depends_on_other_nodes(&node) {
+        if shares_claim || depends_on_other_pods(&node, snapshot.ledger()) {
             return lacking.map(|_| Cost { level: floor, ..Cost::NOTHING });
         }
-        least_cost(&node, lacking?, floor, eligibility)
+        let least = least_cost(&node, lacking?, floor, eligibility)?;
+        Some(Cost { room: search.count.room(&node, snapshot.ledger(), eligibility), ..least })
     };
     let known = bounds.len();
     let generations = Occupancy::generations(&snapshot, nodes.names());
@@ -97,9 +93,13 @@ pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &m
     Some(Choice { victims, cost: cost?, nodes: vec![node.clone()] })
 }
 
-fn depends_on_other_nodes(node: &OccupiedNode) -> bool {
-    let mut pools = node.view().into_iter().flat_map(|view| &view.pools);
-    !node.conflicts.is_empty() || pools.any(|pool| !pool.usage.is_empty() && pool.pool.spans_nodes())
+/// Whether a victim could be a pod that is not on the node.
+fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger) -> bool {
+    let is_used_by_others = |pool: &PoolView| {
+        (!pool.usage.is_empty() && pool.pool.spans_nodes())
+            || pool.usage.all().any(|used| ledger.is_reserved_ahead(&used.holder))
+    };
+    !node.conflicts.is_empty() || node.view().into_iter().flat_map(|view| &view.pools).any(is_used_by_others)
 }
 
 /// From the node's own pods alone, with no look at a claim. None if too few of them may go.
@@ -133,9 +133,12 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
     pods.sort_unstable();
     let level = pods[start(&pods, usize::MAX)? - 1].0.level;
     pods.retain(|(cost, _)| cost.level <= level);
+    let quick: Vec<_> = pods.iter().copied().filter(|(cost, _)| !cost.is_slow).collect();
+    let is_slow = fewest(&quick, wanted).is_none();
+    let mut pods = if is_slow { pods } else { quick };
     let count = fewest(&pods, wanted)?;
     pods.sort_unstable_by_key(|(cost, _)| cost.age);
-    Some(Cost { level, pods: count, age: pods[start(&pods, count)? - 1].0.age })
+    Some(Cost { level, is_slow, pods: count, age: pods[start(&pods, count)? - 1].0.age, ..Cost::NOTHING })
 }
 
 fn fewest(pods: &[(Cost, u64)], wanted: u64) -> Option<usize> {

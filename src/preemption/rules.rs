@@ -31,12 +31,12 @@ impl Rules<'static> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
-    /// Pods of lower priority may go, within their budgets, and a group only as a whole.
+    /// Pods of lower priority may go, within their budgets, and a group only down to its size or as a whole.
     Evict,
     /// No victims: only what is free or being freed counts.
     Await,
-    /// Saving up: nobody is evicted, so any pod may be waited for, whatever its priority, budget or group, except
-    /// node-bound ones. The victims are those waited for, where the pods need the fewest more devices.
+    /// Saving up: nobody is evicted, so any pod may be waited for, whatever its priority, budget or group, except a
+    /// node-bound one without devices. The victims are those waited for, where the pods need the fewest more devices.
     Outlast,
 }
 

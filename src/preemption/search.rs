@@ -4,7 +4,8 @@
 use std::cmp::Reverse;
 
 use super::{
-    candidates::{Candidate, Candidates, Cost},
+    candidates::{Candidate, Candidates},
+    cost::Cost,
     steps::{Exhausted, Steps},
 };
 
@@ -26,6 +27,34 @@ impl Effect {
             .for_each(|(sum, gain)| *sum = sum.saturating_add(*gain));
     }
 }
+
+/// The fields of a [`Cost`] that the search lowers, one after the other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    LowerLevel,
+    Quicker,
+    FewerPods,
+    /// Less room, or younger pods.
+    BetterTie,
+}
+
+impl Goal {
+    /// Whether something of this cost can be, or be part of, a set that beats `known` in this way.
+    fn admits(self, cost: Cost, known: Cost) -> bool {
+        let is_no_worse = cost.level <= known.level && cost.is_slow <= known.is_slow;
+        match self {
+            Self::LowerLevel => cost.level < known.level,
+            Self::Quicker => is_no_worse && cost.is_slow < known.is_slow,
+            Self::FewerPods => is_no_worse && cost.pods < known.pods,
+            Self::BetterTie => {
+                is_no_worse && cost.pods <= known.pods && (cost.room, cost.age) < (known.room, known.age)
+            }
+        }
+    }
+}
+
+/// Says which costs a set may have.
+type Within<'a> = &'a dyn Fn(Cost) -> bool;
 
 /// Candidates by their position.
 pub(super) type Set = Vec<usize>;
@@ -52,23 +81,22 @@ impl Search<'_> {
     }
 
     fn improve(&mut self, bound: &mut Option<Cost>, best: &mut Option<Set>) -> Result<(), Exhausted> {
-        while *bound != Some(Cost::NOTHING)
-            && let Some(set) =
-                self.any(self.open(|cost| bound.is_none_or(|bound| cost.level < bound.level)))?
-        {
-            *bound = Some(self.cost(&set));
-            *best = Some(set);
-        }
-        for is_about_age in [false, true] {
-            while let Some(known) = bound.filter(|known| known.pods > 0) {
-                let open =
-                    self.open(|cost| cost.level <= known.level && (!is_about_age || cost.age < known.age));
-                let mut set = Vec::new();
-                if !self.extend(&mut set, &open, known.pods - usize::from(!is_about_age))? {
-                    break;
-                }
-                let set = self.without_needless(set)?;
-                *bound = Some(self.cost(&set));
+        for goal in [Goal::LowerLevel, Goal::Quicker, Goal::FewerPods, Goal::BetterTie] {
+            while bound.map_or(goal == Goal::LowerLevel, |known| goal.admits(Cost::NOTHING, known)) {
+                let known = *bound;
+                let within = &|cost| known.is_none_or(|known| goal.admits(cost, known));
+                let open = self.open(within);
+                let found = match (goal, known) {
+                    (Goal::FewerPods | Goal::BetterTie, Some(known)) => self.search(
+                        Vec::new(),
+                        &open,
+                        within,
+                        known.pods - usize::from(goal == Goal::FewerPods),
+                    )?,
+                    _ => self.any(open, within)?,
+                };
+                let Some(set) = found else { break };
+                *bound = self.candidates.cost(&set);
                 *best = Some(set);
             }
         }
@@ -79,15 +107,10 @@ impl Search<'_> {
         &self.candidates.list[position]
     }
 
-    fn cost(&self, set: &[usize]) -> Cost {
-        set.iter().fold(Cost::NOTHING, |sum, position| sum.plus(self.candidate(*position).cost))
-    }
-
     /// The youngest first.
-    fn open(&self, is_cheap: impl Fn(Cost) -> bool) -> Set {
-        let is_open = |position: &usize| {
-            self.effects[*position].kind.is_some() && is_cheap(self.candidate(*position).cost)
-        };
+    fn open(&self, within: Within) -> Set {
+        let is_open =
+            |position: &usize| self.effects[*position].kind.is_some() && self.is_within(&[*position], within);
         let mut open: Set = (0..self.effects.len()).filter(is_open).collect();
         open.sort_by_key(|position| (self.candidate(*position).cost.age, self.candidate(*position).cost));
         open
@@ -104,27 +127,36 @@ impl Search<'_> {
         })
     }
 
-    /// Whether the budgets allow `added` beside the set.
-    fn is_allowed(&self, set: &[usize], added: usize) -> bool {
-        self.candidate(added).disruptions.iter().all(|(budget, count)| {
-            let others = set.iter().filter_map(|position| self.candidate(*position).disruptions.get(budget));
-            count + others.sum::<u32>() <= self.candidates.eligibility.left(budget)
-        })
+    fn is_within(&self, set: &[usize], within: Within) -> bool {
+        self.candidates.cost(set).is_some_and(within)
     }
 
-    /// Some set within the budgets, of any size.
-    fn any(&mut self, open: Set) -> Result<Option<Set>, Exhausted> {
+    /// Some set that is allowed, of any size.
+    fn any(&mut self, open: Set, within: Within) -> Result<Option<Set>, Exhausted> {
         self.steps.check_against(self.limit)?;
         if !self.passes(&open) {
             return Ok(None);
         }
         let set = self.without_needless(open.clone())?;
-        if (0..set.len()).all(|i| self.is_allowed(&set[..i], set[i])) {
+        if self.is_within(&set, within) {
             return Ok(Some(set));
         }
-        let (mut set, covered): (Set, Set) =
-            open.into_iter().partition(|position| self.candidate(*position).disruptions.is_empty());
-        self.extend(&mut set, &covered, usize::MAX)?.then(|| self.without_needless(set)).transpose()
+        let is_unlimited =
+            |candidate: &Candidate| candidate.disruptions.is_empty() && candidate.group.is_none();
+        let (set, limited): (Set, Set) =
+            open.into_iter().partition(|position| is_unlimited(self.candidate(*position)));
+        self.search(set, &limited, within, usize::MAX)
+    }
+
+    /// A set that passes, of the given candidates and at most `most` open ones. None of it is needless.
+    fn search(
+        &mut self,
+        mut set: Set,
+        open: &[usize],
+        within: Within,
+        most: usize,
+    ) -> Result<Option<Set>, Exhausted> {
+        self.extend(&mut set, open, within, most)?.then(|| self.without_needless(set)).transpose()
     }
 
     /// Spares whom it can of a set that passes, the dearest first.
@@ -151,13 +183,22 @@ impl Search<'_> {
         Ok(set)
     }
 
-    /// Adds open candidates, of at most `room` pods, until the set passes.
-    fn extend(&mut self, set: &mut Set, open: &[usize], room: usize) -> Result<bool, Exhausted> {
+    /// Adds open candidates, of at most `room` pods of their own, until the set passes.
+    fn extend(
+        &mut self,
+        set: &mut Set,
+        open: &[usize],
+        within: Within,
+        room: usize,
+    ) -> Result<bool, Exhausted> {
         if self.passes(set) {
             return Ok(true);
         }
-        let may_join =
-            |position: &usize| self.candidate(*position).cost.pods <= room && self.is_allowed(set, *position);
+        self.steps.spend(open.len() * set.len() / 64);
+        let may_join = |position: &usize| {
+            self.candidate(*position).cost.pods <= room
+                && self.is_within(&[&set[..], &[*position]].concat(), within)
+        };
         let mut open: Set = open.iter().copied().filter(may_join).collect();
         while let Some(&next) = open.first() {
             self.steps.check_against(self.limit)?;
@@ -165,7 +206,7 @@ impl Search<'_> {
                 break;
             }
             set.push(next);
-            if self.extend(set, &open[1..], room - self.candidate(next).cost.pods)? {
+            if self.extend(set, &open[1..], within, room - self.candidate(next).cost.pods)? {
                 return Ok(true);
             }
             set.pop();

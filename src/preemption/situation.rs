@@ -8,7 +8,7 @@ use crate::{
     ledger::{Binding, Ledger},
     model::{NodeName, Pod},
     placement::{Candidates, Obstacle, Placed, PlacementRequest, Target},
-    scoring::{Ranking, Refusal, RefusalReason, Snapshot, has_room_on},
+    scoring::{Query, Ranking, Refusal, RefusalReason, Snapshot, has_room_on},
 };
 
 #[derive(Clone)]
@@ -63,11 +63,12 @@ impl Situation {
     pub fn place(&self, nodes: Nodes) -> Result<Placed, Obstacle> {
         let snapshot = &self.snapshot;
         match nodes {
-            Nodes::Best(query) => {
-                PlacementRequest { pods: &self.pods, nodes: Candidates::Best { snapshot, query } }
-                    .solve()
-                    .placed()
+            Nodes::Best(query) => PlacementRequest {
+                pods: &self.pods,
+                nodes: Candidates::Best { snapshot, query: Query { tries_tainted_nodes: false, ..query } },
             }
+            .solve()
+            .placed(),
             Nodes::Given(names) => self.place_on(names),
         }
     }

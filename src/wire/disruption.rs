@@ -7,11 +7,11 @@ use super::{
     meta::Parts,
     scheduling::LabelSelector,
 };
-use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Fault, PodCount};
+use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Fault, Name, PodCount};
 
 optional_fields! {
-    struct Spec { selector: Option<LabelSelector>, min_available: Option<Value>, max_unavailable: Option<Value> }
-    struct Status { observed_generation: i64, disruptions_allowed: Option<i32> }
+    struct Spec { selector: Option<LabelSelector>, min_available: Option<Value>, max_unavailable: Option<Value>, unhealthy_pod_eviction_policy: Name }
+    struct Status { observed_generation: i64, disruptions_allowed: Option<i32>, current_healthy: i32, desired_healthy: i32 }
 }
 
 pub fn budget(json: &str) -> Result<DisruptionBudget, Fault> {
@@ -32,6 +32,8 @@ pub fn budget(json: &str) -> Result<DisruptionBudget, Fault> {
         key: DisruptionBudgetKey::new(metadata.namespace(), metadata.name()?),
         selector: spec.selector.as_ref().map(LabelSelector::requirements),
         allowance,
+        is_stated_met: (1..=status.current_healthy).contains(&status.desired_healthy),
+        always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     })
 }
 

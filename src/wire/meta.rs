@@ -4,7 +4,10 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::json::{non_empty, optional_fields, parse, parse_part, required};
-use crate::model::{Fault, Labels, Name, Namespace, Owner, POD_GROUP_API, Timestamp, Uid, Version};
+use crate::model::{
+    Fault, JOB_TRACKING_FINALIZER, JobTracking, Labels, Name, Namespace, Owner, POD_GROUP_API, Timestamp,
+    Uid, Version,
+};
 
 /// An object whose `spec` and `status` are read apart, so that a fault in one spares the other.
 pub struct Parts<'a> {
@@ -40,6 +43,7 @@ pub struct Metadata {
     resource_version: Name,
     creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub generation: i64,
     pub finalizers: Vec<Name>,
     owner_references: Vec<OwnerReference>,
@@ -71,6 +75,8 @@ pub struct Annotations {
     pub pinned_node: Option<Name>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<serde::de::IgnoredAny>,
+    #[serde(rename = "claimant/untracked")]
+    untracked: Option<serde::de::IgnoredAny>,
     #[serde(rename = "claimant/saved-for-pod")]
     pub saved_for_pod: Option<Name>,
     #[serde(rename = "claimant/nomination")]
@@ -117,6 +123,15 @@ impl Metadata {
     /// Whether this is a mirror pod or a DaemonSet's.
     pub fn is_node_bound(&self) -> bool {
         self.annotations.mirror.is_some() || self.controller(|owner| owner.kind == "DaemonSet").is_some()
+    }
+
+    pub fn job_tracking(&self) -> JobTracking {
+        let is_tracked = self.finalizers.iter().any(|name| name == JOB_TRACKING_FINALIZER);
+        match self.controller(|owner| owner.kind == "Job") {
+            Some(job) if is_tracked => JobTracking::By(job.name),
+            Some(_) if self.annotations.untracked.is_some() => JobTracking::Suspended,
+            _ => JobTracking::None,
+        }
     }
 
     pub fn controlling_pod(&self) -> Option<Owner> {

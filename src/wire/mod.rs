@@ -7,6 +7,7 @@ mod claim;
 mod class;
 mod disruption;
 mod interner;
+mod job;
 mod json;
 mod limits;
 mod membership;
@@ -76,6 +77,7 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::VolumeClaim => volume::claim(json).map(Object::VolumeClaim),
         Kind::Volume => volume::volume(json).map(Object::Volume),
         Kind::DisruptionBudget => disruption::budget(json).map(Object::DisruptionBudget),
+        Kind::Job => job::job(json).map(Object::Job),
     };
     object.map_err(|fault| DecodeError::new(kind, json, fault))
 }

@@ -11,10 +11,12 @@ use super::{
     scheduling::scheduling,
 };
 use crate::model::{
-    CONDITION, Condition, Container, Entry, Fault, NO_EXECUTE, Name, NodeName, PLACEMENT_GATE, Phase,
-    PlacedOn, Pod, PodKey, Quantity, SCHEDULER_NAME, Source, Timestamp, Toleration, Unbound,
+    CONDITION, Condition, Container, Entry, Fault, Health, NO_EXECUTE, Name, NodeName, PLACEMENT_GATE, Phase,
+    PlacedOn, Pod, PodKey, Quantity, SCHEDULER_NAME, Source, Timestamp, Toleration, Unbound, Version,
     is_extended_resource,
 };
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,6 +34,7 @@ struct PodSpec {
     scheduling_gates: Vec<Gate>,
     priority: i32,
     preemption_policy: Name,
+    termination_grace_period_seconds: Option<i64>,
     tolerations: Vec<Toleration>,
     scheduling_group: SchedulingGroup,
     resource_claims: Vec<RawEntry>,
@@ -122,16 +125,21 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         Detail::Serving => None,
         Detail::Scoring => Some(Arc::new(scheduling(json, &metadata.namespace())?)),
     };
+    let version = metadata.version()?;
+    let grace = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
     Ok(Pod {
         scheduling,
         unbound,
         tolerations,
         key: PodKey::new(metadata.namespace(), metadata.name()?),
-        version: metadata.version()?,
+        version,
         created: metadata.created(),
         deleting: metadata.deleting(),
         leaves_by: metadata.deletion_timestamp,
+        grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS).max(0).try_into().unwrap_or(u32::MAX),
         is_node_bound: metadata.is_node_bound(),
+        job_tracking: metadata.job_tracking(),
+        health: health(&status, version != Version::default()),
         never_preempts: spec.preemption_policy == "Never",
         uid: metadata.uid,
         node: non_empty(spec.node_name).map(NodeName),
@@ -161,6 +169,15 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         wake: metadata.annotations.wake,
         mark: metadata.annotations.mark,
     })
+}
+
+fn health(status: &PodStatus, is_stored: bool) -> Health {
+    let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+    match ready.map_or(!is_stored, |ready| ready.status == "True") {
+        _ if status.phase == "Pending" => Health::Pending,
+        true => Health::Ready,
+        false => Health::Unready,
+    }
 }
 
 fn unbound(spec: &PodSpec, status: &PodStatus, annotations: &Annotations) -> Unbound {

@@ -50,6 +50,7 @@ impl Source {
             Kind::DisruptionBudget => {
                 Self { group: "policy", versions: &["v1"], plural: "poddisruptionbudgets", kind: kind.name() }
             }
+            Kind::Job => Self { group: "batch", versions: &["v1"], plural: "jobs", kind: kind.name() },
             Kind::Topology => Self {
                 group: "topology.node.k8s.io",
                 versions: &["v1alpha2"],

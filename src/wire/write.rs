@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::{Apis, Request, Resource, Source};
 use crate::model::{
     Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource, Condition, Consumer,
-    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, Kind, MARK_ANNOTATION, NOMINATION_ANNOTATION,
-    Name, NodeName, NodeSelector, PLACED_ANNOTATION, PLACEHOLDER_REQUEST, PLACEMENT_GATE, PlacedOn,
-    Placeholder, Pod, PodKey, Report, SAVED_FOR_LABEL, SAVED_FOR_POD_ANNOTATION, Timestamp, Uid, Version,
-    WAKE_ANNOTATION, Write,
+    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, JOB_TRACKING_FINALIZER, Kind, MARK_ANNOTATION,
+    NOMINATION_ANNOTATION, Name, NodeName, NodeSelector, PLACED_ANNOTATION, PLACEHOLDER_REQUEST,
+    PLACEMENT_GATE, PlacedOn, Placeholder, Pod, PodKey, Report, SAVED_FOR_LABEL, SAVED_FOR_POD_ANNOTATION,
+    Timestamp, UNTRACKED_ANNOTATION, Uid, Version, WAKE_ANNOTATION, Write,
 };
 
 /// Holds the version that a fence put an end to.
@@ -23,8 +23,9 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
     let of_claim = |claim: &Claim| precondition(&claim.uid, claim.version);
     let of_pod = |pod: &Pod| precondition(&pod.uid, pod.version);
     match write {
-        Write::CreateClaim { key, owner, source, finalizer } => {
-            create_claim(key, owner, source, *finalizer, apis)
+        Write::CreateClaim { key, owner, source, finalizer, dry_run } => {
+            let request = create_claim(key, owner, source, *finalizer, apis);
+            if *dry_run { request.dry_run() } else { request }
         }
         Write::AddFinalizer(claim) | Write::RemoveFinalizer(claim) => {
             let others = claim.finalizers.iter().map(Name::as_str).filter(|name| *name != FINALIZER);
@@ -121,6 +122,15 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             status(),
             json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}),
         ),
+        Write::Untrack(pod) | Write::Track(pod) => {
+            let (change, note) = match write {
+                Write::Untrack(_) => ("$deleteFromPrimitiveList/finalizers", Some("true")),
+                _ => ("finalizers", None),
+            };
+            let metadata = with(of_pod(pod), "annotations", json!({UNTRACKED_ANNOTATION: note}));
+            let metadata = with(metadata, change, json!([JOB_TRACKING_FINALIZER]));
+            Request::merge_lists(status(), json!({"metadata": metadata}))
+        }
         Write::Evict { pod, dry_run, .. } => {
             let options = json!({"preconditions": {"uid": pod.uid}});
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});

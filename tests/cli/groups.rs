@@ -81,7 +81,7 @@ fn a_group_is_placed_whole_or_leaves_its_devices_to_others() {
 }
 
 #[test]
-fn a_group_has_its_highest_priority_and_its_oldest_pods_age() {
+fn a_group_has_its_lowest_priority_and_its_oldest_pods_age() {
     let stamped = |pod: &Value, year: u32| {
         with(pod.clone(), "metadata.creationTimestamp", format!("{year}-01-01T00:00:00Z"))
     };
@@ -94,10 +94,9 @@ fn a_group_has_its_highest_priority_and_its_oldest_pods_age() {
     let first = stamped(&members[0], 2022);
     assert_eq!(order(first.clone(), young.clone(), rival.clone()), ["rival", "g-0", "g-1"]);
     assert_eq!(order(first.clone(), old, rival.clone()), ["g-0", "g-1", "rival"]);
-    assert_eq!(
-        order(first, with(young, "spec.priority", 9), with(rival, "spec.priority", 5)),
-        ["g-0", "g-1", "rival"]
-    );
+    let at = |pod: &Value, priority: i32| with(pod.clone(), "spec.priority", priority);
+    assert_eq!(order(at(&first, 4), at(&young, 9), at(&rival, 5)), ["rival", "g-0", "g-1"]);
+    assert_eq!(order(at(&first, 6), at(&young, 9), at(&rival, 5)), ["g-0", "g-1", "rival"]);
 }
 
 #[test]

@@ -49,6 +49,20 @@ fn victims_are_gone_for_later_pods() {
 }
 
 #[test]
+fn a_pod_group_has_the_priority_of_its_class() {
+    let class = with(
+        with(object("PriorityClass", "high", Value::Null), "apiVersion", "scheduling.k8s.io/v1"),
+        "value",
+        10,
+    );
+    let spec = json!({"schedulingPolicy": {"basic": {}}, "priorityClassName": "high"});
+    let group = with(object("PodGroup", "g", spec), "apiVersion", "scheduling.k8s.io/v1beta1");
+    let member = with(pod("p"), "spec.schedulingGroup.podGroupName", "g");
+    let ran = claimant("simulate -f - -o json --preemption", full([class, group, member]));
+    assert_eq!(ran.each("victims")[0], victims(&["low"]), "{}", ran.stderr);
+}
+
+#[test]
 fn a_budget_is_used_up_by_earlier_victims() {
     for spec in [json!({"maxUnavailable": 1}), json!({"minAvailable": "50%"})] {
         let ran = claimant(

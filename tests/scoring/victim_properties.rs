@@ -28,8 +28,11 @@ struct Case {
     world: World,
     /// The priority and creation time of `pod-0` and so on.
     pods: Vec<(i32, i64)>,
+    /// Those with a long grace period.
+    slow: Set,
     claims: Vec<(String, Set)>,
     group: Set,
+    group_size: u32,
     budget: (Set, u32),
 }
 
@@ -146,6 +149,8 @@ impl Case {
             if rng.u8(0..odds) == 0 { rng.u32(..1 << count) & rng.u32(..) } else { 0 }
         };
         let group = some(rng, 3);
+        let group_size = group.count_ones().saturating_sub(rng.u32(0..2)).max(1);
+        let slow = some(rng, 3);
         let covered = some(rng, 2) | some(rng, 2);
         let allowed = rng.u32(0..3);
         let names = Vec::from_iter(members(covered).map(name));
@@ -161,26 +166,38 @@ impl Case {
             let pod =
                 running(&name(position), nodes[position / per_node], priority, created, &Vec::from_iter(own));
             let pod = with(pod, json!({"spec": sized(rng.u32(0..=2), rng.u32(0..=3))}));
+            let grace = if slow >> position & 1 == 1 { 3600 } else { 30 };
+            let pod = with(pod, json!({"spec": {"terminationGracePeriodSeconds": grace}}));
             world.add(if group >> position & 1 == 1 {
-                in_group(pod, "old", group.count_ones() as usize)
+                in_group(pod, "old", group_size as usize)
             } else {
                 pod
             });
             pods.push((priority, created));
         }
         nodes.iter().for_each(|name| _ = world.add(node(name)));
-        Self { world, pods, claims, group, budget: (covered, allowed) }
+        Self { world, pods, slow, claims, group, group_size, budget: (covered, allowed) }
     }
 
-    fn cost(&self, set: Set) -> (Option<i32>, u32, Option<Reverse<i64>>) {
-        let pods = || members(set).map(|pod| self.pods[pod]);
-        (pods().map(|pod| pod.0).max(), set.count_ones(), pods().map(|pod| Reverse(pod.1)).max())
+    /// The chosen pods, and the rest of the group if that would fall below its size.
+    fn victims(&self, chosen: Set) -> Set {
+        let is_short = chosen & self.group != 0 && (self.group & !chosen).count_ones() < self.group_size;
+        if is_short { chosen | self.group } else { chosen }
     }
 
-    fn is_allowed(&self, set: Set) -> bool {
-        members(set).all(|pod| self.pods[pod].0 < PRIORITY)
-            && [0, self.group].contains(&(set & self.group))
-            && (set & self.budget.0).count_ones() <= self.budget.1
+    /// The top priority is that of the pods that are chosen for what they hold.
+    fn cost(&self, chosen: Set) -> (Option<i32>, bool, u32) {
+        let victims = self.victims(chosen);
+        (members(chosen).map(|pod| self.pods[pod].0).max(), victims & self.slow != 0, victims.count_ones())
+    }
+
+    fn age(&self, victims: Set) -> Option<Reverse<i64>> {
+        members(victims).map(|pod| Reverse(self.pods[pod].1)).max()
+    }
+
+    fn is_allowed(&self, chosen: Set) -> bool {
+        members(chosen).all(|pod| self.pods[pod].0 < PRIORITY)
+            && (self.victims(chosen) & self.budget.0).count_ones() <= self.budget.1
     }
 
     fn place_without(&self, set: Set, pods: &[Needs]) -> PlacementResult {
@@ -208,7 +225,7 @@ fn agree(seeds: std::ops::Range<u64>, nodes: &[&[&str]], size: usize) -> BTreeMa
         };
         let pods: Vec<_> = (0..size).map(&mut member).collect();
         let mut sets: Vec<Set> = (0..1 << case.pods.len()).filter(|set| case.is_allowed(*set)).collect();
-        sets.sort_by_key(|set| case.cost(*set));
+        sets.sort_by_key(|set| (case.cost(*set), case.age(case.victims(*set))));
         let fits = |set: Set| case.place_without(set, &pods).placed().is_ok();
         let is_largest = |set: &Set| sets.iter().all(|other| other == set || other & set != *set);
         let has_any = sets.iter().copied().filter(is_largest).any(fits);
@@ -233,12 +250,26 @@ fn agree(seeds: std::ops::Range<u64>, nodes: &[&[&str]], size: usize) -> BTreeMa
                 .map(|pod| 1 << pod.key.name["pod-".len()..].parse::<u32>().unwrap())
                 .sum::<Set>()
         });
-        assert_eq!(
-            set.map(|set| case.cost(set)),
-            best.map(|set| case.cost(set)),
-            "seed {seed}: {set:?} against {best:?}"
+        assert!(
+            set.is_none_or(|set| fits(set) && sets.iter().any(|chosen| case.victims(*chosen) == set)),
+            "seed {seed}"
         );
-        assert!(set.is_none_or(|set| case.is_allowed(set) && fits(set)), "seed {seed}");
+        // For a group of preemptors, what goes only along with others may be counted on too, so the choice can be better.
+        let chosen = sets
+            .iter()
+            .copied()
+            .find(|chosen| Some(case.victims(*chosen)) == set && (size > 1 || fits(*chosen)));
+        let [cost, least] = [chosen, best].map(|set| set.map(|set| case.cost(set)));
+        let is_better = size > 1 && cost.is_some() && (least.is_none() || cost < least);
+        assert!(cost == least || is_better, "seed {seed}: {set:?} against {best:?}");
+        // Between nodes, the room that is left to large pods comes before age.
+        if nodes.len() == 1 && size == 1 {
+            assert_eq!(
+                set.map(|set| case.age(set)),
+                best.map(|best| case.age(case.victims(best))),
+                "seed {seed}"
+            );
+        }
         *seen.entry(set.map(|set| set.count_ones().min(3))).or_default() += 1;
     }
     seen

@@ -31,7 +31,7 @@ pub fn running(name: &str, node: &str, priority: i32, created: i64, claims: &[&s
     let pod = pod(name, on(node, json!({"priority": priority, "resourceClaims": entries})));
     with(
         pod,
-        json!({"metadata": {"creationTimestamp": time(created), "labels": {"name": name}}, "status": {"phase": "Running"}}),
+        json!({"metadata": {"creationTimestamp": time(created), "labels": {"name": name}}, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
     )
 }
 
@@ -138,12 +138,135 @@ fn a_refusal_names_its_cause() {
 }
 
 #[test]
-fn pods_that_belong_to_their_node_stay() {
-    let mut world = full(&[("a", &[(5, 1), (0, 1), (0, 1)])]);
-    world
-        .change("a-1", json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}}));
-    world.change("a-2", json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}}));
+fn belonging_to_a_node_protects_only_a_pod_without_devices() {
+    let daemon = json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}});
+    let mirror = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}});
+    for tie in [daemon, mirror] {
+        let mut world = full(&[("a", &[(5, 1), (0, 1)])]);
+        assert_eq!(world.change("a-1", tie.clone()).victims(urgent("p", 1)), "a-1");
+        world.add(with(with(running("agent", "a", 0, 0, &[]), json!({"spec": sized(8, 1)})), tie));
+        assert!(
+            world
+                .victims(with(urgent("p", 1), json!({"spec": sized(1, 1)})))
+                .starts_with("No eviction helps")
+        );
+    }
+}
+
+#[test]
+fn devices_that_are_reserved_for_an_unbound_pod_are_taken_back() {
+    let mut world = full(&[("a", &[(0, 1)]), ("b", &[(5, 1)])]);
+    world.change("a-0", json!({"spec": {"nodeName": null}, "status": {"phase": "Pending"}}));
+    assert!(world.ledger.may_have_priority_below(1));
     assert_eq!(world.victims(urgent("p", 1)), "a-0");
+}
+
+#[test]
+fn a_budget_protects_a_pod_only_where_the_eviction_api_does() {
+    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    let pending = json!({"status": {"phase": "Pending"}});
+    let always = json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}});
+    let healthy = |current: u32, desired: u32| json!({"status": {"currentHealthy": current, "desiredHealthy": desired}});
+    for (state, rest, goes) in [
+        (json!({}), always.clone(), false),
+        (unready.clone(), always, true),
+        (unready.clone(), healthy(1, 1), true),
+        (unready.clone(), healthy(1, 2), false),
+        (unready.clone(), healthy(0, 0), false),
+        (pending.clone(), healthy(0, 1), true),
+    ] {
+        let mut world = full(&[("a", &[(0, 1)])]);
+        world.change("a-0", state.clone()).add(budget("b", &["a-0"], with(allowing(0), rest.clone())));
+        assert_eq!(world.victims(urgent("p", 1)) == "a-0", goes, "{state} {rest}");
+        world.add(budget("second", &["a-0"], allowing(1)));
+        assert_eq!(world.victims(urgent("p", 1)) == "a-0", state == pending, "{state} {rest}");
+    }
+}
+
+#[test]
+fn a_long_grace_period_counts_after_priority_and_before_the_number_of_pods() {
+    let slow = json!({"spec": {"terminationGracePeriodSeconds": 3600}});
+    let mut world = full(&[("a", &[(0, 2)]), ("b", &[(0, 1), (0, 1)])]);
+    assert_eq!(world.change("a-0", slow.clone()).victims(urgent("p", 2)), "b-0 b-1");
+    assert_eq!(world.change("b-0", json!({"spec": {"priority": 1}})).victims(urgent("p", 2)), "a-0");
+
+    let ending_in =
+        |seconds| with(slow.clone(), json!({"metadata": {"deletionTimestamp": time(NOW + seconds)}}));
+    let mut world = full(&[("a", &[(0, 1), (0, 1)]), ("b", &[(0, 1), (0, 1)])]);
+    assert_eq!(world.change("a-0", ending_in(3000)).victims(urgent("p", 2)), "b-0 b-1");
+    assert_eq!(world.change("a-0", ending_in(100)).victims(urgent("p", 2)), "a-1");
+    world.change("a-0", ending_in(3000)).change("b-0", json!({"spec": {"priority": 20}}));
+    assert_eq!(world.victims(urgent("p", 2)), "a-0 a-1");
+}
+
+#[test]
+fn a_small_preemptor_leaves_the_nodes_that_a_large_one_could_empty() {
+    let low = [(0, 1); 3];
+    let mixed = [(0, 1), (0, 1), (10, 1)];
+    assert_eq!(full(&[("a", &mixed), ("b", &low)]).victims(urgent("p", 1)), "a-1");
+    assert_eq!(full(&[("a", &[(0, 1), (10, 2)]), ("b", &mixed)]).victims(urgent("p", 1)), "a-0");
+    assert_eq!(full(&[("a", &[(1, 1), (10, 2)]), ("b", &low)]).victims(urgent("p", 1)), "b-2");
+    let member = |name| in_group(urgent(name, 1), "g", 2);
+    let mut world = full(&[("a", &mixed), ("b", &low)]);
+    assert_eq!(world.victims_by(&["p", "q"].map(member), Nodes::Best(Query::default()), &rules()), "a-0 a-1");
+}
+
+/// Two nodes whose four pods are one group.
+fn one_group(membership: Value) -> World {
+    let mut world = full(&[("a", &[(0, 1), (0, 1), (0, 1)]), ("b", &[(0, 1)])]);
+    ["a-0", "a-1", "a-2", "b-0"].iter().for_each(|name| _ = world.change(name, membership.clone()));
+    world
+}
+
+#[test]
+fn members_beyond_the_size_go_one_at_a_time() {
+    let victims =
+        |membership: Value| [1, 2, 3].map(|count| one_group(membership.clone()).victims(urgent("p", count)));
+    let singly = ["b-0", "a-1 a-2", "a-0 a-1 a-2"];
+    let all = "a-0 a-1 a-2 b-0";
+    let preferring = json!({"metadata": {"labels": {"claimant/group": "g"}, "annotations": {"claimant/preferred-topology": "host"}}});
+    assert_eq!(victims(preferring), singly);
+    assert_eq!(victims(in_group(json!({}), "g", 2)), [singly[0], singly[1], all]);
+    assert_eq!(victims(in_group(json!({}), "g", 4)), [all; 3]);
+}
+
+#[test]
+fn a_pod_group_says_how_it_is_disrupted_and_what_its_priority_is() {
+    let victims = |size: u32, spec: Value| {
+        let group = json!({"kind": "PodGroup", "metadata": {"name": "g"}, "spec": {"schedulingPolicy": {"gang": {"minCount": size}}}});
+        let mut world = one_group(json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}}));
+        world.add(with(group, json!({"spec": spec}))).victims(urgent("p", 1))
+    };
+    for mode in [json!("Pod"), json!({"single": {}})] {
+        assert_eq!(victims(4, json!({"disruptionMode": mode})), "b-0");
+    }
+    for mode in [json!("PodGroup"), json!({"all": {}})] {
+        assert_eq!(victims(1, json!({"disruptionMode": mode})), "a-0 a-1 a-2 b-0");
+    }
+    assert_eq!(victims(1, json!({"priority": 9})), "b-0");
+    assert!(victims(1, json!({"priority": 10})).contains("lower priority"));
+}
+
+#[test]
+fn a_members_priority_shields_no_other_but_its_budget_does() {
+    let mut world = full(&[("a", &[(0, 1)]), ("b", &[(20, 2)])]);
+    ["a-0", "b-0"].iter().for_each(|name| _ = world.change(name, in_group(json!({}), "g", 2)));
+    assert_eq!(world.victims(urgent("p", 1)), "a-0 b-0");
+    assert!(world.victims(urgent("p", 2)).contains("lower priority"));
+    let pods = [world.needs(&urgent("p", 1))];
+    assert_eq!(
+        check_victims(&pods, &["a-0", "b-0"].map(|name| world.stored(name)), &world.ledger, &rules()),
+        Ok(())
+    );
+    world.add(budget("b", &["b-0"], allowing(0)));
+    assert!(world.victims(urgent("p", 1)).contains("PodDisruptionBudget"));
+}
+
+#[test]
+fn a_group_preempts_with_the_lowest_priority_of_its_members() {
+    let mut world = full(&[("a", &[(5, 1)]), ("b", &[(0, 1)])]);
+    world.change("b-0", in_group(json!({}), "g", 2));
+    assert!(world.victims(in_group(urgent("p", 1), "g", 2)).contains("lower priority"));
 }
 
 #[test]
@@ -195,8 +318,9 @@ fn what_is_being_freed_comes_first_unless_it_is_stuck() {
     assert_eq!(world.victims(urgent("p", 1)), "");
     let partial = Rules { knows_every_pod: false, ..rules() };
     assert_eq!(world.victims_by(&[urgent("p", 1)], Nodes::Best(Query::default()), &partial), "a-2");
-    assert_eq!(world.ledger.lowest_priority(), Some(0));
-    assert_eq!(world.change("a-2", json!({"status": {"phase": "Failed"}})).ledger.lowest_priority(), Some(5));
+    assert!(world.ledger.may_have_priority_below(1));
+    let ledger = &world.change("a-2", json!({"status": {"phase": "Failed"}})).ledger;
+    assert!(ledger.may_have_priority_below(6) && !ledger.may_have_priority_below(5));
 }
 
 #[test]

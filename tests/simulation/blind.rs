@@ -193,7 +193,12 @@ impl World<'_> {
         let Some(pod) = stored.filter(|pod| pod.uid == binding.uid && is_schedulable(pod)).cloned() else {
             return Ok(());
         };
-        if binding.stage != Stage::Admitted || binding.is_superseded || self.now > binding.since + PROMPT {
+        let has_tampered = self.safety.placements.tampered.contains(&pod.uid);
+        if binding.stage != Stage::Admitted
+            || binding.is_superseded
+            || has_tampered
+            || self.now > binding.since + PROMPT
+        {
             self.safety.unprotected.insert(pod.uid.clone());
         } else if !is_served_on(&self.server, &pod, &binding.node) {
             return Err(format!(

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use claimant::{
     ledger::Binding,
-    model::{Entry, NodeName, OptIn, Phase, Pod, PodKey, Source, Unbound},
+    model::{Entry, NodeName, OptIn, Phase, Pod, PodKey, Reason, Source, Unbound},
     plan::VictimCall,
 };
 
 use crate::{
     blind::BLIND,
-    disruptions::{is_protected, protect},
+    disruptions::{A_YEAR, is_protected, protect},
     hardware::{GPUS, Hardware, NODES, rack_of},
     held_back::JOBS,
     verdict::is_served,
@@ -47,7 +47,7 @@ impl Route {
     }
 }
 
-fn pod(name: &str, want: &str) -> Pod {
+pub fn pod(name: &str, want: &str) -> Pod {
     Pod {
         key: PodKey::new("ns", name),
         entries: vec![Entry { name: "a".into(), source: Source::Template(want.into()) }],
@@ -57,7 +57,14 @@ fn pod(name: &str, want: &str) -> Pod {
 }
 
 impl World<'_> {
-    fn submit(&mut self, pod: Pod) -> PodKey {
+    /// From here on the trial says what users do, in a namespace where claimant places.
+    pub fn script(&mut self) {
+        self.is_scripted = true;
+        let (key, value) = OptIn::Place.label();
+        self.server.set_labels([(key.into(), value.into())].into_iter().collect());
+    }
+
+    pub fn submit(&mut self, pod: Pod) -> PodKey {
         let key = pod.key.clone();
         self.server.put_pod(Pod { uid: self.server.new_uid(), ..pod });
         key
@@ -71,12 +78,11 @@ impl World<'_> {
 
     /// Gives every GPU to a small pod, and has the second allocator wait for one.
     fn fill(&mut self, highest_priority: i32) -> Result<(), String> {
-        self.is_scripted = true;
-        let (key, value) = OptIn::Place.label();
-        self.server.set_labels([(key.into(), value.into())].into_iter().collect());
+        self.script();
         self.server.set_allowance(self.rng.u32(..4));
         for node in NODES.into_iter().flat_map(|node| GPUS.map(|_| node)) {
             let mut pod = Pod { priority: self.rng.i32(0..=highest_priority), ..self.small_pod(Some(node)) };
+            self.prepare_for_eviction(&mut pod);
             if self.rng.bool() {
                 protect(&mut pod);
             }
@@ -159,6 +165,154 @@ impl World<'_> {
             return Err(format!("{route:?}: not served after the eviction of {evicted:?}"));
         }
         Ok(())
+    }
+
+    /// Rounds of faults and then of calm, until `is_over`.
+    fn go_on(&mut self, rounds: usize, is_over: impl Fn(&Self) -> bool) -> Result<(), String> {
+        for round in 0..rounds {
+            if is_over(self) {
+                break;
+            } else if round < rounds / 2 {
+                self.storm(60)?;
+                self.restart_now_and_then();
+            } else {
+                self.calm(3)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Nobody is evicted and nothing is saved while a quota forbids a claim, and the pods are served once it does not.
+    pub fn preempt_over_quota(mut self) -> Result<(), String> {
+        let route = ROUTES[self.seed as usize % 3];
+        self.fill(0)?;
+        self.server.set_allowance(9);
+        self.allocate_as_rival();
+        self.server.quota = Some(self.server.claims_in_namespace() + usize::from(route == Route::GatedGroup));
+        let urgent = self.submit_large(route, URGENT);
+        let has_begun =
+            |world: &Self| !world.disruptions.sent.is_empty() || world.placeholders().next().is_some();
+        self.go_on(ROUNDS / 2, has_begun)?;
+        if has_begun(&self) {
+            return Err(format!("{route:?}: a plan was made for a pod that cannot start"));
+        }
+        let says_why =
+            |key| self.server.pods[key].condition.as_ref().is_some_and(|it| it.message.contains("quota"));
+        if !urgent.iter().all(says_why) {
+            return Err(format!(
+                "{route:?}: the quota is not named: {:?}",
+                self.server.pods[&urgent[0]].condition
+            ));
+        }
+        self.server.quota = None;
+        for _ in 0..ROUNDS {
+            self.calm(3)?;
+        }
+        let has_run = |key: &PodKey| self.server.pods[key].waits_with(Reason::NotBoundInTime);
+        match self.are_served(&urgent) || urgent.iter().all(has_run) {
+            true => Ok(()),
+            false => Err(format!("{route:?}: not served without the quota")),
+        }
+    }
+
+    /// The victims are one group, and the preemptor is deleted once the first has been evicted.
+    pub fn lose_the_preemptor(mut self) -> Result<(), String> {
+        self.script();
+        let job = &JOBS[0];
+        for index in 0..job.size {
+            let mut member = job.member(PodKey::new("ns", format!("{}-{index}", job.name)));
+            self.prepare_for_eviction(&mut member);
+            self.submit(Pod { node: Some(NODES[0].into()), ..member });
+        }
+        self.calm(1)?;
+        let urgent = self.submit_large(Route::Pinned, URGENT);
+        for _ in 0..ROUNDS * 200 {
+            if !self.disruptions.evicted.is_empty() {
+                break;
+            }
+            self.storm(1)?;
+        }
+        self.server.delete_pod(&urgent[0]);
+        if self.rng.bool() {
+            self.crash();
+        }
+        self.go_on(ROUNDS / 2, |_| false)?;
+        match self.disruptions.evicted.len() {
+            count if count == job.size => self.settle_down(),
+            count => Err(format!("{count} of the group's {} pods were evicted", job.size)),
+        }
+    }
+
+    /// Every set has a pod that may take a year to stop. It alone goes, until it has.
+    pub fn wait_for_a_slow_victim(mut self) -> Result<(), String> {
+        self.fill(0)?;
+        self.server.set_allowance(9);
+        for (pod, priority) in self.small_pods_on(NODES[0]).cloned().zip([0, URGENT]).collect::<Vec<_>>() {
+            self.server.put_pod(Pod { grace_seconds: A_YEAR, priority, ..pod });
+        }
+        let urgent = self.submit_large(Route::Pinned, URGENT);
+        self.go_on(ROUNDS, |_| false)?;
+        let told = self.server.pods[&urgent[0]].condition.clone();
+        let is_slow = |key: &PodKey| self.server.pods.get(key).is_some_and(|pod| pod.grace_seconds == A_YEAR);
+        if !self.disruptions.evicted.iter().all(is_slow)
+            || !told.as_ref().is_some_and(|it| it.message.contains("until 197"))
+        {
+            return Err(format!(
+                "{:?} were evicted, and the pod was told {told:?}",
+                self.disruptions.evicted
+            ));
+        }
+        for _ in 0..10 {
+            self.clear_obstacles();
+            self.calm(3)?;
+        }
+        match self.disruptions.evicted.len() {
+            2 if self.are_served(&urgent) => Ok(()),
+            _ => Err(format!("not served by two evictions: {:?}", self.disruptions.evicted)),
+        }
+    }
+
+    /// A policy refuses the preemptor's allocation each time that it is tried.
+    pub fn preempt_without_progress(mut self) -> Result<(), String> {
+        let route = ROUTES[self.seed as usize % 3];
+        self.fill(0)?;
+        self.server.set_allowance(9);
+        self.server.unwritable = self.submit_large(route, URGENT);
+        for _ in 0..200 {
+            self.calm(1)?;
+            self.allocate_as_rival();
+            if self.placeholders().next().is_none() && self.unbound(true).is_empty() {
+                self.submit(self.small_pod(None));
+            }
+        }
+        match (self.placeholders().next(), self.disruptions.evicted.len()) {
+            (None, count) if count == route.gpus() => Ok(()),
+            (kept, count) => Err(format!("{route:?}: {count} were evicted, and {kept:?} is kept")),
+        }
+    }
+
+    /// A saver of low priority has all but one GPU, and the second allocator's urgent pod gets one of them.
+    pub fn yield_savings(mut self) -> Result<(), String> {
+        self.fill(0)?;
+        self.unbound(true).iter().for_each(|pod| self.server.delete_pod(&pod.key));
+        self.submit_large(Route::Pinned, 0);
+        self.calm(0)?;
+        self.calm(12)?;
+        let ending = self.small_pods_on(NODES[0]).next().cloned().unwrap();
+        self.server.put_pod(Pod { phase: Phase::Finished, ..ending });
+        self.calm(1)?;
+        if self.placeholders().all(|claim| claim.allocation.is_none()) {
+            return Err("nothing is saved".into());
+        }
+        let urgent = self.submit(Pod { priority: URGENT, ..self.small_pod(None) });
+        for _ in 0..ROUNDS {
+            self.allocate_as_rival();
+            self.calm(1)?;
+        }
+        match self.disruptions.evicted.len() {
+            0 if self.are_served(&[urgent]) => Ok(()),
+            count => Err(format!("the urgent pod is kept out, or {count} were evicted for it")),
+        }
     }
 
     /// Only once an eviction has begun, since a restart before that proves little.

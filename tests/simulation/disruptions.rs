@@ -1,16 +1,17 @@
-//! The Eviction API, grace periods, the budget, and bind calls that name victims.
+//! The Eviction API, grace periods, the budget, the quota, and bind calls that name victims.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use claimant::{
     ledger::Binding,
-    model::{Claim, Phase, Pod, PodKey, Timestamp, Uid},
+    model::{Claim, JobTracking, Phase, Pod, PodKey, Timestamp, Uid},
     plan::{BindRequest, Goal, Reply, VictimCall},
 };
 
 use crate::{server::PROTECTED, verdict::is_served, world::World};
 
-const GRACE_SECONDS: [u64; 4] = [0, 1, 3, 10];
+const GRACE_SECONDS: [u32; 4] = [0, 1, 3, 10];
+pub const A_YEAR: u32 = 365 * 24 * 3600;
 
 #[derive(Default)]
 pub struct Disruptions {
@@ -18,6 +19,8 @@ pub struct Disruptions {
     pub evicted: Vec<PodKey>,
     /// Each replica with the pods whose eviction it knows to have succeeded.
     pub confirmed: BTreeSet<(usize, Uid)>,
+    /// The pods for which an eviction has been sent.
+    pub sent: BTreeSet<Uid>,
     /// Their kubelets never end them.
     stuck: BTreeSet<Uid>,
     /// Why an eviction should not have been sent.
@@ -48,8 +51,32 @@ impl World<'_> {
             _ if self.is_scripted => {}
             30..33 => self.server.set_allowance(self.rng.u32(..4)),
             33..53 => self.name_random_victims(),
+            53..55 => self.server.quota = self.rng.bool().then(|| self.server.claims_in_namespace()),
+            55..57 => self.delete_a_preemptor(),
             _ => {}
         }
+    }
+
+    /// Gives a new pod a short grace period, and perhaps a Job.
+    pub fn prepare_for_eviction(&mut self, pod: &mut Pod) {
+        pod.grace_seconds = self.rng.choice(GRACE_SECONDS).unwrap();
+        if self.rng.bool() {
+            pod.job_tracking = JobTracking::By("job".into());
+        }
+    }
+
+    fn delete_a_preemptor(&mut self) {
+        let pods: Vec<_> =
+            self.placeholders().filter_map(Claim::placeholder).map(|own| own.pod.clone()).collect();
+        self.rng.choice(pods).into_iter().for_each(|pod| self.server.delete_pod(&pod));
+    }
+
+    /// An operator lifts the quota, and removes the pods that would take a year to stop.
+    pub fn clear_obstacles(&mut self) {
+        self.server.quota = None;
+        let is_slow = |pod: &&Pod| pod.deleting && pod.grace_seconds == A_YEAR;
+        let slow: Vec<_> = self.server.pods.values().filter(is_slow).map(|pod| pod.key.clone()).collect();
+        slow.iter().for_each(|pod| self.server.delete_pod(pod));
     }
 
     /// As in the API server, the budget is charged first, and not for a pod that is going already. The pod gets a
@@ -58,7 +85,7 @@ impl World<'_> {
         let Some(pod) = self.server.pods.get(&pod.key).filter(|stored| stored.uid == pod.uid).cloned() else {
             return Reply::Conflict;
         };
-        let is_charged = is_protected(&pod) && !pod.deleting && !pod.is_done();
+        let is_charged = is_protected(&pod) && pod.node.is_some() && !pod.deleting && !pod.is_done();
         if is_charged && self.server.allowance == 0 {
             return Reply::Refused("it would violate the pod's disruption budget".into());
         }
@@ -73,14 +100,14 @@ impl World<'_> {
         Reply::Written(None)
     }
 
-    fn terminate(&mut self, pod: Pod) {
+    pub fn terminate(&mut self, pod: Pod) {
         if pod.node.is_none() || pod.is_done() {
             return self.server.delete_pod(&pod.key);
         }
         if !self.is_scripted && self.rng.u8(..6) == 0 {
             self.disruptions.stuck.insert(pod.uid.clone());
         }
-        let grace = Duration::from_secs(self.rng.choice(GRACE_SECONDS).unwrap());
+        let grace = Duration::from_secs(pod.grace_seconds.into());
         let leaves_by = Some(Timestamp::UNIX_EPOCH + (self.now + grace));
         self.server.put_pod(Pod { deleting: true, leaves_by, ..pod });
     }
@@ -148,7 +175,7 @@ impl World<'_> {
         }
     }
 
-    fn placeholders(&self) -> impl Iterator<Item = &Claim> {
+    pub fn placeholders(&self) -> impl Iterator<Item = &Claim> {
         self.server.claims.values().filter(|claim| claim.placeholder().is_some())
     }
 

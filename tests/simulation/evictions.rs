@@ -7,12 +7,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use claimant::{
     ledger::Ledger,
-    model::{Claim, Means, NodeName, Nomination, Pod, Source, Timestamp, Uid, Write},
+    model::{Claim, JobTracking, Means, NodeName, Nomination, Pod, Source, Timestamp, Uid, Victim, Write},
     plan::Action,
 };
 
 use crate::{
-    disruptions::is_protected,
+    disruptions::{A_YEAR, is_protected},
     hardware::{self, Hardware, Load},
     held_back::Job,
     server::Server,
@@ -36,8 +36,8 @@ fn nomination_of(claim: &Claim) -> Option<&Nomination> {
 }
 
 impl Sight {
-    /// Judges the evictions among one decision's actions.
-    pub fn judge(&self, actions: &[Action], server: &Server) -> Result<(), String> {
+    /// Judges the evictions among one decision's actions. `sent` has the pods for which one was sent before.
+    pub fn judge(&self, actions: &[Action], server: &Server, sent: &BTreeSet<Uid>) -> Result<(), String> {
         let evictions = |is_dry: bool| {
             actions.iter().enumerate().filter_map(move |(at, action)| match &action.write {
                 Write::Evict { pod, preemptor, dry_run } if *dry_run == is_dry => Some((at, pod, preemptor)),
@@ -59,8 +59,7 @@ impl Sight {
             claim.placeholder().is_some_and(|placeholder| placeholder.pod == *preemptor)
                 && nomination_of(claim).is_some_and(|nomination| {
                     let is_listed = |pod: &Pod| nomination.victims.iter().any(|victim| victim.uid == pod.uid);
-                    nomination.pods.iter().all(|nominee| seen.pods.values().any(|pod| pod.uid == nominee.uid))
-                        && victims.iter().all(is_listed)
+                    victims.iter().all(is_listed)
                 })
         };
         let Some(stored) = seen.claims.values().find(is_theirs) else {
@@ -68,26 +67,50 @@ impl Sight {
         };
         let nomination = nomination_of(stored).unwrap();
         let nominees: Vec<_> = seen.pods.values().filter(|pod| nomination.node_of(pod).is_some()).collect();
+        if victims.iter().any(|victim| matches!(victim.job_tracking, JobTracking::By(_))) {
+            return wrong("at the cost of a Job's retry");
+        }
         if nominees.iter().any(|nominee| victims.iter().any(|victim| victim.priority >= nominee.priority)) {
             return wrong("but one has no lower priority");
         }
         let is_staying =
             |uid: &Uid| seen.pods.values().any(|pod| pod.uid == *uid && !pod.deleting && !pod.is_done());
-        // The rest of a group follows a member that has gone, whatever has become of the preemptor.
+        // An eviction is carried through, and the rest of a group follows it, whatever has become of the preemptor.
         let follows = |pod: &Pod| {
             let group = nomination
                 .victims
                 .iter()
                 .find(|victim| victim.uid == pod.uid)
                 .and_then(|victim| victim.group);
-            group.is_some()
-                && nomination.victims.iter().any(|other| other.group == group && !is_staying(&other.uid))
+            let has_begun = |other: &Victim| !is_staying(&other.uid) || sent.contains(&other.uid);
+            sent.contains(&pod.uid)
+                || (group.is_some()
+                    && nomination.victims.iter().any(|other| other.group == group && has_begun(other)))
         };
-        if victims.iter().filter(|pod| is_protected(pod)).count() > self.allowance as usize {
+        if victims.iter().filter(|pod| is_protected(pod) && pod.node.is_some() && !follows(pod)).count()
+            > self.allowance as usize
+        {
             return wrong("past their budget");
         }
         if victims.iter().all(follows) {
             return Ok(());
+        }
+        if nominees.len() < nomination.pods.len() || nominees.iter().any(|pod| pod.deleting || pod.is_done())
+        {
+            return wrong("which is gone");
+        }
+        if nominees.iter().any(|pod| pod.entries.iter().any(|entry| claim_of(&seen, pod, entry).is_none())) {
+            return wrong("which lacks a claim");
+        }
+        if victims.len() > 1
+            && !Job::of(&victims[0]).is_some_and(|job| victims.iter().all(|pod| job.has(pod)))
+        {
+            return wrong("with no look at the plan in between");
+        }
+        let is_slow = |pod: &Pod| pod.grace_seconds == A_YEAR && pod.node.is_some() && !pod.is_done();
+        let is_victim = |pod: &&Pod| nomination.victims.iter().any(|victim| victim.uid == pod.uid);
+        if seen.pods.values().filter(is_victim).any(is_slow) && !victims.iter().any(is_slow) {
+            return wrong("long before the slowest victim has gone");
         }
         let is_evicting =
             |claim: &&Claim| nomination_of(claim).is_some_and(|other| other.means == Means::Evict);
@@ -113,6 +136,9 @@ impl Sight {
         let nomination = nomination_of(stored).unwrap();
         let stays = |pod: &Pod| match pod.leaves_by {
             _ if pod.is_done() => false,
+            Some(_) if pod.grace_seconds == A_YEAR => {
+                nomination.victims.iter().all(|victim| victim.uid != pod.uid)
+            }
             Some(due) => due + STUCK_AFTER < self.wall,
             None => !doomed.contains(&pod.uid),
         };

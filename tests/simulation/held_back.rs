@@ -8,7 +8,7 @@ use claimant::model::{
 
 use crate::{
     blind::{ABSENT, BLIND, LATE},
-    disruptions::protect,
+    disruptions::{A_YEAR, protect},
     hardware::RACK_LABEL,
     world::{World, is_foreign},
 };
@@ -71,8 +71,14 @@ impl World<'_> {
         if self.setup.placing {
             pod.scheduling.get_or_insert_default();
         }
-        if self.setup.flags.is_some() && self.rng.u8(..3) == 0 {
-            protect(&mut pod);
+        if self.setup.flags.is_some() {
+            self.prepare_for_eviction(&mut pod);
+            if self.rng.u8(..3) == 0 {
+                protect(&mut pod);
+            }
+            if self.rng.u8(..8) == 0 {
+                pod.grace_seconds = A_YEAR;
+            }
         }
         if self.setup.placing && !is_foreign(&pod) {
             let is_called = self.rng.u8(..16) > 0;

@@ -16,6 +16,7 @@ mod replica;
 mod rival;
 mod server;
 mod setup;
+mod tenants;
 mod users;
 mod verdict;
 mod world;
@@ -157,6 +158,54 @@ fn without_the_stored_plan_a_second_set_is_evicted() {
     assert!(
         failures(0..60, setup, |world| world.preempt_once()).any(|failure| failure.contains("second set"))
     );
+}
+
+#[test]
+fn nothing_is_freed_or_saved_for_a_pod_that_its_quota_forbids() {
+    assert_eq!(failures(some_seeds(10), PREEMPTING, |world| world.preempt_over_quota()).next(), None);
+}
+
+#[test]
+fn a_group_that_is_half_evicted_is_finished_without_its_preemptor() {
+    assert_eq!(failures(some_seeds(4), PREEMPTING, |world| world.lose_the_preemptor()).next(), None);
+}
+
+#[test]
+fn an_eviction_that_costs_a_job_a_retry_is_noticed() {
+    let setup = Setup { sabotage: Some(Sabotage::HideJobs), ..PREEMPTING };
+    assert!(
+        failures(0..60, setup, |world| world.lose_the_preemptor()).any(|failure| failure.contains("retry"))
+    );
+}
+
+#[test]
+fn nobody_is_evicted_long_before_the_slowest_victim_has_gone() {
+    assert_eq!(failures(some_seeds(10), PREEMPTING, |world| world.wait_for_a_slow_victim()).next(), None);
+    let setup = Setup { sabotage: Some(Sabotage::HideGrace), ..PREEMPTING };
+    assert!(
+        failures(0..60, setup, |world| world.wait_for_a_slow_victim())
+            .any(|failure| failure.contains("long before"))
+    );
+}
+
+#[test]
+fn a_plan_without_progress_lapses_and_is_not_made_again() {
+    assert_eq!(failures(0..3, PREEMPTING, |world| world.preempt_without_progress()).next(), None);
+}
+
+#[test]
+fn savings_yield_to_an_urgent_pod_of_another_scheduler() {
+    assert_eq!(failures(some_seeds(20), PREEMPTING, |world| world.yield_savings()).next(), None);
+}
+
+#[test]
+fn a_tenant_cannot_put_off_its_deadline_or_take_room_by_an_annotation() {
+    assert_eq!(failures(some_seeds(3), PLACING, |world| world.patch_own_placement()).next(), None);
+}
+
+#[test]
+fn a_crowd_of_unlike_pods_does_not_change_the_order() {
+    assert_eq!(failures(0..4, PLACING, |world| world.keep_order_in_a_crowd()).next(), None);
 }
 
 #[test]

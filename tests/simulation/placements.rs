@@ -19,6 +19,8 @@ pub struct History {
     ready_peers: BTreeMap<Uid, BTreeSet<Uid>>,
     /// Pods that have had our condition.
     told: BTreeSet<Uid>,
+    /// Pods whose tenant has written `claimant/placed`. They may keep what it wrote, and may be stranded by it.
+    pub tampered: BTreeSet<Uid>,
 }
 
 fn members<'a>(server: &'a Server, job: &'a Job) -> impl Iterator<Item = &'a Pod> {
@@ -69,7 +71,9 @@ impl History {
         if pod.mark.is_some() {
             return Some("was left half bound");
         }
-        if is_served(server, pod) != unbound.placed.is_some() || (unbound.placed.is_some() && !has_started) {
+        let is_placed =
+            if self.tampered.contains(&pod.uid) { is_served(server, pod) } else { unbound.placed.is_some() };
+        if is_served(server, pod) != is_placed || (is_placed && !has_started) {
             return Some("keeps its devices or its placement past the deadline");
         }
         let could_start = match &unbound.deferred_to {
@@ -92,7 +96,7 @@ impl History {
                 return Some("fits, but its Bindings are refused");
             }
             None => {
-                let is_wrong = pod.is_reported(true) && unbound.placed.is_none();
+                let is_wrong = pod.is_reported(true) && !is_placed;
                 return is_wrong.then_some("is said to have devices");
             }
         };

@@ -8,7 +8,7 @@ use std::{
 
 use claimant::{
     allocator::{Budget, Placement},
-    model::{Allowance, Kind, Moment, NodeName, Object, ObjectKey, Timestamp},
+    model::{Allowance, JobTracking, Kind, Moment, NodeName, Object, ObjectKey, Timestamp},
     plan::{
         Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, PlacingSettings,
         RoundRobin, SavingSettings, Settings, State, Turn, VictimCall,
@@ -21,6 +21,8 @@ use crate::{
     server::Server,
     setup::{Sabotage, Setup},
 };
+
+pub const PLACEMENT_TIMEOUT: Duration = Duration::from_secs(15);
 
 enum Watch {
     /// A list has been asked for.
@@ -58,7 +60,7 @@ impl Replica {
             give_up_after: None,
             placing: setup.placing.then(|| PlacingSettings {
                 dra_schedulers: Vec::new(),
-                timeout: Duration::from_secs(15),
+                timeout: PLACEMENT_TIMEOUT,
                 ungate_after: None,
             }),
             config: Default::default(),
@@ -113,6 +115,8 @@ impl Replica {
                     .and_then(|scheduling| Arc::make_mut(scheduling).membership.as_mut());
                 match (sabotage, membership) {
                     (Sabotage::ReversePriorities, _) => pod.priority = -pod.priority,
+                    (Sabotage::HideGrace, _) => pod.grace_seconds = 0,
+                    (Sabotage::HideJobs, _) => pod.job_tracking = JobTracking::None,
                     (Sabotage::HideGroupSize, Some(membership)) => membership.size = None,
                     (Sabotage::HideTopology, Some(membership)) => membership.required_topology = None,
                     _ => {}

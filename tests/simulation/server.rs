@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use claimant::{
     model::{
         Allowance, Claim, ClaimKey, ClaimOwner, ClaimSource, DisruptionBudget, DisruptionBudgetKey, Ending,
-        FINALIZER, Kind, Labels, Namespace, NodeName, Object, ObjectKey, Operator, Owner,
+        FINALIZER, JobTracking, Kind, Labels, Namespace, NodeName, Object, ObjectKey, Operator, Owner,
         PLACEHOLDER_REQUEST, Pod, PodKey, Purpose, Requirement, Uid, Version, Write,
     },
     plan::{Event, Reply},
@@ -27,6 +27,10 @@ pub struct Server {
     pub labels: Labels,
     /// How many more evictions the budget allows.
     pub allowance: u32,
+    /// How many claims the namespace may have.
+    pub quota: Option<usize>,
+    /// An admission policy refuses to allocate for these pods.
+    pub unwritable: Vec<PodKey>,
     fixed: Vec<Object>,
 }
 
@@ -51,6 +55,8 @@ impl Server {
             key: DisruptionBudgetKey::new("ns", PROTECTED),
             selector: Some(vec![selector]),
             allowance: Allowance::Stated(self.allowance),
+            is_stated_met: true,
+            always_allows_unready: false,
         })
     }
 
@@ -143,11 +149,32 @@ impl Server {
         }
     }
 
+    pub fn claims_in_namespace(&self) -> usize {
+        self.claims.values().filter(|claim| claim.placeholder().is_none()).count()
+    }
+
     pub fn commit(&mut self, write: &Write) -> Reply {
         if !self.precondition_holds(write) {
             return Reply::Conflict;
         }
+        if matches!(write, Write::CreateClaim { .. })
+            && self.quota.is_some_and(|most| self.claims_in_namespace() >= most)
+        {
+            return Reply::Refused("exceeded quota".into());
+        }
+        if let Write::Allocate { claim, consumer, .. } = write
+            && self.unwritable.contains(&claim.pod_key(&consumer.name))
+        {
+            return Reply::Refused("denied by a policy".into());
+        }
         Reply::Written(Some(match self.get(&write.target().0) {
+            // The API server stores no new version for a patch that changes nothing.
+            Some(Object::Pod(pod))
+                if matches!(write, Write::Place { .. } | Write::Mark { .. })
+                    && written_pod(pod.clone(), write) == pod =>
+            {
+                pod.version
+            }
             Some(Object::Pod(pod)) => self.put_pod(written_pod(pod, write)),
             Some(Object::Claim(claim)) => self.put_claim(written_claim(claim, write)),
             _ => self.put_claim(created_claim(self.new_uid(), write)),
@@ -169,6 +196,7 @@ fn created_claim(uid: Uid, write: &Write) -> Claim {
         owner: ClaimOwner::Pod(owner),
         source: ClaimSource::Template { entry, template },
         finalizer,
+        dry_run: false,
     } = write
     else {
         panic!("unexpected {write:?}")
@@ -224,6 +252,11 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
         }
         Write::ForgetClaims { entries, .. } => {
             pod.recorded = entries.iter().map(|entry| (entry.clone(), None)).collect()
+        }
+        Write::Untrack(_) => pod.job_tracking = JobTracking::Suspended,
+        Write::Track(_) => {
+            assert!(!pod.deleting, "{} gets a finalizer while it is being deleted", pod.key);
+            pod.job_tracking = JobTracking::By("job".into());
         }
         Write::Mark { mark, .. } => pod.mark = mark.clone(),
         Write::Bind { node, .. } => {

@@ -9,7 +9,7 @@ pub struct Setup {
     pub rival: bool,
     /// claimant runs with `--pod-webhooks`, beside a scheduler that knows nothing of devices.
     pub placing: bool,
-    /// With any, pods have grace periods and a budget, and bind calls name victims.
+    /// With any, pods have grace periods, Jobs, a budget and a quota, and bind calls name victims.
     pub flags: Option<Flags>,
     pub sabotage: Option<Sabotage>,
 }
@@ -31,7 +31,8 @@ impl Setup {
     /// What claimant watches.
     pub fn kinds(self) -> impl Iterator<Item = Kind> {
         let for_placing = Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PLACING);
-        let for_preempting = Kind::FOR_PREEMPTING.into_iter().filter(move |_| self.flags.is_some());
+        let for_preempting =
+            Kind::FOR_PREEMPTING.into_iter().chain(Kind::FOR_EVICTING).filter(move |_| self.flags.is_some());
         Kind::FOR_SERVING.into_iter().chain(for_placing.filter(move |_| self.placing)).chain(for_preempting)
     }
 }
@@ -57,6 +58,10 @@ pub enum Sabotage {
     InflateBudget,
     /// claimant is shown no device's taints.
     HideTaints,
+    /// claimant is shown no pod's grace period.
+    HideGrace,
+    /// claimant is shown no pod's Job.
+    HideJobs,
     /// A restart loses what the placeholders store.
     ForgetNominations,
 }

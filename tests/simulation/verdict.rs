@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use claimant::model::{Allocation, Claim, Entry, NodeName, Pod, Purpose, Source, Uid};
+use claimant::model::{Allocation, Claim, Entry, JobTracking, NodeName, Pod, Purpose, Source, Uid};
 
 use crate::{
     blind::BLIND,
@@ -51,7 +51,7 @@ pub struct Safety {
     unfenced: BTreeSet<Uid>,
     /// Pods that were bound without the webhook, or long after it.
     pub unprotected: BTreeSet<Uid>,
-    placements: History,
+    pub placements: History,
 }
 
 impl Safety {
@@ -147,6 +147,11 @@ pub fn check_settled(
             _ => continue,
         };
         return Err(format!("{key} {problem}: {pod:?}"));
+    }
+    if let Some(pod) =
+        server.pods.values().find(|pod| pod.job_tracking == JobTracking::Suspended && !pod.deleting)
+    {
+        return Err(format!("{} has stayed, and its Job does not count it", pod.key));
     }
     for claim in server.claims.values() {
         let lives = |uid: &Uid| server.pods.values().any(|pod| pod.uid == *uid && !pod.is_done());

@@ -230,6 +230,7 @@ impl<'a> World<'a> {
             883..890 => self.start_pod(),
             890..894 => self.lift_other_gate(),
             894 => self.label_namespace(),
+            895..900 => self.tamper(),
             _ => {}
         }
         Ok(())
@@ -240,6 +241,7 @@ impl<'a> World<'a> {
         let mut quiet = 0;
         for round in 0..200 {
             let version = self.server.log.len();
+            self.clear_obstacles();
             self.calm(0)?;
             if quiet < NODES.len() {
                 self.schedule_all(round)?;
@@ -344,7 +346,7 @@ impl<'a> World<'a> {
 
     fn carry_out(&mut self, who: usize, decided: Option<(Vec<Action>, Sight)>) {
         let Some((actions, sight)) = decided else { return };
-        if let Err(wrong) = sight.judge(&actions, &self.server) {
+        if let Err(wrong) = sight.judge(&actions, &self.server, &self.disruptions.sent) {
             self.disruptions.wrong.get_or_insert(wrong);
         }
         self.send(actions.into(), Some(self.replicas[who].id));
@@ -361,6 +363,9 @@ impl<'a> World<'a> {
 
     pub fn send(&mut self, mut rest: VecDeque<Action>, caller: Option<usize>) {
         if let Some(action) = rest.pop_front() {
+            if let Write::Evict { pod, dry_run: false, .. } = &action.write {
+                self.disruptions.sent.insert(pod.uid.clone());
+            }
             self.calls.push(Call { action, rest, caller, stage: Stage::Sent, sent: self.now });
         }
     }
@@ -375,7 +380,8 @@ impl<'a> World<'a> {
         call.stage = match (call.stage, if faulty { self.rng.u8(..40) } else { u8::MAX }) {
             (Stage::Answered(reply), 3..) => return self.reply(&call.action, call.rest, call.caller, reply),
             (Stage::Sent | Stage::Admitted(_), 0)
-                if !(self.is_scripted && matches!(call.action.write, Write::Evict { .. })) =>
+                if !(self.is_scripted
+                    && matches!(call.action.write, Write::Evict { .. } | Write::Untrack(_))) =>
             {
                 Stage::Answered(Reply::Refused("denied by a webhook".into()))
             }

@@ -11,7 +11,7 @@ use crate::objects::{gpus, pod};
 use crate::process::{free_port, run};
 use crate::{Claimant, Launch, SYSTEM_NAMESPACE, Sandbox, Service, repository};
 
-const LAST_RELEASE: &str = "7e52662";
+const LAST_RELEASE: &str = "bc3ad7c";
 
 fn folder() -> PathBuf {
     repository("target").join(LAST_RELEASE)

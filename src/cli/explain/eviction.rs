@@ -31,7 +31,7 @@ impl Eviction {
     pub fn that_helps(world: &World, pod: &Arc<Pod>, node: Option<&NodeName>, rules: &Rules) -> Option<Self> {
         let ledger = world.ledger();
         let group = gang_of(pod, ledger);
-        let outranks_some = ledger.lowest_priority().is_some_and(|lowest| lowest < pod.priority);
+        let outranks_some = ledger.may_have_priority_below(ledger.priority_of(pod));
         if !(outranks_some || ledger.terminating_pods().next().is_some())
             || (group.is_some() && node.is_some())
         {

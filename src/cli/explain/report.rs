@@ -304,7 +304,11 @@ fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
     }
     .to_owned();
     let order = |pod: &Pod| {
-        serving_order(pod, world.pods.iter().position(|other| other.key == pod.key).unwrap_or_default())
+        serving_order(
+            pod,
+            world.pods.iter().position(|other| other.key == pod.key).unwrap_or_default(),
+            world.ledger(),
+        )
     };
     let is_ahead = |other: &&Arc<Pod>| {
         other.node.as_ref() == Some(node)

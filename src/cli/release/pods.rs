@@ -1,4 +1,4 @@
-//! Lifts our gates and binds deferred pods.
+//! Lifts our gates, binds deferred pods, and has Jobs count the pods again that were about to be evicted.
 //!
 //! A gated pod gives its devices back first, since its scheduler may now choose any node. Every other pod
 //! keeps what is reserved for it, which kube-controller-manager frees when the pod ends.
@@ -18,8 +18,8 @@ use super::{
 use crate::{
     cluster::{Raw, retry_delays},
     model::{
-        Claim, ClaimKey, Consumer, DEFER_LABEL, Ending, Kind, NodeName, OptIn, PINNED_NODE_ANNOTATION,
-        PLACEMENT_GATE, Pod, Report, Uid, Write,
+        Claim, ClaimKey, Consumer, DEFER_LABEL, Ending, JobTracking, Kind, NodeName, OptIn,
+        PINNED_NODE_ANNOTATION, PLACEMENT_GATE, Pod, Report, Uid, Write,
     },
     wire::{self, Detail, Source},
 };
@@ -53,7 +53,12 @@ pub(super) async fn free_all(session: &Session, namespace: Option<&str>) -> Resu
 }
 
 fn is_held_back(pod: &Pod) -> bool {
-    !pod.is_done() && (pod.unbound().has_our_gate || pod.unbound().deferred_to.is_some())
+    is_untracked(pod)
+        || (!pod.is_done() && (pod.unbound().has_our_gate || pod.unbound().deferred_to.is_some()))
+}
+
+fn is_untracked(pod: &Pod) -> bool {
+    pod.job_tracking == JobTracking::Suspended && !pod.deleting
 }
 
 /// A pod's status may not name its claims yet, so they are found by a list.
@@ -95,6 +100,13 @@ async fn free_with_retries(session: &Session, mut pod: Arc<Pod>, claims: &Claims
 }
 
 async fn free(session: &Session, pod: &Arc<Pod>, claims: &ClaimsByPod) -> Result<String> {
+    if is_untracked(pod) {
+        session.write(Write::Track(pod.clone())).await.context("cannot give it back its Job's finalizer")?;
+        return match session.refresh(pod).await?.filter(|now| is_held_back(now) && !is_untracked(now)) {
+            Some(now) => Box::pin(free(session, &now, claims)).await,
+            None => Ok("counted by its Job again".into()),
+        };
+    }
     if let Some(node) = pod.unbound().deferred_to.as_ref().filter(|_| !pod.unbound().has_our_gate) {
         return bind(session, pod, node).await;
     }

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 use super::{
     SavingSettings, may_save,
     saving::{allocation_of, alternatives},
+    victims::listed,
     what_if::{assume_nominees, being_evicted, fit},
 };
 use crate::{
@@ -12,9 +13,9 @@ use crate::{
     ledger::{Binding, Ledger},
     model::{
         Cause, Claim, ClaimKey, DeviceResult, Means, Name, NodeName, Nomination, Nominee,
-        PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, Victim, whole_seconds,
+        PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, whole_seconds,
     },
-    placement::{Placed, still_needed, whole_group_of},
+    placement::{Placed, group_priority, still_needed},
     plan::{
         node_choice::{needs_to_place, unchecked},
         serve::{set_share_ids, share_ids},
@@ -36,6 +37,8 @@ pub struct Request {
     /// A pinned or deferred pod, or the gated members of a group. Not empty.
     pub pods: Vec<Arc<Pod>>,
     pub call: Option<VictimCall>,
+    /// Another scheduler places the pod, so it only takes over what is saved for a lower priority.
+    pub is_foreign: bool,
     /// None if neither evicting nor taking over a nomination can help.
     pub method: Option<Method>,
     /// None unless the pods have waited long enough.
@@ -49,21 +52,22 @@ pub struct Request {
 /// None if the pods fit as things are.
 pub type Chosen = Result<Option<Nomination>, Cause>;
 
-pub fn place_in_line(pods: &[Arc<Pod>]) -> (Reverse<i32>, Timestamp) {
-    let priority = pods.iter().map(|pod| pod.priority).min().unwrap_or_default();
+pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Timestamp) {
+    let priority = group_priority(pods.iter().map(Arc::as_ref), ledger);
     (Reverse(priority), pods.iter().map(|pod| pod.created).min().unwrap_or_default())
 }
 
 pub fn choose(request: &Request, snapshot: &Snapshot) -> Chosen {
     let mut ledger = snapshot.ledger().clone();
-    // One that the pods have already is a saving, which eviction would replace.
+    // One that the pods have already is slow, and a quick one would replace it.
     if let Some((own, _)) = snapshot.ledger().nomination_for(&request.pods[0]) {
         ledger.drop_nomination(own);
     }
     let key = ledger.placeholder_key(&request.pods[0].uid, None);
-    let search = Search { request, snapshot, leaving: being_evicted(&ledger), ledger, key };
+    let search = Search { request, snapshot, leaving: being_evicted(&ledger, request.now), ledger, key };
     let chosen = match (&request.call, request.method, request.saving) {
         (Some(call), ..) => search.for_call(call),
+        _ if request.is_foreign => search.for_another_scheduler(),
         (None, Some(method), None) => search.by(method),
         (None, Some(method), Some(_)) => {
             search.by(method).or_else(|cause| search.by(Method::Outlast).map_err(|_| cause))
@@ -104,7 +108,7 @@ impl Search<'_> {
 
     /// The nominations whose devices the pods may take over, the first in line first.
     fn behind(&self, method: Method) -> Vec<(&Arc<Claim>, &Arc<Nomination>)> {
-        let place = place_in_line(&self.request.pods);
+        let place = place_in_line(&self.request.pods, &self.ledger);
         let is_behind = |other: &Nomination| match method {
             Method::Outlast if other.saves_up() => place < other.place_in_line(),
             _ => place.0 < other.place_in_line().0,
@@ -132,12 +136,24 @@ impl Search<'_> {
         self.nominate(&call.pods, &call.victims, method)
     }
 
+    /// Only if saved devices are all that keeps the pod from starting.
+    fn for_another_scheduler(&self) -> Chosen {
+        let needs = needs_to_place(&self.request.pods, &self.ledger);
+        if needs.iter().any(|needs| !self.snapshot.rank(&needs.alone(), Query::default()).fits.is_empty()) {
+            return Ok(None);
+        }
+        Ok(self.by(Method::Await)?.filter(|nomination| !nomination.displaces.is_empty()))
+    }
+
     fn by(&self, method: Method) -> Chosen {
         let ledger = self.without(self.behind(method).into_iter().map(|(claim, _)| claim));
         let pods = &self.request.pods;
         let pinned_to = pods[0].node.as_ref().or(pods[0].unbound().deferred_to.as_ref());
         let needs = match pinned_to {
             Some(_) => vec![Needs::of(&ledger, &pods[0])],
+            None if self.request.is_foreign => {
+                needs_to_place(pods, &ledger).iter().map(Needs::alone).collect()
+            }
             None => self.gated(&ledger)?,
         };
         let savers = ledger.nominations().filter(|(_, other)| method == Method::Outlast && other.saves_up());
@@ -152,6 +168,10 @@ impl Search<'_> {
                     Reason::DevicesInUse,
                     format!("Devices on node {node} are being saved for another pod."),
                 ));
+            }
+            Some(node) if ledger.node(node).is_some_and(|node| node.is_down()) => {
+                let message = format!("Node {node} is down, so no devices are freed or saved there.");
+                return Err(Cause::new(Reason::DevicesInUse, message));
             }
             Some(node) => Nodes::Given(std::slice::from_ref(node)),
             None => Nodes::Best(Query { nodes: open.as_deref(), ..Query::default() }),
@@ -208,7 +228,7 @@ impl Search<'_> {
             }
         }
 
-        let (Reverse(priority), created) = place_in_line(&self.request.pods);
+        let (Reverse(priority), created) = place_in_line(&self.request.pods, &self.ledger);
         let mut devices = granted(&placed);
         let means = match (method, self.request.saving) {
             (Method::Outlast, Some(saving)) => {
@@ -248,7 +268,11 @@ impl Search<'_> {
             created,
             means,
             devices,
-            victims: if method == Method::Outlast { Vec::new() } else { listed(victims, &self.ledger) },
+            victims: if method == Method::Outlast {
+                Vec::new()
+            } else {
+                listed(victims, &self.ledger, &self.leaving)
+            },
             displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
         }))
     }
@@ -279,15 +303,4 @@ fn granted(placed: &Placed) -> Vec<DeviceResult> {
         DeviceResult { driver, pool, device, share_id, consumed_capacity, ..DeviceResult::default() }
     };
     grants.flat_map(|grant| grant.allocation.occupying()).map(taken).collect()
-}
-
-fn listed(victims: &[Arc<Pod>], ledger: &Ledger) -> Vec<Victim> {
-    let groups: Vec<_> = victims.iter().map(|pod| whole_group_of(pod, ledger)).collect();
-    let victim = |(pod, group): (&Arc<Pod>, &Option<_>)| Victim {
-        namespace: pod.key.namespace.clone(),
-        name: pod.key.name.clone(),
-        uid: pod.uid.clone(),
-        group: groups.iter().position(|other| other.is_some() && other == group),
-    };
-    victims.iter().zip(&groups).map(victim).collect()
 }

@@ -9,6 +9,7 @@ pub(super) mod advance;
 pub(super) mod choose;
 mod saving;
 mod status;
+pub(super) mod victims;
 pub(super) mod what_if;
 
 pub use saving::SavingSettings;

@@ -1,6 +1,6 @@
 //! What a nominated pod is told.
 
-use super::what_if::victim;
+use super::victims::Victims;
 use crate::{
     ledger::Ledger,
     model::{Cause, Means, Pod, Reason},
@@ -23,7 +23,7 @@ pub fn awaited_by(pod: &Pod, ledger: &Ledger) -> Option<Cause> {
         );
         return Some(Cause::new(Reason::SavingUp, message));
     }
-    let left: Vec<_> = nomination.victims.iter().filter(|known| victim(known, ledger).is_some()).collect();
+    let left: Vec<_> = nomination.victims.iter().filter(|known| ledger.victim(known).is_some()).collect();
     let own = left.iter().filter(|victim| victim.namespace == pod.key.namespace).take(NAMED);
     let own: Vec<_> = own.map(|victim| victim.name.as_str()).collect();
     let whom = match (&own[..], left.len() - own.len()) {
@@ -34,8 +34,9 @@ pub fn awaited_by(pod: &Pod, ledger: &Ledger) -> Option<Cause> {
         (_, 0) => format!("pods {} to leave", own.join(", ")),
         (_, others) => format!("{} and {others} more to leave", own.join(", ")),
     };
-    Some(Cause::new(
-        Reason::WaitingForVictims,
-        format!("Devices on node {node} are saved for the pod. It waits for {whom}."),
-    ))
+    let mut message = format!("Devices on node {node} are saved for the pod. It waits for {whom}.");
+    if let Some(until) = (Victims { nomination, ledger }).long_grace_ends() {
+        message += &format!(" One has a long grace period, so that may take until {until}.");
+    }
+    Some(Cause::new(Reason::WaitingForVictims, message))
 }

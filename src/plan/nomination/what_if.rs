@@ -1,12 +1,13 @@
 //! The cluster as a nominated pod sees it, and whether the pod would fit there.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
+use super::victims::Victims;
 use crate::{
     allocator::Options,
     fit::{Needs, SpanningClaims},
     ledger::{Binding, Ledger},
-    model::{Cause, Means, Nomination, Pod, PodKey, Victim},
+    model::{Cause, Means, Nomination, PodKey, Timestamp},
     placement::{Candidates, Placed, PlacementRequest, Target},
     scoring::{has_room_on, suits},
     selector::Selectors,
@@ -23,15 +24,11 @@ pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<Binding> {
     existing.collect()
 }
 
-pub fn victim<'a>(victim: &Victim, ledger: &'a Ledger) -> Option<&'a Arc<Pod>> {
-    ledger.any_pod(&victim.key()).filter(|pod| pod.uid == victim.uid && !pod.is_done())
-}
-
-/// The pods that claimant is evicting anyway.
-pub fn being_evicted(ledger: &Ledger) -> BTreeSet<PodKey> {
+/// The pods that claimant is evicting anyway, and that are gone within minutes.
+pub fn being_evicted(ledger: &Ledger, now: Timestamp) -> BTreeSet<PodKey> {
     let evicting = ledger.nominations().filter(|(_, nomination)| nomination.means == Means::Evict);
-    let victims = evicting.flat_map(|(_, nomination)| &nomination.victims);
-    victims.filter_map(|known| victim(known, ledger)).map(|pod| pod.key.clone()).collect()
+    let quick = evicting.map(|(_, nomination)| Victims { nomination, ledger }).filter(|it| !it.are_slow(now));
+    quick.flat_map(Victims::present).map(|pod| pod.key.clone()).collect()
 }
 
 /// Counts the nominees of at least this priority as load on their nodes.

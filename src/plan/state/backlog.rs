@@ -43,7 +43,7 @@ impl Backlog {
             eased.merge(reached);
             self.wake(ledger.nominations_in(pool).cloned().map(Work::Claim));
         }
-        self.units.ease(&eased, now);
+        self.units.ease(&eased, !effects.changed_nodes.is_empty() || effects.vacated_nodes.all, now);
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);
         }
@@ -53,7 +53,7 @@ impl Backlog {
 
     /// Queues what was woken. Returns the pods among it that are gone.
     pub(super) fn enqueue(&mut self, ledger: &Ledger, binds: &Binds, now: Moment) -> Vec<PodKey> {
-        for (unit, at) in self.units.take_due() {
+        for (unit, at) in self.units.take_due(now) {
             self.wake_at(Work::unplaced(unit), at, now);
         }
         let mut gone = Vec::new();
@@ -85,17 +85,15 @@ impl Backlog {
             Work::Claim(_) => Rank::Tidying,
             Work::Group(Group::Single(key)) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,
-                pod => Rank::of_pod(pod, self.records.entry(pod).arrival),
+                pod => Rank::of_pod(pod, self.records.entry(pod).arrival, ledger),
             },
             Work::Group(Group::Unplaced(unit)) => self.units.rank(unit)?,
             Work::Group(Group::Contending(unit)) => self.contenders.records.get(unit)?.rank,
             // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
             Work::Group(Group::BindCall(id)) => {
-                let mut priority = None;
-                for pod in binds.requests(*id).filter_map(|request| ledger.pod(&request.pod)) {
-                    self.records.entry(pod).queued_at.get_or_insert(now);
-                    priority = priority.max(Some(pod.priority));
-                }
+                let pods = || binds.requests(*id).filter_map(|request| ledger.pod(&request.pod));
+                pods().for_each(|pod| _ = self.records.entry(pod).queued_at.get_or_insert(now));
+                let priority = pods().map(|pod| ledger.priority_of(pod)).min();
                 Rank::Serving(Reverse(priority.unwrap_or_default()), None)
             }
         })
@@ -103,7 +101,7 @@ impl Backlog {
 
     /// When a retry is next due.
     pub fn next_retry(&self) -> Option<Moment> {
-        self.queue.next_due()
+        self.queue.next_due().into_iter().chain(self.units.next_round()).min()
     }
 
     /// The reason of each pod that waits.

@@ -48,11 +48,7 @@ impl State {
         };
         let needs = Needs::of(ledger, pod);
         let lacks_extended = first_backed(pod, &view).is_some();
-        let knows_dra = self
-            .settings
-            .placing
-            .as_ref()
-            .is_some_and(|placing| placing.dra_schedulers.contains(&pod.unbound().scheduler));
+        let knows_dra = self.settings.scheduler_knows_dra(pod);
         // Such a scheduler has allocated all of the pod's claims along with that of its extended resources.
         let has_its_own = knows_dra
             && needs

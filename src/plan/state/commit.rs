@@ -28,7 +28,7 @@ impl State {
     /// Returns the actions to carry out, in order. Each must be [settled](Self::settle).
     pub fn commit(&mut self, decision: Decision, now: Moment) -> Vec<Action> {
         let work = match &decision.0 {
-            Planned::Claim(key, _) => Work::Claim(key.clone()),
+            Planned::Write(work, _) => work.clone(),
             Planned::Bind(id, _) => Work::bind_call(*id),
             Planned::Unit(input, _) => Work::unplaced(input.unit.clone()),
             Planned::Contending(input, _) => Work::contending(input.unit.clone()),
@@ -41,7 +41,7 @@ impl State {
         }
         let sent = match decision.0 {
             _ if !self.permission.leads(now) => Err(Withheld::Stale),
-            Planned::Claim(_, action) => self.dispatch(&work, vec![action], None, now),
+            Planned::Write(_, action) => self.dispatch(&work, vec![action], None, now),
             Planned::Bind(id, plan) => {
                 self.commit_bind(id, plan);
                 Ok(Vec::new())
@@ -196,6 +196,7 @@ impl State {
         }
         for write in actions.iter().map(|action| &action.write).filter(|write| !write.is_dry_run()) {
             self.outstanding.send(write, work);
+            self.note_annotating(write);
             if let Write::Unreserve { claim, .. } = write {
                 self.unreserved.insert(claim.key.clone());
             }
@@ -207,15 +208,19 @@ impl State {
     pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) {
         match (write, reply, write.target().0) {
             _ if let Some((claim, _)) = write.allocation() => self.fences().settle_hold(claim, reply, now),
-            (Write::Evict { pod, .. }, Reply::Refused(answer), _) => {
-                self.backlog.contenders.note_refusal(&pod.key, answer, now);
-                self.backlog.wake(self.ledger.nominations_naming(&pod.key).cloned().map(Work::Claim));
+            (Write::Evict { pod, .. } | Write::Untrack(pod), ..) => {
+                self.settle_eviction(pod, write, reply, now)
             }
-            (Write::Evict { pod, dry_run: false, .. }, Reply::Written(_), _) => {
-                self.backlog.contenders.evicted.insert((pod.key.clone(), pod.uid.clone()));
+            (Write::CreateClaim { .. }, Reply::Refused(error), _) => {
+                self.note_claim_refused(write, error, now)
             }
-            // It is only a hint.
-            (Write::Nominate { .. }, ..) => {}
+            // No attempt depends on these.
+            (Write::Nominate { .. } | Write::Track(_), ..) => {}
+            (Write::Place { pod, .. } | Write::Mark { pod, .. }, Reply::Written(Some(version)), _)
+                if *version == pod.version =>
+            {
+                self.accept_annotation(write)
+            }
             (Write::Bind { pod, .. }, Reply::Written(_), _) => self.binds.end(&pod.key, Ok(())),
             (_, Reply::Refused(error), ObjectKey::Pod(pod)) => {
                 self.binds.end(&pod, Err(write.failure(error)))

@@ -8,6 +8,7 @@ mod backlog;
 mod binding_check;
 mod binds;
 mod claim_creation;
+mod claims_first;
 mod clock;
 mod commit;
 mod contenders;
@@ -18,6 +19,7 @@ mod may_allocate;
 mod new_finalizers;
 mod nominations;
 mod outstanding;
+mod own_annotations;
 mod placing;
 mod pod_records;
 mod review;
@@ -108,7 +110,10 @@ impl State {
 
     pub fn observe(&mut self, event: Event, now: Moment) {
         match event {
-            Event::Applied(object) => {
+            Event::Applied(mut object) => {
+                if let Object::Pod(pod) = &mut *object {
+                    self.undo_tampering(pod, now);
+                }
                 let key = object.key();
                 let version = object.version();
                 self.take_note_of(&object, now);
@@ -234,6 +239,7 @@ impl State {
         self.backlog.wake(self.ledger.claims().map(|claim| Work::Claim(claim.key.clone())));
         self.backlog.wake_every_pod(&self.ledger);
         self.backlog.wake(self.outstanding.stop_awaiting());
+        self.backlog.units.prune(|node| self.ledger.node(node).is_some());
         self.backlog.wake(self.backlog.units.all().cloned().map(Work::unplaced).collect::<Vec<_>>());
     }
 }

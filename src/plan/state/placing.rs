@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{BindRequest, BindResult, State, snapshots::LazySnapshot, units::Line};
 use crate::{
     fit::Needs,
-    ledger::Binding,
+    ledger::{Binding, Nodes},
     model::{Cause, Kind, Moment, Name, ObjectKey, Pod, PodKey, Reason},
     plan::{
         Goal,
         node_choice::{Choice, Chosen, check_deferred, choose},
         nomination::{choose::place_in_line, what_if::assume_nominees},
+        precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
         treatment::Treatment,
         unbound_input::{HeldBack, Outcome},
@@ -21,6 +22,8 @@ use crate::{
 /// A larger group is searched for beside the other turns, and with a pause for each member between searches.
 const SMALL_GROUP: usize = 16;
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
+/// So is a unit that has more pods than this to look at ahead of it.
+const FEW_AHEAD: usize = 256;
 /// After a search that ran out of budget, and between tries of a pod that waits for another to be near.
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// How long an attempt's writes may take, beside the grace that any attempt has.
@@ -35,6 +38,8 @@ pub(super) struct UnitInput {
     dra_schedulers: Vec<Name>,
     suspension: Option<Cause>,
     easings: u64,
+    /// None unless the last turn has found nodes that some of these had not been offered.
+    ahead: Option<Vec<Ahead>>,
 }
 
 /// Members that were narrowed to a domain and left to their scheduler. Until it binds them, or until the time given,
@@ -48,18 +53,25 @@ impl UnitInput {
         }
         let snapshot = &self.with_what_is_to_come(self.snapshot.get());
         let own = self.pods.iter().any(|pod| self.snapshot.get().ledger().nomination_for(pod).is_some());
+        let ahead = self.ahead.as_deref().unwrap_or_default();
+        let is_large = self.pods.len() > SMALL_GROUP
+            || ahead.iter().map(|(_, pods)| pods.len()).sum::<usize>() > FEW_AHEAD;
         let choice = match &self.pods[..] {
             [pod] if let Some(node) = &pod.unbound().deferred_to => {
                 check_deferred(pod, node, snapshot, quick)
             }
-            pods if quick && pods.len() > SMALL_GROUP => Choice::none(
+            pods if quick && is_large => Choice::none(
                 pods,
-                &Cause::new(Reason::SearchBudgetExceeded, "The group is too large for a quick search."),
+                &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
             ),
             pods => choose(pods, snapshot, &self.dra_schedulers, quick),
         };
-        // Devices that are saved for a pod set it apart from those that ask for the same.
-        Choice { kind: choice.kind.filter(|_| !own), ..choice }
+        Choice {
+            // Devices that are saved for a pod set it apart from those that ask for the same.
+            kind: choice.kind.filter(|_| !own),
+            passes_over: first_passed_over(ahead, &choice, snapshot, &self.dra_schedulers),
+            ..choice
+        }
     }
 
     /// What is saved for these pods is free, and what others are expected or nominated to take is not.
@@ -70,7 +82,7 @@ impl UnitInput {
             for (own, _) in self.pods.iter().filter_map(|pod| snapshot.ledger().nomination_for(pod)) {
                 ledger.delete(&ObjectKey::Claim(own.key.clone()));
             }
-            assume_nominees(&mut ledger, place_in_line(&self.pods).0.0);
+            assume_nominees(&mut ledger, place_in_line(&self.pods, snapshot.ledger()).0.0);
             for Chosen { pod, node, earmarks, .. } in self.expected.iter().cloned() {
                 ledger.earmark(&pod.key, earmarks);
                 ledger.assume_bound(Binding { pod, node });
@@ -127,7 +139,7 @@ impl State {
             )
         });
         let record = self.backlog.records.entry(pod);
-        let rank = Rank::of_pod(pod, record.arrival);
+        let rank = Rank::of_pod(pod, record.arrival, &self.ledger);
         let outcome = record.outcome.clone();
         let has_changed = std::mem::replace(&mut record.asked_as, asks_as) != asks_as;
         let former = std::mem::replace(&mut record.unit, unit.clone());
@@ -200,6 +212,15 @@ impl State {
             return None;
         }
         let ledger = &self.ledger;
+        let ranks = pods.iter().map(|pod| Rank::of_pod(pod, self.backlog.records.entry(pod).arrival, ledger));
+        ranks.reduce(Rank::joined).into_iter().for_each(|rank| self.backlog.units.set_rank(unit, rank, now));
+        if pods.len() > SMALL_GROUP {
+            self.backlog.units.keep_place(unit);
+        }
+        let ahead = self.backlog.units.must_look_ahead(unit).then(|| {
+            let untried = self.backlog.units.untried_ahead(unit, &Nodes { all: true, ..Nodes::default() });
+            untried.into_iter().map(|other| (other.clone(), self.members(&other))).collect()
+        });
         self.expected.retain(|key, (chosen, until)| {
             let is_to_come = |pod: &Arc<Pod>| {
                 pod.uid == chosen.pod.uid
@@ -217,6 +238,7 @@ impl State {
             dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
             suspension: self.permission.suspension.clone(),
             easings: self.backlog.units.easings,
+            ahead,
         })
     }
 
@@ -231,8 +253,13 @@ impl State {
                     && !self.is_busy(cached)
             })
         };
-        let has_started = input.pods.iter().all(is_current) && self.start(&choice, now);
-        if !has_started {
+        if !input.pods.iter().all(is_current) {
+            return self.backlog.units.wake(unit, now);
+        }
+        if choice.passes_over.is_some() || (input.ahead.is_none() && self.may_pass_over(input, &choice)) {
+            return self.backlog.units.give_way(unit, choice.passes_over.as_ref(), now);
+        }
+        if !self.start(&choice, now) {
             return self.backlog.units.wake(unit, now);
         }
         for (pod, outcome) in choice.outcomes() {
@@ -259,6 +286,17 @@ impl State {
         {
             self.backlog.units.wake(unit, until);
         }
+    }
+
+    /// Whether some unit ahead has yet to be offered the chosen nodes. What is saved for a pod is offered to no other.
+    fn may_pass_over(&self, input: &UnitInput, choice: &Choice) -> bool {
+        !choice.placed.is_empty()
+            && input.pods.iter().all(|pod| self.ledger.nomination_for(pod).is_none())
+            && !self
+                .backlog
+                .units
+                .untried_ahead(&input.unit, &nodes_taken_from(choice, &self.ledger))
+                .is_empty()
     }
 
     fn set_outcome(&mut self, pod: &Pod, outcome: Option<Outcome>) {

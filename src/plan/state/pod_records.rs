@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use super::own_annotations::Annotation;
 use crate::{
     ledger::{MultiMap, Nodes},
     model::{Cause, Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
@@ -40,6 +41,10 @@ pub(super) struct Record {
     pub outcome: Option<Outcome>,
     /// Why no eviction would help.
     pub no_victims: Option<Cause>,
+    /// It has had room without starting, so nothing is freed for it before then.
+    pub no_plan_until: Moment,
+    /// What our writes to its cached version say.
+    pub sent_annotations: Vec<Annotation>,
     /// We have set out to reserve for it behind its gate, and have not seen it placed since.
     pub was_attempted: bool,
     rewording_at: Option<Moment>,

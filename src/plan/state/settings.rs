@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     allocator::Placement,
     ledger::Ledger,
-    model::{Claim, Name, Requirement},
+    model::{Claim, Name, Pod, Requirement},
     plan::SavingSettings,
     scoring::{Config, Scorer},
 };
@@ -51,6 +51,11 @@ impl Settings {
             node_selector: self.node_selector.clone(),
             selectors: Arc::default(),
         }
+    }
+
+    /// Whether the pod's scheduler is in `--dra-schedulers`.
+    pub fn scheduler_knows_dra(&self, pod: &Pod) -> bool {
+        self.placing.as_ref().is_some_and(|placing| placing.dra_schedulers.contains(&pod.unbound().scheduler))
     }
 
     /// False if the claim is for a node, or a pod on a node, that `--node-selector` leaves out.

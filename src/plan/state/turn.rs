@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     allocator::{Budget, Options},
-    fit::{Needs, SpanningClaims, Supply},
+    fit::{Needs, SpanningClaims},
     fragmentation::Mix,
     ledger::Earmarks,
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason},
@@ -40,7 +40,8 @@ pub struct Turn(Input);
 
 #[derive(Clone, Debug)]
 enum Input {
-    Claim(ClaimKey, Box<Action>),
+    /// One that needs no planning.
+    Write(Work, Box<Action>),
     Pod(Box<PodInput>),
     Bind(AttemptId, BindInput),
     Unit(Box<UnitInput>),
@@ -85,7 +86,7 @@ pub struct Decision(pub(super) Planned);
 
 #[derive(Debug)]
 pub(super) enum Planned {
-    Claim(ClaimKey, Action),
+    Write(Work, Action),
     Pod(Box<PodInput>, Step),
     Bind(AttemptId, BindPlan),
     Unit(Box<UnitInput>, Choice),
@@ -97,7 +98,7 @@ impl Turn {
     /// Needs no lock, and takes as long as the budget allows.
     pub fn plan(self, selectors: &Selectors, budget: Budget) -> Decision {
         Decision(match self.0 {
-            Input::Claim(key, action) => Planned::Claim(key, *action),
+            Input::Write(work, action) => Planned::Write(work, *action),
             Input::Bind(id, mut input) => {
                 input.options.budget = budget;
                 Planned::Bind(id, input.plan(selectors))
@@ -173,7 +174,7 @@ impl Turn {
     /// Whose work it is. For a bind call, that of its first pod.
     pub fn namespace(&self) -> Name {
         match &self.0 {
-            Input::Claim(key, _) => key.namespace.clone(),
+            Input::Write(_, action) => action.write.target().0.path().0.unwrap_or_default().into(),
             Input::Pod(input) => input.needs.pod.key.namespace.clone(),
             Input::Contending(input) => input.unit.namespace().clone(),
             Input::Nomination(input) => input.nomination.namespace.clone(),
@@ -220,7 +221,7 @@ impl State {
             .claim(key)
             .filter(|claim| self.ledger.own_placeholder(claim).is_some() && !claim.deleting)
         {
-            return self.sweep_placeholder(claim).map(|action| Input::Claim(key.clone(), action.into()));
+            return self.sweep_placeholder(claim).map(|action| Input::Write(work.clone(), action.into()));
         }
         if let Some(until) = self.finalizers.grace(key, now) {
             self.backlog.queue.retry_at(work, until);
@@ -228,7 +229,7 @@ impl State {
         }
         let claim = self.ledger.claim(key)?;
         let action = release::next(&self.ledger, claim, self.unreserved.contains(key))?;
-        self.settings.serves_claim(claim, &self.ledger).then(|| Input::Claim(key.clone(), action.into()))
+        self.settings.serves_claim(claim, &self.ledger).then(|| Input::Write(work.clone(), action.into()))
     }
 
     pub(super) fn options(&self, binding: bool) -> Options<'static> {
@@ -267,6 +268,16 @@ impl State {
 
     fn begin_pod(&mut self, pod: &Arc<Pod>, work: &Work, clock: Clock) -> Option<Input> {
         let now = clock.now;
+        // A write that keeps failing must not hold up the pod's other steps.
+        if let Some(action) = self.track_again(pod) {
+            match self.outstanding.backoff(&ObjectKey::Pod(pod.key.clone()), now) {
+                Some((until, _)) => self.backlog.queue.retry_at(work, until),
+                None => return Some(Input::Write(work.clone(), action.into())),
+            }
+        }
+        if self.could_use_savings(pod) {
+            self.contend(pod, now);
+        }
         if let Some(Err(cause)) =
             self.binds.turn(&pod.key, now).map(|(request, _)| request.check(&self.ledger, &self.settings))
         {
@@ -330,8 +341,7 @@ impl State {
         let awaiting = record.awaiting_claim;
         let placed_by_scheduler = record.placed_by_scheduler;
         let no_victims = record.no_victims.clone();
-        let is_uncreated = needs.entries.iter().any(|need| matches!(need.supply, Supply::Template(_)));
-        let creator = match is_uncreated {
+        let creator = match needs.uncreated().next().is_some() {
             true => self.claim_creation.creator(self.settings.creation, awaiting, now),
             false => Creator::Us,
         };
@@ -351,7 +361,13 @@ impl State {
             awaited: awaited_by(pod, &self.ledger),
             no_victims,
             was_attempted,
-            placed: PlacedInput::of(pod, &self.ledger, clock.wall),
+            placed: PlacedInput::of(
+                &needs,
+                &self.ledger,
+                &self.settings,
+                self.permission.is_fenced(),
+                clock.wall,
+            ),
             placement_timeout: self.placement_timeout(),
             bind,
             creator: if has_tried { Creator::Us } else { creator },

@@ -1,6 +1,6 @@
 //! `claimant/mode: place`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use claimant_e2e::objects::{With, gpus, name_of, object, pod};
@@ -11,7 +11,7 @@ use super::{
     ABSENT, BLIND, add_to_rack, allocated, bind, cpu, gpu_pod, in_one_rack, narrowing, node_of, placed,
     rack_of, running,
 };
-use crate::stage::barrier;
+use crate::stage::{barrier, claims_of};
 
 pub fn under_both_schedulers() -> Vec<Scenario<&'static str>> {
     scenarios![
@@ -26,6 +26,8 @@ pub fn others() -> Vec<Scenario<&'static str>> {
         another_gate_comes_first,
         an_unbound_pod_gives_its_devices_back,
         members_of_a_started_group_keep_theirs,
+        a_tenant_cannot_forge_or_prolong_a_placement,
+        a_placement_ends_with_its_node_or_its_devices,
         a_bound_volume_decides_the_node,
         taking_the_label_off_lifts_the_gate,
     ]
@@ -55,7 +57,7 @@ async fn every_uneven_device_is_used(s: &Sandbox, scheduler: &&str) -> Result<()
     Ok(())
 }
 
-fn job(s: &Sandbox, name: &str, size: usize, scheduler: &str) -> Value {
+pub fn job(s: &Sandbox, name: &str, size: usize, scheduler: &str) -> Value {
     let mut template = gpu_pod(s, "", scheduler).with(in_one_rack(size));
     template["metadata"]["labels"] = Value::Null;
     let template = json!({"metadata": template["metadata"], "spec": template["spec"]});
@@ -171,6 +173,51 @@ async fn members_of_a_started_group_keep_theirs(s: &Sandbox, scheduler: &&str) -
     assert_eq!(allocated(s).await?, 2);
     bind(s, "late", &node, "").await?;
     s.served("late").await.map(drop)
+}
+
+async fn a_tenant_cannot_forge_or_prolong_a_placement(s: &Sandbox, scheduler: &&str) -> Result<()> {
+    s.opt_in(OptIn::Place).await?;
+    let node = s.add_node("a", gpus(2)).await?;
+    s.create(pod("forger").with(json!({"spec": {"schedulerName": ABSENT}})).with(cpu("60"))).await?;
+    s.create(gpu_pod(s, "dawdler", ABSENT)).await?;
+    s.pods().until("dawdler", "to be placed", |pod| !is_gated(pod)).await?;
+    let patch_both = async {
+        for round in 0.. {
+            let until = k8s_openapi::jiff::Timestamp::now() + Duration::from_secs(14);
+            let value = (round % 3 != 2).then(|| format!("{node}@{until:.0}"));
+            for name in ["forger", "dawdler"] {
+                s.pods()
+                    .patch(name, json!({"metadata": {"annotations": {"claimant/placed": value}}}))
+                    .await?;
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    };
+    let others = async {
+        s.create(gpu_pod(s, "honest", scheduler).with(cpu("40"))).await?;
+        running(s, "honest").await?;
+        s.waiting("dawdler", "NotBoundInTime", &[&node]).await?;
+        assert_eq!(allocated(s).await?, 1);
+        Ok(())
+    };
+    tokio::select! { failed = patch_both => failed, done = others => done }
+}
+
+async fn a_placement_ends_with_its_node_or_its_devices(s: &Sandbox, _: &&str) -> Result<()> {
+    s.opt_in(OptIn::Place).await?;
+    let node = s.add_node("a", gpus(2)).await?;
+    for name in ["emptied", "orphan"] {
+        s.create(gpu_pod(s, name, ABSENT)).await?;
+        s.pods().until(name, "to be placed", |pod| !is_gated(pod)).await?;
+    }
+    let claims = claims_of(s, "emptied").await?;
+    s.claims().patch_status(name_of(&claims[0]), json!({"reservedFor": null, "allocation": null})).await?;
+    s.waiting("emptied", "NotBoundInTime", &["lost its devices"]).await?;
+    s.nodes().delete(&node).await?;
+    s.waiting("orphan", "NotBoundInTime", &["was deleted"]).await?;
+    assert_eq!(allocated(s).await?, 0);
+    Ok(())
 }
 
 async fn a_bound_volume_decides_the_node(s: &Sandbox, _: &&str) -> Result<()> {

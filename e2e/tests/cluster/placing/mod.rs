@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 
 use crate::stage::is_allocated;
 
+pub use gates::job;
+
 pub const STOCK: &str = "default-scheduler";
 pub const BLIND: &str = "blind";
 /// No scheduler has this name, so the test binds its pods, or nobody does.

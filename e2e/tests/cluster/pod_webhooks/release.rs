@@ -57,11 +57,19 @@ async fn frees_every_pod_but_a_forged_one() -> Result<()> {
     other.create(deferred("forged", &node)).await?;
     other.create(deferred("seen", &node)).await?;
     report_on(&other, "seen").await?;
+    other
+        .create(
+            pod("untracked")
+                .on(&node)
+                .with(json!({"metadata": {"annotations": {"claimant/untracked": "true"}}})),
+        )
+        .await?;
 
     let lines = |suffix: &str| {
         format!(
             "pod labelled/deferred bound to {node}{suffix}\npod labelled/gated ungated{suffix}\n\
-             pod labelled/queued ungated{suffix}\npod unlabelled/seen bound to {node}{suffix}\n"
+             pod labelled/queued ungated{suffix}\npod unlabelled/seen bound to {node}{suffix}\n\
+             pod unlabelled/untracked counted by its Job again{suffix}\n"
         )
     };
     let everything = async || anyhow::Ok([plane.api.pods().list().await?, plane.api.claims().list().await?]);
@@ -82,6 +90,8 @@ async fn frees_every_pod_but_a_forged_one() -> Result<()> {
     assert_eq!(s.pods().get("deferred").await?["spec"]["nodeName"], node);
     assert_eq!(other.pods().get("seen").await?["spec"]["nodeName"], node);
     assert!(other.pods().get("forged").await?["spec"]["nodeName"].is_null());
+    let finalizers = &other.pods().get("untracked").await?["metadata"]["finalizers"];
+    assert_eq!(*finalizers, json!(["batch.kubernetes.io/job-tracking"]));
     assert!(!is_allocated(&s.claims().get("own").await?));
     let shared = s.claims().get("shared").await?;
     assert!(is_allocated(&shared) && consumers(&shared) == ["running"], "{shared}");

@@ -1,13 +1,13 @@
 //! Who is evicted, and who gets the devices.
 
 use anyhow::Result;
-use claimant_e2e::objects::{With, gpus, object};
-use claimant_e2e::{OptIn, OtherWebhook, Sandbox, Scenario, scenarios};
+use claimant_e2e::objects::{With, gpus, object, pod};
+use claimant_e2e::{OptIn, OtherWebhook, Sandbox, Scenario, scenarios, text};
 use serde_json::{Value, json};
 
 use super::{
-    Context, bound_among, class, is_evicted, pinned, rivals, run, until_evicted, until_no_placeholder,
-    until_saved,
+    Context, bound_among, class, is_evicted, on_evictions, pinned, rivals, run, until_evicted,
+    until_no_placeholder, until_saved,
 };
 use crate::placing::{ABSENT, STOCK, add_to_rack, gpu_pod, in_one_rack, rack_of, running};
 use crate::stage::{barrier, is_allocated};
@@ -21,6 +21,9 @@ pub fn scenarios() -> Vec<Scenario<Context>> {
         a_budget_protects_its_pod,
         a_refusal_leads_to_other_victims,
         a_higher_priority_takes_over,
+        a_budget_lets_an_unready_pod_go,
+        evictions_stop_with_their_preemptor,
+        nobody_goes_long_before_the_slowest_victim,
     ]
 }
 
@@ -133,6 +136,57 @@ async fn a_budget_protects_its_pod(s: &Sandbox, _: &Context) -> Result<()> {
     until_evicted(s, &["protected"]).await
 }
 
+async fn a_budget_lets_an_unready_pod_go(s: &Sandbox, _: &Context) -> Result<()> {
+    let node = s.add_node("a", gpus(2)).await?;
+    let labelled = || json!({"metadata": {"labels": {"app": "db"}}});
+    s.serve(pod("pending").on(&node).template("gpu").with(labelled())).await?;
+    run(s, "unready", &node, labelled()).await?;
+    s.pods().patch_status("unready", json!({"conditions": [{"type": "Ready", "status": "False"}]})).await?;
+    let spec = json!({"minAvailable": 2, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": {"app": "db"}}});
+    s.create(object("policy/v1", "PodDisruptionBudget", "db").with(json!({"spec": spec}))).await?;
+    barrier(s).await?;
+    s.create(pinned(s, "urgent", &node, 2).await?.with(class("urgent"))).await?;
+    until_evicted(s, &["pending", "unready"]).await
+}
+
+async fn evictions_stop_with_their_preemptor(s: &Sandbox, _: &Context) -> Result<()> {
+    let node = s.add_node("a", gpus(4)).await?;
+    for i in 0..4 {
+        run(s, &format!("low{i}"), &node, json!({})).await?;
+    }
+    let (sender, released) = tokio::sync::watch::channel(false);
+    let (count, mut counted) = tokio::sync::watch::channel(0);
+    let answer = move |request: Value| {
+        let mut released = released.clone();
+        let is_real = request["dryRun"] != true;
+        count.send_modify(|count| *count += usize::from(is_real));
+        async move { json!({"allowed": !is_real || released.wait_for(|is| *is).await.is_ok()}) }
+    };
+    let policy = OtherWebhook::start(s, "Validating", on_evictions(s), answer).await?;
+    s.create(pinned(s, "urgent", &node, 4).await?.with(class("urgent"))).await?;
+    s.until("the first eviction", async || Ok(anyhow::ensure!(*counted.borrow_and_update() > 0))).await?;
+    s.pods().delete("urgent").await?;
+    sender.send(true)?;
+    until_no_placeholder(s).await?;
+    barrier(s).await?;
+    assert_eq!(s.pods().list().await?.iter().filter(|pod| is_evicted(pod)).count(), 1);
+    policy.remove().await
+}
+
+async fn nobody_goes_long_before_the_slowest_victim(s: &Sandbox, _: &Context) -> Result<()> {
+    let node = s.add_node("a", gpus(2)).await?;
+    run(s, "quick", &node, json!({})).await?;
+    run(s, "slow", &node, json!({"spec": {"terminationGracePeriodSeconds": 86_400}})).await?;
+    s.create(pinned(s, "urgent", &node, 2).await?.with(class("urgent"))).await?;
+    until_evicted(s, &["slow"]).await?;
+    let slow = s.pods().get("slow").await?;
+    s.waiting("urgent", "WaitingForVictims", &[text(&slow["metadata"]["deletionTimestamp"])]).await?;
+    barrier(s).await?;
+    assert!(!is_evicted(&s.pods().get("quick").await?));
+    s.pods().delete("slow").await?;
+    until_evicted(s, &["quick"]).await
+}
+
 async fn a_refusal_leads_to_other_victims(s: &Sandbox, _: &Context) -> Result<()> {
     let node = s.add_node("a", gpus(3)).await?;
     run(s, "second-choice", &node, class("middling")).await?;
@@ -143,8 +197,7 @@ async fn a_refusal_leads_to_other_victims(s: &Sandbox, _: &Context) -> Result<()
         let status = json!({"code": 429, "message": "Cannot evict pod as it would violate the pod's disruption budget."});
         json!({"allowed": request["name"] != "shielded", "status": status})
     };
-    let policy =
-        OtherWebhook::start(s, "Validating", OtherWebhook::on("CREATE", "pods/eviction"), answer).await?;
+    let policy = OtherWebhook::start(s, "Validating", on_evictions(s), answer).await?;
     s.create(pinned(s, "urgent", &node, 2).await?.with(class("urgent"))).await?;
     until_evicted(s, &["low", "second-choice"]).await?;
     assert!(!is_evicted(&s.pods().get("shielded").await?));

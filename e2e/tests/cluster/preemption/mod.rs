@@ -1,15 +1,17 @@
 //! Preemption and saving up, beside a kube-scheduler whose own pods wait for the same GPUs.
 
 mod evicting;
+mod jobs;
 mod kills;
 mod saving;
+mod tenants;
 
 use anyhow::Result;
 use claimant_e2e::objects::{With, name_of, object, pod, template};
 use claimant_e2e::process::free_port;
 use claimant_e2e::{
-    Claimant, ControlPlane, Endpoint, Launch, OverlapWatcher, Reply, SYSTEM_NAMESPACE, Sandbox, Setup,
-    repository, run_in_turn, run_scenarios, text,
+    Claimant, ControlPlane, Endpoint, Launch, OtherWebhook, OverlapWatcher, Reply, SYSTEM_NAMESPACE, Sandbox,
+    Setup, repository, run_in_turn, run_scenarios, text,
 };
 use serde_json::{Value, json};
 
@@ -40,10 +42,11 @@ async fn beside_kube_scheduler() -> Result<()> {
     let launch = Launch::placing(&plane).await?.flags([format!("--api-listen=127.0.0.1:{port}")]);
     let mut context = Context { launch, api: Endpoint::plain(port)?, claimant: None };
     context.claimant = Some(context.preempting().start().await?);
-    run_scenarios(&plane.api, &context, evicting::scenarios()).await?;
+    let together = [evicting::scenarios(), jobs::scenarios(), tenants::scenarios()];
+    run_scenarios(&plane.api, &context, together.into_iter().flatten().collect()).await?;
     context.claimant = None;
-    run_in_turn(&plane.api, &context, kills::scenarios().into_iter().chain(saving::scenarios()).collect())
-        .await?;
+    let in_turn = [kills::scenarios(), jobs::with_kills(), saving::scenarios()];
+    run_in_turn(&plane.api, &context, in_turn.into_iter().flatten().collect()).await?;
     overlaps.ensure_clean().await.map(drop)
 }
 
@@ -70,6 +73,10 @@ async fn pinned(s: &Sandbox, name: &str, node: &str, count: usize) -> Result<Val
 /// Runs a pod with one GPU, as a kubelet would. It stays for its grace period once it is evicted.
 async fn run(s: &Sandbox, name: &str, node: &str, more: Value) -> Result<()> {
     s.serve(pod(name).on(node).template("gpu").with(more)).await?;
+    start(s, name).await
+}
+
+async fn start(s: &Sandbox, name: &str) -> Result<()> {
     s.pods()
         .patch_status(name, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))
         .await
@@ -85,6 +92,12 @@ async fn rivals(s: &Sandbox, count: usize) -> Result<Sandbox> {
     let was_tried = |pod: &Value| pod["status"]["conditions"].to_string().contains("Unschedulable");
     rivals.pods().until_all("kube-scheduler to try its pods", |pods| pods.iter().all(was_tried)).await?;
     Ok(rivals)
+}
+
+/// The entry of a webhook that is asked about each eviction in the sandbox.
+fn on_evictions(s: &Sandbox) -> Value {
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": s.name}});
+    OtherWebhook::on("CREATE", "pods/eviction").with(json!({"namespaceSelector": here}))
 }
 
 async fn bound_among(s: &Sandbox) -> Result<usize> {

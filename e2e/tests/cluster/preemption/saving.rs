@@ -5,11 +5,17 @@ use claimant_e2e::objects::{With, gpus, template};
 use claimant_e2e::{OptIn, Sandbox, Scenario, scenarios};
 use serde_json::json;
 
-use super::{Context, bound_among, pinned, rivals, run, until_evicted, until_no_placeholder, until_saved};
+use super::{
+    Context, bound_among, class, pinned, rivals, run, until_evicted, until_no_placeholder, until_saved,
+};
 use crate::placing::{STOCK, gpu_pod, node_of, running};
 
 pub fn scenarios() -> Vec<Scenario<Context>> {
-    scenarios![a_large_pod_is_served_by_saving_up, a_saving_ends_with_its_time_or_its_flag]
+    scenarios![
+        a_large_pod_is_served_by_saving_up,
+        a_saving_ends_with_its_time_or_its_flag,
+        a_saving_yields_to_any_urgent_pod
+    ]
 }
 
 async fn a_large_pod_is_served_by_saving_up(s: &Sandbox, context: &Context) -> Result<()> {
@@ -48,6 +54,19 @@ async fn a_large_pod_is_served_by_saving_up(s: &Sandbox, context: &Context) -> R
     assert_eq!(node_of(&running(s, "large").await?), node);
     assert_eq!(bound_among(&rivals).await?, 1);
     until_evicted(s, &[]).await?;
+    until_no_placeholder(s).await
+}
+
+async fn a_saving_yields_to_any_urgent_pod(s: &Sandbox, context: &Context) -> Result<()> {
+    let _claimant = context.launch.clone().flags(["--save-up-after=1s"]).start().await?;
+    let node = s.add_node("a", gpus(3)).await?;
+    run(s, "holder", &node, json!({})).await?;
+    s.create(pinned(s, "large", &node, 3).await?).await?;
+    until_saved(s, 2).await?;
+    s.create(gpu_pod(s, "urgent", STOCK).with(class("urgent"))).await?;
+    running(s, "urgent").await?;
+    until_saved(s, 1).await?;
+    s.pods().delete("large").await?;
     until_no_placeholder(s).await
 }
 

@@ -1,0 +1,63 @@
+//! What a set of victims costs. A set never costs less than a part of it, which the search relies on.
+
+use std::cmp::Reverse;
+
+use super::eligibility::Eligibility;
+use crate::model::{Pod, Timestamp};
+
+/// The least is best, and an earlier field outweighs all later ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Cost {
+    /// The top priority. When saving up, how many more devices the pod needs on its node.
+    pub level: i64,
+    /// Some pod may take more than minutes to stop.
+    pub is_slow: bool,
+    pub pods: usize,
+    pub room: Room,
+    /// When the oldest pod was created.
+    pub age: Reverse<Timestamp>,
+}
+
+/// What a large pod of the preemptor's priority could have had on the preemptor's nodes: the devices that are free, or
+/// held at a lower priority. The less, the more is left to such pods elsewhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Room {
+    /// The nodes on which that is every device.
+    pub whole_nodes: usize,
+    pub devices: usize,
+}
+
+impl Room {
+    pub const NONE: Self = Self { whole_nodes: 0, devices: 0 };
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { whole_nodes: self.whole_nodes + other.whole_nodes, devices: self.devices + other.devices }
+    }
+}
+
+impl Cost {
+    pub const NOTHING: Self =
+        Self { level: i64::MIN, is_slow: false, pods: 0, room: Room::NONE, age: Reverse(Timestamp::MAX) };
+
+    /// Priorities up to `floor` count alike.
+    pub fn of(pod: &Pod, floor: i64, eligibility: &Eligibility) -> Self {
+        let level = if eligibility.evicts() { floor.max(eligibility.priority_of(pod).into()) } else { floor };
+        Self {
+            level,
+            is_slow: eligibility.is_slow(pod),
+            pods: 1,
+            room: Room::NONE,
+            age: Reverse(pod.created),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            level: self.level.max(other.level),
+            is_slow: self.is_slow || other.is_slow,
+            pods: self.pods + other.pods,
+            room: self.room.plus(other.room),
+            age: self.age.max(other.age),
+        }
+    }
+}
