@@ -6,7 +6,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
-use claimant::scoring::Query;
+use claimant::scheduler::Query;
 use serde_json::{Value, json};
 use world::*;
 

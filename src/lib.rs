@@ -7,7 +7,7 @@
 #[doc(hidden)]
 pub mod allocator;
 #[doc(hidden)]
-pub mod fit;
+pub mod claims;
 #[doc(hidden)]
 pub mod fragmentation;
 #[doc(hidden)]
@@ -15,25 +15,21 @@ pub mod ledger;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
-pub mod placement;
+pub mod reconcile;
 #[doc(hidden)]
-pub mod plan;
-#[doc(hidden)]
-pub mod preemption;
-#[doc(hidden)]
-pub mod scoring;
+pub mod scheduler;
 #[doc(hidden)]
 pub mod selector;
 #[doc(hidden)]
 pub mod wire;
 
 mod api;
-mod census;
 mod cli;
 mod cluster;
 mod controller;
 mod guard;
 mod input;
+mod report;
 mod server;
 
 pub use cli::main;

@@ -15,7 +15,7 @@ mod budget;
 mod diagnosis;
 mod error;
 mod filter;
-mod placement;
+mod preference;
 mod problem;
 mod result;
 mod search;
@@ -118,7 +118,7 @@ fn decide(
 ) -> Result<Result<Vec<Allocation>, Diagnosis>, Halt> {
     let mut search = Search::new(options.budget);
     let problem = Problem::new(view, demands, &options, selectors, &mut search.budget)?;
-    if let Some(picks) = placement::place(&problem, options, selectors, &mut search)? {
+    if let Some(picks) = preference::place(&problem, options, selectors, &mut search)? {
         return Ok(Ok(result::allocations(&problem, picks)?));
     }
     match problem.deferred_error() {

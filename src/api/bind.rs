@@ -18,8 +18,8 @@ use crate::{
     cluster::{CallError, Leader},
     ledger::Binding,
     model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
-    plan::{BindRequest, Goal, VictimCall},
-    scoring::{Filter, RefusalReason},
+    reconcile::{BindRequest, Goal, VictimCall},
+    scheduler::{Filter, RefusalReason},
     wire::{self, Source},
 };
 

@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     model::{NodeName, PodKey},
-    scoring::Candidate,
+    scheduler::Candidate,
 };
 
 /// A bind follows its scores within milliseconds, or not at all.

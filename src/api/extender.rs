@@ -16,10 +16,10 @@ use super::{
     snapshot::{decode_pod, needs_of, rank_feasible},
 };
 use crate::{
-    fit::Needs,
+    claims::Needs,
     ledger::Ledger,
     model::{ClaimKey, Name, NodeName, PodKey, Uid},
-    scoring::{Refusal, RefusalReason},
+    scheduler::{Refusal, RefusalReason},
     wire::{AtMost, AtMostEntries},
 };
 

@@ -29,7 +29,7 @@ use self::{expected_pods::ExpectedPods, failure::Failure, waking::RefusedPods};
 use crate::{
     controller::{Handle, Tasks},
     model::Kind,
-    scoring::Snapshot,
+    scheduler::Snapshot,
     server::MemoryBudget,
 };
 

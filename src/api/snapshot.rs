@@ -9,9 +9,9 @@ use super::{
     failure::{Failure, check_pod_key, pod_size},
 };
 use crate::{
-    fit::Needs,
+    claims::Needs,
     model::{NodeName, Pod},
-    scoring::{Checks, Query, Ranking, RefusalReason, Snapshot},
+    scheduler::{Checks, Query, Ranking, RefusalReason, Snapshot},
     wire::{self, Detail},
 };
 

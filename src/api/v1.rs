@@ -23,8 +23,7 @@ use super::{
 };
 use crate::{
     model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Reason, Uid},
-    placement::Obstacle,
-    scoring::{Query, Ranking, Refusal, Snapshot},
+    scheduler::{Obstacle, Query, Ranking, Refusal, Snapshot},
     server::{Charge, MemoryBudget},
     wire::AtMost,
 };

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::Reason,
-    scoring::{Filter, RefusalReason},
+    scheduler::{Filter, RefusalReason},
 };
 
 const ERROR: u8 = 1;

@@ -15,12 +15,12 @@ use tracing::{debug, warn};
 
 use super::Api;
 use crate::{
+    claims::Needs,
     cluster::CallError,
     controller::Stop,
-    fit::Needs,
     ledger::{Cursor, Ledger},
     model::{NodeName, Pod, PodKey, Timestamp, Uid},
-    scoring::{Checks, Generation, Query, Snapshot, fingerprint},
+    scheduler::{Checks, Generation, Query, Snapshot, fingerprint},
     wire,
 };
 

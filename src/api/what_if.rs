@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{bind::PodName, failure::Failure};
 use crate::{
-    fit::{Needs, Verdict},
+    claims::{Needs, Verdict},
     model::{Name, NodeName, Pod, Reason, Timestamp, Uid},
-    placement::{Candidates, Obstacle, Placed, PlacementRequest},
-    preemption::{Nodes, Preemption, Rules, after_evicting, choose_victims},
-    scoring::{Query, Refusal, RefusalReason, Snapshot},
+    scheduler::{
+        Candidates, Obstacle, Placed, PlacementRequest, Query, Refusal, RefusalReason, Snapshot,
+        victims::{Nodes, Preemption, Rules, after_evicting, choose_victims},
+    },
 };
 
 pub(super) const MAX_ABSENT: usize = 16_384;

@@ -7,11 +7,13 @@ use serde::Serialize;
 use super::page::{counted, some_of};
 use crate::{
     allocator::Diagnosis,
-    fit::{Grant, Misfit, Needs, OwnClaims, Verdict},
+    claims::{Grant, Misfit, Needs, OwnClaims, Verdict},
     ledger::{Ledger, NodeView},
     model::{Allocation, Cause, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
-    placement::{Assignment, Candidates, Obstacle, PlacementRequest, Target, group_rules, place_enough},
-    scoring::{Query, Ranking, Snapshot},
+    scheduler::{
+        Assignment, Candidates, Obstacle, PlacementRequest, Query, Ranking, Snapshot, Target, group_rules,
+        place_enough,
+    },
 };
 
 /// Where a pod goes and what it gets there, or why it goes nowhere.

@@ -6,12 +6,12 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::{
-    census::held_since,
     ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
     model::{
         Attribute, Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, PodKey, Quantity,
         Reach, Requirement, Scalar, Slice, Timestamp,
     },
+    report::census::held_since,
     selector::{SelectorSet, Selectors, Tainter},
 };
 

@@ -17,7 +17,7 @@ use crate::{
     input::{Details, Extras, PodDetails, Unlisted},
     ledger::Ledger,
     model::{Kind, Pod, PodKey},
-    scoring::Scorer,
+    scheduler::Scorer,
     wire::{self, Detail, Resource, Source},
 };
 

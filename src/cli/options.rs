@@ -11,7 +11,7 @@ use crate::{
     allocator::Placement,
     cluster::Connection,
     input,
-    scoring::{Config, Scorer},
+    scheduler::{Config, Scorer},
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]

@@ -20,8 +20,8 @@ use crate::{
     cluster::{Addresses, Connection},
     controller::{self, Handle, Leadership, Tasks},
     guard::{self, Guard, GuardOptions},
-    plan::{Creation, PlacingSettings, SavingSettings, Settings},
-    scoring::Config,
+    reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
+    scheduler::Config,
     server,
     wire::Detail,
 };

@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use super::world::World;
 use crate::{
-    fit::{Misfit, Needs},
+    claims::{Misfit, Needs},
     model::{Cause, Name, NodeName, Pod, PodKey, Timestamp},
-    placement::place_enough,
-    preemption::{Nodes, Preemption, Rules, after_evicting, choose_victims},
-    scoring::{Checks, Query, Snapshot},
+    scheduler::{
+        Checks, Query, Snapshot, place_enough,
+        victims::{Nodes, Preemption, Rules, after_evicting, choose_victims},
+    },
 };
 
 #[derive(clap::Args)]

@@ -9,7 +9,7 @@ use crate::{
     input::{self, Extras, PodDetails, Unlisted},
     ledger::Ledger,
     model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
-    scoring::{Scorer, Snapshot},
+    scheduler::{Scorer, Snapshot},
     selector::Selectors,
     wire::{Interner, Source},
 };

@@ -7,10 +7,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Handle;
 use crate::{
     allocator::{Budget, Options},
+    claims::{Needs, fit, needs_devices},
     cluster::Raw,
-    fit::{Needs, fit, needs_devices},
     model::{Cause, Kind, NodeName, PodKey, Timestamp, Uid},
-    plan::{BindRequest, BindingCheck},
+    reconcile::{BindRequest, BindingCheck},
     wire::{self, Detail},
 };
 

@@ -11,10 +11,10 @@ use tracing::warn;
 
 use super::{Stop, handle::Handle, writer};
 use crate::{
-    fit::{BrokenDevice, DeviceHealth, Problem},
+    claims::{BrokenDevice, DeviceHealth, Problem},
     ledger::Ledger,
     model::{Claim, ObjectKey, Pod, Uid, Write, printable},
-    plan::{Reply, State},
+    reconcile::{Reply, State},
 };
 
 const INTERVAL: Duration = Duration::from_secs(2);

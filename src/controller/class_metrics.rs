@@ -6,12 +6,12 @@ use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::device_time::OTHER;
 use crate::{
-    census::{ClassCensus, classes_wanted},
     fragmentation::Mix,
     ledger::Ledger,
     model::{ObjectKey, PodKey},
-    plan::Settings,
-    scoring::Snapshot,
+    reconcile::Settings,
+    report::census::{ClassCensus, classes_wanted},
+    scheduler::Snapshot,
 };
 
 /// Further classes, and further drivers, are counted as [`OTHER`].

@@ -17,7 +17,7 @@ use super::{Handle, Stop, Tasks, writer};
 use crate::{
     allocator::Budget,
     model::{Name, Timestamp, Uid},
-    plan::{Clock, Decision, RoundRobin, Turn},
+    reconcile::{Clock, Decision, RoundRobin, Turn},
 };
 
 /// The turns that need the full budget.

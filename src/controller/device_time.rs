@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    census::DeviceCount,
     model::{ClassName, Moment, Name},
+    report::census::DeviceCount,
 };
 
 /// Further pairs of namespace and class are counted under [`OTHER`].

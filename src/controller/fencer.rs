@@ -10,7 +10,7 @@ use super::{Handle, Stop, writer};
 use crate::{
     cluster::Raw,
     model::{Claim, ClaimKey, Kind, Version, Write},
-    plan::Reply,
+    reconcile::Reply,
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);

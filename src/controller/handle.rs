@@ -24,7 +24,7 @@ use crate::{
     fragmentation::Learner,
     ledger::Ledger,
     model::{Allocation, Cause, Claim, Moment, Reason, Version},
-    plan::{Admission, AttemptId, BindRequest, BindResult, Settings, State, VictimCall},
+    reconcile::{Admission, AttemptId, BindRequest, BindResult, Settings, State, VictimCall},
     selector::Selectors,
     wire::Apis,
 };

@@ -16,7 +16,7 @@ use super::{Handle, Stop, Tasks};
 use crate::{
     cluster::{Addresses, Election, Leader, LeaseEvent},
     model::Moment,
-    plan::FenceScope,
+    reconcile::FenceScope,
 };
 
 const TOPIC: &str = "lease";

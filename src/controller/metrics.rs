@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use crate::plan::Reply;
+use crate::reconcile::Reply;
 
 pub(super) type Labels<const N: usize> = [(&'static str, &'static str); N];
 

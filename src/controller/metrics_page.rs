@@ -10,7 +10,7 @@ use prometheus_client::{
 
 use super::{Handle, metrics::Labels};
 use crate::{
-    fit::{DeviceHealth, Problem},
+    claims::{DeviceHealth, Problem},
     ledger::{Balance, DeviceState, Ledger},
     model::{Name, Reason},
     selector::{Selectors, Tainter},

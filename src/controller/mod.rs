@@ -1,4 +1,4 @@
-//! The shell around [`crate::plan::State`]: it feeds in the watches, and carries out the plans.
+//! The shell around [`crate::reconcile::State`]: it feeds in the watches, and carries out the plans.
 //!
 //! ```text
 //! watches ──> State <── settle ── writer ──> API server

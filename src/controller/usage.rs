@@ -6,9 +6,9 @@ use tracing::info;
 
 use super::device_time::DeviceTime;
 use crate::{
-    census::{DeviceCount, Holding, held_since, holdings},
     ledger::Ledger,
     model::{Allocation, Claim, ClaimKey, ClassName, Moment, Timestamp, Uid, printable, whole_seconds},
+    report::census::{DeviceCount, Holding, held_since, holdings},
 };
 
 /// Every replica keeps it, so that a new leader knows when an allocation began. Only the leader logs.

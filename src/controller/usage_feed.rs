@@ -2,9 +2,9 @@
 
 use super::{Handle, device_time::DeviceTime, usage::Seen};
 use crate::{
-    census::holdings,
     model::{Object, ObjectKey, Timestamp},
-    plan::Event,
+    reconcile::Event,
+    report::census::holdings,
 };
 
 impl Handle {

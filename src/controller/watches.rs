@@ -8,7 +8,7 @@ use super::{Handle, Stop};
 use crate::{
     cluster::{CallError, Change, Raw},
     model::{Kind, Object, ObjectKey, Phase, Pod, Version, printable},
-    plan::Event,
+    reconcile::Event,
     wire::{self, Detail, Interner, Source},
 };
 

@@ -8,7 +8,7 @@ use super::Handle;
 use crate::{
     cluster::{CallError, Raw, SLOW_WRITE_TIMEOUT},
     model::{Kind, Object, PodGroupKey, Write},
-    plan::{Action, Reply},
+    reconcile::{Action, Reply},
     wire::{self, Detail, ProtobufWrite, Request},
 };
 

@@ -31,7 +31,7 @@ use crate::{
     cluster::CallError,
     controller::Stop,
     model::{Cause, Kind, Reason},
-    plan::FenceScope,
+    reconcile::FenceScope,
     wire::Source,
 };
 

@@ -10,8 +10,8 @@ use super::{
     call::{Call, Verdict},
 };
 use crate::{
+    claims::needs_devices,
     cluster::{Addresses, Leader},
-    fit::needs_devices,
     model::printable,
     wire::{NewBinding, ReviewError, ReviewId},
 };

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::{CallError, retry_delays},
     controller::{Handle, Leadership, Stop},
-    plan::{FenceScope, REQUEST_LIFETIME},
+    reconcile::{FenceScope, REQUEST_LIFETIME},
 };
 
 /// How long other allocators' caches get to show our last allocation.

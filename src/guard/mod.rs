@@ -27,8 +27,10 @@ mod secret;
 mod standing;
 mod verdicts;
 
-use std::io;
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    io,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 pub use disarming::disarm_leftover;
 pub use ignored_labels::IgnoredLabel;

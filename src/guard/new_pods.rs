@@ -9,9 +9,9 @@ use super::{
     configuration::Webhook,
 };
 use crate::{
-    fit::needs_devices,
+    claims::needs_devices,
     model::{NodeName, PINNED_NODE_ANNOTATION, PLACED_ANNOTATION, SCHEDULER_NAME},
-    plan::State,
+    reconcile::State,
     wire::{NewPod, PodChange, ReviewError},
 };
 

@@ -10,10 +10,10 @@ use tracing::info;
 
 use super::{Guard, configuration::VALIDATING};
 use crate::{
+    claims::{BrokenDevice, DeviceHealth},
     cluster::{CallError, Raw},
-    fit::{BrokenDevice, DeviceHealth},
     model::{Allocation, Consumer, Kind, Name, NodeName, printable},
-    plan::{Admission, Denial},
+    reconcile::{Admission, Denial},
     wire::{self, Detail, ReviewError, Source, Update},
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use claimant::{
     model::NodeName,
-    scoring::{Candidate, Query, Ranking},
+    scheduler::{Candidate, Query, Ranking},
 };
 use fastrand::Rng;
 use serde_json::{Value, json};

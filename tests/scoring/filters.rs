@@ -1,4 +1,4 @@
-use claimant::scoring::{Checks, Filter, Query};
+use claimant::scheduler::{Checks, Filter, Query};
 use serde_json::{Value, json};
 
 use crate::world::*;

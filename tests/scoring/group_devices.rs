@@ -1,6 +1,6 @@
 //! Groups whose pods take partitions or shares of devices.
 
-use claimant::placement::Obstacle;
+use claimant::scheduler::Obstacle;
 use fastrand::Rng;
 use serde_json::{Value, json};
 

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use claimant::{
     model::GroupTopology,
-    placement::{Candidates, Obstacle, Placed, PlacementRequest},
-    scoring::Query,
+    scheduler::{Candidates, Obstacle, Placed, PlacementRequest, Query},
 };
 use serde_json::{Value, json};
 

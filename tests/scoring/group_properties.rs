@@ -1,6 +1,6 @@
 //! The search for a group against brute force, and on packings that are known to exist or not to.
 
-use claimant::{model::GroupTopology, placement::Obstacle};
+use claimant::{model::GroupTopology, scheduler::Obstacle};
 use fastrand::Rng;
 
 use crate::group_model::{Case, Machine, Worker};

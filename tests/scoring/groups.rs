@@ -1,8 +1,7 @@
 use std::sync::atomic::AtomicBool;
 
-use claimant::{
-    placement::{Candidates, PlacementRequest, PlacementResult},
-    scoring::{GroupRules, Query, Ranking, Unplaced},
+use claimant::scheduler::{
+    Candidates, GroupRules, PlacementRequest, PlacementResult, Query, Ranking, Unplaced,
 };
 use serde_json::{Value, json};
 

@@ -3,11 +3,12 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use claimant::{
-    fit::Needs,
+    claims::Needs,
     model::{Kind, ObjectKey, Reason},
-    placement::{Candidates, PlacementRequest, PlacementResult},
-    preemption::{Nodes, check_victims, choose_victims},
-    scoring::Query,
+    scheduler::{
+        Candidates, PlacementRequest, PlacementResult, Query,
+        victims::{Nodes, check_victims, choose_victims},
+    },
 };
 use fastrand::Rng;
 use serde_json::{Value, json};

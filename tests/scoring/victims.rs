@@ -3,10 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use claimant::{
-    fit::Needs,
+    claims::Needs,
     model::{Cause, ClaimKey, FINALIZER, NodeName, Pod, PodKey, Timestamp},
-    preemption::{Method, Nodes, Rules, after_leaving, check_victims, choose_victims},
-    scoring::Query,
+    scheduler::{
+        Query,
+        victims::{Method, Nodes, Rules, after_leaving, check_victims, choose_victims},
+    },
 };
 use serde_json::{Value, json};
 

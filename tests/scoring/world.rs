@@ -4,12 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use claimant::{
     allocator::Placement,
-    fit::{Grant, Needs},
+    claims::{Grant, Needs},
     fragmentation::Learner,
     ledger::{Binding, Ledger},
     model::{Claim, Consumer, Kind, Object, ObjectKey, Phase, Pod},
-    placement::{Assignment, Candidates, PlacementRequest},
-    scoring::{Config, Query, Ranking, Scorer, Snapshot},
+    scheduler::{Assignment, Candidates, Config, PlacementRequest, Query, Ranking, Scorer, Snapshot},
     selector::Selectors,
     wire::{self, Detail},
 };

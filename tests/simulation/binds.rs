@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use claimant::plan::{AttemptId, BindRequest, BindResult, Goal, State};
+use claimant::reconcile::{AttemptId, BindRequest, BindResult, Goal, State};
 
 use crate::world::World;
 

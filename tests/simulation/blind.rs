@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use claimant::{
     model::{MODE_LABEL, Moment, NodeName, Pod, PodKey, Timestamp, Uid, Write},
-    plan::{AttemptId, BindingCheck},
+    reconcile::{AttemptId, BindingCheck},
 };
 
 use crate::{

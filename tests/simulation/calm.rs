@@ -2,7 +2,7 @@
 
 use claimant::{
     model::{Phase, Pod, Source},
-    plan::{BindRequest, Goal},
+    reconcile::{BindRequest, Goal},
 };
 
 use crate::{

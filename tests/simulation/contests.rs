@@ -5,7 +5,7 @@ use std::sync::Arc;
 use claimant::{
     ledger::Binding,
     model::{Entry, NodeName, OptIn, Phase, Pod, PodKey, Reason, Source, Unbound},
-    plan::VictimCall,
+    reconcile::VictimCall,
 };
 
 use crate::{

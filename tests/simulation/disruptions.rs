@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use claimant::{
     ledger::Binding,
     model::{Claim, JobTracking, Phase, Pod, PodKey, Timestamp, Uid},
-    plan::{BindRequest, Goal, Reply, VictimCall},
+    reconcile::{BindRequest, Goal, Reply, VictimCall},
 };
 
 use crate::{server::PROTECTED, verdict::is_served, world::World};

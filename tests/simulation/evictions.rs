@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 use claimant::{
     ledger::Ledger,
     model::{Claim, JobTracking, Means, NodeName, Nomination, Pod, Source, Timestamp, Uid, Victim, Write},
-    plan::Action,
+    reconcile::Action,
 };
 
 use crate::{

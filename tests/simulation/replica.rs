@@ -9,7 +9,7 @@ use std::{
 use claimant::{
     allocator::{Budget, Placement},
     model::{Allowance, JobTracking, Kind, Moment, NodeName, Object, ObjectKey, Timestamp},
-    plan::{
+    reconcile::{
         Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, PlacingSettings,
         RoundRobin, SavingSettings, Settings, State, Turn, VictimCall,
     },

@@ -8,7 +8,7 @@ use claimant::{
         FINALIZER, JobTracking, Kind, Labels, Namespace, NodeName, Object, ObjectKey, Operator, Owner,
         PLACEHOLDER_REQUEST, Pod, PodKey, Purpose, Requirement, Uid, Version, Write,
     },
-    plan::{Event, Reply},
+    reconcile::{Event, Reply},
 };
 
 use crate::hardware::{self, Hardware};

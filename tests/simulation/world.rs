@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use claimant::{
     model::{Claim, ClaimKey, Kind, Moment, Phase, Pod, Write},
-    plan::{Action, Admission, FenceScope, Reply},
+    reconcile::{Action, Admission, FenceScope, Reply},
     selector::Selectors,
 };
 use fastrand::Rng;

@@ -3,7 +3,7 @@
 use super::{Conflict, ConstraintReport, Limit, request_id};
 use crate::allocator::{
     budget::{Budget, Exhausted},
-    placement::satisfy,
+    preference::satisfy,
     problem::{Dimension, DimensionId, MatchId, NeedId, Problem},
     search::{Search, scarce},
     state::State,

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::quota;
 use crate::{
+    claims::{Needs, needs_devices},
     cli::{
         page::{counted, some_of},
         status::installation::{GuardState, Leader, LeaderState},
         world::World,
     },
-    fit::{Needs, needs_devices},
     guard::Registration,
     input::{Controller, FAILED_CREATE, FAILED_PREPARE, WorkloadKind},
     model::{Kind, Object, PLACEMENT_GATE, Pod, Reason, Version},

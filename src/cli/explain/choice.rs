@@ -1,9 +1,9 @@
 //! Says in a line why the best node of a ranking came before the next.
 
 use crate::{
-    fit::Needs,
+    claims::Needs,
     fragmentation::Waste,
-    scoring::{Candidate, Query, Ranking, Snapshot},
+    scheduler::{Candidate, Query, Ranking, Snapshot},
 };
 
 pub fn why_best(snapshot: &Snapshot, needs: &Needs, query: Query, ranking: &Ranking) -> Option<String> {

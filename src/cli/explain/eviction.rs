@@ -5,15 +5,17 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
+    claims::{Misfit, Needs, Verdict},
     cli::{
         page::{counted, some_of},
         what_if::{Victim, preempt},
         world::World,
     },
-    fit::{Misfit, Needs, Verdict},
     model::{NodeName, Pod, Reason},
-    placement::gang_of,
-    preemption::{Preemption, Rules},
+    scheduler::{
+        gang_of,
+        victims::{Preemption, Rules},
+    },
 };
 
 const NAMED_VICTIMS: usize = 16;

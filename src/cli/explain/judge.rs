@@ -8,10 +8,10 @@ use super::{
     report::{Report, State},
 };
 use crate::{
+    claims::Needs,
     cli::{live::Gap, world::World},
-    fit::Needs,
     model::{Kind, NodeName, Pod},
-    preemption::Rules,
+    scheduler::victims::Rules,
 };
 
 pub struct Judge<'a> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    fit::{Needs, Supply},
+    claims::{Needs, Supply},
     model::{Amount, Pod, Quantity, Resources},
 };
 

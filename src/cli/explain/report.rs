@@ -10,20 +10,19 @@ use std::{
 use serde::Serialize;
 
 use crate::{
+    claims::{DeviceHealth, Need, Needs, Supply},
     cli::{
         answer::{Answer, Decision, GrantedClaim, GroupDecision, NodeDiagnosis, Outcome},
         live::Gap,
         page::{counted, some_of},
         world::World,
     },
-    fit::{DeviceHealth, Need, Needs, Supply},
     model::{
         Alternative, Amount, Condition, Constraint, ConstraintKind, DeviceResult, GroupKey, Kind, Name,
         NodeName, Phase, Pod, Toleration,
     },
-    placement::gang_of,
-    plan::serving_order,
-    scoring::{Query, Ranking},
+    reconcile::serving_order,
+    scheduler::{Query, Ranking, gang_of},
 };
 
 #[derive(Serialize)]

@@ -11,11 +11,11 @@ use super::{
     table,
 };
 use crate::{
+    claims::{DeviceHealth, Needs},
     cli::{
         live::{Gap, show_gaps},
         page::{Page, STRONG, counted, plain, some_of, styled},
     },
-    fit::{DeviceHealth, Needs},
     model::{Name, Pod},
 };
 

@@ -15,7 +15,7 @@ use crate::{
     cluster::Connection,
     input::{Overlay, PRIORITY_CLASSES},
     model::{Kind, Object, PodKey},
-    preemption::after_evicting,
+    scheduler::victims::after_evicting,
     wire::{self, Detail, Source},
 };
 

@@ -20,14 +20,13 @@ use super::{
     world::World,
 };
 use crate::{
+    claims::Needs,
     cli::answer::Failure,
     cluster::Connection,
-    fit::Needs,
     fragmentation::Breakdown,
     model::{Cause, Kind, Name, NodeName, Reason},
-    placement::{Assignment, gang_of},
-    plan::DryRun,
-    scoring::{Query, Snapshot},
+    reconcile::DryRun,
+    scheduler::{Assignment, Query, Snapshot, gang_of},
 };
 
 const EXAMPLES: &str = "\

@@ -21,9 +21,9 @@ use super::{
     world::{Objects, World},
 };
 use crate::{
-    census::{ClassCensus, DeviceCount, holdings, largest_pod},
     guard::{IgnoredLabel, Registration},
     model::{ClassName, Kind, Name},
+    report::census::{ClassCensus, DeviceCount, holdings, largest_pod},
     wire::{self, Detail, Source},
 };
 

@@ -11,9 +11,9 @@ use super::{
     waiting::WaitingPod,
 };
 use crate::{
-    census::DeviceCount,
     cli::page::{BAD, Cell, FAINT, GOOD, PLAIN, Page, WARY, age, counted, plain, some_of, styled},
     model::{Timestamp, abridged},
+    report::census::DeviceCount,
 };
 
 const COLUMNS: usize = 80;

@@ -5,10 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use serde::Serialize;
 
 use crate::{
+    claims::{Needs, needs_devices},
     cli::{answer::Decision, live::Gap, world::World},
-    fit::{Needs, needs_devices},
     model::{Kind, Name, NodeName, Pod, Timestamp},
-    scoring::Query,
+    scheduler::Query,
 };
 
 /// Trying a pod on every node is dear, so no more kinds of pod than this are tried.

@@ -1,0 +1,91 @@
+//! The next step for a gated or deferred pod that is not getting its devices: it waits, or it is let go.
+
+use std::time::Duration;
+
+use super::{
+    Action, Premise, report,
+    step::{PodInput, Progress, Step},
+    treatment::Treatment,
+    unbound::ABANDONED,
+    unbound_input::{HeldBack, Outcome},
+};
+use crate::{
+    claims::{Misfit, Verdict},
+    model::{Cause, Narrowing, OptIn, PlacedOn, Reason, Write},
+};
+
+pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
+    let needs = &input.needs;
+    let pod = &needs.pod;
+    let HeldBack { treatment, outcome, is_on, ungate_after } = held_back;
+    let free = |opt_in, write| {
+        let premise = (*is_on && pod.unbound().deferred_to.is_some() == (opt_in == OptIn::DeferPinned))
+            .then(|| Premise::OptedOut(pod.key.namespace.clone(), opt_in));
+        Step { actions: vec![Action { write, premise }], ..Step::default() }
+    };
+    let has_reservation = needs.claims().chain(&needs.surplus).any(|claim| {
+        claim.lists(pod) || input.members.as_ref().is_some_and(|members| members.undo(claim).is_some())
+    });
+    match (treatment, outcome) {
+        // What a failed attempt or an earlier leader reserved stays with the pod if it can be placed there.
+        (Treatment::Place | Treatment::Defer(_), None) => Step::working(Vec::new()),
+        // As a placement that has expired, so that it is given back in the same way. No earlier write can lift the gate then.
+        (Treatment::Place | Treatment::Ungate, _) if has_reservation => Step::new(
+            Progress::Working,
+            [Write::Place { pod: pod.clone(), placed: Some(PlacedOn::default()) }],
+        ),
+        // The mark makes any Binding of ours that is still under way fail.
+        (Treatment::Defer(_), _) if has_reservation => {
+            Step::new(Progress::Working, [Write::Mark { pod: pod.clone(), mark: Some(ABANDONED.into()) }])
+        }
+        // An earlier leader's write could still reserve for the pod, and nothing would show whose that is.
+        (Treatment::Ungate, _) | (_, Some(Outcome::LeftToScheduler(..))) if !input.fenced => Step::default(),
+        (Treatment::Bind(node), _) => {
+            free(OptIn::DeferPinned, Write::Bind { pod: pod.clone(), node: node.clone() })
+        }
+        (Treatment::Ungate, _) => match report::retract(input) {
+            Some(retract) => free(OptIn::Place, retract),
+            None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
+        },
+        (_, Some(Outcome::LeftToScheduler(narrowing, cause))) => leave(input, narrowing, cause.clone()),
+        (_, Some(Outcome::Waits(cause))) => wait(
+            input,
+            cause,
+            ungate_after
+                .filter(|_| *treatment == Treatment::Place && input.awaited.is_none() && fits_nowhere(cause)),
+        ),
+    }
+}
+
+/// Whether another node could help.
+fn fits_nowhere(cause: &Cause) -> bool {
+    Misfit::from(cause.clone()).verdict != Verdict::Error
+        && !matches!(cause.reason, Reason::GroupIncomplete | Reason::GuardMissing)
+}
+
+fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step {
+    match ungate_after.and_then(|limit| report::time_left_of(limit, input)) {
+        Some(Duration::ZERO) => {
+            let message = format!(
+                "The gate is lifted, because the pod has waited for --ungate-after. {}",
+                cause.message
+            );
+            leave(input, &Narrowing::default(), Cause::new(Reason::LeftToScheduler, message))
+        }
+        left => {
+            let mut step = report::told(input, Step::waiting(cause.clone()));
+            let pod = &input.needs.pod;
+            // Its plan has ended, and the hint would keep its room and hide it from autoscalers.
+            if step.actions.is_empty() && input.awaited.is_none() && pod.unbound().nominated.is_some() {
+                step.actions.push(Write::Nominate { pod: pod.clone(), node: None }.into());
+            }
+            Step { revisit: step.revisit.or(left), ..step }
+        }
+    }
+}
+
+fn leave(input: &PodInput, narrowing: &Narrowing, cause: Cause) -> Step {
+    let write =
+        report::tell(input, cause).unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, narrowing));
+    Step::new(Progress::Idle, [write])
+}

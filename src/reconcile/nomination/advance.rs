@@ -1,0 +1,309 @@
+//! The next step for a stored nomination.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    SavingSettings, may_save,
+    saving::allocation_of,
+    victims::Victims,
+    what_if::{assume_nominees, being_evicted, fit, nominees},
+};
+use crate::{
+    allocator::Options,
+    claims::Needs,
+    ledger::{Binding, Ledger},
+    model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Write},
+    scheduler::victims::{Method, Rules, after_leaving, check_victims, is_slow},
+    selector::Selectors,
+};
+
+/// The most results that an allocation can have.
+const MAX_RESULTS: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub claim: Arc<Claim>,
+    pub nomination: Arc<Nomination>,
+    pub ledger: Ledger,
+    pub preempts: bool,
+    pub saving: Option<SavingSettings>,
+    /// Another plan is to take its place.
+    pub is_superseded: bool,
+    /// It has made no progress for so long that it ends, with this cause.
+    pub lapse: Option<Cause>,
+    /// The pods whose eviction was lately refused, each with the API server's answer.
+    pub refused: BTreeMap<PodKey, String>,
+    /// The victims whose eviction was sent, and got no answer.
+    pub unanswered: BTreeSet<PodKey>,
+    /// The eviction of every victim has passed a dry run.
+    pub was_tried: bool,
+    /// Its victims have long been [in doubt](Stage::InDoubt).
+    pub is_out_of_patience: bool,
+    /// The nominees are getting their devices.
+    pub is_being_served: bool,
+    /// The nominees that take no write just now.
+    pub unwritable: BTreeSet<PodKey>,
+    pub options: Options<'static>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Waiting(Leavers),
+    /// A group that has lost members to the plan is evicted to the last. All else waits for that.
+    FinishingGroups,
+    /// It seems that the victims may not be evicted. One watch may only be ahead of another: a budget is charged before its
+    /// pod is seen to leave.
+    InDoubt,
+    /// Nothing keeps the nominees from their devices.
+    Ready,
+    Served,
+    Ended(Cause),
+}
+
+/// Who is on the way out, and within the grace period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leavers {
+    None,
+    /// Only pods on the nominees' nodes that are no victims of this plan.
+    Others,
+    Victims,
+}
+
+#[derive(Clone, Debug)]
+pub struct Advance {
+    pub writes: Vec<Write>,
+    pub stage: Stage,
+    /// How much is left to happen. It falls with each victim that is evicted or gone, and each nominee that has its devices.
+    pub steps_left: usize,
+}
+
+impl Input {
+    pub fn next(&self, selectors: &Selectors) -> Advance {
+        let nominees = nominees(&self.nomination, &self.ledger);
+        let (writes, stage) =
+            self.advance(&nominees, selectors).unwrap_or_else(|cause| self.end(&nominees, cause));
+        let unserved =
+            nominees.iter().filter(|binding| !Needs::of(&self.ledger, &binding.pod).are_reserved());
+        let steps_left =
+            self.victims().present().count() + self.victims().staying().count() + unserved.count();
+        Advance { writes, stage, steps_left }
+    }
+
+    pub fn victims(&self) -> Victims<'_> {
+        Victims { nomination: &self.nomination, ledger: &self.ledger }
+    }
+
+    /// The nomination's other placeholders are then deleted in their own turns.
+    fn end(&self, nominees: &[Binding], cause: Cause) -> (Vec<Write>, Stage) {
+        let hints = nominees.iter().filter(|Binding { pod, node }| {
+            pod.unbound().nominated.as_ref() == Some(node) && !self.unwritable.contains(&pod.key)
+        });
+        let cleared = hints.map(|binding| Write::Nominate { pod: binding.pod.clone(), node: None });
+        ([Write::DeleteClaim(self.claim.clone())].into_iter().chain(cleared).collect(), Stage::Ended(cause))
+    }
+
+    /// An error ends the nomination.
+    fn advance(&self, nominees: &[Binding], selectors: &Selectors) -> Result<(Vec<Write>, Stage), Cause> {
+        let Self { ledger, nomination, claim, .. } = self;
+        if let Some(cause) = &self.lapse {
+            return Err(cause.clone());
+        }
+        let mut rest = self.victims().to_finish(&self.unanswered);
+        rest.retain(|pod| self.preempts && !self.refused.contains_key(&pod.key));
+        if !rest.is_empty() {
+            return Ok((self.evictions(&rest, &rest), Stage::FinishingGroups));
+        }
+        self.check_standing(nominees)?;
+        self.check_refusals()?;
+        let is_served = |binding: &Binding| {
+            let pod = &binding.pod;
+            (pod.node.is_some() || pod.unbound().placed.is_some()) && Needs::of(ledger, pod).are_reserved()
+        };
+        let waiting: Vec<_> = nominees.iter().filter(|binding| !is_served(binding)).cloned().collect();
+        if waiting.iter().any(|Binding { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
+            return Err(Cause::unbindable("A pod has been bound to another node."));
+        }
+        let mut without_own = ledger.clone();
+        without_own.drop_nomination(claim);
+        assume_nominees(&mut without_own, nomination.priority.saturating_add(1));
+        let fits_now = match fit(&waiting, &without_own, self.options, selectors) {
+            Err(cause) if cause.reason == Reason::SearchBudgetExceeded => return Err(cause),
+            fitted => fitted.is_ok() || self.is_being_served,
+        };
+        if fits_now {
+            return Ok(self.hand_over(waiting.is_empty()));
+        }
+        if !nomination.saves_up()
+            && let Some(objection) = self.check_victims(&waiting, without_own, selectors)?
+        {
+            return if self.is_out_of_patience { Err(objection) } else { Ok((Vec::new(), Stage::InDoubt)) };
+        }
+        let due = self.victims().next(self.now);
+        let mut writes = match self.was_tried || due.is_empty() {
+            true => self.evictions(&due, &due),
+            false => self.evictions(&Vec::from_iter(self.victims().staying().cloned()), &due),
+        };
+        if writes.is_empty() {
+            writes.extend(self.save());
+        }
+        if writes.is_empty() {
+            writes.extend(self.hints(&waiting));
+        }
+        Ok((writes, Stage::Waiting(self.leavers())))
+    }
+
+    fn leavers(&self) -> Leavers {
+        let is_leaving = |pod: &&Arc<Pod>| pod.leaves_by.is_some_and(|at| self.now < at);
+        let on_its_nodes = self.nomination.pods.iter().flat_map(|nominee| self.ledger.pods_on(&nominee.node));
+        if self.victims().present().any(|pod| is_leaving(&pod)) {
+            Leavers::Victims
+        } else if on_its_nodes.filter(is_leaving).any(|pod| !is_slow(pod, self.now)) {
+            Leavers::Others
+        } else {
+            Leavers::None
+        }
+    }
+
+    /// cluster-autoscaler stops at a nominated pod whose claims it cannot find. A scheduler that has tried a pod keeps
+    /// the field for itself.
+    fn hints(&self, waiting: &[Binding]) -> impl Iterator<Item = Write> {
+        let lacks_hint = |Binding { pod, node }: &&Binding| {
+            pod.node.is_none()
+                && !pod.unschedulable
+                && pod.unbound().nominated.as_ref() != Some(node)
+                && !self.unwritable.contains(&pod.key)
+                && Needs::of(&self.ledger, pod).are_recorded()
+        };
+        let hint =
+            |Binding { pod, node }: &Binding| Write::Nominate { pod: pod.clone(), node: Some(node.clone()) };
+        waiting.iter().filter(lacks_hint).map(hint)
+    }
+
+    fn check_standing(&self, nominees: &[Binding]) -> Result<(), Cause> {
+        let Self { ledger, nomination, claim, .. } = self;
+        let lacks_a_claim = |binding: &Binding| Needs::of(ledger, &binding.pod).uncreated().next().is_some();
+        let problem = match (nomination.means, self.saving) {
+            _ if self.is_superseded => "Other victims have been chosen.",
+            _ if nominees.len() < nomination.pods.len() => "A pod has ended or is being deleted.",
+            _ if nominees.iter().any(lacks_a_claim) => "A claim of a pod has been deleted.",
+            _ if ledger.nominations().any(|(_, other)| other.displaces.contains(&claim.uid)) => {
+                "A pod that is ahead in line has taken over the devices."
+            }
+            (Means::SaveUp { .. }, None) => "--save-up-after is off.",
+            (Means::SaveUp { until, .. }, _) if until <= self.now => "The saving has timed out.",
+            (Means::SaveUp { needed, .. }, Some(saving))
+                if !may_save(nomination.place_in_line(), &claim.key, needed, saving.limit, ledger) =>
+            {
+                "Devices are being saved for pods that are ahead in line."
+            }
+            (Means::Evict, _) | (Means::Await, None) if !self.preempts => "--preemption is off.",
+            _ => return Ok(()),
+        };
+        Err(Cause::unbindable(problem))
+    }
+
+    fn check_refusals(&self) -> Result<(), Cause> {
+        let refused = self.victims().staying().find_map(|pod| Some((pod, self.refused.get(&pod.key)?)));
+        let message = match refused.filter(|_| self.nomination.means == Means::Evict) {
+            None => return Ok(()),
+            Some((pod, answer)) if pod.key.namespace == self.nomination.namespace => {
+                format!("The eviction of pod {} was refused: {answer}", pod.key.name)
+            }
+            Some(_) => "The eviction of a pod in another namespace was refused.".into(),
+        };
+        Err(Cause::new(Reason::EvictionRefused, message))
+    }
+
+    /// Fails unless the nominees still fit once the victims have gone. Returns why those may no longer be evicted, if so.
+    fn check_victims(
+        &self,
+        waiting: &[Binding],
+        mut ledger: Ledger,
+        selectors: &Selectors,
+    ) -> Result<Option<Cause>, Cause> {
+        for (other, _) in
+            self.ledger.nominations().filter(|(other, _)| self.nomination.displaces.contains(&other.uid))
+        {
+            ledger.drop_nomination(other);
+        }
+        let leaving = being_evicted(&ledger, self.now);
+        let rules = Rules {
+            now: self.now,
+            knows_every_pod: true,
+            leaving: &leaving,
+            spared: &BTreeSet::new(),
+            method: Method::Evict,
+        };
+        let victims: Vec<_> = self.victims().present().cloned().collect();
+        fit(waiting, &after_leaving(&ledger, &victims, &rules), self.options, selectors)?;
+        if self.nomination.means == Means::Evict && self.victims().staying().next().is_some() {
+            let needs: Vec<_> = waiting.iter().map(|binding| Needs::of(&ledger, &binding.pod)).collect();
+            return Ok(check_victims(&needs, &victims, &ledger, &rules).err());
+        }
+        Ok(None)
+    }
+
+    /// Dry runs for `tried`, and then the eviction of `due`. If that would cost a Job a retry, this step only sees to it
+    /// that it will not.
+    fn evictions(&self, tried: &[Arc<Pod>], due: &[Arc<Pod>]) -> Vec<Write> {
+        let Some(first) = self.nomination.pods.first() else { return Vec::new() };
+        let preemptor = self.nomination.key_of(first);
+        let evict = |pod: &Arc<Pod>, dry_run| Write::Evict {
+            pod: pod.clone(),
+            preemptor: preemptor.clone(),
+            dry_run,
+        };
+        let mut writes: Vec<_> = tried.iter().map(|pod| evict(pod, true)).collect();
+        writes.extend(
+            due.iter().filter(|pod| self.ledger.would_cost_a_retry(pod)).cloned().map(Write::Untrack),
+        );
+        if writes.len() == tried.len() {
+            writes.extend(due.iter().map(|pod| evict(pod, false)));
+        }
+        writes
+    }
+
+    /// Gives up the savings, which the nomination keeps from others until the nominees have them.
+    fn hand_over(&self, is_served: bool) -> (Vec<Write>, Stage) {
+        if is_served {
+            return (vec![Write::DeleteClaim(self.claim.clone())], Stage::Served);
+        }
+        let savings = || self.ledger.savings(&self.claim);
+        let writes = savings().filter(|claim| !claim.deleting).cloned().map(Write::DeleteClaim).collect();
+        let is_ready =
+            savings().all(|claim| claim.allocation.is_none() && self.ledger.hold(&claim.key).is_none());
+        (writes, if is_ready { Stage::Ready } else { Stage::Waiting(Leavers::None) })
+    }
+
+    /// Puts what is free into a placeholder, so that other allocators look elsewhere.
+    fn save(&self) -> Option<Write> {
+        let Self { ledger, claim, .. } = self;
+        let mut free = allocation_of(Vec::new());
+        for result in ledger.yet_to_save(&claim.key) {
+            free.devices.results.push(result.clone());
+            if !ledger.could_save(&claim.key, &free) {
+                free.devices.results.pop();
+            } else if free.results().len() == MAX_RESULTS {
+                break;
+            }
+        }
+        if free.results().is_empty() {
+            return None;
+        }
+        if let Some(empty) =
+            ledger.savings(claim).find(|saving| saving.allocation.is_none() && !saving.deleting)
+        {
+            let allocate = || Write::AllocatePlaceholder { claim: empty.clone(), allocation: Arc::new(free) };
+            return ledger.hold(&empty.key).is_none().then(allocate);
+        }
+        let placeholder = Placeholder { nomination: None, ..Placeholder::clone(claim.placeholder()?) };
+        let key = (1..)
+            .map(|serial| ledger.placeholder_key(&placeholder.uid, Some(serial)))
+            .find(|key| ledger.claim(key).is_none())?;
+        Some(Write::CreatePlaceholder { key, placeholder })
+    }
+}

@@ -1,0 +1,307 @@
+//! Makes the nomination for a pod or group that waits for room.
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use super::{
+    SavingSettings, may_save,
+    saving::{allocation_of, alternatives},
+    victims::listed,
+    what_if::{assume_nominees, being_evicted, fit},
+};
+use crate::{
+    claims::Needs,
+    ledger::{Binding, Ledger},
+    model::{
+        Cause, Claim, ClaimKey, DeviceResult, Means, Name, NodeName, Nomination, Nominee,
+        PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, whole_seconds,
+    },
+    reconcile::{
+        node_choice::{needs_to_place, unchecked},
+        serve::{set_share_ids, share_ids},
+    },
+    scheduler::{
+        Placed, Query, Snapshot, group_priority, still_needed,
+        victims::{Method, Nodes, Preemption, Rules, after_leaving, check_victims, choose_victims},
+    },
+};
+
+/// What a bind call says of its pods' victims.
+#[derive(Clone, Debug)]
+pub struct VictimCall {
+    pub pods: Vec<Binding>,
+    pub victims: Vec<Arc<Pod>>,
+    pub evict: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// A pinned or deferred pod, or the gated members of a group. Not empty.
+    pub pods: Vec<Arc<Pod>>,
+    pub call: Option<VictimCall>,
+    /// Another scheduler places the pod, so it only takes over what is saved for a lower priority.
+    pub is_foreign: bool,
+    /// None if neither evicting nor taking over a nomination can help.
+    pub method: Option<Method>,
+    /// None unless the pods have waited long enough.
+    pub saving: Option<SavingSettings>,
+    pub spared: BTreeSet<PodKey>,
+    pub dra_schedulers: Vec<Name>,
+    pub now: Timestamp,
+    pub entropy: u128,
+}
+
+/// None if the pods fit as things are.
+pub type Chosen = Result<Option<Nomination>, Cause>;
+
+pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Timestamp) {
+    let priority = group_priority(pods.iter().map(Arc::as_ref), ledger);
+    (Reverse(priority), pods.iter().map(|pod| pod.created).min().unwrap_or_default())
+}
+
+pub fn choose(request: &Request, snapshot: &Snapshot) -> Chosen {
+    let mut ledger = snapshot.ledger().clone();
+    // One that the pods have already is slow, and a quick one would replace it.
+    if let Some((own, _)) = snapshot.ledger().nomination_for(&request.pods[0]) {
+        ledger.drop_nomination(own);
+    }
+    let key = ledger.placeholder_key(&request.pods[0].uid, None);
+    let search = Search { request, snapshot, leaving: being_evicted(&ledger, request.now), ledger, key };
+    let chosen = match (&request.call, request.method, request.saving) {
+        (Some(call), ..) => search.for_call(call),
+        _ if request.is_foreign => search.for_another_scheduler(),
+        (None, Some(method), None) => search.by(method),
+        (None, Some(method), Some(_)) => {
+            search.by(method).or_else(|cause| search.by(Method::Outlast).map_err(|_| cause))
+        }
+        (None, None, _) => search.by(Method::Outlast),
+    };
+    match chosen? {
+        Some(nomination) if serde_json::json!(nomination).to_string().len() > Nomination::MAX_BYTES => {
+            let message = format!(
+                "A plan for {} devices and {} victims is too large to store.",
+                nomination.devices.results().len(),
+                nomination.victims.len()
+            );
+            Err(Cause::new(Reason::DevicesInUse, message))
+        }
+        chosen => Ok(chosen),
+    }
+}
+
+struct Search<'a> {
+    request: &'a Request,
+    snapshot: &'a Snapshot,
+    ledger: Ledger,
+    leaving: BTreeSet<PodKey>,
+    /// Of the nomination that is being made.
+    key: ClaimKey,
+}
+
+impl Search<'_> {
+    fn rules(&self, method: Method) -> Rules<'_> {
+        let Request { now, spared, .. } = self.request;
+        Rules { now: *now, knows_every_pod: true, leaving: &self.leaving, spared, method }
+    }
+
+    fn fit(&self, pods: &[Binding], ledger: &Ledger) -> Result<Placed, Cause> {
+        fit(pods, ledger, self.snapshot.options(true), &self.snapshot.scorer().selectors)
+    }
+
+    /// The nominations whose devices the pods may take over, the first in line first.
+    fn behind(&self, method: Method) -> Vec<(&Arc<Claim>, &Arc<Nomination>)> {
+        let place = place_in_line(&self.request.pods, &self.ledger);
+        let is_behind = |other: &Nomination| match method {
+            Method::Outlast if other.saves_up() => place < other.place_in_line(),
+            _ => place.0 < other.place_in_line().0,
+        };
+        let mut behind: Vec<_> = self.ledger.nominations().filter(|(_, other)| is_behind(other)).collect();
+        behind.sort_by_key(|(_, other)| other.place_in_line());
+        behind
+    }
+
+    fn without<'a>(&self, nominations: impl IntoIterator<Item = &'a Arc<Claim>>) -> Ledger {
+        let mut ledger = self.ledger.clone();
+        nominations.into_iter().for_each(|claim| ledger.drop_nomination(claim));
+        assume_nominees(&mut ledger, i32::MIN);
+        ledger
+    }
+
+    fn for_call(&self, call: &VictimCall) -> Chosen {
+        let method = if call.evict { Method::Evict } else { Method::Await };
+        if call.evict && self.fit(&call.pods, &self.ledger).is_err() {
+            let needs: Vec<_> =
+                call.pods.iter().map(|binding| Needs::of(&self.ledger, &binding.pod)).collect();
+            let staying: Vec<_> = call.victims.iter().filter(|pod| !pod.deleting).cloned().collect();
+            check_victims(&needs, &staying, &self.ledger, &self.rules(method))?;
+        }
+        self.nominate(&call.pods, &call.victims, method)
+    }
+
+    /// Only if saved devices are all that keeps the pod from starting.
+    fn for_another_scheduler(&self) -> Chosen {
+        let needs = needs_to_place(&self.request.pods, &self.ledger);
+        if needs.iter().any(|needs| !self.snapshot.rank(&needs.alone(), Query::default()).fits.is_empty()) {
+            return Ok(None);
+        }
+        Ok(self.by(Method::Await)?.filter(|nomination| !nomination.displaces.is_empty()))
+    }
+
+    fn by(&self, method: Method) -> Chosen {
+        let ledger = self.without(self.behind(method).into_iter().map(|(claim, _)| claim));
+        let pods = &self.request.pods;
+        let pinned_to = pods[0].node.as_ref().or(pods[0].unbound().deferred_to.as_ref());
+        let needs = match pinned_to {
+            Some(_) => vec![Needs::of(&ledger, &pods[0])],
+            None if self.request.is_foreign => {
+                needs_to_place(pods, &ledger).iter().map(Needs::alone).collect()
+            }
+            None => self.gated(&ledger)?,
+        };
+        let savers = ledger.nominations().filter(|(_, other)| method == Method::Outlast && other.saves_up());
+        let taken: BTreeSet<&NodeName> =
+            savers.flat_map(|(_, other)| &other.pods).map(|nominee| &nominee.node).collect();
+        let open: Option<Vec<_>> = (!taken.is_empty()).then(|| {
+            ledger.nodes().map(|node| node.name.clone()).filter(|name| !taken.contains(name)).collect()
+        });
+        let nodes = match pinned_to {
+            Some(node) if taken.contains(node) => {
+                return Err(Cause::new(
+                    Reason::DevicesInUse,
+                    format!("Devices on node {node} are being saved for another pod."),
+                ));
+            }
+            Some(node) if ledger.node(node).is_some_and(|node| node.is_down()) => {
+                let message = format!("Node {node} is down, so no devices are freed or saved there.");
+                return Err(Cause::new(Reason::DevicesInUse, message));
+            }
+            Some(node) => Nodes::Given(std::slice::from_ref(node)),
+            None => Nodes::Best(Query { nodes: open.as_deref(), ..Query::default() }),
+        };
+        let mut snapshot = self.snapshot.clone();
+        snapshot.update(ledger.clone());
+        let Preemption { victims, placed } = choose_victims(&needs, &snapshot, nodes, &self.rules(method))?;
+        let bindings: Vec<_> = pods
+            .iter()
+            .zip(placed.pods)
+            .map(|(pod, assignment)| Binding { pod: pod.clone(), node: assignment.node })
+            .collect();
+        self.nominate(&bindings, &victims, method)
+    }
+
+    /// As many members as the group needs. Nothing is done for pods that their scheduler may not take where we would put them.
+    fn gated(&self, ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
+        let mut needs = needs_to_place(&self.request.pods, ledger);
+        needs.truncate(still_needed(&needs, ledger).max(1));
+        match needs.iter().find_map(|needs| unchecked(needs, ledger, &self.request.dra_schedulers)) {
+            Some(why) => Err(Cause::new(
+                Reason::LeftToScheduler,
+                format!("{why} So no devices are freed or saved for it."),
+            )),
+            None => Ok(needs),
+        }
+    }
+
+    /// Chooses the devices, and displaces no more nominations than it must.
+    fn nominate(&self, pods: &[Binding], victims: &[Arc<Pod>], method: Method) -> Chosen {
+        if self.fit(pods, &self.without([])).is_ok() {
+            return Ok(None);
+        }
+        let fit_without = |displaced: &[(&Arc<Claim>, &Arc<Nomination>)]| {
+            let ledger = self.without(displaced.iter().map(|(claim, _)| *claim));
+            self.fit(pods, &after_leaving(&ledger, victims, &self.rules(method)))
+        };
+        let shares_a_node =
+            |other: &Nomination| other.pods.iter().any(|other| pods.iter().any(|own| own.node == other.node));
+        let spans_nodes = |result: &DeviceResult| {
+            self.ledger.pool(&result.pool_id()).is_some_and(|pool| pool.spans_nodes())
+        };
+        let mut displaced = self.behind(method);
+        displaced
+            .retain(|(_, other)| shares_a_node(other) || other.devices.results().iter().any(spans_nodes));
+        let mut placed = fit_without(&displaced)?;
+        for (claim, other) in displaced.clone() {
+            let is_second_saver = method == Method::Outlast && other.saves_up() && shares_a_node(other);
+            let rest: Vec<_> =
+                displaced.iter().copied().filter(|(known, _)| known.key != claim.key).collect();
+            if !is_second_saver && let Ok(beside_it) = fit_without(&rest) {
+                placed = beside_it;
+                displaced = rest;
+            }
+        }
+
+        let (Reverse(priority), created) = place_in_line(&self.request.pods, &self.ledger);
+        let mut devices = granted(&placed);
+        let means = match (method, self.request.saving) {
+            (Method::Outlast, Some(saving)) => {
+                let needed = devices.len();
+                let ledger = self.without(displaced.iter().map(|(claim, _)| *claim));
+                if needed == 0
+                    || !may_save((Reverse(priority), created), &self.key, needed, saving.limit, &ledger)
+                {
+                    return Err(Cause::new(
+                        Reason::DevicesInUse,
+                        "Devices are being saved for pods that are ahead in line.",
+                    ));
+                }
+                self.add_alternatives(&mut devices, pods, &placed, &ledger);
+                Means::SaveUp {
+                    until: whole_seconds(
+                        self.request.now.saturating_add(saving.timeout).unwrap_or(Timestamp::MAX),
+                    ),
+                    needed,
+                }
+            }
+            (Method::Evict, _) => Means::Evict,
+            _ => Means::Await,
+        };
+        devices.iter_mut().for_each(|result| result.request = PLACEHOLDER_REQUEST.into());
+        let mut devices = allocation_of(devices);
+        set_share_ids(&mut devices, &mut share_ids(self.request.entropy));
+        let nominee = |Binding { pod, node }: &Binding| Nominee {
+            name: pod.key.name.clone(),
+            uid: pod.uid.clone(),
+            node: node.clone(),
+        };
+        Ok(Some(Nomination {
+            namespace: self.request.pods[0].key.namespace.clone(),
+            pods: pods.iter().map(nominee).collect(),
+            priority,
+            created,
+            means,
+            devices,
+            victims: if method == Method::Outlast {
+                Vec::new()
+            } else {
+                listed(victims, &self.ledger, &self.leaving)
+            },
+            displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
+        }))
+    }
+
+    fn add_alternatives(
+        &self,
+        devices: &mut Vec<DeviceResult>,
+        pods: &[Binding],
+        placed: &Placed,
+        ledger: &Ledger,
+    ) {
+        let mut known: BTreeSet<_> = devices.iter().map(DeviceResult::device_id).collect();
+        for (binding, assignment) in pods.iter().zip(&placed.pods) {
+            let needs = Needs::of(ledger, &binding.pod);
+            for grant in assignment.grants.iter().filter(|grant| grant.fresh) {
+                let found = alternatives(&needs, grant, &self.key, ledger, &self.snapshot.scorer().selectors);
+                devices.extend(found.into_iter().filter(|result| known.insert(result.device_id())));
+            }
+        }
+    }
+}
+
+/// Only what each result takes. Binding conditions would make a driver attach the device.
+fn granted(placed: &Placed) -> Vec<DeviceResult> {
+    let grants = placed.pods.iter().flat_map(|pod| &pod.grants).filter(|grant| grant.fresh);
+    let taken = |result: &DeviceResult| {
+        let DeviceResult { driver, pool, device, share_id, consumed_capacity, .. } = result.clone();
+        DeviceResult { driver, pool, device, share_id, consumed_capacity, ..DeviceResult::default() }
+    };
+    grants.flat_map(|grant| grant.allocation.occupying()).map(taken).collect()
+}

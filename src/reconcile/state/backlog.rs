@@ -1,0 +1,120 @@
+//! The pods, claims and bind calls that are to be looked at, and what wakes them.
+
+use std::cmp::Reverse;
+
+use super::{binds::Binds, contenders::Contenders, pod_records::PodRecords, units::Units};
+use crate::{
+    ledger::{Effects, Ledger},
+    model::{Moment, PodKey, Reason},
+    reconcile::queue::{Group, Queue, Rank, Work},
+};
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    pub(super) queue: Queue,
+    pub(super) records: PodRecords,
+    pub(super) units: Units,
+    pub(super) contenders: Contenders,
+    /// To be queued once the change that is under way is complete.
+    woken: Vec<Work>,
+}
+
+impl Backlog {
+    pub(super) fn wake(&mut self, works: impl IntoIterator<Item = Work>) {
+        self.woken.extend(works);
+    }
+
+    pub(super) fn wake_at(&mut self, work: Work, at: Moment, now: Moment) {
+        if at <= now { self.woken.push(work) } else { self.queue.retry_at(&work, at) }
+    }
+
+    pub(super) fn wake_every_pod(&mut self, ledger: &Ledger) {
+        self.wake(ledger.pods().map(|pod| Work::pod(pod.key.clone())));
+    }
+
+    /// Wakes what changes to the ledger concern. A freed device wakes only the pods that it could help.
+    pub(super) fn wake_for(&mut self, effects: &Effects, ledger: &Ledger, now: Moment) {
+        let mut helped = self.records.waiting_on(&effects.changed_nodes);
+        let mut eased = effects.vacated_nodes.clone();
+        eased.merge(effects.changed_nodes.clone());
+        for pool in &effects.freed_pools {
+            let reached = ledger.nodes_reached_by(pool);
+            helped.extend(self.records.waiting_for(pool, &reached));
+            eased.merge(reached);
+            self.wake(ledger.nominations_in(pool).cloned().map(Work::Claim));
+        }
+        self.units.ease(&eased, !effects.changed_nodes.is_empty() || effects.vacated_nodes.all, now);
+        for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
+            self.records.entry(pod).queued_at.get_or_insert(now);
+        }
+        self.wake(effects.pods.iter().cloned().chain(helped).map(Work::pod));
+        self.wake(effects.claims.iter().cloned().map(Work::Claim));
+    }
+
+    /// Queues what was woken. Returns the pods among it that are gone.
+    pub(super) fn enqueue(&mut self, ledger: &Ledger, binds: &Binds, now: Moment) -> Vec<PodKey> {
+        for (unit, at) in self.units.take_due(now) {
+            self.wake_at(Work::unplaced(unit), at, now);
+        }
+        let mut gone = Vec::new();
+        for work in std::mem::take(&mut self.woken) {
+            match self.rank(&work, ledger, binds, now) {
+                Some(rank) => self.queue.push(work, rank),
+                None => {
+                    self.queue.forget(&work);
+                    if let Work::Group(Group::Single(pod)) = work {
+                        if let Some(unit) = self.records.get(&pod).and_then(|record| record.unit.clone()) {
+                            self.units.wake(&unit, now);
+                        }
+                        self.records.forget(&pod);
+                        gone.push(pod);
+                    }
+                }
+            }
+        }
+        gone
+    }
+
+    fn rank(&mut self, work: &Work, ledger: &Ledger, binds: &Binds, now: Moment) -> Option<Rank> {
+        Some(match work {
+            Work::Claim(key)
+                if ledger.claim(key)?.allocation.is_some() || ledger.nomination(key).is_some() =>
+            {
+                Rank::Freeing
+            }
+            Work::Claim(_) => Rank::Tidying,
+            Work::Group(Group::Single(key)) => match ledger.pod(key)? {
+                pod if pod.is_done() => Rank::Tidying,
+                pod => Rank::of_pod(pod, self.records.entry(pod).arrival, ledger),
+            },
+            Work::Group(Group::Unplaced(unit)) => self.units.rank(unit)?,
+            Work::Group(Group::Contending(unit)) => self.contenders.records.get(unit)?.rank,
+            // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
+            Work::Group(Group::BindCall(id)) => {
+                let pods = || binds.requests(*id).filter_map(|request| ledger.pod(&request.pod));
+                pods().for_each(|pod| _ = self.records.entry(pod).queued_at.get_or_insert(now));
+                let priority = pods().map(|pod| ledger.priority_of(pod)).min();
+                Rank::Serving(Reverse(priority.unwrap_or_default()), None)
+            }
+        })
+    }
+
+    /// When a retry is next due.
+    pub fn next_retry(&self) -> Option<Moment> {
+        self.queue.next_due().into_iter().chain(self.units.next_round()).min()
+    }
+
+    /// The reason of each pod that waits.
+    pub fn waiting(&self) -> impl Iterator<Item = Reason> {
+        self.records.reasons()
+    }
+
+    pub fn waiting_pods(&self) -> impl Iterator<Item = &PodKey> {
+        self.records.with_a_reason()
+    }
+
+    /// When the pod first joined the queue with a node to be served on.
+    pub fn serving_since(&self, pod: &PodKey) -> Option<Moment> {
+        self.records.get(pod)?.queued_at
+    }
+}

@@ -1,0 +1,113 @@
+//! A plan is stored only once its pods' claims exist.
+//!
+//! A quota or an admission policy may forbid them, and only the API server knows. Nobody must be evicted for such a pod.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{State, contenders::AwaitedClaims};
+use crate::{
+    claims::Needs,
+    ledger::Binding,
+    model::{Cause, Moment, Nomination, ObjectKey, Pod, Write},
+    reconcile::{
+        Action,
+        nomination::what_if::nominees,
+        queue::{Unit, Work},
+        serve::{creation, not_created},
+        step::Creator,
+    },
+};
+
+/// How often to look whether the stock controller has made the claims.
+const RECHECK: Duration = Duration::from_secs(1);
+/// A shorter wait for it is not worth a write.
+const TOLD_AFTER: Duration = Duration::from_secs(3);
+
+impl State {
+    /// The writes to make before the nomination, or None if all its claims exist. There are none while those are left to
+    /// the stock controller.
+    pub(super) fn create_claims_first(
+        &mut self,
+        unit: &Unit,
+        nomination: &Nomination,
+        now: Moment,
+    ) -> Option<Vec<Action>> {
+        let pods: Vec<_> =
+            nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
+        let mut claims = BTreeSet::new();
+        let mut actions = Vec::new();
+        for needs in pods.iter().map(|pod| Needs::of(&self.ledger, pod)) {
+            let missing = needs.uncreated().filter(|need| claims.insert(ObjectKey::Claim(need.key.clone())));
+            actions.extend(missing.filter_map(|need| creation(&needs, need, false)));
+        }
+        let contender = self.backlog.contenders.records.get_mut(unit)?;
+        let since = contender.awaited_claims.take().map_or(now, |awaited| awaited.since);
+        contender.awaited_claims = Some(AwaitedClaims { pods, since });
+        let last = actions.last()?.write.target().0;
+        if self.claim_creation.creator(self.settings.creation, Some(since), now) != Creator::Us {
+            self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK);
+            return Some(Vec::new());
+        }
+        self.backlog.contenders.last_created = Some(last);
+        Some(actions)
+    }
+
+    /// A claim of extended resources is made anew for each attempt, so it is only tried.
+    pub(super) fn try_extended_claims(&self, nomination: &Nomination) -> Vec<Action> {
+        let dry_run = |Binding { pod, node }: Binding| {
+            let needs = Needs::of(&self.ledger, &pod);
+            let need = needs.missing_extended(&self.ledger.view(self.ledger.node(&node)?))?;
+            let mut action = creation(&needs, &need, false)?;
+            if let Write::CreateClaim { dry_run, .. } = &mut action.write {
+                *dry_run = true;
+            }
+            Some(action)
+        };
+        nominees(nomination, &self.ledger).into_iter().filter_map(dry_run).collect()
+    }
+
+    /// Whether the last plan still lacks a claim that is left to the stock controller, so that a new search is of no use.
+    pub(super) fn awaits_stock_controller(&mut self, unit: &Unit, now: Moment) -> bool {
+        let awaited =
+            self.backlog.contenders.records.get(unit).and_then(|record| record.awaited_claims.clone());
+        let Some(AwaitedClaims { pods, since }) = awaited else { return false };
+        let missing_entry = |pod: &Arc<Pod>| {
+            let cached = self.ledger.pod(&pod.key).filter(|cached| cached.uid == pod.uid)?;
+            Needs::of(&self.ledger, cached).uncreated().next()?.entry.clone()
+        };
+        let Some(entry) = pods.iter().find_map(missing_entry) else { return false };
+        if self.claim_creation.creator(self.settings.creation, Some(since), now) == Creator::Us {
+            return false;
+        }
+        if now >= since + TOLD_AFTER {
+            self.note_no_victims(&pods, Some(&nothing_freed(&not_created(&entry))));
+        }
+        self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK);
+        true
+    }
+
+    /// The API server has refused to create a claim, which may be one that a plan waits for.
+    pub(super) fn note_claim_refused(&mut self, write: &Write, error: &str, now: Moment) {
+        let key = write.target().0;
+        let wants_it = |pod: &Arc<Pod>| {
+            matches!(&key, ObjectKey::Claim(key) if key.namespace == pod.key.namespace
+                && Needs::of(&self.ledger, pod).keys().any(|own| own == key))
+        };
+        let waiting = self.backlog.contenders.records.iter().find_map(|(unit, record)| {
+            let pods = &record.awaited_claims.as_ref()?.pods;
+            pods.iter().any(wants_it).then(|| (unit.clone(), pods.clone()))
+        });
+        if let Some((unit, pods)) = waiting {
+            let cause = nothing_freed(&write.failure(error));
+            self.note_no_victims(&pods, Some(&cause));
+            self.note_no_plan(&unit, Err(cause), Duration::ZERO, now);
+        }
+    }
+}
+
+fn nothing_freed(why: &Cause) -> Cause {
+    Cause::new(
+        why.reason,
+        format!("Nothing is freed or saved for it until its claims exist. {}", why.message),
+    )
+}

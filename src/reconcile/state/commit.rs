@@ -1,0 +1,242 @@
+//! Checks a decision against the state as it is by now, and takes its holds.
+
+use super::{
+    Decision, State,
+    claim_creation::{HEAD_START, patience},
+    turn::{BindPlan, Planned},
+};
+use crate::{
+    ledger::NodeView,
+    model::{Moment, ObjectKey, Pod, Reason, Write},
+    reconcile::{
+        Action, AttemptId, Reply,
+        nomination::is_lack_of_room,
+        queue::Work,
+        step::{PodInput, Progress, Step},
+    },
+};
+
+/// Why a step's actions are not sent.
+enum Withheld {
+    /// The snapshot is out of date.
+    Stale,
+    /// Something will wake the work when they can be.
+    Later,
+}
+
+impl State {
+    /// Returns the actions to carry out, in order. Each must be [settled](Self::settle).
+    pub fn commit(&mut self, decision: Decision, now: Moment) -> Vec<Action> {
+        let work = match &decision.0 {
+            Planned::Write(work, _) => work.clone(),
+            Planned::Bind(id, _) => Work::bind_call(*id),
+            Planned::Unit(input, _) => Work::unplaced(input.unit.clone()),
+            Planned::Contending(input, _) => Work::contending(input.unit.clone()),
+            Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
+            Planned::Pod(snapshot, _) => Work::pod(snapshot.needs.pod.key.clone()),
+        };
+        self.backlog.queue.finish(&work);
+        if let Planned::Contending(..) = decision.0 {
+            self.wake_next_contender();
+        }
+        let sent = match decision.0 {
+            _ if !self.permission.leads(now) => Err(Withheld::Stale),
+            Planned::Write(_, action) => self.dispatch(&work, vec![action], None, now),
+            Planned::Bind(id, plan) => {
+                self.commit_bind(id, plan);
+                Ok(Vec::new())
+            }
+            Planned::Unit(input, choice) => {
+                self.commit_unit(&input, choice, now);
+                Ok(Vec::new())
+            }
+            Planned::Contending(input, chosen) => {
+                let actions = self.commit_contending(&input, chosen, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Nomination(input, advance) => {
+                let actions = self.commit_nomination(&input, advance, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
+        };
+        if let Err(Withheld::Stale) = sent {
+            self.backlog.wake([work]);
+        }
+        self.propagate(now);
+        sent.unwrap_or_default()
+    }
+
+    fn commit_bind(&mut self, id: AttemptId, plan: BindPlan) {
+        if self.binds.requests(id).next().is_none() {
+            return;
+        }
+        match plan {
+            Ok(pods) => {
+                pods.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
+                self.binds.note_earmarked(id);
+            }
+            Err((pods, cause)) => pods.iter().for_each(|pod| self.binds.end(pod, Err(cause.clone()))),
+        }
+    }
+
+    fn commit_step(
+        &mut self,
+        work: &Work,
+        snapshot: &PodInput,
+        step: Step,
+        now: Moment,
+    ) -> Result<Vec<Action>, Withheld> {
+        let pod = &snapshot.needs.pod;
+        let Step { mut actions, mut earmarks, progress, revisit, useful_pools } = step;
+        let bind = self.binds.turn(&pod.key, now).map(|(_, turn)| turn.mark);
+        let same_call = pod.node.is_some() || bind.as_ref() == snapshot.bind.as_ref().map(|turn| &turn.mark);
+        let is_overtaken =
+            snapshot.bind.is_none() && pod.node.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
+        if !same_call
+            || self
+                .ledger
+                .pod(&pod.key)
+                .is_none_or(|cached| cached.uid != pod.uid || cached.version != pod.version)
+        {
+            return Err(Withheld::Stale);
+        }
+        // The attempt's search may take long, and its end wakes the pod.
+        if is_overtaken {
+            return Err(Withheld::Later);
+        }
+        self.note_progress(work, pod, &progress, now);
+        if bind.is_none() && matches!(&progress, Progress::Waiting(cause) if is_lack_of_room(cause.reason)) {
+            self.contend(pod, now);
+        }
+        self.backlog.records.entry(pod).useful_pools = useful_pools;
+        if let Some(at) = revisit.and_then(|delay| now.checked_add(delay)) {
+            self.backlog.queue.retry_at(work, at);
+        }
+        if is_rewording(&actions)
+            && let Err(at) = self.backlog.records.reword(pod, now)
+        {
+            self.backlog.queue.retry_at(work, at);
+            actions.clear();
+        }
+        // A pod whose writes fail must not keep devices from others while it tries again.
+        if bind.is_none()
+            && actions.iter().any(|action| self.outstanding.has_failed(&action.write.target().0))
+        {
+            earmarks.clear();
+        }
+        let sent = self.dispatch(work, actions, snapshot.view(), now);
+        let writes = || sent.iter().flatten().map(|action| &action.write);
+        if writes().any(|write| matches!(write, Write::Allocate { .. })) {
+            earmarks.clear();
+        }
+        self.ledger.earmark(&pod.key, earmarks);
+        if bind.is_some() {
+            self.binds.note_progress(pod, &progress, now);
+        }
+        if writes().any(|write| matches!(write, Write::Bind { .. } | Write::Ungate { .. })) {
+            self.binds.note_binding(&pod.key);
+        }
+        sent
+    }
+
+    fn note_progress(&mut self, work: &Work, pod: &Pod, progress: &Progress, now: Moment) {
+        let record = self.backlog.records.entry(pod);
+        match progress {
+            Progress::Working => {}
+            Progress::Waiting(cause) => record.reason = Some(cause.reason),
+            Progress::Idle | Progress::Served => record.reason = None,
+        }
+        let awaits_claim = record.reason == Some(Reason::ClaimNotCreated) && *progress != Progress::Working;
+        record.awaiting_claim = awaits_claim.then(|| record.awaiting_claim.unwrap_or(now));
+        if let Some(since) = record.awaiting_claim {
+            let times = [
+                since + HEAD_START,
+                self.claim_creation.deadline(since),
+                since + patience(self.settings.creation),
+            ];
+            times.into_iter().filter(|at| *at > now).for_each(|at| self.backlog.queue.retry_at(work, at));
+        }
+        if matches!(progress, Progress::Idle | Progress::Served) && !pod.entries.is_empty() {
+            self.backlog.records.subscribe(pod, None);
+        }
+    }
+
+    fn dispatch(
+        &mut self,
+        work: &Work,
+        actions: Vec<Action>,
+        view: Option<&NodeView>,
+        now: Moment,
+    ) -> Result<Vec<Action>, Withheld> {
+        for (key, version) in actions.iter().map(|action| action.write.target()) {
+            if self.outstanding.park(&key, work) {
+                return Err(Withheld::Later);
+            }
+            if let Some((until, _)) = self.outstanding.backoff(&key, now) {
+                self.backlog.queue.retry_at(work, until);
+                return Err(Withheld::Later);
+            }
+            if self.ledger.version(&key).unwrap_or_default() != version {
+                return Err(Withheld::Stale);
+            }
+        }
+        let wanted: Vec<_> = actions.iter().filter_map(|action| action.write.allocation()).collect();
+        if !wanted.is_empty() {
+            if !self.permission.may_allocate(now) {
+                self.permission.held_up.insert(work.clone());
+                return Err(Withheld::Later);
+            }
+            // A placeholder has no view: it keeps whatever its nomination names.
+            let offered = view
+                .is_none_or(|view| wanted.iter().all(|(_, chosen)| self.ledger.still_offers(view, chosen)));
+            if !offered || self.ledger.take_holds(&wanted, now).is_err() {
+                return Err(Withheld::Stale);
+            }
+        }
+        for write in actions.iter().map(|action| &action.write).filter(|write| !write.is_dry_run()) {
+            self.outstanding.send(write, work);
+            self.note_annotating(write);
+            if let Write::Unreserve { claim, .. } = write {
+                self.unreserved.insert(claim.key.clone());
+            }
+        }
+        Ok(actions)
+    }
+
+    /// Takes in what came of a write.
+    pub fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) {
+        match (write, reply, write.target().0) {
+            _ if let Some((claim, _)) = write.allocation() => self.fences().settle_hold(claim, reply, now),
+            (Write::Evict { pod, .. } | Write::Untrack(pod), ..) => {
+                self.settle_eviction(pod, write, reply, now)
+            }
+            (Write::CreateClaim { .. }, Reply::Refused(error), _) => {
+                self.note_claim_refused(write, error, now)
+            }
+            // No attempt depends on these.
+            (Write::Nominate { .. } | Write::Track(_), ..) => {}
+            (Write::Place { pod, .. } | Write::Mark { pod, .. }, Reply::Written(Some(version)), _)
+                if *version == pod.version =>
+            {
+                self.accept_annotation(write)
+            }
+            (Write::Bind { pod, .. }, Reply::Written(_), _) => self.binds.end(&pod.key, Ok(())),
+            (_, Reply::Refused(error), ObjectKey::Pod(pod)) => {
+                self.binds.end(&pod, Err(write.failure(error)))
+            }
+            _ => {}
+        }
+        if !write.is_dry_run() {
+            let parked = self.outstanding.settle(write, reply, now);
+            self.backlog.wake(parked);
+        }
+        self.propagate(now);
+    }
+}
+
+/// Whether all that the actions do is give a waiting pod a new message for the same reason.
+fn is_rewording(actions: &[Action]) -> bool {
+    let [Action { write: Write::Report { pod, report }, .. }] = actions else { return false };
+    matches!((&pod.condition, &report.condition), (Some(old), Some(new)) if !new.status && old.reason == new.reason)
+}

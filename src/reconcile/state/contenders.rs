@@ -1,0 +1,134 @@
+//! The pods and groups that wait for room, and when victims or devices to save are next looked for.
+//!
+//! One search runs at a time, and the next only once the cache shows the last one's nomination, so no two count on the same
+//! victim or device.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::BindResult;
+use crate::{
+    model::{Moment, ObjectKey, Pod, PodKey, Timestamp, Uid},
+    reconcile::{
+        VictimCall,
+        queue::{Rank, Unit},
+    },
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// Repeats of searches that found nothing take at most one part in so many of the time, for each priority.
+const PAUSE_FACTOR: u32 = 20;
+/// How long a pod whose eviction was refused is no victim.
+const SPARED_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Contender {
+    pub rank: Rank,
+    pub not_before: Moment,
+    /// After a saving that has timed out, others get the devices for a while.
+    pub saves_from: Moment,
+    misses: u32,
+    pub call: Option<VictimCall>,
+    /// For the caller: that its pods fit now, or why they will not.
+    pub result: Option<BindResult>,
+    pub awaited_claims: Option<AwaitedClaims>,
+}
+
+/// The pods of the last plan that was found, whose claims must exist before it is stored.
+#[derive(Clone, Debug)]
+pub(super) struct AwaitedClaims {
+    pub pods: Vec<Arc<Pod>>,
+    pub since: Moment,
+}
+
+/// What this leader has seen of a nomination.
+#[derive(Debug, Default)]
+pub(super) struct Watched {
+    /// When it was first seen.
+    pub since: Moment,
+    /// When it last got further, or was waiting for a pod within its grace period.
+    pub progress_at: Moment,
+    pub fewest_steps_left: Option<usize>,
+    /// Its pods have had room to start in.
+    pub had_room: bool,
+    /// Another is to take its place.
+    pub is_superseded: bool,
+    pub in_doubt_since: Option<Moment>,
+    /// The eviction of every victim has passed a dry run.
+    pub was_tried: bool,
+    /// The victims whose eviction was sent, and got no answer.
+    pub unanswered: BTreeSet<PodKey>,
+    /// What its pods were last told of a long grace period.
+    pub waits_until: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contenders {
+    pub records: BTreeMap<Unit, Contender>,
+    pub is_searching: bool,
+    /// The last claim that came of a search.
+    pub last_created: Option<ObjectKey>,
+    /// Those that wait for the search under way.
+    pub line: BTreeSet<(Rank, Unit)>,
+    /// By priority, so that no crowd holds up a pod that is ahead of it.
+    next_repeat: BTreeMap<i32, Moment>,
+    /// Until when each is spared, with the API server's answer.
+    pub refused: BTreeMap<PodKey, (Moment, String)>,
+    /// Evicted, and not yet seen to leave. The API server first gives such a pod a condition, so its next version does not show it.
+    pub evicted: BTreeSet<(PodKey, Uid)>,
+    /// By the UID of the placeholder.
+    pub watched: BTreeMap<Uid, Watched>,
+}
+
+impl Contenders {
+    pub fn entry(&mut self, unit: &Unit, rank: Rank) -> &mut Contender {
+        let new = Contender {
+            rank,
+            not_before: Moment::ZERO,
+            saves_from: Moment::ZERO,
+            misses: 0,
+            call: None,
+            result: None,
+            awaited_claims: None,
+        };
+        self.records.entry(unit.clone()).or_insert(new)
+    }
+
+    pub fn watch(&mut self, nomination: &Uid, now: Moment) -> &mut Watched {
+        self.watched.entry(nomination.clone()).or_insert_with(|| Watched {
+            since: now,
+            progress_at: now,
+            ..Watched::default()
+        })
+    }
+
+    /// A search that `took` so long, or the nomination that came of it, has not helped. Returns when to search again.
+    pub fn note_miss(&mut self, unit: &Unit, took: Duration, now: Moment) -> Option<Moment> {
+        let record = self.records.get_mut(unit)?;
+        let next_repeat = self.next_repeat.entry(record.rank.priority()).or_default();
+        *next_repeat = now.max(*next_repeat) + took * PAUSE_FACTOR;
+        record.not_before =
+            (*next_repeat).max(now + (FIRST_BACKOFF * 2u32.pow(record.misses.min(8))).min(MAX_BACKOFF));
+        record.misses += 1;
+        Some(record.not_before)
+    }
+
+    /// Ends the backoff of those with a higher priority than this, as far as the pace allows. Returns when each is due.
+    pub fn hasten_above(&mut self, priority: i32) -> Vec<(Unit, Moment)> {
+        let above = self.records.iter_mut().filter(|(_, record)| record.rank.priority() > priority);
+        let hasten = |(unit, record): (&Unit, &mut Contender)| {
+            let paced = self.next_repeat.get(&record.rank.priority()).copied().unwrap_or_default();
+            record.not_before = record.not_before.min(paced);
+            (unit.clone(), record.not_before)
+        };
+        above.map(hasten).collect()
+    }
+
+    pub fn note_refusal(&mut self, victim: &PodKey, answer: &str, now: Moment) {
+        self.refused.insert(victim.clone(), (now + SPARED_FOR, answer.into()));
+    }
+}

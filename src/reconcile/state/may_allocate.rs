@@ -1,0 +1,211 @@
+//! When holds may be taken.
+//!
+//! A lease is not a fence: a write of the last leader, or of our own earlier process, may still land
+//! after we have started. So a *takeover* lists the claims afresh, and changes the version of every one
+//! that such a write could allocate. From then on the guard can judge others' writes. Our own also
+//! wait until it is known that the guard is in force, or is not needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    ledger::Ledger,
+    model::{Cause, Claim, ClaimKey, Kind, Moment, Version},
+    reconcile::queue::Work,
+};
+
+/// The claims that a write under way could allocate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FenceScope {
+    /// Enough where every allocator adds the finalizer first, as claimant and kube-scheduler do.
+    #[default]
+    WithFinalizer,
+    EveryUnallocated,
+}
+
+/// All that must be true before a hold is taken: the Lease, the takeover, the watch and the guard.
+#[derive(Debug, Default)]
+pub struct Permission {
+    phase: Phase,
+    scope: FenceScope,
+    lease_until: Moment,
+    /// Claims are being listed, or their watch has broken off.
+    claims_stale: bool,
+    allocating: bool,
+    /// Every open hold is to end, and no new one is taken.
+    pub(super) draining: bool,
+    /// What pods that need an allocation are told while we make none.
+    pub(super) suspension: Option<Cause>,
+    /// Woken when we may allocate again.
+    pub(super) held_up: BTreeSet<Work>,
+    /// The watch on claims must start over with a list. The shell takes this back.
+    pub must_relist_claims: bool,
+    changes: Changes,
+}
+
+/// What has happened since the last [`Permission::advance`].
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    pub woken: BTreeSet<Work>,
+    pub concern_every_pod: bool,
+    pub began_to_lead: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    NotTakenOver,
+    /// Waits for a list of claims that was asked for after this phase began.
+    Listing {
+        asked: bool,
+    },
+    Fencing {
+        left: BTreeMap<ClaimKey, Version>,
+        since: Moment,
+    },
+    Fenced,
+}
+
+/// Whether a write of claimant's that is under way could allocate the claim.
+pub(super) fn may_be_in_allocation(claim: &Claim) -> bool {
+    claim.allocation.is_none() && claim.has_finalizer()
+}
+
+impl FenceScope {
+    fn covers(self, claim: &Claim) -> bool {
+        match self {
+            Self::WithFinalizer => may_be_in_allocation(claim),
+            Self::EveryUnallocated => claim.allocation.is_none() && !claim.is_classic(),
+        }
+    }
+}
+
+impl Permission {
+    pub fn leads(&self, now: Moment) -> bool {
+        now < self.lease_until
+    }
+
+    pub(super) fn is_fenced(&self) -> bool {
+        self.phase == Phase::Fenced
+    }
+
+    /// Whether the ledger has every allocation that is stored or may yet be.
+    pub(super) fn is_ledger_complete(&self, now: Moment) -> bool {
+        self.is_fenced() && !self.claims_stale && self.leads(now)
+    }
+
+    pub(super) fn may_allocate(&self, now: Moment) -> bool {
+        self.is_ledger_complete(now) && self.allocating && !self.draining
+    }
+
+    /// The claims that a takeover has yet to fence, and when it listed them.
+    pub(super) fn unfenced(&self) -> Option<(&BTreeMap<ClaimKey, Version>, Moment)> {
+        match &self.phase {
+            Phase::Fencing { left, since } => Some((left, *since)),
+            _ => None,
+        }
+    }
+
+    /// A hold now stands in for the claim's fence.
+    pub(super) fn excuse(&mut self, claim: &Claim) {
+        if let Phase::Fencing { left, .. } = &mut self.phase {
+            left.remove(&claim.key);
+        }
+    }
+
+    pub(super) fn set_stale(&mut self, kind: Kind, stale: bool) {
+        if kind == Kind::Claim {
+            self.claims_stale = stale;
+        }
+    }
+
+    pub(super) fn listing(&mut self, kind: Kind) {
+        self.set_stale(kind, true);
+        if let (Kind::Claim, Phase::Listing { asked }) = (kind, &mut self.phase) {
+            *asked = true;
+        }
+    }
+
+    pub(super) fn listed(&mut self, kind: Kind, ledger: &Ledger, now: Moment) {
+        self.set_stale(kind, false);
+        if kind == Kind::Claim && self.phase == (Phase::Listing { asked: true }) {
+            let exposed = ledger.claims().filter(|claim| self.scope.covers(claim));
+            let left = exposed.map(|claim| (claim.key.clone(), claim.version)).collect();
+            self.phase = Phase::Fencing { left, since: now };
+        }
+    }
+
+    /// What we knew of the kind cannot be trusted. Its watch lists again by itself.
+    pub(super) fn distrust(&mut self, kind: Kind) {
+        self.set_stale(kind, true);
+        if kind == Kind::Claim && self.phase != Phase::NotTakenOver {
+            self.phase = Phase::Listing { asked: false };
+        }
+    }
+
+    /// We lead until then. A time in the past steps down.
+    pub fn lead_until(&mut self, until: Moment, now: Moment) {
+        self.changes.began_to_lead |= !self.leads(now) && now < until;
+        self.lease_until = until;
+    }
+
+    /// Lists and fences. No hold is taken meanwhile.
+    pub fn take_over(&mut self, scope: FenceScope) {
+        let is_under_way = matches!(self.phase, Phase::Listing { .. } | Phase::Fencing { .. });
+        self.scope = if is_under_way { scope.max(self.scope) } else { scope };
+        self.phase = Phase::Listing { asked: false };
+        self.must_relist_claims = true;
+    }
+
+    /// Lets us allocate once the takeover is through.
+    pub fn start_allocating(&mut self) {
+        self.allocating = true;
+        self.set_suspension(None);
+    }
+
+    /// The guard goes on judging others' writes.
+    pub fn stop_allocating(&mut self) {
+        self.allocating = false;
+    }
+
+    /// Whether we allocate, but for the moments in which the watch on claims catches up.
+    pub fn is_allocating(&self, now: Moment) -> bool {
+        self.allocating && self.is_fenced() && self.leads(now)
+    }
+
+    /// While draining, every hold is fenced at once and none is taken.
+    pub fn set_draining(&mut self, draining: bool) {
+        self.draining = draining;
+    }
+
+    /// Whether no write that we sent or admitted, or that an earlier leader did, can still land.
+    pub fn is_drained(&self, ledger: &Ledger, now: Moment) -> bool {
+        self.is_ledger_complete(now) && ledger.holds().next().is_none()
+    }
+
+    /// What pods that need an allocation are told until we start allocating.
+    pub fn set_suspension(&mut self, suspension: Option<Cause>) {
+        self.changes.concern_every_pod |= self.suspension != suspension;
+        self.suspension = suspension;
+    }
+
+    /// Ends the takeover once the ledger shows every fence.
+    pub(super) fn advance(&mut self, ledger: &Ledger, now: Moment) -> Changes {
+        if let Phase::Fencing { left, .. } = &mut self.phase {
+            let is_open = |key: &ClaimKey, version: &Version| {
+                ledger.claim(key).is_some_and(|claim| claim.version == *version)
+            };
+            // One that is still open is enough to tell, which keeps a long takeover linear.
+            while left.first_key_value().is_some_and(|(key, version)| !is_open(key, version)) {
+                left.pop_first();
+            }
+            if left.is_empty() {
+                self.phase = Phase::Fenced;
+                self.changes.concern_every_pod = true;
+            }
+        }
+        if self.may_allocate(now) {
+            self.changes.woken = std::mem::take(&mut self.held_up);
+        }
+        std::mem::take(&mut self.changes)
+    }
+}

@@ -1,0 +1,245 @@
+//! The controller without its I/O. Each part of [`State`] keeps one concern, and has its methods.
+//!
+//! The shell feeds in watch [`Event`]s. The decider takes a [`Turn`], plans it without the lock and
+//! commits the [`Decision`]; the shell sends the resulting actions and settles each with its reply.
+//! No part calls another: each notes what has changed, and [`State::propagate`] passes that on.
+
+mod backlog;
+mod binding_check;
+mod binds;
+mod claim_creation;
+mod claims_first;
+mod clock;
+mod commit;
+mod contenders;
+mod contending;
+mod event;
+mod fences;
+mod may_allocate;
+mod new_finalizers;
+mod nominations;
+mod outstanding;
+mod own_annotations;
+mod placing;
+mod pod_records;
+mod review;
+mod settings;
+mod snapshots;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod units;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::queue::Work;
+use crate::{
+    claims::Needs,
+    fragmentation::Mix,
+    ledger::{Ledger, Overdraft},
+    model::{Cause, ClaimKey, Moment, Object, ObjectKey, Reason, Version},
+};
+
+pub use binding_check::BindingCheck;
+pub use binds::{BindRequest, BindResult};
+pub use clock::Clock;
+pub use event::Event;
+pub use fences::{REQUEST_LIFETIME, UnfencedClaim};
+pub use may_allocate::FenceScope;
+pub use review::{Admission, Denial};
+pub use settings::{Creation, PlacingSettings, Settings};
+pub use turn::{Decision, Turn};
+
+#[derive(Debug)]
+pub struct State {
+    pub settings: Settings,
+    pub ledger: Ledger,
+    /// What devices are chosen by. The shell learns it, since that takes too long to hold the lock for.
+    pub mix: Option<Arc<Mix>>,
+    pub listed: event::ListedKinds,
+    pub backlog: backlog::Backlog,
+    pub outstanding: outstanding::Outstanding,
+    pub permission: may_allocate::Permission,
+    pub claim_creation: claim_creation::ClaimCreation,
+    pub binds: binds::Binds,
+    /// For the shell to report.
+    pub new_overlaps: Vec<Overdraft>,
+    snapshots: snapshots::Snapshots,
+    expected: placing::Expected,
+    /// Claims whose last reservation we are removing, and whose allocation is to follow even if the pod goes first.
+    unreserved: BTreeSet<ClaimKey>,
+    finalizers: new_finalizers::NewFinalizers,
+    admissions: review::AdmissionHistory,
+}
+
+impl State {
+    pub fn new(settings: Settings) -> Self {
+        let mut ledger = match settings.dedicated_nodes_only {
+            true => Ledger::for_dedicated_nodes(settings.node_selector.clone()),
+            false => Ledger::default(),
+        };
+        ledger.ignores_node_taints = settings.ignore_node_taints;
+        ledger.set_own_namespace(settings.namespace.clone());
+        Self {
+            snapshots: snapshots::Snapshots::new(settings.scorer()),
+            expected: Default::default(),
+            unreserved: Default::default(),
+            settings,
+            ledger,
+            mix: None,
+            listed: Default::default(),
+            backlog: Default::default(),
+            outstanding: Default::default(),
+            permission: Default::default(),
+            claim_creation: Default::default(),
+            binds: Default::default(),
+            new_overlaps: Vec::new(),
+            finalizers: Default::default(),
+            admissions: Default::default(),
+        }
+    }
+
+    pub fn fences(&mut self) -> fences::Fences<'_> {
+        fences::Fences { ledger: &mut self.ledger, permission: &mut self.permission, listed: &self.listed }
+    }
+
+    pub fn reviewer(&mut self) -> review::Reviewer<'_> {
+        let Self { ledger, permission, listed, admissions, .. } = self;
+        review::Reviewer { ledger, permission, listed, history: admissions }
+    }
+
+    pub fn observe(&mut self, event: Event, now: Moment) {
+        match event {
+            Event::Applied(mut object) => {
+                if let Object::Pod(pod) = &mut *object {
+                    self.undo_tampering(pod, now);
+                }
+                let key = object.key();
+                let version = object.version();
+                self.take_note_of(&object, now);
+                self.ledger.apply(*object);
+                self.seen(&key, version);
+            }
+            Event::Deleted(key, version) => {
+                self.ledger.delete(&key);
+                self.outstanding.forgive(&key);
+                self.seen(&key, version);
+            }
+            Event::Listing(kind) => self.permission.listing(kind),
+            Event::Listed { kind, changed, gone } => {
+                gone.iter().for_each(|key| self.ledger.delete(key));
+                changed.into_iter().for_each(|object| self.ledger.apply(object));
+                let could_place = self.can_place();
+                self.listed.0.insert(kind);
+                if self.can_place() && !could_place {
+                    self.backlog.wake_every_pod(&self.ledger);
+                }
+                self.permission.listed(kind, &self.ledger, now);
+                self.backlog.wake(self.outstanding.relisted(kind));
+            }
+            Event::Interrupted(kind) => self.permission.set_stale(kind, true),
+            Event::Resumed(kind) => self.permission.set_stale(kind, false),
+            Event::Distrusted(kind) => {
+                self.listed.0.remove(&kind);
+                self.permission.distrust(kind);
+            }
+        }
+        self.propagate(now);
+    }
+
+    /// Notes what only the step from the cached object to this one shows.
+    fn take_note_of(&mut self, object: &Object, now: Moment) {
+        if let Object::Pod(pod) = object {
+            self.note_member(pod, now);
+        }
+        match object {
+            Object::Claim(claim) => {
+                let old = self.ledger.claim(&claim.key).map(Arc::as_ref);
+                self.finalizers.saw(old, claim, now);
+                if old.is_none() {
+                    self.claim_creation.saw_new(claim, now);
+                }
+            }
+            Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
+                let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
+                if before.is_some_and(|old| old.unbound().placed.is_none())
+                    && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved()
+                {
+                    self.backlog.records.entry(pod).placed_by_scheduler = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn seen(&mut self, key: &ObjectKey, version: Version) {
+        self.backlog.wake(self.outstanding.seen(key, version));
+    }
+
+    /// Passes each part's changes on to the others. Whoever changes a part directly calls this afterwards.
+    pub fn propagate(&mut self, now: Moment) {
+        let changes = self.permission.advance(&self.ledger, now);
+        self.backlog.wake(changes.woken);
+        if changes.concern_every_pod | self.claim_creation.take_change() {
+            self.backlog.wake_every_pod(&self.ledger);
+        }
+        if changes.began_to_lead {
+            self.new_overlaps.extend(self.ledger.overlaps().cloned());
+        }
+        // A pod that is gone ends its bind call and its earmarks, which has effects of its own.
+        loop {
+            let changes = std::mem::take(&mut self.binds.changes);
+            self.end_attempts(changes.ended, now);
+            self.backlog.wake(changes.woken);
+            let effects = self.ledger.take_effects();
+            self.backlog.wake_for(&effects, &self.ledger, now);
+            self.admissions.note(&effects, now);
+            if self.permission.leads(now) {
+                self.new_overlaps.extend(effects.overlaps);
+            }
+            let gone = self.backlog.enqueue(&self.ledger, &self.binds, now);
+            if gone.is_empty() && !self.backlog.units.has_due() {
+                return;
+            }
+            for pod in gone {
+                let cause = Cause::new(Reason::PodNotBindable, format!("Pod {pod} no longer exists."));
+                self.binds.end(&pod, Err(cause));
+                self.ledger.earmark(&pod, Vec::new());
+                self.permission.held_up.remove(&Work::pod(pod));
+            }
+        }
+    }
+
+    /// Lets time pass: due retries are queued, and bind calls and fencing may run out.
+    pub fn tick(&mut self, now: Moment) {
+        let due = self.backlog.queue.take_due(now);
+        self.backlog.wake(due);
+        self.binds.expire(self.settings.binding_timeout, now);
+        self.outstanding.prune(now);
+        self.admissions.prune(now);
+        self.ledger.forget_old_pools(now);
+        self.finalizers.prune(now);
+        self.prune_nominations(now);
+        let Self { unreserved, ledger, outstanding, .. } = self;
+        unreserved.retain(|key| {
+            outstanding.is_under_way(&ObjectKey::Claim(key.clone()))
+                || ledger
+                    .claim(key)
+                    .is_some_and(|claim| claim.allocation.is_some() && claim.reserved_for.is_empty())
+        });
+        self.propagate(now);
+    }
+
+    pub fn has_work(&self, now: Moment) -> bool {
+        self.listed.suffice_to_serve() && self.permission.leads(now) && !self.backlog.queue.is_empty()
+    }
+
+    /// The backstop: looks at everything again. No behaviour depends on it.
+    pub fn resync(&mut self) {
+        self.backlog.wake(self.ledger.claims().map(|claim| Work::Claim(claim.key.clone())));
+        self.backlog.wake_every_pod(&self.ledger);
+        self.backlog.wake(self.outstanding.stop_awaiting());
+        self.backlog.units.prune(|node| self.ledger.node(node).is_some());
+        self.backlog.wake(self.backlog.units.all().cloned().map(Work::unplaced).collect::<Vec<_>>());
+    }
+}

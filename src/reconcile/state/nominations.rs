@@ -1,0 +1,229 @@
+//! The turns of stored nominations, and of the placeholders that belong to them.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Clock, State};
+use crate::{
+    model::{Cause, Claim, JobTracking, Means, Moment, Nomination, ObjectKey, Pod, Reason, Write},
+    reconcile::{
+        Action, Reply,
+        nomination::{
+            advance::{Advance, Input, Leavers, Stage},
+            what_if::nominees,
+        },
+        queue::{Unit, Work},
+    },
+    scheduler::victims::SOON,
+};
+
+/// How long a nomination lasts without progress.
+const LAPSE: Duration = Duration::from_secs(60);
+/// How long nothing is freed for a pod that had its room and did not start. It would only leave more devices idle.
+const BARRED_FOR: Duration = Duration::from_secs(600);
+/// How long a nomination outlasts doubts about its victims. It evicts nobody meanwhile.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Deadlines and budgets can end a nomination without any event that concerns it.
+const RECHECK: Duration = Duration::from_secs(1);
+
+impl State {
+    /// Deletes a placeholder that belongs to no nomination.
+    pub(super) fn sweep_placeholder(&self, claim: &Arc<Claim>) -> Option<Action> {
+        let placeholder = self.ledger.own_placeholder(claim)?;
+        let is_orphan =
+            self.ledger.nomination(&self.ledger.placeholder_key(&placeholder.uid, None)).is_none();
+        is_orphan.then(|| Write::DeleteClaim(claim.clone()).into())
+    }
+
+    /// Has its Job count a pod again that was to be evicted, and has stayed or has finished by itself.
+    pub(super) fn track_again(&self, pod: &Arc<Pod>) -> Option<Action> {
+        let has_stayed = || pod.is_done() || self.ledger.plans_to_evict(pod).next().is_none();
+        (pod.job_tracking == JobTracking::Suspended
+            && !pod.deleting
+            && self.permission.is_fenced()
+            && has_stayed())
+        .then(|| Write::Track(pod.clone()).into())
+    }
+
+    pub(super) fn begin_nomination(
+        &mut self,
+        claim: Arc<Claim>,
+        nomination: Arc<Nomination>,
+        work: &Work,
+        clock: Clock,
+    ) -> Option<Input> {
+        self.backlog.queue.retry_at(work, clock.now + RECHECK);
+        let has_lapsed =
+            clock.now >= self.backlog.contenders.watch(&claim.uid, clock.now).progress_at + LAPSE;
+        let contenders = &self.backlog.contenders;
+        let is_evicting = nomination.victims.iter().any(|victim| {
+            self.outstanding.park(&ObjectKey::Pod(victim.key()), work)
+                || (contenders.evicted.contains(&(victim.key(), victim.uid.clone()))
+                    && !self.ledger.was_removed(victim))
+        });
+        let lacks_budgets = self.settings.preemption && !self.can_preempt();
+        if !self.permission.is_fenced() || ((lacks_budgets || is_evicting) && !has_lapsed) {
+            return None;
+        }
+        let keys = || nomination.pods.iter().map(|nominee| nomination.key_of(nominee));
+        let is_allocating =
+            |key| self.ledger.claims_of(&key).any(|claim| self.ledger.hold(&claim.key).is_some());
+        let is_being_served = keys().any(|key| self.binds.is_earmarked(&key) || is_allocating(key));
+        let is_unwritable =
+            |key: &ObjectKey| self.outstanding.is_under_way(key) || self.outstanding.has_failed(key);
+        let unwritable = keys().filter(|key| is_unwritable(&ObjectKey::Pod(key.clone()))).collect();
+        let refused =
+            contenders.refused.iter().map(|(pod, (_, answer))| (pod.clone(), answer.clone())).collect();
+        let watched = self.backlog.contenders.watch(&claim.uid, clock.now);
+        let lapse = || {
+            let message = format!(
+                "The plan has made no progress for {} s, so the devices are no longer saved.",
+                LAPSE.as_secs()
+            );
+            Cause::new(Reason::DevicesInUse, message)
+        };
+        Some(Input {
+            is_superseded: watched.is_superseded,
+            lapse: has_lapsed.then(lapse),
+            unanswered: watched.unanswered.clone(),
+            was_tried: watched.was_tried,
+            is_out_of_patience: watched.in_doubt_since.is_some_and(|since| clock.now >= since + PATIENCE),
+            ledger: self.ledger.clone(),
+            preempts: self.settings.preemption,
+            saving: self.settings.saving,
+            options: self.options(true),
+            now: clock.wall,
+            refused,
+            is_being_served,
+            unwritable,
+            claim,
+            nomination,
+        })
+    }
+
+    pub(super) fn commit_nomination(&mut self, input: &Input, advance: Advance, now: Moment) -> Vec<Action> {
+        let Input { claim, nomination, .. } = input;
+        let pods: Vec<_> =
+            nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
+        let is_current =
+            self.ledger.nomination(&claim.key).is_some_and(|(cached, _)| cached.uid == claim.uid);
+        if !is_current {
+            return Vec::new();
+        }
+        self.note_advance(input, &advance, &pods, now);
+        let Advance { mut writes, stage, .. } = advance;
+        // While the guard is not in force, what is freed could go to anyone.
+        let may_free = pods.len() == nomination.pods.len() && self.permission.may_allocate(now);
+        if !may_free && stage != Stage::FinishingGroups {
+            writes.retain(|write| !matches!(write, Write::Evict { .. } | Write::Untrack(_)));
+        }
+        if writes.iter().any(|write| matches!(write, Write::AllocatePlaceholder { .. })) {
+            self.wake_contenders_above(nomination.priority, now);
+        }
+        if let Some(unit) = pods.first().map(|pod| Unit::of(pod, &self.ledger)) {
+            self.tell_contender(&unit, input, stage, &pods, now);
+        }
+        writes.into_iter().map(Action::from).collect()
+    }
+
+    /// Keeps track of whether the plan makes progress. A retry is none.
+    fn note_advance(&mut self, input: &Input, advance: &Advance, pods: &[Arc<Pod>], now: Moment) {
+        let watched = self.backlog.contenders.watch(&input.claim.uid, now);
+        let is_new = watched.fewest_steps_left.is_none();
+        let is_on_course = match advance.stage {
+            Stage::Waiting(Leavers::Victims) => true,
+            Stage::Waiting(_) if input.nomination.saves_up() => true,
+            // Those that the plan counted on have gone by then. Later ones are nothing to it.
+            Stage::Waiting(Leavers::Others) => now < watched.since + SOON,
+            _ => false,
+        };
+        let is_further = watched.fewest_steps_left.is_none_or(|fewest| advance.steps_left < fewest);
+        if is_further {
+            watched.fewest_steps_left = Some(advance.steps_left);
+        }
+        if is_on_course || is_further {
+            watched.progress_at = now;
+        }
+        watched.had_room |= advance.stage == Stage::Ready;
+        watched.in_doubt_since =
+            (advance.stage == Stage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
+        let waits_until = input.victims().long_grace_ends();
+        if std::mem::replace(&mut watched.waits_until, waits_until) != waits_until {
+            self.backlog.wake(pods.iter().map(|pod| Work::pod(pod.key.clone())));
+        }
+        if is_new {
+            self.wake_contenders_above(input.nomination.priority, now);
+        }
+    }
+
+    /// Passes the plan's outcome on to whoever waits for it, and says when the pods may have another.
+    fn tell_contender(&mut self, unit: &Unit, input: &Input, stage: Stage, pods: &[Arc<Pod>], now: Moment) {
+        let contenders = &mut self.backlog.contenders;
+        let watched = contenders.watch(&input.claim.uid, now);
+        let was_in_vain = input.lapse.is_some() && watched.had_room;
+        if watched.is_superseded {
+            return self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK / 10);
+        }
+        let result = match stage {
+            Stage::Waiting(_) | Stage::FinishingGroups | Stage::InDoubt => return,
+            Stage::Ready | Stage::Served => Ok(()),
+            Stage::Ended(cause) => Err(cause),
+        };
+        if let Some(contender) = contenders.records.get_mut(unit) {
+            if let (Means::SaveUp { until, .. }, Some(saving)) = (input.nomination.means, input.saving)
+                && until <= input.now
+            {
+                contender.saves_from = now.saturating_add(saving.after);
+            }
+            if contender.call.is_some() {
+                contender.result = Some(result.clone());
+            }
+        }
+        let Err(cause) = result else { return };
+        contenders.note_miss(unit, Duration::ZERO, now);
+        let why = if was_in_vain {
+            pods.iter().for_each(|pod| self.backlog.records.entry(pod).no_plan_until = now + BARRED_FOR);
+            let message = format!(
+                "It had room for {} s and did not start, so nothing is freed for it for {} minutes.",
+                LAPSE.as_secs(),
+                BARRED_FOR.as_secs() / 60
+            );
+            Some(Cause::new(Reason::DevicesInUse, message))
+        } else {
+            Some(cause).filter(|cause| cause.reason == Reason::EvictionRefused)
+        };
+        self.note_no_victims(pods, why.as_ref());
+    }
+
+    /// Takes in the reply to an eviction, or to a write that prepares one.
+    pub(super) fn settle_eviction(&mut self, victim: &Pod, write: &Write, reply: &Reply, now: Moment) {
+        let contenders = &mut self.backlog.contenders;
+        let is_eviction = matches!(write, Write::Evict { dry_run: false, .. });
+        match reply {
+            Reply::Refused(answer) => contenders.note_refusal(&victim.key, answer, now),
+            Reply::Written(_) if is_eviction => {
+                _ = contenders.evicted.insert((victim.key.clone(), victim.uid.clone()))
+            }
+            _ => {}
+        }
+        let plans: Vec<_> = self.ledger.nominations_naming(&victim.key).cloned().collect();
+        for (claim, _) in plans.iter().filter_map(|key| self.ledger.nomination(key)) {
+            let watched = contenders.watch(&claim.uid, now);
+            watched.was_tried |= !write.is_dry_run() && matches!(reply, Reply::Written(_));
+            if is_eviction && matches!(reply, Reply::Unknown(_)) {
+                watched.unanswered.insert(victim.key.clone());
+            }
+        }
+        if matches!(reply, Reply::Refused(_)) {
+            self.backlog.wake(plans.into_iter().map(Work::Claim));
+        }
+    }
+
+    pub(super) fn prune_nominations(&mut self, now: Moment) {
+        let contenders = &mut self.backlog.contenders;
+        contenders.refused.retain(|_, (until, _)| now < *until);
+        contenders.evicted.retain(|(key, uid)| {
+            self.ledger.any_pod(key).is_some_and(|pod| pod.uid == *uid && !pod.deleting)
+        });
+        contenders.watched.retain(|uid, _| self.ledger.nominations().any(|(claim, _)| claim.uid == *uid));
+    }
+}

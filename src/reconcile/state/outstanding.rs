@@ -1,0 +1,142 @@
+//! Writes that the watch has yet to show, and writes that wait to be tried again.
+//!
+//! An object takes one write at a time, and the next only once the cache shows the last. So we never
+//! repeat a write because our own cache is behind, and pods that share a claim do not conflict.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{
+    model::{Cause, Kind, Moment, ObjectKey, Version, Write},
+    reconcile::{Reply, queue::Work},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub struct Outstanding(BTreeMap<ObjectKey, Entry>);
+
+#[derive(Debug, Default)]
+struct Entry {
+    phase: Phase,
+    /// The latest version that the watch has shown.
+    seen: Version,
+    failures: u32,
+    parked: BTreeSet<Work>,
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    InFlight,
+    Awaiting(Version),
+    Backoff {
+        until: Moment,
+        cause: Option<Cause>,
+    },
+}
+
+impl Outstanding {
+    /// If a write to the object is under way, has the work woken when it is through.
+    pub(super) fn park(&mut self, key: &ObjectKey, work: &Work) -> bool {
+        let under_way = self.0.get_mut(key).filter(|entry| !matches!(entry.phase, Phase::Backoff { .. }));
+        under_way.map(|entry| entry.parked.insert(work.clone())).is_some()
+    }
+
+    pub(super) fn is_under_way(&self, key: &ObjectKey) -> bool {
+        self.0.get(key).is_some_and(|entry| !matches!(entry.phase, Phase::Backoff { .. }))
+    }
+
+    /// Until when the object is not to be written to, and the cause if that is worth telling.
+    pub(super) fn backoff(&self, key: &ObjectKey, now: Moment) -> Option<(Moment, Option<&Cause>)> {
+        match &self.0.get(key)?.phase {
+            Phase::Backoff { until, cause } if now < *until => Some((*until, cause.as_ref())),
+            _ => None,
+        }
+    }
+
+    /// Whether the last write to the object failed.
+    pub fn has_failed(&self, key: &ObjectKey) -> bool {
+        self.0.get(key).is_some_and(|entry| entry.failures > 0)
+    }
+
+    pub(super) fn send(&mut self, write: &Write, work: &Work) {
+        let (key, version) = write.target();
+        let entry = self.0.entry(key).or_default();
+        entry.phase = Phase::InFlight;
+        entry.seen = version;
+        entry.parked.insert(work.clone());
+    }
+
+    /// Returns the work to wake.
+    pub(super) fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) -> BTreeSet<Work> {
+        let (key, before) = write.target();
+        let Some(entry) = self.0.get_mut(&key) else { return BTreeSet::new() };
+        let awaited = match reply {
+            // Trying again at once would change nothing either.
+            Reply::Written(Some(after)) if *after == before && !write.may_delete() => {
+                Err(Some("the API server ignored it"))
+            }
+            Reply::Written(Some(after)) if *after > before => Ok(*after),
+            Reply::Written(_) | Reply::Conflict => Ok(Version(before.0.saturating_add(1))),
+            Reply::Refused(error) | Reply::Unknown(error) => Err(Some(error.as_str())),
+            Reply::Skipped => Err(None),
+        };
+        match awaited {
+            Ok(version) => {
+                entry.phase = Phase::Awaiting(version);
+                self.seen(&key, Version::default())
+            }
+            Err(error) => {
+                let until = now + (FIRST_BACKOFF * 4u32.pow(entry.failures.min(4))).min(MAX_BACKOFF);
+                // A single failure is no news: the next try mostly succeeds.
+                let cause = error.filter(|_| entry.failures > 0).map(|error| write.failure(error));
+                entry.phase = Phase::Backoff { until, cause };
+                entry.failures += 1;
+                std::mem::take(&mut entry.parked)
+            }
+        }
+    }
+
+    /// The watch has shown this version. Returns the work to wake.
+    pub(super) fn seen(&mut self, key: &ObjectKey, version: Version) -> BTreeSet<Work> {
+        let Some(entry) = self.0.get_mut(key) else { return BTreeSet::new() };
+        entry.seen = entry.seen.max(version);
+        match entry.phase {
+            Phase::Awaiting(awaited) if awaited <= entry.seen => {
+                self.0.remove(key).map(|e| e.parked).unwrap_or_default()
+            }
+            _ => BTreeSet::new(),
+        }
+    }
+
+    /// The object is gone, and a new one of its name starts with a clean record.
+    pub(super) fn forgive(&mut self, key: &ObjectKey) {
+        if self.0.get(key).is_some_and(|entry| matches!(entry.phase, Phase::Backoff { .. })) {
+            self.0.remove(key);
+        }
+    }
+
+    /// A list skips versions and deletions, so nothing waits for one any more.
+    pub(super) fn relisted(&mut self, kind: Kind) -> Vec<Work> {
+        let keys: Vec<_> = self.0.keys().filter(|key| key.kind() == kind).cloned().collect();
+        keys.iter().flat_map(|key| self.seen(key, Version(u64::MAX))).collect()
+    }
+
+    pub(super) fn stop_awaiting(&mut self) -> Vec<Work> {
+        self.0
+            .extract_if(.., |_, entry| matches!(entry.phase, Phase::Awaiting(_)))
+            .flat_map(|(_, e)| e.parked)
+            .collect()
+    }
+
+    /// Forgets failures that nobody has come back to.
+    pub(super) fn prune(&mut self, now: Moment) {
+        self.0.retain(
+            |_, entry| !matches!(entry.phase, Phase::Backoff { until, .. } if until + MAX_BACKOFF < now),
+        );
+    }
+}

@@ -1,0 +1,401 @@
+//! The turns in which gated and deferred pods get a node, and the attempts that follow from them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{BindRequest, BindResult, State, snapshots::LazySnapshot, units::Line};
+use crate::{
+    claims::Needs,
+    ledger::{Binding, Nodes},
+    model::{Cause, Kind, Moment, Name, ObjectKey, Pod, PodKey, Reason},
+    reconcile::{
+        Goal,
+        node_choice::{Choice, Chosen, check_deferred, choose},
+        nomination::{choose::place_in_line, what_if::assume_nominees},
+        precedence::{Ahead, first_passed_over, nodes_taken_from},
+        queue::{Rank, Unit, Work},
+        treatment::Treatment,
+        unbound_input::{HeldBack, Outcome},
+    },
+    scheduler::{Snapshot, fingerprint, has_room_on},
+};
+
+/// A larger group is searched for beside the other turns, and with a pause for each member between searches.
+const SMALL_GROUP: usize = 16;
+const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
+/// So is a unit that has more pods than this to look at ahead of it.
+const FEW_AHEAD: usize = 256;
+/// After a search that ran out of budget, and between tries of a pod that waits for another to be near.
+const LONG_PAUSE: Duration = Duration::from_secs(10);
+/// How long an attempt's writes may take, beside the grace that any attempt has.
+const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub(super) struct UnitInput {
+    pub unit: Unit,
+    pods: Vec<Arc<Pod>>,
+    snapshot: LazySnapshot,
+    expected: Vec<Chosen>,
+    dra_schedulers: Vec<Name>,
+    suspension: Option<Cause>,
+    easings: u64,
+    /// None unless the last turn has found nodes that some of these had not been offered.
+    ahead: Option<Vec<Ahead>>,
+}
+
+/// Members that were narrowed to a domain and left to their scheduler. Until it binds them, or until the time given,
+/// they count where they would fit, so that the next group is not narrowed to the same room.
+pub(super) type Expected = BTreeMap<PodKey, (Chosen, Moment)>;
+
+impl UnitInput {
+    pub fn plan(&self, quick: bool) -> Choice {
+        if let Some(cause) = &self.suspension {
+            return Choice::none(&self.pods, cause);
+        }
+        let snapshot = &self.with_what_is_to_come(self.snapshot.get());
+        let own = self.pods.iter().any(|pod| self.snapshot.get().ledger().nomination_for(pod).is_some());
+        let ahead = self.ahead.as_deref().unwrap_or_default();
+        let is_large = self.pods.len() > SMALL_GROUP
+            || ahead.iter().map(|(_, pods)| pods.len()).sum::<usize>() > FEW_AHEAD;
+        let choice = match &self.pods[..] {
+            [pod] if let Some(node) = &pod.unbound().deferred_to => {
+                check_deferred(pod, node, snapshot, quick)
+            }
+            pods if quick && is_large => Choice::none(
+                pods,
+                &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
+            ),
+            pods => choose(pods, snapshot, &self.dra_schedulers, quick),
+        };
+        Choice {
+            // Devices that are saved for a pod set it apart from those that ask for the same.
+            kind: choice.kind.filter(|_| !own),
+            passes_over: first_passed_over(ahead, &choice, snapshot, &self.dra_schedulers),
+            ..choice
+        }
+    }
+
+    /// What is saved for these pods is free, and what others are expected or nominated to take is not.
+    fn with_what_is_to_come(&self, snapshot: &Snapshot) -> Snapshot {
+        let mut snapshot = snapshot.clone();
+        if !self.expected.is_empty() || snapshot.ledger().nominations().next().is_some() {
+            let mut ledger = snapshot.ledger().clone();
+            for (own, _) in self.pods.iter().filter_map(|pod| snapshot.ledger().nomination_for(pod)) {
+                ledger.delete(&ObjectKey::Claim(own.key.clone()));
+            }
+            assume_nominees(&mut ledger, place_in_line(&self.pods, snapshot.ledger()).0.0);
+            for Chosen { pod, node, earmarks, .. } in self.expected.iter().cloned() {
+                ledger.earmark(&pod.key, earmarks);
+                ledger.assume_bound(Binding { pod, node });
+            }
+            snapshot.update(ledger);
+        }
+        snapshot
+    }
+}
+
+impl State {
+    /// Without the namespaces and volumes, we would take a pod for one that is to be freed, or narrow it wrongly.
+    pub(super) fn can_place(&self) -> bool {
+        self.settings.placing.is_some()
+            && self.listed.include(&Kind::FOR_SCORING)
+            && self.listed.include(&Kind::FOR_PLACING)
+    }
+
+    pub(super) fn treatment(&self, pod: &Pod) -> Option<Treatment> {
+        let is_on = self.settings.placing.is_some();
+        match Treatment::of(pod, &self.ledger, is_on).filter(|_| !is_on || self.can_place())? {
+            Treatment::Defer(node)
+                if self.ledger.node(&node).is_some() && !self.settings.serves(&node, &self.ledger) =>
+            {
+                Some(Treatment::Bind(node))
+            }
+            treatment => Some(treatment),
+        }
+    }
+
+    /// How many gated or deferred pods we ought to free, and cannot write to.
+    pub fn pods_not_freed(&self) -> usize {
+        let is_stuck = |pod: &&Arc<Pod>| {
+            pod.unbound().concerns_us()
+                && self.outstanding.has_failed(&ObjectKey::Pod(pod.key.clone()))
+                && self.treatment(pod).is_some_and(|treatment| treatment.frees_the_pod())
+        };
+        self.ledger.unbound_pods().filter(is_stuck).count()
+    }
+
+    /// For the turn of a pod that is in no attempt. A node is looked for if the pod is new or has changed.
+    pub(super) fn held_back(&mut self, needs: &Needs, now: Moment) -> Option<Box<HeldBack>> {
+        let pod = &needs.pod;
+        let treatment = self.treatment(pod).filter(|_| is_settled(pod));
+        let unit = treatment
+            .as_ref()
+            .filter(|treatment| !treatment.frees_the_pod())
+            .map(|_| Unit::of(pod, &self.ledger));
+        let asks_as = unit.as_ref().map(|_| {
+            (
+                fingerprint(needs),
+                self.permission.suspension.is_some(),
+                self.ledger.nomination_for(pod).is_some(),
+            )
+        });
+        let record = self.backlog.records.entry(pod);
+        let rank = Rank::of_pod(pod, record.arrival, &self.ledger);
+        let outcome = record.outcome.clone();
+        let has_changed = std::mem::replace(&mut record.asked_as, asks_as) != asks_as;
+        let former = std::mem::replace(&mut record.unit, unit.clone());
+        if let Some(former) = former.as_ref().filter(|_| former != unit) {
+            self.backlog.units.wake(former, now);
+        }
+        if let Some(unit) = unit.as_ref().filter(|unit| {
+            has_changed || former != Some((*unit).clone()) || self.backlog.units.rank(unit).is_none()
+        }) {
+            self.backlog.units.ask(unit, rank, now);
+        }
+        let placing = self.settings.placing.as_ref();
+        let treatment = treatment?;
+        let is_on = placing.is_some()
+            && Treatment::of(pod, &self.ledger, true).is_some_and(|by_label| by_label.frees_the_pod());
+        Some(Box::new(HeldBack {
+            treatment,
+            outcome,
+            is_on,
+            ungate_after: placing.and_then(|placing| placing.ungate_after),
+        }))
+    }
+
+    /// Whether we may have reserved for a pod that has neither a node nor a placement.
+    pub(super) fn was_attempted(&mut self, pod: &Pod) -> bool {
+        let is_loose =
+            self.settings.placing.is_some() && pod.node.is_none() && pod.unbound().placed.is_none();
+        let record = self.backlog.records.entry(pod);
+        record.was_attempted &= is_loose;
+        is_loose && (record.was_attempted || pod.is_reported(true))
+    }
+
+    pub(super) fn leave_unit(&mut self, pod: &Pod, now: Moment) {
+        let record = self.backlog.records.entry(pod);
+        record.outcome = None;
+        if let Some(unit) = record.unit.take() {
+            self.backlog.units.wake(&unit, now);
+        }
+    }
+
+    /// The pods that wait in the unit, in the order in which a group needs them.
+    pub(super) fn members(&self, unit: &Unit) -> Vec<Arc<Pod>> {
+        let candidates: Vec<_> = match unit {
+            Unit::Pod(key) => self.ledger.pod(key).into_iter().collect(),
+            Unit::Gang(key) => self.ledger.members_of(key).collect(),
+        };
+        let waits = |pod: &&Arc<Pod>| {
+            self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod())
+                && Unit::of(pod, &self.ledger) == *unit
+        };
+        let mut pods: Vec<_> = candidates.into_iter().filter(waits).cloned().collect();
+        pods.sort_by_key(|pod| (pod.scheduling().index, pod.created));
+        pods
+    }
+
+    /// Whether something is under way for the pod, whose end wakes its unit.
+    fn is_busy(&self, pod: &Pod) -> bool {
+        let outcome = self.backlog.records.get(&pod.key).and_then(|record| record.outcome.as_ref());
+        self.binds.has(&pod.key) || !is_settled(pod) || matches!(outcome, Some(Outcome::LeftToScheduler(..)))
+    }
+
+    pub(super) fn begin_unit(&mut self, unit: &Unit, now: Moment) -> Option<UnitInput> {
+        let pods = self.members(unit);
+        if pods.is_empty() {
+            self.backlog.units.forget(unit, now);
+            return None;
+        }
+        if pods.iter().any(|pod| self.is_busy(pod)) {
+            self.backlog.units.leave_line(unit, now);
+            return None;
+        }
+        let ledger = &self.ledger;
+        let ranks = pods.iter().map(|pod| Rank::of_pod(pod, self.backlog.records.entry(pod).arrival, ledger));
+        ranks.reduce(Rank::joined).into_iter().for_each(|rank| self.backlog.units.set_rank(unit, rank, now));
+        if pods.len() > SMALL_GROUP {
+            self.backlog.units.keep_place(unit);
+        }
+        let ahead = self.backlog.units.must_look_ahead(unit).then(|| {
+            let untried = self.backlog.units.untried_ahead(unit, &Nodes { all: true, ..Nodes::default() });
+            untried.into_iter().map(|other| (other.clone(), self.members(&other))).collect()
+        });
+        self.expected.retain(|key, (chosen, until)| {
+            let is_to_come = |pod: &Arc<Pod>| {
+                pod.uid == chosen.pod.uid
+                    && pod.node.is_none()
+                    && !pod.is_done()
+                    && pod.unbound().placed.is_none()
+            };
+            now < *until && ledger.any_pod(key).is_some_and(is_to_come)
+        });
+        Some(UnitInput {
+            unit: unit.clone(),
+            pods,
+            snapshot: self.snapshots.of(ledger, self.mix.as_ref()),
+            expected: self.expected.values().map(|(chosen, _)| chosen.clone()).collect(),
+            dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
+            suspension: self.permission.suspension.clone(),
+            easings: self.backlog.units.easings,
+            ahead,
+        })
+    }
+
+    pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: Choice, now: Moment) {
+        let unit = &input.unit;
+        let is_current = |pod: &Arc<Pod>| {
+            self.ledger.pod(&pod.key).is_some_and(|cached| {
+                cached.uid == pod.uid
+                    && !cached.is_done()
+                    && cached.scheduling == pod.scheduling
+                    && cached.unbound() == pod.unbound()
+                    && !self.is_busy(cached)
+            })
+        };
+        if !input.pods.iter().all(is_current) {
+            return self.backlog.units.wake(unit, now);
+        }
+        if choice.passes_over.is_some() || (input.ahead.is_none() && self.may_pass_over(input, &choice)) {
+            return self.backlog.units.give_way(unit, choice.passes_over.as_ref(), now);
+        }
+        if !self.start(&choice, now) {
+            return self.backlog.units.wake(unit, now);
+        }
+        for (pod, outcome) in choice.outcomes() {
+            self.set_outcome(pod, Some(outcome));
+        }
+        let Some((pod, cause)) = choice.waiting.first().filter(|_| choice.placed.is_empty()) else {
+            return self.backlog.units.leave_line(unit, now);
+        };
+        let pause = match input.pods.len() {
+            _ if choice.is_undecided() => LONG_PAUSE,
+            ..=SMALL_GROUP => Duration::ZERO,
+            members => PAUSE_PER_MEMBER * members as u32,
+        };
+        let line = match pod.unbound().deferred_to.clone() {
+            Some(node) => Line::Node(node, pod.key.clone()),
+            None => choice.kind.map_or_else(|| Line::Alone(unit.clone()), Line::Kind),
+        };
+        self.backlog.units.wait(unit, line, cause.reason, input.easings, now + pause, now);
+        // Nothing is freed when a pod arrives that another must be near.
+        if input.pods.iter().any(|pod| !pod.scheduling().affinity.is_empty()) {
+            self.backlog.units.wake(unit, now + LONG_PAUSE);
+        }
+        if let Some(until) = input.expected.first().and(self.expected.values().map(|(_, until)| *until).min())
+        {
+            self.backlog.units.wake(unit, until);
+        }
+    }
+
+    /// Whether some unit ahead has yet to be offered the chosen nodes. What is saved for a pod is offered to no other.
+    fn may_pass_over(&self, input: &UnitInput, choice: &Choice) -> bool {
+        !choice.placed.is_empty()
+            && input.pods.iter().all(|pod| self.ledger.nomination_for(pod).is_none())
+            && !self
+                .backlog
+                .units
+                .untried_ahead(&input.unit, &nodes_taken_from(choice, &self.ledger))
+                .is_empty()
+    }
+
+    fn set_outcome(&mut self, pod: &Pod, outcome: Option<Outcome>) {
+        let record = self.backlog.records.entry(pod);
+        if record.outcome != outcome {
+            record.outcome = outcome;
+            self.backlog.wake([Work::pod(pod.key.clone())]);
+        }
+    }
+
+    /// Acts on the nodes that were chosen. Returns false if other pods have taken their room meanwhile.
+    fn start(&mut self, choice: &Choice, now: Moment) -> bool {
+        if choice.placed.is_empty() {
+            return true;
+        }
+        if choice.left_to_scheduler.is_some() {
+            let until = now.saturating_add(self.placement_timeout());
+            let is_narrowed = |chosen: &&Chosen| matches!(&chosen.goal, Goal::Ungate(narrowing) if narrowing.domain.is_some());
+            self.expected.extend(
+                choice
+                    .placed
+                    .iter()
+                    .filter(is_narrowed)
+                    .map(|chosen| (chosen.pod.key.clone(), (chosen.clone(), until))),
+            );
+            return true;
+        }
+        let has_room = choice.placed.iter().all(|Chosen { pod, node, .. }| {
+            self.ledger.node(node).is_some_and(|node| has_room_on(node, pod, &self.ledger).is_ok())
+                && self.ledger.assume_bound(Binding { pod: pod.clone(), node: node.clone() })
+        });
+        let request = |Chosen { pod, node, zone, goal, .. }: &Chosen| BindRequest {
+            pod: pod.key.clone(),
+            uid: pod.uid.clone(),
+            node: node.clone(),
+            zone: *zone,
+            goal: goal.clone(),
+        };
+        let requests = choice.placed.iter().map(request).collect();
+        let until = now + TIME_PER_MEMBER * choice.placed.len() as u32;
+        let has_started =
+            has_room && self.binds.start(requests, &self.ledger, &self.settings, until, now).is_ok();
+        for Chosen { pod, earmarks, .. } in &choice.placed {
+            if has_started {
+                self.ledger.earmark(&pod.key, earmarks.clone());
+                let record = self.backlog.records.entry(pod);
+                record.outcome = None;
+                record.was_attempted = pod.unbound().has_our_gate;
+            } else {
+                self.ledger.forget_binding(pod);
+            }
+        }
+        has_started
+    }
+
+    pub(super) fn placement_timeout(&self) -> Duration {
+        self.settings.placing.as_ref().map(|placing| placing.timeout).unwrap_or_default()
+    }
+
+    /// Takes in the pods whose attempts have ended.
+    pub(super) fn end_attempts(&mut self, ended: Vec<(BindRequest, BindResult)>, now: Moment) {
+        let mut is_worth_telling = BTreeMap::new();
+        for (request, result) in ended {
+            self.ledger.earmark(&request.pod, Vec::new());
+            if !request.goal.is_our_own() {
+                continue;
+            }
+            let pod = self.ledger.any_pod(&request.pod).filter(|pod| pod.uid == request.uid).cloned();
+            let Some(pod) = pod else { continue };
+            let unit = self.backlog.records.get(&pod.key).and_then(|record| record.unit.clone());
+            let unit = unit.unwrap_or_else(|| Unit::of(&pod, &self.ledger));
+            if let Err(cause) = result
+                && pod.node.is_none()
+                && pod.unbound().placed.is_none()
+            {
+                self.ledger.forget_binding(&pod);
+                if *is_worth_telling
+                    .entry(unit.clone())
+                    .or_insert_with(|| self.backlog.units.note_failure(&unit, now))
+                {
+                    self.set_outcome(&pod, Some(Outcome::Waits(cause)));
+                }
+            }
+            self.backlog.units.wake(&unit, now);
+        }
+    }
+
+    /// A member without devices takes no turns once it is with its scheduler, but its group may be waiting for it.
+    pub(super) fn note_member(&mut self, pod: &Pod, now: Moment) {
+        let standing = |pod: &Pod| (pod.node.is_some(), pod.unbound().is_gated(), pod.is_done());
+        if let Some(group) = pod.group_key()
+            && self.ledger.any_pod(&pod.key).is_none_or(|old| standing(old) != standing(pod))
+        {
+            self.backlog.units.wake(&Unit::Gang(group), now);
+        }
+    }
+}
+
+/// Nothing that was reserved for the pod is being given back.
+fn is_settled(pod: &Pod) -> bool {
+    pod.mark.is_none() && pod.unbound().placed.is_none()
+}

@@ -1,0 +1,132 @@
+//! What we remember of each pod beyond the object, and which pods wait on which node.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::own_annotations::Annotation;
+use crate::{
+    ledger::{MultiMap, Nodes},
+    model::{Cause, Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
+    reconcile::{queue::Unit, unbound_input::Outcome},
+};
+
+/// From this many other pods waiting on its node, a pod's message no longer names the holders.
+const MANY_WAITING: usize = 4;
+/// One change can alter the message of every pod that waits. Such rewordings are paced, so that they
+/// cannot hold up the writes that serve pods.
+const REWORDING_INTERVAL: Duration = Duration::from_millis(100);
+const REWORDING_BURST: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Record {
+    uid: Uid,
+    /// The version at which we first saw the pod.
+    pub arrival: Version,
+    /// When we first saw the pod on a node, or got a bind call for it.
+    pub queued_at: Option<Moment>,
+    pub placed_by_scheduler: bool,
+    /// Since when the creation of a claim has been left to the stock controller.
+    pub awaiting_claim: Option<Moment>,
+    pub reason: Option<Reason>,
+    /// The node whose changes wake the pod.
+    node: Option<NodeName>,
+    /// The pools there whose freed devices do. None stands for any.
+    pub useful_pools: Option<BTreeSet<PoolId>>,
+    /// For a gated or deferred pod: with which others it waits for a node, and when it last asked for one,
+    /// its fingerprint, whether allocation was suspended and whether it was nominated.
+    pub unit: Option<Unit>,
+    pub asked_as: Option<(u64, bool, bool)>,
+    pub outcome: Option<Outcome>,
+    /// Why no eviction would help.
+    pub no_victims: Option<Cause>,
+    /// It has had room without starting, so nothing is freed for it before then.
+    pub no_plan_until: Moment,
+    /// What our writes to its cached version say.
+    pub sent_annotations: Vec<Annotation>,
+    /// We have set out to reserve for it behind its gate, and have not seen it placed since.
+    pub was_attempted: bool,
+    rewording_at: Option<Moment>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PodRecords {
+    records: BTreeMap<PodKey, Record>,
+    by_node: MultiMap<NodeName, PodKey>,
+    last_rewording: Moment,
+}
+
+impl PodRecords {
+    pub fn get(&self, pod: &PodKey) -> Option<&Record> {
+        self.records.get(pod)
+    }
+
+    pub fn entry(&mut self, pod: &Pod) -> &mut Record {
+        if self.records.get(&pod.key).is_some_and(|record| record.uid != pod.uid) {
+            self.forget(&pod.key);
+        }
+        let new = || Record { uid: pod.uid.clone(), arrival: pod.version, ..Record::default() };
+        self.records.entry(pod.key.clone()).or_insert_with(new)
+    }
+
+    pub fn forget(&mut self, pod: &PodKey) {
+        if let Some(node) = self.records.remove(pod).and_then(|record| record.node) {
+            self.by_node.remove(node, pod);
+        }
+    }
+
+    /// Has the pod woken by whatever helps this node, or by nothing.
+    pub fn subscribe(&mut self, pod: &Pod, node: Option<&NodeName>) {
+        self.entry(pod).useful_pools = None;
+        if let Some(old) = std::mem::replace(&mut self.entry(pod).node, node.cloned()) {
+            self.by_node.remove(old, &pod.key);
+        }
+        if let Some(node) = node {
+            self.by_node.insert(node.clone(), &pod.key);
+        }
+    }
+
+    pub fn with_a_reason(&self) -> impl Iterator<Item = &PodKey> {
+        self.records.iter().filter(|(_, record)| record.reason.is_some()).map(|(pod, _)| pod)
+    }
+
+    pub fn waiting_on(&self, nodes: &Nodes) -> Vec<PodKey> {
+        match nodes.all {
+            true => self.by_node.values().cloned().collect(),
+            false => nodes.named.iter().flat_map(|node| self.by_node.get(node)).cloned().collect(),
+        }
+    }
+
+    /// Those of the pods that wait on `reached` whom a device that was freed in the pool could help.
+    pub fn waiting_for(&self, pool: &PoolId, reached: &Nodes) -> Vec<PodKey> {
+        let is_useful =
+            |record: &Record| record.useful_pools.as_ref().is_none_or(|pools| pools.contains(pool));
+        self.waiting_on(reached).into_iter().filter(|pod| self.get(pod).is_some_and(is_useful)).collect()
+    }
+
+    pub fn is_crowded(&self, pod: &PodKey) -> bool {
+        let Some(node) = self.get(pod).and_then(|record| record.node.as_ref()) else { return false };
+        let waits =
+            |other: &&PodKey| *other != pod && self.get(other).is_some_and(|record| record.reason.is_some());
+        self.by_node.get(node).filter(waits).nth(MANY_WAITING - 1).is_some()
+    }
+
+    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
+        self.records.values().filter_map(|record| record.reason)
+    }
+
+    /// Takes the pod's turn to be reworded, or says when that comes.
+    pub fn reword(&mut self, pod: &Pod, now: Moment) -> Result<(), Moment> {
+        let at = self.entry(pod).rewording_at.take().unwrap_or_else(|| {
+            self.last_rewording =
+                self.last_rewording.max(now.saturating_sub(REWORDING_BURST)) + REWORDING_INTERVAL;
+            self.last_rewording
+        });
+        if at <= now {
+            return Ok(());
+        }
+        self.entry(pod).rewording_at = Some(at);
+        Err(at)
+    }
+}

@@ -1,0 +1,82 @@
+//! The flags of `claimant run` that bear on planning.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    allocator::Placement,
+    ledger::Ledger,
+    model::{Claim, Name, Pod, Requirement},
+    reconcile::SavingSettings,
+    scheduler::{Config, Scorer},
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub placement: Placement,
+    /// How nodes are chosen.
+    pub config: Config,
+    pub creation: Creation,
+    /// Only pods on nodes that meet all of these are served.
+    pub node_selector: Vec<Requirement>,
+    /// Neither the guard nor the operator's word rules out a second allocator.
+    pub dedicated_nodes_only: bool,
+    pub ignore_node_taints: bool,
+    pub give_up_after: Option<Duration>,
+    /// How long a bind waits for drivers.
+    pub binding_timeout: Duration,
+    /// None without `--pod-webhooks`.
+    pub placing: Option<PlacingSettings>,
+    pub preemption: bool,
+    pub saving: Option<SavingSettings>,
+    /// Our own, where placeholders live.
+    pub namespace: Name,
+}
+
+/// How gated pods are handed to their schedulers.
+#[derive(Clone, Debug)]
+pub struct PlacingSettings {
+    /// The schedulers that follow an allocated claim to its node.
+    pub dra_schedulers: Vec<Name>,
+    /// How long a scheduler has to bind a placed pod.
+    pub timeout: Duration,
+    pub ungate_after: Option<Duration>,
+}
+
+impl Settings {
+    /// With selectors of its own, so that no ranking waits on, or evicts from, the caches of pinned pods.
+    pub fn scorer(&self) -> Scorer {
+        Scorer {
+            config: self.config.clone(),
+            placement: self.placement,
+            node_selector: self.node_selector.clone(),
+            selectors: Arc::default(),
+        }
+    }
+
+    /// Whether the pod's scheduler is in `--dra-schedulers`.
+    pub fn scheduler_knows_dra(&self, pod: &Pod) -> bool {
+        self.placing.as_ref().is_some_and(|placing| placing.dra_schedulers.contains(&pod.unbound().scheduler))
+    }
+
+    /// False if the claim is for a node, or a pod on a node, that `--node-selector` leaves out.
+    pub fn serves_claim(&self, claim: &Claim, ledger: &Ledger) -> bool {
+        let allocated_for = claim.allocation.iter().filter_map(|a| a.node_selector.as_ref()?.sole_node());
+        let pods_on = claim.pods().filter_map(|pod| Some(&ledger.pod(&pod)?.node.as_ref()?.0));
+        allocated_for.chain(pods_on).all(|node| ledger.node(node).is_none() || self.serves(node, ledger))
+    }
+
+    /// Whether `--node-selector` takes in this node.
+    pub(super) fn serves(&self, node: &str, ledger: &Ledger) -> bool {
+        self.node_selector.is_empty()
+            || ledger.node(node).is_some_and(|node| node.labels.satisfy(&self.node_selector))
+    }
+}
+
+/// Who creates claims from templates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Creation {
+    /// We do, where that cannot give a pod two claims.
+    Auto,
+    Always,
+    Never,
+}

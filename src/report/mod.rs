@@ -1,0 +1,3 @@
+//! What the commands and the metrics show, as data. Nothing here reads a cluster or draws a table.
+
+pub mod census;

@@ -1,0 +1,103 @@
+//! Sorts a group's pods into kinds. Pods of one kind can change places, so the search only counts them.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
+
+use crate::{
+    claims::{Need, Needs},
+    ledger::Ledger,
+    model::{Amount, CPU, ClaimKey, MEMORY, Name, Scheduling, is_extended_resource},
+    scheduler::{Snapshot, affinity::Neighbours, cache::plain_spec, signature::digest},
+};
+
+pub(super) type KindId = usize;
+
+pub(super) struct PodKind<'a> {
+    /// Positions in the request.
+    pub members: Vec<usize>,
+    /// Those of the last member. It is placed last, so its claims hold nothing while it stands for the others.
+    pub needs: &'a Needs,
+    /// Equal for kinds that ask for the same devices.
+    pub claims: u64,
+    /// Among the pods that are on nodes already.
+    pub neighbours: Neighbours,
+}
+
+impl PodKind<'_> {
+    pub fn count(&self) -> u32 {
+        self.members.len() as u32
+    }
+
+    /// Roughly what one pod takes, to compare kinds by.
+    pub fn bulk(&self) -> [u64; 3] {
+        let requests = &self.needs.pod.requirements().requests;
+        let specs = self.needs.distinct().filter_map(|need| need.spec()?.ok());
+        let first_choices =
+            specs.flat_map(|spec| &spec.requests).filter_map(|request| request.alternatives.first());
+        let claimed = first_choices.map(|alternative| match alternative.amount {
+            Amount::Exactly(count) => count,
+            Amount::All => u64::from(u32::MAX),
+        });
+        let extended =
+            requests.iter().filter(|(name, _)| is_extended_resource(name)).map(|(_, amount)| amount);
+        [claimed.chain(extended).fold(0, u64::saturating_add), requests.get(CPU), requests.get(MEMORY)]
+    }
+}
+
+/// By claim, how many of the pods use it.
+pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
+    let mut users = BTreeMap::new();
+    pods.iter().flat_map(Needs::distinct).for_each(|need| *users.entry(&need.key).or_default() += 1);
+    users
+}
+
+/// The bulkiest kind comes first.
+pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot) -> Vec<PodKind<'a>> {
+    let users = users(pods);
+    let selected = selected_labels(pods, snapshot);
+    let mut positions = HashMap::new();
+    let mut kinds = Vec::<PodKind>::new();
+    for (position, needs) in pods.iter().enumerate() {
+        let claims = claims_digest(needs, &users, snapshot.ledger());
+        let Scheduling { requirements, labels, affinity, anti_affinity, .. } = needs.pod.scheduling();
+        let labels: Vec<_> = labels.iter().filter(|(key, _)| selected.contains(key)).collect();
+        let key = (claims, requirements, &needs.pod.key.namespace, labels, affinity, anti_affinity);
+        let at = *positions.entry(key).or_insert(kinds.len());
+        if at == kinds.len() {
+            kinds.push(PodKind { members: Vec::new(), needs, claims, neighbours: Neighbours::default() });
+        }
+        kinds[at].members.push(position);
+        kinds[at].needs = needs;
+    }
+    kinds.sort_by_cached_key(|kind| Reverse(kind.bulk()));
+    kinds
+}
+
+/// A claim that is shared, or that has anything to it but its requests, counts by its name.
+fn claims_digest(needs: &Needs, users: &BTreeMap<&ClaimKey, usize>, ledger: &Ledger) -> u64 {
+    let claim = |need: &Need| match plain_spec(need, ledger).filter(|_| users[&need.key] == 1) {
+        Some(spec) => digest((&need.entry, spec)),
+        None => digest((&need.entry, &need.key)),
+    };
+    let claims: Vec<_> = needs.distinct().map(claim).collect();
+    let containers: Vec<_> = needs.pod.containers.iter().map(|c| (c.transient, &c.requests)).collect();
+    let has_history =
+        !needs.earmarked.is_empty() || needs.pod.node.is_some() || needs.pod.extended_claim.is_some();
+    digest((claims, containers, has_history.then_some(&needs.pod.key)))
+}
+
+/// The keys of the pod labels that some affinity term reads. The others, such as an index, set no pod apart.
+fn selected_labels<'a>(pods: &'a [Needs], snapshot: &'a Snapshot) -> BTreeSet<&'a Name> {
+    let own = pods
+        .iter()
+        .map(|needs| needs.pod.scheduling())
+        .flat_map(|pod| pod.affinity.iter().chain(&pod.anti_affinity));
+    let nodes = snapshot.nodes.values().filter(|info| info.has_pods_with_anti_affinity());
+    let others = nodes.flat_map(|info| info.pods()).flat_map(|pod| &pod.scheduling().anti_affinity);
+    own.chain(others)
+        .flat_map(|term| term.pods.iter().flatten())
+        .map(|requirement| &requirement.key)
+        .collect()
+}

@@ -1,0 +1,138 @@
+//! Places a group of pods whole: if a placement exists, it is found, or else the answer is undecided.
+//!
+//! ```text
+//! kinds ──> search ──> areas ──> closeness ──> packing ──> placement, or shortage
+//!                        │           │           ├─ capacity: refutes by sums
+//!                   confinement   domains        ├─ greedy:   settles most groups
+//!                                                └─ filling:  every load of one node
+//! ```
+//!
+//! `docs/groups.md` describes the method.
+
+mod areas;
+mod capacity;
+mod closeness;
+mod confinement;
+mod counters;
+mod domains;
+mod filling;
+mod greedy;
+mod interchangeable;
+mod kinds;
+mod load;
+mod packing;
+mod placement;
+mod projection;
+mod search;
+mod shortage;
+mod sums;
+mod tainted;
+
+pub use areas::GroupRules;
+pub use placement::GroupPlacement;
+pub use shortage::Shortage;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use self::{
+    areas::Areas,
+    confinement::Confinement,
+    search::{Exhausted, SEARCH_STEPS, Search, Steps},
+};
+use super::{Query, Snapshot, trial::Trial};
+use crate::{claims::Needs, model::NodeName};
+
+/// Some 2 s, beside what it takes to look at every node and to place every pod.
+const BUDGET: Steps = 100_000_000;
+const QUICK_BUDGET: Steps = BUDGET / 50;
+/// A group of up to so many pods is also tried from other first nodes, since the best for one pod may split it.
+const SMALL_GROUP: usize = 16;
+const OTHER_STARTS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unplaced {
+    /// No placement exists.
+    Impossible(Box<Shortage>),
+    Undecided,
+}
+
+impl From<Exhausted> for Unplaced {
+    fn from(_: Exhausted) -> Self {
+        Self::Undecided
+    }
+}
+
+impl Snapshot {
+    /// The pods' names must differ.
+    pub fn place_group(
+        &self,
+        pods: &[Needs],
+        rules: &GroupRules,
+        query: Query,
+    ) -> Result<GroupPlacement, Unplaced> {
+        // A caller's list may be long, and full of names that we do not know.
+        let known = |names: &[NodeName]| {
+            BTreeSet::from_iter(names)
+                .into_iter()
+                .filter(|name| self.nodes.contains_key(*name))
+                .cloned()
+                .collect()
+        };
+        let names: Option<Vec<_>> = query.nodes.map(known);
+        let snapshot = self.without(pods);
+        let mut search = Search::new(&snapshot, pods, Query { nodes: names.as_deref(), ..query })?;
+        let budget = search.budget();
+        search.steps.set(budget);
+        let confinement = Confinement::of(&search);
+        let areas = Areas::new(&search, rules, confinement.as_ref());
+        if confinement.is_none()
+            && rules.topology.labels().next().is_none()
+            && let Some(placement) = by_score(&search)?
+        {
+            return Ok(placement);
+        }
+        if let Some(trial) = areas.best(&mut search)? {
+            return Ok(search.placement(&trial, &rules.topology.preferred));
+        }
+        if search.is_inexact.get() {
+            return Err(Unplaced::Undecided);
+        }
+        search.steps.set(budget);
+        let mut shortage = search.shortage(&areas)?;
+        if query.tries_tainted_nodes {
+            shortage.tainted_node = search.tainted_node_in_the_way(rules);
+        }
+        Err(Unplaced::Impossible(shortage.into()))
+    }
+}
+
+impl Search<'_> {
+    fn budget(&self) -> Steps {
+        let base = if self.query.quick { QUICK_BUDGET } else { BUDGET };
+        base + 16 * self.steps_to_place() + 16 * SEARCH_STEPS * self.nodes.len() as Steps
+    }
+}
+
+/// For a group that may go anywhere, the scoring strategy chooses.
+fn by_score(search: &Search) -> Result<Option<GroupPlacement>, Exhausted> {
+    let nodes: Vec<_> = (0..search.nodes.len()).collect();
+    let Some(trial) = search.greedy(&nodes)? else { return Ok(None) };
+    let placement = |trial: &Trial| search.placement(trial, &[]);
+    let mut best = placement(&trial);
+    if search.pods.len() > SMALL_GROUP {
+        return Ok(Some(best));
+    }
+    // One node of each rank, since nodes that score alike mostly are alike.
+    let by_rank: BTreeMap<_, _> =
+        nodes.iter().rev().filter_map(|node| Some((Reverse(search.fit(*node, 0)?.rank), *node))).collect();
+    let order: Vec<_> = (0..search.kinds.len()).collect();
+    for start in by_rank.into_values().skip(1).take(OTHER_STARTS) {
+        let Ok(pass) = search.pass(&nodes, &order, Some(start)) else { break };
+        let other = pass.stuck.is_none().then(|| placement(&pass.trial));
+        best = other.filter(|other| other.merit() > best.merit()).unwrap_or(best);
+    }
+    Ok(Some(best))
+}

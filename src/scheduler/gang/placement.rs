@@ -1,0 +1,138 @@
+//! Turns a trial that has every pod into the answer.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::{domains::path, search::Search};
+use crate::{
+    claims::Grant,
+    ledger::NodeView,
+    model::{ClassName, Name, Resources},
+    scheduler::{
+        Candidate, Scorer,
+        class_usage::ClassUsage,
+        load::{self, ClassWithPod, NodeWithPod},
+        query::rounded,
+        trial::{PlacedPod, Trial},
+    },
+    selector::SelectorSet,
+};
+
+#[derive(Clone, Debug)]
+pub struct GroupPlacement {
+    /// A node for each pod, in the order given.
+    pub nodes: Vec<Candidate>,
+    /// Each pod's devices there.
+    pub grants: Vec<Vec<Grant>>,
+    /// The load score over all these nodes and pods, from 0 to 100.
+    pub score: f64,
+}
+
+impl GroupPlacement {
+    pub(super) fn merit(&self) -> f64 {
+        let count = self.nodes.len().max(1) as f64;
+        let penalty: f64 = self.nodes.iter().map(Candidate::penalty).sum();
+        let topology: f64 = self.nodes.iter().map(|fit| fit.topology / count).sum();
+        rounded(self.score + topology) - penalty
+    }
+}
+
+impl Search<'_> {
+    /// `levels` are the labels by which pods with neighbouring indexes are kept together.
+    pub(super) fn placement(&self, trial: &Trial, levels: &[Name]) -> GroupPlacement {
+        let mut placed: Vec<_> = trial.placed.iter().map(|placed| PlacedPod::clone(placed)).collect();
+        placed.sort_by_key(|placed| placed.pod);
+        if self.pods.iter().any(|needs| needs.pod.scheduling().index.is_some()) {
+            placed = self.in_order_of_index(&placed, levels);
+        }
+        // A shared claim is new for whichever of its pods comes first in the request.
+        let mut fresh: BTreeSet<_> = placed
+            .iter()
+            .flat_map(|placed| &placed.grants)
+            .filter(|grant| grant.fresh)
+            .map(|grant| grant.claim.clone())
+            .collect();
+        placed
+            .iter_mut()
+            .flat_map(|placed| &mut placed.grants)
+            .for_each(|grant| grant.fresh = fresh.remove(&grant.claim));
+        let (nodes, grants) = placed.into_iter().map(|placed| (placed.candidate, placed.grants)).unzip();
+        GroupPlacement { nodes, grants, score: self.score(trial) }
+    }
+
+    /// Deals each kind's places out anew: domain by domain and node by node, to its pods by rising index.
+    fn in_order_of_index(&self, placed: &[PlacedPod], levels: &[Name]) -> Vec<PlacedPod> {
+        let index = |pod: &usize| self.pods[*pod].pod.scheduling().index;
+        let address = |pod: usize| {
+            let name = &placed[pod].candidate.node;
+            (self.snapshot.nodes.get(name).map(|info| path(&info.node, levels)).unwrap_or_default(), name)
+        };
+        // A leader has no other place to take, so the order starts where it is.
+        let alone = self.kinds.iter().filter(|kind| kind.count() == 1).map(|kind| kind.members[0]);
+        let leader = alone.filter(|pod| index(pod).is_some()).min_by_key(index).map(address);
+        let order = |pod: &usize| {
+            let (path, node) = address(*pod);
+            let shared = leader.as_ref().map_or(0, |(start, first)| {
+                path.iter().zip(start).take_while(|(a, b)| a == b).count() + usize::from(node == *first)
+            });
+            (Reverse(shared), path, node)
+        };
+        let mut dealt = placed.to_vec();
+        for kind in &self.kinds {
+            let mut places = kind.members.clone();
+            places.sort_by_cached_key(order);
+            let mut pods = kind.members.clone();
+            pods.sort_by_key(index);
+            for (from, to) in places.into_iter().zip(pods) {
+                dealt[to] = self.handed_over(&placed[from], to);
+            }
+        }
+        dealt
+    }
+
+    /// The same place and devices for another pod of the kind, under the names of its own claims.
+    fn handed_over(&self, placed: &PlacedPod, pod: usize) -> PlacedPod {
+        let claims =
+            |pod: usize| self.pods[pod].distinct().map(|need| &need.key).chain(&self.pods[pod].extended_key);
+        let renamed = |grant: &Grant| {
+            let claim = claims(placed.pod).zip(claims(pod)).find(|(old, _)| **old == grant.claim);
+            Grant { claim: claim.map_or(&grant.claim, |(_, new)| new).clone(), ..grant.clone() }
+        };
+        PlacedPod { pod, grants: placed.grants.iter().map(renamed).collect(), ..placed.clone() }
+    }
+
+    /// The pods count as load already, so there is nothing to add to any node.
+    fn score(&self, trial: &Trial) -> f64 {
+        let Scorer { config, selectors, .. } = self.snapshot.scorer();
+        if config.uses_mix() {
+            return rounded(
+                trial.placed.iter().map(|placed| placed.candidate.load).sum::<f64>()
+                    / trial.placed.len().max(1) as f64,
+            );
+        }
+        let classes = self.snapshot.ledger().classes();
+        let nothing = Resources::default();
+        let mut asked = Resources::default();
+        self.pods.iter().for_each(|pod| asked.add(&pod.pod.requirements().requests));
+        let names: BTreeSet<_> = trial.placed.iter().flat_map(|placed| &placed.classes).collect();
+        let selector_sets: Vec<_> = names
+            .into_iter()
+            .map(|name| (name, SelectorSet::new(classes.get(name), &[], selectors)))
+            .collect();
+        let usage = |view: Option<&NodeView>| -> Vec<_> {
+            let of = |(class, selector_set): &(&ClassName, SelectorSet)| {
+                let usage = view.map(|view| ClassUsage::of(view, selector_set)).unwrap_or_default();
+                ClassWithPod { class: (*class).clone(), usage, added: 0.0, asked: true, touched: true }
+            };
+            selector_sets.iter().map(of).collect()
+        };
+        let nodes: BTreeSet<_> = trial.placed.iter().map(|placed| &placed.candidate.node).collect();
+        let used: Vec<_> = nodes
+            .into_iter()
+            .filter_map(|node| trial.node(node))
+            .map(|info| (usage(info.view()), info))
+            .collect();
+        let shares: Vec<_> =
+            used.iter().map(|(classes, info)| NodeWithPod { info, requests: &nothing, classes }).collect();
+        load::score(config, &shares, &asked)
+    }
+}

@@ -1,0 +1,220 @@
+//! The state of one search: the kinds of pod, the nodes that each fits alone, and the budget.
+
+use std::{cell::Cell, collections::HashMap, sync::Arc};
+
+use fixedbitset::FixedBitSet;
+
+use super::{
+    kinds::{KindId, PodKind, kinds},
+    sums::{NodeSupply, Sums, requested_resources},
+};
+use crate::{
+    allocator::Budget,
+    claims::{Needs, Verdict},
+    model::{ClaimKey, Node, NodeName},
+    scheduler::{
+        Checks, Filter, Query, RefusalReason, Snapshot,
+        affinity::{Neighbours, attracts, has_terms},
+        cache::{CachedVerdicts, plain_specs},
+        evaluate::Evaluator,
+        node_info::NodeInfo,
+        signature::digest,
+    },
+};
+
+/// Pairs of a kind and a node that it fits. A group with more is undecided.
+const MAX_FITS: usize = 2_000_000;
+const MAX_RESOURCES: usize = 64;
+
+/// Work is counted in steps of some 20 ns, so that no outcome depends on the speed of the machine.
+pub(super) type Steps = u64;
+/// One search for devices.
+pub(super) const SEARCH_STEPS: Steps = 2_000;
+/// One whose own budget ran out: the quick one, or the full one.
+const QUICK_STEPS: Steps = 2_000_000;
+const FULL_STEPS: Steps = 50_000_000;
+
+/// The budget ran out, or the caller has stopped the search.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Exhausted;
+
+/// A position in [`Search::nodes`].
+pub(super) type NodeId = usize;
+
+pub(super) struct NodeEntry<'a> {
+    pub info: &'a NodeInfo,
+    /// In order of kind.
+    pub fits: Vec<Fit>,
+    /// Empty if nothing fits.
+    pub supply: NodeSupply,
+}
+
+/// One pod of a kind fits a node.
+pub(super) struct Fit {
+    pub kind: KindId,
+    pub rank: i64,
+    pub spare: Option<u32>,
+    /// A digest of the pod's claims and the node's devices. Zero if the pod asks for none.
+    pub devices: u64,
+    /// How many such pods fit together, once that has been asked.
+    pub most: Cell<Option<u32>>,
+}
+
+pub(super) struct Search<'a> {
+    /// Without any of the pods.
+    pub snapshot: &'a Snapshot,
+    pub pods: &'a [Needs],
+    pub query: Query<'a>,
+    pub kinds: Vec<PodKind<'a>>,
+    /// By name.
+    pub nodes: Vec<NodeEntry<'a>>,
+    pub sums: Sums<'a>,
+    /// Some pod of the group has an affinity or anti-affinity.
+    pub has_terms: bool,
+    /// For now, these kinds may use only these nodes.
+    pub restriction: Option<Restriction>,
+    /// Something was ruled out without proof, so a search that fails is undecided.
+    pub is_inexact: Cell<bool>,
+    pub steps: Cell<Steps>,
+    /// Whether pods get their devices together, by the sum of their [`Fit::devices`].
+    pub known_loads: std::cell::RefCell<HashMap<u64, bool>>,
+    /// By kind.
+    pub known_searches: Vec<std::cell::RefCell<CachedVerdicts>>,
+}
+
+pub(super) struct Restriction {
+    pub kinds: FixedBitSet,
+    pub nodes: FixedBitSet,
+    /// The claim that they share, which must reach all those nodes.
+    pub claim: Option<ClaimKey>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(snapshot: &'a Snapshot, pods: &'a [Needs], query: Query<'a>) -> Result<Self, Exhausted> {
+        let kinds = kinds(pods, snapshot);
+        if requested_resources(&kinds).len() > MAX_RESOURCES {
+            return Err(Exhausted);
+        }
+        let infos: Vec<_> = match query.nodes {
+            Some(names) => names.iter().filter_map(|name| snapshot.nodes.get(name)).collect(),
+            None => snapshot.nodes.values().collect(),
+        };
+        let mut search = Self {
+            snapshot,
+            pods,
+            query,
+            nodes: infos
+                .into_iter()
+                .map(|info| NodeEntry { info, fits: Vec::new(), supply: NodeSupply::default() })
+                .collect(),
+            sums: Sums::new(pods, &kinds, snapshot),
+            has_terms: query.checks == Checks::All && kinds.iter().any(|kind| has_terms(&kind.needs.pod)),
+            restriction: None,
+            is_inexact: Cell::new(false),
+            steps: Cell::new(0),
+            known_loads: Default::default(),
+            known_searches: kinds.iter().map(|_| Default::default()).collect(),
+            kinds,
+        };
+        let mut fits = 0;
+        for kind in 0..search.kinds.len() {
+            fits += search.add_fits(kind);
+            if fits > MAX_FITS || query.is_stopped() {
+                return Err(Exhausted);
+            }
+        }
+        for node in search.nodes.iter_mut().filter(|node| !node.fits.is_empty()) {
+            node.supply =
+                search.sums.supply(node.info, query.checks == Checks::All && !node.info.node.implied);
+        }
+        Ok(search)
+    }
+
+    fn add_fits(&mut self, kind: KindId) -> usize {
+        let Self { snapshot, query, .. } = *self;
+        let needs = self.kinds[kind].needs;
+        if query.checks == Checks::All {
+            self.kinds[kind].neighbours = Neighbours::of(&needs.pod, snapshot);
+        }
+        let PodKind { neighbours, claims, .. } = &self.kinds[kind];
+        let awaits_member =
+            self.kinds.iter().any(|other| attracts(&needs.pod, &other.needs.pod, snapshot.ledger()));
+        let hopeful = awaits_member.then(|| neighbours.hopeful());
+        let ranking = snapshot.rank_among(needs, query, Some(hopeful.as_ref().unwrap_or(neighbours)));
+        // Another kind could take the idle devices for which the node keeps its CPU.
+        let may_pass = |reason| {
+            reason == RefusalReason::UNDECIDED
+                || (reason == RefusalReason::Filter(Filter::ReservedForDevices) && self.kinds.len() > 1)
+        };
+        if ranking.refused.iter().any(|(_, refusal)| may_pass(refusal.reason)) {
+            self.is_inexact.set(true);
+        }
+        let mut evaluator =
+            Evaluator::new(snapshot, needs, query, plain_specs(needs, snapshot.ledger()).is_some());
+        for candidate in &ranking.fits {
+            let Some(node) = self.node_id(&candidate.node) else { continue };
+            let node = &mut self.nodes[node];
+            let view = node.info.view().filter(|_| needs.pod.may_need_devices());
+            let devices = view.map_or(0, |view| digest((claims, evaluator.signature(node.info, view))));
+            node.fits.push(Fit {
+                kind,
+                rank: candidate.rank(),
+                spare: candidate.spare,
+                devices,
+                most: Cell::new(None),
+            });
+        }
+        ranking.fits.len()
+    }
+
+    pub fn node_id(&self, name: &NodeName) -> Option<NodeId> {
+        self.nodes.binary_search_by(|node| node.info.node.name.cmp(name)).ok()
+    }
+
+    pub fn node(&self, id: NodeId) -> &'a Arc<Node> {
+        &self.nodes[id].info.node
+    }
+
+    fn is_allowed(&self, node: NodeId, kind: KindId) -> bool {
+        self.restriction.as_ref().is_none_or(|only| !only.kinds.contains(kind) || only.nodes.contains(node))
+    }
+
+    pub fn fits(&self, node: NodeId) -> impl Iterator<Item = &Fit> {
+        self.nodes[node].fits.iter().filter(move |fit| self.is_allowed(node, fit.kind))
+    }
+
+    pub fn fit(&self, node: NodeId, kind: KindId) -> Option<&Fit> {
+        let fits = &self.nodes[node].fits;
+        let at = fits.binary_search_by_key(&kind, |fit| fit.kind).ok()?;
+        self.is_allowed(node, kind).then(|| &fits[at])
+    }
+
+    pub fn spend(&self, steps: Steps) -> Result<(), Exhausted> {
+        let left = self.steps.get().checked_sub(steps).filter(|_| !self.query.is_stopped());
+        self.steps.set(left.unwrap_or(0));
+        left.map(drop).ok_or(Exhausted)
+    }
+
+    /// Lets `work` spend at most `allowance`, so that one hard question leaves budget for the others.
+    pub fn within<T>(&self, allowance: Steps, work: impl FnOnce() -> T) -> T {
+        let withheld = self.steps.get().saturating_sub(allowance);
+        self.steps.set(self.steps.get() - withheld);
+        let result = work();
+        self.steps.set(self.steps.get() + withheld);
+        result
+    }
+
+    /// Takes in why pods did not get their devices.
+    pub fn note_refusal(&self, verdict: Verdict, budget: Budget) -> Result<(), Exhausted> {
+        if verdict != Verdict::Undecided {
+            return Ok(());
+        }
+        self.is_inexact.set(true);
+        self.spend(if budget > Budget::QUICK { FULL_STEPS } else { QUICK_STEPS })
+    }
+
+    /// Enough to place every pod a few times over.
+    pub fn steps_to_place(&self) -> Steps {
+        8 * SEARCH_STEPS * self.pods.len() as Steps + 20 * (self.nodes.len() * self.kinds.len()) as Steps
+    }
+}

@@ -1,0 +1,291 @@
+//! Says why a group does not fit: what it needs, how close the best area comes, and who has the rest.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use super::{
+    areas::{Area, Areas},
+    capacity::Deficit,
+    kinds::KindId,
+    search::{Exhausted, NodeId, Search},
+    sums::{Measure, Units},
+};
+use crate::{
+    claims::OwnClaims,
+    ledger::Use,
+    model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, named},
+    scheduler::{Filter, Query, Ranking, Refusal, RefusalReason, class_usage::reachable},
+    selector::SelectorSet,
+};
+
+const NAMED_HOLDERS: usize = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shortage {
+    /// A pod that finds no node in the best area, once others of the group are placed there.
+    pub pod: usize,
+    /// Why not, for each node of that area.
+    pub ranking: Ranking,
+    /// How many of the group's pods are placed before it.
+    placed: usize,
+    /// What the group needs, and what the best area has.
+    need: String,
+    /// Names a node with which the group would fit, but for its taints or cordon.
+    pub(super) tainted_node: Option<String>,
+    /// Names only pods of the group's namespace.
+    holders: Option<String>,
+}
+
+impl Shortage {
+    pub fn summary(&self) -> Refusal {
+        let closest = self.ranking.summary();
+        let is_about_devices = matches!(closest.reason, RefusalReason::Devices(..));
+        // What it says is in use may be in use by those pods.
+        let detail = match self.placed {
+            0 => closest.message().to_owned(),
+            count => format!("With {count} of its pods placed: {}", closest.message()),
+        };
+        let detail = Some(detail.as_str()).filter(|_| self.holders.is_none() || !is_about_devices);
+        let sentences: Vec<_> =
+            [Some(self.need.as_str()), self.tainted_node.as_deref(), self.holders.as_deref(), detail]
+                .into_iter()
+                .flatten()
+                .collect();
+        Refusal::new(closest.reason, sentences.join(" "))
+    }
+
+    pub fn hide_holders(&mut self) {
+        self.holders = None;
+        self.ranking.hide_holders();
+    }
+}
+
+impl<'a> Search<'a> {
+    /// For a group that is known not to fit.
+    pub(super) fn shortage(&mut self, areas: &Areas) -> Result<Shortage, Exhausted> {
+        let area = self.roomiest(areas)?;
+        let everywhere: Vec<_> = (0..self.nodes.len()).collect();
+        let nodes = match area {
+            Some(area) => areas.enter(self, area),
+            // No device could serve the shared claim, which every node will say.
+            None if areas.confinement.is_some_and(|confinement| confinement.places.is_empty()) => &everywhere,
+            None => &[],
+        };
+        let deficit = self.deficit(nodes)?;
+        let mut order: Vec<_> = (0..self.kinds.len()).collect();
+        if let Some(Deficit::Kind { kind, .. }) = deficit {
+            order[..=kind].rotate_right(1);
+        }
+        let pass = self.pass(nodes, &order, None)?;
+        let (kind, pod) = pass.stuck.ok_or(Exhausted)?;
+        let is_confined = areas.confinement.is_some_and(|confinement| confinement.kinds.contains(kind));
+        let tried = area.filter(|_| is_confined).map_or(nodes, |area| &area.core);
+        let names: Vec<_> = tried.iter().map(|node| self.node(*node).name.clone()).collect();
+        let snapshot = pass.trial.snapshot(names.iter());
+        let needs = pass.trial.needs(&self.pods[pod]);
+        let query = Query { nodes: Some(&names), ..self.query };
+        let mut ranking = snapshot.rank_absent(&needs, query);
+        ranking.fits.clear();
+        let own = OwnClaims::with_groups(self.pods, self.snapshot.ledger());
+        snapshot.diagnose_with(&needs, &own, query, &mut ranking);
+        let beside_devices = match ranking.summary().reason {
+            RefusalReason::Devices(_, Reason::DevicesInUse | Reason::NoMatchingDevices) => Some(""),
+            RefusalReason::Filter(Filter::InsufficientResources) => Some(" and enough CPU and memory"),
+            _ => None,
+        };
+        let (what, has) = self.comparison(deficit, beside_devices);
+        let need = format!("The group needs {what}{}.", setting(areas, area, &has));
+        Ok(Shortage {
+            pod,
+            ranking,
+            placed: pass.trial.placed.len(),
+            need,
+            tainted_node: None,
+            holders: self.holders(tried, kind, &own).filter(|_| beside_devices.is_some()),
+        })
+    }
+
+    /// The area with room for the most pods of the main kind, and of those the one with the most nodes.
+    fn roomiest<'n, 'r>(&mut self, areas: &'n Areas<'r>) -> Result<Option<&'n Area<'r>>, Exhausted> {
+        let kind = areas.main_kind(self);
+        let mut sizes = Vec::new();
+        for area in &areas.all {
+            areas.enter(self, area);
+            sizes.push((Reverse((self.capacity(&area.core, kind)?, area.core.len())), area));
+        }
+        self.restriction = None;
+        Ok(sizes.into_iter().min_by_key(|(size, _)| *size).map(|(_, area)| area))
+    }
+
+    /// What the group needs, and what an area has of that. Without `beside_devices`, devices are not what it lacks.
+    fn comparison(&self, deficit: Option<Deficit>, beside_devices: Option<&str>) -> (String, String) {
+        let together = format!("room for {} together", counted(self.pods.len(), "pod"));
+        match deficit {
+            Some(Deficit::Kind { kind, capacity }) => {
+                let count = self.kinds[kind].members.len();
+                let mut fits = self.nodes.iter().flat_map(|node| &node.fits).filter(|fit| fit.kind == kind);
+                let is_one_each = fits.all(|fit| fit.most.get().is_none_or(|most| most == 1));
+                match self.devices_of(kind).zip(beside_devices).map(|(devices, more)| devices + more) {
+                    Some(devices) if is_one_each => {
+                        (format!("{} with {devices}", counted(count, "node")), capacity.to_string())
+                    }
+                    Some(devices) => (
+                        format!("room for {} that each have {devices}", counted(count, "pod")),
+                        format!("room for {capacity}"),
+                    ),
+                    None => {
+                        let example = &self.pods[self.kinds[kind].members[0]].pod.key.name;
+                        (
+                            format!("room for {} like {example}", counted(count, "pod")),
+                            format!("room for {capacity}"),
+                        )
+                    }
+                }
+            }
+            Some(Deficit::Sum { dimension, demand, supply }) => {
+                let Some((amount, unit)) = wording(&self.sums.dimensions[dimension].measure) else {
+                    return (together, "too little left of the counters that their devices share".into());
+                };
+                (
+                    format!("{} {unit}", amount(demand)),
+                    format!("{} on nodes that its pods fit", amount(supply)),
+                )
+            }
+            None => (together, "enough in sum, but no arrangement fits".into()),
+        }
+    }
+
+    /// Such as "8 free devices of class gpu", if one pod needs whole devices of a single class.
+    fn devices_of(&self, kind: KindId) -> Option<String> {
+        let mut by_class = BTreeMap::<_, Units>::new();
+        for dimension in self.sums.dimensions.iter().filter(|dimension| dimension.demand[kind] > 0) {
+            match &dimension.measure {
+                Measure::Devices { capacity: Some(_), .. } => return None,
+                Measure::Devices { like, .. } => {
+                    let count = by_class.entry(&like.class).or_default();
+                    *count = dimension.demand[kind].max(*count);
+                }
+                Measure::Pods | Measure::Resource(_) | Measure::Counters => {}
+            }
+        }
+        let parts: Vec<_> = by_class
+            .iter()
+            .map(|(class, count)| format!("{} of class {class}", counted(*count as usize, "free device")))
+            .collect();
+        (!parts.is_empty()).then(|| parts.join(" and "))
+    }
+
+    /// The uses of the devices on these nodes that a pod of the kind could use.
+    fn uses_in_the_way(&self, nodes: &[NodeId], kind: KindId) -> Vec<&'a Use> {
+        let ledger = self.snapshot.ledger();
+        let needs = self.kinds[kind].needs;
+        let alternatives =
+            needs.distinct().filter_map(|need| need.spec()?.ok()).flat_map(ClaimSpec::alternatives);
+        let selectors = &self.snapshot.scorer().selectors;
+        let wanted: Vec<_> = alternatives
+            .map(|a| SelectorSet::new(ledger.classes().get(&a.class), &a.selectors, selectors))
+            .collect();
+        let mut uses = Vec::new();
+        for view in nodes.iter().filter_map(|node| self.nodes[*node].info.view()) {
+            for pool in view.pools.iter().filter(|pool| !pool.usage.is_empty()) {
+                let matching = reachable(pool, &view.node).filter(|(slice, index, _)| {
+                    wanted.iter().any(|set| set.passes(slice, *index) == Some(true))
+                });
+                uses.extend(matching.flat_map(|(_, _, device)| pool.usage.of(&device.name)));
+            }
+        }
+        uses
+    }
+
+    /// Who has those devices. None if nobody but the group does.
+    fn holders(&self, nodes: &[NodeId], kind: KindId, own: &OwnClaims) -> Option<String> {
+        let (of_group, of_others): (Vec<_>, Vec<_>) = self
+            .uses_in_the_way(nodes, kind)
+            .into_iter()
+            .partition(|used| own.ownership(&used.holder).is_some());
+        if of_others.is_empty() {
+            return None;
+        }
+        let held = of_others.iter().filter(|used| !used.is_saving).map(|used| &used.holder).collect();
+        let names = self.name_holders(held, &self.kinds[kind].needs.pod.key.namespace);
+        let mut sentences =
+            Vec::from_iter(names.map(|names| format!("The other devices there are held by: {names}.")));
+        if of_others.iter().any(|used| used.is_saving) {
+            sentences.push("Some devices there are saved for a pod that waits for them.".into());
+        }
+        if !of_group.is_empty() {
+            sentences.push("The group has some of the devices there already.".into());
+        }
+        Some(sentences.join(" "))
+    }
+
+    /// Those outside the namespace are only counted.
+    fn name_holders(&self, claims: BTreeSet<&ClaimKey>, namespace: &str) -> Option<String> {
+        let ledger = self.snapshot.ledger();
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            claims.into_iter().partition(|claim| claim.namespace == namespace);
+        let holder = |claim: &ClaimKey| match ledger.claim(claim).and_then(|claim| claim.pods().next()) {
+            Some(pod) => format!("pod {}", pod.name),
+            None => format!("claim {}", claim.name),
+        };
+        let own: BTreeSet<_> = own.into_iter().map(holder).collect();
+        let mut parts: Vec<_> = own.iter().take(NAMED_HOLDERS).cloned().collect();
+        parts.extend(
+            (own.len() > NAMED_HOLDERS)
+                .then(|| format!("{} more in this namespace", own.len() - NAMED_HOLDERS)),
+        );
+        parts.extend(
+            (!foreign.is_empty()).then(|| format!("{} in other namespaces", counted(foreign.len(), "claim"))),
+        );
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+}
+
+/// Such as " in one rack; the best, r3, has 6".
+fn setting(areas: &Areas, area: Option<&Area>, has: &str) -> String {
+    let mut text =
+        areas.rules.topology.required.as_ref().map(|label| format!(" in one {label}")).unwrap_or_default();
+    match areas.confinement.map(|confinement| &confinement.claim) {
+        Some(Some(claim)) => text += &format!(" within reach of ResourceClaim {}", claim.name),
+        Some(None) => text += " close enough for their pod affinity",
+        None => {}
+    }
+    let Some(area) = area else { return format!("{text}; there is no such node") };
+    match area.domain.or(area.place.map(|place| &place.name)) {
+        Some(name) if area.domain.is_some() && !areas.rules.running.is_empty() => {
+            format!("{text}; it runs in {name}, which has {has}")
+        }
+        Some(name) => format!("{text}; the best, {name}, has {has}"),
+        None => format!("{text}; the cluster has {has}"),
+    }
+}
+
+type Notation<'m> = Box<dyn Fn(Units) -> String + 'm>;
+
+/// How to write an amount of a measure, and what it is an amount of, if it has a unit.
+fn wording<'m>(measure: &'m Measure) -> Option<(Notation<'m>, String)> {
+    Some(match measure {
+        Measure::Counters => return None,
+        Measure::Pods => (Box::new(|amount| format!("room for {amount}")), "pods".into()),
+        Measure::Resource(name) => (
+            Box::new(|amount| Resources::quantity(name, amount.try_into().unwrap_or(u64::MAX)).to_string()),
+            format!("of {name}"),
+        ),
+        Measure::Devices { like, capacity: None, .. } => {
+            (Box::new(|amount| amount.to_string()), format!("free devices of class {}", like.class))
+        }
+        Measure::Devices { like, capacity: Some(name), .. } => {
+            let notation = named(&like.capacity, name).map(|amount| amount.notation()).unwrap_or_default();
+            (
+                Box::new(move |amount| Quantity::from_nanos(amount as i128, notation).to_string()),
+                format!("of {name} on devices of class {}", like.class),
+            )
+        }
+    })
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,149 @@
+//! How many devices must be freed at least, by counting alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashSet;
+
+use super::{cost::Room, eligibility::Eligibility};
+use crate::{
+    claims::Needs,
+    ledger::{Ledger, NodeView, Standing, Use},
+    model::{Amount, ClaimKey},
+    scheduler::{OccupiedNode, Snapshot, reachable},
+    selector::SelectorSet,
+};
+
+/// The requests that select devices in one way.
+struct Demand {
+    selectors: SelectorSet,
+    requests: u64,
+    devices: u64,
+}
+
+/// What the pods ask for, leaving out the requests that have alternatives or no fixed count.
+pub(super) struct DeviceCount<'a> {
+    demands: Vec<Demand>,
+    /// What these have is the pods' to take.
+    own: BTreeSet<&'a ClaimKey>,
+}
+
+/// Each list has one number for each way of selecting devices.
+pub(super) struct Tally<'v> {
+    pub lacking: Vec<u64>,
+    /// What releasing each claim would give.
+    pub held: BTreeMap<&'v ClaimKey, Vec<u64>>,
+}
+
+impl Tally<'_> {
+    /// Whether there would be enough if every claim were released.
+    pub fn could_suffice(&self) -> bool {
+        self.lacking
+            .iter()
+            .enumerate()
+            .all(|(i, lacking)| self.held.values().map(|held| held[i]).sum::<u64>() >= *lacking)
+    }
+}
+
+impl<'a> DeviceCount<'a> {
+    pub fn new(pods: &'a [Needs], snapshot: &Snapshot) -> Self {
+        let unallocated = pods.iter().flat_map(|needs| &needs.entries);
+        let unallocated =
+            unallocated.filter(|need| need.allocation().is_none() && need.controller().is_none());
+        let specs: BTreeMap<_, _> =
+            unallocated.filter_map(|need| Some((&need.key, need.spec()?.ok()?))).collect();
+        let mut demands = BTreeMap::new();
+        for request in specs.values().flat_map(|spec| &spec.requests) {
+            if let [only] = &request.alternatives[..]
+                && let Amount::Exactly(count) = only.amount
+                && !only.admin_access
+            {
+                let demand = demands.entry((&only.class, &only.selectors)).or_insert_with(|| {
+                    let class = snapshot.ledger().classes().get(&only.class);
+                    let selectors = SelectorSet::new(class, &only.selectors, &snapshot.scorer().selectors);
+                    Demand { selectors, requests: 0, devices: 0 }
+                });
+                demand.requests += 1;
+                demand.devices = demand.devices.saturating_add(count);
+            }
+        }
+        Self {
+            demands: demands.into_values().collect(),
+            own: pods.iter().flat_map(|needs| needs.keys().chain(&needs.earmarked)).collect(),
+        }
+    }
+
+    /// A device counts as free unless a claim has all of it, so shares and counters may make it worse.
+    pub fn tally<'v>(&self, views: impl IntoIterator<Item = &'v NodeView>) -> Tally<'v> {
+        let mut tally = Tally {
+            lacking: self.demands.iter().map(|demand| demand.devices).collect(),
+            held: BTreeMap::new(),
+        };
+        let mut seen = HashSet::default();
+        for (view, pool) in views.into_iter().flat_map(|view| view.pools.iter().map(move |pool| (view, pool)))
+        {
+            let spans_nodes = pool.pool.spans_nodes();
+            for (slice, index, device) in reachable(pool, &view.node) {
+                if spans_nodes && !seen.insert((&pool.pool.id, &device.name)) {
+                    continue;
+                }
+                let mut uses = pool.usage.of(&device.name).iter();
+                let holder = uses.find(|used| used.share.is_none() && !self.own.contains(&used.holder));
+                for (i, demand) in self.demands.iter().enumerate() {
+                    if demand.selectors.passes(slice, index) == Some(false) {
+                        continue;
+                    }
+                    let serves = if device.shareable { demand.requests } else { 1 };
+                    match holder {
+                        Some(used) => {
+                            tally.held.entry(&used.holder).or_insert_with(|| vec![0; self.demands.len()])
+                                [i] += serves
+                        }
+                        None => tally.lacking[i] = tally.lacking[i].saturating_sub(serves),
+                    }
+                }
+            }
+        }
+        tally
+    }
+
+    /// Of the node's own devices that the pods could use, those that are free or held at a lower priority.
+    pub fn room(&self, node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> Room {
+        let Some(view) = node.view().filter(|_| eligibility.evicts()) else { return Room::NONE };
+        let staying = node.pods().filter(|pod| pod.may_need_devices() && !eligibility.outranks(pod));
+        let kept: Vec<_> =
+            staying.flat_map(|pod| ledger.claims_of(&pod.key)).map(|claim| &claim.key).collect();
+        let is_kept = |used: &Use| {
+            (used.standing != Standing::Stored || used.is_saving || kept.contains(&&used.holder))
+                && !self.own.contains(&used.holder)
+        };
+        let mut room = Room { whole_nodes: 1, devices: 0 };
+        for pool in view.pools.iter().filter(|pool| !pool.pool.spans_nodes()) {
+            for (slice, index, device) in reachable(pool, &view.node) {
+                let is_useless = |demand: &Demand| demand.selectors.passes(slice, index) == Some(false);
+                if !self.demands.is_empty() && self.demands.iter().all(is_useless) {
+                    continue;
+                }
+                match pool.usage.of(&device.name).iter().any(is_kept) {
+                    true => room.whole_nodes = 0,
+                    false => room.devices += 1,
+                }
+            }
+        }
+        room
+    }
+}
+
+/// The most devices that the pod may be given, if there is a limit.
+pub(super) fn most_devices(needs: &Needs) -> Option<u64> {
+    let mut total = needs.pod.containers.is_empty().then_some(0u64)?;
+    for need in needs.distinct() {
+        for request in &need.spec()?.ok()?.requests {
+            let counts = request.alternatives.iter().map(|alternative| match alternative.amount {
+                Amount::Exactly(count) => count,
+                Amount::All => u64::MAX,
+            });
+            total = total.checked_add(counts.max()?).filter(|total| *total < u64::MAX)?;
+        }
+    }
+    Some(total)
+}

@@ -1,0 +1,147 @@
+//! The best victims for one pod on any node. Nodes are searched in the order of what they must cost at least, until
+//! none can beat the best so far.
+
+use foldhash::HashMap;
+
+use super::{
+    candidates::Candidate, cost::Cost, device_count::DeviceCount, eligibility::Eligibility,
+    on_node::NodeSearch, rules::Nodes, search::how_many_make, situation::Situation, steps::Steps,
+};
+use crate::{
+    ledger::{Ledger, PoolView},
+    model::{NodeName, Pod},
+    scheduler::{Generation, Occupancy, OccupiedNode},
+};
+
+/// What the choices for one request have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub nodes: Nodes<'a>,
+    pub eligibility: &'a Eligibility<'a>,
+    pub steps: &'a Steps<'a>,
+    /// The question is only whether any victims would do.
+    pub takes_any: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub victims: Vec<Candidate>,
+    pub cost: Cost,
+    /// The pods fit on these.
+    pub nodes: Vec<NodeName>,
+}
+
+/// The least that a node costs, if it is of any use. It holds for pods of one kind, at one floor.
+pub(super) type Bounds = HashMap<Generation, Option<Cost>>;
+
+/// For the situation's only pod. Priorities up to `floor` count alike.
+pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &mut Bounds) -> Option<Choice> {
+    let Terms { nodes, eligibility, steps, takes_any } = terms;
+    let needs = situation.pods.first()?;
+    let snapshot = situation.snapshot.without([needs]);
+    let checks = match nodes {
+        Nodes::Best(query) => Some(query.checks),
+        Nodes::Given(_) => None,
+    };
+    let mut search = NodeSearch {
+        situation,
+        needs,
+        nodes,
+        eligibility,
+        steps,
+        occupancy: Occupancy::new(&snapshot, needs, checks),
+        count: DeviceCount::new(&situation.pods, &snapshot),
+        searches: HashMap::default(),
+    };
+    let mut lacking_by_signature = HashMap::default();
+    let mut bound_of = |name: &NodeName| {
+        let node = search.occupancy.node(name)?;
+        let lacking = *lacking_by_signature.entry(node.signature).or_insert_with(|| {
+            let tally = search.count.tally(node.view());
+            tally.could_suffice().then(|| tally.lacking.into_iter().max().unwrap_or(0))
+        });
+        let floor = if eligibility.evicts() { floor } else { lacking? as i64 };
+        let shares_claim = needs.entries.iter().any(|need| need.allocation().is_some());
+        if shares_claim || depends_on_other_pods(&node, snapshot.ledger()) {
+            return lacking.map(|_| Cost { level: floor, ..Cost::NOTHING });
+        }
+        let least = least_cost(&node, lacking?, floor, eligibility)?;
+        Some(Cost { room: search.count.room(&node, snapshot.ledger(), eligibility), ..least })
+    };
+    let known = bounds.len();
+    let generations = Occupancy::generations(&snapshot, nodes.names());
+    let mut order: Vec<_> = generations
+        .iter()
+        .filter_map(|(name, generation)| {
+            Some(((*bounds.entry(*generation).or_insert_with(|| bound_of(name)))?, *name))
+        })
+        .collect();
+    order.sort_unstable();
+    order.dedup();
+    steps.spend(generations.len() / 4 + 2 * (bounds.len() - known));
+
+    let mut cost = None;
+    let mut best = None;
+    for (least, name) in order {
+        if cost.is_some_and(|cost| takes_any || least >= cost) || steps.check().is_err() {
+            break;
+        }
+        let floor = if eligibility.evicts() { floor } else { least.level };
+        best = search.best(name, floor, &mut cost).map(|victims| (victims, name)).or(best);
+    }
+    let (victims, node) = best?;
+    Some(Choice { victims, cost: cost?, nodes: vec![node.clone()] })
+}
+
+/// Whether a victim could be a pod that is not on the node.
+fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger) -> bool {
+    let is_used_by_others = |pool: &PoolView| {
+        (!pool.usage.is_empty() && pool.pool.spans_nodes())
+            || pool.usage.all().any(|used| ledger.is_reserved_ahead(&used.holder))
+    };
+    !node.conflicts.is_empty() || node.view().into_iter().flat_map(|view| &view.pools).any(is_used_by_others)
+}
+
+/// From the node's own pods alone, with no look at a claim. None if too few of them may go.
+fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligibility) -> Option<Cost> {
+    let wanted = lacking.max(1);
+    let view = node.view().filter(|_| lacking > 0);
+    // One shareable device may serve several requests.
+    let pools = || view.into_iter().flat_map(|view| &view.pools);
+    let has_shares =
+        lacking > 1 && pools().flat_map(|pool| pool.pool.devices()).any(|(_, device)| device.shareable);
+    let holders: Vec<_> = pools().flat_map(|pool| pool.usage.all()).map(|used| &used.holder).collect();
+    let most_freed = |pod: &Pod| {
+        let claims: Vec<_> = pod.named_claims().collect();
+        // A pod's status may not name its claims yet, and in a file a pod may not name them at all.
+        let may_have_others = claims.len() < pod.entries.len() + usize::from(!pod.containers.is_empty())
+            || (claims.is_empty() && !eligibility.rules.knows_every_pod);
+        if view.is_none() || may_have_others || (has_shares && !claims.is_empty()) {
+            return wanted;
+        }
+        holders.iter().filter(|holder| claims.contains(holder)).count() as u64
+    };
+    let admitted = node.pods().filter(|pod| eligibility.admits(pod).is_ok());
+    let mut pods: Vec<_> = admitted
+        .map(|pod| (Cost::of(pod, floor, eligibility), most_freed(pod)))
+        .filter(|(_, freed)| *freed > 0)
+        .collect();
+    // The shortest start of the list of which at most `most` pods free enough.
+    let start = |pods: &[(Cost, u64)], most: usize| {
+        (1..=pods.len()).find(|length| fewest(&pods[..*length], wanted).is_some_and(|count| count <= most))
+    };
+    pods.sort_unstable();
+    let level = pods[start(&pods, usize::MAX)? - 1].0.level;
+    pods.retain(|(cost, _)| cost.level <= level);
+    let quick: Vec<_> = pods.iter().copied().filter(|(cost, _)| !cost.is_slow).collect();
+    let is_slow = fewest(&quick, wanted).is_none();
+    let mut pods = if is_slow { pods } else { quick };
+    let count = fewest(&pods, wanted)?;
+    pods.sort_unstable_by_key(|(cost, _)| cost.age);
+    Some(Cost { level, is_slow, pods: count, age: pods[start(&pods, count)? - 1].0.age, ..Cost::NOTHING })
+}
+
+fn fewest(pods: &[(Cost, u64)], wanted: u64) -> Option<usize> {
+    let freed = || pods.iter().map(|(_, freed)| *freed);
+    (freed().fold(0, u64::saturating_add) >= wanted).then(|| how_many_make(wanted, freed().collect()))
+}
