@@ -5,7 +5,7 @@ mod soak;
 
 use anyhow::Result;
 use claimant_e2e::Release;
-use claimant_e2e::tools::Tool;
+use claimant_e2e::tools::{Tool, promtool};
 use clap::Parser;
 
 #[derive(Parser)]
@@ -15,7 +15,7 @@ enum Task {
     Demo(demo::Options),
     /// Run the long race, the faults, the timed failovers and the churn
     Soak(soak::Options),
-    /// Fetch etcd and every Kubernetes release now, rather than on first use
+    /// Fetch etcd, promtool and every Kubernetes release now, rather than on first use
     Fetch,
     /// Install claimant on a node with a real kubelet, and run containers with devices (needs root)
     Node(claimant_e2e::node::Options),
@@ -53,5 +53,6 @@ fn fetch() -> Result<()> {
     for tool in servers.chain([Release::V1_34.tool("kubectl"), Tool::etcd()]) {
         println!("{}", tool.path()?.display());
     }
+    println!("{}", promtool()?.display());
     Ok(())
 }

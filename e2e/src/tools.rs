@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ring::digest::{SHA256, digest};
 
 use crate::process::run;
@@ -18,9 +18,16 @@ const OWN_FOLDER: &str = "CLAIMANT_E2E_BINARIES";
 pub struct Tool {
     pub program: &'static str,
     pub version: &'static str,
-    /// The conda-forge package that has it, if one does.
-    pub package: Option<&'static str>,
+    pub package: Package,
     pub official: Download,
+}
+
+/// Where a machine that reaches only package registries finds a program.
+#[derive(Clone, Copy)]
+pub enum Package {
+    CondaForge(&'static str),
+    /// The names to try, which differ between releases. The version is whichever the distribution has.
+    Debian(&'static [&'static str]),
 }
 
 /// A file from a project's own releases.
@@ -43,7 +50,7 @@ impl Tool {
         let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{}/{program}", go_arch());
         let package = if program == "kubectl" { "kubernetes-client" } else { "kubernetes-server" };
         let official = Download { checksum_url: format!("{url}.sha256"), url, member: None };
-        Self { program, version, package: Some(package), official }
+        Self { program, version, package: Package::CondaForge(package), official }
     }
 
     pub fn etcd() -> Self {
@@ -59,7 +66,20 @@ impl Tool {
             checksum_url: format!("{release}/SHA256SUMS"),
             member: Some(format!("{archive}/{program}")),
         };
-        Self { program, version, package: Some("etcd"), official }
+        Self { program, version, package: Package::CondaForge("etcd"), official }
+    }
+
+    /// conda-forge's `prometheus` does not have it.
+    fn promtool() -> Self {
+        let version = "2.42.0";
+        let release = format!("https://github.com/prometheus/prometheus/releases/download/v{version}");
+        let archive = format!("prometheus-{version}.linux-{}", go_arch());
+        let official = Download {
+            url: format!("{release}/{archive}.tar.gz"),
+            checksum_url: format!("{release}/sha256sums.txt"),
+            member: Some(format!("{archive}/promtool")),
+        };
+        Self { program: "promtool", version, package: Package::Debian(&["promtool", "prometheus"]), official }
     }
 
     pub fn command(&self) -> Result<Command> {
@@ -81,7 +101,11 @@ impl Tool {
 
     fn cached(&self) -> Result<PathBuf> {
         let cache = cache_folder()?;
-        let folder = cache.join(format!("{}-{}", self.package.unwrap_or(self.program), self.version));
+        let name = match self.package {
+            Package::CondaForge(package) => package,
+            Package::Debian(_) => self.program,
+        };
+        let folder = cache.join(format!("{name}-{}", self.version));
         let path = folder.join(self.program);
         if path.is_file() {
             return Ok(path);
@@ -93,17 +117,25 @@ impl Tool {
             eprintln!("Fetching {} {} into {}", self.program, self.version, folder.display());
             // Only whole programs are moved into place, so an interrupted fetch leaves nothing to trust.
             let staging = tempfile::tempdir_in(&cache)?;
-            if let Some(package) = self.package.filter(|_| on_path("micromamba")) {
-                self.install_package(package, staging.path(), &folder)?;
-            } else {
-                fs::rename(self.official.fetch(staging.path())?, &path)?;
+            match self.package {
+                Package::CondaForge(package) if on_path("micromamba") => {
+                    self.install_from_conda_forge(package, staging.path(), &folder)?;
+                }
+                Package::Debian(packages) if on_path("apt-get") => {
+                    let fetched = self.unpack_from_debian(packages, staging.path()).or_else(|error| {
+                        eprintln!("Trying the official release, since apt failed: {error:#}");
+                        self.official.fetch(staging.path())
+                    });
+                    fs::rename(fetched?, &path)?;
+                }
+                _ => fs::rename(self.official.fetch(staging.path())?, &path)?,
             }
         }
         ensure!(path.is_file(), "its package has no {}", self.program);
         Ok(path)
     }
 
-    fn install_package(&self, package: &str, staging: &Path, folder: &Path) -> Result<()> {
+    fn install_from_conda_forge(&self, package: &str, staging: &Path, folder: &Path) -> Result<()> {
         let prefix = staging.join("prefix");
         let mut create = Command::new("micromamba");
         create.args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"]);
@@ -115,6 +147,49 @@ impl Tool {
         }
         Ok(())
     }
+
+    /// Returns the program's path under `staging`. Nothing is installed, and apt keeps its lists there too, so
+    /// this needs neither root nor an earlier `apt-get update`.
+    fn unpack_from_debian(&self, packages: &[&str], staging: &Path) -> Result<PathBuf> {
+        fs::create_dir_all(staging.join("lists/partial"))?;
+        let config = staging.join("apt.conf");
+        // The machine's hooks would refresh its own caches after the update.
+        let settings = format!(
+            r#"Dir::State::Lists "{0}/lists";
+Dir::Cache "{0}";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+"#,
+            staging.display()
+        );
+        fs::write(&config, settings)?;
+        let apt_get = |arguments: &[&str]| {
+            let mut command = Command::new("apt-get");
+            command.current_dir(staging).arg("--config-file").arg(&config).args(arguments);
+            run(command)
+        };
+        apt_get(&["update"])?;
+        let mut downloaded = Err(anyhow!("no package is named"));
+        for package in packages {
+            downloaded = downloaded.or_else(|_| apt_get(&["download", package]));
+        }
+        downloaded?;
+        let mut files = fs::read_dir(staging)?.flatten().map(|entry| entry.path());
+        let archive = files.find(|file| file.extension().is_some_and(|extension| extension == "deb"));
+        let root = staging.join("root");
+        let mut extract = Command::new("dpkg-deb");
+        extract.arg("--extract").arg(archive.context("apt-get downloaded no package")?).arg(&root);
+        run(extract)?;
+        let path = root.join("usr/bin").join(self.program);
+        ensure!(path.is_file(), "its package has no {}", self.program);
+        Ok(path)
+    }
+}
+
+/// The one on the `PATH` if there is one, since any version checks the rules.
+pub fn promtool() -> Result<PathBuf> {
+    find_on_path("promtool").map_or_else(|| Tool::promtool().path(), Ok)
 }
 
 impl Download {
@@ -163,7 +238,11 @@ pub fn cache_folder() -> Result<PathBuf> {
 }
 
 pub fn on_path(program: &str) -> bool {
-    env::var_os("PATH").is_some_and(|path| env::split_paths(&path).any(|dir| dir.join(program).is_file()))
+    find_on_path(program).is_some()
+}
+
+fn find_on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use claimant_e2e::objects::{With, consumer, name_of, object, pod};
 use claimant_e2e::process::{free_port, run};
-use claimant_e2e::tools::{Download, Tool, go_arch};
+use claimant_e2e::tools::{Download, Package, Tool, go_arch};
 use claimant_e2e::{
     Authority, ControlPlane, Launch, Release, SYSTEM_NAMESPACE, Sandbox, Setup, claimant_binary, is_gated,
     items, repository, text,
@@ -62,7 +62,8 @@ fn helm_for(kubeconfig: &Path) -> Result<Command> {
     let url = format!("https://get.helm.sh/helm-v{version}-{folder}.tar.gz");
     let official =
         Download { checksum_url: format!("{url}.sha256sum"), url, member: Some(format!("{folder}/helm")) };
-    let mut helm = Tool { program: "helm", version, package: Some("kubernetes-helm"), official }.command()?;
+    let package = Package::CondaForge("kubernetes-helm");
+    let mut helm = Tool { program: "helm", version, package, official }.command()?;
     helm.env("KUBECONFIG", kubeconfig).args(["--namespace", SYSTEM_NAMESPACE]);
     Ok(helm)
 }

@@ -7,22 +7,11 @@ use std::process::Command;
 use anyhow::Result;
 use claimant_e2e::objects::{gpus, pod};
 use claimant_e2e::process::{free_port, run};
-use claimant_e2e::tools::{Download, Tool, go_arch, on_path};
-use claimant_e2e::{ControlPlane, Launch, Release, Sandbox, Setup, items, repository, text};
+use claimant_e2e::{ControlPlane, Launch, Release, Sandbox, Setup, items, repository, text, tools};
 use serde_json::{Value, json};
 
 fn promtool(arguments: &[&str]) -> Result<String> {
-    let version = "2.42.0";
-    let release = format!("https://github.com/prometheus/prometheus/releases/download/v{version}");
-    let archive = format!("prometheus-{version}.linux-{}", go_arch());
-    let official = Download {
-        url: format!("{release}/{archive}.tar.gz"),
-        checksum_url: format!("{release}/sha256sums.txt"),
-        member: Some(format!("{archive}/promtool")),
-    };
-    // conda-forge's prometheus lacks it, so a distribution's is the way to do without a download.
-    let fetched = Tool { program: "promtool", version, package: None, official };
-    let mut promtool = if on_path("promtool") { Command::new("promtool") } else { fetched.command()? };
+    let mut promtool = Command::new(tools::promtool()?);
     promtool.current_dir(repository("manifests/monitoring")).args(arguments);
     run(promtool)
 }
