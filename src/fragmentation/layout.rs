@@ -62,6 +62,12 @@ pub(super) struct DriverStock {
     pub leftover: f64,
 }
 
+impl DriverStock {
+    pub fn is_idle(&self) -> bool {
+        self.free >= self.total
+    }
+}
+
 impl<'a> Layout<'a> {
     pub fn new(mix: &'a Mix, view: &'a NodeView, selectors: &Selectors) -> Self {
         let tainter = Tainter::new(&view.taint_rules, &view.classes, selectors);

@@ -9,8 +9,9 @@ use std::{
     sync::Arc,
 };
 
-/// How many asks a card gets to choose from. With many more, it waits for rare ones that never come.
-const DRAWS: i32 = 40;
+/// How many asks a card gets to choose from, at least and at most. With many more, it waits for rare ones that never come.
+const MIN_DRAWS: usize = 4;
+const MAX_DRAWS: usize = 40;
 const MAX_STATES: usize = 4096;
 /// The commonest distinct asks are enough.
 const MAX_CHOICES: usize = 64;
@@ -126,21 +127,26 @@ impl Leftovers {
                 .map(|draw| self.of_state(less(&state, draw), depth + 1));
             outcomes.push((after.fold(unused, f64::min), *chance));
         }
-        let leftover = expected_least(outcomes);
+        let leftover = expected_least(outcomes, draw_count(self.choices.len()));
         self.known.insert(state, leftover);
         leftover
     }
 }
 
-/// Of [`DRAWS`] independent draws, each of which gives an outcome with its chance.
-fn expected_least(mut outcomes: Vec<(f64, f64)>) -> f64 {
+/// Where asks come in few sizes, many cards wait for the same one, so each card has less of a choice.
+fn draw_count(sizes: usize) -> i32 {
+    (sizes * sizes / 8).clamp(MIN_DRAWS, MAX_DRAWS) as i32
+}
+
+/// Of so many independent draws, each of which gives an outcome with its chance.
+fn expected_least(mut outcomes: Vec<(f64, f64)>, draws: i32) -> f64 {
     outcomes.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut worse = 1.0f64;
     let mut expected = 0.0;
     for (outcome, chance) in outcomes {
-        let at_least = worse.powi(DRAWS);
+        let at_least = worse.powi(draws);
         worse = (worse - chance).max(0.0);
-        expected += outcome * (at_least - worse.powi(DRAWS));
+        expected += outcome * (at_least - worse.powi(draws));
     }
     expected
 }
@@ -155,7 +161,8 @@ mod tests {
         for (free, expected) in
             [(0, 0.0), (200, 0.2), (300, 0.0), (400, 0.1), (450, 0.15), (700, 0.1), (800, 0.0)]
         {
-            assert!((leftovers.of(&[free]) - expected).abs() < 1e-6, "{free}");
+            // A little more is expected, since the ask that fits best may not be drawn.
+            assert!((expected - 1e-6..expected + 0.025).contains(&leftovers.of(&[free])), "{free}");
         }
     }
 

@@ -16,6 +16,7 @@ mod layout;
 mod learner;
 mod leftovers;
 mod mix;
+mod open_cards;
 mod pools;
 mod prices;
 mod shapes;

@@ -4,20 +4,21 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Layout, Mix, Stock,
-    layout::{FREE_CARD_COST, ROOM_VALUE},
+    layout::{DriverStock, FREE_CARD_COST, ROOM_VALUE},
+    open_cards::OpenCards,
     shapes::Shape,
 };
 use crate::model::Name;
 
-/// Of the cards that a node has no CPU for at all, this part counts as lost. Some pods ask for hardly any.
-const STARVED: f64 = 0.6;
-/// How fast that loss falls as the CPU for each card nears what pods ask for.
-const STARVED_DECAY: f64 = 5.0;
+/// Of the cards that a node has no CPU or memory for, this part counts as lost. Some pods ask for hardly any.
+const STARVED: f64 = 0.9;
+/// This part of the leftovers is taken to need no CPU or memory. The rest may yet be filled.
+const SURE_LEFTOVERS: f64 = 0.5;
 /// The most that room for one pod is worth, as a part of its size, and again once pods of its shape will outnumber their room.
 const MAX_ROOM_VALUE: f64 = 0.2;
 /// Weighs the square root of a node's free cards, which fills full nodes first. Where no pod has asked for
 /// such cards yet, the first on an idle node costs as much again.
-const SPREAD_COST: f64 = 0.012;
+const SPREAD_COST: f64 = 0.2;
 
 /// The free CPU and memory of a node. None where the node does not say what it has.
 pub type Room = [Option<u64>; 2];
@@ -29,9 +30,9 @@ pub struct Waste {
     pub leftovers: f64,
     /// Cards that will lack CPU or memory.
     pub starved: f64,
-    /// Less the worth of the room for pods that are hard to place.
+    /// Less the worth of the room for pods that are hard to place, be they seen yet or not.
     pub room: f64,
-    /// Tells apart what the others leave equal, in favour of used nodes and cards.
+    /// Favours the nodes and cards that have the least free.
     pub spread: f64,
 }
 
@@ -60,11 +61,30 @@ struct DriverPrice {
     weight: f64,
     /// The CPU and memory that placed pods ask for with each card.
     per_card: [f64; 2],
+    open: OpenCards,
+}
+
+impl DriverPrice {
+    /// How many cards the free CPU and memory are enough for.
+    fn covered(&self, room: &Room) -> f64 {
+        let asked = room.iter().zip(self.per_card).filter(|(_, per_card)| *per_card > 0.0);
+        asked.filter_map(|(free, per_card)| Some((*free)? as f64 / per_card)).fold(f64::INFINITY, f64::min)
+    }
+
+    /// The free cards beyond those that are covered.
+    ///
+    /// A pod that asks for the usual amounts changes this alike on every node. Anything that curved upwards
+    /// with the load would be cheapest on the emptiest node, and so deal alike pods out in turn.
+    fn starved(&self, stock: &DriverStock, room: &Room) -> f64 {
+        (stock.free - SURE_LEFTOVERS * stock.leftover - self.covered(room)).max(0.0)
+    }
 }
 
 struct ShapePrice {
     per_slot: f64,
     requests: [f64; 2],
+    /// Its pods take one device of each kind.
+    is_small: bool,
 }
 
 #[derive(Default)]
@@ -101,7 +121,17 @@ impl Prices {
         };
         let sizes: Sizes = (0..mix.shapes.asks.len()).map(size).collect();
         let mut prices = Self { drivers: driver_prices(mix, &sizes, &stocks), shapes: Vec::new() };
-        prices.shapes = prices.shape_prices(mix, &sizes, &stocks);
+        let cluster_slots = cluster_slots(mix, &stocks);
+        prices.shapes = prices.shape_prices(mix, &sizes, &stocks, &cluster_slots);
+        for (driver, price) in &mut prices.drivers {
+            let fitting = mix.shapes.tracked().iter().zip(&cluster_slots).filter(|(_, slots)| **slots > 0.0);
+            let largest_pod = fitting.map(|(shape, _)| cards_of(driver, shape, &sizes)).fold(0.0, f64::max);
+            let nodes = stocks.iter().flat_map(|(stock, room)| {
+                let own = stock.drivers.iter().filter(|stock| stock.driver == *driver);
+                own.map(|stock| (stock, price.covered(room).min(stock.free - stock.leftover)))
+            });
+            price.open = OpenCards::new(nodes, largest_pod);
+        }
         prices
     }
 
@@ -109,7 +139,13 @@ impl Prices {
         self.drivers.get(driver).map_or(0.0, |price| price.weight)
     }
 
-    fn shape_prices(&self, mix: &Mix, sizes: &Sizes, stocks: &[(Arc<Stock>, Room)]) -> Vec<ShapePrice> {
+    fn shape_prices(
+        &self,
+        mix: &Mix,
+        sizes: &Sizes,
+        stocks: &[(Arc<Stock>, Room)],
+        cluster_slots: &[f64],
+    ) -> Vec<ShapePrice> {
         let size = |shape: &Shape| -> f64 {
             cards(shape, sizes).map(|(driver, cards)| self.weight(driver) * cards).sum()
         };
@@ -118,16 +154,13 @@ impl Prices {
         let total: f64 = drivers().map(|stock| self.weight(&stock.driver) * stock.total).sum();
         let usable: f64 =
             drivers().map(|stock| self.weight(&stock.driver) * (stock.free - stock.leftover)).sum();
-        let price = |(position, shape): (usize, &Shape)| {
-            let requests = shape.tally.requested.map(|sum| sum / shape.tally.pods);
-            let slots = stocks
-                .iter()
-                .map(|(stock, room)| slots(stock.slots[position], requests, room))
-                .sum::<f64>()
-                .max(1.0);
+        let price = |(shape, slots): (&Shape, &f64)| {
+            let requests = shape.mean_requests();
+            let slots = slots.max(1.0);
             let size = size(shape);
+            let is_small = shape.parts.iter().all(|part| part.count == 1);
             if size <= 0.0 {
-                return ShapePrice { per_slot: 0.0, requests };
+                return ShapePrice { per_slot: 0.0, requests, is_small };
             }
             let share = shape.tally.pods * size / demand;
             let expected = 1.0 + share * usable / size;
@@ -135,36 +168,68 @@ impl Prices {
             ShapePrice {
                 per_slot: by_share + MAX_ROOM_VALUE * size * (expected / slots).min(1.0).powi(3),
                 requests,
+                is_small,
             }
         };
-        mix.shapes.tracked().iter().enumerate().map(price).collect()
+        mix.shapes.tracked().iter().zip(cluster_slots).map(price).collect()
     }
 
-    pub fn waste(&self, stock: &Stock, room: Room) -> Waste {
+    /// `allocatable` is the CPU and memory that the node has in all.
+    pub fn waste(&self, stock: &Stock, room: Room, allocatable: [u64; 2]) -> Waste {
         let mut waste = Waste { spread: FREE_CARD_COST * stock.taken_from, ..Waste::default() };
         for stock in &stock.drivers {
-            waste.spread += SPREAD_COST * stock.free.sqrt();
+            let spread = SPREAD_COST * stock.free.sqrt();
             let Some(price) = self.drivers.get(&stock.driver).filter(|price| price.weight > 0.0) else {
-                waste.spread += if stock.free < stock.total { SPREAD_COST } else { 0.0 };
+                waste.spread += spread + if stock.is_idle() { 0.0 } else { SPREAD_COST };
                 continue;
             };
-            let usable = stock.free - stock.leftover;
-            waste.leftovers += price.weight * stock.leftover;
-            for (free, per_card) in
-                room.iter().zip(price.per_card).filter(|(_, per_card)| *per_card > 0.0 && usable > 1e-6)
-            {
-                let Some(free) = free else { continue };
-                waste.starved += price.weight
-                    * STARVED
-                    * usable
-                    * (-STARVED_DECAY * *free as f64 / per_card / usable).exp();
+            // Pods without cards pay for their part of an idle node too.
+            if stock.is_idle() {
+                waste.room -=
+                    price.weight * price.open.opening_cost(stock.total) * free_share(&room, allocatable);
             }
+            waste.spread += price.weight * spread;
+            waste.leftovers += price.weight * stock.leftover;
+            waste.starved += price.weight * STARVED * price.starved(stock, &room);
         }
         for (price, by_devices) in self.shapes.iter().zip(&stock.slots).filter(|(_, slots)| **slots > 0) {
-            waste.room -= price.per_slot * slots(*by_devices, price.requests, &room);
+            let slots = slots(*by_devices, price.requests, &room);
+            // The room that a small pod lacks only for CPU or memory is that of starved cards.
+            let counted = if price.is_small { f64::from(*by_devices) } else { slots };
+            waste.room -= price.per_slot * counted;
+            waste.starved += price.per_slot * (counted - slots);
         }
         waste
     }
+
+    /// What counts of the waste that a pod adds by taking the node from one stock to the other.
+    ///
+    /// While many cards of the kinds that it takes are open, it hardly matters which of them are starved, and
+    /// filling the most loaded node keeps the most room for pods unlike those so far.
+    pub fn discounted(&self, added: Waste, before: &Stock, after: &Stock) -> Waste {
+        let taken =
+            before.drivers.iter().zip(&after.drivers).filter(|(before, after)| after.free < before.free);
+        let prices = taken.filter_map(|(stock, _)| self.drivers.get(&stock.driver));
+        let trust = prices.map(|price| price.open.trust).fold(1.0, f64::min);
+        Waste { starved: trust * added.starved, spread: trust * added.spread, ..added }
+    }
+}
+
+/// The mean over CPU and memory.
+fn free_share(room: &Room, allocatable: [u64; 2]) -> f64 {
+    let share = |(free, total): (&Option<u64>, u64)| {
+        free.filter(|_| total > 0).map_or(1.0, |free| free as f64 / total as f64)
+    };
+    room.iter().zip(allocatable).map(share).sum::<f64>() / 2.0
+}
+
+/// By tracked shape, how many more such pods all nodes take.
+fn cluster_slots(mix: &Mix, stocks: &[(Arc<Stock>, Room)]) -> Vec<f64> {
+    let sum = |(position, shape): (usize, &Shape)| {
+        let requests = shape.mean_requests();
+        stocks.iter().map(|(stock, room)| slots(stock.slots[position], requests, room)).sum()
+    };
+    mix.shapes.tracked().iter().enumerate().map(sum).collect()
 }
 
 /// How many pods a node takes, by its devices and by its room.
@@ -185,6 +250,11 @@ fn cards<'a>(shape: &'a Shape, sizes: &'a Sizes) -> impl Iterator<Item = (&'a Na
     })
 }
 
+/// How much of this driver's cards one pod of the shape takes.
+fn cards_of(driver: &Name, shape: &Shape, sizes: &Sizes) -> f64 {
+    cards(shape, sizes).filter(|(of, _)| *of == driver).map(|(_, cards)| cards).sum()
+}
+
 fn driver_prices(mix: &Mix, sizes: &Sizes, stocks: &[(Arc<Stock>, Room)]) -> BTreeMap<Name, DriverPrice> {
     let mut totals = BTreeMap::<_, f64>::new();
     stocks
@@ -192,9 +262,7 @@ fn driver_prices(mix: &Mix, sizes: &Sizes, stocks: &[(Arc<Stock>, Room)]) -> BTr
         .flat_map(|(stock, _)| &stock.drivers)
         .for_each(|stock| *totals.entry(&stock.driver).or_default() += stock.total);
     let price = |(driver, total): (&Name, f64)| {
-        let taken = |shape: &Shape| -> f64 {
-            cards(shape, sizes).filter(|(of, _)| *of == driver).map(|(_, cards)| cards).sum()
-        };
+        let taken = |shape: &Shape| cards_of(driver, shape, sizes);
         let users = || mix.shapes.all.iter().filter(|shape| taken(shape) > 0.0);
         let placed: f64 = users().map(|shape| shape.tally.placed * taken(shape)).sum();
         let per_card = [0, 1].map(|i| {
@@ -209,6 +277,7 @@ fn driver_prices(mix: &Mix, sizes: &Sizes, stocks: &[(Arc<Stock>, Room)]) -> BTr
             DriverPrice {
                 weight: users().map(|shape| shape.tally.pods * taken(shape)).sum::<f64>() / total,
                 per_card,
+                open: OpenCards::default(),
             },
         )
     };

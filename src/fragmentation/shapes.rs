@@ -78,6 +78,11 @@ impl Shape {
     pub fn devices(&self) -> f64 {
         self.parts.iter().map(|part| f64::from(part.count)).sum()
     }
+
+    /// The CPU and memory of one pod.
+    pub fn mean_requests(&self) -> [f64; 2] {
+        self.tally.requested.map(|sum| sum / self.tally.pods)
+    }
 }
 
 #[derive(Default)]

@@ -19,8 +19,8 @@ use crate::{
     fragmentation::Waste,
     ledger::NodeView,
     model::{
-        Allocation, Alternative, ClaimSpec, ClassName, Device, Layout, NUMA_NODE, NodeName, Resources,
-        Scalar, Slice, is_extended_resource,
+        Allocation, Alternative, CPU, ClaimSpec, ClassName, Device, Layout, MEMORY, NUMA_NODE, NodeName,
+        Resources, Scalar, Slice, is_extended_resource,
     },
     selector::SelectorSet,
 };
@@ -189,8 +189,13 @@ impl<'a> Evaluator<'a> {
         let prices = self.snapshot.prices()?;
         let before = &self.snapshot.stock(info)?.stock;
         let after = devices.stock.as_ref().unwrap_or(before);
-        let present = info.waste(|| prices.waste(before, info.room(&Resources::default())));
-        Some(prices.waste(after, info.room(requests)) - present)
+        let allocatable = [CPU, MEMORY].map(|name| info.allocatable(name));
+        let present = info.waste(|| prices.waste(before, info.room(&Resources::default()), allocatable));
+        Some(prices.discounted(
+            prices.waste(after, info.room(requests), allocatable) - present,
+            before,
+            after,
+        ))
     }
 
     /// Finds the devices, and on a node that is held to one zone, the zone.

@@ -45,6 +45,25 @@ fn pinned_pods_choose_as_others_do_and_first_fit_stays_in_order() {
 }
 
 #[test]
+fn small_pods_that_come_first_leave_whole_nodes_for_large_ones() {
+    let mut four_gpus = one_gpu();
+    four_gpus["devices"]["requests"][0]["exactly"]["count"] = json!(4);
+    let template = object("ResourceClaimTemplate", "four", json!({"spec": four_gpus}));
+    let claims = json!([{"name": "gpu", "resourceClaimTemplateName": "four"}]);
+    // A node has two CPUs for each GPU, so at 2500m it takes only three small pods.
+    for (cpu, count) in [("100m", 4), ("1500m", 4), ("2", 4), ("2500m", 3)] {
+        let containers = json!([{"name": "main", "resources": {"requests": {"cpu": cpu}}}]);
+        let small =
+            (0..count).map(|i| with(pod(&format!("small-{i}")), "spec.containers", containers.clone()));
+        let large = (0..2).map(|i| with(pod(&format!("large-{i}")), "spec.resourceClaims", claims.clone()));
+        let nodes = cluster(4).into_iter().chain(node("b", 4)).chain(node("c", 4));
+        let input = list(nodes.chain([template.clone()]).chain(small).chain(large));
+        let expected = [vec!["a"; count], vec!["b", "c"]].concat();
+        assert_eq!(claimant("simulate -f - -o json", input).each("node"), expected, "{cpu}");
+    }
+}
+
+#[test]
 fn later_pods_change_nothing_for_earlier_ones() {
     let shares = [60, 50, 10, 40, 40, 40, 50, 50];
     let all = devices("", pod, &shares);
@@ -69,6 +88,6 @@ fn explain_says_why_the_best_node_won() {
     let input = list(cluster(4).into_iter().chain(node("b", 1)).chain([pod("p")]));
     let report = claimant("explain p -f - -o json", &input).json();
     let why = report["nodes"]["why"].as_str().unwrap();
-    assert!(why.starts_with("b comes before a: it is fuller"), "{why}");
+    assert!(why.starts_with("b comes before a: it keeps more room"), "{why}");
     assert!(claimant("explain p -f -", &input).stdout.contains("b comes before a"));
 }

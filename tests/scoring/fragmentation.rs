@@ -1,6 +1,9 @@
 //! `LeastFragmentation`: what it learns from the pods that exist, and which node and device it then takes.
 
+use std::collections::BTreeSet;
+
 use claimant::{fragmentation::Mix, model::Object};
+use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -80,6 +83,64 @@ fn where_nothing_has_been_seen_used_nodes_and_devices_fill_first() {
     let mut world = World::new("");
     world.add(node("a")).add(node("b")).add(pod("other", on("b", sized(2, 2))));
     assert_eq!(world.order(&pod("p", sized(1, 1))), ["b", "a"]);
+}
+
+/// Runs the pod, and gives its node.
+fn node_given(world: &mut World, pod: &Value) -> String {
+    let Some(Object::Pod(running)) = world.run(pod).unwrap().pop() else { panic!("no pod is stored") };
+    running.node.unwrap().to_string()
+}
+
+fn amounts(millicores: u32, mebibytes: u32) -> Value {
+    json!({"cpu": format!("{millicores}m"), "memory": format!("{mebibytes}Mi")})
+}
+
+#[test]
+fn alike_pods_on_alike_nodes_open_as_few_as_they_can() {
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let gpus_per_node = [1, 2, 3, 4, 6, 8, 16][rng.usize(..7)];
+        let (device, request, by_devices) = if rng.bool() {
+            let count = rng.u32(1..=(gpus_per_node / 2).max(1));
+            (json!({}), json!({"count": count}), gpus_per_node / count)
+        } else {
+            let percent = rng.u32(21..=90);
+            let device = json!({"allowMultipleAllocations": true, "capacity": {"compute": {"value": "100"}}});
+            (device, json!({"capacity": {"requests": {"compute": percent}}}), gpus_per_node * (100 / percent))
+        };
+        // From none at all to three times what the node has for each pod that its GPUs take.
+        let room = 96_000;
+        let requests = [(); 2].map(|()| (room / by_devices * rng.u32(..=12).pow(2) / 48).min(room));
+        let per_node =
+            requests.iter().filter_map(|request| room.checked_div(*request)).fold(by_devices, u32::min);
+
+        let mut world = World::new("");
+        world.add(template("alike", asking(request)));
+        for name in ["a", "b", "c", "d"] {
+            world.add(with(node(name), json!({"status": {"allocatable": amounts(room, room)}})));
+            world.add(slice(name, vec![device.clone(); gpus_per_node as usize]));
+        }
+        let container = json!({"name": "main", "resources": {"requests": amounts(requests[0], requests[1])}});
+        let spec = claiming("alike", json!({"containers": [container]}));
+        let mut used = BTreeSet::new();
+        for count in 1..=2 * per_node {
+            used.insert(node_given(&mut world, &pod(&format!("p{count}"), spec.clone())));
+            assert_eq!(used.len() as u32, count.div_ceil(per_node), "seed {seed}, pod {count}");
+        }
+    }
+}
+
+#[test]
+fn an_idle_node_is_kept_before_any_large_pod_has_been_seen() {
+    let mut world = World::new("");
+    for name in ["a", "b"] {
+        world.add(large_node(name)).add(gpus(name, 8));
+    }
+    // The pods of 12 CPUs leave GPUs short of CPU on the used node, and would not on the idle one.
+    add_running(&mut world, "gpus-1", 40, sized(6, 1));
+    for (i, cpu) in [6, 12, 12, 12, 6, 12].into_iter().enumerate() {
+        assert_eq!(node_given(&mut world, &pod(&format!("p{i}"), claiming("gpus-1", sized(cpu, 1)))), "a");
+    }
 }
 
 #[test]
