@@ -41,6 +41,8 @@ pub struct Workload {
     pub gpus: f64,
     /// Common ones are listed several times.
     pub shapes: Vec<Shape>,
+    /// Asks for all GPUs of the largest node, and for three quarters of its CPU and memory. It is not among the shapes.
+    pub whole_node: Shape,
 }
 
 /// Each size in memory slices, with the slices at which it may start.
@@ -90,6 +92,15 @@ fn slices(kind: Kind, name: &str, gpus: u32) -> Vec<Value> {
     }
 }
 
+fn whole_gpus(kind: Kind, count: u32) -> Value {
+    let mut request = json!({"deviceClassName": "gpu", "count": count});
+    if kind == Kind::Partitions {
+        request["selectors"] =
+            json!([{"cel": {"expression": format!("device.attributes['{DRIVER}'].slices == 8")}}]);
+    }
+    json!({"requests": [{"name": "gpu", "exactly": request}]})
+}
+
 /// What a claim asks for, and how many GPUs that is.
 fn claim(kind: Kind, rng: &mut Rng) -> (Value, f64) {
     let gpu =
@@ -128,16 +139,26 @@ fn claim(kind: Kind, rng: &mut Rng) -> (Value, f64) {
 impl Workload {
     /// Half the seeds give nodes of one size. Pods ask for a quarter of a GPU's CPU and memory, or up to half as much again.
     pub fn new(kind: Kind, nodes: usize, rng: &mut Rng) -> Self {
-        let mut workload = Self {
-            objects: vec![class("nic", &format!("device.driver == '{NICS}'"))],
-            gpus: 0.0,
-            shapes: Vec::new(),
-        };
         let sizes = if rng.bool() { &[8][..] } else { &[2, 4, 8, 8] };
         let millicores = 1000 * rng.u32(8..=16);
+        let most_gpus = if kind == Kind::Partitions { 4 } else { 8 };
+        let mut workload = Self {
+            objects: vec![
+                class("nic", &format!("device.driver == '{NICS}'")),
+                template("whole", whole_gpus(kind, most_gpus)),
+            ],
+            gpus: 0.0,
+            shapes: Vec::new(),
+            whole_node: Shape {
+                template: Some("whole".into()),
+                gpus: most_gpus.into(),
+                millicores: most_gpus * millicores * 3 / 4,
+                mebibytes: 8 * most_gpus * millicores * 3 / 4,
+            },
+        };
         for i in 0..nodes {
             let name = format!("n{i:03}");
-            let gpus = sizes[rng.usize(..sizes.len())].min(if kind == Kind::Partitions { 4 } else { 8 });
+            let gpus = sizes[rng.usize(..sizes.len())].min(most_gpus);
             let allocatable = json!({"cpu": format!("{}m", gpus * millicores), "memory": format!("{}Mi", 8 * gpus * millicores)});
             workload.objects.push(with(node(&name), json!({"status": {"allocatable": allocatable}})));
             workload.objects.extend(slices(kind, &name, gpus));
