@@ -193,6 +193,9 @@ impl World<'_> {
         let has_begun =
             |world: &Self| !world.disruptions.sent.is_empty() || world.placeholders().next().is_some();
         self.go_on(ROUNDS / 2, has_begun)?;
+        // The faults may have left a budget that is in the way before the quota is.
+        self.server.set_allowance(9);
+        self.calm(60)?;
         if has_begun(&self) {
             return Err(format!("{route:?}: a plan was made for a pod that cannot start"));
         }

@@ -61,6 +61,11 @@ impl History {
         Ok(())
     }
 
+    /// Whether a pod whose tenant has patched its annotation has its devices.
+    pub fn is_still_placed(&self, server: &Server, pod: &Pod) -> bool {
+        self.tampered.contains(&pod.uid) && is_served(server, pod)
+    }
+
     /// What is wrong with a pod that has no node, once all is quiet.
     pub fn problem_of(&self, server: &Server, pod: &Pod) -> Option<&'static str> {
         let unbound = pod.unbound();

@@ -252,8 +252,12 @@ impl<'a> World<'a> {
                 if ledger.holds().next().is_some() || ledger.earmarked_claims().next().is_some() {
                     return Err("a hold or an earmark is still open".into());
                 }
-                let is_load =
-                    |pod: &&Pod| pod.unbound().placed.is_none() && ledger.binding(&pod.key).is_some();
+                // The leader goes on with a placement whose annotation the tenant has removed.
+                let is_placed = |pod: &Pod| {
+                    pod.unbound().placed.is_some()
+                        || self.safety.placements.is_still_placed(&self.server, pod)
+                };
+                let is_load = |pod: &&Pod| !is_placed(pod) && ledger.binding(&pod.key).is_some();
                 if let Some(pod) = self.server.pods.values().find(is_load) {
                     return Err(format!("{} still counts on a node that it is not placed on", pod.key));
                 }

@@ -57,13 +57,10 @@ async fn frees_every_pod_but_a_forged_one() -> Result<()> {
     other.create(deferred("forged", &node)).await?;
     other.create(deferred("seen", &node)).await?;
     report_on(&other, "seen").await?;
-    other
-        .create(
-            pod("untracked")
-                .on(&node)
-                .with(json!({"metadata": {"annotations": {"claimant/untracked": "true"}}})),
-        )
-        .await?;
+    let job =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "1", "controller": true});
+    let untracked = json!({"annotations": {"claimant/untracked": "true"}, "ownerReferences": [job]});
+    other.create(pod("untracked").on(&node).with(json!({"metadata": untracked}))).await?;
 
     let lines = |suffix: &str| {
         format!(
