@@ -17,6 +17,8 @@ test: lint build
 
 lint:
 	cargo fmt --all --check
+	@# cargo fmt does not see modules that a macro declares.
+	rustfmt --check --edition 2024 src/scheduler/filter/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # With one test, so that dependencies get the features that `cargo test` will ask for.

@@ -92,6 +92,16 @@ fn imports_point_one_way() {
 }
 
 #[test]
+fn the_reason_of_every_filter_is_documented() {
+    let page = include_str!("../docs/scoring.md");
+    let reason = Regex::new(r#"FilterReason::new\(\s*"(\w+)""#).unwrap();
+    let all = Vec::from_iter(sources().into_iter().map(|(.., text)| text)).concat();
+    let names: Vec<_> = reason.captures_iter(&all).map(|found| found[1].to_owned()).collect();
+    assert!(names.len() > 10, "{names:?}");
+    names.iter().for_each(|name| assert!(page.contains(&format!("`{name}`")), "{name}"));
+}
+
+#[test]
 fn deciding_layers_are_pure() {
     let impure = Regex::new(r"\b((tokio|kube|tracing|fastrand)::|async fn|new_v4|std::(fs|net::Tcp\w+|env)|\w+::now\(|e?println!)").unwrap();
     for (_, file, text) in sources().iter().filter(|(layer, ..)| PURE.contains(&layer.as_str())) {

@@ -42,4 +42,4 @@ impl Default for Budget {
 
 /// The budget ran out, so nothing is known about the question that was being answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Exhausted;
+pub struct Exhausted;

@@ -26,7 +26,7 @@ use std::{
     sync::Arc,
 };
 
-use self::{budget::Exhausted, problem::Problem, search::Search};
+use self::{problem::Problem, search::Search};
 use crate::{
     fragmentation::Mix,
     ledger::NodeView,
@@ -34,7 +34,7 @@ use crate::{
     selector::Selectors,
 };
 
-pub use budget::Budget;
+pub use budget::{Budget, Exhausted};
 pub use diagnosis::{
     Conflict, ConstraintReport, Diagnosis, Funnel, Limit, Loss, Ownership, RequestId, RequestReport,
     UnavailablePool,

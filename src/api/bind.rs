@@ -19,8 +19,9 @@ use crate::{
     ledger::Binding,
     model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
     reconcile::{BindRequest, Goal, VictimCall},
-    scheduler::{Filter, RefusalReason},
-    wire::{self, Source},
+    scheduler::TOPOLOGY_MISMATCH,
+    wire,
+    wire::Source,
 };
 
 /// How long our watches may take to show a pod or node that the caller has seen.
@@ -298,11 +299,7 @@ impl Api {
             members.iter().map(|member| (needs_of(&snapshot, &member.pod), member.node.clone())).collect();
         for (i, (member, zone)) in members.iter_mut().zip(snapshot.zones(&wanted)).enumerate() {
             match zone {
-                Err(refusal)
-                    if terms.advised
-                        && unbound(&member)
-                        && refusal.reason == RefusalReason::Filter(Filter::TopologyMismatch) =>
-                {
+                Err(refusal) if terms.advised && unbound(&member) && refusal.reason == TOPOLOGY_MISMATCH => {
                     return Err((
                         i,
                         Failure::new(http::StatusCode::CONFLICT, refusal.reason.as_str(), refusal.message()),

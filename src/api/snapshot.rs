@@ -11,8 +11,9 @@ use super::{
 use crate::{
     claims::Needs,
     model::{NodeName, Pod},
-    scheduler::{Checks, Query, Ranking, RefusalReason, Snapshot},
-    wire::{self, Detail},
+    scheduler::{Checks, NodeSet, Query, Ranking, RefusalReason, Snapshot},
+    wire,
+    wire::Detail,
 };
 
 impl Api {
@@ -62,7 +63,8 @@ pub(super) fn rank_feasible(
     nodes: &[NodeName],
     binding: bool,
 ) -> Ranking {
-    let query = Query { nodes: Some(nodes), checks: Checks::Ours, binding, ..Query::default() };
+    let query =
+        Query { nodes: NodeSet::Among(nodes), checks: Checks::DevicesOnly, binding, ..Query::default() };
     let mut ranking = snapshot.rank(needs, query);
     if ranking.refused.iter().any(|(_, refusal)| refusal.reason.gist().is_none()) {
         snapshot.diagnose(needs, query, &mut ranking);

@@ -19,11 +19,11 @@ use super::{
     call::{Answer, Call},
     failure::{Failure, NodeList, check_name, check_nodes, parse, pod_size},
     snapshot::{decode_pod, needs_of},
-    what_if::{Absent, MAX_ABSENT, Sight, Victim, WhatIf},
+    what_if::{Absent, Fitted, MAX_ABSENT, Sight, Victim, WhatIf},
 };
 use crate::{
     model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Reason, Uid},
-    scheduler::{Obstacle, Query, Ranking, Refusal, Snapshot},
+    scheduler::{Evidence, NodeSet, Query, Ranking, Refusal, Snapshot, Unschedulable},
     server::{Charge, MemoryBudget},
     wire::AtMost,
 };
@@ -231,7 +231,7 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
             let _held = (charge, turn);
             let query = Query {
                 quick: false,
-                nodes: nodes.as_deref(),
+                nodes: NodeSet::new(nodes.as_deref()),
                 topology: topology.as_ref(),
                 stop: Some(&stopped),
                 ..Query::default()
@@ -273,10 +273,9 @@ fn answer_fit(
     limit: usize,
     sight: Sight,
 ) -> Answer {
-    let anonymous = sight.anonymous;
-    let snapshot = &what_if.snapshot(snapshot);
+    let snapshot = &what_if.scenario(snapshot, pods);
     let needs: Vec<_> = pods.iter().map(|pod| needs_of(snapshot, pod)).collect();
-    let (result, evictions) = what_if.place(&needs, snapshot, query, sight);
+    let Fitted { result, victims, note } = what_if.place(&needs, snapshot, query, sight);
     let mut rankings = vec![Ranking::default(); pods.len()];
     let outcome = match result {
         Ok(placed) => {
@@ -284,32 +283,29 @@ fn answer_fit(
                 *ranking = assignment.ranking;
                 ranking.refused.truncate(limit);
                 snapshot.diagnose(needs, query, ranking);
-                if anonymous {
+                if sight.anonymous {
                     ranking.hide_holders();
                 }
             }
             Ok(placed.score)
         }
-        Err(mut obstacle) => {
-            let summary = if anonymous { obstacle.hide_holders() } else { obstacle.summary() };
-            match obstacle {
-                Obstacle::NoNode(ranking) => rankings[0] = ranking,
-                Obstacle::NoRoom(shortage) => rankings[shortage.pod] = shortage.ranking,
-                Obstacle::Devices { .. } | Obstacle::Group { .. } | Obstacle::Stopped => {}
+        Err(Unschedulable { refusal, evidence }) => {
+            match evidence {
+                Evidence::NoNode(ranking) => rankings[0] = ranking,
+                Evidence::NoRoom(shortage) => rankings[shortage.pod] = shortage.ranking,
+                Evidence::OnNode(..) | Evidence::None => {}
             }
-            Err(summary)
+            Err(refusal)
         }
     };
     let refusal = outcome.as_ref().err();
-    let sentences =
-        refusal.map(Refusal::message).into_iter().chain(evictions.notes.iter().map(String::as_str));
     let pods = pods.iter().zip(&rankings).map(|(pod, ranking)| pod_fit(pod, ranking, limit)).collect();
     Answer::ok(&Fit {
         fits: outcome.is_ok(),
         score: outcome.as_ref().ok().copied().flatten(),
-        reason: refusal.map(|refusal| evictions.reason(refusal)),
-        message: Vec::from_iter(sentences).join(" "),
-        victims: evictions.victims,
+        reason: refusal.map(|refusal| refusal.reason.as_str()),
+        message: refusal.map_or(note, Refusal::message).into(),
+        victims,
         pods,
     })
 }

@@ -14,10 +14,7 @@ use super::{
     snapshot::{decode_pod, needs_of, rank_feasible},
     volcano_body::NodeInfo,
 };
-use crate::{
-    model::Reason,
-    scheduler::{Filter, RefusalReason},
-};
+use crate::model::Reason;
 
 const ERROR: u8 = 1;
 const UNSCHEDULABLE: u8 = 2;
@@ -51,12 +48,9 @@ pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answe
         let needs = needs_of(snapshot, &decode_pod(task.pod.get())?);
         let (status, code) = match rank_feasible(snapshot, &needs, &[node.name], false).refused.first() {
             None => (String::new(), 0),
-            Some((_, refusal)) => match refusal.reason {
-                RefusalReason::UNDECIDED => (steady_text(refusal), ERROR),
-                RefusalReason::Devices(_, Reason::DevicesInUse)
-                | RefusalReason::Filter(Filter::TopologyMismatch | Filter::ReservedForDevices) => {
-                    (steady_text(refusal), UNSCHEDULABLE)
-                }
+            Some((_, refusal)) => match refusal.reason.in_condition() {
+                Reason::SearchBudgetExceeded => (steady_text(refusal), ERROR),
+                Reason::DevicesInUse | Reason::InsufficientResources => (steady_text(refusal), UNSCHEDULABLE),
                 _ => (steady_text(refusal), UNRESOLVABLE),
             },
         };

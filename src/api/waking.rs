@@ -20,7 +20,7 @@ use crate::{
     controller::Stop,
     ledger::{Cursor, Ledger},
     model::{NodeName, Pod, PodKey, Timestamp, Uid},
-    scheduler::{Checks, Generation, Query, Snapshot, fingerprint},
+    scheduler::{Checks, Generation, NodeSet, Query, Snapshot, fingerprint},
     wire,
 };
 
@@ -121,7 +121,7 @@ impl RefusedPods {
             let needs = Needs::of(ledger, pod);
             let current = Some(fingerprint(&needs));
             let nodes = (known == current).then_some(eased);
-            let query = Query { nodes, checks: Checks::Lasting, ..Query::default() };
+            let query = Query { nodes: NodeSet::new(nodes), checks: Checks::Lasting, ..Query::default() };
             let fits = *alike
                 .entry((current, nodes.is_some()))
                 .or_insert_with(|| !snapshot.rank(&needs, query).fits.is_empty());

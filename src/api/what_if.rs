@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{bind::PodName, failure::Failure};
 use crate::{
-    claims::{Needs, Verdict},
-    model::{Name, NodeName, Pod, Reason, Timestamp, Uid},
+    claims::Needs,
+    model::{Name, NodeName, Pod, Timestamp, Uid},
     scheduler::{
-        Candidates, Obstacle, Placed, PlacementRequest, Query, Refusal, RefusalReason, Snapshot,
-        victims::{Nodes, Preemption, Rules, after_evicting, choose_victims},
+        Placed, Query, Scenario, Snapshot, Unschedulable, schedule,
+        victims::{Preemption, Rules, choose_victims},
     },
 };
 
@@ -47,14 +47,14 @@ struct Identity {
     uid: Uid,
 }
 
-/// What `preempt` adds to an answer.
-#[derive(Default)]
-pub(super) struct Evictions {
+/// Where the pods of a call go, if need be after evictions.
+pub(super) struct Fitted {
+    /// The error is what stands in their way now.
+    pub result: Result<Placed, Unschedulable>,
     /// None unless they were asked for, and the pods fit.
     pub victims: Option<Vec<Victim>>,
-    /// Sentences for the answer's message.
-    pub notes: Vec<String>,
-    is_undecided: bool,
+    /// For the message of an answer that fits.
+    pub note: &'static str,
 }
 
 impl WhatIf {
@@ -73,46 +73,40 @@ impl WhatIf {
         self.without.iter().map(|pod| size_of::<PodName>() + text(pod)).sum()
     }
 
-    /// A pod that does not exist has gone already.
-    pub fn snapshot(&self, now: &Snapshot) -> Snapshot {
-        let ledger = now.ledger();
+    /// The cluster as the pods see it, without those that the call leaves out. One that does not exist has gone already.
+    pub fn scenario(&self, now: &Snapshot, pods: &[Arc<Pod>]) -> Scenario {
         let find = |name: &PodName| {
-            ledger.any_pod(&name.key).filter(|pod| name.uid.as_ref().is_none_or(|uid| *uid == pod.uid))
+            now.ledger().any_pod(&name.key).filter(|pod| name.uid.as_ref().is_none_or(|uid| *uid == pod.uid))
         };
         let gone: Vec<_> = self.without.iter().filter_map(find).cloned().collect();
-        if gone.is_empty() { now.clone() } else { now.imagining(after_evicting(ledger, &gone, true)) }
+        Scenario::new(now, true).after_evicting(&gone).without_savings_of(pods).seen_by(pods)
     }
 
-    /// Where the pods go, if need be after evictions. The obstacle is what stands in their way now.
-    pub fn place(
-        &self,
-        pods: &[Needs],
-        snapshot: &Snapshot,
-        query: Query,
-        Sight { anonymous, knows_budgets }: Sight,
-    ) -> (Result<Placed, Obstacle>, Evictions) {
-        let result = PlacementRequest { pods, nodes: Candidates::Best { snapshot, query } }.solve().placed();
-        let mut evictions =
-            Evictions { victims: (self.preempt && result.is_ok()).then(Vec::new), ..Evictions::default() };
-        if !self.preempt || !result.as_ref().is_err_and(is_about_room) {
-            return (result, evictions);
+    pub fn place(&self, pods: &[Needs], scenario: &Scenario, query: Query, sight: Sight) -> Fitted {
+        let mut why = match schedule(pods, scenario, query) {
+            Ok(placed) => {
+                return Fitted { result: Ok(placed), victims: self.preempt.then(Vec::new), note: "" };
+            }
+            Err(why) => why,
+        };
+        if sight.anonymous {
+            why.hide_holders();
         }
-        match choose_victims(pods, snapshot, Nodes::Best(query), &Rules::what_if(Timestamp::now(), true)) {
-            Ok(Preemption { victims, placed }) => {
-                if victims.is_empty() {
-                    evictions.notes.push("The pods fit once those that are ending have gone.".into());
-                } else if !knows_budgets {
-                    evictions.notes.push(BUDGETS_UNKNOWN.into());
+        if self.preempt && why.is_lack_of_room() {
+            match choose_victims(pods, scenario, query, &Rules::what_if(Timestamp::now())) {
+                Ok(Preemption { victims, placed }) => {
+                    let note = match victims[..] {
+                        [] => "The pods fit once those that are ending have gone.",
+                        _ if sight.knows_budgets => "",
+                        _ => BUDGETS_UNKNOWN,
+                    };
+                    let victims = victims.iter().map(|pod| Victim::new(pod, sight.anonymous)).collect();
+                    return Fitted { result: Ok(placed), victims: Some(victims), note };
                 }
-                evictions.victims = Some(victims.iter().map(|pod| Victim::new(pod, anonymous)).collect());
-                (Ok(placed), evictions)
-            }
-            Err(cause) => {
-                evictions.is_undecided = cause.reason == Reason::SearchBudgetExceeded;
-                evictions.notes.push(cause.message);
-                (result, evictions)
+                Err(cause) => why.add_why_no_victims(&cause),
             }
         }
+        Fitted { result: Err(why), victims: None, note: "" }
     }
 }
 
@@ -123,11 +117,6 @@ pub(super) struct Sight {
     pub knows_budgets: bool,
 }
 
-fn is_about_room(obstacle: &Obstacle) -> bool {
-    !matches!(obstacle, Obstacle::Group { .. })
-        && obstacle.summary().reason.verdict() == Verdict::Unallocatable
-}
-
 impl Victim {
     fn new(pod: &Arc<Pod>, anonymous: bool) -> Self {
         let identity = Identity {
@@ -136,12 +125,5 @@ impl Victim {
             uid: pod.uid.clone(),
         };
         Self { identity: (!anonymous).then_some(identity), node: pod.node.clone() }
-    }
-}
-
-impl Evictions {
-    /// The answer's reason, if the pods do not fit for this one.
-    pub fn reason(&self, refusal: &Refusal) -> &'static str {
-        if self.is_undecided { RefusalReason::UNDECIDED.as_str() } else { refusal.reason.as_str() }
     }
 }

@@ -18,6 +18,7 @@ pub enum GroupUse {
 }
 
 impl GroupUse {
+    /// Counts the members that are on a node, and those that are being bound to one.
     pub fn of(ledger: &Ledger, group: &PodGroupKey, claim: &Claim) -> Self {
         let mut assumed = ledger.assumed_members(group);
         match Self::by_stored_pods(ledger, group, claim) {
@@ -40,6 +41,7 @@ impl GroupUse {
         }
     }
 
+    /// The member that uses or awaits the allocation.
     pub fn member(&self) -> Option<&Name> {
         match self {
             Self::Idle => None,

@@ -15,6 +15,7 @@ pub struct BrokenDevice {
     pub problem: Problem,
 }
 
+/// What is wrong with an allocated device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Problem {
     /// It has left its pool.
@@ -49,10 +50,12 @@ pub struct DeviceHealth<'a> {
 }
 
 impl<'a> DeviceHealth<'a> {
+    /// Judges by the ledger's slices and taint rules.
     pub fn new(ledger: &'a Ledger, selectors: &Selectors) -> Self {
         Self { ledger, tainter: Tainter::new(ledger.taint_rules(), ledger.classes(), selectors) }
     }
 
+    /// The claim's devices that are lost or tainted.
     pub fn broken(&self, claim: &Claim) -> Vec<BrokenDevice> {
         let tainted = published_results(claim)
             .filter_map(|result| tainted(result, self.ledger.pool(&result.pool_id())?, &self.tainter));

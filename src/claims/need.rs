@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{group_use::GroupUse, health::BrokenDevice};
 use crate::model::{Allocation, Cause, Claim, ClaimKey, ClaimSpec, Fault, Name, Node, PodKey, Template};
 
+/// One claim that a pod needs, whether or not it exists yet.
 #[derive(Clone, Debug)]
 pub struct Need {
     /// The name of the pod's entry. The claim of extended resources has none.
@@ -26,6 +27,7 @@ pub struct Need {
     pub also_on: Arc<[Arc<Node>]>,
 }
 
+/// Where the claim of a [`Need`] comes from.
 #[derive(Clone, Debug)]
 pub enum Supply {
     Claim(Arc<Claim>),
@@ -37,6 +39,7 @@ pub enum Supply {
 }
 
 impl Need {
+    /// For a claim of the pod's own, about which nothing else is known yet.
     pub fn new(entry: Option<&Name>, key: ClaimKey, supply: Supply) -> Self {
         Self {
             entry: entry.cloned(),
@@ -51,6 +54,7 @@ impl Need {
         }
     }
 
+    /// None until the claim exists.
     pub fn claim(&self) -> Option<&Arc<Claim>> {
         match &self.supply {
             Supply::Claim(claim) => Some(claim),
@@ -58,6 +62,7 @@ impl Need {
         }
     }
 
+    /// None until the claim is allocated.
     pub fn allocation(&self) -> Option<&Arc<Allocation>> {
         self.claim()?.allocation.as_ref()
     }

@@ -9,7 +9,7 @@ use super::{
     resolver::Resolver,
 };
 use crate::{
-    ledger::{Features, Ledger},
+    ledger::{Earmarks, Features, Ledger},
     model::{
         Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Scheduling, Source, Uid,
         generated_claim_name, named,
@@ -42,6 +42,11 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// [`Self::of`] for each of the pods.
+    pub fn of_all<'a>(ledger: &Ledger, pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Vec<Self> {
+        pods.into_iter().map(|pod| Self::of(ledger, pod)).collect()
+    }
+
     /// The pod itself need not be in the ledger.
     pub fn of(ledger: &Ledger, pod: &Arc<Pod>) -> Self {
         let unbound = pod.unbound();
@@ -148,6 +153,7 @@ impl Needs {
         self.entries.iter().enumerate().filter(is_first).map(|(_, need)| need)
     }
 
+    /// Those that exist, each once.
     pub fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
         self.distinct().filter_map(Need::claim)
     }
@@ -178,6 +184,7 @@ impl Needs {
             || self.group.as_ref().is_some_and(|group| group.reservation_in(claim).is_some())
     }
 
+    /// Whether every claim is allocated, and reserved for the pod or its PodGroup.
     pub fn are_reserved(&self) -> bool {
         let reserved = |claim: &Arc<Claim>| claim.allocation.is_some() && self.has_reservation(claim);
         self.entries.iter().all(|need| need.claim().is_some_and(reserved))
@@ -211,4 +218,12 @@ pub struct Grant {
     pub allocation: Arc<Allocation>,
     /// Chosen just now, not found in the claim.
     pub fresh: bool,
+}
+
+impl Grant {
+    /// The devices that were chosen just now.
+    pub fn earmarks(grants: &[Self]) -> Earmarks {
+        let fresh = grants.iter().filter(|grant| grant.fresh);
+        fresh.map(|grant| (grant.claim.clone(), grant.allocation.clone())).collect()
+    }
 }

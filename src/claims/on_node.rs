@@ -13,6 +13,7 @@ use crate::{
     selector::Selectors,
 };
 
+/// Why some pods cannot have their devices on one node.
 #[derive(Clone, Debug)]
 pub struct Misfit {
     pub verdict: Verdict,
@@ -20,6 +21,7 @@ pub struct Misfit {
     pub diagnosis: Option<Box<Diagnosis>>,
 }
 
+/// Which kind of failure a [`Misfit`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Needs, peers::claims_of_members};
 use crate::{allocator::Ownership, ledger::Ledger, model::ClaimKey};
 
+/// The claims that messages must not name as another's.
 #[derive(Debug, Default)]
 pub struct OwnClaims(BTreeMap<ClaimKey, Ownership>);
 
@@ -30,6 +31,7 @@ impl OwnClaims {
         own
     }
 
+    /// None for a claim of somebody else.
     pub fn ownership(&self, claim: &ClaimKey) -> Option<Ownership> {
         self.0.get(claim).copied()
     }

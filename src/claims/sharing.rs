@@ -10,6 +10,7 @@ use crate::model::{ClaimKey, Node};
 pub struct SpanningClaims(BTreeMap<ClaimKey, Arc<[Arc<Node>]>>);
 
 impl SpanningClaims {
+    /// Finds them among these pods, each with its node.
     pub fn among<'a>(pods: impl Iterator<Item = (&'a Needs, &'a Arc<Node>)>) -> Self {
         let mut nodes = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (needs, node) in pods {

@@ -10,6 +10,7 @@ use crate::{
     selector::{Selectors, Tainter},
 };
 
+/// Where one claim stands for a pod on a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
     /// Allocated, and the pod has or can have a reservation.
@@ -24,6 +25,7 @@ fn stuck(reason: Reason, message: String) -> Status {
     Status::Stuck(Cause::new(reason, message))
 }
 
+/// `unbound` says that the pod is not on the node yet.
 pub fn status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, selectors: &Selectors) -> Status {
     match claim_status(needs, need, view, unbound, selectors) {
         Status::Unallocated | Status::Movable if let Some(cause) = exclusion(needs, &view.node) => {

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use super::{
     lister::{KINDS, Lister},
     options::Tuning,
-    page::{self, Page},
+    page,
+    page::Page,
     world::{Objects, World},
 };
 use crate::{
@@ -18,7 +19,8 @@ use crate::{
     ledger::Ledger,
     model::{Kind, Pod, PodKey},
     scheduler::Scorer,
-    wire::{self, Detail, Resource, Source},
+    wire,
+    wire::{Detail, Resource, Source},
 };
 
 /// Something that could not be read, and how that bends the answer.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{ValueEnum, ValueHint};
 use serde::Serialize;
 
-use super::page::{self, Page};
+use super::{page, page::Page};
 use crate::{
     allocator::Placement,
     cluster::Connection,

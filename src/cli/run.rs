@@ -16,10 +16,13 @@ use tracing_subscriber::EnvFilter;
 
 use super::{label_selector::LabelSelector, options::Tuning};
 use crate::{
-    api::{self, ApiOptions},
+    api,
+    api::ApiOptions,
     cluster::{Addresses, Connection},
-    controller::{self, Handle, Leadership, Tasks},
-    guard::{self, Guard, GuardOptions},
+    controller,
+    controller::{Handle, Leadership, Tasks},
+    guard,
+    guard::{Guard, GuardOptions},
     reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
     scheduler::Config,
     server,

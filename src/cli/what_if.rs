@@ -7,12 +7,8 @@ use serde::Serialize;
 
 use super::world::World;
 use crate::{
-    claims::{Misfit, Needs},
-    model::{Cause, Name, NodeName, Pod, PodKey, Timestamp},
-    scheduler::{
-        Checks, Query, Snapshot, place_enough,
-        victims::{Nodes, Preemption, Rules, after_evicting, choose_victims},
-    },
+    model::{Name, Pod, PodKey},
+    scheduler::{Scenario, Snapshot},
 };
 
 #[derive(clap::Args)]
@@ -44,9 +40,7 @@ impl Without {
             world.ledger().any_pod(key).cloned().with_context(|| format!("--without: no pod {key} was found"))
         };
         let gone = self.without.iter().map(find).collect::<Result<Vec<_>>>()?;
-        let mut ledger = after_evicting(world.ledger(), &gone, false);
-        ledger.take_effects();
-        world.snapshot.update(ledger);
+        world.snapshot = Snapshot::clone(&Scenario::new(&world.snapshot, false).after_evicting(&gone));
         world.pods.retain(|pod| !self.contains(&pod.key));
         Ok(())
     }
@@ -68,31 +62,4 @@ impl Victim {
     pub fn pod(&self) -> PodKey {
         PodKey::new(self.namespace.clone(), self.name.clone())
     }
-}
-
-/// A pod that was not read may run. Files do not say when they were written, so no pod in them counts as stuck.
-pub fn rules(is_live: bool) -> Rules<'static> {
-    Rules::what_if(if is_live { Timestamp::now() } else { Timestamp::MIN }, false)
-}
-
-/// For one pod, or for as many of a group's waiting members as can be placed. No node filter applies to a given node.
-pub fn preempt(
-    snapshot: &Snapshot,
-    pods: &[Needs],
-    node: Option<&NodeName>,
-    rules: &Rules,
-) -> Result<Preemption, Cause> {
-    let own_node = pods.first().and_then(|needs| needs.pod.node.as_ref());
-    let nodes = match node.map(std::slice::from_ref) {
-        None => Nodes::Best(Query::default()),
-        Some(given) if own_node == node => Nodes::Given(given),
-        nodes => Nodes::Best(Query {
-            nodes,
-            checks: Checks::Ours,
-            binding: own_node.is_none(),
-            ..Query::default()
-        }),
-    };
-    let choose = |pods: &[Needs]| choose_victims(pods, snapshot, nodes, rules);
-    place_enough(pods, snapshot.ledger(), choose, |cause| Misfit::from(cause.clone()).verdict).1
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::{lister::USUAL_NAMESPACE, options::Tuning, page, status::installation::own_namespace};
 use crate::{
-    input::{self, Extras, PodDetails, Unlisted},
+    input,
+    input::{Extras, PodDetails, Unlisted},
     ledger::Ledger,
     model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
     scheduler::{Scorer, Snapshot},

@@ -20,6 +20,7 @@ mod report;
 mod round_robin;
 mod serve;
 mod sharers;
+mod snapshots;
 mod state;
 mod step;
 mod treatment;
@@ -28,7 +29,7 @@ mod unbound_input;
 mod useful_pools;
 
 pub use action::{Action, Premise, Reply};
-pub use dry_run::{DryRun, serving_order};
+pub use dry_run::{DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order};
 pub use nomination::{SavingSettings, choose::VictimCall};
 pub use queue::AttemptId;
 pub use round_robin::RoundRobin;

@@ -5,13 +5,14 @@
 use std::sync::Arc;
 
 use super::{
-    node_choice::{Choice, choose, needs_to_place},
+    node_choice::{Choice, choose},
     queue::Unit,
 };
 use crate::{
+    claims::Needs,
     ledger::{Ledger, Nodes},
     model::{Name, Pod},
-    scheduler::{Query, Snapshot},
+    scheduler::{NodeSet, Query, Snapshot},
 };
 
 /// A unit that is ahead in line, with its waiting pods.
@@ -37,9 +38,9 @@ pub(super) fn first_passed_over(
 ) -> Option<Unit> {
     let Nodes { all, named } = nodes_taken_from(choice, snapshot.ledger());
     let named = Vec::from_iter(named);
-    let query = Query { nodes: (!all).then_some(&named[..]), quick: true, ..Query::default() };
+    let query = Query { nodes: NodeSet::new((!all).then_some(&named[..])), quick: true, ..Query::default() };
     let fits = |(_, pods): &&Ahead| {
-        let members = needs_to_place(pods, snapshot.ledger());
+        let members = Needs::of_all(snapshot.ledger(), pods);
         members.iter().any(|needs| !snapshot.rank(needs, query).fits.is_empty())
             && !choose(pods, snapshot, dra_schedulers, true).placed.is_empty()
     };

@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use super::{
     Action, Premise,
-    step::{Creator, PodInput, Progress, Step, earmarks},
+    step::{Creator, PodInput, Progress, Step},
 };
 use crate::{
     allocator::Options,
-    claims::{Grant, Misfit, Need, Needs, Status, Supply, status},
+    claims::{Grant, Misfit, Need, Needs, Status, Supply, Target, fit, status},
     ledger::NodeView,
     model::{
         Allocation, Cause, Claim, ClaimOwner, ClaimSource, Consumer, Name, NodeName, ObjectKey, Pod, Reason,
         Uid, Write, named, whole_seconds,
     },
-    scheduler::{Candidates, PlacementRequest, Target},
     selector::Selectors,
 };
 
@@ -43,21 +42,14 @@ struct Serving<'a> {
 impl Serving<'_> {
     fn next(&self, target: &Target) -> Step {
         let Self { input, selectors, .. } = *self;
-        let nodes = Candidates::Given {
-            targets: std::slice::from_ref(target),
-            options: Options { mix: input.mix.as_deref(), ..input.options },
-            selectors,
-        };
+        let options = Options { mix: input.mix.as_deref(), zone: target.zone, ..input.options };
         let fitted =
-            match (PlacementRequest { pods: std::slice::from_ref(&input.needs), nodes }).solve().placed() {
-                Ok(placed) => Ok(placed.pods.into_iter().flat_map(|pod| pod.grants).collect::<Vec<_>>()),
-                Err(obstacle) => Err(self.message_for(obstacle.into_misfit())),
-            };
+            fit(&input.needs, &target.view, options, selectors).map_err(|misfit| self.message_for(misfit));
         let fitted = fitted.and_then(|grants| match &input.suspension {
             Some(cause) if grants.iter().any(|grant| grant.fresh) => Err(cause.clone()),
             _ => Ok(grants),
         });
-        let earmarks = earmarks(fitted.as_deref().unwrap_or_default());
+        let earmarks = Grant::earmarks(fitted.as_deref().unwrap_or_default());
         let pinned = input.bind.is_none();
 
         if let Some(step) = self.move_misplaced().filter(|_| pinned || fitted.is_ok()) {

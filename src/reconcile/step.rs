@@ -10,11 +10,10 @@ use super::{
 };
 use crate::{
     allocator::Options,
-    claims::{Grant, Needs},
+    claims::{Needs, Target},
     fragmentation::Mix,
     ledger::{Earmarks, NodeView},
     model::{Cause, Name, Narrowing, NodeName, PoolId, SchedulingContext, Timestamp, Write},
-    scheduler::Target,
 };
 
 /// All that planning reads, copied out of the state so that it needs no lock.
@@ -142,13 +141,4 @@ impl Step {
     pub fn waiting(cause: Cause) -> Self {
         Self::new(Progress::Waiting(cause), [])
     }
-}
-
-/// The devices that were chosen just now.
-pub(super) fn earmarks(grants: &[Grant]) -> Earmarks {
-    grants
-        .iter()
-        .filter(|grant| grant.fresh)
-        .map(|grant| (grant.claim.clone(), grant.allocation.clone()))
-        .collect()
 }

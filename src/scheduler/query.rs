@@ -2,22 +2,36 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::Checks;
 use crate::model::{GroupTopology, NodeName};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Checks {
-    #[default]
+/// The nodes that pods may go to.
+#[derive(Clone, Copy, Debug)]
+pub enum NodeSet<'a> {
     All,
-    /// Devices, topology and the proportional reserve: what the caller's scheduler has not checked.
-    Ours,
-    /// Those, and the node filters that no eviction could satisfy.
-    Lasting,
+    Among(&'a [NodeName]),
+    /// Each pod's node is chosen already, so the rules of their group are not checked again.
+    OnePerPod(&'a [NodeName]),
 }
 
+impl<'a> NodeSet<'a> {
+    /// None stands for all nodes.
+    pub fn new(names: Option<&'a [NodeName]>) -> Self {
+        names.map_or(Self::All, Self::Among)
+    }
+
+    pub(super) fn names(self) -> Option<&'a [NodeName]> {
+        match self {
+            Self::All => None,
+            Self::Among(names) | Self::OnePerPod(names) => Some(names),
+        }
+    }
+}
+
+/// What is asked about some pods. The default is the best of all nodes, under every filter.
 #[derive(Clone, Copy, Debug)]
 pub struct Query<'a> {
-    /// Without a list, every node.
-    pub nodes: Option<&'a [NodeName]>,
+    pub nodes: NodeSet<'a>,
     pub checks: Checks,
     /// We are to bind the pod. Otherwise its devices are allocated once it is on the node.
     pub binding: bool,
@@ -34,7 +48,7 @@ pub struct Query<'a> {
 impl Default for Query<'_> {
     fn default() -> Self {
         Self {
-            nodes: None,
+            nodes: NodeSet::All,
             checks: Checks::All,
             binding: true,
             topology: None,
@@ -45,8 +59,21 @@ impl Default for Query<'_> {
     }
 }
 
-impl Query<'_> {
-    pub fn is_stopped(&self) -> bool {
+impl<'a> Query<'a> {
+    /// For pods whose nodes are chosen already, one for each.
+    pub fn on(nodes: &'a [NodeName], checks: Checks) -> Self {
+        Self { nodes: NodeSet::OnePerPod(nodes), checks, ..Self::default() }
+    }
+
+    /// The same question about these nodes only. Nodes that are chosen already stay as they are.
+    pub fn among(self, names: &'a [NodeName]) -> Self {
+        match self.nodes {
+            NodeSet::OnePerPod(_) => self,
+            _ => Self { nodes: NodeSet::Among(names), ..self },
+        }
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
         self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed))
     }
 }
@@ -70,6 +97,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// The load and topology scores together, from 0 to 200.
     pub fn score(&self) -> f64 {
         rounded(self.load + self.topology)
     }

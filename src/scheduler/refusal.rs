@@ -7,69 +7,67 @@ use crate::{
     model::{Cause, Reason, printable},
 };
 
-macro_rules! filters {
-    ($($name:ident => $gist:literal,)*) => {
-        /// The check that ruled a node out. Users match on these names, so they never change.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Filter {
-            $($name,)*
-        }
-
-        impl Filter {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$name => stringify!($name),)*
-                }
-            }
-
-            fn gist(self) -> &'static str {
-                match self {
-                    $(Self::$name => $gist,)*
-                }
-            }
-        }
-    };
+/// A way in which a node is refused for other than its devices. Each is defined beside the check that gives it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FilterReason {
+    /// Users match on it, so it never changes.
+    name: &'static str,
+    gist: &'static str,
+    in_condition: Reason,
+    /// The pod has asked for other nodes, so the refusal says little about why it waits.
+    pub(super) is_by_choice: bool,
 }
 
-filters! {
-    NodeUnschedulable => "The node is cordoned.",
-    NodeTainted => "The node has a taint that the pod does not tolerate.",
-    NodeSelectorMismatch => "The node's labels do not match the pod's nodeSelector.",
-    NodeAffinityMismatch => "The node matches no term of the pod's required node affinity.",
-    TooManyPods => "The node has as many pods as it can run.",
-    HostPortInUse => "A host port of the pod is taken.",
-    InsufficientResources => "The node has too little left of a resource that the pod requests.",
-    PodAffinityMismatch => "No pod that this one must be near is near the node.",
-    PodAntiAffinityConflict => "A pod that this one must avoid is near the node.",
-    ExistingPodAntiAffinity => "A pod near the node must avoid this one.",
-    TopologyInvalid => "The node's NodeResourceTopology is malformed.",
-    TopologyMismatch => "No single NUMA zone has all that the pod needs.",
-    ReservedForDevices => "The node's idle devices need the CPU or memory that is left.",
+impl FilterReason {
+    /// With a sentence of its own in place of the reason's gist.
+    pub(super) const fn new(name: &'static str, gist: &'static str, in_condition: Reason) -> Self {
+        Self { name, gist, in_condition, is_by_choice: false }
+    }
+
+    pub(super) const fn by_choice(self) -> Self {
+        Self { is_by_choice: true, ..self }
+    }
 }
 
+/// The check that has ruled a node out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RefusalReason {
-    Filter(Filter),
+    Filter(&'static FilterReason),
     Devices(Verdict, Reason),
 }
 
 impl RefusalReason {
+    /// The search for devices ran out of budget.
     pub const UNDECIDED: Self = Self::Devices(Verdict::Undecided, Reason::SearchBudgetExceeded);
+    /// The node does not exist, or claimant does not serve it.
     pub const NO_SUCH_NODE: Self = Self::Devices(Verdict::Unallocatable, Reason::NodeNotFound);
 
+    /// The name that users match on.
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Filter(filter) => filter.as_str(),
+            Self::Filter(filter) => filter.name,
             Self::Devices(_, reason) => reason.as_str(),
         }
     }
 
     pub(super) fn is_taint_or_cordon(self) -> bool {
-        matches!(self, Self::Filter(Filter::NodeTainted | Filter::NodeUnschedulable))
+        matches!(self, Self::Filter(filter) if matches!(filter.in_condition, Reason::NodeTainted | Reason::NodeUnschedulable))
     }
 
+    /// Refuses for this reason, unless the node `passes`.
+    pub(super) fn unless(self, passes: bool) -> Result<(), Refusal> {
+        if passes { Ok(()) } else { Err(self.into()) }
+    }
+
+    /// The reason that a pod's condition gives for it.
+    pub fn in_condition(self) -> Reason {
+        match self {
+            Self::Filter(filter) => filter.in_condition,
+            Self::Devices(_, reason) => reason,
+        }
+    }
+
+    /// A filter's refusal is always one of a pod that does not fit now.
     pub fn verdict(self) -> Verdict {
         match self {
             Self::Filter(_) => Verdict::Unallocatable,
@@ -80,7 +78,7 @@ impl RefusalReason {
     /// One sentence that is the same on every node. There is none where the cause lies with a claim.
     pub fn gist(self) -> Option<&'static str> {
         Some(match self {
-            Self::Filter(filter) => filter.gist(),
+            Self::Filter(filter) => filter.gist,
             Self::Devices(_, Reason::NoMatchingDevices) => {
                 "Too few of the node's devices match the pod's requests."
             }
@@ -107,6 +105,7 @@ impl RefusalReason {
     }
 }
 
+/// Why one node does not take a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: RefusalReason,
@@ -122,10 +121,6 @@ impl Refusal {
         Self { reason, detail: Some(printable(detail.as_ref()).into()), ..reason.into() }
     }
 
-    pub(super) fn by(filter: Filter, detail: impl AsRef<str>) -> Self {
-        Self::new(RefusalReason::Filter(filter), detail)
-    }
-
     pub(super) fn undiagnosed(reason: RefusalReason, signature: u64) -> Self {
         Self { undiagnosed: Some(signature), ..reason.into() }
     }
@@ -139,20 +134,7 @@ impl Refusal {
 
     /// As a pod's condition would say it.
     pub fn cause(&self) -> Cause {
-        let reason = match self.reason {
-            RefusalReason::Devices(_, reason) => reason,
-            RefusalReason::Filter(Filter::NodeUnschedulable) => Reason::NodeUnschedulable,
-            RefusalReason::Filter(Filter::NodeTainted) => Reason::NodeTainted,
-            RefusalReason::Filter(
-                Filter::TooManyPods
-                | Filter::HostPortInUse
-                | Filter::InsufficientResources
-                | Filter::ReservedForDevices
-                | Filter::TopologyMismatch,
-            ) => Reason::InsufficientResources,
-            RefusalReason::Filter(_) => Reason::UnsuitableNode,
-        };
-        Cause::new(reason, self.message())
+        Cause::new(self.reason.in_condition(), self.message())
     }
 
     /// One printable line.
@@ -167,12 +149,6 @@ impl Refusal {
 impl From<RefusalReason> for Refusal {
     fn from(reason: RefusalReason) -> Self {
         Self { reason, detail: None, undiagnosed: None, fits_otherwise: false }
-    }
-}
-
-impl From<Filter> for Refusal {
-    fn from(filter: Filter) -> Self {
-        RefusalReason::Filter(filter).into()
     }
 }
 

@@ -90,7 +90,10 @@ fn a_pods_own_placeholder_is_not_said_to_save_for_another() {
     let freed = holding("claimant-system", "claimant-saved-7-0", "a", "gpu-0");
     let freed = with(freed, "metadata.labels", json!({"claimant/saved-for": "7"}));
     let saved = vec![nomination("claimant-system", "a", &["gpu-0"]), freed];
-    assert_ends(&told("", &[cluster(1), saved, members]), "1 in use). Those in use are saved for this pod.");
+    assert_ends(
+        &told("", &[cluster(1), saved, members]),
+        "1 in use). Those in use go to pods of the same group.",
+    );
 }
 
 #[test]

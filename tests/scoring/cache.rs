@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use claimant::{
     model::NodeName,
-    scheduler::{Candidate, Query, Ranking},
+    scheduler::{Candidate, NodeSet, Query, Ranking},
 };
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -88,7 +88,7 @@ fn afresh(objects: &BTreeMap<(String, String), Value>, pod: &Value, node: &NodeN
     let mut world = world();
     objects.values().for_each(|object| _ = world.add(object.clone()));
     let needs = world.needs(pod);
-    let query = Query { nodes: Some(std::slice::from_ref(node)), ..Query::default() };
+    let query = Query { nodes: NodeSet::Among(std::slice::from_ref(node)), ..Query::default() };
     let mut ranking = world.snapshot.rank(&needs, query);
     world.snapshot.diagnose(&needs, query, &mut ranking);
     ranking

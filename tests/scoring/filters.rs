@@ -1,4 +1,4 @@
-use claimant::scheduler::{Checks, Filter, Query};
+use claimant::scheduler::{Checks, Query};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -139,7 +139,7 @@ fn an_extender_skips_what_its_scheduler_has_checked() {
     world.add(with(node("a"), json!({"spec": {"unschedulable": true}}))).add(node("b"));
     let needs = world.needs(&pod("p", sized(9, 1)));
     let mut fits = |checks| world.snapshot.rank(&needs, Query { checks, ..Query::default() }).fits.len();
-    assert_eq!([Checks::All, Checks::Lasting, Checks::Ours].map(&mut fits), [0, 1, 2]);
+    assert_eq!([Checks::All, Checks::Lasting, Checks::DevicesOnly].map(&mut fits), [0, 1, 2]);
 }
 
 #[test]
@@ -169,11 +169,26 @@ fn an_extended_resource_comes_from_the_node_or_else_from_its_class() {
 }
 
 #[test]
-fn every_filter_is_documented() {
-    let page = include_str!("../../docs/scoring.md");
-    for filter in Filter::ALL {
-        assert!(page.contains(&format!("`{}`", filter.as_str())), "{filter:?}");
+fn a_bound_volume_keeps_a_pod_to_the_nodes_that_it_reaches() {
+    let mut world = World::new("");
+    world.add(node("a")).add(node("b"));
+    let with_volume = |name: &str| {
+        pod("p", json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}))
+    };
+    for name in ["a", "b"] {
+        let here = json!({"matchExpressions": [{"key": "host", "operator": "In", "values": [name]}]});
+        world.add(json!({"kind": "PersistentVolume", "metadata": {"name": name},
+                         "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}}));
+        world
+            .add(json!({"kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": "default"},
+                         "spec": {"volumeName": name}, "status": {"phase": "Bound"}}));
     }
+    // The pods differ in nothing else, so a verdict that was cached for one must not serve the other.
+    assert_eq!(
+        ["a", "b", "unbound"].map(|name| world.order(&with_volume(name)).join(" ")),
+        ["a", "b", "a b"]
+    );
+    assert_eq!(world.rank(&with_volume("a")).refused[0].1.reason.as_str(), "VolumeNodeAffinityConflict");
 }
 
 #[test]

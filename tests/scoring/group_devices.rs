@@ -1,6 +1,6 @@
 //! Groups whose pods take partitions or shares of devices.
 
-use claimant::scheduler::Obstacle;
+use claimant::scheduler::{Evidence, Unschedulable};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -65,10 +65,9 @@ fn partitions_that_fill_every_card_and_cpu_are_found_and_one_more_is_refuted() {
         let mut pods: Vec<_> =
             wanted.iter().enumerate().map(|(i, (cpus, profile))| member(i, profile, *cpus)).collect();
         let mut world = partitioned(4);
-        place(&mut world, &pods, None)
-            .unwrap_or_else(|obstacle| panic!("seed {seed}: {}", obstacle.summary()));
+        place(&mut world, &pods, None).unwrap_or_else(|obstacle| panic!("seed {seed}: {}", obstacle.refusal));
         pods.push(member(pods.len(), "quarter", 0));
-        let refusal = place(&mut world, &pods, None).unwrap_err().summary().to_string();
+        let refusal = place(&mut world, &pods, None).unwrap_err().refusal.to_string();
         assert!(refusal.contains("too little left of the counters"), "seed {seed}: {refusal}");
     }
 }
@@ -92,8 +91,7 @@ fn shares_that_fill_every_device_are_found() {
             world.add(template(&name, json!({"requests": [{"name": "gpu", "exactly": exactly}]})));
             pods.push(member(index, &name, 0));
         }
-        place(&mut world, &pods, None)
-            .unwrap_or_else(|obstacle| panic!("seed {seed}: {}", obstacle.summary()));
+        place(&mut world, &pods, None).unwrap_or_else(|obstacle| panic!("seed {seed}: {}", obstacle.refusal));
     }
 }
 
@@ -106,5 +104,5 @@ fn alike_pods_that_fit_only_by_their_fallbacks_are_not_refused() {
     world.add(template("flexible", json!({"requests": [{"name": "gpu", "firstAvailable": alternatives}]})));
     world.add(node("n")).add(slice("n", vec![json!({}); 2]));
     let answer = place(&mut world, &[0, 1].map(|index| member(index, "flexible", 1)), None);
-    assert!(matches!(answer, Ok(_) | Err(Obstacle::Stopped)), "{answer:?}");
+    assert!(matches!(answer, Ok(_) | Err(Unschedulable { evidence: Evidence::None, .. })), "{answer:?}");
 }

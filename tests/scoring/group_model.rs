@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use claimant::{
     model::GroupTopology,
-    scheduler::{Candidates, Obstacle, Placed, PlacementRequest, Query},
+    scheduler::{Placed, Query, Unschedulable, schedule},
 };
 use serde_json::{Value, json};
 
@@ -90,7 +90,7 @@ impl Case {
         self.workers.iter().enumerate().map(|(i, worker)| worker.pod(&format!("p{i}"))).collect()
     }
 
-    pub fn solve(&self) -> Result<Placed, Obstacle> {
+    pub fn solve(&self) -> Result<Placed, Unschedulable> {
         place(&mut self.world(), &self.pods(), Some(&self.topology))
     }
 
@@ -191,10 +191,8 @@ pub fn place(
     world: &mut World,
     pods: &[Value],
     topology: Option<&GroupTopology>,
-) -> Result<Placed, Obstacle> {
+) -> Result<Placed, Unschedulable> {
     let pods: Vec<_> = pods.iter().map(|pod| world.needs(pod)).collect();
     let query = Query { topology, ..Query::default() };
-    PlacementRequest { pods: &pods, nodes: Candidates::Best { snapshot: &world.snapshot, query } }
-        .solve()
-        .placed()
+    schedule(&pods, &world.snapshot, query)
 }

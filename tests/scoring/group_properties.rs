@@ -1,6 +1,9 @@
 //! The search for a group against brute force, and on packings that are known to exist or not to.
 
-use claimant::{model::GroupTopology, scheduler::Obstacle};
+use claimant::{
+    model::GroupTopology,
+    scheduler::{Evidence, Unschedulable},
+};
 use fastrand::Rng;
 
 use crate::group_model::{Case, Machine, Worker};
@@ -48,7 +51,7 @@ fn agrees_with_brute_force_on_whether_a_group_fits_and_on_the_fewest_domains() {
             Ok(placed) => {
                 Some(case.judge_answer(&placed).unwrap_or_else(|| panic!("seed {seed} is invalid: {case:?}")))
             }
-            Err(Obstacle::NoRoom(_)) => None,
+            Err(Unschedulable { evidence: Evidence::NoRoom(_), .. }) => None,
             Err(other) => panic!("seed {seed}: {other:?}: {case:?}"),
         };
         assert_eq!(found, case.brute_force(), "seed {seed}: {case:?}");
@@ -121,11 +124,14 @@ fn twins(case: &Case) -> Vec<Case> {
 fn planted_packings_are_found_and_their_impossible_twins_are_refuted() {
     for seed in seeds(12) {
         let case = planted(&mut Rng::with_seed(seed));
-        let placed = case.solve().unwrap_or_else(|obstacle| panic!("seed {seed}: {}", obstacle.summary()));
+        let placed = case.solve().unwrap_or_else(|obstacle| panic!("seed {seed}: {}", obstacle.refusal));
         assert!(case.judge_answer(&placed).is_some(), "seed {seed}");
         for (number, twin) in twins(&case).iter().enumerate() {
             let answer = twin.solve().map(drop);
-            assert!(matches!(answer, Err(Obstacle::NoRoom(_))), "seed {seed}, twin {number}: {answer:?}");
+            assert!(
+                matches!(answer, Err(Unschedulable { evidence: Evidence::NoRoom(_), .. })),
+                "seed {seed}, twin {number}: {answer:?}"
+            );
         }
     }
 }

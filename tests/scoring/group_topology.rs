@@ -38,7 +38,7 @@ fn racks_taken(case: &Case, world: &mut World, pods: &[Value]) -> Vec<usize> {
 }
 
 fn refusal(world: &mut World, pods: &[Value]) -> String {
-    place(world, pods, None).unwrap_err().summary().to_string()
+    place(world, pods, None).unwrap_err().refusal.to_string()
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_shared_claim_and_its_domain_are_chosen_together() {
     assert!(case.judge_answer(&placed).is_some());
     assert_eq!(case.machines[machine_of(&placed.pods[0].node)].rack, 2);
     case.links[2..].fill(0);
-    let message = case.solve().unwrap_err().summary().to_string();
+    let message = case.solve().unwrap_err().refusal.to_string();
     assert!(
         message.contains("within reach of ResourceClaim shared; the best, links-r0, has 2."),
         "{message}"
@@ -136,7 +136,7 @@ fn a_group_with_more_pods_than_a_claim_takes_is_told_at_once() {
         links: vec![1],
         ..racks(&[4])
     };
-    assert_eq!(case.solve().unwrap_err().summary().reason.as_str(), "TooManyConsumers");
+    assert_eq!(case.solve().unwrap_err().refusal.reason.as_str(), "TooManyConsumers");
 }
 
 #[test]
@@ -160,11 +160,12 @@ fn a_group_that_does_not_fit_is_told_what_the_best_domain_has_and_who_holds_the_
     world.add(with(holder("n05", 0, json!({})), json!({"metadata": {"namespace": "other"}})));
     let mut obstacle = place(&mut world, &in_a_rack(8), None).unwrap_err();
     assert_eq!(
-        obstacle.summary().to_string(),
+        obstacle.refusal.to_string(),
         "DevicesInUse: The group needs 8 nodes with 8 free devices of class gpu in one rack; the best, r1, has 6. \
          The other devices there are held by: pod notebook, 1 claim in other namespaces."
     );
-    let anonymous = obstacle.hide_holders().to_string();
+    obstacle.hide_holders();
+    let anonymous = obstacle.refusal.to_string();
     assert!(anonymous.contains("the best, r1, has 6.") && !anonymous.contains("notebook"), "{anonymous}");
 }
 

@@ -1,7 +1,8 @@
 use std::sync::atomic::AtomicBool;
 
-use claimant::scheduler::{
-    Candidates, GroupRules, PlacementRequest, PlacementResult, Query, Ranking, Unplaced,
+use claimant::{
+    claims::Verdict,
+    scheduler::{Evidence, Query, Ranking, schedule},
 };
 use serde_json::{Value, json};
 
@@ -12,15 +13,12 @@ fn place(world: &mut World, specs: &[Value]) -> Result<(Vec<String>, f64), (usiz
         specs.iter().enumerate().map(|(i, spec)| pod(&format!("p{i}"), spec.clone())).collect();
     let before = world.rank(&pods[0]);
     let needs: Vec<_> = pods.iter().map(|pod| world.needs(pod)).collect();
-    let placement =
-        world.snapshot.place_group(&needs, &GroupRules::default(), Query::default()).map_err(|unplaced| {
-            match unplaced {
-                Unplaced::Impossible(shortage) => (shortage.pod, shortage.ranking),
-                Unplaced::Undecided => panic!("nobody stopped the search"),
-            }
-        });
+    let placement = schedule(&needs, &world.snapshot, Query::default()).map_err(|why| match why.evidence {
+        Evidence::NoRoom(shortage) => (shortage.pod, shortage.ranking),
+        _ => panic!("{}", why.refusal),
+    });
     assert_eq!(world.rank(&pods[0]), before, "placing holds nothing");
-    placement.map(|found| (found.nodes.iter().map(|fit| fit.node.to_string()).collect(), found.score))
+    placement.map(|found| (found.pods.iter().map(|pod| pod.node.to_string()).collect(), found.score.unwrap()))
 }
 
 fn cluster(config: &str, sizes: &[usize]) -> World {
@@ -86,11 +84,10 @@ fn a_search_that_is_stopped_is_undecided_for_one_pod_or_many() {
             .collect();
         let solve = |stopped: bool| {
             let query = Query { stop: Some(&AtomicBool::new(stopped)), ..Query::default() };
-            PlacementRequest { pods: &needs, nodes: Candidates::Best { snapshot: &world.snapshot, query } }
-                .solve()
+            schedule(&needs, &world.snapshot, query)
         };
-        assert!(matches!(solve(true), PlacementResult::Undecided(_)));
-        assert!(matches!(solve(false), PlacementResult::Placed(_)));
+        assert_eq!(solve(true).unwrap_err().verdict(), Verdict::Undecided);
+        assert!(solve(false).is_ok());
     }
 }
 

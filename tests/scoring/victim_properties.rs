@@ -3,11 +3,11 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use claimant::{
-    claims::Needs,
+    claims::{Needs, Verdict},
     model::{Kind, ObjectKey, Reason},
     scheduler::{
-        Candidates, PlacementRequest, PlacementResult, Query,
-        victims::{Nodes, check_victims, choose_victims},
+        Query, schedule,
+        victims::{check_victims, choose_victims},
     },
 };
 use fastrand::Rng;
@@ -201,14 +201,15 @@ impl Case {
             && (self.victims(chosen) & self.budget.0).count_ones() <= self.budget.1
     }
 
-    fn place_without(&self, set: Set, pods: &[Needs]) -> PlacementResult {
+    fn place_without(&self, set: Set, pods: &[Needs]) -> Result<(), Verdict> {
         let mut ledger = self.world.ledger.clone();
         members(set).for_each(|pod| ledger.delete(&ObjectKey::new(Kind::Pod, "default", &name(pod))));
         for (claim, _) in self.claims.iter().filter(|(_, consumers)| consumers & !set == 0) {
             ledger.delete(&ObjectKey::new(Kind::Claim, "default", claim));
         }
-        let snapshot = &self.world.snapshot.imagining(ledger);
-        PlacementRequest { pods, nodes: Candidates::Best { snapshot, query: Query::default() } }.solve()
+        let mut snapshot = self.world.snapshot.clone();
+        snapshot.update(ledger);
+        schedule(pods, &snapshot, Query::default()).map(drop).map_err(|why| why.verdict())
     }
 }
 
@@ -227,21 +228,21 @@ fn agree(seeds: std::ops::Range<u64>, nodes: &[&[&str]], size: usize) -> BTreeMa
         let pods: Vec<_> = (0..size).map(&mut member).collect();
         let mut sets: Vec<Set> = (0..1 << case.pods.len()).filter(|set| case.is_allowed(*set)).collect();
         sets.sort_by_key(|set| (case.cost(*set), case.age(case.victims(*set))));
-        let fits = |set: Set| case.place_without(set, &pods).placed().is_ok();
+        let fits = |set: Set| case.place_without(set, &pods).is_ok();
         let is_largest = |set: &Set| sets.iter().all(|other| other == set || other & set != *set);
         let has_any = sets.iter().copied().filter(is_largest).any(fits);
         let best = sets.iter().copied().find(|set| has_any && fits(*set));
 
-        let chosen = choose_victims(&pods, &case.world.snapshot, Nodes::Best(Query::default()), &rules());
+        let chosen = choose_victims(&pods, &case.world.scenario(), Query::default(), &rules());
         if chosen.as_ref().is_err_and(|cause| cause.reason == Reason::SearchBudgetExceeded) {
             // The placement of a group can itself be left open.
-            let is_open = |set| matches!(case.place_without(set, &pods), PlacementResult::Undecided(_));
+            let is_open = |set| case.place_without(set, &pods) == Err(Verdict::Undecided);
             assert!(size > 1 && (0..1 << case.pods.len()).any(is_open), "seed {seed}");
             continue;
         }
         let set = chosen.ok().map(|found| {
             assert_eq!(
-                check_victims(&pods, &found.victims, &case.world.ledger, &rules()),
+                check_victims(&pods, &found.victims, &case.world.scenario(), &rules()),
                 Ok(()),
                 "seed {seed}"
             );

@@ -6,8 +6,8 @@ use claimant::{
     claims::Needs,
     model::{Cause, ClaimKey, FINALIZER, NodeName, Pod, PodKey, Timestamp},
     scheduler::{
-        Query,
-        victims::{Method, Nodes, Rules, after_leaving, check_victims, choose_victims},
+        Checks, Query, Scenario,
+        victims::{Method, Rules, check_victims, choose_victims},
     },
 };
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub fn time(second: i64) -> Timestamp {
 }
 
 pub fn rules() -> Rules<'static> {
-    Rules::what_if(time(NOW), true)
+    Rules::what_if(time(NOW))
 }
 
 pub fn running(name: &str, node: &str, priority: i32, created: i64, claims: &[&str]) -> Value {
@@ -103,9 +103,9 @@ impl World {
     }
 
     /// The victims' names in order, or why there are none.
-    fn victims_by(&mut self, pods: &[Value], nodes: Nodes, rules: &Rules) -> String {
+    fn victims_by(&mut self, pods: &[Value], query: Query, rules: &Rules) -> String {
         let pods: Vec<Needs> = pods.iter().map(|pod| self.needs(pod)).collect();
-        match choose_victims(&pods, &self.snapshot, nodes, rules) {
+        match choose_victims(&pods, &self.scenario(), query, rules) {
             Ok(found) => {
                 assert_eq!(found.placed.pods.len(), pods.len());
                 Vec::from_iter(BTreeSet::from_iter(found.victims.iter().map(|pod| pod.key.name.as_str())))
@@ -116,7 +116,7 @@ impl World {
     }
 
     fn victims(&mut self, pod: Value) -> String {
-        self.victims_by(&[pod], Nodes::Best(Query::default()), &rules())
+        self.victims_by(&[pod], Query::default(), &rules())
     }
 }
 
@@ -210,7 +210,7 @@ fn a_small_preemptor_leaves_the_nodes_that_a_large_one_could_empty() {
     assert_eq!(full(&[("a", &[(1, 1), (10, 2)]), ("b", &low)]).victims(urgent("p", 1)), "b-2");
     let member = |name| in_group(urgent(name, 1), "g", 2);
     let mut world = full(&[("a", &mixed), ("b", &low)]);
-    assert_eq!(world.victims_by(&["p", "q"].map(member), Nodes::Best(Query::default()), &rules()), "a-0 a-1");
+    assert_eq!(world.victims_by(&["p", "q"].map(member), Query::default(), &rules()), "a-0 a-1");
 }
 
 /// Two nodes whose four pods are one group.
@@ -257,7 +257,7 @@ fn a_members_priority_shields_no_other_but_its_budget_does() {
     assert!(world.victims(urgent("p", 2)).contains("lower priority"));
     let pods = [world.needs(&urgent("p", 1))];
     assert_eq!(
-        check_victims(&pods, &["a-0", "b-0"].map(|name| world.stored(name)), &world.ledger, &rules()),
+        check_victims(&pods, &["a-0", "b-0"].map(|name| world.stored(name)), &world.scenario(), &rules()),
         Ok(())
     );
     world.add(budget("b", &["b-0"], allowing(0)));
@@ -296,7 +296,7 @@ fn a_budget_counts_the_whole_set_and_other_preemptors_victims() {
     );
 
     let leaving = &BTreeSet::from([PodKey::new("default", "a-2")]);
-    let nodes = Nodes::Best(Query::default());
+    let nodes = Query::default();
     assert_eq!(
         with_budget(allowing(1)).victims_by(&[urgent("p", 2)], nodes, &Rules { leaving, ..rules() }),
         "a-0"
@@ -309,17 +309,16 @@ fn what_is_being_freed_comes_first_unless_it_is_stuck() {
     world.change("a-0", json!({"metadata": {"deletionTimestamp": time(NOW - 60)}}));
     assert_eq!([1, 2].map(|count| world.victims(urgent("p", count))), ["", "a-2"]);
     let awaiting = Rules { method: Method::Await, ..rules() };
-    assert!(
-        world.victims_by(&[urgent("p", 2)], Nodes::Best(Query::default()), &awaiting).contains("not enough")
-    );
+    assert!(world.victims_by(&[urgent("p", 2)], Query::default(), &awaiting).contains("not enough"));
 
     world.change("a-0", json!({"metadata": {"deletionTimestamp": time(NOW - 61)}, "spec": {"priority": 0}}));
     assert_eq!(world.victims(urgent("p", 2)), "a-1 a-2");
 
     world.delete("Pod", "a-0");
     assert_eq!(world.victims(urgent("p", 1)), "");
-    let partial = Rules { knows_every_pod: false, ..rules() };
-    assert_eq!(world.victims_by(&[urgent("p", 1)], Nodes::Best(Query::default()), &partial), "a-2");
+    let pods = [world.needs(&urgent("p", 1))];
+    let partial = choose_victims(&pods, &Scenario::new(&world.snapshot, false), Query::default(), &rules());
+    assert_eq!(partial.unwrap().victims, [world.stored("a-2")]);
     assert!(world.ledger.may_have_priority_below(1));
     let ledger = &world.change("a-2", json!({"status": {"phase": "Failed"}})).ledger;
     assert!(ledger.may_have_priority_below(6) && !ledger.may_have_priority_below(5));
@@ -336,8 +335,11 @@ fn some_claims_are_never_freed() {
     ] {
         let mut world = full(&[("a", &[(0, 1)])]);
         world.add(with(reserved("a-0", json!([result("a", 0)]), &["a-0"]), patch));
-        let after = after_leaving(&world.ledger, &[world.stored("a-0")], &rules());
-        assert_eq!(after.claim(&ClaimKey::new("default", "a-0")).unwrap().allocation.is_none(), is_freed);
+        let after = world.scenario().after_leaving(&[world.stored("a-0")], time(NOW));
+        assert_eq!(
+            after.ledger().claim(&ClaimKey::new("default", "a-0")).unwrap().allocation.is_none(),
+            is_freed
+        );
         assert_eq!(world.victims(urgent("p", 1)) == "a-0", is_freed);
     }
 }
@@ -355,7 +357,7 @@ fn a_group_goes_whole() {
         check_victims(
             &pods,
             &Vec::from_iter(names.iter().map(|name| world.stored(name))),
-            &world.ledger,
+            &world.scenario(),
             &rules(),
         )
     };
@@ -367,7 +369,7 @@ fn a_group_goes_whole() {
 fn a_group_evicts_within_one_domain() {
     let mut world = full(&[("a", &[(0, 2)]), ("b", &[(20, 2)]), ("c", &[(5, 2)]), ("d", &[(0, 1), (0, 1)])]);
     let member = |name| in_group(urgent(name, 2), "g", 2);
-    let nodes = Nodes::Best(Query::default());
+    let nodes = Query::default();
     assert_eq!(world.victims_by(&["p", "q"].map(member), nodes, &rules()), "a-0 d-0 d-1");
     for (name, rack) in [("a", "1"), ("b", "1"), ("c", "2"), ("d", "2")] {
         world.add(with(node(name), json!({"metadata": {"labels": {"rack": rack}}})));
@@ -387,9 +389,15 @@ fn only_a_pod_that_is_not_yet_on_its_given_node_needs_room() {
     world.add(with(running("hog", "a", 0, 0, &[]), json!({"spec": sized(8, 1)})));
     let wants_cpu = with(urgent("p", 1), json!({"spec": sized(1, 1)}));
     let given = [NodeName::from("a")];
-    assert_eq!(world.victims_by(std::slice::from_ref(&wants_cpu), Nodes::Given(&given), &rules()), "a-0 hog");
+    assert_eq!(
+        world.victims_by(std::slice::from_ref(&wants_cpu), Query::on(&given, Checks::Room), &rules()),
+        "a-0 hog"
+    );
     let pinned = with(wants_cpu, json!({"spec": {"nodeName": "a"}}));
-    assert_eq!(world.add(pinned.clone()).victims_by(&[pinned], Nodes::Given(&given), &rules()), "a-0");
+    assert_eq!(
+        world.add(pinned.clone()).victims_by(&[pinned], Query::on(&given, Checks::Room), &rules()),
+        "a-0"
+    );
 }
 
 #[test]
@@ -420,8 +428,8 @@ fn saving_up_waits_for_anybody_where_the_fewest_devices_are_lacking() {
     let mut world = full(&[("a", &[(0, 3)]), ("b", &[(20, 1), (20, 1)]), ("c", &[])]);
     world.add(gpus("b", 3)).add(budget("b", &["b-0", "b-1"], allowing(0)));
     world.add(gpus("c", 3)).add(holder("c", 0, json!({})));
-    let saving = Rules { method: Method::Outlast, ..rules() };
-    assert_eq!(world.victims_by(&[urgent("p", 3)], Nodes::Best(Query::default()), &saving), "b-0 b-1");
+    let saving = Rules { method: Method::WaitForExit, ..rules() };
+    assert_eq!(world.victims_by(&[urgent("p", 3)], Query::default(), &saving), "b-0 b-1");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use claimant::{
     fragmentation::Learner,
     ledger::{Binding, Ledger},
     model::{Claim, Consumer, Kind, Object, ObjectKey, Phase, Pod},
-    scheduler::{Assignment, Candidates, Config, PlacementRequest, Query, Ranking, Scorer, Snapshot},
+    scheduler::{Assignment, Config, Query, Ranking, Scenario, Scorer, Snapshot, schedule},
     selector::Selectors,
     wire::{self, Detail},
 };
@@ -69,9 +69,8 @@ impl World {
     /// Has the pod run on the best node, if any fits. Gives the pod and its claims as they are then stored.
     pub fn run(&mut self, pod: &Value) -> Option<Vec<Object>> {
         let pods = [self.needs(pod)];
-        let nodes = Candidates::Best { snapshot: &self.snapshot, query: Query::default() };
         let Assignment { node, grants, .. } =
-            PlacementRequest { pods: &pods, nodes }.solve().placed().ok()?.pods.remove(0);
+            schedule(&pods, &self.snapshot, Query::default()).ok()?.pods.remove(0);
         let pod = Pod { node: Some(node), phase: Phase::Running, ..Pod::clone(&pods[0].pod) };
         let claim = |grant: Grant| Claim {
             allocation: Some(grant.allocation),
@@ -82,6 +81,13 @@ impl World {
         stored.push(Object::Pod(pod));
         stored.iter().for_each(|object| self.ledger.apply(object.clone()));
         Some(stored)
+    }
+
+    /// The cluster as it is now, with every pod known.
+    pub fn scenario(&self) -> Scenario {
+        let mut snapshot = self.snapshot.clone();
+        snapshot.update(self.ledger.clone());
+        Scenario::new(&snapshot, true)
     }
 
     /// As a bind call does.
@@ -112,7 +118,11 @@ impl World {
 }
 
 fn kind(name: &str) -> Kind {
-    let mut kinds = Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).chain(Kind::FOR_PREEMPTING);
+    let mut kinds = Kind::FOR_SERVING
+        .into_iter()
+        .chain(Kind::FOR_SCORING)
+        .chain(Kind::FOR_PREEMPTING)
+        .chain(Kind::FOR_PLACING);
     kinds.find(|kind| kind.name() == name).unwrap()
 }
 

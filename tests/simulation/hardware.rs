@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use claimant::model::{
-    Alternative, Amount, Attribute, Capacity, Claim, ClaimSpec, Class, Consumption, CounterSet, Device, Name,
-    Node, Object, PoolId, Reach, Request, Scalar, Slice, Spec, Taint, Template, TemplateKey,
+    Alternative, Amount, Attribute, Capacity, Claim, ClaimSpec, Class, Consumption, CounterSet, Device,
+    NUMA_NODE, Name, Node, Object, PoolId, Reach, Request, Scalar, Slice, Spec, Taint, Template, TemplateKey,
 };
 
 /// The last is there only where claimant places pods, as a rack of its own.
 pub const NODES: [&str; 3] = ["n0", "n1", "n2"];
 pub const RACK_LABEL: &str = "rack";
+pub const HOST_LABEL: &str = "host";
 pub const GPUS: [&str; 3] = ["gpu-0", "gpu-1", "gpu-2"];
 const BANDWIDTH: i64 = 10;
 const SHARE: i64 = 4;
@@ -86,9 +87,19 @@ pub fn spec(want: &str) -> Spec {
     Ok(Arc::new(ClaimSpec { requests, ..Default::default() }))
 }
 
+/// The NUMA zone of a GPU. The other devices state none.
+pub fn zone_of(device: &str) -> Option<i64> {
+    GPUS.iter().position(|gpu| *gpu == device).map(|index| index as i64 / 2)
+}
+
 fn device(name: &str) -> Device {
     let kind = Attribute::Scalar(Scalar::String(name.split('-').next().unwrap().into()));
-    Device { name: name.into(), attributes: vec![("kind".into(), kind)], ..Default::default() }
+    let zone = zone_of(name).map(|zone| (NUMA_NODE.into(), Attribute::Scalar(Scalar::Int(zone))));
+    Device {
+        name: name.into(),
+        attributes: [("kind".into(), kind)].into_iter().chain(zone).collect(),
+        ..Default::default()
+    }
 }
 
 pub fn slice(node: &str, hardware: Hardware) -> Option<Slice> {
@@ -133,7 +144,8 @@ pub fn rack_of(node: &str) -> &'static str {
 }
 
 pub fn node(name: &str) -> Node {
-    let labels = [(RACK_LABEL.into(), rack_of(name).into())].into_iter().collect();
+    let labels =
+        [(RACK_LABEL.into(), rack_of(name).into()), (HOST_LABEL.into(), name.into())].into_iter().collect();
     Node { name: name.into(), labels, ..Default::default() }
 }
 

@@ -3,9 +3,11 @@
 //! searches, hardware that changes, a second allocator behind the guard, and a scheduler that knows
 //! nothing of devices. Some runs preempt and save up.
 
+mod agreement;
 mod binds;
 mod blind;
 mod calm;
+mod constraints;
 mod contests;
 mod disruptions;
 mod evictions;
@@ -53,7 +55,8 @@ fn first_failure(setup: Setup) -> Option<String> {
     failures(seeds(), setup, |world| world.run()).next()
 }
 
-const ALONE: Setup = Setup { guarded: false, rival: false, placing: false, flags: None, sabotage: None };
+const ALONE: Setup =
+    Setup { guarded: false, rival: false, placing: false, flags: None, config: "", sabotage: None };
 const GUARDED: Setup = Setup { guarded: true, rival: true, ..ALONE };
 const PLACING: Setup = Setup { placing: true, ..GUARDED };
 const PREEMPTING: Setup = Setup { flags: Some(Flags::BOTH), ..PLACING };
@@ -206,6 +209,54 @@ fn a_tenant_cannot_put_off_its_deadline_or_take_room_by_an_annotation() {
 #[test]
 fn a_crowd_of_unlike_pods_does_not_change_the_order() {
     assert_eq!(failures(0..4, PLACING, |world| world.keep_order_in_a_crowd()).next(), None);
+}
+
+#[test]
+fn the_controller_and_simulate_agree_on_nodes_devices_and_victims() {
+    // The default strategy is left out: a controller learns from waiting pods too, and `simulate` only from earlier ones.
+    let setup =
+        Setup { flags: Some(Flags::PREEMPTION), config: "scoring: {strategy: MostAllocated}", ..PLACING };
+    let selectors = Selectors::default();
+    let agreed = |seed| {
+        World::new(seed, setup, &selectors)
+            .agree_with_simulate()
+            .unwrap_or_else(|wrong| panic!("seed {seed}: {wrong}"))
+    };
+    let fates: Vec<_> = seeds().flat_map(agreed).collect();
+    for (pods, has_victims) in [(0, false), (1, false), (1, true), (3, false), (3, true)] {
+        let is_such =
+            |fate: &agreement::Fate| fate.nodes.len() == pods && fate.victims.is_empty() != has_victims;
+        assert!(fates.iter().any(is_such), "no case places {pods} pods, with victims {has_victims}");
+    }
+}
+
+#[test]
+fn volumes_affinity_and_zones_hold_through_faults() {
+    assert_eq!(failures(some_seeds(4), PLACING, |world| world.keep_constraints()).next(), None);
+    for (sabotage, symptom) in [
+        (Sabotage::HideVolumes, "volume"),
+        (Sabotage::HideAffinity, "avoid"),
+        (Sabotage::HideZones, "two zones"),
+    ] {
+        let setup = Setup { sabotage: Some(sabotage), ..PLACING };
+        let mut failures = failures(0..60, setup, |world| world.keep_constraints());
+        assert!(failures.any(|failure| failure.contains(symptom)), "no seed failed with: {symptom}");
+    }
+}
+
+#[test]
+fn a_cordon_during_the_search_is_noticed_at_the_commit() {
+    assert_eq!(failures(0..8, PLACING, |world| world.cordon_during_a_search()).next(), None);
+}
+
+#[test]
+fn a_nomination_saves_devices_in_the_zone_of_its_cpus() {
+    assert_eq!(failures(0..2, PREEMPTING, |world| world.nominate_within_a_zone()).next(), None);
+}
+
+#[test]
+fn the_search_for_victims_leaves_a_narrowed_group_its_room() {
+    assert_eq!(failures(0..2, PREEMPTING, |world| world.preempt_beside_a_narrowed_group()).next(), None);
 }
 
 #[test]

@@ -49,7 +49,10 @@ impl History {
                 let peers = self.ready_peers.entry(pod.uid.clone()).or_default();
                 if pod.unbound().has_our_gate {
                     peers.extend(ready.iter().copied().cloned());
-                } else if is_narrowed(pod) && peers.len() < job.size {
+                } else if is_narrowed(pod)
+                    && peers.len() < job.size
+                    && pod.scheduling().unchecked_constraint.is_none()
+                {
                     return Err(format!("{} was ungated before its group had its devices", pod.key));
                 }
             }

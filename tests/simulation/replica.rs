@@ -8,11 +8,12 @@ use std::{
 
 use claimant::{
     allocator::{Budget, Placement},
-    model::{Allowance, JobTracking, Kind, Moment, NodeName, Object, ObjectKey, Timestamp},
+    model::{Allowance, JobTracking, Kind, Moment, NUMA_NODE, NodeName, Object, ObjectKey, Timestamp},
     reconcile::{
         Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, PlacingSettings,
         RoundRobin, SavingSettings, Settings, State, Turn, VictimCall,
     },
+    scheduler::Config,
     selector::Selectors,
 };
 
@@ -63,7 +64,7 @@ impl Replica {
                 timeout: PLACEMENT_TIMEOUT,
                 ungate_after: None,
             }),
-            config: Default::default(),
+            config: Config::parse(setup.config).unwrap(),
             preemption: setup.flags.is_some_and(|flags| flags.preemption),
             saving: setup.flags.is_some_and(|flags| flags.saving).then_some(SavingSettings {
                 after: Duration::from_secs(10),
@@ -108,6 +109,14 @@ impl Replica {
     /// Notes what evictions are judged by, and then does the sabotage.
     fn take_in(&mut self, object: &mut Object) {
         match (object, self.sabotage) {
+            (Object::Volume(volume), Some(Sabotage::HideVolumes)) => volume.node_affinity = None,
+            (Object::Pod(pod), Some(Sabotage::HideAffinity)) => {
+                Arc::make_mut(pod.scheduling.get_or_insert_default()).anti_affinity.clear()
+            }
+            (Object::Slice(slice), Some(Sabotage::HideZones)) => slice
+                .devices
+                .iter_mut()
+                .for_each(|device| device.attributes.retain(|(name, _)| name != NUMA_NODE)),
             (Object::Pod(pod), Some(sabotage)) => {
                 let membership = pod
                     .scheduling

@@ -31,13 +31,21 @@ pub struct Server {
     pub quota: Option<usize>,
     /// An admission policy refuses to allocate for these pods.
     pub unwritable: Vec<PodKey>,
-    fixed: Vec<Object>,
+    /// The objects that claimant never writes.
+    others: Vec<Object>,
 }
 
 impl Server {
     pub fn new(nodes: &[&str]) -> Self {
         let hardware = nodes.iter().map(|node| ((*node).into(), Hardware::Whole)).collect();
-        Self { hardware, fixed: hardware::objects(nodes), ..Self::default() }
+        Self { hardware, others: hardware::objects(nodes), ..Self::default() }
+    }
+
+    /// Creates or replaces an object that claimant never writes.
+    pub fn put(&mut self, object: Object) {
+        self.others.retain(|other| other.key() != object.key());
+        self.log.push((object.key().kind(), Event::Applied(object.clone().into())));
+        self.others.push(object);
     }
 
     fn namespace(&self) -> Object {
@@ -135,7 +143,7 @@ impl Server {
                 .filter_map(|(node, hardware)| hardware::slice(node, *hardware))
                 .map(Object::Slice)
                 .collect(),
-            _ => self.fixed.iter().filter(|object| object.key().kind() == kind).cloned().collect(),
+            _ => self.others.iter().filter(|object| object.key().kind() == kind).cloned().collect(),
         }
     }
 

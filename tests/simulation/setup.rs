@@ -11,6 +11,8 @@ pub struct Setup {
     pub placing: bool,
     /// With any, pods have grace periods, Jobs, a budget and a quota, and bind calls name victims.
     pub flags: Option<Flags>,
+    /// The text of the `--config` file.
+    pub config: &'static str,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -62,6 +64,12 @@ pub enum Sabotage {
     HideGrace,
     /// claimant is shown no pod's Job.
     HideJobs,
+    /// claimant is shown no volume's node affinity.
+    HideVolumes,
+    /// claimant is shown no pod's anti-affinity.
+    HideAffinity,
+    /// claimant is shown no device's NUMA zone.
+    HideZones,
     /// A restart loses what the placeholders store.
     ForgetNominations,
 }

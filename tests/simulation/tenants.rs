@@ -6,19 +6,13 @@ use claimant::model::{NodeName, Phase, PlacedOn, Pod, PodKey, Timestamp, Unbound
 
 use crate::{
     blind::ABSENT,
+    constraints::gated,
     contests::pod,
     hardware::{GPUS, Hardware, NODES},
     replica::PLACEMENT_TIMEOUT,
     verdict::is_served,
     world::{World, is_foreign},
 };
-
-fn gated(pod: Pod) -> Pod {
-    Pod {
-        unbound: Some(Unbound { scheduler: ABSENT.into(), has_our_gate: true, ..Unbound::default() }.into()),
-        ..pod
-    }
-}
 
 impl World<'_> {
     /// Forges, changes or removes the `claimant/placed` of a pod that has no node.

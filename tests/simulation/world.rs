@@ -273,11 +273,9 @@ impl<'a> World<'a> {
 
     pub fn drain(&mut self) -> Result<(), String> {
         for _ in 0..20_000 {
-            let leader = &mut self.replicas[0];
-            let now = self.now;
-            if self.setup.kinds().any(|kind| leader.watch(kind, &self.server, now)) {
-                continue;
-            } else if leader.can_decide(now) {
+            self.catch_up();
+            let leader = &self.replicas[0];
+            if leader.can_decide(self.now) {
                 self.decide(0, false);
             } else if leader.has_slow_search() {
                 self.finish_slow_search(0);
@@ -337,7 +335,12 @@ impl<'a> World<'a> {
         self.take_over();
     }
 
-    fn decide(&mut self, who: usize, faulty: bool) {
+    /// Has the leader's watches show all that has happened.
+    pub fn catch_up(&mut self) {
+        while self.setup.kinds().any(|kind| self.replicas[0].watch(kind, &self.server, self.now)) {}
+    }
+
+    pub fn decide(&mut self, who: usize, faulty: bool) {
         let is_slow = faulty && self.rng.u8(..8) == 0;
         let decided = self.replicas[who].decide(self.selectors, is_slow, self.now, self.rng.u128(..));
         self.carry_out(who, decided);

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    claims::{Misfit, Needs, Verdict},
+    claims::Needs,
     cli::{
         page::{counted, some_of},
-        what_if::{Victim, preempt},
+        what_if::Victim,
         world::World,
     },
-    model::{NodeName, Pod, Reason},
-    scheduler::{
-        gang_of,
-        victims::{Preemption, Rules},
-    },
+    model::{NodeName, Pod, Reason, Timestamp},
+    reconcile::preempt,
+    scheduler::{Scenario, gang_of, is_lack_of_room, victims::Preemption},
 };
 
 const NAMED_VICTIMS: usize = 16;
@@ -30,7 +28,12 @@ pub struct Eviction {
 
 impl Eviction {
     /// None if no pod has a lower priority or is ending, or if the pod does not wait for room.
-    pub fn that_helps(world: &World, pod: &Arc<Pod>, node: Option<&NodeName>, rules: &Rules) -> Option<Self> {
+    pub fn that_helps(
+        world: &World,
+        pod: &Arc<Pod>,
+        node: Option<&NodeName>,
+        now: Timestamp,
+    ) -> Option<Self> {
         let ledger = world.ledger();
         let group = gang_of(pod, ledger);
         let outranks_some = ledger.may_have_priority_below(ledger.priority_of(pod));
@@ -42,12 +45,15 @@ impl Eviction {
         let is_fellow =
             |other: &&Arc<Pod>| other.key != pod.key && group.is_some() && gang_of(other, ledger) == group;
         let members = [pod].into_iter().chain(world.pods.iter().filter(is_fellow));
-        let pods: Vec<_> = members.map(|member| Needs::of(ledger, member)).collect();
+        let pods = Needs::of_all(ledger, members);
         let Preemption { victims, placed } =
-            match preempt(&world.snapshot, &pods, node.or(pod.node.as_ref()), rules) {
+            match preempt(&pods, &Scenario::new(&world.snapshot, false), node, now) {
                 Ok(preemption) => preemption,
-                Err(cause) if cause.reason == Reason::GroupIncomplete => return None,
-                Err(cause) if Misfit::from(cause.clone()).verdict == Verdict::Error => return None,
+                Err(cause)
+                    if !is_lack_of_room(cause.reason) && cause.reason != Reason::SearchBudgetExceeded =>
+                {
+                    return None;
+                }
                 Err(cause) => {
                     return outranks_some.then(|| Self {
                         victims: Vec::new(),

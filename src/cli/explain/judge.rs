@@ -10,29 +10,27 @@ use super::{
 use crate::{
     claims::Needs,
     cli::{live::Gap, world::World},
-    model::{Kind, NodeName, Pod},
-    scheduler::victims::Rules,
+    model::{Kind, NodeName, Pod, Timestamp},
+    reconcile::own_node,
+    scheduler::{Scenario, Snapshot},
 };
 
-pub struct Judge<'a> {
+pub struct Judge {
     pub world: World,
     pub causes: Causes,
     /// The node that the user chose.
     pub node: Option<NodeName>,
     pub unseen: Vec<Gap>,
-    pub rules: Rules<'a>,
+    /// Files do not say when they were written, so for them this is the earliest time, at which no pod counts as stuck.
+    pub now: Timestamp,
 }
 
-impl Judge<'_> {
-    /// Devices that are saved for the pod are not in its way.
+impl Judge {
+    /// Judges the pod in the cluster as it would see it at its turn.
     pub fn report(&mut self, pod: &Arc<Pod>) -> Report {
-        let before = self.world.ledger().clone();
-        let Some((placeholder, _)) = before.nomination_for(pod) else { return self.report_as_it_is(pod) };
-        let mut opened = before.clone();
-        opened.drop_nomination(placeholder);
-        opened.take_effects();
-        let imagined = self.world.snapshot.imagining(opened);
-        let real = std::mem::replace(&mut self.world.snapshot, imagined);
+        let pods = std::slice::from_ref(pod);
+        let seen = Scenario::new(&self.world.snapshot, false).without_savings_of(pods).seen_by(pods);
+        let real = std::mem::replace(&mut self.world.snapshot, Snapshot::clone(&seen));
         let report = self.report_as_it_is(pod);
         self.world.snapshot = real;
         report
@@ -47,8 +45,8 @@ impl Judge<'_> {
         let is_waiting = report.state == State::Waiting;
         report.causes = self.causes.of_pod(world, &Needs::of(world.ledger(), pod), is_waiting);
         if is_waiting && report.unseen.iter().all(|gap| !gap.hides_devices()) {
-            let node = self.node.as_ref().or(world.ledger().destination(pod));
-            report.eviction = Eviction::that_helps(world, pod, node, &self.rules);
+            let node = self.node.as_ref().or(own_node(pod, world.ledger()));
+            report.eviction = Eviction::that_helps(world, pod, node, self.now);
         }
         if report.eviction.as_ref().is_some_and(|eviction| !eviction.victims.is_empty()) {
             report.unseen.extend(budgets);

@@ -26,9 +26,9 @@ use super::{
     label_selector::LabelSelector,
     options::{Format, Origin, Tuning},
     page,
-    what_if::{self, Without},
+    what_if::Without,
 };
-use crate::fragmentation::Mix;
+use crate::{fragmentation::Mix, model::Timestamp};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,9 +97,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mix = Mix::learn(world.ledger().pods(), world.ledger(), world.selectors());
     world.snapshot.set_mix(&Arc::new(mix));
     let pods = question.pods_of(&subject, &world.pods, &world.extras.details);
-    let rules = what_if::rules(args.origin.files().is_empty());
+    let now = if args.origin.files().is_empty() { Timestamp::now() } else { Timestamp::MIN };
     // Freeing a large cluster piece by piece would only delay the exit.
-    let mut judge = ManuallyDrop::new(Judge { causes: Causes::new(&world), world, node, unseen, rules });
+    let mut judge = ManuallyDrop::new(Judge { causes: Causes::new(&world), world, node, unseen, now });
     let title = match subject {
         Subject::Pod(pod) => {
             let mut report = judge.report(&pod);

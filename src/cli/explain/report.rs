@@ -1,6 +1,5 @@
 //! What there is to say of one pod, as data.
 
-use super::{causes::OutsideCause, choice::why_best, eviction::Eviction};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -9,10 +8,11 @@ use std::{
 
 use serde::Serialize;
 
+use super::{causes::OutsideCause, choice::why_best, eviction::Eviction};
 use crate::{
     claims::{DeviceHealth, Need, Needs, Supply},
     cli::{
-        answer::{Answer, Decision, GrantedClaim, GroupDecision, NodeDiagnosis, Outcome},
+        answer::{Answer, GrantedClaim, NodeDiagnosis, Outcome},
         live::Gap,
         page::{counted, some_of},
         world::World,
@@ -21,8 +21,8 @@ use crate::{
         Alternative, Amount, Condition, Constraint, ConstraintKind, DeviceResult, GroupKey, Kind, Name,
         NodeName, Phase, Pod, Toleration,
     },
-    reconcile::serving_order,
-    scheduler::{Query, Ranking, gang_of},
+    reconcile::{decide, own_node, serving_order},
+    scheduler::{Assignment, Evidence, Query, Ranking, Unschedulable, gang_of},
 };
 
 #[derive(Serialize)]
@@ -137,10 +137,8 @@ impl Report {
         let blind = [Kind::Claim, Kind::Slice, Kind::Class].into_iter().any(hidden)
             || (hidden(Kind::Template) && needs.entries.iter().any(|need| need.spec().is_none()));
 
-        // A member of a group that is yet to be placed is tried with the others.
-        let is_alone = pod.unbound().placed.is_some() || gang_of(pod, world.ledger()).is_none();
-        let destination = world.ledger().destination(pod).filter(|_| is_alone);
-        let node = node.or(pod.node.clone()).or(destination.cloned());
+        let own = own_node(pod, world.ledger());
+        let node = node.or(own.cloned());
         let reported = |c: &Condition| Reported { reason: c.reason.clone(), message: c.message.clone() };
         let mut report = Self {
             namespace: pod.key.namespace.clone(),
@@ -172,7 +170,7 @@ impl Report {
         }
         if matches!(report.state, State::Fits | State::Waiting | State::Unknown) && !report.unseen.is_empty()
         {
-            report.allow_for_gaps(pod, pod.node.as_ref().or(destination));
+            report.allow_for_gaps(pod, own);
         }
         report
     }
@@ -209,12 +207,13 @@ impl Report {
         let pod = &needs.pod;
         let query = Query { binding: pod.node.is_none(), ..Query::default() };
         let snapshot = &world.snapshot;
-        let Decision { result, ranking } = match &self.node {
-            Some(node) => Decision::on(snapshot, needs, node),
-            None if let Some(group) = gang_of(pod, world.ledger()) => with_group(world, needs, &group),
-            None => Decision::on_best(snapshot, needs, query),
+        let result = match gang_of(pod, world.ledger()).filter(|_| self.node.is_none()) {
+            Some(group) => with_group(world, needs, &group),
+            None => decide(std::slice::from_ref(needs), snapshot, self.node.as_ref())
+                .1
+                .map(|mut all| all.swap_remove(0)),
         };
-        let answer = Answer::new(needs, world.ledger(), result);
+        let answer = Answer::new(needs, snapshot, result.as_ref());
         (self.state, self.message) = match (answer.outcome, &answer.node) {
             (Outcome::Allocated, _) if served => (State::Served, answer.message),
             (Outcome::Allocated, Some(node)) => (State::Fits, prospect(world, pod, node)),
@@ -229,8 +228,11 @@ impl Report {
         self.group = group.filter(|_| self.node.is_none());
         if self.group.is_some() {
             self.unchecked = pod.scheduling().unchecked.clone();
-        } else if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
-            let mut ranking = ranking.unwrap_or_else(|| snapshot.rank(needs, query));
+        } else if self.state == State::Waiting || self.node.is_none() || self.node != pod.node {
+            let mut ranking = match result {
+                Err(Unschedulable { evidence: Evidence::NoNode(ranking), .. }) => ranking,
+                _ => snapshot.rank(needs, query),
+            };
             snapshot.diagnose(needs, query, &mut ranking);
             let why = self.node.is_none().then(|| why_best(snapshot, needs, query, &ranking)).flatten();
             self.nodes = Some(Nodes { why, ..nodes(ranking, pod.node.as_ref()) });
@@ -244,18 +246,18 @@ impl Report {
 }
 
 /// Decides on the pod together with the other waiting members of its group.
-fn with_group(world: &World, needs: &Needs, group: &GroupKey) -> Decision {
+fn with_group(world: &World, needs: &Needs, group: &GroupKey) -> Result<Assignment, Unschedulable> {
     let ledger = world.ledger();
     let members = world.pods.iter().filter(|pod| gang_of(pod, ledger).as_ref() == Some(group));
-    let mut members: Vec<_> = members.map(|pod| Needs::of(ledger, pod)).collect();
-    let mut own = members.iter().position(|member| member.pod.key == needs.pod.key).unwrap_or(0);
-    let mut decision = GroupDecision::new(&world.snapshot, &members, None);
-    // Where only some of the members fit, the question is whether this one can be among them.
-    if own >= decision.count {
-        members.swap(0, std::mem::take(&mut own));
-        decision = GroupDecision::new(&world.snapshot, &members, None);
+    let mut members = Needs::of_all(ledger, members);
+    let own = members.iter().position(|member| member.pod.key == needs.pod.key).unwrap_or(0);
+    let (count, result) = decide(&members, &world.snapshot, None);
+    if own < count {
+        return result.map(|mut all| all.swap_remove(own));
     }
-    Decision { result: decision.result.map(|mut assignments| assignments.swap_remove(own)), ranking: None }
+    // Only some of the members fit, so the question is whether this one can be among them.
+    members.swap(0, own);
+    decide(&members, &world.snapshot, None).1.map(|mut all| all.swap_remove(0))
 }
 
 fn broken(world: &World, needs: &Needs) -> Vec<String> {

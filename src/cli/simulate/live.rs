@@ -15,8 +15,9 @@ use crate::{
     cluster::Connection,
     input::{Overlay, PRIORITY_CLASSES},
     model::{Kind, Object, PodKey},
-    scheduler::victims::after_evicting,
-    wire::{self, Detail, Source},
+    scheduler::after_evicting,
+    wire,
+    wire::{Detail, Source},
 };
 
 pub struct Live {

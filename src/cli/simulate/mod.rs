@@ -12,21 +12,19 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    answer::{Answer, Decision, GroupDecision, Outcome},
+    answer::{Answer, Outcome},
     live::Gap,
     options::{Format, Tuning},
     page,
-    what_if::{self, Victim, Without},
+    what_if::{Victim, Without},
     world::World,
 };
 use crate::{
     claims::Needs,
-    cli::answer::Failure,
     cluster::Connection,
     fragmentation::Breakdown,
-    model::{Cause, Kind, Name, NodeName, Reason},
-    reconcile::DryRun,
-    scheduler::{Assignment, Query, Snapshot, gang_of},
+    model::{Kind, Name, NodeName},
+    reconcile::{DryRun, DryTurn},
 };
 
 const EXAMPLES: &str = "\
@@ -143,36 +141,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         page::complain("warning", &unknown.to_string());
     }
     let spinner = page::progress("Placing pods");
-    let mut run = DryRun::new(world.ledger().clone(), &world.pods);
+    let mut run = DryRun::new(&world.snapshot, &world.pods);
+    run.node = node.clone();
+    run.preempts = args.preemption;
     let mut pods = Vec::new();
-    while let Some(waiting) = run.next_pods() {
-        let mut rest = &waiting[..];
-        let mut take = waiting.len();
-        while !rest.is_empty() {
-            let placeholders = run.open_savings(&rest[0]);
-            if !placeholders.is_empty() {
-                world.snapshot.update(run.ledger().clone());
-            }
-            let mut needs: Vec<_> = rest[..take].iter().map(|pod| Needs::of(run.ledger(), pod)).collect();
-            if world.snapshot.scorer().config.uses_mix() {
-                world.snapshot.set_mix(run.mix());
-            }
-            let answers = serve(&mut run, &mut world.snapshot, &mut needs, node.as_ref(), args.preemption);
-            if !placeholders.is_empty()
-                && answers.iter().any(|timed| timed.answer.outcome != Outcome::Allocated)
-            {
-                run.restore_savings(placeholders);
-            }
-            run.decided(needs.iter().take(answers.len()));
-            rest = &rest[answers.len()..];
-            take = 1;
-            pods.extend(answers);
-            if !spinner.is_hidden() {
-                spinner.set_message(format!("Placing pods: {}", pods.len()));
-            }
-            world.snapshot.update(run.ledger().clone());
+    while let Some(answers) = serve_next(&mut run) {
+        pods.extend(answers);
+        if !spinner.is_hidden() {
+            spinner.set_message(format!("Placing pods: {}", pods.len()));
         }
     }
+    world.snapshot = run.snapshot().clone();
     for timed in &mut pods {
         let key = timed.answer.pod();
         timed.source = cluster_pods
@@ -216,75 +195,25 @@ impl Timed {
     }
 }
 
-/// Decides on one pod, or on members of one group from the first on. A group's time is split among its pods.
-fn serve(
-    run: &mut DryRun,
-    snapshot: &mut Snapshot,
-    pods: &mut [Needs],
-    chosen: Option<&NodeName>,
-    preempts: bool,
-) -> Vec<Timed> {
+/// Decides on one pod, or on members of one group. A group's time is split among its pods.
+fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
     let start = Instant::now();
-    let first = &pods[0].pod;
-    let destination =
-        snapshot.ledger().destination(first).filter(|_| gang_of(first, snapshot.ledger()).is_none());
-    let given = first.node.as_ref().or(destination).or(chosen).cloned();
-    let mut results = decide(snapshot, pods, given.as_ref());
-    let mut victims = Vec::new();
-    if preempts && results.first().is_some_and(|result| result.as_ref().is_err_and(Failure::is_about_room)) {
-        let rules = what_if::rules(false);
-        match what_if::preempt(snapshot, pods, given.as_ref(), &rules) {
-            Ok(preemption) => {
-                victims = Victim::all(&preemption.victims);
-                run.evict(&preemption.victims, &rules);
-                snapshot.update(run.ledger().clone());
-                pods.iter_mut().for_each(|needs| *needs = Needs::of(run.ledger(), &needs.pod));
-                results = decide(snapshot, pods, given.as_ref());
-            }
-            Err(cause) => results
-                .iter_mut()
-                .filter_map(|result| result.as_mut().err())
-                .for_each(|failure| failure.add(&cause)),
-        }
-    }
-    let nanos = start.elapsed().as_nanos() / results.len() as u128;
-    let decision_micros = u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX);
-    let answer = |(needs, result): (&Needs, Result<Assignment, Failure>)| {
-        let result = result.and_then(|assignment| commit(run, needs, assignment));
-        let unchecked = if given.is_none() { needs.pod.scheduling().unchecked.clone() } else { Vec::new() };
+    let DryTurn { pods, seen, result, victims, had_node } = run.take_turn(fastrand::u128(..))?;
+    let nanos = start.elapsed().as_nanos() / pods.len() as u128;
+    let mut victims = Victim::all(&victims);
+    let answer = |(position, needs): (usize, &Needs)| {
+        let unchecked = if had_node { Vec::new() } else { needs.pod.scheduling().unchecked.clone() };
         Timed {
-            answer: Answer { unchecked, ..Answer::new(needs, snapshot.ledger(), result) },
-            victims: preempts.then(|| std::mem::take(&mut victims)),
-            decision_micros,
+            answer: Answer {
+                unchecked,
+                ..Answer::new(needs, &seen, result.as_ref().map(|all| &all[position]))
+            },
+            victims: run.preempts.then(|| std::mem::take(&mut victims)),
+            decision_micros: u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX),
             source: None,
             drained_from: None,
             was_served: needs.is_served(),
         }
     };
-    pods.iter().zip(results).map(answer).collect()
-}
-
-fn decide(snapshot: &Snapshot, pods: &[Needs], given: Option<&NodeName>) -> Vec<Result<Assignment, Failure>> {
-    match given {
-        _ if gang_of(&pods[0].pod, snapshot.ledger()).is_some() => {
-            match GroupDecision::new(snapshot, pods, given) {
-                GroupDecision { result: Ok(assignments), .. } => assignments.into_iter().map(Ok).collect(),
-                GroupDecision { result: Err(failure), count } => {
-                    (0..count).map(|_| Err(failure.clone())).collect()
-                }
-            }
-        }
-        Some(node) => vec![Decision::on(snapshot, &pods[0], node).result],
-        None => vec![Decision::on_best(snapshot, &pods[0], Query::default()).result],
-    }
-}
-
-fn commit(run: &mut DryRun, needs: &Needs, mut assignment: Assignment) -> Result<Assignment, Failure> {
-    match run.commit(needs, &mut assignment, fastrand::u128(..)) {
-        Ok(()) => Ok(assignment),
-        Err(refusal) => {
-            let message = format!("The devices that were chosen cannot be held: {refusal}.");
-            Err(Failure::on(&assignment.node, Cause::new(Reason::InternalError, message).into()))
-        }
-    }
+    Some(pods.iter().enumerate().map(answer).collect())
 }

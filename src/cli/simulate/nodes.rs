@@ -15,7 +15,7 @@ use crate::{
         Claim, Name, Node, NodeName, NodeSelectorTerm, Object, ObjectKey, Operator, Phase, Pod, PodKey,
         PoolId, Reach, Revision, Slice, Topology, Zone,
     },
-    scheduler::victims::after_evicting,
+    scheduler::after_evicting,
 };
 
 const MAX_COPIES: usize = 10_000;

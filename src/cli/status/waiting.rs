@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::{
     claims::{Needs, needs_devices},
-    cli::{answer::Decision, live::Gap, world::World},
+    cli::{live::Gap, world::World},
     model::{Kind, Name, NodeName, Pod, Timestamp},
-    scheduler::Query,
+    reconcile::decide,
 };
 
 /// Trying a pod on every node is dear, so no more kinds of pod than this are tried.
@@ -79,10 +79,7 @@ impl Judge<'_> {
         let reason = match pod.node.as_ref().or(unbound.deferred_to.as_ref()) {
             _ if unbound.has_other_gates => GATED,
             _ if self.is_blind => UNKNOWN,
-            Some(node) => Decision::on(&self.world.snapshot, &needs, node)
-                .result
-                .err()
-                .map_or(NOT_SERVED, |failure| failure.reason),
+            Some(node) => why_not(self.world, &needs, Some(node)).unwrap_or(NOT_SERVED),
             None if unbound.has_our_gate => self.misfit(&needs).unwrap_or(NOT_SERVED),
             None => self.misfit(&needs).unwrap_or(NOT_SCHEDULED),
         };
@@ -99,15 +96,22 @@ impl Judge<'_> {
         let claims = (&pod.key.namespace, &pod.entries, &pod.containers, &pod.group);
         let kind = format!(
             "{:?}",
-            (claims, &scheduling.requirements, &scheduling.affinity, &scheduling.anti_affinity)
+            (
+                claims,
+                &scheduling.requirements,
+                &scheduling.affinity,
+                &scheduling.anti_affinity,
+                &scheduling.volume_claims
+            )
         );
         if self.tried.len() >= MAX_KINDS_TRIED && !self.tried.contains_key(&kind) {
             return None;
         }
-        let query = Query { binding: true, ..Query::default() };
-        let decide = || {
-            Decision::on_best(&self.world.snapshot, needs, query).result.err().map(|failure| failure.reason)
-        };
-        *self.tried.entry(kind).or_insert_with(decide)
+        *self.tried.entry(kind).or_insert_with(|| why_not(self.world, needs, None))
     }
+}
+
+fn why_not(world: &World, needs: &Needs, node: Option<&NodeName>) -> Option<&'static str> {
+    let (_, result) = decide(std::slice::from_ref(needs), &world.snapshot, node);
+    result.err().map(|why| why.refusal.reason.as_str())
 }

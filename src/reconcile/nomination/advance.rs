@@ -6,18 +6,21 @@ use std::{
 };
 
 use super::{
-    SavingSettings, may_save,
+    SavingSettings,
+    choose::fit_on_their_nodes,
+    may_save,
     saving::allocation_of,
-    victims::Victims,
-    what_if::{assume_nominees, being_evicted, fit, nominees},
+    victims::{Victims, being_evicted},
 };
 use crate::{
-    allocator::Options,
     claims::Needs,
-    ledger::{Binding, Ledger},
+    ledger::Binding,
     model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Write},
-    scheduler::victims::{Method, Rules, after_leaving, check_victims, is_slow},
-    selector::Selectors,
+    reconcile::snapshots::LazyScenario,
+    scheduler::{
+        Scenario, is_slow, nominees,
+        victims::{Rules, check_victims},
+    },
 };
 
 /// The most results that an allocation can have.
@@ -27,7 +30,7 @@ const MAX_RESULTS: usize = 32;
 pub struct Input {
     pub claim: Arc<Claim>,
     pub nomination: Arc<Nomination>,
-    pub ledger: Ledger,
+    pub cluster: LazyScenario,
     pub preempts: bool,
     pub saving: Option<SavingSettings>,
     /// Another plan is to take its place.
@@ -46,7 +49,8 @@ pub struct Input {
     pub is_being_served: bool,
     /// The nominees that take no write just now.
     pub unwritable: BTreeSet<PodKey>,
-    pub options: Options<'static>,
+    /// Others wait, so a hard search for devices is left undecided.
+    pub quick: bool,
     pub now: Timestamp,
 }
 
@@ -82,19 +86,18 @@ pub struct Advance {
 }
 
 impl Input {
-    pub fn next(&self, selectors: &Selectors) -> Advance {
-        let nominees = nominees(&self.nomination, &self.ledger);
-        let (writes, stage) =
-            self.advance(&nominees, selectors).unwrap_or_else(|cause| self.end(&nominees, cause));
+    pub fn next(&self) -> Advance {
+        let nominees = nominees(&self.nomination, &self.cluster.ledger);
+        let (writes, stage) = self.advance(&nominees).unwrap_or_else(|cause| self.end(&nominees, cause));
         let unserved =
-            nominees.iter().filter(|binding| !Needs::of(&self.ledger, &binding.pod).are_reserved());
+            nominees.iter().filter(|binding| !Needs::of(&self.cluster.ledger, &binding.pod).are_reserved());
         let steps_left =
             self.victims().present().count() + self.victims().staying().count() + unserved.count();
         Advance { writes, stage, steps_left }
     }
 
     pub fn victims(&self) -> Victims<'_> {
-        Victims { nomination: &self.nomination, ledger: &self.ledger }
+        Victims { nomination: &self.nomination, ledger: &self.cluster.ledger }
     }
 
     /// The nomination's other placeholders are then deleted in their own turns.
@@ -107,8 +110,8 @@ impl Input {
     }
 
     /// An error ends the nomination.
-    fn advance(&self, nominees: &[Binding], selectors: &Selectors) -> Result<(Vec<Write>, Stage), Cause> {
-        let Self { ledger, nomination, claim, .. } = self;
+    fn advance(&self, nominees: &[Binding]) -> Result<(Vec<Write>, Stage), Cause> {
+        let ledger = &self.cluster.ledger;
         if let Some(cause) = &self.lapse {
             return Err(cause.clone());
         }
@@ -127,18 +130,20 @@ impl Input {
         if waiting.iter().any(|Binding { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
             return Err(Cause::unbindable("A pod has been bound to another node."));
         }
-        let mut without_own = ledger.clone();
-        without_own.drop_nomination(claim);
-        assume_nominees(&mut without_own, nomination.priority.saturating_add(1));
-        let fits_now = match fit(&waiting, &without_own, self.options, selectors) {
+        let pods: Vec<_> = nominees.iter().map(|nominee| nominee.pod.clone()).collect();
+        let without_own = self.cluster.get().without_nominations([&self.claim]);
+        let fits_now = match fit_on_their_nodes(&waiting, &without_own.seen_by(&pods), self.quick) {
             Err(cause) if cause.reason == Reason::SearchBudgetExceeded => return Err(cause),
             fitted => fitted.is_ok() || self.is_being_served,
         };
         if fits_now {
             return Ok(self.hand_over(waiting.is_empty()));
         }
-        if !nomination.saves_up()
-            && let Some(objection) = self.check_victims(&waiting, without_own, selectors)?
+        let is_displaced = |(other, _): &(&Arc<Claim>, _)| self.nomination.displaces.contains(&other.uid);
+        let displaced = ledger.nominations().filter(is_displaced).map(|(other, _)| other);
+        if !self.nomination.saves_up()
+            && let Some(objection) =
+                self.check_victims(&waiting, &without_own.without_nominations(displaced).seen_by(&pods))?
         {
             return if self.is_out_of_patience { Err(objection) } else { Ok((Vec::new(), Stage::InDoubt)) };
         }
@@ -158,7 +163,8 @@ impl Input {
 
     fn leavers(&self) -> Leavers {
         let is_leaving = |pod: &&Arc<Pod>| pod.leaves_by.is_some_and(|at| self.now < at);
-        let on_its_nodes = self.nomination.pods.iter().flat_map(|nominee| self.ledger.pods_on(&nominee.node));
+        let on_its_nodes =
+            self.nomination.pods.iter().flat_map(|nominee| self.cluster.ledger.pods_on(&nominee.node));
         if self.victims().present().any(|pod| is_leaving(&pod)) {
             Leavers::Victims
         } else if on_its_nodes.filter(is_leaving).any(|pod| !is_slow(pod, self.now)) {
@@ -176,7 +182,7 @@ impl Input {
                 && !pod.unschedulable
                 && pod.unbound().nominated.as_ref() != Some(node)
                 && !self.unwritable.contains(&pod.key)
-                && Needs::of(&self.ledger, pod).are_recorded()
+                && Needs::of(&self.cluster.ledger, pod).are_recorded()
         };
         let hint =
             |Binding { pod, node }: &Binding| Write::Nominate { pod: pod.clone(), node: Some(node.clone()) };
@@ -184,7 +190,7 @@ impl Input {
     }
 
     fn check_standing(&self, nominees: &[Binding]) -> Result<(), Cause> {
-        let Self { ledger, nomination, claim, .. } = self;
+        let Self { cluster: LazyScenario { ledger, .. }, nomination, claim, .. } = self;
         let lacks_a_claim = |binding: &Binding| Needs::of(ledger, &binding.pod).uncreated().next().is_some();
         let problem = match (nomination.means, self.saving) {
             _ if self.is_superseded => "Other victims have been chosen.",
@@ -219,30 +225,14 @@ impl Input {
     }
 
     /// Fails unless the nominees still fit once the victims have gone. Returns why those may no longer be evicted, if so.
-    fn check_victims(
-        &self,
-        waiting: &[Binding],
-        mut ledger: Ledger,
-        selectors: &Selectors,
-    ) -> Result<Option<Cause>, Cause> {
-        for (other, _) in
-            self.ledger.nominations().filter(|(other, _)| self.nomination.displaces.contains(&other.uid))
-        {
-            ledger.drop_nomination(other);
-        }
-        let leaving = being_evicted(&ledger, self.now);
-        let rules = Rules {
-            now: self.now,
-            knows_every_pod: true,
-            leaving: &leaving,
-            spared: &BTreeSet::new(),
-            method: Method::Evict,
-        };
+    fn check_victims(&self, waiting: &[Binding], scenario: &Scenario) -> Result<Option<Cause>, Cause> {
+        let leaving = being_evicted(scenario.ledger(), self.now);
+        let rules = Rules { leaving: &leaving, ..Rules::what_if(self.now) };
         let victims: Vec<_> = self.victims().present().cloned().collect();
-        fit(waiting, &after_leaving(&ledger, &victims, &rules), self.options, selectors)?;
+        fit_on_their_nodes(waiting, &rules.after_leaving(scenario, &victims), self.quick)?;
         if self.nomination.means == Means::Evict && self.victims().staying().next().is_some() {
-            let needs: Vec<_> = waiting.iter().map(|binding| Needs::of(&ledger, &binding.pod)).collect();
-            return Ok(check_victims(&needs, &victims, &ledger, &rules).err());
+            let needs = Needs::of_all(scenario.ledger(), waiting.iter().map(|binding| &binding.pod));
+            return Ok(check_victims(&needs, &victims, scenario, &rules).err());
         }
         Ok(None)
     }
@@ -259,7 +249,7 @@ impl Input {
         };
         let mut writes: Vec<_> = tried.iter().map(|pod| evict(pod, true)).collect();
         writes.extend(
-            due.iter().filter(|pod| self.ledger.would_cost_a_retry(pod)).cloned().map(Write::Untrack),
+            due.iter().filter(|pod| self.cluster.ledger.would_cost_a_retry(pod)).cloned().map(Write::Untrack),
         );
         if writes.len() == tried.len() {
             writes.extend(due.iter().map(|pod| evict(pod, false)));
@@ -272,16 +262,16 @@ impl Input {
         if is_served {
             return (vec![Write::DeleteClaim(self.claim.clone())], Stage::Served);
         }
-        let savings = || self.ledger.savings(&self.claim);
+        let savings = || self.cluster.ledger.savings(&self.claim);
         let writes = savings().filter(|claim| !claim.deleting).cloned().map(Write::DeleteClaim).collect();
-        let is_ready =
-            savings().all(|claim| claim.allocation.is_none() && self.ledger.hold(&claim.key).is_none());
+        let is_ready = savings()
+            .all(|claim| claim.allocation.is_none() && self.cluster.ledger.hold(&claim.key).is_none());
         (writes, if is_ready { Stage::Ready } else { Stage::Waiting(Leavers::None) })
     }
 
     /// Puts what is free into a placeholder, so that other allocators look elsewhere.
     fn save(&self) -> Option<Write> {
-        let Self { ledger, claim, .. } = self;
+        let Self { cluster: LazyScenario { ledger, .. }, claim, .. } = self;
         let mut free = allocation_of(Vec::new());
         for result in ledger.yet_to_save(&claim.key) {
             free.devices.results.push(result.clone());

@@ -5,23 +5,22 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 use super::{
     SavingSettings, may_save,
     saving::{allocation_of, alternatives},
-    victims::listed,
-    what_if::{assume_nominees, being_evicted, fit},
+    victims::{being_evicted, listed},
 };
 use crate::{
     claims::Needs,
     ledger::{Binding, Ledger},
     model::{
-        Cause, Claim, ClaimKey, DeviceResult, Means, Name, NodeName, Nomination, Nominee,
+        Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, Name, NodeName, Nomination, Nominee,
         PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, whole_seconds,
     },
     reconcile::{
-        node_choice::{needs_to_place, unchecked},
+        node_choice::unchecked,
         serve::{set_share_ids, share_ids},
     },
     scheduler::{
-        Placed, Query, Snapshot, group_priority, still_needed,
-        victims::{Method, Nodes, Preemption, Rules, after_leaving, check_victims, choose_victims},
+        Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_priority, nominees, schedule, still_needed,
+        victims::{Method, Preemption, Rules, check_victims, choose_victims},
     },
 };
 
@@ -58,22 +57,55 @@ pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Times
     (Reverse(priority), pods.iter().map(|pod| pod.created).min().unwrap_or_default())
 }
 
-pub fn choose(request: &Request, snapshot: &Snapshot) -> Chosen {
-    let mut ledger = snapshot.ledger().clone();
-    // One that the pods have already is slow, and a quick one would replace it.
-    if let Some((own, _)) = snapshot.ledger().nomination_for(&request.pods[0]) {
-        ledger.drop_nomination(own);
-    }
+/// Whether each pod would get its devices on its node, and be taken there if it is not on it yet.
+pub(super) fn fit_on_their_nodes(
+    pods: &[Binding],
+    snapshot: &Snapshot,
+    quick: bool,
+) -> Result<Placed, Cause> {
+    let needs = Needs::of_all(snapshot.ledger(), pods.iter().map(|binding| &binding.pod));
+    let nodes: Vec<_> = pods.iter().map(|binding| binding.node.clone()).collect();
+    let checks = pods.first().map_or(Checks::Room, |first| Checks::for_pod(&first.pod));
+    schedule(&needs, snapshot, Query { quick, ..Query::on(&nodes, checks) }).map_err(|why| why.cause())
+}
+
+/// Whether the pods' plan is done but for a few writes: the release of its victims' claims, or the deletion of its
+/// placeholders. A search before those would miss the very devices that were freed, and settle for worse nodes.
+pub fn is_handing_over(pods: &[Arc<Pod>], cluster: &Scenario, quick: bool) -> bool {
+    let ledger = cluster.ledger();
+    let Some((claim, nomination)) = pods.iter().find_map(|pod| ledger.nomination_for(pod)) else {
+        return false;
+    };
+    let is_victim = |consumer: &Consumer| nomination.victims.iter().any(|victim| victim.uid == consumer.uid);
+    let is_unreleased =
+        |claim: &Arc<Claim>| claim.has_finalizer() && claim.reserved_for.iter().any(is_victim);
+    let fits = || {
+        fit_on_their_nodes(
+            &nominees(nomination, ledger),
+            &cluster.without_savings_of(pods).seen_by(pods),
+            quick,
+        )
+        .is_ok()
+    };
+    ledger.abandoned_claims().any(is_unreleased)
+        || (ledger.savings(claim).any(|it| it.allocation.is_some()) && fits())
+}
+
+/// Evicts if that helps, and otherwise saves up if the request allows it.
+pub fn choose(request: &Request, cluster: &Scenario) -> Chosen {
+    // A nomination that the pods have already is slow, and a quick one would replace it.
+    let cluster = &cluster.without_savings_of(&request.pods);
+    let ledger = cluster.ledger();
     let key = ledger.placeholder_key(&request.pods[0].uid, None);
-    let search = Search { request, snapshot, leaving: being_evicted(&ledger, request.now), ledger, key };
+    let search = PlanSearch { request, cluster, ledger, leaving: being_evicted(ledger, request.now), key };
     let chosen = match (&request.call, request.method, request.saving) {
         (Some(call), ..) => search.for_call(call),
         _ if request.is_foreign => search.for_another_scheduler(),
         (None, Some(method), None) => search.by(method),
         (None, Some(method), Some(_)) => {
-            search.by(method).or_else(|cause| search.by(Method::Outlast).map_err(|_| cause))
+            search.by(method).or_else(|cause| search.by(Method::WaitForExit).map_err(|_| cause))
         }
-        (None, None, _) => search.by(Method::Outlast),
+        (None, None, _) => search.by(Method::WaitForExit),
     };
     match chosen? {
         Some(nomination) if serde_json::json!(nomination).to_string().len() > Nomination::MAX_BYTES => {
@@ -88,30 +120,26 @@ pub fn choose(request: &Request, snapshot: &Snapshot) -> Chosen {
     }
 }
 
-struct Search<'a> {
+struct PlanSearch<'a> {
     request: &'a Request,
-    snapshot: &'a Snapshot,
-    ledger: Ledger,
+    cluster: &'a Scenario,
+    ledger: &'a Ledger,
     leaving: BTreeSet<PodKey>,
     /// Of the nomination that is being made.
     key: ClaimKey,
 }
 
-impl Search<'_> {
+impl PlanSearch<'_> {
     fn rules(&self, method: Method) -> Rules<'_> {
         let Request { now, spared, .. } = self.request;
-        Rules { now: *now, knows_every_pod: true, leaving: &self.leaving, spared, method }
-    }
-
-    fn fit(&self, pods: &[Binding], ledger: &Ledger) -> Result<Placed, Cause> {
-        fit(pods, ledger, self.snapshot.options(true), &self.snapshot.scorer().selectors)
+        Rules { now: *now, leaving: &self.leaving, spared, method }
     }
 
     /// The nominations whose devices the pods may take over, the first in line first.
     fn behind(&self, method: Method) -> Vec<(&Arc<Claim>, &Arc<Nomination>)> {
-        let place = place_in_line(&self.request.pods, &self.ledger);
+        let place = place_in_line(&self.request.pods, self.ledger);
         let is_behind = |other: &Nomination| match method {
-            Method::Outlast if other.saves_up() => place < other.place_in_line(),
+            Method::WaitForExit if other.saves_up() => place < other.place_in_line(),
             _ => place.0 < other.place_in_line().0,
         };
         let mut behind: Vec<_> = self.ledger.nominations().filter(|(_, other)| is_behind(other)).collect();
@@ -119,51 +147,50 @@ impl Search<'_> {
         behind
     }
 
-    fn without<'a>(&self, nominations: impl IntoIterator<Item = &'a Arc<Claim>>) -> Ledger {
-        let mut ledger = self.ledger.clone();
-        nominations.into_iter().for_each(|claim| ledger.drop_nomination(claim));
-        assume_nominees(&mut ledger, i32::MIN);
-        ledger
+    /// The cluster as the pods see it once they have taken over these nominations.
+    fn without(&self, displaced: &[(&Arc<Claim>, &Arc<Nomination>)]) -> Scenario {
+        self.cluster
+            .without_nominations(displaced.iter().map(|(claim, _)| *claim))
+            .seen_by(&self.request.pods)
     }
 
     fn for_call(&self, call: &VictimCall) -> Chosen {
         let method = if call.evict { Method::Evict } else { Method::Await };
-        if call.evict && self.fit(&call.pods, &self.ledger).is_err() {
-            let needs: Vec<_> =
-                call.pods.iter().map(|binding| Needs::of(&self.ledger, &binding.pod)).collect();
+        if call.evict && fit_on_their_nodes(&call.pods, self.cluster, false).is_err() {
+            let needs = Needs::of_all(self.ledger, &self.request.pods);
             let staying: Vec<_> = call.victims.iter().filter(|pod| !pod.deleting).cloned().collect();
-            check_victims(&needs, &staying, &self.ledger, &self.rules(method))?;
+            check_victims(&needs, &staying, self.cluster, &self.rules(method))?;
         }
         self.nominate(&call.pods, &call.victims, method)
     }
 
     /// Only if saved devices are all that keeps the pod from starting.
     fn for_another_scheduler(&self) -> Chosen {
-        let needs = needs_to_place(&self.request.pods, &self.ledger);
-        if needs.iter().any(|needs| !self.snapshot.rank(&needs.alone(), Query::default()).fits.is_empty()) {
+        let needs = Needs::of_all(self.ledger, &self.request.pods);
+        if needs.iter().any(|needs| !self.cluster.rank(&needs.alone(), Query::default()).fits.is_empty()) {
             return Ok(None);
         }
         Ok(self.by(Method::Await)?.filter(|nomination| !nomination.displaces.is_empty()))
     }
 
     fn by(&self, method: Method) -> Chosen {
-        let ledger = self.without(self.behind(method).into_iter().map(|(claim, _)| claim));
+        let scenario = self.without(&self.behind(method));
+        let ledger = scenario.ledger();
         let pods = &self.request.pods;
         let pinned_to = pods[0].node.as_ref().or(pods[0].unbound().deferred_to.as_ref());
         let needs = match pinned_to {
-            Some(_) => vec![Needs::of(&ledger, &pods[0])],
-            None if self.request.is_foreign => {
-                needs_to_place(pods, &ledger).iter().map(Needs::alone).collect()
-            }
-            None => self.gated(&ledger)?,
+            Some(_) => vec![Needs::of(ledger, &pods[0])],
+            None if self.request.is_foreign => Needs::of_all(ledger, pods).iter().map(Needs::alone).collect(),
+            None => self.gated(ledger)?,
         };
-        let savers = ledger.nominations().filter(|(_, other)| method == Method::Outlast && other.saves_up());
+        let savers =
+            ledger.nominations().filter(|(_, other)| method == Method::WaitForExit && other.saves_up());
         let taken: BTreeSet<&NodeName> =
             savers.flat_map(|(_, other)| &other.pods).map(|nominee| &nominee.node).collect();
         let open: Option<Vec<_>> = (!taken.is_empty()).then(|| {
             ledger.nodes().map(|node| node.name.clone()).filter(|name| !taken.contains(name)).collect()
         });
-        let nodes = match pinned_to {
+        let query = match pinned_to {
             Some(node) if taken.contains(node) => {
                 return Err(Cause::new(
                     Reason::DevicesInUse,
@@ -174,12 +201,10 @@ impl Search<'_> {
                 let message = format!("Node {node} is down, so no devices are freed or saved there.");
                 return Err(Cause::new(Reason::DevicesInUse, message));
             }
-            Some(node) => Nodes::Given(std::slice::from_ref(node)),
-            None => Nodes::Best(Query { nodes: open.as_deref(), ..Query::default() }),
+            Some(node) => Query::on(std::slice::from_ref(node), Checks::Room),
+            None => Query { nodes: NodeSet::new(open.as_deref()), ..Query::default() },
         };
-        let mut snapshot = self.snapshot.clone();
-        snapshot.update(ledger.clone());
-        let Preemption { victims, placed } = choose_victims(&needs, &snapshot, nodes, &self.rules(method))?;
+        let Preemption { victims, placed } = choose_victims(&needs, &scenario, query, &self.rules(method))?;
         let bindings: Vec<_> = pods
             .iter()
             .zip(placed.pods)
@@ -190,7 +215,7 @@ impl Search<'_> {
 
     /// As many members as the group needs. Nothing is done for pods that their scheduler may not take where we would put them.
     fn gated(&self, ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
-        let mut needs = needs_to_place(&self.request.pods, ledger);
+        let mut needs = Needs::of_all(ledger, &self.request.pods);
         needs.truncate(still_needed(&needs, ledger).max(1));
         match needs.iter().find_map(|needs| unchecked(needs, ledger, &self.request.dra_schedulers)) {
             Some(why) => Err(Cause::new(
@@ -203,12 +228,15 @@ impl Search<'_> {
 
     /// Chooses the devices, and displaces no more nominations than it must.
     fn nominate(&self, pods: &[Binding], victims: &[Arc<Pod>], method: Method) -> Chosen {
-        if self.fit(pods, &self.without([])).is_ok() {
+        if fit_on_their_nodes(pods, &self.without(&[]), false).is_ok() {
             return Ok(None);
         }
         let fit_without = |displaced: &[(&Arc<Claim>, &Arc<Nomination>)]| {
-            let ledger = self.without(displaced.iter().map(|(claim, _)| *claim));
-            self.fit(pods, &after_leaving(&ledger, victims, &self.rules(method)))
+            fit_on_their_nodes(
+                pods,
+                &self.rules(method).after_leaving(&self.without(displaced), victims),
+                false,
+            )
         };
         let shares_a_node =
             |other: &Nomination| other.pods.iter().any(|other| pods.iter().any(|own| own.node == other.node));
@@ -220,7 +248,7 @@ impl Search<'_> {
             .retain(|(_, other)| shares_a_node(other) || other.devices.results().iter().any(spans_nodes));
         let mut placed = fit_without(&displaced)?;
         for (claim, other) in displaced.clone() {
-            let is_second_saver = method == Method::Outlast && other.saves_up() && shares_a_node(other);
+            let is_second_saver = method == Method::WaitForExit && other.saves_up() && shares_a_node(other);
             let rest: Vec<_> =
                 displaced.iter().copied().filter(|(known, _)| known.key != claim.key).collect();
             if !is_second_saver && let Ok(beside_it) = fit_without(&rest) {
@@ -229,21 +257,22 @@ impl Search<'_> {
             }
         }
 
-        let (Reverse(priority), created) = place_in_line(&self.request.pods, &self.ledger);
+        let (Reverse(priority), created) = place_in_line(&self.request.pods, self.ledger);
         let mut devices = granted(&placed);
         let means = match (method, self.request.saving) {
-            (Method::Outlast, Some(saving)) => {
+            (Method::WaitForExit, Some(saving)) => {
                 let needed = devices.len();
-                let ledger = self.without(displaced.iter().map(|(claim, _)| *claim));
+                let scenario = self.without(&displaced);
+                let ledger = scenario.ledger();
                 if needed == 0
-                    || !may_save((Reverse(priority), created), &self.key, needed, saving.limit, &ledger)
+                    || !may_save((Reverse(priority), created), &self.key, needed, saving.limit, ledger)
                 {
                     return Err(Cause::new(
                         Reason::DevicesInUse,
                         "Devices are being saved for pods that are ahead in line.",
                     ));
                 }
-                self.add_alternatives(&mut devices, pods, &placed, &ledger);
+                self.add_alternatives(&mut devices, pods, &placed, ledger);
                 Means::SaveUp {
                     until: whole_seconds(
                         self.request.now.saturating_add(saving.timeout).unwrap_or(Timestamp::MAX),
@@ -269,10 +298,10 @@ impl Search<'_> {
             created,
             means,
             devices,
-            victims: if method == Method::Outlast {
+            victims: if method == Method::WaitForExit {
                 Vec::new()
             } else {
-                listed(victims, &self.ledger, &self.leaving)
+                listed(victims, self.ledger, &self.leaving)
             },
             displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
         }))
@@ -289,7 +318,7 @@ impl Search<'_> {
         for (binding, assignment) in pods.iter().zip(&placed.pods) {
             let needs = Needs::of(ledger, &binding.pod);
             for grant in assignment.grants.iter().filter(|grant| grant.fresh) {
-                let found = alternatives(&needs, grant, &self.key, ledger, &self.snapshot.scorer().selectors);
+                let found = alternatives(&needs, grant, &self.key, ledger, &self.cluster.scorer().selectors);
                 devices.extend(found.into_iter().filter(|result| known.insert(result.device_id())));
             }
         }

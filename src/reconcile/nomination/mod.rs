@@ -10,8 +10,9 @@ pub(super) mod choose;
 mod saving;
 mod status;
 pub(super) mod victims;
-pub(super) mod what_if;
 
 pub use saving::SavingSettings;
 pub(super) use saving::may_save;
-pub(super) use status::{awaited_by, is_lack_of_room};
+pub(super) use status::awaited_by;
+
+pub(super) use crate::scheduler::is_lack_of_room;

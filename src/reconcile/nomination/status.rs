@@ -8,11 +8,6 @@ use crate::{
 
 const NAMED: usize = 5;
 
-/// Whether other pods' leaving could end a wait for this reason.
-pub fn is_lack_of_room(reason: Reason) -> bool {
-    matches!(reason, Reason::DevicesInUse | Reason::RequestsConflict | Reason::InsufficientResources)
-}
-
 /// Victims in other namespaces are counted, never named.
 pub fn awaited_by(pod: &Pod, ledger: &Ledger) -> Option<Cause> {
     let (_, nomination) = ledger.nomination_for(pod)?;

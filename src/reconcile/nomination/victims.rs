@@ -12,11 +12,7 @@ use std::{
 use crate::{
     ledger::Ledger,
     model::{Means, Nomination, Pod, PodKey, Timestamp, Victim},
-    scheduler::{
-        fewest_running,
-        victims::{RunningGroup, SOON, is_slow},
-        whole_group_of,
-    },
+    scheduler::{SOON, fewest_running, is_slow, victims::RunningGroup, whole_group_of},
 };
 
 /// A plan's victims are evicted in about this many steps, or one by one if they are fewer.
@@ -39,6 +35,13 @@ pub(super) fn listed(victims: &[Arc<Pod>], ledger: &Ledger, leaving: &BTreeSet<P
         group: group.as_ref().and_then(|group| numbers.get(group)).copied(),
     };
     victims.iter().zip(&groups).map(victim).collect()
+}
+
+/// The pods that claimant is evicting anyway, and that are gone within minutes.
+pub(super) fn being_evicted(ledger: &Ledger, now: Timestamp) -> BTreeSet<PodKey> {
+    let evicting = ledger.nominations().filter(|(_, nomination)| nomination.means == Means::Evict);
+    let quick = evicting.map(|(_, nomination)| Victims { nomination, ledger }).filter(|it| !it.are_slow(now));
+    quick.flat_map(Victims::present).map(|pod| pod.key.clone()).collect()
 }
 
 /// The victims of a stored nomination, as the ledger shows them.

@@ -20,7 +20,7 @@ use crate::{
         step::{BindTurn, Progress},
         unbound::is_passing,
     },
-    scheduler::has_room_on,
+    scheduler::{Checks, check_node},
 };
 
 /// How long devices are kept for a retry. kube-scheduler's comes within 11 s.
@@ -57,7 +57,7 @@ impl BindRequest {
             _ => match (&self.goal, ledger.node(node)) {
                 // Its scheduler knew nothing of this pod, and may have filled the node since.
                 (Goal::BindDeferred, Some(node)) if pod.node.is_none() => {
-                    has_room_on(node, pod, ledger).map_err(|refusal| refusal.cause())
+                    check_node(pod, node, ledger, Checks::Room).map_err(|refusal| refusal.cause())
                 }
                 _ => Ok(()),
             },

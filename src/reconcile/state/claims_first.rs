@@ -11,11 +11,11 @@ use crate::{
     model::{Cause, Moment, Nomination, ObjectKey, Pod, Write},
     reconcile::{
         Action,
-        nomination::what_if::nominees,
         queue::{Unit, Work},
         serve::{creation, not_created},
         step::Creator,
     },
+    scheduler::nominees,
 };
 
 /// How often to look whether the stock controller has made the claims.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{BindResult, Clock, State, snapshots::LazySnapshot};
+use super::{BindResult, Clock, State};
 use crate::{
     claims::Needs,
     model::{
@@ -18,6 +18,7 @@ use crate::{
             victims::Victims,
         },
         queue::{Rank, Unit, Work},
+        snapshots::LazyScenario,
     },
     scheduler::victims::Method,
 };
@@ -31,13 +32,13 @@ const RECHECK: Duration = Duration::from_secs(10);
 pub(super) struct ContendingInput {
     pub unit: Unit,
     request: Request,
-    snapshot: LazySnapshot,
+    cluster: LazyScenario,
     begun: Moment,
 }
 
 impl ContendingInput {
     pub fn plan(&self) -> Chosen {
-        choose(&self.request, self.snapshot.get())
+        choose(&self.request, self.cluster.get())
     }
 }
 
@@ -164,7 +165,7 @@ impl State {
         Some(ContendingInput {
             unit: unit.clone(),
             request,
-            snapshot: self.snapshots.of(&self.ledger, self.mix.as_ref()),
+            cluster: self.scenario(clock.now),
             begun: clock.now,
         })
     }

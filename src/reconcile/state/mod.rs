@@ -24,7 +24,6 @@ mod placing;
 mod pod_records;
 mod review;
 mod settings;
-mod snapshots;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -32,7 +31,7 @@ mod units;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::queue::Work;
+use super::{queue::Work, snapshots::Snapshots};
 use crate::{
     claims::Needs,
     fragmentation::Mix,
@@ -64,7 +63,7 @@ pub struct State {
     pub binds: binds::Binds,
     /// For the shell to report.
     pub new_overlaps: Vec<Overdraft>,
-    snapshots: snapshots::Snapshots,
+    snapshots: Snapshots,
     expected: placing::Expected,
     /// Claims whose last reservation we are removing, and whose allocation is to follow even if the pod goes first.
     unreserved: BTreeSet<ClaimKey>,
@@ -81,7 +80,7 @@ impl State {
         ledger.ignores_node_taints = settings.ignore_node_taints;
         ledger.set_own_namespace(settings.namespace.clone());
         Self {
-            snapshots: snapshots::Snapshots::new(settings.scorer()),
+            snapshots: Snapshots::new(settings.scorer()),
             expected: Default::default(),
             unreserved: Default::default(),
             settings,

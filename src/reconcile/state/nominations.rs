@@ -7,13 +7,10 @@ use crate::{
     model::{Cause, Claim, JobTracking, Means, Moment, Nomination, ObjectKey, Pod, Reason, Write},
     reconcile::{
         Action, Reply,
-        nomination::{
-            advance::{Advance, Input, Leavers, Stage},
-            what_if::nominees,
-        },
+        nomination::advance::{Advance, Input, Leavers, Stage},
         queue::{Unit, Work},
     },
-    scheduler::victims::SOON,
+    scheduler::{SOON, nominees},
 };
 
 /// How long a nomination lasts without progress.
@@ -87,10 +84,10 @@ impl State {
             unanswered: watched.unanswered.clone(),
             was_tried: watched.was_tried,
             is_out_of_patience: watched.in_doubt_since.is_some_and(|since| clock.now >= since + PATIENCE),
-            ledger: self.ledger.clone(),
+            cluster: self.scenario(clock.now),
             preempts: self.settings.preemption,
             saving: self.settings.saving,
-            options: self.options(true),
+            quick: false,
             now: clock.wall,
             refused,
             is_being_served,

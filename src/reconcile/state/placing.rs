@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{BindRequest, BindResult, State, snapshots::LazySnapshot, units::Line};
+use super::{BindRequest, BindResult, State, units::Line};
 use crate::{
     claims::Needs,
     ledger::{Binding, Nodes},
@@ -10,13 +10,14 @@ use crate::{
     reconcile::{
         Goal,
         node_choice::{Choice, Chosen, check_deferred, choose},
-        nomination::{choose::place_in_line, what_if::assume_nominees},
+        nomination::choose::is_handing_over,
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
+        snapshots::LazyScenario,
         treatment::Treatment,
         unbound_input::{HeldBack, Outcome},
     },
-    scheduler::{Snapshot, fingerprint, has_room_on},
+    scheduler::{Checks, ExpectedPod, check_node, fingerprint},
 };
 
 /// A larger group is searched for beside the other turns, and with a pause for each member between searches.
@@ -33,8 +34,7 @@ const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
 pub(super) struct UnitInput {
     pub unit: Unit,
     pods: Vec<Arc<Pod>>,
-    snapshot: LazySnapshot,
-    expected: Vec<Chosen>,
+    cluster: LazyScenario,
     dra_schedulers: Vec<Name>,
     suspension: Option<Cause>,
     easings: u64,
@@ -44,15 +44,20 @@ pub(super) struct UnitInput {
 
 /// Members that were narrowed to a domain and left to their scheduler. Until it binds them, or until the time given,
 /// they count where they would fit, so that the next group is not narrowed to the same room.
-pub(super) type Expected = BTreeMap<PodKey, (Chosen, Moment)>;
+pub(super) type Expected = BTreeMap<PodKey, (ExpectedPod, Moment)>;
 
 impl UnitInput {
     pub fn plan(&self, quick: bool) -> Choice {
         if let Some(cause) = &self.suspension {
             return Choice::none(&self.pods, cause);
         }
-        let snapshot = &self.with_what_is_to_come(self.snapshot.get());
-        let own = self.pods.iter().any(|pod| self.snapshot.get().ledger().nomination_for(pod).is_some());
+        if is_handing_over(&self.pods, self.cluster.get(), quick) {
+            let cause =
+                Cause::new(Reason::DevicesInUse, "The devices that were saved for the pod are being freed.");
+            return Choice::none(&self.pods, &cause);
+        }
+        let snapshot = &self.cluster.get().seen_by(&self.pods);
+        let own = self.pods.iter().any(|pod| self.cluster.ledger.nomination_for(pod).is_some());
         let ahead = self.ahead.as_deref().unwrap_or_default();
         let is_large = self.pods.len() > SMALL_GROUP
             || ahead.iter().map(|(_, pods)| pods.len()).sum::<usize>() > FEW_AHEAD;
@@ -73,27 +78,24 @@ impl UnitInput {
             ..choice
         }
     }
-
-    /// What is saved for these pods is free, and what others are expected or nominated to take is not.
-    fn with_what_is_to_come(&self, snapshot: &Snapshot) -> Snapshot {
-        let mut snapshot = snapshot.clone();
-        if !self.expected.is_empty() || snapshot.ledger().nominations().next().is_some() {
-            let mut ledger = snapshot.ledger().clone();
-            for (own, _) in self.pods.iter().filter_map(|pod| snapshot.ledger().nomination_for(pod)) {
-                ledger.delete(&ObjectKey::Claim(own.key.clone()));
-            }
-            assume_nominees(&mut ledger, place_in_line(&self.pods, snapshot.ledger()).0.0);
-            for Chosen { pod, node, earmarks, .. } in self.expected.iter().cloned() {
-                ledger.earmark(&pod.key, earmarks);
-                ledger.assume_bound(Binding { pod, node });
-            }
-            snapshot.update(ledger);
-        }
-        snapshot
-    }
 }
 
 impl State {
+    /// The cluster as it is now, with the pods that their scheduler is still expected to bind.
+    pub(super) fn scenario(&mut self, now: Moment) -> LazyScenario {
+        self.expected.retain(|key, (expected, until)| {
+            let is_to_come = |pod: &Arc<Pod>| {
+                pod.uid == expected.pod.uid
+                    && pod.node.is_none()
+                    && !pod.is_done()
+                    && pod.unbound().placed.is_none()
+            };
+            now < *until && self.ledger.any_pod(key).is_some_and(is_to_come)
+        });
+        let expected = self.expected.values().map(|(expected, _)| expected.clone()).collect();
+        self.snapshots.of(&self.ledger, self.mix.as_ref(), expected)
+    }
+
     /// Without the namespaces and volumes, we would take a pod for one that is to be freed, or narrow it wrongly.
     pub(super) fn can_place(&self) -> bool {
         self.settings.placing.is_some()
@@ -221,20 +223,10 @@ impl State {
             let untried = self.backlog.units.untried_ahead(unit, &Nodes { all: true, ..Nodes::default() });
             untried.into_iter().map(|other| (other.clone(), self.members(&other))).collect()
         });
-        self.expected.retain(|key, (chosen, until)| {
-            let is_to_come = |pod: &Arc<Pod>| {
-                pod.uid == chosen.pod.uid
-                    && pod.node.is_none()
-                    && !pod.is_done()
-                    && pod.unbound().placed.is_none()
-            };
-            now < *until && ledger.any_pod(key).is_some_and(is_to_come)
-        });
         Some(UnitInput {
             unit: unit.clone(),
             pods,
-            snapshot: self.snapshots.of(ledger, self.mix.as_ref()),
-            expected: self.expected.values().map(|(chosen, _)| chosen.clone()).collect(),
+            cluster: self.scenario(now),
             dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
             suspension: self.permission.suspension.clone(),
             easings: self.backlog.units.easings,
@@ -282,7 +274,8 @@ impl State {
         if input.pods.iter().any(|pod| !pod.scheduling().affinity.is_empty()) {
             self.backlog.units.wake(unit, now + LONG_PAUSE);
         }
-        if let Some(until) = input.expected.first().and(self.expected.values().map(|(_, until)| *until).min())
+        if let Some(until) =
+            input.cluster.expected.first().and(self.expected.values().map(|(_, until)| *until).min())
         {
             self.backlog.units.wake(unit, until);
         }
@@ -307,25 +300,25 @@ impl State {
         }
     }
 
-    /// Acts on the nodes that were chosen. Returns false if other pods have taken their room meanwhile.
+    /// Acts on the nodes that were chosen. Returns false if one no longer takes its pod: it was filled, cordoned or tainted
+    /// during the search.
     fn start(&mut self, choice: &Choice, now: Moment) -> bool {
         if choice.placed.is_empty() {
             return true;
         }
         if choice.left_to_scheduler.is_some() {
             let until = now.saturating_add(self.placement_timeout());
-            let is_narrowed = |chosen: &&Chosen| matches!(&chosen.goal, Goal::Ungate(narrowing) if narrowing.domain.is_some());
-            self.expected.extend(
-                choice
-                    .placed
-                    .iter()
-                    .filter(is_narrowed)
-                    .map(|chosen| (chosen.pod.key.clone(), (chosen.clone(), until))),
-            );
+            for Chosen { pod, node, earmarks, goal, .. } in choice.placed.iter().cloned() {
+                if matches!(goal, Goal::Ungate(narrowing) if narrowing.domain.is_some()) {
+                    self.expected.insert(pod.key.clone(), (ExpectedPod { pod, node, earmarks }, until));
+                }
+            }
             return true;
         }
         let has_room = choice.placed.iter().all(|Chosen { pod, node, .. }| {
-            self.ledger.node(node).is_some_and(|node| has_room_on(node, pod, &self.ledger).is_ok())
+            self.ledger
+                .node(node)
+                .is_some_and(|node| check_node(pod, node, &self.ledger, Checks::for_pod(pod)).is_ok())
                 && self.ledger.assume_bound(Binding { pod: pod.clone(), node: node.clone() })
         });
         let request = |Chosen { pod, node, zone, goal, .. }: &Chosen| BindRequest {

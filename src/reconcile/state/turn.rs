@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     allocator::{Budget, Options},
-    claims::{Needs, SpanningClaims},
+    claims::{Grant, Needs, SpanningClaims, Target, fit_on_nodes},
     fragmentation::Mix,
     ledger::Earmarks,
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason},
@@ -17,7 +17,8 @@ use crate::{
         members::Members,
         node_choice::Choice,
         nomination::{
-            advance::{self, Advance, Stage},
+            advance,
+            advance::{Advance, Stage},
             awaited_by,
             choose::Chosen,
         },
@@ -25,12 +26,11 @@ use crate::{
         queue::{Group, Work},
         release,
         sharers::Sharers,
-        step::{Creator, PodInput, Progress, Step, earmarks},
+        step::{Creator, PodInput, Progress, Step},
         unbound,
         unbound_input::PlacedInput,
         useful_pools::useful_pools,
     },
-    scheduler::{Candidates, Obstacle, PlacementRequest, Target},
     selector::Selectors,
 };
 
@@ -63,20 +63,14 @@ pub(super) type BindPlan = Result<Vec<(PodKey, Earmarks)>, (Vec<PodKey>, Cause)>
 
 impl BindInput {
     fn plan(&self, selectors: &Selectors) -> BindPlan {
-        let nodes = Candidates::Given {
-            targets: &self.targets,
-            options: Options { mix: self.mix.as_deref(), ..self.options },
-            selectors,
-        };
+        let options = Options { mix: self.mix.as_deref(), ..self.options };
         let key = |position: usize| self.pods[position].pod.key.clone();
-        match (PlacementRequest { pods: &self.pods, nodes }).solve().placed() {
-            Ok(placed) => {
-                Ok(placed.pods.iter().enumerate().map(|(i, pod)| (key(i), earmarks(&pod.grants))).collect())
-            }
-            Err(Obstacle::Devices { pods, misfit, .. }) => {
-                Err((pods.into_iter().map(key).collect(), misfit.cause))
-            }
-            Err(other) => Err(((0..self.pods.len()).map(key).collect(), other.into_misfit().cause)),
+        match fit_on_nodes(&self.pods, &self.targets, options, selectors) {
+            Ok(grants) => Ok((0..self.pods.len())
+                .map(key)
+                .zip(grants.iter().map(|grants| Grant::earmarks(grants)))
+                .collect()),
+            Err((pods, misfit)) => Err((pods.into_iter().map(key).collect(), misfit.cause)),
         }
     }
 }
@@ -112,8 +106,8 @@ impl Turn {
                 Planned::Contending(input, chosen)
             }
             Input::Nomination(mut input) => {
-                input.options.budget = budget;
-                let advance = input.next(selectors);
+                input.quick = budget < Budget::FULL;
+                let advance = input.next();
                 Planned::Nomination(input, advance)
             }
             Input::Pod(mut snapshot) => {

@@ -1,33 +1,19 @@
 //! The areas within one of which the whole group must lie, and the search through them.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     closeness::{Closest, IMPROVEMENT_STEPS},
     confinement::{Confinement, Place},
-    domains::{Cost, Levels},
+    domains::{DomainCost, Levels},
     kinds::KindId,
-    search::{Exhausted, NodeId, Search, Steps},
+    rules::GroupRules,
+    search::{GangSearch, NodeId, Steps},
 };
-use crate::{
-    model::{GroupTopology, Name, Node},
-    scheduler::trial::Trial,
-};
+use crate::{allocator::Exhausted, model::Name, scheduler::Trial};
 
 /// For the first look at each of several areas, so that a hard one does not use up the budget.
 const FIRST_LOOK_STEPS: Steps = 1_000_000;
-
-/// How close together a group's pods must be.
-#[derive(Clone, Debug, Default)]
-pub struct GroupRules {
-    pub topology: GroupTopology,
-    /// The nodes of the members that run already.
-    pub running: Vec<Arc<Node>>,
-}
 
 /// One required domain, with one place for the pods that are confined.
 pub(super) struct Area<'r> {
@@ -37,6 +23,7 @@ pub(super) struct Area<'r> {
     pub core: Vec<NodeId>,
 }
 
+/// Every area that the group's rules and its confinement allow.
 pub(super) struct Areas<'r> {
     pub rules: &'r GroupRules,
     pub confinement: Option<&'r Confinement>,
@@ -46,16 +33,13 @@ pub(super) struct Areas<'r> {
 }
 
 impl<'r> Areas<'r> {
-    pub fn new(search: &Search<'r>, rules: &'r GroupRules, confinement: Option<&'r Confinement>) -> Self {
+    pub fn new(search: &GangSearch<'r>, rules: &'r GroupRules, confinement: Option<&'r Confinement>) -> Self {
         let label = rules.topology.required.as_ref();
-        let occupied: BTreeSet<_> = rules.running.iter().filter_map(|node| node.labels.get(label?)).collect();
         let by_domain = |nodes: &mut dyn Iterator<Item = NodeId>| {
             let mut domains = BTreeMap::<_, Vec<_>>::new();
             for node in nodes {
                 let value = label.and_then(|label| search.node(node).labels.get(label));
-                if label.is_none()
-                    || value.is_some_and(|value| occupied.is_empty() || occupied.contains(value))
-                {
+                if rules.admits(search.node(node)) {
                     domains.entry(value).or_default().push(node);
                 }
             }
@@ -75,7 +59,7 @@ impl<'r> Areas<'r> {
     }
 
     /// Restricts the search to an area, and gives the nodes that any of the pods may use there.
-    pub fn enter<'n>(&'n self, search: &mut Search, area: &'n Area<'r>) -> &'n [NodeId] {
+    pub fn enter<'n>(&'n self, search: &mut GangSearch, area: &'n Area<'r>) -> &'n [NodeId] {
         search.restriction =
             self.confinement.zip(area.place).map(|(confinement, place)| confinement.restriction(place));
         match self.confinement {
@@ -87,7 +71,7 @@ impl<'r> Areas<'r> {
     }
 
     /// The kind by whose pods room is counted: of those that are confined, the one that takes the most in all.
-    pub fn main_kind(&self, search: &Search) -> KindId {
+    pub fn main_kind(&self, search: &GangSearch) -> KindId {
         let kinds = (0..search.kinds.len())
             .filter(|kind| self.confinement.is_none_or(|only| only.kinds.contains(*kind)));
         let total = |kind: &KindId| {
@@ -98,7 +82,7 @@ impl<'r> Areas<'r> {
     }
 
     /// The placement in the fewest domains, and of those in the tightest.
-    pub fn best<'a>(&self, search: &mut Search<'a>) -> Result<Option<Trial<'a>>, Exhausted> {
+    pub fn best<'a>(&self, search: &mut GangSearch<'a>) -> Result<Option<Trial<'a>>, Exhausted> {
         let levels = Levels::new(&self.rules.topology.preferred, self.main_kind(search), &self.rules.running);
         let mut best: Option<Closest> = None;
         let mut open = Vec::new();
@@ -128,7 +112,11 @@ impl<'r> Areas<'r> {
     }
 
     /// The areas that have room for the main kind, each with a lower bound on its cost, the lowest first.
-    fn by_promise(&self, search: &mut Search, levels: &Levels) -> Result<Vec<(Cost, &Area<'r>)>, Exhausted> {
+    fn by_promise(
+        &self,
+        search: &mut GangSearch,
+        levels: &Levels,
+    ) -> Result<Vec<(DomainCost, &Area<'r>)>, Exhausted> {
         if let [only] = &self.all[..] {
             return Ok(vec![(0, only)]);
         }
@@ -145,7 +133,7 @@ impl<'r> Areas<'r> {
             };
             let rank =
                 area.core.iter().filter_map(|node| search.fit(*node, levels.kind)).map(|fit| fit.rank).max();
-            promising.push((if by_score { Cost::MAX } else { cost }, Reverse(rank), area));
+            promising.push((if by_score { DomainCost::MAX } else { cost }, Reverse(rank), area));
         }
         promising.sort_by_key(|(cost, rank, _)| (*cost, *rank));
         Ok(promising.into_iter().map(|(cost, _, area)| (cost, area)).collect())

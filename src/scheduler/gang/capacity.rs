@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     kinds::KindId,
-    search::{Exhausted, Fit, NodeId, Search},
+    search::{GangSearch, KindFit, NodeId},
     sums::{Dimension, Units},
 };
-use crate::scheduler::affinity::avoided_keys;
+use crate::{allocator::Exhausted, scheduler::avoided_keys};
 
 /// No node runs more pods.
 const MAX_ROOM: u32 = 1024;
@@ -19,7 +19,7 @@ pub(super) enum Deficit {
     Sum { dimension: usize, demand: Units, supply: Units },
 }
 
-impl Search<'_> {
+impl GangSearch<'_> {
     fn bound_by_sums(&self, node: NodeId, kind: KindId) -> u32 {
         let supply = &self.nodes[node].supply;
         match supply.pools[..] {
@@ -29,7 +29,7 @@ impl Search<'_> {
     }
 
     /// How many of the group's pods of one kind the node takes.
-    pub fn most(&self, node: NodeId, fit: &Fit) -> Result<u32, Exhausted> {
+    pub fn most(&self, node: NodeId, fit: &KindFit) -> Result<u32, Exhausted> {
         if let Some(most) = fit.most.get() {
             return Ok(most);
         }
@@ -94,6 +94,7 @@ impl Search<'_> {
         by_sums(each).min(by_pools.values().map(|nodes| by_sums(nodes)).sum())
     }
 
+    /// Why these nodes cannot take the group, if counting alone shows that.
     pub fn deficit(&self, nodes: &[NodeId]) -> Result<Option<Deficit>, Exhausted> {
         for (kind, pods) in self.kinds.iter().enumerate() {
             let capacity = self.capacity(nodes, kind)?;

@@ -12,16 +12,17 @@ use fixedbitset::FixedBitSet;
 
 use super::{
     kinds::{PodKind, users},
-    search::{NodeId, Restriction, Search},
+    search::{GangSearch, NodeId, Restriction},
 };
 use crate::{
     claims::{GroupUse, Need},
     ledger::PoolView,
     model::{Alternative, ClaimKey, Name, Request},
-    scheduler::affinity::attracts,
+    scheduler::attracts,
     selector::SelectorSet,
 };
 
+/// Some kinds of pod, with the places in one of which they must all be.
 pub(super) struct Confinement {
     pub kinds: FixedBitSet,
     pub claim: Option<ClaimKey>,
@@ -29,6 +30,7 @@ pub(super) struct Confinement {
     pub places: Vec<Place>,
 }
 
+/// A set of nodes that one pool reaches, or one topology domain.
 pub(super) struct Place {
     /// Such as that of a pool.
     pub name: Name,
@@ -37,10 +39,11 @@ pub(super) struct Place {
 
 impl Confinement {
     /// The search that puts loads in force takes care of any further one.
-    pub fn of(search: &Search) -> Option<Self> {
+    pub fn of(search: &GangSearch) -> Option<Self> {
         Self::by_claim(search).or_else(|| Self::by_affinity(search))
     }
 
+    /// Keeps the confined kinds to this place.
     pub fn restriction(&self, place: &Place) -> Restriction {
         Restriction {
             kinds: self.kinds.clone(),
@@ -50,7 +53,7 @@ impl Confinement {
     }
 
     /// By the claim that the most pods share, of those that could still be allocated anywhere.
-    fn by_claim(search: &Search) -> Option<Self> {
+    fn by_claim(search: &GangSearch) -> Option<Self> {
         let users = users(search.pods);
         let is_unused = |need: &Need| {
             need.group_use == Some(GroupUse::Idle)
@@ -74,8 +77,8 @@ impl Confinement {
     }
 
     /// By an affinity that only the group's own pods meet, each of which has it too.
-    fn by_affinity(search: &Search) -> Option<Self> {
-        let first = &search.kinds.iter().find(|kind| kind.neighbours.is_first())?.needs.pod;
+    fn by_affinity(search: &GangSearch) -> Option<Self> {
+        let first = &search.kinds.iter().find(|kind| kind.cluster_wide.is_first_of_its_set())?.needs.pod;
         let terms = &first.scheduling().affinity;
         let kinds = kinds_that(search, |kind| attracts(first, &kind.needs.pod, search.snapshot.ledger()));
         if kinds.ones().any(|kind| search.kinds[kind].needs.pod.scheduling().affinity != *terms) {
@@ -97,12 +100,12 @@ impl Confinement {
     }
 }
 
-fn kinds_that(search: &Search, is_confined: impl Fn(&PodKind) -> bool) -> FixedBitSet {
+fn kinds_that(search: &GangSearch, is_confined: impl Fn(&PodKind) -> bool) -> FixedBitSet {
     (0..search.kinds.len()).filter(|kind| is_confined(&search.kinds[*kind])).collect()
 }
 
 /// Each distinct set of nodes that a device reaches which the request could take.
-fn reaches(search: &Search, request: &Request) -> Vec<Place> {
+fn reaches(search: &GangSearch, request: &Request) -> Vec<Place> {
     let ledger = search.snapshot.ledger();
     let selectors = &search.snapshot.scorer().selectors;
     let matching = |alternative: &Alternative| {

@@ -4,13 +4,16 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     kinds::KindId,
-    search::{Exhausted, NodeId, Search},
+    search::{GangSearch, NodeId},
 };
-use crate::model::{GroupTopology, Name, Node};
+use crate::{
+    allocator::Exhausted,
+    model::{GroupTopology, Name, Node},
+};
 
 /// What a choice of domains costs. From the highest bits down: how many domains it has of each level, widest
 /// first, then the room in its narrowest domains, then the room in the others. Less room is a tighter fit.
-pub(super) type Cost = u128;
+pub(super) type DomainCost = u128;
 
 /// Enough for [`MAX_GROUP`](crate::model::MAX_GROUP) domains.
 const COUNT_BITS: usize = 13;
@@ -19,7 +22,7 @@ const ROOM_BITS: usize = 31;
 const UNLABELLED: u32 = 1 << 16;
 
 /// The cost of one more domain of a preferred level.
-pub(super) fn level_cost(level: usize) -> Cost {
+pub(super) fn level_cost(level: usize) -> DomainCost {
     1 << (2 * ROOM_BITS + COUNT_BITS * (GroupTopology::MAX_PREFERRED - 1 - level))
 }
 
@@ -43,13 +46,14 @@ pub(super) fn path<'a>(node: &'a Node, labels: &[Name]) -> Vec<DomainName<'a>> {
     path
 }
 
-pub(super) struct Domain {
+/// One value of a topology label, with the narrower domains in it.
+pub(super) struct DomainTree {
     pub nodes: Vec<NodeId>,
     /// At most how many pods of the measured kind it takes.
     pub capacity: u32,
     /// Zero for a domain in which the group runs already.
-    pub cost: Cost,
-    pub children: Vec<Domain>,
+    pub cost: DomainCost,
+    pub children: Vec<DomainTree>,
 }
 
 /// Builds trees over the preferred levels, with room counted in pods of one kind.
@@ -69,7 +73,7 @@ impl<'a> Levels<'a> {
     }
 
     /// The root stands for all of `nodes`.
-    pub fn tree(&self, search: &Search, nodes: &[NodeId]) -> Result<Domain, Exhausted> {
+    pub fn tree(&self, search: &GangSearch, nodes: &[NodeId]) -> Result<DomainTree, Exhausted> {
         let usable = nodes.iter().filter(|node| search.fits(**node).next().is_some());
         let mut paths: Vec<_> = usable.map(|node| (path(search.node(*node), self.labels), *node)).collect();
         paths.sort();
@@ -78,10 +82,10 @@ impl<'a> Levels<'a> {
 
     fn domain(
         &self,
-        search: &Search,
+        search: &GangSearch,
         paths: &[(Vec<DomainName>, NodeId)],
         depth: usize,
-    ) -> Result<Domain, Exhausted> {
+    ) -> Result<DomainTree, Exhausted> {
         let nodes: Vec<_> = paths.iter().map(|(_, node)| *node).collect();
         let own = paths.first().map_or(&[][..], |(path, _)| &path[..depth]);
         let mut room = if own.last().is_some_and(|name| name.is_unlabelled) { UNLABELLED } else { 0 };
@@ -89,7 +93,7 @@ impl<'a> Levels<'a> {
             room += search.room(*node, self.kind)?;
         }
         let is_narrowest = depth == self.labels.len();
-        let cost = Cost::from(room) << if is_narrowest { ROOM_BITS } else { 0 };
+        let cost = DomainCost::from(room) << if is_narrowest { ROOM_BITS } else { 0 };
         let cost = cost + depth.checked_sub(1).map_or(0, level_cost);
         let children = match is_narrowest {
             true => Vec::new(),
@@ -99,21 +103,21 @@ impl<'a> Levels<'a> {
                 .collect::<Result<_, _>>()?,
         };
         let capacity = search.capacity(&nodes, self.kind)?;
-        Ok(Domain { nodes, capacity, cost: if self.occupied.contains(own) { 0 } else { cost }, children })
+        Ok(DomainTree { nodes, capacity, cost: if self.occupied.contains(own) { 0 } else { cost }, children })
     }
 }
 
-impl Domain {
+impl DomainTree {
     /// Of the domains that these nodes are in.
-    pub fn cost_of(&self, used: &BTreeSet<NodeId>) -> Cost {
+    pub fn cost_of(&self, used: &BTreeSet<NodeId>) -> DomainCost {
         match self.nodes.iter().any(|node| used.contains(node)) {
-            true => self.cost + self.children.iter().map(|child| child.cost_of(used)).sum::<Cost>(),
+            true => self.cost + self.children.iter().map(|child| child.cost_of(used)).sum::<DomainCost>(),
             false => 0,
         }
     }
 
     /// The cheapest narrowest domains that have room for `count` pods, by their nodes.
-    pub fn cheapest(&self, count: u32) -> Option<(Cost, Vec<NodeId>)> {
+    pub fn cheapest(&self, count: u32) -> Option<(DomainCost, Vec<NodeId>)> {
         let table = Table::of(self, count as usize);
         let cost = *table.costs.get(count as usize)?;
         let mut nodes = Vec::new();
@@ -126,13 +130,13 @@ impl Domain {
 /// A knapsack over a domain's children, by dynamic programming.
 struct Table {
     /// By number of pods, the least cost of room for them.
-    costs: Vec<Cost>,
+    costs: Vec<DomainCost>,
     /// For each child, its own table and, by number of pods in it and the earlier children, how many it gets.
     children: Vec<(Table, Vec<u16>)>,
 }
 
 impl Table {
-    fn of(domain: &Domain, wanted: usize) -> Self {
+    fn of(domain: &DomainTree, wanted: usize) -> Self {
         let most = wanted.min(domain.capacity as usize);
         let mut table = Self {
             costs: vec![0; if domain.children.is_empty() { most + 1 } else { 1 }],
@@ -146,10 +150,10 @@ impl Table {
     fn add(&mut self, child: Self, most: usize) {
         let before = self.costs.clone();
         let length = (before.len() + child.costs.len() - 1).min(most + 1);
-        self.costs.resize(length, Cost::MAX);
+        self.costs.resize(length, DomainCost::MAX);
         let mut shares = vec![0; length];
         // Of the numbers that cost the same, only the greatest is worth trying.
-        let is_step = |(share, cost): &(usize, &Cost)| child.costs.get(share + 1) != Some(cost);
+        let is_step = |(share, cost): &(usize, &DomainCost)| child.costs.get(share + 1) != Some(cost);
         for (share, cost) in child.costs.iter().enumerate().skip(1).filter(is_step) {
             for count in 1..length.min(before.len() + share) {
                 let total = before[count.saturating_sub(share)] + cost;
@@ -162,7 +166,7 @@ impl Table {
         self.children.push((child, shares));
     }
 
-    fn collect(&self, domain: &Domain, mut count: usize, nodes: &mut Vec<NodeId>) {
+    fn collect(&self, domain: &DomainTree, mut count: usize, nodes: &mut Vec<NodeId>) {
         if domain.children.is_empty() {
             nodes.extend(&domain.nodes);
         }

@@ -2,9 +2,10 @@
 
 use super::{
     kinds::KindId,
-    search::{Exhausted, NodeId, Search},
+    search::{GangSearch, NodeId},
     sums::{Dimension, Measure, Units},
 };
+use crate::allocator::Exhausted;
 
 /// One kind that may go on the node.
 pub(super) struct Item {
@@ -14,6 +15,7 @@ pub(super) struct Item {
     pub most: u32,
 }
 
+/// Goes through the ways to fill one node with pods of the group.
 pub(super) struct Filling {
     node: NodeId,
     items: Vec<Item>,
@@ -34,7 +36,7 @@ pub(super) struct Filling {
 
 impl Filling {
     pub fn new(
-        search: &Search,
+        search: &GangSearch,
         node: NodeId,
         items: Vec<Item>,
         limit: Vec<Units>,
@@ -67,6 +69,7 @@ impl Filling {
         }
     }
 
+    /// How many pods of each kind the present filling has.
     pub fn load(&self) -> Vec<(KindId, u32)> {
         self.items
             .iter()
@@ -77,7 +80,7 @@ impl Filling {
     }
 
     /// Moves on to the next load. Returns false once there is none.
-    pub fn advance(&mut self, search: &Search) -> Result<bool, Exhausted> {
+    pub fn advance(&mut self, search: &GangSearch) -> Result<bool, Exhausted> {
         let mut from =
             if std::mem::replace(&mut self.has_started, true) { self.retreat(search) } else { Some(0) };
         while let Some(first) = from {
@@ -89,7 +92,7 @@ impl Filling {
         Ok(false)
     }
 
-    fn set(&mut self, search: &Search, item: usize, count: u32) {
+    fn set(&mut self, search: &GangSearch, item: usize, count: u32) {
         let before = std::mem::replace(&mut self.counts[item], count);
         for (taken, dimension) in self.taken.iter_mut().zip(&search.sums.dimensions) {
             let demand = dimension.demand[self.items[item].kind];
@@ -108,7 +111,7 @@ impl Filling {
     }
 
     /// Takes away one pod of the last item that can spare one. Gives the item after it.
-    fn retreat(&mut self, search: &Search) -> Option<usize> {
+    fn retreat(&mut self, search: &GangSearch) -> Option<usize> {
         while let Some(last) = self.counts.iter().rposition(|count| *count > 0) {
             if self.counts[last] > self.items[last].least {
                 self.set(search, last, self.counts[last] - 1);
@@ -122,7 +125,7 @@ impl Filling {
     }
 
     /// How many more pods of an item the sums allow.
-    fn room(&self, search: &Search, item: usize) -> u32 {
+    fn room(&self, search: &GangSearch, item: usize) -> u32 {
         let Item { kind, most, .. } = self.items[item];
         let mut room = most - self.counts[item];
         for ((limit, taken), dimension) in self.limit.iter().zip(&self.taken).zip(&search.sums.dimensions) {
@@ -139,7 +142,7 @@ impl Filling {
     }
 
     /// Gives each item from `first` on as many pods as fit.
-    fn fill(&mut self, search: &Search, first: usize) -> Result<bool, Exhausted> {
+    fn fill(&mut self, search: &GangSearch, first: usize) -> Result<bool, Exhausted> {
         search.spend(1 + ((self.items.len() - first) * self.limit.len().div_ceil(8)) as u64)?;
         for item in first..self.items.len() {
             for count in (1..=self.room(search, item)).rev() {
@@ -163,14 +166,14 @@ impl Filling {
     }
 
     /// For a load to which more may be added.
-    fn may_take(&self, search: &Search) -> Result<bool, Exhausted> {
+    fn may_take(&self, search: &GangSearch) -> Result<bool, Exhausted> {
         match self.asks_late {
             true => Ok(!search.has_clash(self.node, &self.load())),
             false => search.takes(self.node, &self.load()),
         }
     }
 
-    fn has_room_left(&mut self, search: &Search) -> Result<bool, Exhausted> {
+    fn has_room_left(&mut self, search: &GangSearch) -> Result<bool, Exhausted> {
         search.spend(self.items.len() as u64)?;
         for item in 0..self.items.len() {
             if self.room(search, item) > 0 {

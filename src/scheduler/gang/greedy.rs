@@ -8,14 +8,13 @@ use std::{
 };
 
 use super::{
-    kinds::KindId,
-    search::{Exhausted, NodeId, Search},
+    kinds::{KindId, PodKind},
+    search::{GangSearch, NodeId},
 };
 use crate::{
+    allocator::Exhausted,
     claims::{Need, Needs},
-    scheduler::{
-        Candidate, Generation, affinity::Neighbours, evaluate::Evaluator, node_info::NodeInfo, trial::Trial,
-    },
+    scheduler::{Candidate, Evaluator, Filters, Generation, NodeInfo, Trial},
 };
 
 /// How often the kind that found no node is moved to the front for another pass.
@@ -30,13 +29,14 @@ pub(super) struct Pass<'a> {
 
 /// The nodes that are left for one kind, the best first.
 #[derive(Default)]
-struct Queue {
+struct NodeQueue {
     order: BinaryHeap<(i64, Reverse<NodeId>)>,
     /// Verdicts, each for one state of its node.
     judged: HashMap<NodeId, (Generation, Candidate)>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> GangSearch<'a> {
+    /// None if some pod finds no node in any of the orders that are tried. The group may still fit.
     pub fn greedy(&self, nodes: &[NodeId]) -> Result<Option<Trial<'a>>, Exhausted> {
         let mut order: Vec<_> = (0..self.kinds.len()).collect();
         for _ in 0..=REORDERINGS {
@@ -79,10 +79,10 @@ impl<'a> Search<'a> {
             .iter()
             .filter_map(|node| Some((self.fit(*node, kind)?.rank, Reverse(*node))))
             .partition(|(_, Reverse(node))| trial.has_pods_on(&self.node(*node).name));
-        let mut queue = Queue { order: unused.into(), ..Queue::default() };
+        let mut queue = NodeQueue { order: unused.into(), ..NodeQueue::default() };
         queue.order.extend(start.map(|node| (i64::MAX, Reverse(node))));
         let mut changed: Vec<_> = used.into_iter().map(|(_, Reverse(node))| node).collect();
-        let mut neighbours = self.neighbours_in(trial, kind);
+        let mut cluster_wide = self.cluster_wide_in(trial, kind);
         let mut estimator = self.estimator(kind);
         for &pod in &self.kinds[kind].members {
             let needs = self.needs_within(trial, pod, nodes, kind);
@@ -105,7 +105,7 @@ impl<'a> Search<'a> {
                 let Some((_, Reverse(node))) = queue.order.pop() else { return Ok(Some(pod)) };
                 let info = trial
                     .node(&self.node(node).name)
-                    .filter(|info| neighbours.allow(&info.node.labels).is_ok());
+                    .filter(|info| cluster_wide.check(&needs.pod, info).is_ok());
                 let Some(info) = info else { continue };
                 let candidate = match queue.judged.remove(&node) {
                     Some((generation, candidate)) if generation == info.generation => Some(candidate),
@@ -113,7 +113,7 @@ impl<'a> Search<'a> {
                 };
                 let Some(candidate) = candidate else { continue };
                 if self.place_one(trial, pod, &needs, candidate)? {
-                    neighbours.add(&needs.pod, &needs.pod, &info.node.labels, self.snapshot.ledger());
+                    cluster_wide.add_pod(&needs.pod, &needs.pod, &info.node, self.snapshot.ledger());
                     changed.push(node);
                 } else {
                     // A pool has run out, which exact verdicts show once for all its nodes.
@@ -140,18 +140,15 @@ impl<'a> Search<'a> {
         trial.node_with_untouched_pools(&self.node(node).name).filter(|_| !self.depends_on_order(node))
     }
 
-    fn neighbours_in(&self, trial: &Trial, kind: KindId) -> Neighbours {
-        let mut neighbours = self.kinds[kind].neighbours.clone();
+    /// The kind's cluster-wide filters, with the trial's pods taken in.
+    fn cluster_wide_in(&self, trial: &Trial, kind: KindId) -> Filters {
+        let PodKind { needs, cluster_wide, .. } = &self.kinds[kind];
+        let mut filters = cluster_wide.clone();
         for placed in trial.placed.iter().take_while(|_| self.has_terms) {
             let Some(info) = self.snapshot.nodes.get(&placed.candidate.node) else { continue };
-            neighbours.add(
-                &self.kinds[kind].needs.pod,
-                &self.pods[placed.pod].pod,
-                &info.node.labels,
-                self.snapshot.ledger(),
-            );
+            filters.add_pod(&needs.pod, &self.pods[placed.pod].pod, &info.node, self.snapshot.ledger());
         }
-        neighbours
+        filters
     }
 
     /// Where the others that share a claim will go is not known yet, so it must reach all that they could go to.

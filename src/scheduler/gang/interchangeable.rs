@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use super::search::{NodeId, Search};
+use super::search::{GangSearch, NodeId};
 use crate::{
     claims::backing_class,
     ledger::{NodeView, Pool},
@@ -35,7 +35,7 @@ impl Wanted {
     }
 }
 
-impl Search<'_> {
+impl GangSearch<'_> {
     /// True if each request that could draw on a pool that spans nodes must draw on that pool, whose devices are all alike.
     pub fn are_devices_interchangeable(&self, nodes: &[NodeId]) -> bool {
         let wanted = self.wanted();

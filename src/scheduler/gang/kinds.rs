@@ -8,12 +8,13 @@ use std::{
 use crate::{
     claims::{Need, Needs},
     ledger::Ledger,
-    model::{Amount, CPU, ClaimKey, MEMORY, Name, Scheduling, is_extended_resource},
-    scheduler::{Snapshot, affinity::Neighbours, cache::plain_spec, signature::digest},
+    model::{Amount, CPU, ClaimKey, MEMORY, Name, Pod, Scheduling, is_extended_resource},
+    scheduler::{Checks, Filters, NodeInfo, Refusal, Snapshot, digest, plain_spec},
 };
 
 pub(super) type KindId = usize;
 
+/// The pods of a group that can stand in for each other.
 pub(super) struct PodKind<'a> {
     /// Positions in the request.
     pub members: Vec<usize>,
@@ -21,11 +22,13 @@ pub(super) struct PodKind<'a> {
     pub needs: &'a Needs,
     /// Equal for kinds that ask for the same devices.
     pub claims: u64,
-    /// Among the pods that are on nodes already.
-    pub neighbours: Neighbours,
+    pub local: Filters,
+    /// They have taken in the pods that are on nodes already.
+    pub cluster_wide: Filters,
 }
 
 impl PodKind<'_> {
+    /// How many pods are of this kind.
     pub fn count(&self) -> u32 {
         self.members.len() as u32
     }
@@ -54,7 +57,7 @@ pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
 }
 
 /// The bulkiest kind comes first.
-pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot) -> Vec<PodKind<'a>> {
+pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot, checks: Checks) -> Vec<PodKind<'a>> {
     let users = users(pods);
     let selected = selected_labels(pods, snapshot);
     let mut positions = HashMap::new();
@@ -63,16 +66,57 @@ pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot) -> Vec<PodKind<'
         let claims = claims_digest(needs, &users, snapshot.ledger());
         let Scheduling { requirements, labels, affinity, anti_affinity, .. } = needs.pod.scheduling();
         let labels: Vec<_> = labels.iter().filter(|(key, _)| selected.contains(key)).collect();
-        let key = (claims, requirements, &needs.pod.key.namespace, labels, affinity, anti_affinity);
+        let local = Filters::local(&needs.pod, snapshot.ledger(), checks);
+        let key =
+            (claims, requirements, local.clone(), &needs.pod.key.namespace, labels, affinity, anti_affinity);
         let at = *positions.entry(key).or_insert(kinds.len());
         if at == kinds.len() {
-            kinds.push(PodKind { members: Vec::new(), needs, claims, neighbours: Neighbours::default() });
+            let cluster_wide = Filters::cluster_wide(&needs.pod, snapshot, checks);
+            kinds.push(PodKind { members: Vec::new(), needs, claims, local, cluster_wide });
         }
         kinds[at].members.push(position);
         kinds[at].needs = needs;
     }
     kinds.sort_by_cached_key(|kind| Reverse(kind.bulk()));
     kinds
+}
+
+/// The cluster-wide filters of a group, while its members are put on nodes one by one.
+pub(crate) struct GroupFilters<'a> {
+    /// For each kind, one of its pods with its filters.
+    by_kind: Vec<(&'a Pod, Filters)>,
+    kind_of: HashMap<usize, KindId>,
+    ledger: &'a Ledger,
+}
+
+impl<'a> GroupFilters<'a> {
+    /// Before any member is on a node.
+    pub fn new(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Checks) -> Self {
+        let kinds = if checks == Checks::All { kinds(pods, snapshot, checks) } else { Vec::new() };
+        Self::of_kinds(&kinds, snapshot.ledger())
+    }
+
+    pub(super) fn of_kinds(kinds: &[PodKind<'a>], ledger: &'a Ledger) -> Self {
+        let members =
+            kinds.iter().enumerate().flat_map(|(id, kind)| kind.members.iter().map(move |pod| (*pod, id)));
+        Self {
+            by_kind: kinds.iter().map(|kind| (&*kind.needs.pod, kind.cluster_wide.clone())).collect(),
+            kind_of: members.collect(),
+            ledger,
+        }
+    }
+
+    /// Puts the member at this position on the node, if it passes there. Unless the group `is_whole`, a member that it
+    /// must be near may still come.
+    pub fn admit(&mut self, member: usize, node: &NodeInfo, is_whole: bool) -> Result<(), Refusal> {
+        let Some(&(pod, ref filters)) = self.kind_of.get(&member).map(|kind| &self.by_kind[*kind]) else {
+            return Ok(());
+        };
+        let to_come = self.by_kind.iter().map(|(other, _)| *other).filter(|_| !is_whole);
+        filters.expecting(pod, to_come, self.ledger).check(pod, node)?;
+        self.by_kind.iter_mut().for_each(|(own, filters)| filters.add_pod(own, pod, &node.node, self.ledger));
+        Ok(())
+    }
 }
 
 /// A claim that is shared, or that has anything to it but its requests, counts by its name.

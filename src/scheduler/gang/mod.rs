@@ -18,18 +18,17 @@ mod domains;
 mod filling;
 mod greedy;
 mod interchangeable;
-mod kinds;
-mod load;
+pub(super) mod kinds;
+mod node_load;
 mod packing;
 mod placement;
 mod projection;
+pub(super) mod rules;
 mod search;
 mod shortage;
 mod sums;
 mod tainted;
 
-pub use areas::GroupRules;
-pub use placement::GroupPlacement;
 pub use shortage::Shortage;
 
 use std::{
@@ -40,10 +39,12 @@ use std::{
 use self::{
     areas::Areas,
     confinement::Confinement,
-    search::{Exhausted, SEARCH_STEPS, Search, Steps},
+    placement::GroupPlacement,
+    rules::GroupRules,
+    search::{GangSearch, SEARCH_STEPS, Steps},
 };
-use super::{Query, Snapshot, trial::Trial};
-use crate::{claims::Needs, model::NodeName};
+use super::{Evidence, NodeSet, Placed, Query, Snapshot, Trial, Unschedulable};
+use crate::{allocator::Exhausted, claims::Needs, model::NodeName};
 
 /// Some 2 s, beside what it takes to look at every node and to place every pod.
 const BUDGET: Steps = 100_000_000;
@@ -52,27 +53,20 @@ const QUICK_BUDGET: Steps = BUDGET / 50;
 const SMALL_GROUP: usize = 16;
 const OTHER_STARTS: usize = 8;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Unplaced {
-    /// No placement exists.
-    Impossible(Box<Shortage>),
-    Undecided,
-}
-
-impl From<Exhausted> for Unplaced {
+impl From<Exhausted> for Unschedulable {
     fn from(_: Exhausted) -> Self {
-        Self::Undecided
+        Self::undecided()
     }
 }
 
 impl Snapshot {
     /// The pods' names must differ.
-    pub fn place_group(
+    pub(super) fn place_group(
         &self,
         pods: &[Needs],
         rules: &GroupRules,
         query: Query,
-    ) -> Result<GroupPlacement, Unplaced> {
+    ) -> Result<Placed, Unschedulable> {
         // A caller's list may be long, and full of names that we do not know.
         let known = |names: &[NodeName]| {
             BTreeSet::from_iter(names)
@@ -81,9 +75,10 @@ impl Snapshot {
                 .cloned()
                 .collect()
         };
-        let names: Option<Vec<_>> = query.nodes.map(known);
+        let names: Option<Vec<_>> = query.nodes.names().map(known);
         let snapshot = self.without(pods);
-        let mut search = Search::new(&snapshot, pods, Query { nodes: names.as_deref(), ..query })?;
+        let mut search =
+            GangSearch::new(&snapshot, pods, Query { nodes: NodeSet::new(names.as_deref()), ..query })?;
         let budget = search.budget();
         search.steps.set(budget);
         let confinement = Confinement::of(&search);
@@ -92,24 +87,24 @@ impl Snapshot {
             && rules.topology.labels().next().is_none()
             && let Some(placement) = by_score(&search)?
         {
-            return Ok(placement);
+            return Ok(placement.into());
         }
         if let Some(trial) = areas.best(&mut search)? {
-            return Ok(search.placement(&trial, &rules.topology.preferred));
+            return Ok(search.placement(&trial, &rules.topology.preferred).into());
         }
         if search.is_inexact.get() {
-            return Err(Unplaced::Undecided);
+            return Err(Unschedulable::undecided());
         }
         search.steps.set(budget);
         let mut shortage = search.shortage(&areas)?;
         if query.tries_tainted_nodes {
             shortage.tainted_node = search.tainted_node_in_the_way(rules);
         }
-        Err(Unplaced::Impossible(shortage.into()))
+        Err(Unschedulable { refusal: shortage.summary(), evidence: Evidence::NoRoom(shortage.into()) })
     }
 }
 
-impl Search<'_> {
+impl GangSearch<'_> {
     fn budget(&self) -> Steps {
         let base = if self.query.quick { QUICK_BUDGET } else { BUDGET };
         base + 16 * self.steps_to_place() + 16 * SEARCH_STEPS * self.nodes.len() as Steps
@@ -117,7 +112,7 @@ impl Search<'_> {
 }
 
 /// For a group that may go anywhere, the scoring strategy chooses.
-fn by_score(search: &Search) -> Result<Option<GroupPlacement>, Exhausted> {
+fn by_score(search: &GangSearch) -> Result<Option<GroupPlacement>, Exhausted> {
     let nodes: Vec<_> = (0..search.nodes.len()).collect();
     let Some(trial) = search.greedy(&nodes)? else { return Ok(None) };
     let placement = |trial: &Trial| search.placement(trial, &[]);

@@ -7,15 +7,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     filling::{Filling, Item},
-    kinds::KindId,
-    load::Member,
+    kinds::{GroupFilters, KindId},
+    node_load::Member,
     projection::{Projection, gcd},
-    search::{Exhausted, NodeId, Search},
+    search::{GangSearch, NodeId},
     sums::Units,
 };
 use crate::{
+    allocator::Exhausted,
     claims::SpanningClaims,
-    scheduler::{Filter, RefusalReason, signature::digest, trial::Trial},
+    scheduler::{POD_AFFINITY_MISMATCH, Trial, digest},
 };
 
 const PROJECTION_STEPS: u64 = 200_000;
@@ -41,7 +42,7 @@ struct Frame<'a> {
 }
 
 struct Packing<'s, 'a> {
-    search: &'s Search<'a>,
+    search: &'s GangSearch<'a>,
     bins: &'s [Bin],
     /// One for each bin so far.
     frames: Vec<Frame<'a>>,
@@ -54,7 +55,7 @@ struct Packing<'s, 'a> {
     failures: HashMap<u64, usize>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> GangSearch<'a> {
     /// A placement on these nodes, if there is one.
     pub fn pack(&self, nodes: &[NodeId]) -> Result<Option<Trial<'a>>, Exhausted> {
         if self.deficit(nodes)?.is_some() {
@@ -125,44 +126,26 @@ impl<'a> Search<'a> {
         if !self.has_terms {
             return Ok(true);
         }
-        let kinds: HashMap<_, _> = self
-            .kinds
-            .iter()
-            .enumerate()
-            .flat_map(|(id, kind)| kind.members.iter().map(move |pod| (*pod, id)))
-            .collect();
-        let mut neighbours: Vec<_> = self.kinds.iter().map(|kind| kind.neighbours.clone()).collect();
+        let mut filters = GroupFilters::of_kinds(&self.kinds, self.snapshot.ledger());
         let mut waiting: Vec<_> = trial
             .placed
             .iter()
-            .filter_map(|placed| Some((placed.pod, self.node(self.node_id(&placed.candidate.node)?))))
+            .filter_map(|placed| Some((placed.pod, self.nodes[self.node_id(&placed.candidate.node)?].info)))
             .collect();
         while !waiting.is_empty() {
             self.spend(10 * (waiting.len() * self.kinds.len() + self.pods.len()) as u64)?;
             let count = waiting.len();
             for (pod, node) in std::mem::take(&mut waiting) {
-                let own = &neighbours[kinds[&pod]];
-                let verdict =
-                    if is_whole { own.allow(&node.labels) } else { own.hopeful().allow(&node.labels) };
-                match verdict {
-                    Ok(()) => neighbours.iter_mut().zip(&self.kinds).for_each(|(neighbours, kind)| {
-                        neighbours.add(
-                            &kind.needs.pod,
-                            &self.pods[pod].pod,
-                            &node.labels,
-                            self.snapshot.ledger(),
-                        );
-                    }),
-                    Err(refusal) if refusal.reason == RefusalReason::Filter(Filter::PodAffinityMismatch) => {
-                        waiting.push((pod, node))
-                    }
+                match filters.admit(pod, node, is_whole) {
+                    Ok(()) => {}
+                    Err(refusal) if refusal.reason == POD_AFFINITY_MISMATCH => waiting.push((pod, node)),
                     Err(_) => return Ok(false),
                 }
             }
             if waiting.len() == count {
                 // The first pod of a set may go anywhere, so another order might have worked.
-                let has_choice =
-                    self.kinds.len() > 1 && self.kinds.iter().any(|kind| kind.neighbours.is_first());
+                let has_choice = self.kinds.len() > 1
+                    && self.kinds.iter().any(|kind| kind.cluster_wide.is_first_of_its_set());
                 self.is_inexact.set(self.is_inexact.get() || has_choice);
                 return Ok(false);
             }
@@ -172,7 +155,7 @@ impl<'a> Search<'a> {
 }
 
 impl<'s, 'a> Packing<'s, 'a> {
-    fn new(search: &'s Search<'a>, bins: &'s [Bin]) -> Self {
+    fn new(search: &'s GangSearch<'a>, bins: &'s [Bin]) -> Self {
         let mut packing = Self {
             search,
             bins,
@@ -288,7 +271,7 @@ impl<'s, 'a> Packing<'s, 'a> {
 }
 
 /// The next pods of each kind, of those that remain.
-fn members(search: &Search, load: &[(KindId, u32)], remaining: &[u32]) -> Vec<Member> {
+fn members(search: &GangSearch, load: &[(KindId, u32)], remaining: &[u32]) -> Vec<Member> {
     let of_kind = |&(kind, count): &(KindId, u32)| {
         let members = &search.kinds[kind].members;
         members[members.len() - remaining[kind] as usize..]

@@ -2,23 +2,21 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{domains::path, search::Search};
+use super::{domains::path, search::GangSearch};
 use crate::{
     claims::Grant,
     ledger::NodeView,
     model::{ClassName, Name, Resources},
     scheduler::{
-        Candidate, Scorer,
-        class_usage::ClassUsage,
-        load::{self, ClassWithPod, NodeWithPod},
-        query::rounded,
-        trial::{PlacedPod, Trial},
+        Assignment, Candidate, ClassUsage, ClassWithPod, NodeWithPod, Placed, PlacedPod, Ranking, Scorer,
+        Trial, rounded, score::load,
     },
     selector::SelectorSet,
 };
 
+/// A placement that can still be compared with others.
 #[derive(Clone, Debug)]
-pub struct GroupPlacement {
+pub(super) struct GroupPlacement {
     /// A node for each pod, in the order given.
     pub nodes: Vec<Candidate>,
     /// Each pod's devices there.
@@ -36,7 +34,19 @@ impl GroupPlacement {
     }
 }
 
-impl Search<'_> {
+impl From<GroupPlacement> for Placed {
+    fn from(GroupPlacement { nodes, grants, score }: GroupPlacement) -> Self {
+        let assignment = |(fit, grants): (Candidate, _)| Assignment {
+            node: fit.node.clone(),
+            zone: fit.zone,
+            grants,
+            ranking: Ranking { fits: vec![fit], refused: Vec::new() },
+        };
+        Self { pods: nodes.into_iter().zip(grants).map(assignment).collect(), score: Some(score) }
+    }
+}
+
+impl GangSearch<'_> {
     /// `levels` are the labels by which pods with neighbouring indexes are kept together.
     pub(super) fn placement(&self, trial: &Trial, levels: &[Name]) -> GroupPlacement {
         let mut placed: Vec<_> = trial.placed.iter().map(|placed| PlacedPod::clone(placed)).collect();

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{
-    search::{Exhausted, Search},
-    sums::Units,
-};
+use super::{search::GangSearch, sums::Units};
+use crate::allocator::Exhausted;
 
 /// With more, one dimension is hardly easier than all of them.
 const MAX_SIZES: usize = 12;
@@ -41,7 +39,7 @@ impl Projection {
     }
 
     /// False proves that the pods do not fit.
-    pub fn may_fit(&mut self, search: &Search) -> Result<bool, Exhausted> {
+    pub fn may_fit(&mut self, search: &GangSearch) -> Result<bool, Exhausted> {
         let demand: Units = self.pods().map(|(size, count)| size * Units::from(count)).sum();
         let Some(slack) = self.limits.iter().sum::<Units>().checked_sub(demand) else { return Ok(false) };
         search.spend((self.sizes.len() * self.limits.len()) as u64)?;
@@ -76,7 +74,7 @@ impl Projection {
     }
 
     /// `slack` is how much the bins from this one on may leave empty.
-    fn open(&mut self, search: &Search, bin: usize, slack: Units) -> Result<bool, Exhausted> {
+    fn open(&mut self, search: &GangSearch, bin: usize, slack: Units) -> Result<bool, Exhausted> {
         if self.remaining.iter().all(|count| *count == 0) {
             return Ok(true);
         }
@@ -90,7 +88,7 @@ impl Projection {
 
     fn fill(
         &mut self,
-        search: &Search,
+        search: &GangSearch,
         bin: usize,
         item: usize,
         left: Units,

@@ -9,16 +9,12 @@ use super::{
     sums::{NodeSupply, Sums, requested_resources},
 };
 use crate::{
-    allocator::Budget,
+    allocator::{Budget, Exhausted},
     claims::{Needs, Verdict},
     model::{ClaimKey, Node, NodeName},
     scheduler::{
-        Checks, Filter, Query, RefusalReason, Snapshot,
-        affinity::{Neighbours, attracts, has_terms},
-        cache::{CachedVerdicts, plain_specs},
-        evaluate::Evaluator,
-        node_info::NodeInfo,
-        signature::digest,
+        CachedVerdicts, Checks, Evaluator, NodeInfo, Query, RESERVED_FOR_DEVICES, RefusalReason, Snapshot,
+        digest, has_terms, plain_specs,
     },
 };
 
@@ -34,23 +30,20 @@ pub(super) const SEARCH_STEPS: Steps = 2_000;
 const QUICK_STEPS: Steps = 2_000_000;
 const FULL_STEPS: Steps = 50_000_000;
 
-/// The budget ran out, or the caller has stopped the search.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Exhausted;
-
-/// A position in [`Search::nodes`].
+/// A position in [`GangSearch::nodes`].
 pub(super) type NodeId = usize;
 
+/// One node, with the kinds that fit it alone.
 pub(super) struct NodeEntry<'a> {
     pub info: &'a NodeInfo,
     /// In order of kind.
-    pub fits: Vec<Fit>,
+    pub fits: Vec<KindFit>,
     /// Empty if nothing fits.
     pub supply: NodeSupply,
 }
 
 /// One pod of a kind fits a node.
-pub(super) struct Fit {
+pub(super) struct KindFit {
     pub kind: KindId,
     pub rank: i64,
     pub spare: Option<u32>,
@@ -60,7 +53,8 @@ pub(super) struct Fit {
     pub most: Cell<Option<u32>>,
 }
 
-pub(super) struct Search<'a> {
+/// The search for one group's placement. Its steps are spread over the files of this folder.
+pub(super) struct GangSearch<'a> {
     /// Without any of the pods.
     pub snapshot: &'a Snapshot,
     pub pods: &'a [Needs],
@@ -71,17 +65,20 @@ pub(super) struct Search<'a> {
     pub sums: Sums<'a>,
     /// Some pod of the group has an affinity or anti-affinity.
     pub has_terms: bool,
+    /// Some filter may keep two of the pods from sharing a node.
+    pub may_clash: bool,
     /// For now, these kinds may use only these nodes.
     pub restriction: Option<Restriction>,
     /// Something was ruled out without proof, so a search that fails is undecided.
     pub is_inexact: Cell<bool>,
     pub steps: Cell<Steps>,
-    /// Whether pods get their devices together, by the sum of their [`Fit::devices`].
+    /// Whether pods get their devices together, by the sum of their [`KindFit::devices`].
     pub known_loads: std::cell::RefCell<HashMap<u64, bool>>,
     /// By kind.
     pub known_searches: Vec<std::cell::RefCell<CachedVerdicts>>,
 }
 
+/// Keeps some kinds of pod to some nodes.
 pub(super) struct Restriction {
     pub kinds: FixedBitSet,
     pub nodes: FixedBitSet,
@@ -89,26 +86,26 @@ pub(super) struct Restriction {
     pub claim: Option<ClaimKey>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> GangSearch<'a> {
+    /// Ranks every node for each kind. Fails if the group is too large to search.
     pub fn new(snapshot: &'a Snapshot, pods: &'a [Needs], query: Query<'a>) -> Result<Self, Exhausted> {
-        let kinds = kinds(pods, snapshot);
+        let kinds = kinds(pods, snapshot, query.checks);
         if requested_resources(&kinds).len() > MAX_RESOURCES {
             return Err(Exhausted);
         }
-        let infos: Vec<_> = match query.nodes {
-            Some(names) => names.iter().filter_map(|name| snapshot.nodes.get(name)).collect(),
-            None => snapshot.nodes.values().collect(),
-        };
         let mut search = Self {
             snapshot,
             pods,
             query,
-            nodes: infos
-                .into_iter()
+            nodes: snapshot
+                .nodes_in(query.nodes)
                 .map(|info| NodeEntry { info, fits: Vec::new(), supply: NodeSupply::default() })
                 .collect(),
             sums: Sums::new(pods, &kinds, snapshot),
             has_terms: query.checks == Checks::All && kinds.iter().any(|kind| has_terms(&kind.needs.pod)),
+            may_clash: kinds.iter().any(|kind| {
+                kind.local.may_clash(&kind.needs.pod) || kind.cluster_wide.may_clash(&kind.needs.pod)
+            }),
             restriction: None,
             is_inexact: Cell::new(false),
             steps: Cell::new(0),
@@ -133,18 +130,16 @@ impl<'a> Search<'a> {
     fn add_fits(&mut self, kind: KindId) -> usize {
         let Self { snapshot, query, .. } = *self;
         let needs = self.kinds[kind].needs;
-        if query.checks == Checks::All {
-            self.kinds[kind].neighbours = Neighbours::of(&needs.pod, snapshot);
-        }
-        let PodKind { neighbours, claims, .. } = &self.kinds[kind];
-        let awaits_member =
-            self.kinds.iter().any(|other| attracts(&needs.pod, &other.needs.pod, snapshot.ledger()));
-        let hopeful = awaits_member.then(|| neighbours.hopeful());
-        let ranking = snapshot.rank_among(needs, query, Some(hopeful.as_ref().unwrap_or(neighbours)));
+        let PodKind { cluster_wide, claims, .. } = &self.kinds[kind];
+        let members = self.kinds.iter().map(|other| &*other.needs.pod);
+        let ranking = snapshot.rank_among(
+            needs,
+            query,
+            &cluster_wide.expecting(&needs.pod, members, snapshot.ledger()),
+        );
         // Another kind could take the idle devices for which the node keeps its CPU.
         let may_pass = |reason| {
-            reason == RefusalReason::UNDECIDED
-                || (reason == RefusalReason::Filter(Filter::ReservedForDevices) && self.kinds.len() > 1)
+            reason == RefusalReason::UNDECIDED || (reason == RESERVED_FOR_DEVICES && self.kinds.len() > 1)
         };
         if ranking.refused.iter().any(|(_, refusal)| may_pass(refusal.reason)) {
             self.is_inexact.set(true);
@@ -156,7 +151,7 @@ impl<'a> Search<'a> {
             let node = &mut self.nodes[node];
             let view = node.info.view().filter(|_| needs.pod.may_need_devices());
             let devices = view.map_or(0, |view| digest((claims, evaluator.signature(node.info, view))));
-            node.fits.push(Fit {
+            node.fits.push(KindFit {
                 kind,
                 rank: candidate.rank(),
                 spare: candidate.spare,
@@ -179,16 +174,19 @@ impl<'a> Search<'a> {
         self.restriction.as_ref().is_none_or(|only| !only.kinds.contains(kind) || only.nodes.contains(node))
     }
 
-    pub fn fits(&self, node: NodeId) -> impl Iterator<Item = &Fit> {
+    /// The kinds that fit the node alone, and may use it now.
+    pub fn fits(&self, node: NodeId) -> impl Iterator<Item = &KindFit> {
         self.nodes[node].fits.iter().filter(move |fit| self.is_allowed(node, fit.kind))
     }
 
-    pub fn fit(&self, node: NodeId, kind: KindId) -> Option<&Fit> {
+    /// None unless the kind fits the node alone, and may use it now.
+    pub fn fit(&self, node: NodeId, kind: KindId) -> Option<&KindFit> {
         let fits = &self.nodes[node].fits;
         let at = fits.binary_search_by_key(&kind, |fit| fit.kind).ok()?;
         self.is_allowed(node, kind).then(|| &fits[at])
     }
 
+    /// Fails once the budget is used up, or the caller has stopped the search.
     pub fn spend(&self, steps: Steps) -> Result<(), Exhausted> {
         let left = self.steps.get().checked_sub(steps).filter(|_| !self.query.is_stopped());
         self.steps.set(left.unwrap_or(0));

@@ -9,19 +9,21 @@ use super::{
     areas::{Area, Areas},
     capacity::Deficit,
     kinds::KindId,
-    search::{Exhausted, NodeId, Search},
+    search::{GangSearch, NodeId},
     sums::{Measure, Units},
 };
 use crate::{
+    allocator::Exhausted,
     claims::OwnClaims,
     ledger::Use,
     model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, named},
-    scheduler::{Filter, Query, Ranking, Refusal, RefusalReason, class_usage::reachable},
+    scheduler::{INSUFFICIENT_RESOURCES, Ranking, Refusal, RefusalReason, reachable},
     selector::SelectorSet,
 };
 
 const NAMED_HOLDERS: usize = 3;
 
+/// Why a group fits nowhere.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shortage {
     /// A pod that finds no node in the best area, once others of the group are placed there.
@@ -39,6 +41,7 @@ pub struct Shortage {
 }
 
 impl Shortage {
+    /// One reason and one line for the whole group.
     pub fn summary(&self) -> Refusal {
         let closest = self.ranking.summary();
         let is_about_devices = matches!(closest.reason, RefusalReason::Devices(..));
@@ -56,13 +59,14 @@ impl Shortage {
         Refusal::new(closest.reason, sentences.join(" "))
     }
 
+    /// Leaves out whatever could name other claims or their pods.
     pub fn hide_holders(&mut self) {
         self.holders = None;
         self.ranking.hide_holders();
     }
 }
 
-impl<'a> Search<'a> {
+impl<'a> GangSearch<'a> {
     /// For a group that is known not to fit.
     pub(super) fn shortage(&mut self, areas: &Areas) -> Result<Shortage, Exhausted> {
         let area = self.roomiest(areas)?;
@@ -85,14 +89,14 @@ impl<'a> Search<'a> {
         let names: Vec<_> = tried.iter().map(|node| self.node(*node).name.clone()).collect();
         let snapshot = pass.trial.snapshot(names.iter());
         let needs = pass.trial.needs(&self.pods[pod]);
-        let query = Query { nodes: Some(&names), ..self.query };
+        let query = self.query.among(&names);
         let mut ranking = snapshot.rank_absent(&needs, query);
         ranking.fits.clear();
         let own = OwnClaims::with_groups(self.pods, self.snapshot.ledger());
         snapshot.diagnose_with(&needs, &own, query, &mut ranking);
         let beside_devices = match ranking.summary().reason {
             RefusalReason::Devices(_, Reason::DevicesInUse | Reason::NoMatchingDevices) => Some(""),
-            RefusalReason::Filter(Filter::InsufficientResources) => Some(" and enough CPU and memory"),
+            INSUFFICIENT_RESOURCES => Some(" and enough CPU and memory"),
             _ => None,
         };
         let (what, has) = self.comparison(deficit, beside_devices);

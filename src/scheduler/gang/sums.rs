@@ -16,7 +16,7 @@ use crate::{
         Alternative, Amount, ClaimKey, Device, Name, PoolId, Quantity, Request, Slice, canonical,
         is_extended_resource, named,
     },
-    scheduler::{Snapshot, class_usage::reachable, node_info::NodeInfo},
+    scheduler::{NodeInfo, Snapshot, reachable},
     selector::SelectorSet,
 };
 
@@ -28,6 +28,7 @@ const MAX_AMOUNT: Units = 1 << 90;
 /// Further ones would only make the sums tighter.
 const MAX_DEVICE_DIMENSIONS: usize = 16;
 
+/// What one dimension counts.
 pub(super) enum Measure<'a> {
     Pods,
     Resource(&'a Name),
@@ -41,6 +42,7 @@ pub(super) enum Measure<'a> {
     Counters,
 }
 
+/// One thing that is summed, with what the group needs of it.
 pub(super) struct Dimension<'a> {
     pub measure: Measure<'a>,
     /// Of one pod, by kind.
@@ -57,6 +59,7 @@ pub(super) struct NodeSupply {
     pub pools: Vec<usize>,
 }
 
+/// What the group needs and the nodes have, as sums that no placement can exceed.
 pub(super) struct Sums<'a> {
     snapshot: &'a Snapshot,
     pub dimensions: Vec<Dimension<'a>>,

@@ -3,20 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{
-    areas::{Areas, GroupRules},
+    areas::Areas,
     confinement::Confinement,
-    search::{NodeId, Search},
+    rules::GroupRules,
+    search::{GangSearch, NodeId},
 };
-use crate::{
-    model::Node,
-    scheduler::{
-        Checks, Query,
-        filter::suits,
-        tainted::{TolerantJudge, taints_and_cordon},
-    },
-};
+use crate::scheduler::{Query, TolerantJudge, taints_and_cordon};
 
-impl Search<'_> {
+impl GangSearch<'_> {
     /// A sentence that names such a node.
     ///
     /// The tainted nodes are added in a fixed order, and the one with which the group first fits is named. So the group
@@ -40,14 +34,15 @@ impl Search<'_> {
     /// The nodes that a kind would fit but for their taints or cordon: by name, with those that are down at the end.
     fn tainted_nodes_of_use(&self) -> Vec<NodeId> {
         let mut found = BTreeSet::new();
-        for kind in self.kinds.iter().filter(|_| self.query.checks != Checks::Ours) {
-            let requirements = kind.needs.pod.requirements();
-            let is_kept_off = |node: &Node| {
-                suits(requirements, node).is_err_and(|refusal| refusal.reason.is_taint_or_cordon())
+        for kind in &self.kinds {
+            let is_kept_off = |node| {
+                kind.local
+                    .check(&kind.needs.pod, node)
+                    .is_err_and(|refusal| refusal.reason.is_taint_or_cordon())
             };
             let mut judge = TolerantJudge::new(self.snapshot, kind.needs, self.query);
             for (id, entry) in self.nodes.iter().enumerate() {
-                if is_kept_off(&entry.info.node) && judge.fits(entry.info) {
+                if is_kept_off(entry.info) && judge.fits(entry.info) {
                     found.insert((entry.info.node.is_down(), id));
                 }
             }
@@ -62,8 +57,8 @@ impl Search<'_> {
         let of_use = (0..self.nodes.len()).filter(|id| !self.nodes[*id].fits.is_empty());
         let ids: BTreeSet<_> = of_use.chain(untainted.iter().copied()).collect();
         let names: Vec<_> = ids.into_iter().map(name).cloned().collect();
-        let query = Query { nodes: Some(&names), quick: true, ..self.query };
-        let Ok(mut search) = Search::new(&snapshot, self.pods, query) else { return false };
+        let query = Query { quick: true, ..self.query.among(&names) };
+        let Ok(mut search) = GangSearch::new(&snapshot, self.pods, query) else { return false };
         search.steps.set(search.budget());
         // Any placement will do, however close.
         let mut rules = rules.clone();

@@ -5,20 +5,19 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    cost::{Cost, Room},
+    cost::{Cost, RoomTaken},
     eligibility::{Disruptions, Eligibility, RunningGroup},
-    leaving::holders,
 };
 use crate::{
     claims::Needs,
     ledger::Ledger,
     model::{ClaimKey, GroupKey, Pod, PodKey},
-    scheduler::attracts,
+    scheduler::{attracts, holders},
 };
 
 /// A pod, or a group that goes whole.
 #[derive(Clone, Debug)]
-pub(super) struct Candidate {
+pub(super) struct Evictable {
     pub pods: Vec<Arc<Pod>>,
     pub cost: Cost,
     pub disruptions: Disruptions,
@@ -26,28 +25,28 @@ pub(super) struct Candidate {
     pub group: Option<usize>,
 }
 
-pub(super) fn pods_of<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Vec<Arc<Pod>> {
+pub(super) fn pods_of<'a>(candidates: impl IntoIterator<Item = &'a Evictable>) -> Vec<Arc<Pod>> {
     candidates.into_iter().flat_map(|candidate| &candidate.pods).cloned().collect()
 }
 
 /// A group whose members are candidates one by one.
-struct Group {
+struct RunningMembers {
     /// With more of them in a set, `whole` goes in their place.
     spare: usize,
     /// None if some member cannot go. Its level is that of the members that are chosen.
-    whole: Option<Candidate>,
+    whole: Option<Evictable>,
     /// It has no member to spare, and all have one priority. So it is a single candidate.
     is_indivisible: bool,
 }
 
 /// Gathers candidates, which are then known by their position.
-pub(super) struct Candidates<'a> {
-    pub list: Vec<Candidate>,
+pub(super) struct Evictables<'a> {
+    pub list: Vec<Evictable>,
     pub eligibility: &'a Eligibility<'a>,
     /// What any set but the empty one costs of that.
-    pub room: Room,
+    pub room: RoomTaken,
     positions: HashMap<&'a PodKey, Option<usize>>,
-    groups: Vec<Group>,
+    groups: Vec<RunningMembers>,
     /// None for a group whose members do not need each other.
     group_positions: BTreeMap<GroupKey, Option<usize>>,
     members_seen: usize,
@@ -57,7 +56,7 @@ pub(super) struct Candidates<'a> {
     floor: i64,
 }
 
-impl<'a> Candidates<'a> {
+impl<'a> Evictables<'a> {
     pub fn new(pods: &'a [Needs], ledger: &'a Ledger, eligibility: &'a Eligibility<'a>, floor: i64) -> Self {
         let mut attracted: Vec<_> = pods
             .iter()
@@ -68,7 +67,7 @@ impl<'a> Candidates<'a> {
         Self {
             list: Vec::new(),
             eligibility,
-            room: Room::NONE,
+            room: RoomTaken::NONE,
             positions: HashMap::default(),
             groups: Vec::new(),
             group_positions: BTreeMap::new(),
@@ -87,7 +86,7 @@ impl<'a> Candidates<'a> {
         }
         let key = pod.group_key().filter(|_| self.eligibility.evicts() && !pod.deleting);
         let group = key.as_ref().and_then(|key| self.add_group(key));
-        let alone = self.candidate(&[pod]).map(|candidate| Candidate { group, ..candidate });
+        let alone = self.candidate(&[pod]).map(|candidate| Evictable { group, ..candidate });
         let (candidate, members) = match group.map(|group| &self.groups[group]).zip(key) {
             Some((group, key)) if group.is_indivisible => {
                 let whole = group.whole.clone().zip(alone).map(|(whole, chosen)| whole.at_level_of(&chosen));
@@ -114,17 +113,17 @@ impl<'a> Candidates<'a> {
                 spare == 0 && members.iter().all(|pod| priority(pod) == priority(members[0]));
             let whole = self
                 .candidate(&members)
-                .map(|whole| Candidate { cost: Cost { level: Cost::NOTHING.level, ..whole.cost }, ..whole });
+                .map(|whole| Evictable { cost: Cost { level: Cost::NOTHING.level, ..whole.cost }, ..whole });
             self.members_seen += members.len();
-            self.groups.push(Group { spare, whole, is_indivisible });
+            self.groups.push(RunningMembers { spare, whole, is_indivisible });
         }
         self.group_positions.insert(key.clone(), position);
         position
     }
 
-    fn candidate(&self, members: &[&Arc<Pod>]) -> Option<Candidate> {
+    fn candidate(&self, members: &[&Arc<Pod>]) -> Option<Evictable> {
         let mut candidate =
-            Candidate { pods: Vec::new(), cost: Cost::NOTHING, disruptions: Disruptions::new(), group: None };
+            Evictable { pods: Vec::new(), cost: Cost::NOTHING, disruptions: Disruptions::new(), group: None };
         for pod in members.iter().copied() {
             if self.attracted.iter().any(|preemptor| attracts(preemptor, pod, self.ledger)) {
                 return None;
@@ -142,7 +141,7 @@ impl<'a> Candidates<'a> {
     /// Those that must all go for the claim to be released. None if it cannot be.
     pub fn add_holders(&mut self, claim: &ClaimKey) -> Option<Vec<usize>> {
         let claim = self.ledger.claim(claim).filter(|claim| claim.allocation.is_some())?;
-        let pods = holders(claim, self.ledger, self.eligibility.rules.knows_every_pod)?;
+        let pods = holders(claim, self.ledger, self.eligibility.knows_every_pod)?;
         let mut positions = pods.into_iter().map(|pod| self.add(pod)).collect::<Option<Vec<_>>>()?;
         positions.sort_unstable();
         positions.dedup();
@@ -151,7 +150,7 @@ impl<'a> Candidates<'a> {
 
     /// Who goes if the set is chosen: a whole group in place of more members than it can spare. Where that group cannot
     /// go they stay as they are, and the set has no [cost](Self::cost).
-    pub fn victims(&self, set: &[usize]) -> Vec<&Candidate> {
+    pub fn victims(&self, set: &[usize]) -> Vec<&Evictable> {
         let too_many = self.groups_below_their_size(set);
         let whole = |group: usize| self.groups[group].whole.as_ref().filter(|_| too_many.contains(&group));
         let chosen = set.iter().map(|position| &self.list[*position]);
@@ -192,7 +191,7 @@ impl<'a> Candidates<'a> {
     }
 }
 
-impl Candidate {
+impl Evictable {
     fn at_level_of(self, other: &Self) -> Self {
         Self { cost: Cost { level: other.cost.level, ..self.cost }, ..self }
     }

@@ -13,7 +13,7 @@ pub(super) struct Cost {
     /// Some pod may take more than minutes to stop.
     pub is_slow: bool,
     pub pods: usize,
-    pub room: Room,
+    pub room: RoomTaken,
     /// When the oldest pod was created.
     pub age: Reverse<Timestamp>,
 }
@@ -21,23 +21,30 @@ pub(super) struct Cost {
 /// What a large pod of the preemptor's priority could have had on the preemptor's nodes: the devices that are free, or
 /// held at a lower priority. The less, the more is left to such pods elsewhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Room {
+pub(super) struct RoomTaken {
     /// The nodes on which that is every device.
     pub whole_nodes: usize,
     pub devices: usize,
 }
 
-impl Room {
+impl RoomTaken {
     pub const NONE: Self = Self { whole_nodes: 0, devices: 0 };
 
+    /// The sum over the nodes of both.
     pub fn plus(self, other: Self) -> Self {
         Self { whole_nodes: self.whole_nodes + other.whole_nodes, devices: self.devices + other.devices }
     }
 }
 
 impl Cost {
-    pub const NOTHING: Self =
-        Self { level: i64::MIN, is_slow: false, pods: 0, room: Room::NONE, age: Reverse(Timestamp::MAX) };
+    /// The cost of the empty set.
+    pub const NOTHING: Self = Self {
+        level: i64::MIN,
+        is_slow: false,
+        pods: 0,
+        room: RoomTaken::NONE,
+        age: Reverse(Timestamp::MAX),
+    };
 
     /// Priorities up to `floor` count alike.
     pub fn of(pod: &Pod, floor: i64, eligibility: &Eligibility) -> Self {
@@ -46,11 +53,12 @@ impl Cost {
             level,
             is_slow: eligibility.is_slow(pod),
             pods: 1,
-            room: Room::NONE,
+            room: RoomTaken::NONE,
             age: Reverse(pod.created),
         }
     }
 
+    /// The cost of both sets together.
     pub fn plus(self, other: Self) -> Self {
         Self {
             level: self.level.max(other.level),

@@ -4,37 +4,37 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
-use super::{cost::Room, eligibility::Eligibility};
+use super::{cost::RoomTaken, eligibility::Eligibility, occupancy::OccupiedNode};
 use crate::{
     claims::Needs,
     ledger::{Ledger, NodeView, Standing, Use},
     model::{Amount, ClaimKey},
-    scheduler::{OccupiedNode, Snapshot, reachable},
+    scheduler::{Snapshot, reachable},
     selector::SelectorSet,
 };
 
 /// The requests that select devices in one way.
-struct Demand {
+struct SelectorDemand {
     selectors: SelectorSet,
     requests: u64,
     devices: u64,
 }
 
 /// What the pods ask for, leaving out the requests that have alternatives or no fixed count.
-pub(super) struct DeviceCount<'a> {
-    demands: Vec<Demand>,
+pub(super) struct DeviceDemand<'a> {
+    demands: Vec<SelectorDemand>,
     /// What these have is the pods' to take.
     own: BTreeSet<&'a ClaimKey>,
 }
 
 /// Each list has one number for each way of selecting devices.
-pub(super) struct Tally<'v> {
+pub(super) struct Shortfall<'v> {
     pub lacking: Vec<u64>,
     /// What releasing each claim would give.
     pub held: BTreeMap<&'v ClaimKey, Vec<u64>>,
 }
 
-impl Tally<'_> {
+impl Shortfall<'_> {
     /// Whether there would be enough if every claim were released.
     pub fn could_suffice(&self) -> bool {
         self.lacking
@@ -44,7 +44,7 @@ impl Tally<'_> {
     }
 }
 
-impl<'a> DeviceCount<'a> {
+impl<'a> DeviceDemand<'a> {
     pub fn new(pods: &'a [Needs], snapshot: &Snapshot) -> Self {
         let unallocated = pods.iter().flat_map(|needs| &needs.entries);
         let unallocated =
@@ -60,7 +60,7 @@ impl<'a> DeviceCount<'a> {
                 let demand = demands.entry((&only.class, &only.selectors)).or_insert_with(|| {
                     let class = snapshot.ledger().classes().get(&only.class);
                     let selectors = SelectorSet::new(class, &only.selectors, &snapshot.scorer().selectors);
-                    Demand { selectors, requests: 0, devices: 0 }
+                    SelectorDemand { selectors, requests: 0, devices: 0 }
                 });
                 demand.requests += 1;
                 demand.devices = demand.devices.saturating_add(count);
@@ -73,8 +73,8 @@ impl<'a> DeviceCount<'a> {
     }
 
     /// A device counts as free unless a claim has all of it, so shares and counters may make it worse.
-    pub fn tally<'v>(&self, views: impl IntoIterator<Item = &'v NodeView>) -> Tally<'v> {
-        let mut tally = Tally {
+    pub fn tally<'v>(&self, views: impl IntoIterator<Item = &'v NodeView>) -> Shortfall<'v> {
+        let mut tally = Shortfall {
             lacking: self.demands.iter().map(|demand| demand.devices).collect(),
             held: BTreeMap::new(),
         };
@@ -107,8 +107,8 @@ impl<'a> DeviceCount<'a> {
     }
 
     /// Of the node's own devices that the pods could use, those that are free or held at a lower priority.
-    pub fn room(&self, node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> Room {
-        let Some(view) = node.view().filter(|_| eligibility.evicts()) else { return Room::NONE };
+    pub fn room(&self, node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> RoomTaken {
+        let Some(view) = node.view().filter(|_| eligibility.evicts()) else { return RoomTaken::NONE };
         let staying = node.pods().filter(|pod| pod.may_need_devices() && !eligibility.outranks(pod));
         let kept: Vec<_> =
             staying.flat_map(|pod| ledger.claims_of(&pod.key)).map(|claim| &claim.key).collect();
@@ -116,10 +116,11 @@ impl<'a> DeviceCount<'a> {
             (used.standing != Standing::Stored || used.is_saving || kept.contains(&&used.holder))
                 && !self.own.contains(&used.holder)
         };
-        let mut room = Room { whole_nodes: 1, devices: 0 };
+        let mut room = RoomTaken { whole_nodes: 1, devices: 0 };
         for pool in view.pools.iter().filter(|pool| !pool.pool.spans_nodes()) {
             for (slice, index, device) in reachable(pool, &view.node) {
-                let is_useless = |demand: &Demand| demand.selectors.passes(slice, index) == Some(false);
+                let is_useless =
+                    |demand: &SelectorDemand| demand.selectors.passes(slice, index) == Some(false);
                 if !self.demands.is_empty() && self.demands.iter().all(is_useless) {
                     continue;
                 }

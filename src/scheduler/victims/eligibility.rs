@@ -6,15 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    leaving::{is_slow, is_stuck},
-    rules::{Method, Rules},
-};
+use super::rules::{Method, Rules};
 use crate::{
     claims::Needs,
     ledger::{Ledger, SeveralBudgets},
     model::{Cause, DisruptionBudgetKey, GroupKey, Pod, PodKey, Reason},
-    scheduler::{fewest_running, group_priority, whole_group_of},
+    scheduler::{Scenario, fewest_running, group_priority, is_slow, is_stuck, whole_group_of},
 };
 
 pub(super) const NEVER_PREEMPTS: &str = "Nobody is evicted for a pod whose preemptionPolicy is Never.";
@@ -24,7 +21,7 @@ pub(super) type Disruptions = BTreeMap<DisruptionBudgetKey, u32>;
 
 /// Why a pod is no victim. Each reads on from the pod's name.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub(super) enum Objection {
+pub(super) enum Ineligible {
     #[error("has neither a node nor devices")]
     HoldsNothing,
     #[error("is a DaemonSet's or a mirror pod, and holds no devices")]
@@ -66,21 +63,23 @@ fn is_going(pod: &Pod, leaving: &BTreeSet<PodKey>) -> bool {
 }
 
 /// A tenant can make DaemonSets and forge an owner, so belonging to a node protects no devices.
-fn has_something_to_free(pod: &Pod, ledger: &Ledger) -> Result<(), Objection> {
+fn has_something_to_free(pod: &Pod, ledger: &Ledger) -> Result<(), Ineligible> {
     let has_devices =
         || ledger.claims_of(&pod.key).any(|claim| claim.lists(pod) && claim.allocation.is_some());
     let is_on_a_node = pod.node.is_some() || ledger.placement_of(pod).is_some();
     match () {
         () if (is_on_a_node && !pod.is_node_bound) || has_devices() => Ok(()),
-        () if is_on_a_node => Err(Objection::NodeBound),
-        () => Err(Objection::HoldsNothing),
+        () if is_on_a_node => Err(Ineligible::NodeBound),
+        () => Err(Ineligible::HoldsNothing),
     }
 }
 
+/// Says which pods may be victims of one request, and keeps count of the budgets.
 #[derive(Clone)]
 pub(super) struct Eligibility<'a> {
     pub rules: Rules<'a>,
     pub heeds_budgets: bool,
+    pub knows_every_pod: bool,
     /// As it is now, with the pods that are leaving.
     ledger: &'a Ledger,
     /// The lowest among the preemptors and their groups.
@@ -93,7 +92,8 @@ pub(super) struct Eligibility<'a> {
 }
 
 impl<'a> Eligibility<'a> {
-    pub fn new(pods: &'a [Needs], ledger: &'a Ledger, rules: Rules<'a>) -> Self {
+    pub fn new(pods: &'a [Needs], scenario: &'a Scenario, rules: Rules<'a>) -> Self {
+        let ledger = scenario.ledger();
         let mut spent = Disruptions::new();
         let leaving = rules.leaving.iter().filter_map(|key| ledger.any_pod(key));
         for budget in leaving.filter_map(|pod| ledger.budget_charged_for(pod).ok()?) {
@@ -101,6 +101,7 @@ impl<'a> Eligibility<'a> {
         }
         Self {
             rules,
+            knows_every_pod: scenario.knows_every_pod,
             heeds_budgets: rules.method == Method::Evict && ledger.has_disruption_budgets(),
             ledger,
             priority: group_priority(pods.iter().map(|needs| &*needs.pod), ledger),
@@ -111,6 +112,7 @@ impl<'a> Eligibility<'a> {
         }
     }
 
+    /// False where pods are only waited for.
     pub fn evicts(&self) -> bool {
         self.rules.method == Method::Evict
     }
@@ -119,6 +121,7 @@ impl<'a> Eligibility<'a> {
         self.ledger.priority_of(pod)
     }
 
+    /// Whether the preemptors have a higher priority than this pod.
     pub fn outranks(&self, pod: &Pod) -> bool {
         self.priority_of(pod) < self.priority
     }
@@ -129,39 +132,41 @@ impl<'a> Eligibility<'a> {
     }
 
     /// Whether the pod may be chosen for what it holds. One that is terminating is only waited for, whatever its priority.
-    pub fn admits(&self, pod: &Pod) -> Result<(), Objection> {
+    pub fn admits(&self, pod: &Pod) -> Result<(), Ineligible> {
         match self.evicts() && !pod.deleting && !self.outranks(pod) {
-            true => Err(Objection::Priority),
+            true => Err(Ineligible::Priority),
             false => self.admits_with_its_group(pod),
         }
     }
 
     /// Whether the pod may go along with a member that is chosen. Its own priority shields no other member.
-    pub fn admits_with_its_group(&self, pod: &Pod) -> Result<(), Objection> {
+    pub fn admits_with_its_group(&self, pod: &Pod) -> Result<(), Ineligible> {
         let is_own = || {
             self.preemptors.contains(&pod.key)
                 || (!self.own_groups.is_empty()
                     && pod.group_key().is_some_and(|key| self.own_groups.contains(&key)))
         };
         match () {
-            () if is_stuck(pod, self.rules.now) => Err(Objection::Stuck),
-            () if self.rules.spared.contains(&pod.key) || is_own() => Err(Objection::Spared),
+            () if is_stuck(pod, self.rules.now) => Err(Ineligible::Stuck),
+            () if self.rules.spared.contains(&pod.key) || is_own() => Err(Ineligible::Spared),
             () => has_something_to_free(pod, self.ledger),
         }
     }
 
     /// Adds the pod's eviction to those that are counted.
-    pub fn count(&self, pod: &Pod, disruptions: &mut Disruptions) -> Result<(), Objection> {
+    pub fn count(&self, pod: &Pod, disruptions: &mut Disruptions) -> Result<(), Ineligible> {
         if !self.heeds_budgets {
             return Ok(());
         }
-        let charged = self.ledger.budget_charged_for(pod).map_err(|SeveralBudgets| Objection::SeveralBudgets);
+        let charged =
+            self.ledger.budget_charged_for(pod).map_err(|SeveralBudgets| Ineligible::SeveralBudgets);
         let Some(budget) = charged? else { return Ok(()) };
         let count = disruptions.entry(budget.key.clone()).or_default();
         *count += 1;
-        if *count > self.left(&budget.key) { Err(Objection::OverBudget) } else { Ok(()) }
+        if *count > self.left(&budget.key) { Err(Ineligible::OverBudget) } else { Ok(()) }
     }
 
+    /// How many more evictions the budget allows.
     pub fn left(&self, budget: &DisruptionBudgetKey) -> u32 {
         let mut allowed = self.allowed.borrow_mut();
         let allowed =
@@ -169,6 +174,7 @@ impl<'a> Eligibility<'a> {
         allowed.saturating_sub(self.spent.get(budget).copied().unwrap_or(0))
     }
 
+    /// Counts these evictions as made.
     pub fn spend(&mut self, disruptions: &Disruptions) {
         disruptions
             .iter()
@@ -176,12 +182,12 @@ impl<'a> Eligibility<'a> {
     }
 
     /// Whether these members, all that are victims of one group, take the whole group with them by right.
-    fn is_evicted_whole(&self, key: &GroupKey, victims: &[&Arc<Pod>]) -> Result<bool, Objection> {
+    fn is_evicted_whole(&self, key: &GroupKey, victims: &[&Arc<Pod>]) -> Result<bool, Ineligible> {
         let group = RunningGroup::of(key, self.ledger, self.rules.leaving);
         let Some(group) = group.filter(|group| victims.len() > group.spare) else { return Ok(false) };
         let listed: BTreeSet<_> = victims.iter().map(|pod| &pod.key).collect();
         if !group.members.iter().all(|member| listed.contains(&member.key)) {
-            return Err(Objection::PartOfGroup);
+            return Err(Ineligible::PartOfGroup);
         }
         Ok(victims.iter().filter(|pod| self.outranks(pod)).count() > group.spare)
     }
@@ -193,11 +199,12 @@ impl<'a> Eligibility<'a> {
 pub fn check_victims(
     pods: &[Needs],
     victims: &[Arc<Pod>],
-    ledger: &Ledger,
+    scenario: &Scenario,
     rules: &Rules,
 ) -> Result<(), Cause> {
-    let eligibility = Eligibility::new(pods, ledger, Rules { method: Method::Evict, ..*rules });
-    let refuse = |victim: &Pod, objection: Objection| {
+    let ledger = scenario.ledger();
+    let eligibility = Eligibility::new(pods, scenario, Rules { method: Method::Evict, ..*rules });
+    let refuse = |victim: &Pod, objection: Ineligible| {
         let message = match pods.iter().all(|needs| needs.pod.key.namespace == victim.key.namespace) {
             true => format!("The victim {} {objection}.", victim.key.name),
             false => format!("A victim in another namespace {objection}."),
@@ -207,7 +214,7 @@ pub fn check_victims(
     let mut by_group = BTreeMap::<_, Vec<_>>::new();
     for victim in BTreeMap::from_iter(victims.iter().map(|pod| (&pod.key, pod))).into_values() {
         if is_stuck(victim, rules.now) {
-            return Err(refuse(victim, Objection::Stuck));
+            return Err(refuse(victim, Ineligible::Stuck));
         } else if !is_going(victim, rules.leaving) {
             by_group.entry(victim.group_key()).or_default().push(victim);
         }

@@ -6,28 +6,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    candidates::{Candidates, pods_of},
-    cost::{Cost, Room},
-    device_count::DeviceCount,
-    one_pod::{self, Bounds, Choice, Terms},
-    rules::Nodes,
-    search::{Effect, Search, Set},
+    candidates::{Evictables, pods_of},
+    cost::{Cost, RoomTaken},
+    device_count::DeviceDemand,
+    occupancy::Occupancy,
+    one_pod,
+    one_pod::{Bounds, SearchTerms, VictimSet},
+    search::{Gain, Set, SetSearch},
     situation::Situation,
-    steps::Exhausted,
 };
 use crate::{
-    claims::Needs,
-    ledger::Binding,
+    allocator::Exhausted,
+    claims::{Grant, Needs},
     model::NodeName,
-    scheduler::{Assignment, Checks, GroupRules, Occupancy, Query, kind_of},
+    scheduler::{Assignment, Checks, ExpectedPod, GroupRules, NodeSet, Query, kind_of},
 };
 
 /// On up to so many nodes, what the members chose one by one is improved on.
 const FEW_NODES: usize = 16;
 
-pub(super) fn choose(situation: &Situation, terms: Terms, rules: &GroupRules) -> Option<Choice> {
-    let all = node_names(situation, terms.nodes);
-    let mut found = Vec::<Choice>::new();
+pub(super) fn choose(situation: &Situation, terms: SearchTerms, rules: &GroupRules) -> Option<VictimSet> {
+    let all: BTreeSet<_> =
+        situation.scenario.nodes_in(terms.query.nodes).map(|info| &info.node.name).collect();
+    let all: Vec<_> = all.into_iter().cloned().collect();
+    let mut found = Vec::<VictimSet>::new();
     for domain in domains(situation, &all, rules) {
         if terms.steps.check().is_err() || (terms.takes_any && !found.is_empty()) {
             break;
@@ -35,12 +37,12 @@ pub(super) fn choose(situation: &Situation, terms: Terms, rules: &GroupRules) ->
         let bound = found.last().map(|best| best.cost);
         found.extend(member_by_member(
             situation,
-            Terms { nodes: terms.nodes.among(&domain), ..terms },
+            SearchTerms { query: terms.query.among(&domain), ..terms },
             bound,
         ));
     }
-    let fits = |choice: &Choice| {
-        situation.fits_without(&pods_of(&choice.victims), terms.nodes.among(&choice.nodes), terms.steps)
+    let fits = |choice: &VictimSet| {
+        situation.fits_without(&pods_of(&choice.victims), terms.query.among(&choice.nodes), terms.steps)
     };
     let best = found.into_iter().rev().find(fits);
     if terms.takes_any && best.is_some() {
@@ -60,21 +62,14 @@ pub(super) fn choose(situation: &Situation, terms: Terms, rules: &GroupRules) ->
 }
 
 /// The search of all sets knows no nodes, and so leaves out the room that the pods take from others.
-fn cost_with_room(situation: &Situation, terms: Terms, choice: &Choice) -> Cost {
-    let placed = situation.without(&pods_of(&choice.victims)).place(terms.nodes.among(&choice.nodes));
+fn cost_with_room(situation: &Situation, terms: SearchTerms, choice: &VictimSet) -> Cost {
+    let placed = situation.without(&pods_of(&choice.victims)).place(terms.query.among(&choice.nodes));
     let names: BTreeSet<_> = placed.iter().flat_map(|placed| &placed.pods).map(|pod| &pod.node).collect();
-    let count = DeviceCount::new(&situation.pods, &situation.snapshot);
-    let mut occupancy = Occupancy::new(&situation.snapshot, &situation.pods[0], Some(Checks::Ours));
+    let count = DeviceDemand::new(&situation.pods, &situation.scenario);
+    let mut occupancy = Occupancy::new(&situation.scenario, &situation.pods[0], Checks::DevicesOnly);
     let nodes = names.into_iter().filter_map(|name| occupancy.node(name));
     let rooms = nodes.map(|node| count.room(&node, situation.ledger(), terms.eligibility));
-    Cost { room: rooms.fold(Room::NONE, Room::plus), ..choice.cost }
-}
-
-fn node_names(situation: &Situation, nodes: Nodes) -> Vec<NodeName> {
-    match nodes.names() {
-        Some(names) => BTreeSet::from_iter(names).into_iter().cloned().collect(),
-        None => situation.ledger().nodes().map(|node| node.name.clone()).collect(),
-    }
+    Cost { room: rooms.fold(RoomTaken::NONE, RoomTaken::plus), ..choice.cost }
 }
 
 /// The sets of nodes within one of which the group must be.
@@ -82,9 +77,7 @@ fn domains(situation: &Situation, names: &[NodeName], rules: &GroupRules) -> Vec
     let Some(label) = &rules.topology.required else { return vec![names.to_vec()] };
     let mut domains = BTreeMap::<_, Vec<_>>::new();
     for node in names.iter().filter_map(|name| situation.ledger().node(name)) {
-        let has_running =
-            |value: &_| rules.running.iter().all(|other| other.labels.get(label) == Some(*value));
-        if let Some(value) = node.labels.get(label).filter(has_running) {
+        if let Some(value) = node.labels.get(label).filter(|_| rules.admits(node)) {
             domains.entry(value).or_default().push(node.name.clone());
         }
     }
@@ -92,10 +85,10 @@ fn domains(situation: &Situation, names: &[NodeName], rules: &GroupRules) -> Vec
 }
 
 /// None if a member finds no place, or the cost reaches `bound`.
-fn member_by_member(situation: &Situation, terms: Terms, bound: Option<Cost>) -> Option<Choice> {
+fn member_by_member(situation: &Situation, terms: SearchTerms, bound: Option<Cost>) -> Option<VictimSet> {
     let mut eligibility = terms.eligibility.clone();
-    let mut now = Situation { snapshot: situation.snapshot.clone(), pods: Vec::new(), ..*situation };
-    let mut choice = Choice { victims: Vec::new(), cost: Cost::NOTHING, nodes: Vec::new() };
+    let mut now = Situation { scenario: situation.scenario.clone(), pods: Vec::new() };
+    let mut choice = VictimSet { victims: Vec::new(), cost: Cost::NOTHING, nodes: Vec::new() };
     let mut bounds = BTreeMap::<_, Bounds>::new();
     let mut granted = BTreeMap::new();
     for (position, needs) in situation.pods.iter().enumerate() {
@@ -104,19 +97,20 @@ fn member_by_member(situation: &Situation, terms: Terms, bound: Option<Cost>) ->
         member.assume(&Vec::from_iter(needs.distinct().filter_map(|need| granted.get(&need.key)).cloned()));
         let kind = kind_of(&member, now.ledger());
         now.pods = vec![member];
-        let nodes = match terms.nodes {
-            Nodes::Best(query) => Nodes::Best(Query { topology: None, ..query }),
-            Nodes::Given(names) => Nodes::Given(names.get(position..=position)?),
+        let nodes = match terms.query.nodes {
+            NodeSet::OnePerPod(names) => NodeSet::OnePerPod(names.get(position..=position)?),
+            others => others,
         };
+        let query = Query { nodes, topology: None, ..terms.query };
         terms.steps.spend(300 + nodes.names().map_or(0, <[_]>::len) / 4);
-        let Assignment { node, grants, .. } = match place_member(&now, nodes) {
+        let Assignment { node, grants, .. } = match place_member(&now, query) {
             Some(assignment) => assignment,
             None => {
                 let floor = choice.cost.level;
                 let bounds = bounds.entry((kind.ok_or(position), floor)).or_default();
                 let step = one_pod::choose(
                     &now,
-                    Terms { nodes, eligibility: &eligibility, ..terms },
+                    SearchTerms { query, eligibility: &eligibility, ..terms },
                     floor,
                     bounds,
                 )?;
@@ -131,36 +125,36 @@ fn member_by_member(situation: &Situation, terms: Terms, bound: Option<Cost>) ->
                 step.victims.iter().for_each(|victim| eligibility.spend(&victim.disruptions));
                 now = now.without(&pods_of(&step.victims));
                 choice.victims.extend(step.victims);
-                place_member(&now, nodes.among(&step.nodes))?
+                place_member(&now, query.among(&step.nodes))?
             }
         };
-        let mut ledger = now.ledger().clone();
-        let fresh = grants.iter().filter(|grant| grant.fresh);
-        ledger.earmark(
-            &needs.pod.key,
-            fresh.map(|grant| (grant.claim.clone(), grant.allocation.clone())).collect(),
-        );
-        ledger.assume_bound(Binding { pod: needs.pod.clone(), node: node.clone() });
-        ledger.take_effects();
-        now.snapshot.update(ledger);
+        let earmarks = Grant::earmarks(&grants);
+        now.scenario =
+            now.scenario.assuming(ExpectedPod { pod: needs.pod.clone(), node: node.clone(), earmarks });
         granted.extend(grants.into_iter().map(|grant| (grant.claim.clone(), grant)));
         choice.nodes.push(node);
     }
     Some(choice)
 }
 
-fn place_member(situation: &Situation, nodes: Nodes) -> Option<Assignment> {
-    let Nodes::Best(query) = nodes else { return situation.place(nodes).ok()?.pods.pop() };
+fn place_member(situation: &Situation, query: Query) -> Option<Assignment> {
+    if matches!(query.nodes, NodeSet::OnePerPod(_)) {
+        return situation.place(query).ok()?.pods.pop();
+    }
     // A placement that fails would also work out why.
-    let best = situation.snapshot.rank(situation.pods.first()?, query).fits.into_iter().next()?;
-    situation.place(nodes.among(&[best.node])).ok()?.pods.pop()
+    let best = situation.scenario.rank(situation.pods.first()?, query).fits.into_iter().next()?;
+    situation.place(query.among(&[best.node])).ok()?.pods.pop()
 }
 
 /// Spares each victim without whom the pods still fit, there or on any node that has room for one of them as it is.
-pub(super) fn without_needless(situation: &Situation, terms: Terms, choice: Choice) -> Option<Choice> {
+pub(super) fn without_needless(
+    situation: &Situation,
+    terms: SearchTerms,
+    choice: VictimSet,
+) -> Option<VictimSet> {
     let gone = pods_of(&choice.victims);
     let mut names = BTreeSet::from_iter(choice.nodes);
-    if let Nodes::Best(query) = terms.nodes {
+    if !matches!(terms.query.nodes, NodeSet::OnePerPod(_)) {
         let after = situation.without(&gone);
         let mut kinds = BTreeSet::new();
         for needs in after
@@ -168,10 +162,10 @@ pub(super) fn without_needless(situation: &Situation, terms: Terms, choice: Choi
             .iter()
             .filter(|needs| kind_of(needs, after.ledger()).is_none_or(|kind| kinds.insert(kind)))
         {
-            names.extend(after.snapshot.rank(needs, query).fits.into_iter().map(|fit| fit.node));
+            names.extend(after.scenario.rank(needs, terms.query).fits.into_iter().map(|fit| fit.node));
         }
     }
-    let mut candidates = Candidates::new(&situation.pods, situation.ledger(), terms.eligibility, i64::MIN);
+    let mut candidates = Evictables::new(&situation.pods, situation.ledger(), terms.eligibility, i64::MIN);
     gone.iter().for_each(|pod| _ = candidates.add(pod));
     let all = (0..candidates.list.len()).collect();
     search(situation, terms, Vec::from_iter(names), candidates, |search| {
@@ -181,13 +175,13 @@ pub(super) fn without_needless(situation: &Situation, terms: Terms, choice: Choi
 
 fn among_all(
     situation: &Situation,
-    terms: Terms,
+    terms: SearchTerms,
     names: Vec<NodeName>,
     mut bound: Option<Cost>,
-) -> Option<Choice> {
+) -> Option<VictimSet> {
     terms.steps.check().ok()?;
     let ledger = situation.ledger();
-    let mut candidates = Candidates::new(&situation.pods, ledger, terms.eligibility, i64::MIN);
+    let mut candidates = Evictables::new(&situation.pods, ledger, terms.eligibility, i64::MIN);
     let mut pools = BTreeMap::new();
     for node in names.iter().filter_map(|name| ledger.node(name)) {
         ledger.pods_on(&node.name).filter(|pod| !pod.is_done()).for_each(|pod| _ = candidates.add(pod));
@@ -210,16 +204,16 @@ fn among_all(
 /// Runs a search whose test is the placement of all the pods on these nodes.
 fn search(
     situation: &Situation,
-    terms: Terms,
+    terms: SearchTerms,
     names: Vec<NodeName>,
-    mut candidates: Candidates,
-    run: impl FnOnce(&mut Search) -> Result<Option<Set>, Exhausted>,
-) -> Option<Choice> {
+    mut candidates: Evictables,
+    run: impl FnOnce(&mut SetSearch) -> Result<Option<Set>, Exhausted>,
+) -> Option<VictimSet> {
     let ledger = situation.ledger();
     let views: Vec<_> =
         names.iter().filter_map(|name| ledger.node(name)).map(|node| ledger.view(node)).collect();
-    let tally = DeviceCount::new(&situation.pods, &situation.snapshot).tally(&views);
-    let effect = |position| Effect { gains: vec![0; tally.lacking.len()], kind: Some(position as u64) };
+    let tally = DeviceDemand::new(&situation.pods, &situation.scenario).tally(&views);
+    let effect = |position| Gain { gains: vec![0; tally.lacking.len()], kind: Some(position as u64) };
     let mut effects: Vec<_> = (0..candidates.list.len()).map(effect).collect();
     for (claim, held) in &tally.held {
         for position in candidates.add_holders(claim).unwrap_or_default() {
@@ -228,9 +222,9 @@ fn search(
     }
     let steps = terms.steps;
     let test = &mut |set: &[usize]| {
-        situation.fits_without(&pods_of(candidates.victims(set)), terms.nodes.among(&names), steps)
+        situation.fits_without(&pods_of(candidates.victims(set)), terms.query.among(&names), steps)
     };
-    let mut search = Search {
+    let mut search = SetSearch {
         candidates: &candidates,
         effects: &effects,
         lacking: &tally.lacking,
@@ -240,5 +234,5 @@ fn search(
     };
     let set = run(&mut search).ok()??;
     let victims = candidates.victims(&set).into_iter().cloned().collect();
-    Some(Choice { victims, cost: candidates.cost(&set)?, nodes: names })
+    Some(VictimSet { victims, cost: candidates.cost(&set)?, nodes: names })
 }

@@ -1,8 +1,8 @@
 //! Whose eviction would let some pods fit. Asking changes nothing.
 //!
 //! ```text
-//! leaving ──> group ──> one_pod ──> on_node ──> search      over candidates, as eligibility admits them
-//!               └─────────────────────┴───────> situation   the real placement, which every answer has passed
+//! group ──> one_pod ──> on_node ──> search      over candidates, as eligibility admits them
+//!   └─────────────────────┴───────> situation   `schedule`, which every answer has passed
 //! ```
 //!
 //! `docs/search.md` describes the method.
@@ -12,7 +12,7 @@ mod cost;
 mod device_count;
 mod eligibility;
 mod group;
-mod leaving;
+mod occupancy;
 mod on_node;
 mod one_pod;
 mod rules;
@@ -25,20 +25,20 @@ use std::sync::Arc;
 use self::{
     candidates::pods_of,
     eligibility::{Eligibility, NEVER_PREEMPTS},
-    one_pod::{Bounds, Choice, Terms},
+    one_pod::{Bounds, SearchTerms, VictimSet},
     situation::Situation,
-    steps::Steps,
+    steps::StepBudget,
 };
+use super::{GroupRules, NodeSet, Placed, Query, Scenario, group_rules};
 use crate::{
-    claims::{Needs, Verdict},
+    claims::Needs,
     model::{Cause, Pod, Reason},
-    scheduler::{GroupRules, Obstacle, Placed, Snapshot, group_rules},
 };
 
 pub use eligibility::{RunningGroup, check_victims};
-pub use leaving::{SOON, after_evicting, after_leaving, is_slow, is_stuck};
-pub use rules::{Method, Nodes, Rules};
+pub use rules::{Method, Rules};
 
+/// Who must go, and where the pods then fit.
 #[derive(Debug)]
 pub struct Preemption {
     /// Among them may be pods that are terminating already, and are slow to stop.
@@ -52,63 +52,60 @@ pub struct Preemption {
 /// `SearchBudgetExceeded`.
 pub fn choose_victims(
     pods: &[Needs],
-    snapshot: &Snapshot,
-    nodes: Nodes,
+    scenario: &Scenario,
+    query: Query,
     rules: &Rules,
 ) -> Result<Preemption, Cause> {
-    let ledger = snapshot.ledger();
-    let mut situation =
-        Situation { snapshot: snapshot.clone(), pods: pods.to_vec(), knows_every_pod: rules.knows_every_pod };
-    let mut result = situation.place(nodes);
+    let ledger = scenario.ledger();
+    let mut situation = Situation { scenario: scenario.clone(), pods: pods.to_vec() };
+    let mut result = situation.place(query);
     if result.is_err() {
-        let after = after_leaving(ledger, &[], rules);
-        if after.cursor() != ledger.cursor() {
-            situation = situation.with_ledger(after);
-            result = situation.place(nodes);
+        let after = rules.after_leaving(scenario, &[]);
+        if after.ledger().cursor() != ledger.cursor() {
+            situation = situation.moved_to(after);
+            result = situation.place(query);
         }
     }
-    let mut obstacle = match result {
+    let mut why = match result {
         Ok(placed) => return Ok(Preemption { victims: Vec::new(), placed }),
-        Err(obstacle) => obstacle,
+        Err(why) => why,
     };
-    let refusal = obstacle.hide_holders();
-    if refusal.reason.verdict() != Verdict::Unallocatable || matches!(obstacle, Obstacle::Group { .. }) {
-        return Err(refusal.cause());
+    if !why.is_lack_of_room() {
+        why.hide_holders();
+        return Err(why.cause());
     }
-    let because = |message: &str| Cause::new(refusal.cause().reason, message);
+    let because = |message: &str| Cause::new(why.refusal.reason.in_condition(), message);
     match rules.method {
         Method::Await => return Err(because("What is free or being freed is not enough.")),
         Method::Evict if pods.iter().any(|needs| ledger.never_preempts(&needs.pod)) => {
             return Err(because(NEVER_PREEMPTS));
         }
-        Method::Evict | Method::Outlast => {}
+        Method::Evict | Method::WaitForExit => {}
     }
 
-    let group = match nodes {
-        Nodes::Best(query) => {
-            group_rules(pods, situation.ledger(), query.topology).map_err(|(_, cause)| cause)?
-        }
-        Nodes::Given(_) => GroupRules::default(),
+    let group = match query.nodes {
+        NodeSet::OnePerPod(_) => GroupRules::default(),
+        _ => group_rules(pods, situation.ledger(), query.topology)?,
     };
     let search = |eligibility: &Eligibility, takes_any: bool| {
-        let steps = Steps::new(nodes, pods.len());
-        match choose(&situation, Terms { nodes, eligibility, steps: &steps, takes_any }, &group) {
+        let steps = StepBudget::new(query, pods.len());
+        match choose(&situation, SearchTerms { query, eligibility, steps: &steps, takes_any }, &group) {
             None if steps.is_inexact.get() => Err(undecided()),
             choice => Ok(choice),
         }
     };
-    let mut eligibility = Eligibility::new(pods, ledger, *rules);
+    let mut eligibility = Eligibility::new(pods, scenario, *rules);
     if let Some(choice) = search(&eligibility, false)? {
         let victims = pods_of(&choice.victims);
         let placed =
-            situation.without(&victims).place(nodes.among(&choice.nodes)).map_err(|_| undecided())?;
+            situation.without(&victims).place(query.among(&choice.nodes)).map_err(|_| undecided())?;
         return Ok(Preemption { victims, placed });
     }
 
     if std::mem::take(&mut eligibility.heeds_budgets) && matches!(search(&eligibility, true), Ok(Some(_))) {
         return Err(because("The evictions that would help are more than a PodDisruptionBudget allows."));
     }
-    let anybody = Eligibility::new(pods, ledger, Rules { method: Method::Outlast, ..*rules });
+    let anybody = Eligibility::new(pods, scenario, Rules { method: Method::WaitForExit, ..*rules });
     Err(match rules.method == Method::Evict && !matches!(search(&anybody, true), Ok(None)) {
         true => because("Evicting the pods of lower priority that may be evicted would not free enough."),
         false => {
@@ -117,7 +114,7 @@ pub fn choose_victims(
     })
 }
 
-fn choose(situation: &Situation, terms: Terms, rules: &GroupRules) -> Option<Choice> {
+fn choose(situation: &Situation, terms: SearchTerms, rules: &GroupRules) -> Option<VictimSet> {
     if situation.pods.len() > 1 || rules.topology.labels().next().is_some() {
         return group::choose(situation, terms, rules);
     }

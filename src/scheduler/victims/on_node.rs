@@ -8,29 +8,28 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    candidates::{Candidate, Candidates, pods_of},
+    candidates::{Evictable, Evictables, pods_of},
     cost::Cost,
-    device_count::{DeviceCount, most_devices},
+    device_count::{DeviceDemand, most_devices},
     eligibility::Eligibility,
-    leaving::released,
-    rules::Nodes,
-    search::{Effect, Search, Set},
+    occupancy::{Occupancy, OccupiedNode},
+    search::{Gain, Set, SetSearch},
     situation::Situation,
-    steps::Steps,
+    steps::StepBudget,
 };
 use crate::{
     allocator::{Budget, Options, Placement},
     claims::{Needs, Supply, Verdict, fit},
     ledger::{NodeView, Standing},
     model::{ClaimKey, Name, NodeName},
-    scheduler::{Occupancy, OccupiedNode, digest},
+    scheduler::{Query, digest, released},
 };
 
 /// The most choices of cards that are searched one by one.
 const MAX_CHOICES: usize = 128;
 
 /// A claim that evictions can release.
-struct Holding<'a> {
+struct HeldClaim<'a> {
     claim: &'a ClaimKey,
     holders: Set,
     /// Each of its uses, with its card and its digest.
@@ -43,27 +42,28 @@ type Card<'a> = (usize, Option<&'a Name>);
 /// The card of a claim that the pod shares with others.
 const OWN: Card = (usize::MAX, None);
 
+/// Searches node after node for one pod, and remembers what nodes that look alike have in common.
 pub(super) struct NodeSearch<'a> {
     /// Has one pod.
     pub situation: &'a Situation,
     pub needs: &'a Needs,
-    pub nodes: Nodes<'a>,
+    pub query: Query<'a>,
     pub eligibility: &'a Eligibility<'a>,
-    pub steps: &'a Steps<'a>,
+    pub steps: &'a StepBudget<'a>,
     pub occupancy: Occupancy<'a>,
-    pub count: DeviceCount<'a>,
+    pub count: DeviceDemand<'a>,
     /// Whether the devices fit, by a node's signature and the sum of the digests of the uses that end.
     pub searches: HashMap<(u64, u64), bool>,
 }
 
 impl<'a> NodeSearch<'a> {
     /// The best that cost less than `bound`, which is lowered to their cost. Priorities up to `floor` count alike.
-    pub fn best(&mut self, name: &NodeName, floor: i64, bound: &mut Option<Cost>) -> Option<Vec<Candidate>> {
+    pub fn best(&mut self, name: &NodeName, floor: i64, bound: &mut Option<Cost>) -> Option<Vec<Evictable>> {
         let node = self.occupancy.node(name)?;
         let situation = self.situation;
         let steps = self.steps;
         let limit = steps.share();
-        let mut candidates = Candidates::new(&situation.pods, situation.ledger(), self.eligibility, floor);
+        let mut candidates = Evictables::new(&situation.pods, situation.ledger(), self.eligibility, floor);
         candidates.room = self.count.room(&node, situation.ledger(), self.eligibility);
         let holdings = self.holdings(&node, &mut candidates);
         let (lacking, gains) = self.sums(&node, &holdings, &mut candidates)?;
@@ -74,14 +74,20 @@ impl<'a> NodeSearch<'a> {
         for cards in card_choices(&holdings, most_devices(self.needs)) {
             let effects = effects(&gains, &holdings, &cards, &candidates);
             let test = &mut |set: &[usize]| self.devices_fit(&node, &holdings, &cards, set);
-            let mut search =
-                Search { candidates: &candidates, effects: &effects, lacking: &lacking, test, steps, limit };
+            let mut search = SetSearch {
+                candidates: &candidates,
+                effects: &effects,
+                lacking: &lacking,
+                test,
+                steps,
+                limit,
+            };
             best = search.best(&mut hoped).or(best);
         }
         let mut best = best?;
 
-        let only = self.nodes.among(std::slice::from_ref(name));
-        let fits = |candidates: &Candidates, set: &[usize]| {
+        let only = self.query.among(std::slice::from_ref(name));
+        let fits = |candidates: &Evictables, set: &[usize]| {
             situation.fits_without(&pods_of(candidates.victims(set)), only, steps)
         };
         if fits(&candidates, &best) {
@@ -92,14 +98,20 @@ impl<'a> NodeSearch<'a> {
             (0..).zip(&mut effects).for_each(|(position, effect)| effect.kind = Some(position));
             let test =
                 &mut |set: &[usize]| self.devices_fit(&node, &holdings, &[], set) && fits(&candidates, set);
-            best =
-                Search { candidates: &candidates, effects: &effects, lacking: &lacking, test, steps, limit }
-                    .best(bound)?;
+            best = SetSearch {
+                candidates: &candidates,
+                effects: &effects,
+                lacking: &lacking,
+                test,
+                steps,
+                limit,
+            }
+            .best(bound)?;
         }
         Some(candidates.victims(&best).into_iter().cloned().collect())
     }
 
-    fn holdings(&self, node: &OccupiedNode<'a>, candidates: &mut Candidates<'a>) -> Vec<Holding<'a>> {
+    fn holdings(&self, node: &OccupiedNode<'a>, candidates: &mut Evictables<'a>) -> Vec<HeldClaim<'a>> {
         let Some(view) = node.view() else { return Vec::new() };
         let are_cards_apart: Vec<_> = (0..view.pools.len()).map(|pool| are_cards_apart(view, pool)).collect();
         let mut by_claim = BTreeMap::<_, Vec<_>>::new();
@@ -114,7 +126,8 @@ impl<'a> NodeSearch<'a> {
             by_claim.insert(&need.key, vec![(OWN, digest((&need.key, &view.node.name)))]);
         }
         self.steps.spend(by_claim.len());
-        let holding = |(claim, uses)| Some(Holding { claim, holders: candidates.add_holders(claim)?, uses });
+        let holding =
+            |(claim, uses)| Some(HeldClaim { claim, holders: candidates.add_holders(claim)?, uses });
         by_claim.into_iter().filter_map(holding).collect()
     }
 
@@ -123,9 +136,9 @@ impl<'a> NodeSearch<'a> {
     fn sums(
         &self,
         node: &OccupiedNode<'a>,
-        holdings: &[Holding],
-        candidates: &mut Candidates<'a>,
-    ) -> Option<(Vec<u64>, Vec<Effect>)> {
+        holdings: &[HeldClaim],
+        candidates: &mut Evictables<'a>,
+    ) -> Option<(Vec<u64>, Vec<Gain>)> {
         let conflicts = node.conflicts.iter().map(|pod| candidates.add(pod)).collect::<Option<Set>>()?;
         let loaded = node.loads().filter(|(_, load)| load.iter().any(|amount| *amount > 0));
         let loads: Vec<_> = loaded.filter_map(|(pod, load)| Some((candidates.add(pod)?, load))).collect();
@@ -135,7 +148,7 @@ impl<'a> NodeSearch<'a> {
         let first_device = lacking.len();
         lacking.extend(&tally.lacking);
 
-        let mut effects = vec![Effect { gains: vec![0; lacking.len()], kind: None }; candidates.list.len()];
+        let mut effects = vec![Gain { gains: vec![0; lacking.len()], kind: None }; candidates.list.len()];
         conflicts.iter().for_each(|position| effects[*position].add(0, &[1]));
         loads.iter().for_each(|(position, load)| effects[*position].add(1, load));
         for effect in effects.iter_mut().filter(|effect| effect.gains.iter().any(|gain| *gain > 0)) {
@@ -153,7 +166,7 @@ impl<'a> NodeSearch<'a> {
     fn devices_fit(
         &mut self,
         node: &OccupiedNode,
-        holdings: &[Holding],
+        holdings: &[HeldClaim],
         ignored: &[Card],
         set: &[usize],
     ) -> bool {
@@ -177,13 +190,10 @@ impl<'a> NodeSearch<'a> {
                 need.lost = None;
             }
         }
-        let binding = match self.nodes {
-            Nodes::Best(query) => query.binding,
-            Nodes::Given(_) => needs.pod.node.is_none(),
-        };
+        let binding = self.query.binding && needs.pod.node.is_none();
         let options =
             Options { placement: Placement::FirstFit, binding, budget: Budget::QUICK, ..Options::default() };
-        let result = fit(&needs, &view, options, &self.situation.snapshot.scorer().selectors);
+        let result = fit(&needs, &view, options, &self.situation.scenario.scorer().selectors);
         self.steps.spend(50 + view.pools.iter().map(|pool| pool.pool.devices().count()).sum::<usize>());
         if result.as_ref().is_err_and(|misfit| misfit.verdict == Verdict::Undecided) {
             self.steps.note_undecided(true);
@@ -193,7 +203,7 @@ impl<'a> NodeSearch<'a> {
     }
 }
 
-impl Holding<'_> {
+impl HeldClaim<'_> {
     /// None if all its uses are of ignored cards.
     fn digest(&self, ignored: &[Card]) -> Option<u64> {
         let counts = self.uses.iter().any(|(card, _)| !ignored.contains(card));
@@ -213,7 +223,7 @@ fn are_cards_apart(view: &NodeView, pool: usize) -> bool {
 /// A pod that gets `devices` devices has them on at most as many cards. So of the cards that several claims use,
 /// all others can be ignored, and the sets that free a little on every card are never tried. Gives each choice of
 /// cards to ignore.
-fn card_choices<'a>(holdings: &[Holding<'a>], devices: Option<u64>) -> Vec<Vec<Card<'a>>> {
+fn card_choices<'a>(holdings: &[HeldClaim<'a>], devices: Option<u64>) -> Vec<Vec<Card<'a>>> {
     let mut cards: Vec<_> =
         holdings.iter().flat_map(|holding| &holding.uses).map(|(card, _)| *card).collect();
     cards.sort_unstable();
@@ -243,7 +253,7 @@ fn card_choices<'a>(holdings: &[Holding<'a>], devices: Option<u64>) -> Vec<Vec<C
 }
 
 /// Gives the candidates their kinds, while the uses of some cards are ignored.
-fn effects(sums: &[Effect], holdings: &[Holding], ignored: &[Card], candidates: &Candidates) -> Vec<Effect> {
+fn effects(sums: &[Gain], holdings: &[HeldClaim], ignored: &[Card], candidates: &Evictables) -> Vec<Gain> {
     let mut effects = sums.to_vec();
     for holding in holdings {
         let Some(freed) = holding.digest(ignored) else { continue };

@@ -4,28 +4,36 @@
 use foldhash::HashMap;
 
 use super::{
-    candidates::Candidate, cost::Cost, device_count::DeviceCount, eligibility::Eligibility,
-    on_node::NodeSearch, rules::Nodes, search::how_many_make, situation::Situation, steps::Steps,
+    candidates::Evictable,
+    cost::Cost,
+    device_count::DeviceDemand,
+    eligibility::Eligibility,
+    occupancy::{Occupancy, OccupiedNode},
+    on_node::NodeSearch,
+    search::how_many_make,
+    situation::Situation,
+    steps::StepBudget,
 };
 use crate::{
     ledger::{Ledger, PoolView},
     model::{NodeName, Pod},
-    scheduler::{Generation, Occupancy, OccupiedNode},
+    scheduler::{Generation, Query},
 };
 
 /// What the choices for one request have in common.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
-    pub nodes: Nodes<'a>,
+pub(super) struct SearchTerms<'a> {
+    pub query: Query<'a>,
     pub eligibility: &'a Eligibility<'a>,
-    pub steps: &'a Steps<'a>,
+    pub steps: &'a StepBudget<'a>,
     /// The question is only whether any victims would do.
     pub takes_any: bool,
 }
 
+/// A set of victims that would do.
 #[derive(Clone)]
-pub(super) struct Choice {
-    pub victims: Vec<Candidate>,
+pub(super) struct VictimSet {
+    pub victims: Vec<Evictable>,
     pub cost: Cost,
     /// The pods fit on these.
     pub nodes: Vec<NodeName>,
@@ -35,22 +43,23 @@ pub(super) struct Choice {
 pub(super) type Bounds = HashMap<Generation, Option<Cost>>;
 
 /// For the situation's only pod. Priorities up to `floor` count alike.
-pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &mut Bounds) -> Option<Choice> {
-    let Terms { nodes, eligibility, steps, takes_any } = terms;
+pub(super) fn choose(
+    situation: &Situation,
+    terms: SearchTerms,
+    floor: i64,
+    bounds: &mut Bounds,
+) -> Option<VictimSet> {
+    let SearchTerms { query, eligibility, steps, takes_any } = terms;
     let needs = situation.pods.first()?;
-    let snapshot = situation.snapshot.without([needs]);
-    let checks = match nodes {
-        Nodes::Best(query) => Some(query.checks),
-        Nodes::Given(_) => None,
-    };
+    let snapshot = situation.scenario.without([needs]);
     let mut search = NodeSearch {
         situation,
         needs,
-        nodes,
+        query,
         eligibility,
         steps,
-        occupancy: Occupancy::new(&snapshot, needs, checks),
-        count: DeviceCount::new(&situation.pods, &snapshot),
+        occupancy: Occupancy::new(&snapshot, needs, query.checks),
+        count: DeviceDemand::new(&situation.pods, &snapshot),
         searches: HashMap::default(),
     };
     let mut lacking_by_signature = HashMap::default();
@@ -69,7 +78,8 @@ pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &m
         Some(Cost { room: search.count.room(&node, snapshot.ledger(), eligibility), ..least })
     };
     let known = bounds.len();
-    let generations = Occupancy::generations(&snapshot, nodes.names());
+    let generations: Vec<_> =
+        snapshot.nodes_in(query.nodes).map(|info| (&info.node.name, info.generation)).collect();
     let mut order: Vec<_> = generations
         .iter()
         .filter_map(|(name, generation)| {
@@ -90,7 +100,7 @@ pub(super) fn choose(situation: &Situation, terms: Terms, floor: i64, bounds: &m
         best = search.best(name, floor, &mut cost).map(|victims| (victims, name)).or(best);
     }
     let (victims, node) = best?;
-    Some(Choice { victims, cost: cost?, nodes: vec![node.clone()] })
+    Some(VictimSet { victims, cost: cost?, nodes: vec![node.clone()] })
 }
 
 /// Whether a victim could be a pod that is not on the node.
@@ -115,7 +125,7 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
         let claims: Vec<_> = pod.named_claims().collect();
         // A pod's status may not name its claims yet, and in a file a pod may not name them at all.
         let may_have_others = claims.len() < pod.entries.len() + usize::from(!pod.containers.is_empty())
-            || (claims.is_empty() && !eligibility.rules.knows_every_pod);
+            || (claims.is_empty() && !eligibility.knows_every_pod);
         if view.is_none() || may_have_others || (has_shares && !claims.is_empty()) {
             return wanted;
         }

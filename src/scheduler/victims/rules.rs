@@ -1,18 +1,16 @@
 //! What a choice of victims is asked.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    model::{NodeName, PodKey, Timestamp},
-    scheduler::Query,
+    model::{Pod, PodKey, Timestamp},
+    scheduler::Scenario,
 };
 
+/// Who may be a victim, and by which method.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules<'a> {
     pub now: Timestamp,
-    /// A claim whose consumers are all absent or finished is being freed. False for files and partial reads, where an
-    /// absent pod may run.
-    pub knows_every_pod: bool,
     /// Pods that go anyway (other preemptors' victims). Like terminating pods they cost nothing, and are not listed as
     /// victims. Those not yet terminating still count against budgets.
     pub leaving: &'a BTreeSet<PodKey>,
@@ -23,12 +21,21 @@ pub struct Rules<'a> {
 
 impl Rules<'static> {
     /// For a question that changes nothing, and knows of no other preemptor.
-    pub fn what_if(now: Timestamp, knows_every_pod: bool) -> Self {
+    pub fn what_if(now: Timestamp) -> Self {
         static NOBODY: BTreeSet<PodKey> = BTreeSet::new();
-        Self { now, knows_every_pod, leaving: &NOBODY, spared: &NOBODY, method: Method::Evict }
+        Self { now, leaving: &NOBODY, spared: &NOBODY, method: Method::Evict }
     }
 }
 
+impl Rules<'_> {
+    /// The scenario once these victims have gone, and so have the pods that go anyway.
+    pub fn after_leaving(&self, scenario: &Scenario, victims: &[Arc<Pod>]) -> Scenario {
+        let leaving = self.leaving.iter().filter_map(|key| scenario.ledger().any_pod(key));
+        scenario.after_leaving(&Vec::from_iter(victims.iter().chain(leaving).cloned()), self.now)
+    }
+}
+
+/// How room is to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     /// Pods of lower priority may go, within their budgets, and a group only down to its size or as a whole.
@@ -37,30 +44,5 @@ pub enum Method {
     Await,
     /// Saving up: nobody is evicted, so any pod may be waited for, whatever its priority, budget or group, except a
     /// node-bound one without devices. The victims are those waited for, where the pods need the fewest more devices.
-    Outlast,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Nodes<'a> {
-    Best(Query<'a>),
-    /// One for each pod: devices only for a pod that is on its node already, devices and room for one that is not.
-    Given(&'a [NodeName]),
-}
-
-impl<'a> Nodes<'a> {
-    /// None for all.
-    pub(super) fn names(&self) -> Option<&'a [NodeName]> {
-        match self {
-            Self::Best(query) => query.nodes,
-            Self::Given(names) => Some(names),
-        }
-    }
-
-    /// Nodes that are given stay as they are.
-    pub(super) fn among(self, names: &'a [NodeName]) -> Self {
-        match self {
-            Self::Best(query) => Self::Best(Query { nodes: Some(names), ..query }),
-            given => given,
-        }
-    }
+    WaitForExit,
 }

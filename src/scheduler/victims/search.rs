@@ -4,21 +4,22 @@
 use std::cmp::Reverse;
 
 use super::{
-    candidates::{Candidate, Candidates},
+    candidates::{Evictable, Evictables},
     cost::Cost,
-    steps::{Exhausted, Steps},
+    steps::StepBudget,
 };
+use crate::allocator::Exhausted;
 
 /// What is known of a candidate's going without running the test.
 #[derive(Clone, Debug)]
-pub(super) struct Effect {
+pub(super) struct Gain {
     /// At most so much of each thing that is lacking.
     pub gains: Vec<u64>,
     /// Equal for candidates that can stand in for each other. None for one that is of no use.
     pub kind: Option<u64>,
 }
 
-impl Effect {
+impl Gain {
     pub fn add(&mut self, offset: usize, gains: &[u64]) {
         self.gains
             .iter_mut()
@@ -30,7 +31,7 @@ impl Effect {
 
 /// The fields of a [`Cost`] that the search lowers, one after the other.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Goal {
+enum Improvement {
     LowerLevel,
     Quicker,
     FewerPods,
@@ -38,13 +39,13 @@ enum Goal {
     BetterTie,
 }
 
-impl Goal {
+impl Improvement {
     /// Whether something of this cost can be, or be part of, a set that beats `known` in this way.
     fn admits(self, cost: Cost, known: Cost) -> bool {
         let is_no_worse = cost.level <= known.level && cost.is_slow <= known.is_slow;
         match self {
             Self::LowerLevel => cost.level < known.level,
-            Self::Quicker => is_no_worse && cost.is_slow < known.is_slow,
+            Self::Quicker => is_no_worse && known.is_slow && !cost.is_slow,
             Self::FewerPods => is_no_worse && cost.pods < known.pods,
             Self::BetterTie => {
                 is_no_worse && cost.pods <= known.pods && (cost.room, cost.age) < (known.room, known.age)
@@ -59,19 +60,20 @@ type Within<'a> = &'a dyn Fn(Cost) -> bool;
 /// Candidates by their position.
 pub(super) type Set = Vec<usize>;
 
-pub(super) struct Search<'a> {
-    pub candidates: &'a Candidates<'a>,
+/// One search among some candidates.
+pub(super) struct SetSearch<'a> {
+    pub candidates: &'a Evictables<'a>,
     /// One for each candidate.
-    pub effects: &'a [Effect],
+    pub effects: &'a [Gain],
     /// What a set must gain to be worth testing.
     pub lacking: &'a [u64],
     pub test: &'a mut dyn FnMut(&[usize]) -> bool,
-    pub steps: &'a Steps<'a>,
+    pub steps: &'a StepBudget<'a>,
     /// Of the steps that may be spent in all.
     pub limit: u64,
 }
 
-impl Search<'_> {
+impl SetSearch<'_> {
     /// The best set that costs less than `bound`, which is lowered to its cost. If the steps run out, it is the best so
     /// far, and none of it is needless.
     pub fn best(&mut self, bound: &mut Option<Cost>) -> Option<Set> {
@@ -81,17 +83,19 @@ impl Search<'_> {
     }
 
     fn improve(&mut self, bound: &mut Option<Cost>, best: &mut Option<Set>) -> Result<(), Exhausted> {
-        for goal in [Goal::LowerLevel, Goal::Quicker, Goal::FewerPods, Goal::BetterTie] {
-            while bound.map_or(goal == Goal::LowerLevel, |known| goal.admits(Cost::NOTHING, known)) {
+        for goal in
+            [Improvement::LowerLevel, Improvement::Quicker, Improvement::FewerPods, Improvement::BetterTie]
+        {
+            while bound.map_or(goal == Improvement::LowerLevel, |known| goal.admits(Cost::NOTHING, known)) {
                 let known = *bound;
                 let within = &|cost| known.is_none_or(|known| goal.admits(cost, known));
                 let open = self.open(within);
                 let found = match (goal, known) {
-                    (Goal::FewerPods | Goal::BetterTie, Some(known)) => self.search(
+                    (Improvement::FewerPods | Improvement::BetterTie, Some(known)) => self.search(
                         Vec::new(),
                         &open,
                         within,
-                        known.pods - usize::from(goal == Goal::FewerPods),
+                        known.pods - usize::from(goal == Improvement::FewerPods),
                     )?,
                     _ => self.any(open, within)?,
                 };
@@ -103,7 +107,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn candidate(&self, position: usize) -> &Candidate {
+    fn candidate(&self, position: usize) -> &Evictable {
         &self.candidates.list[position]
     }
 
@@ -116,6 +120,7 @@ impl Search<'_> {
         open
     }
 
+    /// Whether the pods fit once the set has gone. The sums are checked first, since they cost little.
     pub fn passes(&mut self, set: &[usize]) -> bool {
         self.steps.spend(1 + set.len() / 16);
         (0..self.lacking.len()).all(|i| self.still_lacking(set, i) == 0) && (self.test)(set)
@@ -142,7 +147,7 @@ impl Search<'_> {
             return Ok(Some(set));
         }
         let is_unlimited =
-            |candidate: &Candidate| candidate.disruptions.is_empty() && candidate.group.is_none();
+            |candidate: &Evictable| candidate.disruptions.is_empty() && candidate.group.is_none();
         let (set, limited): (Set, Set) =
             open.into_iter().partition(|position| is_unlimited(self.candidate(*position)));
         self.search(set, &limited, within, usize::MAX)

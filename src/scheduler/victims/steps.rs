@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 
-use super::rules::Nodes;
-use crate::scheduler::Query;
+use crate::{allocator::Exhausted, scheduler::Query};
 
 /// A step is about a microsecond of an optimized build.
 const FULL: u64 = 2_000_000;
@@ -12,9 +11,8 @@ const PER_POD: u64 = 5_000;
 /// Making sure that no victim is needless may take so many times the budget.
 const OVERRUN: u64 = 5;
 
-pub(super) struct Exhausted;
-
-pub(super) struct Steps<'a> {
+/// The budget of one choice of victims.
+pub(super) struct StepBudget<'a> {
     budget: u64,
     spent: Cell<u64>,
     query: Query<'a>,
@@ -22,12 +20,8 @@ pub(super) struct Steps<'a> {
     pub is_inexact: Cell<bool>,
 }
 
-impl<'a> Steps<'a> {
-    pub fn new(nodes: Nodes<'a>, pods: usize) -> Self {
-        let query = match nodes {
-            Nodes::Best(query) => query,
-            Nodes::Given(_) => Query::default(),
-        };
+impl<'a> StepBudget<'a> {
+    pub fn new(query: Query<'a>, pods: usize) -> Self {
         let budget = if query.quick { QUICK } else { FULL + PER_POD * pods as u64 };
         Self { budget, spent: Cell::new(0), query, is_inexact: Cell::new(false) }
     }
@@ -41,10 +35,12 @@ impl<'a> Steps<'a> {
         self.budget.min(self.spent.get() + self.budget / 2)
     }
 
+    /// Fails once the budget is used up, or the caller has stopped the search.
     pub fn check(&self) -> Result<(), Exhausted> {
         self.check_against(self.budget)
     }
 
+    /// Like [`Self::check`], with the larger budget for sparing needless victims.
     pub fn check_overrun(&self) -> Result<(), Exhausted> {
         self.check_against(OVERRUN * self.budget)
     }

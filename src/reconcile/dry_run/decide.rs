@@ -1,0 +1,89 @@
+//! What the controller would decide for some pods, with what a person needs to understand the answer.
+
+use crate::{
+    allocator::Diagnosis,
+    claims::{Needs, Verdict},
+    ledger::Ledger,
+    model::{Cause, NodeName, Pod, Reason, Timestamp},
+    scheduler::{
+        Assignment, Checks, Evidence, Placed, Query, Scenario, Snapshot, Unschedulable, gang_of, schedule,
+        schedule_enough, still_needed,
+        victims::{Preemption, Rules, choose_victims},
+    },
+};
+
+/// The node that the pod has, or is deferred or placed to. A member of a group that is yet to be placed has none.
+pub fn own_node<'a>(pod: &'a Pod, ledger: &Ledger) -> Option<&'a NodeName> {
+    let is_alone = pod.unbound().placed.is_some() || gang_of(pod, ledger).is_none();
+    pod.node.as_ref().or(ledger.destination(pod).filter(|_| is_alone))
+}
+
+/// Places one pod, or the waiting members of one group as [`schedule_enough`] does, on the best nodes or all on `node`.
+/// Where one pod fits nowhere, the evidence is about every node.
+pub fn decide(
+    pods: &[Needs],
+    snapshot: &Snapshot,
+    node: Option<&NodeName>,
+) -> (usize, Result<Vec<Assignment>, Unschedulable>) {
+    if let Some(node) = node.filter(|node| snapshot.ledger().node(node).is_none()) {
+        let cause = Cause::new(Reason::NodeNotFound, format!("There is no Node named {node}."));
+        return (pods.len(), Err(Unschedulable::on_node(node, cause.into())));
+    }
+    let nodes = vec![node.cloned().unwrap_or_default(); pods.len()];
+    let (count, result) = schedule_enough(pods, snapshot, query_for(pods, node.map(|_| &nodes[..])));
+    let with_drivers = |placed: Placed| {
+        pods.iter().zip(placed.pods).map(|(needs, pod)| with_classic_claims(needs, pod)).collect()
+    };
+    (count, result.and_then(with_drivers))
+}
+
+/// The victims for one pod, or for as many of a group's waiting members as make it whole.
+pub fn preempt(
+    pods: &[Needs],
+    scenario: &Scenario,
+    node: Option<&NodeName>,
+    now: Timestamp,
+) -> Result<Preemption, Cause> {
+    let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
+    let nodes = vec![node.cloned().unwrap_or_default(); pods.len()];
+    choose_victims(pods, scenario, query_for(pods, node.map(|_| &nodes[..])), &Rules::what_if(now))
+}
+
+/// A deferred pod needs room on its own node. No filter applies to a node that somebody else has chosen.
+fn query_for<'a>(pods: &[Needs], nodes: Option<&'a [NodeName]>) -> Query<'a> {
+    let Some(nodes) = nodes else { return Query::default() };
+    let is_deferred =
+        pods.iter().zip(nodes).all(|(needs, node)| needs.pod.unbound().deferred_to.as_ref() == Some(node));
+    Query::on(nodes, if is_deferred { Checks::Room } else { Checks::DevicesOnly })
+}
+
+/// Only its driver can say whether a classic claim fits.
+fn with_classic_claims(needs: &Needs, assignment: Assignment) -> Result<Assignment, Unschedulable> {
+    let mut ungranted =
+        needs.entries.iter().filter(|need| assignment.grants.iter().all(|grant| grant.claim != need.key));
+    let Some((driver, claim)) = ungranted.find_map(|need| Some((need.controller()?, &need.key.name))) else {
+        return Ok(assignment);
+    };
+    let message = format!("Driver {driver} has yet to allocate ResourceClaim {claim}.");
+    Err(Unschedulable::on_node(&assignment.node, Cause::new(Reason::WaitingForDriver, message).into()))
+}
+
+/// Which request fails on the node that was given, or else on the one that came closest.
+pub fn diagnosis(
+    why: &Unschedulable,
+    needs: &Needs,
+    snapshot: &Snapshot,
+) -> Option<(NodeName, Box<Diagnosis>)> {
+    match &why.evidence {
+        Evidence::OnNode(node, diagnosis) => Some((node.clone(), diagnosis.clone()?)),
+        Evidence::NoNode(ranking) => {
+            let (node, refusal) = ranking
+                .closest()
+                .filter(|(_, refusal)| refusal.reason.verdict() == Verdict::Unallocatable)?;
+            let query = Query::on(std::slice::from_ref(node), Checks::DevicesOnly);
+            let there = schedule(std::slice::from_ref(needs), snapshot, query).err()?;
+            diagnosis(&there, needs, snapshot).filter(|_| there.refusal.reason == refusal.reason)
+        }
+        Evidence::None | Evidence::NoRoom(_) => None,
+    }
+}

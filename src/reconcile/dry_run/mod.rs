@@ -1,0 +1,228 @@
+//! The controller's queue and commit without a cluster: each write counts as stored at once.
+
+mod decide;
+
+pub use decide::{decide, diagnosis, own_node, preempt};
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use super::{
+    queue::{Group, Queue, Rank, Work},
+    serve::{set_share_ids, share_ids},
+};
+use crate::{
+    claims::Needs,
+    fragmentation::Learner,
+    ledger::{Binding, Ledger},
+    model::{
+        Cause, Claim, ClaimKey, NodeName, Object, Owner, Pod, PodKey, Purpose, Reason, Timestamp, Uid,
+        Version,
+    },
+    scheduler::{Assignment, Scenario, Snapshot, Unschedulable, gang_of, victims::Preemption},
+};
+
+/// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
+pub fn serving_order(pod: &Pod, position: usize, ledger: &Ledger) -> impl Ord + use<> {
+    Rank::of_pod(pod, Version(position as u64), ledger)
+}
+
+/// Serves pods in the controller's order, by the controller's decisions.
+pub struct DryRun {
+    cluster: Scenario,
+    /// Pods that have no node of their own are tried on this one.
+    pub node: Option<NodeName>,
+    /// A pod that does not fit evicts others, which are then gone for later pods.
+    pub preempts: bool,
+    /// The members that their group's turn has left over. Each gets a turn of its own.
+    left_over: VecDeque<Arc<Pod>>,
+    queue: Queue,
+    /// The pods that had their devices from the start, and those that have had their turn.
+    seen: Vec<Arc<Pod>>,
+    learner: Learner,
+    /// By the member that stands for it in the queue, the waiting members of each group in the order of reading.
+    groups: BTreeMap<PodKey, Vec<PodKey>>,
+}
+
+/// What became of one pod, or of members of one group.
+pub struct DryTurn {
+    pub pods: Vec<Needs>,
+    /// The cluster as the pods saw it.
+    pub seen: Scenario,
+    /// One for each pod.
+    pub result: Result<Vec<Assignment>, Unschedulable>,
+    pub victims: Vec<Arc<Pod>>,
+    /// No node had to be chosen.
+    pub had_node: bool,
+}
+
+impl DryRun {
+    /// Queues those of the snapshot's pods that are to be decided on. `pods` gives the order of reading.
+    pub fn new(snapshot: &Snapshot, pods: &[Arc<Pod>]) -> Self {
+        let ledger = snapshot.ledger();
+        let has_claims = |pod: &Pod| !pod.entries.is_empty() || pod.extended_claim.is_some();
+        // A pod that is being deleted keeps the devices that it has, and gets no others.
+        let is_live =
+            |pod: &Arc<Pod>| !pod.is_done() && (!pod.deleting || Needs::of(ledger, pod).is_served());
+        let mut queue = Queue::default();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (position, pod) in (0..).zip(pods) {
+            if !is_live(pod) || (pod.node.is_some() && !has_claims(pod)) {
+                continue;
+            }
+            let rank = Rank::of_pod(pod, Version(position), ledger);
+            match gang_of(pod, ledger) {
+                Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
+                None => queue.push(Work::pod(pod.key.clone()), rank),
+            }
+        }
+        let mut by_lead = BTreeMap::new();
+        for (ranks, members) in
+            groups.into_values().map(|members| members.into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
+        {
+            if let Some(rank) = ranks.into_iter().reduce(Rank::joined) {
+                queue.push(Work::pod(members[0].clone()), rank);
+                by_lead.insert(members[0].clone(), members);
+            }
+        }
+        let is_settled = |pod: &&Arc<Pod>| {
+            pod.node.is_some() && pod.may_need_devices() && Needs::of(ledger, pod).is_served()
+        };
+        let seen = pods.iter().filter(is_settled).cloned().collect();
+        Self {
+            cluster: Scenario::new(snapshot, false),
+            node: None,
+            preempts: false,
+            left_over: VecDeque::new(),
+            queue,
+            seen,
+            learner: Learner::default(),
+            groups: by_lead,
+        }
+    }
+
+    /// The cluster after the turns so far.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.cluster
+    }
+
+    /// The pods with devices that had them from the start, or have had their turn.
+    pub fn seen(&self) -> &[Arc<Pod>] {
+        &self.seen
+    }
+
+    /// Decides on the next pod or group, and stores the result. Share ids come from `entropy`.
+    pub fn take_turn(&mut self, entropy: u128) -> Option<DryTurn> {
+        let mut pods = self.next_pods()?;
+        self.learn_mix();
+        let ledger = self.cluster.ledger();
+        let node = own_node(pods.first()?, ledger).or(self.node.as_ref()).cloned();
+        let mut turn = self.decide(&pods, node.as_ref());
+        if let Err(why) = &mut turn.result
+            && self.preempts
+            && why.is_lack_of_room()
+        {
+            // Files do not say when they were written, so no pod in them counts as stuck.
+            let now = Timestamp::MIN;
+            match preempt(&Needs::of_all(ledger, &pods), &turn.seen, node.as_ref(), now) {
+                Ok(Preemption { victims, .. }) => {
+                    self.cluster = self.cluster.after_evicting(&victims).after_leaving(&[], now);
+                    turn = DryTurn { victims, ..self.decide(&pods, node.as_ref()) };
+                }
+                Err(cause) => why.add_why_no_victims(&cause),
+            }
+        }
+        self.left_over.extend(pods.drain(turn.pods.len()..));
+        let is_new = |needs: &&Needs| needs.pod.may_need_devices() && !needs.is_served();
+        self.seen.extend(turn.pods.iter().filter(is_new).map(|needs| needs.pod.clone()));
+        turn.result = turn.result.and_then(|mut assignments| {
+            let mut share_ids = share_ids(entropy);
+            let mut placed = turn.pods.iter().zip(&mut assignments);
+            self.cluster.store(|ledger| {
+                placed.try_for_each(|(needs, it)| commit(ledger, needs, it, &mut share_ids))
+            })?;
+            Ok(assignments)
+        });
+        Some(turn)
+    }
+
+    fn decide(&self, pods: &[Arc<Pod>], node: Option<&NodeName>) -> DryTurn {
+        let seen = self.cluster.without_savings_of(pods).seen_by(pods);
+        let mut needs = Needs::of_all(seen.ledger(), pods);
+        let (count, result) = decide(&needs, &seen, node);
+        needs.truncate(count);
+        DryTurn { pods: needs, seen, result, victims: Vec::new(), had_node: node.is_some() }
+    }
+
+    /// From the pods so far, and from none that is still queued.
+    fn learn_mix(&mut self) {
+        let ledger = self.cluster.ledger();
+        let changes = ledger.demand_changes() + self.seen.len() as u64;
+        if self.cluster.scorer().config.uses_mix() && self.learner.is_due(changes) {
+            self.learner.learn(self.seen.iter(), ledger, changes);
+        }
+        self.cluster.set_mix(self.learner.mix());
+    }
+
+    /// The next pod, or the waiting members of the next group. A pod that was evicted meanwhile is passed over.
+    fn next_pods(&mut self) -> Option<Vec<Arc<Pod>>> {
+        if let Some(pod) = self.left_over.pop_front() {
+            return Some(vec![pod]);
+        }
+        let mut turns = std::iter::from_fn(|| {
+            let Work::Group(Group::Single(key)) = self.queue.pop()? else { return None };
+            let members = self.groups.remove(&key).unwrap_or_else(|| vec![key]);
+            Some(Vec::from_iter(members.iter().filter_map(|key| self.cluster.ledger().any_pod(key)).cloned()))
+        });
+        turns.find(|pods| !pods.is_empty())
+    }
+}
+
+/// Stores what the controller would write, after the check that it makes of its own writes.
+fn commit(
+    ledger: &mut Ledger,
+    needs: &Needs,
+    assignment: &mut Assignment,
+    share_ids: &mut impl Iterator<Item = Uid>,
+) -> Result<(), Unschedulable> {
+    if let Some(nomination) = ledger.nomination_for(&needs.pod).map(|(claim, _)| claim.clone()) {
+        ledger.drop_nomination(&nomination);
+    }
+    for grant in &mut assignment.grants {
+        let stored = ledger.claim(&grant.claim).map(|claim| Claim::clone(claim));
+        let mut claim = stored.unwrap_or_else(|| created(needs, &grant.claim));
+        if grant.fresh {
+            claim.allocation = None;
+            claim.reserved_for.clear();
+            ledger.apply(Object::Claim(claim.clone()));
+            set_share_ids(Arc::make_mut(&mut grant.allocation), share_ids);
+            ledger.has_room(&[(&claim, &grant.allocation)]).map_err(|refusal| {
+                let message = format!("The devices that were chosen cannot be held: {refusal}.");
+                Unschedulable::on_node(&assignment.node, Cause::new(Reason::InternalError, message).into())
+            })?;
+            claim.allocation = Some(grant.allocation.clone());
+        }
+        if !needs.has_reservation(&claim) {
+            claim.reserved_for.push(needs.consumer(&claim.key));
+        }
+        ledger.apply(Object::Claim(claim));
+    }
+    ledger.assume_bound(Binding { pod: needs.pod.clone(), node: assignment.node.clone() });
+    Ok(())
+}
+
+/// A claim as the controller would create it for the pod or its PodGroup.
+fn created(needs: &Needs, key: &ClaimKey) -> Claim {
+    let entry = needs.entries.iter().find(|need| need.key == *key).and_then(|need| need.entry.clone());
+    let group = needs.group_for(key);
+    Claim {
+        owner: group
+            .is_none()
+            .then(|| Owner { name: needs.pod.key.name.clone(), uid: needs.pod.uid.clone() }),
+        owning_group: group.map(|group| Owner { name: group.key.name.clone(), uid: group.uid.clone() }),
+        purpose: entry.map_or(Purpose::ExtendedResources, Purpose::Entry),
+        ..Claim::new(key.clone(), Ok(Arc::default()))
+    }
+}

@@ -1,0 +1,30 @@
+//! Keeps a pod off a cordoned node, unless it tolerates the cordon.
+
+use super::Filter;
+use crate::{
+    ledger::Ledger,
+    model::{Pod, Reason},
+    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
+};
+
+const CORDONED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
+    "NodeUnschedulable",
+    "The node is cordoned.",
+    Reason::NodeUnschedulable,
+));
+
+/// Reads `spec.unschedulable`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cordon;
+
+impl Filter for Cordon {
+    const IS_CURABLE: bool = false;
+
+    fn prepare(_: &Pod, _: &Ledger) -> Option<Self> {
+        Some(Self)
+    }
+
+    fn check(&self, pod: &Pod, node: &NodeInfo) -> Result<(), Refusal> {
+        CORDONED.unless(!node.node.is_cordoned_for(&pod.requirements().tolerations))
+    }
+}

@@ -1,0 +1,164 @@
+//! Required inter-pod affinity and anti-affinity, in both directions.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use imbl::{OrdMap, OrdSet};
+
+use super::{Filter, Obstruction};
+use crate::{
+    ledger::Ledger,
+    model::{AffinityTerm, Labels, Name, Namespace, Node, Pod, PodKey, Reason, Requirement},
+    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason, Snapshot},
+};
+
+/// The refusal of a node that is near no pod which this one must be near.
+pub(crate) const POD_AFFINITY_MISMATCH: RefusalReason = RefusalReason::Filter(&FilterReason::new(
+    "PodAffinityMismatch",
+    "No pod that this one must be near is near the node.",
+    Reason::UnsuitableNode,
+));
+const AVOIDED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
+    "PodAntiAffinityConflict",
+    "A pod that this one must avoid is near the node.",
+    Reason::UnsuitableNode,
+));
+const AVOIDING: RefusalReason = RefusalReason::Filter(&FilterReason::new(
+    "ExistingPodAntiAffinity",
+    "A pod near the node must avoid this one.",
+    Reason::UnsuitableNode,
+));
+
+/// Topology domains: for each topology key, some of its values. A clone takes constant time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Domains(OrdMap<Name, OrdSet<Name>>);
+
+impl Domains {
+    fn insert(&mut self, key: &Name, node: &Labels) {
+        if let Some(value) = node.get(key) {
+            self.0.entry(key.clone()).or_default().insert(value.clone());
+        }
+    }
+
+    fn covers(&self, key: &Name, node: &Labels) -> bool {
+        self.0.get(key).zip(node.get(key)).is_some_and(|(values, value)| values.contains(value))
+    }
+
+    fn covers_any(&self, node: &Labels) -> bool {
+        self.0.keys().any(|key| self.covers(key, node))
+    }
+}
+
+/// Where the pods are that matter to one pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PodAffinity {
+    /// No pod matches the affinity yet, but this one or one that is expected does. The first of a set may go anywhere.
+    pub(super) is_first: bool,
+    wanted: Domains,
+    avoided: Domains,
+    avoiding: Domains,
+    /// By topology key and value, the surveyed pods that anti-affinity does not let the pod be with.
+    conflicts: Arc<BTreeMap<Name, BTreeMap<Name, Vec<PodKey>>>>,
+}
+
+impl PodAffinity {
+    /// Whether the pods that this one must be near are near the node.
+    fn attracts_to(&self, pod: &Pod, node: &Labels) -> bool {
+        let is_met =
+            |key: &Name| if self.is_first { node.contains_key(key) } else { self.wanted.covers(key, node) };
+        pod.scheduling().affinity.iter().all(|term| is_met(&term.topology_key))
+    }
+}
+
+impl Filter for PodAffinity {
+    const IS_LOCAL: bool = false;
+    const IS_CURABLE: bool = true;
+
+    fn prepare(pod: &Pod, ledger: &Ledger) -> Option<Self> {
+        Some(Self { is_first: attracts(pod, pod, ledger), ..Self::default() })
+    }
+
+    fn check(&self, pod: &Pod, node: &NodeInfo) -> Result<(), Refusal> {
+        let labels = &node.node.labels;
+        POD_AFFINITY_MISMATCH.unless(self.attracts_to(pod, labels))?;
+        AVOIDED.unless(!self.avoided.covers_any(labels))?;
+        AVOIDING.unless(!self.avoiding.covers_any(labels))
+    }
+
+    fn add_obstruction(&self, pod: &Pod, node: &NodeInfo, sum: &mut Obstruction) -> bool {
+        let labels = &node.node.labels;
+        let nearby = self.conflicts.iter().filter_map(|(key, by_value)| by_value.get(labels.get(key)?));
+        sum.conflicts.extend(nearby.flatten().cloned());
+        self.attracts_to(pod, labels)
+    }
+
+    fn may_clash(&self, pod: &Pod) -> bool {
+        !pod.scheduling().anti_affinity.is_empty()
+    }
+
+    fn clashes(&self, pod: &Pod, other: &Pod, node: &Node, ledger: &Ledger) -> bool {
+        avoided_keys(pod, other, ledger).any(|key| node.labels.contains_key(key))
+    }
+
+    fn survey(&mut self, pod: &Pod, snapshot: &Snapshot) {
+        let ledger = snapshot.ledger();
+        for info in
+            snapshot.nodes.values().filter(|info| has_terms(pod) || info.has_pods_with_anti_affinity())
+        {
+            for other in info.pods() {
+                self.add_pod(pod, other, &info.node, ledger);
+                for key in avoided_keys(pod, other, ledger).chain(avoided_keys(other, pod, ledger)) {
+                    let Some(value) = info.node.labels.get(key) else { continue };
+                    let by_value = Arc::make_mut(&mut self.conflicts).entry(key.clone()).or_default();
+                    by_value.entry(value.clone()).or_default().push(other.key.clone());
+                }
+            }
+        }
+    }
+
+    fn add_pod(&mut self, pod: &Pod, other: &Pod, node: &Node, ledger: &Ledger) {
+        if attracts(pod, other, ledger) {
+            pod.scheduling()
+                .affinity
+                .iter()
+                .for_each(|term| self.wanted.insert(&term.topology_key, &node.labels));
+            self.is_first &= self.wanted.0.is_empty();
+        }
+        avoided_keys(pod, other, ledger).for_each(|key| self.avoided.insert(key, &node.labels));
+        avoided_keys(other, pod, ledger).for_each(|key| self.avoiding.insert(key, &node.labels));
+    }
+
+    fn expect_pod(&mut self, pod: &Pod, other: &Pod, ledger: &Ledger) {
+        self.is_first |= attracts(pod, other, ledger);
+    }
+}
+
+/// Whether the pod has a required affinity or anti-affinity to other pods.
+pub(crate) fn has_terms(pod: &Pod) -> bool {
+    !(pod.scheduling().affinity.is_empty() && pod.scheduling().anti_affinity.is_empty())
+}
+
+/// Whether `pod` has an affinity, and `other` meets it.
+pub fn attracts(pod: &Pod, other: &Pod, ledger: &Ledger) -> bool {
+    let terms = &pod.scheduling().affinity;
+    !terms.is_empty() && terms.iter().all(|term| selects(term, other, ledger))
+}
+
+/// The topology keys in whose domains `pod` will not be with `other`.
+pub(crate) fn avoided_keys<'a>(
+    pod: &'a Pod,
+    other: &'a Pod,
+    ledger: &'a Ledger,
+) -> impl Iterator<Item = &'a Name> {
+    let terms = pod.scheduling().anti_affinity.iter();
+    terms.filter(move |term| selects(term, other, ledger)).map(|term| &term.topology_key)
+}
+
+fn selects(term: &AffinityTerm, pod: &Pod, ledger: &Ledger) -> bool {
+    let namespace = &pod.key.namespace;
+    let by_labels = |selector: &[Requirement]| match ledger.namespace_labels(namespace) {
+        Some(labels) => labels.satisfy(selector),
+        None => Namespace::new(namespace.clone(), Labels::default()).labels.satisfy(selector),
+    };
+    term.pods.as_ref().is_some_and(|selector| pod.scheduling().labels.satisfy(selector))
+        && (term.namespaces.contains(namespace) || term.namespace_selector.as_deref().is_some_and(by_labels))
+}

@@ -1,0 +1,132 @@
+//! Remembers the verdicts on each kind of pod, so that the next pod of a job costs little.
+//!
+//! A verdict is stored with its node's [`Generation`], and is used only for that generation. No two
+//! states of any node have the same one, so all snapshots can share one cache.
+
+use std::{num::NonZeroUsize, sync::Arc};
+
+use foldhash::HashMap;
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::signature::digest;
+use crate::{
+    claims::{Need, Needs, Supply},
+    fragmentation::Stock,
+    ledger::Ledger,
+    model::{ClaimKey, ClaimSpec, NodeRequirements, Resources, Scheduling},
+    scheduler::{Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason},
+};
+
+const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+/// A kind of pod: all of a call that a verdict depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CacheKey {
+    pub requirements: Arc<NodeRequirements>,
+    pub specs: Vec<Arc<ClaimSpec>>,
+    pub filters: Filters,
+    pub binding: bool,
+}
+
+/// What is known for one kind of pod.
+#[derive(Debug, Default)]
+pub(crate) struct CachedVerdicts {
+    /// By [slot](super::node_info::NodeInfo::slot).
+    pub verdicts: Vec<Option<(Generation, Result<Candidate, Refusal>)>>,
+    /// By signature and zone.
+    pub searches: HashMap<(u64, Option<i64>), CachedSearch>,
+}
+
+/// The result of one search for devices, which nodes that look alike share.
+#[derive(Debug)]
+pub(crate) struct CachedSearch {
+    pub outcome: Result<Arc<DeviceSummary>, RefusalReason>,
+    /// It had the full budget.
+    pub thorough: bool,
+}
+
+/// Each kind has a lock of its own, so that callers wait only for the same question.
+pub(crate) struct VerdictCache(Mutex<LruCache<CacheKey, Arc<Mutex<CachedVerdicts>>>>);
+
+impl Default for VerdictCache {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_KINDS)))
+    }
+}
+
+impl VerdictCache {
+    /// The verdicts for this kind. The least recently used kind makes room for a new one.
+    pub fn of(&self, key: CacheKey) -> Arc<Mutex<CachedVerdicts>> {
+        self.0.lock().get_or_insert(key, Arc::default).clone()
+    }
+}
+
+/// What the pod's claims ask for, if nothing else about them matters. Only then can other pods share
+/// its verdicts.
+pub(crate) fn plain_specs(needs: &Needs, ledger: &Ledger) -> Option<Vec<Arc<ClaimSpec>>> {
+    let spec = |(i, need): (usize, &Need)| {
+        let repeated = needs.entries[..i].iter().any(|other| other.key == need.key);
+        plain_spec(need, ledger).filter(|_| !repeated).cloned()
+    };
+    if needs.earmarked.is_empty() && needs.pod.node.is_none() {
+        needs.entries.iter().enumerate().map(spec).collect()
+    } else {
+        None
+    }
+}
+
+pub(crate) fn plain_spec<'a>(need: &'a Need, ledger: &Ledger) -> Option<&'a Arc<ClaimSpec>> {
+    let is_under_way =
+        |key: &ClaimKey| ledger.hold(key).is_some() || ledger.earmarked_claims().any(|claim| claim == key);
+    let spec = match &need.supply {
+        Supply::Template(template) if !(need.for_group && is_under_way(&need.key)) => &template.spec,
+        Supply::Claim(claim)
+            if claim.allocation.is_none()
+                && !claim.deleting
+                && claim.unreadable.is_none()
+                && !is_under_way(&claim.key) =>
+        {
+            &claim.spec
+        }
+        _ => return None,
+    };
+    spec.as_ref().ok().filter(|_| need.entry.is_some() && need.controller().is_none())
+}
+
+/// Changes when the pod or its claims do, in a way that could change where it fits.
+pub fn fingerprint(needs: &Needs) -> u64 {
+    let state = |need: &Need| {
+        digest((need.spec(), &need.group_use, need.claim().map(|claim| (&claim.uid, claim.version))))
+    };
+    let group = needs.group.as_ref().map(|group| (&group.uid, group.min_count, &group.topology_key));
+    digest((needs.pod.scheduling(), group, needs.entries.iter().map(state).collect::<Vec<_>>()))
+}
+
+/// Equal for pods that fit on the same nodes. None if more about the pod matters than what it asks for.
+pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
+    let pod = &needs.pod;
+    let Scheduling { affinity, anti_affinity, labels, .. } = pod.scheduling();
+    let specs = plain_specs(needs, ledger).filter(|_| affinity.is_empty() && anti_affinity.is_empty())?;
+    // Other pods' anti-affinity selects by these.
+    Some(digest((
+        pod.requirements(),
+        Filters::local(pod, ledger, Checks::All),
+        specs,
+        &pod.key.namespace,
+        labels,
+    )))
+}
+
+/// What a successful search says of every node with the same signature.
+#[derive(Debug, Default)]
+pub(crate) struct DeviceSummary {
+    pub preference: u32,
+    pub classes: Vec<ClassWithPod>,
+    /// Some devices were chosen, not found in a claim.
+    pub fresh: bool,
+    /// What the devices take of the node's CPU and memory.
+    pub node_load: Resources,
+    /// What the node has left afterwards, if the pod takes any device and the strategy looks at that.
+    pub stock: Option<Stock>,
+}

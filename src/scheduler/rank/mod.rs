@@ -1,0 +1,243 @@
+//! Ranks many nodes for one pod, and says why each of the others is refused.
+//!
+//! ```text
+//! cluster-wide filters                                                  never cached: they span nodes
+//! local filters ──> search ──> NUMA zone ──> reserve ──> scores         cached until the node changes
+//!                     └─ shared by nodes with one signature
+//! ```
+
+pub(super) mod cache;
+pub(super) mod evaluate;
+pub(super) mod signature;
+pub(super) mod tainted;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use self::{
+    cache::{CacheKey, plain_specs},
+    evaluate::Evaluator,
+};
+use super::{
+    Candidate, Filters, NodeInfo, NodeSet, Query, Refusal, RefusalReason, Snapshot, has_such_devices,
+};
+use crate::{
+    allocator::{Budget, Options},
+    claims,
+    claims::{Grant, Misfit, Needs, OwnClaims, Verdict},
+    fragmentation::Waste,
+    ledger::NodeView,
+    model::{ClaimKey, NodeName, Reason, Topology},
+};
+
+/// Searches that get the full budget when a quick one has settled nothing.
+const THOROUGH_SEARCHES: usize = 2;
+/// Refused nodes that are diagnosed one by one. Later ones refer to an earlier node like them.
+const OWN_DIAGNOSES: usize = 32;
+const MAX_DIAGNOSES: usize = 96;
+
+/// The verdict on each node that was asked about.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ranking {
+    /// The best first, and by name among equals.
+    pub fits: Vec<Candidate>,
+    /// By name.
+    pub refused: Vec<(NodeName, Refusal)>,
+}
+
+impl Ranking {
+    fn counts(&self) -> BTreeMap<&'static str, usize> {
+        let mut counts = BTreeMap::new();
+        self.refused.iter().for_each(|(_, refusal)| *counts.entry(refusal.reason.as_str()).or_insert(0) += 1);
+        counts
+    }
+
+    /// Leaves out whatever could name other claims or their pods.
+    pub fn hide_holders(&mut self) {
+        self.refused.iter_mut().for_each(|(_, refusal)| refusal.hide_holders());
+    }
+
+    /// The refused node that came closest to fitting.
+    pub fn closest(&self) -> Option<&(NodeName, Refusal)> {
+        let counts = self.counts();
+        let telling = |(_, refusal): &&(NodeName, Refusal)| {
+            let rank = match refusal.reason {
+                RefusalReason::Devices(Verdict::Undecided, _) => 0,
+                RefusalReason::Devices(Verdict::Error, _) => 1,
+                RefusalReason::Devices(_, Reason::NoMatchingDevices | Reason::NodeNotFound) => 5,
+                RefusalReason::Devices(..) => 2,
+                RefusalReason::Filter(filter) if filter.is_by_choice => 6,
+                reason if reason.is_taint_or_cordon() => 4,
+                RefusalReason::Filter(_) => 3,
+            };
+            (rank, Reverse(counts[refusal.reason.as_str()]))
+        };
+        self.refused.iter().min_by_key(telling)
+    }
+
+    /// Why no node fits: a count by reason, a node that would but for its taints, and the refusal of the node that came closest.
+    pub fn summary(&self) -> Refusal {
+        let Some((node, closest)) = self.closest() else {
+            return Refusal::new(RefusalReason::NO_SUCH_NODE, "There is no node to try.");
+        };
+        let counts: Vec<_> =
+            self.counts().iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        let mut message = format!("No node fits ({}).", counts.join(", "));
+        let tainted = self.refused.iter().find(|(_, refusal)| refusal.fits_otherwise);
+        if let Some((_, refusal)) = tainted {
+            message += &format!(" {}", refusal.message());
+        }
+        // Another node's taint is beside the point then.
+        if tainted.is_none() || !closest.reason.is_taint_or_cordon() {
+            message += &format!(" On {node}: {}", closest.message());
+        }
+        Refusal::new(closest.reason, message)
+    }
+}
+
+impl Snapshot {
+    /// Judges each node. A refusal for lack of devices says only that, until [`Self::diagnose`].
+    pub fn rank(&self, needs: &Needs, query: Query) -> Ranking {
+        self.without([needs]).rank_absent(needs, query)
+    }
+
+    /// [`Self::rank`], for a pod that is known not to count as load in this snapshot.
+    pub(crate) fn rank_absent(&self, needs: &Needs, query: Query) -> Ranking {
+        self.rank_among(needs, query, &Filters::cluster_wide(&needs.pod, self, query.checks))
+    }
+
+    /// [`Self::rank_absent`], with the cluster-wide filters prepared by the caller.
+    pub(crate) fn rank_among(&self, needs: &Needs, query: Query, cluster_wide: &Filters) -> Ranking {
+        let specs = plain_specs(needs, self.ledger());
+        let mut evaluator = Evaluator::new(self, needs, query, specs.is_some());
+        let key = specs.map(|specs| CacheKey {
+            requirements: needs.pod.requirements().clone(),
+            specs,
+            filters: evaluator.filters.clone(),
+            binding: query.binding,
+        });
+        let cached = key.map(|key| self.cache.of(key)).unwrap_or_default();
+        let mut cached = cached.lock();
+
+        let mut survey = |evaluator: &mut Evaluator| {
+            self.survey(query.nodes, |info| {
+                cluster_wide.check(&needs.pod, info).and_then(|()| evaluator.verdict(info, &mut cached))
+            })
+        };
+        let mut ranking = survey(&mut evaluator);
+        if ranking.fits.is_empty()
+            && !query.quick
+            && ranking.refused.iter().any(|(_, refusal)| refusal.reason == RefusalReason::UNDECIDED)
+        {
+            evaluator.thorough = THOROUGH_SEARCHES;
+            ranking = survey(&mut evaluator);
+        }
+        ranking.fits.sort_by_cached_key(|fit| Reverse(fit.rank()));
+        ranking
+    }
+
+    fn survey(
+        &self,
+        nodes: NodeSet,
+        mut verdict: impl FnMut(&NodeInfo) -> Result<Candidate, Refusal>,
+    ) -> Ranking {
+        let mut ranking = Ranking::default();
+        let mut judge = |name: &NodeName, info: Option<&NodeInfo>| match info
+            .ok_or(RefusalReason::NO_SUCH_NODE.into())
+            .and_then(&mut verdict)
+        {
+            Ok(candidate) => ranking.fits.push(candidate),
+            Err(refusal) => ranking.refused.push((name.clone(), refusal)),
+        };
+        match nodes.names() {
+            None => self.nodes.iter().for_each(|(name, info)| judge(name, Some(info))),
+            Some(names) => {
+                let mut names: Vec<_> = names.iter().collect();
+                names.sort_unstable();
+                names.dedup();
+                names.into_iter().for_each(|name| judge(name, self.nodes.get(name).map(Arc::as_ref)));
+            }
+        }
+        ranking
+    }
+
+    /// Says which request fails on each node that lacks devices, and who has them. These messages
+    /// name the pod's claims, so they are never cached.
+    pub fn diagnose(&self, needs: &Needs, query: Query, ranking: &mut Ranking) {
+        if ranking.refused.iter().any(|(_, refusal)| refusal.undiagnosed.is_some()) {
+            let own = OwnClaims::with_groups(std::slice::from_ref(needs), self.ledger());
+            self.diagnose_with(needs, &own, query, ranking);
+        }
+    }
+
+    /// [`Self::diagnose`], for a pod that is placed with others.
+    pub(crate) fn diagnose_with(&self, needs: &Needs, own: &OwnClaims, query: Query, ranking: &mut Ranking) {
+        let mut alike: HashMap<u64, Refusal> = HashMap::new();
+        let mut searches = 0;
+        for (node, refusal) in
+            ranking.refused.iter_mut().filter(|(_, refusal)| refusal.reason != RefusalReason::UNDECIDED)
+        {
+            let Some(signature) = refusal.undiagnosed else { continue };
+            if let Some(known) = alike.get(&signature).filter(|_| searches >= OWN_DIAGNOSES) {
+                *refusal = known.clone();
+            } else if let Some(view) = self
+                .nodes
+                .get(node)
+                .and_then(|info| info.view())
+                .filter(|_| searches < MAX_DIAGNOSES && !query.is_stopped())
+            {
+                searches += 1;
+                let misfit = self.fit(needs, view, None, query.binding, Budget::QUICK).err();
+                let Some(misfit) = misfit.filter(|misfit| misfit.verdict != Verdict::Undecided) else {
+                    continue;
+                };
+                let cause = misfit.with_own_claims(own).cause;
+                *refusal = Refusal::new(refusal.reason, &cause.message);
+                let referring = || Refusal::new(refusal.reason, format!("As on {node}: {}", cause.message));
+                alike.entry(signature).or_insert_with(referring);
+            }
+        }
+    }
+
+    /// How much more the node will waste with the pod, if it fits and the strategy goes by that.
+    pub fn added_waste(&self, needs: &Needs, node: &NodeName, query: Query) -> Option<Waste> {
+        let snapshot = self.without([needs]);
+        Evaluator::new(&snapshot, needs, query, false).added_waste(snapshot.nodes.get(node)?)
+    }
+
+    /// Whether the pod would get its devices on the node once these claims are
+    /// released. Zones are left out, since we cannot know which of them the victims' CPUs are in.
+    pub fn fits_after_eviction(&self, needs: &Needs, node: &NodeName, freed: &BTreeSet<ClaimKey>) -> bool {
+        let Some(mut view) = self.nodes.get(node).and_then(|info| info.view()).cloned() else {
+            return needs.entries.is_empty();
+        };
+        view.forget(|used| freed.contains(&used.holder));
+        self.fit(needs, &view, None, true, Budget::QUICK).is_ok()
+    }
+
+    /// Whether NUMA zones, the proportional reserve or the CPU that devices take bear on the node. Pods are then judged
+    /// there one at a time.
+    pub(crate) fn depends_on_order(&self, info: &NodeInfo) -> bool {
+        let is_single_zone =
+            |topology: &Arc<Topology>| topology.layout.as_ref().is_ok_and(|layout| layout.single_zone);
+        !self.scorer.config.proportional.is_empty()
+            || info.topology.as_ref().is_some_and(is_single_zone)
+            || info.view().is_some_and(has_such_devices)
+    }
+
+    /// The pod's devices on one node.
+    pub(crate) fn fit(
+        &self,
+        needs: &Needs,
+        view: &NodeView,
+        zone: Option<i64>,
+        binding: bool,
+        budget: Budget,
+    ) -> Result<Vec<Grant>, Misfit> {
+        let options = Options { zone, budget, ..self.options(binding) };
+        claims::fit(needs, view, options, &self.scorer.selectors)
+    }
+}

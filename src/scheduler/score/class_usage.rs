@@ -1,0 +1,83 @@
+//! How much of a device class a node has, and how much of that is in use.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    ledger::{Balance, NodeView, PoolView, Use, consumed},
+    model::{Device, Node, Quantity, Slice},
+    selector::SelectorSet,
+};
+
+/// The devices of a pool that reach the node, each with its slice and its position there.
+pub fn reachable<'a>(
+    pool: &'a PoolView,
+    node: &'a Node,
+) -> impl Iterator<Item = (&'a Slice, usize, &'a Device)> {
+    pool.pool.slices.iter().filter(|slice| slice.is_visible_from(node)).flat_map(move |slice| {
+        let devices =
+            slice.devices.iter().enumerate().filter(move |(_, device)| slice.reach_of(device).includes(node));
+        devices.map(move |(index, device)| (&**slice, index, device))
+    })
+}
+
+/// Counted in whole devices. Partitions are ways to cut one, so their counter set is the unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct ClassUsage {
+    pub total: f64,
+    pub used: f64,
+    /// Units of which nothing is used.
+    pub idle: u64,
+}
+
+impl ClassUsage {
+    pub fn of(view: &NodeView, class: &SelectorSet) -> Self {
+        let mut usage = Self::default();
+        for pool in view.pools.iter().filter(|pool| pool.defect(&view.node).is_none()) {
+            let mut sets = BTreeSet::new();
+            for (slice, index, device) in reachable(pool, &view.node) {
+                if class.passes(slice, index) != Some(true) {
+                    continue;
+                }
+                sets.extend(device.consumes.iter().map(|drawn| &drawn.counter_set));
+                if device.consumes.is_empty() {
+                    let uses = pool.usage.of(&device.name);
+                    usage.count(share_in_use(device, uses), uses.is_empty());
+                }
+            }
+            if sets.is_empty() {
+                continue;
+            }
+            for (_, set) in
+                Balance::of(&pool.pool, &pool.usage).sets.iter().filter(|(name, _)| sets.contains(*name))
+            {
+                // The mean, since drivers give each memory slice a counter of its own.
+                let drawn: f64 =
+                    set.counters.values().map(|counter| ratio(counter.drawn, counter.limit)).sum();
+                usage.count(drawn / set.counters.len().max(1) as f64, set.devices.is_empty());
+            }
+        }
+        usage
+    }
+
+    fn count(&mut self, used: f64, idle: bool) {
+        self.total += 1.0;
+        self.used += used;
+        self.idle += u64::from(idle);
+    }
+}
+
+/// A shared device is as full as its scarcest capacity.
+fn share_in_use(device: &Device, uses: &[Use]) -> f64 {
+    if uses.iter().any(|u| u.share.is_none()) {
+        return 1.0;
+    }
+    device
+        .capacity
+        .iter()
+        .map(|(name, capacity)| ratio(consumed(uses, name), capacity.value))
+        .fold(0.0, f64::max)
+}
+
+fn ratio(part: Quantity, whole: Quantity) -> f64 {
+    if whole <= Quantity::ZERO { 0.0 } else { (part.nanos() as f64 / whole.nanos() as f64).clamp(0.0, 1.0) }
+}

@@ -1,0 +1,212 @@
+//! The cluster at one moment, arranged by node, and the ways to try things out on it.
+
+pub(super) mod device_load;
+pub(super) mod leaving;
+pub(super) mod node_info;
+pub(super) mod scenario;
+pub(super) mod trial;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+};
+
+use imbl::{OrdMap, Vector};
+
+use self::node_info::{Generation, NodeInfo};
+use super::{Config, NodeSet, NodeStock, Valuation, VerdictCache};
+use crate::{
+    allocator::{Options, Placement},
+    claims::Needs,
+    fragmentation::{Breakdown, Layout, Mix, Prices},
+    ledger::Ledger,
+    model::{Name, NodeName, PODS, Requirement, Resources},
+    selector::Selectors,
+};
+
+/// How nodes are judged. It is the same for every snapshot.
+pub struct Scorer {
+    pub config: Config,
+    pub placement: Placement,
+    /// Nodes that do not meet all of these have no devices to offer.
+    pub node_selector: Vec<Requirement>,
+    pub selectors: Arc<Selectors>,
+}
+
+/// A clone takes constant time, and is the way to try something out: what is done to it shows in no other.
+/// It holds no object of its own, but shares the ledger's.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(crate) scorer: Arc<Scorer>,
+    pub(crate) nodes: OrdMap<NodeName, Arc<NodeInfo>>,
+    pub(crate) cache: Arc<VerdictCache>,
+    /// None unless the strategy is `LeastFragmentation`.
+    valuation: Option<Arc<Valuation>>,
+    ledger: Arc<Ledger>,
+    free_slots: Vector<usize>,
+}
+
+/// What a node has left.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Remainder<'a> {
+    pub node: &'a NodeName,
+    pub allocatable: &'a Resources,
+    pub free: Resources,
+}
+
+impl Snapshot {
+    /// Of an empty cluster.
+    pub fn new(scorer: Scorer) -> Self {
+        Self {
+            valuation: scorer
+                .config
+                .uses_mix()
+                .then(|| Arc::new(Valuation { mix: Arc::default(), prices: OnceLock::new() })),
+            scorer: Arc::new(scorer),
+            nodes: OrdMap::new(),
+            cache: Arc::default(),
+            ledger: Arc::default(),
+            free_slots: Vector::new(),
+        }
+    }
+
+    /// The objects that the snapshot was made from.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// How nodes are judged.
+    pub fn scorer(&self) -> &Scorer {
+        &self.scorer
+    }
+
+    /// Moves on to a later state of the same ledger. Only the nodes that have changed are looked at.
+    pub fn update(&mut self, ledger: Ledger) {
+        if !Arc::ptr_eq(self.ledger.classes(), ledger.classes()) {
+            self.cache = Arc::default();
+        }
+        let changed = ledger.changed_since(self.ledger.cursor());
+        let names: BTreeSet<_> = match changed.all {
+            true => ledger.nodes().map(|node| &node.name).chain(self.nodes.keys()).cloned().collect(),
+            false => changed.named,
+        };
+        self.ledger = Arc::new(ledger);
+        names.into_iter().for_each(|name| self.update_node(name));
+    }
+
+    /// Scores by this mix from now on, if the strategy uses one.
+    pub fn set_mix(&mut self, mix: &Arc<Mix>) {
+        if self.valuation.as_ref().is_none_or(|known| Arc::ptr_eq(&known.mix, mix)) {
+            return;
+        }
+        self.valuation = Some(Arc::new(Valuation { mix: mix.clone(), prices: OnceLock::new() }));
+        self.cache = Arc::default();
+        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.nodes.get_mut(&name).into_iter().for_each(|info| Arc::make_mut(info).forget_stock());
+        }
+    }
+
+    /// Those of the set that exist.
+    pub(crate) fn nodes_in<'a>(&'a self, set: NodeSet<'_>) -> std::vec::IntoIter<&'a NodeInfo> {
+        let infos: Vec<_> = match set.names() {
+            Some(names) => names.iter().filter_map(|name| self.nodes.get(name)).map(Arc::as_ref).collect(),
+            None => self.nodes.values().map(Arc::as_ref).collect(),
+        };
+        infos.into_iter()
+    }
+
+    /// How the allocator is to choose devices.
+    pub fn options(&self, binding: bool) -> Options<'_> {
+        Options { placement: self.scorer.placement, binding, mix: self.mix(), ..Options::default() }
+    }
+
+    pub(crate) fn mix(&self) -> Option<&Mix> {
+        self.valuation.as_ref().map(|valuation| &*valuation.mix)
+    }
+
+    /// What the node has left, if the strategy looks at that.
+    pub(crate) fn stock<'a>(&self, info: &'a NodeInfo) -> Option<&'a NodeStock> {
+        let mix = self.mix()?;
+        Some(info.stock(|| {
+            info.view()
+                .map(|view| NodeStock::of(&Layout::new(mix, view, &self.scorer.selectors)))
+                .unwrap_or_default()
+        }))
+    }
+
+    pub(crate) fn prices(&self) -> Option<&Prices> {
+        let Valuation { mix, prices } = self.valuation.as_deref()?;
+
+        Some(prices.get_or_init(|| {
+            let served =
+                self.nodes.values().filter(|_| !mix.is_empty()).filter_map(|info| Some((info, info.view()?)));
+            Prices::new(
+                mix,
+                served.map(|(info, view)| {
+                    let layout = Layout::new(mix, view, &self.scorer.selectors);
+                    let stock = info.stock(|| NodeStock::of(&layout)).stock.clone();
+                    (layout, stock, info.room(&Resources::default()))
+                }),
+            )
+        }))
+    }
+
+    /// By driver, how much of the nodes' own devices is allocated, and how much of the rest is of no use to the mix.
+    pub fn breakdown(&self, mix: &Mix) -> BTreeMap<Name, Breakdown> {
+        let mut by_driver = BTreeMap::new();
+        for (info, view) in self.nodes.values().filter_map(|info| Some((info, info.view()?))) {
+            Layout::new(mix, view, &self.scorer.selectors)
+                .break_down(info.room(&Resources::default()), &mut by_driver);
+        }
+        by_driver
+    }
+
+    fn update_node(&mut self, name: NodeName) {
+        let Some(node) = self.ledger.node(&name) else {
+            return self.free_slots.extend(self.nodes.remove(&name).map(|info| info.slot));
+        };
+        let is_served = node.labels.satisfy(&self.scorer.node_selector);
+        let next_slot = self.nodes.len();
+        let new = || Arc::new(NodeInfo::new(self.free_slots.pop_back().unwrap_or(next_slot)));
+        let info = Arc::make_mut(self.nodes.entry(name).or_insert_with(new));
+        info.update(&self.ledger, node, is_served.then(|| self.ledger.view(node)));
+    }
+
+    /// As if these pods were on no node, so that none is in its own way.
+    pub fn without<'a>(&self, pods: impl IntoIterator<Item = &'a Needs>) -> Self {
+        let mut snapshot = self.clone();
+        for key in pods.into_iter().map(|needs| &needs.pod.key) {
+            let bound = self.ledger.any_pod(key).and_then(|pod| pod.node.as_ref());
+            for node in bound.into_iter().chain(self.ledger.binding(key).map(|binding| &binding.node)) {
+                if let Some(info) = snapshot.nodes.get_mut(node) {
+                    NodeInfo::edit(info).remove_pod(key);
+                }
+            }
+        }
+        snapshot
+    }
+
+    /// Whether a pod that needs no device can be refused by more than the ordinary node filters.
+    pub fn restricts_plain_pods(&self) -> bool {
+        !self.scorer.config.proportional.is_empty() || self.ledger.has_topologies()
+    }
+
+    /// The nodes where a pod that did not fit at `since` may fit now, and the value of `since` that
+    /// leaves them out next time.
+    pub fn eased_since(&self, since: Generation) -> (Vec<NodeName>, Generation) {
+        let eased = self.nodes.iter().filter(|(_, info)| info.eased > since).map(|(name, _)| name.clone());
+        (eased.collect(), self.nodes.values().map(|info| info.eased).fold(since, Generation::max))
+    }
+
+    /// In name order.
+    pub fn remainders(&self) -> impl Iterator<Item = Remainder<'_>> {
+        self.nodes.iter().map(|(node, info)| {
+            let allocatable = &info.node.allocatable;
+            let left = |(name, amount): (&Name, u64)| match name.as_str() {
+                PODS => (name.clone(), amount.saturating_sub(info.pods().len() as u64)),
+                _ => (name.clone(), info.free(name)),
+            };
+            Remainder { node, allocatable, free: allocatable.iter().map(left).collect() }
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! A copy of the cluster on which pods are assumed, removed and evicted. What is done to it shows in no other copy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+    sync::Arc,
+};
+
+use super::{
+    Snapshot,
+    leaving::{after_evicting, after_leaving, remove_pods},
+};
+use crate::{
+    fragmentation::Mix,
+    ledger::{Binding, Earmarks, Ledger},
+    model::{Claim, NodeName, Nomination, ObjectKey, Pod, Timestamp},
+    scheduler::group_priority,
+};
+
+/// A pod that its own scheduler is about to bind, with the node and the devices that it is likely to take.
+#[derive(Clone, Debug)]
+pub struct ExpectedPod {
+    pub pod: Arc<Pod>,
+    pub node: NodeName,
+    pub earmarks: Earmarks,
+}
+
+/// It reads as a [`Snapshot`]. A clone takes constant time, and a change costs the nodes that it touches.
+#[derive(Clone)]
+pub struct Scenario {
+    snapshot: Snapshot,
+    /// A claim whose consumers are all absent or finished is being freed. False for files and partial reads, where an
+    /// absent pod may run.
+    pub knows_every_pod: bool,
+    expected: Arc<[ExpectedPod]>,
+}
+
+impl Deref for Scenario {
+    type Target = Snapshot;
+
+    fn deref(&self) -> &Snapshot {
+        &self.snapshot
+    }
+}
+
+/// Each pod of the nomination that still exists, with its node.
+pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<Binding> {
+    let existing = nomination.pods.iter().filter_map(|nominee| {
+        let pod = ledger
+            .any_pod(&nomination.key_of(nominee))
+            .filter(|pod| pod.uid == nominee.uid && !pod.deleting && !pod.is_done())?;
+        Some(Binding { pod: pod.clone(), node: nominee.node.clone() })
+    });
+    existing.collect()
+}
+
+impl Scenario {
+    /// The cluster as it is in the snapshot.
+    pub fn new(snapshot: &Snapshot, knows_every_pod: bool) -> Self {
+        Self { snapshot: snapshot.clone(), knows_every_pod, expected: Arc::default() }
+    }
+
+    /// With these pods still to come. They count in the result of [`Self::seen_by`].
+    pub fn expecting(self, expected: Arc<[ExpectedPod]>) -> Self {
+        Self { expected, ..self }
+    }
+
+    /// The cluster as these pods should see it. Their own nomination keeps nothing from them. The expected pods, and the
+    /// nominees of their priority or higher, count as load on their nodes.
+    ///
+    /// Devices that are allocated to the pods' placeholders stay in use, as they are until those are deleted. Whoever
+    /// asks about a later moment calls [`Self::without_savings_of`] first.
+    pub fn seen_by(&self, pods: &[Arc<Pod>]) -> Self {
+        let now = self.ledger();
+        if self.expected.is_empty() && now.nominations().next().is_none() {
+            return self.clone();
+        }
+        let priority = group_priority(pods.iter().map(Arc::as_ref), now);
+        let own: BTreeSet<_> =
+            pods.iter().filter_map(|pod| now.nomination_for(pod)).map(|(claim, _)| &claim.key).collect();
+        let keys: BTreeSet<_> = pods.iter().map(|pod| &pod.key).collect();
+        self.imagining(|ledger| {
+            for (claim, nomination) in now.nominations() {
+                if own.contains(&claim.key) {
+                    ledger.delete(&ObjectKey::Claim(claim.key.clone()));
+                } else if nomination.priority >= priority {
+                    nominees(nomination, now)
+                        .into_iter()
+                        .for_each(|nominee| _ = ledger.assume_bound(nominee));
+                }
+            }
+            self.expected
+                .iter()
+                .filter(|other| !keys.contains(&other.pod.key))
+                .for_each(|other| assume(ledger, other.clone()));
+        })
+    }
+
+    /// Without these nominations, and with what was saved for them free.
+    pub fn without_nominations<'a>(&self, nominations: impl IntoIterator<Item = &'a Arc<Claim>>) -> Self {
+        let nominations: Vec<_> = nominations.into_iter().collect();
+        if nominations.is_empty() {
+            return self.clone();
+        }
+        self.imagining(|ledger| nominations.into_iter().for_each(|claim| ledger.drop_nomination(claim)))
+    }
+
+    /// [`Self::without_nominations`], for those of these pods.
+    pub fn without_savings_of(&self, pods: &[Arc<Pod>]) -> Self {
+        let own = pods.iter().filter_map(|pod| self.ledger().nomination_for(pod));
+        self.without_nominations(BTreeMap::from_iter(own.map(|(claim, _)| (&claim.key, claim))).into_values())
+    }
+
+    /// With the pod on its node, and its devices taken.
+    pub fn assuming(&self, pod: ExpectedPod) -> Self {
+        self.imagining(|ledger| assume(ledger, pod))
+    }
+
+    /// Once just these pods have gone, and the claims that only they use are released.
+    pub fn after_removing(&self, gone: &[Arc<Pod>]) -> Self {
+        self.imagining(|ledger| remove_pods(ledger, gone, self.knows_every_pod))
+    }
+
+    /// Like [`Self::after_removing`], but the pods' budgets then allow so many fewer evictions.
+    pub fn after_evicting(&self, gone: &[Arc<Pod>]) -> Self {
+        if gone.is_empty() {
+            return self.clone();
+        }
+        self.imagining(|ledger| *ledger = after_evicting(ledger, gone, self.knows_every_pod))
+    }
+
+    /// Once these pods have gone, and so have all that are terminating and not slow to stop. A pod that is stuck stays.
+    pub fn after_leaving(&self, gone: &[Arc<Pod>], now: Timestamp) -> Self {
+        self.imagining(|ledger| *ledger = after_leaving(ledger, gone, now, self.knows_every_pod))
+    }
+
+    /// Makes a change that is not imagined: one that a dry run takes as stored.
+    pub fn store<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = self.ledger().clone();
+        let result = change(&mut ledger);
+        ledger.take_effects();
+        self.snapshot.update(ledger);
+        result
+    }
+
+    /// See [`Snapshot::set_mix`].
+    pub fn set_mix(&mut self, mix: &Arc<Mix>) {
+        self.snapshot.set_mix(mix);
+    }
+
+    fn imagining(&self, change: impl FnOnce(&mut Ledger)) -> Self {
+        // All copies share the prices, which must come from the real state.
+        self.prices();
+        let mut copy = self.clone();
+        copy.store(change);
+        copy
+    }
+}
+
+fn assume(ledger: &mut Ledger, ExpectedPod { pod, node, earmarks }: ExpectedPod) {
+    ledger.earmark(&pod.key, earmarks);
+    ledger.assume_bound(Binding { pod, node });
+}

@@ -1,0 +1,87 @@
+//! What other pods keep from one pod on each node, for whoever looks for pods to evict.
+
+use std::sync::Arc;
+
+use crate::{
+    claims::Needs,
+    ledger::NodeView,
+    model::{Name, NodeName, PODS, Pod, Resources},
+    scheduler::{Checks, Evaluator, Filters, NodeInfo, Obstruction, Query, Snapshot, UseDigest, plain_specs},
+};
+
+/// The pod must not count as load in the snapshot.
+pub(super) struct Occupancy<'a> {
+    snapshot: &'a Snapshot,
+    needs: &'a Needs,
+    evaluator: Evaluator<'a>,
+    cluster_wide: Filters,
+}
+
+/// A node that the pod could be on, were it not for other pods.
+pub(super) struct OccupiedNode<'a> {
+    info: &'a NodeInfo,
+    /// Equal for nodes whose devices are the same to the pod.
+    pub signature: u64,
+    /// How much others must give up of each resource, places for pods included.
+    pub lacking: Resources,
+    /// They must all go. Some may be on other nodes.
+    pub conflicts: Vec<&'a Arc<Pod>>,
+}
+
+impl<'a> Occupancy<'a> {
+    pub fn new(snapshot: &'a Snapshot, needs: &'a Needs, checks: Checks) -> Self {
+        let checks = if needs.pod.node.is_some() { Checks::DevicesOnly } else { checks };
+        let is_plain = plain_specs(needs, snapshot.ledger()).is_some();
+        Self {
+            snapshot,
+            needs,
+            evaluator: Evaluator::new(snapshot, needs, Query { checks, ..Query::default() }, is_plain),
+            cluster_wide: Filters::cluster_wide(&needs.pod, snapshot, checks),
+        }
+    }
+
+    /// None if the node would refuse the pod even when empty.
+    pub fn node(&mut self, name: &NodeName) -> Option<OccupiedNode<'a>> {
+        let info = &**self.snapshot.nodes.get(name)?;
+        let mut sum = Obstruction::default();
+        let filters = [&self.evaluator.filters, &self.cluster_wide];
+        if !filters.iter().all(|filters| filters.add_obstruction(&self.needs.pod, info, &mut sum)) {
+            return None;
+        }
+        let signature = match info.view() {
+            Some(view) => self.evaluator.fit_signature(info, view),
+            None if self.needs.entries.is_empty() => 0,
+            None => return None,
+        };
+        // A pod that only a bind call has brought is in no ledger, and cannot be evicted.
+        let stored = |key| self.snapshot.ledger().any_pod(key);
+        let conflicts = sum.conflicts.iter().map(stored).collect::<Option<_>>()?;
+        Some(OccupiedNode { info, signature, lacking: sum.lacking, conflicts })
+    }
+
+    /// What ending each use of the node's devices would do for the pod.
+    pub fn uses(&self, node: &OccupiedNode<'a>) -> Vec<UseDigest<'a>> {
+        node.view().map(|view| self.evaluator.use_digests(node.info, view)).unwrap_or_default()
+    }
+}
+
+impl<'a> OccupiedNode<'a> {
+    pub fn view(&self) -> Option<&'a NodeView> {
+        self.info.view()
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.info.pods_with_device_load().map(|(pod, _)| pod)
+    }
+
+    /// Each pod, with what it has of each resource that is lacking.
+    pub fn loads(&self) -> impl Iterator<Item = (&'a Arc<Pod>, Vec<u64>)> {
+        self.info.pods_with_device_load().map(|(pod, device_load)| {
+            let amount = |(name, _): (&Name, u64)| match name.as_str() {
+                PODS => 1,
+                _ => pod.requirements().requests.get(name).saturating_add(device_load.get(name)),
+            };
+            (pod, self.lacking.iter().map(amount).collect())
+        })
+    }
+}
