@@ -48,8 +48,8 @@ use imbl::OrdMap;
 
 use crate::model::{
     Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Kind, Labels, Moment, Name,
-    Namespace, Node, NodeName, Object, ObjectKey, PodKey, PoolId, Requirement, SchedulingContext, Slice,
-    Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Requirement, SchedulingContext,
+    Slice, Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
@@ -359,6 +359,11 @@ impl Ledger {
 
     pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
         self.namespaces.get(name)
+    }
+
+    /// Whether the namespace is known to have this label.
+    pub fn has_opted_in(&self, namespace: &str, opt_in: OptIn) -> bool {
+        self.namespace_labels(namespace).is_some_and(|labels| opt_in.is_in(labels))
     }
 
     /// The volume behind a claim that is bound.

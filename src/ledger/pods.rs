@@ -119,7 +119,22 @@ impl Ledger {
         self.pod(key).or_else(|| self.pods.without_devices.get(key))
     }
 
-    /// Whether or not they need devices.
+    /// The cached form of this very pod, unless it is gone or another has taken its name.
+    pub fn latest(&self, pod: &Pod) -> Option<&Arc<Pod>> {
+        self.any_pod(&pod.key).filter(|cached| cached.uid == pod.uid)
+    }
+
+    /// The same, but only for a pod that [takes turns](Pod::takes_turns).
+    pub fn latest_taking_turns(&self, pod: &Pod) -> Option<&Arc<Pod>> {
+        self.pod(&pod.key).filter(|cached| cached.uid == pod.uid)
+    }
+
+    /// Whether the pod takes turns, and is cached at this very version.
+    pub fn has_version_of(&self, pod: &Pod) -> bool {
+        self.latest_taking_turns(pod).is_some_and(|cached| cached.version == pod.version)
+    }
+
+    /// The pods on the node, whether or not they need devices.
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pods.by_node.get(node).filter_map(|key| self.any_pod(key))
     }

@@ -6,25 +6,23 @@
 
 mod action;
 mod dry_run;
-mod extended_claim;
-mod gated;
+
 mod members;
 mod node_choice;
 mod nomination;
-mod pinned;
-mod placed;
+mod phase;
+mod pod_status;
 mod precedence;
 mod queue;
 mod release;
-mod report;
+
 mod round_robin;
 mod serve;
 mod sharers;
 mod state;
 mod step;
 mod treatment;
-mod unbound;
-mod unbound_input;
+pub mod undo;
 mod useful_pools;
 
 pub use action::{Action, Premise, Reply};

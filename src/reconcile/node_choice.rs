@@ -4,8 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     queue::Unit,
-    step::{Goal, earmarks},
-    unbound_input::Outcome,
+    step::{Goal, Outcome, earmarks},
 };
 use crate::{
     allocator::Budget,

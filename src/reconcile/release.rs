@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, Premise, pinned::has_forgotten};
+use super::{Action, Premise, phase::finished::has_forgotten};
 use crate::{
     ledger::Ledger,
     model::{Claim, Consumer, Pod, Purpose, Write, named},

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Action, Premise,
+    sharers::Sharers,
     step::{Creator, PodInput, Progress, Step, earmarks},
 };
 use crate::{
@@ -12,21 +13,44 @@ use crate::{
     ledger::NodeView,
     model::{
         Allocation, Cause, Claim, ClaimOwner, ClaimSource, Consumer, Name, NodeName, ObjectKey, Pod, Reason,
-        Uid, Write, named, whole_seconds,
+        SchedulingContext, Uid, Write, named, whole_seconds,
     },
     scheduler::{Candidates, PlacementRequest, Target},
     selector::Selectors,
 };
 
-/// Writes only to claims and contexts: what the pod is told is the caller's business.
-pub(super) fn serve(input: &PodInput, node: &NodeName, selectors: &Selectors) -> Step {
-    let Some(target @ Target { view, .. }) = &input.target else {
-        return Step::waiting(Cause::node_not_found(node));
+/// The node that a pod is to get its devices on, and all else that only serving reads.
+#[derive(Clone, Debug)]
+pub(super) struct ServeInput {
+    pub node: NodeName,
+    /// None if there is no such node.
+    pub target: Option<Target>,
+    pub sharers: Option<Box<Sharers>>,
+    pub context: Option<Arc<SchedulingContext>>,
+    /// Why no device can be allocated for the time being, if pods should be told.
+    pub suspension: Option<Cause>,
+    /// Several other pods wait on the same node.
+    pub crowded: bool,
+    /// The source of share ids.
+    pub entropy: u128,
+}
+
+impl ServeInput {
+    /// The node's devices, if the node exists.
+    pub fn view(&self) -> Option<&NodeView> {
+        self.target.as_ref().map(|target| &target.view)
+    }
+}
+
+/// The next writes to the pod's claims and context. The caller decides what the pod itself is told.
+pub(super) fn serve(input: &PodInput, on_node: &ServeInput, selectors: &Selectors) -> Step {
+    let Some(target @ Target { view, .. }) = &on_node.target else {
+        return Step::waiting(Cause::node_not_found(&on_node.node));
     };
     let extended = input.needs.missing_extended(view);
     let needs = input.needs.distinct().chain(&extended).collect();
-    let step = Serving { input, view, pod: &input.needs.pod, needs, selectors }.next(target);
-    match &input.setback {
+    let step = Serving { input, on_node, view, pod: &input.needs.pod, needs, selectors }.next(target);
+    match &input.claim_write_failure {
         Some(cause) if !step.actions.is_empty() => Step::waiting(cause.clone()),
         _ => step,
     }
@@ -34,6 +58,7 @@ pub(super) fn serve(input: &PodInput, node: &NodeName, selectors: &Selectors) ->
 
 struct Serving<'a> {
     input: &'a PodInput,
+    on_node: &'a ServeInput,
     view: &'a NodeView,
     pod: &'a Arc<Pod>,
     needs: Vec<&'a Need>,
@@ -53,12 +78,12 @@ impl Serving<'_> {
                 Ok(placed) => Ok(placed.pods.into_iter().flat_map(|pod| pod.grants).collect::<Vec<_>>()),
                 Err(obstacle) => Err(self.message_for(obstacle.into_misfit())),
             };
-        let fitted = fitted.and_then(|grants| match &input.suspension {
+        let fitted = fitted.and_then(|grants| match &self.on_node.suspension {
             Some(cause) if grants.iter().any(|grant| grant.fresh) => Err(cause.clone()),
             _ => Ok(grants),
         });
         let earmarks = earmarks(fitted.as_deref().unwrap_or_default());
-        let pinned = input.bind.is_none();
+        let pinned = self.pod.node.is_some();
 
         if let Some(step) = self.move_misplaced().filter(|_| pinned || fitted.is_ok()) {
             return Step { earmarks, ..step };
@@ -95,7 +120,7 @@ impl Serving<'_> {
             return misfit.cause;
         }
         Some(diagnosis.steady_cause())
-            .filter(|steady| self.input.crowded || is_said(steady))
+            .filter(|steady| self.on_node.crowded || is_said(steady))
             .unwrap_or(misfit.cause)
     }
 
@@ -240,8 +265,7 @@ impl Serving<'_> {
     /// no device from other pods.
     fn ask_driver(&self) -> Step {
         let node = &self.view.node.name;
-        let context = self.input.context.clone();
-        let context = match context {
+        let context = match self.on_node.context.clone() {
             Some(stale) if stale.owner.as_ref().is_some_and(|owner| *owner != self.pod.uid) => {
                 return Step::new(Progress::Working, [Write::DeleteContext(stale)]);
             }
@@ -287,7 +311,7 @@ impl Serving<'_> {
     }
 
     fn allocate(&self, grants: &[Grant]) -> Step {
-        let mut share_ids = share_ids(self.input.entropy);
+        let mut share_ids = share_ids(self.on_node.entropy);
         let mut stamp = |allocation: &Allocation| {
             let mut allocation = allocation.clone();
             set_share_ids(&mut allocation, &mut share_ids);
@@ -316,12 +340,8 @@ impl Serving<'_> {
         Step::new(if writes.is_empty() { Progress::Served } else { Progress::Working }, writes)
     }
 
-    fn sharers(&self, claim: &Claim) -> Vec<Consumer> {
-        self.input
-            .sharers
-            .as_ref()
-            .map(|sharers| sharers.consumers(claim, self.pod, self.selectors))
-            .unwrap_or_default()
+    fn sharers(&self, claim: &Claim) -> impl Iterator<Item = Consumer> {
+        self.on_node.sharers.iter().flat_map(|sharers| sharers.consumers(claim, self.pod, self.selectors))
     }
 }
 

@@ -2,69 +2,58 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{
-    Action,
-    members::Members,
-    sharers::Sharers,
-    unbound_input::{HeldBack, PlacedInput},
-};
+use super::{Action, members::Members};
 use crate::{
     allocator::Options,
     claims::{Grant, Needs},
     fragmentation::Mix,
-    ledger::{Earmarks, NodeView},
-    model::{Cause, Name, Narrowing, NodeName, PoolId, SchedulingContext, Timestamp, Write},
-    scheduler::Target,
+    ledger::Earmarks,
+    model::{Cause, Claim, Narrowing, PoolId, Timestamp, Write},
 };
 
-/// All that planning reads, copied out of the state so that it needs no lock.
+/// What is known of a pod and its claims in every phase. It is copied out of the state, so planning needs no lock.
 #[derive(Clone, Debug)]
 pub(super) struct PodInput {
     pub needs: Needs,
-    /// Of the pod's node, or the node of its bind call. None if there is no such node.
-    pub target: Option<Target>,
-    pub sharers: Option<Box<Sharers>>,
     pub members: Option<Box<Members>>,
-    pub context: Option<Arc<SchedulingContext>>,
     pub options: Options<'static>,
     pub mix: Option<Arc<Mix>>,
-    pub bind: Option<BindTurn>,
-    /// For a pod that has no node and is in no attempt.
-    pub held_back: Option<Box<HeldBack>>,
-    pub placed: Option<Box<PlacedInput>>,
-    /// The pod has no node, and what is reserved for it may be our doing even if nothing marks it so.
-    pub was_attempted: bool,
-    /// How long a scheduler has to bind a pod that we place.
-    pub placement_timeout: Duration,
+    pub creator: Creator,
+    /// No write of an earlier leader can still allocate one of the pod's claims.
+    pub fenced: bool,
+    /// Why the last write for one of the pod's claims failed, until it is time to try again.
+    pub claim_write_failure: Option<Cause>,
+    /// The last write to the pod itself failed.
+    pub pod_write_failed: bool,
+    pub wait: WaitInput,
+    pub now: Timestamp,
+}
+
+impl PodInput {
+    /// The claims that the pod needs, and any further ones that it owns or has reserved.
+    pub fn all_claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
+        self.needs.claims().chain(&self.needs.surplus)
+    }
+}
+
+/// What decides how a pod that waits is told so, and for how long it may wait.
+#[derive(Clone, Debug)]
+pub(super) struct WaitInput {
     /// What the pod waits for, if it is nominated.
     pub awaited: Option<Cause>,
     /// Why no eviction would help it, if that has been looked into.
     pub no_victims: Option<Cause>,
-    pub creator: Creator,
-    /// A wait for the stock controller is still too short to be worth a write.
-    pub patient: bool,
-    /// Why no device can be allocated for the time being, if pods should be told.
-    pub suspension: Option<Cause>,
-    /// The last write to the pod itself failed.
-    pub pod_write_failed: bool,
-    /// No write of an earlier leader can still allocate one of the pod's claims.
-    pub fenced: bool,
-    /// Why the last write for one of the pod's claims failed, until it is time to try again.
-    pub setback: Option<Cause>,
-    /// We watched the pod being bound with its claims already reserved.
-    pub placed_by_scheduler: bool,
-    /// Several other pods wait on the same node.
-    pub crowded: bool,
+    /// A wait for kube-controller-manager is still too short to be worth a write.
+    pub is_brief: bool,
     pub give_up_after: Option<Duration>,
-    pub now: Timestamp,
-    /// The source of share ids.
-    pub entropy: u128,
 }
 
-impl PodInput {
-    pub fn view(&self) -> Option<&NodeView> {
-        self.target.as_ref().map(|target| &target.view)
-    }
+/// Why a gated or deferred pod gets no devices, after a node has been looked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Waits(Cause),
+    /// Its scheduler is to choose the node, within this narrowing.
+    LeftToScheduler(Narrowing, Cause),
 }
 
 /// Who creates a pod's missing claims.
@@ -74,16 +63,6 @@ pub(super) enum Creator {
     /// The stock controller has a short head start, for which the pod keeps its place in line.
     StockFirst,
     Stock,
-}
-
-/// A pod's part in an attempt to get it devices before it is bound.
-#[derive(Clone, Debug)]
-pub(super) struct BindTurn {
-    pub node: NodeName,
-    pub mark: Name,
-    /// Every pod of the group has its devices, and the caller is waiting.
-    pub go: bool,
-    pub goal: Goal,
 }
 
 /// What is done for a pod without a node once it has its devices.

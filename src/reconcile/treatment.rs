@@ -22,9 +22,7 @@ impl Treatment {
     /// waits for another gate: it has not been admitted, and gets no devices.
     pub fn of(pod: &Pod, ledger: &Ledger, is_on: bool) -> Option<Self> {
         let unbound = pod.unbound();
-        let has = |opt_in: OptIn| {
-            is_on && ledger.namespace_labels(&pod.key.namespace).is_some_and(|labels| opt_in.is_in(labels))
-        };
+        let has = |opt_in| is_on && ledger.has_opted_in(&pod.key.namespace, opt_in);
         match &unbound.deferred_to {
             _ if pod.is_done() => None,
             _ if unbound.has_our_gate && !has(OptIn::Place) => Some(Self::Ungate),
@@ -34,9 +32,9 @@ impl Treatment {
             None => unbound.has_our_gate.then_some(Self::Place),
             Some(node) if has(OptIn::DeferPinned) => Some(Self::Defer(node.clone())),
             // Any tenant can write the annotation, but only we write the condition, or reserve for such a pod.
-            Some(node) => (pod.condition.is_some()
-                || ledger.claims_of(&pod.key).any(|claim| claim.lists(pod)))
-            .then(|| Self::Bind(node.clone())),
+            Some(node) => {
+                (pod.condition.is_some() || ledger.has_reservation(pod)).then(|| Self::Bind(node.clone()))
+            }
         }
     }
 

@@ -11,7 +11,8 @@ use super::{
 use crate::{
     cli::page,
     cluster::{CallError, retry_delays},
-    model::{Claim, Ending, Write},
+    model::{Claim, Write},
+    reconcile::undo,
 };
 
 /// `homes` are the namespaces that claimant may run in. With `only`, the placeholders of other namespaces' pods stay.
@@ -83,12 +84,8 @@ async fn delete_with_retries(session: &Session, mut claim: Arc<Claim>) -> Result
 /// The deletion comes first, since nothing can be allocated to the claim after that.
 async fn delete(session: &Session, claim: &Arc<Claim>) -> Result<()> {
     session.write(Write::DeleteClaim(claim.clone())).await?;
-    if let Some(claim) = refresh(session, claim).await?.filter(|claim| Ending::of(claim, &[]) != Ending::Keep)
-    {
-        session
-            .write(Write::Release { claim, leaving: Vec::new() })
-            .await
-            .context("cannot remove its allocation")?;
+    if let Some(write) = refresh(session, claim).await?.as_ref().and_then(undo::deallocate) {
+        session.write(write).await.context("cannot remove its allocation")?;
     }
     if let Some(claim) = refresh(session, claim).await?.filter(|claim| claim.has_finalizer()) {
         session.write(Write::RemoveFinalizer(claim)).await.context("cannot remove its finalizer")?;

@@ -18,9 +18,10 @@ use super::{
 use crate::{
     cluster::{Raw, retry_delays},
     model::{
-        Claim, ClaimKey, Consumer, DEFER_LABEL, Ending, JobTracking, Kind, NodeName, OptIn,
-        PINNED_NODE_ANNOTATION, PLACEMENT_GATE, Pod, Report, Uid, Write,
+        Claim, ClaimKey, Consumer, DEFER_LABEL, JobTracking, Kind, NodeName, OptIn, PINNED_NODE_ANNOTATION,
+        PLACEMENT_GATE, Pod, Report, Uid, Write,
     },
+    reconcile::undo,
     wire::{self, Detail, Source},
 };
 
@@ -137,19 +138,17 @@ async fn bind(session: &Session, pod: &Arc<Pod>, node: &NodeName) -> Result<Stri
     Ok(format!("bound to {node}"))
 }
 
-/// If a controller runs after all, the pod may be bound at any moment, and its kubelet would keep a device
-/// that is deallocated under it. So the reservation goes first, and the allocation only if the pod is then unbound.
+/// If a controller runs after all, the pod may be bound at any moment, so this takes the two writes of [`undo`].
 async fn give_back(session: &Session, pod: &Pod, key: &ClaimKey) -> Result<()> {
-    let consumer = Consumer::pod(pod);
     let Some(claim) = session.claim(key).await? else { return Ok(()) };
-    if claim.reserved_for.contains(&consumer) {
-        session.write(Write::Unreserve { claim, consumer: consumer.clone() }).await?;
+    if let Some(write) = undo::unreserve(&claim, pod) {
+        session.write(write).await?;
     }
     let Some(claim) = session.claim(key).await? else { return Ok(()) };
     if session.refresh(pod).await?.is_some_and(|now| now.node.is_some()) {
-        session.write(Write::Reserve { claim, consumers: vec![consumer] }).await?;
-    } else if Ending::of(&claim, &[]) != Ending::Keep {
-        session.write(Write::Release { claim, leaving: Vec::new() }).await?;
+        session.write(Write::Reserve { claim, consumers: vec![Consumer::pod(pod)] }).await?;
+    } else if let Some(write) = undo::deallocate(&claim) {
+        session.write(write).await?;
     }
     Ok(())
 }

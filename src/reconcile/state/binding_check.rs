@@ -4,7 +4,7 @@ use super::{BindRequest, State};
 use crate::{
     claims::{Needs, extended::first_backed, readiness},
     model::{Cause, Moment, NodeName, ObjectKey, PodKey, Purpose, Reason, SCHEDULER_NAME, Timestamp, Uid},
-    reconcile::{Goal, placed::outlasts_a_binding},
+    reconcile::{Goal, phase::placed::outlasts_a_binding},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,12 +14,7 @@ use crate::{
     claims::{Needs, SpanningClaims},
     ledger::Ledger,
     model::{Cause, Moment, Name, NodeName, Pod, PodKey, Reason, Uid},
-    reconcile::{
-        AttemptId, Goal,
-        queue::Work,
-        step::{BindTurn, Progress},
-        unbound::is_passing,
-    },
+    reconcile::{AttemptId, Goal, phase::attempt::is_passing, queue::Work, step::Progress},
     scheduler::has_room_on,
 };
 
@@ -71,8 +66,8 @@ pub type BindResult = Result<(), Cause>;
 #[derive(Debug, Default)]
 pub struct Binds {
     attempts: BTreeMap<AttemptId, Attempt>,
-    /// Pods that have no result yet.
-    by_pod: BTreeMap<PodKey, AttemptId>,
+    /// The attempt of each pod that has no result yet, and its position there.
+    by_pod: BTreeMap<PodKey, (AttemptId, usize)>,
     last: AttemptId,
     /// Calls that have ended, with each pod's result, for the shell to pass on.
     pub results: Vec<(AttemptId, Vec<BindResult>)>,
@@ -89,6 +84,10 @@ pub(super) struct Changes {
 #[derive(Debug)]
 struct Attempt {
     members: Vec<Member>,
+    /// How many members have no result. With `unready`, it keeps a member's turn from looking at the others.
+    open: usize,
+    /// How many of those do not have their devices.
+    unready: usize,
     stage: Stage,
     started: Moment,
     caller_until: Moment,
@@ -98,33 +97,49 @@ struct Attempt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+pub(super) enum Stage {
     Queued,
     /// Devices are earmarked for every pod. From here to the first Binding, all fail together.
     Earmarked,
     Binding,
 }
 
+/// One pod of an attempt.
 #[derive(Debug)]
-struct Member {
-    request: BindRequest,
-    mark: Name,
+pub(super) struct Member {
+    pub request: BindRequest,
+    pub mark: Name,
     progress: Progress,
     result: Option<BindResult>,
 }
 
-impl Attempt {
-    fn is_ready(&self) -> bool {
-        self.members.iter().all(|member| member.progress == Progress::Served || member.result.is_some())
+impl Member {
+    fn new(request: BindRequest, ledger: &Ledger) -> Self {
+        let version = ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
+        let mark = match request.goal {
+            Goal::Bind => format!("{}@{version}", request.node).into(),
+            Goal::BindDeferred | Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
+        };
+        Self { request, mark, progress: Progress::Working, result: None }
     }
 
-    fn pods(&self) -> Vec<PodKey> {
-        self.members.iter().filter(|m| m.result.is_none()).map(|m| m.request.pod.clone()).collect()
+    fn is_unready(&self) -> bool {
+        self.progress != Progress::Served && self.result.is_none()
+    }
+}
+
+impl Attempt {
+    fn open_members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.result.is_none())
+    }
+
+    fn turns(&self) -> impl Iterator<Item = Work> {
+        self.open_members().map(|member| Work::pod(member.request.pod.clone()))
     }
 
     fn awaited(&self) -> Option<&Cause> {
-        self.members.iter().find_map(|member| match &member.progress {
-            Progress::Waiting(cause) if member.result.is_none() => Some(cause),
+        self.open_members().find_map(|member| match &member.progress {
+            Progress::Waiting(cause) => Some(cause),
             _ => None,
         })
     }
@@ -163,39 +178,30 @@ impl Binds {
     /// The requests that have no result yet, each with its mark, if the attempt is still queued.
     pub(super) fn queued(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
         let attempt = self.attempts.get(&id).filter(|attempt| attempt.stage == Stage::Queued);
-        attempt
-            .into_iter()
-            .flat_map(|a| &a.members)
-            .filter(|m| m.result.is_none())
-            .map(|m| (&m.request, &m.mark))
+        attempt.into_iter().flat_map(Attempt::open_members).map(|member| (&member.request, &member.mark))
     }
 
-    fn attempt_mut(&mut self, pod: &PodKey) -> Option<&mut Attempt> {
-        self.attempts.get_mut(self.by_pod.get(pod)?)
+    fn find(&self, pod: &PodKey) -> Option<(&Attempt, &Member)> {
+        let (id, position) = self.by_pod.get(pod)?;
+        let attempt = self.attempts.get(id)?;
+        Some((attempt, attempt.members.get(*position)?))
     }
 
-    pub(super) fn turn(&self, pod: &PodKey, now: Moment) -> Option<(&BindRequest, BindTurn)> {
-        let attempt = self.attempts.get(self.by_pod.get(pod)?).filter(|a| a.stage != Stage::Queued)?;
-        let member = attempt.members.iter().find(|member| member.request.pod == *pod)?;
-        let is_ready =
-            |m: &Member| m.request.pod == *pod || m.progress == Progress::Served || m.result.is_some();
-        let BindRequest { node, goal, .. } = member.request.clone();
-        let is_awaited = goal.is_our_own() || now < attempt.caller_until;
-        let go = attempt.stage == Stage::Binding || (is_awaited && attempt.members.iter().all(is_ready));
-        Some((&member.request, BindTurn { node, mark: member.mark.clone(), go, goal }))
+    /// The pod's part in its attempt, once devices are earmarked for that.
+    pub(super) fn member(&self, pod: &PodKey) -> Option<&Member> {
+        self.find(pod).filter(|(attempt, _)| attempt.stage != Stage::Queued).map(|(_, member)| member)
     }
 
-    /// Of the attempt that the pod is in, queued or not.
+    /// Whether the pod's last write may be sent as soon as it has its devices.
+    pub(super) fn may_finish(&self, pod: &PodKey, now: Moment) -> bool {
+        let Some((attempt, member)) = self.find(pod) else { return false };
+        let is_awaited = member.request.goal.is_our_own() || now < attempt.caller_until;
+        attempt.stage == Stage::Binding || (is_awaited && attempt.unready == usize::from(member.is_unready()))
+    }
+
+    /// What the pod's attempt, queued or not, is to do for it.
     pub(super) fn request_for(&self, pod: &PodKey) -> Option<&BindRequest> {
-        let attempt = self.attempts.get(self.by_pod.get(pod)?)?;
-        attempt.members.iter().map(|member| &member.request).find(|request| request.pod == *pod)
-    }
-
-    pub(super) fn is_earmarked(&self, pod: &PodKey) -> bool {
-        self.by_pod
-            .get(pod)
-            .and_then(|id| self.attempts.get(id))
-            .is_some_and(|attempt| attempt.stage != Stage::Queued)
+        self.find(pod).map(|(_, member)| &member.request)
     }
 
     pub(super) fn has(&self, pod: &PodKey) -> bool {
@@ -210,16 +216,23 @@ impl Binds {
 
     /// Whichever pod of a call comes to allocate a shared claim does it for the nodes of all.
     pub(super) fn confine(&self, needs: &mut Needs) {
-        if let Some(attempt) = self.by_pod.get(&needs.pod.key).and_then(|id| self.attempts.get(id)) {
+        if let Some((attempt, _)) = self.find(&needs.pod.key) {
             attempt.spanning.confine(needs);
         }
     }
 
+    /// The last write for one of the attempt's pods has been sent, so those for the others follow.
     pub(super) fn note_binding(&mut self, pod: &PodKey) {
-        if let Some(attempt) = self.attempt_mut(pod).filter(|attempt| attempt.stage != Stage::Binding) {
-            attempt.stage = Stage::Binding;
-            let pods = attempt.pods();
-            self.changes.woken.extend(pods.into_iter().map(Work::pod));
+        if let Some(&(id, _)) = self.by_pod.get(pod) {
+            self.enter(id, Stage::Binding);
+        }
+    }
+
+    /// Takes the attempt to a stage that it is not in yet, and wakes its pods.
+    pub(super) fn enter(&mut self, id: AttemptId, stage: Stage) {
+        if let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| attempt.stage != stage) {
+            attempt.stage = stage;
+            self.changes.woken.extend(attempt.turns());
         }
     }
 
@@ -240,12 +253,11 @@ impl Binds {
             if !named.insert(&request.pod) {
                 return Err(Cause::unbindable(format!("Pod {} is named twice.", request.pod)));
             }
-            let Some(id) = self.by_pod.get(&request.pod).copied() else { continue };
+            let Some(&(id, _)) = self.by_pod.get(&request.pod) else { continue };
             let Some(attempt) = self.attempts.get_mut(&id) else { continue };
             if attempt.is_for(&requests) {
                 attempt.caller_until = attempt.caller_until.max(until);
-                let pods = attempt.pods();
-                self.changes.woken.extend(pods.into_iter().map(Work::pod));
+                self.changes.woken.extend(attempt.turns());
                 return Ok(id);
             }
             if now < attempt.caller_until {
@@ -256,45 +268,23 @@ impl Binds {
         for pod in rivals {
             self.end(pod, Err(Cause::unbindable(format!("A later call has taken over pod {pod}."))));
         }
-        Ok(self.start_attempt(requests, ledger, until, now))
-    }
 
-    fn start_attempt(
-        &mut self,
-        requests: Vec<BindRequest>,
-        ledger: &Ledger,
-        until: Moment,
-        now: Moment,
-    ) -> AttemptId {
         let id = AttemptId(self.last.0 + 1);
         self.last = id;
-        self.by_pod.extend(requests.iter().map(|request| (request.pod.clone(), id)));
-        let member = |request: BindRequest| {
-            let version = ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
-            Member {
-                mark: match request.goal {
-                    Goal::Bind => format!("{}@{version}", request.node).into(),
-                    Goal::BindDeferred | Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
-                },
-                request,
-                progress: Progress::Working,
-                result: None,
-            }
+        self.by_pod.extend(requests.iter().enumerate().map(|(i, request)| (request.pod.clone(), (id, i))));
+        let attempt = Attempt {
+            open: requests.len(),
+            unready: requests.len(),
+            members: requests.into_iter().map(|request| Member::new(request, ledger)).collect(),
+            stage: Stage::Queued,
+            started: now,
+            caller_until: until,
+            ready_at: now,
+            spanning: SpanningClaims::default(),
         };
-        let members: Vec<_> = requests.into_iter().map(member).collect();
-        self.attempts.insert(
-            id,
-            Attempt {
-                members,
-                stage: Stage::Queued,
-                started: now,
-                caller_until: until,
-                ready_at: now,
-                spanning: SpanningClaims::default(),
-            },
-        );
+        self.attempts.insert(id, attempt);
         self.changes.woken.push(Work::bind_call(id));
-        id
+        Ok(id)
     }
 
     /// What each pod of an attempt that has not ended would be told now.
@@ -303,89 +293,75 @@ impl Binds {
         let unfinished =
             || Cause::new(Reason::DevicesNotReady, "The bind is still under way. Repeat the call.");
         let pending = attempt.awaited().cloned().unwrap_or_else(unfinished);
-        Some(
-            attempt
-                .members
-                .iter()
-                .map(|m| m.result.clone().unwrap_or_else(|| Err(pending.clone())))
-                .collect(),
-        )
-    }
-
-    pub(super) fn note_earmarked(&mut self, id: AttemptId) {
-        if let Some(attempt) = self.attempts.get_mut(&id) {
-            attempt.stage = Stage::Earmarked;
-            let pods = attempt.pods();
-            self.changes.woken.extend(pods.into_iter().map(Work::pod));
-        }
+        let results = attempt.members.iter().map(|member| member.result.clone());
+        Some(results.map(|result| result.unwrap_or_else(|| Err(pending.clone()))).collect())
     }
 
     /// Takes in how far a pod of an attempt has come.
     pub(super) fn note_progress(&mut self, pod: &Pod, progress: &Progress, now: Moment) {
+        let Some(&(id, position)) = self.by_pod.get(&pod.key) else { return };
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let member = &mut attempt.members[position];
         match progress {
-            Progress::Waiting(cause) if !is_passing(cause) => {
-                return self.end(&pod.key, Err(cause.clone()));
-            }
-            Progress::Served | Progress::Idle if pod.node.is_some() => {
-                return self.end(&pod.key, Ok(()));
-            }
-            Progress::Served
-                if self.request_for(&pod.key).is_some_and(|request| request.goal == Goal::Admit) =>
-            {
-                return self.end(&pod.key, Ok(()));
-            }
+            Progress::Waiting(cause) if !is_passing(cause) => return self.end(&pod.key, Err(cause.clone())),
+            Progress::Served | Progress::Idle if pod.node.is_some() => return self.end(&pod.key, Ok(())),
+            Progress::Served if member.request.goal == Goal::Admit => return self.end(&pod.key, Ok(())),
             _ => {}
         }
-        let Some(attempt) = self.attempt_mut(&pod.key) else { return };
-        let was_ready = attempt.is_ready();
-        for member in attempt.members.iter_mut().filter(|member| member.request.pod == pod.key) {
-            if matches!(std::mem::replace(&mut member.progress, progress.clone()), Progress::Waiting(_)) {
-                attempt.ready_at = now;
-            }
+        let was_unready = member.is_unready();
+        if matches!(std::mem::replace(&mut member.progress, progress.clone()), Progress::Waiting(_)) {
+            attempt.ready_at = now;
         }
-        if !was_ready && attempt.is_ready() {
-            let others = attempt.pods().into_iter().filter(|other| *other != pod.key);
-            self.changes.woken.extend(others.map(Work::pod));
+        attempt.unready = attempt.unready + usize::from(member.is_unready()) - usize::from(was_unready);
+        if was_unready && attempt.unready == 0 {
+            let own = Work::pod(pod.key.clone());
+            self.changes.woken.extend(attempt.turns().filter(|other| *other != own));
         }
     }
 
-    /// Gives a pod its result. What was reserved for a pod that failed is released in its next turn.
+    /// Gives a pod its result. Before the first Binding, a failure ends the attempt for all its pods. What was reserved
+    /// for a pod that failed is released in its next turn.
     pub(super) fn end(&mut self, pod: &PodKey, result: BindResult) {
-        let Some(id) = self.by_pod.get(pod).copied() else { return };
+        let Some(&(id, position)) = self.by_pod.get(pod) else { return };
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
-        let pods = attempt.pods();
+        // Once the last writes are being sent, no pod waits for another.
         let is_binding = attempt.stage == Stage::Binding;
-        let for_others = result.as_ref().err().filter(|_| !is_binding).map(|cause| {
-            Err(Cause::new(
-                Reason::GroupFailed,
-                format!("Pod {pod} of the same group cannot be bound: {}", cause.message),
-            ))
-        });
-        let mut ended = Vec::new();
-        for member in attempt.members.iter_mut().filter(|member| member.result.is_none()) {
-            member.result =
-                if member.request.pod == *pod { Some(result.clone()) } else { for_others.clone() };
-            ended.extend(member.result.clone().map(|result| (member.request.clone(), result)));
+        match is_binding {
+            true => self.changes.woken.push(Work::pod(pod.clone())),
+            false => self.changes.woken.extend(attempt.turns()),
         }
-        if ended.len() == pods.len()
+        let for_others = result.as_ref().err().filter(|_| !is_binding).map(|cause| {
+            let message = format!("Pod {pod} of the same group cannot be bound: {}", cause.message);
+            Err(Cause::new(Reason::GroupFailed, message))
+        });
+        let ending = if for_others.is_some() {
+            &mut attempt.members[..]
+        } else {
+            &mut attempt.members[position..=position]
+        };
+        for member in ending.iter_mut().filter(|member| member.result.is_none()) {
+            let result = for_others.as_ref().filter(|_| member.request.pod != *pod).unwrap_or(&result);
+            attempt.open -= 1;
+            attempt.unready -= usize::from(member.is_unready());
+            member.result = Some(result.clone());
+            self.by_pod.remove(&member.request.pod);
+            self.changes.ended.push((member.request.clone(), result.clone()));
+        }
+        if attempt.open == 0
             && let Some(attempt) = self.attempts.remove(&id)
             && attempt.members.iter().all(|member| !member.request.goal.is_our_own())
         {
             self.results.push((id, attempt.members.into_iter().filter_map(|member| member.result).collect()));
         }
-        for (request, _) in &ended {
-            self.by_pod.remove(&request.pod);
-        }
-        // Once the last writes are being sent, no pod waits for another.
-        let woken = if is_binding { vec![pod.clone()] } else { pods };
-        self.changes.ended.extend(ended);
-        self.changes.woken.extend(woken.into_iter().map(Work::pod));
     }
 
+    /// Fails the attempts that have waited for a driver for `timeout`, and those whose caller has not come back.
     pub(super) fn expire(&mut self, timeout: Duration, now: Moment) {
-        let expired = |attempt: &Attempt| Some((attempt.expiry(timeout, now)?, attempt.pods()));
-        for (cause, pods) in self.attempts.values().filter_map(expired).collect::<Vec<_>>() {
-            pods.iter().for_each(|pod| self.end(pod, Err(cause.clone())));
+        let mut expired = Vec::new();
+        for attempt in self.attempts.values() {
+            let Some(cause) = attempt.expiry(timeout, now) else { continue };
+            expired.extend(attempt.open_members().map(|member| (member.request.pod.clone(), cause.clone())));
         }
+        expired.into_iter().for_each(|(pod, cause)| self.end(&pod, Err(cause)));
     }
 }

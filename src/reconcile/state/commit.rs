@@ -2,6 +2,7 @@
 
 use super::{
     Decision, State,
+    binds::Stage,
     claim_creation::{HEAD_START, patience},
     turn::{BindPlan, Planned},
 };
@@ -11,8 +12,10 @@ use crate::{
     reconcile::{
         Action, AttemptId, Reply,
         nomination::is_lack_of_room,
+        phase::PodPhase,
         queue::Work,
-        step::{PodInput, Progress, Step},
+        serve::ServeInput,
+        step::{Progress, Step},
     },
 };
 
@@ -33,7 +36,7 @@ impl State {
             Planned::Unit(input, _) => Work::unplaced(input.unit.clone()),
             Planned::Contending(input, _) => Work::contending(input.unit.clone()),
             Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
-            Planned::Pod(snapshot, _) => Work::pod(snapshot.needs.pod.key.clone()),
+            Planned::Pod(input, ..) => Work::pod(input.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
         if let Planned::Contending(..) = decision.0 {
@@ -58,7 +61,7 @@ impl State {
                 let actions = self.commit_nomination(&input, advance, now);
                 self.dispatch(&work, actions, None, now)
             }
-            Planned::Pod(snapshot, step) => self.commit_step(&work, &snapshot, step, now),
+            Planned::Pod(input, phase, step) => self.commit_step(&work, &input.needs.pod, &phase, step, now),
         };
         if let Err(Withheld::Stale) = sent {
             self.backlog.wake([work]);
@@ -74,7 +77,7 @@ impl State {
         match plan {
             Ok(pods) => {
                 pods.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
-                self.binds.note_earmarked(id);
+                self.binds.enter(id, Stage::Earmarked);
             }
             Err((pods, cause)) => pods.iter().for_each(|pod| self.binds.end(pod, Err(cause.clone()))),
         }
@@ -83,30 +86,24 @@ impl State {
     fn commit_step(
         &mut self,
         work: &Work,
-        snapshot: &PodInput,
+        pod: &Pod,
+        phase: &PodPhase,
         step: Step,
         now: Moment,
     ) -> Result<Vec<Action>, Withheld> {
-        let pod = &snapshot.needs.pod;
         let Step { mut actions, mut earmarks, progress, revisit, useful_pools } = step;
-        let bind = self.binds.turn(&pod.key, now).map(|(_, turn)| turn.mark);
-        let same_call = pod.node.is_some() || bind.as_ref() == snapshot.bind.as_ref().map(|turn| &turn.mark);
-        let is_overtaken =
-            snapshot.bind.is_none() && pod.node.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
-        if !same_call
-            || self
-                .ledger
-                .pod(&pod.key)
-                .is_none_or(|cached| cached.uid != pod.uid || cached.version != pod.version)
-        {
+        let token = self.binds.member(&pod.key).map(|member| &member.mark);
+        let planned_for = if let PodPhase::InAttempt(turn, _) = phase { Some(&turn.mark) } else { None };
+        if (pod.node.is_none() && token != planned_for) || !self.ledger.has_version_of(pod) {
             return Err(Withheld::Stale);
         }
-        // The attempt's search may take long, and its end wakes the pod.
-        if is_overtaken {
+        let in_attempt = token.is_some();
+        // An attempt was queued meanwhile. Its search may take long, and its end wakes the pod.
+        if !in_attempt && pod.node.is_none() && pod.mark.is_none() && self.binds.has(&pod.key) {
             return Err(Withheld::Later);
         }
         self.note_progress(work, pod, &progress, now);
-        if bind.is_none() && matches!(&progress, Progress::Waiting(cause) if is_lack_of_room(cause.reason)) {
+        if !in_attempt && matches!(&progress, Progress::Waiting(cause) if is_lack_of_room(cause.reason)) {
             self.contend(pod, now);
         }
         self.backlog.records.entry(pod).useful_pools = useful_pools;
@@ -120,18 +117,16 @@ impl State {
             actions.clear();
         }
         // A pod whose writes fail must not keep devices from others while it tries again.
-        if bind.is_none()
-            && actions.iter().any(|action| self.outstanding.has_failed(&action.write.target().0))
-        {
+        if !in_attempt && actions.iter().any(|action| self.outstanding.has_failed(&action.write.target().0)) {
             earmarks.clear();
         }
-        let sent = self.dispatch(work, actions, snapshot.view(), now);
+        let sent = self.dispatch(work, actions, phase.on_node().and_then(ServeInput::view), now);
         let writes = || sent.iter().flatten().map(|action| &action.write);
         if writes().any(|write| matches!(write, Write::Allocate { .. })) {
             earmarks.clear();
         }
         self.ledger.earmark(&pod.key, earmarks);
-        if bind.is_some() {
+        if in_attempt {
             self.binds.note_progress(pod, &progress, now);
         }
         if writes().any(|write| matches!(write, Write::Bind { .. } | Write::Ungate { .. })) {

@@ -22,6 +22,7 @@ mod outstanding;
 mod own_annotations;
 mod placing;
 mod pod_records;
+mod pod_turn;
 mod review;
 mod settings;
 mod snapshots;

@@ -67,7 +67,7 @@ impl State {
         let keys = || nomination.pods.iter().map(|nominee| nomination.key_of(nominee));
         let is_allocating =
             |key| self.ledger.claims_of(&key).any(|claim| self.ledger.hold(&claim.key).is_some());
-        let is_being_served = keys().any(|key| self.binds.is_earmarked(&key) || is_allocating(key));
+        let is_being_served = keys().any(|key| self.binds.member(&key).is_some() || is_allocating(key));
         let is_unwritable =
             |key: &ObjectKey| self.outstanding.is_under_way(key) || self.outstanding.has_failed(key);
         let unwritable = keys().filter(|key| is_unwritable(&ObjectKey::Pod(key.clone()))).collect();

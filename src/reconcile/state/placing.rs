@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{BindRequest, BindResult, State, snapshots::LazySnapshot, units::Line};
+use super::{
+    BindRequest, BindResult, State, pod_records::SchedulingInputs, snapshots::LazySnapshot, units::Line,
+};
 use crate::{
     claims::Needs,
     ledger::{Binding, Nodes},
@@ -13,8 +15,8 @@ use crate::{
         nomination::{choose::place_in_line, what_if::assume_nominees},
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
+        step::Outcome,
         treatment::Treatment,
-        unbound_input::{HeldBack, Outcome},
     },
     scheduler::{Snapshot, fingerprint, has_room_on},
 };
@@ -123,55 +125,35 @@ impl State {
         self.ledger.unbound_pods().filter(is_stuck).count()
     }
 
-    /// For the turn of a pod that is in no attempt. A node is looked for if the pod is new or has changed.
-    pub(super) fn held_back(&mut self, needs: &Needs, now: Moment) -> Option<Box<HeldBack>> {
+    /// Whether the pod waits for claimant to find it room.
+    fn awaits_node(&self, pod: &Pod) -> bool {
+        self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod())
+    }
+
+    /// Puts an unbound pod that is in no attempt into its unit, or into none. The unit is tried if the pod has changed.
+    pub(super) fn join_unit(&mut self, needs: &Needs, now: Moment) {
         let pod = &needs.pod;
-        let treatment = self.treatment(pod).filter(|_| is_settled(pod));
-        let unit = treatment
-            .as_ref()
-            .filter(|treatment| !treatment.frees_the_pod())
-            .map(|_| Unit::of(pod, &self.ledger));
-        let asks_as = unit.as_ref().map(|_| {
-            (
-                fingerprint(needs),
-                self.permission.suspension.is_some(),
-                self.ledger.nomination_for(pod).is_some(),
-            )
+        let unit = (is_settled(pod) && self.awaits_node(pod)).then(|| Unit::of(pod, &self.ledger));
+        let inputs = unit.as_ref().map(|_| SchedulingInputs {
+            spec_hash: fingerprint(needs),
+            suspended: self.permission.suspension.is_some(),
+            nominated: self.ledger.nomination_for(pod).is_some(),
         });
         let record = self.backlog.records.entry(pod);
-        let rank = Rank::of_pod(pod, record.arrival, &self.ledger);
-        let outcome = record.outcome.clone();
-        let has_changed = std::mem::replace(&mut record.asked_as, asks_as) != asks_as;
+        let has_changed = std::mem::replace(&mut record.last_tried, inputs) != inputs;
         let former = std::mem::replace(&mut record.unit, unit.clone());
-        if let Some(former) = former.as_ref().filter(|_| former != unit) {
-            self.backlog.units.wake(former, now);
+        let has_moved = former != unit;
+        if let Some(former) = former.filter(|_| has_moved) {
+            self.backlog.units.wake(&former, now);
         }
-        if let Some(unit) = unit.as_ref().filter(|unit| {
-            has_changed || former != Some((*unit).clone()) || self.backlog.units.rank(unit).is_none()
-        }) {
-            self.backlog.units.ask(unit, rank, now);
+        if let Some(unit) =
+            unit.filter(|unit| has_changed || has_moved || self.backlog.units.rank(unit).is_none())
+        {
+            self.backlog.units.ask(&unit, Rank::of_pod(pod, record.arrival, &self.ledger), now);
         }
-        let placing = self.settings.placing.as_ref();
-        let treatment = treatment?;
-        let is_on = placing.is_some()
-            && Treatment::of(pod, &self.ledger, true).is_some_and(|by_label| by_label.frees_the_pod());
-        Some(Box::new(HeldBack {
-            treatment,
-            outcome,
-            is_on,
-            ungate_after: placing.and_then(|placing| placing.ungate_after),
-        }))
     }
 
-    /// Whether we may have reserved for a pod that has neither a node nor a placement.
-    pub(super) fn was_attempted(&mut self, pod: &Pod) -> bool {
-        let is_loose =
-            self.settings.placing.is_some() && pod.node.is_none() && pod.unbound().placed.is_none();
-        let record = self.backlog.records.entry(pod);
-        record.was_attempted &= is_loose;
-        is_loose && (record.was_attempted || pod.is_reported(true))
-    }
-
+    /// Takes the pod out of its unit, which is then tried without it.
     pub(super) fn leave_unit(&mut self, pod: &Pod, now: Moment) {
         let record = self.backlog.records.entry(pod);
         record.outcome = None;
@@ -186,10 +168,7 @@ impl State {
             Unit::Pod(key) => self.ledger.pod(key).into_iter().collect(),
             Unit::Gang(key) => self.ledger.members_of(key).collect(),
         };
-        let waits = |pod: &&Arc<Pod>| {
-            self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod())
-                && Unit::of(pod, &self.ledger) == *unit
-        };
+        let waits = |pod: &&Arc<Pod>| self.awaits_node(pod) && Unit::of(pod, &self.ledger) == *unit;
         let mut pods: Vec<_> = candidates.into_iter().filter(waits).cloned().collect();
         pods.sort_by_key(|pod| (pod.scheduling().index, pod.created));
         pods

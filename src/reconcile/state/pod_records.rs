@@ -9,7 +9,7 @@ use super::own_annotations::Annotation;
 use crate::{
     ledger::{MultiMap, Nodes},
     model::{Cause, Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
-    reconcile::{queue::Unit, unbound_input::Outcome},
+    reconcile::{queue::Unit, step::Outcome},
 };
 
 /// From this many other pods waiting on its node, a pod's message no longer names the holders.
@@ -18,6 +18,14 @@ const MANY_WAITING: usize = 4;
 /// cannot hold up the writes that serve pods.
 const REWORDING_INTERVAL: Duration = Duration::from_millis(100);
 const REWORDING_BURST: Duration = Duration::from_secs(1);
+
+/// What a search for a gated pod's node depends on, apart from the cluster. A change has the pod tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct SchedulingInputs {
+    pub spec_hash: u64,
+    pub suspended: bool,
+    pub nominated: bool,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Record {
@@ -34,10 +42,10 @@ pub(super) struct Record {
     node: Option<NodeName>,
     /// The pools there whose freed devices do. None stands for any.
     pub useful_pools: Option<BTreeSet<PoolId>>,
-    /// For a gated or deferred pod: with which others it waits for a node, and when it last asked for one,
-    /// its fingerprint, whether allocation was suspended and whether it was nominated.
+    /// The unit in which a gated or deferred pod waits for a node.
     pub unit: Option<Unit>,
-    pub asked_as: Option<(u64, bool, bool)>,
+    /// What held when that unit was last queued for this pod.
+    pub last_tried: Option<SchedulingInputs>,
     pub outcome: Option<Outcome>,
     /// Why no eviction would help.
     pub no_victims: Option<Cause>,
@@ -105,8 +113,8 @@ impl PodRecords {
         self.waiting_on(reached).into_iter().filter(|pod| self.get(pod).is_some_and(is_useful)).collect()
     }
 
-    pub fn is_crowded(&self, pod: &PodKey) -> bool {
-        let Some(node) = self.get(pod).and_then(|record| record.node.as_ref()) else { return false };
+    /// Whether several other pods wait on the node.
+    pub fn is_crowded(&self, pod: &PodKey, node: &NodeName) -> bool {
         let waits =
             |other: &&PodKey| *other != pod && self.get(other).is_some_and(|record| record.reason.is_some());
         self.by_node.get(node).filter(waits).nth(MANY_WAITING - 1).is_some()

@@ -2,33 +2,24 @@
 
 use std::sync::Arc;
 
-use super::{
-    Clock, State, claim_creation::patience, contending::ContendingInput, may_allocate::may_be_in_allocation,
-    placing::UnitInput,
-};
+use super::{Clock, State, contending::ContendingInput, placing::UnitInput};
 use crate::{
     allocator::{Budget, Options},
     claims::{Needs, SpanningClaims},
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Phase, Pod, PodKey, Reason},
+    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Pod, PodKey, Reason},
     reconcile::{
-        Action, AttemptId, Goal, gated,
-        members::Members,
+        Action, AttemptId,
         node_choice::Choice,
         nomination::{
             advance::{self, Advance, Stage},
-            awaited_by,
             choose::Chosen,
         },
-        pinned, placed,
+        phase::PodPhase,
         queue::{Group, Work},
         release,
-        sharers::Sharers,
-        step::{Creator, PodInput, Progress, Step, earmarks},
-        unbound,
-        unbound_input::PlacedInput,
-        useful_pools::useful_pools,
+        step::{PodInput, Progress, Step, earmarks},
     },
     scheduler::{Candidates, Obstacle, PlacementRequest, Target},
     selector::Selectors,
@@ -42,7 +33,7 @@ pub struct Turn(Input);
 enum Input {
     /// One that needs no planning.
     Write(Work, Box<Action>),
-    Pod(Box<PodInput>),
+    Pod(Box<PodInput>, Box<PodPhase>),
     Bind(AttemptId, BindInput),
     Unit(Box<UnitInput>),
     Contending(Box<ContendingInput>),
@@ -87,7 +78,7 @@ pub struct Decision(pub(super) Planned);
 #[derive(Debug)]
 pub(super) enum Planned {
     Write(Work, Action),
-    Pod(Box<PodInput>, Step),
+    Pod(Box<PodInput>, Box<PodPhase>, Step),
     Bind(AttemptId, BindPlan),
     Unit(Box<UnitInput>, Choice),
     Contending(Box<ContendingInput>, Chosen),
@@ -116,33 +107,10 @@ impl Turn {
                 let advance = input.next(selectors);
                 Planned::Nomination(input, advance)
             }
-            Input::Pod(mut snapshot) => {
-                snapshot.options.budget = budget;
-                let pod = &snapshot.needs.pod;
-                let mut step = match (&pod.node, &snapshot.bind) {
-                    _ if pod.phase == Phase::Finished => pinned::finish(&snapshot),
-                    (Some(node), _) => pinned::next(&snapshot, node, selectors),
-                    (None, Some(turn)) => unbound::bind(&snapshot, turn, selectors),
-                    (None, None) if pod.mark.is_some() => unbound::unwind(&snapshot),
-                    (None, None) => match (&snapshot.placed, &snapshot.held_back) {
-                        (Some(placed), _) => placed::next(&snapshot, placed),
-                        (None, Some(held_back)) => gated::next(&snapshot, held_back),
-                        (None, None)
-                            if snapshot.awaited.is_some() || pod.waits_with(Reason::WaitingForVictims) =>
-                        {
-                            unbound::await_victims(&snapshot)
-                        }
-                        (None, None) => snapshot
-                            .was_attempted
-                            .then(|| placed::adopt(&snapshot))
-                            .flatten()
-                            .unwrap_or_else(|| placed::after_expiry(&snapshot)),
-                    },
-                };
-                if let (Progress::Waiting(_), Some(view)) = (&step.progress, snapshot.view()) {
-                    step.useful_pools = useful_pools(&snapshot.needs, view, selectors);
-                }
-                Planned::Pod(snapshot, step)
+            Input::Pod(mut input, phase) => {
+                input.options.budget = budget;
+                let step = phase.plan(&input, selectors);
+                Planned::Pod(input, phase, step)
             }
         })
     }
@@ -154,7 +122,7 @@ impl Turn {
         }
         let decision = self.clone().plan(selectors, budget);
         let cause = match &decision.0 {
-            Planned::Pod(_, Step { progress: Progress::Waiting(cause), .. })
+            Planned::Pod(_, _, Step { progress: Progress::Waiting(cause), .. })
             | Planned::Nomination(_, Advance { stage: Stage::Ended(cause), .. })
             | Planned::Bind(_, Err((_, cause))) => cause,
             Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
@@ -166,7 +134,7 @@ impl Turn {
     /// The pod, if the turn is that of a single one.
     pub fn pod(&self) -> Option<&Pod> {
         match &self.0 {
-            Input::Pod(input) => Some(&input.needs.pod),
+            Input::Pod(input, _) => Some(&input.needs.pod),
             _ => None,
         }
     }
@@ -175,7 +143,7 @@ impl Turn {
     pub fn namespace(&self) -> Name {
         match &self.0 {
             Input::Write(_, action) => action.write.target().0.path().0.unwrap_or_default().into(),
-            Input::Pod(input) => input.needs.pod.key.namespace.clone(),
+            Input::Pod(input, _) => input.needs.pod.key.namespace.clone(),
             Input::Contending(input) => input.unit.namespace().clone(),
             Input::Nomination(input) => input.nomination.namespace.clone(),
             Input::Unit(input) => input.unit.namespace().clone(),
@@ -204,9 +172,7 @@ impl State {
             Work::Group(Group::Unplaced(unit)) => {
                 self.begin_unit(unit, clock.now).map(Box::new).map(Input::Unit)
             }
-            Work::Group(Group::Single(key)) => {
-                self.ledger.pod(key).cloned().and_then(|pod| self.begin_pod(&pod, &work, clock))
-            }
+            Work::Group(Group::Single(key)) => self.begin_single(key, &work, clock),
         };
         if input.is_none() {
             self.backlog.queue.finish(&work);
@@ -216,18 +182,14 @@ impl State {
     }
 
     fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Input> {
-        if let Some(claim) = self
-            .ledger
-            .claim(key)
-            .filter(|claim| self.ledger.own_placeholder(claim).is_some() && !claim.deleting)
-        {
+        let claim = self.ledger.claim(key)?;
+        if self.ledger.own_placeholder(claim).is_some() && !claim.deleting {
             return self.sweep_placeholder(claim).map(|action| Input::Write(work.clone(), action.into()));
         }
         if let Some(until) = self.finalizers.grace(key, now) {
             self.backlog.queue.retry_at(work, until);
             return None;
         }
-        let claim = self.ledger.claim(key)?;
         let action = release::next(&self.ledger, claim, self.unreserved.contains(key))?;
         self.settings.serves_claim(claim, &self.ledger).then(|| Input::Write(work.clone(), action.into()))
     }
@@ -259,138 +221,15 @@ impl State {
         Some(Input::Bind(id, input))
     }
 
-    fn needs_to_bind(&self, pod: &Arc<Pod>, mark: &str) -> Needs {
-        // What is reserved for a pod without our mark is some scheduler's doing.
-        let mut needs = Needs { committed: pod.mark.is_none(), ..Needs::in_attempt(&self.ledger, pod, mark) };
-        self.binds.confine(&mut needs);
-        needs
-    }
-
-    fn begin_pod(&mut self, pod: &Arc<Pod>, work: &Work, clock: Clock) -> Option<Input> {
-        let now = clock.now;
+    fn begin_single(&mut self, key: &PodKey, work: &Work, clock: Clock) -> Option<Input> {
+        let pod = self.ledger.pod(key)?.clone();
         // A write that keeps failing must not hold up the pod's other steps.
-        if let Some(action) = self.track_again(pod) {
-            match self.outstanding.backoff(&ObjectKey::Pod(pod.key.clone()), now) {
+        if let Some(action) = self.track_again(&pod) {
+            match self.outstanding.backoff(&ObjectKey::Pod(key.clone()), clock.now) {
                 Some((until, _)) => self.backlog.queue.retry_at(work, until),
                 None => return Some(Input::Write(work.clone(), action.into())),
             }
         }
-        if self.could_use_savings(pod) {
-            self.contend(pod, now);
-        }
-        if let Some(Err(cause)) =
-            self.binds.turn(&pod.key, now).map(|(request, _)| request.check(&self.ledger, &self.settings))
-        {
-            self.binds.end(&pod.key, Err(cause));
-        }
-        // Only now, so that no later turn takes the pod for one that is still gated.
-        let is_ungated =
-            pod.node.is_some() || (!pod.unbound().has_our_gate && pod.unbound().placed.is_some());
-        if is_ungated
-            && self.binds.request_for(&pod.key).is_some_and(|request| matches!(request.goal, Goal::Ungate(_)))
-        {
-            self.binds.end(&pod.key, Ok(()));
-        }
-        let bind = self.binds.turn(&pod.key, now).filter(|_| pod.node.is_none());
-        let zone = bind.as_ref().and_then(|(request, _)| request.zone);
-        let bind = bind.map(|(_, turn)| turn);
-        let node = pod.node.clone().or_else(|| Some(bind.as_ref()?.node.clone()));
-        let is_queued = bind.is_none() && pod.mark.is_none() && self.binds.has(&pod.key);
-        let was_attempted = self.was_attempted(pod);
-        let is_held_back = !is_queued
-            && (was_attempted
-                || pod.unbound().concerns_us()
-                || pod.waits_with(Reason::NotBoundInTime)
-                || pod.waits_with(Reason::WaitingForVictims)
-                || self.ledger.nomination_for(pod).is_some());
-        let has_step = !pod.deleting && (pod.mark.is_some() || pod.phase == Phase::Finished || is_held_back);
-        if !node.as_ref().map_or(has_step, |node| self.settings.serves(node, &self.ledger)) {
-            if !is_queued {
-                self.set_aside(pod, now);
-            }
-            return None;
-        }
-        let needs = match &bind {
-            Some(turn) => self.needs_to_bind(pod, &turn.mark),
-            None => Needs::of(&self.ledger, pod),
-        };
-        let keys: Vec<_> = needs.keys().map(|key| ObjectKey::Claim(key.clone())).collect();
-        // The end of a hold wakes the claim's pods by itself.
-        let fence_failure = needs.keys().find_map(|key| self.fences().failure(key));
-        if (fence_failure.is_none() && needs.keys().any(|key| self.ledger.hold(key).is_some()))
-            || keys.iter().any(|key| self.outstanding.park(key, work))
-        {
-            return None;
-        }
-        let backoff = keys
-            .iter()
-            .filter_map(|key| self.outstanding.backoff(key, now))
-            .find(|(_, cause)| cause.is_some());
-        let setback = backoff.and_then(|(until, cause)| {
-            self.backlog.queue.retry_at(work, until);
-            cause.cloned()
-        });
-
-        if pod.node.is_some() {
-            self.leave_unit(pod, now);
-        }
-        let held_back = node.is_none().then(|| self.held_back(&needs, now)).flatten();
-        // From here on, so that a change during the search is not lost.
-        self.backlog.records.subscribe(pod, node.as_ref());
-        let record = self.backlog.records.entry(pod);
-        let awaiting = record.awaiting_claim;
-        let placed_by_scheduler = record.placed_by_scheduler;
-        let no_victims = record.no_victims.clone();
-        let creator = match needs.uncreated().next().is_some() {
-            true => self.claim_creation.creator(self.settings.creation, awaiting, now),
-            false => Creator::Us,
-        };
-        // What refused us refuses the stock controller too, so there is no point in waiting for it again.
-        let has_tried =
-            creator == Creator::StockFirst && keys.iter().any(|key| self.outstanding.has_failed(key));
-        Some(Input::Pod(Box::new(PodInput {
-            target: node
-                .and_then(|node| self.ledger.node(&node))
-                .map(|node| Target { view: self.ledger.view(node), zone }),
-            sharers: Sharers::of(&needs, &self.ledger, &self.settings.node_selector),
-            members: Members::of(&needs, &self.ledger),
-            context: self.ledger.context(&pod.key).cloned(),
-            options: self.options(bind.is_some()),
-            mix: self.mix.clone(),
-            held_back,
-            awaited: awaited_by(pod, &self.ledger),
-            no_victims,
-            was_attempted,
-            placed: PlacedInput::of(
-                &needs,
-                &self.ledger,
-                &self.settings,
-                self.permission.is_fenced(),
-                clock.wall,
-            ),
-            placement_timeout: self.placement_timeout(),
-            bind,
-            creator: if has_tried { Creator::Us } else { creator },
-            pod_write_failed: self.outstanding.has_failed(&ObjectKey::Pod(pod.key.clone())),
-            patient: awaiting.is_none_or(|since| now < since + patience(self.settings.creation)),
-            suspension: self.permission.suspension.clone(),
-            fenced: fence_failure.is_none()
-                && (self.permission.is_fenced() || !needs.claims().any(|claim| may_be_in_allocation(claim))),
-            setback: fence_failure.or(setback),
-            placed_by_scheduler,
-            crowded: self.backlog.records.is_crowded(&pod.key),
-            give_up_after: self.settings.give_up_after,
-            now: clock.wall,
-            entropy: clock.entropy,
-            needs,
-        })))
-    }
-
-    /// The pod is not ours to serve.
-    fn set_aside(&mut self, pod: &Pod, now: Moment) {
-        self.leave_unit(pod, now);
-        self.backlog.records.subscribe(pod, None);
-        self.backlog.records.entry(pod).reason = None;
-        self.ledger.earmark(&pod.key, Vec::new());
+        self.begin_pod(&pod, work, clock).map(|(input, phase)| Input::Pod(input.into(), phase.into()))
     }
 }

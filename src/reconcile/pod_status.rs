@@ -9,13 +9,15 @@ use super::{
 };
 use crate::{
     claims::extended,
+    ledger::NodeView,
     model::{
-        Cause, Claim, Condition, Name, Reason, Report, Write, abridged, digest, time_between, whole_seconds,
+        Cause, Claim, Condition, Name, Pod, Reason, Report, Write, abridged, digest, time_between,
+        whole_seconds,
     },
 };
 
 /// The write that makes the pod's status say this, unless it already does.
-pub(super) fn tell(input: &PodInput, cause: Cause) -> Option<Write> {
+pub(super) fn set_condition(input: &PodInput, cause: Cause) -> Option<Write> {
     let pod = &input.needs.pod;
     let status = cause.reason == Reason::Allocated;
     let unchanged = pod.condition.as_ref().filter(|condition| condition.status == status);
@@ -28,13 +30,13 @@ pub(super) fn tell(input: &PodInput, cause: Cause) -> Option<Write> {
 }
 
 /// The write that corrects the names of the pod's claims, and nothing else.
-pub(super) fn record(input: &PodInput) -> Option<Write> {
+pub(super) fn record_claims(input: &PodInput) -> Option<Write> {
     let pod = &input.needs.pod;
     update(input, pod.condition.as_deref().cloned(), pod.wake.clone())
 }
 
 /// The write that takes back what the pod was told.
-pub(super) fn retract(input: &PodInput) -> Option<Write> {
+pub(super) fn clear_condition(input: &PodInput) -> Option<Write> {
     input.needs.pod.condition.as_ref().and_then(|_| update(input, None, None))
 }
 
@@ -47,8 +49,8 @@ fn update(input: &PodInput, condition: Option<Condition>, wake: Option<Name>) ->
         .then(|| Write::Report { pod: pod.clone(), report: Report { condition, recorded, wake } })
 }
 
-/// Names each claim with its devices.
-pub(super) fn served(input: &PodInput) -> Cause {
+/// What to tell a pod that has its devices: each claim, with the devices in it.
+pub(super) fn allocated(input: &PodInput, view: Option<&NodeView>) -> Cause {
     let describe = |claim: &std::sync::Arc<Claim>| {
         let results = claim.allocation.iter().flat_map(|allocation| allocation.results());
         let devices: Vec<_> = results.map(|result| result.device_id().to_string()).collect();
@@ -61,15 +63,15 @@ pub(super) fn served(input: &PodInput) -> Cause {
     if sentences.is_empty() {
         sentences.push("The pod needs no claim.".into());
     }
-    sentences.extend(unserved_extended(input).map(|cause| cause.message));
+    sentences.extend(unserved_extended(&input.needs.pod, view).map(|cause| cause.message));
     Cause::new(Reason::Allocated, sentences.join(" "))
 }
 
-/// The kubelet starts such a pod at once, so allocating for it would only waste a device.
-pub(super) fn unserved_extended(input: &PodInput) -> Option<Cause> {
-    let pod = &input.needs.pod;
-    let resource = extended::first_backed(pod, input.view()?)
-        .filter(|_| pod.node.is_some() && pod.extended_claim.is_none())?;
+/// What to tell a bound pod that has no claim for an extended resource. The kubelet starts such a pod at once, so
+/// allocating for it would only waste a device.
+pub(super) fn unserved_extended(pod: &Pod, view: Option<&NodeView>) -> Option<Cause> {
+    let resource =
+        extended::first_backed(pod, view?).filter(|_| pod.node.is_some() && pod.extended_claim.is_none())?;
     let message = format!(
         "The pod starts without {resource}: DRA can back an extended resource only before the pod is on a node. \
          Use a ResourceClaim, or bind the pod through claimant."
@@ -77,50 +79,43 @@ pub(super) fn unserved_extended(input: &PodInput) -> Option<Cause> {
     Some(Cause::new(Reason::ExtendedResourceUnserved, message))
 }
 
-/// Adds what the pod should hear of this step.
-pub(super) fn told(input: &PodInput, mut step: Step) -> Step {
-    if let Progress::Waiting(cause) = &mut step.progress
-        && is_lack_of_room(cause.reason)
-    {
-        let with_why = |why: &Cause| {
-            Cause::new(
-                cause.reason,
-                format!("{} {}", abridged(&cause.message, Cause::MAX_BYTES * 2 / 3), why.message),
-            )
-        };
-        *cause = input
-            .awaited
-            .clone()
-            .or_else(|| input.no_victims.as_ref().map(with_why))
-            .unwrap_or_else(|| cause.clone());
+/// If the step leaves the pod waiting, adds the write that says why, or that fails the pod once it has waited too long.
+pub(super) fn with_wait_reported(input: &PodInput, mut step: Step) -> Step {
+    let Progress::Waiting(cause) = &mut step.progress else { return step };
+    match (&input.wait.awaited, &input.wait.no_victims) {
+        _ if cause.reason == Reason::ClaimNotCreated && input.wait.is_brief => return step,
+        _ if !is_lack_of_room(cause.reason) => {}
+        (Some(awaited), _) => *cause = awaited.clone(),
+        (None, Some(why)) => {
+            let own = abridged(&cause.message, Cause::MAX_BYTES * 2 / 3);
+            *cause = Cause::new(cause.reason, format!("{own} {}", why.message));
+        }
+        (None, None) => {}
     }
-    let write = match &step.progress {
-        Progress::Served => tell(input, served(input)),
-        Progress::Waiting(cause) if cause.reason == Reason::ClaimNotCreated && input.patient => None,
-        Progress::Waiting(cause) => match time_left(input, cause) {
-            Some(Duration::ZERO) => Some(Write::GiveUp {
-                pod: input.needs.pod.clone(),
-                cause: cause.clone(),
-                at: whole_seconds(input.now),
-            }),
-            left => {
-                step.revisit = left;
-                tell(input, cause.clone())
-            }
-        },
-        Progress::Idle | Progress::Working => None,
+    let write = match time_left(input, cause) {
+        Some(Duration::ZERO) => Some(give_up(input, cause)),
+        left => {
+            step.revisit = left;
+            set_condition(input, cause.clone())
+        }
     };
     step.actions.extend(write.map(Action::from));
     step
+}
+
+/// The write that marks the pod as failed.
+pub(super) fn give_up(input: &PodInput, cause: &Cause) -> Write {
+    Write::GiveUp { pod: input.needs.pod.clone(), cause: cause.clone(), at: whole_seconds(input.now) }
 }
 
 /// How much longer the pod may wait. The time runs from its condition, and so outlasts a restart.
 fn time_left(input: &PodInput, cause: &Cause) -> Option<Duration> {
     let pod = &input.needs.pod;
     // It is claimant's install that needs mending, so a replacement would fare no better. A nominee would lose its devices.
-    let is_spared =
-        matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing) || input.awaited.is_some();
-    let limit = input.give_up_after.filter(|_| !pod.started && !pod.unbound().is_gated() && !is_spared)?;
+    let is_spared = matches!(cause.reason, Reason::GuardMissing | Reason::NodeTaintMissing)
+        || input.wait.awaited.is_some();
+    let limit =
+        input.wait.give_up_after.filter(|_| !pod.started && !pod.unbound().is_gated() && !is_spared)?;
     time_left_of(limit, input)
 }
 

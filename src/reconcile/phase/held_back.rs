@@ -2,28 +2,39 @@
 
 use std::time::Duration;
 
-use super::{
-    Action, Premise, report,
-    step::{PodInput, Progress, Step},
-    treatment::Treatment,
-    unbound::ABANDONED,
-    unbound_input::{HeldBack, Outcome},
-};
+use super::abandoned::ABANDONED;
 use crate::{
     claims::{Misfit, Verdict},
     model::{Cause, Narrowing, OptIn, PlacedOn, Reason, Write},
+    reconcile::{
+        Action, Premise, pod_status,
+        step::{Outcome, PodInput, Progress, Step},
+        treatment::Treatment,
+    },
 };
 
+/// What is to be done with a gated or deferred pod, and how far that has come.
+#[derive(Clone, Debug)]
+pub struct HeldBack {
+    pub treatment: Treatment,
+    /// None until a node has been looked for.
+    pub outcome: Option<Outcome>,
+    /// Only a missing label frees the pod. Our cache may be behind on that, so the namespace is read live first.
+    pub is_freed_by_label: bool,
+    pub ungate_after: Option<Duration>,
+}
+
+/// Tells the pod why it waits, or lets it go once nothing is reserved for it.
 pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
-    let needs = &input.needs;
-    let pod = &needs.pod;
-    let HeldBack { treatment, outcome, is_on, ungate_after } = held_back;
+    let pod = &input.needs.pod;
+    let HeldBack { treatment, outcome, is_freed_by_label, ungate_after } = held_back;
     let free = |opt_in, write| {
-        let premise = (*is_on && pod.unbound().deferred_to.is_some() == (opt_in == OptIn::DeferPinned))
+        let premise = (*is_freed_by_label
+            && pod.unbound().deferred_to.is_some() == (opt_in == OptIn::DeferPinned))
             .then(|| Premise::OptedOut(pod.key.namespace.clone(), opt_in));
         Step { actions: vec![Action { write, premise }], ..Step::default() }
     };
-    let has_reservation = needs.claims().chain(&needs.surplus).any(|claim| {
+    let has_reservation = input.all_claims().any(|claim| {
         claim.lists(pod) || input.members.as_ref().is_some_and(|members| members.undo(claim).is_some())
     });
     match (treatment, outcome) {
@@ -34,7 +45,7 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             Progress::Working,
             [Write::Place { pod: pod.clone(), placed: Some(PlacedOn::default()) }],
         ),
-        // The mark makes any Binding of ours that is still under way fail.
+        // The new token makes any Binding of ours that is still under way fail.
         (Treatment::Defer(_), _) if has_reservation => {
             Step::new(Progress::Working, [Write::Mark { pod: pod.clone(), mark: Some(ABANDONED.into()) }])
         }
@@ -43,7 +54,7 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
         (Treatment::Bind(node), _) => {
             free(OptIn::DeferPinned, Write::Bind { pod: pod.clone(), node: node.clone() })
         }
-        (Treatment::Ungate, _) => match report::retract(input) {
+        (Treatment::Ungate, _) => match pod_status::clear_condition(input) {
             Some(retract) => free(OptIn::Place, retract),
             None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
         },
@@ -51,8 +62,9 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
         (_, Some(Outcome::Waits(cause))) => wait(
             input,
             cause,
-            ungate_after
-                .filter(|_| *treatment == Treatment::Place && input.awaited.is_none() && fits_nowhere(cause)),
+            ungate_after.filter(|_| {
+                *treatment == Treatment::Place && input.wait.awaited.is_none() && fits_nowhere(cause)
+            }),
         ),
     }
 }
@@ -64,7 +76,7 @@ fn fits_nowhere(cause: &Cause) -> bool {
 }
 
 fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step {
-    match ungate_after.and_then(|limit| report::time_left_of(limit, input)) {
+    match ungate_after.and_then(|limit| pod_status::time_left_of(limit, input)) {
         Some(Duration::ZERO) => {
             let message = format!(
                 "The gate is lifted, because the pod has waited for --ungate-after. {}",
@@ -73,10 +85,10 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
             leave(input, &Narrowing::default(), Cause::new(Reason::LeftToScheduler, message))
         }
         left => {
-            let mut step = report::told(input, Step::waiting(cause.clone()));
+            let mut step = pod_status::with_wait_reported(input, Step::waiting(cause.clone()));
             let pod = &input.needs.pod;
             // Its plan has ended, and the hint would keep its room and hide it from autoscalers.
-            if step.actions.is_empty() && input.awaited.is_none() && pod.unbound().nominated.is_some() {
+            if step.actions.is_empty() && input.wait.awaited.is_none() && pod.unbound().nominated.is_some() {
                 step.actions.push(Write::Nominate { pod: pod.clone(), node: None }.into());
             }
             Step { revisit: step.revisit.or(left), ..step }
@@ -85,7 +97,7 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
 }
 
 fn leave(input: &PodInput, narrowing: &Narrowing, cause: Cause) -> Step {
-    let write =
-        report::tell(input, cause).unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, narrowing));
+    let write = pod_status::set_condition(input, cause)
+        .unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, narrowing));
     Step::new(Progress::Idle, [write])
 }

@@ -1,0 +1,118 @@
+//! The next step for a pod that is getting its devices before it is bound.
+//!
+//! kube-scheduler also reserves before it binds. So before we reserve for a pod that a scheduler could take, we annotate
+//! it with a bind token or a placement, and we give back only what such pods have.
+
+use std::time::Duration;
+
+use super::placed;
+use crate::{
+    claims::{extended, readiness},
+    ledger::NodeView,
+    model::{Cause, Name, NodeName, Reason, Write},
+    reconcile::{
+        pod_status,
+        serve::{ServeInput, serve},
+        step::{Goal, PodInput, Progress, Step},
+        undo,
+    },
+    selector::Selectors,
+};
+
+/// A pod's part in an attempt.
+#[derive(Clone, Debug)]
+pub struct AttemptTurn {
+    /// Tells this attempt from others for the same pod.
+    pub mark: Name,
+    /// Every other pod of the attempt has its devices, and the caller is waiting.
+    pub may_finish: bool,
+    pub goal: Goal,
+    /// How long a scheduler has to bind the pod once its gate is lifted.
+    pub placement_timeout: Duration,
+}
+
+/// Annotates the pod, gets it its devices, says so in its status, and then makes the write that the goal asks for.
+pub(super) fn next(
+    input: &PodInput,
+    turn: &AttemptTurn,
+    on_node: &ServeInput,
+    selectors: &Selectors,
+) -> Step {
+    let step = advance(input, turn, on_node, selectors);
+    match &step.progress {
+        Progress::Waiting(cause) if turn.goal.is_our_own() && is_passing(cause) => {
+            pod_status::with_wait_reported(input, step)
+        }
+        _ => step,
+    }
+}
+
+/// Whether a wait for this cause ends by itself, so that an attempt does not fail for it.
+pub fn is_passing(cause: &Cause) -> bool {
+    matches!(cause.reason, Reason::ClaimNotCreated | Reason::WaitingForDriver | Reason::DevicesNotReady)
+}
+
+/// The write that makes the pod's reservations ours to release, unless it has had it.
+fn first_write(input: &PodInput, turn: &AttemptTurn, node: &NodeName) -> Option<Write> {
+    let pod = &input.needs.pod;
+    match turn.goal {
+        Goal::Bind => (pod.mark.as_ref() != Some(&turn.mark))
+            .then(|| Write::Mark { pod: pod.clone(), mark: Some(turn.mark.clone()) }),
+        Goal::Admit => (!placed::outlasts_a_binding(pod, node, input.now)).then(|| Write::Place {
+            pod: pod.clone(),
+            placed: placed::on(node, input.now, placed::FOR_A_BINDING),
+        }),
+        // Nobody else reserves for a gated or deferred pod, so a new leader goes on from what it finds.
+        Goal::BindDeferred | Goal::Ungate(_) => None,
+    }
+}
+
+fn last_write(input: &PodInput, turn: &AttemptTurn, node: &NodeName) -> Option<Write> {
+    let pod = input.needs.pod.clone();
+    let placed = placed::on(node, input.now, turn.placement_timeout);
+    match &turn.goal {
+        Goal::Bind | Goal::BindDeferred => Some(Write::Bind { pod, node: node.clone() }),
+        Goal::Admit => None,
+        Goal::Ungate(narrowing) if pod.unbound().has_our_gate => Some(Write::ungate(pod, placed, narrowing)),
+        // Somebody else has lifted the gate meanwhile.
+        Goal::Ungate(_) => Some(Write::Place { pod, placed }),
+    }
+}
+
+fn advance(input: &PodInput, turn: &AttemptTurn, on_node: &ServeInput, selectors: &Selectors) -> Step {
+    let mut step = serve(input, on_node, selectors);
+    if let Some(annotate) =
+        first_write(input, turn, &on_node.node).filter(|_| !matches!(step.progress, Progress::Waiting(_)))
+    {
+        // A reservation waits until the watch shows the annotation. What prepares for it need not.
+        step.actions
+            .retain(|action| matches!(action.write, Write::CreateClaim { .. } | Write::AddFinalizer(_)));
+        step.actions.insert(0, annotate.into());
+        return Step { progress: Progress::Working, ..step };
+    }
+    if step.progress != Progress::Served {
+        return step;
+    }
+    if let Some(cause) = input.needs.claims().find_map(|claim| readiness(claim).err()) {
+        return Step::waiting(cause);
+    }
+    let leftovers = undo::discard_extended(input, input.needs.surplus.iter());
+    if !leftovers.is_empty() {
+        return Step::working(leftovers);
+    }
+    let record = on_node.view().and_then(|view| record_extended(input, view));
+    match record.or_else(|| pod_status::set_condition(input, pod_status::allocated(input, None))) {
+        Some(write) => Step::new(Progress::Working, [write]),
+        None => {
+            Step::new(Progress::Served, last_write(input, turn, &on_node.node).filter(|_| turn.may_finish))
+        }
+    }
+}
+
+/// The write that names the claim of the pod's extended resources in its status, unless that is up to date.
+fn record_extended(input: &PodInput, view: &NodeView) -> Option<Write> {
+    let pod = &input.needs.pod;
+    let name = input.needs.entries.iter().find(|need| need.entry.is_none()).map(|need| &need.key.name);
+    let claim = name.map(|name| (name.clone(), extended::requests(pod, view).1));
+    (name != pod.extended_claim.as_ref()).then(|| Write::RecordExtended { pod: pod.clone(), claim })
+}
