@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    queue::{Group, Queue, Rank, Work},
+    queue::{Queue, Rank, Work},
     serve::{set_share_ids, share_ids},
 };
 use crate::{
@@ -48,7 +48,7 @@ impl DryRun {
             let rank = Rank::of_pod(pod, Version(position), &ledger);
             match gang_of(pod, &ledger) {
                 Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
-                None => queue.push(Work::pod(pod.key.clone()), rank),
+                None => queue.push(Work::Pod(pod.key.clone()), rank),
             }
         }
         let mut by_lead = BTreeMap::new();
@@ -56,7 +56,7 @@ impl DryRun {
             groups.into_values().map(|members| members.into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
         {
             if let Some(rank) = ranks.into_iter().reduce(Rank::joined) {
-                queue.push(Work::pod(members[0].clone()), rank);
+                queue.push(Work::Pod(members[0].clone()), rank);
                 by_lead.insert(members[0].clone(), members);
             }
         }
@@ -92,7 +92,7 @@ impl DryRun {
 
     /// The next pod, or the waiting members of the next group.
     pub fn next_pods(&mut self) -> Option<Vec<Arc<Pod>>> {
-        let Work::Group(Group::Single(key)) = self.queue.pop()? else { return None };
+        let Work::Pod(key) = self.queue.pop()? else { return None };
         let members = self.groups.remove(&key).unwrap_or_else(|| vec![key]);
         Some(members.iter().filter_map(|key| self.ledger.any_pod(key)).cloned().collect())
     }

@@ -24,6 +24,7 @@ mod step;
 mod treatment;
 pub mod undo;
 mod useful_pools;
+mod wait_list;
 
 pub use action::{Action, Premise, Reply};
 pub use dry_run::{DryRun, serving_order};

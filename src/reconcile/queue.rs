@@ -1,10 +1,8 @@
 //! The work queue. An item is in it at most once, and is never planned twice at the same time.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
+use super::wait_list::WaitList;
 use crate::{
     ledger::Ledger,
     model::{ClaimKey, GroupKey, Moment, Name, Pod, PodKey, Timestamp, Version},
@@ -15,17 +13,16 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AttemptId(pub(super) u64);
 
+/// What a turn is for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Work {
+    /// Releasing a claim, or advancing the nomination that it stores.
     Claim(ClaimKey),
-    Group(Group),
-}
-
-/// Pods that get their devices together or not at all.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Group {
-    BindCall(AttemptId),
-    Single(PodKey),
+    /// Earmarking devices for all the pods of an attempt.
+    Attempt(AttemptId),
+    /// The next step of one pod.
+    Pod(PodKey),
+    /// Choosing nodes.
     Unplaced(Unit),
     /// The search for victims, or for devices to save up. Its unit may also be a pinned pod, or the first of a bind call.
     Contending(Unit),
@@ -52,32 +49,15 @@ impl Unit {
     }
 }
 
-impl Work {
-    pub fn pod(key: PodKey) -> Self {
-        Self::Group(Group::Single(key))
-    }
-
-    pub fn unplaced(unit: Unit) -> Self {
-        Self::Group(Group::Unplaced(unit))
-    }
-
-    pub fn contending(unit: Unit) -> Self {
-        Self::Group(Group::Contending(unit))
-    }
-
-    pub fn bind_call(id: AttemptId) -> Self {
-        Self::Group(Group::BindCall(id))
-    }
-}
-
-/// The least goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The order of turns. The least goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
     /// May free devices.
     Freeing,
     /// By priority, then age. Creation times are whole seconds, so the version first seen breaks ties.
     Serving(Reverse<i32>, Option<(Timestamp, Version)>),
     /// Nobody is waiting for it.
+    #[default]
     Tidying,
 }
 
@@ -102,43 +82,11 @@ impl Rank {
     }
 }
 
-/// A set in the order of a value that each member has.
-#[derive(Debug)]
-struct Ordered<T> {
-    order: BTreeSet<(T, Work)>,
-    values: BTreeMap<Work, T>,
-}
-
-impl<T> Default for Ordered<T> {
-    fn default() -> Self {
-        Self { order: BTreeSet::new(), values: BTreeMap::new() }
-    }
-}
-
-impl<T: Ord + Copy> Ordered<T> {
-    fn insert(&mut self, work: Work, value: T) {
-        self.remove(&work);
-        self.values.insert(work.clone(), value);
-        self.order.insert((value, work));
-    }
-
-    fn remove(&mut self, work: &Work) {
-        if let Some((work, value)) = self.values.remove_entry(work) {
-            self.order.remove(&(value, work));
-        }
-    }
-
-    fn pop(&mut self) -> Option<Work> {
-        let (_, work) = self.order.pop_first()?;
-        self.values.remove(&work);
-        Some(work)
-    }
-}
-
+/// The work that is ready, by rank, and the work that is to be retried, by time.
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    ready: Ordered<Rank>,
-    timers: Ordered<Moment>,
+    ready: WaitList<(), Rank, Work>,
+    timers: WaitList<(), Moment, Work>,
     /// Turns being planned, each with its rank if it was woken meanwhile.
     running: BTreeMap<Work, Option<Rank>>,
 }
@@ -147,17 +95,17 @@ impl Queue {
     pub fn push(&mut self, work: Work, rank: Rank) {
         match self.running.get_mut(&work) {
             Some(again) => *again = Some(rank),
-            None => self.ready.insert(work, rank),
+            None => self.ready.insert((), rank, work),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ready.order.is_empty()
+        self.ready.first(&()).is_none()
     }
 
     /// The work is running until [`Self::finish`].
     pub fn pop(&mut self) -> Option<Work> {
-        let work = self.ready.pop()?;
+        let work = self.ready.pop(&())?;
         self.timers.remove(&work);
         self.running.insert(work.clone(), None);
         Some(work)
@@ -165,7 +113,7 @@ impl Queue {
 
     pub fn finish(&mut self, work: &Work) {
         if let Some((work, Some(rank))) = self.running.remove_entry(work) {
-            self.ready.insert(work, rank);
+            self.ready.insert((), rank, work);
         }
     }
 
@@ -176,16 +124,16 @@ impl Queue {
 
     /// Of several times, the earliest counts.
     pub fn retry_at(&mut self, work: &Work, at: Moment) {
-        let at = self.timers.values.get(work).map_or(at, |set| at.min(*set));
-        self.timers.insert(work.clone(), at);
+        let at = self.timers.place(work).map_or(at, |(_, set)| at.min(*set));
+        self.timers.insert((), at, work.clone());
     }
 
     pub fn next_due(&self) -> Option<Moment> {
-        self.timers.order.first().map(|(at, _)| *at)
+        self.timers.first(&()).map(|(at, _)| *at)
     }
 
     pub fn take_due(&mut self, now: Moment) -> Vec<Work> {
-        std::iter::from_fn(|| self.next_due().filter(|at| *at <= now).and_then(|_| self.timers.pop()))
+        std::iter::from_fn(|| self.next_due().filter(|at| *at <= now).and_then(|_| self.timers.pop(&())))
             .collect()
     }
 }

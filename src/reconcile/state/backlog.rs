@@ -6,7 +6,7 @@ use super::{binds::Binds, contenders::Contenders, pod_records::PodRecords, units
 use crate::{
     ledger::{Effects, Ledger},
     model::{Moment, PodKey, Reason},
-    reconcile::queue::{Group, Queue, Rank, Work},
+    reconcile::queue::{Queue, Rank, Work},
 };
 
 #[derive(Debug, Default)]
@@ -29,32 +29,36 @@ impl Backlog {
     }
 
     pub(super) fn wake_every_pod(&mut self, ledger: &Ledger) {
-        self.wake(ledger.pods().map(|pod| Work::pod(pod.key.clone())));
+        self.wake(ledger.pods().map(|pod| Work::Pod(pod.key.clone())));
     }
 
     /// Wakes what changes to the ledger concern. A freed device wakes only the pods that it could help.
     pub(super) fn wake_for(&mut self, effects: &Effects, ledger: &Ledger, now: Moment) {
         let mut helped = self.records.waiting_on(&effects.changed_nodes);
-        let mut eased = effects.vacated_nodes.clone();
-        eased.merge(effects.changed_nodes.clone());
+        let mut roomier = effects.vacated_nodes.clone();
+        roomier.merge(effects.changed_nodes.clone());
         for pool in &effects.freed_pools {
             let reached = ledger.nodes_reached_by(pool);
             helped.extend(self.records.waiting_for(pool, &reached));
-            eased.merge(reached);
+            roomier.merge(reached);
             self.wake(ledger.nominations_in(pool).cloned().map(Work::Claim));
         }
-        self.units.ease(&eased, !effects.changed_nodes.is_empty() || effects.vacated_nodes.all, now);
+        self.units.note_capacity(
+            &roomier,
+            !effects.changed_nodes.is_empty() || effects.vacated_nodes.all,
+            now,
+        );
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);
         }
-        self.wake(effects.pods.iter().cloned().chain(helped).map(Work::pod));
+        self.wake(effects.pods.iter().cloned().chain(helped).map(Work::Pod));
         self.wake(effects.claims.iter().cloned().map(Work::Claim));
     }
 
     /// Queues what was woken. Returns the pods among it that are gone.
     pub(super) fn enqueue(&mut self, ledger: &Ledger, binds: &Binds, now: Moment) -> Vec<PodKey> {
         for (unit, at) in self.units.take_due(now) {
-            self.wake_at(Work::unplaced(unit), at, now);
+            self.wake_at(Work::Unplaced(unit), at, now);
         }
         let mut gone = Vec::new();
         for work in std::mem::take(&mut self.woken) {
@@ -62,11 +66,8 @@ impl Backlog {
                 Some(rank) => self.queue.push(work, rank),
                 None => {
                     self.queue.forget(&work);
-                    if let Work::Group(Group::Single(pod)) = work {
-                        if let Some(unit) = self.records.get(&pod).and_then(|record| record.unit.clone()) {
-                            self.units.wake(&unit, now);
-                        }
-                        self.records.forget(&pod);
+                    if let Work::Pod(pod) = work {
+                        self.records.forget(&pod).iter().for_each(|unit| self.units.wake(unit, now));
                         gone.push(pod);
                     }
                 }
@@ -83,14 +84,14 @@ impl Backlog {
                 Rank::Freeing
             }
             Work::Claim(_) => Rank::Tidying,
-            Work::Group(Group::Single(key)) => match ledger.pod(key)? {
+            Work::Pod(key) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,
-                pod => Rank::of_pod(pod, self.records.entry(pod).arrival, ledger),
+                pod => self.records.rank(pod, ledger),
             },
-            Work::Group(Group::Unplaced(unit)) => self.units.rank(unit)?,
-            Work::Group(Group::Contending(unit)) => self.contenders.records.get(unit)?.rank,
+            Work::Unplaced(unit) => self.units.rank(unit)?,
+            Work::Contending(unit) => self.contenders.records.get(unit)?.rank,
             // Ahead of pods of its priority, as schedulers go on choosing until it has earmarked.
-            Work::Group(Group::BindCall(id)) => {
+            Work::Attempt(id) => {
                 let pods = || binds.requests(*id).filter_map(|request| ledger.pod(&request.pod));
                 pods().for_each(|pod| _ = self.records.entry(pod).queued_at.get_or_insert(now));
                 let priority = pods().map(|pod| ledger.priority_of(pod)).min();
@@ -106,11 +107,11 @@ impl Backlog {
 
     /// The reason of each pod that waits.
     pub fn waiting(&self) -> impl Iterator<Item = Reason> {
-        self.records.reasons()
+        self.records.waiting().map(|(_, reason)| reason)
     }
 
     pub fn waiting_pods(&self) -> impl Iterator<Item = &PodKey> {
-        self.records.with_a_reason()
+        self.records.waiting().map(|(pod, _)| pod)
     }
 
     /// When the pod first joined the queue with a node to be served on.

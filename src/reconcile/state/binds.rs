@@ -134,7 +134,7 @@ impl Attempt {
     }
 
     fn turns(&self) -> impl Iterator<Item = Work> {
-        self.open_members().map(|member| Work::pod(member.request.pod.clone()))
+        self.open_members().map(|member| Work::Pod(member.request.pod.clone()))
     }
 
     fn awaited(&self) -> Option<&Cause> {
@@ -283,7 +283,7 @@ impl Binds {
             spanning: SpanningClaims::default(),
         };
         self.attempts.insert(id, attempt);
-        self.changes.woken.push(Work::bind_call(id));
+        self.changes.woken.push(Work::Attempt(id));
         Ok(id)
     }
 
@@ -314,7 +314,7 @@ impl Binds {
         }
         attempt.unready = attempt.unready + usize::from(member.is_unready()) - usize::from(was_unready);
         if was_unready && attempt.unready == 0 {
-            let own = Work::pod(pod.key.clone());
+            let own = Work::Pod(pod.key.clone());
             self.changes.woken.extend(attempt.turns().filter(|other| *other != own));
         }
     }
@@ -327,7 +327,7 @@ impl Binds {
         // Once the last writes are being sent, no pod waits for another.
         let is_binding = attempt.stage == Stage::Binding;
         match is_binding {
-            true => self.changes.woken.push(Work::pod(pod.clone())),
+            true => self.changes.woken.push(Work::Pod(pod.clone())),
             false => self.changes.woken.extend(attempt.turns()),
         }
         let for_others = result.as_ref().err().filter(|_| !is_binding).map(|cause| {

@@ -45,7 +45,7 @@ impl State {
         contender.awaited_claims = Some(AwaitedClaims { pods, since });
         let last = actions.last()?.write.target().0;
         if self.claim_creation.creator(self.settings.creation, Some(since), now) != Creator::Us {
-            self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK);
+            self.backlog.queue.retry_at(&Work::Contending(unit.clone()), now + RECHECK);
             return Some(Vec::new());
         }
         self.backlog.contenders.last_created = Some(last);
@@ -72,8 +72,7 @@ impl State {
             self.backlog.contenders.records.get(unit).and_then(|record| record.awaited_claims.clone());
         let Some(AwaitedClaims { pods, since }) = awaited else { return false };
         let missing_entry = |pod: &Arc<Pod>| {
-            let cached = self.ledger.pod(&pod.key).filter(|cached| cached.uid == pod.uid)?;
-            Needs::of(&self.ledger, cached).uncreated().next()?.entry.clone()
+            Needs::of(&self.ledger, self.ledger.latest_taking_turns(pod)?).uncreated().next()?.entry.clone()
         };
         let Some(entry) = pods.iter().find_map(missing_entry) else { return false };
         if self.claim_creation.creator(self.settings.creation, Some(since), now) == Creator::Us {
@@ -82,7 +81,7 @@ impl State {
         if now >= since + TOLD_AFTER {
             self.note_no_victims(&pods, Some(&nothing_freed(&not_created(&entry))));
         }
-        self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK);
+        self.backlog.queue.retry_at(&Work::Contending(unit.clone()), now + RECHECK);
         true
     }
 

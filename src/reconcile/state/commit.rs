@@ -32,11 +32,11 @@ impl State {
     pub fn commit(&mut self, decision: Decision, now: Moment) -> Vec<Action> {
         let work = match &decision.0 {
             Planned::Write(work, _) => work.clone(),
-            Planned::Bind(id, _) => Work::bind_call(*id),
-            Planned::Unit(input, _) => Work::unplaced(input.unit.clone()),
-            Planned::Contending(input, _) => Work::contending(input.unit.clone()),
+            Planned::Bind(id, _) => Work::Attempt(*id),
+            Planned::Unit(input, _) => Work::Unplaced(input.unit.clone()),
+            Planned::Contending(input, _) => Work::Contending(input.unit.clone()),
             Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
-            Planned::Pod(input, ..) => Work::pod(input.needs.pod.key.clone()),
+            Planned::Pod(input, ..) => Work::Pod(input.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
         if let Planned::Contending(..) = decision.0 {

@@ -9,23 +9,23 @@ use std::{
     time::Duration,
 };
 
-use super::BindResult;
+use super::{BindResult, backoff::Backoff};
 use crate::{
     model::{Moment, ObjectKey, Pod, PodKey, Timestamp, Uid},
     reconcile::{
         VictimCall,
         queue::{Rank, Unit},
+        wait_list::WaitList,
     },
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), factor: 2, max: Duration::from_secs(30) };
 /// Repeats of searches that found nothing take at most one part in so many of the time, for each priority.
 const PAUSE_FACTOR: u32 = 20;
 /// How long a pod whose eviction was refused is no victim.
 const SPARED_FOR: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Contender {
     pub rank: Rank,
     pub not_before: Moment,
@@ -73,7 +73,7 @@ pub(super) struct Contenders {
     /// The last claim that came of a search.
     pub last_created: Option<ObjectKey>,
     /// Those that wait for the search under way.
-    pub line: BTreeSet<(Rank, Unit)>,
+    pub line: WaitList<(), Rank, Unit>,
     /// By priority, so that no crowd holds up a pod that is ahead of it.
     next_repeat: BTreeMap<i32, Moment>,
     /// Until when each is spared, with the API server's answer.
@@ -86,24 +86,12 @@ pub(super) struct Contenders {
 
 impl Contenders {
     pub fn entry(&mut self, unit: &Unit, rank: Rank) -> &mut Contender {
-        let new = Contender {
-            rank,
-            not_before: Moment::ZERO,
-            saves_from: Moment::ZERO,
-            misses: 0,
-            call: None,
-            result: None,
-            awaited_claims: None,
-        };
-        self.records.entry(unit.clone()).or_insert(new)
+        self.records.entry(unit.clone()).or_insert(Contender { rank, ..Contender::default() })
     }
 
     pub fn watch(&mut self, nomination: &Uid, now: Moment) -> &mut Watched {
-        self.watched.entry(nomination.clone()).or_insert_with(|| Watched {
-            since: now,
-            progress_at: now,
-            ..Watched::default()
-        })
+        let new = Watched { since: now, progress_at: now, ..Watched::default() };
+        self.watched.entry(nomination.clone()).or_insert(new)
     }
 
     /// A search that `took` so long, or the nomination that came of it, has not helped. Returns when to search again.
@@ -111,8 +99,7 @@ impl Contenders {
         let record = self.records.get_mut(unit)?;
         let next_repeat = self.next_repeat.entry(record.rank.priority()).or_default();
         *next_repeat = now.max(*next_repeat) + took * PAUSE_FACTOR;
-        record.not_before =
-            (*next_repeat).max(now + (FIRST_BACKOFF * 2u32.pow(record.misses.min(8))).min(MAX_BACKOFF));
+        record.not_before = (*next_repeat).max(now + BACKOFF.delay(record.misses));
         record.misses += 1;
         Some(record.not_before)
     }

@@ -53,9 +53,9 @@ impl State {
     pub(super) fn contend(&mut self, pod: &Pod, now: Moment) {
         if self.settings.preemption || self.settings.saving.is_some() {
             let unit = Unit::of(pod, &self.ledger);
-            let rank = Rank::of_pod(pod, self.backlog.records.entry(pod).arrival, &self.ledger);
+            let rank = self.backlog.records.rank(pod, &self.ledger);
             let at = self.backlog.contenders.entry(&unit, rank).not_before;
-            self.backlog.wake_at(Work::contending(unit), at, now);
+            self.backlog.wake_at(Work::Contending(unit), at, now);
         }
     }
 
@@ -78,7 +78,7 @@ impl State {
         let foreign: Vec<_> = self.ledger.unbound_pods().filter(is_above).cloned().collect();
         foreign.iter().for_each(|pod| self.contend(pod, now));
         for (unit, at) in self.backlog.contenders.hasten_above(priority) {
-            self.backlog.wake_at(Work::contending(unit), at, now);
+            self.backlog.wake_at(Work::Contending(unit), at, now);
         }
     }
 
@@ -100,7 +100,7 @@ impl State {
             self.backlog.contenders.entry(&unit, Rank::of_pod(&first, first.version, &self.ledger));
         contender.call = Some(call);
         contender.result = None;
-        self.backlog.wake([Work::contending(unit)]);
+        self.backlog.wake([Work::Contending(unit)]);
     }
 
     /// By the call's first pod: that its pods fit now, or why they will not.
@@ -135,11 +135,8 @@ impl State {
                 is_lack_of_room(reason) || matches!(reason, Reason::SavingUp | Reason::WaitingForVictims)
             })
         };
-        if pods.iter().any(lacks_room) && pods.iter().all(|pod| !self.binds.has(&pod.key)) {
-            pods
-        } else {
-            Vec::new()
-        }
+        let contends = pods.iter().any(lacks_room) && pods.iter().all(|pod| !self.binds.has(&pod.key));
+        if contends { pods } else { Vec::new() }
     }
 
     pub(super) fn begin_contending(
@@ -150,7 +147,7 @@ impl State {
     ) -> Option<ContendingInput> {
         let contenders = &mut self.backlog.contenders;
         if contenders.is_searching {
-            contenders.line.insert((contenders.records.get(unit)?.rank, unit.clone()));
+            contenders.line.insert((), contenders.records.get(unit)?.rank, unit.clone());
             return None;
         }
         if contenders.last_created.clone().is_some_and(|key| self.outstanding.park(&key, work)) {
@@ -171,8 +168,8 @@ impl State {
 
     pub(super) fn wake_next_contender(&mut self) {
         self.backlog.contenders.is_searching = false;
-        let next = self.backlog.contenders.line.pop_first();
-        self.backlog.wake(next.map(|(_, unit)| Work::contending(unit)));
+        let next = self.backlog.contenders.line.pop(&());
+        self.backlog.wake(next.map(Work::Contending));
     }
 
     /// None if no search could help now.
@@ -190,11 +187,7 @@ impl State {
             return None;
         };
         // Its nomination would end at once, with no pod left to tell, and be made again.
-        let waits = |pod: &Arc<Pod>| {
-            self.ledger
-                .any_pod(&pod.key)
-                .is_some_and(|now| now.uid == pod.uid && !now.deleting && !now.is_done())
-        };
+        let waits = |pod: &Pod| self.ledger.latest(pod).is_some_and(|now| !now.deleting && !now.is_done());
         if call.is_some()
             && let Some(gone) = pods.iter().find(|pod| !waits(pod))
         {
@@ -279,7 +272,7 @@ impl State {
             left = left.max(RECHECK / 10);
         }
         if !left.is_zero() {
-            self.backlog.queue.retry_at(&Work::contending(unit.clone()), clock.now.saturating_add(left));
+            self.backlog.queue.retry_at(&Work::Contending(unit.clone()), clock.now.saturating_add(left));
             return None;
         }
         let key = ledger.placeholder_key(&pods.first()?.uid, None);
@@ -295,7 +288,7 @@ impl State {
     ) -> Vec<Action> {
         let ContendingInput { unit, request, begun, .. } = input;
         let first = &request.pods[0];
-        let work = Work::contending(unit.clone());
+        let work = Work::Contending(unit.clone());
         let took = now.saturating_sub(*begun);
         let own = request.pods.iter().find_map(|pod| self.ledger.nomination_for(pod));
         let own = own.map(|(claim, own)| (claim.clone(), self.is_slow(own, request.now)));
@@ -354,19 +347,17 @@ impl State {
             contender.result = Some(outcome);
         }
         if let Some(again) = contenders.note_miss(unit, took, now) {
-            self.backlog.queue.retry_at(&Work::contending(unit.clone()), again);
+            self.backlog.queue.retry_at(&Work::Contending(unit.clone()), again);
         }
     }
 
     /// For the pods' conditions.
     pub(super) fn note_no_victims(&mut self, pods: &[Arc<Pod>], why: Option<&Cause>) {
-        for pod in
-            pods.iter().filter(|pod| self.ledger.pod(&pod.key).is_some_and(|cached| cached.uid == pod.uid))
-        {
+        for pod in pods.iter().filter(|pod| self.ledger.latest_taking_turns(pod).is_some()) {
             let record = self.backlog.records.entry(pod);
             if record.no_victims.as_ref() != why {
                 record.no_victims = why.cloned();
-                self.backlog.wake([Work::pod(pod.key.clone())]);
+                self.backlog.wake([Work::Pod(pod.key.clone())]);
             }
         }
     }

@@ -5,6 +5,7 @@
 //! No part calls another: each notes what has changed, and [`State::propagate`] passes that on.
 
 mod backlog;
+mod backoff;
 mod binding_check;
 mod binds;
 mod claim_creation;
@@ -123,7 +124,7 @@ impl State {
             }
             Event::Deleted(key, version) => {
                 self.ledger.delete(&key);
-                self.outstanding.forgive(&key);
+                self.outstanding.forget_failures(&key);
                 self.seen(&key, version);
             }
             Event::Listing(kind) => self.permission.listing(kind),
@@ -162,7 +163,7 @@ impl State {
                 }
             }
             Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
-                let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
+                let before = self.ledger.latest_taking_turns(pod).filter(|old| old.node.is_none());
                 if before.is_some_and(|old| old.unbound().placed.is_none())
                     && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved()
                 {
@@ -206,7 +207,7 @@ impl State {
                 let cause = Cause::new(Reason::PodNotBindable, format!("Pod {pod} no longer exists."));
                 self.binds.end(&pod, Err(cause));
                 self.ledger.earmark(&pod, Vec::new());
-                self.permission.held_up.remove(&Work::pod(pod));
+                self.permission.held_up.remove(&Work::Pod(pod));
             }
         }
     }
@@ -241,6 +242,6 @@ impl State {
         self.backlog.wake_every_pod(&self.ledger);
         self.backlog.wake(self.outstanding.stop_awaiting());
         self.backlog.units.prune(|node| self.ledger.node(node).is_some());
-        self.backlog.wake(self.backlog.units.all().cloned().map(Work::unplaced).collect::<Vec<_>>());
+        self.backlog.wake(self.backlog.units.all().cloned().map(Work::Unplaced).collect::<Vec<_>>());
     }
 }

@@ -148,7 +148,7 @@ impl State {
             (advance.stage == Stage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
         let waits_until = input.victims().long_grace_ends();
         if std::mem::replace(&mut watched.waits_until, waits_until) != waits_until {
-            self.backlog.wake(pods.iter().map(|pod| Work::pod(pod.key.clone())));
+            self.backlog.wake(pods.iter().map(|pod| Work::Pod(pod.key.clone())));
         }
         if is_new {
             self.wake_contenders_above(input.nomination.priority, now);
@@ -161,7 +161,7 @@ impl State {
         let watched = contenders.watch(&input.claim.uid, now);
         let was_in_vain = input.lapse.is_some() && watched.had_room;
         if watched.is_superseded {
-            return self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK / 10);
+            return self.backlog.queue.retry_at(&Work::Contending(unit.clone()), now + RECHECK / 10);
         }
         let result = match stage {
             Stage::Waiting(_) | Stage::FinishingGroups | Stage::InDoubt => return,

@@ -8,20 +8,21 @@ use std::{
     time::Duration,
 };
 
+use super::backoff::Backoff;
 use crate::{
     model::{Cause, Kind, Moment, ObjectKey, Version, Write},
     reconcile::{Reply, queue::Work},
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(50), factor: 4, max: Duration::from_secs(10) };
 
 #[derive(Debug, Default)]
-pub struct Outstanding(BTreeMap<ObjectKey, Entry>);
+pub struct Outstanding(BTreeMap<ObjectKey, LastWrite>);
 
 #[derive(Debug, Default)]
-struct Entry {
-    phase: Phase,
+struct LastWrite {
+    status: WriteStatus,
     /// The latest version that the watch has shown.
     seen: Version,
     failures: u32,
@@ -29,11 +30,11 @@ struct Entry {
 }
 
 #[derive(Debug, Default)]
-enum Phase {
+enum WriteStatus {
     #[default]
     InFlight,
     Awaiting(Version),
-    Backoff {
+    Failed {
         until: Moment,
         cause: Option<Cause>,
     },
@@ -42,18 +43,19 @@ enum Phase {
 impl Outstanding {
     /// If a write to the object is under way, has the work woken when it is through.
     pub(super) fn park(&mut self, key: &ObjectKey, work: &Work) -> bool {
-        let under_way = self.0.get_mut(key).filter(|entry| !matches!(entry.phase, Phase::Backoff { .. }));
+        let under_way =
+            self.0.get_mut(key).filter(|entry| !matches!(entry.status, WriteStatus::Failed { .. }));
         under_way.map(|entry| entry.parked.insert(work.clone())).is_some()
     }
 
     pub(super) fn is_under_way(&self, key: &ObjectKey) -> bool {
-        self.0.get(key).is_some_and(|entry| !matches!(entry.phase, Phase::Backoff { .. }))
+        self.0.get(key).is_some_and(|entry| !matches!(entry.status, WriteStatus::Failed { .. }))
     }
 
     /// Until when the object is not to be written to, and the cause if that is worth telling.
     pub(super) fn backoff(&self, key: &ObjectKey, now: Moment) -> Option<(Moment, Option<&Cause>)> {
-        match &self.0.get(key)?.phase {
-            Phase::Backoff { until, cause } if now < *until => Some((*until, cause.as_ref())),
+        match &self.0.get(key)?.status {
+            WriteStatus::Failed { until, cause } if now < *until => Some((*until, cause.as_ref())),
             _ => None,
         }
     }
@@ -66,7 +68,7 @@ impl Outstanding {
     pub(super) fn send(&mut self, write: &Write, work: &Work) {
         let (key, version) = write.target();
         let entry = self.0.entry(key).or_default();
-        entry.phase = Phase::InFlight;
+        entry.status = WriteStatus::InFlight;
         entry.seen = version;
         entry.parked.insert(work.clone());
     }
@@ -87,14 +89,14 @@ impl Outstanding {
         };
         match awaited {
             Ok(version) => {
-                entry.phase = Phase::Awaiting(version);
+                entry.status = WriteStatus::Awaiting(version);
                 self.seen(&key, Version::default())
             }
             Err(error) => {
-                let until = now + (FIRST_BACKOFF * 4u32.pow(entry.failures.min(4))).min(MAX_BACKOFF);
+                let until = now + BACKOFF.delay(entry.failures);
                 // A single failure is no news: the next try mostly succeeds.
                 let cause = error.filter(|_| entry.failures > 0).map(|error| write.failure(error));
-                entry.phase = Phase::Backoff { until, cause };
+                entry.status = WriteStatus::Failed { until, cause };
                 entry.failures += 1;
                 std::mem::take(&mut entry.parked)
             }
@@ -105,8 +107,8 @@ impl Outstanding {
     pub(super) fn seen(&mut self, key: &ObjectKey, version: Version) -> BTreeSet<Work> {
         let Some(entry) = self.0.get_mut(key) else { return BTreeSet::new() };
         entry.seen = entry.seen.max(version);
-        match entry.phase {
-            Phase::Awaiting(awaited) if awaited <= entry.seen => {
+        match entry.status {
+            WriteStatus::Awaiting(awaited) if awaited <= entry.seen => {
                 self.0.remove(key).map(|e| e.parked).unwrap_or_default()
             }
             _ => BTreeSet::new(),
@@ -114,8 +116,8 @@ impl Outstanding {
     }
 
     /// The object is gone, and a new one of its name starts with a clean record.
-    pub(super) fn forgive(&mut self, key: &ObjectKey) {
-        if self.0.get(key).is_some_and(|entry| matches!(entry.phase, Phase::Backoff { .. })) {
+    pub(super) fn forget_failures(&mut self, key: &ObjectKey) {
+        if self.0.get(key).is_some_and(|entry| matches!(entry.status, WriteStatus::Failed { .. })) {
             self.0.remove(key);
         }
     }
@@ -128,7 +130,7 @@ impl Outstanding {
 
     pub(super) fn stop_awaiting(&mut self) -> Vec<Work> {
         self.0
-            .extract_if(.., |_, entry| matches!(entry.phase, Phase::Awaiting(_)))
+            .extract_if(.., |_, entry| matches!(entry.status, WriteStatus::Awaiting(_)))
             .flat_map(|(_, e)| e.parked)
             .collect()
     }
@@ -136,7 +138,7 @@ impl Outstanding {
     /// Forgets failures that nobody has come back to.
     pub(super) fn prune(&mut self, now: Moment) {
         self.0.retain(
-            |_, entry| !matches!(entry.phase, Phase::Backoff { until, .. } if until + MAX_BACKOFF < now),
+            |_, entry| !matches!(entry.status, WriteStatus::Failed { until, .. } if until + BACKOFF.max < now),
         );
     }
 }

@@ -58,8 +58,7 @@ impl State {
 
     /// Gives a new version of a pod the cached values, unless we have changed them.
     pub(super) fn undo_tampering(&mut self, pod: &mut Pod, now: Moment) {
-        let cached =
-            self.ledger.pod(&pod.key).filter(|cached| cached.uid == pod.uid && cached.node.is_none());
+        let cached = self.ledger.latest_taking_turns(pod).filter(|cached| cached.node.is_none());
         let Some(cached) = cached.filter(|_| self.permission.leads(now)) else { return };
         // Our writes are conditional on the cached version, so the next one is the only one that they can be.
         let sent = &mut self.backlog.records.entry(cached).sent_annotations;
@@ -76,10 +75,7 @@ impl State {
     /// The write has changed nothing, because somebody had made that very change. No event will follow.
     pub(super) fn accept_annotation(&mut self, write: &Write) {
         if let Some((pod, annotation)) = Annotation::written_by(write)
-            && self
-                .ledger
-                .pod(&pod.key)
-                .is_some_and(|cached| (&cached.uid, cached.version) == (&pod.uid, pod.version))
+            && self.ledger.has_version_of(pod)
         {
             let mut pod = Pod::clone(pod);
             annotation.put_on(&mut pod);

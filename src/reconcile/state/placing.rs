@@ -39,7 +39,7 @@ pub(super) struct UnitInput {
     expected: Vec<Chosen>,
     dra_schedulers: Vec<Name>,
     suspension: Option<Cause>,
-    easings: u64,
+    capacity_generation: u64,
     /// None unless the last turn has found nodes that some of these had not been offered.
     ahead: Option<Vec<Ahead>>,
 }
@@ -146,10 +146,11 @@ impl State {
         if let Some(former) = former.filter(|_| has_moved) {
             self.backlog.units.wake(&former, now);
         }
+        let rank = self.backlog.records.rank(pod, &self.ledger);
         if let Some(unit) =
             unit.filter(|unit| has_changed || has_moved || self.backlog.units.rank(unit).is_none())
         {
-            self.backlog.units.ask(&unit, Rank::of_pod(pod, record.arrival, &self.ledger), now);
+            self.backlog.units.ask(&unit, rank, now);
         }
     }
 
@@ -187,11 +188,11 @@ impl State {
             return None;
         }
         if pods.iter().any(|pod| self.is_busy(pod)) {
-            self.backlog.units.leave_line(unit, now);
+            self.backlog.units.remove_and_wake_next(unit, now);
             return None;
         }
         let ledger = &self.ledger;
-        let ranks = pods.iter().map(|pod| Rank::of_pod(pod, self.backlog.records.entry(pod).arrival, ledger));
+        let ranks = pods.iter().map(|pod| self.backlog.records.rank(pod, ledger));
         ranks.reduce(Rank::joined).into_iter().for_each(|rank| self.backlog.units.set_rank(unit, rank, now));
         if pods.len() > SMALL_GROUP {
             self.backlog.units.keep_place(unit);
@@ -216,7 +217,7 @@ impl State {
             expected: self.expected.values().map(|(chosen, _)| chosen.clone()).collect(),
             dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
             suspension: self.permission.suspension.clone(),
-            easings: self.backlog.units.easings,
+            capacity_generation: self.backlog.units.capacity_generation,
             ahead,
         })
     }
@@ -224,9 +225,8 @@ impl State {
     pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: Choice, now: Moment) {
         let unit = &input.unit;
         let is_current = |pod: &Arc<Pod>| {
-            self.ledger.pod(&pod.key).is_some_and(|cached| {
-                cached.uid == pod.uid
-                    && !cached.is_done()
+            self.ledger.latest_taking_turns(pod).is_some_and(|cached| {
+                !cached.is_done()
                     && cached.scheduling == pod.scheduling
                     && cached.unbound() == pod.unbound()
                     && !self.is_busy(cached)
@@ -241,11 +241,9 @@ impl State {
         if !self.start(&choice, now) {
             return self.backlog.units.wake(unit, now);
         }
-        for (pod, outcome) in choice.outcomes() {
-            self.set_outcome(pod, Some(outcome));
-        }
+        choice.outcomes().for_each(|(pod, outcome)| self.set_outcome(pod, outcome));
         let Some((pod, cause)) = choice.waiting.first().filter(|_| choice.placed.is_empty()) else {
-            return self.backlog.units.leave_line(unit, now);
+            return self.backlog.units.remove_and_wake_next(unit, now);
         };
         let pause = match input.pods.len() {
             _ if choice.is_undecided() => LONG_PAUSE,
@@ -253,10 +251,10 @@ impl State {
             members => PAUSE_PER_MEMBER * members as u32,
         };
         let line = match pod.unbound().deferred_to.clone() {
-            Some(node) => Line::Node(node, pod.key.clone()),
+            Some(node) => Line::Node(node),
             None => choice.kind.map_or_else(|| Line::Alone(unit.clone()), Line::Kind),
         };
-        self.backlog.units.wait(unit, line, cause.reason, input.easings, now + pause, now);
+        self.backlog.units.wait(unit, line, cause.reason, input.capacity_generation, pause, now);
         // Nothing is freed when a pod arrives that another must be near.
         if input.pods.iter().any(|pod| !pod.scheduling().affinity.is_empty()) {
             self.backlog.units.wake(unit, now + LONG_PAUSE);
@@ -278,11 +276,10 @@ impl State {
                 .is_empty()
     }
 
-    fn set_outcome(&mut self, pod: &Pod, outcome: Option<Outcome>) {
+    fn set_outcome(&mut self, pod: &Pod, outcome: Outcome) {
         let record = self.backlog.records.entry(pod);
-        if record.outcome != outcome {
-            record.outcome = outcome;
-            self.backlog.wake([Work::pod(pod.key.clone())]);
+        if record.outcome.replace(outcome.clone()) != Some(outcome) {
+            self.backlog.wake([Work::Pod(pod.key.clone())]);
         }
     }
 
@@ -356,7 +353,7 @@ impl State {
                     .entry(unit.clone())
                     .or_insert_with(|| self.backlog.units.note_failure(&unit, now))
                 {
-                    self.set_outcome(&pod, Some(Outcome::Waits(cause)));
+                    self.set_outcome(&pod, Outcome::Waits(cause));
                 }
             }
             self.backlog.units.wake(&unit, now);

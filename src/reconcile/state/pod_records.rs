@@ -7,9 +7,13 @@ use std::{
 
 use super::own_annotations::Annotation;
 use crate::{
-    ledger::{MultiMap, Nodes},
+    ledger::{Ledger, Nodes},
     model::{Cause, Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
-    reconcile::{queue::Unit, step::Outcome},
+    reconcile::{
+        queue::{Rank, Unit},
+        step::Outcome,
+        wait_list::WaitList,
+    },
 };
 
 /// From this many other pods waiting on its node, a pod's message no longer names the holders.
@@ -28,19 +32,17 @@ pub(super) struct SchedulingInputs {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Record {
+pub(super) struct PodRecord {
     uid: Uid,
     /// The version at which we first saw the pod.
-    pub arrival: Version,
+    arrival: Version,
     /// When we first saw the pod on a node, or got a bind call for it.
     pub queued_at: Option<Moment>,
     pub placed_by_scheduler: bool,
     /// Since when the creation of a claim has been left to the stock controller.
     pub awaiting_claim: Option<Moment>,
     pub reason: Option<Reason>,
-    /// The node whose changes wake the pod.
-    node: Option<NodeName>,
-    /// The pools there whose freed devices do. None stands for any.
+    /// The pools on its node whose freed devices wake it. None stands for any.
     pub useful_pools: Option<BTreeSet<PoolId>>,
     /// The unit in which a gated or deferred pod waits for a node.
     pub unit: Option<Unit>,
@@ -60,56 +62,58 @@ pub(super) struct Record {
 
 #[derive(Debug, Default)]
 pub(super) struct PodRecords {
-    records: BTreeMap<PodKey, Record>,
-    by_node: MultiMap<NodeName, PodKey>,
+    records: BTreeMap<PodKey, PodRecord>,
+    /// The pods that a change to a node wakes.
+    by_node: WaitList<NodeName, (), PodKey>,
     last_rewording: Moment,
 }
 
 impl PodRecords {
-    pub fn get(&self, pod: &PodKey) -> Option<&Record> {
+    pub fn get(&self, pod: &PodKey) -> Option<&PodRecord> {
         self.records.get(pod)
     }
 
-    pub fn entry(&mut self, pod: &Pod) -> &mut Record {
+    pub fn entry(&mut self, pod: &Pod) -> &mut PodRecord {
         if self.records.get(&pod.key).is_some_and(|record| record.uid != pod.uid) {
             self.forget(&pod.key);
         }
-        let new = || Record { uid: pod.uid.clone(), arrival: pod.version, ..Record::default() };
+        let new = || PodRecord { uid: pod.uid.clone(), arrival: pod.version, ..PodRecord::default() };
         self.records.entry(pod.key.clone()).or_insert_with(new)
     }
 
-    pub fn forget(&mut self, pod: &PodKey) {
-        if let Some(node) = self.records.remove(pod).and_then(|record| record.node) {
-            self.by_node.remove(node, pod);
-        }
+    /// The rank of the pod's turns.
+    pub fn rank(&mut self, pod: &Pod, ledger: &Ledger) -> Rank {
+        Rank::of_pod(pod, self.entry(pod).arrival, ledger)
+    }
+
+    /// Drops all that is known of the pod. Returns the unit that it was in.
+    pub fn forget(&mut self, pod: &PodKey) -> Option<Unit> {
+        self.by_node.remove(pod);
+        self.records.remove(pod)?.unit
     }
 
     /// Has the pod woken by whatever helps this node, or by nothing.
     pub fn subscribe(&mut self, pod: &Pod, node: Option<&NodeName>) {
         self.entry(pod).useful_pools = None;
-        if let Some(old) = std::mem::replace(&mut self.entry(pod).node, node.cloned()) {
-            self.by_node.remove(old, &pod.key);
-        }
-        if let Some(node) = node {
-            self.by_node.insert(node.clone(), &pod.key);
+        match node {
+            Some(node) => self.by_node.insert(node.clone(), (), pod.key.clone()),
+            None => drop(self.by_node.remove(&pod.key)),
         }
     }
 
-    pub fn with_a_reason(&self) -> impl Iterator<Item = &PodKey> {
-        self.records.iter().filter(|(_, record)| record.reason.is_some()).map(|(pod, _)| pod)
+    /// Each pod that waits, with its reason.
+    pub fn waiting(&self) -> impl Iterator<Item = (&PodKey, Reason)> {
+        self.records.iter().filter_map(|(pod, record)| Some((pod, record.reason?)))
     }
 
     pub fn waiting_on(&self, nodes: &Nodes) -> Vec<PodKey> {
-        match nodes.all {
-            true => self.by_node.values().cloned().collect(),
-            false => nodes.named.iter().flat_map(|node| self.by_node.get(node)).cloned().collect(),
-        }
+        self.by_node.on(nodes)
     }
 
     /// Those of the pods that wait on `reached` whom a device that was freed in the pool could help.
     pub fn waiting_for(&self, pool: &PoolId, reached: &Nodes) -> Vec<PodKey> {
         let is_useful =
-            |record: &Record| record.useful_pools.as_ref().is_none_or(|pools| pools.contains(pool));
+            |record: &PodRecord| record.useful_pools.as_ref().is_none_or(|pools| pools.contains(pool));
         self.waiting_on(reached).into_iter().filter(|pod| self.get(pod).is_some_and(is_useful)).collect()
     }
 
@@ -117,11 +121,7 @@ impl PodRecords {
     pub fn is_crowded(&self, pod: &PodKey, node: &NodeName) -> bool {
         let waits =
             |other: &&PodKey| *other != pod && self.get(other).is_some_and(|record| record.reason.is_some());
-        self.by_node.get(node).filter(waits).nth(MANY_WAITING - 1).is_some()
-    }
-
-    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
-        self.records.values().filter_map(|record| record.reason)
+        self.by_node.line(node).filter(waits).nth(MANY_WAITING - 1).is_some()
     }
 
     /// Takes the pod's turn to be reworded, or says when that comes.

@@ -2,13 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{event::ListedKinds, fences::FENCE_AFTER, may_allocate::Permission};
+use super::{backoff::Backoff, event::ListedKinds, fences::FENCE_AFTER, may_allocate::Permission};
 use crate::{
     ledger::{Effects, HoldRefusal, Ledger},
     model::{Allocation, Claim, ClaimKey, Moment},
 };
 
+/// The longest that a claim is barred from another allocation.
 const MAX_PENALTY: Duration = Duration::from_secs(300);
+/// A bar is shorter than each of these delays by the first, so it lasts 0, 2, 6, 14 s and so on.
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), factor: 2, max: Duration::MAX };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
@@ -48,7 +51,7 @@ pub(super) struct AdmissionHistory {
 
 #[derive(Debug, Default)]
 struct Unlanded {
-    count: usize,
+    count: u32,
     /// Each such write has held devices in vain, so the claim's next must wait.
     barred_until: Moment,
 }
@@ -62,8 +65,7 @@ impl AdmissionHistory {
     /// The first is free: an honest write can lose a race.
     fn note_unlanded(&mut self, claim: ClaimKey, now: Moment) {
         let record = self.unlanded.entry(claim).or_default();
-        record.barred_until =
-            now + Duration::from_secs(2 * ((1 << record.count.min(8)) - 1)).min(MAX_PENALTY);
+        record.barred_until = now + (BACKOFF.delay(record.count) - BACKOFF.first).min(MAX_PENALTY);
         record.count += 1;
     }
 
@@ -75,7 +77,7 @@ impl AdmissionHistory {
     }
 
     fn patience_with(&self, claim: &ClaimKey) -> Duration {
-        let own = patience(self.unlanded.get(claim).map_or(0, |record| record.count));
+        let own = patience(self.unlanded.get(claim).map_or(0, |record| record.count as usize));
         self.slow.map_or(own, |(general, _)| own.max(general))
     }
 

@@ -17,7 +17,7 @@ use crate::{
             choose::Chosen,
         },
         phase::PodPhase,
-        queue::{Group, Work},
+        queue::Work,
         release,
         step::{PodInput, Progress, Step, earmarks},
     },
@@ -165,14 +165,12 @@ impl State {
                 .map(Box::new)
                 .map(Input::Nomination),
             Work::Claim(key) => self.begin_claim(key, &work, clock.now),
-            Work::Group(Group::Contending(unit)) => {
+            Work::Contending(unit) => {
                 self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
             }
-            Work::Group(Group::BindCall(id)) => self.begin_bind(*id),
-            Work::Group(Group::Unplaced(unit)) => {
-                self.begin_unit(unit, clock.now).map(Box::new).map(Input::Unit)
-            }
-            Work::Group(Group::Single(key)) => self.begin_single(key, &work, clock),
+            Work::Attempt(id) => self.begin_bind(*id),
+            Work::Unplaced(unit) => self.begin_unit(unit, clock.now).map(Box::new).map(Input::Unit),
+            Work::Pod(key) => self.begin_single(key, &work, clock),
         };
         if input.is_none() {
             self.backlog.queue.finish(&work);

@@ -11,10 +11,14 @@ use std::{
     time::Duration,
 };
 
+use super::backoff::Backoff;
 use crate::{
-    ledger::{MultiMap, Nodes},
-    model::{Moment, NodeName, PodKey, Reason},
-    reconcile::queue::{Rank, Unit},
+    ledger::Nodes,
+    model::{Moment, NodeName, Reason},
+    reconcile::{
+        queue::{Rank, Unit},
+        wait_list::WaitList,
+    },
 };
 
 /// So many lines are tried at once whenever something is freed. Each further one adds a pause between rounds, so that
@@ -23,23 +27,26 @@ const UNPACED_LINES: usize = 16;
 /// While there are more lines, no namespace has more of those places.
 const UNPACED_PER_NAMESPACE: usize = 4;
 const PAUSE_PER_LINE: Duration = Duration::from_millis(4);
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// After attempts that fail.
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(250), factor: 2, max: Duration::from_secs(30) };
 
 /// Where a unit waits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Line {
-    /// With the pods that ask for the same.
+    /// With the pods that have the same requests, by a hash of those.
     Kind(u64),
+    /// A group, or a pod that is like no other.
     Alone(Unit),
     /// A deferred pod, for a change on its node.
-    Node(NodeName, PodKey),
+    Node(NodeName),
 }
 
-#[derive(Debug)]
-struct Record {
+#[derive(Debug, Default)]
+struct UnitRecord {
     rank: Rank,
-    waiting: Option<(Line, Reason)>,
+    /// Why it last did not fit.
+    reason: Option<Reason>,
     not_before: Moment,
     /// Attempts that have failed in a row.
     failures: u32,
@@ -49,59 +56,58 @@ struct Record {
     followers: Vec<Unit>,
 }
 
-/// The units of one line.
-#[derive(Debug, Default)]
-struct Waiting {
-    units: BTreeSet<(Rank, Unit)>,
-    /// The count of easings at which one of them was last found not to fit.
-    tried_at: u64,
-    /// Why that was. It is the same for all.
-    reason: Option<Reason>,
+/// The last search that found no room for a unit of some line. It holds for all the units there.
+#[derive(Debug)]
+struct LastTry {
+    /// The capacity generation at which it began.
+    generation: u64,
+    reason: Reason,
 }
 
-/// When each node was last eased, by the count of easings.
+/// The capacity generation at which each node last gained room.
 #[derive(Debug, Default)]
-struct EasedAt {
+struct NodeGenerations {
     all: u64,
     by_node: BTreeMap<NodeName, u64>,
 }
 
+/// Every unit, the line that it waits in, and what has changed since each line was tried.
 #[derive(Debug, Default)]
 pub(super) struct Units {
-    records: BTreeMap<Unit, Record>,
-    /// All lines but those for a node.
-    lines: BTreeMap<Line, Waiting>,
-    by_node: MultiMap<NodeName, PodKey>,
+    records: BTreeMap<Unit, UnitRecord>,
+    gated: WaitList<Line, Rank, Unit>,
+    deferred: WaitList<NodeName, (), Unit>,
+    /// Has an entry for each line of `gated`.
+    tries: BTreeMap<Line, LastTry>,
     /// Those whose turn has begun or been put off, and that later ones could overtake meanwhile.
     unanswered: BTreeSet<Unit>,
     last_round: Moment,
     next_round: Option<Moment>,
     /// Counts the changes that could help, so that a search can tell whether it has missed one.
-    pub easings: u64,
-    /// That of the last easing which was more than a pod's leaving.
+    pub capacity_generation: u64,
+    /// The generation of the last change that was more than a pod's leaving.
     changed_at: u64,
-    eased_at: EasedAt,
+    gained_at: NodeGenerations,
     due: Vec<(Unit, Moment)>,
 }
 
-impl Waiting {
-    /// Whether it could fit by now on nodes that were last eased, and changed, at these counts.
-    fn is_untried(&self, eased_at: u64, changed_at: u64) -> bool {
+impl LastTry {
+    /// Whether the line could fit by now, on nodes that last gained room and last changed at these generations.
+    fn is_outdated(&self, gained_at: u64, changed_at: u64) -> bool {
         match self.reason {
             // Nobody waits for a search that is too hard to end.
-            Some(Reason::SearchBudgetExceeded) => false,
-            Some(
-                Reason::NoMatchingDevices
-                | Reason::NodeTainted
-                | Reason::NodeUnschedulable
-                | Reason::GroupIncomplete
-                | Reason::InvalidGroup
-                | Reason::InvalidClaim
-                | Reason::TemplateNotFound
-                | Reason::ClaimNotFound
-                | Reason::DeviceClassNotFound,
-            ) => self.tried_at < eased_at.min(changed_at),
-            _ => self.tried_at < eased_at,
+            Reason::SearchBudgetExceeded => false,
+            // No pod's leaving cures these.
+            Reason::NoMatchingDevices
+            | Reason::NodeTainted
+            | Reason::NodeUnschedulable
+            | Reason::GroupIncomplete
+            | Reason::InvalidGroup
+            | Reason::InvalidClaim
+            | Reason::TemplateNotFound
+            | Reason::ClaimNotFound
+            | Reason::DeviceClassNotFound => self.generation < gained_at.min(changed_at),
+            _ => self.generation < gained_at,
         }
     }
 }
@@ -115,17 +121,10 @@ impl Units {
         self.records.keys()
     }
 
-    /// A pod of the unit is new or has changed.
+    /// Queues the unit, since one of its pods is new or has changed.
     pub fn ask(&mut self, unit: &Unit, rank: Rank, now: Moment) {
-        let new = Record {
-            rank,
-            waiting: None,
-            not_before: now,
-            failures: 0,
-            must_look_ahead: false,
-            followers: Vec::new(),
-        };
-        let known = self.records.entry(unit.clone()).or_insert(new).rank;
+        let known =
+            self.records.entry(unit.clone()).or_insert(UnitRecord { rank, ..UnitRecord::default() }).rank;
         self.set_rank(unit, known.joined(rank), now);
         self.wake(unit, now);
     }
@@ -144,9 +143,9 @@ impl Units {
     pub fn take_due(&mut self, now: Moment) -> Vec<(Unit, Moment)> {
         if self.next_round.take_if(|at| *at <= now).is_some() {
             self.last_round = now;
-            let stale = self.lines.values().filter(|line| line.tried_at < self.easings);
+            let stale = self.tries.iter().filter(|(_, last)| last.generation < self.capacity_generation);
             let firsts: Vec<_> =
-                stale.filter_map(|line| line.units.first()).map(|(_, unit)| unit.clone()).collect();
+                stale.filter_map(|(line, _)| Some(self.gated.first(line)?.1.clone())).collect();
             firsts.iter().for_each(|unit| self.wake(unit, now));
         }
         std::mem::take(&mut self.due)
@@ -154,7 +153,7 @@ impl Units {
 
     /// Forgets the nodes that are gone.
     pub fn prune(&mut self, exists: impl Fn(&NodeName) -> bool) {
-        self.eased_at.by_node.retain(|node, _| exists(node));
+        self.gained_at.by_node.retain(|node, _| exists(node));
     }
 
     pub fn has_due(&self) -> bool {
@@ -166,35 +165,34 @@ impl Units {
     }
 
     /// Something has happened on these nodes that could make a pod fit. `is_change` says that it was more than a pod's leaving.
-    pub fn ease(&mut self, nodes: &Nodes, is_change: bool, now: Moment) {
+    pub fn note_capacity(&mut self, nodes: &Nodes, is_change: bool, now: Moment) {
         if nodes.is_empty() {
             return;
         }
-        self.easings += 1;
+        self.capacity_generation += 1;
         if is_change {
-            self.changed_at = self.easings;
+            self.changed_at = self.capacity_generation;
         }
         if nodes.all {
-            self.eased_at.all = self.easings;
+            self.gained_at.all = self.capacity_generation;
         }
-        self.eased_at.by_node.extend(nodes.named.iter().map(|node| (node.clone(), self.easings)));
-        let mut deferred: Vec<_> =
-            nodes.named.iter().flat_map(|node| self.by_node.get(node)).cloned().collect();
-        deferred.extend(nodes.all.then(|| self.by_node.values().cloned()).into_iter().flatten());
-        deferred.into_iter().for_each(|pod| self.wake(&Unit::Pod(pod), now));
+        self.gained_at
+            .by_node
+            .extend(nodes.named.iter().map(|node| (node.clone(), self.capacity_generation)));
+        self.deferred.on(nodes).iter().for_each(|unit| self.wake(unit, now));
         self.try_again(now);
     }
 
-    /// Has the next round come, and the lines at the front tried before that.
+    /// Sets the time of the next round. If that is not now, the lines at the front are tried before it.
     fn try_again(&mut self, now: Moment) {
-        let paced = self.lines.len().saturating_sub(UNPACED_LINES);
+        let paced = self.tries.len().saturating_sub(UNPACED_LINES);
         let at = now.max(self.last_round + PAUSE_PER_LINE * paced as u32);
         self.next_round = Some(at);
         if at == now {
             return;
         }
         let mut by_namespace = BTreeMap::<_, BTreeSet<_>>::new();
-        for first in self.untried(self.easings) {
+        for first in self.untried(self.capacity_generation) {
             let own = by_namespace.entry(first.1.namespace()).or_default();
             own.insert(first);
             if own.len() > UNPACED_PER_NAMESPACE {
@@ -206,19 +204,20 @@ impl Units {
         front.iter().for_each(|unit| self.wake(unit, now));
     }
 
-    /// The first of each line that could fit by now on nodes that were last eased at this count.
-    fn untried(&self, eased_at: u64) -> impl Iterator<Item = &(Rank, Unit)> {
-        let lines = self.lines.values().filter(move |line| line.is_untried(eased_at, self.changed_at));
-        lines.filter_map(|line| line.units.first())
+    /// The first of each line that could fit by now on nodes that last gained room at this generation.
+    fn untried(&self, gained_at: u64) -> impl Iterator<Item = &(Rank, Unit)> {
+        let lines = self.tries.iter().filter(move |(_, last)| last.is_outdated(gained_at, self.changed_at));
+        lines.filter_map(|(line, _)| self.gated.first(line))
     }
 
     /// In order, the units ahead of this one that have not been tried on these nodes as they are now.
     pub fn untried_ahead(&self, unit: &Unit, nodes: &Nodes) -> Vec<Unit> {
         let Some(own) = self.rank(unit) else { return Vec::new() };
-        let named = nodes.named.iter().filter_map(|node| self.eased_at.by_node.get(node)).copied();
-        let eased_at = if nodes.all { self.easings } else { named.fold(self.eased_at.all, u64::max) };
+        let named = nodes.named.iter().filter_map(|node| self.gained_at.by_node.get(node)).copied();
+        let gained_at =
+            if nodes.all { self.capacity_generation } else { named.fold(self.gained_at.all, u64::max) };
         let unanswered = self.unanswered.iter().filter_map(|other| Some((self.rank(other)?, other)));
-        let untried = self.untried(eased_at).map(|(rank, other)| (*rank, other)).chain(unanswered);
+        let untried = self.untried(gained_at).map(|(rank, other)| (*rank, other)).chain(unanswered);
         let ahead: BTreeSet<_> = untried.filter(|(rank, _)| *rank < own).collect();
         ahead.into_iter().map(|(_, other)| other.clone()).collect()
     }
@@ -245,41 +244,43 @@ impl Units {
         }
     }
 
-    /// The unit does not fit, by a search that began at `easings`. It is not tried again before `not_before`.
+    /// Puts a unit that does not fit in its line. Its search began at `generation`, and the next is no sooner than `pause`.
     pub fn wait(
         &mut self,
         unit: &Unit,
         line: Line,
         reason: Reason,
-        easings: u64,
-        not_before: Moment,
+        generation: u64,
+        pause: Duration,
         now: Moment,
     ) {
-        let waiting = Some((line.clone(), reason));
-        if self.records.get(unit).is_some_and(|record| record.waiting != waiting) {
+        let Some(record) = self.records.get_mut(unit) else { return };
+        record.not_before = now + pause;
+        let rank = record.rank;
+        if record.reason.replace(reason) != Some(reason)
+            || self.gated.place(unit).is_none_or(|(old, _)| *old != line)
+        {
             self.remove_from_line(unit, now);
         }
         self.end_turn(unit, now);
-        let Some(record) = self.records.get_mut(unit) else { return };
-        record.waiting = waiting;
-        record.not_before = not_before;
-        let is_deferred = matches!(line, Line::Node(..));
-        match line {
-            Line::Node(node, pod) => self.by_node.insert(node, &pod),
-            line => {
-                let line = self.lines.entry(line).or_default();
-                line.units.insert((record.rank, unit.clone()));
-                line.tried_at = line.tried_at.max(easings);
-                line.reason = Some(reason);
+        let has_missed_a_change = generation != self.capacity_generation;
+        if let Line::Node(node) = line {
+            self.deferred.insert(node, (), unit.clone());
+            if has_missed_a_change {
+                self.wake(unit, now);
             }
+            return;
         }
-        if easings != self.easings {
-            if is_deferred { self.wake(unit, now) } else { self.try_again(now) }
+        let generation = self.tries.get(&line).map_or(generation, |last| last.generation.max(generation));
+        self.tries.insert(line.clone(), LastTry { generation, reason });
+        self.gated.insert(line, rank, unit.clone());
+        if has_missed_a_change {
+            self.try_again(now);
         }
     }
 
-    /// The unit has had its turn, and waits for no node any more.
-    pub fn leave_line(&mut self, unit: &Unit, now: Moment) {
+    /// Ends the turn of a unit that waits for no node any more. Wakes the next with the same requests, which may now fit too.
+    pub fn remove_and_wake_next(&mut self, unit: &Unit, now: Moment) {
         self.end_turn(unit, now);
         self.remove_from_line(unit, now);
     }
@@ -292,27 +293,18 @@ impl Units {
         }
     }
 
-    /// Wakes the next unit with the same requests, which may now fare otherwise too.
+    /// Also wakes the unit behind it, for which the last answer may no longer hold either.
     fn remove_from_line(&mut self, unit: &Unit, now: Moment) {
-        let Some(record) = self.records.get_mut(unit) else { return };
-        let place = (record.rank, unit.clone());
-        match record.waiting.take() {
-            None => {}
-            Some((Line::Node(node, pod), _)) => self.by_node.remove(node, &pod),
-            Some((line, _)) => {
-                let Some(Waiting { units, .. }) = self.lines.get_mut(&line) else { return };
-                units.remove(&place);
-                match units.range(place..).next().cloned() {
-                    Some((_, next)) => self.wake(&next, now),
-                    None if units.is_empty() => drop(self.lines.remove(&line)),
-                    None => {}
-                }
-            }
+        self.deferred.remove(unit);
+        let Some((line, _)) = self.gated.place(unit).cloned() else { return };
+        self.gated.remove(unit).iter().for_each(|next| self.wake(next, now));
+        if self.gated.first(&line).is_none() {
+            self.tries.remove(&line);
         }
     }
 
     pub fn forget(&mut self, unit: &Unit, now: Moment) {
-        self.leave_line(unit, now);
+        self.remove_and_wake_next(unit, now);
         self.records.remove(unit);
     }
 
@@ -321,7 +313,7 @@ impl Units {
         let Some(record) = self.records.get_mut(unit) else { return false };
         let is_repeat = record.failures > 0;
         if is_repeat {
-            record.not_before = now + (FIRST_BACKOFF * 2u32.pow(record.failures.min(8))).min(MAX_BACKOFF);
+            record.not_before = now + BACKOFF.delay(record.failures);
         }
         record.failures += 1;
         is_repeat
@@ -333,6 +325,7 @@ mod tests {
     use std::cmp::Reverse;
 
     use super::*;
+    use crate::model::PodKey;
 
     const ALL: Nodes = Nodes { all: true, named: BTreeSet::new() };
 
@@ -341,7 +334,7 @@ mod tests {
         let mut add = |(i, line): (usize, u64)| {
             let unit = Unit::Pod(PodKey::new("team", format!("p{i:03}")));
             units.ask(&unit, Rank::Serving(Reverse(0), None), Moment::ZERO);
-            units.wait(&unit, Line::Kind(line), Reason::DevicesInUse, 0, Moment::ZERO, Moment::ZERO);
+            units.wait(&unit, Line::Kind(line), Reason::DevicesInUse, 0, Duration::ZERO, Moment::ZERO);
             unit
         };
         let all = lines.enumerate().map(&mut add).collect();
@@ -353,11 +346,11 @@ mod tests {
     fn only_the_first_of_a_kind_is_tried_until_it_fares_otherwise() {
         let now = Duration::from_secs(1);
         let (mut units, all) = waiting([7, 7, 7].into_iter());
-        units.ease(&ALL, false, now);
+        units.note_capacity(&ALL, false, now);
         assert_eq!(units.take_due(now), [(all[0].clone(), now)]);
-        units.wait(&all[0], Line::Kind(7), Reason::DevicesInUse, 1, now, now);
+        units.wait(&all[0], Line::Kind(7), Reason::DevicesInUse, 1, Duration::ZERO, now);
         assert_eq!(units.take_due(now), []);
-        units.wait(&all[0], Line::Kind(7), Reason::DevicesTainted, 1, now, now);
+        units.wait(&all[0], Line::Kind(7), Reason::DevicesTainted, 1, Duration::ZERO, now);
         assert_eq!(units.take_due(now), [(all[1].clone(), now)]);
         units.forget(&all[1], now);
         assert_eq!(units.take_due(now), [(all[2].clone(), now)]);
@@ -367,9 +360,9 @@ mod tests {
     fn rounds_over_many_kinds_are_paced_and_none_is_lost() {
         let now = Duration::from_secs(1);
         let (mut units, _) = waiting(0..116);
-        units.ease(&ALL, false, now);
+        units.note_capacity(&ALL, false, now);
         assert_eq!(units.take_due(now).len(), 116);
-        units.ease(&ALL, false, now);
+        units.note_capacity(&ALL, false, now);
         assert_eq!(units.take_due(now).len(), UNPACED_PER_NAMESPACE);
         let next = now + 100 * PAUSE_PER_LINE;
         assert_eq!(units.next_round(), Some(next));
@@ -382,9 +375,9 @@ mod tests {
         let (mut units, _) = waiting(0..116);
         let other = Unit::Pod(PodKey::new("other", "p"));
         units.ask(&other, Rank::Serving(Reverse(-1), None), now);
-        units.wait(&other, Line::Kind(200), Reason::DevicesInUse, 0, now, now);
+        units.wait(&other, Line::Kind(200), Reason::DevicesInUse, 0, Duration::ZERO, now);
         units.take_due(now);
-        units.ease(&ALL, false, now);
+        units.note_capacity(&ALL, false, now);
         assert!(units.take_due(now).contains(&(other, now)));
     }
 }
