@@ -56,10 +56,10 @@ pub(super) struct Terms {
     pub advised: bool,
 }
 
-pub(super) type Outcome = Result<(), Failure>;
+pub(super) type PodResult = Result<(), Failure>;
 
 #[derive(Clone)]
-struct Member {
+struct CallPod {
     pod: Arc<Pod>,
     node: NodeName,
     zone: Option<i64>,
@@ -118,7 +118,7 @@ impl Api {
         &self,
         wanted: Vec<(PodName, NodeName)>,
         terms: Terms,
-    ) -> Result<Vec<Outcome>, Failure> {
+    ) -> Result<Vec<PodResult>, Failure> {
         if self.handle.known_leader(WATCH_LAG).await != Leader::Us {
             return Err(Failure::unavailable(
                 "This replica does not lead, and could not reach one that does. Repeat the call.",
@@ -151,13 +151,13 @@ impl Api {
         wanted: Vec<(PodName, NodeName)>,
         terms: Terms,
         deadline: Instant,
-    ) -> Result<Vec<Member>, Objection> {
+    ) -> Result<Vec<CallPod>, Objection> {
         let (names, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
         let mut members = Vec::new();
         let mut named = BTreeSet::new();
         for (i, (found, node)) in self.look_up(names).await.into_iter().zip(nodes).enumerate() {
             let member =
-                Member { pod: found.map_err(|failure| (i, failure))?, node, zone: None, assumed: false };
+                CallPod { pod: found.map_err(|failure| (i, failure))?, node, zone: None, assumed: false };
             member.check(&mut named).map_err(|failure| (i, failure))?;
             members.push(member);
         }
@@ -173,7 +173,7 @@ impl Api {
     }
 
     /// A victim that is gone or replaced has left already.
-    async fn await_victims(&self, members: &[Member], terms: &Terms, deadline: Instant) -> Outcome {
+    async fn await_victims(&self, members: &[CallPod], terms: &Terms, deadline: Instant) -> PodResult {
         if !self.handle.read(|state, _| state.settings.preemption) {
             return Err(Failure::malformed("victims needs claimant to run with --preemption."));
         }
@@ -196,9 +196,9 @@ impl Api {
         Ok(self.handle.await_victims(call, deadline.saturating_duration_since(Instant::now())).await?)
     }
 
-    async fn carry_out(&self, members: &[Member], deadline: Instant) -> Vec<Outcome> {
+    async fn carry_out(&self, members: &[CallPod], deadline: Instant) -> Vec<PodResult> {
         let with_devices = || members.iter().filter(|member| member.pod.may_need_devices());
-        let request = |Member { pod, node, zone, .. }: &Member| BindRequest {
+        let request = |CallPod { pod, node, zone, .. }: &CallPod| BindRequest {
             pod: pod.key.clone(),
             uid: pod.uid.clone(),
             node: node.clone(),
@@ -207,17 +207,17 @@ impl Api {
         };
         let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
         let results = self.handle.bind(with_devices().map(request).collect(), patience).await;
-        let outcomes: Vec<Outcome> =
+        let outcomes: Vec<PodResult> =
             results.into_iter().map(|result| result.map_err(Failure::from)).collect();
         let failures = with_devices()
             .zip(&outcomes)
             .filter_map(|(member, outcome)| Some((member, outcome.as_ref().err()?)));
-        let culprit = failures.min_by_key(|(_, failure)| failure.reason == Reason::GroupFailed.as_str());
+        let culprit = failures.min_by_key(|(_, failure)| failure.is_secondary());
         let blocked = culprit.map(|(member, failure)| for_the_group(&member.pod.key, failure));
 
         let mut outcomes = outcomes.into_iter();
         let mut all = Vec::new();
-        for Member { pod, node, .. } in members {
+        for CallPod { pod, node, .. } in members {
             let known = match &blocked {
                 _ if pod.may_need_devices() => {
                     Some(outcomes.next().unwrap_or(Err(Failure::unavailable("Repeat the call."))))
@@ -235,7 +235,7 @@ impl Api {
         stream::iter(all).buffered(CONCURRENT_REQUESTS).collect().await
     }
 
-    async fn bind_plain(&self, pod: &Pod, node: &NodeName) -> Outcome {
+    async fn bind_plain(&self, pod: &Pod, node: &NodeName) -> PodResult {
         self.handle.cluster.hold_off().await;
         match self.handle.cluster.call(wire::binding(&pod.key, json!({"uid": pod.uid}), node)).await {
             Ok(_) => Ok(()),
@@ -262,8 +262,8 @@ fn for_the_group(culprit: &PodKey, failure: &Failure) -> Failure {
     Failure::new(failure.status, Reason::GroupFailed.as_str(), message)
 }
 
-impl Member {
-    fn check(&self, named: &mut BTreeSet<PodKey>) -> Outcome {
+impl CallPod {
+    fn check(&self, named: &mut BTreeSet<PodKey>) -> PodResult {
         let pod = &self.pod;
         let problem = match &pod.node {
             Some(other) if *other != self.node => return Err(bound_elsewhere(&pod.key, other)),
@@ -277,23 +277,22 @@ impl Member {
 }
 
 impl Api {
-    fn has_seen(&self, members: &[Member]) -> bool {
+    fn has_seen(&self, members: &[CallPod]) -> bool {
         let ledger = self.handle.ledger();
-        members.iter().all(|Member { pod, node, .. }| {
-            let has_pod =
-                !pod.may_need_devices() || ledger.pod(&pod.key).is_some_and(|ours| ours.uid == pod.uid);
-            has_pod && ledger.node(node).is_some()
+        members.iter().all(|CallPod { pod, node, .. }| {
+            (!pod.may_need_devices() || ledger.latest_taking_turns(pod).is_some())
+                && ledger.node(node).is_some()
         })
     }
 
     /// Chooses each pod's NUMA zone, and has it count as load on its node.
-    fn assume_bound(&self, mut members: Vec<Member>, terms: Terms) -> Result<Vec<Member>, Objection> {
+    fn assume_bound(&self, mut members: Vec<CallPod>, terms: Terms) -> Result<Vec<CallPod>, Objection> {
         let choosing = self.choosing_zones.lock();
         let snapshot = self.snapshot();
         if let Some(i) = members.iter().position(|member| snapshot.ledger().node(&member.node).is_none()) {
             return Err((i, Cause::node_not_found(&members[i].node).into()));
         }
-        let unbound = |member: &&mut Member| member.pod.node.is_none();
+        let unbound = |member: &&mut CallPod| member.pod.node.is_none();
         let wanted: Vec<_> =
             members.iter().map(|member| (needs_of(&snapshot, &member.pod), member.node.clone())).collect();
         for (i, (member, zone)) in members.iter_mut().zip(snapshot.zones(&wanted)).enumerate() {
@@ -311,7 +310,7 @@ impl Api {
                 zone => member.zone = zone.unwrap_or_default(),
             }
         }
-        for Member { pod, node, assumed, .. } in members.iter_mut().filter(unbound) {
+        for CallPod { pod, node, assumed, .. } in members.iter_mut().filter(unbound) {
             let binding = Binding { pod: pod.clone(), node: node.clone() };
             *assumed = self.handle.update(|state, _| state.ledger.assume_bound(binding));
             if terms.advised {

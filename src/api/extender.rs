@@ -125,13 +125,12 @@ struct Priority<'a> {
 }
 
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    let scores_plain_pods = api.scores_plain_pods;
     api.with_snapshot(move |api, snapshot| {
         let offer: Offer = parse(&body)?;
         let pod = decode_pod(offer.pod.get())?;
         let names = offer.names()?;
         let mut scores = HashMap::new();
-        if scores_plain_pods || pod.may_need_devices() {
+        if api.scores_plain_pods || pod.may_need_devices() {
             let now = Instant::now();
             let needs = needs_of(snapshot, &pod);
             let fits = rank_feasible(snapshot, &needs, &names, true).fits;
@@ -215,7 +214,7 @@ fn freed_claims(ledger: &Ledger, node: &NodeName, victims: &BTreeSet<&Uid>) -> B
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", expecting = "an object with PodName, PodNamespace, PodUID and Node")]
-struct Binding {
+struct BindingArgs {
     pod_name: Name,
     pod_namespace: Option<Name>,
     #[serde(rename = "PodUID")]
@@ -224,7 +223,7 @@ struct Binding {
 }
 
 pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    let Binding { pod_name, pod_namespace, pod_uid, node } = api.off_thread(move || parse(&body)).await?;
+    let BindingArgs { pod_name, pod_namespace, pod_uid, node } = api.off_thread(move || parse(&body)).await?;
     let pod = PodName::new(pod_namespace, pod_name, pod_uid);
     pod.check().and(check_name("node", &node))?;
     api.bind(vec![(pod, node)], Terms { patience: BIND_PATIENCE, advised: true, ..Terms::default() })
@@ -236,7 +235,7 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
 
 /// For the calls whose answer has a place for an error. The scheduler reads it only with status 200.
 pub(super) fn error_within(failure: &Failure) -> Answer {
-    Answer::new(failure.status_within_protocol(), &json!({"Error": format!("claimant: {failure}")}))
+    failure.within_protocol(|text| json!({"Error": text}))
 }
 
 pub(super) fn error(failure: &Failure) -> Answer {

@@ -1,8 +1,10 @@
 //! Why a call fails, in terms that each protocol can put in its own words.
 
 use http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::call::Answer;
 use crate::{
     cluster::CallError,
     model::{Cause, NodeName, PodKey, Reason, printable},
@@ -10,10 +12,12 @@ use crate::{
     wire::{AtMost, DecodeError, decoded_size},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// A failed call, or one failed pod of it. `/v1` writes it as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{reason}: {message}")]
 pub(super) struct Failure {
     /// What `/v1` answers with.
+    #[serde(skip)]
     pub status: StatusCode,
     pub reason: &'static str,
     pub message: String,
@@ -33,11 +37,19 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "Unavailable", message)
     }
 
-    /// The status in a protocol that carries errors in the body of a success. A call that was not
-    /// let in at all still says so in HTTP.
-    pub fn status_within_protocol(&self) -> StatusCode {
+    /// The answer in a protocol that carries errors in the body of a success. A call that was not let in at all still
+    /// says so in HTTP.
+    pub fn within_protocol(&self, body: impl FnOnce(String) -> Value) -> Answer {
         let turned_away = matches!(self.status.as_u16(), 403 | 408 | 413 | 429);
-        if turned_away { self.status } else { StatusCode::OK }
+        Answer::new(
+            if turned_away { self.status } else { StatusCode::OK },
+            &body(format!("claimant: {self}")),
+        )
+    }
+
+    /// Whether the pod has failed only because another of its group has.
+    pub fn is_secondary(&self) -> bool {
+        self.reason == Reason::GroupFailed.as_str()
     }
 
     pub fn no_such_pod(pod: &PodKey) -> Self {

@@ -22,7 +22,7 @@ use super::{
     what_if::{Absent, MAX_ABSENT, Sight, Victim, WhatIf},
 };
 use crate::{
-    model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Reason, Uid},
+    model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Uid},
     scheduler::{Obstacle, Query, Ranking, Refusal, Snapshot},
     server::{Charge, MemoryBudget},
     wire::AtMost,
@@ -41,7 +41,7 @@ const MAX_TIMEOUT_SECONDS: u64 = 3600;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with pods")]
-struct FitRequest<'a> {
+struct FitBody<'a> {
     #[serde(borrow)]
     pods: AtMost<&'a RawValue, MAX_GROUP>,
     nodes: Option<NodeList<NodeName>>,
@@ -95,12 +95,6 @@ struct Fit<'a> {
 }
 
 #[derive(Serialize)]
-struct Why<'a> {
-    reason: &'a str,
-    message: &'a str,
-}
-
-#[derive(Serialize)]
 struct PodFit<'a> {
     namespace: &'a str,
     name: &'a str,
@@ -139,19 +133,19 @@ fn check_not_empty<T>(pods: &[T]) -> Result<(), Failure> {
     }
 }
 
-enum Entry {
+enum GivenPod {
     Inline(Arc<Pod>),
     Named(PodName),
 }
 
-fn entry(json: &RawValue, position: usize) -> Result<Entry, Failure> {
+fn entry(json: &RawValue, position: usize) -> Result<GivenPod, Failure> {
     let mut entry: Value = parse(json.get().as_bytes())?;
     if entry.get("spec").is_none() {
         let Reference { namespace, name, uid } =
             Reference::deserialize(entry).map_err(|error| Failure::malformed(error.to_string()))?;
         let name = PodName::new(namespace, name, uid);
         name.check()?;
-        return Ok(Entry::Named(name));
+        return Ok(GivenPod::Named(name));
     }
     // A draft may have no name yet.
     let name = &entry["metadata"]["name"];
@@ -159,12 +153,12 @@ fn entry(json: &RawValue, position: usize) -> Result<Entry, Failure> {
     if (name.is_null() || name == "") && (metadata.is_object() || metadata.is_null()) {
         entry["metadata"]["name"] = format!("unnamed-{position}").into();
     }
-    decode_pod(&entry.to_string()).map(Entry::Inline)
+    decode_pod(&entry.to_string()).map(GivenPod::Inline)
 }
 
 /// A `fit` call, decoded.
 struct FitCall {
-    entries: Vec<Entry>,
+    entries: Vec<GivenPod>,
     nodes: Option<Vec<NodeName>>,
     limit: Option<usize>,
     topology: Option<GroupTopology>,
@@ -183,7 +177,7 @@ fn never_enough_memory() -> Failure {
 }
 
 fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
-    let FitRequest { pods: AtMost(pods), nodes, limit, topology, without, preempt } = parse(body)?;
+    let FitBody { pods: AtMost(pods), nodes, limit, topology, without, preempt } = parse(body)?;
     let what_if = WhatIf::new(without.map(|pods| pods.0).unwrap_or_default(), preempt.unwrap_or(false))?;
     let topology = topology.map(TopologyRequest::checked).transpose()?;
     check_not_empty(&pods)?;
@@ -210,9 +204,9 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
         api.off_thread(move || read_fit(&body, &memory)).await?;
     let names = entries
         .iter()
-        .filter_map(|entry| if let Entry::Named(name) = entry { Some(name.clone()) } else { None });
+        .filter_map(|entry| if let GivenPod::Named(name) = entry { Some(name.clone()) } else { None });
     let mut found = api.look_up(names.collect()).await.into_iter();
-    let resolve = |entry| if let Entry::Inline(pod) = entry { Some(Ok(pod)) } else { found.next() };
+    let resolve = |entry| if let GivenPod::Inline(pod) = entry { Some(Ok(pod)) } else { found.next() };
     let pods: Vec<_> = entries.into_iter().filter_map(resolve).collect::<Result<_, _>>()?;
     let mut keys = BTreeSet::new();
     if let Some(twice) = pods.iter().find(|pod| !keys.insert(&pod.key)) {
@@ -342,8 +336,8 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with pods")]
-struct BindRequest {
-    pods: AtMost<Placement, MAX_GROUP>,
+struct BindBody {
+    pods: AtMost<PodOnNode, MAX_GROUP>,
     timeout_seconds: Option<u64>,
     victims: Option<AtMost<NamedVictim, MAX_GROUP>>,
     evict: Option<bool>,
@@ -360,7 +354,7 @@ struct NamedVictim {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a pod's namespace, name and node")]
-struct Placement {
+struct PodOnNode {
     namespace: Option<Name>,
     name: Name,
     uid: Option<Uid>,
@@ -371,7 +365,7 @@ struct Placement {
 struct Bind<'a> {
     bound: bool,
     #[serde(flatten)]
-    why: Option<Why<'a>>,
+    why: Option<&'a Failure>,
     pods: Vec<PodBind<'a>>,
 }
 
@@ -382,11 +376,11 @@ struct PodBind<'a> {
     node: &'a str,
     bound: bool,
     #[serde(flatten)]
-    why: Option<Why<'a>>,
+    why: Option<&'a Failure>,
 }
 
 pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    let BindRequest { pods: AtMost(pods), timeout_seconds, victims, evict } =
+    let BindBody { pods: AtMost(pods), timeout_seconds, victims, evict } =
         api.off_thread(move || parse(&body)).await?;
     check_not_empty(&pods)?;
     let _charge = api.memory.charge(pods.len() * NAMED_POD_BYTES)?;
@@ -413,22 +407,18 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
     };
     let outcomes = api.bind(wanted.clone(), terms).await?;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-    let cause = failures.min_by_key(|failure| failure.reason == Reason::GroupFailed.as_str());
+    let cause = failures.min_by_key(|failure| failure.is_secondary());
     let pods = wanted.iter().zip(&outcomes).map(|((PodName { key, .. }, node), outcome)| PodBind {
         namespace: &key.namespace,
         name: &key.name,
         node,
         bound: outcome.is_ok(),
-        why: outcome.as_ref().err().map(why),
+        why: outcome.as_ref().err(),
     });
     let status = cause.map_or(StatusCode::OK, |failure| failure.status);
-    Ok(Answer::new(status, &Bind { bound: cause.is_none(), why: cause.map(why), pods: pods.collect() }))
-}
-
-fn why(failure: &Failure) -> Why<'_> {
-    Why { reason: failure.reason, message: &failure.message }
+    Ok(Answer::new(status, &Bind { bound: cause.is_none(), why: cause, pods: pods.collect() }))
 }
 
 pub(super) fn error(failure: &Failure) -> Answer {
-    Answer::new(failure.status, &why(failure))
+    Answer::new(failure.status, failure)
 }

@@ -66,13 +66,12 @@ pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answe
 }
 
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    let scores_plain_pods = api.scores_plain_pods;
-    api.with_snapshot(move |_, snapshot| {
+    api.with_snapshot(move |api, snapshot| {
         let Prioritize { task, nodes } = parse(&body)?;
         let pod = decode_pod(task.pod.get())?;
         let names = check_nodes(nodes.into_iter().flat_map(|nodes| nodes.0).map(|node| node.name).collect())?;
         let mut scores: BTreeMap<_, _> = names.iter().map(|name| (name.clone(), 0.0)).collect();
-        if scores_plain_pods || pod.may_need_devices() {
+        if api.scores_plain_pods || pod.may_need_devices() {
             let fits = rank_feasible(snapshot, &needs_of(snapshot, &pod), &names, false).fits;
             scores.extend(spread(&fits, 100.0).map(|(fit, score)| (fit.node.clone(), score)));
         }
@@ -82,15 +81,9 @@ pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answ
 }
 
 pub(super) fn predicate_error(failure: &Failure) -> Answer {
-    Answer::new(
-        failure.status_within_protocol(),
-        &json!({"status": format!("claimant: {failure}"), "code": ERROR}),
-    )
+    failure.within_protocol(|text| json!({"status": text, "code": ERROR}))
 }
 
 pub(super) fn prioritize_error(failure: &Failure) -> Answer {
-    Answer::new(
-        failure.status_within_protocol(),
-        &json!({"nodeScore": {}, "errorMessage": format!("claimant: {failure}")}),
-    )
+    failure.within_protocol(|text| json!({"nodeScore": {}, "errorMessage": text}))
 }

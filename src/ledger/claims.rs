@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, Standing, usage::pools_of};
+use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
 use crate::model::{Claim, ClaimKey, PodKey};
 
 #[derive(Clone, Debug, Default)]
@@ -16,10 +16,7 @@ pub(super) struct Claims {
 impl Ledger {
     pub(super) fn set_claim(&mut self, key: &ClaimKey, claim: Option<Claim>) {
         let new = claim.map(Arc::new);
-        let old = match &new {
-            Some(claim) => self.claims.by_key.insert(key.clone(), claim.clone()),
-            None => self.claims.by_key.remove(key),
-        };
+        let old = put(&mut self.claims.by_key, key, new.clone());
         let same_version =
             matches!((&old, &new), (Some(a), Some(b)) if a.uid == b.uid && a.version == b.version);
         let stored = new.as_ref().and_then(|claim| claim.allocation.as_deref());
@@ -55,7 +52,7 @@ impl Ledger {
         pods_after.difference(&pods_before).for_each(|pod| self.claims.by_pod.insert(pod.clone(), key));
         pods_before.union(&pods_after).for_each(|pod| self.follow_reservation(pod));
         self.effects.pods.extend(pods_before);
-        self.index_group_claim(old.as_deref(), new.as_deref());
+        self.index_group_claim(key, old.as_deref(), new.as_deref());
         self.index_consumers(key);
         self.index_placeholder(old.as_deref(), new.as_deref());
         self.touch_claim(key);

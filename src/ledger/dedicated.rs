@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Ledger, Nodes, Pool};
+use super::{Ledger, Nodes, Pool, multimap::put};
 use crate::model::{Node, NodeName, PoolId, Requirement};
 
 impl Ledger {
@@ -35,14 +35,8 @@ impl Ledger {
             return;
         };
         let other = self.other_node_of(&pool);
-        let before = match &other {
-            Some(node) => self.shared_pools.insert(id.clone(), node.clone()),
-            None => self.shared_pools.remove(id),
-        };
-        if before != other {
-            let nodes = self.nodes_reached_by(id);
-            self.accounts.journal.note_nodes(&nodes);
-            self.effects.changed_nodes.merge(nodes);
+        if put(&mut self.shared_pools, id, other.clone()) != other {
+            self.note_changed_nodes(self.nodes_reached_by(id));
         }
     }
 

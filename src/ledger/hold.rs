@@ -11,6 +11,13 @@ use super::{
 };
 use crate::model::{AllocatedDevices, Allocation, Claim, ClaimKey, DeviceId, DeviceResult, Moment};
 
+impl Hold {
+    /// A hold that begins with a time for its fence is for somebody else's write, which counts as admitted.
+    fn new(allocation: Arc<Allocation>, since: Moment, fence_at: Option<Moment>) -> Self {
+        Self { allocation, since, admitted: fence_at.is_some(), fence_at, fence_failure: None }
+    }
+}
+
 impl Ledger {
     /// Holds all of these allocations or none, each on the exact version of its claim.
     pub fn take_holds(
@@ -20,14 +27,7 @@ impl Ledger {
     ) -> Result<(), HoldRefusal> {
         self.has_room(wanted)?;
         for &(claim, allocation) in wanted {
-            let hold = Hold {
-                allocation: allocation.clone(),
-                since: now,
-                admitted: false,
-                fence_at: None,
-                fence_failure: None,
-            };
-            self.insert_hold(&claim.key, hold);
+            self.insert_hold(&claim.key, Hold::new(allocation.clone(), now, None));
         }
         Ok(())
     }
@@ -61,17 +61,7 @@ impl Ledger {
                 hold.since = now;
                 hold.admitted = true;
             }
-            None => {
-                let fence_at = Some(now + patience);
-                let hold = Hold {
-                    allocation: allocation.clone(),
-                    since: now,
-                    admitted: true,
-                    fence_at,
-                    fence_failure: None,
-                };
-                self.insert_hold(&claim.key, hold);
-            }
+            None => self.insert_hold(&claim.key, Hold::new(allocation.clone(), now, Some(now + patience))),
         }
         Ok(())
     }
@@ -92,14 +82,9 @@ impl Ledger {
         };
         let devices =
             AllocatedDevices { results: devices.into_iter().map(whole).collect(), config: Vec::new() };
-        let hold = Hold {
-            allocation: Arc::new(Allocation { devices, ..Allocation::default() }),
-            since: earlier.map_or(since, |earlier| since.max(earlier.since)),
-            admitted: true,
-            fence_at: Some(since),
-            fence_failure: None,
-        };
-        self.insert_hold(&claim.key, hold);
+        let allocation = Arc::new(Allocation { devices, ..Allocation::default() });
+        let last_write = earlier.map_or(since, |earlier| since.max(earlier.since));
+        self.insert_hold(&claim.key, Hold::new(allocation, last_write, Some(since)));
     }
 
     /// Ends the hold on this version of the claim. The caller knows that no write under it can land.

@@ -8,7 +8,7 @@ use std::{
 
 use imbl::OrdMap;
 
-use super::{MultiMap, Nodes, Pool, reach::ReachIndex, usage::PoolUsage};
+use super::{MultiMap, Nodes, Pool, multimap::put, reach::ReachIndex, usage::PoolUsage};
 use crate::model::{Moment, Name, Node, NodeName, PoolId, Slice};
 
 /// How long we remember what a pool had. A driver republishes within seconds.
@@ -66,10 +66,7 @@ impl Inventory {
             pool.remember_lost(usage.iter().map(|(device, _)| device), &earlier);
             Arc::new(pool)
         });
-        let old = match &new {
-            Some(pool) => self.pools.insert(id.clone(), pool.clone()),
-            None => self.pools.remove(id),
-        };
+        let old = put(&mut self.pools, id, new.clone());
         let mut reached = self.reach.nodes_of(old.as_deref());
         self.reach.set_pool(id, old.as_deref(), new.as_deref(), nodes);
         reached.merge(self.reach.nodes_of(new.as_deref()));

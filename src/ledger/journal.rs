@@ -36,13 +36,6 @@ impl Journal {
         self.written += 1;
     }
 
-    pub fn note_nodes(&mut self, nodes: &Nodes) {
-        if nodes.all {
-            self.note(Entry::Everything);
-        }
-        nodes.named.iter().for_each(|node| self.note(Entry::Node(node.clone())));
-    }
-
     pub fn note_usage(&mut self, allocation: &Allocation) {
         pools_of(allocation).into_iter().for_each(|pool| self.note(Entry::Usage(pool)));
     }

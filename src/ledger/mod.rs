@@ -46,6 +46,7 @@ use std::{
 
 use imbl::OrdMap;
 
+use self::{journal::Entry, multimap::put};
 use crate::model::{
     Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Kind, Labels, Moment, Name,
     Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Requirement, SchedulingContext,
@@ -119,76 +120,46 @@ pub struct Ledger {
 impl Ledger {
     /// Takes in a new or changed object.
     pub fn apply(&mut self, object: Object) {
-        self.note_change(object.key().kind());
+        self.note_change(&object.key());
         match object {
             Object::Pod(pod) => self.set_pod(&pod.key.clone(), Some(pod)),
             Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(claim)),
             Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(slice)),
             Object::PodGroup(group) => self.set_pod_group(&group.key.clone(), Some(group)),
-            Object::Template(template) => {
-                self.effects.pods.extend(self.pods.by_template.get(&template.key).cloned());
-                self.templates.insert(template.key.clone(), Arc::new(template));
-            }
-            Object::Class(class) => {
-                Arc::make_mut(&mut self.classes).insert(class.name.clone(), Arc::new(class));
-                self.effects.changed_nodes.all = true;
-            }
-            Object::TaintRule(rule) => {
-                Arc::make_mut(&mut self.taint_rules).insert(rule.name.clone(), rule);
-                self.effects.changed_nodes.all = true;
-            }
+            Object::Template(it) => drop(self.templates.insert(it.key.clone(), Arc::new(it))),
+            Object::Class(it) => drop(Arc::make_mut(&mut self.classes).insert(it.name.clone(), Arc::new(it))),
+            Object::TaintRule(it) => drop(Arc::make_mut(&mut self.taint_rules).insert(it.name.clone(), it)),
             // A node's status changes all the time, and the parts that we keep hardly ever.
             Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
             Object::Node(node) => self.set_node(&node.name.clone(), Some(node)),
             Object::Namespace(Namespace { name, labels }) => self.set_namespace(&name, Some(labels)),
             Object::VolumeClaim(claim) => drop(self.volume_claims.insert(claim.key.clone(), claim)),
             Object::Volume(volume) => drop(self.volumes.insert(volume.name.clone(), Arc::new(volume))),
-            Object::DisruptionBudget(budget) => {
-                drop(self.budgets.insert(budget.key.clone(), Arc::new(budget)))
-            }
+            Object::DisruptionBudget(it) => drop(self.budgets.insert(it.key.clone(), Arc::new(it))),
             Object::Job(job) => drop(self.jobs.insert(job.key.clone(), job)),
-            Object::Topology(topology) => {
-                self.accounts.journal.note(journal::Entry::Node(topology.node.clone()));
-                self.topologies.insert(topology.node.clone(), Arc::new(topology));
-            }
-            Object::Context(context) => {
-                self.effects.pods.insert(context.key.clone());
-                self.contexts.insert(context.key.clone(), Arc::new(context));
-            }
+            Object::Topology(it) => drop(self.topologies.insert(it.node.clone(), Arc::new(it))),
+            Object::Context(it) => drop(self.contexts.insert(it.key.clone(), Arc::new(it))),
         }
     }
 
     pub fn delete(&mut self, key: &ObjectKey) {
-        self.note_change(key.kind());
+        self.note_change(key);
         match key {
             ObjectKey::Pod(key) => self.set_pod(key, None),
             ObjectKey::Claim(key) => self.set_claim(key, None),
             ObjectKey::Slice(name) => self.set_slice(name, None),
             ObjectKey::PodGroup(key) => self.set_pod_group(key, None),
-            ObjectKey::Template(key) => {
-                self.effects.pods.extend(self.pods.by_template.get(key).cloned());
-                self.templates.remove(key);
-            }
-            ObjectKey::Class(name) => {
-                self.effects.changed_nodes.all |= Arc::make_mut(&mut self.classes).remove(name).is_some()
-            }
-            ObjectKey::TaintRule(name) => {
-                self.effects.changed_nodes.all |= Arc::make_mut(&mut self.taint_rules).remove(name).is_some();
-            }
+            ObjectKey::Template(key) => drop(self.templates.remove(key)),
+            ObjectKey::Class(name) => drop(Arc::make_mut(&mut self.classes).remove(name)),
+            ObjectKey::TaintRule(name) => drop(Arc::make_mut(&mut self.taint_rules).remove(name)),
             ObjectKey::Node(name) => self.set_node(name, None),
             ObjectKey::Namespace(name) => self.set_namespace(name, None),
             ObjectKey::VolumeClaim(key) => drop(self.volume_claims.remove(key)),
             ObjectKey::Volume(name) => drop(self.volumes.remove(name)),
             ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
             ObjectKey::Job(key) => drop(self.jobs.remove(key)),
-            ObjectKey::Topology(node) => {
-                self.accounts.journal.note(journal::Entry::Node(node.clone()));
-                self.topologies.remove(node);
-            }
-            ObjectKey::Context(key) => {
-                self.effects.pods.insert(key.clone());
-                self.contexts.remove(key);
-            }
+            ObjectKey::Topology(node) => drop(self.topologies.remove(node)),
+            ObjectKey::Context(key) => drop(self.contexts.remove(key)),
         }
     }
 
@@ -252,8 +223,7 @@ impl Ledger {
     fn set_slice(&mut self, name: &Name, slice: Option<Slice>) {
         for id in self.inventory.set_slice(name, slice) {
             let nodes = self.inventory.rebuild(&id, self.accounts.usage(&id), &self.nodes);
-            self.accounts.journal.note_nodes(&nodes);
-            self.effects.changed_nodes.merge(nodes);
+            self.note_changed_nodes(nodes);
             self.check_dedication(&id);
             if !self.accounts.usage(&id).is_empty() {
                 self.unaudited.insert(id);
@@ -261,50 +231,54 @@ impl Ledger {
         }
     }
 
-    /// Changes to the other kinds are noted where their nodes are known.
-    fn note_change(&mut self, kind: Kind) {
-        self.demand_changes += u64::from(matches!(kind, Kind::Class | Kind::Template | Kind::Slice));
-        match kind {
-            Kind::Class | Kind::TaintRule => self.accounts.journal.note(journal::Entry::Everything),
-            Kind::Claim | Kind::Template | Kind::PodGroup => {
-                self.accounts.journal.note(journal::Entry::NoNode)
+    /// Notes what follows from any change to the object. What depends on its content is noted where it is stored.
+    fn note_change(&mut self, key: &ObjectKey) {
+        self.demand_changes += u64::from(matches!(key.kind(), Kind::Class | Kind::Template | Kind::Slice));
+        let journal = &mut self.accounts.journal;
+        match key {
+            ObjectKey::Class(_) | ObjectKey::TaintRule(_) => {
+                journal.note(Entry::Everything);
+                self.effects.changed_nodes.all = true;
             }
-            Kind::Topology | Kind::VolumeClaim | Kind::Volume => self.effects.vacated_nodes.all = true,
-            Kind::Pod
-            | Kind::Slice
-            | Kind::Node
-            | Kind::Context
-            | Kind::Namespace
-            | Kind::DisruptionBudget
-            | Kind::Job => {}
+            ObjectKey::Template(key) => {
+                journal.note(Entry::NoNode);
+                self.effects.pods.extend(self.pods.by_template.get(key).cloned());
+            }
+            ObjectKey::Topology(node) => {
+                journal.note(Entry::Node(node.clone()));
+                self.effects.vacated_nodes.all = true;
+            }
+            ObjectKey::Claim(_) | ObjectKey::PodGroup(_) => journal.note(Entry::NoNode),
+            ObjectKey::VolumeClaim(_) | ObjectKey::Volume(_) => self.effects.vacated_nodes.all = true,
+            ObjectKey::Context(pod) => drop(self.effects.pods.insert(pod.clone())),
+            _ => {}
         }
+    }
+
+    /// Notes that the devices which these nodes can use have changed.
+    fn note_changed_nodes(&mut self, nodes: Nodes) {
+        if nodes.all {
+            self.accounts.journal.note(Entry::Everything);
+        }
+        nodes.named.iter().for_each(|node| self.accounts.journal.note(Entry::Node(node.clone())));
+        self.effects.changed_nodes.merge(nodes);
     }
 
     fn set_namespace(&mut self, name: &Name, labels: Option<Labels>) {
         if self.namespaces.get(name) == labels.as_ref() {
             return;
         }
-        match labels {
-            Some(labels) => self.namespaces.insert(name.clone(), labels),
-            None => self.namespaces.remove(name),
-        };
-        let held_back: Vec<_> = self
-            .unbound_pods_in(name)
-            .filter(|pod| pod.unbound().concerns_us())
-            .map(|pod| pod.key.clone())
-            .collect();
+        put(&mut self.namespaces, name, labels);
+        let held_back = self.unbound_pods_in(name).filter(|pod| pod.unbound().concerns_us());
+        let held_back: Vec<_> = held_back.map(|pod| pod.key.clone()).collect();
         self.effects.pods.extend(held_back);
     }
 
     fn set_node(&mut self, name: &NodeName, node: Option<Node>) {
         let pools_before = self.inventory.pools_of(name).map(|pool| pool.id.clone()).collect();
         self.inventory.reach.set_node(name, node.as_ref());
-        match node {
-            Some(node) => self.nodes.insert(name.clone(), Arc::new(node)),
-            None => self.nodes.remove(name),
-        };
-        self.accounts.journal.note(journal::Entry::Node(name.clone()));
-        self.effects.changed_nodes.named.insert(name.clone());
+        put(&mut self.nodes, name, node.map(Arc::new));
+        self.note_changed_nodes(Nodes { all: false, named: [name.clone()].into() });
         let pods = self.pods.by_node.get(name).filter(|pod| self.pods.by_key.contains_key(*pod));
         self.effects.pods.extend(pods.cloned());
         if self.dedicated.is_some() {
@@ -404,7 +378,7 @@ impl Ledger {
     /// Forgets what pools had that have long been missing or incomplete.
     pub fn forget_old_pools(&mut self, now: Moment) {
         for id in self.inventory.forget_old_pools(now) {
-            self.accounts.journal.note(journal::Entry::NoNode);
+            self.accounts.journal.note(Entry::NoNode);
             self.accounts.usage(&id).clone().all().for_each(|used| self.touch_claim(&used.holder));
         }
     }
@@ -420,10 +394,7 @@ impl Ledger {
 
     /// The cached version of every claim, or of every slice.
     pub fn versions(&self, kind: Kind) -> BTreeMap<ObjectKey, Version> {
-        self.keys(kind)
-            .into_iter()
-            .filter_map(|key| self.version(&key).map(|version| (key, version)))
-            .collect()
+        self.keys(kind).into_iter().filter_map(|key| Some((key.clone(), self.version(&key)?))).collect()
     }
 
     /// The overdrafts among stored allocations, as of the last [`Self::take_effects`].

@@ -1,6 +1,14 @@
-//! A secondary index: any number of values for a key.
+//! The ledger's maps: a secondary index with any number of values for a key, and one way to set or remove an entry.
 
-use imbl::OrdSet;
+use imbl::{OrdMap, OrdSet};
+
+/// Sets the key's value, or removes it for None. Returns the old one.
+pub(super) fn put<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: &K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key.clone(), value),
+        None => map.remove(key),
+    }
+}
 
 /// Pairs in one ordered set: most keys have a single value, for which a set each would be wasteful.
 #[derive(Clone, Debug)]
@@ -20,6 +28,11 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
 
     pub fn remove(&mut self, key: K, value: &V) {
         self.0.remove(&(key, value.clone()));
+    }
+
+    /// Adds the pair if `is_in`, and otherwise removes it.
+    pub fn set(&mut self, key: K, value: &V, is_in: bool) {
+        if is_in { self.insert(key, value) } else { self.remove(key, value) }
     }
 
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {

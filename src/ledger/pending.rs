@@ -172,8 +172,7 @@ impl Ledger {
     /// if the pod counts somewhere already.
     pub fn assume_bound(&mut self, binding: Binding) -> bool {
         let pod = &binding.pod;
-        let is_bound =
-            self.any_pod(&pod.key).is_some_and(|known| known.uid == pod.uid && known.node.is_some());
+        let is_bound = self.latest(pod).is_some_and(|known| known.node.is_some());
         if is_bound || self.binding(&pod.key).is_some_and(|known| known.pod.uid == pod.uid) {
             return false;
         }

@@ -27,10 +27,6 @@ fn pods_in(nomination: &Nomination) -> impl Iterator<Item = PodKey> {
     nominees.chain(nomination.victims.iter().map(|victim| victim.key()))
 }
 
-fn set<K: Ord + Clone>(index: &mut MultiMap<K, ClaimKey>, key: K, claim: &Claim, is_in: bool) {
-    if is_in { index.insert(key, &claim.key) } else { index.remove(key, &claim.key) }
-}
-
 impl Ledger {
     pub fn set_own_namespace(&mut self, namespace: Name) {
         self.placeholders.namespace = Some(namespace);
@@ -136,10 +132,12 @@ impl Ledger {
         {
             let Some(placeholder) = self.own_placeholder(claim) else { continue };
             let Placeholders { by_uid, by_pod, by_pool, .. } = &mut self.placeholders;
-            set(by_uid, placeholder.uid.clone(), claim, is_new);
+            by_uid.set(placeholder.uid.clone(), &claim.key, is_new);
             if let Some(nomination) = &placeholder.nomination {
-                pods_in(nomination).for_each(|pod| set(by_pod, pod, claim, is_new));
-                pools_of(&nomination.devices).into_iter().for_each(|pool| set(by_pool, pool, claim, is_new));
+                pods_in(nomination).for_each(|pod| by_pod.set(pod, &claim.key, is_new));
+                pools_of(&nomination.devices)
+                    .into_iter()
+                    .for_each(|pool| by_pool.set(pool, &claim.key, is_new));
                 self.effects.pods.extend(nomination.pods.iter().map(|nominee| nomination.key_of(nominee)));
                 let is_untracked = |key: &PodKey| {
                     self.pods.by_key.get(key).is_some_and(|pod| pod.job_tracking == JobTracking::Suspended)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Binding, Ledger, MultiMap};
+use super::{Binding, Ledger, MultiMap, multimap::put};
 use crate::model::{Claim, ClaimKey, Name, PlacedMember, Pod, PodGroup, PodGroupKey, PodKey, Purpose, named};
 
 /// The indexes go by name, and have entries for groups that do not exist.
@@ -35,13 +35,10 @@ impl Ledger {
     }
 
     pub(super) fn set_pod_group(&mut self, key: &PodGroupKey, group: Option<PodGroup>) {
-        match group {
-            Some(group) => {
-                self.set_pod_groups_served(true);
-                self.pod_groups.by_key.insert(key.clone(), Arc::new(group))
-            }
-            None => self.pod_groups.by_key.remove(key),
-        };
+        if group.is_some() {
+            self.set_pod_groups_served(true);
+        }
+        put(&mut self.pod_groups.by_key, key, group.map(Arc::new));
         self.wake_members(key);
         self.effects.claims.extend(self.pod_groups.claims.get(key).cloned());
     }
@@ -92,16 +89,14 @@ impl Ledger {
         }
     }
 
-    pub(super) fn index_group_claim(&mut self, old: Option<&Claim>, new: Option<&Claim>) {
-        for (claim, group) in old.iter().flat_map(|claim| claim.pod_groups().map(move |group| (claim, group)))
-        {
+    pub(super) fn index_group_claim(&mut self, key: &ClaimKey, old: Option<&Claim>, new: Option<&Claim>) {
+        for group in old.iter().flat_map(|claim| claim.pod_groups()) {
             self.wake_members(&group);
-            self.pod_groups.claims.remove(group, &claim.key);
+            self.pod_groups.claims.remove(group, key);
         }
-        for (claim, group) in new.iter().flat_map(|claim| claim.pod_groups().map(move |group| (claim, group)))
-        {
-            self.pod_groups.claims.insert(group, &claim.key);
-        }
+        new.iter()
+            .flat_map(|claim| claim.pod_groups())
+            .for_each(|group| self.pod_groups.claims.insert(group, key));
     }
 
     pub fn pod_group(&self, key: &PodGroupKey) -> Option<&Arc<PodGroup>> {

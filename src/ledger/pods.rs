@@ -25,32 +25,27 @@ pub(super) struct Pods {
 }
 
 impl Pods {
-    fn insert(&mut self, pod: Arc<Pod>) {
-        pod.named_claims().for_each(|claim| self.by_claim.insert(claim, &pod.key));
-        pod.templates().for_each(|template| self.by_template.insert(template, &pod.key));
-        self.by_node.insert(pod.node.clone().unwrap_or_default(), &pod.key);
-        pod.group_key().into_iter().for_each(|group| self.by_group.insert(group, &pod.key));
-        let pods = if pod.takes_turns() { &mut self.by_key } else { &mut self.without_devices };
-        pods.insert(pod.key.clone(), pod);
-    }
-
-    fn remove(&mut self, key: &PodKey) -> Option<Arc<Pod>> {
-        let pod = self.by_key.remove(key).or_else(|| self.without_devices.remove(key))?;
-        pod.named_claims().for_each(|claim| self.by_claim.remove(claim, key));
-        pod.templates().for_each(|template| self.by_template.remove(template, key));
-        self.by_node.remove(pod.node.clone().unwrap_or_default(), key);
-        pod.group_key().into_iter().for_each(|group| self.by_group.remove(group, key));
-        Some(pod)
+    /// Stores or removes a pod, and returns the old one.
+    fn replace(&mut self, key: &PodKey, new: Option<&Arc<Pod>>) -> Option<Arc<Pod>> {
+        let old = self.by_key.remove(key).or_else(|| self.without_devices.remove(key));
+        for (pod, is_in) in old.iter().map(|pod| (pod, false)).chain(new.map(|pod| (pod, true))) {
+            pod.named_claims().for_each(|claim| self.by_claim.set(claim, key, is_in));
+            pod.templates().for_each(|template| self.by_template.set(template, key, is_in));
+            self.by_node.set(pod.node.clone().unwrap_or_default(), key, is_in);
+            pod.group_key().into_iter().for_each(|group| self.by_group.set(group, key, is_in));
+        }
+        if let Some(pod) = new {
+            let pods = if pod.takes_turns() { &mut self.by_key } else { &mut self.without_devices };
+            pods.insert(key.clone(), pod.clone());
+        }
+        old
     }
 }
 
 impl Ledger {
     pub(super) fn set_pod(&mut self, key: &PodKey, pod: Option<Pod>) {
-        let old = self.pods.remove(key);
         let new = pod.map(Arc::new);
-        if let Some(pod) = &new {
-            self.pods.insert(pod.clone());
-        }
+        let old = self.pods.replace(key, new.as_ref());
         self.index_member(old.as_deref(), new.as_deref());
         self.index_leaving(key, old.as_deref(), new.as_deref());
         let standing = |pod: &Option<Arc<Pod>>| {
@@ -62,10 +57,8 @@ impl Ledger {
             let pod = pod.as_ref().filter(|pod| !pod.is_done())?;
             Some((pod.node.clone()?, pod.requirements().clone()))
         };
-        self.effects
-            .vacated_nodes
-            .named
-            .extend(load_on(&old).filter(|_| load_on(&old) != load_on(&new)).map(|(node, _)| node));
+        let vacated = load_on(&old).filter(|_| load_on(&old) != load_on(&new));
+        self.effects.vacated_nodes.named.extend(vacated.map(|(node, _)| node));
         for pod in old.iter().chain(&new).filter(|pod| pod.scheduling.is_some()) {
             self.accounts.journal.note(pod.node.clone().map_or(Entry::NoNode, Entry::Node));
         }

@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 /// What became of one object.
-struct Outcome {
+struct Released {
     /// As in `pod ml/trainer`.
     object: String,
     /// What was done to it, or why nothing could be.
@@ -67,17 +67,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut outcomes = pods::free_all(&session, namespace).await?;
         match placeholders::delete_all(&session, &homes, namespace).await {
             Ok(deleted) => outcomes.extend(deleted),
-            Err(error) => outcomes.push(Outcome { object: "placeholders".into(), result: Err(error) }),
+            Err(error) => outcomes.push(Released { object: "placeholders".into(), result: Err(error) }),
         }
         anyhow::Ok(outcomes)
     })?;
     report(&outcomes, args.dry_run.suffix())
 }
 
-fn report(outcomes: &[Outcome], suffix: &str) -> Result<ExitCode> {
+fn report(outcomes: &[Released], suffix: &str) -> Result<ExitCode> {
     let mut page = Page::new();
     let mut failures = Vec::new();
-    for Outcome { object, result } in outcomes {
+    for Released { object, result } in outcomes {
         match result {
             Ok(done) => page.say(0, format!("{object} {done}{suffix}")),
             Err(error) => failures.push(format!("{object}: {error:#}")),

@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::{Context, Result};
 
 use super::{
-    Outcome,
-    session::{RETRIES, Session, may_pass},
+    Released,
+    session::{Session, with_retries},
 };
 use crate::{
     cli::page,
-    cluster::{CallError, retry_delays},
+    cluster::CallError,
     model::{Claim, Write},
     reconcile::undo,
 };
@@ -20,7 +20,7 @@ pub(super) async fn delete_all(
     session: &Session,
     homes: &BTreeSet<&str>,
     only: Option<&str>,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<Released>> {
     let mut outcomes = Vec::new();
     let mut elsewhere = BTreeSet::new();
     for claim in list(session, homes, only).await? {
@@ -34,8 +34,9 @@ pub(super) async fn delete_all(
             );
         } else if only.is_none_or(|namespace| pod.namespace == namespace) {
             let object = format!("placeholder {} for pod {pod}", claim.key);
-            let result = delete_with_retries(session, claim.into()).await.map(|()| "deleted".into());
-            outcomes.push(Outcome { object, result });
+            let act = async |claim: &Arc<Claim>| delete(session, claim).await;
+            let done = with_retries(claim.into(), act, async |claim| refresh(session, claim).await).await;
+            outcomes.push(Released { object, result: done.map(|_| "deleted".into()) });
         }
     }
     for namespace in elsewhere {
@@ -66,19 +67,6 @@ async fn list(session: &Session, homes: &BTreeSet<&str>, only: Option<&str>) -> 
     }
     found.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(found)
-}
-
-async fn delete_with_retries(session: &Session, mut claim: Arc<Claim>) -> Result<()> {
-    let mut delays = retry_delays().take(RETRIES);
-    loop {
-        let result = delete(session, &claim).await;
-        let Some(delay) = delays.next().filter(|_| result.as_ref().is_err_and(may_pass)) else {
-            return result;
-        };
-        tokio::time::sleep(delay).await;
-        let Some(now) = refresh(session, &claim).await? else { return Ok(()) };
-        claim = now;
-    }
 }
 
 /// The deletion comes first, since nothing can be allocated to the claim after that.

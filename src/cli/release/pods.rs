@@ -12,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 
 use super::{
-    Outcome,
-    session::{RETRIES, Session, may_pass},
+    Released,
+    session::{Session, with_retries},
 };
 use crate::{
-    cluster::{Raw, retry_delays},
+    cluster::Raw,
     model::{
         Claim, ClaimKey, Consumer, DEFER_LABEL, JobTracking, Kind, NodeName, OptIn, PINNED_NODE_ANNOTATION,
         PLACEMENT_GATE, Pod, Report, Uid, Write,
@@ -30,7 +30,7 @@ const AT_ONCE: usize = 8;
 /// By a pod's UID, the claims that are reserved for it or generated for it.
 type ClaimsByPod = BTreeMap<Uid, BTreeSet<ClaimKey>>;
 
-pub(super) async fn free_all(session: &Session, namespace: Option<&str>) -> Result<Vec<Outcome>> {
+pub(super) async fn free_all(session: &Session, namespace: Option<&str>) -> Result<Vec<Released>> {
     let mut pods = Vec::new();
     let mut outcomes = Vec::new();
     let sort = |raw: &Raw| match wire::decode_pod(raw.json(), Detail::Serving) {
@@ -39,17 +39,19 @@ pub(super) async fn free_all(session: &Session, namespace: Option<&str>) -> Resu
             if [PLACEMENT_GATE, PINNED_NODE_ANNOTATION].iter().any(|name| raw.json().contains(name)) =>
         {
             let object = format!("pod {}/{}", raw.namespace(), raw.name());
-            outcomes.push(Outcome { object, result: Err(error.into()) });
+            outcomes.push(Released { object, result: Err(error.into()) });
         }
         Err(_) => {}
     };
     session.cluster.list(Source::of(Kind::Pod).stable(), namespace, sort).await?;
     let claims = claims_of_gated(session, namespace, &pods).await?;
-    let free = async |pod: Arc<Pod>| {
+    let release = async |pod: Arc<Pod>| {
         let object = format!("pod {}", pod.key);
-        Outcome { object, result: free_with_retries(session, pod, &claims).await }
+        let refresh = async |pod: &Arc<Pod>| Ok(session.refresh(pod).await?.filter(|now| is_held_back(now)));
+        let done = with_retries(pod, async |pod| free(session, pod, &claims).await, refresh).await;
+        Released { object, result: done.map(|done| done.unwrap_or("no longer waits".into())) }
     };
-    outcomes.extend(stream::iter(pods).map(free).buffered(AT_ONCE).collect::<Vec<_>>().await);
+    outcomes.extend(stream::iter(pods).map(release).buffered(AT_ONCE).collect::<Vec<_>>().await);
     Ok(outcomes)
 }
 
@@ -83,21 +85,6 @@ async fn claims_of_gated(
     };
     session.each_claim(namespace, note).await?;
     Ok(claims)
-}
-
-async fn free_with_retries(session: &Session, mut pod: Arc<Pod>, claims: &ClaimsByPod) -> Result<String> {
-    let mut delays = retry_delays().take(RETRIES);
-    loop {
-        let result = free(session, &pod, claims).await;
-        let Some(delay) = delays.next().filter(|_| result.as_ref().is_err_and(may_pass)) else {
-            return result;
-        };
-        tokio::time::sleep(delay).await;
-        match session.refresh(&pod).await? {
-            Some(now) if is_held_back(&now) => pod = now,
-            _ => return Ok("no longer waits".into()),
-        }
-    }
 }
 
 async fn free(session: &Session, pod: &Arc<Pod>, claims: &ClaimsByPod) -> Result<String> {

@@ -5,15 +5,33 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::{
-    cluster::{CallError, Cluster, Connection, Raw},
+    cluster::{CallError, Cluster, Connection, Raw, retry_delays},
     model::{Claim, ClaimKey, Kind, Namespace, Object, Pod, Write},
     wire::{self, Apis, Detail, Source},
 };
 
-/// How often an object is tried again after a failure that [may pass](may_pass).
-pub const RETRIES: usize = 5;
+/// How often an object is tried again after a failure that may pass.
+const RETRIES: usize = 5;
 
-pub fn may_pass(error: &anyhow::Error) -> bool {
+/// Acts on an object, and again on a fresh copy after a failure that may pass. None if `refresh` finds nothing left to do.
+pub async fn with_retries<T, Done>(
+    mut object: T,
+    act: impl AsyncFn(&T) -> Result<Done>,
+    refresh: impl AsyncFn(&T) -> Result<Option<T>>,
+) -> Result<Option<Done>> {
+    let mut delays = retry_delays().take(RETRIES);
+    loop {
+        let result = act(&object).await;
+        let Some(delay) = delays.next().filter(|_| result.as_ref().is_err_and(may_pass)) else {
+            return result.map(Some);
+        };
+        tokio::time::sleep(delay).await;
+        let Some(now) = refresh(&object).await? else { return Ok(None) };
+        object = now;
+    }
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
     matches!(
         error.downcast_ref(),
         Some(CallError::Conflict(_) | CallError::NotFound(_) | CallError::Throttled | CallError::Unknown(_))
