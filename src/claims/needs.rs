@@ -47,7 +47,7 @@ impl Needs {
         let unbound = pod.unbound();
         let placed_on =
             unbound.placed.as_ref().map(|placed| &*placed.node).or(unbound.deferred_to.as_deref());
-        Self::in_attempt(ledger, pod, pod.mark.as_deref().or(placed_on).unwrap_or_default())
+        Self::in_attempt(ledger, pod, pod.bind_token.as_deref().or(placed_on).unwrap_or_default())
     }
 
     /// A claim of extended resources serves one attempt to bind, so it is named after its `mark`, or the node that it is placed on.

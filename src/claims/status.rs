@@ -104,7 +104,11 @@ fn claim_status(needs: &Needs, need: &Need, view: &NodeView, unbound: bool, sele
     match readiness(claim) {
         Err(cause) if unbound && cause.reason == Reason::DevicesNotReady => {}
         // A bind call that has marked its pod fails, and takes back the group's reservation.
-        Err(_) if unbound && is_unused(need, claim) && (need.group_use.is_none() || pod.mark.is_none()) => {
+        Err(_)
+            if unbound
+                && is_unused(need, claim)
+                && (need.group_use.is_none() || pod.bind_token.is_none()) =>
+        {
             return Status::Movable;
         }
         Err(cause) => return Status::Stuck(cause),

@@ -25,15 +25,15 @@ pub struct SetBalance<'a> {
     /// The devices in use that draw on the set.
     pub devices: Vec<&'a Name>,
     /// The compatibility groups that all of them have, or `None` while the set is unused.
-    pub common_groups: Option<Vec<Group<'a>>>,
+    pub common_groups: Option<Vec<CompatibilityGroup<'a>>>,
     /// An unlisted device that may be drawing on the set, so that what is left of it is unknown.
     pub unlisted: Option<&'a Name>,
 }
 
 /// A compatibility group. Devices that declare none are all in the group `None`.
-pub type Group<'a> = Option<&'a Name>;
+pub type CompatibilityGroup<'a> = Option<&'a Name>;
 
-pub fn groups(declared: &[Name]) -> Vec<Group<'_>> {
+pub fn groups(declared: &[Name]) -> Vec<CompatibilityGroup<'_>> {
     if declared.is_empty() { vec![None] } else { declared.iter().map(Some).collect() }
 }
 

@@ -53,7 +53,7 @@ use crate::model::{
     Slice, Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
-pub use balance::{Balance, Counter, Group, SetBalance, Shortfall, consumed, groups};
+pub use balance::{Balance, CompatibilityGroup, Counter, SetBalance, Shortfall, consumed, groups};
 pub use device_state::DeviceState;
 pub use disruption::SeveralBudgets;
 pub use effects::{Effects, Nodes};

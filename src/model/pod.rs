@@ -14,8 +14,8 @@ use super::{
 pub const CONDITION: &str = "claimant/DevicesAllocated";
 /// Changes once a pod's claims are reserved, because only a changed annotation wakes the kubelet.
 pub const WAKE_ANNOTATION: &str = "claimant/wake";
-/// Marks an unbound pod whose reservations are ours to release.
-pub const MARK_ANNOTATION: &str = "claimant/binding";
+/// The bind token of an unbound pod whose reservations are ours to release.
+pub const BIND_TOKEN_ANNOTATION: &str = "claimant/binding";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -61,8 +61,8 @@ pub struct Pod {
     pub condition: Option<Box<Condition>>,
     /// The value of [`WAKE_ANNOTATION`].
     pub wake: Option<Name>,
-    /// The value of [`MARK_ANNOTATION`].
-    pub mark: Option<Name>,
+    /// The value of [`BIND_TOKEN_ANNOTATION`].
+    pub bind_token: Option<Name>,
     /// Read it through [`Self::unbound`].
     pub unbound: Option<Box<Unbound>>,
     /// Decoded only where nodes are chosen. The pods of one controller share it.

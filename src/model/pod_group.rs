@@ -81,12 +81,13 @@ impl PlacedMember {
         if pod.group.is_none() || pod.entries.is_empty() || pod.is_done() {
             return None;
         }
-        let marked_for = || Some(pod.mark.as_ref()?.split_once('@')?.0.into());
+        let being_bound_to = || Some(pod.bind_token.as_ref()?.split_once('@')?.0.into());
         let placed_on = || Some(pod.unbound().placed.as_ref()?.node.clone());
-        let deferred_to =
-            || pod.unbound().deferred_to.clone().filter(|_| pod.mark.is_none() && pod.is_reported(true));
+        let deferred_to = || {
+            pod.unbound().deferred_to.clone().filter(|_| pod.bind_token.is_none() && pod.is_reported(true))
+        };
         Some(Self {
-            node: pod.node.clone().or_else(marked_for).or_else(placed_on).or_else(deferred_to)?,
+            node: pod.node.clone().or_else(being_bound_to).or_else(placed_on).or_else(deferred_to)?,
             name: pod.key.name.clone(),
             uid: pod.uid.clone(),
             // A Binding is sent only after the pod has been told that it has its devices.

@@ -83,9 +83,10 @@ pub enum Write {
         cause: Cause,
         at: Timestamp,
     },
-    Mark {
+    /// Sets or removes the pod's `claimant/binding`.
+    SetBindToken {
         pod: Arc<Pod>,
-        mark: Option<Name>,
+        bind_token: Option<Name>,
     },
     /// Sets or removes the pod's `claimant/placed`.
     Place {
@@ -208,7 +209,7 @@ impl Write {
             Self::Report { pod, .. }
             | Self::ForgetClaims { pod, .. }
             | Self::GiveUp { pod, .. }
-            | Self::Mark { pod, .. }
+            | Self::SetBindToken { pod, .. }
             | Self::Place { pod, .. }
             | Self::Ungate { pod, .. }
             | Self::RecordExtended { pod, .. }
@@ -258,7 +259,7 @@ impl Write {
             Self::Report { .. } => "report",
             Self::ForgetClaims { .. } => "forget_claims",
             Self::GiveUp { .. } => "give_up",
-            Self::Mark { .. } => "mark",
+            Self::SetBindToken { .. } => "mark",
             Self::Place { .. } => "place",
             Self::Ungate { .. } => "ungate",
             Self::RecordExtended { .. } => "record_extended",

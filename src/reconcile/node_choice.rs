@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     queue::Unit,
-    step::{Goal, Outcome, earmarks},
+    step::{Goal, NotPlaced, earmarks},
 };
 use crate::{
     allocator::Budget,
@@ -54,14 +54,14 @@ impl Choice {
     }
 
     /// What the pods that get no devices are to be told.
-    pub fn outcomes(&self) -> impl Iterator<Item = (&Arc<Pod>, Outcome)> {
+    pub fn outcomes(&self) -> impl Iterator<Item = (&Arc<Pod>, NotPlaced)> {
         let left = self.placed.iter().filter_map(|chosen| match (&chosen.goal, &self.left_to_scheduler) {
             (Goal::Ungate(narrowing), Some(cause)) => {
-                Some((&chosen.pod, Outcome::LeftToScheduler(narrowing.clone(), cause.clone())))
+                Some((&chosen.pod, NotPlaced::LeftToScheduler(narrowing.clone(), cause.clone())))
             }
             _ => None,
         });
-        left.chain(self.waiting.iter().map(|(pod, cause)| (pod, Outcome::Waits(cause.clone()))))
+        left.chain(self.waiting.iter().map(|(pod, cause)| (pod, NotPlaced::Waits(cause.clone()))))
     }
 }
 

@@ -50,7 +50,7 @@ pub(super) struct WaitInput {
 
 /// Why a gated or deferred pod gets no devices, after a node has been looked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum NotPlaced {
     Waits(Cause),
     /// Its scheduler is to choose the node, within this narrowing.
     LeftToScheduler(Narrowing, Cause),

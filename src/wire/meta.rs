@@ -68,7 +68,7 @@ pub struct Annotations {
     #[serde(rename = "claimant/wake")]
     pub wake: Option<Name>,
     #[serde(rename = "claimant/binding")]
-    pub mark: Option<Name>,
+    pub bind_token: Option<Name>,
     #[serde(rename = "claimant/placed")]
     pub placed: Option<Name>,
     #[serde(rename = "claimant/pinned-node")]

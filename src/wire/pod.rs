@@ -167,7 +167,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         extended_claim: non_empty(status.extended_resource_claim_status.resource_claim_name),
         condition: status.conditions.into_iter().find(|c| c.r#type == CONDITION).map(condition).map(Box::new),
         wake: metadata.annotations.wake,
-        mark: metadata.annotations.mark,
+        bind_token: metadata.annotations.bind_token,
     })
 }
 

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Detail, decode, decode_pod};
 use crate::model::{
-    Amount, Attribute, CONDITION, Capacity, Claim, Device, ENTRY_ANNOTATION, Kind, MARK_ANNOTATION, Object,
-    Purpose, Quantity, Reach, Scalar, Slice, Spec, TaintSelector, Version, WAKE_ANNOTATION, named,
+    Amount, Attribute, BIND_TOKEN_ANNOTATION, CONDITION, Capacity, Claim, Device, ENTRY_ANNOTATION, Kind,
+    Object, Purpose, Quantity, Reach, Scalar, Slice, Spec, TaintSelector, Version, WAKE_ANNOTATION, named,
 };
 
 macro_rules! decoded {
@@ -225,7 +225,7 @@ fn a_template_keeps_its_body_and_opaque_parameters_keep_their_nulls() {
 #[test]
 fn a_pod_is_read() {
     let pod = decoded!(Pod, {
-        "metadata": {"name": "p", "annotations": {WAKE_ANNOTATION: "w", MARK_ANNOTATION: "m"}},
+        "metadata": {"name": "p", "annotations": {WAKE_ANNOTATION: "w", BIND_TOKEN_ANNOTATION: "m"}},
         "spec": {
             "nodeName": "n", "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "t"}],
             "initContainers": [{"name": "i"}, {"name": "sidecar", "restartPolicy": "Always"}],
@@ -239,7 +239,7 @@ fn a_pod_is_read() {
         },
     });
     assert_eq!(pod.key.to_string(), "default/p");
-    assert!(pod.started && pod.is_reported(true) && pod.wake.is_some() && pod.mark.is_some());
+    assert!(pod.started && pod.is_reported(true) && pod.wake.is_some() && pod.bind_token.is_some());
     assert_eq!(pod.recorded, [("gpu".into(), None)]);
     assert_eq!(pod.containers.iter().map(|c| c.transient).collect::<Vec<_>>(), [true, false, false]);
     assert_eq!(pod.containers[2].requests, [("acme.com/gpu".into(), 2), ("cpu".into(), 1)]);

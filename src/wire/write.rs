@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Apis, Request, Resource, Source};
 use crate::model::{
-    Alternative, Amount, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource, Condition, Consumer,
-    ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, JOB_TRACKING_FINALIZER, Kind, MARK_ANNOTATION,
-    NOMINATION_ANNOTATION, Name, NodeName, NodeSelector, PLACED_ANNOTATION, PLACEHOLDER_REQUEST,
+    Alternative, Amount, BIND_TOKEN_ANNOTATION, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource,
+    Condition, Consumer, ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, JOB_TRACKING_FINALIZER,
+    Kind, NOMINATION_ANNOTATION, Name, NodeName, NodeSelector, PLACED_ANNOTATION, PLACEHOLDER_REQUEST,
     PLACEMENT_GATE, PlacedOn, Placeholder, Pod, PodKey, Report, SAVED_FOR_LABEL, SAVED_FOR_POD_ANNOTATION,
     Timestamp, UNTRACKED_ANNOTATION, Uid, Version, WAKE_ANNOTATION, Write,
 };
@@ -91,9 +91,9 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             let failed = json!({"phase": "Failed", "reason": cause.reason, "message": cause.message, "conditions": [disrupted]});
             Request::merge_lists(status(), json!({"metadata": of_pod(pod), "status": failed}))
         }
-        Write::Mark { pod, mark } => Request::merge_lists(
+        Write::SetBindToken { pod, bind_token } => Request::merge_lists(
             status(),
-            json!({"metadata": with(of_pod(pod), "annotations", json!({MARK_ANNOTATION: mark}))}),
+            json!({"metadata": with(of_pod(pod), "annotations", json!({BIND_TOKEN_ANNOTATION: bind_token}))}),
         ),
         Write::Place { pod, placed } => {
             Request::merge_lists(status(), json!({"metadata": placed_metadata(pod, placed)}))

@@ -68,7 +68,7 @@ impl History {
         let fits_on = |node: &NodeName| fits(server, pod, node, |_| false);
         let job = Job::of(pod);
         let has_started = job.is_some_and(|job| members(server, job).any(|member| member.node.is_some()));
-        if pod.mark.is_some() {
+        if pod.bind_token.is_some() {
             return Some("was left half bound");
         }
         let is_placed =

@@ -170,7 +170,7 @@ impl Server {
         Reply::Written(Some(match self.get(&write.target().0) {
             // The API server stores no new version for a patch that changes nothing.
             Some(Object::Pod(pod))
-                if matches!(write, Write::Place { .. } | Write::Mark { .. })
+                if matches!(write, Write::Place { .. } | Write::SetBindToken { .. })
                     && written_pod(pod.clone(), write) == pod =>
             {
                 pod.version
@@ -258,7 +258,7 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
             assert!(!pod.deleting, "{} gets a finalizer while it is being deleted", pod.key);
             pod.job_tracking = JobTracking::By("job".into());
         }
-        Write::Mark { mark, .. } => pod.mark = mark.clone(),
+        Write::SetBindToken { bind_token, .. } => pod.bind_token = bind_token.clone(),
         Write::Bind { node, .. } => {
             assert!(!pod.unbound().is_gated(), "{} is bound while it is gated", pod.key);
             pod.node = Some(node.clone());

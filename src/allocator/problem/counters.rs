@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use super::resources::{Charge, Dimension, Membership, ResourceId, Resources, units};
 use crate::{
     allocator::Filter,
-    ledger::{Balance, Group, PoolView, groups},
+    ledger::{Balance, CompatibilityGroup, PoolView, groups},
     model::{Consumption, Device, DeviceId, Name, Quantity},
 };
 
@@ -25,7 +25,7 @@ pub struct Counters<'a> {
 struct Set<'a> {
     counters: BTreeMap<&'a Name, ResourceId>,
     /// Empty unless some device declares a group.
-    groups: BTreeMap<Group<'a>, ResourceId>,
+    groups: BTreeMap<CompatibilityGroup<'a>, ResourceId>,
     group_ids: Range<ResourceId>,
     unlisted: Option<&'a Name>,
 }
@@ -126,7 +126,7 @@ impl<'a> Set<'a> {
 }
 
 /// The groups of each counter set on which some device declares one, with the group of the rest.
-fn declared_groups(view: &PoolView) -> BTreeMap<&Name, Vec<Group<'_>>> {
+fn declared_groups(view: &PoolView) -> BTreeMap<&Name, Vec<CompatibilityGroup<'_>>> {
     let mut declared = BTreeMap::new();
     for consumption in view.pool.devices().flat_map(|(_, device)| &device.consumes) {
         for group in &consumption.compatibility_groups {

@@ -224,7 +224,7 @@ fn unbound(pod: &Pod) -> Pod {
         started: false,
         extended_claim: None,
         condition: None,
-        mark: None,
+        bind_token: None,
         unbound: None,
         ..pod.clone()
     }

@@ -18,11 +18,12 @@ pub(super) const ABANDONED: &str = "abandoned";
 /// Changes the token, gives the devices back, clears the condition and removes the token, each in a turn of its own.
 pub(super) fn next(input: &PodInput) -> Step {
     let pod = &input.needs.pod;
-    let set_token = |token: Option<&str>| Write::Mark { pod: pod.clone(), mark: token.map(Name::from) };
+    let set_token =
+        |token: Option<&str>| Write::SetBindToken { pod: pod.clone(), bind_token: token.map(Name::from) };
     if !input.fenced {
         return Step::default();
     }
-    if pod.mark.as_deref() != Some(ABANDONED) {
+    if pod.bind_token.as_deref() != Some(ABANDONED) {
         return Step::new(Progress::Idle, [set_token(Some(ABANDONED))]);
     }
     let mut actions = undo::next(input, LateBinding::Fenced);

@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct AttemptTurn {
     /// Tells this attempt from others for the same pod.
-    pub mark: Name,
+    pub bind_token: Name,
     /// Every other pod of the attempt has its devices, and the caller is waiting.
     pub may_finish: bool,
     pub goal: Goal,
@@ -40,7 +40,7 @@ pub(super) fn next(
 ) -> Step {
     let step = advance(input, turn, on_node, selectors);
     match &step.progress {
-        Progress::Waiting(cause) if turn.goal.is_our_own() && is_passing(cause) => {
+        Progress::Waiting(cause) if turn.goal.is_our_own() && ends_by_itself(cause) => {
             pod_status::with_wait_reported(input, step)
         }
         _ => step,
@@ -48,7 +48,7 @@ pub(super) fn next(
 }
 
 /// Whether a wait for this cause ends by itself, so that an attempt does not fail for it.
-pub fn is_passing(cause: &Cause) -> bool {
+pub fn ends_by_itself(cause: &Cause) -> bool {
     matches!(cause.reason, Reason::ClaimNotCreated | Reason::WaitingForDriver | Reason::DevicesNotReady)
 }
 
@@ -56,8 +56,8 @@ pub fn is_passing(cause: &Cause) -> bool {
 fn first_write(input: &PodInput, turn: &AttemptTurn, node: &NodeName) -> Option<Write> {
     let pod = &input.needs.pod;
     match turn.goal {
-        Goal::Bind => (pod.mark.as_ref() != Some(&turn.mark))
-            .then(|| Write::Mark { pod: pod.clone(), mark: Some(turn.mark.clone()) }),
+        Goal::Bind => (pod.bind_token.as_ref() != Some(&turn.bind_token))
+            .then(|| Write::SetBindToken { pod: pod.clone(), bind_token: Some(turn.bind_token.clone()) }),
         Goal::Admit => (!placed::outlasts_a_binding(pod, node, input.now)).then(|| Write::Place {
             pod: pod.clone(),
             placed: placed::on(node, input.now, placed::FOR_A_BINDING),

@@ -8,7 +8,7 @@ use crate::{
     model::{Cause, Narrowing, OptIn, PlacedOn, Reason, Write},
     reconcile::{
         Action, Premise, pod_status,
-        step::{Outcome, PodInput, Progress, Step},
+        step::{NotPlaced, PodInput, Progress, Step},
         treatment::Treatment,
     },
 };
@@ -18,7 +18,7 @@ use crate::{
 pub struct HeldBack {
     pub treatment: Treatment,
     /// None until a node has been looked for.
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<NotPlaced>,
     /// Only a missing label frees the pod. Our cache may be behind on that, so the namespace is read live first.
     pub is_freed_by_label: bool,
     pub ungate_after: Option<Duration>,
@@ -46,11 +46,14 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             [Write::Place { pod: pod.clone(), placed: Some(PlacedOn::default()) }],
         ),
         // The new token makes any Binding of ours that is still under way fail.
-        (Treatment::Defer(_), _) if has_reservation => {
-            Step::new(Progress::Working, [Write::Mark { pod: pod.clone(), mark: Some(ABANDONED.into()) }])
-        }
+        (Treatment::Defer(_), _) if has_reservation => Step::new(
+            Progress::Working,
+            [Write::SetBindToken { pod: pod.clone(), bind_token: Some(ABANDONED.into()) }],
+        ),
         // An earlier leader's write could still reserve for the pod, and nothing would show whose that is.
-        (Treatment::Ungate, _) | (_, Some(Outcome::LeftToScheduler(..))) if !input.fenced => Step::default(),
+        (Treatment::Ungate, _) | (_, Some(NotPlaced::LeftToScheduler(..))) if !input.fenced => {
+            Step::default()
+        }
         (Treatment::Bind(node), _) => {
             free(OptIn::DeferPinned, Write::Bind { pod: pod.clone(), node: node.clone() })
         }
@@ -58,8 +61,8 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             Some(retract) => free(OptIn::Place, retract),
             None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
         },
-        (_, Some(Outcome::LeftToScheduler(narrowing, cause))) => leave(input, narrowing, cause.clone()),
-        (_, Some(Outcome::Waits(cause))) => wait(
+        (_, Some(NotPlaced::LeftToScheduler(narrowing, cause))) => leave(input, narrowing, cause.clone()),
+        (_, Some(NotPlaced::Waits(cause))) => wait(
             input,
             cause,
             ungate_after.filter(|_| {

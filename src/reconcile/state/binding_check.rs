@@ -73,7 +73,7 @@ impl State {
         if is_ready && attempt.is_some_and(|own| own.node == *node && own.goal == Goal::Bind) {
             return BindingCheck::Admit;
         }
-        if pod.mark.is_some() || attempt.is_some_and(|other| other.goal != Goal::Admit) {
+        if pod.bind_token.is_some() || attempt.is_some_and(|other| other.goal != Goal::Admit) {
             return not_yet(
                 Reason::PodNotBindable,
                 format!("claimant is placing or binding pod {key} itself."),

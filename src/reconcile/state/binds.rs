@@ -14,7 +14,7 @@ use crate::{
     claims::{Needs, SpanningClaims},
     ledger::Ledger,
     model::{Cause, Moment, Name, NodeName, Pod, PodKey, Reason, Uid},
-    reconcile::{AttemptId, Goal, phase::attempt::is_passing, queue::Work, step::Progress},
+    reconcile::{AttemptId, Goal, phase::attempt::ends_by_itself, queue::Work, step::Progress},
     scheduler::has_room_on,
 };
 
@@ -71,11 +71,11 @@ pub struct Binds {
     last: AttemptId,
     /// Calls that have ended, with each pod's result, for the shell to pass on.
     pub results: Vec<(AttemptId, Vec<BindResult>)>,
-    pub(super) changes: Changes,
+    pub(super) changes: AttemptChanges,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Changes {
+pub(super) struct AttemptChanges {
     pub woken: Vec<Work>,
     /// Pods that have got their result, and so lose their earmarks.
     pub ended: Vec<(BindRequest, BindResult)>,
@@ -83,12 +83,12 @@ pub(super) struct Changes {
 
 #[derive(Debug)]
 struct Attempt {
-    members: Vec<Member>,
+    members: Vec<AttemptMember>,
     /// How many members have no result. With `unready`, it keeps a member's turn from looking at the others.
     open: usize,
     /// How many of those do not have their devices.
     unready: usize,
-    stage: Stage,
+    stage: AttemptStage,
     started: Moment,
     caller_until: Moment,
     /// When the last pod got its devices.
@@ -97,7 +97,7 @@ struct Attempt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum AttemptStage {
     Queued,
     /// Devices are earmarked for every pod. From here to the first Binding, all fail together.
     Earmarked,
@@ -106,21 +106,21 @@ pub(super) enum Stage {
 
 /// One pod of an attempt.
 #[derive(Debug)]
-pub(super) struct Member {
+pub(super) struct AttemptMember {
     pub request: BindRequest,
-    pub mark: Name,
+    pub bind_token: Name,
     progress: Progress,
     result: Option<BindResult>,
 }
 
-impl Member {
+impl AttemptMember {
     fn new(request: BindRequest, ledger: &Ledger) -> Self {
         let version = ledger.pod(&request.pod).map(|pod| pod.version).unwrap_or_default();
-        let mark = match request.goal {
+        let bind_token = match request.goal {
             Goal::Bind => format!("{}@{version}", request.node).into(),
             Goal::BindDeferred | Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
         };
-        Self { request, mark, progress: Progress::Working, result: None }
+        Self { request, bind_token, progress: Progress::Working, result: None }
     }
 
     fn is_unready(&self) -> bool {
@@ -129,7 +129,7 @@ impl Member {
 }
 
 impl Attempt {
-    fn open_members(&self) -> impl Iterator<Item = &Member> {
+    fn open_members(&self) -> impl Iterator<Item = &AttemptMember> {
         self.members.iter().filter(|member| member.result.is_none())
     }
 
@@ -145,7 +145,7 @@ impl Attempt {
     }
 
     fn is_for(&self, requests: &[BindRequest]) -> bool {
-        let same = |(m, r): (&Member, &BindRequest)| {
+        let same = |(m, r): (&AttemptMember, &BindRequest)| {
             (&m.request.uid, &m.request.node, &m.request.goal) == (&r.uid, &r.node, &r.goal)
         };
         self.members.len() == requests.len() && self.members.iter().zip(requests).all(same)
@@ -175,28 +175,32 @@ impl Binds {
         self.queued(id).map(|(request, _)| request)
     }
 
-    /// The requests that have no result yet, each with its mark, if the attempt is still queued.
+    /// The requests that have no result yet, each with its bind token, if the attempt is still queued.
     pub(super) fn queued(&self, id: AttemptId) -> impl Iterator<Item = (&BindRequest, &Name)> {
-        let attempt = self.attempts.get(&id).filter(|attempt| attempt.stage == Stage::Queued);
-        attempt.into_iter().flat_map(Attempt::open_members).map(|member| (&member.request, &member.mark))
+        let attempt = self.attempts.get(&id).filter(|attempt| attempt.stage == AttemptStage::Queued);
+        attempt
+            .into_iter()
+            .flat_map(Attempt::open_members)
+            .map(|member| (&member.request, &member.bind_token))
     }
 
-    fn find(&self, pod: &PodKey) -> Option<(&Attempt, &Member)> {
+    fn find(&self, pod: &PodKey) -> Option<(&Attempt, &AttemptMember)> {
         let (id, position) = self.by_pod.get(pod)?;
         let attempt = self.attempts.get(id)?;
         Some((attempt, attempt.members.get(*position)?))
     }
 
     /// The pod's part in its attempt, once devices are earmarked for that.
-    pub(super) fn member(&self, pod: &PodKey) -> Option<&Member> {
-        self.find(pod).filter(|(attempt, _)| attempt.stage != Stage::Queued).map(|(_, member)| member)
+    pub(super) fn member(&self, pod: &PodKey) -> Option<&AttemptMember> {
+        self.find(pod).filter(|(attempt, _)| attempt.stage != AttemptStage::Queued).map(|(_, member)| member)
     }
 
     /// Whether the pod's last write may be sent as soon as it has its devices.
     pub(super) fn may_finish(&self, pod: &PodKey, now: Moment) -> bool {
         let Some((attempt, member)) = self.find(pod) else { return false };
         let is_awaited = member.request.goal.is_our_own() || now < attempt.caller_until;
-        attempt.stage == Stage::Binding || (is_awaited && attempt.unready == usize::from(member.is_unready()))
+        attempt.stage == AttemptStage::Binding
+            || (is_awaited && attempt.unready == usize::from(member.is_unready()))
     }
 
     /// What the pod's attempt, queued or not, is to do for it.
@@ -224,12 +228,12 @@ impl Binds {
     /// The last write for one of the attempt's pods has been sent, so those for the others follow.
     pub(super) fn note_binding(&mut self, pod: &PodKey) {
         if let Some(&(id, _)) = self.by_pod.get(pod) {
-            self.enter(id, Stage::Binding);
+            self.enter(id, AttemptStage::Binding);
         }
     }
 
     /// Takes the attempt to a stage that it is not in yet, and wakes its pods.
-    pub(super) fn enter(&mut self, id: AttemptId, stage: Stage) {
+    pub(super) fn enter(&mut self, id: AttemptId, stage: AttemptStage) {
         if let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| attempt.stage != stage) {
             attempt.stage = stage;
             self.changes.woken.extend(attempt.turns());
@@ -275,8 +279,8 @@ impl Binds {
         let attempt = Attempt {
             open: requests.len(),
             unready: requests.len(),
-            members: requests.into_iter().map(|request| Member::new(request, ledger)).collect(),
-            stage: Stage::Queued,
+            members: requests.into_iter().map(|request| AttemptMember::new(request, ledger)).collect(),
+            stage: AttemptStage::Queued,
             started: now,
             caller_until: until,
             ready_at: now,
@@ -303,7 +307,9 @@ impl Binds {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let member = &mut attempt.members[position];
         match progress {
-            Progress::Waiting(cause) if !is_passing(cause) => return self.end(&pod.key, Err(cause.clone())),
+            Progress::Waiting(cause) if !ends_by_itself(cause) => {
+                return self.end(&pod.key, Err(cause.clone()));
+            }
             Progress::Served | Progress::Idle if pod.node.is_some() => return self.end(&pod.key, Ok(())),
             Progress::Served if member.request.goal == Goal::Admit => return self.end(&pod.key, Ok(())),
             _ => {}
@@ -325,7 +331,7 @@ impl Binds {
         let Some(&(id, position)) = self.by_pod.get(pod) else { return };
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         // Once the last writes are being sent, no pod waits for another.
-        let is_binding = attempt.stage == Stage::Binding;
+        let is_binding = attempt.stage == AttemptStage::Binding;
         match is_binding {
             true => self.changes.woken.push(Work::Pod(pod.clone())),
             false => self.changes.woken.extend(attempt.turns()),

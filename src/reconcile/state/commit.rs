@@ -2,7 +2,7 @@
 
 use super::{
     Decision, State,
-    binds::Stage,
+    binds::AttemptStage,
     claim_creation::{HEAD_START, patience},
     turn::{BindPlan, Planned},
 };
@@ -77,7 +77,7 @@ impl State {
         match plan {
             Ok(pods) => {
                 pods.into_iter().for_each(|(pod, earmarks)| self.ledger.earmark(&pod, earmarks));
-                self.binds.enter(id, Stage::Earmarked);
+                self.binds.enter(id, AttemptStage::Earmarked);
             }
             Err((pods, cause)) => pods.iter().for_each(|pod| self.binds.end(pod, Err(cause.clone()))),
         }
@@ -92,14 +92,15 @@ impl State {
         now: Moment,
     ) -> Result<Vec<Action>, Withheld> {
         let Step { mut actions, mut earmarks, progress, revisit, useful_pools } = step;
-        let token = self.binds.member(&pod.key).map(|member| &member.mark);
-        let planned_for = if let PodPhase::InAttempt(turn, _) = phase { Some(&turn.mark) } else { None };
+        let token = self.binds.member(&pod.key).map(|member| &member.bind_token);
+        let planned_for =
+            if let PodPhase::InAttempt(turn, _) = phase { Some(&turn.bind_token) } else { None };
         if (pod.node.is_none() && token != planned_for) || !self.ledger.has_version_of(pod) {
             return Err(Withheld::Stale);
         }
         let in_attempt = token.is_some();
         // An attempt was queued meanwhile. Its search may take long, and its end wakes the pod.
-        if !in_attempt && pod.node.is_none() && pod.mark.is_none() && self.binds.has(&pod.key) {
+        if !in_attempt && pod.node.is_none() && pod.bind_token.is_none() && self.binds.has(&pod.key) {
             return Err(Withheld::Later);
         }
         self.note_progress(work, pod, &progress, now);
@@ -211,11 +212,11 @@ impl State {
             }
             // No attempt depends on these.
             (Write::Nominate { .. } | Write::Track(_), ..) => {}
-            (Write::Place { pod, .. } | Write::Mark { pod, .. }, Reply::Written(Some(version)), _)
-                if *version == pod.version =>
-            {
-                self.accept_annotation(write)
-            }
+            (
+                Write::Place { pod, .. } | Write::SetBindToken { pod, .. },
+                Reply::Written(Some(version)),
+                _,
+            ) if *version == pod.version => self.accept_annotation(write),
             (Write::Bind { pod, .. }, Reply::Written(_), _) => self.binds.end(&pod.key, Ok(())),
             (_, Reply::Refused(error), ObjectKey::Pod(pod)) => {
                 self.binds.end(&pod, Err(write.failure(error)))

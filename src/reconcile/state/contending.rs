@@ -63,7 +63,7 @@ impl State {
     pub(super) fn could_use_savings(&self, pod: &Arc<Pod>) -> bool {
         let ledger = &self.ledger;
         let is_with_scheduler = pod.node.is_none()
-            && pod.mark.is_none()
+            && pod.bind_token.is_none()
             && !(pod.unbound().is_gated() || pod.unbound().concerns_us() || pod.is_done());
         is_with_scheduler
             && pod.may_need_devices()

@@ -105,7 +105,7 @@ impl Fences<'_> {
     pub fn keep_back(&mut self, claim: &Claim, devices: BTreeSet<DeviceId>) {
         if let Some((_, since)) = self.permission.unfenced().filter(|_| self.is_inherited(claim)) {
             self.ledger.keep_back(claim, devices, since);
-            self.permission.excuse(claim);
+            self.permission.skip_fence(claim);
         }
     }
 

@@ -25,7 +25,7 @@ pub enum FenceScope {
 /// All that must be true before a hold is taken: the Lease, the takeover, the watch and the guard.
 #[derive(Debug, Default)]
 pub struct Permission {
-    phase: Phase,
+    takeover: Takeover,
     scope: FenceScope,
     lease_until: Moment,
     /// Claims are being listed, or their watch has broken off.
@@ -39,22 +39,22 @@ pub struct Permission {
     pub(super) held_up: BTreeSet<Work>,
     /// The watch on claims must start over with a list. The shell takes this back.
     pub must_relist_claims: bool,
-    changes: Changes,
+    changes: PermissionChanges,
 }
 
 /// What has happened since the last [`Permission::advance`].
 #[derive(Debug, Default)]
-pub(super) struct Changes {
+pub(super) struct PermissionChanges {
     pub woken: BTreeSet<Work>,
     pub concern_every_pod: bool,
     pub began_to_lead: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-enum Phase {
+enum Takeover {
     #[default]
-    NotTakenOver,
-    /// Waits for a list of claims that was asked for after this phase began.
+    NotBegun,
+    /// Waits for a list of claims that was asked for after the takeover began.
     Listing {
         asked: bool,
     },
@@ -85,7 +85,7 @@ impl Permission {
     }
 
     pub(super) fn is_fenced(&self) -> bool {
-        self.phase == Phase::Fenced
+        self.takeover == Takeover::Fenced
     }
 
     /// Whether the ledger has every allocation that is stored or may yet be.
@@ -99,15 +99,15 @@ impl Permission {
 
     /// The claims that a takeover has yet to fence, and when it listed them.
     pub(super) fn unfenced(&self) -> Option<(&BTreeMap<ClaimKey, Version>, Moment)> {
-        match &self.phase {
-            Phase::Fencing { left, since } => Some((left, *since)),
+        match &self.takeover {
+            Takeover::Fencing { left, since } => Some((left, *since)),
             _ => None,
         }
     }
 
     /// A hold now stands in for the claim's fence.
-    pub(super) fn excuse(&mut self, claim: &Claim) {
-        if let Phase::Fencing { left, .. } = &mut self.phase {
+    pub(super) fn skip_fence(&mut self, claim: &Claim) {
+        if let Takeover::Fencing { left, .. } = &mut self.takeover {
             left.remove(&claim.key);
         }
     }
@@ -120,25 +120,25 @@ impl Permission {
 
     pub(super) fn listing(&mut self, kind: Kind) {
         self.set_stale(kind, true);
-        if let (Kind::Claim, Phase::Listing { asked }) = (kind, &mut self.phase) {
+        if let (Kind::Claim, Takeover::Listing { asked }) = (kind, &mut self.takeover) {
             *asked = true;
         }
     }
 
     pub(super) fn listed(&mut self, kind: Kind, ledger: &Ledger, now: Moment) {
         self.set_stale(kind, false);
-        if kind == Kind::Claim && self.phase == (Phase::Listing { asked: true }) {
+        if kind == Kind::Claim && self.takeover == (Takeover::Listing { asked: true }) {
             let exposed = ledger.claims().filter(|claim| self.scope.covers(claim));
             let left = exposed.map(|claim| (claim.key.clone(), claim.version)).collect();
-            self.phase = Phase::Fencing { left, since: now };
+            self.takeover = Takeover::Fencing { left, since: now };
         }
     }
 
     /// What we knew of the kind cannot be trusted. Its watch lists again by itself.
     pub(super) fn distrust(&mut self, kind: Kind) {
         self.set_stale(kind, true);
-        if kind == Kind::Claim && self.phase != Phase::NotTakenOver {
-            self.phase = Phase::Listing { asked: false };
+        if kind == Kind::Claim && self.takeover != Takeover::NotBegun {
+            self.takeover = Takeover::Listing { asked: false };
         }
     }
 
@@ -150,9 +150,9 @@ impl Permission {
 
     /// Lists and fences. No hold is taken meanwhile.
     pub fn take_over(&mut self, scope: FenceScope) {
-        let is_under_way = matches!(self.phase, Phase::Listing { .. } | Phase::Fencing { .. });
+        let is_under_way = matches!(self.takeover, Takeover::Listing { .. } | Takeover::Fencing { .. });
         self.scope = if is_under_way { scope.max(self.scope) } else { scope };
-        self.phase = Phase::Listing { asked: false };
+        self.takeover = Takeover::Listing { asked: false };
         self.must_relist_claims = true;
     }
 
@@ -189,8 +189,8 @@ impl Permission {
     }
 
     /// Ends the takeover once the ledger shows every fence.
-    pub(super) fn advance(&mut self, ledger: &Ledger, now: Moment) -> Changes {
-        if let Phase::Fencing { left, .. } = &mut self.phase {
+    pub(super) fn advance(&mut self, ledger: &Ledger, now: Moment) -> PermissionChanges {
+        if let Takeover::Fencing { left, .. } = &mut self.takeover {
             let is_open = |key: &ClaimKey, version: &Version| {
                 ledger.claim(key).is_some_and(|claim| claim.version == *version)
             };
@@ -199,7 +199,7 @@ impl Permission {
                 left.pop_first();
             }
             if left.is_empty() {
-                self.phase = Phase::Fenced;
+                self.takeover = Takeover::Fenced;
                 self.changes.concern_every_pod = true;
             }
         }

@@ -162,7 +162,7 @@ impl State {
                     self.claim_creation.saw_new(claim, now);
                 }
             }
-            Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
+            Object::Pod(pod) if pod.node.is_some() && pod.bind_token.is_none() => {
                 let before = self.ledger.latest_taking_turns(pod).filter(|old| old.node.is_none());
                 if before.is_some_and(|old| old.unbound().placed.is_none())
                     && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved()

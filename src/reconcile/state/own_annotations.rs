@@ -16,7 +16,7 @@ const MAX_SENT: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Annotation {
     Placed(Option<PlacedOn>),
-    Mark(Option<Name>),
+    BindToken(Option<Name>),
 }
 
 impl Annotation {
@@ -25,23 +25,23 @@ impl Annotation {
             Write::Place { pod, placed } | Write::Ungate { pod, placed, .. } => {
                 Some((pod, Self::Placed(placed.clone())))
             }
-            Write::Mark { pod, mark } => Some((pod, Self::Mark(mark.clone()))),
+            Write::SetBindToken { pod, bind_token } => Some((pod, Self::BindToken(bind_token.clone()))),
             _ => None,
         }
     }
 
     fn of(pod: &Pod) -> [Self; 2] {
-        [Self::Placed(pod.unbound().placed.clone()), Self::Mark(pod.mark.clone())]
+        [Self::Placed(pod.unbound().placed.clone()), Self::BindToken(pod.bind_token.clone())]
     }
 
     fn is_set(&self) -> bool {
-        matches!(self, Self::Placed(Some(_)) | Self::Mark(Some(_)))
+        matches!(self, Self::Placed(Some(_)) | Self::BindToken(Some(_)))
     }
 
     fn put_on(self, pod: &mut Pod) {
         match self {
             Self::Placed(placed) => pod.unbound.get_or_insert_default().placed = placed,
-            Self::Mark(mark) => pod.mark = mark,
+            Self::BindToken(bind_token) => pod.bind_token = bind_token,
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         nomination::{choose::place_in_line, what_if::assume_nominees},
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
-        step::Outcome,
+        step::NotPlaced,
         treatment::Treatment,
     },
     scheduler::{Snapshot, fingerprint, has_room_on},
@@ -150,7 +150,7 @@ impl State {
         if let Some(unit) =
             unit.filter(|unit| has_changed || has_moved || self.backlog.units.rank(unit).is_none())
         {
-            self.backlog.units.ask(&unit, rank, now);
+            self.backlog.units.enqueue(&unit, rank, now);
         }
     }
 
@@ -178,7 +178,9 @@ impl State {
     /// Whether something is under way for the pod, whose end wakes its unit.
     fn is_busy(&self, pod: &Pod) -> bool {
         let outcome = self.backlog.records.get(&pod.key).and_then(|record| record.outcome.as_ref());
-        self.binds.has(&pod.key) || !is_settled(pod) || matches!(outcome, Some(Outcome::LeftToScheduler(..)))
+        self.binds.has(&pod.key)
+            || !is_settled(pod)
+            || matches!(outcome, Some(NotPlaced::LeftToScheduler(..)))
     }
 
     pub(super) fn begin_unit(&mut self, unit: &Unit, now: Moment) -> Option<UnitInput> {
@@ -276,7 +278,7 @@ impl State {
                 .is_empty()
     }
 
-    fn set_outcome(&mut self, pod: &Pod, outcome: Outcome) {
+    fn set_outcome(&mut self, pod: &Pod, outcome: NotPlaced) {
         let record = self.backlog.records.entry(pod);
         if record.outcome.replace(outcome.clone()) != Some(outcome) {
             self.backlog.wake([Work::Pod(pod.key.clone())]);
@@ -353,7 +355,7 @@ impl State {
                     .entry(unit.clone())
                     .or_insert_with(|| self.backlog.units.note_failure(&unit, now))
                 {
-                    self.set_outcome(&pod, Outcome::Waits(cause));
+                    self.set_outcome(&pod, NotPlaced::Waits(cause));
                 }
             }
             self.backlog.units.wake(&unit, now);
@@ -373,5 +375,5 @@ impl State {
 
 /// Nothing that was reserved for the pod is being given back.
 fn is_settled(pod: &Pod) -> bool {
-    pod.mark.is_none() && pod.unbound().placed.is_none()
+    pod.bind_token.is_none() && pod.unbound().placed.is_none()
 }

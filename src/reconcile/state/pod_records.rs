@@ -11,7 +11,7 @@ use crate::{
     model::{Cause, Moment, NodeName, Pod, PodKey, PoolId, Reason, Uid, Version},
     reconcile::{
         queue::{Rank, Unit},
-        step::Outcome,
+        step::NotPlaced,
         wait_list::WaitList,
     },
 };
@@ -48,7 +48,7 @@ pub(super) struct PodRecord {
     pub unit: Option<Unit>,
     /// What held when that unit was last queued for this pod.
     pub last_tried: Option<SchedulingInputs>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<NotPlaced>,
     /// Why no eviction would help.
     pub no_victims: Option<Cause>,
     /// It has had room without starting, so nothing is freed for it before then.

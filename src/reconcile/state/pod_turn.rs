@@ -37,7 +37,7 @@ impl State {
             ),
             (None, Some(member)) => {
                 let turn = AttemptTurn {
-                    mark: member.mark.clone(),
+                    bind_token: member.bind_token.clone(),
                     may_finish: self.binds.may_finish(&pod.key, clock.now),
                     goal: member.request.goal.clone(),
                     placement_timeout: self.placement_timeout(),
@@ -47,7 +47,7 @@ impl State {
                     self.serve_input(needs, &member.request.node, member.request.zone, clock),
                 )
             }
-            _ if pod.mark.is_some() => PodPhase::Abandoned,
+            _ if pod.bind_token.is_some() => PodPhase::Abandoned,
             // Its attempt is still queued, and wakes it.
             _ if self.binds.has(&pod.key) => return None,
             _ if let Some(on) = &pod.unbound().placed => PodPhase::Placed(self.placed(needs, on, clock.wall)),
@@ -117,11 +117,11 @@ impl State {
         let member = self.binds.member(&pod.key).filter(|_| pod.node.is_none());
         let in_attempt = member.is_some();
         let needs = match member {
-            Some(member) => self.needs_to_bind(pod, &member.mark),
+            Some(member) => self.needs_to_bind(pod, &member.bind_token),
             None => Needs::of(&self.ledger, pod),
         };
         let Some(phase) = self.phase_of(&needs, clock) else {
-            if pod.mark.is_some() || !self.binds.has(&pod.key) {
+            if pod.bind_token.is_some() || !self.binds.has(&pod.key) {
                 self.set_aside(pod, now);
             }
             return None;
@@ -155,9 +155,10 @@ impl State {
     }
 
     /// The needs of a pod in an attempt, whose shared claims must suit the nodes of all its pods.
-    pub(super) fn needs_to_bind(&self, pod: &Arc<Pod>, mark: &str) -> Needs {
-        // What is reserved for a pod without our mark is some scheduler's doing.
-        let mut needs = Needs { committed: pod.mark.is_none(), ..Needs::in_attempt(&self.ledger, pod, mark) };
+    pub(super) fn needs_to_bind(&self, pod: &Arc<Pod>, bind_token: &str) -> Needs {
+        // What is reserved for a pod without our bind token is some scheduler's doing.
+        let mut needs =
+            Needs { committed: pod.bind_token.is_none(), ..Needs::in_attempt(&self.ledger, pod, bind_token) };
         self.binds.confine(&mut needs);
         needs
     }

@@ -204,11 +204,11 @@ impl State {
             options: self.options(true),
             mix: self.mix.clone(),
         };
-        for (request, mark) in self.binds.queued(id) {
+        for (request, bind_token) in self.binds.queued(id) {
             // A pod that is bound already, or that cannot be, finds out in its own turn.
             let pod = self.ledger.pod(&request.pod).filter(|pod| pod.node.is_none());
             let (Some(pod), Some(node)) = (pod, self.ledger.node(&request.node)) else { continue };
-            input.pods.push(self.needs_to_bind(pod, mark));
+            input.pods.push(self.needs_to_bind(pod, bind_token));
             input.targets.push(Target { view: self.ledger.view(node), zone: request.zone });
         }
         let spanning = SpanningClaims::among(

@@ -122,7 +122,7 @@ impl Units {
     }
 
     /// Queues the unit, since one of its pods is new or has changed.
-    pub fn ask(&mut self, unit: &Unit, rank: Rank, now: Moment) {
+    pub fn enqueue(&mut self, unit: &Unit, rank: Rank, now: Moment) {
         let known =
             self.records.entry(unit.clone()).or_insert(UnitRecord { rank, ..UnitRecord::default() }).rank;
         self.set_rank(unit, known.joined(rank), now);
@@ -333,7 +333,7 @@ mod tests {
         let mut units = Units::default();
         let mut add = |(i, line): (usize, u64)| {
             let unit = Unit::Pod(PodKey::new("team", format!("p{i:03}")));
-            units.ask(&unit, Rank::Serving(Reverse(0), None), Moment::ZERO);
+            units.enqueue(&unit, Rank::Serving(Reverse(0), None), Moment::ZERO);
             units.wait(&unit, Line::Kind(line), Reason::DevicesInUse, 0, Duration::ZERO, Moment::ZERO);
             unit
         };
@@ -374,7 +374,7 @@ mod tests {
         let now = Duration::from_millis(1);
         let (mut units, _) = waiting(0..116);
         let other = Unit::Pod(PodKey::new("other", "p"));
-        units.ask(&other, Rank::Serving(Reverse(-1), None), now);
+        units.enqueue(&other, Rank::Serving(Reverse(-1), None), now);
         units.wait(&other, Line::Kind(200), Reason::DevicesInUse, 0, Duration::ZERO, now);
         units.take_due(now);
         units.note_capacity(&ALL, false, now);

@@ -88,8 +88,8 @@ fn a_member_that_outlives_its_group_keeps_the_devices() {
 
 #[test]
 fn a_failed_bind_is_undone_unless_another_member_has_come() {
-    let failed = Pod { node: None, mark: Some("abandoned".into()), ..member("p") };
-    let being_bound = Pod { node: None, mark: Some("node@1".into()), ..member("q") };
+    let failed = Pod { node: None, bind_token: Some("abandoned".into()), ..member("p") };
+    let being_bound = Pod { node: None, bind_token: Some("node@1".into()), ..member("q") };
     let mut state = reserved();
     show(&mut state, Object::Pod(failed.clone()), at(0));
     let release = releases(&mut state).remove(0);
