@@ -1,4 +1,6 @@
-//! Who may call, and which replica answers.
+//! Who may call the scheduler API, and which replica answers.
+//!
+//! Off loopback, binding always needs a client certificate. A standby passes each connection to the leader unopened.
 
 use std::{
     net::SocketAddr,
@@ -27,6 +29,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
 /// For an election to end, and again for the leader to accept. Then we answer what we can ourselves.
 const LEADER_PATIENCE: Duration = Duration::from_secs(2);
 
+// The flags of `claimant run` for the scheduler API.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Scheduler API")]
 pub struct ApiOptions {
@@ -44,6 +47,7 @@ pub struct ApiOptions {
     api_anonymous_reads: bool,
 }
 
+/// Why the API cannot be served with the given flags.
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
     #[error(
@@ -80,6 +84,7 @@ struct Files {
 }
 
 impl ApiOptions {
+    /// Checks the flags, and reads the certificates that they name.
     pub fn access(&self) -> Result<Access, AccessError> {
         let exposed = self.api_listen.filter(|address| !address.ip().to_canonical().is_loopback());
         if let Some(address) = exposed.filter(|_| self.api_cert_dir.is_none() || self.api_client_ca.is_none())
@@ -122,6 +127,7 @@ impl ApiOptions {
 }
 
 impl Access {
+    /// Accepts connections and reloads certificates for as long as the process runs.
     pub(super) async fn serve(
         self,
         handle: Handle,

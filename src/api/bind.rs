@@ -1,4 +1,6 @@
-//! Binds a group of pods. The controller does it for those that may need devices, and we for the rest.
+//! Binds a group of pods. The controller binds those that may need devices, and this module binds the rest.
+//!
+//! Every pod is checked before anything is written for any. Pods without devices are bound last, and only if all others were.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,16 +37,19 @@ pub(super) struct PodName {
 }
 
 impl PodName {
+    /// Fills in the default namespace, and takes an empty UID for none.
     pub fn new(namespace: Option<Name>, name: Name, uid: Option<Uid>) -> Self {
         let namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("default".into());
         Self { key: PodKey::new(namespace, name), uid: uid.filter(|uid| !uid.is_empty()) }
     }
 
+    /// Refuses names that are too long.
     pub fn check(&self) -> Result<(), Failure> {
         check_pod_key(&self.key).and(check_name("UID", self.uid.as_deref().unwrap_or_default()))
     }
 }
 
+/// What a bind call asks for, apart from its pods and nodes.
 #[derive(Clone, Default)]
 pub(super) struct Terms {
     pub patience: Duration,
@@ -56,6 +61,7 @@ pub(super) struct Terms {
     pub advised: bool,
 }
 
+/// Whether one pod of a call was bound.
 pub(super) type PodResult = Result<(), Failure>;
 
 #[derive(Clone)]
@@ -112,7 +118,7 @@ impl Api {
         decode_pod(json.ok_or_else(|| Failure::no_such_pod(pod))?.get())
     }
 
-    /// Gives each pod's outcome. The work is a task of its own, so that it also ends tidily when the
+    /// Binds the pods, and returns the result of each. The work is a task of its own, so that it also ends tidily when the
     /// caller hangs up.
     pub(super) async fn bind(
         &self,

@@ -19,11 +19,13 @@ pub(super) struct Answer {
 }
 
 impl Answer {
+    /// Encodes the body as JSON.
     pub fn new(status: StatusCode, body: &impl Serialize) -> Self {
         // Every map in an answer has strings for keys, so this cannot fail.
         Self { status, json: serde_json::to_vec(body).unwrap_or_default().into() }
     }
 
+    /// An answer with status 200.
     pub fn ok(body: &impl Serialize) -> Self {
         Self::new(StatusCode::OK, body)
     }

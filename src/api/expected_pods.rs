@@ -17,6 +17,7 @@ use crate::{
 /// A bind follows its scores within milliseconds, or not at all.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// The node that each recently scored pod is expected to be bound to.
 #[derive(Default)]
 pub(super) struct ExpectedPods {
     expected: BTreeMap<PodKey, (NodeName, Instant)>,
@@ -32,11 +33,13 @@ pub(super) fn spread(fits: &[Candidate], top: f64) -> impl Iterator<Item = (&Can
 }
 
 impl ExpectedPods {
+    /// Notes the node that the scheduler has really chosen.
     pub fn bind_arrived(&mut self, pod: &PodKey, node: &NodeName, now: Instant) {
         self.last_bind = Some(now);
         self.expected.insert(pod.clone(), (node.clone(), now));
     }
 
+    /// Forgets the pod, since its bind call has been answered.
     pub fn bind_ended(&mut self, pod: &PodKey) {
         self.expected.remove(pod);
     }

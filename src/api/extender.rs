@@ -78,13 +78,14 @@ struct Filtered<'a> {
     error: String,
 }
 
-/// The scheduler tallies nodes by this text, and tries again whenever it changes. So it leaves out
+/// The text of a refusal. The scheduler tallies nodes by it, and tries again whenever it changes. So it leaves out
 /// what differs from node to node, and from moment to moment.
 pub(super) fn steady_text(refusal: &Refusal) -> String {
     let text = refusal.reason.gist().unwrap_or(refusal.message());
     format!("claimant: {}: {}", refusal.reason.as_str(), text.trim_end_matches('.'))
 }
 
+/// Answers `filter` with the offered nodes on which the pod can get its devices.
 pub(super) async fn filter(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.with_snapshot(move |api, snapshot| {
         let offer: Offer = parse(&body)?;
@@ -124,6 +125,7 @@ struct Priority<'a> {
     score: u8,
 }
 
+/// Answers `prioritize` with a score from 0 to 10 for each offered node.
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.with_snapshot(move |api, snapshot| {
         let offer: Offer = parse(&body)?;
@@ -179,6 +181,7 @@ struct Identity {
     uid: Uid,
 }
 
+/// Answers `preempt` with the proposed nodes on which the victims would free enough devices.
 pub(super) async fn preempt(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.with_snapshot(move |api, snapshot| {
         let request: Preemption = parse(&body)?;
@@ -222,6 +225,7 @@ struct BindingArgs {
     node: NodeName,
 }
 
+/// Answers `bind` once the pod has its devices and is bound, or cannot be.
 pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let BindingArgs { pod_name, pod_namespace, pod_uid, node } = api.off_thread(move || parse(&body)).await?;
     let pod = PodName::new(pod_namespace, pod_name, pod_uid);
@@ -233,11 +237,12 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
     Ok(Answer::ok(&json!({"Error": ""})))
 }
 
-/// For the calls whose answer has a place for an error. The scheduler reads it only with status 200.
+/// A failure of a call whose answer has a place for an error. The scheduler reads it only with status 200.
 pub(super) fn error_within(failure: &Failure) -> Answer {
     failure.within_protocol(|text| json!({"Error": text}))
 }
 
+/// A failure of any other call, with its HTTP status.
 pub(super) fn error(failure: &Failure) -> Answer {
     Answer { status: failure.status, ..error_within(failure) }
 }

@@ -1,4 +1,4 @@
-//! Why a call fails, in terms that each protocol can put in its own words.
+//! Why a call fails, in terms that each protocol can put in its own words, and the limits that every call is checked against.
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -24,15 +24,18 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    /// Shortens the message and makes it printable, since it may quote the caller.
     pub fn new(status: StatusCode, reason: &'static str, message: impl AsRef<str>) -> Self {
         let text = message.as_ref();
         Self { status, reason, message: printable(&text[..text.floor_char_boundary(2 * Cause::MAX_BYTES)]) }
     }
 
+    /// The request is wrong, so repeating it cannot help.
     pub fn malformed(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "MalformedRequest", message)
     }
 
+    /// The call may succeed if it is repeated.
     pub fn unavailable(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "Unavailable", message)
     }
@@ -52,10 +55,12 @@ impl Failure {
         self.reason == Reason::GroupFailed.as_str()
     }
 
+    /// The pod does not exist.
     pub fn no_such_pod(pod: &PodKey) -> Self {
         Self::new(StatusCode::NOT_FOUND, "PodNotFound", format!("Pod {pod} does not exist."))
     }
 
+    /// The pod exists, but its state rules out the bind.
     pub fn unbindable(message: impl AsRef<str>) -> Self {
         Cause::unbindable(message).into()
     }
@@ -117,9 +122,12 @@ const MAX_POD_BYTES: usize = 3 << 20;
 /// The ranking cache keeps what it decodes of 32 pods.
 const MAX_DECODED_POD_BYTES: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 253;
+/// The most nodes that one call may name.
 pub(super) const MAX_NODES: usize = 100_000;
+/// The most bytes that the names of those nodes may have in all.
 pub(super) const MAX_NODE_NAME_BYTES: usize = 8 << 20;
 
+/// A list that fails to decode beyond [`MAX_NODES`] entries.
 pub(super) type NodeList<T> = AtMost<T, MAX_NODES>;
 
 /// What the pod will take once it is decoded, if that is within the limits.
@@ -134,7 +142,7 @@ pub(super) fn pod_size(json: &str) -> Result<usize, Failure> {
     }
 }
 
-/// Names are copied into answers and caches.
+/// Refuses a name that is too long, since names are copied into answers and caches.
 pub(super) fn check_name(what: &str, name: &str) -> Result<(), Failure> {
     match name.len() {
         ..=MAX_NAME_BYTES => Ok(()),
@@ -142,10 +150,12 @@ pub(super) fn check_name(what: &str, name: &str) -> Result<(), Failure> {
     }
 }
 
+/// Checks a pod's namespace and name.
 pub(super) fn check_pod_key(key: &PodKey) -> Result<(), Failure> {
     check_name("namespace", &key.namespace).and(check_name("pod", &key.name))
 }
 
+/// Checks each node's name, and their total size.
 pub(super) fn check_nodes(names: Vec<NodeName>) -> Result<Vec<NodeName>, Failure> {
     if names.iter().map(|name| name.len()).sum::<usize>() > MAX_NODE_NAME_BYTES {
         return Err(Failure::malformed("The names of the nodes have more than 8 MiB in all."));

@@ -59,7 +59,8 @@ struct Api {
     scores_plain_pods: bool,
 }
 
-/// `own` is the address at which the other replica would look for this listener.
+/// Starts serving the API, and waking the pods that it refuses. `own` is the address at which the other replica would
+/// look for this listener.
 pub fn start(
     handle: &Handle,
     scores_plain_pods: bool,

@@ -43,6 +43,7 @@ struct Routes {
     calls: Arc<Semaphore>,
 }
 
+/// The router for every call of the three protocols.
 pub(super) fn all(api: Api) -> Router {
     use Effect::*;
     let refuse =

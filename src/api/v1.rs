@@ -1,4 +1,4 @@
-//! Our own protocol. `docs/openapi.json` describes it.
+//! claimant's own protocol, which `docs/openapi.json` describes. `fit` only reads, and `bind` allocates and binds.
 
 use std::{
     collections::BTreeSet,
@@ -28,6 +28,7 @@ use crate::{
     wire::AtMost,
 };
 
+/// The document that `/v1/openapi.json` serves.
 pub(super) const OPENAPI: &str = include_str!("../../docs/openapi.json");
 
 /// What a pod that a call only names is taken to need once it is looked up.
@@ -198,6 +199,7 @@ fn read_fit(body: &[u8], memory: &MemoryBudget) -> Result<FitCall, Failure> {
     Ok(FitCall { entries, nodes, limit, topology, what_if, charge })
 }
 
+/// Answers where the pods fit, or why they do not. Nothing is held for them.
 pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answer, Failure> {
     let memory = api.memory.clone();
     let FitCall { entries, nodes, limit, topology, what_if, charge } =
@@ -379,6 +381,7 @@ struct PodBind<'a> {
     why: Option<&'a Failure>,
 }
 
+/// Binds the pods to the given nodes with their devices, and answers with the result of each.
 pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     let BindBody { pods: AtMost(pods), timeout_seconds, victims, evict } =
         api.off_thread(move || parse(&body)).await?;
@@ -419,6 +422,7 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
     Ok(Answer::new(status, &Bind { bound: cause.is_none(), why: cause, pods: pods.collect() }))
 }
 
+/// The answer to a call that has failed as a whole.
 pub(super) fn error(failure: &Failure) -> Answer {
     Answer::new(failure.status, failure)
 }

@@ -45,6 +45,7 @@ struct Prioritize<'a> {
     nodes: Option<NodeList<NodeInfo>>,
 }
 
+/// Answers whether the pod can get its devices on one node.
 pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.with_snapshot(move |_, snapshot| {
         let Predicate { task, node } = parse(&body)?;
@@ -65,6 +66,7 @@ pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answe
     .await
 }
 
+/// Answers with a score from 0 to 100 for each node.
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.with_snapshot(move |api, snapshot| {
         let Prioritize { task, nodes } = parse(&body)?;
@@ -80,10 +82,12 @@ pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answ
     .await
 }
 
+/// A failure, in the shape of an answer to `predicate`.
 pub(super) fn predicate_error(failure: &Failure) -> Answer {
     failure.within_protocol(|text| json!({"status": text, "code": ERROR}))
 }
 
+/// A failure, in the shape of an answer to `prioritize`.
 pub(super) fn prioritize_error(failure: &Failure) -> Answer {
     failure.within_protocol(|text| json!({"nodeScore": {}, "errorMessage": text}))
 }

@@ -37,6 +37,7 @@ struct Task {
     pod: Box<RawValue>,
 }
 
+/// Volcano's description of a node, of which only the name is read.
 #[derive(Deserialize, Serialize)]
 pub(super) struct NodeInfo {
     #[serde(rename = "Name")]

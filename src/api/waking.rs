@@ -42,18 +42,20 @@ pub(super) struct RefusedPods {
     settled: Option<Cursor>,
     /// The pods that were unschedulable in the last round.
     unschedulable: BTreeSet<Uid>,
-    /// Nodes that were eased up to here have been offered to every pod.
+    /// Nodes that gained room up to here have been offered to every pod.
     offered: Generation,
     batch: usize,
 }
 
 impl RefusedPods {
+    /// Notes that the pod has just been refused on every node.
     pub fn add(&mut self, needs: &Needs) {
         self.pods.insert(needs.pod.key.clone(), Some(fingerprint(needs)));
         self.recent.insert(needs.pod.key.clone());
         self.settled = None;
     }
 
+    /// Forgets a pod that has got a node.
     pub fn remove(&mut self, pod: &PodKey) {
         self.pods.remove(pod);
     }
@@ -64,7 +66,7 @@ impl RefusedPods {
         self.settled = None;
     }
 
-    /// It may have been an earlier leader that refused a pod which has turned unschedulable.
+    /// Adopts the pods that have turned unschedulable, since an earlier leader may have refused them.
     fn catch_up(&mut self, ledger: &Ledger) {
         let before = std::mem::take(&mut self.unschedulable);
         for pod in ledger.unbound_pods().filter(|pod| pod.unschedulable) {
@@ -107,7 +109,7 @@ impl RefusedPods {
         due
     }
 
-    /// A pod is tried on the nodes that were eased, or on all if it or its claims have changed.
+    /// A pod is tried on the nodes that have gained room, or on all if it or its claims have changed.
     fn fitting(&mut self, snapshot: &Snapshot, eased: &[NodeName]) -> Vec<Arc<Pod>> {
         let ledger = snapshot.ledger();
         let mut alike = HashMap::new();
@@ -132,7 +134,7 @@ impl RefusedPods {
     }
 }
 
-/// Also keeps the snapshot up to date while no call comes.
+/// Wakes the pods that fit, twice a second. It also keeps the snapshot up to date while no call comes.
 pub(super) async fn run(api: Api) -> Stop {
     loop {
         tokio::time::sleep(INTERVAL).await;

@@ -7,6 +7,7 @@ use imbl::OrdMap;
 use super::{Overdraft, Overdrawn, Pool, PoolUsage, Standing, Use, journal::Journal, overdraft::overdrafts};
 use crate::model::{Allocation, ClaimKey, Name, PoolId};
 
+/// The uses of each pool. A pool without any has no entry.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Accounts {
     usage: OrdMap<PoolId, Arc<PoolUsage>>,
@@ -17,10 +18,12 @@ pub(super) struct Accounts {
 }
 
 impl Accounts {
+    /// The uses of the pool's devices, of every standing.
     pub fn usage(&self, pool: &PoolId) -> &Arc<PoolUsage> {
         self.usage.get(pool).unwrap_or(&self.unused)
     }
 
+    /// Adds a use for each device that the allocation occupies.
     pub fn charge(
         &mut self,
         holder: &ClaimKey,
@@ -35,6 +38,7 @@ impl Accounts {
         }
     }
 
+    /// Removes the uses that [`Self::charge`] added.
     pub fn refund(&mut self, holder: &ClaimKey, standing: Standing, allocation: &Allocation) {
         self.journal.note_usage(allocation);
         for result in allocation.occupying() {
@@ -47,6 +51,7 @@ impl Accounts {
         }
     }
 
+    /// The pool's uses that are at least as certain as `standing`.
     pub fn at_least(&self, id: &PoolId, standing: Standing) -> PoolUsage {
         let mut usage = PoolUsage::clone(self.usage(id));
         usage.retain(|u| u.standing <= standing);

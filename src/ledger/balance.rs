@@ -19,6 +19,7 @@ pub struct Balance<'a> {
     pub unlisted: Vec<&'a Name>,
 }
 
+/// The state of one counter set.
 #[derive(Clone, Debug, Default)]
 pub struct SetBalance<'a> {
     pub counters: BTreeMap<&'a Name, Counter>,
@@ -33,10 +34,12 @@ pub struct SetBalance<'a> {
 /// A compatibility group. Devices that declare none are all in the group `None`.
 pub type CompatibilityGroup<'a> = Option<&'a Name>;
 
+/// The compatibility groups of a device that declares these.
 pub fn groups(declared: &[Name]) -> Vec<CompatibilityGroup<'_>> {
     if declared.is_empty() { vec![None] } else { declared.iter().map(Some).collect() }
 }
 
+/// One counter of a set, and how much of it is in use.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counter {
     pub limit: Quantity,
@@ -44,12 +47,13 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// Negative when overdrawn.
+    /// What is left of the counter, which is negative when it is overdrawn.
     pub fn left(&self) -> Quantity {
         self.limit - self.drawn
     }
 }
 
+/// Why a counter set has no room for a device.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Shortfall<'a> {
     #[error("its counters are unknown")]
@@ -61,6 +65,7 @@ pub enum Shortfall<'a> {
 }
 
 impl<'a> Balance<'a> {
+    /// Adds up what the uses draw on the pool's counters.
     pub fn of(pool: &'a Pool, usage: &'a PoolUsage) -> Self {
         let mut balance = Self::default();
         for set in pool.counter_sets() {

@@ -1,4 +1,6 @@
 //! Claims, indexed by the pods that own or have reserved them.
+//!
+//! A claim's hold ends in the same step that stores its next version, so its devices are never counted as free in between.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -7,6 +9,7 @@ use imbl::OrdMap;
 use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
 use crate::model::{Claim, ClaimKey, PodKey};
 
+/// Every claim, and the claims of each pod.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Claims {
     pub by_key: OrdMap<ClaimKey, Arc<Claim>>,
@@ -14,6 +17,7 @@ pub(super) struct Claims {
 }
 
 impl Ledger {
+    /// Stores or removes a claim, and updates its hold, its uses and the indexes.
     pub(super) fn set_claim(&mut self, key: &ClaimKey, claim: Option<Claim>) {
         let new = claim.map(Arc::new);
         let old = put(&mut self.claims.by_key, key, new.clone());
@@ -67,10 +71,12 @@ impl Ledger {
         groups.iter().for_each(|group| self.wake_members(group));
     }
 
+    /// The cached claim.
     pub fn claim(&self, key: &ClaimKey) -> Option<&Arc<Claim>> {
         self.claims.by_key.get(key)
     }
 
+    /// Every cached claim.
     pub fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
         self.claims.by_key.values()
     }

@@ -3,6 +3,7 @@
 use super::{Ledger, Use};
 use crate::model::Reach;
 
+/// What a device is doing, in one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceState {
@@ -34,6 +35,7 @@ impl DeviceState {
         }
     }
 
+    /// The word in output and in metric labels.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Free => "free",

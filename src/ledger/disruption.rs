@@ -10,6 +10,7 @@ use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Health, Job
 pub struct SeveralBudgets;
 
 impl Ledger {
+    /// Whether any PodDisruptionBudget is cached.
     pub fn has_disruption_budgets(&self) -> bool {
         !self.budgets.is_empty()
     }
@@ -34,6 +35,7 @@ impl Ledger {
         Ok(Some(budget).filter(|_| !goes_free))
     }
 
+    /// How many more evictions the budget allows. Without a status, that is worked out from its pods.
     pub fn disruptions_allowed(&self, key: &DisruptionBudgetKey) -> u32 {
         let Some(budget) = self.budgets.get(key) else { return 0 };
         match budget.allowance {

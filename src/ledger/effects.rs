@@ -13,10 +13,12 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    /// Whether it has no node.
     pub fn is_empty(&self) -> bool {
         !self.all && self.named.is_empty()
     }
 
+    /// Adds the other's nodes.
     pub fn merge(&mut self, other: Self) {
         self.all |= other.all;
         self.named.extend(other.named);

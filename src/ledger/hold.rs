@@ -97,6 +97,7 @@ impl Ledger {
         }
     }
 
+    /// Ends the claim's hold, whichever version it is on, and returns it.
     pub(super) fn remove_hold(&mut self, claim: &ClaimKey) -> Option<Hold> {
         match self.set_pending(PendingKey::Hold(claim.clone()), None)? {
             Pending::Hold(hold) => Some(hold),

@@ -1,4 +1,7 @@
 //! Slices, grouped into pools.
+//!
+//! A driver that restarts withdraws its slices for a moment. So a pool's last complete form is remembered for ten minutes,
+//! and only then do its devices count as gone.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,6 +17,7 @@ use crate::model::{Moment, Name, Node, NodeName, PoolId, Slice};
 /// How long we remember what a pool had. A driver republishes within seconds.
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
+/// Every slice and pool, and what is remembered of pools that are missing.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Inventory {
     pub slices: OrdMap<Name, Arc<Slice>>,
@@ -26,6 +30,7 @@ pub(super) struct Inventory {
     by_pool: MultiMap<PoolId, Name>,
 }
 
+/// A pool as it was when all its slices were last published.
 #[derive(Clone, Debug)]
 pub(super) struct LastComplete {
     pub pool: Arc<Pool>,
@@ -78,6 +83,7 @@ impl Inventory {
         reached
     }
 
+    /// Starts or stops timing a pool that has devices in use but no slices.
     pub fn note_use(&mut self, id: &PoolId, is_in_use: bool) {
         if is_in_use && !self.pools.contains_key(id) {
             self.missing.entry(id.clone()).or_insert(Missing::Until(None));
@@ -86,6 +92,7 @@ impl Inventory {
         }
     }
 
+    /// Whether the pool has been missing for too long to be coming back.
     pub fn is_withdrawn(&self, id: &PoolId) -> bool {
         self.missing.get(id) == Some(&Missing::ForGood)
     }

@@ -12,6 +12,7 @@ const LENGTH: usize = 2048;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor(u64);
 
+/// What one change has touched.
 #[derive(Clone, Debug)]
 pub(super) enum Entry {
     Everything,
@@ -21,6 +22,7 @@ pub(super) enum Entry {
     NoNode,
 }
 
+/// The latest changes, and how many there have been in all.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Journal {
     recent: Vector<Entry>,
@@ -28,6 +30,7 @@ pub(super) struct Journal {
 }
 
 impl Journal {
+    /// Appends a change, and drops the oldest if the journal is full.
     pub fn note(&mut self, entry: Entry) {
         if self.recent.len() == LENGTH {
             self.recent.pop_front();
@@ -36,13 +39,14 @@ impl Journal {
         self.written += 1;
     }
 
+    /// Appends a change for each pool that the allocation uses.
     pub fn note_usage(&mut self, allocation: &Allocation) {
         pools_of(allocation).into_iter().for_each(|pool| self.note(Entry::Usage(pool)));
     }
 }
 
 impl Ledger {
-    /// Moves whenever something changes that decides whether a pod fits.
+    /// The end of the journal. It moves whenever something changes that decides whether a pod fits.
     pub fn cursor(&self) -> Cursor {
         Cursor(self.accounts.journal.written)
     }

@@ -1,4 +1,4 @@
-//! What is on its way out, and the lowest priority that runs, kept so that neither takes a look at every pod.
+//! Indexes for preemption: the pods and claims that are about to go, and the priorities that run. They save a scan of all pods.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use imbl::{OrdMap, OrdSet};
 use super::Ledger;
 use crate::model::{Claim, ClaimKey, Consumer, Pod, PodKey};
 
+/// The indexes, which follow every change to a pod or claim.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leaving {
     terminating: OrdSet<PodKey>,
@@ -26,6 +27,7 @@ fn set_member<K: Ord + Clone>(set: &mut OrdSet<K>, key: &K, is_member: bool) {
 }
 
 impl Ledger {
+    /// Updates the indexes for a change to a pod.
     pub(super) fn index_leaving(&mut self, key: &PodKey, old: Option<&Pod>, new: Option<&Pod>) {
         let old = old.filter(|pod| !pod.is_done());
         let new = new.filter(|pod| !pod.is_done());
@@ -46,6 +48,7 @@ impl Ledger {
         }
     }
 
+    /// Works out again whether the claim is abandoned, or reserved for an unbound pod.
     pub(super) fn index_consumers(&mut self, key: &ClaimKey) {
         let is_abandoned = self.claim(key).is_some_and(|claim| {
             let has_ended = |consumer: &Consumer| {
@@ -76,7 +79,7 @@ impl Ledger {
             .filter(|pod| consumer.is_pod() && pod.uid == consumer.uid)
     }
 
-    /// Those that are being deleted, and may still run.
+    /// The pods that are being deleted, and may still run.
     pub fn terminating_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.leaving.terminating.iter().filter_map(|key| self.any_pod(key))
     }

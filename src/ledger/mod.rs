@@ -83,6 +83,7 @@ impl Default for Features {
     }
 }
 
+/// The cached objects, the uses of devices, and the effects of changes that have yet to be taken.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub features: Features,
@@ -142,6 +143,7 @@ impl Ledger {
         }
     }
 
+    /// Removes an object, if it is cached.
     pub fn delete(&mut self, key: &ObjectKey) {
         self.note_change(key);
         match key {
@@ -163,6 +165,7 @@ impl Ledger {
         }
     }
 
+    /// The keys of all cached objects of a kind.
     pub fn keys(&self, kind: Kind) -> Vec<ObjectKey> {
         fn keys<'a, K: Clone + 'a>(
             keys: impl Iterator<Item = &'a K>,
@@ -210,7 +213,8 @@ impl Ledger {
         }
     }
 
-    /// Overlaps are looked for here, so that the steps of a relist show none that never existed.
+    /// Returns whom the changes since the last call concern. Overlaps are looked for only here, so that the steps of a
+    /// relist show none that never existed.
     pub fn take_effects(&mut self) -> Effects {
         for id in std::mem::take(&mut self.unaudited) {
             self.inventory.note_use(&id, !self.accounts.usage(&id).is_empty());
@@ -303,34 +307,42 @@ impl Ledger {
         self.demand_changes
     }
 
+    /// How many nodes there are.
     pub fn node_count(&self) -> usize {
         self.nodes.len()
     }
 
+    /// The node of this name.
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.nodes.get(name)
     }
 
+    /// Every node, in name order.
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.nodes.values()
     }
 
+    /// Every DeviceClass. The pointer changes whenever one does.
     pub fn classes(&self) -> &Arc<Classes> {
         &self.classes
     }
 
+    /// Every DeviceTaintRule. The pointer changes whenever one does.
     pub fn taint_rules(&self) -> &Arc<TaintRules> {
         &self.taint_rules
     }
 
+    /// The ResourceClaimTemplate of this name.
     pub fn template(&self, key: &TemplateKey) -> Option<&Arc<Template>> {
         self.templates.get(key)
     }
 
+    /// The pod's PodSchedulingContext.
     pub fn context(&self, key: &PodKey) -> Option<&Arc<SchedulingContext>> {
         self.contexts.get(key)
     }
 
+    /// The labels of a namespace, if it is cached.
     pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
         self.namespaces.get(name)
     }
@@ -345,22 +357,27 @@ impl Ledger {
         self.volumes.get(self.volume_claims.get(claim)?.volume.as_ref()?)
     }
 
+    /// The node's NUMA zones, if it publishes them.
     pub fn topology(&self, node: &str) -> Option<&Arc<Topology>> {
         self.topologies.get(node)
     }
 
+    /// Whether any node publishes its NUMA zones.
     pub fn has_topologies(&self) -> bool {
         !self.topologies.is_empty()
     }
 
+    /// The nodes that can use some device of the pool.
     pub fn nodes_reached_by(&self, pool: &PoolId) -> Nodes {
         self.inventory.reach.nodes_of(self.pool(pool).map(Arc::as_ref))
     }
 
+    /// The pool, if it has any slice.
     pub fn pool(&self, id: &PoolId) -> Option<&Arc<Pool>> {
         self.inventory.pools.get(id)
     }
 
+    /// The pool together with the uses of its devices.
     pub fn pool_with_usage(&self, id: &PoolId) -> Option<PoolView> {
         self.pool(id).map(|pool| self.pool_view(pool))
     }
@@ -402,6 +419,7 @@ impl Ledger {
         self.accounts.overlaps.values().flatten()
     }
 
+    /// Copies out all that the node can allocate from.
     pub fn view(&self, node: &Arc<Node>) -> NodeView {
         NodeView {
             node: node.clone(),

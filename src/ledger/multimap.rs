@@ -22,10 +22,12 @@ impl<K: Ord, V: Ord> Default for MultiMap<K, V> {
 
 /// `V::default()` must be the least value.
 impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
+    /// Adds the pair, unless it is there already.
     pub fn insert(&mut self, key: K, value: &V) {
         self.0.insert((key, value.clone()));
     }
 
+    /// Removes the pair, if it is there.
     pub fn remove(&mut self, key: K, value: &V) {
         self.0.remove(&(key, value.clone()));
     }
@@ -35,6 +37,7 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
         if is_in { self.insert(key, value) } else { self.remove(key, value) }
     }
 
+    /// The key's values, in order.
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         self.get_from(key, V::default())
     }
@@ -45,6 +48,7 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
         self.0.range((key.clone(), least)..).take_while(move |(k, _)| *k == key).map(|(_, value)| value)
     }
 
+    /// The values of all keys.
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.0.iter().map(|(_, value)| value)
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use super::{Balance, Pool, PoolUsage, Use, consumed};
 use crate::model::{ClaimKey, Name, PoolId, named};
 
+/// Something of which a pool has given out more than it has.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Overdraft {
     pub pool: PoolId,
@@ -13,6 +14,7 @@ pub struct Overdraft {
     pub holders: BTreeSet<ClaimKey>,
 }
 
+/// What was given out too often.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Overdrawn {
     Device(Name),
@@ -40,7 +42,7 @@ impl fmt::Display for Overdraft {
     }
 }
 
-/// Judges what can be judged: without the pool's slices, only exclusive uses can clash.
+/// Every overdraft among the uses of one pool. Without the pool's slices, only exclusive uses can clash.
 pub fn overdrafts(id: &PoolId, pool: Option<&Pool>, usage: &PoolUsage) -> Vec<Overdraft> {
     let mut found = Vec::new();
     let mut report = |what, uses: &mut dyn Iterator<Item = &Use>| {

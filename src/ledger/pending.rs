@@ -1,4 +1,4 @@
-//! What is spoken for, though no stored object shows it yet.
+//! What is taken, though no stored object shows it yet: holds, earmarks, and the room of pods that are being bound.
 //!
 //! Each entry says what is taken, by whom, and until what. All are in one index, and
 //! [`Ledger::set_pending`] alone adds and removes them, so usage and wake-ups always follow.
@@ -13,7 +13,7 @@ use crate::model::{Allocation, Claim, ClaimKey, Moment, NodeName, Pod, PodKey};
 /// Devices, each set under the name of the claim that it is for. That claim may not exist yet.
 pub type Earmarks = Vec<(ClaimKey, Arc<Allocation>)>;
 
-/// Who has spoken. Each has at most one entry of a kind.
+/// The claim or pod that an entry is for. Each has at most one entry of a kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PendingKey {
     Hold(ClaimKey),
@@ -21,6 +21,7 @@ pub(super) enum PendingKey {
     Binding(PodKey),
 }
 
+/// One entry.
 #[derive(Clone, Debug)]
 pub(super) enum Pending {
     /// The devices of a write that may land, until the watch shows another version of its claim.
@@ -47,6 +48,7 @@ pub struct Binding {
     pub node: NodeName,
 }
 
+/// Every entry, and the pods that are being bound to each node.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PendingIndex {
     entries: OrdMap<PendingKey, Pending>,
@@ -122,6 +124,7 @@ impl Ledger {
         }
     }
 
+    /// The claim's open hold.
     pub fn hold(&self, claim: &ClaimKey) -> Option<&Hold> {
         match self.pending.entries.get(&PendingKey::Hold(claim.clone()))? {
             Pending::Hold(hold) => Some(hold),
@@ -152,6 +155,7 @@ impl Ledger {
         self.set_pending(PendingKey::Earmark(pod.clone()), entry);
     }
 
+    /// The devices that are earmarked for the pod.
     pub fn earmarks_of(&self, pod: &PodKey) -> &[(ClaimKey, Arc<Allocation>)] {
         match self.pending.entries.get(&PendingKey::Earmark(pod.clone())) {
             Some(Pending::Earmark(earmarks)) => earmarks,
@@ -200,6 +204,7 @@ impl Ledger {
     }
 }
 
+/// Devices that count as used, because a write that allocates them may land.
 #[derive(Clone, Debug)]
 pub struct Hold {
     pub allocation: Arc<Allocation>,

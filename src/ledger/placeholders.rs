@@ -1,4 +1,6 @@
 //! The placeholders in claimant's own namespace, and the devices that their nominations keep.
+//!
+//! Each device of a nomination counts as used once: as saved, or as allocated to one of its placeholders.
 
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use crate::model::{
     PoolId, Uid, Victim, placeholder_name,
 };
 
+/// The indexes of placeholders and nominations.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Placeholders {
     /// Without it, no claim counts as a placeholder.
@@ -28,14 +31,17 @@ fn pods_in(nomination: &Nomination) -> impl Iterator<Item = PodKey> {
 }
 
 impl Ledger {
+    /// Says in which namespace claims count as placeholders.
     pub fn set_own_namespace(&mut self, namespace: Name) {
         self.placeholders.namespace = Some(namespace);
     }
 
+    /// The name of a pod's placeholder: without a serial the one that stores its nomination, and with one a saving.
     pub fn placeholder_key(&self, pod: &Uid, serial: Option<usize>) -> ClaimKey {
         ClaimKey::new(self.placeholders.namespace.clone().unwrap_or_default(), placeholder_name(pod, serial))
     }
 
+    /// What the claim is a placeholder for. A claim in another namespace is none, whatever its label.
     pub fn own_placeholder<'a>(&self, claim: &'a Claim) -> Option<&'a Arc<Placeholder>> {
         claim.placeholder().filter(|_| self.placeholders.namespace.as_ref() == Some(&claim.key.namespace))
     }
@@ -54,16 +60,18 @@ impl Ledger {
         Some((claim, placeholder.nomination.as_ref()?))
     }
 
+    /// Every nomination, with the claim that stores it.
     pub fn nominations(&self) -> impl Iterator<Item = (&Arc<Claim>, &Arc<Nomination>)> {
         self.placeholders.saved.keys().filter_map(|key| self.nomination(key))
     }
 
+    /// The nomination that keeps devices for this very pod.
     pub fn nomination_for(&self, pod: &Pod) -> Option<(&Arc<Claim>, &Arc<Nomination>)> {
         let mut naming = self.placeholders.by_pod.get(&pod.key).filter_map(|key| self.nomination(key));
         naming.find(|(_, nomination)| nomination.node_of(pod).is_some())
     }
 
-    /// Those in which the pod is a nominee or a victim.
+    /// The nominations in which the pod is a nominee or a victim.
     pub fn nominations_naming(&self, pod: &PodKey) -> impl Iterator<Item = &ClaimKey> + use<'_> {
         self.placeholders.by_pod.get(pod)
     }
@@ -84,6 +92,7 @@ impl Ledger {
         self.any_pod(&victim.key()).is_none_or(|pod| pod.uid != victim.uid || pod.deleting)
     }
 
+    /// The nominations that keep devices of the pool.
     pub fn nominations_in(&self, pool: &PoolId) -> impl Iterator<Item = &ClaimKey> + use<'_> {
         self.placeholders.by_pool.get(pool)
     }
@@ -100,7 +109,7 @@ impl Ledger {
         self.placeholders.saved.get(nomination).map_or(&[], |saved| saved.results())
     }
 
-    /// For a what-if: the nomination and its savings are gone.
+    /// Removes a nomination and its savings from a copy of the ledger.
     pub fn drop_nomination(&mut self, nomination: &Claim) {
         let keys: Vec<_> = self.savings(nomination).map(|claim| claim.key.clone()).collect();
         keys.iter().chain([&nomination.key]).for_each(|key| self.set_claim(key, None));

@@ -34,6 +34,7 @@ impl Ledger {
         }
     }
 
+    /// Stores or removes a PodGroup, and wakes its members and claims.
     pub(super) fn set_pod_group(&mut self, key: &PodGroupKey, group: Option<PodGroup>) {
         if group.is_some() {
             self.set_pod_groups_served(true);
@@ -43,11 +44,12 @@ impl Ledger {
         self.effects.claims.extend(self.pod_groups.claims.get(key).cloned());
     }
 
+    /// Makes the group's members part of the next effects.
     pub(super) fn wake_members(&mut self, group: &PodGroupKey) {
         self.effects.pods.extend(self.pod_groups.members.get(group).cloned());
     }
 
-    /// They may be waiting for a claim that another member has just stopped using.
+    /// Wakes the pinned members without devices, which may be waiting for a claim that another member has just stopped using.
     fn wake_waiting_members(&mut self, group: &PodGroupKey) {
         let pinned = self.pod_groups.placed.get(&(group.clone(), true)).filter_map(|key| self.pod(key));
         let waiting: Vec<_> =
@@ -55,6 +57,7 @@ impl Ledger {
         self.effects.pods.extend(waiting);
     }
 
+    /// Updates the indexes for a change to a pod.
     pub(super) fn index_member(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
         let before = old.and_then(PlacedMember::of);
         let after = new.and_then(PlacedMember::of);
@@ -89,6 +92,7 @@ impl Ledger {
         }
     }
 
+    /// Updates the indexes for a change to a claim.
     pub(super) fn index_group_claim(&mut self, key: &ClaimKey, old: Option<&Claim>, new: Option<&Claim>) {
         for group in old.iter().flat_map(|claim| claim.pod_groups()) {
             self.wake_members(&group);
@@ -99,16 +103,17 @@ impl Ledger {
             .for_each(|group| self.pod_groups.claims.insert(group, key));
     }
 
+    /// The PodGroup of this name.
     pub fn pod_group(&self, key: &PodGroupKey) -> Option<&Arc<PodGroup>> {
         self.pod_groups.by_key.get(key)
     }
 
-    /// None if the pod names no PodGroup, or one that we do not have.
+    /// The PodGroup that the pod names, if it is cached.
     pub fn pod_group_of(&self, pod: &Pod) -> Option<&Arc<PodGroup>> {
         self.pod_group(&pod.pod_group_key()?)
     }
 
-    /// That of the pod's PodGroup if it has one, and otherwise its own.
+    /// The priority of the pod's PodGroup if that has one, and otherwise the pod's own.
     pub fn priority_of(&self, pod: &Pod) -> i32 {
         self.pod_group_of(pod).and_then(|group| group.priority).unwrap_or(pod.priority)
     }
@@ -123,7 +128,7 @@ impl Ledger {
         self.pod_groups.members.get(group).filter_map(|key| self.pod(key))
     }
 
-    /// The committed ones come first.
+    /// The members that have a node or are on their way to one. The [committed](PlacedMember::committed) ones come first.
     pub fn placed_members(
         &self,
         group: &PodGroupKey,

@@ -1,4 +1,6 @@
 //! Pods, indexed by what they refer to.
+//!
+//! Pods that the controller may write for are kept apart from those that only count as load, so that waking all stays cheap.
 
 use std::sync::Arc;
 
@@ -11,6 +13,7 @@ use super::{
 };
 use crate::model::{ClaimKey, GroupKey, Name, NodeName, Pod, PodKey, TemplateKey};
 
+/// Every cached pod, with its indexes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pods {
     /// Those that [take turns](Pod::takes_turns).
@@ -43,6 +46,7 @@ impl Pods {
 }
 
 impl Ledger {
+    /// Stores or removes a pod, and notes whom that concerns.
     pub(super) fn set_pod(&mut self, key: &PodKey, pod: Option<Pod>) {
         let new = pod.map(Arc::new);
         let old = self.pods.replace(key, new.as_ref());
@@ -77,7 +81,7 @@ impl Ledger {
         }
     }
 
-    /// A claim of the pod has changed, which may be all that shows its placement to be real.
+    /// Looks at the pod's placement again after a change to one of its claims, since a reservation is what makes it count.
     pub(super) fn follow_reservation(&mut self, key: &PodKey) {
         let is_out_of_date = |pod: &&Arc<Pod>| {
             pod.unbound().placed.is_some() && self.placement_of(pod).is_some() != self.binding(key).is_some()
@@ -132,21 +136,23 @@ impl Ledger {
         self.pods.by_node.get(node).filter_map(|key| self.any_pod(key))
     }
 
-    /// Known only where nodes are chosen.
+    /// The pods of a group, which are known only where nodes are chosen.
     pub fn members_of(&self, group: &GroupKey) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pods.by_group.get(group).filter_map(|key| self.any_pod(key))
     }
 
+    /// The pods that have no node.
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods_on(&NodeName::default())
     }
 
+    /// The pods of one namespace that have no node.
     pub fn unbound_pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
         let keys = self.pods.by_node.get_from(&NodeName::default(), PodKey::new(namespace.clone(), ""));
         keys.take_while(move |key| key.namespace == *namespace).filter_map(|key| self.any_pod(key))
     }
 
-    /// Whether or not they need devices.
+    /// The pods of one namespace, whether or not they need devices.
     pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
         [&self.pods.by_key, &self.pods.without_devices].into_iter().flat_map(move |pods| {
             let from_first = pods.range(PodKey::new(namespace.clone(), "")..).map(|(_, pod)| pod);

@@ -1,4 +1,6 @@
 //! A pool: the slices of one driver and pool name, at their highest generation.
+//!
+//! A pool never changes. It is built anew when a slice does, so comparing pointers tells whether it is still current.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,6 +11,7 @@ use crate::model::{
     CounterSet, Device, Fault, Name, Node, NodeName, PoolId, Reach, SERVE_TAINT, Slice, named,
 };
 
+/// The slices of a pool, with an index of their devices and what is wrong with them.
 #[derive(Debug)]
 pub struct Pool {
     pub id: PoolId,
@@ -88,6 +91,7 @@ impl Pool {
         self.slices.iter().flat_map(|slice| slice.devices.iter().map(move |device| (&**slice, device)))
     }
 
+    /// The device of this name.
     pub fn device(&self, name: &str) -> Option<&Device> {
         self.listing(name).map(|(_, device)| device)
     }
@@ -100,10 +104,12 @@ impl Pool {
         self.by_name.get(first).map(at).filter(|(_, device)| device.name == name)
     }
 
+    /// The counter sets of all slices.
     pub fn counter_sets(&self) -> impl Iterator<Item = &CounterSet> {
         self.slices.iter().flat_map(|slice| &slice.counter_sets)
     }
 
+    /// Whether any slice reaches the node.
     pub fn is_visible_from(&self, node: &Node) -> bool {
         self.slices.iter().any(|slice| slice.is_visible_from(node))
     }
@@ -126,6 +132,7 @@ impl Pool {
         !self.slices.is_empty() && !matches!(self.defect, Some(Defect::Incomplete { .. }))
     }
 
+    /// Whether some slice could not be decoded.
     pub(super) fn has_unreadable_slice(&self) -> bool {
         self.slices.iter().any(|slice| slice.fault.is_some())
     }

@@ -10,6 +10,7 @@ use imbl::{OrdMap, OrdSet};
 use super::{MultiMap, Nodes, Pool};
 use crate::model::{Node, NodeName, NodeSelector, PoolId, Reach};
 
+/// The pools by the node or selector that they name, and the nodes that each selector matches.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ReachIndex {
     pools_by_node: MultiMap<NodeName, PoolId>,
@@ -26,6 +27,7 @@ fn reaches(pool: Option<&Pool>) -> BTreeSet<&Reach> {
 }
 
 impl ReachIndex {
+    /// Updates the index for a pool that is new, changed or gone.
     pub fn set_pool(
         &mut self,
         id: &PoolId,
@@ -74,6 +76,7 @@ impl ReachIndex {
         }
     }
 
+    /// Updates the index for a node that is new, changed or gone.
     pub fn set_node(&mut self, name: &NodeName, node: Option<&Node>) {
         let before: BTreeSet<_> = self.selectors_by_node.get(name).cloned().collect();
         let matches = |selector: &&Arc<NodeSelector>| node.is_some_and(|node| selector.matches(node));
@@ -90,7 +93,7 @@ impl ReachIndex {
         }
     }
 
-    /// A node that the pool names counts, whether or not it exists.
+    /// The nodes that the pool reaches. A node that it names counts, whether or not it exists.
     pub fn nodes_of(&self, pool: Option<&Pool>) -> Nodes {
         let mut nodes = Nodes::default();
         for reach in reaches(pool) {
@@ -106,6 +109,7 @@ impl ReachIndex {
         nodes
     }
 
+    /// The pools that reach the node.
     pub fn pools_of(&self, node: &NodeName) -> BTreeSet<&PoolId> {
         let selected =
             self.selectors_by_node.get(node).flat_map(|selector| self.pools_by_selector.get(selector));

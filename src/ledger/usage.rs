@@ -1,4 +1,4 @@
-//! Who uses which device.
+//! Which claim uses which device, and how certain each use is.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,6 +34,7 @@ pub struct Use {
 }
 
 impl Use {
+    /// The use that one result of an allocation makes.
     pub fn new(holder: &ClaimKey, standing: Standing, result: &DeviceResult) -> Self {
         let share = result.share_id.is_some().then(|| result.consumed().collect());
         Self { holder: holder.clone(), standing, is_saving: false, share, extra: result.extra.clone() }
@@ -53,6 +54,7 @@ impl Use {
 pub struct PoolUsage(BTreeMap<Name, Vec<Use>>);
 
 impl PoolUsage {
+    /// The uses of one device.
     pub fn of(&self, device: &str) -> &[Use] {
         self.0.get(device).map_or(&[], Vec::as_slice)
     }
@@ -62,6 +64,7 @@ impl PoolUsage {
         self.0.iter().map(|(device, uses)| (device, uses.as_slice()))
     }
 
+    /// The uses of all devices.
     pub fn all(&self) -> impl Iterator<Item = &Use> {
         self.0.values().flatten()
     }
@@ -71,14 +74,17 @@ impl PoolUsage {
         self.all().find_map(|used| used.extra.as_ref()?.unknown.keys().next())
     }
 
+    /// Whether no device is used.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Adds a use of the device.
     pub fn add(&mut self, device: &Name, added: Use) {
         self.0.entry(device.clone()).or_insert_with(|| Vec::with_capacity(1)).push(added);
     }
 
+    /// Removes one claim's uses of the device that have this standing.
     pub fn remove(&mut self, device: &Name, holder: &ClaimKey, standing: Standing) {
         if let Some(uses) = self.0.get_mut(device) {
             uses.retain(|u| u.standing != standing || u.holder != *holder);
@@ -88,6 +94,7 @@ impl PoolUsage {
         }
     }
 
+    /// Keeps only the uses that `keep` picks.
     pub fn retain(&mut self, keep: impl Fn(&Use) -> bool) {
         self.0.retain(|_, uses| {
             uses.retain(&keep);
@@ -96,6 +103,7 @@ impl PoolUsage {
     }
 }
 
+/// The pools whose devices the allocation occupies.
 pub(super) fn pools_of(allocation: &Allocation) -> BTreeSet<PoolId> {
     allocation.occupying().map(|result| result.pool_id()).collect()
 }

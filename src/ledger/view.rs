@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Defect, Pool, PoolUsage, Standing, Use};
 use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, NodeName, PoolId, TaintRule};
 
+/// The DeviceClasses, by name.
 pub type Classes = BTreeMap<ClassName, Arc<Class>>;
+/// The DeviceTaintRules, by name.
 pub type TaintRules = BTreeMap<Name, TaintRule>;
 
-/// Cheap to take and to clone, and unaffected by later changes to the ledger.
+/// One node's pools and their uses. It is cheap to take and to clone, and later changes to the ledger do not affect it.
 #[derive(Clone, Debug, Default)]
 pub struct NodeView {
     pub node: Arc<Node>,
@@ -20,6 +22,7 @@ pub struct NodeView {
     pub taint_rules: Arc<TaintRules>,
 }
 
+/// One pool and its uses.
 #[derive(Clone, Debug)]
 pub struct PoolView {
     pub pool: Arc<Pool>,
@@ -39,10 +42,12 @@ impl PoolView {
 }
 
 impl NodeView {
+    /// The pool, if it reaches the node.
     pub fn pool(&self, id: &PoolId) -> Option<&PoolView> {
         self.pools.iter().find(|view| view.pool.id == *id)
     }
 
+    /// The uses of all the node's pools.
     pub fn uses(&self) -> impl Iterator<Item = &Use> {
         self.pools.iter().flat_map(|view| view.usage.all())
     }

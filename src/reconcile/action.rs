@@ -1,4 +1,6 @@
-//! A write as a plan hands it to the controller, and what comes of it.
+//! A write as a planner hands it to the controller, and what comes of it.
+//!
+//! A write is conditional on the version of its own object. A [`Premise`] covers the other objects that it depends on.
 
 use std::collections::BTreeSet;
 
@@ -13,6 +15,7 @@ pub struct Action {
     pub premise: Option<Premise>,
 }
 
+/// What a live read must show for a write to be sent.
 #[derive(Clone, Debug)]
 pub enum Premise {
     /// The object is still at this version, or still absent.
@@ -32,6 +35,7 @@ impl From<Write> for Action {
 }
 
 impl Premise {
+    /// The pod is still at this version.
     pub(super) fn pod_unchanged(pod: &Pod) -> Self {
         Self::Unchanged(ObjectKey::Pod(pod.key.clone()), Some(pod.version))
     }
@@ -88,7 +92,8 @@ fn lives_as(consumer: &Consumer, object: &Object) -> bool {
 }
 
 impl Action {
-    /// For a pod without a node. Anyone may bind it meanwhile, and its kubelet then prepares what is reserved.
+    /// A write that is sent only if the pod has not changed. Anyone may bind a pod meanwhile, and its kubelet then
+    /// prepares what is reserved.
     pub(super) fn while_unchanged(pod: &Pod, write: Write) -> Self {
         Self { write, premise: Some(Premise::pod_unchanged(pod)) }
     }

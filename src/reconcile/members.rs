@@ -12,7 +12,7 @@ use crate::{
     model::{Claim, Consumer, Name, Pod, PodGroup, Write},
 };
 
-/// A copy of the ledger, so that the members are looked at without the lock.
+/// A PodGroup with a copy of the ledger, so that its members are looked at without the lock.
 #[derive(Clone, Debug)]
 pub(super) struct Members {
     ledger: Ledger,
@@ -28,6 +28,7 @@ impl Members {
             .then(|| Box::new(Self { ledger: ledger.clone(), group }))
     }
 
+    /// The group's entry in the claim's `reservedFor`.
     pub fn reservation_in<'a>(&self, claim: &'a Claim) -> Option<&'a Consumer> {
         self.group.reservation_in(claim)
     }

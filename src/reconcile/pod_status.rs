@@ -1,4 +1,6 @@
-//! Builds the write that updates a pod's condition and claim statuses, if they need one.
+//! Builds the writes to a pod's status: our condition, and the names of its generated claims.
+//!
+//! Each function returns a write only if the status differs, so a pod whose status is right costs none.
 
 use std::time::Duration;
 

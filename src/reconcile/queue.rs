@@ -1,4 +1,6 @@
 //! The work queue. An item is in it at most once, and is never planned twice at the same time.
+//!
+//! An item that is woken during its own turn is queued again when that ends, so no change is lost.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -9,7 +11,7 @@ use crate::{
     scheduler::gang_of,
 };
 
-/// One bind call, with its repeats.
+/// Identifies an attempt. A bind call that is repeated keeps its id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AttemptId(pub(super) u64);
 
@@ -36,11 +38,13 @@ pub(super) enum Unit {
 }
 
 impl Unit {
+    /// The unit that the pod waits in: its group if it is gated, and otherwise itself.
     pub fn of(pod: &Pod, ledger: &Ledger) -> Self {
         let gang = gang_of(pod, ledger).filter(|_| pod.unbound().has_our_gate);
         gang.map_or_else(|| Self::Pod(pod.key.clone()), Self::Gang)
     }
 
+    /// The namespace of the unit's pods.
     pub fn namespace(&self) -> &Name {
         match self {
             Self::Pod(key) => &key.namespace,
@@ -62,18 +66,18 @@ pub(super) enum Rank {
 }
 
 impl Rank {
-    /// A pod from a file may have no creation time. It is yet to be created, and so the youngest.
+    /// The rank of a pod that was first seen at `arrival`. One from a file may have no creation time, and is the youngest.
     pub fn of_pod(pod: &Pod, arrival: Version, ledger: &Ledger) -> Self {
         let created = if pod.created == Timestamp::default() { Timestamp::MAX } else { pod.created };
         Self::Serving(Reverse(ledger.priority_of(pod)), Some((created, arrival)))
     }
 
-    /// Zero for work that serves no pod.
+    /// The priority, which is zero for work that serves no pod.
     pub fn priority(self) -> i32 {
         if let Self::Serving(Reverse(priority), _) = self { priority } else { 0 }
     }
 
-    /// A group has its lowest priority, and the age of its oldest pod.
+    /// The rank of two together: the lower priority, and the greater age.
     pub fn joined(self, other: Self) -> Self {
         match (self, other) {
             (Self::Serving(a, a_age), Self::Serving(b, b_age)) => Self::Serving(a.max(b), a_age.min(b_age)),
@@ -92,6 +96,7 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    /// Queues the work, or gives it a new rank if it is queued already.
     pub fn push(&mut self, work: Work, rank: Rank) {
         match self.running.get_mut(&work) {
             Some(again) => *again = Some(rank),
@@ -99,11 +104,12 @@ impl Queue {
         }
     }
 
+    /// Whether no work is ready.
     pub fn is_empty(&self) -> bool {
         self.ready.first(&()).is_none()
     }
 
-    /// The work is running until [`Self::finish`].
+    /// Takes the work that ranks first, and cancels its timer. It is running until [`Self::finish`].
     pub fn pop(&mut self) -> Option<Work> {
         let work = self.ready.pop(&())?;
         self.timers.remove(&work);
@@ -111,27 +117,31 @@ impl Queue {
         Some(work)
     }
 
+    /// Ends the work's turn, and queues it again if it was woken meanwhile.
     pub fn finish(&mut self, work: &Work) {
         if let Some((work, Some(rank))) = self.running.remove_entry(work) {
             self.ready.insert((), rank, work);
         }
     }
 
+    /// Drops work whose object is gone.
     pub fn forget(&mut self, work: &Work) {
         self.ready.remove(work);
         self.timers.remove(work);
     }
 
-    /// Of several times, the earliest counts.
+    /// Sets a timer for the work. Of several times, the earliest counts.
     pub fn retry_at(&mut self, work: &Work, at: Moment) {
         let at = self.timers.place(work).map_or(at, |(_, set)| at.min(*set));
         self.timers.insert((), at, work.clone());
     }
 
+    /// When the first timer is due.
     pub fn next_due(&self) -> Option<Moment> {
         self.timers.first(&()).map(|(at, _)| *at)
     }
 
+    /// Takes the work whose timers are due.
     pub fn take_due(&mut self, now: Moment) -> Vec<Work> {
         std::iter::from_fn(|| self.next_due().filter(|at| *at <= now).and_then(|_| self.timers.pop(&())))
             .collect()

@@ -9,8 +9,8 @@ use crate::{
     model::{Claim, Consumer, Pod, Purpose, Write, named},
 };
 
-/// Cheap enough to run under the state lock, so it reads the ledger itself. `was_unreserved` says that we took the
-/// claim's last reservation and left the allocation.
+/// The claim's next write, if it needs one. This is cheap enough to run under the state lock, so it reads the ledger
+/// itself. `was_unreserved` says that we took the claim's last reservation and left the allocation.
 pub(super) fn next(ledger: &Ledger, claim: &Arc<Claim>, was_unreserved: bool) -> Option<Action> {
     if claim.unreadable.is_some() || ledger.hold(&claim.key).is_some() {
         return None;

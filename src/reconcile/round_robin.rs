@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::model::Name;
 
-/// Has no entry for a namespace without items.
+/// The items of each namespace, in the order of their arrival. A namespace without any has no entry.
 #[derive(Debug)]
 pub struct RoundRobin<T> {
     items: BTreeMap<Name, VecDeque<T>>,
@@ -19,10 +19,12 @@ impl<T> Default for RoundRobin<T> {
 }
 
 impl<T> RoundRobin<T> {
+    /// Adds an item behind the others of its namespace.
     pub fn push(&mut self, namespace: Name, item: T) {
         self.items.entry(namespace).or_default().push_back(item);
     }
 
+    /// Takes the first item of the namespace whose turn it is.
     pub fn pop(&mut self) -> Option<T> {
         let later = self.items.keys().find(|name| Some(*name) > self.last.as_ref());
         let namespace = later.or(self.items.keys().next())?.clone();
@@ -35,10 +37,12 @@ impl<T> RoundRobin<T> {
         item
     }
 
+    /// Whether an item of the namespace waits.
     pub fn has(&self, namespace: &str) -> bool {
         self.items.contains_key(namespace)
     }
 
+    /// Whether no item waits.
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }

@@ -1,4 +1,7 @@
 //! The steps that get a pod its devices on a node, be it pinned there or about to be bound.
+//!
+//! Each turn searches afresh, and takes the first step that is still to do: move claims that are allocated for another node,
+//! create missing claims, ask classic drivers, add finalizers, and last allocate and reserve.
 
 use std::sync::Arc;
 
@@ -372,11 +375,13 @@ pub(super) fn creation(needs: &Needs, need: &Need, finalizer: bool) -> Option<Ac
     })
 }
 
+/// An endless series of UUIDs that depends only on `entropy`.
 pub(super) fn share_ids(entropy: u128) -> impl Iterator<Item = Uid> {
     let id = move |i| uuid::Builder::from_random_bytes(entropy.wrapping_add(i).to_be_bytes()).into_uuid();
     (0..).map(move |i| Uid(id(i).to_string().into()))
 }
 
+/// Gives each share in the allocation the next id.
 pub(super) fn set_share_ids(allocation: &mut Allocation, ids: &mut impl Iterator<Item = Uid>) {
     let shares = allocation.devices.results.iter_mut().filter_map(|result| result.share_id.as_mut());
     shares.zip(ids).for_each(|(share, id)| *share = id);

@@ -10,7 +10,7 @@ use crate::{
     selector::Selectors,
 };
 
-/// A copy of the ledger, so that the pods are looked at without the lock.
+/// A copy of the ledger, in which the pods that share a claim are found without the lock.
 #[derive(Clone, Debug)]
 pub(super) struct Sharers {
     ledger: Ledger,

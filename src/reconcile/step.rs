@@ -1,4 +1,4 @@
-//! What the planner of a pod sees, and what any planner returns.
+//! What the planner of a pod sees in every phase, and the step that it returns.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -85,6 +85,7 @@ impl Goal {
     }
 }
 
+/// A pod's next writes, and how far it has come.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Step {
     /// In order. After one that fails, the rest are skipped.
@@ -98,6 +99,7 @@ pub(super) struct Step {
     pub useful_pools: Option<BTreeSet<PoolId>>,
 }
 
+/// How far a pod has come towards its devices.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) enum Progress {
     /// There is nothing to serve.
@@ -110,20 +112,23 @@ pub(super) enum Progress {
 }
 
 impl Step {
+    /// A step whose writes need no live read.
     pub fn new(progress: Progress, writes: impl IntoIterator<Item = Write>) -> Self {
         Self { actions: writes.into_iter().map(Action::from).collect(), progress, ..Self::default() }
     }
 
+    /// A step after which there is more to do.
     pub fn working(actions: Vec<Action>) -> Self {
         Self { actions, progress: Progress::Working, ..Self::default() }
     }
 
+    /// A step without writes, for a pod that cannot go on.
     pub fn waiting(cause: Cause) -> Self {
         Self::new(Progress::Waiting(cause), [])
     }
 }
 
-/// The devices that were chosen just now.
+/// The devices that were chosen just now, as earmarks.
 pub(super) fn earmarks(grants: &[Grant]) -> Earmarks {
     grants
         .iter()

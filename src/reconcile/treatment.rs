@@ -5,6 +5,7 @@ use crate::{
     model::{NodeName, OptIn, Pod, SCHEDULER_NAME},
 };
 
+/// What is done with a gated or deferred pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Treatment {
     /// Choose its node, and lift its gate.
@@ -38,6 +39,7 @@ impl Treatment {
         }
     }
 
+    /// Whether the pod is let go without being given devices.
     pub fn frees_the_pod(&self) -> bool {
         matches!(self, Self::Ungate | Self::Bind(_))
     }

@@ -9,7 +9,7 @@ use crate::{
     selector::{SelectorSet, Selectors},
 };
 
-/// Those with a device of a class that the pod asks for. None stands for any pool.
+/// The node's pools that have a device of a class that the pod asks for. None stands for any pool.
 pub(super) fn useful_pools(
     needs: &Needs,
     view: &NodeView,

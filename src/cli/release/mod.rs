@@ -1,4 +1,6 @@
 //! `claimant release`: undoes what would wait for ever without a controller.
+//!
+//! It is safe to repeat, and to run beside a controller: every write is conditional on what was just read.
 
 mod placeholders;
 mod pods;
@@ -26,6 +28,7 @@ Examples:
   # One team's pods
   claimant release -n ml";
 
+// The flags of `claimant release`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -54,6 +57,7 @@ struct Released {
     result: Result<String>,
 }
 
+/// Frees the pods, deletes the placeholders, and prints a line for each.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);

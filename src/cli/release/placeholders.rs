@@ -15,7 +15,8 @@ use crate::{
     reconcile::undo,
 };
 
-/// `homes` are the namespaces that claimant may run in. With `only`, the placeholders of other namespaces' pods stay.
+/// Deletes the placeholders in `homes`, the namespaces that claimant may run in. With `only`, those of other
+/// namespaces' pods stay.
 pub(super) async fn delete_all(
     session: &Session,
     homes: &BTreeSet<&str>,

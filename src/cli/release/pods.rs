@@ -30,6 +30,7 @@ const AT_ONCE: usize = 8;
 /// By a pod's UID, the claims that are reserved for it or generated for it.
 type ClaimsByPod = BTreeMap<Uid, BTreeSet<ClaimKey>>;
 
+/// Frees every pod that waits for claimant, in one namespace or in all. One pod's failure does not stop the others.
 pub(super) async fn free_all(session: &Session, namespace: Option<&str>) -> Result<Vec<Released>> {
     let mut pods = Vec::new();
     let mut outcomes = Vec::new();

@@ -38,6 +38,7 @@ fn may_pass(error: &anyhow::Error) -> bool {
     )
 }
 
+/// The values of `--dry-run`, as kubectl has them.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum DryRun {
     None,
@@ -56,6 +57,7 @@ impl DryRun {
     }
 }
 
+/// A connection to the cluster that honours `--dry-run`.
 pub struct Session {
     pub cluster: Cluster,
     apis: Apis,
@@ -64,6 +66,7 @@ pub struct Session {
 }
 
 impl Session {
+    /// Connects, and finds out which version of claims the cluster serves.
     pub async fn open(connection: &Connection, dry_run: DryRun) -> Result<Self> {
         let cluster = connection.connect().await?;
         let claims = cluster.discover(Source::of(Kind::Claim)).await?;
@@ -72,6 +75,7 @@ impl Session {
         Ok(Self { cluster, apis, serves_claims: claims.is_some(), dry_run })
     }
 
+    /// Sends a write, or as much of it as a dry run allows.
     pub async fn write(&self, write: Write) -> Result<(), CallError> {
         let request = wire::encode(&write, &self.apis);
         let request = match self.dry_run {
@@ -104,6 +108,7 @@ impl Session {
         })
     }
 
+    /// Reads a claim, if it exists.
     pub async fn claim(&self, key: &ClaimKey) -> Result<Option<Arc<Claim>>> {
         Ok(match self.get(Kind::Claim, Some(&key.namespace), &key.name).await? {
             Some(Object::Claim(claim)) => Some(Arc::new(claim)),
@@ -111,6 +116,7 @@ impl Session {
         })
     }
 
+    /// Reads a namespace, if it exists.
     pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
         Ok(match self.get(Kind::Namespace, None, name).await? {
             Some(Object::Namespace(namespace)) => Some(namespace),

@@ -1,4 +1,6 @@
 //! The next step for a gated or deferred pod that is not getting its devices: it waits, or it is let go.
+//!
+//! Its node is looked for in its unit's turn, not here. No gate is lifted while something is still reserved for the pod.
 
 use std::time::Duration;
 

@@ -1,4 +1,6 @@
-//! The pods, claims and bind calls that are to be looked at, and what wakes them.
+//! The pods, claims and attempts that are to be looked at, and what wakes them.
+//!
+//! Work is ranked only when the change that woke it is complete, so its rank never comes from half of a change.
 
 use std::cmp::Reverse;
 
@@ -9,6 +11,7 @@ use crate::{
     reconcile::queue::{Queue, Rank, Work},
 };
 
+/// The queue, and all that waits to join it.
 #[derive(Debug, Default)]
 pub struct Backlog {
     pub(super) queue: Queue,
@@ -20,14 +23,17 @@ pub struct Backlog {
 }
 
 impl Backlog {
+    /// Has the work queued by the next [`Self::enqueue`].
     pub(super) fn wake(&mut self, works: impl IntoIterator<Item = Work>) {
         self.woken.extend(works);
     }
 
+    /// Wakes the work at this time, or now if that has passed.
     pub(super) fn wake_at(&mut self, work: Work, at: Moment, now: Moment) {
         if at <= now { self.woken.push(work) } else { self.queue.retry_at(&work, at) }
     }
 
+    /// Wakes every pod that takes turns.
     pub(super) fn wake_every_pod(&mut self, ledger: &Ledger) {
         self.wake(ledger.pods().map(|pod| Work::Pod(pod.key.clone())));
     }
@@ -110,6 +116,7 @@ impl Backlog {
         self.records.waiting().map(|(_, reason)| reason)
     }
 
+    /// The pods that wait.
     pub fn waiting_pods(&self) -> impl Iterator<Item = &PodKey> {
         self.records.waiting().map(|(pod, _)| pod)
     }

@@ -7,6 +7,7 @@ use crate::{
     reconcile::{Goal, phase::placed::outlasts_a_binding},
 };
 
+/// What to do with a Binding that the webhook has been sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BindingCheck {
     Admit,
@@ -19,6 +20,7 @@ pub enum BindingCheck {
 }
 
 impl State {
+    /// Decides whether the pod may be bound to the node, which it may once it has its devices there and will keep them.
     pub fn check_binding(
         &self,
         key: &PodKey,

@@ -21,6 +21,7 @@ use crate::{
 /// How long devices are kept for a retry. kube-scheduler's comes within 11 s.
 const RETRY_GRACE: Duration = Duration::from_secs(30);
 
+/// One pod that is to get its devices on a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindRequest {
     pub pod: PodKey,
@@ -32,6 +33,7 @@ pub struct BindRequest {
 }
 
 impl BindRequest {
+    /// Whether the request can still be carried out, as far as the cache shows.
     pub(super) fn check(&self, ledger: &Ledger, settings: &Settings) -> BindResult {
         let BindRequest { pod: key, uid, node, .. } = self;
         let pod = ledger.pod(key).ok_or_else(|| Cause::unbindable(format!("Pod {key} does not exist.")))?;
@@ -63,6 +65,7 @@ impl BindRequest {
 /// `Ok` once the pod is bound with its devices.
 pub type BindResult = Result<(), Cause>;
 
+/// The attempts that are under way. A pod is in at most one.
 #[derive(Debug, Default)]
 pub struct Binds {
     attempts: BTreeMap<AttemptId, Attempt>,
@@ -74,6 +77,7 @@ pub struct Binds {
     pub(super) changes: AttemptChanges,
 }
 
+/// What has happened to attempts since the state last passed that on.
 #[derive(Debug, Default)]
 pub(super) struct AttemptChanges {
     pub woken: Vec<Work>,
@@ -96,11 +100,14 @@ struct Attempt {
     spanning: SpanningClaims,
 }
 
+/// How far an attempt has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AttemptStage {
+    /// Its devices have yet to be chosen.
     Queued,
     /// Devices are earmarked for every pod. From here to the first Binding, all fail together.
     Earmarked,
+    /// The last write of some pod has been sent, so each pod now ends by itself.
     Binding,
 }
 
@@ -171,6 +178,7 @@ impl Attempt {
 }
 
 impl Binds {
+    /// The requests that have no result yet, if the attempt is still queued.
     pub(super) fn requests(&self, id: AttemptId) -> impl Iterator<Item = &BindRequest> {
         self.queued(id).map(|(request, _)| request)
     }
@@ -208,17 +216,19 @@ impl Binds {
         self.find(pod).map(|(_, member)| &member.request)
     }
 
+    /// Whether the pod is in an attempt, queued or not.
     pub(super) fn has(&self, pod: &PodKey) -> bool {
         self.by_pod.contains_key(pod)
     }
 
+    /// Remembers which claims the attempt's pods share across nodes.
     pub(super) fn note_spanning(&mut self, id: AttemptId, spanning: SpanningClaims) {
         if let Some(attempt) = self.attempts.get_mut(&id) {
             attempt.spanning = spanning;
         }
     }
 
-    /// Whichever pod of a call comes to allocate a shared claim does it for the nodes of all.
+    /// Makes the pod's shared claims suit the nodes of all the attempt's pods, since any of them may come to allocate one.
     pub(super) fn confine(&self, needs: &mut Needs) {
         if let Some((attempt, _)) = self.find(&needs.pod.key) {
             attempt.spanning.confine(needs);

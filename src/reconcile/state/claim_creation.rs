@@ -1,9 +1,8 @@
-//! Whether to create claims beside the stock controller.
+//! Whether claimant creates claims from templates, or leaves that to kube-controller-manager, the *stock controller*.
 //!
-//! It decides from its cache and then waits in a rate limiter, so no delay of ours avoids a second
-//! claim. Either its claims get our names, and `AlreadyExists` is the lock, or we leave creation to
-//! it for as long as it shows signs of life. Even with our names it goes first while it keeps up,
-//! because it warns the pod of every race that it loses.
+//! The stock controller decides from its cache and then waits in a rate limiter, so no delay of ours avoids a second
+//! claim. Either its claims get our names, and `AlreadyExists` is the lock, or we leave creation to it for as long as it
+//! makes any claims. Even with our names it goes first while it keeps up, because it warns the pod of every race that it loses.
 
 use std::time::Duration;
 
@@ -21,6 +20,7 @@ pub(super) const HEAD_START: Duration = Duration::from_secs(1);
 /// It counts as behind until we have had no claim to create for this long.
 const LULL: Duration = Duration::from_millis(300);
 
+/// What has been seen of the stock controller.
 #[derive(Debug, Default)]
 pub struct ClaimCreation {
     behind_until: Moment,
@@ -32,6 +32,7 @@ pub struct ClaimCreation {
 }
 
 impl ClaimCreation {
+    /// Takes a new claim whose name is not ours as a sign that the stock controller runs.
     pub(super) fn saw_new(&mut self, claim: &Claim, now: Moment) {
         if let (Purpose::Entry(entry), Some(owner)) = (&claim.purpose, claim.any_owner())
             && claim.key.name != generated_claim_name(&owner.name, entry, &owner.uid)
@@ -41,7 +42,7 @@ impl ClaimCreation {
         }
     }
 
-    /// When a pod that has waited `since` then will have seen enough silence.
+    /// When the stock controller counts as absent, for a pod that has waited `since` then.
     pub(super) fn deadline(&self, since: Moment) -> Moment {
         since.max(self.last_made) + SILENCE
     }
@@ -58,6 +59,7 @@ impl ClaimCreation {
         self.changed |= std::mem::replace(&mut self.names_fixed, fixed) != fixed;
     }
 
+    /// Whether who creates claims has changed since the last call.
     pub(super) fn take_change(&mut self) -> bool {
         std::mem::take(&mut self.changed)
     }

@@ -2,6 +2,7 @@
 
 use crate::model::{Moment, Timestamp};
 
+/// The monotonic time, the wall time and the randomness of one turn.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     pub now: Moment,

@@ -25,6 +25,7 @@ const PAUSE_FACTOR: u32 = 20;
 /// How long a pod whose eviction was refused is no victim.
 const SPARED_FOR: Duration = Duration::from_secs(30);
 
+/// A pod or group that waits for room, and when it is next searched for.
 #[derive(Debug, Default)]
 pub(super) struct Contender {
     pub rank: Rank,
@@ -66,6 +67,7 @@ pub(super) struct Watched {
     pub waits_until: Option<Timestamp>,
 }
 
+/// Every contender, the search under way, and what is known of nominations and their victims.
 #[derive(Debug, Default)]
 pub(super) struct Contenders {
     pub records: BTreeMap<Unit, Contender>,
@@ -85,10 +87,12 @@ pub(super) struct Contenders {
 }
 
 impl Contenders {
+    /// The unit's record, which is made with this rank if there is none.
     pub fn entry(&mut self, unit: &Unit, rank: Rank) -> &mut Contender {
         self.records.entry(unit.clone()).or_insert(Contender { rank, ..Contender::default() })
     }
 
+    /// What has been seen of a nomination, starting now if it is new.
     pub fn watch(&mut self, nomination: &Uid, now: Moment) -> &mut Watched {
         let new = Watched { since: now, progress_at: now, ..Watched::default() };
         self.watched.entry(nomination.clone()).or_insert(new)
@@ -115,6 +119,7 @@ impl Contenders {
         above.map(hasten).collect()
     }
 
+    /// Spares a victim for a while, since the API server has refused to evict it.
     pub fn note_refusal(&mut self, victim: &PodKey, answer: &str, now: Moment) {
         self.refused.insert(victim.clone(), (now + SPARED_FOR, answer.into()));
     }

@@ -42,14 +42,14 @@ impl ContendingInput {
 }
 
 impl State {
-    /// Without the budgets, we would choose victims that cannot all be evicted.
+    /// Whether preemption is on and its watches have listed. Without the budgets, we would choose victims that cannot go.
     pub(super) fn can_preempt(&self) -> bool {
         self.settings.preemption
             && self.listed.include(&Kind::FOR_PREEMPTING)
             && self.listed.include(&Kind::FOR_EVICTING)
     }
 
-    /// The pod waits for room.
+    /// Queues a search for victims or for devices to save, for a pod that waits for room.
     pub(super) fn contend(&mut self, pod: &Pod, now: Moment) {
         if self.settings.preemption || self.settings.saving.is_some() {
             let unit = Unit::of(pod, &self.ledger);
@@ -103,12 +103,12 @@ impl State {
         self.backlog.wake([Work::Contending(unit)]);
     }
 
-    /// By the call's first pod: that its pods fit now, or why they will not.
+    /// For the call with this first pod: that its pods fit now, or why they will not.
     pub fn victims_result(&self, first: &PodKey) -> Option<&BindResult> {
         self.backlog.contenders.records.get(&Unit::Pod(first.clone()))?.result.as_ref()
     }
 
-    /// The caller has stopped waiting. A nomination that was made goes on.
+    /// Ends a call whose caller has stopped waiting, and returns its result. A nomination that was made goes on.
     pub fn end_victim_call(&mut self, first: &Pod) -> BindResult {
         let contender = self.backlog.contenders.records.remove(&Unit::Pod(first.key.clone()));
         contender.and_then(|contender| contender.result).unwrap_or_else(|| {
@@ -139,6 +139,7 @@ impl State {
         if contends { pods } else { Vec::new() }
     }
 
+    /// Begins the unit's search, unless it must wait for another or none could help.
     pub(super) fn begin_contending(
         &mut self,
         unit: &Unit,
@@ -166,6 +167,7 @@ impl State {
         })
     }
 
+    /// Ends the search under way, and wakes the first unit that waits for one.
     pub(super) fn wake_next_contender(&mut self) {
         self.backlog.contenders.is_searching = false;
         let next = self.backlog.contenders.line.pop(&());
@@ -351,7 +353,7 @@ impl State {
         }
     }
 
-    /// For the pods' conditions.
+    /// Sets why no eviction would help these pods, and wakes those whose condition must change.
     pub(super) fn note_no_victims(&mut self, pods: &[Arc<Pod>], why: Option<&Cause>) {
         for pod in pods.iter().filter(|pod| self.ledger.latest_taking_turns(pod).is_some()) {
             let record = self.backlog.records.entry(pod);

@@ -7,6 +7,7 @@ use crate::{
     model::{Kind, Object, ObjectKey, Version},
 };
 
+/// A change that a watch reports.
 #[derive(Clone, Debug)]
 pub enum Event {
     Applied(Box<Object>),
@@ -37,19 +38,22 @@ impl Event {
     }
 }
 
-/// A kind that the cluster does not serve is listed as empty.
+/// The kinds whose first list has ended. One that the cluster does not serve is listed as empty.
 #[derive(Debug, Default)]
 pub struct ListedKinds(pub(super) BTreeSet<Kind>);
 
 impl ListedKinds {
+    /// Whether all of these kinds are listed.
     pub fn include(&self, kinds: &[Kind]) -> bool {
         kinds.iter().all(|kind| self.0.contains(kind))
     }
 
+    /// Whether enough is listed to serve pods.
     pub fn suffice_to_serve(&self) -> bool {
         self.include(&Kind::FOR_SERVING)
     }
 
+    /// Whether enough is listed for the guard to judge a write.
     pub fn suffice_to_judge(&self) -> bool {
         self.include(&Kind::JUDGED_BY)
     }

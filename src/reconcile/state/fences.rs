@@ -26,7 +26,7 @@ pub struct UnfencedClaim {
 }
 
 impl UnfencedClaim {
-    /// Errs on the wide side: a selector that fails here may pass in another allocator.
+    /// Every device that the claim could be given. A selector that fails here counts as passing, as it may elsewhere.
     pub fn devices(&self, selectors: &Selectors) -> BTreeSet<DeviceId> {
         let selector_set = |request: &Alternative| {
             let of_class = self.classes.get(&request.class).into_iter().flat_map(|class| &class.selectors);

@@ -80,10 +80,12 @@ impl FenceScope {
 }
 
 impl Permission {
+    /// Whether our term on the Lease is still running.
     pub fn leads(&self, now: Moment) -> bool {
         now < self.lease_until
     }
 
+    /// Whether the takeover has ended, so that no earlier leader's write can land unseen.
     pub(super) fn is_fenced(&self) -> bool {
         self.takeover == Takeover::Fenced
     }
@@ -93,6 +95,7 @@ impl Permission {
         self.is_fenced() && !self.claims_stale && self.leads(now)
     }
 
+    /// Whether a hold may be taken for a write of our own.
     pub(super) fn may_allocate(&self, now: Moment) -> bool {
         self.is_ledger_complete(now) && self.allocating && !self.draining
     }
@@ -105,19 +108,21 @@ impl Permission {
         }
     }
 
-    /// A hold now stands in for the claim's fence.
+    /// Stops waiting for the claim's fence, since a hold now stands in for it.
     pub(super) fn skip_fence(&mut self, claim: &Claim) {
         if let Takeover::Fencing { left, .. } = &mut self.takeover {
             left.remove(&claim.key);
         }
     }
 
+    /// Notes whether the watch on this kind is behind. Only that on claims matters.
     pub(super) fn set_stale(&mut self, kind: Kind, stale: bool) {
         if kind == Kind::Claim {
             self.claims_stale = stale;
         }
     }
 
+    /// Notes that a list of this kind is about to be asked for.
     pub(super) fn listing(&mut self, kind: Kind) {
         self.set_stale(kind, true);
         if let (Kind::Claim, Takeover::Listing { asked }) = (kind, &mut self.takeover) {
@@ -125,6 +130,7 @@ impl Permission {
         }
     }
 
+    /// Notes that a list has ended. If a takeover was waiting for it, fencing begins.
     pub(super) fn listed(&mut self, kind: Kind, ledger: &Ledger, now: Moment) {
         self.set_stale(kind, false);
         if kind == Kind::Claim && self.takeover == (Takeover::Listing { asked: true }) {
@@ -148,7 +154,7 @@ impl Permission {
         self.lease_until = until;
     }
 
-    /// Lists and fences. No hold is taken meanwhile.
+    /// Begins a takeover, which lists the claims and fences them. No hold is taken meanwhile.
     pub fn take_over(&mut self, scope: FenceScope) {
         let is_under_way = matches!(self.takeover, Takeover::Listing { .. } | Takeover::Fencing { .. });
         self.scope = if is_under_way { scope.max(self.scope) } else { scope };
@@ -162,7 +168,7 @@ impl Permission {
         self.set_suspension(None);
     }
 
-    /// The guard goes on judging others' writes.
+    /// Stops our own allocations. The guard goes on judging others' writes.
     pub fn stop_allocating(&mut self) {
         self.allocating = false;
     }

@@ -52,6 +52,7 @@ pub use review::{Admission, Denial};
 pub use settings::{Creation, PlacingSettings, Settings};
 pub use turn::{Decision, Turn};
 
+/// All that the controller knows, under one lock.
 #[derive(Debug)]
 pub struct State {
     pub settings: Settings,
@@ -75,6 +76,7 @@ pub struct State {
 }
 
 impl State {
+    /// A state that has seen nothing and does not lead.
     pub fn new(settings: Settings) -> Self {
         let mut ledger = match settings.dedicated_nodes_only {
             true => Ledger::for_dedicated_nodes(settings.node_selector.clone()),
@@ -101,15 +103,18 @@ impl State {
         }
     }
 
+    /// The parts that decide which claims to fence.
     pub fn fences(&mut self) -> fences::Fences<'_> {
         fences::Fences { ledger: &mut self.ledger, permission: &mut self.permission, listed: &self.listed }
     }
 
+    /// The parts that judge an allocation for the guard.
     pub fn reviewer(&mut self) -> review::Reviewer<'_> {
         let Self { ledger, permission, listed, admissions, .. } = self;
         review::Reviewer { ledger, permission, listed, history: admissions }
     }
 
+    /// Takes in a watch event, and wakes what it concerns.
     pub fn observe(&mut self, event: Event, now: Moment) {
         match event {
             Event::Applied(mut object) => {
@@ -232,6 +237,7 @@ impl State {
         self.propagate(now);
     }
 
+    /// Whether a turn can begin now.
     pub fn has_work(&self, now: Moment) -> bool {
         self.listed.suffice_to_serve() && self.permission.leads(now) && !self.backlog.queue.is_empty()
     }

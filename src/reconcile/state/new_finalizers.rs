@@ -10,10 +10,12 @@ use crate::model::{Claim, ClaimKey, Moment};
 
 const GRACE: Duration = Duration::from_secs(10);
 
+/// Until when each claim's new finalizer is left alone.
 #[derive(Debug, Default)]
 pub(super) struct NewFinalizers(BTreeMap<ClaimKey, Moment>);
 
 impl NewFinalizers {
+    /// Starts or ends the claim's grace period, given its cached and its new version.
     pub fn saw(&mut self, old: Option<&Claim>, new: &Claim, now: Moment) {
         if !may_be_in_allocation(new) || new.deleting || new.any_owner().is_some() {
             self.0.remove(&new.key);
@@ -27,6 +29,7 @@ impl NewFinalizers {
         self.0.get(claim).copied().filter(|until| now < *until)
     }
 
+    /// Forgets the grace periods that have ended.
     pub fn prune(&mut self, now: Moment) {
         self.0.retain(|_, until| now < *until);
     }

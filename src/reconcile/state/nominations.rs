@@ -44,6 +44,7 @@ impl State {
         .then(|| Write::Track(pod.clone()).into())
     }
 
+    /// Copies out what a nomination's next step depends on. None while it must wait for the takeover or for an eviction.
     pub(super) fn begin_nomination(
         &mut self,
         claim: Arc<Claim>,
@@ -100,6 +101,7 @@ impl State {
         })
     }
 
+    /// Notes the nomination's progress, and returns those of its writes that are safe to send now.
     pub(super) fn commit_nomination(&mut self, input: &Input, advance: Advance, now: Moment) -> Vec<Action> {
         let Input { claim, nomination, .. } = input;
         let pods: Vec<_> =
@@ -218,6 +220,7 @@ impl State {
         }
     }
 
+    /// Forgets refusals that have run out, victims that have left, and nominations that have ended.
     pub(super) fn prune_nominations(&mut self, now: Moment) {
         let contenders = &mut self.backlog.contenders;
         contenders.refused.retain(|_, (until, _)| now < *until);

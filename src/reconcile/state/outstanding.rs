@@ -17,6 +17,7 @@ use crate::{
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(50), factor: 4, max: Duration::from_secs(10) };
 
+/// The last write to each object, until the watch shows it or its failure is forgotten.
 #[derive(Debug, Default)]
 pub struct Outstanding(BTreeMap<ObjectKey, LastWrite>);
 
@@ -48,6 +49,7 @@ impl Outstanding {
         under_way.map(|entry| entry.parked.insert(work.clone())).is_some()
     }
 
+    /// Whether a write to the object has been sent, and has neither failed nor been shown.
     pub(super) fn is_under_way(&self, key: &ObjectKey) -> bool {
         self.0.get(key).is_some_and(|entry| !matches!(entry.status, WriteStatus::Failed { .. }))
     }
@@ -65,6 +67,7 @@ impl Outstanding {
         self.0.get(key).is_some_and(|entry| entry.failures > 0)
     }
 
+    /// Notes that a write is sent. The work is woken when it is through.
     pub(super) fn send(&mut self, write: &Write, work: &Work) {
         let (key, version) = write.target();
         let entry = self.0.entry(key).or_default();
@@ -73,7 +76,7 @@ impl Outstanding {
         entry.parked.insert(work.clone());
     }
 
-    /// Returns the work to wake.
+    /// Takes in the reply to a write. Returns the work to wake.
     pub(super) fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) -> BTreeSet<Work> {
         let (key, before) = write.target();
         let Some(entry) = self.0.get_mut(&key) else { return BTreeSet::new() };
@@ -115,19 +118,20 @@ impl Outstanding {
         }
     }
 
-    /// The object is gone, and a new one of its name starts with a clean record.
+    /// Ends the backoff of an object that is gone, so that a new one of its name does not inherit it.
     pub(super) fn forget_failures(&mut self, key: &ObjectKey) {
         if self.0.get(key).is_some_and(|entry| matches!(entry.status, WriteStatus::Failed { .. })) {
             self.0.remove(key);
         }
     }
 
-    /// A list skips versions and deletions, so nothing waits for one any more.
+    /// Stops waiting for versions of this kind, since a list skips versions and deletions. Returns the work to wake.
     pub(super) fn relisted(&mut self, kind: Kind) -> Vec<Work> {
         let keys: Vec<_> = self.0.keys().filter(|key| key.kind() == kind).cloned().collect();
         keys.iter().flat_map(|key| self.seen(key, Version(u64::MAX))).collect()
     }
 
+    /// Stops waiting for any version. Returns the work to wake.
     pub(super) fn stop_awaiting(&mut self) -> Vec<Work> {
         self.0
             .extract_if(.., |_, entry| matches!(entry.status, WriteStatus::Awaiting(_)))

@@ -47,6 +47,7 @@ impl Annotation {
 }
 
 impl State {
+    /// Remembers the value that a write of ours gives to one of the annotations.
     pub(super) fn note_annotating(&mut self, write: &Write) {
         if let Some((pod, annotation)) = Annotation::written_by(write) {
             let sent = &mut self.backlog.records.entry(pod).sent_annotations;
@@ -72,7 +73,7 @@ impl State {
         }
     }
 
-    /// The write has changed nothing, because somebody had made that very change. No event will follow.
+    /// Caches the value of a write that changed nothing, because somebody had made that very change. No event will follow.
     pub(super) fn accept_annotation(&mut self, write: &Write) {
         if let Some((pod, annotation)) = Annotation::written_by(write)
             && self.ledger.has_version_of(pod)

@@ -96,13 +96,15 @@ impl UnitInput {
 }
 
 impl State {
-    /// Without the namespaces and volumes, we would take a pod for one that is to be freed, or narrow it wrongly.
+    /// Whether placing is on and its watches have listed. Without the namespaces and volumes, we would take a pod for one
+    /// that is to be freed, or narrow it wrongly.
     pub(super) fn can_place(&self) -> bool {
         self.settings.placing.is_some()
             && self.listed.include(&Kind::FOR_SCORING)
             && self.listed.include(&Kind::FOR_PLACING)
     }
 
+    /// What to do with the pod under our flags, if it is gated or deferred.
     pub(super) fn treatment(&self, pod: &Pod) -> Option<Treatment> {
         let is_on = self.settings.placing.is_some();
         match Treatment::of(pod, &self.ledger, is_on).filter(|_| !is_on || self.can_place())? {
@@ -183,6 +185,7 @@ impl State {
             || matches!(outcome, Some(NotPlaced::LeftToScheduler(..)))
     }
 
+    /// Copies out what the search for a unit's nodes needs. None if it has no pods, or one of them is busy.
     pub(super) fn begin_unit(&mut self, unit: &Unit, now: Moment) -> Option<UnitInput> {
         let pods = self.members(unit);
         if pods.is_empty() {
@@ -224,6 +227,7 @@ impl State {
         })
     }
 
+    /// Starts an attempt for the pods that fit, and puts a unit that does not fit in its line.
     pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: Choice, now: Moment) {
         let unit = &input.unit;
         let is_current = |pod: &Arc<Pod>| {
@@ -330,6 +334,7 @@ impl State {
         has_started
     }
 
+    /// How long a scheduler has to bind a pod that we place.
     pub(super) fn placement_timeout(&self) -> Duration {
         self.settings.placing.as_ref().map(|placing| placing.timeout).unwrap_or_default()
     }
@@ -362,7 +367,8 @@ impl State {
         }
     }
 
-    /// A member without devices takes no turns once it is with its scheduler, but its group may be waiting for it.
+    /// Wakes a pod's group if the pod is new, ungated, bound or done. A member without devices takes no turns once it is
+    /// with its scheduler, but its group may be waiting for it.
     pub(super) fn note_member(&mut self, pod: &Pod, now: Moment) {
         let standing = |pod: &Pod| (pod.node.is_some(), pod.unbound().is_gated(), pod.is_done());
         if let Some(group) = pod.group_key()

@@ -1,4 +1,6 @@
 //! What we remember of each pod beyond the object, and which pods wait on which node.
+//!
+//! None of it is stored. A new leader starts without it, and finds out again in each pod's first turn.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,6 +33,7 @@ pub(super) struct SchedulingInputs {
     pub nominated: bool,
 }
 
+/// What is remembered of one pod.
 #[derive(Debug, Default)]
 pub(super) struct PodRecord {
     uid: Uid,
@@ -41,6 +44,7 @@ pub(super) struct PodRecord {
     pub placed_by_scheduler: bool,
     /// Since when the creation of a claim has been left to the stock controller.
     pub awaiting_claim: Option<Moment>,
+    /// Why it waits, if it does.
     pub reason: Option<Reason>,
     /// The pools on its node whose freed devices wake it. None stands for any.
     pub useful_pools: Option<BTreeSet<PoolId>>,
@@ -48,6 +52,7 @@ pub(super) struct PodRecord {
     pub unit: Option<Unit>,
     /// What held when that unit was last queued for this pod.
     pub last_tried: Option<SchedulingInputs>,
+    /// What came of that.
     pub outcome: Option<NotPlaced>,
     /// Why no eviction would help.
     pub no_victims: Option<Cause>,
@@ -60,6 +65,7 @@ pub(super) struct PodRecord {
     rewording_at: Option<Moment>,
 }
 
+/// The record of every pod that takes turns.
 #[derive(Debug, Default)]
 pub(super) struct PodRecords {
     records: BTreeMap<PodKey, PodRecord>,
@@ -69,10 +75,12 @@ pub(super) struct PodRecords {
 }
 
 impl PodRecords {
+    /// The record of the pod with this name.
     pub fn get(&self, pod: &PodKey) -> Option<&PodRecord> {
         self.records.get(pod)
     }
 
+    /// The pod's record, which starts afresh if the name was another pod's.
     pub fn entry(&mut self, pod: &Pod) -> &mut PodRecord {
         if self.records.get(&pod.key).is_some_and(|record| record.uid != pod.uid) {
             self.forget(&pod.key);
@@ -106,6 +114,7 @@ impl PodRecords {
         self.records.iter().filter_map(|(pod, record)| Some((pod, record.reason?)))
     }
 
+    /// The pods that a change to one of these nodes wakes.
     pub fn waiting_on(&self, nodes: &Nodes) -> Vec<PodKey> {
         self.by_node.on(nodes)
     }

@@ -1,4 +1,6 @@
 //! The guard's decision on a write that allocates a claim.
+//!
+//! A write is admitted only with a hold on its devices, and only while the ledger has every allocation that may be stored.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -13,6 +15,7 @@ const MAX_PENALTY: Duration = Duration::from_secs(300);
 /// A bar is shorter than each of these delays by the first, so it lasts 0, 2, 6, 14 s and so on.
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), factor: 2, max: Duration::MAX };
 
+/// The answer to one review.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
     Admit,
@@ -21,6 +24,7 @@ pub enum Admission {
     NotYet(Denial),
 }
 
+/// Why a write is refused, as its sender is told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
     #[error("claimant is removing its guard; try again in a moment")]
@@ -57,6 +61,7 @@ struct Unlanded {
 }
 
 impl AdmissionHistory {
+    /// Takes in which admitted writes have landed, and which never will.
     pub fn note(&mut self, effects: &Effects, now: Moment) {
         effects.unlanded.iter().for_each(|claim| self.note_unlanded(claim.clone(), now));
         effects.landed.iter().for_each(|admitted| self.note_landed(*admitted, now));
@@ -81,6 +86,7 @@ impl AdmissionHistory {
         self.slow.map_or(own, |(general, _)| own.max(general))
     }
 
+    /// Forgets what is too long ago to matter.
     pub fn prune(&mut self, now: Moment) {
         self.unlanded.retain(|_, record| now < record.barred_until + MAX_PENALTY);
         self.slow.take_if(|(_, until)| *until <= now);
@@ -100,7 +106,7 @@ pub struct Reviewer<'a> {
 }
 
 impl Reviewer<'_> {
-    /// `old` is the claim as the API server has it before the write.
+    /// Judges a write, and holds its devices if it is admitted. `old` is the claim as the API server has it before the write.
     pub fn review(
         &mut self,
         old: &Claim,

@@ -10,6 +10,7 @@ use crate::{
     scheduler::{Config, Scorer},
 };
 
+/// How the controller was told to plan.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub placement: Placement,
@@ -43,7 +44,7 @@ pub struct PlacingSettings {
 }
 
 impl Settings {
-    /// With selectors of its own, so that no ranking waits on, or evicts from, the caches of pinned pods.
+    /// A scorer with selectors of its own, so that no ranking waits on, or evicts from, the caches of pinned pods.
     pub fn scorer(&self) -> Scorer {
         Scorer {
             config: self.config.clone(),

@@ -25,7 +25,8 @@ use crate::{
     selector::Selectors,
 };
 
-/// Must be planned and committed, or its work is never taken up again.
+/// One item of the queue, with all that planning it reads. It must be planned and committed, or its work is never
+/// taken up again.
 #[derive(Clone, Debug)]
 pub struct Turn(Input);
 
@@ -72,9 +73,11 @@ impl BindInput {
     }
 }
 
+/// A planned turn, which has no effect until it is committed.
 #[derive(Debug)]
 pub struct Decision(pub(super) Planned);
 
+/// The plan for each kind of work, with what the commit checks it against.
 #[derive(Debug)]
 pub(super) enum Planned {
     Write(Work, Action),
@@ -86,7 +89,7 @@ pub(super) enum Planned {
 }
 
 impl Turn {
-    /// Needs no lock, and takes as long as the budget allows.
+    /// Plans the turn. It needs no lock, and takes as long as the budget allows.
     pub fn plan(self, selectors: &Selectors, budget: Budget) -> Decision {
         Decision(match self.0 {
             Input::Write(work, action) => Planned::Write(work, *action),
@@ -192,6 +195,7 @@ impl State {
         self.settings.serves_claim(claim, &self.ledger).then(|| Input::Write(work.clone(), action.into()))
     }
 
+    /// The allocator's options for a turn. `binding` says that the pod is not on its node yet.
     pub(super) fn options(&self, binding: bool) -> Options<'static> {
         Options { placement: self.settings.placement, binding, ..Options::default() }
     }

@@ -1,9 +1,9 @@
 //! The gated and deferred pods that wait for a node, and when each is tried again.
 //!
-//! Any freed device could help any gated pod, and trying all would cost the length of the line each time. So of
-//! pods that ask for the same, only the first is tried. The next follows once that one fares otherwise than before.
+//! Any freed device could help any gated pod, and trying all of them each time would be too slow. So pods with the same
+//! requests stand in one line, of which only the first is tried. The next follows once that one gets another answer.
 //!
-//! Where there are many such lines, only those at the front are tried at once, and the others in paced rounds. That never
+//! Where there are many lines, only those at the front are tried at once, and the others in paced rounds. That never
 //! changes the order, since a unit that is about to be placed first gives way to any that is [ahead](Units::untried_ahead).
 
 use std::{
@@ -113,10 +113,12 @@ impl LastTry {
 }
 
 impl Units {
+    /// The rank of the unit's turns, if it is known.
     pub fn rank(&self, unit: &Unit) -> Option<Rank> {
         self.records.get(unit).map(|record| record.rank)
     }
 
+    /// Every known unit.
     pub fn all(&self) -> impl Iterator<Item = &Unit> {
         self.records.keys()
     }
@@ -129,6 +131,7 @@ impl Units {
         self.wake(unit, now);
     }
 
+    /// Gives the unit another rank. It then loses its place in its line.
     pub fn set_rank(&mut self, unit: &Unit, rank: Rank, now: Moment) {
         if self.rank(unit).is_some_and(|known| known != rank) {
             self.remove_from_line(unit, now);
@@ -136,10 +139,12 @@ impl Units {
         }
     }
 
+    /// Has the unit tried at this time, or at the end of its pause if that is later.
     pub fn wake(&mut self, unit: &Unit, at: Moment) {
         self.due.extend(self.records.get(unit).map(|record| (unit.clone(), at.max(record.not_before))));
     }
 
+    /// The units that were woken, each with its time. A round that is due wakes the first of each line.
     pub fn take_due(&mut self, now: Moment) -> Vec<(Unit, Moment)> {
         if self.next_round.take_if(|at| *at <= now).is_some() {
             self.last_round = now;
@@ -156,15 +161,17 @@ impl Units {
         self.gained_at.by_node.retain(|node, _| exists(node));
     }
 
+    /// Whether a unit was woken since the last [`Self::take_due`].
     pub fn has_due(&self) -> bool {
         !self.due.is_empty()
     }
 
+    /// When the next round is due.
     pub fn next_round(&self) -> Option<Moment> {
         self.next_round
     }
 
-    /// Something has happened on these nodes that could make a pod fit. `is_change` says that it was more than a pod's leaving.
+    /// Notes that these nodes may have more room. `is_change` says that the cause was more than a pod's leaving.
     pub fn note_capacity(&mut self, nodes: &Nodes, is_change: bool, now: Moment) {
         if nodes.is_empty() {
             return;
@@ -222,6 +229,7 @@ impl Units {
         ahead.into_iter().map(|(_, other)| other.clone()).collect()
     }
 
+    /// Whether the unit's next search must also check the units ahead of it.
     pub fn must_look_ahead(&self, unit: &Unit) -> bool {
         self.records.get(unit).is_some_and(|record| record.must_look_ahead)
     }
@@ -303,6 +311,7 @@ impl Units {
         }
     }
 
+    /// Drops a unit that has no pods left.
     pub fn forget(&mut self, unit: &Unit, now: Moment) {
         self.remove_and_wake_next(unit, now);
         self.records.remove(unit);
