@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use regex::Regex;
@@ -99,36 +100,100 @@ fn deciding_layers_are_pure() {
     }
 }
 
+/// The path of a module or item, without `crate`.
+type ModulePath = Vec<String>;
+
+/// What one file defines, and the paths in its `use` declarations.
+struct Module {
+    items: BTreeSet<String>,
+    imports: Vec<ModulePath>,
+}
+
+/// The full paths in a use tree, such as `super::{a::B, c}`, that is written in `module`.
+fn expand(tree: &str, module: &[String]) -> Vec<ModulePath> {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bas \w+|\w+|[{},*;]").unwrap());
+    let mut paths = Vec::new();
+    let mut prefixes = vec![module.to_vec()];
+    let mut path = module.to_vec();
+    let mut is_named = false;
+    for token in TOKEN.find_iter(tree).map(|token| token.as_str()) {
+        match token {
+            "{" => prefixes.push(path.clone()),
+            "," | "}" | ";" => {
+                paths.extend(is_named.then_some(path));
+                prefixes.truncate(prefixes.len() - usize::from(token == "}"));
+                path = prefixes.last().unwrap().clone();
+            }
+            "crate" => path.clear(),
+            "super" => drop(path.pop()),
+            _ if token == "self" || token.starts_with("as ") => {}
+            name => path.push(name.into()),
+        }
+        is_named = !matches!(token, "{" | "," | "}");
+    }
+    paths
+}
+
+fn modules() -> BTreeMap<ModulePath, Module> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let uses = Regex::new(r"(?ms)^(?:pub\S* )?use (.*?;)").unwrap();
+    let items =
+        Regex::new(r"(?m)^(?:pub\S* )?(?:async )?(?:struct|enum|type|fn|const|static|trait) (\w+)").unwrap();
+    let read = |(_, file, text): (String, PathBuf, String)| {
+        let file = file.strip_prefix(&root).unwrap().with_extension("");
+        let parts = file.iter().map(|part| part.to_string_lossy().into_owned());
+        let path: ModulePath = parts.filter(|part| part != "mod").collect();
+        let imports = uses.captures_iter(&text).flat_map(|found| expand(&found[1], &path)).collect();
+        let items = items.captures_iter(&text).map(|found| found[1].to_owned()).collect();
+        (path, Module { items, imports })
+    };
+    sources().into_iter().map(read).collect()
+}
+
+/// The module that a path means, or that defines the item that it means. What a module takes from its children is followed.
+fn home_of(path: &[String], modules: &BTreeMap<ModulePath, Module>) -> Option<ModulePath> {
+    if modules.contains_key(path) {
+        return Some(path.to_vec());
+    }
+    let (item, parent) = path.split_last()?;
+    let module = modules.get(parent)?;
+    if module.items.contains(item) {
+        return Some(parent.to_vec());
+    }
+    module.imports.iter().find_map(|import| {
+        let (last, from) = import.split_last()?;
+        let may_have_it =
+            (last == item || last == "*") && from.len() > parent.len() && from.starts_with(parent);
+        may_have_it.then(|| home_of(&[from, std::slice::from_ref(item)].concat(), modules))?
+    })
+}
+
+/// The imports that are allowed to close a circle.
+const UPWARD_IMPORTS: [(&str, &str); 2] =
+    [("cli::world", "cli::status"), ("scheduler::gang::counters", "scheduler::gang::sums")];
+
+/// A folder counts as one beside its siblings, so a file may not import from a folder that imports from it.
 #[test]
-fn the_files_of_a_module_do_not_import_each_other_in_a_circle() {
-    let imports = Regex::new(r"(?ms)^use super::(.*?);").unwrap();
-    let definitions = Regex::new(r"(?m)^pub\S* (?:struct|enum|type|fn|const) (\w+)").unwrap();
-    let word = Regex::new(r"\w+").unwrap();
-    let mut files = sources();
-    files.retain(|(_, path, _)| !path.ends_with("mod.rs"));
-    let mut imported = BTreeMap::new();
-    for (_, path, text) in &files {
-        let names: BTreeSet<_> = imports
-            .find_iter(text)
-            .flat_map(|line| word.find_iter(line.as_str()))
-            .map(|name| name.as_str())
-            .collect();
-        let is_imported = |(_, other, text): &&(String, PathBuf, String)| {
-            other.parent() == path.parent()
-                && other != path
-                && definitions.captures_iter(text).any(|found| names.contains(&found[1]))
-        };
-        imported
-            .insert(path, files.iter().filter(is_imported).map(|(_, other, _)| other).collect::<Vec<_>>());
+fn the_files_and_folders_of_a_module_do_not_import_each_other_in_a_circle() {
+    let modules = modules();
+    let mut edges = BTreeSet::new();
+    for (from, module) in &modules {
+        for to in module.imports.iter().filter_map(|import| home_of(import, &modules)) {
+            // None for an import from a module's own parent or child.
+            let fork = from.iter().zip(&to).position(|(a, b)| a != b);
+            edges.extend(fork.map(|fork| (from[..=fork].join("::"), to[..=fork].join("::"))));
+        }
     }
-    assert!(imported.values().flatten().count() > 100);
-    // Files that import none of the rest are taken away, until only circles are left.
-    while let Some(leaf) = imported
-        .iter()
-        .find(|(_, others)| others.iter().all(|other| !imported.contains_key(other)))
-        .map(|(path, _)| *path)
-    {
-        imported.remove(leaf);
+    assert!(edges.len() > 300, "only {} imports were found", edges.len());
+    edges.retain(|(from, to)| !UPWARD_IMPORTS.contains(&(from, to)));
+    // Imports that nothing leads to, or that lead nowhere, are taken away until only circles are left.
+    loop {
+        let before = edges.clone();
+        let (importers, imported): (BTreeSet<_>, BTreeSet<_>) = before.iter().cloned().unzip();
+        edges.retain(|(from, to)| imported.contains(from) && importers.contains(to));
+        if edges == before {
+            break;
+        }
     }
-    assert!(imported.is_empty(), "{imported:#?}");
+    assert!(edges.is_empty(), "{edges:?}");
 }
