@@ -133,7 +133,9 @@ impl State {
             self.join_unit(&input.needs, now);
         }
         // From here on, so that a change during the search is not lost.
-        self.backlog.records.subscribe(pod, phase.on_node().map(|on_node| &on_node.node));
+        self.backlog
+            .records
+            .subscribe(pod, phase.on_node().map(|on_node| &on_node.node).or(pod.node.as_ref()));
         Some((input, phase))
     }
 
