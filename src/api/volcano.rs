@@ -42,6 +42,7 @@ struct Prioritize<'a> {
     nodes: Option<NodeList<NodeInfo>>,
 }
 
+/// Answers whether the pod can get its devices on one node.
 pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
     api.with_snapshot(move |_, snapshot| {
         let Predicate { task, node } = parse(&body)?;
@@ -59,14 +60,14 @@ pub(super) async fn predicate(api: Api, Call { body, .. }: Call) -> Result<Answe
     .await
 }
 
+/// Answers with a score from 0 to 100 for each node.
 pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answer, Failure> {
-    let scores_plain_pods = api.scores_plain_pods;
-    api.with_snapshot(move |_, snapshot| {
+    api.with_snapshot(move |api, snapshot| {
         let Prioritize { task, nodes } = parse(&body)?;
         let pod = decode_pod(task.pod.get())?;
         let names = check_nodes(nodes.into_iter().flat_map(|nodes| nodes.0).map(|node| node.name).collect())?;
         let mut scores: BTreeMap<_, _> = names.iter().map(|name| (name.clone(), 0.0)).collect();
-        if scores_plain_pods || pod.may_need_devices() {
+        if api.scores_plain_pods || pod.may_need_devices() {
             let fits = rank_feasible(snapshot, &needs_of(snapshot, &pod), &names, false).fits;
             scores.extend(spread(&fits, 100.0).map(|(fit, score)| (fit.node.clone(), score)));
         }
@@ -75,16 +76,12 @@ pub(super) async fn prioritize(api: Api, Call { body, .. }: Call) -> Result<Answ
     .await
 }
 
+/// A failure, in the shape of an answer to `predicate`.
 pub(super) fn predicate_error(failure: &Failure) -> Answer {
-    Answer::new(
-        failure.status_within_protocol(),
-        &json!({"status": format!("claimant: {failure}"), "code": ERROR}),
-    )
+    failure.within_protocol(|text| json!({"status": text, "code": ERROR}))
 }
 
+/// A failure, in the shape of an answer to `prioritize`.
 pub(super) fn prioritize_error(failure: &Failure) -> Answer {
-    Answer::new(
-        failure.status_within_protocol(),
-        &json!({"nodeScore": {}, "errorMessage": format!("claimant: {failure}")}),
-    )
+    failure.within_protocol(|text| json!({"nodeScore": {}, "errorMessage": text}))
 }

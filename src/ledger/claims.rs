@@ -1,12 +1,15 @@
 //! Claims, indexed by the pods that own or have reserved them.
+//!
+//! A claim's hold ends in the same step that stores its next version, so its devices are never counted as free in between.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, Standing, usage::pools_of};
+use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
 use crate::model::{Claim, ClaimKey, PodKey};
 
+/// Every claim, and the claims of each pod.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Claims {
     pub by_key: OrdMap<ClaimKey, Arc<Claim>>,
@@ -14,12 +17,10 @@ pub(super) struct Claims {
 }
 
 impl Ledger {
+    /// Stores or removes a claim, and updates its hold, its uses and the indexes.
     pub(super) fn set_claim(&mut self, key: &ClaimKey, claim: Option<Claim>) {
         let new = claim.map(Arc::new);
-        let old = match &new {
-            Some(claim) => self.claims.by_key.insert(key.clone(), claim.clone()),
-            None => self.claims.by_key.remove(key),
-        };
+        let old = put(&mut self.claims.by_key, key, new.clone());
         let same_version =
             matches!((&old, &new), (Some(a), Some(b)) if a.uid == b.uid && a.version == b.version);
         let stored = new.as_ref().and_then(|claim| claim.allocation.as_deref());
@@ -55,7 +56,7 @@ impl Ledger {
         pods_after.difference(&pods_before).for_each(|pod| self.claims.by_pod.insert(pod.clone(), key));
         pods_before.union(&pods_after).for_each(|pod| self.follow_reservation(pod));
         self.effects.pods.extend(pods_before);
-        self.index_group_claim(old.as_deref(), new.as_deref());
+        self.index_group_claim(key, old.as_deref(), new.as_deref());
         self.index_consumers(key);
         self.index_placeholder(old.as_deref(), new.as_deref());
         self.touch_claim(key);
@@ -70,10 +71,12 @@ impl Ledger {
         groups.iter().for_each(|group| self.wake_members(group));
     }
 
+    /// The cached claim.
     pub fn claim(&self, key: &ClaimKey) -> Option<&Arc<Claim>> {
         self.claims.by_key.get(key)
     }
 
+    /// Every cached claim.
     pub fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
         self.claims.by_key.values()
     }

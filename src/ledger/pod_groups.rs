@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Binding, Ledger, MultiMap};
+use super::{Binding, Ledger, MultiMap, multimap::put};
 use crate::model::{Claim, ClaimKey, Name, PlacedMember, Pod, PodGroup, PodGroupKey, PodKey, Purpose, named};
 
 /// The indexes go by name, and have entries for groups that do not exist.
@@ -34,23 +34,22 @@ impl Ledger {
         }
     }
 
+    /// Stores or removes a PodGroup, and wakes its members and claims.
     pub(super) fn set_pod_group(&mut self, key: &PodGroupKey, group: Option<PodGroup>) {
-        match group {
-            Some(group) => {
-                self.set_pod_groups_served(true);
-                self.pod_groups.by_key.insert(key.clone(), Arc::new(group))
-            }
-            None => self.pod_groups.by_key.remove(key),
-        };
+        if group.is_some() {
+            self.set_pod_groups_served(true);
+        }
+        put(&mut self.pod_groups.by_key, key, group.map(Arc::new));
         self.wake_members(key);
         self.effects.claims.extend(self.pod_groups.claims.get(key).cloned());
     }
 
+    /// Makes the group's members part of the next effects.
     pub(super) fn wake_members(&mut self, group: &PodGroupKey) {
         self.effects.pods.extend(self.pod_groups.members.get(group).cloned());
     }
 
-    /// They may be waiting for a claim that another member has just stopped using.
+    /// Wakes the pinned members without devices, which may be waiting for a claim that another member has just stopped using.
     fn wake_waiting_members(&mut self, group: &PodGroupKey) {
         let pinned = self.pod_groups.placed.get(&(group.clone(), true)).filter_map(|key| self.pod(key));
         let waiting: Vec<_> =
@@ -58,6 +57,7 @@ impl Ledger {
         self.effects.pods.extend(waiting);
     }
 
+    /// Updates the indexes for a change to a pod.
     pub(super) fn index_member(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
         let before = old.and_then(PlacedMember::of);
         let after = new.and_then(PlacedMember::of);
@@ -92,28 +92,28 @@ impl Ledger {
         }
     }
 
-    pub(super) fn index_group_claim(&mut self, old: Option<&Claim>, new: Option<&Claim>) {
-        for (claim, group) in old.iter().flat_map(|claim| claim.pod_groups().map(move |group| (claim, group)))
-        {
+    /// Updates the indexes for a change to a claim.
+    pub(super) fn index_group_claim(&mut self, key: &ClaimKey, old: Option<&Claim>, new: Option<&Claim>) {
+        for group in old.iter().flat_map(|claim| claim.pod_groups()) {
             self.wake_members(&group);
-            self.pod_groups.claims.remove(group, &claim.key);
+            self.pod_groups.claims.remove(group, key);
         }
-        for (claim, group) in new.iter().flat_map(|claim| claim.pod_groups().map(move |group| (claim, group)))
-        {
-            self.pod_groups.claims.insert(group, &claim.key);
-        }
+        new.iter()
+            .flat_map(|claim| claim.pod_groups())
+            .for_each(|group| self.pod_groups.claims.insert(group, key));
     }
 
+    /// The PodGroup of this name.
     pub fn pod_group(&self, key: &PodGroupKey) -> Option<&Arc<PodGroup>> {
         self.pod_groups.by_key.get(key)
     }
 
-    /// None if the pod names no PodGroup, or one that we do not have.
+    /// The PodGroup that the pod names, if it is cached.
     pub fn pod_group_of(&self, pod: &Pod) -> Option<&Arc<PodGroup>> {
         self.pod_group(&pod.pod_group_key()?)
     }
 
-    /// That of the pod's PodGroup if it has one, and otherwise its own.
+    /// The priority of the pod's PodGroup if that has one, and otherwise the pod's own.
     pub fn priority_of(&self, pod: &Pod) -> i32 {
         self.pod_group_of(pod).and_then(|group| group.priority).unwrap_or(pod.priority)
     }
@@ -128,7 +128,7 @@ impl Ledger {
         self.pod_groups.members.get(group).filter_map(|key| self.pod(key))
     }
 
-    /// The committed ones come first.
+    /// The members that have a node or are on their way to one. The [committed](PlacedMember::committed) ones come first.
     pub fn placed_members(
         &self,
         group: &PodGroupKey,

@@ -1,4 +1,6 @@
 //! Pods, indexed by what they refer to.
+//!
+//! Pods that the controller may write for are kept apart from those that only count as load, so that waking all stays cheap.
 
 use std::sync::Arc;
 
@@ -11,6 +13,7 @@ use super::{
 };
 use crate::model::{ClaimKey, GroupKey, Name, NodeName, Pod, PodKey, TemplateKey};
 
+/// Every cached pod, with its indexes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pods {
     /// Those that [take turns](Pod::takes_turns).
@@ -25,32 +28,28 @@ pub(super) struct Pods {
 }
 
 impl Pods {
-    fn insert(&mut self, pod: Arc<Pod>) {
-        pod.named_claims().for_each(|claim| self.by_claim.insert(claim, &pod.key));
-        pod.templates().for_each(|template| self.by_template.insert(template, &pod.key));
-        self.by_node.insert(pod.node.clone().unwrap_or_default(), &pod.key);
-        pod.group_key().into_iter().for_each(|group| self.by_group.insert(group, &pod.key));
-        let pods = if pod.takes_turns() { &mut self.by_key } else { &mut self.without_devices };
-        pods.insert(pod.key.clone(), pod);
-    }
-
-    fn remove(&mut self, key: &PodKey) -> Option<Arc<Pod>> {
-        let pod = self.by_key.remove(key).or_else(|| self.without_devices.remove(key))?;
-        pod.named_claims().for_each(|claim| self.by_claim.remove(claim, key));
-        pod.templates().for_each(|template| self.by_template.remove(template, key));
-        self.by_node.remove(pod.node.clone().unwrap_or_default(), key);
-        pod.group_key().into_iter().for_each(|group| self.by_group.remove(group, key));
-        Some(pod)
+    /// Stores or removes a pod, and returns the old one.
+    fn replace(&mut self, key: &PodKey, new: Option<&Arc<Pod>>) -> Option<Arc<Pod>> {
+        let old = self.by_key.remove(key).or_else(|| self.without_devices.remove(key));
+        for (pod, is_in) in old.iter().map(|pod| (pod, false)).chain(new.map(|pod| (pod, true))) {
+            pod.named_claims().for_each(|claim| self.by_claim.set(claim, key, is_in));
+            pod.templates().for_each(|template| self.by_template.set(template, key, is_in));
+            self.by_node.set(pod.node.clone().unwrap_or_default(), key, is_in);
+            pod.group_key().into_iter().for_each(|group| self.by_group.set(group, key, is_in));
+        }
+        if let Some(pod) = new {
+            let pods = if pod.takes_turns() { &mut self.by_key } else { &mut self.without_devices };
+            pods.insert(key.clone(), pod.clone());
+        }
+        old
     }
 }
 
 impl Ledger {
+    /// Stores or removes a pod, and notes whom that concerns.
     pub(super) fn set_pod(&mut self, key: &PodKey, pod: Option<Pod>) {
-        let old = self.pods.remove(key);
         let new = pod.map(Arc::new);
-        if let Some(pod) = &new {
-            self.pods.insert(pod.clone());
-        }
+        let old = self.pods.replace(key, new.as_ref());
         self.index_member(old.as_deref(), new.as_deref());
         self.index_leaving(key, old.as_deref(), new.as_deref());
         let standing = |pod: &Option<Arc<Pod>>| {
@@ -62,10 +61,8 @@ impl Ledger {
             let pod = pod.as_ref().filter(|pod| !pod.is_done())?;
             Some((pod.node.clone()?, pod.requirements().clone()))
         };
-        self.effects
-            .vacated_nodes
-            .named
-            .extend(load_on(&old).filter(|_| load_on(&old) != load_on(&new)).map(|(node, _)| node));
+        let vacated = load_on(&old).filter(|_| load_on(&old) != load_on(&new));
+        self.effects.vacated_nodes.named.extend(vacated.map(|(node, _)| node));
         for pod in old.iter().chain(&new).filter(|pod| pod.scheduling.is_some()) {
             self.accounts.journal.note(pod.node.clone().map_or(Entry::NoNode, Entry::Node));
         }
@@ -84,7 +81,7 @@ impl Ledger {
         }
     }
 
-    /// A claim of the pod has changed, which may be all that shows its placement to be real.
+    /// Looks at the pod's placement again after a change to one of its claims, since a reservation is what makes it count.
     pub(super) fn follow_reservation(&mut self, key: &PodKey) {
         let is_out_of_date = |pod: &&Arc<Pod>| {
             pod.unbound().placed.is_some() && self.placement_of(pod).is_some() != self.binding(key).is_some()
@@ -119,26 +116,43 @@ impl Ledger {
         self.pod(key).or_else(|| self.pods.without_devices.get(key))
     }
 
-    /// Whether or not they need devices.
+    /// The cached form of this very pod, unless it is gone or another has taken its name.
+    pub fn latest(&self, pod: &Pod) -> Option<&Arc<Pod>> {
+        self.any_pod(&pod.key).filter(|cached| cached.uid == pod.uid)
+    }
+
+    /// The same, but only for a pod that [takes turns](Pod::takes_turns).
+    pub fn latest_taking_turns(&self, pod: &Pod) -> Option<&Arc<Pod>> {
+        self.pod(&pod.key).filter(|cached| cached.uid == pod.uid)
+    }
+
+    /// Whether the pod takes turns, and is cached at this very version.
+    pub fn has_version_of(&self, pod: &Pod) -> bool {
+        self.latest_taking_turns(pod).is_some_and(|cached| cached.version == pod.version)
+    }
+
+    /// The pods on the node, whether or not they need devices.
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pods.by_node.get(node).filter_map(|key| self.any_pod(key))
     }
 
-    /// Known only where nodes are chosen.
+    /// The pods of a group, which are known only where nodes are chosen.
     pub fn members_of(&self, group: &GroupKey) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pods.by_group.get(group).filter_map(|key| self.any_pod(key))
     }
 
+    /// The pods that have no node.
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods_on(&NodeName::default())
     }
 
+    /// The pods of one namespace that have no node.
     pub fn unbound_pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
         let keys = self.pods.by_node.get_from(&NodeName::default(), PodKey::new(namespace.clone(), ""));
         keys.take_while(move |key| key.namespace == *namespace).filter_map(|key| self.any_pod(key))
     }
 
-    /// Whether or not they need devices.
+    /// The pods of one namespace, whether or not they need devices.
     pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
         [&self.pods.by_key, &self.pods.without_devices].into_iter().flat_map(move |pods| {
             let from_first = pods.range(PodKey::new(namespace.clone(), "")..).map(|(_, pod)| pod);

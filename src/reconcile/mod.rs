@@ -6,17 +6,16 @@
 
 mod action;
 mod dry_run;
-mod extended_claim;
-mod gated;
+
 mod members;
 mod node_choice;
 mod nomination;
-mod pinned;
-mod placed;
+mod phase;
+mod pod_status;
 mod precedence;
 mod queue;
 mod release;
-mod report;
+
 mod round_robin;
 mod serve;
 mod sharers;
@@ -24,9 +23,9 @@ mod snapshots;
 mod state;
 mod step;
 mod treatment;
-mod unbound;
-mod unbound_input;
+pub mod undo;
 mod useful_pools;
+mod wait_list;
 
 pub use action::{Action, Premise, Reply};
 pub use dry_run::{DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order};

@@ -1,4 +1,6 @@
 //! `claimant release`: undoes what would wait for ever without a controller.
+//!
+//! It is safe to repeat, and to run beside a controller: every write is conditional on what was just read.
 
 mod placeholders;
 mod pods;
@@ -26,6 +28,7 @@ Examples:
   # One team's pods
   claimant release -n ml";
 
+// The flags of `claimant release`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -47,13 +50,14 @@ pub struct Args {
 }
 
 /// What became of one object.
-struct Outcome {
+struct Released {
     /// As in `pod ml/trainer`.
     object: String,
     /// What was done to it, or why nothing could be.
     result: Result<String>,
 }
 
+/// Frees the pods, deletes the placeholders, and prints a line for each.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
@@ -67,17 +71,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut outcomes = pods::free_all(&session, namespace).await?;
         match placeholders::delete_all(&session, &homes, namespace).await {
             Ok(deleted) => outcomes.extend(deleted),
-            Err(error) => outcomes.push(Outcome { object: "placeholders".into(), result: Err(error) }),
+            Err(error) => outcomes.push(Released { object: "placeholders".into(), result: Err(error) }),
         }
         anyhow::Ok(outcomes)
     })?;
     report(&outcomes, args.dry_run.suffix())
 }
 
-fn report(outcomes: &[Outcome], suffix: &str) -> Result<ExitCode> {
+fn report(outcomes: &[Released], suffix: &str) -> Result<ExitCode> {
     let mut page = Page::new();
     let mut failures = Vec::new();
-    for Outcome { object, result } in outcomes {
+    for Released { object, result } in outcomes {
         match result {
             Ok(done) => page.say(0, format!("{object} {done}{suffix}")),
             Err(error) => failures.push(format!("{object}: {error:#}")),

@@ -5,21 +5,23 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::{Context, Result};
 
 use super::{
-    Outcome,
-    session::{RETRIES, Session, may_pass},
+    Released,
+    session::{Session, with_retries},
 };
 use crate::{
     cli::page,
-    cluster::{CallError, retry_delays},
-    model::{Claim, Ending, Write},
+    cluster::CallError,
+    model::{Claim, Write},
+    reconcile::undo,
 };
 
-/// `homes` are the namespaces that claimant may run in. With `only`, the placeholders of other namespaces' pods stay.
+/// Deletes the placeholders in `homes`, the namespaces that claimant may run in. With `only`, those of other
+/// namespaces' pods stay.
 pub(super) async fn delete_all(
     session: &Session,
     homes: &BTreeSet<&str>,
     only: Option<&str>,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<Released>> {
     let mut outcomes = Vec::new();
     let mut elsewhere = BTreeSet::new();
     for claim in list(session, homes, only).await? {
@@ -33,8 +35,9 @@ pub(super) async fn delete_all(
             );
         } else if only.is_none_or(|namespace| pod.namespace == namespace) {
             let object = format!("placeholder {} for pod {pod}", claim.key);
-            let result = delete_with_retries(session, claim.into()).await.map(|()| "deleted".into());
-            outcomes.push(Outcome { object, result });
+            let act = async |claim: &Arc<Claim>| delete(session, claim).await;
+            let done = with_retries(claim.into(), act, async |claim| refresh(session, claim).await).await;
+            outcomes.push(Released { object, result: done.map(|_| "deleted".into()) });
         }
     }
     for namespace in elsewhere {
@@ -67,28 +70,11 @@ async fn list(session: &Session, homes: &BTreeSet<&str>, only: Option<&str>) -> 
     Ok(found)
 }
 
-async fn delete_with_retries(session: &Session, mut claim: Arc<Claim>) -> Result<()> {
-    let mut delays = retry_delays().take(RETRIES);
-    loop {
-        let result = delete(session, &claim).await;
-        let Some(delay) = delays.next().filter(|_| result.as_ref().is_err_and(may_pass)) else {
-            return result;
-        };
-        tokio::time::sleep(delay).await;
-        let Some(now) = refresh(session, &claim).await? else { return Ok(()) };
-        claim = now;
-    }
-}
-
 /// The deletion comes first, since nothing can be allocated to the claim after that.
 async fn delete(session: &Session, claim: &Arc<Claim>) -> Result<()> {
     session.write(Write::DeleteClaim(claim.clone())).await?;
-    if let Some(claim) = refresh(session, claim).await?.filter(|claim| Ending::of(claim, &[]) != Ending::Keep)
-    {
-        session
-            .write(Write::Release { claim, leaving: Vec::new() })
-            .await
-            .context("cannot remove its allocation")?;
+    if let Some(write) = refresh(session, claim).await?.as_ref().and_then(undo::deallocate) {
+        session.write(write).await.context("cannot remove its allocation")?;
     }
     if let Some(claim) = refresh(session, claim).await?.filter(|claim| claim.has_finalizer()) {
         session.write(Write::RemoveFinalizer(claim)).await.context("cannot remove its finalizer")?;

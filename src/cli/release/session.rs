@@ -5,21 +5,40 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::{
-    cluster::{CallError, Cluster, Connection, Raw},
+    cluster::{CallError, Cluster, Connection, Raw, retry_delays},
     model::{Claim, ClaimKey, Kind, Namespace, Object, Pod, Write},
     wire::{self, Apis, Detail, Source},
 };
 
-/// How often an object is tried again after a failure that [may pass](may_pass).
-pub const RETRIES: usize = 5;
+/// How often an object is tried again after a failure that may pass.
+const RETRIES: usize = 5;
 
-pub fn may_pass(error: &anyhow::Error) -> bool {
+/// Acts on an object, and again on a fresh copy after a failure that may pass. None if `refresh` finds nothing left to do.
+pub async fn with_retries<T, Done>(
+    mut object: T,
+    act: impl AsyncFn(&T) -> Result<Done>,
+    refresh: impl AsyncFn(&T) -> Result<Option<T>>,
+) -> Result<Option<Done>> {
+    let mut delays = retry_delays().take(RETRIES);
+    loop {
+        let result = act(&object).await;
+        let Some(delay) = delays.next().filter(|_| result.as_ref().is_err_and(may_pass)) else {
+            return result.map(Some);
+        };
+        tokio::time::sleep(delay).await;
+        let Some(now) = refresh(&object).await? else { return Ok(None) };
+        object = now;
+    }
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
     matches!(
         error.downcast_ref(),
         Some(CallError::Conflict(_) | CallError::NotFound(_) | CallError::Throttled | CallError::Unknown(_))
     )
 }
 
+/// The values of `--dry-run`, as kubectl has them.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum DryRun {
     None,
@@ -38,6 +57,7 @@ impl DryRun {
     }
 }
 
+/// A connection to the cluster that honours `--dry-run`.
 pub struct Session {
     pub cluster: Cluster,
     apis: Apis,
@@ -46,6 +66,7 @@ pub struct Session {
 }
 
 impl Session {
+    /// Connects, and finds out which version of claims the cluster serves.
     pub async fn open(connection: &Connection, dry_run: DryRun) -> Result<Self> {
         let cluster = connection.connect().await?;
         let claims = cluster.discover(Source::of(Kind::Claim)).await?;
@@ -54,6 +75,7 @@ impl Session {
         Ok(Self { cluster, apis, serves_claims: claims.is_some(), dry_run })
     }
 
+    /// Sends a write, or as much of it as a dry run allows.
     pub async fn write(&self, write: Write) -> Result<(), CallError> {
         let request = wire::encode(&write, &self.apis);
         let request = match self.dry_run {
@@ -86,6 +108,7 @@ impl Session {
         })
     }
 
+    /// Reads a claim, if it exists.
     pub async fn claim(&self, key: &ClaimKey) -> Result<Option<Arc<Claim>>> {
         Ok(match self.get(Kind::Claim, Some(&key.namespace), &key.name).await? {
             Some(Object::Claim(claim)) => Some(Arc::new(claim)),
@@ -93,6 +116,7 @@ impl Session {
         })
     }
 
+    /// Reads a namespace, if it exists.
     pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
         Ok(match self.get(Kind::Namespace, None, name).await? {
             Some(Object::Namespace(namespace)) => Some(namespace),

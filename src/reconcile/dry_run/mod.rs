@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    queue::{Group, Queue, Rank, Work},
+    queue::{Queue, Rank, Work},
     serve::{set_share_ids, share_ids},
 };
 use crate::{
@@ -75,7 +75,7 @@ impl DryRun {
             let rank = Rank::of_pod(pod, Version(position), ledger);
             match gang_of(pod, ledger) {
                 Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
-                None => queue.push(Work::pod(pod.key.clone()), rank),
+                None => queue.push(Work::Pod(pod.key.clone()), rank),
             }
         }
         let mut by_lead = BTreeMap::new();
@@ -83,7 +83,7 @@ impl DryRun {
             groups.into_values().map(|members| members.into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
         {
             if let Some(rank) = ranks.into_iter().reduce(Rank::joined) {
-                queue.push(Work::pod(members[0].clone()), rank);
+                queue.push(Work::Pod(members[0].clone()), rank);
                 by_lead.insert(members[0].clone(), members);
             }
         }
@@ -172,7 +172,7 @@ impl DryRun {
             return Some(vec![pod]);
         }
         let mut turns = std::iter::from_fn(|| {
-            let Work::Group(Group::Single(key)) = self.queue.pop()? else { return None };
+            let Work::Pod(key) = self.queue.pop()? else { return None };
             let members = self.groups.remove(&key).unwrap_or_else(|| vec![key]);
             Some(Vec::from_iter(members.iter().filter_map(|key| self.cluster.ledger().any_pod(key)).cloned()))
         });

@@ -4,9 +4,10 @@ use super::{BindRequest, State};
 use crate::{
     claims::{Needs, extended::first_backed, readiness},
     model::{Cause, Moment, NodeName, ObjectKey, PodKey, Purpose, Reason, SCHEDULER_NAME, Timestamp, Uid},
-    reconcile::{Goal, placed::outlasts_a_binding},
+    reconcile::{Goal, phase::placed::outlasts_a_binding},
 };
 
+/// What to do with a Binding that the webhook has been sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BindingCheck {
     Admit,
@@ -19,6 +20,7 @@ pub enum BindingCheck {
 }
 
 impl State {
+    /// Decides whether the pod may be bound to the node, which it may once it has its devices there and will keep them.
     pub fn check_binding(
         &self,
         key: &PodKey,
@@ -73,7 +75,7 @@ impl State {
         if is_ready && attempt.is_some_and(|own| own.node == *node && own.goal == Goal::Bind) {
             return BindingCheck::Admit;
         }
-        if pod.mark.is_some() || attempt.is_some_and(|other| other.goal != Goal::Admit) {
+        if pod.bind_token.is_some() || attempt.is_some_and(|other| other.goal != Goal::Admit) {
             return not_yet(
                 Reason::PodNotBindable,
                 format!("claimant is placing or binding pod {key} itself."),

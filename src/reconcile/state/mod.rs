@@ -5,6 +5,7 @@
 //! No part calls another: each notes what has changed, and [`State::propagate`] passes that on.
 
 mod backlog;
+mod backoff;
 mod binding_check;
 mod binds;
 mod claim_creation;
@@ -22,6 +23,7 @@ mod outstanding;
 mod own_annotations;
 mod placing;
 mod pod_records;
+mod pod_turn;
 mod review;
 mod settings;
 #[cfg(test)]
@@ -49,6 +51,7 @@ pub use review::{Admission, Denial};
 pub use settings::{Creation, PlacingSettings, Settings};
 pub use turn::{Decision, Turn};
 
+/// All that the controller knows, under one lock.
 #[derive(Debug)]
 pub struct State {
     pub settings: Settings,
@@ -72,6 +75,7 @@ pub struct State {
 }
 
 impl State {
+    /// A state that has seen nothing and does not lead.
     pub fn new(settings: Settings) -> Self {
         let mut ledger = match settings.dedicated_nodes_only {
             true => Ledger::for_dedicated_nodes(settings.node_selector.clone()),
@@ -98,15 +102,18 @@ impl State {
         }
     }
 
+    /// The parts that decide which claims to fence.
     pub fn fences(&mut self) -> fences::Fences<'_> {
         fences::Fences { ledger: &mut self.ledger, permission: &mut self.permission, listed: &self.listed }
     }
 
+    /// The parts that judge an allocation for the guard.
     pub fn reviewer(&mut self) -> review::Reviewer<'_> {
         let Self { ledger, permission, listed, admissions, .. } = self;
         review::Reviewer { ledger, permission, listed, history: admissions }
     }
 
+    /// Takes in a watch event, and wakes what it concerns.
     pub fn observe(&mut self, event: Event, now: Moment) {
         match event {
             Event::Applied(mut object) => {
@@ -121,7 +128,7 @@ impl State {
             }
             Event::Deleted(key, version) => {
                 self.ledger.delete(&key);
-                self.outstanding.forgive(&key);
+                self.outstanding.forget_failures(&key);
                 self.seen(&key, version);
             }
             Event::Listing(kind) => self.permission.listing(kind),
@@ -159,8 +166,8 @@ impl State {
                     self.claim_creation.saw_new(claim, now);
                 }
             }
-            Object::Pod(pod) if pod.node.is_some() && pod.mark.is_none() => {
-                let before = self.ledger.pod(&pod.key).filter(|old| old.uid == pod.uid && old.node.is_none());
+            Object::Pod(pod) if pod.node.is_some() && pod.bind_token.is_none() => {
+                let before = self.ledger.latest_taking_turns(pod).filter(|old| old.node.is_none());
                 if before.is_some_and(|old| old.unbound().placed.is_none())
                     && Needs::of(&self.ledger, &Arc::new(pod.clone())).are_reserved()
                 {
@@ -204,7 +211,7 @@ impl State {
                 let cause = Cause::new(Reason::PodNotBindable, format!("Pod {pod} no longer exists."));
                 self.binds.end(&pod, Err(cause));
                 self.ledger.earmark(&pod, Vec::new());
-                self.permission.held_up.remove(&Work::pod(pod));
+                self.permission.held_up.remove(&Work::Pod(pod));
             }
         }
     }
@@ -229,6 +236,7 @@ impl State {
         self.propagate(now);
     }
 
+    /// Whether a turn can begin now.
     pub fn has_work(&self, now: Moment) -> bool {
         self.listed.suffice_to_serve() && self.permission.leads(now) && !self.backlog.queue.is_empty()
     }
@@ -239,6 +247,6 @@ impl State {
         self.backlog.wake_every_pod(&self.ledger);
         self.backlog.wake(self.outstanding.stop_awaiting());
         self.backlog.units.prune(|node| self.ledger.node(node).is_some());
-        self.backlog.wake(self.backlog.units.all().cloned().map(Work::unplaced).collect::<Vec<_>>());
+        self.backlog.wake(self.backlog.units.all().cloned().map(Work::Unplaced).collect::<Vec<_>>());
     }
 }

@@ -41,6 +41,7 @@ impl State {
         .then(|| Write::Track(pod.clone()).into())
     }
 
+    /// Copies out what a nomination's next step depends on. None while it must wait for the takeover or for an eviction.
     pub(super) fn begin_nomination(
         &mut self,
         claim: Arc<Claim>,
@@ -64,7 +65,7 @@ impl State {
         let keys = || nomination.pods.iter().map(|nominee| nomination.key_of(nominee));
         let is_allocating =
             |key| self.ledger.claims_of(&key).any(|claim| self.ledger.hold(&claim.key).is_some());
-        let is_being_served = keys().any(|key| self.binds.is_earmarked(&key) || is_allocating(key));
+        let is_being_served = keys().any(|key| self.binds.member(&key).is_some() || is_allocating(key));
         let is_unwritable =
             |key: &ObjectKey| self.outstanding.is_under_way(key) || self.outstanding.has_failed(key);
         let unwritable = keys().filter(|key| is_unwritable(&ObjectKey::Pod(key.clone()))).collect();
@@ -97,6 +98,7 @@ impl State {
         })
     }
 
+    /// Notes the nomination's progress, and returns those of its writes that are safe to send now.
     pub(super) fn commit_nomination(&mut self, input: &Input, advance: Advance, now: Moment) -> Vec<Action> {
         let Input { claim, nomination, .. } = input;
         let pods: Vec<_> =
@@ -145,7 +147,7 @@ impl State {
             (advance.stage == Stage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
         let waits_until = input.victims().long_grace_ends();
         if std::mem::replace(&mut watched.waits_until, waits_until) != waits_until {
-            self.backlog.wake(pods.iter().map(|pod| Work::pod(pod.key.clone())));
+            self.backlog.wake(pods.iter().map(|pod| Work::Pod(pod.key.clone())));
         }
         if is_new {
             self.wake_contenders_above(input.nomination.priority, now);
@@ -158,7 +160,7 @@ impl State {
         let watched = contenders.watch(&input.claim.uid, now);
         let was_in_vain = input.lapse.is_some() && watched.had_room;
         if watched.is_superseded {
-            return self.backlog.queue.retry_at(&Work::contending(unit.clone()), now + RECHECK / 10);
+            return self.backlog.queue.retry_at(&Work::Contending(unit.clone()), now + RECHECK / 10);
         }
         let result = match stage {
             Stage::Waiting(_) | Stage::FinishingGroups | Stage::InDoubt => return,
@@ -215,6 +217,7 @@ impl State {
         }
     }
 
+    /// Forgets refusals that have run out, victims that have left, and nominations that have ended.
     pub(super) fn prune_nominations(&mut self, now: Moment) {
         let contenders = &mut self.backlog.contenders;
         contenders.refused.retain(|_, (until, _)| now < *until);

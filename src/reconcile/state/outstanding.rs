@@ -8,20 +8,22 @@ use std::{
     time::Duration,
 };
 
+use super::backoff::Backoff;
 use crate::{
     model::{Cause, Kind, Moment, ObjectKey, Version, Write},
     reconcile::{Reply, queue::Work},
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(50), factor: 4, max: Duration::from_secs(10) };
+
+/// The last write to each object, until the watch shows it or its failure is forgotten.
+#[derive(Debug, Default)]
+pub struct Outstanding(BTreeMap<ObjectKey, LastWrite>);
 
 #[derive(Debug, Default)]
-pub struct Outstanding(BTreeMap<ObjectKey, Entry>);
-
-#[derive(Debug, Default)]
-struct Entry {
-    phase: Phase,
+struct LastWrite {
+    status: WriteStatus,
     /// The latest version that the watch has shown.
     seen: Version,
     failures: u32,
@@ -29,11 +31,11 @@ struct Entry {
 }
 
 #[derive(Debug, Default)]
-enum Phase {
+enum WriteStatus {
     #[default]
     InFlight,
     Awaiting(Version),
-    Backoff {
+    Failed {
         until: Moment,
         cause: Option<Cause>,
     },
@@ -42,18 +44,20 @@ enum Phase {
 impl Outstanding {
     /// If a write to the object is under way, has the work woken when it is through.
     pub(super) fn park(&mut self, key: &ObjectKey, work: &Work) -> bool {
-        let under_way = self.0.get_mut(key).filter(|entry| !matches!(entry.phase, Phase::Backoff { .. }));
+        let under_way =
+            self.0.get_mut(key).filter(|entry| !matches!(entry.status, WriteStatus::Failed { .. }));
         under_way.map(|entry| entry.parked.insert(work.clone())).is_some()
     }
 
+    /// Whether a write to the object has been sent, and has neither failed nor been shown.
     pub(super) fn is_under_way(&self, key: &ObjectKey) -> bool {
-        self.0.get(key).is_some_and(|entry| !matches!(entry.phase, Phase::Backoff { .. }))
+        self.0.get(key).is_some_and(|entry| !matches!(entry.status, WriteStatus::Failed { .. }))
     }
 
     /// Until when the object is not to be written to, and the cause if that is worth telling.
     pub(super) fn backoff(&self, key: &ObjectKey, now: Moment) -> Option<(Moment, Option<&Cause>)> {
-        match &self.0.get(key)?.phase {
-            Phase::Backoff { until, cause } if now < *until => Some((*until, cause.as_ref())),
+        match &self.0.get(key)?.status {
+            WriteStatus::Failed { until, cause } if now < *until => Some((*until, cause.as_ref())),
             _ => None,
         }
     }
@@ -63,15 +67,16 @@ impl Outstanding {
         self.0.get(key).is_some_and(|entry| entry.failures > 0)
     }
 
+    /// Notes that a write is sent. The work is woken when it is through.
     pub(super) fn send(&mut self, write: &Write, work: &Work) {
         let (key, version) = write.target();
         let entry = self.0.entry(key).or_default();
-        entry.phase = Phase::InFlight;
+        entry.status = WriteStatus::InFlight;
         entry.seen = version;
         entry.parked.insert(work.clone());
     }
 
-    /// Returns the work to wake.
+    /// Takes in the reply to a write. Returns the work to wake.
     pub(super) fn settle(&mut self, write: &Write, reply: &Reply, now: Moment) -> BTreeSet<Work> {
         let (key, before) = write.target();
         let Some(entry) = self.0.get_mut(&key) else { return BTreeSet::new() };
@@ -87,14 +92,14 @@ impl Outstanding {
         };
         match awaited {
             Ok(version) => {
-                entry.phase = Phase::Awaiting(version);
+                entry.status = WriteStatus::Awaiting(version);
                 self.seen(&key, Version::default())
             }
             Err(error) => {
-                let until = now + (FIRST_BACKOFF * 4u32.pow(entry.failures.min(4))).min(MAX_BACKOFF);
+                let until = now + BACKOFF.delay(entry.failures);
                 // A single failure is no news: the next try mostly succeeds.
                 let cause = error.filter(|_| entry.failures > 0).map(|error| write.failure(error));
-                entry.phase = Phase::Backoff { until, cause };
+                entry.status = WriteStatus::Failed { until, cause };
                 entry.failures += 1;
                 std::mem::take(&mut entry.parked)
             }
@@ -105,30 +110,31 @@ impl Outstanding {
     pub(super) fn seen(&mut self, key: &ObjectKey, version: Version) -> BTreeSet<Work> {
         let Some(entry) = self.0.get_mut(key) else { return BTreeSet::new() };
         entry.seen = entry.seen.max(version);
-        match entry.phase {
-            Phase::Awaiting(awaited) if awaited <= entry.seen => {
+        match entry.status {
+            WriteStatus::Awaiting(awaited) if awaited <= entry.seen => {
                 self.0.remove(key).map(|e| e.parked).unwrap_or_default()
             }
             _ => BTreeSet::new(),
         }
     }
 
-    /// The object is gone, and a new one of its name starts with a clean record.
-    pub(super) fn forgive(&mut self, key: &ObjectKey) {
-        if self.0.get(key).is_some_and(|entry| matches!(entry.phase, Phase::Backoff { .. })) {
+    /// Ends the backoff of an object that is gone, so that a new one of its name does not inherit it.
+    pub(super) fn forget_failures(&mut self, key: &ObjectKey) {
+        if self.0.get(key).is_some_and(|entry| matches!(entry.status, WriteStatus::Failed { .. })) {
             self.0.remove(key);
         }
     }
 
-    /// A list skips versions and deletions, so nothing waits for one any more.
+    /// Stops waiting for versions of this kind, since a list skips versions and deletions. Returns the work to wake.
     pub(super) fn relisted(&mut self, kind: Kind) -> Vec<Work> {
         let keys: Vec<_> = self.0.keys().filter(|key| key.kind() == kind).cloned().collect();
         keys.iter().flat_map(|key| self.seen(key, Version(u64::MAX))).collect()
     }
 
+    /// Stops waiting for any version. Returns the work to wake.
     pub(super) fn stop_awaiting(&mut self) -> Vec<Work> {
         self.0
-            .extract_if(.., |_, entry| matches!(entry.phase, Phase::Awaiting(_)))
+            .extract_if(.., |_, entry| matches!(entry.status, WriteStatus::Awaiting(_)))
             .flat_map(|(_, e)| e.parked)
             .collect()
     }
@@ -136,7 +142,7 @@ impl Outstanding {
     /// Forgets failures that nobody has come back to.
     pub(super) fn prune(&mut self, now: Moment) {
         self.0.retain(
-            |_, entry| !matches!(entry.phase, Phase::Backoff { until, .. } if until + MAX_BACKOFF < now),
+            |_, entry| !matches!(entry.status, WriteStatus::Failed { until, .. } if until + BACKOFF.max < now),
         );
     }
 }

@@ -16,7 +16,7 @@ const MAX_SENT: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Annotation {
     Placed(Option<PlacedOn>),
-    Mark(Option<Name>),
+    BindToken(Option<Name>),
 }
 
 impl Annotation {
@@ -25,28 +25,29 @@ impl Annotation {
             Write::Place { pod, placed } | Write::Ungate { pod, placed, .. } => {
                 Some((pod, Self::Placed(placed.clone())))
             }
-            Write::Mark { pod, mark } => Some((pod, Self::Mark(mark.clone()))),
+            Write::SetBindToken { pod, bind_token } => Some((pod, Self::BindToken(bind_token.clone()))),
             _ => None,
         }
     }
 
     fn of(pod: &Pod) -> [Self; 2] {
-        [Self::Placed(pod.unbound().placed.clone()), Self::Mark(pod.mark.clone())]
+        [Self::Placed(pod.unbound().placed.clone()), Self::BindToken(pod.bind_token.clone())]
     }
 
     fn is_set(&self) -> bool {
-        matches!(self, Self::Placed(Some(_)) | Self::Mark(Some(_)))
+        matches!(self, Self::Placed(Some(_)) | Self::BindToken(Some(_)))
     }
 
     fn put_on(self, pod: &mut Pod) {
         match self {
             Self::Placed(placed) => pod.unbound.get_or_insert_default().placed = placed,
-            Self::Mark(mark) => pod.mark = mark,
+            Self::BindToken(bind_token) => pod.bind_token = bind_token,
         }
     }
 }
 
 impl State {
+    /// Remembers the value that a write of ours gives to one of the annotations.
     pub(super) fn note_annotating(&mut self, write: &Write) {
         if let Some((pod, annotation)) = Annotation::written_by(write) {
             let sent = &mut self.backlog.records.entry(pod).sent_annotations;
@@ -58,8 +59,7 @@ impl State {
 
     /// Gives a new version of a pod the cached values, unless we have changed them.
     pub(super) fn undo_tampering(&mut self, pod: &mut Pod, now: Moment) {
-        let cached =
-            self.ledger.pod(&pod.key).filter(|cached| cached.uid == pod.uid && cached.node.is_none());
+        let cached = self.ledger.latest_taking_turns(pod).filter(|cached| cached.node.is_none());
         let Some(cached) = cached.filter(|_| self.permission.leads(now)) else { return };
         // Our writes are conditional on the cached version, so the next one is the only one that they can be.
         let sent = &mut self.backlog.records.entry(cached).sent_annotations;
@@ -73,13 +73,10 @@ impl State {
         }
     }
 
-    /// The write has changed nothing, because somebody had made that very change. No event will follow.
+    /// Caches the value of a write that changed nothing, because somebody had made that very change. No event will follow.
     pub(super) fn accept_annotation(&mut self, write: &Write) {
         if let Some((pod, annotation)) = Annotation::written_by(write)
-            && self
-                .ledger
-                .pod(&pod.key)
-                .is_some_and(|cached| (&cached.uid, cached.version) == (&pod.uid, pod.version))
+            && self.ledger.has_version_of(pod)
         {
             let mut pod = Pod::clone(pod);
             annotation.put_on(&mut pod);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{BindRequest, BindResult, State, units::Line};
+use super::{BindRequest, BindResult, State, pod_records::SchedulingInputs, units::Line};
 use crate::{
     claims::Needs,
     ledger::{Binding, Nodes},
@@ -14,8 +14,8 @@ use crate::{
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
         snapshots::LazyScenario,
+        step::NotPlaced,
         treatment::Treatment,
-        unbound_input::{HeldBack, Outcome},
     },
     scheduler::{Checks, ExpectedPod, check_node, fingerprint},
 };
@@ -37,7 +37,7 @@ pub(super) struct UnitInput {
     cluster: LazyScenario,
     dra_schedulers: Vec<Name>,
     suspension: Option<Cause>,
-    easings: u64,
+    capacity_generation: u64,
     /// None unless the last turn has found nodes that some of these had not been offered.
     ahead: Option<Vec<Ahead>>,
 }
@@ -96,13 +96,15 @@ impl State {
         self.snapshots.of(&self.ledger, self.mix.as_ref(), expected)
     }
 
-    /// Without the namespaces and volumes, we would take a pod for one that is to be freed, or narrow it wrongly.
+    /// Whether placing is on and its watches have listed. Without the namespaces and volumes, we would take a pod for one
+    /// that is to be freed, or narrow it wrongly.
     pub(super) fn can_place(&self) -> bool {
         self.settings.placing.is_some()
             && self.listed.include(&Kind::FOR_SCORING)
             && self.listed.include(&Kind::FOR_PLACING)
     }
 
+    /// What to do with the pod under our flags, if it is gated or deferred.
     pub(super) fn treatment(&self, pod: &Pod) -> Option<Treatment> {
         let is_on = self.settings.placing.is_some();
         match Treatment::of(pod, &self.ledger, is_on).filter(|_| !is_on || self.can_place())? {
@@ -125,55 +127,36 @@ impl State {
         self.ledger.unbound_pods().filter(is_stuck).count()
     }
 
-    /// For the turn of a pod that is in no attempt. A node is looked for if the pod is new or has changed.
-    pub(super) fn held_back(&mut self, needs: &Needs, now: Moment) -> Option<Box<HeldBack>> {
+    /// Whether the pod waits for claimant to find it room.
+    fn awaits_node(&self, pod: &Pod) -> bool {
+        self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod())
+    }
+
+    /// Puts an unbound pod that is in no attempt into its unit, or into none. The unit is tried if the pod has changed.
+    pub(super) fn join_unit(&mut self, needs: &Needs, now: Moment) {
         let pod = &needs.pod;
-        let treatment = self.treatment(pod).filter(|_| is_settled(pod));
-        let unit = treatment
-            .as_ref()
-            .filter(|treatment| !treatment.frees_the_pod())
-            .map(|_| Unit::of(pod, &self.ledger));
-        let asks_as = unit.as_ref().map(|_| {
-            (
-                fingerprint(needs),
-                self.permission.suspension.is_some(),
-                self.ledger.nomination_for(pod).is_some(),
-            )
+        let unit = (is_settled(pod) && self.awaits_node(pod)).then(|| Unit::of(pod, &self.ledger));
+        let inputs = unit.as_ref().map(|_| SchedulingInputs {
+            spec_hash: fingerprint(needs),
+            suspended: self.permission.suspension.is_some(),
+            nominated: self.ledger.nomination_for(pod).is_some(),
         });
         let record = self.backlog.records.entry(pod);
-        let rank = Rank::of_pod(pod, record.arrival, &self.ledger);
-        let outcome = record.outcome.clone();
-        let has_changed = std::mem::replace(&mut record.asked_as, asks_as) != asks_as;
+        let has_changed = std::mem::replace(&mut record.last_tried, inputs) != inputs;
         let former = std::mem::replace(&mut record.unit, unit.clone());
-        if let Some(former) = former.as_ref().filter(|_| former != unit) {
-            self.backlog.units.wake(former, now);
+        let has_moved = former != unit;
+        if let Some(former) = former.filter(|_| has_moved) {
+            self.backlog.units.wake(&former, now);
         }
-        if let Some(unit) = unit.as_ref().filter(|unit| {
-            has_changed || former != Some((*unit).clone()) || self.backlog.units.rank(unit).is_none()
-        }) {
-            self.backlog.units.ask(unit, rank, now);
+        let rank = self.backlog.records.rank(pod, &self.ledger);
+        if let Some(unit) =
+            unit.filter(|unit| has_changed || has_moved || self.backlog.units.rank(unit).is_none())
+        {
+            self.backlog.units.enqueue(&unit, rank, now);
         }
-        let placing = self.settings.placing.as_ref();
-        let treatment = treatment?;
-        let is_on = placing.is_some()
-            && Treatment::of(pod, &self.ledger, true).is_some_and(|by_label| by_label.frees_the_pod());
-        Some(Box::new(HeldBack {
-            treatment,
-            outcome,
-            is_on,
-            ungate_after: placing.and_then(|placing| placing.ungate_after),
-        }))
     }
 
-    /// Whether we may have reserved for a pod that has neither a node nor a placement.
-    pub(super) fn was_attempted(&mut self, pod: &Pod) -> bool {
-        let is_loose =
-            self.settings.placing.is_some() && pod.node.is_none() && pod.unbound().placed.is_none();
-        let record = self.backlog.records.entry(pod);
-        record.was_attempted &= is_loose;
-        is_loose && (record.was_attempted || pod.is_reported(true))
-    }
-
+    /// Takes the pod out of its unit, which is then tried without it.
     pub(super) fn leave_unit(&mut self, pod: &Pod, now: Moment) {
         let record = self.backlog.records.entry(pod);
         record.outcome = None;
@@ -188,10 +171,7 @@ impl State {
             Unit::Pod(key) => self.ledger.pod(key).into_iter().collect(),
             Unit::Gang(key) => self.ledger.members_of(key).collect(),
         };
-        let waits = |pod: &&Arc<Pod>| {
-            self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod())
-                && Unit::of(pod, &self.ledger) == *unit
-        };
+        let waits = |pod: &&Arc<Pod>| self.awaits_node(pod) && Unit::of(pod, &self.ledger) == *unit;
         let mut pods: Vec<_> = candidates.into_iter().filter(waits).cloned().collect();
         pods.sort_by_key(|pod| (pod.scheduling().index, pod.created));
         pods
@@ -200,9 +180,12 @@ impl State {
     /// Whether something is under way for the pod, whose end wakes its unit.
     fn is_busy(&self, pod: &Pod) -> bool {
         let outcome = self.backlog.records.get(&pod.key).and_then(|record| record.outcome.as_ref());
-        self.binds.has(&pod.key) || !is_settled(pod) || matches!(outcome, Some(Outcome::LeftToScheduler(..)))
+        self.binds.has(&pod.key)
+            || !is_settled(pod)
+            || matches!(outcome, Some(NotPlaced::LeftToScheduler(..)))
     }
 
+    /// Copies out what the search for a unit's nodes needs. None if it has no pods, or one of them is busy.
     pub(super) fn begin_unit(&mut self, unit: &Unit, now: Moment) -> Option<UnitInput> {
         let pods = self.members(unit);
         if pods.is_empty() {
@@ -210,11 +193,11 @@ impl State {
             return None;
         }
         if pods.iter().any(|pod| self.is_busy(pod)) {
-            self.backlog.units.leave_line(unit, now);
+            self.backlog.units.remove_and_wake_next(unit, now);
             return None;
         }
         let ledger = &self.ledger;
-        let ranks = pods.iter().map(|pod| Rank::of_pod(pod, self.backlog.records.entry(pod).arrival, ledger));
+        let ranks = pods.iter().map(|pod| self.backlog.records.rank(pod, ledger));
         ranks.reduce(Rank::joined).into_iter().for_each(|rank| self.backlog.units.set_rank(unit, rank, now));
         if pods.len() > SMALL_GROUP {
             self.backlog.units.keep_place(unit);
@@ -229,17 +212,17 @@ impl State {
             cluster: self.scenario(now),
             dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
             suspension: self.permission.suspension.clone(),
-            easings: self.backlog.units.easings,
+            capacity_generation: self.backlog.units.capacity_generation,
             ahead,
         })
     }
 
+    /// Starts an attempt for the pods that fit, and puts a unit that does not fit in its line.
     pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: Choice, now: Moment) {
         let unit = &input.unit;
         let is_current = |pod: &Arc<Pod>| {
-            self.ledger.pod(&pod.key).is_some_and(|cached| {
-                cached.uid == pod.uid
-                    && !cached.is_done()
+            self.ledger.latest_taking_turns(pod).is_some_and(|cached| {
+                !cached.is_done()
                     && cached.scheduling == pod.scheduling
                     && cached.unbound() == pod.unbound()
                     && !self.is_busy(cached)
@@ -254,11 +237,9 @@ impl State {
         if !self.start(&choice, now) {
             return self.backlog.units.wake(unit, now);
         }
-        for (pod, outcome) in choice.outcomes() {
-            self.set_outcome(pod, Some(outcome));
-        }
+        choice.outcomes().for_each(|(pod, outcome)| self.set_outcome(pod, outcome));
         let Some((pod, cause)) = choice.waiting.first().filter(|_| choice.placed.is_empty()) else {
-            return self.backlog.units.leave_line(unit, now);
+            return self.backlog.units.remove_and_wake_next(unit, now);
         };
         let pause = match input.pods.len() {
             _ if choice.is_undecided() => LONG_PAUSE,
@@ -266,10 +247,10 @@ impl State {
             members => PAUSE_PER_MEMBER * members as u32,
         };
         let line = match pod.unbound().deferred_to.clone() {
-            Some(node) => Line::Node(node, pod.key.clone()),
+            Some(node) => Line::Node(node),
             None => choice.kind.map_or_else(|| Line::Alone(unit.clone()), Line::Kind),
         };
-        self.backlog.units.wait(unit, line, cause.reason, input.easings, now + pause, now);
+        self.backlog.units.wait(unit, line, cause.reason, input.capacity_generation, pause, now);
         // Nothing is freed when a pod arrives that another must be near.
         if input.pods.iter().any(|pod| !pod.scheduling().affinity.is_empty()) {
             self.backlog.units.wake(unit, now + LONG_PAUSE);
@@ -292,11 +273,10 @@ impl State {
                 .is_empty()
     }
 
-    fn set_outcome(&mut self, pod: &Pod, outcome: Option<Outcome>) {
+    fn set_outcome(&mut self, pod: &Pod, outcome: NotPlaced) {
         let record = self.backlog.records.entry(pod);
-        if record.outcome != outcome {
-            record.outcome = outcome;
-            self.backlog.wake([Work::pod(pod.key.clone())]);
+        if record.outcome.replace(outcome.clone()) != Some(outcome) {
+            self.backlog.wake([Work::Pod(pod.key.clone())]);
         }
     }
 
@@ -345,6 +325,7 @@ impl State {
         has_started
     }
 
+    /// How long a scheduler has to bind a pod that we place.
     pub(super) fn placement_timeout(&self) -> Duration {
         self.settings.placing.as_ref().map(|placing| placing.timeout).unwrap_or_default()
     }
@@ -370,14 +351,15 @@ impl State {
                     .entry(unit.clone())
                     .or_insert_with(|| self.backlog.units.note_failure(&unit, now))
                 {
-                    self.set_outcome(&pod, Some(Outcome::Waits(cause)));
+                    self.set_outcome(&pod, NotPlaced::Waits(cause));
                 }
             }
             self.backlog.units.wake(&unit, now);
         }
     }
 
-    /// A member without devices takes no turns once it is with its scheduler, but its group may be waiting for it.
+    /// Wakes a pod's group if the pod is new, ungated, bound or done. A member without devices takes no turns once it is
+    /// with its scheduler, but its group may be waiting for it.
     pub(super) fn note_member(&mut self, pod: &Pod, now: Moment) {
         let standing = |pod: &Pod| (pod.node.is_some(), pod.unbound().is_gated(), pod.is_done());
         if let Some(group) = pod.group_key()
@@ -390,5 +372,5 @@ impl State {
 
 /// Nothing that was reserved for the pod is being given back.
 fn is_settled(pod: &Pod) -> bool {
-    pod.mark.is_none() && pod.unbound().placed.is_none()
+    pod.bind_token.is_none() && pod.unbound().placed.is_none()
 }

@@ -1,15 +1,21 @@
 //! The guard's decision on a write that allocates a claim.
+//!
+//! A write is admitted only with a hold on its devices, and only while the ledger has every allocation that may be stored.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{event::ListedKinds, fences::FENCE_AFTER, may_allocate::Permission};
+use super::{backoff::Backoff, event::ListedKinds, fences::FENCE_AFTER, may_allocate::Permission};
 use crate::{
     ledger::{Effects, HoldRefusal, Ledger},
     model::{Allocation, Claim, ClaimKey, Moment},
 };
 
+/// The longest that a claim is barred from another allocation.
 const MAX_PENALTY: Duration = Duration::from_secs(300);
+/// A bar is shorter than each of these delays by the first, so it lasts 0, 2, 6, 14 s and so on.
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), factor: 2, max: Duration::MAX };
 
+/// The answer to one review.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
     Admit,
@@ -18,6 +24,7 @@ pub enum Admission {
     NotYet(Denial),
 }
 
+/// Why a write is refused, as its sender is told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
     #[error("claimant is removing its guard; try again in a moment")]
@@ -48,12 +55,13 @@ pub(super) struct AdmissionHistory {
 
 #[derive(Debug, Default)]
 struct Unlanded {
-    count: usize,
+    count: u32,
     /// Each such write has held devices in vain, so the claim's next must wait.
     barred_until: Moment,
 }
 
 impl AdmissionHistory {
+    /// Takes in which admitted writes have landed, and which never will.
     pub fn note(&mut self, effects: &Effects, now: Moment) {
         effects.unlanded.iter().for_each(|claim| self.note_unlanded(claim.clone(), now));
         effects.landed.iter().for_each(|admitted| self.note_landed(*admitted, now));
@@ -62,8 +70,7 @@ impl AdmissionHistory {
     /// The first is free: an honest write can lose a race.
     fn note_unlanded(&mut self, claim: ClaimKey, now: Moment) {
         let record = self.unlanded.entry(claim).or_default();
-        record.barred_until =
-            now + Duration::from_secs(2 * ((1 << record.count.min(8)) - 1)).min(MAX_PENALTY);
+        record.barred_until = now + (BACKOFF.delay(record.count) - BACKOFF.first).min(MAX_PENALTY);
         record.count += 1;
     }
 
@@ -75,10 +82,11 @@ impl AdmissionHistory {
     }
 
     fn patience_with(&self, claim: &ClaimKey) -> Duration {
-        let own = patience(self.unlanded.get(claim).map_or(0, |record| record.count));
+        let own = patience(self.unlanded.get(claim).map_or(0, |record| record.count as usize));
         self.slow.map_or(own, |(general, _)| own.max(general))
     }
 
+    /// Forgets what is too long ago to matter.
     pub fn prune(&mut self, now: Moment) {
         self.unlanded.retain(|_, record| now < record.barred_until + MAX_PENALTY);
         self.slow.take_if(|(_, until)| *until <= now);
@@ -98,7 +106,7 @@ pub struct Reviewer<'a> {
 }
 
 impl Reviewer<'_> {
-    /// `old` is the claim as the API server has it before the write.
+    /// Judges a write, and holds its devices if it is admitted. `old` is the claim as the API server has it before the write.
     pub fn review(
         &mut self,
         old: &Claim,

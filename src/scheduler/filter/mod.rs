@@ -6,7 +6,6 @@
 //! A filter is prepared once for a pod, and then checks any number of nodes. What a prepared filter of one node holds is
 //! part of the key of cached verdicts, so it must hold all that it reads beyond the pod's `NodeRequirements`.
 
-
 use std::sync::Arc;
 
 use super::{NodeInfo, Refusal, Snapshot};
