@@ -4,10 +4,9 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::objects::claim;
 use crate::process::free_port;
 use crate::service::Service;
-use crate::{Api, Claimant, Endpoint, Launch, SYSTEM_NAMESPACE, text};
+use crate::{Api, Claimant, Endpoint, Launch, text};
 
 pub struct Replica {
     pub process: Claimant,
@@ -34,16 +33,8 @@ impl Replicas {
         for replica in &replicas.each {
             replica.process.until_ready().await?;
         }
-        replicas.until_in_force().await?;
+        replicas.each[replicas.leader().await?].process.until_gauge("claimant_guard_in_force", 1).await?;
         Ok(replicas)
-    }
-
-    async fn until_in_force(&self) -> Result<()> {
-        // Release 0.1.0 proves its guard on a claim, and tests are also run against it to see them fail.
-        let home = self.api.namespaced(SYSTEM_NAMESPACE);
-        home.create(claim("subject", [])).await?;
-        self.each[self.leader().await?].process.until_gauge("claimant_guard_in_force", 1).await?;
-        home.claims().delete("subject").await
     }
 
     /// Waits until a replica leads, and returns its index.

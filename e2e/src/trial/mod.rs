@@ -3,6 +3,7 @@
 mod churn;
 mod failover;
 mod fault;
+mod placed_pod;
 mod race;
 mod upgrade;
 

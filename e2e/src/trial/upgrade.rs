@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::placed_pod::PlacedPod;
 use super::{Arena, Race, Tally};
 use crate::objects::{gpus, pod};
 use crate::process::{free_port, run};
@@ -56,6 +57,7 @@ impl Rollout<'_> {
     async fn add(&mut self, is_old: bool) -> Result<()> {
         let port = free_port()?;
         let launch = Launch::new(&self.arena.plane).await?.guard(port, self.service.port);
+        let launch = launch.flags(["--pod-webhooks", "--placement-timeout=1h"]);
         let launch = if is_old { launch.binary(self.old_binary.into()) } else { launch };
         self.pods.push(Pod { process: launch.spawn()?, port, is_old });
         self.route();
@@ -99,6 +101,7 @@ impl Arena {
     pub async fn upgrade(&self, old_binary: &Path, nodes: usize) -> Result<Tally> {
         let api = &self.plane.api;
         api.create_from(&folder().join("manifests/base/guard.yaml")).await?;
+        self.plane.install_pod_webhooks_role().await?;
         let mut rollout =
             Rollout { arena: self, old_binary, service: Service::start(Vec::new()).await?, pods: Vec::new() };
         rollout.add(true).await?;
@@ -106,6 +109,7 @@ impl Arena {
         let resident = Sandbox::new(api, "resident").await?;
         let node = resident.add_node("a", gpus(1)).await?;
         let served = resident.serve(pod("resident").on(&node).template("gpu")).await?;
+        let placed = PlacedPod::create(api).await?;
         let secrets = api.namespaced(SYSTEM_NAMESPACE).collection("v1", "secrets");
         let authority = secrets.get("claimant-ca").await?;
         let mut race = Race::prepare(api, nodes).await?;
@@ -133,6 +137,7 @@ impl Arena {
             "what the last release stored has changed"
         );
         ensure!(secrets.get("claimant-ca").await? == authority, "the CA has changed");
+        placed.ensure_kept(&self.plane).await?;
         Ok(total)
     }
 }

@@ -36,8 +36,6 @@ const GUARD_ANNOTATION: &str = "claimant/guard-address";
 const API_ANNOTATION: &str = "claimant/api-address";
 /// For those who may not read the webhook configurations, since these hold the guard's secret.
 pub const GUARD_IN_FORCE_ANNOTATION: &str = "claimant/guard-in-force";
-/// Set by every release whose guard has a secret in its paths.
-const SECRET_PATHS_ANNOTATION: &str = "claimant/secret-paths";
 
 /// How long a candidate waits for a renewal.
 const DURATION: Duration = Duration::from_secs(15);
@@ -49,9 +47,6 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer, since a write goes through other people's admission webhooks.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(7);
-/// A replica of 0.1.0 cannot pass on reviews that carry a secret. So during an upgrade it gets this
-/// long to take a free Lease, and is never the standby of a newer leader.
-const HEAD_START: Duration = Duration::from_millis(2500);
 
 /// Where the other replica reaches this one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -147,8 +142,8 @@ impl Election {
             read => Some(read?),
         };
         let renewed = read.as_ref().is_some_and(|lease| self.take_note_of(lease));
-        if let Some(leader) = self.other_leader() {
-            return Ok(LeaseEvent::Seen { leader, renewed: renewed && leader != Leader::Nobody });
+        if let Some(addresses) = self.other_leader() {
+            return Ok(LeaseEvent::Seen { leader: Leader::Other(addresses), renewed });
         }
         let ours = read.as_ref().and_then(holder) == Some(&self.identity);
         if resigned && !ours {
@@ -196,24 +191,13 @@ impl Election {
         went_back
     }
 
-    /// Who leads, unless the Lease is ours to write.
-    fn other_leader(&self) -> Option<Leader> {
+    /// The addresses of the replica that leads, unless the Lease is ours to write.
+    fn other_leader(&self) -> Option<Addresses> {
         let (lease, since) = self.known.as_ref()?;
-        let held_for = match holder(lease) {
-            Some(holder) if holder == self.identity => return None,
-            Some(_) => DURATION,
-            None => Duration::ZERO,
-        };
-        if since.elapsed() < held_for {
-            let address = |key| annotation(lease, key)?.parse().ok();
-            return Some(Leader::Other(Addresses {
-                guard: address(GUARD_ANNOTATION),
-                api: address(API_ANNOTATION),
-            }));
-        }
-        let is_upgrade = annotation(lease, GUARD_ANNOTATION).is_some()
-            && annotation(lease, SECRET_PATHS_ANNOTATION).is_none();
-        (is_upgrade && since.elapsed() < held_for + HEAD_START).then_some(Leader::Nobody)
+        let is_held =
+            holder(lease).is_some_and(|holder| holder != self.identity) && since.elapsed() < DURATION;
+        let address = |key| annotation(lease, key)?.parse().ok();
+        is_held.then(|| Addresses { guard: address(GUARD_ANNOTATION), api: address(API_ANNOTATION) })
     }
 
     /// The Lease taken, renewed or given up. It keeps the version that was read.
@@ -228,7 +212,6 @@ impl Election {
         annotations.remove(GUARD_IN_FORCE_ANNOTATION);
         let in_force = self.addresses.guard.map(|_| self.guard_in_force.load(Ordering::Relaxed));
         annotations.extend(in_force.map(|in_force| (GUARD_IN_FORCE_ANNOTATION.into(), in_force.to_string())));
-        annotations.insert(SECRET_PATHS_ANNOTATION.into(), "true".into());
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         if !ours {

@@ -96,11 +96,15 @@ async fn deleting_the_lease_does_not_end_a_term() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replica_of_the_first_release_gets_a_head_start() {
-    let metadata = json!({"resourceVersion": "7", "annotations": {GUARD_ANNOTATION: "127.0.0.1:1"}});
-    let mut newer =
-        candidate(&Arc::new(Mutex::new(Some(json!({"metadata": metadata})))), Addresses::default());
-    assert_eq!(leader_seen_by(&mut newer).await, Leader::Nobody);
-    advance(HEAD_START).await;
-    assert_eq!(leader_seen_by(&mut newer).await, Leader::Us);
+async fn a_lease_that_an_earlier_release_wrote_is_honoured_and_then_taken() {
+    let of_0_1_0 = json!({GUARD_ANNOTATION: "127.0.0.1:1"});
+    let of_0_2_0 = json!({GUARD_ANNOTATION: "127.0.0.1:1", "claimant/secret-paths": "true"});
+    for annotations in [of_0_1_0, of_0_2_0] {
+        let metadata = json!({"resourceVersion": "7", "annotations": annotations});
+        let lease = json!({"metadata": metadata, "spec": {"holderIdentity": "earlier"}});
+        let mut newer = candidate(&Arc::new(Mutex::new(Some(lease))), Addresses::default());
+        assert_eq!(leader_seen_by(&mut newer).await, Leader::Other(FIRST));
+        advance(DURATION).await;
+        assert_eq!(leader_seen_by(&mut newer).await, Leader::Us);
+    }
 }
