@@ -13,7 +13,7 @@ use clap::Parser;
 enum Task {
     /// Show claimant serving pinned pods
     Demo(demo::Options),
-    /// Run the long race, the faults, the timed failovers and the churn
+    /// Run the long race, the faults, the timed failovers, the upgrade, the churn and the short benchmark
     Soak(soak::Options),
     /// Fetch etcd and every Kubernetes release now, rather than on first use
     Fetch,

@@ -1,15 +1,18 @@
 //! The long trials.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use claimant_e2e::process::Signal;
+use claimant_e2e::process::{self, Signal};
 use claimant_e2e::trial::{Arena, Fault, Race, Tally, build_last_release};
 use claimant_e2e::{Claimant, FaultProxy, Sandbox};
 use clap::ValueEnum;
 
 const RACE_NODES: usize = 20;
+const BENCHMARK_TARGETS: usize = 43;
 const MEMORY_SAMPLES: u32 = 40;
 
 #[derive(clap::Args)]
@@ -42,18 +45,20 @@ enum Part {
     Upgrade,
     /// Replace pods without pause, and watch memory, claims and holds
     Churn,
+    /// The short form of the benchmark, so that it keeps working
+    Bench,
 }
 
 pub async fn run(options: Options) -> Result<()> {
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         println!("== {part:?}");
-        let arena = Arena::start().await?;
         match part {
-            Part::Race => race(&arena, options.pods).await?,
-            Part::Faults => faults(&arena, options.repeats).await?,
-            Part::Failover => failover(&arena, options.repeats).await?,
-            Part::Upgrade => upgrade(&arena, options.upgrade_from.clone()).await?,
-            Part::Churn => churn(&arena, Duration::from_mins(options.minutes.into())).await?,
+            Part::Race => race(&Arena::start().await?, options.pods).await?,
+            Part::Faults => faults(&Arena::start().await?, options.repeats).await?,
+            Part::Failover => failover(&Arena::start().await?, options.repeats).await?,
+            Part::Upgrade => upgrade(&Arena::start().await?, options.upgrade_from.clone()).await?,
+            Part::Churn => churn(&Arena::start().await?, Duration::from_mins(options.minutes.into())).await?,
+            Part::Bench => tokio::task::spawn_blocking(short_benchmark).await??,
         }
     }
     Ok(())
@@ -155,6 +160,27 @@ async fn churn(arena: &Arena, duration: Duration) -> Result<()> {
     leader.until_metric("claimant_devices", &[("state", "allocated")], |value| value == 0.0).await?;
     println!("no claim, hold or device is left over");
     verdict(arena).await
+}
+
+/// Requires a figure for every target that needs no kubelet, whether or not it is met.
+fn short_benchmark() -> Result<()> {
+    let out = tempfile::tempdir()?;
+    let mut bench = Command::new(env::current_exe()?);
+    bench.args(["bench", "--short", "--out"]).arg(out.path());
+    let table = process::run(bench)?;
+
+    let judged =
+        table.lines().filter(|row| row.ends_with("| met |") || row.ends_with("| **missed** |")).count();
+    ensure!(judged == BENCHMARK_TARGETS, "{judged} targets were judged, not {BENCHMARK_TARGETS}:\n{table}");
+    ensure!(!table.contains("NaN") && !table.contains("inf"), "a figure is not a number:\n{table}");
+    let plot = fs::read_to_string(out.path().join("results.svg"))?;
+    for side in
+        ["three-write floor", "claimant as installed", "claimant as extender", "stock at its defaults"]
+    {
+        ensure!(table.contains(side) && plot.contains(side), "{side} is missing");
+    }
+    println!("{judged} targets were measured");
+    Ok(())
 }
 
 /// The median resident size in each quarter of `duration`, in KiB.

@@ -1,7 +1,6 @@
 //! Tests on real Kubernetes binaries. They are one program, so that they are linked once.
 
 mod api;
-mod bench;
 mod broken_devices;
 mod clients;
 mod commands;

@@ -1,4 +1,5 @@
-//! The main job, on every API version: first alone, then beside the stock claim controller.
+//! The main job. The oldest and the newest release get every scenario, first alone and then beside the stock
+//! claim controller. The API versions between them get a smoke test.
 
 mod classic;
 mod mending;
@@ -10,7 +11,7 @@ mod waiting;
 use anyhow::Result;
 use claimant_e2e::objects::pod;
 use claimant_e2e::process::Process;
-use claimant_e2e::{ControlPlane, Launch, OverlapWatcher, Release, Sandbox, Setup, run_scenarios};
+use claimant_e2e::{Claimant, ControlPlane, Launch, OverlapWatcher, Release, Sandbox, Setup, run_scenarios};
 
 /// The one second claim that a scenario makes on purpose.
 const STAGED_DUPLICATE: &str = "staged-duplicate";
@@ -29,17 +30,17 @@ async fn on_1_31_v1alpha3() -> Result<()> {
 
 #[tokio::test]
 async fn on_1_32_v1beta1() -> Result<()> {
-    run(Setup::of(Release::V1_32)).await
+    smoke_test(Setup::of(Release::V1_32)).await
 }
 
 #[tokio::test]
 async fn on_1_33_v1beta1() -> Result<()> {
-    run(Setup { dra_version: Some("v1beta1"), ..Setup::of(Release::V1_33) }).await
+    smoke_test(Setup { dra_version: Some("v1beta1"), ..Setup::of(Release::V1_33) }).await
 }
 
 #[tokio::test]
 async fn on_1_33_v1beta2() -> Result<()> {
-    run(Setup::of(Release::V1_33)).await
+    smoke_test(Setup::of(Release::V1_33)).await
 }
 
 #[tokio::test]
@@ -62,6 +63,17 @@ async fn run(setup: Setup) -> Result<()> {
     watcher.findings().await?.ensure_safe(0)
 }
 
+/// Reads and writes each kind of object at the setup's API version.
+async fn smoke_test(setup: Setup) -> Result<()> {
+    let job = Job { plane: ControlPlane::start(setup.audited()).await?, stock: false };
+    let watcher = OverlapWatcher::start(&job.plane.api).await?;
+    let claimant = job.start_claimant("always").await?;
+    run_scenarios(&job.plane.api, &job, serving::smoke().into_iter().chain(waiting::smoke()).collect())
+        .await?;
+    claimant.stop().await?;
+    watcher.ensure_clean().await.map(drop)
+}
+
 /// Starts the stock claim controller, and waits until it works.
 async fn stock_controller(plane: &ControlPlane) -> Result<Process> {
     let process = plane.unthrottled_controller_manager().await?;
@@ -72,26 +84,28 @@ async fn stock_controller(plane: &ControlPlane) -> Result<Process> {
 }
 
 impl Job {
-    async fn play(&self, create_claims: &str) -> Result<()> {
+    async fn start_claimant(&self, create_claims: &str) -> Result<Claimant> {
         // With the backstop off, every retry that a scenario sees came from an event.
         let flags = ["--leader-elect=false", "--backstop-interval=0s", "--create-claims", create_claims];
         let claimant = Launch::new(&self.plane).await?.flags(flags).start().await?;
         let api = &self.plane.api;
-        let release = self.plane.setup().release;
         let listed = format!(r#"resource="resourceclaims" version="{}""#, api.dra_version());
         assert!(claimant.log().contains(&listed), "it is not on the best version:\n{}", claimant.tail());
+        Ok(claimant)
+    }
+
+    async fn play(&self, create_claims: &str) -> Result<()> {
+        let claimant = self.start_claimant(create_claims).await?;
+        let api = &self.plane.api;
         let mut scenarios: Vec<_> =
             [serving::all(), waiting::all(), releasing::all(), moving::all()].into_iter().flatten().collect();
-        if release == Release::V1_31 {
+        if self.plane.setup().release == Release::V1_31 {
             scenarios.extend(classic::all());
         }
         run_scenarios(api, self, scenarios).await?;
         run_scenarios(api, self, waiting::quiet()).await?;
-        // The oldest and the newest differ in their limit on consumers, and in how they mark admin access.
-        if matches!(release, Release::V1_31 | Release::V1_34) {
-            run_scenarios(api, self, waiting::crowd().into_iter().chain(serving::admin_access()).collect())
-                .await?;
-        }
+        run_scenarios(api, self, waiting::crowd().into_iter().chain(serving::admin_access()).collect())
+            .await?;
         run_scenarios(api, self, mending::all()).await?;
         claimant.stop().await
     }

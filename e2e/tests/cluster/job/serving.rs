@@ -23,6 +23,15 @@ pub fn all() -> Vec<Scenario<Job>> {
     ]
 }
 
+pub fn smoke() -> Vec<Scenario<Job>> {
+    scenarios![
+        a_template_becomes_a_reserved_claim,
+        selectors_counts_and_constraints_hold,
+        all_takes_every_match_and_config_is_passed_on,
+        a_named_claim_is_shared_on_its_node,
+    ]
+}
+
 pub fn admin_access() -> Vec<Scenario<Job>> {
     scenarios![admin_access_takes_nothing]
 }

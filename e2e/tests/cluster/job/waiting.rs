@@ -35,6 +35,10 @@ pub fn crowd() -> Vec<Scenario<Job>> {
     scenarios![one_consumer_too_many_waits]
 }
 
+pub fn smoke() -> Vec<Scenario<Job>> {
+    scenarios![a_freed_device_is_handed_over]
+}
+
 async fn a_freed_device_is_handed_over(s: &Sandbox, _: &Job) -> Result<()> {
     let node = s.add_node("a", gpus(1)).await?;
     let first = s.serve(pod("first").on(&node).template("gpu")).await?;
