@@ -18,7 +18,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("claims", &["allocator"]),
     ("scheduler", &["claims"]),
     ("reconcile", &["scheduler"]),
-    ("report", &["reconcile"]),
+    ("report", &["reconcile", "wire"]),
     ("wire", &["model"]),
     ("input", &["wire"]),
     ("server", &["model"]),

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: isolate.sh COMMAND...
+# Usage: CLAIMANT_E2E_NODE=NAME isolate.sh COMMAND...
 #
 # Runs a command as root in network, mount, process, cgroup, host name and IPC namespaces of its own,
 # where a kubelet can run without changing the machine. When the command ends, so does all it started.
@@ -110,7 +110,7 @@ inside() {
     # The kubelet refuses a loopback address as the node's.
     ip address add 192.0.2.1/32 dev lo
     # The API server calls the kubelet by the name of its node.
-    echo "127.0.0.1 node-1" >>/etc/hosts
+    echo "127.0.0.1 $CLAIMANT_E2E_NODE" >>/etc/hosts
     export CLAIMANT_E2E_ISOLATED=1
     # Not `exec`: the first process has to reap the containers' orphans.
     "$@"

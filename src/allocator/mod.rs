@@ -67,7 +67,8 @@ pub struct Options<'a> {
 }
 
 /// Which of the valid choices to make.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Placement {
     /// Keep a pod's devices close together, and large devices and shares free.
     #[default]

@@ -3,19 +3,21 @@
 use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
 use super::{
-    inventory::{self, DeviceEntry, Filter, Gauge, Holder, Place, PoolEntry},
     label_selector::LabelSelector,
-    live::{Gap, Reader, show_gaps},
-    options::{Format, Origin, Tuning},
+    options::{Format, Tuning},
     page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, age, counted, no_such, plain, some_of, styled},
-    world::World,
+    read::Origin,
 };
 use crate::{
     ledger::{DeviceState, Ledger},
-    model::{Kind, Node, NodeName, Quantity, Timestamp},
+    model::{Kind, Node, Quantity, Timestamp},
+    report::{
+        devices::DeviceList,
+        inventory::{DeviceEntry, DeviceFilter, Gauge, Holder, PoolEntry},
+        world::World,
+    },
     selector::SelectorSet,
 };
 
@@ -69,70 +71,19 @@ fn state(text: &str) -> Result<DeviceState> {
     found.ok_or_else(|| no_such("state", text, states.map(DeviceState::as_str)))
 }
 
-#[derive(Serialize)]
-struct Report {
-    nodes: Vec<Section>,
-    overlaps: Vec<String>,
-    unseen: Vec<Gap>,
-}
-
-/// The devices of one node, or those that have the same wider reach.
-#[derive(Serialize)]
-struct Section {
-    node: Option<NodeName>,
-    reach: String,
-    pools: Vec<PoolEntry>,
-}
-
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (world, unseen) = read(args)?;
-    let misses = |kind| unseen.iter().any(|gap| gap.kind == Some(kind));
-    ensure!(args.selector.is_none() || !misses(Kind::Node), "--selector needs the right to list nodes");
-    ensure!(args.class.is_none() || !misses(Kind::Class), "--class needs the right to list deviceclasses");
-    let mut places = inventory::of(world.ledger(), world.selectors(), &filter(args, &world)?);
-
-    let misses_claims = misses(Kind::Claim);
-    let may_seem_free = misses_claims || misses(Kind::TaintRule);
-    let only = args.namespace.as_ref().filter(|_| !args.all_namespaces);
-    for device in places.values_mut().flatten().flat_map(|pool| &mut pool.devices) {
-        if misses_claims && device.state != DeviceState::Allocated {
-            device.note.get_or_insert("claims that cannot be read may hold it".into());
-        }
-        if may_seem_free && device.state == DeviceState::Free {
-            device.state = DeviceState::Unknown;
-        }
-        let all = device.holders.len();
-        device.holders.retain(|holder| {
-            let whose = holder.saved_for.as_ref().map_or(&holder.namespace, |pod| &pod.namespace);
-            only.is_none_or(|namespace| whose == namespace)
-        });
-        if device.holders.len() < all {
-            let elsewhere = counted(all - device.holders.len(), "claim");
-            device.note.get_or_insert(format!("held by {elsewhere} of another namespace"));
-        }
-    }
-    if !args.state.is_empty() {
-        for pools in places.values_mut() {
-            pools
-                .iter_mut()
-                .for_each(|pool| pool.devices.retain(|device| args.state.contains(&device.state)));
-            pools.retain(|pool| !pool.devices.is_empty());
-        }
-        places.retain(|_, pools| !pools.is_empty());
-    }
-    let section = |(place, pools)| match place {
-        Place::Node(name) => Section { reach: name.to_string(), node: Some(name), pools },
-        Place::Beyond(reach) => Section { node: None, reach, pools },
-    };
-    let overlaps = world.ledger().overlaps().map(ToString::to_string).collect();
-    let report = Report { nodes: places.into_iter().map(section).collect(), overlaps, unseen };
+    let world = read(args)?;
+    ensure!(args.selector.is_none() || world.sees(Kind::Node), "--selector needs the right to list nodes");
+    ensure!(args.class.is_none() || world.sees(Kind::Class), "--class needs the right to list deviceclasses");
+    let only = args.namespace.as_deref().filter(|_| !args.all_namespaces);
+    let list = DeviceList::of(&world, &filter(args, &world)?, only, &args.state);
     let is_filtered = args.selector.is_some() || args.class.is_some() || !args.state.is_empty();
-    let view = View { now: world.now(), is_wide: args.output == Format::Wide, is_filtered };
-    args.output.print(&report, |report| show(report, view))?;
+    let view = TableOptions { now: world.now(), is_wide: args.output == Format::Wide, is_filtered };
+    args.output.print(&list, |list| show(list, view))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn filter<'a>(args: &Args, world: &'a World) -> Result<Filter<'a>> {
+fn filter<'a>(args: &Args, world: &'a World) -> Result<DeviceFilter<'a>> {
     let ledger = world.ledger();
     let named = args.node.as_deref().map(|name| world.node(name)).transpose()?;
     let selector = args.selector.as_ref().map_or(&[][..], |selector| &selector.0);
@@ -143,41 +94,25 @@ fn filter<'a>(args: &Args, world: &'a World) -> Result<Filter<'a>> {
         None => Err(no_such("DeviceClass", name, ledger.classes().keys().map(|name| &**name))),
         class => Ok(SelectorSet::new(class, &[], world.selectors())),
     };
-    Ok(Filter {
+    Ok(DeviceFilter {
         nodes: (named.is_some() || args.selector.is_some())
             .then(|| nodes.map(|node| (&node.name, node)).collect()),
         class: args.class.as_deref().map(class).transpose()?,
     })
 }
 
-fn read(args: &Args) -> Result<(World, Vec<Gap>)> {
-    let files = args.origin.files();
-    let namespace = args.namespace.as_deref();
-    let (world, mut unseen) = if files.is_empty() {
-        let mut reader = Reader::connect(&args.origin.connection, namespace, &Tuning::default())?;
+fn read(args: &Args) -> Result<World> {
+    let mut world = args.origin.read(args.namespace.as_deref(), &Tuning::default(), |reader| {
         reader.require(Kind::Slice)?;
-        reader.attempt(Kind::Claim)?;
-        reader.attempt(Kind::TaintRule)?;
-        for kind in [Kind::Class, Kind::Node, Kind::Pod] {
-            if is_needed(kind, args, reader.ledger()) {
+        for kind in [Kind::Claim, Kind::TaintRule, Kind::Class, Kind::Node, Kind::Pod] {
+            if is_needed(kind, args, &reader.objects.ledger) {
                 reader.attempt(kind)?;
             }
         }
-        reader.finish()?
-    } else {
-        let world = World::from_files(&files, namespace, &Tuning::default())?;
-        let mut unseen = Gap::all_in(&world.extras, &[]);
-        unseen.retain(|gap| gap.kind.is_none_or(|kind| is_needed(kind, args, world.ledger())));
-        (world, unseen)
-    };
-    for gap in &mut unseen {
-        match gap.kind {
-            Some(Kind::Pod) => gap.effect = "how long they have held their devices is unknown",
-            Some(Kind::Node) => gap.effect = "the devices of a node that is down may seem free",
-            _ => {}
-        }
-    }
-    Ok((world, unseen))
+        Ok(())
+    })?;
+    world.gaps.retain(|gap| gap.kind.is_none_or(|kind| is_needed(kind, args, world.snapshot.ledger())));
+    Ok(world)
 }
 
 fn is_needed(kind: Kind, args: &Args, ledger: &Ledger) -> bool {
@@ -192,13 +127,13 @@ fn is_needed(kind: Kind, args: &Args, ledger: &Ledger) -> bool {
 }
 
 #[derive(Clone, Copy)]
-struct View {
+struct TableOptions {
     now: Timestamp,
     is_wide: bool,
     is_filtered: bool,
 }
 
-fn show(report: &Report, view: View) -> Page {
+fn show(report: &DeviceList, view: TableOptions) -> Page {
     let mut page = Page::new();
     for section in &report.nodes {
         page.gap();
@@ -217,7 +152,7 @@ fn show(report: &Report, view: View) -> Page {
     for overlap in &report.overlaps {
         page.line(0, [styled(BAD, format!("Overlap: {overlap}."))]);
     }
-    show_gaps(&mut page, &report.unseen);
+    page.gaps(&report.unseen);
     page
 }
 
@@ -240,7 +175,7 @@ fn style(state: DeviceState) -> clap::builder::styling::Style {
     }
 }
 
-fn show_pool(page: &mut Page, pool: &PoolEntry, view: View) {
+fn show_pool(page: &mut Page, pool: &PoolEntry, view: TableOptions) {
     page.gap();
     let defect = pool.defect.as_ref().map(|defect| styled(BAD, format!(" {defect}")));
     page.line(1, [plain(format!("{}/{}", pool.driver, pool.pool))].into_iter().chain(defect));
@@ -254,7 +189,7 @@ fn show_pool(page: &mut Page, pool: &PoolEntry, view: View) {
 }
 
 /// A device has as many rows as its longest list.
-fn rows(device: &DeviceEntry, view: View) -> Vec<Vec<Cell>> {
+fn rows(device: &DeviceEntry, view: TableOptions) -> Vec<Vec<Cell>> {
     let mut holders: Vec<_> = device.holders.iter().map(holder).collect();
     let held = |holder: &Holder| plain(holder.since.map(|since| age(since, view.now)).unwrap_or_default());
     let mut ages: Vec<_> = device.holders.iter().map(held).collect();

@@ -1,22 +1,19 @@
-//! The command line.
+//! The command line: flags, reading and tables. What a command shows is worked out in [`crate::report`].
 
 mod answer;
 mod devices;
 mod dump;
 mod explain;
-mod inventory;
 mod label_selector;
-mod lister;
-mod live;
 mod options;
 mod page;
+mod read;
 mod release;
 mod render;
 mod run;
 mod simulate;
 mod status;
 mod what_if;
-mod world;
 
 use std::{env, path::Path, process::ExitCode};
 

@@ -3,17 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{ValueEnum, ValueHint};
+use clap::ValueEnum;
 use serde::Serialize;
 
 use super::page::{self, Page};
-use crate::{
-    allocator::Placement,
-    cluster::Connection,
-    input,
-    scheduler::{Config, Scorer},
-};
+use crate::{allocator::Placement, input, report::settings::AnswerSettings};
 
+/// The value of `-o`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -24,6 +20,7 @@ pub enum Format {
 }
 
 impl Format {
+    /// Prints a view as JSON or YAML, or as the page that `table` draws of it.
     pub fn print<R: Serialize>(self, report: &R, table: impl FnOnce(&R) -> Page) -> Result<()> {
         match self {
             Self::Table | Self::Wide => table(report).print(),
@@ -33,77 +30,41 @@ impl Format {
     }
 }
 
-/// How devices and nodes are chosen.
+/// How devices and nodes are chosen. For `run`, a flag that is not given has its default. For the other commands
+/// it is as the leader has it.
 #[derive(Debug, Default, clap::Args)]
 pub struct Tuning {
-    #[command(flatten)]
-    pub placement: PlacementFlag,
+    /// Which of the devices that fit to choose [default: best-fit, or as the leader]
+    #[arg(long, value_name = "MODE", value_enum)]
+    placement: Option<PlacementMode>,
     /// Give devices to a pinned pod on a node that is cordoned, or whose NoSchedule taint it does not tolerate
-    #[arg(long)]
-    pub ignore_node_taints: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    ignore_node_taints: Option<bool>,
     /// A file that says how to score nodes
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
-pub struct PlacementFlag {
-    /// Which of the devices that fit to choose
-    #[arg(long, value_name = "MODE", value_enum, default_value_t)]
-    placement: PlacementMode,
-}
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 enum PlacementMode {
     /// Keep a pod's devices close together, and large devices free
-    #[default]
     BestFit,
     /// Take the first that fit, as the stock allocator does
     FirstFit,
 }
 
-impl PlacementFlag {
-    pub fn get(self) -> Placement {
-        match self.placement {
-            PlacementMode::BestFit => Placement::BestFit,
-            PlacementMode::FirstFit => Placement::FirstFit,
-        }
-    }
-}
-
 impl Tuning {
-    pub fn scorer(&self) -> Result<Scorer> {
-        let config = self.given_config()?.unwrap_or_default();
-        Ok(Scorer {
-            config,
-            placement: self.placement.get(),
-            node_selector: Vec::new(),
-            selectors: Default::default(),
-        })
-    }
-
-    pub fn given_config(&self) -> Result<Option<Config>> {
-        let Some(path) = &self.config else { return Ok(None) };
-        Config::parse(&input::read_text(path)?).map(Some).with_context(|| path.display().to_string())
-    }
-}
-
-/// Where a command that only looks finds its objects.
-#[derive(clap::Args)]
-pub struct Origin {
-    /// Read this file or folder, or - for standard input, in place of a cluster
-    #[arg(short = 'f', long = "filename", value_name = "FILE", value_hint = ValueHint::AnyPath)]
-    files: Vec<PathBuf>,
-    /// The rest of `-f *.yaml`. Were the flag to take several values, it would swallow a pod's name.
-    #[arg(hide = true, requires = "files")]
-    more_files: Vec<PathBuf>,
-    #[command(flatten)]
-    pub connection: Connection,
-}
-
-impl Origin {
-    /// None, if the objects are in a cluster.
-    pub fn files(&self) -> Vec<PathBuf> {
-        [&self.files[..], &self.more_files].concat()
+    /// The settings, with each flag that was given in the place of theirs.
+    pub fn laid_over(&self, mut settings: AnswerSettings) -> Result<AnswerSettings> {
+        if let Some(path) = &self.config {
+            settings.set_config(&input::read_text(path)?).with_context(|| path.display().to_string())?;
+        }
+        settings.placement = match self.placement {
+            Some(PlacementMode::BestFit) => Placement::BestFit,
+            Some(PlacementMode::FirstFit) => Placement::FirstFit,
+            None => settings.placement,
+        };
+        settings.ignore_node_taints = self.ignore_node_taints.unwrap_or(settings.ignore_node_taints);
+        Ok(settings)
     }
 }

@@ -14,7 +14,11 @@ use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{Cause, Timestamp, abridged, printable};
+pub use crate::report::text::{counted, some_of};
+use crate::{
+    model::{Cause, Timestamp, abridged, printable},
+    report::gap::Gap,
+};
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -73,12 +77,13 @@ impl Page {
     }
 
     pub fn line(&mut self, depth: usize, cells: impl IntoIterator<Item = Cell>) {
+        let line = joined(depth, cells);
         let further = "  ".repeat(depth + 1);
         let options = Options::new(self.width)
             .subsequent_indent(&further)
             .break_words(false)
             .word_splitter(WordSplitter::NoHyphenation);
-        self.text += &textwrap::fill(&joined(depth, cells), options);
+        self.text += &if line.len() <= self.width { line } else { textwrap::fill(&line, options) };
         self.text.push('\n');
     }
 
@@ -103,6 +108,16 @@ impl Page {
             };
             self.text += &joined(depth, widths.iter().flat_map(padded));
             self.text.push('\n');
+        }
+    }
+
+    /// Ends the page with what could not be read, if anything.
+    pub fn gaps(&mut self, gaps: &[Gap]) {
+        if !gaps.is_empty() {
+            self.heading("Could not see");
+        }
+        for Gap { what, effect, .. } in gaps {
+            self.line(1, [styled(WARY, what), plain(format!(": {effect}"))]);
         }
     }
 
@@ -171,21 +186,6 @@ pub fn progress(message: &'static str) -> ProgressBar {
         spinner.enable_steady_tick(Duration::from_millis(100));
     }
     spinner
-}
-
-/// "1 device", "2 devices"
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// "a, b, c and 4 more"
-pub fn some_of(items: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }
 
 /// "45s", "12m", "3h20m", "5d2h", as kubectl writes an age.

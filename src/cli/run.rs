@@ -11,17 +11,17 @@ use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
-use tracing::info;
+use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
 use super::{label_selector::LabelSelector, options::Tuning};
 use crate::{
     api::{self, ApiOptions},
-    cluster::{Addresses, Connection},
+    cluster::{Addresses, Connection, Election},
     controller::{self, Handle, Leadership, Tasks},
     guard::{self, Guard, GuardOptions},
     reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
-    scheduler::Config,
+    report::settings::{AnswerSettings, TOO_LARGE},
     server,
     wire::Detail,
 };
@@ -139,25 +139,36 @@ impl Run {
         Some(SavingSettings { after, timeout: self.save_up_timeout, limit: self.save_up_limit })
     }
 
-    fn settings(&self, config: Config, namespace: &str) -> Settings {
+    fn answer_settings(&self) -> Result<AnswerSettings> {
+        let mut settings = self.tuning.laid_over(AnswerSettings::default())?;
+        let dra_schedulers = self.dra_schedulers.iter().map(|name| name.trim().into());
+        settings.node_selector = self.node_selector.clone().map(|selector| selector.0).unwrap_or_default();
+        settings.dedicated_nodes_only = self.guard.guard_listen.is_none() && !self.sole_allocator;
+        settings.dra_schedulers = self.guard.pod_webhooks.then(|| dra_schedulers.collect());
+        settings.preemption = self.preemption;
+        Ok(settings)
+    }
+
+    /// They are made from what is published, so that the two cannot differ.
+    fn settings(&self, published: &AnswerSettings, namespace: &str) -> Settings {
         Settings {
-            preemption: self.preemption,
+            preemption: published.preemption,
             saving: self.saving(),
             namespace: namespace.into(),
-            config,
-            placement: self.tuning.placement.get(),
+            config: published.config.clone(),
+            placement: published.placement,
             creation: match self.create_claims {
                 CreateClaims::Auto => Creation::Auto,
                 CreateClaims::Always => Creation::Always,
                 CreateClaims::Never => Creation::Never,
             },
-            node_selector: self.node_selector.clone().map(|selector| selector.0).unwrap_or_default(),
-            dedicated_nodes_only: self.guard.guard_listen.is_none() && !self.sole_allocator,
-            ignore_node_taints: self.tuning.ignore_node_taints,
+            node_selector: published.node_selector.clone(),
+            dedicated_nodes_only: published.dedicated_nodes_only,
+            ignore_node_taints: published.ignore_node_taints,
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
-            placing: self.guard.pod_webhooks.then(|| PlacingSettings {
-                dra_schedulers: self.dra_schedulers.iter().map(|name| name.trim().into()).collect(),
+            placing: published.dra_schedulers.clone().map(|dra_schedulers| PlacingSettings {
+                dra_schedulers,
                 timeout: self.placement_timeout,
                 ungate_after: self.ungate_after.filter(|limit| !limit.is_zero()),
             }),
@@ -181,14 +192,14 @@ impl Run {
     async fn serve(self) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let config = self.tuning.given_config()?;
+        let published = self.answer_settings()?;
         let access = self.api.access()?;
         let cluster = self.connection.connect().await?;
         info!(version = env!("CARGO_PKG_VERSION"), namespace = cluster.namespace(), "starting");
         let guarded = self.guard.guard_listen.is_some();
-        let settings = self.settings(config.clone().unwrap_or_default(), cluster.namespace());
+        let settings = self.settings(&published, cluster.namespace());
         let handle = Handle::new(cluster, settings, self.max_concurrent_writes, guarded);
-        if config.as_ref().is_none_or(Config::uses_mix) {
+        if published.config.uses_mix() {
             handle.start_learning();
         }
         if self.usage_metric {
@@ -212,19 +223,18 @@ impl Run {
         };
         if let Some(address) = self.api.api_listen {
             let (listener, advertised) = self.listen("--api-listen", address).await?;
-            api::start(&handle, config.is_some(), access, listener, advertised, &mut tasks);
+            api::start(&handle, self.tuning.config.is_some(), access, listener, advertised, &mut tasks);
             addresses.api = Some(advertised);
         }
-        let leadership = Leadership::start(&handle, self.leader_elect.then_some(addresses), &mut tasks)?;
-        let detail = if self.api.api_listen.is_some()
-            || self.guard.pod_webhooks
-            || self.preemption
-            || self.saving().is_some()
-        {
-            Detail::Scoring
-        } else {
-            Detail::Serving
-        };
+        let mut election = Election::new(handle.cluster.with_own_connections(), addresses);
+        election.settings = published.to_annotation();
+        if self.leader_elect && election.settings == TOO_LARGE {
+            warn!("{TOO_LARGE}, so the commands cannot learn them from the Lease");
+        }
+        let leadership = Leadership::start(&handle, self.leader_elect.then_some(election), &mut tasks)?;
+        let evicts_or_saves = self.preemption || self.saving().is_some();
+        let chooses_nodes = self.api.api_listen.is_some() || self.guard.pod_webhooks || evicts_or_saves;
+        let detail = if chooses_nodes { Detail::Scoring } else { Detail::Serving };
         let backstop = Some(self.backstop_interval).filter(|interval| !interval.is_zero());
         controller::start(&handle, detail, backstop, &mut tasks);
         tasks.spawn(controller::serve_status(handle, status));

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::world::World;
 use crate::{
     claims::{Misfit, Needs},
     model::{Cause, Name, NodeName, Pod, PodKey, Timestamp},
+    report::world::World,
     scheduler::{
         Checks, Query, Snapshot, place_enough,
         victims::{Nodes, Preemption, Rules, after_evicting, choose_victims},

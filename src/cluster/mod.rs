@@ -12,7 +12,7 @@ mod watch;
 pub use call::{CallError, SLOW_WRITE_TIMEOUT};
 pub use client::Cluster;
 pub use connect::Connection;
-pub use lease::{Addresses, Election, GUARD_IN_FORCE_ANNOTATION, LEASE, LEASES, Leader, LeaseEvent};
+pub use lease::{Addresses, Election, Leader, LeaseEvent};
 pub use proxy::drop_empty_no_proxy_entries;
 pub use read::Raw;
 pub use watch::{Change, retry_delays};

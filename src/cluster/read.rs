@@ -1,7 +1,5 @@
 //! Discovery and lists.
 
-use std::ops::RangeInclusive;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, ListMeta};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
@@ -12,11 +10,10 @@ use crate::{
     wire::{Request, Resource, Source, escape},
 };
 
-/// Objects per page of a list. Several kinds are listed at once, and their pages set the peak of memory.
-const PAGE_SIZE: RangeInclusive<usize> = 250..=250;
-/// For a command, which lists one kind at a time. etcd counts the rest of the list for every page, so pages of one
-/// size take quadratic time. These grow with what has been read.
-const LARGE_PAGE_SIZE: RangeInclusive<usize> = 1000..=5000;
+/// Objects per page of the controller's lists. Several kinds are listed at once, and their pages set the peak of memory.
+const PAGE_SIZE: usize = 250;
+/// The most objects on the first page of any list.
+const FIRST_PAGE_SIZE: usize = 1000;
 
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]
@@ -114,32 +111,25 @@ impl Cluster {
         namespace: Option<&str>,
         mut each: impl FnMut(&Raw),
     ) -> Result<Version, CallError> {
-        self.list_by(PAGE_SIZE, resource, namespace, |page| page.iter().for_each(&mut each)).await
+        self.list_pages(resource, namespace, "", PAGE_SIZE, |page| page.iter().for_each(&mut each)).await
     }
 
-    /// Like [`Self::list`], in less time and more memory. It hands over whole pages.
-    pub async fn list_in_large_pages(
+    /// Like [`Self::list`], for the objects that pass a field selector, which may be empty. etcd counts the rest of
+    /// the list for every page, so pages of one size take quadratic time. These grow up to `largest_page`.
+    pub async fn list_pages(
         &self,
         resource: Resource,
         namespace: Option<&str>,
-        each: impl FnMut(Vec<Raw>),
-    ) -> Result<Version, CallError> {
-        self.list_by(LARGE_PAGE_SIZE, resource, namespace, each).await
-    }
-
-    async fn list_by(
-        &self,
-        page_sizes: RangeInclusive<usize>,
-        resource: Resource,
-        namespace: Option<&str>,
+        selector: &str,
+        largest_page: usize,
         mut each: impl FnMut(Vec<Raw>),
     ) -> Result<Version, CallError> {
+        let collection = format!("{}?fieldSelector={}", resource.collection(namespace), escape(selector));
         let mut next = String::new();
         let mut read: usize = 0;
         loop {
-            let page_size = read.clamp(*page_sizes.start(), *page_sizes.end());
-            let path =
-                format!("{}?limit={page_size}&continue={}", resource.collection(namespace), escape(&next));
+            let page_size = read.max(FIRST_PAGE_SIZE).min(largest_page);
+            let path = format!("{collection}&limit={page_size}&continue={}", escape(&next));
             let mut page: Page = self.fetch(Request::get(path)).await?;
             read += page.items().len();
             each(page.items.take().unwrap_or_default());

@@ -13,7 +13,7 @@ use crate::{
         Cause, Claim, ClaimKey, Condition, Ending, Nomination, ObjectKey, Placeholder, Pod, Reason, Report,
         Timestamp, Uid, Write, printable, whole_seconds,
     },
-    wire::{Request, Source},
+    wire::{EVENTS, Request},
 };
 
 /// Past this many, the oldest are dropped: conditions say the same, and do not expire.
@@ -190,5 +190,5 @@ fn creation(handle: &Handle, event: &Event) -> Request {
         "lastTimestamp": at,
         "count": 1,
     });
-    Request::create(Source::core("events", "Event").stable().collection(namespace), body)
+    Request::create(EVENTS.stable().collection(namespace), body)
 }

@@ -14,7 +14,7 @@ use tracing::info;
 
 use super::{Handle, Stop, Tasks};
 use crate::{
-    cluster::{Addresses, Election, Leader, LeaseEvent},
+    cluster::{Election, Leader, LeaseEvent},
     model::Moment,
     reconcile::FenceScope,
 };
@@ -38,17 +38,17 @@ pub struct Leadership {
 }
 
 impl Leadership {
-    /// Leads whenever the election says, with these addresses in the Lease. Without any, leads from now on.
-    pub fn start(handle: &Handle, election: Option<Addresses>, tasks: &mut Tasks) -> io::Result<Self> {
+    /// Leads whenever the election says. Without one, leads from now on.
+    pub fn start(handle: &Handle, election: Option<Election>, tasks: &mut Tasks) -> io::Result<Self> {
         let standing = watch::Sender::new(true);
         let candidacy = standing.subscribe();
         let leadership = Self {
             handle: handle.clone(),
             willing: Arc::new(Mutex::new(true)),
-            standing: election.map(|_| standing),
+            standing: election.is_some().then_some(standing),
             other_renewals: watch::Sender::new(()),
         };
-        let Some(addresses) = election else {
+        let Some(election) = election else {
             leadership.hold(Moment::MAX);
             return Ok(leadership);
         };
@@ -56,7 +56,7 @@ impl Leadership {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let elector = leadership.clone();
         std::thread::Builder::new().name("lease".into()).spawn(move || {
-            runtime.block_on(elector.elect(addresses, candidacy));
+            runtime.block_on(elector.elect(election, candidacy));
             lapse.send(()).ok();
         })?;
         tasks.spawn(async move {
@@ -67,8 +67,7 @@ impl Leadership {
     }
 
     /// Returns once a term of ours has lapsed.
-    async fn elect(&self, addresses: Addresses, standing: watch::Receiver<bool>) {
-        let mut election = Election::new(self.handle.cluster.with_own_connections(), addresses);
+    async fn elect(&self, mut election: Election, standing: watch::Receiver<bool>) {
         election.guard_in_force = self.handle.is_allocating.clone();
         let has_lapsed = || {
             let _unchanging = self.willing.lock();

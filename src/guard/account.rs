@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::{
-    cluster::{CallError, Cluster, LEASE},
-    wire::Request,
+    cluster::{CallError, Cluster},
+    wire::{OWN_NAME, Request},
 };
 
 /// A ServiceAccount in our namespace that may write the Lease.
@@ -44,7 +44,7 @@ impl Account {
             return Ok(None);
         };
         let lease = json!({"resourceAttributes": {
-            "group": "coordination.k8s.io", "resource": "leases", "namespace": namespace, "name": LEASE, "verb": "update",
+            "group": "coordination.k8s.io", "resource": "leases", "namespace": namespace, "name": OWN_NAME, "verb": "update",
         }});
         let access = ask("authorization.k8s.io", "SelfSubjectAccessReview", lease).await?;
         Ok((access["status"]["allowed"] == true)
@@ -57,7 +57,7 @@ impl Account {
         let Self { namespace, name } = self;
         format!(
             "(authorizer.serviceAccount({namespace:?}, {name:?}).group('coordination.k8s.io').resource('leases')\
-             .namespace({namespace:?}).name('{LEASE}').check('update').allowed() \
+             .namespace({namespace:?}).name('{OWN_NAME}').check('update').allowed() \
              || !authorizer.serviceAccount('kube-system', 'bootstrap-signer').group('').resource('configmaps')\
              .namespace('kube-public').check('list').allowed())"
         )

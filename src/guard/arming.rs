@@ -20,11 +20,11 @@ use super::{
     Endpoint, Guard,
     account::Account,
     certificates,
-    configuration::{NAME, Parameters, VALIDATING},
+    configuration::{Parameters, VALIDATING},
     disarming::disarm,
     narrowing::{self, Mends},
     probe::{self, ProbeError},
-    registration::{Stored, is_namespace_going},
+    registration::is_namespace_going,
     secret::Secret,
 };
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
     controller::Stop,
     model::{Cause, Kind, Reason},
     reconcile::FenceScope,
-    wire::Source,
+    wire::{OWN_NAME, Source, WebhookConfiguration},
 };
 
 const TOPIC: &str = "webhooks";
@@ -52,15 +52,15 @@ const UNABLE_FOR: Duration = Duration::from_secs(20);
 #[derive(Debug, thiserror::Error)]
 enum Lapse {
     #[error(
-        "ValidatingWebhookConfiguration {NAME} is gone. To restore it, apply claimant's manifests or upgrade its Helm release again"
+        "ValidatingWebhookConfiguration {OWN_NAME} is gone. To restore it, apply claimant's manifests or upgrade its Helm release again"
     )]
     Missing,
     #[error("claimant's namespace is being deleted")]
     Uninstalling,
-    #[error("ValidatingWebhookConfiguration {NAME} has changed")]
+    #[error("ValidatingWebhookConfiguration {OWN_NAME} has changed")]
     Drift,
     #[error(
-        "something keeps narrowing ValidatingWebhookConfiguration {NAME}. Stop it, and then remove what it has set. \
+        "something keeps narrowing ValidatingWebhookConfiguration {OWN_NAME}. Stop it, and then remove what it has set. \
          The guard would not see what these leave out: {0}"
     )]
     Narrowed(String),
@@ -114,11 +114,11 @@ impl Guard {
         timeout(READ_EVERY, self.configuration_changed.notified()).await.ok();
     }
 
-    async fn read(&self) -> Result<Stored, CallError> {
+    async fn read(&self) -> Result<WebhookConfiguration, CallError> {
         VALIDATING.read(&self.handle.cluster).await.inspect(|stored| self.take_note_of(stored))
     }
 
-    fn take_note_of(&self, stored: &Stored) {
+    fn take_note_of(&self, stored: &WebhookConfiguration) {
         self.secrets.write().published = stored.secret();
         self.unprotected_writes_noted.store(stored.has_unprotected_writes(), Ordering::Relaxed);
         self.handle.metrics.set_guard_armed(stored.is_armed());
@@ -166,7 +166,7 @@ impl Guard {
     }
 
     /// The armed configuration, with the secret that it has now, if it can be armed at all.
-    async fn plan_arming(&self, stored: &Stored) -> Result<Parameters<'_>, Lapse> {
+    async fn plan_arming(&self, stored: &WebhookConfiguration) -> Result<Parameters<'_>, Lapse> {
         let cluster = &self.handle.cluster;
         if is_namespace_going(cluster).await {
             return Err(Lapse::Uninstalling);
@@ -208,7 +208,11 @@ impl Guard {
             .map_or(Ok(()), |problem| Err(Lapse::Unable(problem)))
     }
 
-    async fn write(&self, stored: Stored, parameters: &Parameters<'_>) -> Result<Stored, CallError> {
+    async fn write(
+        &self,
+        stored: WebhookConfiguration,
+        parameters: &Parameters<'_>,
+    ) -> Result<WebhookConfiguration, CallError> {
         self.secrets.write().newest.clone_from(&parameters.secret);
         let webhooks = VALIDATING.wanted(stored.webhooks(), parameters);
         VALIDATING
@@ -220,7 +224,7 @@ impl Guard {
     /// `is_inherited`: the guard has been in force under this configuration, but for the secret.
     async fn hold_in_force(
         &self,
-        stored: &Stored,
+        stored: &WebhookConfiguration,
         is_inherited: bool,
         history: &mut History,
     ) -> Result<Infallible, Lapse> {
@@ -304,6 +308,6 @@ impl Guard {
     }
 }
 
-fn is_as_wanted(stored: &Stored, parameters: &Parameters) -> bool {
+fn is_as_wanted(stored: &WebhookConfiguration, parameters: &Parameters) -> bool {
     stored.webhooks() == VALIDATING.wanted(stored.webhooks(), parameters)
 }

@@ -12,10 +12,9 @@ use serde_json::{Value, json};
 use super::{Endpoint, OnFailure, account::Account, secret::Secret};
 use crate::{
     model::{ENTRY_ANNOTATION, MODE_LABEL, OptIn},
-    wire::{FIELD_MANAGER, Source},
+    wire::{FIELD_MANAGER, MUTATING_WEBHOOKS, OWN_NAME, Source, VALIDATING_WEBHOOKS},
 };
 
-pub(super) const NAME: &str = "claimant";
 /// Marks the one event that the probe's webhook is called for.
 pub(super) const PROBE_LABEL: &str = "claimant/guard-probe";
 
@@ -46,12 +45,8 @@ pub(super) struct Configuration {
     webhooks: &'static [Webhook],
 }
 
-const fn source(plural: &'static str, kind: &'static str) -> Source {
-    Source { group: "admissionregistration.k8s.io", versions: &["v1"], plural, kind }
-}
-
 pub(super) const VALIDATING: Configuration = Configuration {
-    source: source("validatingwebhookconfigurations", "ValidatingWebhookConfiguration"),
+    source: VALIDATING_WEBHOOKS,
     webhooks: &[
         Webhook::Allocation,
         Webhook::Reservation,
@@ -60,10 +55,8 @@ pub(super) const VALIDATING: Configuration = Configuration {
         Webhook::Binding,
     ],
 };
-pub(super) const MUTATING: Configuration = Configuration {
-    source: source("mutatingwebhookconfigurations", "MutatingWebhookConfiguration"),
-    webhooks: &[Webhook::Name, Webhook::Defer, Webhook::Gate],
-};
+pub(super) const MUTATING: Configuration =
+    Configuration { source: MUTATING_WEBHOOKS, webhooks: &[Webhook::Name, Webhook::Defer, Webhook::Gate] };
 
 /// All that the webhooks' fields depend on.
 #[derive(Clone)]
@@ -108,7 +101,7 @@ impl Webhook {
     }
 
     /// The namespace label under which it is called, with its values.
-    pub fn opt_in(self) -> Option<(&'static str, Vec<&'static str>)> {
+    fn opt_in(self) -> Option<(&'static str, Vec<&'static str>)> {
         let only = |(key, value)| Some((key, vec![value]));
         match self {
             Self::Gate => only(OptIn::Place.label()),
@@ -230,7 +223,7 @@ impl Webhook {
 
 impl Configuration {
     pub fn path(&self) -> String {
-        self.source.stable().object(None, NAME)
+        self.source.stable().object(None, OWN_NAME)
     }
 
     /// The webhooks as they should be. Fields that we do not know are kept as `present` has them.

@@ -24,7 +24,6 @@ mod probe;
 mod registration;
 mod routes;
 mod secret;
-mod standing;
 mod verdicts;
 
 use std::{
@@ -33,11 +32,9 @@ use std::{
 };
 
 pub use disarming::disarm_leftover;
-pub use ignored_labels::IgnoredLabel;
 pub use options::GuardOptions;
 use options::{Endpoint, OnFailure};
 use parking_lot::RwLock;
-pub use standing::{CONFIGURATIONS, Registration};
 use tokio::{
     net::TcpListener,
     sync::{Notify, OnceCell, watch},
@@ -47,6 +44,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     controller::{Handle, Stop, Tasks},
     server::{self, TlsSlot},
+    wire::OWN_NAME,
 };
 
 pub struct Guard {
@@ -118,7 +116,7 @@ impl Guard {
     async fn watch_configuration(self: Arc<Self>) -> Stop {
         let resource = configuration::VALIDATING.source.stable();
         let wake = || self.configuration_changed.notify_one();
-        match self.handle.cluster.watch_object(resource, configuration::NAME, wake).await {}
+        match self.handle.cluster.watch_object(resource, OWN_NAME, wake).await {}
     }
 
     /// A replica that is stopping must not arm again what it disarms.

@@ -7,11 +7,11 @@ use tracing::warn;
 
 use super::{
     Endpoint, Guard,
-    configuration::{MUTATING, NAME, Parameters},
+    configuration::{MUTATING, Parameters},
     narrowing::{self, Mends},
     probe,
 };
-use crate::{cluster::CallError, controller::Stop};
+use crate::{cluster::CallError, controller::Stop, wire::OWN_NAME};
 
 const READ_EVERY: Duration = Duration::from_secs(1);
 /// How long a naming webhook that does not work is left alone.
@@ -66,7 +66,7 @@ fn report_on_pod_webhooks(guard: &Guard, found: &Result<Found, CallError>) {
         Err(error) => error.to_string(),
     };
     let problem =
-        format!("new pods may not be gated or deferred: MutatingWebhookConfiguration {NAME}: {cause}");
+        format!("new pods may not be gated or deferred: MutatingWebhookConfiguration {OWN_NAME}: {cause}");
     guard.handle.health.degrade(TOPIC, problem);
 }
 

@@ -10,7 +10,7 @@ use crate::{
     cluster::Cluster,
     controller::Handle,
     model::{ENTRY_ANNOTATION, Kind, Uid, generated_claim_name},
-    wire::{Request, Source},
+    wire::{EVENTS, Request},
 };
 
 /// How the leader denies a probe that came by the path that it wrote last.
@@ -41,7 +41,7 @@ async fn repeat<E, F: Future<Output = Result<(), E>>>(probe: impl Fn() -> F) -> 
 
 /// Whether the API server has the configuration that we wrote last, and reaches the leader with it.
 pub(super) async fn guard(cluster: &Cluster) -> Result<(), ProbeError> {
-    let events = Source::core("events", "Event").stable().collection(Some(cluster.namespace()));
+    let events = EVENTS.stable().collection(Some(cluster.namespace()));
     let event = json!({
         "apiVersion": "v1", "kind": "Event", "reason": "GuardProbe",
         "metadata": {"name": "claimant-guard-probe", "labels": {PROBE_LABEL: "true"}},

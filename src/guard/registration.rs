@@ -3,75 +3,32 @@
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{
-    configuration::{Configuration, NAME, Webhook},
-    secret::Secret,
-};
+use super::{configuration::Configuration, secret::Secret};
 use crate::{
     cluster::{CallError, Cluster},
-    wire::{Request, Source},
+    wire::{IN_FORCE_AT_ANNOTATION, NAMESPACE_ANNOTATION, OWN_NAME, Request, Source, WebhookConfiguration},
 };
 
-/// The namespace of the Lease whose holder looks after the configuration.
-pub(super) const NAMESPACE: &str = "claimant/namespace";
-/// The generation of the configuration at which a leader had the guard in force.
-const IN_FORCE: &str = "claimant/in-force-at";
 /// The guard has admitted an allocation of a claim without the finalizer.
 const UNPROTECTED_WRITES: &str = "claimant/unprotected-writes";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
-/// A configuration as it is stored. The default stands for one that does not exist.
-#[derive(Default)]
-pub(super) struct Stored(pub Value);
-
-impl Stored {
-    pub fn exists(&self) -> bool {
-        !self.0.is_null()
-    }
-
-    pub fn webhooks(&self) -> &[Value] {
-        self.0["webhooks"].as_array().map_or(&[], Vec::as_slice)
-    }
-
-    fn allocation_webhook(&self) -> &Value {
-        self.webhooks()
-            .iter()
-            .find(|entry| entry["name"] == Webhook::Allocation.name())
-            .unwrap_or(&Value::Null)
-    }
-
-    pub fn has_rules(&self) -> bool {
+impl WebhookConfiguration {
+    pub(super) fn has_rules(&self) -> bool {
         self.webhooks().iter().any(|entry| entry["rules"].is_array())
     }
 
-    pub fn is_armed(&self) -> bool {
-        self.allocation_webhook()["rules"].is_array()
-    }
-
-    pub fn secret(&self) -> Option<Secret> {
+    pub(super) fn secret(&self) -> Option<Secret> {
         let client = &self.allocation_webhook()["clientConfig"];
         Secret::parse(client["url"].as_str().or(client["service"]["path"].as_str())?.rsplit('/').next()?)
     }
 
-    pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.0["metadata"]["annotations"][key].as_str()
-    }
-
-    fn generation(&self) -> String {
-        self.0["metadata"]["generation"].to_string()
-    }
-
-    /// Whether an earlier leader had the guard in force, and nobody has changed the webhooks since.
-    pub fn was_in_force(&self) -> bool {
-        self.annotation(IN_FORCE) == Some(&self.generation())
-    }
-
-    pub fn has_unprotected_writes(&self) -> bool {
+    pub(super) fn has_unprotected_writes(&self) -> bool {
         self.annotation(UNPROTECTED_WRITES).is_some()
     }
 
     /// Whether every write that may be under way is to a claim with the finalizer.
-    pub fn rules_out_unprotected_writes(&self) -> bool {
+    pub(super) fn rules_out_unprotected_writes(&self) -> bool {
         self.was_in_force()
             && !self.has_unprotected_writes()
             && self.allocation_webhook()["failurePolicy"] == "Fail"
@@ -81,9 +38,9 @@ impl Stored {
         self.0["metadata"]["ownerReferences"].as_array().map_or(&[], Vec::as_slice)
     }
 
-    /// Whether replicas in this namespace have written it. Those of 0.1.0 made the namespace its owner.
-    pub fn belongs_to(&self, namespace: &str) -> bool {
-        self.annotation(NAMESPACE) == Some(namespace)
+    /// Whether replicas in this namespace have written it. What 0.1.0 stored says so only by its owner.
+    pub(super) fn belongs_to(&self, namespace: &str) -> bool {
+        self.namespace() == Some(namespace)
             || self.owners().iter().any(|owner| is_namespace(owner, namespace))
     }
 }
@@ -105,21 +62,22 @@ pub(super) async fn is_namespace_going(cluster: &Cluster) -> bool {
 }
 
 impl Configuration {
-    pub async fn read(&self, cluster: &Cluster) -> Result<Stored, CallError> {
-        Ok(Stored(cluster.get(self.path()).await?.unwrap_or_default()))
+    pub async fn read(&self, cluster: &Cluster) -> Result<WebhookConfiguration, CallError> {
+        Ok(WebhookConfiguration(cluster.get(self.path()).await?.unwrap_or_default()))
     }
 
     /// Gives the configuration these webhooks, unless it has them or has changed since it was read.
     pub async fn write(
         &self,
         cluster: &Cluster,
-        stored: Stored,
+        stored: WebhookConfiguration,
         webhooks: Vec<Value>,
-    ) -> Result<Stored, CallError> {
+    ) -> Result<WebhookConfiguration, CallError> {
         if stored.webhooks() == webhooks {
             return Ok(stored);
         }
-        let mut metadata = json!({"name": NAME, "annotations": {NAMESPACE: cluster.namespace()}});
+        let mut metadata =
+            json!({"name": OWN_NAME, "annotations": {NAMESPACE_ANNOTATION: cluster.namespace()}});
         let request = if stored.exists() {
             metadata["resourceVersion"] = stored.0["metadata"]["resourceVersion"].clone();
             Request::merge(self.path(), json!({"metadata": metadata, "webhooks": webhooks}))
@@ -134,11 +92,15 @@ impl Configuration {
             let object = json!({"apiVersion": resource.api_version(), "kind": self.source.kind, "metadata": metadata, "webhooks": webhooks});
             Request::create(resource.collection(None), object)
         };
-        cluster.fetch(request).await.map(Stored)
+        cluster.fetch(request).await.map(WebhookConfiguration)
     }
 
     /// Takes every rule out, so that the API server calls none of its webhooks.
-    pub async fn remove_rules(&self, cluster: &Cluster, stored: Stored) -> Result<(), CallError> {
+    pub async fn remove_rules(
+        &self,
+        cluster: &Cluster,
+        stored: WebhookConfiguration,
+    ) -> Result<(), CallError> {
         let mut webhooks = stored.webhooks().to_vec();
         webhooks.iter_mut().filter_map(Value::as_object_mut).for_each(|entry| drop(entry.remove("rules")));
         self.write(cluster, stored, webhooks).await.map(drop)
@@ -151,8 +113,13 @@ impl Configuration {
         }
     }
 
-    pub async fn note_in_force(&self, cluster: &Cluster, stored: &Stored) -> Result<(), CallError> {
-        self.patch_metadata(cluster, json!({"annotations": {IN_FORCE: stored.generation()}})).await
+    pub async fn note_in_force(
+        &self,
+        cluster: &Cluster,
+        stored: &WebhookConfiguration,
+    ) -> Result<(), CallError> {
+        self.patch_metadata(cluster, json!({"annotations": {IN_FORCE_AT_ANNOTATION: stored.generation()}}))
+            .await
     }
 
     pub async fn note_unprotected_writes(&self, cluster: &Cluster) -> Result<(), CallError> {
@@ -160,7 +127,7 @@ impl Configuration {
     }
 
     /// Takes out the owner reference that 0.1.0 wrote, which keeps Argo CD from pruning the object.
-    pub async fn disown(&self, cluster: &Cluster, stored: &Stored) {
+    pub async fn disown(&self, cluster: &Cluster, stored: &WebhookConfiguration) {
         let others: Vec<_> =
             stored.owners().iter().filter(|owner| !is_namespace(owner, cluster.namespace())).collect();
         if others.len() < stored.owners().len()
@@ -168,7 +135,7 @@ impl Configuration {
             && let Err(error) = self
                 .patch_metadata(
                     cluster,
-                    json!({"ownerReferences": others, "annotations": {NAMESPACE: cluster.namespace()}}),
+                    json!({"ownerReferences": others, "annotations": {NAMESPACE_ANNOTATION: cluster.namespace()}}),
                 )
                 .await
         {

@@ -11,11 +11,13 @@ use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{
     InputError, aliases,
-    extras::{HEADER_FIELD, HEADER_KIND},
     locate::Origin,
     tree::{Builder, MAX_DEPTH},
 };
-use crate::model::Name;
+use crate::{
+    model::Name,
+    wire::{HEADER_FIELD, HEADER_KIND},
+};
 
 /// The parser keeps these in memory for the length of a document.
 const MAX_ANCHORED_VALUES: usize = 2_000_000;

@@ -9,34 +9,31 @@ use serde_json::Value;
 
 use super::{
     Contents, InputError,
-    details::PodDetails,
     document::Item,
     locate::locate,
     priorities::Priorities,
     schema,
     source::Source,
     spelling,
-    workloads::{Workload, WorkloadKind, Workloads, holds_pod_template, stand_in_uid},
+    workloads::{Workload, Workloads, holds_pod_template, stand_in_uid},
 };
 use crate::{
     model::{
         Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template, digest,
     },
-    wire::{self, Detail},
+    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, WorkloadKind},
 };
 
 const MAX_QUOTED_BYTES: usize = 80;
 /// Finding a fault's line reads its file again.
 const MAX_LOCATED_FAULTS: usize = 8;
-const DRA: &str = "resource.k8s.io";
-const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
 
 /// The kinds that we read, each with its API group.
 fn known_kinds() -> impl Iterator<Item = (Kind, &'static str)> + Clone {
-    let kinds = Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).chain(Kind::FOR_PREEMPTING);
-    kinds.map(|kind| (kind, wire::Source::of(kind).group))
+    Kind::FOR_ANSWERING.into_iter().map(|kind| (kind, wire::Source::of(kind).group))
 }
 
+/// The objects read so far. A cluster's may be added after those of the files, which win where names are the same.
 #[derive(Default)]
 pub struct Intake {
     namespace: Name,
@@ -58,11 +55,11 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(namespace: &str) -> Self {
+    pub(super) fn new(namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
-    pub fn take(&mut self, source: &Source, text: &str, item: Item) -> Result<(), InputError> {
+    pub(super) fn take(&mut self, source: &Source, text: &str, item: Item) -> Result<(), InputError> {
         let refuse = |object: &str, Fault { field, mut cause }| {
             let place = locate(text, &item.origin, &field);
             // Not every message quotes the value, and as a number 1.10 has lost its spelling.
@@ -116,11 +113,12 @@ impl Intake {
         Ok(())
     }
 
+    /// Whether the files have this object.
     pub fn has(&self, key: &ObjectKey) -> bool {
         self.seen.contains_key(&key.to_string())
     }
 
-    /// Adds an object of a cluster, unless a file has one of its name.
+    /// Adds an object of a cluster, unless a file has one of its name. `json` is what it was decoded from.
     pub fn take_stored(&mut self, object: Object, json: &str) {
         if !self.has(&object.key()) {
             if matches!(object, Object::Pod(_)) {
@@ -138,6 +136,7 @@ impl Intake {
         }
     }
 
+    /// Adds a PriorityClass of a cluster, unless a file has one of its name.
     pub fn take_stored_priority_class(&mut self, json: &str) {
         match wire::parse(json, "") {
             Ok(class) => self.priorities.add_unless_known(class),
@@ -145,7 +144,7 @@ impl Intake {
         }
     }
 
-    pub fn warn(&mut self, source: &Source, warning: &str) {
+    pub(super) fn warn(&mut self, source: &Source, warning: &str) {
         self.warnings.insert(format!("{}: {warning}", source.name));
     }
 
@@ -164,7 +163,7 @@ impl Intake {
             ));
         }
         match ours.find(|known| known.name() == kind) {
-            Some(_) if group == DRA && !DRA_VERSIONS.contains(&version) => {
+            Some(_) if group == DRA_GROUP && !DRA_VERSIONS.contains(&version) => {
                 let cause =
                     format!("{api_version:?} is not supported; use one of {}", DRA_VERSIONS.join(", "));
                 return Err(Fault::new("apiVersion", cause));
@@ -176,7 +175,7 @@ impl Intake {
             None if kind.is_empty() => {
                 return Err(Fault::new("kind", "is required, or this is not a Kubernetes object"));
             }
-            None if group == DRA
+            None if group == DRA_GROUP
                 || known_kinds().any(|(known, _)| known != Kind::PodGroup && known.name() == kind) =>
             {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
@@ -291,6 +290,7 @@ impl Intake {
         Ok(fault)
     }
 
+    /// Gives pods their priorities, and works out the pods that workloads lack.
     pub fn finish(mut self) -> Result<Contents, InputError> {
         for (position, class) in &self.without_priority {
             let priority = self.priorities.of(class, &mut self.warnings);
@@ -326,7 +326,7 @@ impl Intake {
 fn workload_kind(Item { kind, api_version, .. }: &Item) -> Result<Option<WorkloadKind>, Fault> {
     let group = api_version.split('/').next().unwrap_or_default();
     let mut ours =
-        WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.api_group() == group);
+        WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.source().group == group);
     match spelling::intended(kind, ours.clone().map(WorkloadKind::name)) {
         Some(meant) => Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?"))),
         None => Ok(ours.find(|known| known.name() == kind)),

@@ -6,9 +6,7 @@
 //! ```
 
 mod aliases;
-mod details;
 mod document;
-mod extras;
 mod formats;
 mod intake;
 mod locate;
@@ -22,14 +20,14 @@ mod workloads;
 
 use std::path::PathBuf;
 
-use crate::model::{Cause, Object, ObjectKey, PodKey, abridged};
+use crate::{
+    model::{Cause, Object, abridged},
+    wire::{Controller, Extras},
+};
 
-pub use details::{Details, FAILED_CREATE, FAILED_PREPARE, PodDetails};
-pub use extras::{DumpHeader, Extras, HEADER_FIELD, Unlisted};
-pub use priorities::PRIORITY_CLASSES;
+pub use intake::Intake;
 pub use source::read_text;
 pub use spelling::nearest;
-pub use workloads::{Controller, WorkloadKind};
 
 const NO_OBJECT: &str = "there is no object in it";
 
@@ -44,12 +42,8 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// With the pods of each workload in its place.
-    pub fn for_each_object(self, mut take: impl FnMut(Object)) {
-        self.for_each_with_maker(|object, _| take(object));
-    }
-
-    /// A pod that stands in for one of a workload comes with that workload.
+    /// Hands over each object in the order of the input. The pods that a workload stands for come in its place,
+    /// each with that workload.
     pub fn for_each_with_maker(self, mut take: impl FnMut(Object, Option<&Controller>)) {
         let mut objects = self.objects.into_iter();
         let mut taken = 0;
@@ -67,6 +61,7 @@ impl Contents {
     }
 }
 
+/// Why the input is refused, with the file and, if it can be found, the line.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
 pub struct InputError {
@@ -82,38 +77,8 @@ impl InputError {
 }
 
 /// Reads files, folders and `-`. Objects that name no namespace are in `namespace`.
-pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Contents, InputError> {
-    take_in(paths, namespace)?.finish()
-}
-
-/// Files that a cluster's objects are added to. Of two with one name, that of the files counts.
-pub struct Overlay(intake::Intake);
-
-impl Overlay {
-    pub fn of(paths: &[PathBuf], namespace: &str) -> Result<Self, InputError> {
-        take_in(paths, namespace).map(Self)
-    }
-
-    pub fn has_pod(&self, pod: &PodKey) -> bool {
-        self.0.has(&ObjectKey::Pod(pod.clone()))
-    }
-
-    /// `json` is what the object was decoded from.
-    pub fn add(&mut self, object: Object, json: &str) {
-        self.0.take_stored(object, json);
-    }
-
-    pub fn add_priority_class(&mut self, json: &str) {
-        self.0.take_stored_priority_class(json);
-    }
-
-    pub fn finish(self) -> Result<Contents, InputError> {
-        self.0.finish()
-    }
-}
-
-fn take_in(paths: &[PathBuf], namespace: &str) -> Result<intake::Intake, InputError> {
-    let mut intake = intake::Intake::new(namespace);
+pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Intake, InputError> {
+    let mut intake = Intake::new(namespace);
     let mut empty = Vec::new();
     let sources = source::sources(paths)?;
     for source in &sources {

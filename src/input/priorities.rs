@@ -4,14 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::{model::Name, wire::Source};
-
-pub const PRIORITY_CLASSES: Source = Source {
-    group: "scheduling.k8s.io",
-    versions: &["v1"],
-    plural: "priorityclasses",
-    kind: "PriorityClass",
-};
+use crate::model::Name;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

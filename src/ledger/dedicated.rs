@@ -14,6 +14,13 @@ impl Ledger {
         Self { dedicated: Some(selector), ..Self::default() }
     }
 
+    /// Offers only the pools of dedicated nodes from now on.
+    pub fn keep_to_dedicated_nodes(&mut self, selector: Vec<Requirement>) {
+        self.dedicated = Some(selector);
+        let pools: Vec<_> = self.pools().map(|view| view.pool.id.clone()).collect();
+        pools.iter().for_each(|id| self.check_dedication(id));
+    }
+
     fn is_dedicated(&self, node: &Node) -> bool {
         node.has_serve_taint && self.dedicated.as_ref().is_some_and(|selector| node.labels.satisfy(selector))
     }

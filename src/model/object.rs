@@ -92,6 +92,25 @@ impl Kind {
     /// The further kind that evicting them takes.
     pub const FOR_EVICTING: [Self; 1] = [Self::Job];
 
+    /// The kinds that the commands read, in the order of reading. Claims come after slices and pods, so that no
+    /// device looks free because its claim is newer than the list of claims.
+    pub const FOR_ANSWERING: [Self; 14] = [
+        Self::Class,
+        Self::Slice,
+        Self::TaintRule,
+        Self::Node,
+        Self::Topology,
+        Self::Namespace,
+        Self::Volume,
+        Self::VolumeClaim,
+        Self::DisruptionBudget,
+        Self::Template,
+        Self::PodGroup,
+        Self::Context,
+        Self::Pod,
+        Self::Claim,
+    ];
+
     /// The kinds that decide whether a device is free. The guard needs no others.
     pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
 

@@ -5,7 +5,10 @@
 mod call;
 mod claim;
 mod class;
+mod details;
 mod disruption;
+mod extras;
+mod installation;
 mod interner;
 mod job;
 mod json;
@@ -26,16 +29,23 @@ mod slice;
 mod tests;
 mod topology;
 mod volume;
+mod workload;
 mod write;
 
 pub use call::{FIELD_MANAGER, Request};
+pub use details::{Details, FAILED_CREATE, FAILED_PREPARE, PodDetails};
+pub use extras::{DumpHeader, Extras, HEADER_FIELD, HEADER_KIND, Unlisted};
+pub use installation::*;
 pub use interner::Interner;
 pub use json::parse;
 pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use pod_review::{NewBinding, NewPod, PodChange};
 pub use protobuf::{ProtobufError, ProtobufWrite};
-pub use resource::{Apis, Resource, Source, escape};
+pub use resource::{
+    Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, QUOTAS, Resource, Source, escape,
+};
 pub use review::{Review, ReviewError, ReviewId, Update};
+pub use workload::{Controller, WorkloadKind};
 pub use write::{binding, encode, wake};
 
 use crate::model::{Fault, Kind, Object, Pod, printable};

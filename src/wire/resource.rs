@@ -18,46 +18,49 @@ pub struct Resource {
     pub version: &'static str,
 }
 
-const DRA_GROUP: &str = "resource.k8s.io";
+/// The API group of claims, slices and classes.
+pub const DRA_GROUP: &str = "resource.k8s.io";
 /// Later releases serve `v1alpha3` for other kinds only, so each kind is discovered by itself.
-const DRA_VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1", "v1alpha3"];
+pub const DRA_VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1", "v1alpha3"];
+
+/// The events that the commands read and the controller writes.
+pub const EVENTS: Source = Source::core("events", "Event");
+/// The quotas that `explain` checks.
+pub const QUOTAS: Source = Source::core("resourcequotas", "ResourceQuota");
+/// The classes that give a pod from a file its priority.
+pub const PRIORITY_CLASSES: Source = Source::v1("scheduling.k8s.io", "priorityclasses", "PriorityClass");
 
 impl Source {
+    /// A kind of the core API group.
     pub const fn core(plural: &'static str, kind: &'static str) -> Self {
-        Self { group: "", versions: &["v1"], plural, kind }
+        Self::v1("", plural, kind)
     }
 
+    /// A kind that is read only at `v1`.
+    pub const fn v1(group: &'static str, plural: &'static str, kind: &'static str) -> Self {
+        Self { group, versions: &["v1"], plural, kind }
+    }
+
+    /// Where a kind that the ledger keeps is served.
     pub fn of(kind: Kind) -> Self {
-        let dra = |plural, versions| Self { group: DRA_GROUP, versions, plural, kind: kind.name() };
-        match kind {
-            Kind::Pod => Self::core("pods", kind.name()),
-            Kind::Node => Self::core("nodes", kind.name()),
-            Kind::Claim => dra("resourceclaims", DRA_VERSIONS),
-            Kind::Template => dra("resourceclaimtemplates", DRA_VERSIONS),
-            Kind::Slice => dra("resourceslices", DRA_VERSIONS),
-            Kind::Class => dra("deviceclasses", DRA_VERSIONS),
-            Kind::TaintRule => dra("devicetaintrules", &["v1", "v1beta2", "v1alpha3"]),
-            Kind::Context => dra("podschedulingcontexts", &["v1alpha3"]),
-            Kind::PodGroup => Self {
-                group: POD_GROUP_API,
-                versions: &["v1beta1", "v1alpha3", "v1alpha2"],
-                plural: POD_GROUP_RESOURCE,
-                kind: kind.name(),
-            },
-            Kind::Namespace => Self::core("namespaces", kind.name()),
-            Kind::VolumeClaim => Self::core("persistentvolumeclaims", kind.name()),
-            Kind::Volume => Self::core("persistentvolumes", kind.name()),
-            Kind::DisruptionBudget => {
-                Self { group: "policy", versions: &["v1"], plural: "poddisruptionbudgets", kind: kind.name() }
-            }
-            Kind::Job => Self { group: "batch", versions: &["v1"], plural: "jobs", kind: kind.name() },
-            Kind::Topology => Self {
-                group: "topology.node.k8s.io",
-                versions: &["v1alpha2"],
-                plural: "noderesourcetopologies",
-                kind: kind.name(),
-            },
-        }
+        let (group, plural, versions): (_, _, &[_]) = match kind {
+            Kind::Pod => ("", "pods", &["v1"]),
+            Kind::Node => ("", "nodes", &["v1"]),
+            Kind::Namespace => ("", "namespaces", &["v1"]),
+            Kind::VolumeClaim => ("", "persistentvolumeclaims", &["v1"]),
+            Kind::Volume => ("", "persistentvolumes", &["v1"]),
+            Kind::Claim => (DRA_GROUP, "resourceclaims", DRA_VERSIONS),
+            Kind::Template => (DRA_GROUP, "resourceclaimtemplates", DRA_VERSIONS),
+            Kind::Slice => (DRA_GROUP, "resourceslices", DRA_VERSIONS),
+            Kind::Class => (DRA_GROUP, "deviceclasses", DRA_VERSIONS),
+            Kind::TaintRule => (DRA_GROUP, "devicetaintrules", &["v1", "v1beta2", "v1alpha3"]),
+            Kind::Context => (DRA_GROUP, "podschedulingcontexts", &["v1alpha3"]),
+            Kind::PodGroup => (POD_GROUP_API, POD_GROUP_RESOURCE, &["v1beta1", "v1alpha3", "v1alpha2"]),
+            Kind::DisruptionBudget => ("policy", "poddisruptionbudgets", &["v1"]),
+            Kind::Job => ("batch", "jobs", &["v1"]),
+            Kind::Topology => ("topology.node.k8s.io", "noderesourcetopologies", &["v1alpha2"]),
+        };
+        Self { group, versions, plural, kind: kind.name() }
     }
 
     /// At each version, best first.

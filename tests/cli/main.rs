@@ -8,6 +8,7 @@ mod files;
 mod groups;
 mod habits;
 mod hand_written;
+mod leader_settings;
 mod manual;
 mod messages;
 mod node_changes;

@@ -50,8 +50,11 @@ pub fn rerun(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<(
     fetch.current_dir(repository("")).args(["fetch", "--locked"]);
     run(fetch)?;
     // The script is not tied to our life, since it has cgroups to remove after Ctrl-C.
-    let status =
-        Command::new(repository("e2e/node/isolate.sh")).arg(env::current_exe()?).args(arguments).status()?;
+    let status = Command::new(repository("e2e/node/isolate.sh"))
+        .env("CLAIMANT_E2E_NODE", super::NAME)
+        .arg(env::current_exe()?)
+        .args(arguments)
+        .status()?;
     ensure!(status.success(), "the run on a real kubelet failed");
     Ok(())
 }

@@ -12,6 +12,7 @@ mod harness;
 mod install;
 mod install_monitoring;
 mod job;
+mod leader_settings;
 mod on_call;
 mod operation;
 mod packing;

@@ -8,14 +8,11 @@ use anyhow::Result;
 use serde_json::Value;
 
 use self::allow_list::AllowList;
-use super::{
-    lister::{KINDS, Lister},
-    page,
-};
+use super::{page, read::Reader};
 use crate::{
     cluster::Connection,
-    input::{HEADER_FIELD, PRIORITY_CLASSES, WorkloadKind},
-    wire::{Resource, Source},
+    model::Kind,
+    wire::{HEADER_FIELD, PRIORITY_CLASSES, QUOTAS, Resource, Source, WorkloadKind},
 };
 
 const EXAMPLES: &str = "\
@@ -23,9 +20,6 @@ Examples:
   # Take the cluster home
   claimant dump > dump.json
   claimant status -f dump.json";
-
-/// The kinds that are read beside [`KINDS`] and the workloads.
-const FURTHER_SOURCES: [Source; 2] = [Source::core("resourcequotas", "ResourceQuota"), PRIORITY_CLASSES];
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -55,10 +49,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         Err(error) => failure = Err(anyhow::anyhow!("cannot read a {}: {error}", resource.source.kind)),
     };
-    let mut lister = Lister::connect(&args.connection, args.namespace.as_deref())?;
-    lister.installation(&mut add)?;
-    sources().try_for_each(|source| lister.list(source, &mut add))?;
-    let header = lister.finish();
+    let mut reader = Reader::connect(&args.connection, args.namespace.as_deref())?;
+    reader.installation.iter().for_each(|(source, object)| add(source.stable(), &object.to_string()));
+    sources().try_for_each(|source| reader.list(source, |_, resource, raw| add(resource, raw.json())))?;
+    let header = reader.into_objects().extras.header.unwrap_or_default();
     failure?;
     if !header.unseen.is_empty() {
         let resources = page::some_of(header.unseen.iter().map(|unlisted| &unlisted.resource), usize::MAX);
@@ -72,8 +66,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn sources() -> impl Iterator<Item = Source> {
-    FURTHER_SOURCES
-        .into_iter()
-        .chain(WorkloadKind::ALL.map(WorkloadKind::source))
-        .chain(KINDS.map(Source::of))
+    let workloads = WorkloadKind::ALL.map(WorkloadKind::source);
+    [QUOTAS, PRIORITY_CLASSES].into_iter().chain(workloads).chain(Kind::FOR_ANSWERING.map(Source::of))
 }

@@ -9,9 +9,9 @@ use crate::{
     cli::{
         page::{counted, some_of},
         what_if::{Victim, preempt},
-        world::World,
     },
     model::{NodeName, Pod, Reason},
+    report::world::World,
     scheduler::{
         gang_of,
         victims::{Preemption, Rules},

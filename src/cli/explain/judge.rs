@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    causes::Causes,
     eviction::Eviction,
-    report::{Report, State},
+    report::{PodExplanation as Report, PodState as State},
 };
 use crate::{
     claims::Needs,
-    cli::{live::Gap, world::World},
     model::{Kind, NodeName, Pod},
+    report::{explain::causes::Causes, gap::Gap, world::World},
     scheduler::victims::Rules,
 };
 

@@ -1,34 +1,34 @@
 //! `claimant explain`: a pod's devices, or why a pod or workload waits.
 
-mod causes;
-mod choice;
 mod eviction;
 mod judge;
-mod quota;
 mod read;
 mod report;
 mod summary;
 mod table;
 mod target;
 
-use std::{mem::ManuallyDrop, process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 
 use self::{
-    causes::Causes,
     judge::Judge,
     read::{Findings, Question, Subject},
     summary::Summary,
-    target::Target,
+    target::TargetName,
 };
 use super::{
     label_selector::LabelSelector,
-    options::{Format, Origin, Tuning},
+    options::{Format, Tuning},
     page,
+    read::Origin,
     what_if::{self, Without},
 };
-use crate::fragmentation::Mix;
+use crate::{
+    fragmentation::Mix,
+    report::explain::causes::{self, Causes},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,8 +49,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A pod as NAME or NAMESPACE/NAME, or KIND/NAME, such as job/train or deploy/web
-    #[arg(value_parser = Target::parse, required_unless_present = "selector")]
-    target: Option<Target>,
+    #[arg(value_parser = TargetName::parse, required_unless_present = "selector")]
+    target: Option<TargetName>,
     /// Explain the pods with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "target")]
     selector: Option<LabelSelector>,
@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         namespace: args.namespace.as_deref(),
         all_namespaces: args.all_namespaces,
     };
-    let Findings { mut world, subject, unseen, unseen_causes } = question.read(&args.origin, &args.tuning)?;
+    let Findings { mut world, subject, unseen_causes } = question.read(&args.origin, &args.tuning)?;
     if let Subject::Pod(pod) = &subject
         && args.without.contains(&pod.key)
     {
@@ -98,8 +98,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     world.snapshot.set_mix(&Arc::new(mix));
     let pods = question.pods_of(&subject, &world.pods, &world.extras.details);
     let rules = what_if::rules(args.origin.files().is_empty());
-    // Freeing a large cluster piece by piece would only delay the exit.
-    let mut judge = ManuallyDrop::new(Judge { causes: Causes::new(&world), world, node, unseen, rules });
+    let mut judge = Judge { causes: Causes::new(&world), unseen: world.gaps.clone(), world, node, rules };
     let title = match subject {
         Subject::Pod(pod) => {
             let mut report = judge.report(&pod);
@@ -115,6 +114,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     summary.causes = workload_causes;
     summary.unseen.extend(unseen_causes);
     drop(spinner);
-    args.output.print(&summary, summary::page)?;
+    args.output.print(&summary, table::summary)?;
     Ok(ExitCode::SUCCESS)
 }

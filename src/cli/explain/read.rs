@@ -4,30 +4,52 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::target::{Target, find_pod, find_workload};
+use super::target::{TargetName, find_pod, find_workload};
 use crate::{
     cli::{
-        live::{Gap, Reader},
-        options::{Origin, Tuning},
-        world::World,
+        options::Tuning,
+        read::{self, Origin, Reader},
     },
-    input::{Controller, Details, FAILED_CREATE, FAILED_PREPARE, WorkloadKind},
     model::{Kind, Pod, Requirement},
-    wire::Source,
+    report::{
+        gap::Gap,
+        world::{World, needs_volumes},
+    },
+    wire::{
+        Controller, Details, EVENTS, Extras, FAILED_CREATE, FAILED_PREPARE, LEASES, QUOTAS, Source, Unlisted,
+        VALIDATING_WEBHOOKS, WorkloadKind,
+    },
 };
 
-const QUOTAS: Source = Source::core("resourcequotas", "ResourceQuota");
-const EVENTS: Source = Source::core("events", "Event");
-const INSTALLATION: [&str; 2] = ["leases", "validatingwebhookconfigurations"];
+const INSTALLATION: [Source; 2] = [LEASES, VALIDATING_WEBHOOKS];
 
+/// What is read after the pods. The gaps are listed in this order.
+const FURTHER_KINDS: [Kind; 13] = [
+    Kind::Claim,
+    Kind::Template,
+    Kind::Context,
+    Kind::PodGroup,
+    Kind::Class,
+    Kind::Slice,
+    Kind::TaintRule,
+    Kind::Node,
+    Kind::Namespace,
+    Kind::Topology,
+    Kind::VolumeClaim,
+    Kind::Volume,
+    Kind::DisruptionBudget,
+];
+
+/// What the user has asked about.
 pub struct Question<'a> {
-    pub target: Option<&'a Target>,
+    pub target: Option<&'a TargetName>,
     /// Counts where there is no target.
     pub selector: &'a [Requirement],
     pub namespace: Option<&'a str>,
     pub all_namespaces: bool,
 }
 
+/// What the question turns out to be about.
 pub enum Subject {
     Pod(Arc<Pod>),
     Workload(Controller),
@@ -35,31 +57,27 @@ pub enum Subject {
     Selected(Option<String>),
 }
 
+/// The subject, and all that was read for it.
 pub struct Findings {
     pub world: World,
     pub subject: Subject,
-    /// What bears on whether a pod fits.
-    pub unseen: Vec<Gap>,
     /// What bears only on causes outside the allocator.
     pub unseen_causes: Vec<Gap>,
 }
 
 impl Question<'_> {
+    /// Reads the files or the cluster, and fails if the target is not there.
     pub fn read(&self, origin: &Origin, tuning: &Tuning) -> Result<Findings> {
         let files = origin.files();
         if files.is_empty() {
             return self.read_cluster(origin, tuning);
         }
-        let world = World::from_files(&files, self.namespace, tuning)?;
-        let subject = self.find_in_files(&world)?;
-        let further = [QUOTAS.plural, INSTALLATION[0], INSTALLATION[1]];
-        let (mut unseen, unseen_causes): (Vec<_>, Vec<_>) =
-            Gap::all_in(&world.extras, &further).into_iter().partition(|gap| gap.kind.is_some());
-        unseen.retain(|gap| gap.kind.is_none_or(|kind| !Kind::FOR_PLACING.contains(&kind)));
-        Ok(Findings { world, subject, unseen, unseen_causes })
+        let world = read::files(&files, self.namespace, tuning)?;
+        let unseen_causes = Gap::in_sources(&world.extras, &[QUOTAS, LEASES, VALIDATING_WEBHOOKS]);
+        Ok(Findings { subject: self.find_in_files(&world)?, world, unseen_causes })
     }
 
-    /// In the order of reading.
+    /// The subject's pods, in the order of reading.
     pub fn pods_of(&self, subject: &Subject, pods: &[Arc<Pod>], details: &Details) -> Vec<Arc<Pod>> {
         let belongs = |pod: &&Arc<Pod>| match subject {
             Subject::Pod(only) => pod.key == only.key,
@@ -95,53 +113,52 @@ impl Question<'_> {
     }
 
     fn read_cluster(&self, origin: &Origin, tuning: &Tuning) -> Result<Findings> {
-        let namespace = self.namespace.filter(|_| !self.all_namespaces);
-        let mut reader = Reader::connect(&origin.connection, namespace, tuning)?;
-        let mut unseen_causes = Vec::new();
+        let mut reader =
+            Reader::connect(&origin.connection, self.namespace.filter(|_| !self.all_namespaces))?;
         reader.all_namespaces = self.all_namespaces;
-        let subject = self.find_in_cluster(&mut reader, &mut unseen_causes)?;
-        for kind in [
-            Kind::Claim,
-            Kind::Template,
-            Kind::Context,
-            Kind::PodGroup,
-            Kind::Class,
-            Kind::Slice,
-            Kind::TaintRule,
-            Kind::Node,
-        ] {
-            reader.attempt(kind)?;
-        }
-        Kind::FOR_SCORING.into_iter().try_for_each(|kind| reader.attempt(kind))?;
-        let pods = reader.pods();
-        let own = self.pods_of(&subject, &pods, reader.details());
+        let subject = self.find_in_cluster(&mut reader)?;
+        let pods = reader.objects.pods();
+        let own = self.pods_of(&subject, &pods, &reader.objects.extras.details);
         let priority = own.iter().map(|pod| pod.priority).max();
-        if pods.iter().any(|pod| Some(pod.priority) < priority) {
-            reader.attempt(Kind::DisruptionBudget)?;
+        let scope = reader.scope();
+        let mut in_scope =
+            pods.iter().filter(|pod| scope.as_ref().is_none_or(|only| pod.key.namespace == only));
+        // Users who have no PodGroups or volumes need no right to them.
+        let has_groups = in_scope.clone().any(|pod| pod.group.is_some());
+        let has_volumes = in_scope.any(|pod| needs_volumes(pod));
+        for kind in FURTHER_KINDS {
+            match kind {
+                Kind::PodGroup if !has_groups => {}
+                Kind::VolumeClaim | Kind::Volume if !has_volumes => {}
+                Kind::DisruptionBudget if pods.iter().all(|pod| Some(pod.priority) >= priority) => {}
+                _ => reader.attempt(kind)?,
+            }
         }
         let is_workload = matches!(subject, Subject::Workload(_));
         let may_wait = is_workload || own.iter().any(|pod| !(pod.has_started() || pod.is_done()));
         if may_wait {
-            unseen_causes.extend(reader.add_details(QUOTAS, None)?);
-            let mut gap = reader.add_details(EVENTS, Some(FAILED_PREPARE))?;
-            if is_workload && gap.is_none() {
-                gap = reader.add_details(EVENTS, Some(FAILED_CREATE))?;
+            reader.add_details(QUOTAS, "")?;
+            for reason in [FAILED_PREPARE].into_iter().chain(is_workload.then_some(FAILED_CREATE)) {
+                reader.add_details(EVENTS, &format!("reason={reason}"))?;
             }
-            unseen_causes.extend(gap);
-            reader.add_installation()?;
         }
-        let (world, unseen) = reader.finish()?;
-        unseen_causes.extend(Gap::all_in(&world.extras, &INSTALLATION));
+        let mut world = read::finish(reader.into_objects(), tuning)?;
+        // A pod that was read by name takes its place among the listed ones.
+        world.pods.sort_by(|a, b| a.key.cmp(&b.key));
+        let mut unseen_causes = if is_workload { unseen_workloads(&world.extras) } else { Vec::new() };
+        for sources in [[QUOTAS, EVENTS], INSTALLATION].into_iter().filter(|_| may_wait) {
+            unseen_causes.extend(Gap::in_sources(&world.extras, &sources));
+        }
         // The list may have a later version of the pod.
         let subject = match subject {
             Subject::Pod(pod) => Subject::Pod(world.ledger().any_pod(&pod.key).cloned().unwrap_or(pod)),
             other => other,
         };
-        Ok(Findings { world, subject, unseen, unseen_causes })
+        Ok(Findings { world, subject, unseen_causes })
     }
 
     /// Reads the pods, and leaves the reader in the subject's namespace.
-    fn find_in_cluster(&self, reader: &mut Reader, unseen: &mut Vec<Gap>) -> Result<Subject> {
+    fn find_in_cluster(&self, reader: &mut Reader) -> Result<Subject> {
         let Some(target) = self.target else {
             list_pods(reader)?;
             return Ok(Subject::Selected(reader.scope()));
@@ -149,32 +166,27 @@ impl Question<'_> {
         let Some(kind) = target.kind() else {
             return read_pod(reader, target).map_err(|error| target.with_nearest_kind(error));
         };
-        let read_workload = |reader: &mut Reader, unseen: &mut Vec<Gap>| {
-            for kind in [Some(kind), made_by(kind)].into_iter().flatten() {
-                unseen.extend(reader.add_details(kind.source(), None)?);
-            }
-            list_pods(reader)?;
-            match find_workload(workloads(reader.details()), kind, reader.scope().as_deref(), &target.name) {
-                Err(_) if !unseen.is_empty() => bail!(
-                    "found no pod of {} {}, and could not see {}",
-                    kind.name(),
-                    target.name,
-                    unseen[0].what
-                ),
-                found => found,
-            }
-        };
-        match read_workload(reader, unseen) {
-            Ok(id) => {
-                reader.keep_to(&id.namespace);
-                Ok(Subject::Workload(id))
-            }
-            Err(error) => {
-                unseen.clear();
-                read_pod(reader, target).or(Err(error))
-            }
-        }
+        read_workload(reader, kind, &target.name).or_else(|error| read_pod(reader, target).or(Err(error)))
     }
+}
+
+fn read_workload(reader: &mut Reader, kind: WorkloadKind, name: &str) -> Result<Subject> {
+    for kind in [Some(kind), made_by(kind)].into_iter().flatten() {
+        reader.add_details(kind.source(), "")?;
+    }
+    list_pods(reader)?;
+    let extras = &reader.objects.extras;
+    let found = find_workload(workloads(&extras.details), kind, reader.scope().as_deref(), name);
+    if let (Err(_), Some(gap)) = (&found, unseen_workloads(extras).first()) {
+        bail!("found no pod of {} {name}, and could not see {}", kind.name(), gap.what);
+    }
+    let id = found?;
+    reader.keep_to(&id.namespace);
+    Ok(Subject::Workload(id))
+}
+
+fn unseen_workloads(extras: &Extras) -> Vec<Gap> {
+    Gap::in_sources(extras, &WorkloadKind::ALL.map(WorkloadKind::source))
 }
 
 fn list_pods(reader: &mut Reader) -> Result<()> {
@@ -182,21 +194,26 @@ fn list_pods(reader: &mut Reader) -> Result<()> {
         return reader.require(Kind::Pod);
     }
     reader.attempt(Kind::Pod)?;
-    ensure!(reader.sees(Kind::Pod), "listing the pods in namespace {} is forbidden", reader.namespace);
+    let is_refused = |it: &Unlisted| it.resource == Source::of(Kind::Pod).plural && it.except.is_none();
+    ensure!(
+        !reader.objects.extras.unseen().iter().any(is_refused),
+        "listing the pods in namespace {} is forbidden",
+        reader.namespace
+    );
     Ok(())
 }
 
-fn read_pod(reader: &mut Reader, target: &Target) -> Result<Subject> {
+fn read_pod(reader: &mut Reader, target: &TargetName) -> Result<Subject> {
     if let Some(namespace) = &target.prefix {
         reader.keep_to(namespace);
     }
     if reader.all_namespaces {
         reader.require(Kind::Pod)?;
     } else {
-        reader.pod(&target.name)?;
+        reader.add_pod(&target.name)?;
         reader.attempt(Kind::Pod)?;
     }
-    let pod = find_pod(&reader.pods(), reader.scope().as_deref(), &target.name)?;
+    let pod = find_pod(&reader.objects.pods(), reader.scope().as_deref(), &target.name)?;
     reader.keep_to(&pod.key.namespace);
     Ok(Subject::Pod(pod))
 }

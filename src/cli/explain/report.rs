@@ -1,33 +1,33 @@
 //! What there is to say of one pod, as data.
 
-use super::{causes::OutsideCause, choice::why_best, eviction::Eviction};
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::eviction::Eviction;
 use crate::{
-    claims::{DeviceHealth, Need, Needs, Supply},
-    cli::{
-        answer::{Answer, Decision, GrantedClaim, GroupDecision, NodeDiagnosis, Outcome},
-        live::Gap,
-        page::{counted, some_of},
+    claims::Needs,
+    cli::answer::{Answer, Decision, GrantedClaim, GroupDecision, NodeDiagnosis, Outcome},
+    model::{Condition, GroupKey, Kind, Name, NodeName, Phase, Pod},
+    reconcile::serving_order,
+    report::{
+        explain::{
+            causes::OutsideCause,
+            choice::why_best,
+            claims::{self, ClaimSummary},
+            nodes::{self, OtherNodes},
+        },
+        gap::Gap,
+        text::some_of,
         world::World,
     },
-    model::{
-        Alternative, Amount, Condition, Constraint, ConstraintKind, DeviceResult, GroupKey, Kind, Name,
-        NodeName, Phase, Pod, Toleration,
-    },
-    reconcile::serving_order,
-    scheduler::{Query, Ranking, gang_of},
+    scheduler::{Query, gang_of},
 };
 
+/// All that `explain` says of one pod.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct PodExplanation {
     pub namespace: Name,
     pub name: Name,
     /// The node that was tried, or the best one for a pod that has none.
@@ -35,30 +35,31 @@ pub struct Report {
     /// The group that the verdict is about, if the pod was tried together with one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    pub state: State,
+    pub state: PodState,
     pub reason: Option<Name>,
     pub message: String,
     /// What holds it back, whether or not it fits.
     pub causes: Vec<OutsideCause>,
     /// What the controller last wrote in the pod's condition.
     pub reported: Option<Reported>,
-    pub claims: Vec<ClaimReport>,
+    pub claims: Vec<ClaimSummary>,
     /// The devices that the pod has, or would get.
     pub allocations: Vec<GrantedClaim>,
     /// What has become of devices that its claims have.
     pub broken: Vec<String>,
     pub diagnosis: Option<NodeDiagnosis>,
     /// How the pod fares on the nodes that it is not on.
-    pub nodes: Option<Nodes>,
+    pub nodes: Option<OtherNodes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
     pub unchecked: Vec<&'static str>,
     pub unseen: Vec<Gap>,
 }
 
+/// Whether the pod has room. What else holds it back is among its causes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum PodState {
     /// Every claim is allocated and reserved.
     Served,
     /// It could be served now.
@@ -70,7 +71,8 @@ pub enum State {
     Unknown,
 }
 
-impl State {
+impl PodState {
+    /// The word that JSON has for it too.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Served => "served",
@@ -82,55 +84,15 @@ impl State {
     }
 }
 
+/// The reason and message of the pod's condition.
 #[derive(Serialize)]
 pub struct Reported {
     pub reason: Name,
     pub message: String,
 }
 
-#[derive(Serialize)]
-pub struct ClaimReport {
-    pub name: Name,
-    pub state: String,
-    pub requests: Vec<RequestReport>,
-    pub constraints: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub struct RequestReport {
-    pub name: Name,
-    pub wants: String,
-    pub selectors: Vec<Name>,
-}
-
-#[derive(Serialize)]
-pub struct Nodes {
-    /// The best first.
-    pub fitting: Vec<Fitting>,
-    /// Why the best of them won, for a pod that has no node.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub why: Option<String>,
-    /// The most common cause first.
-    pub refused: Vec<Refused>,
-}
-
-#[derive(Serialize)]
-pub struct Fitting {
-    pub node: NodeName,
-    /// How many `firstAvailable` alternatives are passed over. Fewer outranks any score.
-    pub fallbacks: u32,
-    pub score: f64,
-}
-
-#[derive(Serialize)]
-pub struct Refused {
-    pub reason: &'static str,
-    /// That of the first node.
-    pub message: String,
-    pub nodes: Vec<NodeName>,
-}
-
-impl Report {
+impl PodExplanation {
+    /// Tries the pod on `node`, or else on its own node, or else on every node. Causes and evictions are left empty.
     pub fn new(world: &World, pod: &Arc<Pod>, node: Option<NodeName>, unseen: Vec<Gap>) -> Self {
         let needs = Needs::of(world.ledger(), pod);
         let hidden = |kind| unseen.iter().any(|gap| gap.kind == Some(kind) && !gap.partial);
@@ -146,14 +108,14 @@ impl Report {
             namespace: pod.key.namespace.clone(),
             name: pod.key.name.clone(),
             group: None,
-            state: State::Idle,
+            state: PodState::Idle,
             reason: None,
             message: String::new(),
             causes: Vec::new(),
             reported: pod.condition.as_deref().map(reported),
-            claims: needs.entries.iter().map(|need| claim(&needs, need, blind)).collect(),
+            claims: needs.entries.iter().map(|need| claims::describe(&needs, need, blind)).collect(),
             allocations: Vec::new(),
-            broken: broken(world, &needs),
+            broken: claims::broken(world, &needs),
             diagnosis: None,
             nodes: None,
             eviction: None,
@@ -165,12 +127,13 @@ impl Report {
         if let Some(why) = idle(&needs, served) {
             report.message = why.into();
         } else if blind && !served {
-            report.state = State::Unknown;
+            report.state = PodState::Unknown;
             report.message = "Too little of the cluster can be read to tell whether the pod fits.".into();
         } else {
             report.judge(world, &needs, served);
         }
-        if matches!(report.state, State::Fits | State::Waiting | State::Unknown) && !report.unseen.is_empty()
+        if matches!(report.state, PodState::Fits | PodState::Waiting | PodState::Unknown)
+            && !report.unseen.is_empty()
         {
             report.allow_for_gaps(pod, pod.node.as_ref().or(destination));
         }
@@ -187,13 +150,13 @@ impl Report {
         match pod.condition.as_deref().filter(|said| {
             !said.status && (own.is_none() && pod.unbound().has_our_gate || self.node.as_ref() == own)
         }) {
-            Some(said) if misses_claims || self.state != State::Waiting => {
-                self.state = State::Waiting;
+            Some(said) if misses_claims || self.state != PodState::Waiting => {
+                self.state = PodState::Waiting;
                 self.reason = Some(said.reason.clone());
                 self.message = format!("The controller reports: {}", said.message);
             }
-            None if misses_claims && self.state == State::Fits => {
-                self.state = State::Unknown;
+            None if misses_claims && self.state == PodState::Fits => {
+                self.state = PodState::Unknown;
                 self.message =
                     "Claims that cannot be read may hold its devices, so whether the pod fits is not known."
                         .into();
@@ -216,9 +179,9 @@ impl Report {
         };
         let answer = Answer::new(needs, world.ledger(), result);
         (self.state, self.message) = match (answer.outcome, &answer.node) {
-            (Outcome::Allocated, _) if served => (State::Served, answer.message),
-            (Outcome::Allocated, Some(node)) => (State::Fits, prospect(world, pod, node)),
-            _ => (State::Waiting, answer.message),
+            (Outcome::Allocated, _) if served => (PodState::Served, answer.message),
+            (Outcome::Allocated, Some(node)) => (PodState::Fits, prospect(world, pod, node)),
+            _ => (PodState::Waiting, answer.message),
         };
         // How a member would fare on a node by itself says nothing of its group.
         let group = gang_of(pod, world.ledger()).map(|group| group.name.to_string());
@@ -229,14 +192,14 @@ impl Report {
         self.group = group.filter(|_| self.node.is_none());
         if self.group.is_some() {
             self.unchecked = pod.scheduling().unchecked.clone();
-        } else if self.state == State::Waiting || ranking.is_some() || self.node != pod.node {
+        } else if self.state == PodState::Waiting || ranking.is_some() || self.node != pod.node {
             let mut ranking = ranking.unwrap_or_else(|| snapshot.rank(needs, query));
             snapshot.diagnose(needs, query, &mut ranking);
             let why = self.node.is_none().then(|| why_best(snapshot, needs, query, &ranking)).flatten();
-            self.nodes = Some(Nodes { why, ..nodes(ranking, pod.node.as_ref()) });
+            self.nodes = Some(OtherNodes { why, ..nodes::summarize(ranking, pod.node.as_ref()) });
             self.unchecked = pod.scheduling().unchecked.clone();
         }
-        self.reason = Some(answer.reason.into()).filter(|_| self.state != State::Fits);
+        self.reason = Some(answer.reason.into()).filter(|_| self.state != PodState::Fits);
         self.node = answer.node;
         self.allocations = answer.claims;
         self.diagnosis = answer.diagnosis;
@@ -256,25 +219,6 @@ fn with_group(world: &World, needs: &Needs, group: &GroupKey) -> Decision {
         decision = GroupDecision::new(&world.snapshot, &members, None);
     }
     Decision { result: decision.result.map(|mut assignments| assignments.swap_remove(own)), ranking: None }
-}
-
-fn broken(world: &World, needs: &Needs) -> Vec<String> {
-    let health = DeviceHealth::new(world.ledger(), world.selectors());
-    let sees_slices = world.ledger().pools().next().is_some();
-    let mut sentences = Vec::new();
-    for stored in needs.claims().filter(|claim| !claim.is_classic()) {
-        let Some(allocation) = &stored.allocation else { continue };
-        let claim = &stored.key.name;
-        sentences.extend(
-            health.broken(stored).iter().map(|broken| format!("In ResourceClaim {claim}, {broken}.")),
-        );
-        let pools: BTreeSet<_> = allocation.results().iter().map(DeviceResult::pool_id).collect();
-        let missing = pools.iter().filter(|pool| sees_slices && world.ledger().pool(pool).is_none());
-        sentences.extend(
-            missing.map(|pool| format!("In ResourceClaim {claim}, no slice of pool {pool} is published.")),
-        );
-    }
-    sentences
 }
 
 fn idle(needs: &Needs, served: bool) -> Option<&'static str> {
@@ -320,65 +264,4 @@ fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
         text += &format!(" Ahead of it, and not counted here: {}.", some_of(ahead, 3));
     }
     text
-}
-
-fn claim(needs: &Needs, need: &Need, blind: bool) -> ClaimReport {
-    let state = match &need.supply {
-        Supply::Claim(claim) if claim.deleting => "being deleted".into(),
-        Supply::Claim(claim) if claim.allocation.is_none() => "pending".into(),
-        Supply::Claim(claim) if needs.has_reservation(claim) => "allocated, reserved".into(),
-        Supply::Claim(_) => "allocated, not reserved for this pod".into(),
-        Supply::Template(template) => format!("to be created from template {}", template.key.name),
-        Supply::Extended(_) => "to be created for extended resources".into(),
-        Supply::Blocked(_) if blind => "not seen".into(),
-        Supply::Blocked(cause) => cause.reason.to_string(),
-    };
-    let spec = need.spec().and_then(Result::ok);
-    ClaimReport {
-        name: need.key.name.clone(),
-        state,
-        requests: spec.iter().flat_map(|spec| spec.alternatives()).map(request).collect(),
-        constraints: spec.iter().flat_map(|spec| &spec.constraints).map(constraint).collect(),
-    }
-}
-
-fn request(alternative: &Alternative) -> RequestReport {
-    let amount = match alternative.amount {
-        Amount::All => "every device".into(),
-        Amount::Exactly(count) => counted(usize::try_from(count).unwrap_or(usize::MAX), "device"),
-    };
-    let mut wants = format!("{amount} of class {}", alternative.class);
-    wants.extend(alternative.capacity.iter().map(|(name, amount)| format!(", with {amount} {name}")));
-    wants.extend(alternative.admin_access.then_some(", for admin access"));
-    let tolerated =
-        |t: &Toleration| format!(", tolerating {}", if t.key.is_empty() { "any key" } else { &t.key });
-    wants.extend(alternative.tolerations.iter().map(tolerated));
-    RequestReport { name: alternative.name.clone(), wants, selectors: alternative.selectors.clone() }
-}
-
-fn constraint(Constraint { kind, attribute, requests }: &Constraint) -> String {
-    let among = if requests.is_empty() { "all devices".into() } else { requests.join(", ") };
-    match kind {
-        ConstraintKind::Match => format!("the same {attribute} for {among}"),
-        ConstraintKind::Distinct => format!("a different {attribute} for each of {among}"),
-    }
-}
-
-fn nodes(ranking: Ranking, own: Option<&NodeName>) -> Nodes {
-    let mut refused = BTreeMap::new();
-    for (node, refusal) in ranking.refused.into_iter().filter(|(node, _)| Some(node) != own) {
-        let reason = refusal.reason.as_str();
-        let first = || Refused { reason, message: refusal.message().into(), nodes: Vec::new() };
-        refused.entry(reason).or_insert_with(first).nodes.push(node);
-    }
-    let mut refused: Vec<_> = refused.into_values().collect();
-    refused.sort_by_key(|group| Reverse(group.nodes.len()));
-    let others = ranking.fits.into_iter().filter(|candidate| Some(&candidate.node) != own);
-    Nodes {
-        fitting: others
-            .map(|fit| Fitting { fallbacks: fit.preference, score: fit.score(), node: fit.node })
-            .collect(),
-        why: None,
-        refused,
-    }
 }

@@ -5,24 +5,19 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 use serde::Serialize;
 
 use super::{
-    causes::OutsideCause,
     judge::Judge,
-    report::{Report, State},
-    table,
+    report::{PodExplanation, PodState},
 };
 use crate::{
     claims::{DeviceHealth, Needs},
-    cli::{
-        live::{Gap, show_gaps},
-        page::{Page, STRONG, counted, plain, some_of, styled},
-    },
     model::{Name, Pod},
+    report::{explain::causes::OutsideCause, gap::Gap},
 };
 
 /// Trying a pod on every node is dear, so no more kinds of waiting pod than this are tried.
 const MAX_KINDS_TRIED: usize = 32;
-const NAMED_PODS: usize = 3;
 
+/// What `explain` says of several pods.
 #[derive(Serialize)]
 pub struct Summary {
     /// Such as `Job ml/trainer`.
@@ -36,14 +31,16 @@ pub struct Summary {
     pub unseen: Vec<Gap>,
 }
 
+/// Pods that have the same state for the same reasons.
 #[derive(Serialize)]
 pub struct Alike {
     pub pods: Vec<String>,
     /// The report of the first.
-    pub example: Report,
+    pub example: PodExplanation,
 }
 
 impl Summary {
+    /// Explains one pod of each kind. The causes of the workload itself are left empty.
     pub fn new(subject: String, judge: &mut Judge, pods: &[Arc<Pod>]) -> Self {
         let mut groups = Vec::<Alike>::new();
         let mut untried = Vec::new();
@@ -97,60 +94,14 @@ fn kind_of(judge: &Judge, needs: &Needs, is_settled: bool) -> String {
     )
 }
 
-fn verdict(report: &Report) -> (State, Option<Name>, bool, Vec<&'static str>) {
+fn verdict(report: &PodExplanation) -> (PodState, Option<Name>, bool, Vec<&'static str>) {
     let causes = report.causes.iter().map(|cause| cause.reason).collect();
     (report.state, report.reason.clone(), report.broken.is_empty(), causes)
 }
 
-fn is_troubled(report: &Report) -> bool {
-    !(matches!(report.state, State::Served | State::Idle)
+/// Whether anything is wrong with the pod.
+pub fn is_troubled(report: &PodExplanation) -> bool {
+    !(matches!(report.state, PodState::Served | PodState::Idle)
         && report.causes.is_empty()
         && report.broken.is_empty())
-}
-
-pub fn page(summary: &Summary) -> Page {
-    let mut page = Page::new();
-    let total = summary.groups.iter().map(|group| group.pods.len()).sum::<usize>() + summary.untried.len();
-    page.line(0, [styled(STRONG, &summary.subject), plain(format!(": {}", counted(total, "pod")))]);
-    table::show_causes(&mut page, &summary.causes);
-    if !summary.groups.is_empty() {
-        page.gap();
-    }
-    let row = |Alike { pods, example }: &Alike| {
-        let reason = example.reason.as_deref().filter(|_| example.state == State::Waiting);
-        let broken = (!example.broken.is_empty()).then_some("a broken device");
-        let reasons = reason.into_iter().chain(broken).chain(example.causes.iter().map(|cause| cause.reason));
-        vec![
-            plain(pods.len()),
-            plain(example.state.as_str()),
-            plain(some_of(reasons, 3)),
-            plain(&example.name),
-        ]
-    };
-    page.table(1, &["PODS", "STATE", "CAUSE", "SUCH AS"], summary.groups.iter().map(row).collect());
-    for Alike { pods, example } in summary.groups.iter().filter(|group| is_troubled(&group.example)) {
-        page.gap();
-        table::verdict(&mut page, example);
-        if let [_, others @ ..] = &pods[..]
-            && !others.is_empty()
-        {
-            page.gap();
-            page.say(0, format!("The same cause holds for {}.", some_of(others, NAMED_PODS)));
-            if example.state == State::Fits && example.group.is_none() {
-                page.say(0, "Each was tried alone. simulate --live shows how many fit together.");
-            }
-        }
-    }
-    if !summary.untried.is_empty() {
-        page.gap();
-        page.say(
-            0,
-            format!(
-                "Too many pods differ. Explain these by name: {}.",
-                some_of(&summary.untried, NAMED_PODS)
-            ),
-        );
-    }
-    show_gaps(&mut page, &summary.unseen);
-    page
 }

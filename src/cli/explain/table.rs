@@ -1,39 +1,91 @@
 //! The report of `explain`, for people.
 
 use super::{
-    causes::OutsideCause,
-    report::{ClaimReport, Nodes, Report, State},
+    report::{PodExplanation, PodState},
+    summary::{Alike, Summary, is_troubled},
 };
-use crate::cli::{
-    live::show_gaps,
-    page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
-    render,
+use crate::{
+    cli::{
+        page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
+        render,
+    },
+    report::explain::{causes::OutsideCause, claims::ClaimSummary, nodes::OtherNodes},
 };
 
+const NAMED_PODS: usize = 3;
 const NAMED_NODES: usize = 5;
 
-pub fn page(report: &Report) -> Page {
+/// Draws the explanation of one pod.
+pub fn page(report: &PodExplanation) -> Page {
     let mut page = Page::new();
     verdict(&mut page, report);
-    show_gaps(&mut page, &report.unseen);
+    page.gaps(&report.unseen);
     page
 }
 
-pub fn show_causes(page: &mut Page, causes: &[OutsideCause]) {
+/// Draws the summary of several pods.
+pub fn summary(summary: &Summary) -> Page {
+    let mut page = Page::new();
+    let total = summary.groups.iter().map(|group| group.pods.len()).sum::<usize>() + summary.untried.len();
+    page.line(0, [styled(STRONG, &summary.subject), plain(format!(": {}", counted(total, "pod")))]);
+    show_causes(&mut page, &summary.causes);
+    if !summary.groups.is_empty() {
+        page.gap();
+    }
+    let row = |Alike { pods, example }: &Alike| {
+        let reason = example.reason.as_deref().filter(|_| example.state == PodState::Waiting);
+        let broken = (!example.broken.is_empty()).then_some("a broken device");
+        let reasons = reason.into_iter().chain(broken).chain(example.causes.iter().map(|cause| cause.reason));
+        vec![
+            plain(pods.len()),
+            plain(example.state.as_str()),
+            plain(some_of(reasons, 3)),
+            plain(&example.name),
+        ]
+    };
+    page.table(1, &["PODS", "STATE", "CAUSE", "SUCH AS"], summary.groups.iter().map(row).collect());
+    for Alike { pods, example } in summary.groups.iter().filter(|group| is_troubled(&group.example)) {
+        page.gap();
+        verdict(&mut page, example);
+        if let [_, others @ ..] = &pods[..]
+            && !others.is_empty()
+        {
+            page.gap();
+            page.say(0, format!("The same cause holds for {}.", some_of(others, NAMED_PODS)));
+            if example.state == PodState::Fits && example.group.is_none() {
+                page.say(0, "Each was tried alone. simulate --live shows how many fit together.");
+            }
+        }
+    }
+    if !summary.untried.is_empty() {
+        page.gap();
+        page.say(
+            0,
+            format!(
+                "Too many pods differ. Explain these by name: {}.",
+                some_of(&summary.untried, NAMED_PODS)
+            ),
+        );
+    }
+    page.gaps(&summary.unseen);
+    page
+}
+
+fn show_causes(page: &mut Page, causes: &[OutsideCause]) {
     for cause in causes {
         page.line(1, [styled(BAD, cause.reason), plain(format!(": {}", cause.message))]);
     }
 }
 
 /// All but what could not be seen.
-pub fn verdict(page: &mut Page, report: &Report) {
+fn verdict(page: &mut Page, report: &PodExplanation) {
     headline(page, report);
     if !report.claims.is_empty() {
         page.heading("Claims");
         report.claims.iter().for_each(|found| claim(page, found));
     }
     if report.allocations.iter().any(|claim| !claim.allocation.results().is_empty()) {
-        page.heading(if report.state == State::Served { "Devices" } else { "Devices that it would get" });
+        page.heading(if report.state == PodState::Served { "Devices" } else { "Devices that it would get" });
         render::allocations(page, &report.allocations);
     }
     if let Some(diagnosis) = &report.diagnosis {
@@ -53,25 +105,25 @@ pub fn verdict(page: &mut Page, report: &Report) {
 }
 
 /// Of what bears on whether the pod fits.
-fn sees_all(report: &Report) -> bool {
+fn sees_all(report: &PodExplanation) -> bool {
     report.unseen.iter().all(|gap| gap.kind.is_none() && !gap.partial)
 }
 
-fn headline(page: &mut Page, report: &Report) {
+fn headline(page: &mut Page, report: &PodExplanation) {
     let on = report.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let reason = report.reason.as_deref().unwrap_or_default();
     let with = report.group.as_ref().map(|group| format!(" with {group}")).unwrap_or_default();
     let verdict = match report.state {
-        State::Served if !report.broken.is_empty() => styled(BAD, format!(" has a broken device{on}")),
-        State::Served => styled(GOOD, format!(" has its devices{on}")),
-        State::Fits if sees_all(report) => styled(GOOD, format!(" fits{on}{with}")),
-        State::Fits => styled(WARY, format!(" seems to fit{on}{with}")),
-        State::Waiting if report.group.is_some() => styled(BAD, format!(" waits{with}: {reason}")),
-        State::Waiting if on.is_empty() => styled(BAD, format!(" fits no node: {reason}")),
-        State::Waiting => styled(BAD, format!(" cannot have its devices{on}: {reason}")),
-        State::Idle | State::Unknown => plain(on),
+        PodState::Served if !report.broken.is_empty() => styled(BAD, format!(" has a broken device{on}")),
+        PodState::Served => styled(GOOD, format!(" has its devices{on}")),
+        PodState::Fits if sees_all(report) => styled(GOOD, format!(" fits{on}{with}")),
+        PodState::Fits => styled(WARY, format!(" seems to fit{on}{with}")),
+        PodState::Waiting if report.group.is_some() => styled(BAD, format!(" waits{with}: {reason}")),
+        PodState::Waiting if on.is_empty() => styled(BAD, format!(" fits no node: {reason}")),
+        PodState::Waiting => styled(BAD, format!(" cannot have its devices{on}: {reason}")),
+        PodState::Idle | PodState::Unknown => plain(on),
     };
-    let held = report.causes.first().filter(|_| report.state != State::Waiting);
+    let held = report.causes.first().filter(|_| report.state != PodState::Waiting);
     let but = held.map(|cause| format!(", but waits: {}", cause.reason)).unwrap_or_default();
     page.line(
         0,
@@ -86,7 +138,7 @@ fn headline(page: &mut Page, report: &Report) {
     }
 }
 
-fn claim(page: &mut Page, claim: &ClaimReport) {
+fn claim(page: &mut Page, claim: &ClaimSummary) {
     page.line(1, [plain(&claim.name), styled(FAINT, format!("  ({})", claim.state))]);
     let mut rows = Vec::new();
     for request in &claim.requests {
@@ -100,7 +152,7 @@ fn claim(page: &mut Page, claim: &ClaimReport) {
     page.table(2, &[], rows);
 }
 
-fn nodes(page: &mut Page, Nodes { fitting, why, refused }: &Nodes, sees_all: bool) {
+fn nodes(page: &mut Page, OtherNodes { fitting, why, refused }: &OtherNodes, sees_all: bool) {
     page.heading("Nodes");
     if fitting.is_empty() && refused.is_empty() {
         page.say(1, if sees_all { "There is no other node." } else { "No other node is known to fit." });

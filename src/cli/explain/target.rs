@@ -6,20 +6,23 @@ use anyhow::{Error, Result, anyhow, bail};
 
 use crate::{
     cli::page,
-    input::{Controller, WorkloadKind, nearest},
+    input::nearest,
     model::Pod,
+    wire::{Controller, WorkloadKind},
 };
 
 const POD_WORDS: [&str; 3] = ["po", "pod", "pods"];
 
+/// The pod or workload that is to be explained, as it was typed.
 #[derive(Clone)]
-pub struct Target {
+pub struct TargetName {
     /// What stands before the slash, unless that says "pod". A namespace may be named like a kind.
     pub prefix: Option<String>,
     pub name: String,
 }
 
-impl Target {
+impl TargetName {
+    /// Reads `NAME`, `KIND/NAME` or `NAMESPACE/NAME`.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (prefix, name) = match text.split_once('/') {
             Some((word, name)) if POD_WORDS.contains(&word) || word == "Pod" => (None, name),
@@ -32,13 +35,13 @@ impl Target {
         Ok(Self { prefix: prefix.map(Into::into), name: name.into() })
     }
 
-    /// From `job`, `Jobs`, `job.batch`, `sts` and the like.
+    /// The kind that the prefix names, as `job`, `Jobs`, `job.batch` or `sts` do.
     pub fn kind(&self) -> Option<WorkloadKind> {
         let prefix = self.prefix.as_ref()?.to_lowercase();
         let (word, group) = prefix.split_once('.').unwrap_or((&prefix, ""));
         let is_meant = |kind: &WorkloadKind| {
             let group = group.strip_prefix(&format!("{}.", kind.source().stable().version)).unwrap_or(group);
-            words(*kind).any(|known| known == word) && (group.is_empty() || group == kind.api_group())
+            words(*kind).any(|known| known == word) && (group.is_empty() || group == kind.source().group)
         };
         WorkloadKind::ALL.into_iter().find(is_meant)
     }
@@ -71,11 +74,13 @@ fn words(kind: WorkloadKind) -> impl Iterator<Item = &'static str> {
     [plural.trim_end_matches('s'), plural].into_iter().chain(short)
 }
 
+/// The one pod of this name in the namespace, or in any. A failure suggests the nearest name.
 pub fn find_pod(pods: &[Arc<Pod>], namespace: Option<&str>, name: &str) -> Result<Arc<Pod>> {
     let known = pods.iter().map(|pod| (pod.key.namespace.as_str(), pod.key.name.as_str(), pod));
     find("pod", known, namespace, name).cloned()
 }
 
+/// Like [`find_pod`], for a workload of one kind.
 pub fn find_workload<'a>(
     known: impl Iterator<Item = &'a Controller>,
     kind: WorkloadKind,

@@ -1,9 +1,7 @@
 //! `claimant simulate`: the controller's decisions, made on files or on a copy of a cluster.
 
-mod capacity;
 mod live;
 mod nodes;
-mod remainder;
 mod table;
 
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Instant};
@@ -13,11 +11,9 @@ use serde::Serialize;
 
 use super::{
     answer::{Answer, Decision, GroupDecision, Outcome},
-    live::Gap,
     options::{Format, Tuning},
-    page,
+    page, read,
     what_if::{self, Victim, Without},
-    world::World,
 };
 use crate::{
     claims::Needs,
@@ -26,7 +22,9 @@ use crate::{
     fragmentation::Breakdown,
     model::{Cause, Kind, Name, NodeName, Reason},
     reconcile::DryRun,
+    report::{explain::causes::NODE_NOT_SELECTED, gap::Gap, remainder, world::World},
     scheduler::{Assignment, Query, Snapshot, gang_of},
+    wire::{LEASES, PRIORITY_CLASSES},
 };
 
 const EXAMPLES: &str = "\
@@ -62,9 +60,9 @@ pub struct Args {
     /// The namespace of objects that name none [default: default, or with --live that of the context]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
-    /// Let a pod that does not fit evict pods of lower priority, which are then gone for later pods
-    #[arg(long)]
-    preemption: bool,
+    /// Let a pod that does not fit evict pods of lower priority, which are then gone for later pods [default: as the leader]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    preemption: Option<bool>,
     #[command(flatten)]
     without: Without,
     #[command(flatten)]
@@ -76,18 +74,20 @@ pub struct Args {
     connection: Connection,
 }
 
+/// What became of each pod, and what is left.
 #[derive(Serialize)]
-struct Report {
+struct Simulation {
     pods: Vec<Timed>,
     /// What each node has left, unless `--node` chose for the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
-    nodes: Option<Vec<remainder::Left>>,
+    nodes: Option<Vec<remainder::NodeRemainder>>,
     /// By driver, how much is allocated in the end, and how much of the rest the pods seen could not use.
     capacity: BTreeMap<Name, Breakdown>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unseen: Vec<Gap>,
 }
 
+/// What became of one pod, and how long that took to decide.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Timed {
@@ -116,18 +116,15 @@ enum PodSource {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let namespace = args.namespace.as_deref();
-    let (mut world, mut unseen, cluster_pods) = if args.live {
-        let live = live::read(&args.files, &args.connection, namespace, &args.tuning)?;
-        (live.world, live.unseen, Some(live.cluster_pods))
-    } else {
-        let world = World::from_files(&args.files, namespace, &args.tuning)?;
-        let unseen = Gap::all_in(&world.extras, &[]);
-        (world, unseen, None)
+    let (mut world, cluster_pods) = match args.live {
+        true => live::read(&args.files, &args.connection, namespace, &args.tuning)
+            .map(|(world, pods)| (world, Some(pods)))?,
+        false => (read::files(&args.files, namespace, &args.tuning)?, None),
     };
-    unseen.retain(|gap| match gap.kind {
-        Some(Kind::DisruptionBudget) => args.preemption,
-        kind => kind.is_none_or(|kind| !Kind::FOR_PLACING.contains(&kind)),
-    });
+    let preempts = args.preemption.unwrap_or(world.settings.preemption);
+    let further = if args.live { &[LEASES, PRIORITY_CLASSES][..] } else { &[LEASES] };
+    let mut unseen = world.gaps_with(further);
+    unseen.retain(|gap| preempts || gap.kind != Some(Kind::DisruptionBudget));
     args.without.apply(&mut world)?;
     let mut drained = args.nodes.apply(&mut world)?;
     if world.pods.is_empty() {
@@ -157,7 +154,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             if world.snapshot.scorer().config.uses_mix() {
                 world.snapshot.set_mix(run.mix());
             }
-            let answers = serve(&mut run, &mut world.snapshot, &mut needs, node.as_ref(), args.preemption);
+            let answers = serve(&mut run, &mut world.snapshot, &mut needs, node.as_ref(), preempts);
             if !placeholders.is_empty()
                 && answers.iter().any(|timed| timed.answer.outcome != Outcome::Allocated)
             {
@@ -179,14 +176,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .as_ref()
             .map(|known| if known.contains(&key) { PodSource::Cluster } else { PodSource::Files });
         timed.drained_from = drained.remove(&key);
-        timed.allow_for(&unseen);
+        timed.allow_for(&world, &unseen);
     }
-    let knows_free = unseen.iter().all(|gap| !gap.hides_devices() && gap.kind != Some(Kind::TaintRule));
-    let knows_load = unseen.iter().all(|gap| gap.kind != Some(Kind::Pod));
-    let report = Report {
+    let knows_free = !unseen.iter().any(Gap::hides_devices) && world.sees(Kind::TaintRule);
+    let report = Simulation {
         pods,
-        nodes: (node.is_none() && knows_free && knows_load).then(|| remainder::of(&world)),
-        capacity: if knows_free { capacity::of(&world, run.seen()) } else { BTreeMap::new() },
+        nodes: (node.is_none() && knows_free && world.sees(Kind::Pod)).then(|| remainder::by_node(&world)),
+        capacity: if knows_free { remainder::by_driver(&world, run.seen()) } else { BTreeMap::new() },
         unseen,
     };
     drop(spinner);
@@ -197,8 +193,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 impl Timed {
-    /// Takes back a verdict that what could not be read may overturn.
-    fn allow_for(&mut self, unseen: &[Gap]) {
+    /// Takes back a verdict that what could not be read may overturn, or that is not the leader's to give.
+    fn allow_for(&mut self, world: &World, unseen: &[Gap]) {
         let answer = &mut self.answer;
         let is_allocated = answer.outcome == Outcome::Allocated;
         let overturns = |gap: &&Gap| match gap.kind {
@@ -206,10 +202,15 @@ impl Timed {
             Some(Kind::TaintRule) => is_allocated && !answer.claims.is_empty(),
             _ => gap.hides_devices() && !(is_allocated && answer.claims.is_empty()),
         };
-        let Some(gap) = unseen.iter().find(overturns).filter(|_| !self.was_served) else { return };
+        let unserved =
+            answer.node.as_ref().filter(|node| !answer.claims.is_empty() && world.leaves_out(node));
+        (answer.reason, answer.message) = match (unserved, unseen.iter().find(overturns)) {
+            _ if self.was_served => return,
+            (Some(node), _) => (NODE_NOT_SELECTED, format!("claimant's --node-selector leaves out {node}.")),
+            (None, Some(gap)) => ("Unknown", format!("Whether it fits is not known without {}.", gap.what)),
+            (None, None) => return,
+        };
         answer.outcome = Outcome::Undecided;
-        answer.reason = "Unknown";
-        answer.message = format!("Whether it fits is not known without {}.", gap.what);
         answer.node = None;
         answer.claims.clear();
         answer.diagnosis = None;

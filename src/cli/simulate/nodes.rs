@@ -9,12 +9,13 @@ use anyhow::{Result, ensure};
 use smol_str::format_smolstr;
 
 use crate::{
-    cli::{page, world::World},
+    cli::page,
     ledger::{Ledger, Pool},
     model::{
         Claim, Name, Node, NodeName, NodeSelectorTerm, Object, ObjectKey, Operator, Phase, Pod, PodKey,
         PoolId, Reach, Revision, Slice, Topology, Zone,
     },
+    report::world::World,
     scheduler::victims::after_evicting,
 };
 

@@ -2,26 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    PodSource, Report, Timed, capacity,
-    remainder::{Left, Room},
-};
+use super::{PodSource, Simulation, Timed};
 use crate::{
     cli::{
         answer::{Answer, Outcome},
-        live::show_gaps,
         page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
         render,
         what_if::Victim,
     },
+    fragmentation::Breakdown,
     model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, is_extended_resource},
+    report::remainder::{Headroom, NodeRemainder},
 };
 
 /// Beyond these, the JSON output has the rest.
 const DETAILED_CAUSES: usize = 20;
 const LISTED_NODES: usize = 40;
 
-pub fn page(report: &Report) -> Page {
+/// Draws the pods, why some do not fit, and what is left.
+pub fn page(report: &Simulation) -> Page {
     let mut page = Page::new();
     let is_news = |timed: &&Timed| !(timed.was_served && timed.source == Some(PodSource::Cluster));
     let listed: Vec<_> = report.pods.iter().filter(is_news).collect();
@@ -36,10 +35,10 @@ pub fn page(report: &Report) -> Page {
         remainders(&mut page, nodes);
     }
     if !report.pods.is_empty() {
-        capacity::show(&mut page, &report.capacity);
+        capacity(&mut page, &report.capacity);
     }
 
-    show_gaps(&mut page, &report.unseen);
+    page.gaps(&report.unseen);
     page.gap();
     let unchecked: BTreeSet<_> = answers.iter().flat_map(|answer| &answer.unchecked).collect();
     if !unchecked.is_empty() {
@@ -64,7 +63,7 @@ pub fn page(report: &Report) -> Page {
     page
 }
 
-fn evictions(page: &mut Page, report: &Report) {
+fn evictions(page: &mut Page, report: &Simulation) {
     let rows = report.pods.iter().flat_map(|timed| {
         let row = |victim: &Victim| vec![plain(victim.pod()), plain(timed.answer.pod())];
         timed.victims.iter().flatten().map(row)
@@ -124,8 +123,9 @@ fn devices(answer: &Answer) -> String {
     some_of(answer.claims.iter().flat_map(|claim| claim.allocation.results()).map(named), usize::MAX)
 }
 
-fn remainders(page: &mut Page, nodes: &[Left]) {
-    let mut sum = Left { name: "all nodes".into(), resources: BTreeMap::new(), devices: BTreeMap::new() };
+fn remainders(page: &mut Page, nodes: &[NodeRemainder]) {
+    let mut sum =
+        NodeRemainder { name: "all nodes".into(), resources: BTreeMap::new(), devices: BTreeMap::new() };
     for node in nodes {
         for (sums, rooms) in [(&mut sum.resources, &node.resources), (&mut sum.devices, &node.devices)] {
             rooms.iter().for_each(|(name, room)| *sums.entry(name.clone()).or_default() += *room);
@@ -136,12 +136,12 @@ fn remainders(page: &mut Page, nodes: &[Left]) {
     }
     let shown = |name: &&Name| [CPU, MEMORY, PODS].contains(&name.as_str()) || is_extended_resource(name);
     let resources: Vec<_> = sum.resources.keys().filter(shown).collect();
-    let cell = |room: Option<&Room>| match room {
-        Some(Room { free, total }) if *free > Quantity::ZERO => plain(format!("{free}/{total}")),
-        Some(Room { total, .. }) => styled(WARY, format!("0/{total}")),
+    let cell = |room: Option<&Headroom>| match room {
+        Some(Headroom { free, total }) if *free > Quantity::ZERO => plain(format!("{free}/{total}")),
+        Some(Headroom { total, .. }) => styled(WARY, format!("0/{total}")),
         None => styled(FAINT, "-"),
     };
-    let row = |node: &Left| {
+    let row = |node: &NodeRemainder| {
         let rooms = resources.iter().map(|name| node.resources.get(*name));
         let rooms = rooms.chain(sum.devices.keys().map(|driver| node.devices.get(driver)));
         [plain(&node.name)].into_iter().chain(rooms.map(cell)).collect()
@@ -156,4 +156,37 @@ fn remainders(page: &mut Page, nodes: &[Left]) {
     let titles: Vec<_> = names.map(|name| name.to_uppercase()).collect();
     page.heading("Free afterwards");
     page.table(1, &Vec::from_iter(["NODE"].into_iter().chain(titles.iter().map(String::as_str))), rows);
+}
+
+fn capacity(page: &mut Page, by_driver: &BTreeMap<Name, Breakdown>) {
+    if by_driver.is_empty() {
+        return;
+    }
+    let row = |(driver, sum): (&Name, &Breakdown)| {
+        let causes = [
+            (sum.too_small, "too small"),
+            (sum.short_of_cpu, "short of CPU"),
+            (sum.short_of_memory, "short of memory"),
+            (sum.unwanted, "not asked for"),
+        ];
+        let unusable: Vec<_> = causes
+            .iter()
+            .filter(|(amount, _)| *amount > 0.0)
+            .map(|(amount, cause)| format!("{amount} {cause}"))
+            .collect();
+        let allocated =
+            format!("{} of {} ({:.1}%)", sum.allocated, sum.total, 100.0 * sum.allocated / sum.total);
+        vec![
+            plain(driver),
+            plain(allocated),
+            plain(sum.usable.to_string()),
+            plain(if unusable.is_empty() { "0".into() } else { unusable.join(", ") }),
+        ]
+    };
+    page.heading("Devices");
+    page.table(
+        1,
+        &["DRIVER", "ALLOCATED", "USABLE", "OF NO USE TO THESE PODS"],
+        by_driver.iter().map(row).collect(),
+    );
 }

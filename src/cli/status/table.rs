@@ -5,24 +5,23 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::{
-    ClassRow, NamespaceRow, Report,
-    installation::{GuardState, Leader, LeaderState},
-    waiting::WaitingPod,
-};
 use crate::{
     cli::page::{BAD, Cell, FAINT, GOOD, PLAIN, Page, WARY, age, counted, plain, some_of, styled},
     model::{Timestamp, abridged},
-    report::census::DeviceCount,
+    report::{
+        census::DeviceCount,
+        installation::{GuardState, LeaderState, LeaseHolder},
+        status::{ClassRow, ClusterStatus, NamespaceRow, WaitingPod},
+    },
 };
 
 const COLUMNS: usize = 80;
 /// With three tables of this many rows, all fits 24 lines.
 const MAX_ROWS: usize = 5;
 
-/// `is_wide` shows every row and every name in full.
-pub fn page(report: &Report, now: Timestamp, is_wide: bool) -> Page {
-    let mut screen = Screen { page: Page::new(), is_wide };
+/// Draws the status. `is_wide` shows every row and every name in full.
+pub fn page(report: &ClusterStatus, now: Timestamp, is_wide: bool) -> Page {
+    let mut screen = StatusPage { page: Page::new(), is_wide };
     let leader = leader(&report.leader, now, if is_wide { usize::MAX } else { 24 });
     screen.page.line(0, [styled(FAINT, "Leader  "), leader]);
     screen.page.line(0, [styled(FAINT, "Guard   "), guard(report.guard)]);
@@ -65,12 +64,12 @@ pub fn page(report: &Report, now: Timestamp, is_wide: bool) -> Page {
     page
 }
 
-struct Screen {
+struct StatusPage {
     page: Page,
     is_wide: bool,
 }
 
-impl Screen {
+impl StatusPage {
     fn table(&mut self, header: &[&str], mut rows: Vec<Vec<String>>, if_empty: &str) {
         self.page.gap();
         if rows.is_empty() {
@@ -111,7 +110,7 @@ fn narrow(header: &[&str], rows: &mut [Vec<String>]) {
     }
 }
 
-fn leader(leader: &Leader, now: Timestamp, most: usize) -> Cell {
+fn leader(leader: &LeaseHolder, now: Timestamp, most: usize) -> Cell {
     // The holder is a host's name and a random number.
     let host = leader.holder.as_deref().and_then(|holder| holder.split('_').next()).unwrap_or_default();
     let who = format!(

@@ -2,12 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use serde::Serialize;
-
 use crate::{
     claims::{Needs, needs_devices},
-    cli::{answer::Decision, live::Gap, world::World},
-    model::{Kind, Name, NodeName, Pod, Timestamp},
+    cli::answer::Decision,
+    model::{Kind, Name, Pod, Timestamp},
+    report::{explain::causes::NODE_NOT_SELECTED, gap::Gap, status::WaitingPod, world::World},
     scheduler::Query,
 };
 
@@ -19,19 +18,8 @@ const NOT_SCHEDULED: &str = "NotScheduled";
 const NOT_SERVED: &str = "NotServedYet";
 const UNKNOWN: &str = "Unknown";
 
-#[derive(Serialize)]
-pub struct WaitingPod {
-    pub namespace: Name,
-    pub name: Name,
-    pub reason: Name,
-    /// When the pod was created.
-    pub since: Option<Timestamp>,
-    /// The node that it is pinned or deferred to.
-    pub node: Option<NodeName>,
-    pub group: Option<String>,
-}
-
-pub fn pods(world: &World, only: Option<&str>, unseen: &[Gap]) -> Vec<WaitingPod> {
+/// The waiting pods of every namespace or of one, the longest wait first.
+pub fn pods(world: &World, only: Option<&str>) -> Vec<WaitingPod> {
     let ledger = world.ledger();
     let may_wait = |pod: &&Arc<Pod>| {
         only.is_none_or(|only| pod.key.namespace == only)
@@ -42,10 +30,11 @@ pub fn pods(world: &World, only: Option<&str>, unseen: &[Gap]) -> Vec<WaitingPod
     pods.sort_by_key(|pod| (pod.created == Timestamp::default(), pod.created));
     let hides_needs =
         |gap: &Gap| gap.hides_devices() || matches!(gap.kind, Some(Kind::Template | Kind::PodGroup));
-    let mut judge = Judge { world, is_blind: unseen.iter().any(hides_needs), tried: HashMap::new() };
+    let mut finder =
+        ReasonFinder { world, is_blind: world.gaps.iter().any(hides_needs), tried: HashMap::new() };
     let waiting = |pod: &Arc<Pod>| {
         Some(WaitingPod {
-            reason: judge.reason(pod)?,
+            reason: finder.reason(pod)?,
             namespace: pod.key.namespace.clone(),
             name: pod.key.name.clone(),
             since: Some(pod.created).filter(|created| *created != Timestamp::default()),
@@ -56,14 +45,14 @@ pub fn pods(world: &World, only: Option<&str>, unseen: &[Gap]) -> Vec<WaitingPod
     pods.into_iter().filter_map(waiting).collect()
 }
 
-struct Judge<'a> {
+struct ReasonFinder<'a> {
     world: &'a World,
     is_blind: bool,
     /// By what a pod asks for, why it fits no node, if so.
     tried: HashMap<String, Option<&'static str>>,
 }
 
-impl Judge<'_> {
+impl ReasonFinder<'_> {
     /// None for a pod that is served.
     fn reason(&mut self, pod: &Arc<Pod>) -> Option<Name> {
         let needs = Needs::of(self.world.ledger(), pod);
@@ -78,6 +67,7 @@ impl Judge<'_> {
         let unbound = pod.unbound();
         let reason = match pod.node.as_ref().or(unbound.deferred_to.as_ref()) {
             _ if unbound.has_other_gates => GATED,
+            Some(node) if self.world.leaves_out(node) => NODE_NOT_SELECTED,
             _ if self.is_blind => UNKNOWN,
             Some(node) => Decision::on(&self.world.snapshot, &needs, node)
                 .result

@@ -26,16 +26,13 @@ use tokio::{
 use super::{CallError, Cluster};
 use crate::{
     model::{Timestamp, Version},
-    wire::{Request, Source},
+    wire::{
+        GUARD_IN_FORCE_ANNOTATION, LEASES, OWN_NAME, Request, SETTINGS_ANNOTATION, SETTINGS_TERM_ANNOTATION,
+    },
 };
 
-pub const LEASE: &str = "claimant";
-pub const LEASES: Source =
-    Source { group: "coordination.k8s.io", versions: &["v1"], plural: "leases", kind: "Lease" };
 const GUARD_ANNOTATION: &str = "claimant/guard-address";
 const API_ANNOTATION: &str = "claimant/api-address";
-/// For those who may not read the webhook configurations, since these hold the guard's secret.
-pub const GUARD_IN_FORCE_ANNOTATION: &str = "claimant/guard-in-force";
 
 /// How long a candidate waits for a renewal.
 const DURATION: Duration = Duration::from_secs(15);
@@ -79,7 +76,10 @@ pub struct Election {
     cluster: Cluster,
     identity: String,
     addresses: Addresses,
+    /// What the Lease says of the guard at each renewal.
     pub guard_in_force: Arc<AtomicBool>,
+    /// What the Lease says of our settings while we hold it.
+    pub settings: String,
     /// The Lease as last read or written, and since when we have known that version.
     known: Option<(Lease, Instant)>,
 }
@@ -100,12 +100,13 @@ const NOBODY: LeaseEvent = LeaseEvent::Seen { leader: Leader::Nobody, renewed: f
 
 impl Election {
     pub fn new(cluster: Cluster, addresses: Addresses) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| LEASE.into());
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| OWN_NAME.into());
         Self {
             cluster,
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
             addresses,
             guard_in_force: Arc::default(),
+            settings: String::new(),
             known: None,
         }
     }
@@ -136,7 +137,7 @@ impl Election {
     }
 
     async fn step(&mut self, resigned: bool) -> Result<LeaseEvent, CallError> {
-        let path = LEASES.stable().object(Some(self.cluster.namespace()), LEASE);
+        let path = LEASES.stable().object(Some(self.cluster.namespace()), OWN_NAME);
         let read = match self.cluster.fetch_within(READ_TIMEOUT, Request::get(path.clone())).await {
             Err(CallError::NotFound(_)) => None,
             read => Some(read?),
@@ -202,16 +203,7 @@ impl Election {
 
     /// The Lease taken, renewed or given up. It keeps the version that was read.
     fn claim(&self, mut lease: Lease, ours: bool, resigned: bool) -> Lease {
-        lease.metadata.name = Some(LEASE.into());
-        let annotations = lease.metadata.annotations.get_or_insert_default();
-        for (key, address) in [(GUARD_ANNOTATION, self.addresses.guard), (API_ANNOTATION, self.addresses.api)]
-        {
-            annotations.remove(key);
-            annotations.extend(address.map(|address| (key.into(), address.to_string())));
-        }
-        annotations.remove(GUARD_IN_FORCE_ANNOTATION);
-        let in_force = self.addresses.guard.map(|_| self.guard_in_force.load(Ordering::Relaxed));
-        annotations.extend(in_force.map(|in_force| (GUARD_IN_FORCE_ANNOTATION.into(), in_force.to_string())));
+        lease.metadata.name = Some(OWN_NAME.into());
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         if !ours {
@@ -221,6 +213,18 @@ impl Election {
         spec.holder_identity = (!resigned).then(|| self.identity.clone());
         spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
         spec.renew_time = now;
+        let in_force = self.addresses.guard.map(|_| self.guard_in_force.load(Ordering::Relaxed));
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        for (key, value) in [
+            (GUARD_ANNOTATION, self.addresses.guard.map(|address| address.to_string())),
+            (API_ANNOTATION, self.addresses.api.map(|address| address.to_string())),
+            (GUARD_IN_FORCE_ANNOTATION, in_force.map(|in_force| in_force.to_string())),
+            (SETTINGS_ANNOTATION, Some(self.settings.clone())),
+            (SETTINGS_TERM_ANNOTATION, spec.lease_transitions.map(|count| count.to_string())),
+        ] {
+            annotations.remove(key);
+            annotations.extend(value.map(|value| (key.into(), value)));
+        }
         lease
     }
 }

@@ -19,12 +19,12 @@ const FIRST: Addresses = Addresses {
 fn answer(store: &Store, body: &[u8]) -> (StatusCode, Json<Value>) {
     let mut stored = store.lock();
     let Ok(mut written) = serde_json::from_slice::<Value>(body) else {
-        let missing = (StatusCode::NOT_FOUND, Json(json!({"details": {"name": LEASE}})));
+        let missing = (StatusCode::NOT_FOUND, Json(json!({"details": {"name": OWN_NAME}})));
         return stored.clone().map_or(missing, |lease| (StatusCode::OK, Json(lease)));
     };
     let version = stored.as_ref().and_then(|lease| lease["metadata"]["resourceVersion"].as_str());
     if version != written["metadata"]["resourceVersion"].as_str() {
-        return (StatusCode::CONFLICT, Json(json!({"details": {"name": LEASE}})));
+        return (StatusCode::CONFLICT, Json(json!({"details": {"name": OWN_NAME}})));
     }
     written["metadata"]["resourceVersion"] =
         json!((version.map_or(0, |text| text.parse().unwrap()) + 1u64).to_string());

@@ -7,13 +7,14 @@ use smol_str::format_smolstr;
 use super::{
     batch::{Batch, Deferred, NewPod, Role, pods_in_words},
     existing::{Controlled, Existing, TEMPLATE_HASH_LABEL, ordinal},
-    kind::WorkloadKind,
     nodes::Nodes,
     spec::{Replicas, StatefulSet},
     template::PodTemplate,
-    workload::Controller,
 };
-use crate::model::{Name, Phase, Pod, digest};
+use crate::{
+    model::{Name, Phase, Pod, digest},
+    wire::{Controller, WorkloadKind},
+};
 
 /// The pods of every revision count, so a rollout adds none. Missing ones join the current ReplicaSet.
 pub fn deployment(id: &Controller, replicas: &Replicas, existing: &Existing) -> Batch {

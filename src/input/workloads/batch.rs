@@ -5,9 +5,10 @@ use std::sync::Arc;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use smol_str::{ToSmolStr, format_smolstr};
 
-use super::{template::PodTemplate, workload::Controller};
-use crate::model::{
-    GroupKey, GroupName, Name, NodeName, NodeSelector, Pod, PodIndex, PodKey, Scheduling, Uid,
+use super::template::PodTemplate;
+use crate::{
+    model::{GroupKey, GroupName, Name, NodeName, NodeSelector, Pod, PodIndex, PodKey, Scheduling, Uid},
+    wire::Controller,
 };
 
 pub const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{
-    kind::WorkloadKind,
-    workload::{Controller, Workload},
+use super::workload::Workload;
+use crate::{
+    model::{Labels, Name, Pod, PodKey},
+    wire::{Controller, WorkloadKind},
 };
-use crate::model::{Labels, Name, Pod, PodKey};
 
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 pub const LEADER_WORKER_SET_LABEL: &str = "leaderworkerset.sigs.k8s.io/name";

@@ -3,22 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
-    apps,
-    batch::Batch,
-    existing::Existing,
-    groups::mark_never_complete,
-    jobs,
-    kind::WorkloadKind,
-    leader_worker::leader_worker_set,
-    names::Names,
-    nodes::Nodes,
-    spec::Spec,
-    template::PodTemplate,
-    workload::{Controller, Workload},
+    apps, batch::Batch, existing::Existing, groups::mark_never_complete, jobs,
+    leader_worker::leader_worker_set, names::Names, nodes::Nodes, spec::Spec, template::PodTemplate,
+    workload::Workload,
 };
 use crate::{
     input::{InputError, priorities::Priorities},
     model::{Name, Object, Pod},
+    wire::{Controller, WorkloadKind},
 };
 
 const MAX_PODS: u64 = 1_000_000;

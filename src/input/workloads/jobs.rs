@@ -7,11 +7,13 @@ use smol_str::{ToSmolStr, format_smolstr};
 use super::{
     batch::{Batch, Deferred, JOB_INDEX_LABEL, NewPod, Role, pods_in_words, unique_key},
     existing::Existing,
-    kind::WorkloadKind,
     spec::{Job, ReplicatedJob},
-    workload::{Controller, Progress},
+    workload::Progress,
 };
-use crate::model::{Phase, Pod, digest};
+use crate::{
+    model::{Phase, Pod, digest},
+    wire::{Controller, WorkloadKind},
+};
 
 const REMEDY: &str = "raise its parallelism and completions";
 const JOB_SET_REMEDY: &str = "raise its parallelism and completions, join the Jobs with the label claimant/group in their pod templates";

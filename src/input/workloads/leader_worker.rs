@@ -7,11 +7,12 @@ use smol_str::{ToSmolStr, format_smolstr};
 use super::{
     batch::{Batch, Deferred, NewPod, POD_INDEX_LABEL, Role, WORKER_INDEX_LABEL, pods_in_words, unique_key},
     existing::{Controlled, Existing, LEADER_WORKER_SET_LABEL, ordinal},
-    kind::WorkloadKind,
     spec::LeaderWorkerSet,
-    workload::Controller,
 };
-use crate::model::{Name, Phase, Pod};
+use crate::{
+    model::{Name, Phase, Pod},
+    wire::{Controller, WorkloadKind},
+};
 
 const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
 const REMEDY: &str = "join leaders and workers with the label claimant/group in both templates";

@@ -12,7 +12,6 @@ mod existing;
 mod expand;
 mod groups;
 mod jobs;
-mod kind;
 mod leader_worker;
 mod names;
 mod nodes;
@@ -24,5 +23,5 @@ mod workload;
 
 pub use batch::stand_in_uid;
 pub use expand::{Expansion, Workloads};
-pub use kind::{WorkloadKind, holds_pod_template};
-pub use workload::{Controller, Workload};
+pub use template::holds_pod_template;
+pub use workload::Workload;

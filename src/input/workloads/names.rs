@@ -4,8 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use smol_str::format_smolstr;
 
-use super::{batch::Batch, existing::Existing, kind::WorkloadKind, workload::Controller};
-use crate::model::{Name, PodKey};
+use super::{batch::Batch, existing::Existing};
+use crate::{
+    model::{Name, PodKey},
+    wire::{Controller, WorkloadKind},
+};
 
 #[derive(Default)]
 pub struct Names {

@@ -8,13 +8,11 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{
-    kind::WorkloadKind,
-    template::{PodTemplate, add_claimed_volume, add_daemon_tolerations},
-};
+use super::template::{PodTemplate, add_claimed_volume, add_daemon_tolerations};
 use crate::{
     model::{Fault, Name},
     wire,
+    wire::WorkloadKind,
 };
 
 pub enum Spec {

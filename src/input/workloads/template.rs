@@ -165,3 +165,19 @@ pub fn add_daemon_tolerations(template: &mut Value) {
 pub fn add_claimed_volume(template: &mut Value) {
     append(template, "volumes", json!({"persistentVolumeClaim": {}}));
 }
+
+/// Whether an object of a kind that we do not know describes pods.
+pub fn holds_pod_template(json: &str) -> bool {
+    fn has_containers(value: &Value) -> bool {
+        match value {
+            Value::Object(fields) => {
+                value["containers"][0].is_object() || fields.values().any(has_containers)
+            }
+            Value::Array(items) => items.iter().any(has_containers),
+            _ => false,
+        }
+    }
+    json.contains("\"containers\"")
+        && serde_json::from_str::<Value>(json)
+            .is_ok_and(|object| has_containers(&object["spec"]) || has_containers(&object["template"]))
+}

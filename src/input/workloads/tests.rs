@@ -13,7 +13,7 @@ fn pods(objects: Value) -> Vec<Pod> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, objects.to_string()).unwrap();
     let mut pods = Vec::new();
-    read(&[file.path().into()], "default").unwrap().for_each_object(|object| {
+    read(&[file.path().into()], "default").unwrap().finish().unwrap().for_each_with_maker(|object, _| {
         if let Object::Pod(pod) = object {
             pods.push(pod);
         }

@@ -1,14 +1,15 @@
 //! A workload as it was read.
 
-use std::{fmt, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{kind::WorkloadKind, spec::Spec};
+use super::spec::Spec;
 use crate::{
     model::{Fault, Labels, Name, Timestamp},
     wire,
+    wire::{Controller, WorkloadKind},
 };
 
 const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
@@ -22,42 +23,6 @@ const FINAL_CONDITIONS: [&str; 5] =
     ["Complete", "Completed", "Failed", "FailureTarget", "SuccessCriteriaMet"];
 /// Under any other `managedBy`, the pods are made elsewhere.
 const OWN_MANAGERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
-
-/// An object that controls others.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Controller {
-    pub namespace: Name,
-    pub kind: Name,
-    pub name: Name,
-}
-
-impl Controller {
-    /// The one among the `ownerReferences` of an object's metadata.
-    pub fn of(metadata: &Value) -> Option<Self> {
-        let owner =
-            metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["controller"] == true)?;
-        Some(Self {
-            namespace: metadata["namespace"].as_str()?.into(),
-            kind: owner["kind"].as_str()?.into(),
-            name: owner["name"].as_str()?.into(),
-        })
-    }
-
-    /// Another in the same namespace.
-    pub fn beside(&self, kind: WorkloadKind, name: impl Into<Name>) -> Self {
-        Self { namespace: self.namespace.clone(), kind: Name::new_static(kind.name()), name: name.into() }
-    }
-
-    pub fn is(&self, kind: WorkloadKind) -> bool {
-        self.kind == kind.name()
-    }
-}
-
-impl fmt::Display for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
 
 pub struct Workload {
     pub id: Controller,

@@ -6,6 +6,7 @@ use crate::{
     scheduler::{Candidate, Query, Ranking, Snapshot},
 };
 
+/// The sentence, unless no node fits.
 pub fn why_best(snapshot: &Snapshot, needs: &Needs, query: Query, ranking: &Ranking) -> Option<String> {
     let [best, next, ..] = &ranking.fits[..] else {
         return ranking.fits.first().map(|only| format!("{} is the only node that fits.", only.node));

@@ -14,10 +14,11 @@ use crate::{
 const ALL_DEVICES: u64 = 32;
 
 /// Amounts by their names in a quota.
-pub type Demand = BTreeMap<String, Quantity>;
+pub type QuotaDemand = BTreeMap<String, Quantity>;
 
-pub fn of_pod(pod: &Pod) -> Demand {
-    let mut demand = Demand::from(["pods", "count/pods"].map(|name| (name.into(), 1.into())));
+/// What creating the pod counts for.
+pub fn of_pod(pod: &Pod) -> QuotaDemand {
+    let mut demand = QuotaDemand::from(["pods", "count/pods"].map(|name| (name.into(), 1.into())));
     for (name, amount) in pod.requirements().requests.nonzero() {
         let amount = Resources::quantity(name, amount);
         demand.extend([(name.to_string(), amount), (format!("requests.{name}"), amount)]);
@@ -25,9 +26,9 @@ pub fn of_pod(pod: &Pod) -> Demand {
     demand
 }
 
-/// Of the claims that are yet to be created. A request counts for its largest alternative in each class.
-pub fn of_claims(needs: &Needs) -> Demand {
-    let mut demand = Demand::new();
+/// What the claims that are yet to be created count for. A request counts for its largest alternative in each class.
+pub fn of_claims(needs: &Needs) -> QuotaDemand {
+    let mut demand = QuotaDemand::new();
     let mut add = |name: String, count: u64| {
         *demand.entry(name).or_default() += Quantity::from(i64::try_from(count).unwrap_or(i64::MAX));
     };
@@ -49,7 +50,7 @@ pub fn of_claims(needs: &Needs) -> Demand {
 }
 
 /// A sentence for each limit that the demand would pass. A quota with scopes may not apply, and is left out.
-pub fn shortages(quotas: &[Value], namespace: &str, demand: &Demand, wanted_by: &str) -> Vec<String> {
+pub fn shortages(quotas: &[Value], namespace: &str, demand: &QuotaDemand, wanted_by: &str) -> Vec<String> {
     let applies = |quota: &&Value| {
         quota["metadata"]["namespace"] == namespace
             && quota["spec"]["scopes"][0].is_null()

@@ -5,18 +5,17 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::details::Details;
-use crate::{
-    model::{Fault, Name, Timestamp},
-    wire,
+use super::{
+    details::Details,
+    installation::{OWN_NAME, WebhookConfiguration},
+    json::parse,
 };
+use crate::model::{Fault, Name, Timestamp};
 
 /// The field of a dump's `List` that holds its [`DumpHeader`].
 pub const HEADER_FIELD: &str = "claimant";
 /// The header is passed on as an item of this kind, which no object can have.
-pub(super) const HEADER_KIND: &str = "the dump's header";
-/// Of claimant's Lease and webhook configurations.
-const OWN_NAME: &str = "claimant";
+pub const HEADER_KIND: &str = "the dump's header";
 
 /// When a cluster was read, and how much of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,34 +35,39 @@ pub struct Unlisted {
     pub resource: Name,
     /// The one namespace in which it could be listed.
     pub except: Option<Name>,
+    /// The refusal in the API server's words. It names the user, so no dump has it.
+    #[serde(skip)]
+    pub cause: Option<String>,
 }
 
+/// The dump's header, claimant's own objects, and the details for `explain`.
 #[derive(Default)]
 pub struct Extras {
     /// None for files that `claimant dump` did not write.
     pub header: Option<DumpHeader>,
     /// Those with claimant's name. Any tenant can make one.
     pub leases: Vec<Value>,
-    /// The guard's ValidatingWebhookConfiguration, or null.
-    pub guard: Value,
+    /// The guard's ValidatingWebhookConfiguration.
+    pub guard: WebhookConfiguration,
     pub details: Details,
 }
 
 impl Extras {
-    /// Returns whether the kind is one of those that are kept here.
+    /// Keeps a header, a Lease or a validating webhook configuration. Returns false for any other kind.
     pub fn take(&mut self, kind: &str, json: &str) -> Result<bool, Fault> {
         match kind {
-            HEADER_KIND => self.header = Some(wire::parse(json, "")?),
-            "Lease" | "ValidatingWebhookConfiguration" => match wire::parse::<Value>(json, "")? {
+            HEADER_KIND => self.header = Some(parse(json, "")?),
+            "Lease" | "ValidatingWebhookConfiguration" => match parse::<Value>(json, "")? {
                 other if other["metadata"]["name"] != OWN_NAME => {}
                 lease if kind == "Lease" => self.leases.push(lease),
-                guard => self.guard = guard,
+                guard => self.guard = WebhookConfiguration(guard),
             },
             _ => return Ok(false),
         }
         Ok(true)
     }
 
+    /// The resources that could not be listed in full.
     pub fn unseen(&self) -> &[Unlisted] {
         self.header.as_ref().map_or(&[], |header| &header.unseen)
     }

@@ -1,27 +1,29 @@
-//! Every device with its state, by where it can be used.
+//! Every device with its state and its holders, grouped by where it can be used. Each device is listed once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use super::census::held_since;
 use crate::{
     ledger::{Balance, DeviceState, Ledger, PoolView, Use, consumed},
     model::{
         Attribute, Capacity, ClaimKey, Device, Name, Node, NodeName, NodeSelectorTerm, PodKey, Quantity,
         Reach, Requirement, Scalar, Slice, Timestamp,
     },
-    report::census::held_since,
     selector::{SelectorSet, Selectors, Tainter},
 };
 
+/// Where some devices can be used.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum Location {
     Node(NodeName),
     /// Any other reach, in words.
     Beyond(String),
 }
 
+/// The devices of one pool that have one location.
 #[derive(Serialize)]
 pub struct PoolEntry {
     pub driver: Name,
@@ -34,6 +36,7 @@ pub struct PoolEntry {
     pub counters: Vec<Gauge>,
 }
 
+/// One device.
 #[derive(Serialize)]
 pub struct DeviceEntry {
     pub name: Name,
@@ -49,6 +52,7 @@ pub struct DeviceEntry {
     pub capacity: BTreeMap<Name, Quantity>,
 }
 
+/// A claim that has a device, or a share of it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
@@ -66,6 +70,7 @@ fn as_text<S: Serializer>(pod: &Option<PodKey>, serializer: S) -> Result<S::Ok, 
     pod.as_ref().map(ToString::to_string).serialize(serializer)
 }
 
+/// How much of a capacity or counter is used.
 #[derive(Serialize)]
 pub struct Gauge {
     pub name: Name,
@@ -75,13 +80,13 @@ pub struct Gauge {
 
 /// Which devices to list. The default is all.
 #[derive(Default)]
-pub struct Filter<'a> {
+pub struct DeviceFilter<'a> {
     /// Those that one of these reaches.
     pub nodes: Option<BTreeMap<&'a NodeName, &'a Node>>,
     pub class: Option<SelectorSet>,
 }
 
-impl Filter<'_> {
+impl DeviceFilter<'_> {
     fn reaches(&self, reach: &Reach) -> bool {
         match (&self.nodes, reach) {
             (None, _) => true,
@@ -91,11 +96,16 @@ impl Filter<'_> {
     }
 }
 
-pub fn of(ledger: &Ledger, selectors: &Selectors, filter: &Filter) -> BTreeMap<Place, Vec<PoolEntry>> {
+/// Lists the devices that pass the filter.
+pub fn of(
+    ledger: &Ledger,
+    selectors: &Selectors,
+    filter: &DeviceFilter,
+) -> BTreeMap<Location, Vec<PoolEntry>> {
     let tainter = &Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
-    let mut places = BTreeMap::<Place, Vec<PoolEntry>>::new();
+    let mut places = BTreeMap::<Location, Vec<PoolEntry>>::new();
     for view in ledger.pools() {
-        let mut devices = BTreeMap::<Place, Vec<(&Slice, &Device)>>::new();
+        let mut devices = BTreeMap::<Location, Vec<(&Slice, &Device)>>::new();
         let mut is_reached = filter.nodes.is_none();
         for slice in &view.pool.slices {
             let reaches_all = filter.reaches(&slice.reach);
@@ -128,7 +138,7 @@ pub fn of(ledger: &Ledger, selectors: &Selectors, filter: &Filter) -> BTreeMap<P
     places
 }
 
-fn place(reach: &Reach) -> Place {
+fn place(reach: &Reach) -> Location {
     let requirement = |Requirement { key, operator, values }: &Requirement| {
         format!("{key} {operator:?} {}", values.join(",")).trim_end().to_owned()
     };
@@ -136,16 +146,16 @@ fn place(reach: &Reach) -> Place {
         Vec::from_iter(term.match_expressions.iter().chain(&term.match_fields).map(requirement)).join(" and ")
     };
     match reach {
-        Reach::Node(name) => Place::Node(name.clone()),
-        Reach::AllNodes => Place::Beyond("all nodes".into()),
+        Reach::Node(name) => Location::Node(name.clone()),
+        Reach::AllNodes => Location::Beyond("all nodes".into()),
         Reach::Selector(selector) => match selector.sole_node() {
-            Some(name) => Place::Node(NodeName(name.clone())),
+            Some(name) => Location::Node(NodeName(name.clone())),
             None => {
                 let terms: Vec<_> = selector.node_selector_terms.iter().map(term).collect();
-                Place::Beyond(format!("nodes with {}", terms.join(", or ")))
+                Location::Beyond(format!("nodes with {}", terms.join(", or ")))
             }
         },
-        Reach::Nowhere | Reach::PerDevice => Place::Beyond("no node".into()),
+        Reach::Nowhere | Reach::PerDevice => Location::Beyond("no node".into()),
     }
 }
 
@@ -170,10 +180,10 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    fn pool(&self, place: &Place, devices: &[(&Slice, &Device)]) -> PoolEntry {
+    fn pool(&self, place: &Location, devices: &[(&Slice, &Device)]) -> PoolEntry {
         let node = match place {
-            Place::Node(name) => Node { name: name.clone(), ..Node::default() },
-            Place::Beyond(_) => Node::default(),
+            Location::Node(name) => Node { name: name.clone(), ..Node::default() },
+            Location::Beyond(_) => Node::default(),
         };
         let defect = self.view.defect(self.ledger.node(&node.name).map_or(&node, |known| known));
         let sets: BTreeSet<_> =

@@ -8,17 +8,17 @@ use serde_json::{Value, json};
 use super::quota;
 use crate::{
     claims::{Needs, needs_devices},
-    cli::{
-        page::{counted, some_of},
-        status::installation::{GuardState, Leader, LeaderState},
+    model::{PLACEMENT_GATE, Pod, Reason, Version},
+    report::{
+        installation::{GuardState, LeaderState},
+        text::{counted, some_of},
         world::World,
     },
-    guard::Registration,
-    input::{Controller, FAILED_CREATE, FAILED_PREPARE, WorkloadKind},
-    model::{Kind, Object, PLACEMENT_GATE, Pod, Reason, Version},
-    wire::{self, Detail},
+    wire::{self, Controller, Detail, FAILED_CREATE, FAILED_PREPARE, WorkloadKind},
 };
 
+/// The reason for a pod on a node that the leader's `--node-selector` leaves out.
+pub const NODE_NOT_SELECTED: &str = "NodeNotSelected";
 const QUOTA_EXCEEDED: &str = "QuotaExceeded";
 /// What the controller knows and a look at the devices cannot show.
 const REPORTED_ONLY: [Reason; 10] = [
@@ -34,6 +34,7 @@ const REPORTED_ONLY: [Reason; 10] = [
     Reason::LeftToScheduler,
 ];
 
+/// One thing that holds a pod or workload back, whether or not it fits.
 #[derive(Clone, Serialize)]
 pub struct OutsideCause {
     pub reason: &'static str,
@@ -44,20 +45,19 @@ fn cause(reason: &'static str, message: impl Into<String>) -> OutsideCause {
     OutsideCause { reason, message: message.into() }
 }
 
-/// Tells causes from what was read. Whatever was not read gives none.
+/// Finds causes in what was read. What could not be read gives none.
 pub struct Causes {
     leader: LeaderState,
     guard: GuardState,
 }
 
 impl Causes {
+    /// Takes note of whether a replica leads and the guard is in force.
     pub fn new(world: &World) -> Self {
-        let registration = Registration::of(&world.extras.guard);
-        let leader = Leader::of(&world.extras, &registration);
-        Self { guard: GuardState::of(&world.extras, &registration, &leader), leader: leader.state }
+        Self { leader: world.installation.leader.state, guard: world.installation.guard }
     }
 
-    /// The first to mend comes first. `lacks_room` spares a pod that fits nowhere the word that nobody would serve it.
+    /// A pod's causes, the first to mend first. With `lacks_room`, a pinned pod is not also told that claimant is down.
     pub fn of_pod(&self, world: &World, needs: &Needs, lacks_room: bool) -> Vec<OutsideCause> {
         let pod = &needs.pod;
         let details = &world.extras.details;
@@ -80,7 +80,11 @@ impl Causes {
             full.extend(quota::shortages(&details.quotas, namespace, &quota::of_pod(pod), "the pod needs"));
         }
         causes.extend(full.into_iter().map(|sentence| cause(QUOTA_EXCEEDED, sentence)));
-        if !pod.unbound().has_other_gates {
+        let node = pod.node.as_ref().filter(|_| needs_devices(pod, world.ledger()));
+        if let Some(node) = node.filter(|node| world.leaves_out(node)) {
+            let message = format!("claimant serves no pod on {node}, which its --node-selector leaves out.");
+            causes.push(cause(NODE_NOT_SELECTED, message));
+        } else if !pod.unbound().has_other_gates {
             causes.extend(self.outage(world, needs, lacks_room));
         }
         if let Some(said) = pod.condition.as_deref().filter(|said| !said.status) {
@@ -229,10 +233,7 @@ fn missing_pods(world: &World, id: &Controller, object: &Value, missing: u64) ->
     let lack = format!("{} {} lacks {}.", id.kind, id.name, counted(missing as usize, "pod"));
     let metadata = json!({"namespace": id.namespace, "name": id.name});
     let next = json!({"metadata": metadata, "spec": object["spec"]["template"]["spec"]});
-    let pod = match wire::decode(Kind::Pod, &next.to_string(), Detail::Scoring) {
-        Ok(Object::Pod(pod)) => pod,
-        _ => Pod::default(),
-    };
+    let pod = wire::decode_pod(&next.to_string(), Detail::Scoring).unwrap_or_default();
     let full = quota::shortages(&details.quotas, &id.namespace, &quota::of_pod(&pod), "each needs");
     if !full.is_empty() {
         return vec![cause(QUOTA_EXCEEDED, format!("{lack} {}", full.join(" ")))];

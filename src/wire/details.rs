@@ -1,11 +1,14 @@
-//! What tells why a workload or pod does not start, beside the objects that pods are placed by.
+//! The workloads, quotas and events that tell why a pod does not start. They play no part in placing it, so the
+//! ledger does not keep them.
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::workloads::{Controller, WorkloadKind};
+use super::{
+    json::optional_fields,
+    workload::{Controller, WorkloadKind},
+};
 use crate::model::{Name, PodKey, Uid};
 
 /// The kubelet's event about a pod whose devices it cannot prepare.
@@ -15,6 +18,7 @@ pub const FAILED_CREATE: &str = "FailedCreate";
 /// A LeaderWorkerSet's workers have the longest chain of owners, of four. The bound ends a circle.
 const MAX_OWNERS: usize = 8;
 
+/// What has been read of these. Workloads and quotas stay as JSON.
 #[derive(Default)]
 pub struct Details {
     pub pods: HashMap<PodKey, PodDetails>,
@@ -24,6 +28,7 @@ pub struct Details {
     events: HashMap<(Name, Uid), (String, String)>,
 }
 
+/// The parts of a pod that only `explain` reads.
 #[derive(Default)]
 pub struct PodDetails {
     pub controller: Option<Controller>,
@@ -32,37 +37,18 @@ pub struct PodDetails {
     pub scheduler_message: Option<String>,
 }
 
-/// Spares the rest of a pod from being built into a tree.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodFields {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: Value,
-    owner_references: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    scheduling_gates: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    conditions: Value,
+// These spare the rest of a pod from being built into a tree.
+optional_fields! {
+    struct RawPod { metadata: Metadata, spec: Spec, status: Status }
+    struct Metadata { namespace: Value, owner_references: Value }
+    struct Spec { scheduling_gates: Value }
+    struct Status { conditions: Value }
 }
 
 impl PodDetails {
+    /// Reads them from a pod. A pod that cannot be read has none.
     pub fn of(json: &str) -> Self {
-        let PodFields { metadata, spec, status } = serde_json::from_str(json).unwrap_or_default();
+        let RawPod { metadata, spec, status } = serde_json::from_str(json).unwrap_or_default();
         let owned = serde_json::json!({"namespace": metadata.namespace, "ownerReferences": metadata.owner_references});
         let gates = spec.scheduling_gates.as_array().into_iter().flatten();
         let mut conditions = status.conditions.as_array().into_iter().flatten();
@@ -108,6 +94,7 @@ impl Details {
         self.events.get(&(Name::from(reason), Uid::from(uid))).map(|(_, message)| message.as_str())
     }
 
+    /// The controller among a pod's owners.
     pub fn controller_of(&self, pod: &PodKey) -> Option<&Controller> {
         self.pods.get(pod)?.controller.as_ref()
     }

@@ -1,0 +1,65 @@
+//! The settings that bear on an answer. The leader publishes its own on the Lease, so that the commands can say
+//! what that controller will do.
+//!
+//! Every field may be missing and unknown ones are passed over, since the command and the leader may be of
+//! different releases.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    allocator::Placement,
+    model::{Name, Requirement},
+    scheduler::{Config, ConfigError},
+    wire,
+};
+
+/// The Lease is written every two seconds, so it has to stay small.
+const MAX_BYTES: usize = 16 << 10;
+/// What is published in place of larger settings, and what is said of them.
+pub const TOO_LARGE: &str = "the settings are larger than the limit of 16 KiB";
+
+/// The flags of `claimant run` that change where a pod goes or what it gets. The default is that of the flags.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, expecting = "a mapping")]
+pub struct AnswerSettings {
+    /// How nodes are scored. [`Self::set_config`] sets it.
+    #[serde(skip)]
+    pub config: Config,
+    /// The `--config` file as JSON, or null.
+    #[serde(rename = "config")]
+    config_file: Value,
+    pub placement: Placement,
+    pub node_selector: Vec<Requirement>,
+    /// Only the pools of selected nodes with the taint `claimant/serve` are used.
+    pub dedicated_nodes_only: bool,
+    pub ignore_node_taints: bool,
+    /// None without `--pod-webhooks`.
+    pub dra_schedulers: Option<Vec<Name>>,
+    pub preemption: bool,
+}
+
+impl AnswerSettings {
+    /// Takes the text of a `--config` file, unless it has a mistake.
+    pub fn set_config(&mut self, text: &str) -> Result<(), ConfigError> {
+        self.config = Config::parse(text)?;
+        self.config_file = serde_saphyr::from_str(text).unwrap_or_default();
+        Ok(())
+    }
+
+    /// The value of the Lease's annotation: JSON, or else [`TOO_LARGE`].
+    pub fn to_annotation(&self) -> String {
+        serde_json::to_string(self).ok().filter(|json| json.len() <= MAX_BYTES).unwrap_or(TOO_LARGE.into())
+    }
+
+    /// Reads the value of the Lease's annotation, or says what is wrong with it.
+    pub fn from_annotation(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES || text == TOO_LARGE {
+            return Err(TOO_LARGE.into());
+        }
+        let mut settings: Self = wire::parse(text, "settings").map_err(|fault| fault.to_string())?;
+        let file = settings.config_file.to_string();
+        settings.set_config(&file).map_err(|error| format!("settings.config: {error}"))?;
+        Ok(settings)
+    }
+}
