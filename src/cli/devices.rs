@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, process::ExitCode};
 use anyhow::{Result, ensure};
 
 use super::{
-    label_selector::LabelSelector,
-    options::{Format, Tuning},
+    label_selector::SelectorFlag,
+    options::{OutputFormat, Tuning},
     page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, age, counted, no_such, plain, some_of, styled},
     read::Origin,
 };
@@ -37,6 +37,7 @@ Examples:
   # From a saved dump
   claimant devices -f dump.yaml -o json";
 
+/// The flags of `claimant devices`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -45,7 +46,7 @@ pub struct Args {
     node: Option<String>,
     /// Show only the devices that a node with these labels can reach, such as 'pool=gpu,rack in (6,7)'
     #[arg(short = 'l', long, value_name = "SELECTOR")]
-    selector: Option<LabelSelector>,
+    selector: Option<SelectorFlag>,
     /// Show only the devices of this DeviceClass
     #[arg(long, value_name = "NAME")]
     class: Option<String>,
@@ -60,7 +61,7 @@ pub struct Args {
     all_namespaces: bool,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     origin: Origin,
 }
@@ -71,6 +72,7 @@ fn state(text: &str) -> Result<DeviceState> {
     found.ok_or_else(|| no_such("state", text, states.map(DeviceState::as_str)))
 }
 
+/// Reads the devices and prints them.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let world = read(args)?;
     ensure!(args.selector.is_none() || world.sees(Kind::Node), "--selector needs the right to list nodes");
@@ -78,7 +80,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let only = args.namespace.as_deref().filter(|_| !args.all_namespaces);
     let list = DeviceList::of(&world, &filter(args, &world)?, only, &args.state);
     let is_filtered = args.selector.is_some() || args.class.is_some() || !args.state.is_empty();
-    let view = TableOptions { now: world.now(), is_wide: args.output == Format::Wide, is_filtered };
+    let view = TableOptions { now: world.now(), is_wide: args.output == OutputFormat::Wide, is_filtered };
     args.output.print(&list, |list| show(list, view))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,14 +6,16 @@ use regex::Regex;
 
 use crate::model::{Operator, Requirement};
 
+/// The requirements of one `-l` or `--node-selector`, all of which must hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LabelSelector(pub Vec<Requirement>);
+pub struct SelectorFlag(pub Vec<Requirement>);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
     "cannot read {0:?}; expected KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (A,B) or KEY notin (A,B), joined by commas"
 )]
-pub struct LabelSelectorError(String);
+/// The rest of a selector, from the first term that cannot be read.
+pub struct SelectorFlagError(String);
 
 static TERM: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u) ^\s* (?: ! \s* (?<absent>[\w./-]+) | (?<key>[\w./-]+)
@@ -21,14 +23,14 @@ static TERM: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
-impl FromStr for LabelSelector {
-    type Err = LabelSelectorError;
+impl FromStr for SelectorFlag {
+    type Err = SelectorFlagError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut rest = text.trim();
         let mut requirements = Vec::new();
         while !rest.is_empty() {
-            let term = TERM.captures(rest).ok_or_else(|| LabelSelectorError(rest.into()))?;
+            let term = TERM.captures(rest).ok_or_else(|| SelectorFlagError(rest.into()))?;
             let part = |name| term.name(name).map(|found| found.as_str());
             let operator = match part("compare").or(part("set")) {
                 None if part("absent").is_some() => Operator::DoesNotExist,
@@ -61,8 +63,7 @@ mod tests {
             .map(|(k, v)| (k.into(), v.into()))
             .into_iter()
             .collect();
-        let matches =
-            |text: &str| text.parse::<LabelSelector>().unwrap().0.iter().all(|r| r.matches(&labels));
+        let matches = |text: &str| text.parse::<SelectorFlag>().unwrap().0.iter().all(|r| r.matches(&labels));
         for text in [
             "",
             "rack",
@@ -85,7 +86,7 @@ mod tests {
     #[test]
     fn names_what_it_cannot_read() {
         for (text, rest) in [("a=b,c d", "c d"), ("a in (b", "a in (b"), ("=b", "=b"), ("a=b=c", "a=b=c")] {
-            assert_eq!(text.parse::<LabelSelector>().unwrap_err().0, rest);
+            assert_eq!(text.parse::<SelectorFlag>().unwrap_err().0, rest);
         }
     }
 }

@@ -42,7 +42,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the controller
-    Run(Box<run::Run>),
+    Run(Box<run::Args>),
     /// Sum up the devices, their holders and the pods that wait
     Status(status::Args),
     /// Show a pod's devices, or why a pod or workload waits and what would help

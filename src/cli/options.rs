@@ -11,7 +11,7 @@ use crate::{allocator::Placement, input, report::settings::AnswerSettings};
 
 /// The value of `-o`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     #[default]
     Table,
     Wide,
@@ -19,7 +19,7 @@ pub enum Format {
     Yaml,
 }
 
-impl Format {
+impl OutputFormat {
     /// Prints a view as JSON or YAML, or as the page that `table` draws of it.
     pub fn print<R: Serialize>(self, report: &R, table: impl FnOnce(&R) -> Page) -> Result<()> {
         match self {

@@ -20,32 +20,42 @@ use crate::{
     report::gap::Gap,
 };
 
+/// For ordinary text.
 pub const PLAIN: Style = Style::new();
+/// For headings and subjects.
 pub const STRONG: Style = Style::new().bold();
+/// For titles of columns, and asides.
 pub const FAINT: Style = Style::new().dimmed();
+/// For what is free or works.
 pub const GOOD: Style = AnsiColor::Green.on_default();
+/// For what is in use.
 pub const BUSY: Style = AnsiColor::Cyan.on_default();
+/// For what is unknown or needs a look.
 pub const WARY: Style = AnsiColor::Yellow.on_default();
+/// For what fails.
 pub const BAD: Style = AnsiColor::Red.on_default();
 
 /// One long cell is not worth pushing the rest of every row off the screen.
 const MAX_COLUMN_WIDTH: usize = 64;
 
+/// Printable text in one style.
 #[derive(Clone, Default)]
 pub struct Cell {
     text: String,
     style: Style,
 }
 
+/// A cell of this style.
 pub fn styled(style: Style, text: impl ToString) -> Cell {
     Cell { text: printable(&text.to_string()), style }
 }
 
+/// A cell of ordinary text.
 pub fn plain(text: impl ToString) -> Cell {
     styled(PLAIN, text)
 }
 
-/// Always has its colours. They are taken out in printing, unless a terminal wants them.
+/// Text for people. It always has its colours, which are taken out in printing unless a terminal wants them.
 pub struct Page {
     text: String,
     /// Where sentences are wrapped. In a pipe they stay whole, for `grep`.
@@ -53,6 +63,7 @@ pub struct Page {
 }
 
 impl Page {
+    /// An empty page, as wide as `COLUMNS` or the terminal.
     pub fn new() -> Self {
         let stated =
             env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0);
@@ -67,15 +78,18 @@ impl Page {
         }
     }
 
+    /// Starts a section.
     pub fn heading(&mut self, text: impl ToString) {
         self.gap();
         self.line(0, [styled(STRONG, text)]);
     }
 
+    /// Adds a sentence, indented by `depth` steps.
     pub fn say(&mut self, depth: usize, text: impl ToString) {
         self.line(depth, [plain(text)]);
     }
 
+    /// Adds a sentence of several styles, wrapped if it is too long.
     pub fn line(&mut self, depth: usize, cells: impl IntoIterator<Item = Cell>) {
         let line = joined(depth, cells);
         let further = "  ".repeat(depth + 1);
@@ -121,6 +135,7 @@ impl Page {
         }
     }
 
+    /// Writes the page to standard output.
     pub fn print(self) -> Result<()> {
         emit(self.text.as_bytes())
     }
@@ -135,11 +150,12 @@ fn joined(depth: usize, cells: impl IntoIterator<Item = Cell>) -> String {
     line.trim_end_matches(' ').into()
 }
 
+/// Writes a value to standard output as indented JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     emit(printable_json(&(serde_json::to_string_pretty(value)? + "\n")).as_bytes())
 }
 
-/// JSON escapes only the first 32 control codes by itself.
+/// Escapes the characters that steer a terminal. JSON escapes only the first 32 control codes by itself.
 pub fn printable_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
@@ -156,7 +172,7 @@ fn is_printable(c: char) -> bool {
     (' '..='~').contains(&c) || printable(c.encode_utf8(&mut [0; 4])).starts_with(c)
 }
 
-/// With sorted keys, as kubectl prints it.
+/// Writes a value to standard output as YAML, with sorted keys as kubectl has them.
 pub fn print_yaml(value: &impl serde::Serialize) -> Result<()> {
     let mut options = serde_saphyr::SerializerOptions::default();
     options.prefer_block_scalars = false;
@@ -165,7 +181,7 @@ pub fn print_yaml(value: &impl serde::Serialize) -> Result<()> {
     if yaml.chars().all(|c| c == '\n' || is_printable(c)) { emit(yaml.as_bytes()) } else { print_json(value) }
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. It is no error if the reader has seen enough, as `head` may.
 pub fn emit(bytes: &[u8]) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -188,7 +204,7 @@ pub fn progress(message: &'static str) -> ProgressBar {
     spinner
 }
 
-/// "45s", "12m", "3h20m", "5d2h", as kubectl writes an age.
+/// The time since then as kubectl writes an age: "45s", "12m", "3h20m", "5d2h".
 pub fn age(since: Timestamp, now: Timestamp) -> String {
     let seconds = (now.as_second() - since.as_second()).max(0);
     let two = |large: i64, unit: &str, small: i64, rest: &str| match small {
@@ -206,7 +222,7 @@ pub fn age(since: Timestamp, now: Timestamp) -> String {
     }
 }
 
-/// "there is no node gpu7; did you mean gpu-7?"
+/// The error for a name that is not known: "there is no node gpu7; did you mean gpu-7?"
 pub fn no_such<'a>(noun: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
     let hint = crate::input::nearest(name, known).map(|meant| format!("; did you mean {meant}?"));
     anyhow::anyhow!("there is no {noun} {name}{}", hint.unwrap_or_default())

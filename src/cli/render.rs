@@ -13,7 +13,7 @@ use crate::{
 
 const NAMED_HOLDERS: usize = 4;
 
-/// One row for each device.
+/// A table of the claims, with one row for each device.
 pub fn allocations(page: &mut Page, claims: &[GrantedClaim]) {
     let row = |claim: &GrantedClaim, result: &DeviceResult| {
         vec![plain(&claim.name), plain(&result.request), plain(result.device_id()), plain(manner(result))]
@@ -34,6 +34,7 @@ pub fn manner(result: &DeviceResult) -> String {
     }
 }
 
+/// Why a node's devices do not serve a pod, and what would help.
 pub fn diagnosis(page: &mut Page, diagnosis: &NodeDiagnosis) {
     let NodeDiagnosis { node, detail, remedies } = diagnosis;
     for request in &detail.requests {

@@ -14,7 +14,7 @@ use tokio::{
 use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
-use super::{label_selector::LabelSelector, options::Tuning};
+use super::{label_selector::SelectorFlag, options::Tuning};
 use crate::{
     api::{self, ApiOptions},
     cluster::{Addresses, Connection, Election},
@@ -29,8 +29,9 @@ use crate::{
 /// How long a stopping replica goes on passing calls to the new leader, while its Service forgets it.
 const LINGER: Duration = Duration::from_secs(3);
 
+/// The flags of `claimant run`.
 #[derive(Debug, clap::Args)]
-pub struct Run {
+pub struct Args {
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
@@ -48,7 +49,7 @@ pub struct Run {
     tuning: Tuning,
     /// Serve only pods on nodes with these labels, such as 'pool=gpu,tier!=spot' [default: all nodes]
     #[arg(long, value_name = "SELECTOR")]
-    node_selector: Option<LabelSelector>,
+    node_selector: Option<SelectorFlag>,
     /// State that nothing else allocates devices in this cluster, not even kube-scheduler
     #[arg(long)]
     sole_allocator: bool,
@@ -113,7 +114,8 @@ enum LogFormat {
     Json,
 }
 
-impl Run {
+impl Args {
+    /// Runs the controller until a signal stops it, or one of its tasks fails.
     pub fn run(self) -> Result<()> {
         ensure!(
             !self.preemption || self.guard.guard_listen.is_some(),

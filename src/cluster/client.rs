@@ -20,13 +20,13 @@ type Connector = Box<dyn Fn() -> Result<kube::Client, kube::Error> + Send + Sync
 /// Clones share their connections.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<ClientState>,
     /// With the number of resets at which it was made.
     client: Arc<Mutex<Option<(u64, kube::Client)>>>,
     renewed: Arc<Mutex<Option<Instant>>>,
 }
 
-pub(super) struct Shared {
+pub(super) struct ClientState {
     pub server: String,
     namespace: String,
     connect: Connector,
@@ -43,7 +43,7 @@ impl Cluster {
         connect: impl Fn() -> Result<kube::Client, kube::Error> + Send + Sync + 'static,
     ) -> Result<Self, kube::Error> {
         let client = connect()?;
-        let shared = Shared {
+        let shared = ClientState {
             server: server.into(),
             namespace: client.default_namespace().into(),
             connect: Box::new(connect),
@@ -94,6 +94,7 @@ impl Cluster {
         }
     }
 
+    /// How often all connections have been given up.
     pub fn connection_resets(&self) -> u64 {
         self.shared.resets.load(Ordering::Relaxed)
     }
@@ -104,6 +105,7 @@ impl Cluster {
         self.shared.fresh_starts.send_modify(|count| *count += 1);
     }
 
+    /// How often every watch has had to list again.
     pub fn fresh_starts(&self) -> u64 {
         *self.shared.fresh_starts.borrow()
     }

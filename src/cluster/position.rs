@@ -3,7 +3,7 @@
 //! A restore of etcd sets the version back, but other writes soon push it past ours again. So the last
 //! change that the watch showed is checked too.
 
-use super::{Raw, read::Page};
+use super::{Raw, read::ListPage};
 use crate::{
     model::{Name, Version},
     wire::{Resource, escape},
@@ -25,10 +25,12 @@ pub(super) struct LastChange {
 }
 
 impl Position {
+    /// Moves on to the version of a bookmark.
     pub fn advance(&mut self, raw: &Raw) {
         self.version = self.version.max(raw.version().unwrap_or_default());
     }
 
+    /// Moves on to a change, unless a later one has been seen.
     pub fn saw(&mut self, raw: &Raw, exists: bool) {
         let version = raw.version().unwrap_or_default();
         if version >= self.version {
@@ -55,13 +57,13 @@ impl Position {
     }
 
     /// Whether the answer to [`Self::check_path`] shows that versions have gone backwards.
-    pub fn is_ahead_of(&self, page: &Page) -> bool {
+    pub fn is_ahead_of(&self, page: &ListPage) -> bool {
         let is_undone = |last: &LastChange| page.items().iter().any(|raw| raw.version() < Some(last.version));
         page.version() < self.version || self.last_change.as_ref().is_some_and(is_undone)
     }
 
     /// An object that is missing may have been deleted since, or may never have been in the snapshot.
-    pub fn is_confirmed_by(&self, page: &Page) -> bool {
+    pub fn is_confirmed_by(&self, page: &ListPage) -> bool {
         self.last_change.as_ref().is_none_or(|last| !last.exists || !page.items().is_empty())
     }
 }

@@ -18,19 +18,20 @@ const FIRST_PAGE_SIZE: usize = 1000;
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]
 pub struct Raw {
-    meta: Identity,
+    meta: RawIdentity,
     json: Box<RawValue>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Identity {
+struct RawIdentity {
     namespace: Option<Name>,
     name: Option<Name>,
     resource_version: Option<Name>,
 }
 
 impl Raw {
+    /// The whole object.
     pub fn json(&self) -> &str {
         self.json.get()
     }
@@ -40,10 +41,12 @@ impl Raw {
         self.meta.namespace.as_deref().unwrap_or_default()
     }
 
+    /// The object's name.
     pub fn name(&self) -> &str {
         self.meta.name.as_deref().unwrap_or_default()
     }
 
+    /// The object's `resourceVersion`, if that is a number.
     pub fn version(&self) -> Option<Version> {
         self.meta.resource_version.as_ref()?.parse().ok().map(Version)
     }
@@ -54,7 +57,7 @@ impl<'de> Deserialize<'de> for Raw {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Head {
-            metadata: Identity,
+            metadata: RawIdentity,
         }
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let head: Head = serde_json::from_str(json.get()).map_err(de::Error::custom)?;
@@ -64,17 +67,19 @@ impl<'de> Deserialize<'de> for Raw {
 
 /// One page of a list.
 #[derive(Deserialize)]
-pub(super) struct Page {
+pub(super) struct ListPage {
     #[serde(default)]
     metadata: ListMeta,
     items: Option<Vec<Raw>>,
 }
 
-impl Page {
+impl ListPage {
+    /// The objects on the page.
     pub fn items(&self) -> &[Raw] {
         self.items.as_deref().unwrap_or_default()
     }
 
+    /// The version of the whole list.
     pub fn version(&self) -> Version {
         self.metadata
             .resource_version
@@ -130,7 +135,7 @@ impl Cluster {
         loop {
             let page_size = read.max(FIRST_PAGE_SIZE).min(largest_page);
             let path = format!("{collection}&limit={page_size}&continue={}", escape(&next));
-            let mut page: Page = self.fetch(Request::get(path)).await?;
+            let mut page: ListPage = self.fetch(Request::get(path)).await?;
             read += page.items().len();
             each(page.items.take().unwrap_or_default());
             next = page.metadata.continue_.take().unwrap_or_default();

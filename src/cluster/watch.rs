@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_util::io::StreamReader;
 
-use super::{CallError, Cluster, Raw, call::decode, position::Position, read::Page};
+use super::{CallError, Cluster, Raw, call::decode, position::Position, read::ListPage};
 use crate::wire::{Request, Resource, Source, escape};
 
 /// How often we look for a kind that is not served.
@@ -29,16 +29,16 @@ const BRIEF: Duration = Duration::from_secs(1);
 /// A watch that has shown nothing for this long has lost its connection.
 const SILENCE: Duration = Duration::from_secs(20);
 
-pub enum Change<'a, T> {
+/// What following one kind shows, in the order in which it happened.
+pub enum Change<'a> {
     /// A list is about to be asked for, at this version.
     Listing(Resource),
     /// The next object of the list. If the list fails, it starts again from [`Self::Listing`].
-    Listed(T),
+    Listed(&'a Raw),
     /// That was everything there is. Objects that have gone meanwhile get no other notice.
     ListEnded,
-    Applied(T),
-    /// The object was deleted, or `decode` has no use for it.
-    Dropped(&'a Raw),
+    Applied(&'a Raw),
+    Deleted(&'a Raw),
     /// The watch has broken off. It is resumed, or a list follows.
     Interrupted,
     Resumed,
@@ -55,6 +55,10 @@ pub fn retry_delays() -> impl Iterator<Item = Duration> + Send {
         .with_min_delay(Duration::from_millis(200))
         .with_max_delay(MAX_RETRY_DELAY / 2);
     delays.with_jitter().without_max_times().build()
+}
+
+async fn back_off(delays: &mut impl Iterator<Item = Duration>) {
+    sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
 }
 
 #[derive(Deserialize)]
@@ -85,35 +89,25 @@ enum End {
 
 impl Cluster {
     /// Never returns. To start over with a list, drop the future and call again.
-    pub async fn follow<T>(
-        &self,
-        source: Source,
-        decode: impl Fn(&Raw) -> Option<T>,
-        mut sink: impl FnMut(Change<T>),
-    ) -> Infallible {
+    pub async fn follow(&self, source: Source, mut sink: impl FnMut(Change)) -> Infallible {
         let mut fresh_starts = self.shared.fresh_starts.subscribe();
         loop {
             tokio::select! {
                 biased;
                 _ = fresh_starts.changed() => sink(Change::Distrusted),
-                never = self.list_and_watch(source, &decode, &mut sink) => match never {},
+                never = self.list_and_watch(source, &mut sink) => match never {},
             }
         }
     }
 
-    async fn list_and_watch<T>(
-        &self,
-        source: Source,
-        decode: &impl Fn(&Raw) -> Option<T>,
-        sink: &mut impl FnMut(Change<T>),
-    ) -> Infallible {
+    async fn list_and_watch(&self, source: Source, sink: &mut impl FnMut(Change)) -> Infallible {
         let mut delays = retry_delays();
         let mut position = Position::default();
         loop {
             let started = Instant::now();
             let outcome = match self.discover(source).await {
-                Ok(Some(resource)) => match self.list_into(resource, &mut position, decode, sink).await {
-                    Ok(()) => self.watch(resource, &mut position, decode, sink).await,
+                Ok(Some(resource)) => match self.list_into(resource, &mut position, sink).await {
+                    Ok(()) => self.watch(resource, &mut position, sink).await,
                     failed => failed,
                 },
                 Ok(None) => {
@@ -129,25 +123,22 @@ impl Cluster {
             if started.elapsed() > WATCH_LIFETIME {
                 delays = retry_delays();
             } else {
-                sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
+                back_off(&mut delays).await;
             }
         }
     }
 
-    async fn list_into<T>(
+    async fn list_into(
         &self,
         resource: Resource,
         position: &mut Position,
-        decode: &impl Fn(&Raw) -> Option<T>,
-        sink: &mut impl FnMut(Change<T>),
+        sink: &mut impl FnMut(Change),
     ) -> Result<(), CallError> {
         sink(Change::Listing(resource));
         let mut reached = Position::default();
         let take = |raw: &Raw| {
             reached.saw(raw, true);
-            if let Some(object) = decode(raw) {
-                sink(Change::Listed(object));
-            }
+            sink(Change::Listed(raw));
         };
         let version = self.list(resource, None, take).await?;
         if version < position.version {
@@ -159,12 +150,11 @@ impl Cluster {
     }
 
     /// Watches until only a new list will do.
-    async fn watch<T>(
+    async fn watch(
         &self,
         resource: Resource,
         position: &mut Position,
-        decode: &impl Fn(&Raw) -> Option<T>,
-        sink: &mut impl FnMut(Change<T>),
+        sink: &mut impl FnMut(Change),
     ) -> Result<(), CallError> {
         let mut delays = retry_delays();
         let mut interrupted = false;
@@ -176,11 +166,11 @@ impl Cluster {
                 Notice::Bookmark(raw) => position.advance(raw),
                 Notice::Applied(raw) => {
                     position.saw(raw, true);
-                    sink(decode(raw).map_or(Change::Dropped(raw), Change::Applied));
+                    sink(Change::Applied(raw));
                 }
                 Notice::Deleted(raw) => {
                     position.saw(raw, false);
-                    sink(Change::Dropped(raw));
+                    sink(Change::Deleted(raw));
                 }
             };
             let started = Instant::now();
@@ -204,11 +194,9 @@ impl Cluster {
                         if is_throttled {
                             self.hold_off().await;
                         }
-                        sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await;
+                        back_off(&mut delays).await;
                     }
-                    None if started.elapsed() < BRIEF => {
-                        sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)).await
-                    }
+                    None if started.elapsed() < BRIEF => back_off(&mut delays).await,
                     None => sleep(Duration::from_millis(50)).await,
                 }
                 match self.can_resume(resource, position).await {
@@ -222,7 +210,7 @@ impl Cluster {
 
     /// Whether the server still has the history that led to `position`.
     async fn can_resume(&self, resource: Resource, position: &Position) -> Result<bool, CallError> {
-        let page: Page = self.fetch(Request::get(position.check_path(resource))).await?;
+        let page: ListPage = self.fetch(Request::get(position.check_path(resource))).await?;
         if position.is_ahead_of(&page) {
             self.versions_went_back(resource).await?;
         }
@@ -274,15 +262,10 @@ impl Cluster {
                 EventType::Added | EventType::Modified => take(Notice::Applied(&object)),
                 EventType::Deleted => take(Notice::Deleted(&object)),
                 EventType::Bookmark => take(Notice::Bookmark(&object)),
-                EventType::Error => {
-                    let status: Status = decode(object.json().as_bytes())?;
-                    let code = status.code;
-                    return if code == 410 {
-                        Ok(End::Expired)
-                    } else {
-                        Err(CallError::from_status(code, status, path))
-                    };
-                }
+                EventType::Error => match decode::<Status>(object.json().as_bytes())? {
+                    Status { code: 410, .. } => return Ok(End::Expired),
+                    status => return Err(CallError::from_status(status.code, status, path)),
+                },
             }
         }
     }

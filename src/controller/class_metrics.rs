@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Instant};
 
-use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
 
 use super::device_time::OTHER;
 use crate::{
@@ -26,17 +29,27 @@ pub(super) struct ClassMetrics {
     pub pause_until: Option<Instant>,
 }
 
-#[derive(Clone, Default)]
+/// The result of one pass.
+#[derive(Default)]
 pub(super) struct Figures {
-    pub devices: Gauges<2>,
-    pub waiting: Gauges<1>,
-    pub unusable: Gauges<2>,
+    devices: Gauges<2>,
+    waiting: Gauges<1>,
+    unusable: Gauges<2>,
 }
 
-/// The encoder does not escape a label's value.
+/// Adds to the gauge with these labels, which then exists even if that adds nothing.
+fn add<const N: usize>(family: &Gauges<N>, labels: [(&'static str, &str); N], amount: f64) {
+    family.get_or_create(&labels.map(|(name, value)| (name, value.into()))).inc_by(amount);
+}
+
+/// Whether a name can be a label's value as it is. The encoder escapes nothing.
+pub(super) fn is_label(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
+/// The name, or [`OTHER`] if it cannot be a label's value.
 pub(super) fn label(name: &str) -> String {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    if is_plain { name } else { OTHER }.into()
+    if is_label(name) { name } else { OTHER }.into()
 }
 
 fn capped(position: usize, name: &str) -> String {
@@ -53,6 +66,20 @@ fn without_down_nodes(ledger: &Ledger) -> Ledger {
 }
 
 impl Figures {
+    /// Puts them on a page.
+    pub fn register(&self, registry: &mut Registry) {
+        let help = "Devices of a class, with shares and partitions as fractions";
+        registry.register("class_devices", help, self.devices.clone());
+        registry.register(
+            "class_waiting_pods",
+            "Pods that wait for devices of a class",
+            self.waiting.clone(),
+        );
+        let help = "Free devices that no pod like the present ones could use";
+        registry.register("unusable_devices", help, self.unusable.clone());
+    }
+
+    /// Goes through every device. `waiting` are the pods that wait for some.
     pub fn count(ledger: Ledger, settings: &Settings, waiting: &[PodKey]) -> Self {
         let figures = Self::default();
         let mut snapshot = Snapshot::new(settings.scorer());
@@ -64,22 +91,15 @@ impl Figures {
         for (position, (class, census)) in ClassCensus::of(ledger, selectors).into_iter().enumerate() {
             let label = capped(position, &class);
             for (state, count) in census.tally.by_state() {
-                figures
-                    .devices
-                    .get_or_create(&[("class", label.clone()), ("state", state.into())])
-                    .inc_by(count.as_f64());
+                add(&figures.devices, [("class", &label), ("state", state)], count.as_f64());
             }
-            figures.waiting.get_or_create(&[("class", label.clone())]).set(0.0);
+            add(&figures.waiting, [("class", &label)], 0.0);
             labels.insert(class, label);
         }
         // A tenant can name any class, so only those that exist are labels.
-        for class in
-            waiting.iter().filter_map(|key| ledger.pod(key)).flat_map(|pod| classes_wanted(pod, ledger))
-        {
-            figures
-                .waiting
-                .get_or_create(&[("class", labels.get(&class).map_or(OTHER, String::as_str).into())])
-                .inc();
+        let waiting = waiting.iter().filter_map(|key| ledger.pod(key));
+        for class in waiting.flat_map(|pod| classes_wanted(pod, ledger)) {
+            add(&figures.waiting, [("class", labels.get(&class).map_or(OTHER, String::as_str))], 1.0);
         }
         let mix = Mix::learn_in_full(ledger.pods(), ledger, selectors);
         for (position, (driver, sum)) in snapshot.breakdown(&mix).into_iter().enumerate() {
@@ -90,10 +110,7 @@ impl Figures {
                 ("shortOfMemory", sum.short_of_memory),
                 ("unwanted", sum.unwanted),
             ] {
-                figures
-                    .unusable
-                    .get_or_create(&[("driver", capped(position, &driver)), ("cause", cause.into())])
-                    .inc_by(count);
+                add(&figures.unusable, [("driver", &capped(position, &driver)), ("cause", cause)], count);
             }
         }
         figures

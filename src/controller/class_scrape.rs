@@ -34,14 +34,9 @@ impl Handle {
         let handle = self.clone();
         let pass = tokio::task::spawn_blocking(move || {
             let started = Instant::now();
-            let (ledger, settings, waiting) = handle.read(|state, _| {
-                (
-                    state.ledger.clone(),
-                    state.settings.clone(),
-                    Vec::from_iter(state.backlog.waiting_pods().cloned()),
-                )
-            });
-            let figures = Figures::count(ledger, &settings, &waiting);
+            let waiting = handle.read(|state, _| Vec::from_iter(state.backlog.waiting_pods().cloned()));
+            let settings = handle.read(|state, _| state.settings.clone());
+            let figures = Figures::count(handle.ledger(), &settings, &waiting);
             let pause_until = Some(started + started.elapsed() * PAUSE_FACTOR);
             *handle.class_metrics.lock() = ClassMetrics { figures, is_counting: false, pause_until };
         });
@@ -49,18 +44,7 @@ impl Handle {
     }
 
     pub(super) fn register_class_metrics(&self, registry: &mut Registry) {
-        let Figures { devices, waiting, unusable } = self.class_metrics.lock().figures.clone();
-        registry.register(
-            "class_devices",
-            "Devices of a class, with shares and partitions as fractions",
-            devices,
-        );
-        registry.register("class_waiting_pods", "Pods that wait for devices of a class", waiting);
-        registry.register(
-            "unusable_devices",
-            "Free devices that no pod like the present ones could use",
-            unusable,
-        );
+        self.class_metrics.lock().figures.register(registry);
 
         let (leads, now) = self.read(|state, now| (state.permission.leads(now), now));
         if let Some(device_time) = &mut self.usage.lock().device_time {

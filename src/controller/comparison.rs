@@ -29,7 +29,7 @@ pub(super) async fn run(handle: Handle, backstop: Option<Duration>) -> Stop {
                 Ok(missed) => {
                     let example = missed.first().map(ToString::to_string);
                     warn!(count = missed.len(), example, "the ledger differs from the API server");
-                    handle.metrics.found_differences(missed.len());
+                    handle.metrics.differences.inc_by(missed.len() as u64);
                     handle.cluster.start_over("a watch has missed changes");
                     break;
                 }

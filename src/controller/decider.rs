@@ -119,7 +119,7 @@ fn commit(handle: &Handle, decision: Decision, started: Instant, slot: Option<Ow
     let took = started.elapsed();
     let actions = handle.update(|state, now| state.commit(decision, now));
     if !actions.is_empty() {
-        handle.metrics.decided(took);
+        handle.metrics.decision.observe(took.as_secs_f64());
         let handle = handle.clone();
         tokio::spawn(async move {
             writer::carry_out(&handle, actions).await;

@@ -9,12 +9,12 @@ use crate::model::{Name, ObjectKey, Timestamp, Uid};
 
 #[derive(Default)]
 pub(super) struct Events {
-    pub queue: Mutex<VecDeque<Event>>,
+    pub queue: Mutex<VecDeque<QueuedEvent>>,
     pub queued: Notify,
     pub last_write: Mutex<Option<Instant>>,
 }
 
-pub(super) struct Event {
+pub(super) struct QueuedEvent {
     pub object: ObjectKey,
     pub uid: Uid,
     pub warning: bool,

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
-use super::{Handle, Stop, event_queue::Event};
+use super::{Handle, Stop, event_queue::QueuedEvent};
 use crate::{
     ledger::{Ledger, Overdraft},
     model::{
@@ -32,7 +32,7 @@ impl Handle {
         if queue.len() >= MAX_QUEUED {
             queue.pop_front();
         }
-        queue.push_back(Event {
+        queue.push_back(QueuedEvent {
             object,
             uid,
             warning,
@@ -67,15 +67,12 @@ impl Handle {
             Write::Release { claim, leaving } => {
                 let ending = Ending::of(claim, leaving);
                 info!(claim = %claim.key, consumers = leaving.len(), ?ending, "released");
-                match ending {
-                    Ending::Keep => {}
-                    Ending::Deallocate => {
-                        self.emit(object, &claim.uid, false, "Released", "Released its devices.")
-                    }
-                    Ending::AskDriver => {
-                        self.emit(object, &claim.uid, false, "Released", "Asked the driver to deallocate.")
-                    }
-                }
+                let message = match ending {
+                    Ending::Keep => return,
+                    Ending::Deallocate => "Released its devices.",
+                    Ending::AskDriver => "Asked the driver to deallocate.",
+                };
+                self.emit(object, &claim.uid, false, "Released", message);
             }
             Write::GiveUp { pod, cause, .. } => {
                 warn!(pod = %pod.key, reason = %cause.reason, detail = cause.message, "gave up");
@@ -94,7 +91,7 @@ impl Handle {
             }
             Write::Evict { pod, preemptor, dry_run: false } => {
                 info!(pod = %pod.key, %preemptor, "evicted");
-                self.metrics.evicted();
+                self.metrics.evictions.inc();
                 let whom = match preemptor.namespace == pod.key.namespace {
                     true => format!("pod {}, which has a higher priority", preemptor.name),
                     false => "a pod of higher priority in another namespace".into(),
@@ -114,7 +111,7 @@ impl Handle {
             && let Some(waited) =
                 self.read(|state, now| Some(now.saturating_sub(state.backlog.serving_since(&pod.key)?)))
         {
-            self.metrics.served(waited);
+            self.metrics.time_to_serve.observe(waited.as_secs_f64());
         }
         if pod.condition.as_ref().is_some_and(|old| old.reason == *reason) {
             return;
@@ -171,7 +168,7 @@ fn is_writing(handle: &Handle) -> bool {
         || handle.events.last_write.lock().is_some_and(|at| at.elapsed() < LULL)
 }
 
-fn creation(handle: &Handle, event: &Event) -> Request {
+fn creation(handle: &Handle, event: &QueuedEvent) -> Request {
     let (namespace, name) = event.object.path();
     let resource = handle.apis.read().of(event.object.kind());
     let at = whole_seconds(event.at);

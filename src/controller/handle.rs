@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    class_metrics::ClassMetrics, event_queue::Events, health::Health, metrics::Metrics, usage::Usage,
+    class_metrics::ClassMetrics, event_queue::Events, health::Readiness, metrics::Metrics, usage::Usage,
 };
 use crate::{
     cluster::{Cluster, Leader},
@@ -29,13 +29,15 @@ use crate::{
     wire::Apis,
 };
 
+/// What every task of the controller holds. Clones share everything.
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 
+/// What is behind a [`Handle`].
 pub struct Shared {
     pub cluster: Cluster,
     pub selectors: Selectors,
-    pub health: Health,
+    pub health: Readiness,
     pub metrics: Metrics,
     pub apis: RwLock<Apis>,
     pub leader: watch::Sender<Leader>,
@@ -72,11 +74,12 @@ impl Deref for Handle {
 }
 
 impl Handle {
+    /// With an empty ledger, and not leading.
     pub fn new(cluster: Cluster, settings: Settings, max_writes: u32, guarded: bool) -> Self {
         Self(Arc::new(Shared {
             cluster,
             selectors: Selectors::default(),
-            health: Health::new(guarded),
+            health: Readiness::new(guarded),
             metrics: Metrics::new(guarded),
             apis: RwLock::default(),
             leader: watch::Sender::default(),
@@ -238,6 +241,7 @@ impl Handle {
         self.update(|state, _| state.end_victim_call(&first))
     }
 
+    /// Waits until this replica leads.
     pub async fn until_leading(&self) {
         self.leader.subscribe().wait_for(|leader| *leader == Leader::Us).await.ok();
     }

@@ -11,9 +11,10 @@ use std::{
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-pub struct Health {
+/// The present problems, one for each topic.
+pub struct Readiness {
     guarded: bool,
-    problems: Mutex<BTreeMap<&'static str, Problem>>,
+    problems: Mutex<BTreeMap<&'static str, HealthProblem>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +24,7 @@ enum Severity {
     Degraded,
 }
 
-struct Problem {
+struct HealthProblem {
     message: String,
     severity: Severity,
     since: Instant,
@@ -37,7 +38,7 @@ pub(super) struct Problems {
     pub degraded: BTreeSet<String>,
 }
 
-impl Health {
+impl Readiness {
     pub(super) fn new(guarded: bool) -> Self {
         Self { guarded, problems: Mutex::default() }
     }
@@ -88,9 +89,10 @@ impl Health {
             Severity::Degraded => warn!(problem = message, "degraded"),
         }
         let since = problems.get(topic).map_or_else(Instant::now, |known| known.since);
-        problems.insert(topic, Problem { message, severity, since, until });
+        problems.insert(topic, HealthProblem { message, severity, since, until });
     }
 
+    /// Ends the topic's problem, if it has one.
     pub fn clear(&self, topic: &'static str) {
         if self.problems.lock().remove(topic).is_some_and(|problem| problem.severity != Severity::Starting) {
             info!(topic, "in order");
@@ -110,7 +112,7 @@ impl Health {
         let mut known = self.problems.lock();
         known.retain(|_, problem| problem.until.is_none_or(|until| Instant::now() < until));
         let mut problems = Problems::default();
-        for Problem { message, severity, .. } in known.values() {
+        for HealthProblem { message, severity, .. } in known.values() {
             let list =
                 if *severity == Severity::Degraded { &mut problems.degraded } else { &mut problems.unready };
             list.insert(message.clone());

@@ -18,12 +18,10 @@ const NO_DRA: &str = "the API server serves no DRA API. Kubernetes 1.34 and late
 
 pub(super) fn follow(handle: Handle, kind: Kind, detail: Detail) -> impl Future<Output = Stop> {
     let topic = Source::of(kind).plural;
-    match !Kind::FOR_SERVING.contains(&kind) {
-        true => handle.health.starting_beside_the_guard(topic, "still reading what choosing a node takes"),
-        false if kind == Kind::PodGroup => {
-            handle.health.starting_beside_the_guard(topic, "still reading the cluster")
-        }
-        false => handle.health.starting(topic, "still reading the cluster"),
+    match kind {
+        Kind::PodGroup => handle.health.starting_beside_the_guard(topic, "still reading the cluster"),
+        _ if Kind::FOR_SERVING.contains(&kind) => handle.health.starting(topic, "still reading the cluster"),
+        _ => handle.health.starting_beside_the_guard(topic, "still reading what choosing a node takes"),
     }
     feed(handle, kind, detail)
 }
@@ -38,11 +36,7 @@ async fn feed(handle: Handle, kind: Kind, detail: Detail) -> Stop {
         interner: Interner::default(),
     };
     loop {
-        let following = handle.cluster.follow(
-            Source::of(kind),
-            |raw| decode(kind, raw, detail),
-            |change| feed.take(change),
-        );
+        let following = handle.cluster.follow(Source::of(kind), |change| feed.take(change, detail));
         tokio::select! {
             biased;
             () = handle.relist_claims.notified(), if kind == Kind::Claim => {}
@@ -62,9 +56,7 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
     let object = decode(detail)
         .or_else(|| (detail == Detail::Scoring && kind == Kind::Pod).then(|| decode(Detail::Serving))?)?;
     let fault = match &object {
-        Object::Pod(pod) if !matters(pod) => {
-            return None;
-        }
+        Object::Pod(pod) if !matters(pod) => return None,
         Object::Job(job) if !job.has_disruption_rule => return None,
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
         Object::Template(template) => template.spec.as_ref().err().map(AsRef::as_ref),
@@ -94,7 +86,7 @@ struct Feed<'a> {
 }
 
 impl Feed<'_> {
-    fn take(&mut self, change: Change<Object>) {
+    fn take(&mut self, change: Change, detail: Detail) {
         let handle = self.handle;
         let kind = self.kind;
         let plural = Source::of(self.kind).plural;
@@ -107,7 +99,7 @@ impl Feed<'_> {
             false => handle.health.degrade(plural, problem),
         };
         match change {
-            Change::Applied(mut object) => {
+            Change::Applied(raw) if let Some(mut object) = decode(kind, raw, detail) => {
                 self.interner.intern(&mut object);
                 if let Object::Claim(claim) = &object {
                     *handle.newest_claim.lock() = claim.version;
@@ -124,11 +116,10 @@ impl Feed<'_> {
                 *handle.newest_claim.lock() = Version::default();
                 observe(Event::Distrusted(kind));
             }
-            Change::Dropped(raw) => {
-                observe(Event::Deleted(
-                    ObjectKey::new(kind, raw.namespace(), raw.name()),
-                    raw.version().unwrap_or_default(),
-                ));
+            // An object that we have no use for counts as gone.
+            Change::Applied(raw) | Change::Deleted(raw) => {
+                let key = ObjectKey::new(kind, raw.namespace(), raw.name());
+                observe(Event::Deleted(key, raw.version().unwrap_or_default()));
             }
             Change::Listing(resource) => {
                 self.unserved = false;
@@ -142,9 +133,12 @@ impl Feed<'_> {
                 });
                 observe(Event::Listing(kind));
             }
-            Change::Listed(object) if Kind::JUDGED_BY.contains(&kind) => self.held_back.push(object),
+            Change::Listed(raw) if Kind::JUDGED_BY.contains(&kind) => {
+                self.held_back.extend(decode(kind, raw, detail))
+            }
             // One at a time, so that no review waits for a long list.
-            Change::Listed(mut object) => {
+            Change::Listed(raw) => {
+                let Some(mut object) = decode(kind, raw, detail) else { return };
                 self.interner.intern(&mut object);
                 self.listed.insert(object.key());
                 observe(Event::Applied(object.into()));

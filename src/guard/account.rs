@@ -13,7 +13,6 @@ use crate::{
 };
 
 /// A ServiceAccount in our namespace that may write the Lease.
-#[derive(Clone)]
 pub(super) struct Account {
     namespace: String,
     name: String,

@@ -174,18 +174,8 @@ impl Guard {
         if !stored.exists() && matches!(self.endpoint, Endpoint::Service { .. }) {
             return Err(Lapse::Missing);
         }
-        let account = self.account.get_or_try_init(|| Account::own(cluster)).await?.clone();
-        let bundle = self.until_able_to_judge().await?;
-        Ok(Parameters {
-            endpoint: &self.endpoint,
-            bundle,
-            on_failure: self.on_failure,
-            account,
-            secret: stored.secret(),
-            armed: true,
-            pod_webhooks: self.pod_webhooks,
-            namespace: cluster.namespace(),
-        })
+        self.account.get_or_try_init(|| Account::own(cluster)).await?;
+        Ok(Parameters { secret: stored.secret(), ..self.parameters(self.until_able_to_judge().await?) })
     }
 
     /// Gives the authorities that the API server is to trust.

@@ -7,7 +7,7 @@ use tracing::{debug, info};
 
 use super::{
     Guard,
-    call::{Call, Verdict},
+    call::{ReviewCall, ReviewReply},
 };
 use crate::{
     claims::needs_devices,
@@ -26,30 +26,30 @@ const WAIT_FOR_LEADER: Duration = Duration::from_secs(1);
 impl Guard {
     pub(super) async fn check_binding(
         &self,
-        call: &Call<'_>,
+        call: &ReviewCall<'_>,
         checks: &Semaphore,
-    ) -> Result<Verdict, ReviewError> {
+    ) -> Result<ReviewReply, ReviewError> {
         let deadline = Instant::now() + PATIENCE;
         let (id, binding) = call.decode(|review| review.new_binding()).await?;
         // A check takes devices, and its answer tells of the cluster.
         if !self.accepts(call.secret) {
-            return Ok(Verdict::Unauthenticated(id.admit()));
+            return Ok(ReviewReply::Unauthenticated(id.admit()));
         }
         let binding = binding?;
         if self.is_without_devices(&binding) {
-            return Ok(Verdict::Admitted(id.admit()));
+            return Ok(ReviewReply::Admitted(id.admit()));
         }
         // To admit would strand the pods of a burst. Their scheduler tries again.
         let Ok(_check) = checks.try_acquire() else {
             let message = format!("claimant is checking {MAX_CHECKS} other Bindings; try again");
-            return Ok(Verdict::Denied(id.deny(&message)));
+            return Ok(ReviewReply::Denied(id.deny(&message)));
         };
         Ok(match self.handle.known_leader(WAIT_FOR_LEADER).await {
             Leader::Us => self.judge_binding(&id, binding, deadline).await,
             Leader::Other(leader) if !call.forwarded => {
-                self.forward_binding(call, leader).await.unwrap_or_else(|| Verdict::Unchecked(id.admit()))
+                self.forward_binding(call, leader).await.unwrap_or_else(|| ReviewReply::Unchecked(id.admit()))
             }
-            _ => Verdict::Unchecked(id.admit()),
+            _ => ReviewReply::Unchecked(id.admit()),
         })
     }
 
@@ -64,24 +64,24 @@ impl Guard {
         })
     }
 
-    async fn judge_binding(&self, id: &ReviewId, binding: NewBinding, deadline: Instant) -> Verdict {
+    async fn judge_binding(&self, id: &ReviewId, binding: NewBinding, deadline: Instant) -> ReviewReply {
         let NewBinding { pod, uid, node, dry_run } = binding;
         let patience = deadline.saturating_duration_since(Instant::now());
         let Err(cause) = self.handle.check_binding(pod.clone(), uid, node.clone(), dry_run, patience).await
         else {
-            return Verdict::Admitted(id.admit());
+            return ReviewReply::Admitted(id.admit());
         };
         let detail = printable(&format!("{}: {}", cause.reason, cause.message));
         info!(pod = printable(&pod.to_string()), node = printable(&node), detail, "refused a Binding");
-        Verdict::Denied(id.deny(&detail))
+        ReviewReply::Denied(id.deny(&detail))
     }
 
-    async fn forward_binding(&self, call: &Call<'_>, leader: Addresses) -> Option<Verdict> {
+    async fn forward_binding(&self, call: &ReviewCall<'_>, leader: Addresses) -> Option<ReviewReply> {
         let path = call.webhook.path(call.secret);
         let reply = self.trust()?.forwarder.ask(leader.guard?, &path, call.body.clone(), PATIENCE).await;
         reply
             .inspect_err(|error| debug!(%error, "the leader does not check a Binding"))
             .ok()
-            .map(Verdict::Forwarded)
+            .map(ReviewReply::Forwarded)
     }
 }

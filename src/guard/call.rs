@@ -19,7 +19,7 @@ pub(super) struct Limits {
     decoder: Arc<Semaphore>,
 }
 
-pub(super) struct Call<'a> {
+pub(super) struct ReviewCall<'a> {
     pub webhook: Webhook,
     pub secret: Option<&'a str>,
     /// The standby has passed it on.
@@ -28,22 +28,26 @@ pub(super) struct Call<'a> {
     pub limits: &'a Limits,
 }
 
-pub(super) enum Verdict {
+/// The reply to a review, by how it came about.
+pub(super) enum ReviewReply {
     Admitted(Value),
     Denied(Value),
+    /// The leader gave it.
     Forwarded(Value),
+    /// The review lacked the secret, and so was not judged.
     Unauthenticated(Value),
     /// Admitted, because nobody could judge it.
     Unchecked(Value),
 }
 
 impl Limits {
+    /// With memory for `at_once` bodies of the largest size.
     pub fn new(max_body: usize, at_once: usize) -> Self {
         Self { max_body, memory: MemoryBudget::new(max_body * at_once), decoder: Arc::new(Semaphore::new(1)) }
     }
 }
 
-impl Call<'_> {
+impl ReviewCall<'_> {
     /// Reads what `part` wants of the review. A large one is read on another thread, one at a time.
     pub async fn decode<T: Send + 'static>(
         &self,

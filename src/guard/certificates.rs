@@ -1,7 +1,6 @@
 //! Keeps the serving certificate current, whether it is made from our own CA or supplied.
 
 use std::{
-    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -83,13 +82,13 @@ impl Rotation {
     }
 }
 
-pub(super) fn keep(guard: Arc<Guard>, folder: Option<PathBuf>) -> impl Future<Output = Stop> {
+pub(super) fn keep(guard: Arc<Guard>) -> impl Future<Output = Stop> {
     guard.handle.health.starting(TOPIC, "the guard has no certificate yet");
     async move {
         let mut rotation = Rotation::default();
         let mut delays = retry_delays();
         loop {
-            let pause = match (refresh(&guard, folder.as_deref(), &mut rotation).await, &rotation.serving) {
+            let pause = match (refresh(&guard, &mut rotation).await, &rotation.serving) {
                 (Ok(()), Some(_)) => INTERVAL,
                 (Ok(()), None) => Duration::ZERO,
                 (Err(error), Some(_)) => {
@@ -106,16 +105,12 @@ pub(super) fn keep(guard: Arc<Guard>, folder: Option<PathBuf>) -> impl Future<Ou
     }
 }
 
-async fn refresh(
-    guard: &Guard,
-    folder: Option<&Path>,
-    rotation: &mut Rotation,
-) -> Result<(), CertificateError> {
+async fn refresh(guard: &Guard, rotation: &mut Rotation) -> Result<(), CertificateError> {
     let known = match &rotation.serving {
         Some((Material::Authority(identity), _)) => Some(identity),
         _ => None,
     };
-    let material = match folder {
+    let material = match &guard.options.guard_cert_dir {
         Some(folder) => Material::Supplied {
             identity: Identity::read(folder)?,
             authority: read_pem(&folder.join("ca.crt"))?,

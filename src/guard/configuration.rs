@@ -9,7 +9,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Endpoint, OnFailure, account::Account, secret::Secret};
+use super::{Endpoint, Guard, OnFailure, secret::Secret};
 use crate::{
     model::{ENTRY_ANNOTATION, MODE_LABEL, OptIn},
     wire::{FIELD_MANAGER, MUTATING_WEBHOOKS, OWN_NAME, Source, VALIDATING_WEBHOOKS},
@@ -61,16 +61,18 @@ pub(super) const MUTATING: Configuration =
 /// All that the webhooks' fields depend on.
 #[derive(Clone)]
 pub(super) struct Parameters<'a> {
-    pub endpoint: &'a Endpoint,
+    pub guard: &'a Guard,
+    /// The authorities that the API server is to trust, as PEM.
     pub bundle: String,
-    pub on_failure: OnFailure,
-    pub account: Option<Account>,
     pub secret: Option<Secret>,
     /// Otherwise only the probe has rules.
     pub armed: bool,
-    pub pod_webhooks: bool,
-    /// claimant's own, which the pod webhooks leave out.
-    pub namespace: &'a str,
+}
+
+impl Parameters<'_> {
+    fn on_failure(&self) -> OnFailure {
+        self.guard.options.guard_on_failure
+    }
 }
 
 /// CEL for a pod with claims or an extended resource. By now a limit has become a request too.
@@ -115,15 +117,17 @@ impl Webhook {
         let Some((key, values)) = self.opt_in() else { return json!({}) };
         json!({"matchExpressions": [
             {"key": key, "operator": "In", "values": values},
-            {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [parameters.namespace]},
+            {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [parameters.guard.handle.cluster.namespace()]},
         ]})
     }
 
+    /// The name of its entry in the configuration.
     pub fn name(self) -> String {
         let label = if self == Self::OwnAllocation { "own-allocation" } else { self.label() };
         format!("{label}.guard.claimant")
     }
 
+    /// The path at which the API server calls it.
     pub fn path(self, secret: Option<&str>) -> String {
         format!("/guard/{}{}", self.label(), secret.map(|secret| format!("/{secret}")).unwrap_or_default())
     }
@@ -139,7 +143,7 @@ impl Webhook {
         let allocates = format!("!({was}) && {is} && !has(object.spec.controller)");
         let is_ours = format!("request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}'");
         let condition = match self {
-            Self::Allocation if parameters.on_failure == OnFailure::Allow => {
+            Self::Allocation if parameters.on_failure() == OnFailure::Allow => {
                 format!("{allocates} && !({is_ours})")
             }
             Self::Allocation => allocates,
@@ -156,7 +160,7 @@ impl Webhook {
                 "!has(object.metadata.name) && has(object.metadata.annotations) && '{ENTRY_ANNOTATION}' in object.metadata.annotations"
             ),
         };
-        match &parameters.account {
+        match parameters.guard.account.get().and_then(Option::as_ref) {
             Some(account) => format!("{condition} && {}", account.is_installed()),
             None => condition,
         }
@@ -168,7 +172,7 @@ impl Webhook {
             // Policies leave events alone, and one can be tried in any cluster at any time.
             Self::Probe => ("", &["events"], "CREATE"),
             _ if !parameters.armed => return Value::Null,
-            Self::OwnAllocation if parameters.on_failure == OnFailure::Block => return Value::Null,
+            Self::OwnAllocation if parameters.on_failure() == OnFailure::Block => return Value::Null,
             Self::Name => ("resource.k8s.io", &["resourceclaims"], "CREATE"),
             Self::Gate | Self::Defer => ("", &["pods"], "CREATE"),
             Self::Binding => ("", &["pods/binding", "bindings"], "CREATE"),
@@ -181,7 +185,7 @@ impl Webhook {
     fn entry(self, parameters: &Parameters) -> Value {
         let bundle = BASE64_STANDARD.encode(&parameters.bundle);
         let path = self.path(parameters.secret.as_ref().map(Secret::as_str));
-        let client = match parameters.endpoint {
+        let client = match &parameters.guard.endpoint {
             Endpoint::Url(url) => {
                 json!({"caBundle": bundle, "url": format!("{}{path}", url.as_str().trim_end_matches('/'))})
             }
@@ -190,7 +194,7 @@ impl Webhook {
             }
         };
         let fails_open = match self {
-            Self::Allocation => parameters.on_failure == OnFailure::Allow,
+            Self::Allocation => parameters.on_failure() == OnFailure::Allow,
             Self::OwnAllocation | Self::Probe => false,
             Self::Reservation | Self::Name | Self::Gate | Self::Defer | Self::Binding => true,
         };
@@ -222,6 +226,7 @@ impl Webhook {
 }
 
 impl Configuration {
+    /// The object's path in the API.
     pub fn path(&self) -> String {
         self.source.stable().object(None, OWN_NAME)
     }
@@ -236,7 +241,7 @@ impl Configuration {
             fields.retain(|_, value| !value.is_null());
             Value::from(fields)
         };
-        let is_on = |webhook: &&Webhook| parameters.pod_webhooks || !webhook.is_for_pods();
+        let is_on = |webhook: &&Webhook| parameters.guard.options.pod_webhooks || !webhook.is_for_pods();
         self.webhooks.iter().filter(is_on).map(merged).collect()
     }
 }

@@ -47,11 +47,11 @@ use crate::{
     wire::OWN_NAME,
 };
 
+/// One replica's webhooks, and what it knows of their registration.
 pub struct Guard {
     handle: Handle,
     endpoint: Endpoint,
-    on_failure: OnFailure,
-    pod_webhooks: bool,
+    options: GuardOptions,
     account: OnceCell<Option<account::Account>>,
     tls: TlsSlot,
     /// None until the certificates are loaded.
@@ -66,6 +66,7 @@ pub struct Guard {
 }
 
 impl Guard {
+    /// Serves reviews on the listener, and starts the tasks that keep the webhooks registered.
     pub fn start(
         handle: &Handle,
         options: GuardOptions,
@@ -75,8 +76,7 @@ impl Guard {
         let guard = Arc::new(Self {
             handle: handle.clone(),
             endpoint: options.endpoint(handle.cluster.namespace()),
-            on_failure: options.guard_on_failure,
-            pod_webhooks: options.pod_webhooks,
+            options,
             account: OnceCell::new(),
             tls: TlsSlot::default(),
             trust: RwLock::default(),
@@ -86,11 +86,11 @@ impl Guard {
             configuration_changed: Notify::new(),
             stopping: CancellationToken::new(),
         });
-        tasks.spawn(certificates::keep(guard.clone(), options.guard_cert_dir));
+        tasks.spawn(certificates::keep(guard.clone()));
         tasks.spawn(guard.clone().watch_configuration());
         tasks.spawn(guard.until_stopping(arming::keep(guard.clone())));
         tasks.spawn(guard.until_stopping(naming::keep(guard.clone())));
-        if guard.pod_webhooks {
+        if guard.options.pod_webhooks {
             tasks.spawn(ignored_labels::report(handle.clone()));
         }
         // Reviews have a thread of their own, so that no list or large answer elsewhere delays one.
@@ -103,6 +103,11 @@ impl Guard {
         let serving = server::serve(listener, Some(guard.tls.clone()), routes::all(guard.clone()));
         tasks.spawn_blocking(move || match runtime.block_on(serving) {});
         Ok(guard)
+    }
+
+    /// The armed webhooks without a secret, for an API server that trusts the authorities in `bundle`.
+    fn parameters(&self, bundle: String) -> configuration::Parameters<'_> {
+        configuration::Parameters { guard: self, bundle, secret: None, armed: true }
     }
 
     fn trust(&self) -> Option<certificates::Trust> {

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::{
     Endpoint, Guard,
-    configuration::{MUTATING, Parameters},
+    configuration::MUTATING,
     narrowing::{self, Mends},
     probe,
 };
@@ -43,7 +43,7 @@ pub(super) async fn keep(guard: Arc<Guard>) -> Stop {
             }
             Err(ref error) => warn!(%error, "cannot register the mutating webhooks"),
         }
-        if guard.pod_webhooks && is_reachable {
+        if guard.options.pod_webhooks && is_reachable {
             report_on_pod_webhooks(&guard, &found);
         }
         if matches!(found, Ok(Found::Right | Found::Mended))
@@ -75,17 +75,7 @@ async fn register(guard: &Guard, mends: &mut Mends) -> Result<Found, CallError> 
     let stored = MUTATING.read(cluster).await?;
     let may_write = stored.exists() || matches!(guard.endpoint, Endpoint::Url(_));
     let Some(trust) = guard.trust().filter(|_| may_write) else { return Ok(Found::Unusable) };
-    let parameters = Parameters {
-        endpoint: &guard.endpoint,
-        bundle: trust.bundle,
-        on_failure: guard.on_failure,
-        account: guard.account.get().cloned().flatten(),
-        secret: None,
-        armed: true,
-        pod_webhooks: guard.pod_webhooks,
-        namespace: cluster.namespace(),
-    };
-    let wanted = MUTATING.wanted(stored.webhooks(), &parameters);
+    let wanted = MUTATING.wanted(stored.webhooks(), &guard.parameters(trust.bundle));
     if stored.webhooks() == wanted {
         return Ok(Found::Right);
     }

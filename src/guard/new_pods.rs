@@ -5,7 +5,7 @@
 
 use super::{
     Guard,
-    call::{Call, Verdict},
+    call::{ReviewCall, ReviewReply},
     configuration::Webhook,
 };
 use crate::{
@@ -16,14 +16,14 @@ use crate::{
 };
 
 impl Guard {
-    pub(super) async fn change_new_pod(&self, call: &Call<'_>) -> Result<Verdict, ReviewError> {
+    pub(super) async fn change_new_pod(&self, call: &ReviewCall<'_>) -> Result<ReviewReply, ReviewError> {
         let (id, new) = call.decode(|review| review.new_pod()).await?;
         let new = new?;
         let changes = self.handle.read(|state, _| match call.webhook {
             Webhook::Defer => Vec::from_iter(defer(&new, state)),
             _ => gate(&new, state),
         });
-        Ok(Verdict::Admitted(id.admit_with(new.patch(&changes))))
+        Ok(ReviewReply::Admitted(id.admit_with(new.patch(&changes))))
     }
 }
 

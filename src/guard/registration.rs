@@ -62,6 +62,7 @@ pub(super) async fn is_namespace_going(cluster: &Cluster) -> bool {
 }
 
 impl Configuration {
+    /// The configuration as it is stored now.
     pub async fn read(&self, cluster: &Cluster) -> Result<WebhookConfiguration, CallError> {
         Ok(WebhookConfiguration(cluster.get(self.path()).await?.unwrap_or_default()))
     }
@@ -106,6 +107,7 @@ impl Configuration {
         self.write(cluster, stored, webhooks).await.map(drop)
     }
 
+    /// Deletes the configuration, if it exists.
     pub async fn delete(&self, cluster: &Cluster) -> Result<(), CallError> {
         match cluster.call(Request::delete(self.path(), json!({}))).await {
             Ok(_) | Err(CallError::NotFound(_)) => Ok(()),
@@ -113,6 +115,7 @@ impl Configuration {
         }
     }
 
+    /// Records that the guard has been in force at this generation.
     pub async fn note_in_force(
         &self,
         cluster: &Cluster,
@@ -122,6 +125,7 @@ impl Configuration {
             .await
     }
 
+    /// Records that a claim without the finalizer may be being allocated.
     pub async fn note_unprotected_writes(&self, cluster: &Cluster) -> Result<(), CallError> {
         self.patch_metadata(cluster, json!({"annotations": {UNPROTECTED_WRITES: "true"}})).await
     }

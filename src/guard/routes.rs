@@ -16,12 +16,12 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::{
     Endpoint, Guard,
     bindings::MAX_CHECKS,
-    call::{Call, Limits, Verdict},
+    call::{Limits, ReviewCall, ReviewReply},
     configuration::Webhook,
     forward::FORWARDED,
     probe,
     secret::Secret,
-    verdicts::{Objection, PATIENCE},
+    verdicts::{PATIENCE, WriteDenial},
 };
 use crate::{
     cluster::{Addresses, Leader},
@@ -73,7 +73,9 @@ pub(super) fn all(guard: Arc<Guard>) -> Router {
         binding_checks: Semaphore::new(MAX_CHECKS),
     });
     let mut router = Router::new().without_v07_checks();
-    for webhook in SERVED.into_iter().filter(|webhook| server.guard.pod_webhooks || !webhook.is_for_pods()) {
+    for webhook in
+        SERVED.into_iter().filter(|webhook| server.guard.options.pod_webhooks || !webhook.is_for_pods())
+    {
         let server = server.clone();
         let handler = post(async move |secret: Option<Path<String>>, headers: HeaderMap, body: Body| {
             server.answer(webhook, secret.map(|secret| secret.0), headers.contains_key(FORWARDED), body).await
@@ -104,7 +106,7 @@ impl Server {
         };
         let verdict = match limits.memory.read(body, limits.max_body, BODY_TIMEOUT).await {
             Ok(body) => {
-                let call = Call { webhook, secret, forwarded, body, limits };
+                let call = ReviewCall { webhook, secret, forwarded, body, limits };
                 let verdict = match webhook {
                     Webhook::Gate | Webhook::Defer => self.guard.change_new_pod(&call).await,
                     Webhook::Binding => self.guard.check_binding(&call, &self.binding_checks).await,
@@ -115,11 +117,11 @@ impl Server {
             Err(error) => Err((error.status(), error.to_string())),
         };
         let (label, response) = match verdict {
-            Ok(Verdict::Admitted(reply)) => ("admitted", Json(reply).into_response()),
-            Ok(Verdict::Denied(reply)) => ("denied", Json(reply).into_response()),
-            Ok(Verdict::Forwarded(reply)) => ("forwarded", Json(reply).into_response()),
-            Ok(Verdict::Unauthenticated(reply)) => ("unauthenticated", Json(reply).into_response()),
-            Ok(Verdict::Unchecked(reply)) => ("unchecked", Json(reply).into_response()),
+            Ok(ReviewReply::Admitted(reply)) => ("admitted", Json(reply).into_response()),
+            Ok(ReviewReply::Denied(reply)) => ("denied", Json(reply).into_response()),
+            Ok(ReviewReply::Forwarded(reply)) => ("forwarded", Json(reply).into_response()),
+            Ok(ReviewReply::Unauthenticated(reply)) => ("unauthenticated", Json(reply).into_response()),
+            Ok(ReviewReply::Unchecked(reply)) => ("unchecked", Json(reply).into_response()),
             Err(refusal) => ("malformed", refusal.into_response()),
         };
         if webhook != Webhook::Probe {
@@ -130,14 +132,14 @@ impl Server {
 }
 
 impl Guard {
-    async fn judge(&self, call: Call<'_>) -> Result<Verdict, ReviewError> {
-        let verdict = |id: ReviewId, denial: Option<Objection>| match denial {
-            Some(objection) => Verdict::Denied(id.deny(&printable(&objection.to_string()))),
-            None => Verdict::Admitted(id.admit()),
+    async fn judge(&self, call: ReviewCall<'_>) -> Result<ReviewReply, ReviewError> {
+        let verdict = |id: ReviewId, denial: Option<WriteDenial>| match denial {
+            Some(objection) => ReviewReply::Denied(id.deny(&printable(&objection.to_string()))),
+            None => ReviewReply::Admitted(id.admit()),
         };
         if call.webhook == Webhook::Name {
             let (id, name) = call.decode(|review| review.fixed_name()).await?;
-            return Ok(Verdict::Admitted(name?.map_or_else(|| id.admit(), |name| id.admit_as(&name))));
+            return Ok(ReviewReply::Admitted(name?.map_or_else(|| id.admit(), |name| id.admit_as(&name))));
         }
         if call.webhook == Webhook::Reservation {
             let (id, update) = call.decode(|review| review.update()).await?;
@@ -150,27 +152,24 @@ impl Guard {
         }
         if !self.accepts(call.secret) {
             let (id, ()) = call.decode(|_| ()).await?;
-            return Ok(Verdict::Unauthenticated(
+            return Ok(ReviewReply::Unauthenticated(
                 id.deny("the review lacks the guard's current secret; try again"),
             ));
         }
         if call.webhook == Webhook::Probe {
             let (id, ()) = call.decode(|_| ()).await?;
             let is_newest = call.secret.is_some_and(|secret| self.secrets.read().is_newest(secret));
-            return Ok(Verdict::Denied(id.deny(if is_newest {
-                probe::ANSWER
-            } else {
-                "it has an earlier configuration"
-            })));
+            let answer = if is_newest { probe::ANSWER } else { "it has an earlier configuration" };
+            return Ok(ReviewReply::Denied(id.deny(answer)));
         }
         Ok(match call.decode(|review| review.update()).await? {
             (id, Ok(update)) => verdict(id, self.allocation(&update, deadline).await),
-            (id, Err(error)) => verdict(id, Some(Objection::Malformed(error))),
+            (id, Err(error)) => verdict(id, Some(WriteDenial::Malformed(error))),
         })
     }
 
     /// None if the review is ours to judge.
-    async fn ask_leader(&self, call: &Call<'_>) -> Result<Option<Verdict>, ReviewError> {
+    async fn ask_leader(&self, call: &ReviewCall<'_>) -> Result<Option<ReviewReply>, ReviewError> {
         let Leader::Other(Addresses { guard: Some(leader), .. }) = self.handle.known_leader(PATIENCE).await
         else {
             return Ok(None);
@@ -180,8 +179,10 @@ impl Guard {
         let secret = call.secret.and_then(Secret::parse);
         let path = call.webhook.path(secret.as_ref().map(Secret::as_str));
         Ok(Some(match trust.forwarder.ask(leader, &path, call.body.clone(), PATIENCE).await {
-            Ok(reply) => Verdict::Forwarded(reply),
-            Err(error) => Verdict::Denied(id.deny(&format!("claimant's leader does not answer: {error}"))),
+            Ok(reply) => ReviewReply::Forwarded(reply),
+            Err(error) => {
+                ReviewReply::Denied(id.deny(&format!("claimant's leader does not answer: {error}")))
+            }
         }))
     }
 }

@@ -24,7 +24,7 @@ const MAX_LIVE_READS: usize = 8;
 
 /// Why a write is denied. It becomes the message that the writer sees.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Objection {
+pub(super) enum WriteDenial {
     #[error(transparent)]
     Ledger(#[from] Denial),
     #[error("the claim takes no new consumer, because {0}")]
@@ -41,7 +41,7 @@ pub(super) enum Objection {
 
 impl Guard {
     /// Why the write is denied, if it is. One that is admitted is held.
-    pub(super) async fn allocation(&self, update: &Update, deadline: Instant) -> Option<Objection> {
+    pub(super) async fn allocation(&self, update: &Update, deadline: Instant) -> Option<WriteDenial> {
         let allocates = update.old.allocation.is_none() && !update.new.is_classic();
         let allocation = update.new.allocation.as_ref().filter(|_| allocates)?;
         let objection = self.admit(update, allocation, deadline).await.err()?;
@@ -58,7 +58,7 @@ impl Guard {
         update: &Update,
         allocation: &Arc<Allocation>,
         deadline: Instant,
-    ) -> Result<(), Objection> {
+    ) -> Result<(), WriteDenial> {
         self.wrong_node(update, false).await.map_or(Ok(()), Err)?;
         if !update.dry_run && !update.old.has_finalizer() {
             self.note_unprotected_writes(deadline).await?;
@@ -79,24 +79,24 @@ impl Guard {
 
     /// Some allocators write without adding the finalizer first. Before the first such write is admitted,
     /// the configuration has to say so, or the next leader would not know to fence every claim.
-    async fn note_unprotected_writes(&self, deadline: Instant) -> Result<(), Objection> {
+    async fn note_unprotected_writes(&self, deadline: Instant) -> Result<(), WriteDenial> {
         if !self.unprotected_writes_noted.load(Ordering::Relaxed) {
             let noted = timeout_at(deadline, VALIDATING.note_unprotected_writes(&self.handle.cluster)).await;
             noted
                 .unwrap_or_else(|late| Err(CallError::Unknown(late.to_string())))
-                .map_err(Objection::NotNoted)?;
+                .map_err(WriteDenial::NotNoted)?;
             self.unprotected_writes_noted.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 
     /// The stock controller also reserves for finished pods, again each time that one is released.
-    pub(super) async fn reservation(&self, update: &Update) -> Option<Objection> {
+    pub(super) async fn reservation(&self, update: &Update) -> Option<WriteDenial> {
         let Update { old, new, .. } = update;
         if old.allocation.is_some() {
             let broken = DeviceHealth::new(&self.handle.ledger(), &self.handle.selectors).broken(old);
             if let Some(unusable) = broken.into_iter().find(BrokenDevice::is_unusable) {
-                return Some(Objection::Unusable(unusable));
+                return Some(WriteDenial::Unusable(unusable));
             }
         }
         let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
@@ -107,13 +107,13 @@ impl Guard {
             })
         });
         match finished {
-            Some(consumer) => Some(Objection::PodFinished(consumer.name.clone())),
+            Some(consumer) => Some(WriteDenial::PodFinished(consumer.name.clone())),
             None => self.wrong_node(update, true).await,
         }
     }
 
     /// Why a new consumer must not have the claim: the kubelet would run it with another node's devices.
-    async fn wrong_node(&self, update: &Update, read_live: bool) -> Option<Objection> {
+    async fn wrong_node(&self, update: &Update, read_live: bool) -> Option<WriteDenial> {
         let Update { old, new, .. } = update;
         let allocation = new.allocation.as_ref()?;
         let added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
@@ -124,7 +124,7 @@ impl Guard {
                 .handle
                 .read(|state, _| state.ledger.node(&name).is_some_and(|node| !allocation.admits(node)))
             {
-                return Some(Objection::WrongNode { pod: consumer.name.clone(), node: name });
+                return Some(WriteDenial::WrongNode { pod: consumer.name.clone(), node: name });
             }
         }
         None

@@ -11,7 +11,7 @@ use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{
     InputError, aliases,
-    locate::Origin,
+    locate::ItemOrigin,
     tree::{Builder, MAX_DEPTH},
 };
 use crate::{
@@ -28,7 +28,7 @@ pub struct Item {
     pub kind: Name,
     pub api_version: Name,
     pub json: Box<str>,
-    pub origin: Origin,
+    pub origin: ItemOrigin,
 }
 
 /// JSON cannot be left to the YAML parser. That refuses objects which follow each other without `---`,
@@ -199,7 +199,7 @@ impl<'de> Visitor<'de> for Objects {
         let kind = text("kind");
         let api_version = text("apiVersion");
         let Some(mut items) = listed else {
-            let origin = Origin { path: self.path, ..Origin::default() };
+            let origin = ItemOrigin { path: self.path, ..ItemOrigin::default() };
             return Ok(Vec::from_iter(pack(fields).map(|json| Item { kind, api_version, json, origin })));
         };
         // A server leaves both fields out of the items of a typed list.
@@ -208,7 +208,8 @@ impl<'de> Visitor<'de> for Objects {
             item.api_version = api_version.clone();
         }
         if let Some(header) = fields.get(HEADER_FIELD).filter(|header| header.is_object()) {
-            let origin = Origin { path: format!("{}.{HEADER_FIELD}", self.path), ..Origin::default() };
+            let origin =
+                ItemOrigin { path: format!("{}.{HEADER_FIELD}", self.path), ..ItemOrigin::default() };
             items.insert(
                 0,
                 Item { kind: HEADER_KIND.into(), api_version, json: header.to_string().into(), origin },

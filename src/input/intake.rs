@@ -13,7 +13,7 @@ use super::{
     locate::locate,
     priorities::Priorities,
     schema,
-    source::Source,
+    source::InputFile,
     spelling,
     workloads::{Workload, Workloads, holds_pod_template, stand_in_uid},
 };
@@ -27,11 +27,6 @@ use crate::{
 const MAX_QUOTED_BYTES: usize = 80;
 /// Finding a fault's line reads its file again.
 const MAX_LOCATED_FAULTS: usize = 8;
-
-/// The kinds that we read, each with its API group.
-fn known_kinds() -> impl Iterator<Item = (Kind, &'static str)> + Clone {
-    Kind::FOR_ANSWERING.into_iter().map(|kind| (kind, wire::Source::of(kind).group))
-}
 
 /// The objects read so far. A cluster's may be added after those of the files, which win where names are the same.
 #[derive(Default)]
@@ -59,7 +54,7 @@ impl Intake {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
-    pub(super) fn take(&mut self, source: &Source, text: &str, item: Item) -> Result<(), InputError> {
+    pub(super) fn take(&mut self, source: &InputFile, text: &str, item: Item) -> Result<(), InputError> {
         let refuse = |object: &str, Fault { field, mut cause }| {
             let place = locate(text, &item.origin, &field);
             // Not every message quotes the value, and as a number 1.10 has lost its spelling.
@@ -77,28 +72,26 @@ impl Intake {
         if self.contents.extras.take(&item.kind, &item.json).map_err(|fault| refuse(&item.kind, fault))? {
             return Ok(());
         }
+        let tree = || wire::parse::<Value>(&item.json, "").map_err(|fault| refuse(&item.kind, fault));
         if matches!(item.kind.as_str(), "ResourceQuota" | "Event") && item.api_version == "v1" {
-            let mut tree: Value = wire::parse(&item.json, "").map_err(|fault| refuse(&item.kind, fault))?;
+            let mut tree = tree()?;
             self.complete(&item.kind, true, &mut tree);
             self.contents.extras.details.add(&item.kind, tree);
             return Ok(());
         }
         if item.kind == "PriorityClass" {
-            let class = wire::parse(&item.json, "").map_err(|fault| refuse("PriorityClass", fault))?;
-            self.priorities.add(class);
+            self.priorities.add(wire::parse(&item.json, "").map_err(|fault| refuse(&item.kind, fault))?);
             return Ok(());
         }
         if let Some(kind) = workload_kind(&item).map_err(|fault| refuse("", fault))? {
-            let mut tree: Value = serde_json::from_str(&item.json)
-                .map_err(|error| refuse(kind.name(), Fault::new("", error.to_string())))?;
+            let mut tree = tree()?;
             let object = self.complete(kind.name(), true, &mut tree);
             return self.admit_workload(kind, &object, &tree, source).map_err(|fault| refuse(&object, fault));
         }
         let Some(known) = self.classify(source, &item).map_err(|fault| refuse("", fault))? else {
             return Ok(());
         };
-        let mut tree: Value = serde_json::from_str(&item.json)
-            .map_err(|error| refuse(known.name(), Fault::new("", error.to_string())))?;
+        let mut tree = tree()?;
         let version = item.api_version.rsplit('/').next().unwrap_or_default();
         let is_namespaced = ObjectKey::new(known, "", "").path().0.is_some();
         let object = self.complete(known.name(), is_namespaced, &mut tree);
@@ -144,18 +137,16 @@ impl Intake {
         }
     }
 
-    pub(super) fn warn(&mut self, source: &Source, warning: &str) {
+    pub(super) fn warn(&mut self, source: &InputFile, warning: &str) {
         self.warnings.insert(format!("{}: {warning}", source.name));
     }
 
-    fn classify(&mut self, source: &Source, item: &Item) -> Result<Option<Kind>, Fault> {
+    fn classify(&mut self, source: &InputFile, item: &Item) -> Result<Option<Kind>, Fault> {
         let Item { kind, api_version, .. } = item;
         let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let mut ours =
-            known_kinds().filter(|(_, of)| *of == group || api_version.is_empty()).map(|(known, _)| known);
-        if let Some(meant) = spelling::intended(kind, ours.clone().map(|known| known.name())) {
-            return Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
-        }
+        let is_in_group = |known: &Kind| api_version.is_empty() || wire::Source::of(*known).group == group;
+        let mut ours = Kind::FOR_ANSWERING.into_iter().filter(is_in_group);
+        refuse_misspelt(kind, ours.clone().map(Kind::name))?;
         if !kind.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'-') {
             return Err(Fault::new(
                 "kind",
@@ -176,7 +167,9 @@ impl Intake {
                 return Err(Fault::new("kind", "is required, or this is not a Kubernetes object"));
             }
             None if group == DRA_GROUP
-                || known_kinds().any(|(known, _)| known != Kind::PodGroup && known.name() == kind) =>
+                || Kind::FOR_ANSWERING
+                    .into_iter()
+                    .any(|known| known != Kind::PodGroup && known.name() == kind) =>
             {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
@@ -216,7 +209,7 @@ impl Intake {
         format!("{kind} {namespace}/{name}")
     }
 
-    fn is_repeated(&mut self, object: &str, tree: &Value, source: &Source) -> Result<bool, Fault> {
+    fn is_repeated(&mut self, object: &str, tree: &Value, source: &InputFile) -> Result<bool, Fault> {
         let digest = self.hasher.hash_one(tree);
         match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
             Some((earlier, file)) if earlier != digest => {
@@ -231,7 +224,7 @@ impl Intake {
         kind: WorkloadKind,
         object: &str,
         tree: &Value,
-        source: &Source,
+        source: &InputFile,
     ) -> Result<(), Fault> {
         if self.is_repeated(object, tree, source)? {
             return Ok(());
@@ -254,7 +247,7 @@ impl Intake {
         object: &str,
         tree: &Value,
         verdict: Result<(), Fault>,
-        source: &Source,
+        source: &InputFile,
     ) -> Result<Option<Fault>, Fault> {
         if self.is_repeated(object, tree, source)? {
             return Ok(None);
@@ -294,15 +287,14 @@ impl Intake {
     pub fn finish(mut self) -> Result<Contents, InputError> {
         for (position, class) in &self.without_priority {
             let priority = self.priorities.of(class, &mut self.warnings);
-            let never_preempts = self.priorities.never_preempts(class);
             match self.contents.objects.get_mut(*position) {
                 Some(Object::Pod(pod)) => {
-                    pod.priority = priority;
-                    pod.never_preempts |= never_preempts;
+                    pod.priority = priority.value;
+                    pod.never_preempts |= priority.never_preempts;
                 }
                 Some(Object::PodGroup(group)) => {
-                    group.priority = Some(priority);
-                    group.never_preempts |= never_preempts;
+                    group.priority = Some(priority.value);
+                    group.never_preempts |= priority.never_preempts;
                 }
                 _ => {}
             }
@@ -327,10 +319,13 @@ fn workload_kind(Item { kind, api_version, .. }: &Item) -> Result<Option<Workloa
     let group = api_version.split('/').next().unwrap_or_default();
     let mut ours =
         WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.source().group == group);
-    match spelling::intended(kind, ours.clone().map(WorkloadKind::name)) {
-        Some(meant) => Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?"))),
-        None => Ok(ours.find(|known| known.name() == kind)),
-    }
+    refuse_misspelt(kind, ours.clone().map(WorkloadKind::name))?;
+    Ok(ours.find(|known| known.name() == kind))
+}
+
+fn refuse_misspelt<'a>(kind: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<(), Fault> {
+    let refuse = |meant| Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
+    spelling::intended(kind, known).map_or(Ok(()), refuse)
 }
 
 /// Such an object has passed a server, which may be newer than we are.

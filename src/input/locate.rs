@@ -4,7 +4,7 @@ use serde_saphyr::granit_parser::{Event, Parser};
 
 /// Where an object is in its file.
 #[derive(Default)]
-pub struct Origin {
+pub struct ItemOrigin {
     /// The byte from which to count documents.
     pub offset: usize,
     /// Empty documents do not count.
@@ -13,7 +13,8 @@ pub struct Origin {
     pub path: String,
 }
 
-pub struct Place {
+/// Where a field is written.
+pub struct FieldPlace {
     pub line: usize,
     /// The field's value as it was typed, if it is a single one.
     pub written: Option<String>,
@@ -32,7 +33,7 @@ enum Next {
 }
 
 /// The place of `field` in the object, or of its nearest parent that is there.
-pub fn locate(text: &str, origin: &Origin, field: &str) -> Option<Place> {
+pub fn locate(text: &str, origin: &ItemOrigin, field: &str) -> Option<FieldPlace> {
     let wanted = format!("{}.{field}", origin.path);
     let leads_there = |path: &str| {
         wanted.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
@@ -59,10 +60,10 @@ pub fn locate(text: &str, origin: &Origin, field: &str) -> Option<Place> {
             let written = scalar.filter(|_| path == wanted);
             match &mut found {
                 // A key has given the line already, and its value may begin on a later one.
-                Some((known, Place { written: value, .. })) if *known == path => {
+                Some((known, FieldPlace { written: value, .. })) if *known == path => {
                     *value = written.map(Into::into)
                 }
-                _ => found = Some((path.clone(), Place { line, written: None })),
+                _ => found = Some((path.clone(), FieldPlace { line, written: None })),
             }
         }
         match event {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::model::Name;
 
+/// A PriorityClass as it is written.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PriorityClass {
@@ -21,56 +22,51 @@ struct Metadata {
     name: Name,
 }
 
-pub struct Priorities {
-    classes: BTreeMap<Name, i32>,
-    default: Option<i32>,
-    /// The classes whose policy is `Never`. The default class is also here under the empty name.
-    never_preempting: BTreeSet<Name>,
+/// What a class gives its pods.
+#[derive(Clone, Copy, Default)]
+pub struct Priority {
+    pub value: i32,
+    pub never_preempts: bool,
 }
 
-impl Default for Priorities {
-    /// With the classes that every cluster has.
-    fn default() -> Self {
-        let system = [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
-        Self {
-            classes: system.into_iter().map(|(name, value)| (name.into(), value)).collect(),
-            default: None,
-            never_preempting: BTreeSet::new(),
-        }
-    }
-}
+/// The classes by name. The default class is also here under the empty name.
+#[derive(Default)]
+pub struct Priorities(BTreeMap<Name, Priority>);
 
 impl Priorities {
+    /// Adds a class. Of several default classes the lowest counts, as in the API server.
     pub fn add(&mut self, class: PriorityClass) {
-        let never_preempts = class.preemption_policy.is_some_and(|policy| policy == "Never");
-        if class.global_default && self.default.is_none_or(|other| class.value < other) {
-            self.default = Some(class.value);
-            self.never_preempting.remove("");
-            self.never_preempting.extend(never_preempts.then(Name::default));
+        let priority = Priority {
+            value: class.value,
+            never_preempts: class.preemption_policy.as_deref() == Some("Never"),
+        };
+        if class.global_default && self.0.get("").is_none_or(|other| class.value < other.value) {
+            self.0.insert(Name::default(), priority);
         }
-        self.never_preempting.extend(never_preempts.then(|| class.metadata.name.clone()));
-        self.classes.insert(class.metadata.name, class.value);
+        self.0.insert(class.metadata.name, priority);
     }
 
+    /// Adds a class, unless one of its name has been added.
     pub fn add_unless_known(&mut self, class: PriorityClass) {
-        if !self.classes.contains_key(&class.metadata.name) {
+        if !self.0.contains_key(&class.metadata.name) {
             self.add(class);
         }
     }
 
-    pub fn never_preempts(&self, class: &str) -> bool {
-        self.never_preempting.contains(class)
-    }
-
-    /// The name is empty for a pod that gives none.
-    pub fn of(&self, class: &str, warnings: &mut BTreeSet<String>) -> i32 {
-        if class.is_empty() {
-            return self.default.unwrap_or(0);
-        }
-        self.classes.get(class).copied().unwrap_or_else(|| {
-            warnings
-                .insert(format!("PriorityClass {class} is not in the input, so its pods have priority 0"));
-            0
-        })
+    /// What a pod of this class gets. The name is empty for a pod that gives none.
+    pub fn of(&self, class: &str, warnings: &mut BTreeSet<String>) -> Priority {
+        let value = match class {
+            _ if let Some(known) = self.0.get(class) => return *known,
+            "" => 0,
+            "system-cluster-critical" => 2_000_000_000,
+            "system-node-critical" => 2_000_001_000,
+            _ => {
+                warnings.insert(format!(
+                    "PriorityClass {class} is not in the input, so its pods have priority 0"
+                ));
+                0
+            }
+        };
+        Priority { value, never_preempts: false }
     }
 }

@@ -11,7 +11,8 @@ use super::InputError;
 const MAX_BYTES: u64 = 1 << 30;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-pub struct Source {
+/// A file to read, or standard input.
+pub struct InputFile {
     pub path: PathBuf,
     /// As messages call it.
     pub name: String,
@@ -19,15 +20,16 @@ pub struct Source {
     pub incidental: bool,
 }
 
-impl Source {
+impl InputFile {
+    /// Whether it was named as `-`.
     pub fn is_stdin(&self) -> bool {
         is_stdin(&self.path)
     }
 }
 
 /// Replaces each folder by the manifests directly in it, in name order.
-pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, InputError> {
-    let source = |path: PathBuf, incidental| Source { name: name(&path), path, incidental };
+pub fn sources(paths: &[PathBuf]) -> Result<Vec<InputFile>, InputError> {
+    let source = |path: PathBuf, incidental| InputFile { name: name(&path), path, incidental };
     let mut sources = Vec::new();
     for path in paths {
         if is_stdin(path) || !path.is_dir() {

@@ -124,14 +124,16 @@ impl Capacity {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct RequestPolicy {
     pub default: Option<Quantity>,
     pub valid_values: Vec<Quantity>,
     pub valid_range: Option<ValidRange>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ValidRange {
     pub min: Quantity,
     pub max: Option<Quantity>,

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    json::{non_empty, parse, parse_part, salvage, tight, tree},
-    meta::{Annotations, Parts},
+    json::{non_empty, optional_fields, parse, parse_part, salvage, tight, tree},
+    meta::{Annotations, BareCondition, Parts},
     request::RawSpec,
 };
 use crate::model::{
@@ -16,31 +16,24 @@ use crate::model::{
     TemplateKey, Uid,
 };
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ClaimStatus {
-    allocation: Option<Allocation>,
-    reserved_for: Vec<Consumer>,
-    deallocation_requested: bool,
-    devices: Vec<RawDeviceStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawDeviceStatus {
-    driver: Name,
-    pool: Name,
-    device: Name,
-    #[serde(rename = "shareID")]
-    share_id: Option<Uid>,
-    conditions: Option<Vec<DeviceCondition>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DeviceCondition {
-    r#type: Name,
-    status: Name,
+optional_fields! {
+    struct ClaimStatus {
+        allocation: Option<Allocation>,
+        reserved_for: Vec<Consumer>,
+        deallocation_requested: bool,
+        devices: Vec<RawDeviceStatus>,
+    }
+    struct RawDeviceStatus {
+        driver: Name,
+        pool: Name,
+        device: Name,
+        #[serde(rename = "shareID")]
+        share_id: Option<Uid>,
+        conditions: Option<Vec<BareCondition>>,
+    }
+    struct ContextSpec { selected_node: Name }
+    struct ContextStatus { resource_claims: Vec<ContextEntry> }
+    struct ContextEntry { name: Name, unsuitable_nodes: Vec<NodeName> }
 }
 
 /// What a claim's `spec` tells, as far as it can be read.
@@ -50,6 +43,7 @@ struct Wanted {
     admin_requests: Vec<Name>,
 }
 
+/// Reads a ResourceClaim. A fault in its spec or status stays with it.
 pub fn claim(json: &str) -> Result<Claim, Fault> {
     let Parts { metadata, spec, status } = Parts::of(json)?;
     let wanted = wanted(spec.map_or("{}", RawValue::get), "spec");
@@ -76,6 +70,7 @@ pub fn claim(json: &str) -> Result<Claim, Fault> {
     })
 }
 
+/// Reads a ResourceClaimTemplate. A fault in its spec stays with it.
 pub fn template(json: &str) -> Result<Template, Fault> {
     let Parts { metadata, spec, .. } = Parts::of(json)?;
     let key = TemplateKey::new(metadata.namespace(), metadata.name()?);
@@ -197,25 +192,7 @@ fn salvage_status(status: &Value) -> ClaimStatus {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContextSpec {
-    selected_node: Name,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContextStatus {
-    resource_claims: Vec<ContextEntry>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContextEntry {
-    name: Name,
-    unsuitable_nodes: Vec<NodeName>,
-}
-
+/// Reads a PodSchedulingContext.
 pub fn context(json: &str) -> Result<SchedulingContext, Fault> {
     let Parts { metadata, spec, status } = Parts::of(json)?;
     let entries = parse_part::<ContextStatus>(status, "status")?.resource_claims.into_iter();

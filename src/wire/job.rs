@@ -2,17 +2,17 @@
 
 use super::{
     json::{optional_fields, parse_part},
-    meta::Parts,
+    meta::{BareCondition, Parts},
 };
-use crate::model::{Fault, Job, JobKey, Name};
+use crate::model::{Fault, Job, JobKey};
 
 optional_fields! {
     struct Spec { pod_failure_policy: Policy }
     struct Policy { rules: Vec<Rule> }
-    struct Rule { on_pod_conditions: Vec<Pattern> }
-    struct Pattern { r#type: Name, status: Name }
+    struct Rule { on_pod_conditions: Vec<BareCondition> }
 }
 
+/// Reads what a Job says of evictions.
 pub fn job(json: &str) -> Result<Job, Fault> {
     let Parts { metadata, spec, .. } = Parts::of(json)?;
     let spec: Spec = parse_part(spec, "spec")?;

@@ -1,13 +1,9 @@
 //! Reading JSON into slim structs, with faults that name the field, the value and the cause.
 
-use std::{fmt, marker::PhantomData};
-
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeOwned},
-};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
+use super::limits::AtMostEntries;
 use crate::model::{Fault, Name};
 
 const MAX_QUOTED_BYTES: usize = 80;
@@ -33,6 +29,7 @@ pub fn tree(part: Option<&RawValue>) -> Value {
     part.and_then(|part| serde_json::from_str(part.get()).ok()).map(without_nulls).unwrap_or_default()
 }
 
+/// The value if it can be read, and else the default.
 pub fn salvage<T: DeserializeOwned + Default>(value: &Value) -> T {
     T::deserialize(value).unwrap_or_default()
 }
@@ -96,6 +93,7 @@ pub fn non_empty(name: Name) -> Option<Name> {
     (!name.is_empty()).then_some(name)
 }
 
+/// The name, or a fault if it is empty.
 pub fn required(field: &str, name: Name) -> Result<Name, Fault> {
     non_empty(name).ok_or_else(|| Fault::new(field, "is required"))
 }
@@ -104,6 +102,7 @@ pub fn required(field: &str, name: Name) -> Result<Name, Fault> {
 pub struct Named<T>(pub Vec<(Name, T)>);
 
 impl<T> Named<T> {
+    /// Converts each value.
     pub fn map<U>(self, convert: impl Fn(T) -> U) -> Vec<(Name, U)> {
         tight(self.0.into_iter().map(|(name, value)| (name, convert(value))))
     }
@@ -117,35 +116,21 @@ impl<T> Default for Named<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Entries<T> {
-            type Value = Named<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a mapping")
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Named<T>, A::Error> {
-                let mut entries: Vec<(Name, T)> = Vec::new();
-                while let Some(entry) = map.next_entry()? {
-                    entries.push(entry);
-                }
-                entries.sort_by(|a, b| a.0.cmp(&b.0));
-                Ok(Named(entries))
-            }
-        }
-
-        deserializer.deserialize_map(Entries(PhantomData))
+        let AtMostEntries::<Name, T, { usize::MAX }>(mut entries) = Deserialize::deserialize(deserializer)?;
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(Self(entries))
     }
 }
 
-/// Declares parts of an object in which every field may be missing.
+/// Declares parts of an object in which every field may be missing, and is written in camelCase.
 macro_rules! optional_fields {
-    ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+    ($($(#[$outer:meta])* $vis:vis struct $name:ident {
+        $($(#[$inner:meta])* $field_vis:vis $field:ident: $type:ty),* $(,)?
+    })*) => {$(
         #[derive(Default, serde::Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct $name { $($field: $type,)* }
+        $(#[$outer])*
+        $vis struct $name { $($(#[$inner])* $field_vis $field: $type,)* }
     )*};
 }
-pub(super) use optional_fields;
+pub(crate) use optional_fields;

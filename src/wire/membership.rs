@@ -2,9 +2,10 @@
 
 use serde::Deserialize;
 
-use super::json::non_empty;
+use super::{json::non_empty, meta::OwnerReference};
 use crate::model::{GROUP_LABEL, GroupName, Labels, Membership, Name, PodIndex};
 
+/// The annotations that bear on a pod's group.
 #[derive(Default, Deserialize)]
 pub struct Annotations {
     #[serde(rename = "claimant/group-size")]
@@ -17,14 +18,7 @@ pub struct Annotations {
     completion_index: Option<Name>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct OwnerReference {
-    kind: Name,
-    name: Name,
-    controller: bool,
-}
-
+/// The metadata that bears on a pod's group and affinity.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodMetadata {
@@ -35,15 +29,19 @@ pub struct PodMetadata {
     owner_references: Vec<OwnerReference>,
 }
 
+/// A pod's number in its replica of a LeaderWorkerSet.
+pub const WORKER_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/worker-index";
+/// A pod's number in an indexed Job.
+pub const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+/// A pod's number in a StatefulSet.
+pub const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
+/// The number of a pod's Job among its like in a JobSet.
+pub const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
 /// The first that a pod has counts. A LeaderWorkerSet's pods also have a StatefulSet's, which counts otherwise.
-const INDEX_LABELS: [&str; 3] = [
-    "leaderworkerset.sigs.k8s.io/worker-index",
-    "batch.kubernetes.io/job-completion-index",
-    "apps.kubernetes.io/pod-index",
-];
-const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
+const INDEX_LABELS: [&str; 3] = [WORKER_INDEX_LABEL, COMPLETION_INDEX_LABEL, POD_INDEX_LABEL];
 
 impl PodMetadata {
+    /// The pod's group, if it has one. `pod_group` is empty unless it names a PodGroup.
     pub fn membership(&self, pod_group: &Name) -> Option<Box<Membership>> {
         let Annotations { size, required, preferred, .. } = &self.annotations;
         if size.is_none() && required.is_none() && preferred.is_none() && pod_group.is_empty() {
@@ -67,6 +65,7 @@ impl PodMetadata {
         }))
     }
 
+    /// The pod's number in its workload, if a label or annotation gives one.
     pub fn index(&self) -> Option<PodIndex> {
         let labelled = INDEX_LABELS.iter().find_map(|label| self.labels.get(label));
         let pod = labelled.or(self.annotations.completion_index.as_ref())?.parse().ok()?;

@@ -17,6 +17,7 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
+    /// Splits an object, and reads its metadata.
     pub fn of(json: &'a str) -> Result<Self, Fault> {
         #[derive(Deserialize)]
         #[serde(expecting = "a Kubernetes object")]
@@ -32,23 +33,6 @@ impl<'a> Parts<'a> {
             serde_json::from_str(json).map_err(|error| Fault::new("the object", error.to_string()))?;
         Ok(Self { metadata: parse_part(raw.metadata, "metadata")?, spec: raw.spec, status: raw.status })
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Metadata {
-    name: Name,
-    namespace: Name,
-    pub uid: Uid,
-    resource_version: Name,
-    creation_timestamp: Option<Timestamp>,
-    pub deletion_timestamp: Option<Timestamp>,
-    pub deletion_grace_period_seconds: Option<i64>,
-    pub generation: i64,
-    pub finalizers: Vec<Name>,
-    owner_references: Vec<OwnerReference>,
-    pub annotations: Annotations,
-    pub labels: Option<OwnLabels>,
 }
 
 /// The only labels that we read of every object.
@@ -83,25 +67,46 @@ pub struct Annotations {
     pub nomination: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct OwnerReference {
-    api_version: Name,
-    kind: Name,
-    name: Name,
-    uid: Uid,
-    controller: bool,
+optional_fields! {
+    /// The metadata that claimant reads.
+    pub struct Metadata {
+        name: Name,
+        namespace: Name,
+        pub uid: Uid,
+        resource_version: Name,
+        creation_timestamp: Option<Timestamp>,
+        pub deletion_timestamp: Option<Timestamp>,
+        pub deletion_grace_period_seconds: Option<i64>,
+        pub generation: i64,
+        pub finalizers: Vec<Name>,
+        owner_references: Vec<OwnerReference>,
+        pub annotations: Annotations,
+        pub labels: Option<OwnLabels>,
+    }
+    /// An entry of `metadata.ownerReferences`.
+    pub struct OwnerReference { api_version: Name, pub kind: Name, pub name: Name, uid: Uid, pub controller: bool }
+    /// An object of which only the name and the labels are read.
+    pub struct LabelledObject { pub metadata: Labelled }
+    /// The metadata of such an object.
+    pub struct Labelled { pub name: Name, pub labels: Labels }
+    /// An entry of a list, of which only the name is read.
+    pub struct NameOnly { pub name: Name }
+    /// A condition, without its message and its times.
+    pub struct BareCondition { pub r#type: Name, pub status: Name, pub reason: Name }
 }
 
 impl Metadata {
+    /// The name, which is required.
     pub fn name(&self) -> Result<Name, Fault> {
         required("metadata.name", self.name.clone())
     }
 
+    /// The namespace, or `default`.
     pub fn namespace(&self) -> Name {
         non_empty(self.namespace.clone()).unwrap_or_else(|| "default".into())
     }
 
+    /// The `resourceVersion`, or zero for an object that was never stored.
     pub fn version(&self) -> Result<Version, Fault> {
         match self.resource_version.as_str() {
             "" => Ok(Version::default()),
@@ -112,10 +117,12 @@ impl Metadata {
         }
     }
 
+    /// When it was created, or the default time.
     pub fn created(&self) -> Timestamp {
         self.creation_timestamp.unwrap_or_default()
     }
 
+    /// Whether it is being deleted.
     pub fn deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
@@ -125,6 +132,7 @@ impl Metadata {
         self.annotations.mirror.is_some() || self.controller(|owner| owner.kind == "DaemonSet").is_some()
     }
 
+    /// Whether a Job counts this pod through its finalizer.
     pub fn job_tracking(&self) -> JobTracking {
         let is_tracked = self.finalizers.iter().any(|name| name == JOB_TRACKING_FINALIZER);
         match self.controller(|owner| owner.kind == "Job") {
@@ -134,10 +142,12 @@ impl Metadata {
         }
     }
 
+    /// Its controller, if that is a pod.
     pub fn controlling_pod(&self) -> Option<Owner> {
         self.controller(|owner| owner.api_version == "v1" && owner.kind == "Pod")
     }
 
+    /// Its controller, if that is a PodGroup.
     pub fn controlling_pod_group(&self) -> Option<Owner> {
         self.controller(|owner| {
             owner.api_version.split('/').next() == Some(POD_GROUP_API) && owner.kind == "PodGroup"
@@ -150,12 +160,9 @@ impl Metadata {
     }
 }
 
+/// Reads a Namespace.
 pub fn namespace(json: &str) -> Result<Namespace, Fault> {
-    optional_fields! {
-        struct RawNamespace { metadata: Labelled }
-        struct Labelled { name: Name, labels: Labels }
-    }
-    let RawNamespace { metadata } = parse(json, "")?;
+    let LabelledObject { metadata } = parse(json, "")?;
     Ok(Namespace::new(metadata.name, metadata.labels))
 }
 

@@ -37,8 +37,10 @@ pub use details::{Details, FAILED_CREATE, FAILED_PREPARE, PodDetails};
 pub use extras::{DumpHeader, Extras, HEADER_FIELD, HEADER_KIND, Unlisted};
 pub use installation::*;
 pub use interner::Interner;
+pub(crate) use json::optional_fields;
 pub use json::parse;
 pub use limits::{AtMost, AtMostEntries, decoded_size};
+pub use membership::{COMPLETION_INDEX_LABEL, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL};
 pub use pod_review::{NewBinding, NewPod, PodChange};
 pub use protobuf::{ProtobufError, ProtobufWrite};
 pub use resource::{
@@ -50,6 +52,7 @@ pub use write::{binding, encode, wake};
 
 use crate::model::{Fault, Kind, Object, Pod, printable};
 
+/// An object that cannot be read at all.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", printable(&format!("{object}: {fault}")))]
 pub struct DecodeError {

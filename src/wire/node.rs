@@ -1,54 +1,26 @@
 //! Nodes.
 
-use serde::Deserialize;
-
 use super::{
     Detail,
-    json::{Named, parse, required, tight},
+    json::{Named, optional_fields, parse, required, tight},
+    meta::{BareCondition, Labelled},
 };
 use crate::model::{
-    Fault, Labels, Name, Node, NodeName, NodeSelector, Quantity, Resources, SERVE_TAINT, Taint,
-    is_extended_resource,
+    Fault, Name, Node, NodeName, NodeSelector, Quantity, Resources, SERVE_TAINT, Taint, is_extended_resource,
 };
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawNode {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+optional_fields! {
+    struct RawNode { metadata: Labelled, spec: Spec, status: Status }
+    struct Spec { unschedulable: bool, taints: Vec<Taint> }
+    struct Status {
+        declared_features: Vec<Name>,
+        allocatable: Option<Named<Quantity>>,
+        capacity: Named<Quantity>,
+        conditions: Option<Vec<BareCondition>>,
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    unschedulable: bool,
-    taints: Vec<Taint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    name: Name,
-    labels: Labels,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    declared_features: Vec<Name>,
-    allocatable: Option<Named<Quantity>>,
-    capacity: Named<Quantity>,
-    conditions: Option<Vec<Condition>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: Name,
-    status: Name,
-}
-
+/// Reads a Node.
 pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
     let RawNode { metadata, spec, status } = parse(json, "")?;
     let Named(resources) = status.allocatable.unwrap_or(status.capacity);

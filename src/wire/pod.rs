@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::{
     Detail,
-    json::{Named, each, non_empty, parse, required, tight},
-    meta::{Annotations, Metadata},
-    scheduling::scheduling,
+    json::{Named, each, non_empty, optional_fields, parse, required, tight},
+    meta::{Annotations, Metadata, NameOnly},
+    scheduling::{SchedulingGroup, scheduling},
 };
 use crate::model::{
     CONDITION, Condition, Container, Entry, Fault, Health, NO_EXECUTE, Name, NodeName, PLACEMENT_GATE, Phase,
@@ -18,94 +18,42 @@ use crate::model::{
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawPod {
-    metadata: Metadata,
-    spec: PodSpec,
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodSpec {
-    node_name: Name,
-    scheduler_name: Name,
-    scheduling_gates: Vec<Gate>,
-    priority: i32,
-    preemption_policy: Name,
-    termination_grace_period_seconds: Option<i64>,
-    tolerations: Vec<Toleration>,
-    scheduling_group: SchedulingGroup,
-    resource_claims: Vec<RawEntry>,
-    init_containers: Vec<RawContainer>,
-    containers: Vec<RawContainer>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct SchedulingGroup {
-    pod_group_name: Name,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Gate {
-    name: Name,
-}
-
-/// An entry of `spec.resourceClaims`, or the record of one in the status.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct RawEntry {
-    name: Name,
-    resource_claim_name: Name,
-    resource_claim_template_name: Name,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct RawContainer {
-    name: Name,
-    restart_policy: Name,
-    resources: Resources,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    requests: Named<Quantity>,
-    limits: Named<Quantity>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodStatus {
-    phase: Name,
-    nominated_node_name: Name,
-    conditions: Vec<RawCondition>,
-    init_container_statuses: Vec<ContainerStatus>,
-    container_statuses: Vec<ContainerStatus>,
-    resource_claim_statuses: Vec<RawEntry>,
-    extended_resource_claim_status: RawEntry,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct RawCondition {
-    r#type: Name,
-    status: Name,
-    reason: Name,
-    message: String,
-    last_transition_time: Option<Timestamp>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContainerStatus {
-    state: ContainerState,
-    last_state: ContainerState,
-    restart_count: i64,
+optional_fields! {
+    struct RawPod { metadata: Metadata, spec: PodSpec, status: PodStatus }
+    struct PodSpec {
+        node_name: Name,
+        scheduler_name: Name,
+        scheduling_gates: Vec<NameOnly>,
+        priority: i32,
+        preemption_policy: Name,
+        termination_grace_period_seconds: Option<i64>,
+        tolerations: Vec<Toleration>,
+        scheduling_group: SchedulingGroup,
+        resource_claims: Vec<RawEntry>,
+        init_containers: Vec<RawContainer>,
+        containers: Vec<RawContainer>,
+    }
+    /// An entry of `spec.resourceClaims`, or the record of one in the status.
+    pub(super) struct RawEntry { name: Name, resource_claim_name: Name, resource_claim_template_name: Name }
+    struct RawContainer { name: Name, restart_policy: Name, resources: Resources }
+    struct Resources { requests: Named<Quantity>, limits: Named<Quantity> }
+    struct PodStatus {
+        phase: Name,
+        nominated_node_name: Name,
+        conditions: Vec<RawCondition>,
+        init_container_statuses: Vec<ContainerStatus>,
+        container_statuses: Vec<ContainerStatus>,
+        resource_claim_statuses: Vec<RawEntry>,
+        extended_resource_claim_status: RawEntry,
+    }
+    struct RawCondition {
+        r#type: Name,
+        status: Name,
+        reason: Name,
+        message: String,
+        last_transition_time: Option<Timestamp>,
+    }
+    struct ContainerStatus { state: ContainerState, last_state: ContainerState, restart_count: i64 }
 }
 
 #[derive(Default, Deserialize)]
@@ -114,6 +62,7 @@ struct ContainerState {
     terminated: Option<serde::de::IgnoredAny>,
 }
 
+/// Reads a Pod.
 pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
     let unbound = spec.node_name.is_empty().then(|| Box::new(unbound(&spec, &status, &metadata.annotations)));

@@ -6,6 +6,7 @@ use super::{
     json::{each, optional_fields, parse_part, required},
     meta::Parts,
     pod::{RawEntry, entries, records},
+    request::at_most,
 };
 use crate::model::{DisruptionMode, Fault, Name, PodGroup, PodGroupKey};
 
@@ -21,6 +22,7 @@ optional_fields! {
     struct Status { resource_claim_statuses: Vec<RawEntry> }
 }
 
+/// Reads a PodGroup.
 pub fn pod_group(json: &str) -> Result<PodGroup, Fault> {
     let Parts { metadata, spec, status } = Parts::of(json)?;
     let spec: Spec = parse_part(spec, "spec")?;
@@ -59,8 +61,6 @@ fn disruption_mode(mode: &Value) -> Result<DisruptionMode, Fault> {
 
 fn topology_key(levels: Vec<Level>) -> Result<Option<Name>, Fault> {
     const FIELD: &str = "spec.schedulingConstraints.topology";
-    if levels.len() > 1 {
-        return Err(Fault::new(FIELD, format!("has {} entries, and the limit is 1", levels.len())));
-    }
+    at_most(FIELD, &levels, 1)?;
     Ok(each(FIELD, levels, |level| required("key", level.key))?.pop())
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     Detail, decoded_size,
     json::{non_empty, optional_fields, parse},
+    meta::NameOnly,
     pod::pod,
     review::{Review, ReviewError},
 };
@@ -44,13 +45,13 @@ pub struct NewBinding {
 optional_fields! {
     struct RawPod { metadata: PodMetadata, spec: PodSpec }
     struct PodMetadata { annotations: BTreeMap<Name, Name> }
-    struct PodSpec { scheduling_gates: Vec<Named> }
-    struct Named { name: Name }
-    struct RawBinding { metadata: BindingMetadata, target: Named }
+    struct PodSpec { scheduling_gates: Vec<NameOnly> }
+    struct RawBinding { metadata: BindingMetadata, target: NameOnly }
     struct BindingMetadata { name: Name, uid: Name }
 }
 
 impl Review<'_> {
+    /// The pod that the review is about.
     pub fn new_pod(&self) -> Result<NewPod, ReviewError> {
         let json = self.object.get();
         decoded_size(json).map_err(ReviewError::of)?;
@@ -64,6 +65,7 @@ impl Review<'_> {
         })
     }
 
+    /// The Binding that the review is about.
     pub fn new_binding(&self) -> Result<NewBinding, ReviewError> {
         let RawBinding { metadata, target } =
             parse(self.object.get(), "request.object").map_err(ReviewError::of)?;
@@ -98,10 +100,12 @@ fn named(json: &str) -> Result<String, serde_json::Error> {
 }
 
 impl NewPod {
+    /// Whether it has any scheduling gate.
     pub fn has_gates(&self) -> bool {
         !self.gates.is_empty()
     }
 
+    /// Whether it has claimant's gate.
     pub fn has_our_gate(&self) -> bool {
         self.our_gate().is_some()
     }
@@ -110,6 +114,7 @@ impl NewPod {
         self.gates.iter().position(|gate| gate == PLACEMENT_GATE)
     }
 
+    /// The value of one annotation.
     pub fn annotation(&self, key: &str) -> Option<&Name> {
         self.annotations.get(key)
     }

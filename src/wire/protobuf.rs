@@ -27,6 +27,7 @@ const CONSUMER_UID: u64 = 5;
 const MAP_KEY: u64 = 1;
 const MAP_VALUE: u64 = 2;
 
+/// A reply that cannot be edited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the API server's reply is not a ResourceClaim in protobuf")]
 pub struct ProtobufError;
@@ -53,13 +54,11 @@ impl<'a> ProtobufWrite<'a> {
             | Write::Release { claim, .. } => claim,
             _ => return None,
         };
-        Some(Self {
-            write,
-            claim,
-            path: apis.of(Kind::Claim).object(Some(&claim.key.namespace), &claim.key.name),
-        })
+        let path = apis.of(Kind::Claim).object(Some(&claim.key.namespace), &claim.key.name);
+        Some(Self { write, claim, path })
     }
 
+    /// The request for the claim as protobuf.
     pub fn read(&self) -> Request {
         Request::get_protobuf(self.path.clone())
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json::{Named, each, non_empty, quote, required, tight};
+use super::json::{Named, each, non_empty, optional_fields, quote, required, tight};
 use crate::model::{
     Alternative, Amount, ClaimConfig, ClaimSpec, ClassName, Constraint, ConstraintKind, Fault, Name, Opaque,
     Quantity, Request, Toleration,
@@ -18,41 +18,47 @@ const MAX_ENTRIES: usize = 32;
 const MAX_ALTERNATIVES: usize = 8;
 const MAX_TOLERATIONS: usize = 16;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct RawSpec {
-    devices: Devices,
-    pub controller: Name,
-    #[serde(flatten)]
-    unknown: BTreeMap<Name, Value>,
+optional_fields! {
+    /// A claim's spec as it is written.
+    pub struct RawSpec {
+        devices: Devices,
+        pub controller: Name,
+        #[serde(flatten)]
+        unknown: BTreeMap<Name, Value>,
+    }
+    #[serde(deny_unknown_fields)]
+    struct Devices { requests: Vec<RawRequest>, constraints: Vec<RawConstraint>, config: Vec<RawConfig> }
+    /// A request, its `exactly` part or a subrequest. Until `v1beta2` a request had the fields of
+    /// `exactly` itself.
+    #[serde(deny_unknown_fields)]
+    struct RawRequest {
+        name: Name,
+        exactly: Option<Box<RawRequest>>,
+        first_available: Vec<RawRequest>,
+        device_class_name: Name,
+        selectors: Vec<RawSelector>,
+        allocation_mode: Name,
+        count: i64,
+        admin_access: Option<bool>,
+        tolerations: Vec<RawToleration>,
+        capacity: Option<CapacityRequests>,
+        derived_attributes: Vec<DerivedAttribute>,
+    }
+    #[serde(deny_unknown_fields)]
+    struct RawToleration {
+        key: Name,
+        operator: Name,
+        value: Name,
+        effect: Name,
+        toleration_seconds: Option<i64>,
+    }
+    #[serde(deny_unknown_fields)]
+    struct CapacityRequests { requests: Named<Quantity> }
+    #[serde(deny_unknown_fields)]
+    struct RawConstraint { requests: Vec<Name>, match_attribute: Name, distinct_attribute: Name }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Devices {
-    requests: Vec<RawRequest>,
-    constraints: Vec<RawConstraint>,
-    config: Vec<RawConfig>,
-}
-
-/// A request, its `exactly` part or a subrequest. Until `v1beta2` a request had the fields of
-/// `exactly` itself.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-struct RawRequest {
-    name: Name,
-    exactly: Option<Box<RawRequest>>,
-    first_available: Vec<RawRequest>,
-    device_class_name: Name,
-    selectors: Vec<RawSelector>,
-    allocation_mode: Name,
-    count: i64,
-    admin_access: Option<bool>,
-    tolerations: Vec<RawToleration>,
-    capacity: Option<CapacityRequests>,
-    derived_attributes: Vec<DerivedAttribute>,
-}
-
+/// A selector as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RawSelector {
@@ -65,35 +71,11 @@ struct Cel {
     expression: Name,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-struct RawToleration {
-    key: Name,
-    operator: Name,
-    value: Name,
-    effect: Name,
-    toleration_seconds: Option<i64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct CapacityRequests {
-    requests: Named<Quantity>,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct DerivedAttribute {
     name: Name,
     expression: Name,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-struct RawConstraint {
-    requests: Vec<Name>,
-    match_attribute: Name,
-    distinct_attribute: Name,
 }
 
 #[derive(Deserialize)]
@@ -203,6 +185,7 @@ fn amount(mode: &str, count: i64) -> Result<Amount, Fault> {
     }
 }
 
+/// The CEL expression of each selector.
 pub fn selectors(raw: Vec<RawSelector>) -> Result<Vec<Name>, Fault> {
     at_most("selectors", &raw, MAX_ENTRIES)?;
     each("selectors", raw, |selector| match selector.cel {
@@ -244,7 +227,7 @@ fn references(names: Vec<Name>, requests: &[Request]) -> Result<Vec<Name>, Fault
     })
 }
 
-fn at_most<T>(field: &str, items: &[T], limit: usize) -> Result<(), Fault> {
+pub(super) fn at_most<T>(field: &str, items: &[T], limit: usize) -> Result<(), Fault> {
     if items.len() > limit {
         return Err(Fault::new(field, format!("has {} entries, and the limit is {limit}", items.len())));
     }

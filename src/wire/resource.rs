@@ -75,6 +75,7 @@ impl Source {
 }
 
 impl Resource {
+    /// As in an object's `apiVersion` field.
     pub fn api_version(&self) -> String {
         match self.source.group {
             "" => self.version.into(),
@@ -87,11 +88,13 @@ impl Resource {
         format!("/{}/{}", if self.source.group.is_empty() { "api" } else { "apis" }, self.api_version())
     }
 
+    /// The path of the objects in one namespace, or in all.
     pub fn collection(&self, namespace: Option<&str>) -> String {
         let scope = namespace.map(|namespace| format!("/namespaces/{}", escape(namespace)));
         format!("{}{}/{}", self.root(), scope.unwrap_or_default(), self.source.plural)
     }
 
+    /// The path of one object.
     pub fn object(&self, namespace: Option<&str>, name: &str) -> String {
         format!("{}/{}", self.collection(namespace), escape(name))
     }
@@ -112,10 +115,12 @@ pub fn escape(text: &str) -> String {
 pub struct Apis(std::collections::BTreeMap<Kind, Resource>);
 
 impl Apis {
+    /// Notes where a kind has been discovered.
     pub fn set(&mut self, kind: Kind, resource: Resource) {
         self.0.insert(kind, resource);
     }
 
+    /// Where a kind was discovered, or else its best version.
     pub fn of(&self, kind: Kind) -> Resource {
         self.0.get(&kind).copied().unwrap_or_else(|| Source::of(kind).stable())
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     json::{optional_fields, parse},
     membership::PodMetadata,
+    meta::{BareCondition, NameOnly},
 };
 use crate::model::{
     AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeRequirements, NodeSelector,
@@ -22,9 +23,9 @@ fn resources(quantities: &Quantities) -> Resources {
 }
 
 optional_fields! {
-
+    pub(super) struct LabelSelector { match_labels: Labels, match_expressions: Vec<Requirement> }
     struct RawPod { metadata: PodMetadata, spec: PodSpec, status: PodStatus }
-    struct SchedulingGroup { pod_group_name: Name }
+    pub(super) struct SchedulingGroup { pub pod_group_name: Name }
     struct PodSpec {
         node_selector: Labels,
         affinity: Affinity,
@@ -40,18 +41,16 @@ optional_fields! {
         scheduling_group: SchedulingGroup,
     }
     struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
-    struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<ClaimUse> }
-    struct ClaimUse { name: Name }
+    struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<NameOnly> }
     struct Spread { when_unsatisfiable: Name }
     struct VolumeClaimUse { claim_name: Name }
     struct PodStatus {
-        conditions: Vec<PodCondition>,
+        conditions: Vec<BareCondition>,
         init_container_statuses: Vec<Running>,
         container_statuses: Vec<Running>,
         resources: Requirements,
         allocated_resources: Quantities,
     }
-    struct PodCondition { r#type: Name, reason: Name }
     struct Running { name: Name, resources: Requirements, allocated_resources: Quantities }
 
     struct Affinity { node_affinity: NodeAffinity, pod_affinity: PodAffinity, pod_anti_affinity: PodAffinity }
@@ -73,14 +72,8 @@ optional_fields! {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct LabelSelector {
-    match_labels: Labels,
-    match_expressions: Vec<Requirement>,
-}
-
 impl LabelSelector {
+    /// All that it requires, with each label as a requirement.
     pub fn requirements(&self) -> Vec<Requirement> {
         let labels = self.match_labels.iter().map(|(key, value)| equals(Operator::In, key, value));
         labels.chain(self.match_expressions.iter().cloned()).collect()
@@ -120,6 +113,7 @@ impl RawVolume {
 const LOCAL_VOLUMES: [&str; 8] =
     ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath", "image"];
 
+/// Reads these parts of a pod that is in `namespace`.
 pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
     let RawPod { metadata, spec, status } = parse(json, "")?;
     let terms = |affinity: &PodAffinity| {

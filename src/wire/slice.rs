@@ -13,54 +13,58 @@ use super::{
 use crate::model::{
     Attribute, Capacity, ClassName, Consumption, CounterSet, Device, Fault, Name, NodeName, NodeResourceCost,
     NodeResources, NodeSelector, PoolId, Quantity, Reach, RequestPolicy, Scalar, Slice, Taint, TaintRule,
-    TaintSelector, ValidRange, by_canonical_name, canonical,
+    TaintSelector, by_canonical_name, canonical,
 };
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct SliceSpec {
-    driver: Name,
-    pool: RawPool,
-    node_name: Name,
-    node_selector: Option<NodeSelector>,
-    all_nodes: bool,
-    per_device_node_selection: bool,
-    devices: Vec<RawDevice>,
-    shared_counters: Vec<RawCounters>,
-    skip_node_operations: Vec<Name>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct RawPool {
-    name: Name,
-    generation: i64,
-    resource_slice_count: i64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct RawDevice {
-    name: Name,
-    /// Until `v1beta2`, this holds every other field.
-    basic: Option<Box<RawDevice>>,
-    attributes: Named<RawAttribute>,
-    capacity: Named<AnyCapacity>,
-    consumes_counters: Vec<RawCounters>,
-    node_name: Name,
-    node_selector: Option<NodeSelector>,
-    all_nodes: bool,
-    taints: Vec<Taint>,
-    allow_multiple_allocations: bool,
-    binds_to_node: bool,
-    binding_conditions: Vec<Name>,
-    binding_failure_conditions: Vec<Name>,
-    node_allocatable_resources: Named<RawNodeResource>,
-    /// The form of Kubernetes 1.36.
-    node_allocatable_resource_mappings: Named<RawMapping>,
-}
-
 optional_fields! {
+    struct SliceSpec {
+        driver: Name,
+        pool: RawPool,
+        node_name: Name,
+        node_selector: Option<NodeSelector>,
+        all_nodes: bool,
+        per_device_node_selection: bool,
+        devices: Vec<RawDevice>,
+        shared_counters: Vec<RawCounters>,
+        skip_node_operations: Vec<Name>,
+    }
+    struct RawPool { name: Name, generation: i64, resource_slice_count: i64 }
+    struct RawDevice {
+        name: Name,
+        /// Until `v1beta2`, this holds every other field.
+        basic: Option<Box<RawDevice>>,
+        attributes: Named<RawAttribute>,
+        capacity: Named<AnyCapacity>,
+        consumes_counters: Vec<RawCounters>,
+        node_name: Name,
+        node_selector: Option<NodeSelector>,
+        all_nodes: bool,
+        taints: Vec<Taint>,
+        allow_multiple_allocations: bool,
+        binds_to_node: bool,
+        binding_conditions: Vec<Name>,
+        binding_failure_conditions: Vec<Name>,
+        node_allocatable_resources: Named<RawNodeResource>,
+        /// The form of Kubernetes 1.36.
+        node_allocatable_resource_mappings: Named<RawMapping>,
+    }
+    /// A counter set, or what a device draws from one. Here and in capacities, ignoring a field that we do
+    /// not know could overdraw a device, so it makes the slice unreadable.
+    #[serde(deny_unknown_fields)]
+    struct RawCounters {
+        name: Name,
+        counter_set: Name,
+        counters: Named<RawCounter>,
+        compatibility_groups: Vec<Name>,
+    }
+    struct RuleSpec { device_selector: Option<RuleSelector>, taint: Taint }
+    struct RuleSelector {
+        driver: Option<Name>,
+        pool: Option<Name>,
+        device: Option<Name>,
+        device_class_name: Option<ClassName>,
+        selectors: Vec<RawSelector>,
+    }
     struct RawNodeResource { mapping: Option<RawMapping>, overhead: RawOverhead }
     struct RawMapping {
         capacity_key: Option<Name>,
@@ -84,17 +88,6 @@ struct RawAttribute {
     versions: Option<Vec<Name>>,
 }
 
-/// A counter set, or what a device draws from one. Here and in capacities, ignoring a field that we do
-/// not know could overdraw a device, so it makes the slice unreadable.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-struct RawCounters {
-    name: Name,
-    counter_set: Name,
-    counters: Named<RawCounter>,
-    compatibility_groups: Vec<Name>,
-}
-
 #[derive(Deserialize)]
 #[serde(expecting = "a mapping with a value", deny_unknown_fields)]
 struct RawCounter {
@@ -105,25 +98,10 @@ struct RawCounter {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct RawCapacity {
     value: Quantity,
-    request_policy: Option<RawPolicy>,
+    request_policy: Option<RequestPolicy>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-struct RawPolicy {
-    default: Option<Quantity>,
-    valid_values: Vec<Quantity>,
-    valid_range: Option<RawRange>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RawRange {
-    min: Quantity,
-    max: Option<Quantity>,
-    step: Option<Quantity>,
-}
-
+/// Reads a ResourceSlice. A fault in its spec stays with it.
 pub fn slice(json: &str) -> Result<Slice, Fault> {
     let Parts { metadata, spec, .. } = Parts::of(json)?;
     let name = metadata.name()?;
@@ -277,11 +255,9 @@ impl<'de> de::Visitor<'de> for CapacityVisitor {
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Capacity, A::Error> {
         let raw = RawCapacity::deserialize(de::value::MapAccessDeserializer::new(map))?;
-        let policy = raw.request_policy.map(|policy| RequestPolicy {
-            default: policy.default,
-            valid_values: tight(policy.valid_values),
-            valid_range: policy.valid_range.map(|RawRange { min, max, step }| ValidRange { min, max, step }),
-        });
+        let policy = raw
+            .request_policy
+            .map(|policy| RequestPolicy { valid_values: tight(policy.valid_values), ..policy });
         Ok(Capacity { value: raw.value, policy: policy.map(Box::new), qualified: false })
     }
 
@@ -303,23 +279,7 @@ impl<'de> de::Visitor<'de> for CapacityVisitor {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct RuleSpec {
-    device_selector: Option<RuleSelector>,
-    taint: Taint,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct RuleSelector {
-    driver: Option<Name>,
-    pool: Option<Name>,
-    device: Option<Name>,
-    device_class_name: Option<ClassName>,
-    selectors: Vec<RawSelector>,
-}
-
+/// Reads a DeviceTaintRule.
 pub fn taint_rule(json: &str) -> Result<TaintRule, Fault> {
     let Parts { metadata, spec, .. } = Parts::of(json)?;
     let RuleSpec { device_selector, taint } = parse_part(spec, "spec")?;

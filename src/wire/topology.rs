@@ -2,12 +2,14 @@
 
 use serde::Deserialize;
 
-use super::json::{optional_fields, parse, required};
+use super::{
+    json::{optional_fields, parse, required},
+    meta::NameOnly,
+};
 use crate::model::{Fault, Layout, Name, NodeName, Quantity, Resources, Topology, Zone};
 
 optional_fields! {
-    struct Named { metadata: Metadata }
-    struct Metadata { name: Name }
+    struct TopologyName { metadata: NameOnly }
     struct RawTopology { zones: Option<Vec<RawZone>>, attributes: Vec<Setting>, topology_policies: Vec<Name> }
     struct Setting { name: Name, value: Text }
     struct RawZone { name: Name, r#type: Name, costs: Vec<Cost>, resources: Vec<ZoneResource> }
@@ -29,8 +31,9 @@ impl Default for Text {
     }
 }
 
+/// Reads a NodeResourceTopology. A fault in its zones stays with it.
 pub fn topology(json: &str) -> Result<Topology, Fault> {
-    let Named { metadata } = parse(json, "")?;
+    let TopologyName { metadata } = parse(json, "")?;
     let node = NodeName(required("metadata.name", metadata.name)?);
     Ok(Topology { node, layout: parse(json, "").and_then(layout) })
 }

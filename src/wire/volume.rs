@@ -2,9 +2,9 @@
 
 use super::{
     json::{non_empty, optional_fields, parse, required},
-    meta::Metadata,
+    meta::{Labelled, Metadata},
 };
-use crate::model::{Fault, Labels, Name, NodeSelector, Volume, VolumeClaim, VolumeClaimKey};
+use crate::model::{Fault, Name, NodeSelector, Volume, VolumeClaim, VolumeClaimKey};
 
 const ZONE_LABELS: [&str; 4] = [
     "topology.kubernetes.io/zone",
@@ -18,11 +18,11 @@ optional_fields! {
     struct ClaimSpec { volume_name: Name, access_modes: Vec<Name> }
     struct ClaimStatus { phase: Name }
     struct RawVolume { metadata: Labelled, spec: VolumeSpec }
-    struct Labelled { name: Name, labels: Labels }
     struct VolumeSpec { node_affinity: NodeAffinity }
     struct NodeAffinity { required: Option<NodeSelector> }
 }
 
+/// Reads a PersistentVolumeClaim.
 pub fn claim(json: &str) -> Result<VolumeClaim, Fault> {
     let RawClaim { metadata, spec, status } = parse(json, "")?;
     let is_exclusive = spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
@@ -33,6 +33,7 @@ pub fn claim(json: &str) -> Result<VolumeClaim, Fault> {
     })
 }
 
+/// Reads a PersistentVolume.
 pub fn volume(json: &str) -> Result<Volume, Fault> {
     let RawVolume { metadata, spec } = parse(json, "")?;
     let node_affinity = spec.node_affinity.required;

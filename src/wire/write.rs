@@ -14,12 +14,16 @@ use crate::model::{
 /// Holds the version that a fence put an end to.
 pub(super) const FENCE_ANNOTATION: &str = "claimant/fence";
 
+/// The request that makes a write, at the API versions in `apis`.
 pub fn encode(write: &Write, apis: &Apis) -> Request {
     let target = write.target().0;
     let resource = apis.of(target.kind());
     let (namespace, name) = target.path();
     let object = resource.object(namespace, name);
     let status = || format!("{object}/status");
+    let patch = |metadata: Value, status: Value| json!({"metadata": metadata, "status": status});
+    let merge_status = |metadata, fields| Request::merge(status(), patch(metadata, fields));
+    let merge_status_lists = |metadata, fields| Request::merge_lists(status(), patch(metadata, fields));
     let of_claim = |claim: &Claim| precondition(&claim.uid, claim.version);
     let of_pod = |pod: &Pod| precondition(&pod.uid, pod.version);
     match write {
@@ -36,22 +40,16 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
                 json!({"metadata": with(of_claim(claim), "finalizers", json!(finalizers))}),
             )
         }
-        Write::Allocate { claim, allocation, consumer } => Request::merge(
-            status(),
-            json!({"metadata": of_claim(claim), "status": {"allocation": allocation, "reservedFor": [consumer]}}),
-        ),
-        Write::Reserve { claim, consumers } => Request::merge_lists(
-            status(),
-            json!({"metadata": of_claim(claim), "status": {"reservedFor": consumers}}),
-        ),
-        Write::Release { claim, leaving } => Request::merge_lists(
-            status(),
-            json!({"metadata": of_claim(claim), "status": release(claim, leaving)}),
-        ),
-        Write::Unreserve { claim, consumer } => Request::merge_lists(
-            status(),
-            json!({"metadata": of_claim(claim), "status": without(std::slice::from_ref(consumer))}),
-        ),
+        Write::Allocate { claim, allocation, consumer } => {
+            merge_status(of_claim(claim), json!({"allocation": allocation, "reservedFor": [consumer]}))
+        }
+        Write::Reserve { claim, consumers } => {
+            merge_status_lists(of_claim(claim), json!({"reservedFor": consumers}))
+        }
+        Write::Release { claim, leaving } => merge_status_lists(of_claim(claim), release(claim, leaving)),
+        Write::Unreserve { claim, consumer } => {
+            merge_status_lists(of_claim(claim), without(std::slice::from_ref(consumer)))
+        }
         Write::DeleteClaim(claim) => Request::delete(object, json!({"preconditions": of_claim(claim)})),
         Write::Fence(claim) => {
             let fence = json!({FENCE_ANNOTATION: claim.version.to_string()});
@@ -68,9 +66,9 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::DeleteContext(context) => {
             Request::delete(object, json!({"preconditions": precondition(&context.uid, context.version)}))
         }
-        Write::RecordGroupClaims { group, recorded } => Request::merge(
-            status(),
-            json!({"metadata": precondition(&group.uid, group.version), "status": {"resourceClaimStatuses": records(recorded)}}),
+        Write::RecordGroupClaims { group, recorded } => merge_status(
+            precondition(&group.uid, group.version),
+            json!({"resourceClaimStatuses": records(recorded)}),
         ),
         // The stock controller applies one entry at a time, which drops the others unless we own them too.
         Write::Report { pod, report } if pod.templates().count() > 1 => {
@@ -80,16 +78,13 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::Report { pod, report } => Request::merge_lists(status(), pod_status_patch(pod, report)),
         Write::ForgetClaims { pod, entries } => {
             let entries: Vec<_> = entries.iter().map(|name| json!({"name": name})).collect();
-            Request::merge(
-                status(),
-                json!({"metadata": of_pod(pod), "status": {"resourceClaimStatuses": entries}}),
-            )
+            merge_status(of_pod(pod), json!({"resourceClaimStatuses": entries}))
         }
         Write::GiveUp { pod, cause, at } => {
             // In the same write, so that no Job sees the failure without the condition that excuses it.
             let disrupted = json!({"type": "DisruptionTarget", "status": "True", "reason": "TerminationByClaimant", "message": cause.message, "lastTransitionTime": at});
             let failed = json!({"phase": "Failed", "reason": cause.reason, "message": cause.message, "conditions": [disrupted]});
-            Request::merge_lists(status(), json!({"metadata": of_pod(pod), "status": failed}))
+            merge_status_lists(of_pod(pod), failed)
         }
         Write::Mark { pod, mark } => Request::merge_lists(
             status(),
@@ -108,20 +103,15 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
                 true => json!({"resourceClaimName": name}),
                 false => json!({"resourceClaimName": name, "requestMappings": mappings}),
             });
-            Request::merge(
-                status(),
-                json!({"metadata": of_pod(pod), "status": {"extendedResourceClaimStatus": record}}),
-            )
+            merge_status(of_pod(pod), json!({"extendedResourceClaimStatus": record}))
         }
         Write::CreatePlaceholder { key, placeholder } => create_placeholder(key, placeholder, resource),
-        Write::AllocatePlaceholder { claim, allocation } => Request::merge(
-            status(),
-            json!({"metadata": of_claim(claim), "status": {"allocation": allocation}}),
-        ),
-        Write::Nominate { pod, node } => Request::merge(
-            status(),
-            json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}),
-        ),
+        Write::AllocatePlaceholder { claim, allocation } => {
+            merge_status(of_claim(claim), json!({"allocation": allocation}))
+        }
+        Write::Nominate { pod, node } => {
+            merge_status(json!({"uid": pod.uid}), json!({"nominatedNodeName": node}))
+        }
         Write::Untrack(pod) | Write::Track(pod) => {
             let (change, note) = match write {
                 Write::Untrack(_) => ("$deleteFromPrimitiveList/finalizers", Some("true")),

@@ -15,11 +15,13 @@ static TYPES: LazyLock<HashMap<&str, HashMap<&str, &str>>> = LazyLock::new(|| {
     types
 });
 
+/// Strips objects of all that claimant does not read.
 pub struct AllowList {
     pub keeps_parameters: bool,
 }
 
 impl AllowList {
+    /// The value with only the fields that its type may keep. The type of a whole object is its kind.
     pub fn apply(&self, of_type: &str, value: Value) -> Value {
         match (of_type, value) {
             (_, Value::Null) => Value::Null,

@@ -21,6 +21,7 @@ Examples:
   claimant dump > dump.json
   claimant status -f dump.json";
 
+/// The flags of `claimant dump`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -34,7 +35,7 @@ pub struct Args {
     connection: Connection,
 }
 
-/// Nothing is printed before all is read, so that a failure leaves no dump that lacks claims.
+/// Prints the dump. Nothing is printed before all is read, so that a failure leaves no dump that lacks claims.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let allowed = AllowList { keeps_parameters: args.keep_parameters };
     let mut items = String::new();

@@ -19,8 +19,8 @@ use self::{
     target::TargetName,
 };
 use super::{
-    label_selector::LabelSelector,
-    options::{Format, Tuning},
+    label_selector::SelectorFlag,
+    options::{OutputFormat, Tuning},
     page,
     read::Origin,
     what_if::{self, Without},
@@ -45,6 +45,7 @@ Examples:
   # From a saved dump
   claimant explain trainer -f dump.yaml -o json";
 
+/// The flags of `claimant explain`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -53,7 +54,7 @@ pub struct Args {
     target: Option<TargetName>,
     /// Explain the pods with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "target")]
-    selector: Option<LabelSelector>,
+    selector: Option<SelectorFlag>,
     /// The namespace [default: that of the context]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
@@ -67,13 +68,14 @@ pub struct Args {
     without: Without,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
     origin: Origin,
 }
 
+/// Reads what bears on the subject, and prints its explanation.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let question = Question {
         target: args.target.as_ref(),

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{
     answer::{Answer, Decision, GroupDecision, Outcome},
-    options::{Format, Tuning},
+    options::{OutputFormat, Tuning},
     page, read,
     what_if::{self, Victim, Without},
 };
@@ -43,6 +43,7 @@ Examples:
   # What if we lose one node, and buy four?
   claimant simulate --live --drain gpu-3 --clone-node gpu-7=4";
 
+/// The flags of `claimant simulate`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -69,7 +70,7 @@ pub struct Args {
     tuning: Tuning,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     connection: Connection,
 }
@@ -114,6 +115,7 @@ enum PodSource {
     Cluster,
 }
 
+/// Serves the waiting pods in the controller's order, and prints what each gets.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let namespace = args.namespace.as_deref();
     let (mut world, cluster_pods) = match args.live {

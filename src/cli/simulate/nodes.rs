@@ -25,6 +25,7 @@ const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// Of the taints that say that a node is unwell or cordoned.
 const CONDITION_TAINT_PREFIX: &str = "node.kubernetes.io/";
 
+/// The flags that add nodes or take them away.
 #[derive(clap::Args)]
 pub struct NodeChanges {
     /// Add COUNT empty copies of a node, with its own pools. May be repeated
@@ -42,7 +43,8 @@ fn copies(text: &str) -> Result<(String, usize), &'static str> {
 }
 
 impl NodeChanges {
-    /// Copies come first, so that a node can be replaced by its like. Returns the node that each moved pod was on.
+    /// Changes the nodes, and returns the node that each moved pod was on. Copies are made first, so that a node
+    /// can be drained and replaced by copies of itself.
     pub fn apply(&self, world: &mut World) -> Result<HashMap<PodKey, NodeName>> {
         if self.clone_node.is_empty() && self.drain.is_empty() {
             return Ok(HashMap::new());

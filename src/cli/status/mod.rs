@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{
-    options::{Format, Tuning},
+    options::{OutputFormat, Tuning},
     page,
     read::Origin,
 };
@@ -28,6 +28,7 @@ Examples:
   # From a saved dump
   claimant status -f dump.json -o yaml";
 
+/// The flags of `claimant status`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -39,11 +40,12 @@ pub struct Args {
     all_namespaces: bool,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     origin: Origin,
 }
 
+/// Reads the cluster and prints its status.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut world = args.origin.read(args.namespace.as_deref(), &Tuning::default(), |reader| {
         let is_counted =
@@ -65,6 +67,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let only = args.namespace.as_deref().filter(|_| !args.all_namespaces);
     let status = ClusterStatus::of(&world, only, waiting::pods(&world, only));
     drop(spinner);
-    args.output.print(&status, |status| table::page(status, world.now(), args.output == Format::Wide))?;
+    args.output
+        .print(&status, |status| table::page(status, world.now(), args.output == OutputFormat::Wide))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -52,6 +52,7 @@ pub struct Addresses {
     pub api: Option<SocketAddr>,
 }
 
+/// Which replica leads, as this one sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Leader {
     #[default]
@@ -60,6 +61,7 @@ pub enum Leader {
     Other(Addresses),
 }
 
+/// What one round of the election has shown.
 pub enum LeaseEvent {
     /// We lead until then.
     Held(Instant),
@@ -72,6 +74,7 @@ pub enum LeaseEvent {
     Failed(CallError),
 }
 
+/// One replica's candidacy for the Lease.
 pub struct Election {
     cluster: Cluster,
     identity: String,
@@ -99,6 +102,7 @@ fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a String> {
 const NOBODY: LeaseEvent = LeaseEvent::Seen { leader: Leader::Nobody, renewed: false };
 
 impl Election {
+    /// A candidate with an identity that no other process has.
     pub fn new(cluster: Cluster, addresses: Addresses) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| OWN_NAME.into());
         Self {

@@ -5,9 +5,9 @@ use std::{collections::HashSet, sync::Arc};
 use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, Deferred, NewPod, Role, pods_in_words},
+    batch::{Batch, Deferred, MissingPod, Role, pods_in_words},
     existing::{Controlled, Existing, TEMPLATE_HASH_LABEL, ordinal},
-    nodes::Nodes,
+    nodes::DaemonNodes,
     spec::{Replicas, StatefulSet},
     template::PodTemplate,
 };
@@ -28,13 +28,14 @@ pub fn deployment(id: &Controller, replicas: &Replicas, existing: &Existing) -> 
     Batch { controller, labels: vec![(TEMPLATE_HASH_LABEL, hash)], ..replica_set(id, replicas, existing) }
 }
 
+/// As many pods as the set lacks of its replicas.
 pub fn replica_set(id: &Controller, replicas: &Replicas, existing: &Existing) -> Batch {
     let active = existing.pods_of(id).iter().filter(|it| !it.pod.deleting && !it.pod.is_done()).count();
     let missing = 0..replicas.count.saturating_sub(active as u64);
-    batch(id, replicas, missing.map(|number| NewPod { number, role: Role::Replica }))
+    batch(id, replicas, missing.map(|number| MissingPod { number, role: Role::Replica }))
 }
 
-fn batch(id: &Controller, replicas: &Replicas, pods: impl Iterator<Item = NewPod>) -> Batch {
+fn batch(id: &Controller, replicas: &Replicas, pods: impl Iterator<Item = MissingPod>) -> Batch {
     let fact = || format!("{} {} makes {}", id.kind, id.name, pods_in_words(replicas.count));
     Batch::new(&replicas.template, id.clone(), pods).limit(replicas.count, fact, "raise its replicas")
 }
@@ -45,7 +46,7 @@ pub fn stateful_set(id: &Controller, set: &StatefulSet, existing: &Existing) -> 
     let present: HashSet<_> = own.iter().filter_map(|it| ordinal(&it.pod.key.name)).collect();
     let missing =
         (set.first_ordinal..set.first_ordinal + set.replicas.count).filter(|it| !present.contains(it));
-    let pods = missing.map(|number| NewPod { number, role: Role::Ordinal(number) });
+    let pods = missing.map(|number| MissingPod { number, role: Role::Ordinal(number) });
     let deferred = set.is_ordered.then(|| Deferred {
         after: own.iter().all(|it| it.pod.phase == Phase::Running).into(),
         why: format_smolstr!(
@@ -56,13 +57,19 @@ pub fn stateful_set(id: &Controller, set: &StatefulSet, existing: &Existing) -> 
     Batch { deferred, ..batch(id, &set.replicas, pods) }
 }
 
-pub fn daemon_set(id: &Controller, template: &Arc<PodTemplate>, nodes: &Nodes, existing: &Existing) -> Batch {
+/// A pod for each suitable node that has none.
+pub fn daemon_set(
+    id: &Controller,
+    template: &Arc<PodTemplate>,
+    nodes: &DaemonNodes,
+    existing: &Existing,
+) -> Batch {
     let unfinished = existing.pods_of(id).iter().filter(|it| it.pod.phase != Phase::Finished);
     let served: HashSet<_> = unfinished.filter_map(|Controlled { pod, .. }| target(pod)).collect();
     let suited = nodes.suited_to(&template.pod);
-    let role = if matches!(nodes, Nodes::Given(_)) { Role::Daemon } else { Role::PinnedDaemon };
+    let role = if matches!(nodes, DaemonNodes::Given(_)) { Role::Daemon } else { Role::PinnedDaemon };
     let missing = suited.iter().filter(|node| !served.contains(&node.0));
-    let pods = (0..).zip(missing).map(|(number, &node)| NewPod { number, role: role(node.clone()) });
+    let pods = (0..).zip(missing).map(|(number, &node)| MissingPod { number, role: role(node.clone()) });
     let count = suited.len() as u64;
     let fact = || format!("DaemonSet {} makes {}", id.name, pods_in_words(count));
     Batch::new(template, id.clone(), pods).limit(count, fact, "let it run on more nodes")

@@ -8,21 +8,18 @@ use smol_str::{ToSmolStr, format_smolstr};
 use super::template::PodTemplate;
 use crate::{
     model::{GroupKey, GroupName, Name, NodeName, NodeSelector, Pod, PodIndex, PodKey, Scheduling, Uid},
-    wire::Controller,
+    wire::{COMPLETION_INDEX_LABEL, Controller, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL},
 };
 
-pub const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
-pub const WORKER_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/worker-index";
-pub const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
 const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
-const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 
+/// The missing pods of one controller and one template, before they are made.
 pub struct Batch {
     pub template: Arc<PodTemplate>,
     pub controller: Controller,
     /// What the controller adds to every pod.
     pub labels: Vec<(&'static str, Name)>,
-    pub pods: Vec<NewPod>,
+    pub pods: Vec<MissingPod>,
     pub priority: i32,
     pub never_preempts: bool,
     /// Why the controller's own group is too large for it.
@@ -38,7 +35,8 @@ pub struct Deferred {
     pub why: Name,
 }
 
-pub struct NewPod {
+/// One pod of a batch.
+pub struct MissingPod {
     /// The end of its name.
     pub number: u64,
     pub role: Role,
@@ -57,10 +55,11 @@ pub enum Role {
 }
 
 impl Batch {
+    /// With the template's priority, and no labels added.
     pub fn new(
         template: &Arc<PodTemplate>,
         controller: Controller,
-        pods: impl Iterator<Item = NewPod>,
+        pods: impl Iterator<Item = MissingPod>,
     ) -> Self {
         Self {
             template: template.clone(),
@@ -87,6 +86,7 @@ impl Batch {
         self
     }
 
+    /// The group of its pods, if they have one.
     pub fn group(&self) -> Option<GroupKey> {
         let Controller { namespace, kind, name } = self.controller.clone();
         let name = match self.template.group()? {
@@ -100,7 +100,7 @@ impl Batch {
     pub fn into_pods(mut self, workload: Name) -> impl Iterator<Item = Pod> {
         let pods = std::mem::take(&mut self.pods);
         let common = Arc::new(self.scheduling(&[], None));
-        pods.into_iter().map(move |NewPod { number, role }| {
+        pods.into_iter().map(move |MissingPod { number, role }| {
             let key = PodKey::new(self.controller.namespace.clone(), format_smolstr!("{workload}-{number}"));
             let mut pod = Pod {
                 uid: stand_in_uid(&key),
@@ -165,6 +165,7 @@ pub fn unique_key(Controller { namespace, name, .. }: &Controller) -> Name {
     hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
 }
 
+/// "1 pod" or "2 pods".
 pub fn pods_in_words(count: u64) -> String {
     format!("{count} pod{}", if count == 1 { "" } else { "s" })
 }

@@ -8,15 +8,19 @@ use crate::{
     wire::{Controller, WorkloadKind},
 };
 
+/// Tells the pods of one ReplicaSet of a Deployment.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
+/// Names a pod's LeaderWorkerSet.
 pub const LEADER_WORKER_SET_LABEL: &str = "leaderworkerset.sigs.k8s.io/name";
 
+/// A pod with its controller.
 #[derive(Clone, Copy)]
 pub struct Controlled<'a> {
     pub pod: &'a Pod,
     pub controller: &'a Controller,
 }
 
+/// The pods and workloads of the input, indexed by their owners.
 #[derive(Default)]
 pub struct Existing<'a> {
     workloads: HashMap<&'a Controller, &'a Workload>,
@@ -29,6 +33,7 @@ pub struct Existing<'a> {
 }
 
 impl<'a> Existing<'a> {
+    /// Indexes them. Each pod comes with its controller, if it has one.
     pub fn new(
         workloads: impl Iterator<Item = &'a Workload>,
         pods: impl Iterator<Item = (&'a Pod, Option<&'a Controller>)> + Clone,
@@ -105,22 +110,27 @@ impl<'a> Existing<'a> {
         }
     }
 
+    /// Whether the input has this workload.
     pub fn has(&self, workload: &Controller) -> bool {
         self.workloads.contains_key(workload)
     }
 
+    /// Of the workloads that `owner` controls, the one with the latest revision.
     pub fn current_of(&self, owner: &Controller) -> Option<&'a Workload> {
         self.current.get(owner).copied()
     }
 
+    /// The pods that `owner` controls, also through a ReplicaSet or StatefulSet.
     pub fn pods_of(&self, owner: &Controller) -> &[Controlled<'a>] {
         self.pods.get(owner).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the input has a pod of this name.
     pub fn has_pod(&self, pod: &PodKey) -> bool {
         self.controllers.contains_key(pod)
     }
 
+    /// The controller of a pod of the input.
     pub fn controller_of(&self, pod: &PodKey) -> Option<&'a Controller> {
         *self.controllers.get(pod)?
     }

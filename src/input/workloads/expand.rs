@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     apps, batch::Batch, existing::Existing, groups::mark_never_complete, jobs,
-    leader_worker::leader_worker_set, names::Names, nodes::Nodes, spec::Spec, template::PodTemplate,
+    leader_worker::leader_worker_set, names::Names, nodes::DaemonNodes, spec::Spec, template::PodTemplate,
     workload::Workload,
 };
 use crate::{
@@ -17,6 +17,7 @@ const MAX_PODS: u64 = 1_000_000;
 /// Keeps a huge template from taking all memory through its copies.
 const MAX_COPIED_VALUES: u64 = 50_000_000;
 
+/// The workloads of the input, and who controls its pods.
 #[derive(Default)]
 pub struct Workloads {
     entries: Vec<Entry>,
@@ -39,16 +40,19 @@ pub struct Expansion {
 }
 
 impl Expansion {
+    /// Makes the pods, one at a time.
     pub fn into_pods(self) -> impl Iterator<Item = Pod> {
         self.batches.into_iter().flat_map(move |batch| batch.into_pods(self.id.name.clone()))
     }
 }
 
 impl Workloads {
+    /// Adds a workload that comes after `position` objects.
     pub fn add(&mut self, workload: Workload, file: &str, position: usize) {
         self.entries.push(Entry { workload, file: file.into(), position });
     }
 
+    /// Notes the controller of the pod at this position among the objects.
     pub fn note_pod(&mut self, position: usize, controller: Option<Controller>) {
         self.controllers.extend(controller.map(|controller| (position, controller)));
     }
@@ -68,8 +72,9 @@ impl Workloads {
         mark_never_complete(&mut batches, objects);
         for batch in batches.into_iter().filter(|batch| !batch.pods.is_empty()) {
             if let Some(class) = &batch.template.priority_class {
-                batch.priority = priorities.of(class, warnings);
-                batch.never_preempts |= priorities.never_preempts(class);
+                let priority = priorities.of(class, warnings);
+                batch.priority = priority.value;
+                batch.never_preempts |= priority.never_preempts;
             }
         }
         expansions.iter_mut().for_each(|it| it.batches.retain(|batch| !batch.pods.is_empty()));
@@ -87,7 +92,7 @@ impl Workloads {
             _ => None,
         });
         let existing = Existing::new(self.entries.iter().map(|entry| &entry.workload), pods);
-        let nodes = Nodes::of(objects);
+        let nodes = DaemonNodes::of(objects);
         let active: Vec<_> =
             self.entries.iter().filter(|entry| existing.makes_pods(&entry.workload)).collect();
         check_limits(&active, &nodes)?;
@@ -109,7 +114,7 @@ impl Workloads {
     }
 }
 
-fn batches(workload: &Workload, nodes: &Nodes, existing: &Existing) -> Vec<Batch> {
+fn batches(workload: &Workload, nodes: &DaemonNodes, existing: &Existing) -> Vec<Batch> {
     let id = &workload.id;
     match &workload.spec {
         Spec::CronJob(job) => vec![jobs::cron_job(id, job, existing)],
@@ -124,9 +129,9 @@ fn batches(workload: &Workload, nodes: &Nodes, existing: &Existing) -> Vec<Batch
 }
 
 /// Where a cluster may do otherwise than we do.
-fn caveat(workload: &Workload, nodes: &Nodes) -> Option<String> {
+fn caveat(workload: &Workload, nodes: &DaemonNodes) -> Option<String> {
     match (&workload.spec, nodes) {
-        (Spec::DaemonSet(_), Nodes::Implied(_)) => {
+        (Spec::DaemonSet(_), DaemonNodes::Implied(_)) => {
             Some("the input has no Node, so it runs on every node that a slice or pod names".into())
         }
         _ => workload.ignored_annotation.map(|key| format!("ignored the annotation {key}")),
@@ -134,7 +139,7 @@ fn caveat(workload: &Workload, nodes: &Nodes) -> Option<String> {
 }
 
 /// How many pods of each template the workload runs at once, and the field that says so.
-fn demand<'a>(spec: &'a Spec, nodes: &Nodes) -> (Vec<(u64, &'a PodTemplate)>, &'static str) {
+fn demand<'a>(spec: &'a Spec, nodes: &DaemonNodes) -> (Vec<(u64, &'a PodTemplate)>, &'static str) {
     match spec {
         Spec::CronJob(job) => (vec![(job.at_once(), &job.template)], "spec.jobTemplate.spec.parallelism"),
         Spec::Job(job) => (vec![(job.at_once(), &job.template)], "spec.parallelism"),
@@ -154,7 +159,7 @@ fn demand<'a>(spec: &'a Spec, nodes: &Nodes) -> (Vec<(u64, &'a PodTemplate)>, &'
     }
 }
 
-fn check_limits(entries: &[&Entry], nodes: &Nodes) -> Result<(), InputError> {
+fn check_limits(entries: &[&Entry], nodes: &DaemonNodes) -> Result<(), InputError> {
     let mut pods = 0u64;
     let mut values = 0u64;
     for Entry { workload, file, .. } in entries {

@@ -5,20 +5,21 @@ use std::ops::RangeInclusive;
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    batch::{Batch, Deferred, JOB_INDEX_LABEL, NewPod, Role, pods_in_words, unique_key},
+    batch::{Batch, Deferred, MissingPod, Role, pods_in_words, unique_key},
     existing::Existing,
     spec::{Job, ReplicatedJob},
-    workload::Progress,
+    workload::JobProgress,
 };
 use crate::{
     model::{Phase, Pod, digest},
-    wire::{Controller, WorkloadKind},
+    wire::{Controller, JOB_INDEX_LABEL, WorkloadKind},
 };
 
 const REMEDY: &str = "raise its parallelism and completions";
 const JOB_SET_REMEDY: &str = "raise its parallelism and completions, join the Jobs with the label claimant/group in their pod templates";
 
-pub fn job(id: &Controller, job: &Job, progress: &Progress, existing: &Existing) -> Batch {
+/// The pods that a Job would start now.
+pub fn job(id: &Controller, job: &Job, progress: &JobProgress, existing: &Existing) -> Batch {
     let remedy = if job.template.pod.scheduling().labels.contains_key(JOB_INDEX_LABEL) {
         JOB_SET_REMEDY
     } else {
@@ -30,7 +31,7 @@ pub fn job(id: &Controller, job: &Job, progress: &Progress, existing: &Existing)
 /// One run.
 pub fn cron_job(id: &Controller, job: &Job, existing: &Existing) -> Batch {
     let run = id.beside(WorkloadKind::Job, format!("{}-{}", id.name, digest([id.name.as_str()])));
-    limited(missing(&run, job, &Progress::default(), existing), id, job, REMEDY)
+    limited(missing(&run, job, &JobProgress::default(), existing), id, job, REMEDY)
 }
 
 fn limited(batch: Batch, id: &Controller, job: &Job, remedy: &str) -> Batch {
@@ -38,7 +39,7 @@ fn limited(batch: Batch, id: &Controller, job: &Job, remedy: &str) -> Batch {
     batch.limit(job.at_once(), fact, remedy)
 }
 
-fn missing(id: &Controller, job: &Job, progress: &Progress, existing: &Existing) -> Batch {
+fn missing(id: &Controller, job: &Job, progress: &JobProgress, existing: &Existing) -> Batch {
     let own = || existing.pods_of(id).iter().map(|it| it.pod);
     let is_active = |pod: &&Pod| pod.phase != Phase::Finished && (!pod.deleting || job.awaits_termination);
     let succeeded = progress.succeeded.max(own().filter(|pod| pod.succeeded).count() as u64);
@@ -58,10 +59,14 @@ fn missing(id: &Controller, job: &Job, progress: &Progress, existing: &Existing)
         Batch::new(
             &job.template,
             id.clone(),
-            free.map(|number| NewPod { number, role: Role::Completion(number) }),
+            free.map(|number| MissingPod { number, role: Role::Completion(number) }),
         )
     } else {
-        Batch::new(&job.template, id.clone(), (0..count).map(|number| NewPod { number, role: Role::Replica }))
+        Batch::new(
+            &job.template,
+            id.clone(),
+            (0..count).map(|number| MissingPod { number, role: Role::Replica }),
+        )
     };
     // Only a server gives a Job its UID, and it writes that into the template.
     let uid = unique_key(id);
@@ -106,7 +111,7 @@ pub fn job_set(id: &Controller, entries: &[ReplicatedJob], existing: &Existing) 
             if existing.has(&child) {
                 continue;
             }
-            let batch = missing(&child, &entry.job, &Progress::default(), existing);
+            let batch = missing(&child, &entry.job, &JobProgress::default(), existing);
             let mut batch = limited(batch, &child, &entry.job, JOB_SET_REMEDY);
             batch.pods.iter_mut().for_each(|pod| pod.number += earlier_pods + index * at_once);
             batch.labels.extend([

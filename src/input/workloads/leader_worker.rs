@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    batch::{Batch, Deferred, NewPod, POD_INDEX_LABEL, Role, WORKER_INDEX_LABEL, pods_in_words, unique_key},
+    batch::{Batch, Deferred, MissingPod, Role, pods_in_words, unique_key},
     existing::{Controlled, Existing, LEADER_WORKER_SET_LABEL, ordinal},
     spec::LeaderWorkerSet,
 };
 use crate::{
     model::{Name, Phase, Pod},
-    wire::{Controller, WorkloadKind},
+    wire::{Controller, POD_INDEX_LABEL, WORKER_INDEX_LABEL, WorkloadKind},
 };
 
 const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
@@ -32,7 +32,7 @@ pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Exis
         let new = |worker| {
             pod(worker)
                 .is_none()
-                .then(|| NewPod { number: replica * set.size + worker, role: Role::Worker(worker) })
+                .then(|| MissingPod { number: replica * set.size + worker, role: Role::Worker(worker) })
         };
         let of_workers = id.beside(WorkloadKind::StatefulSet, format!("{}-{replica}", id.name));
         let labels = vec![

@@ -10,6 +10,7 @@ use crate::{
     wire::{Controller, WorkloadKind},
 };
 
+/// The numbers that have been given out.
 #[derive(Default)]
 pub struct Names {
     /// By namespace and name. Only workloads that agree in both can want the same names.

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::model::{Node, NodeName, Object, Pod, Reach};
 
-pub enum Nodes<'a> {
+/// The nodes of the input.
+pub enum DaemonNodes<'a> {
     Given(Vec<&'a Node>),
     /// The input has no Node, only the names in its slices and pods.
     Implied(BTreeSet<&'a NodeName>),
 }
 
-impl<'a> Nodes<'a> {
+impl<'a> DaemonNodes<'a> {
+    /// Finds them among the objects.
     pub fn of(objects: &'a [Object]) -> Self {
         let mut given = Vec::new();
         let mut implied = BTreeSet::new();

@@ -4,17 +4,18 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, DeserializeOwned, IgnoredAny},
+    de::{self, IgnoredAny},
 };
 use serde_json::Value;
 
-use super::template::{PodTemplate, add_claimed_volume, add_daemon_tolerations};
+use super::template::{PodTemplate, add_claimed_volume, add_daemon_tolerations, require_mapping};
 use crate::{
     model::{Fault, Name},
     wire,
-    wire::WorkloadKind,
+    wire::{WorkloadKind, optional_fields},
 };
 
+/// What a workload asks for, by its kind.
 pub enum Spec {
     CronJob(Job),
     DaemonSet(Arc<PodTemplate>),
@@ -26,17 +27,20 @@ pub enum Spec {
     StatefulSet(StatefulSet),
 }
 
+/// So many pods of one template.
 pub struct Replicas {
     pub count: u64,
     pub template: Arc<PodTemplate>,
 }
 
+/// What a StatefulSet asks for.
 pub struct StatefulSet {
     pub replicas: Replicas,
     pub first_ordinal: u64,
     pub is_ordered: bool,
 }
 
+/// What a Job, or a template for one, asks for.
 pub struct Job {
     pub parallelism: u64,
     pub completions: Option<u64>,
@@ -46,6 +50,7 @@ pub struct Job {
     pub template: Arc<PodTemplate>,
 }
 
+/// One entry of a JobSet.
 pub struct ReplicatedJob {
     pub name: Name,
     pub replicas: u64,
@@ -54,6 +59,7 @@ pub struct ReplicatedJob {
     pub after: Vec<usize>,
 }
 
+/// What a LeaderWorkerSet asks for.
 pub struct LeaderWorkerSet {
     pub replicas: u64,
     /// The pods of one replica, with its leader.
@@ -63,56 +69,49 @@ pub struct LeaderWorkerSet {
     pub awaits_leader: bool,
 }
 
-/// The fields of every kind's spec. The schema says which kind may have which.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
-struct RawSpec {
-    replicas: Option<Count>,
-    template: Value,
-    ordinals: Ordinals,
-    pod_management_policy: Name,
-    volume_claim_templates: Vec<IgnoredAny>,
-    parallelism: Option<Count>,
-    completions: Option<Count>,
-    completion_mode: Name,
-    pod_replacement_policy: Name,
-    pod_failure_policy: Option<IgnoredAny>,
-    job_template: Value,
-    replicated_jobs: Vec<RawReplicatedJob>,
-    startup_policy: Value,
-    leader_worker_template: LeaderWorkerTemplate,
-    #[serde(rename = "suspend")]
-    _suspend: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "a mapping")]
-struct Ordinals {
-    start: Option<Count>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
-struct RawReplicatedJob {
-    name: Name,
-    replicas: Option<Count>,
-    template: Value,
-    depends_on: Vec<Dependency>,
+optional_fields! {
+    /// The fields of every kind's spec. The schema says which kind may have which.
+    #[serde(expecting = "a mapping")]
+    struct RawSpec {
+        replicas: Option<Count>,
+        template: Value,
+        ordinals: Ordinals,
+        pod_management_policy: Name,
+        volume_claim_templates: Vec<IgnoredAny>,
+        parallelism: Option<Count>,
+        completions: Option<Count>,
+        completion_mode: Name,
+        pod_replacement_policy: Name,
+        pod_failure_policy: Option<IgnoredAny>,
+        job_template: Value,
+        replicated_jobs: Vec<RawReplicatedJob>,
+        startup_policy: Value,
+        leader_worker_template: LeaderWorkerTemplate,
+        #[serde(rename = "suspend")]
+        _suspend: bool,
+    }
+    #[serde(expecting = "a mapping")]
+    struct Ordinals { start: Option<Count> }
+    #[serde(expecting = "a mapping")]
+    struct RawReplicatedJob {
+        name: Name,
+        replicas: Option<Count>,
+        template: Value,
+        depends_on: Vec<Dependency>,
+    }
+    #[serde(expecting = "a mapping")]
+    struct LeaderWorkerTemplate {
+        size: Option<Count>,
+        leader_template: Value,
+        worker_template: Value,
+        volume_claim_templates: Vec<IgnoredAny>,
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "a mapping")]
 struct Dependency {
     name: Name,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
-struct LeaderWorkerTemplate {
-    size: Option<Count>,
-    leader_template: Value,
-    worker_template: Value,
-    volume_claim_templates: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Copy)]
@@ -149,12 +148,9 @@ fn or_one(count: Option<Count>) -> u64 {
     count.map_or(1, |Count(count)| count)
 }
 
-fn required<T: DeserializeOwned>(part: &Value, at: &str) -> Result<T, Fault> {
-    match part {
-        Value::Null => Err(Fault::new(at, "is required")),
-        Value::Object(_) => wire::parse(&part.to_string(), at),
-        _ => Err(Fault::new(at, "must be a mapping")),
-    }
+fn read_spec(part: &Value, at: &str) -> Result<RawSpec, Fault> {
+    require_mapping(part, at)?;
+    wire::parse(&part.to_string(), at)
 }
 
 /// Whether a field that has two values, the first by default, has the second.
@@ -167,9 +163,10 @@ fn is_second(value: &str, [first, second]: [&str; 2], field: &str) -> Result<boo
 }
 
 impl Spec {
+    /// Reads the spec of a whole object.
     pub fn read(kind: WorkloadKind, object: &Value) -> Result<Self, Fault> {
         let metadata = &object["metadata"];
-        let mut raw: RawSpec = required(&object["spec"], "spec")?;
+        let mut raw = read_spec(&object["spec"], "spec")?;
         if kind == WorkloadKind::DaemonSet {
             add_daemon_tolerations(&mut raw.template);
         }
@@ -209,9 +206,9 @@ impl Job {
 }
 
 fn job_template(template: &Value, at: &str, metadata: &Value, in_job_set: bool) -> Result<Job, Fault> {
-    required::<IgnoredAny>(template, at)?;
+    require_mapping(template, at)?;
     let at = format!("{at}.spec");
-    job(&required(&template["spec"], &at)?, &at, metadata, in_job_set)
+    job(&read_spec(&template["spec"], &at)?, &at, metadata, in_job_set)
 }
 
 fn job(raw: &RawSpec, at: &str, metadata: &Value, in_job_set: bool) -> Result<Job, Fault> {

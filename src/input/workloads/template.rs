@@ -15,6 +15,7 @@ use crate::{
 const UNKNOWN_VALUE: &str = "\0";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
+/// A decoded pod template.
 pub struct PodTemplate {
     /// What all its pods have in common.
     pub pod: Pod,
@@ -27,15 +28,10 @@ pub struct PodTemplate {
 impl PodTemplate {
     /// `workload` is the metadata of the object that holds the template at the path `at`.
     pub fn read(template: &Value, at: &str, workload: &Value) -> Result<Arc<Self>, Fault> {
-        let require_mapping = |value: &Value, field: &str| match value {
-            Value::Object(_) => Ok(()),
-            Value::Null => Err(Fault::new(field, "is required").within(at)),
-            _ => Err(Fault::new(field, "must be a mapping").within(at)),
-        };
-        require_mapping(template, "")?;
-        require_mapping(&template["spec"], "spec")?;
+        require_mapping(template, at)?;
+        require_mapping(&template["spec"], &format!("{at}.spec"))?;
         if !template["metadata"].is_null() {
-            require_mapping(&template["metadata"], "metadata")?;
+            require_mapping(&template["metadata"], &format!("{at}.metadata"))?;
         }
         let spec = &template["spec"];
         let metadata = json!({
@@ -60,6 +56,7 @@ impl PodTemplate {
         Some(&self.pod.scheduling().membership.as_ref()?.name)
     }
 
+    /// The size that its annotation gives its group.
     pub fn group_size(&self) -> Option<u64> {
         self.pod.scheduling().membership.as_ref()?.size.as_ref()?.trim().parse().ok()
     }
@@ -79,6 +76,12 @@ impl PodTemplate {
         }
         Scheduling { labels, ..scheduling }
     }
+}
+
+/// Refuses a part at the path `at` that is missing, or is no mapping.
+pub fn require_mapping(part: &Value, at: &str) -> Result<(), Fault> {
+    let cause = if part.is_null() { "is required" } else { "must be a mapping" };
+    if part.is_object() { Ok(()) } else { Err(Fault::new(at, cause)) }
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

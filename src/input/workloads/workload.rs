@@ -24,6 +24,7 @@ const FINAL_CONDITIONS: [&str; 5] =
 /// Under any other `managedBy`, the pods are made elsewhere.
 const OWN_MANAGERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
 
+/// One workload of the input.
 pub struct Workload {
     pub id: Controller,
     pub owner: Option<Controller>,
@@ -33,14 +34,14 @@ pub struct Workload {
     /// Its controller will make no more pods.
     pub is_at_rest: bool,
     pub spec: Spec,
-    pub progress: Progress,
+    pub progress: JobProgress,
     /// One that bears on where the pods go, and that we do not follow.
     pub ignored_annotation: Option<&'static str>,
 }
 
 /// How far a Job has come. Its finished pods may be gone.
 #[derive(Default)]
-pub struct Progress {
+pub struct JobProgress {
     pub succeeded: u64,
     /// The indexes that have succeeded, or failed for good.
     pub ended: Vec<RangeInclusive<u64>>,
@@ -57,6 +58,7 @@ struct Metadata {
 }
 
 impl Workload {
+    /// Reads one. `is_stored` says that it has passed an API server.
     pub fn read(kind: WorkloadKind, object: &Value, is_stored: bool) -> Result<Self, Fault> {
         let written = object.get("metadata").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
         let metadata: Metadata = wire::parse(&written.to_string(), "metadata")?;
@@ -74,7 +76,7 @@ impl Workload {
             is_at_rest: metadata.deletion_timestamp.is_some()
                 || is_finished(&object["status"])
                 || (is_stored && is_waiting(kind, &object["spec"])),
-            progress: Progress::of(&object["status"]),
+            progress: JobProgress::of(&object["status"]),
             ignored_annotation: EXCLUSIVE_ANNOTATIONS.into_iter().find(|key| !annotations[key].is_null()),
         })
     }
@@ -95,7 +97,7 @@ fn is_waiting(kind: WorkloadKind, spec: &Value) -> bool {
         || spec["managedBy"].as_str().is_some_and(|manager| !OWN_MANAGERS.contains(&manager))
 }
 
-impl Progress {
+impl JobProgress {
     fn of(status: &Value) -> Self {
         let range = |text: &str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));

@@ -9,9 +9,9 @@ use crate::{
     selector::{SelectorSet, Selectors, Tainter},
 };
 
-/// The other fields add up to `total`.
+/// A class's devices by their state. The other fields add up to `total`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct ClassTally {
     pub total: DeviceCount,
     /// Whole devices, of which nothing is used.
     pub free: DeviceCount,
@@ -23,16 +23,18 @@ pub struct Tally {
     pub unavailable: DeviceCount,
 }
 
+/// The count of one class's devices.
 #[derive(Debug, Default)]
 pub struct ClassCensus {
-    pub tally: Tally,
+    pub tally: ClassTally,
     /// For each node that has devices of its own: whether all of them are free.
     all_free: HashMap<NodeName, bool>,
     /// By pool, how many listed devices a request might still get, each taken by itself.
     pub(super) candidates: HashMap<PoolId, usize>,
 }
 
-impl Tally {
+impl ClassTally {
+    /// The parts of the total, each under its name in the metrics.
     pub fn by_state(&self) -> [(&'static str, DeviceCount); 6] {
         [
             ("free", self.free),
@@ -46,14 +48,14 @@ impl Tally {
 }
 
 /// What is taken of one device or counter set.
-struct Taken {
+struct TakenPart {
     allocated: DeviceCount,
     saved: DeviceCount,
     is_idle: bool,
 }
 
 impl ClassCensus {
-    /// A device counts in every class that selects it.
+    /// Counts every class. A device counts in each class that selects it.
     pub fn of(ledger: &Ledger, selectors: &Selectors) -> BTreeMap<ClassName, Self> {
         let tainter = Tainter::new(ledger.taint_rules(), ledger.classes(), selectors);
         let start = |(name, class)| {
@@ -112,7 +114,7 @@ impl ClassCensus {
     }
 
     /// `rest` is the state of what is not taken.
-    fn count(&mut self, taken: &Taken, rest: DeviceState, node: Option<NodeName>) {
+    fn count(&mut self, taken: &TakenPart, rest: DeviceState, node: Option<NodeName>) {
         let tally = &mut self.tally;
         tally.total += DeviceCount::ONE;
         tally.allocated += taken.allocated;
@@ -156,18 +158,22 @@ impl PoolSurvey<'_> {
             }
     }
 
-    fn taken_of(&self, device: &Device) -> Taken {
+    fn taken_of(&self, device: &Device) -> TakenPart {
         let uses = self.view.usage.of(&device.name);
         let at_work: Vec<_> = uses.iter().filter(|used| !used.is_saving).cloned().collect();
         let allocated = part_taken(device, &at_work);
-        Taken { allocated, saved: part_taken(device, uses) - allocated, is_idle: uses.is_empty() }
+        TakenPart { allocated, saved: part_taken(device, uses) - allocated, is_idle: uses.is_empty() }
     }
 
     /// A saved partition can overlap one that a victim still holds. What they both draw is in use.
-    fn taken_of_set(&self, name: &Name, set: &SetBalance) -> Taken {
+    fn taken_of_set(&self, name: &Name, set: &SetBalance) -> TakenPart {
         let at_work = self.balance_at_work.as_ref().map_or(Some(set), |balance| balance.sets.get(name));
         let allocated = at_work.map_or(DeviceCount::ZERO, DeviceCount::drawn_from);
-        Taken { allocated, saved: DeviceCount::drawn_from(set) - allocated, is_idle: set.devices.is_empty() }
+        TakenPart {
+            allocated,
+            saved: DeviceCount::drawn_from(set) - allocated,
+            is_idle: set.devices.is_empty(),
+        }
     }
 }
 

@@ -11,14 +11,18 @@ use crate::{
 
 const PARTS: u64 = 1_000_000;
 
-/// In millionths, so that what is added can be taken away again exactly. It is shown to thousandths.
+/// An amount of devices. It is kept in millionths, so that what is added can be taken away again exactly, and is
+/// shown to thousandths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceCount(u64);
 
 impl DeviceCount {
+    /// No device.
     pub const ZERO: Self = Self(0);
+    /// One whole device.
     pub const ONE: Self = Self(PARTS);
 
+    /// The amount in devices.
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / PARTS as f64
     }

@@ -15,13 +15,14 @@ use crate::{
 /// For a result whose request cannot be read. No class can have this name.
 const UNKNOWN_CLASS: &str = "_unknown";
 
+/// What one claim holds of one class.
 #[derive(Clone, Debug, Default)]
 pub struct Holding {
     pub count: DeviceCount,
     pub devices: Vec<DeviceId>,
 }
 
-/// By the class that was asked for. Admin access holds nothing.
+/// What a claim holds, by the class that it asked for. Admin access holds nothing.
 pub fn holdings(claim: &Claim, ledger: &Ledger) -> BTreeMap<ClassName, Holding> {
     let mut by_class = BTreeMap::<ClassName, Holding>::new();
     for result in claim.allocation.iter().flat_map(|allocation| allocation.occupying()) {
@@ -51,7 +52,8 @@ fn size(result: &DeviceResult, ledger: &Ledger) -> DeviceCount {
     whole.times(DeviceCount::of_shares(device, |name| named(&consumed, name).copied().unwrap_or_default()))
 }
 
-/// Most clusters do not store the time of an allocation. Then it is when the first of the claim's pods was served or scheduled.
+/// Since when a claim has had its devices. Most clusters do not store that, and then it is when the first of its
+/// pods was served or scheduled.
 pub fn held_since(claim: &Claim, ledger: &Ledger) -> Option<Timestamp> {
     let served = |pod: &Arc<Pod>| {
         let condition = pod.condition.as_ref().filter(|condition| condition.status);

@@ -11,7 +11,8 @@ use crate::{
 /// No larger pod is tried.
 const MAX_DEVICES: usize = 256;
 
-/// On any node that is neither cordoned nor down. The allocator is asked only about nodes that could beat the best so far.
+/// The most devices that one pod could get on a node that is neither cordoned nor down. The allocator is asked only
+/// about nodes that could beat the best so far.
 pub fn largest_pod(class: &ClassName, census: &ClassCensus, ledger: &Ledger, selectors: &Selectors) -> usize {
     let mut best = 0;
     let open = ledger.nodes().filter(|node| !node.unschedulable && !node.is_down());
