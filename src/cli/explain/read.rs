@@ -23,23 +23,6 @@ use crate::{
 
 const INSTALLATION: [Source; 2] = [LEASES, VALIDATING_WEBHOOKS];
 
-/// What is read after the pods. The gaps are listed in this order.
-const FURTHER_KINDS: [Kind; 13] = [
-    Kind::Claim,
-    Kind::Template,
-    Kind::Context,
-    Kind::PodGroup,
-    Kind::Class,
-    Kind::Slice,
-    Kind::TaintRule,
-    Kind::Node,
-    Kind::Namespace,
-    Kind::Topology,
-    Kind::VolumeClaim,
-    Kind::Volume,
-    Kind::DisruptionBudget,
-];
-
 /// What the user has asked about.
 pub struct Question<'a> {
     pub target: Option<&'a TargetName>,
@@ -126,8 +109,9 @@ impl Question<'_> {
         // Users who have no PodGroups or volumes need no right to them.
         let has_groups = in_scope.clone().any(|pod| pod.group.is_some());
         let has_volumes = in_scope.any(|pod| needs_volumes(pod));
-        for kind in FURTHER_KINDS {
+        for kind in Kind::FOR_ANSWERING {
             match kind {
+                Kind::Pod => {}
                 Kind::PodGroup if !has_groups => {}
                 Kind::VolumeClaim | Kind::Volume if !has_volumes => {}
                 Kind::DisruptionBudget if pods.iter().all(|pod| Some(pod.priority) >= priority) => {}

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     apps, batch::Batch, existing::Existing, groups::mark_never_complete, jobs,
-    leader_worker::leader_worker_set, names::Names, nodes::DaemonNodes, spec::Spec, template::PodTemplate,
-    workload::Workload,
+    leader_worker::leader_worker_set, names::Names, nodes::DaemonNodes, spec::WorkloadSpec,
+    template::PodTemplate, workload::Workload,
 };
 use crate::{
     input::{InputError, priorities::Priorities},
@@ -117,21 +117,21 @@ impl Workloads {
 fn batches(workload: &Workload, nodes: &DaemonNodes, existing: &Existing) -> Vec<Batch> {
     let id = &workload.id;
     match &workload.spec {
-        Spec::CronJob(job) => vec![jobs::cron_job(id, job, existing)],
-        Spec::DaemonSet(template) => vec![apps::daemon_set(id, template, nodes, existing)],
-        Spec::Deployment(replicas) => vec![apps::deployment(id, replicas, existing)],
-        Spec::Job(job) => vec![jobs::job(id, job, &workload.progress, existing)],
-        Spec::JobSet(entries) => jobs::job_set(id, entries, existing),
-        Spec::LeaderWorkerSet(set) => leader_worker_set(id, set, existing),
-        Spec::ReplicaSet(replicas) => vec![apps::replica_set(id, replicas, existing)],
-        Spec::StatefulSet(set) => vec![apps::stateful_set(id, set, existing)],
+        WorkloadSpec::CronJob(job) => vec![jobs::cron_job(id, job, existing)],
+        WorkloadSpec::DaemonSet(template) => vec![apps::daemon_set(id, template, nodes, existing)],
+        WorkloadSpec::Deployment(replicas) => vec![apps::deployment(id, replicas, existing)],
+        WorkloadSpec::Job(job) => vec![jobs::job(id, job, &workload.progress, existing)],
+        WorkloadSpec::JobSet(entries) => jobs::job_set(id, entries, existing),
+        WorkloadSpec::LeaderWorkerSet(set) => leader_worker_set(id, set, existing),
+        WorkloadSpec::ReplicaSet(replicas) => vec![apps::replica_set(id, replicas, existing)],
+        WorkloadSpec::StatefulSet(set) => vec![apps::stateful_set(id, set, existing)],
     }
 }
 
 /// Where a cluster may do otherwise than we do.
 fn caveat(workload: &Workload, nodes: &DaemonNodes) -> Option<String> {
     match (&workload.spec, nodes) {
-        (Spec::DaemonSet(_), DaemonNodes::Implied(_)) => {
+        (WorkloadSpec::DaemonSet(_), DaemonNodes::Implied(_)) => {
             Some("the input has no Node, so it runs on every node that a slice or pod names".into())
         }
         _ => workload.ignored_annotation.map(|key| format!("ignored the annotation {key}")),
@@ -139,21 +139,27 @@ fn caveat(workload: &Workload, nodes: &DaemonNodes) -> Option<String> {
 }
 
 /// How many pods of each template the workload runs at once, and the field that says so.
-fn demand<'a>(spec: &'a Spec, nodes: &DaemonNodes) -> (Vec<(u64, &'a PodTemplate)>, &'static str) {
+fn demand<'a>(spec: &'a WorkloadSpec, nodes: &DaemonNodes) -> (Vec<(u64, &'a PodTemplate)>, &'static str) {
     match spec {
-        Spec::CronJob(job) => (vec![(job.at_once(), &job.template)], "spec.jobTemplate.spec.parallelism"),
-        Spec::Job(job) => (vec![(job.at_once(), &job.template)], "spec.parallelism"),
-        Spec::DaemonSet(template) => {
+        WorkloadSpec::CronJob(job) => {
+            (vec![(job.at_once(), &job.template)], "spec.jobTemplate.spec.parallelism")
+        }
+        WorkloadSpec::Job(job) => (vec![(job.at_once(), &job.template)], "spec.parallelism"),
+        WorkloadSpec::DaemonSet(template) => {
             (vec![(nodes.suited_to(&template.pod).len() as u64, template)], "spec.template")
         }
-        Spec::Deployment(it) | Spec::ReplicaSet(it) => (vec![(it.count, &it.template)], "spec.replicas"),
-        Spec::StatefulSet(set) => (vec![(set.replicas.count, &set.replicas.template)], "spec.replicas"),
-        Spec::JobSet(entries) => {
+        WorkloadSpec::Deployment(it) | WorkloadSpec::ReplicaSet(it) => {
+            (vec![(it.count, &it.template)], "spec.replicas")
+        }
+        WorkloadSpec::StatefulSet(set) => {
+            (vec![(set.replicas.count, &set.replicas.template)], "spec.replicas")
+        }
+        WorkloadSpec::JobSet(entries) => {
             let each =
                 entries.iter().map(|entry| (entry.replicas * entry.job.at_once(), &*entry.job.template));
             (each.collect(), "spec.replicatedJobs")
         }
-        Spec::LeaderWorkerSet(set) => {
+        WorkloadSpec::LeaderWorkerSet(set) => {
             (vec![(set.replicas, &set.leader), (set.replicas * (set.size - 1), &set.worker)], "spec.replicas")
         }
     }

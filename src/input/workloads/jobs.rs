@@ -7,7 +7,7 @@ use smol_str::{ToSmolStr, format_smolstr};
 use super::{
     batch::{Batch, Deferred, MissingPod, Role, pods_in_words, unique_key},
     existing::Existing,
-    spec::{Job, ReplicatedJob},
+    spec::{JobSpec, ReplicatedJob},
     workload::JobProgress,
 };
 use crate::{
@@ -19,7 +19,7 @@ const REMEDY: &str = "raise its parallelism and completions";
 const JOB_SET_REMEDY: &str = "raise its parallelism and completions, join the Jobs with the label claimant/group in their pod templates";
 
 /// The pods that a Job would start now.
-pub fn job(id: &Controller, job: &Job, progress: &JobProgress, existing: &Existing) -> Batch {
+pub fn job(id: &Controller, job: &JobSpec, progress: &JobProgress, existing: &Existing) -> Batch {
     let remedy = if job.template.pod.scheduling().labels.contains_key(JOB_INDEX_LABEL) {
         JOB_SET_REMEDY
     } else {
@@ -29,17 +29,17 @@ pub fn job(id: &Controller, job: &Job, progress: &JobProgress, existing: &Existi
 }
 
 /// One run.
-pub fn cron_job(id: &Controller, job: &Job, existing: &Existing) -> Batch {
+pub fn cron_job(id: &Controller, job: &JobSpec, existing: &Existing) -> Batch {
     let run = id.beside(WorkloadKind::Job, format!("{}-{}", id.name, digest([id.name.as_str()])));
     limited(missing(&run, job, &JobProgress::default(), existing), id, job, REMEDY)
 }
 
-fn limited(batch: Batch, id: &Controller, job: &Job, remedy: &str) -> Batch {
+fn limited(batch: Batch, id: &Controller, job: &JobSpec, remedy: &str) -> Batch {
     let fact = || format!("{} {} runs {} at once", id.kind, id.name, pods_in_words(job.at_once()));
     batch.limit(job.at_once(), fact, remedy)
 }
 
-fn missing(id: &Controller, job: &Job, progress: &JobProgress, existing: &Existing) -> Batch {
+fn missing(id: &Controller, job: &JobSpec, progress: &JobProgress, existing: &Existing) -> Batch {
     let own = || existing.pods_of(id).iter().map(|it| it.pod);
     let is_active = |pod: &&Pod| pod.phase != Phase::Finished && (!pod.deleting || job.awaits_termination);
     let succeeded = progress.succeeded.max(own().filter(|pod| pod.succeeded).count() as u64);

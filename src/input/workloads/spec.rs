@@ -16,11 +16,11 @@ use crate::{
 };
 
 /// What a workload asks for, by its kind.
-pub enum Spec {
-    CronJob(Job),
+pub enum WorkloadSpec {
+    CronJob(JobSpec),
     DaemonSet(Arc<PodTemplate>),
     Deployment(Replicas),
-    Job(Job),
+    Job(JobSpec),
     JobSet(Vec<ReplicatedJob>),
     LeaderWorkerSet(LeaderWorkerSet),
     ReplicaSet(Replicas),
@@ -41,7 +41,7 @@ pub struct StatefulSet {
 }
 
 /// What a Job, or a template for one, asks for.
-pub struct Job {
+pub struct JobSpec {
     pub parallelism: u64,
     pub completions: Option<u64>,
     pub is_indexed: bool,
@@ -54,7 +54,7 @@ pub struct Job {
 pub struct ReplicatedJob {
     pub name: Name,
     pub replicas: u64,
-    pub job: Job,
+    pub job: JobSpec,
     /// The positions of the replicated jobs that must run before this one is created.
     pub after: Vec<usize>,
 }
@@ -162,7 +162,7 @@ fn is_second(value: &str, [first, second]: [&str; 2], field: &str) -> Result<boo
     }
 }
 
-impl Spec {
+impl WorkloadSpec {
     /// Reads the spec of a whole object.
     pub fn read(kind: WorkloadKind, object: &Value) -> Result<Self, Fault> {
         let metadata = &object["metadata"];
@@ -198,24 +198,24 @@ impl Spec {
     }
 }
 
-impl Job {
+impl JobSpec {
     /// How many pods it starts with.
     pub fn at_once(&self) -> u64 {
         self.completions.map_or(self.parallelism, |completions| completions.min(self.parallelism))
     }
 }
 
-fn job_template(template: &Value, at: &str, metadata: &Value, in_job_set: bool) -> Result<Job, Fault> {
+fn job_template(template: &Value, at: &str, metadata: &Value, in_job_set: bool) -> Result<JobSpec, Fault> {
     require_mapping(template, at)?;
     let at = format!("{at}.spec");
     job(&read_spec(&template["spec"], &at)?, &at, metadata, in_job_set)
 }
 
-fn job(raw: &RawSpec, at: &str, metadata: &Value, in_job_set: bool) -> Result<Job, Fault> {
+fn job(raw: &RawSpec, at: &str, metadata: &Value, in_job_set: bool) -> Result<JobSpec, Fault> {
     let modes = ["NonIndexed", "Indexed"];
     let is_indexed = is_second(&raw.completion_mode, modes, &format!("{at}.completionMode"))?;
     let completions = raw.completions.map(|Count(count)| count);
-    Ok(Job {
+    Ok(JobSpec {
         parallelism: or_one(raw.parallelism),
         completions: completions.or(raw.parallelism.is_none().then_some(1)),
         is_indexed: is_indexed || (in_job_set && raw.completion_mode.is_empty()),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::spec::Spec;
+use super::spec::WorkloadSpec;
 use crate::{
     model::{Fault, Labels, Name, Timestamp},
     wire,
@@ -33,7 +33,7 @@ pub struct Workload {
     pub revision: (u64, Option<Timestamp>),
     /// Its controller will make no more pods.
     pub is_at_rest: bool,
-    pub spec: Spec,
+    pub spec: WorkloadSpec,
     pub progress: JobProgress,
     /// One that bears on where the pods go, and that we do not follow.
     pub ignored_annotation: Option<&'static str>,
@@ -68,7 +68,7 @@ impl Workload {
         let annotations = &written["annotations"];
         let revision = annotations[REVISION_ANNOTATION].as_str().and_then(|text| text.parse().ok());
         Ok(Self {
-            spec: Spec::read(kind, object)?,
+            spec: WorkloadSpec::read(kind, object)?,
             id: Controller { namespace: metadata.namespace, kind: kind.name().into(), name: metadata.name },
             owner: Controller::of(&written),
             labels: metadata.labels,
