@@ -19,7 +19,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("claims", &["allocator"]),
     ("scheduler", &["claims"]),
     ("reconcile", &["scheduler"]),
-    ("report", &["reconcile"]),
+    ("report", &["reconcile", "wire"]),
     ("wire", &["model"]),
     ("input", &["wire"]),
     ("server", &["model"]),
@@ -178,10 +178,6 @@ fn home_of(path: &[String], modules: &BTreeMap<ModulePath, Module>) -> Option<Mo
     })
 }
 
-/// The imports that are allowed to close a circle.
-const UPWARD_IMPORTS: [(&str, &str); 2] =
-    [("cli::world", "cli::status"), ("scheduler::gang::counters", "scheduler::gang::sums")];
-
 /// A folder counts as one beside its siblings, so a file may not import from a folder that imports from it.
 #[test]
 fn the_files_and_folders_of_a_module_do_not_import_each_other_in_a_circle() {
@@ -195,7 +191,6 @@ fn the_files_and_folders_of_a_module_do_not_import_each_other_in_a_circle() {
         }
     }
     assert!(edges.len() > 300, "only {} imports were found", edges.len());
-    edges.retain(|(from, to)| !UPWARD_IMPORTS.contains(&(from, to)));
     // Imports that nothing leads to, or that lead nowhere, are taken away until only circles are left.
     loop {
         let before = edges.clone();

@@ -18,12 +18,11 @@ use super::{
 };
 use crate::{
     cluster::{CallError, Leader},
-    ledger::Binding,
+    ledger::AssumedPod,
     model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
     reconcile::{BindRequest, Goal, VictimCall},
     scheduler::TOPOLOGY_MISMATCH,
-    wire,
-    wire::Source,
+    wire::{self, Source},
 };
 
 /// How long our watches may take to show a pod or node that the caller has seen.
@@ -186,7 +185,7 @@ impl Api {
         }
         let unbound = members.iter().filter(|member| member.pod.node.is_none());
         let pods: Vec<_> =
-            unbound.map(|member| Binding { pod: member.pod.clone(), node: member.node.clone() }).collect();
+            unbound.map(|member| AssumedPod { pod: member.pod.clone(), node: member.node.clone() }).collect();
         if pods.iter().any(|binding| binding.pod.key.namespace != pods[0].pod.key.namespace) {
             return Err(Failure::malformed("The pods of a call with victims must be in one namespace."));
         }
@@ -314,7 +313,7 @@ impl Api {
             }
         }
         for CallPod { pod, node, assumed, .. } in members.iter_mut().filter(unbound) {
-            let binding = Binding { pod: pod.clone(), node: node.clone() };
+            let binding = AssumedPod { pod: pod.clone(), node: node.clone() };
             *assumed = self.handle.update(|state, _| state.ledger.assume_bound(binding));
             if terms.advised {
                 self.expected.lock().bind_arrived(&pod.key, node, Instant::now());

@@ -12,8 +12,7 @@ use crate::{
     claims::Needs,
     model::{NodeName, Pod},
     scheduler::{Checks, NodeSet, Query, Ranking, RefusalReason, Snapshot},
-    wire,
-    wire::Detail,
+    wire::{self, Detail},
 };
 
 impl Api {

@@ -1,22 +1,18 @@
-//! The command line.
+//! The command line: flags, reading and tables. What a command shows is worked out in [`crate::report`].
 
-mod answer;
 mod devices;
 mod dump;
 mod explain;
-mod inventory;
 mod label_selector;
-mod lister;
-mod live;
 mod options;
 mod page;
+mod read;
 mod release;
 mod render;
 mod run;
 mod simulate;
 mod status;
-mod what_if;
-mod world;
+mod without;
 
 use std::{env, path::Path, process::ExitCode};
 
@@ -45,7 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the controller
-    Run(Box<run::Run>),
+    Run(Box<run::Args>),
     /// Sum up the devices, their holders and the pods that wait
     Status(status::Args),
     /// Show a pod's devices, or why a pod or workload waits and what would help

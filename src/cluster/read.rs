@@ -1,7 +1,5 @@
 //! Discovery and lists.
 
-use std::ops::RangeInclusive;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, ListMeta};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
@@ -12,28 +10,28 @@ use crate::{
     wire::{Request, Resource, Source, escape},
 };
 
-/// Objects per page of a list. Several kinds are listed at once, and their pages set the peak of memory.
-const PAGE_SIZE: RangeInclusive<usize> = 250..=250;
-/// For a command, which lists one kind at a time. etcd counts the rest of the list for every page, so pages of one
-/// size take quadratic time. These grow with what has been read.
-const LARGE_PAGE_SIZE: RangeInclusive<usize> = 1000..=5000;
+/// Objects per page of the controller's lists. Several kinds are listed at once, and their pages set the peak of memory.
+const PAGE_SIZE: usize = 250;
+/// The most objects on the first page of any list.
+const FIRST_PAGE_SIZE: usize = 1000;
 
 /// An object as text, so that one that cannot be decoded does not end its list or watch.
 #[derive(Clone, Debug)]
 pub struct Raw {
-    meta: Identity,
+    meta: RawIdentity,
     json: Box<RawValue>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Identity {
+struct RawIdentity {
     namespace: Option<Name>,
     name: Option<Name>,
     resource_version: Option<Name>,
 }
 
 impl Raw {
+    /// The whole object.
     pub fn json(&self) -> &str {
         self.json.get()
     }
@@ -43,10 +41,12 @@ impl Raw {
         self.meta.namespace.as_deref().unwrap_or_default()
     }
 
+    /// The object's name.
     pub fn name(&self) -> &str {
         self.meta.name.as_deref().unwrap_or_default()
     }
 
+    /// The object's `resourceVersion`, if that is a number.
     pub fn version(&self) -> Option<Version> {
         self.meta.resource_version.as_ref()?.parse().ok().map(Version)
     }
@@ -57,7 +57,7 @@ impl<'de> Deserialize<'de> for Raw {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Head {
-            metadata: Identity,
+            metadata: RawIdentity,
         }
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let head: Head = serde_json::from_str(json.get()).map_err(de::Error::custom)?;
@@ -67,17 +67,19 @@ impl<'de> Deserialize<'de> for Raw {
 
 /// One page of a list.
 #[derive(Deserialize)]
-pub(super) struct Page {
+pub(super) struct ListPage {
     #[serde(default)]
     metadata: ListMeta,
     items: Option<Vec<Raw>>,
 }
 
-impl Page {
+impl ListPage {
+    /// The objects on the page.
     pub fn items(&self) -> &[Raw] {
         self.items.as_deref().unwrap_or_default()
     }
 
+    /// The version of the whole list.
     pub fn version(&self) -> Version {
         self.metadata
             .resource_version
@@ -114,33 +116,26 @@ impl Cluster {
         namespace: Option<&str>,
         mut each: impl FnMut(&Raw),
     ) -> Result<Version, CallError> {
-        self.list_by(PAGE_SIZE, resource, namespace, |page| page.iter().for_each(&mut each)).await
+        self.list_pages(resource, namespace, "", PAGE_SIZE, |page| page.iter().for_each(&mut each)).await
     }
 
-    /// Like [`Self::list`], in less time and more memory. It hands over whole pages.
-    pub async fn list_in_large_pages(
+    /// Like [`Self::list`], for the objects that pass a field selector, which may be empty. etcd counts the rest of
+    /// the list for every page, so pages of one size take quadratic time. These grow up to `largest_page`.
+    pub async fn list_pages(
         &self,
         resource: Resource,
         namespace: Option<&str>,
-        each: impl FnMut(Vec<Raw>),
-    ) -> Result<Version, CallError> {
-        self.list_by(LARGE_PAGE_SIZE, resource, namespace, each).await
-    }
-
-    async fn list_by(
-        &self,
-        page_sizes: RangeInclusive<usize>,
-        resource: Resource,
-        namespace: Option<&str>,
+        selector: &str,
+        largest_page: usize,
         mut each: impl FnMut(Vec<Raw>),
     ) -> Result<Version, CallError> {
+        let collection = format!("{}?fieldSelector={}", resource.collection(namespace), escape(selector));
         let mut next = String::new();
         let mut read: usize = 0;
         loop {
-            let page_size = read.clamp(*page_sizes.start(), *page_sizes.end());
-            let path =
-                format!("{}?limit={page_size}&continue={}", resource.collection(namespace), escape(&next));
-            let mut page: Page = self.fetch(Request::get(path)).await?;
+            let page_size = read.max(FIRST_PAGE_SIZE).min(largest_page);
+            let path = format!("{collection}&limit={page_size}&continue={}", escape(&next));
+            let mut page: ListPage = self.fetch(Request::get(path)).await?;
             read += page.items().len();
             each(page.items.take().unwrap_or_default());
             next = page.metadata.continue_.take().unwrap_or_default();

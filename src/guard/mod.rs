@@ -24,7 +24,6 @@ mod probe;
 mod registration;
 mod routes;
 mod secret;
-mod standing;
 mod verdicts;
 
 use std::{
@@ -33,11 +32,9 @@ use std::{
 };
 
 pub use disarming::disarm_leftover;
-pub use ignored_labels::IgnoredLabel;
 pub use options::GuardOptions;
 use options::{Endpoint, OnFailure};
 use parking_lot::RwLock;
-pub use standing::{CONFIGURATIONS, Registration};
 use tokio::{
     net::TcpListener,
     sync::{Notify, OnceCell, watch},
@@ -47,13 +44,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     controller::{Handle, Stop, Tasks},
     server::{self, TlsSlot},
+    wire::OWN_NAME,
 };
 
+/// One replica's webhooks, and what it knows of their registration.
 pub struct Guard {
     handle: Handle,
     endpoint: Endpoint,
-    on_failure: OnFailure,
-    pod_webhooks: bool,
+    options: GuardOptions,
     account: OnceCell<Option<account::Account>>,
     tls: TlsSlot,
     /// None until the certificates are loaded.
@@ -68,6 +66,7 @@ pub struct Guard {
 }
 
 impl Guard {
+    /// Serves reviews on the listener, and starts the tasks that keep the webhooks registered.
     pub fn start(
         handle: &Handle,
         options: GuardOptions,
@@ -77,8 +76,7 @@ impl Guard {
         let guard = Arc::new(Self {
             handle: handle.clone(),
             endpoint: options.endpoint(handle.cluster.namespace()),
-            on_failure: options.guard_on_failure,
-            pod_webhooks: options.pod_webhooks,
+            options,
             account: OnceCell::new(),
             tls: TlsSlot::default(),
             trust: RwLock::default(),
@@ -88,11 +86,11 @@ impl Guard {
             configuration_changed: Notify::new(),
             stopping: CancellationToken::new(),
         });
-        tasks.spawn(certificates::keep(guard.clone(), options.guard_cert_dir));
+        tasks.spawn(certificates::keep(guard.clone()));
         tasks.spawn(guard.clone().watch_configuration());
         tasks.spawn(guard.until_stopping(arming::keep(guard.clone())));
         tasks.spawn(guard.until_stopping(naming::keep(guard.clone())));
-        if guard.pod_webhooks {
+        if guard.options.pod_webhooks {
             tasks.spawn(ignored_labels::report(handle.clone()));
         }
         // Reviews have a thread of their own, so that no list or large answer elsewhere delays one.
@@ -107,6 +105,11 @@ impl Guard {
         Ok(guard)
     }
 
+    /// The armed webhooks without a secret, for an API server that trusts the authorities in `bundle`.
+    fn parameters(&self, bundle: String) -> configuration::Parameters<'_> {
+        configuration::Parameters { guard: self, bundle, secret: None, armed: true }
+    }
+
     fn trust(&self) -> Option<certificates::Trust> {
         self.trust.read().clone()
     }
@@ -118,7 +121,7 @@ impl Guard {
     async fn watch_configuration(self: Arc<Self>) -> Stop {
         let resource = configuration::VALIDATING.source.stable();
         let wake = || self.configuration_changed.notify_one();
-        match self.handle.cluster.watch_object(resource, configuration::NAME, wake).await {}
+        match self.handle.cluster.watch_object(resource, OWN_NAME, wake).await {}
     }
 
     /// A replica that is stopping must not arm again what it disarms.

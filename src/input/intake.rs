@@ -9,34 +9,26 @@ use serde_json::Value;
 
 use super::{
     Contents, InputError,
-    details::PodDetails,
     document::Item,
     locate::locate,
     priorities::Priorities,
     schema,
-    source::Source,
+    source::InputFile,
     spelling,
-    workloads::{Workload, WorkloadKind, Workloads, holds_pod_template, stand_in_uid},
+    workloads::{Workload, Workloads, holds_pod_template, stand_in_uid},
 };
 use crate::{
     model::{
         Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template, digest,
     },
-    wire::{self, Detail},
+    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, WorkloadKind},
 };
 
 const MAX_QUOTED_BYTES: usize = 80;
 /// Finding a fault's line reads its file again.
 const MAX_LOCATED_FAULTS: usize = 8;
-const DRA: &str = "resource.k8s.io";
-const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
 
-/// The kinds that we read, each with its API group.
-fn known_kinds() -> impl Iterator<Item = (Kind, &'static str)> + Clone {
-    let kinds = Kind::FOR_SERVING.into_iter().chain(Kind::FOR_SCORING).chain(Kind::FOR_PREEMPTING);
-    kinds.map(|kind| (kind, wire::Source::of(kind).group))
-}
-
+/// The objects read so far. A cluster's may be added after those of the files, which win where names are the same.
 #[derive(Default)]
 pub struct Intake {
     namespace: Name,
@@ -58,11 +50,11 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(namespace: &str) -> Self {
+    pub(super) fn new(namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
-    pub fn take(&mut self, source: &Source, text: &str, item: Item) -> Result<(), InputError> {
+    pub(super) fn take(&mut self, source: &InputFile, text: &str, item: Item) -> Result<(), InputError> {
         let refuse = |object: &str, Fault { field, mut cause }| {
             let place = locate(text, &item.origin, &field);
             // Not every message quotes the value, and as a number 1.10 has lost its spelling.
@@ -80,28 +72,26 @@ impl Intake {
         if self.contents.extras.take(&item.kind, &item.json).map_err(|fault| refuse(&item.kind, fault))? {
             return Ok(());
         }
+        let tree = || wire::parse::<Value>(&item.json, "").map_err(|fault| refuse(&item.kind, fault));
         if matches!(item.kind.as_str(), "ResourceQuota" | "Event") && item.api_version == "v1" {
-            let mut tree: Value = wire::parse(&item.json, "").map_err(|fault| refuse(&item.kind, fault))?;
+            let mut tree = tree()?;
             self.complete(&item.kind, true, &mut tree);
             self.contents.extras.details.add(&item.kind, tree);
             return Ok(());
         }
         if item.kind == "PriorityClass" {
-            let class = wire::parse(&item.json, "").map_err(|fault| refuse("PriorityClass", fault))?;
-            self.priorities.add(class);
+            self.priorities.add(wire::parse(&item.json, "").map_err(|fault| refuse(&item.kind, fault))?);
             return Ok(());
         }
         if let Some(kind) = workload_kind(&item).map_err(|fault| refuse("", fault))? {
-            let mut tree: Value = serde_json::from_str(&item.json)
-                .map_err(|error| refuse(kind.name(), Fault::new("", error.to_string())))?;
+            let mut tree = tree()?;
             let object = self.complete(kind.name(), true, &mut tree);
             return self.admit_workload(kind, &object, &tree, source).map_err(|fault| refuse(&object, fault));
         }
         let Some(known) = self.classify(source, &item).map_err(|fault| refuse("", fault))? else {
             return Ok(());
         };
-        let mut tree: Value = serde_json::from_str(&item.json)
-            .map_err(|error| refuse(known.name(), Fault::new("", error.to_string())))?;
+        let mut tree = tree()?;
         let version = item.api_version.rsplit('/').next().unwrap_or_default();
         let is_namespaced = ObjectKey::new(known, "", "").path().0.is_some();
         let object = self.complete(known.name(), is_namespaced, &mut tree);
@@ -116,11 +106,12 @@ impl Intake {
         Ok(())
     }
 
+    /// Whether the files have this object.
     pub fn has(&self, key: &ObjectKey) -> bool {
         self.seen.contains_key(&key.to_string())
     }
 
-    /// Adds an object of a cluster, unless a file has one of its name.
+    /// Adds an object of a cluster, unless a file has one of its name. `json` is what it was decoded from.
     pub fn take_stored(&mut self, object: Object, json: &str) {
         if !self.has(&object.key()) {
             if matches!(object, Object::Pod(_)) {
@@ -138,6 +129,7 @@ impl Intake {
         }
     }
 
+    /// Adds a PriorityClass of a cluster, unless a file has one of its name.
     pub fn take_stored_priority_class(&mut self, json: &str) {
         match wire::parse(json, "") {
             Ok(class) => self.priorities.add_unless_known(class),
@@ -145,18 +137,16 @@ impl Intake {
         }
     }
 
-    pub fn warn(&mut self, source: &Source, warning: &str) {
+    pub(super) fn warn(&mut self, source: &InputFile, warning: &str) {
         self.warnings.insert(format!("{}: {warning}", source.name));
     }
 
-    fn classify(&mut self, source: &Source, item: &Item) -> Result<Option<Kind>, Fault> {
+    fn classify(&mut self, source: &InputFile, item: &Item) -> Result<Option<Kind>, Fault> {
         let Item { kind, api_version, .. } = item;
         let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let mut ours =
-            known_kinds().filter(|(_, of)| *of == group || api_version.is_empty()).map(|(known, _)| known);
-        if let Some(meant) = spelling::intended(kind, ours.clone().map(|known| known.name())) {
-            return Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
-        }
+        let is_in_group = |known: &Kind| api_version.is_empty() || wire::Source::of(*known).group == group;
+        let mut ours = Kind::FOR_ANSWERING.into_iter().filter(is_in_group);
+        refuse_misspelt(kind, ours.clone().map(Kind::name))?;
         if !kind.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'-') {
             return Err(Fault::new(
                 "kind",
@@ -164,7 +154,7 @@ impl Intake {
             ));
         }
         match ours.find(|known| known.name() == kind) {
-            Some(_) if group == DRA && !DRA_VERSIONS.contains(&version) => {
+            Some(_) if group == DRA_GROUP && !DRA_VERSIONS.contains(&version) => {
                 let cause =
                     format!("{api_version:?} is not supported; use one of {}", DRA_VERSIONS.join(", "));
                 return Err(Fault::new("apiVersion", cause));
@@ -176,8 +166,10 @@ impl Intake {
             None if kind.is_empty() => {
                 return Err(Fault::new("kind", "is required, or this is not a Kubernetes object"));
             }
-            None if group == DRA
-                || known_kinds().any(|(known, _)| known != Kind::PodGroup && known.name() == kind) =>
+            None if group == DRA_GROUP
+                || Kind::FOR_ANSWERING
+                    .into_iter()
+                    .any(|known| known != Kind::PodGroup && known.name() == kind) =>
             {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
@@ -217,7 +209,7 @@ impl Intake {
         format!("{kind} {namespace}/{name}")
     }
 
-    fn is_repeated(&mut self, object: &str, tree: &Value, source: &Source) -> Result<bool, Fault> {
+    fn is_repeated(&mut self, object: &str, tree: &Value, source: &InputFile) -> Result<bool, Fault> {
         let digest = self.hasher.hash_one(tree);
         match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
             Some((earlier, file)) if earlier != digest => {
@@ -232,7 +224,7 @@ impl Intake {
         kind: WorkloadKind,
         object: &str,
         tree: &Value,
-        source: &Source,
+        source: &InputFile,
     ) -> Result<(), Fault> {
         if self.is_repeated(object, tree, source)? {
             return Ok(());
@@ -255,7 +247,7 @@ impl Intake {
         object: &str,
         tree: &Value,
         verdict: Result<(), Fault>,
-        source: &Source,
+        source: &InputFile,
     ) -> Result<Option<Fault>, Fault> {
         if self.is_repeated(object, tree, source)? {
             return Ok(None);
@@ -291,18 +283,18 @@ impl Intake {
         Ok(fault)
     }
 
+    /// Gives pods their priorities, and works out the pods that workloads lack.
     pub fn finish(mut self) -> Result<Contents, InputError> {
         for (position, class) in &self.without_priority {
             let priority = self.priorities.of(class, &mut self.warnings);
-            let never_preempts = self.priorities.never_preempts(class);
             match self.contents.objects.get_mut(*position) {
                 Some(Object::Pod(pod)) => {
-                    pod.priority = priority;
-                    pod.never_preempts |= never_preempts;
+                    pod.priority = priority.value;
+                    pod.never_preempts |= priority.never_preempts;
                 }
                 Some(Object::PodGroup(group)) => {
-                    group.priority = Some(priority);
-                    group.never_preempts |= never_preempts;
+                    group.priority = Some(priority.value);
+                    group.never_preempts |= priority.never_preempts;
                 }
                 _ => {}
             }
@@ -326,11 +318,14 @@ impl Intake {
 fn workload_kind(Item { kind, api_version, .. }: &Item) -> Result<Option<WorkloadKind>, Fault> {
     let group = api_version.split('/').next().unwrap_or_default();
     let mut ours =
-        WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.api_group() == group);
-    match spelling::intended(kind, ours.clone().map(WorkloadKind::name)) {
-        Some(meant) => Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?"))),
-        None => Ok(ours.find(|known| known.name() == kind)),
-    }
+        WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.source().group == group);
+    refuse_misspelt(kind, ours.clone().map(WorkloadKind::name))?;
+    Ok(ours.find(|known| known.name() == kind))
+}
+
+fn refuse_misspelt<'a>(kind: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<(), Fault> {
+    let refuse = |meant| Err(Fault::new("kind", format!("unknown kind {kind:?}; did you mean {meant}?")));
+    spelling::intended(kind, known).map_or(Ok(()), refuse)
 }
 
 /// Such an object has passed a server, which may be newer than we are.

@@ -60,7 +60,7 @@ pub use effects::{Effects, Nodes};
 pub use journal::Cursor;
 pub use multimap::MultiMap;
 pub use overdraft::{Overdraft, Overdrawn};
-pub use pending::{Binding, Earmarks, Hold};
+pub use pending::{AssumedPod, Earmarks, Hold};
 pub use pool::{Defect, Pool};
 pub use room::HoldRefusal;
 pub use usage::{PoolUsage, Standing, Use};

@@ -18,7 +18,7 @@ pub type Earmarks = Vec<(ClaimKey, Arc<Allocation>)>;
 pub(super) enum PendingKey {
     Hold(ClaimKey),
     Earmark(PodKey),
-    Binding(PodKey),
+    AssumedPod(PodKey),
 }
 
 /// One entry.
@@ -30,20 +30,20 @@ pub(super) enum Pending {
     Earmark(Earmarks),
     /// A pod's room on a node, until the watch shows the pod bound or gone, or its bind call
     /// fails. A pod with `claimant/placed` has one for as long as it has that.
-    Binding(Binding),
+    AssumedPod(AssumedPod),
 }
 
 impl Pending {
-    fn binding(&self) -> Option<&Binding> {
+    fn binding(&self) -> Option<&AssumedPod> {
         match self {
-            Self::Binding(binding) => Some(binding),
+            Self::AssumedPod(binding) => Some(binding),
             _ => None,
         }
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Binding {
+pub struct AssumedPod {
     pub pod: Arc<Pod>,
     pub node: NodeName,
 }
@@ -88,7 +88,7 @@ impl Ledger {
             let is_saving = self.claim(claim).is_some_and(|claim| self.is_saving(claim));
             self.accounts.charge(claim, standing, is_saving, allocation);
         }
-        if let Some(Pending::Binding(Binding { pod, node, .. })) = &old {
+        if let Some(Pending::AssumedPod(AssumedPod { pod, node, .. })) = &old {
             self.pending.bindings_by_node.remove(node.clone(), &pod.key);
             let stays_on = new.as_ref().and_then(Pending::binding).map(|binding| &binding.node);
             if stays_on.or_else(|| self.any_pod(&pod.key)?.node.as_ref()) != Some(node) {
@@ -96,7 +96,7 @@ impl Ledger {
             }
             self.accounts.journal.note(Entry::Node(node.clone()));
         }
-        if let Some(Pending::Binding(Binding { pod, node, .. })) = &new {
+        if let Some(Pending::AssumedPod(AssumedPod { pod, node, .. })) = &new {
             self.pending.bindings_by_node.insert(node.clone(), &pod.key);
             self.accounts.journal.note(Entry::Node(node.clone()));
         }
@@ -174,28 +174,28 @@ impl Ledger {
 
     /// Counts a pod as load on the node that it is being bound to. Returns false, and changes nothing,
     /// if the pod counts somewhere already.
-    pub fn assume_bound(&mut self, binding: Binding) -> bool {
+    pub fn assume_bound(&mut self, binding: AssumedPod) -> bool {
         let pod = &binding.pod;
         let is_bound = self.latest(pod).is_some_and(|known| known.node.is_some());
         if is_bound || self.binding(&pod.key).is_some_and(|known| known.pod.uid == pod.uid) {
             return false;
         }
-        self.set_pending(PendingKey::Binding(pod.key.clone()), Some(Pending::Binding(binding)));
+        self.set_pending(PendingKey::AssumedPod(pod.key.clone()), Some(Pending::AssumedPod(binding)));
         true
     }
 
     /// Takes back [`Self::assume_bound`].
     pub fn forget_binding(&mut self, pod: &Pod) {
         if self.binding(&pod.key).is_some_and(|known| known.pod.uid == pod.uid) {
-            self.set_pending(PendingKey::Binding(pod.key.clone()), None);
+            self.set_pending(PendingKey::AssumedPod(pod.key.clone()), None);
         }
     }
 
-    pub fn binding(&self, pod: &PodKey) -> Option<&Binding> {
-        self.pending.entries.get(&PendingKey::Binding(pod.clone()))?.binding()
+    pub fn binding(&self, pod: &PodKey) -> Option<&AssumedPod> {
+        self.pending.entries.get(&PendingKey::AssumedPod(pod.clone()))?.binding()
     }
 
-    pub fn bindings_to(&self, node: &NodeName) -> impl Iterator<Item = &Binding> {
+    pub fn bindings_to(&self, node: &NodeName) -> impl Iterator<Item = &AssumedPod> {
         self.pending.bindings_by_node.get(node).filter_map(|pod| self.binding(pod))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Binding, Ledger, MultiMap, multimap::put};
+use super::{AssumedPod, Ledger, MultiMap, multimap::put};
 use crate::model::{Claim, ClaimKey, Name, PlacedMember, Pod, PodGroup, PodGroupKey, PodKey, Purpose, named};
 
 /// The indexes go by name, and have entries for groups that do not exist.
@@ -15,7 +15,7 @@ pub(super) struct PodGroups {
     members: MultiMap<PodGroupKey, PodKey>,
     /// Members, by [`PlacedMember::committed`].
     placed: MultiMap<(PodGroupKey, bool), PodKey>,
-    /// Members that have a [`Binding`].
+    /// Members that are an [`AssumedPod`].
     assumed: MultiMap<PodGroupKey, PodKey>,
     /// Those that a group owns or has reserved.
     claims: MultiMap<PodGroupKey, ClaimKey>,
@@ -80,14 +80,14 @@ impl Ledger {
         }
     }
 
-    pub(super) fn index_assumed_member(&mut self, old: Option<&Binding>, new: Option<&Binding>) {
-        if let Some((pod, group)) = old.and_then(|Binding { pod, .. }| Some((pod, group_of(pod)?))) {
+    pub(super) fn index_assumed_member(&mut self, old: Option<&AssumedPod>, new: Option<&AssumedPod>) {
+        if let Some((pod, group)) = old.and_then(|AssumedPod { pod, .. }| Some((pod, group_of(pod)?))) {
             self.pod_groups.assumed.remove(group.clone(), &pod.key);
             if self.pod(&pod.key).is_none_or(|pod| pod.node.is_none()) {
                 self.wake_waiting_members(&group);
             }
         }
-        if let Some((pod, group)) = new.and_then(|Binding { pod, .. }| Some((pod, group_of(pod)?))) {
+        if let Some((pod, group)) = new.and_then(|AssumedPod { pod, .. }| Some((pod, group_of(pod)?))) {
             self.pod_groups.assumed.insert(group, &pod.key);
         }
     }
@@ -139,7 +139,7 @@ impl Ledger {
     }
 
     /// The members that are [assumed bound](Self::assume_bound).
-    pub fn assumed_members(&self, group: &PodGroupKey) -> impl Iterator<Item = &Binding> + use<'_> {
+    pub fn assumed_members(&self, group: &PodGroupKey) -> impl Iterator<Item = &AssumedPod> + use<'_> {
         self.pod_groups.assumed.get(group).filter_map(|key| self.binding(key))
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use super::{
-    Binding, Ledger, MultiMap,
+    AssumedPod, Ledger, MultiMap,
     journal::Entry,
     pending::{Pending, PendingKey},
 };
@@ -98,12 +98,12 @@ impl Ledger {
         let known = self.binding(key);
         let binding = match (waiting, waiting.and_then(|pod| self.placement_of(pod))) {
             (Some(pod), Some(placed)) if !pod.unbound().is_gated() => {
-                Some(Binding { pod: pod.clone(), node: placed.node.clone() })
+                Some(AssumedPod { pod: pod.clone(), node: placed.node.clone() })
             }
             (Some(pod), _) if known.is_none_or(|known| known.pod.uid == pod.uid) && !was_placed => return,
             _ => None,
         };
-        self.set_pending(PendingKey::Binding(key.clone()), binding.map(Pending::Binding));
+        self.set_pending(PendingKey::AssumedPod(key.clone()), binding.map(Pending::AssumedPod));
     }
 
     /// The pod, if it [takes turns](Pod::takes_turns).

@@ -17,9 +17,9 @@ use crate::{
 const MAX_SINGLES: usize = 8;
 
 #[derive(Debug, Default)]
-pub(super) struct Choice {
+pub(super) struct NodeChoice {
     /// The pods that fit. They get their devices together or not at all.
-    pub placed: Vec<Chosen>,
+    pub placed: Vec<ChosenNode>,
     /// Why those pods are only narrowed, and get no devices yet.
     pub left_to_scheduler: Option<Cause>,
     pub waiting: Vec<(Arc<Pod>, Cause)>,
@@ -30,7 +30,7 @@ pub(super) struct Choice {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Chosen {
+pub(super) struct ChosenNode {
     pub pod: Arc<Pod>,
     pub node: NodeName,
     pub zone: Option<i64>,
@@ -38,7 +38,7 @@ pub(super) struct Chosen {
     pub goal: Goal,
 }
 
-impl Choice {
+impl NodeChoice {
     pub fn none(pods: &[Arc<Pod>], cause: &Cause) -> Self {
         Self { waiting: pods.iter().map(|pod| (pod.clone(), cause.clone())).collect(), ..Self::default() }
     }
@@ -60,12 +60,17 @@ impl Choice {
 }
 
 /// For a gated pod, or the gated members of one group.
-pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, dra_schedulers: &[Name], quick: bool) -> Choice {
+pub(super) fn choose(
+    pods: &[Arc<Pod>],
+    snapshot: &Snapshot,
+    dra_schedulers: &[Name],
+    quick: bool,
+) -> NodeChoice {
     let ledger = snapshot.ledger();
-    let Some(first) = pods.first() else { return Choice::default() };
+    let Some(first) = pods.first() else { return NodeChoice::default() };
     let label = required_label(first, ledger);
     let needs = Needs::of_all(ledger, pods);
-    let mut choice = Choice::default();
+    let mut choice = NodeChoice::default();
     for _ in 0..MAX_SINGLES {
         let from = choice.waiting.len();
         if from == pods.len() || !choice.placed.is_empty() {
@@ -83,7 +88,7 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, dra_schedulers: &[N
                     let follows = unchecked.is_some() || dra_schedulers.contains(&pod.unbound().scheduler);
                     let domain = label.as_ref().and_then(|label| domain_of(&node, label, ledger));
                     let narrowing = Narrowing { node: (!follows).then(|| node.clone()), domain };
-                    Chosen {
+                    ChosenNode {
                         pod,
                         node,
                         zone,
@@ -144,9 +149,14 @@ fn left_to_scheduler(why: &str, pods: usize) -> Cause {
 }
 
 /// For a deferred pod. Of the node filters, only those apply that would make the kubelet refuse it for lack of room.
-pub(super) fn check_deferred(pod: &Arc<Pod>, node: &NodeName, snapshot: &Snapshot, quick: bool) -> Choice {
+pub(super) fn check_deferred(
+    pod: &Arc<Pod>,
+    node: &NodeName,
+    snapshot: &Snapshot,
+    quick: bool,
+) -> NodeChoice {
     let query = Query { quick, ..Query::on(std::slice::from_ref(node), Checks::Room) };
-    let chosen = |Assignment { node, zone, .. }| Chosen {
+    let chosen = |Assignment { node, zone, .. }| ChosenNode {
         pod: pod.clone(),
         node,
         zone,
@@ -154,7 +164,9 @@ pub(super) fn check_deferred(pod: &Arc<Pod>, node: &NodeName, snapshot: &Snapsho
         goal: Goal::BindDeferred,
     };
     match schedule(&[Needs::of(snapshot.ledger(), pod)], snapshot, query) {
-        Ok(placed) => Choice { placed: placed.pods.into_iter().map(chosen).collect(), ..Choice::default() },
-        Err(why) => Choice::none(std::slice::from_ref(pod), &why.cause()),
+        Ok(placed) => {
+            NodeChoice { placed: placed.pods.into_iter().map(chosen).collect(), ..NodeChoice::default() }
+        }
+        Err(why) => NodeChoice::none(std::slice::from_ref(pod), &why.cause()),
     }
 }

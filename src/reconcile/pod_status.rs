@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::{
     Action,
-    nomination::is_lack_of_room,
     step::{PodInput, Progress, Step},
 };
 use crate::{
@@ -16,6 +15,7 @@ use crate::{
         Cause, Claim, Condition, Name, Pod, Reason, Report, Write, abridged, digest, time_between,
         whole_seconds,
     },
+    scheduler::is_lack_of_room,
 };
 
 /// The write that makes the pod's status say this, unless it already does.

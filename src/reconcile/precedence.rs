@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::{
-    node_choice::{Choice, choose},
+    node_choice::{NodeChoice, choose},
     queue::Unit,
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 pub(super) type Ahead = (Unit, Vec<Arc<Pod>>);
 
 /// The nodes that have less to offer once the chosen pods are there.
-pub(super) fn nodes_taken_from(choice: &Choice, ledger: &Ledger) -> Nodes {
+pub(super) fn nodes_taken_from(choice: &NodeChoice, ledger: &Ledger) -> Nodes {
     let mut nodes = Nodes::default();
     for chosen in &choice.placed {
         nodes.named.insert(chosen.node.clone());
@@ -32,7 +32,7 @@ pub(super) fn nodes_taken_from(choice: &Choice, ledger: &Ledger) -> Nodes {
 /// The first of the units that could use one of the chosen nodes, and that fits as things are.
 pub(super) fn first_passed_over(
     ahead: &[Ahead],
-    choice: &Choice,
+    choice: &NodeChoice,
     snapshot: &Snapshot,
     dra_schedulers: &[Name],
 ) -> Option<Unit> {

@@ -6,7 +6,7 @@ use claimant::{
     allocator::Placement,
     claims::{Grant, Needs},
     fragmentation::Learner,
-    ledger::{Binding, Ledger},
+    ledger::{AssumedPod, Ledger},
     model::{Claim, Consumer, Kind, Object, ObjectKey, Phase, Pod},
     scheduler::{Assignment, Config, Query, Ranking, Scenario, Scorer, Snapshot, schedule},
     selector::Selectors,
@@ -93,7 +93,7 @@ impl World {
     /// As a bind call does.
     pub fn assume_bound(&mut self, pod: &Value, node: &str) -> Arc<Pod> {
         let decoded = self.needs(pod).pod;
-        self.ledger.assume_bound(Binding { pod: decoded.clone(), node: node.into() });
+        self.ledger.assume_bound(AssumedPod { pod: decoded.clone(), node: node.into() });
         self.snapshot.update(self.ledger.clone());
         decoded
     }

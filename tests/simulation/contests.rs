@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use claimant::{
-    ledger::Binding,
+    ledger::AssumedPod,
     model::{Entry, NodeName, OptIn, Phase, Pod, PodKey, Reason, Source, Unbound},
     reconcile::VictimCall,
 };
@@ -143,7 +143,7 @@ impl World<'_> {
                 let ledger = &self.replicas[0].state.ledger;
                 let victims =
                     named.iter().filter_map(|pod| ledger.any_pod(&pod.key)).filter(|pod| !pod.is_done());
-                let pods = vec![Binding { pod, node: NODES[0].into() }];
+                let pods = vec![AssumedPod { pod, node: NODES[0].into() }];
                 self.name_victims(VictimCall { pods, victims: victims.cloned().collect(), evict: true });
             }
             if round < ROUNDS / 2 {

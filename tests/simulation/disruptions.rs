@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use claimant::{
-    ledger::Binding,
+    ledger::AssumedPod,
     model::{Claim, JobTracking, Phase, Pod, PodKey, Timestamp, Uid},
     reconcile::{BindRequest, Goal, Reply, VictimCall},
 };
@@ -131,7 +131,7 @@ impl World<'_> {
     fn name_random_victims(&mut self) {
         let node = self.node();
         let pods = self.unbound(false).into_iter().take(self.rng.usize(1..3));
-        let pods: Vec<_> = pods.map(|pod| Binding { pod: pod.into(), node: node.clone() }).collect();
+        let pods: Vec<_> = pods.map(|pod| AssumedPod { pod: pod.into(), node: node.clone() }).collect();
         let Some(priority) = pods.iter().map(|binding| binding.pod.priority).min() else { return };
         let mut victims: Vec<_> = self.replicas[0].state.ledger.pods_on(&node).cloned().collect();
         victims
@@ -163,7 +163,7 @@ impl World<'_> {
             if leader.state.victims_result(&first.key).is_none() && self.now < deadline {
                 leader.victim_calls.push((call, deadline));
             } else if leader.state.end_victim_call(first).is_ok() {
-                let request = |Binding { pod, node }| BindRequest {
+                let request = |AssumedPod { pod, node }| BindRequest {
                     pod: pod.key.clone(),
                     uid: pod.uid.clone(),
                     node,

@@ -1,7 +1,6 @@
 //! Tests on real Kubernetes binaries. They are one program, so that they are linked once.
 
 mod api;
-mod bench;
 mod broken_devices;
 mod clients;
 mod commands;
@@ -13,6 +12,7 @@ mod harness;
 mod install;
 mod install_monitoring;
 mod job;
+mod leader_settings;
 mod on_call;
 mod operation;
 mod packing;

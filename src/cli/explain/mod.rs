@@ -1,34 +1,33 @@
 //! `claimant explain`: a pod's devices, or why a pod or workload waits.
 
-mod causes;
-mod choice;
-mod eviction;
-mod judge;
-mod quota;
 mod read;
-mod report;
-mod summary;
 mod table;
 mod target;
 
-use std::{mem::ManuallyDrop, process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 
 use self::{
-    causes::Causes,
-    judge::Judge,
     read::{Findings, Question, Subject},
-    summary::Summary,
-    target::Target,
+    target::TargetName,
 };
 use super::{
-    label_selector::LabelSelector,
-    options::{Format, Origin, Tuning},
+    label_selector::SelectorFlag,
+    options::{OutputFormat, Tuning},
     page,
-    what_if::Without,
+    read::Origin,
+    without::Without,
 };
-use crate::{fragmentation::Mix, model::Timestamp};
+use crate::{
+    fragmentation::Mix,
+    model::Timestamp,
+    report::explain::{
+        causes::{self, Causes},
+        judge::Judge,
+        summary::Summary,
+    },
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,15 +44,16 @@ Examples:
   # From a saved dump
   claimant explain trainer -f dump.yaml -o json";
 
+/// The flags of `claimant explain`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A pod as NAME or NAMESPACE/NAME, or KIND/NAME, such as job/train or deploy/web
-    #[arg(value_parser = Target::parse, required_unless_present = "selector")]
-    target: Option<Target>,
+    #[arg(value_parser = TargetName::parse, required_unless_present = "selector")]
+    target: Option<TargetName>,
     /// Explain the pods with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "target")]
-    selector: Option<LabelSelector>,
+    selector: Option<SelectorFlag>,
     /// The namespace [default: that of the context]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
@@ -67,13 +67,14 @@ pub struct Args {
     without: Without,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
     origin: Origin,
 }
 
+/// Reads what bears on the subject, and prints its explanation.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let question = Question {
         target: args.target.as_ref(),
@@ -81,7 +82,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         namespace: args.namespace.as_deref(),
         all_namespaces: args.all_namespaces,
     };
-    let Findings { mut world, subject, unseen, unseen_causes } = question.read(&args.origin, &args.tuning)?;
+    let Findings { mut world, subject, unseen_causes } = question.read(&args.origin, &args.tuning)?;
     if let Subject::Pod(pod) = &subject
         && args.without.contains(&pod.key)
     {
@@ -98,8 +99,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     world.snapshot.set_mix(&Arc::new(mix));
     let pods = question.pods_of(&subject, &world.pods, &world.extras.details);
     let now = if args.origin.files().is_empty() { Timestamp::now() } else { Timestamp::MIN };
-    // Freeing a large cluster piece by piece would only delay the exit.
-    let mut judge = ManuallyDrop::new(Judge { causes: Causes::new(&world), world, node, unseen, now });
+    let mut judge = Judge { causes: Causes::new(&world), unseen: world.gaps.clone(), world, node, now };
     let title = match subject {
         Subject::Pod(pod) => {
             let mut report = judge.report(&pod);
@@ -115,6 +115,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     summary.causes = workload_causes;
     summary.unseen.extend(unseen_causes);
     drop(spinner);
-    args.output.print(&summary, summary::page)?;
+    args.output.print(&summary, table::summary)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    PodSource, Report, Timed, capacity,
-    remainder::{Left, Room},
-};
+use super::{PodSource, Simulation, Timed};
 use crate::{
     cli::{
-        answer::{Answer, Outcome},
-        live::show_gaps,
         page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
         render,
-        what_if::Victim,
     },
+    fragmentation::Breakdown,
     model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, is_extended_resource},
+    report::{
+        answer::{PodAnswer, PodOutcome, Victim},
+        remainder::{Headroom, NodeRemainder},
+    },
 };
 
 /// Beyond these, the JSON output has the rest.
 const DETAILED_CAUSES: usize = 20;
 const LISTED_NODES: usize = 40;
 
-pub fn page(report: &Report) -> Page {
+/// Draws the pods, why some do not fit, and what is left.
+pub fn page(report: &Simulation) -> Page {
     let mut page = Page::new();
     let is_news = |timed: &&Timed| !(timed.was_served && timed.source == Some(PodSource::Cluster));
     let listed: Vec<_> = report.pods.iter().filter(is_news).collect();
@@ -30,16 +30,16 @@ pub fn page(report: &Report) -> Page {
 
     evictions(&mut page, report);
     let waiting: Vec<_> =
-        answers.iter().copied().filter(|answer| answer.outcome != Outcome::Allocated).collect();
+        answers.iter().copied().filter(|answer| answer.outcome != PodOutcome::Allocated).collect();
     causes(&mut page, &waiting);
     if let Some(nodes) = report.nodes.as_ref().filter(|_| !report.pods.is_empty()) {
         remainders(&mut page, nodes);
     }
     if !report.pods.is_empty() {
-        capacity::show(&mut page, &report.capacity);
+        capacity(&mut page, &report.capacity);
     }
 
-    show_gaps(&mut page, &report.unseen);
+    page.gaps(&report.unseen);
     page.gap();
     let unchecked: BTreeSet<_> = answers.iter().flat_map(|answer| &answer.unchecked).collect();
     if !unchecked.is_empty() {
@@ -49,7 +49,7 @@ pub fn page(report: &Report) -> Page {
     page.line(0, [styled(if waiting.is_empty() { GOOD } else { BAD }, total)]);
     let part = |title: &str, belongs: fn(&Timed) -> bool| {
         let pods: Vec<_> = listed.iter().filter(|timed| belongs(timed)).collect();
-        let allocated = pods.iter().filter(|timed| timed.answer.outcome == Outcome::Allocated).count();
+        let allocated = pods.iter().filter(|timed| timed.answer.outcome == PodOutcome::Allocated).count();
         (!pods.is_empty()).then(|| format!("{title}: {allocated} of {}.", pods.len()))
     };
     let unlisted = report.pods.len() - listed.len();
@@ -64,7 +64,7 @@ pub fn page(report: &Report) -> Page {
     page
 }
 
-fn evictions(page: &mut Page, report: &Report) {
+fn evictions(page: &mut Page, report: &Simulation) {
     let rows = report.pods.iter().flat_map(|timed| {
         let row = |victim: &Victim| vec![plain(victim.pod()), plain(timed.answer.pod())];
         timed.victims.iter().flatten().map(row)
@@ -77,7 +77,7 @@ fn evictions(page: &mut Page, report: &Report) {
 }
 
 /// Pods in a row that are told the same, as those of a group are, share one entry.
-fn causes(page: &mut Page, waiting: &[&Answer]) {
+fn causes(page: &mut Page, waiting: &[&PodAnswer]) {
     let mut runs = waiting.chunk_by(|a, b| {
         (&a.namespace, &a.node, a.reason, &a.message) == (&b.namespace, &b.node, b.reason, &b.message)
     });
@@ -108,15 +108,15 @@ fn row(timed: &Timed) -> Vec<Cell> {
         (None, None) => plain(""),
     };
     let (outcome, detail) = match answer.outcome {
-        Outcome::Allocated => (styled(GOOD, "allocated"), devices(answer)),
-        Outcome::Unallocatable => (styled(BAD, "unallocatable"), answer.reason.into()),
-        Outcome::Error => (styled(BAD, "error"), answer.reason.into()),
-        Outcome::Undecided => (styled(WARY, "undecided"), answer.reason.into()),
+        PodOutcome::Allocated => (styled(GOOD, "allocated"), devices(answer)),
+        PodOutcome::Unallocatable => (styled(BAD, "unallocatable"), answer.reason.into()),
+        PodOutcome::Error => (styled(BAD, "error"), answer.reason.into()),
+        PodOutcome::Undecided => (styled(WARY, "undecided"), answer.reason.into()),
     };
     vec![plain(answer.pod()), from, plain(answer.node.as_deref().unwrap_or("<none>")), outcome, plain(detail)]
 }
 
-fn devices(answer: &Answer) -> String {
+fn devices(answer: &PodAnswer) -> String {
     let named = |result: &DeviceResult| match render::manner(result) {
         manner if manner.is_empty() => result.device.to_string(),
         manner => format!("{} ({manner})", result.device),
@@ -124,8 +124,9 @@ fn devices(answer: &Answer) -> String {
     some_of(answer.claims.iter().flat_map(|claim| claim.allocation.results()).map(named), usize::MAX)
 }
 
-fn remainders(page: &mut Page, nodes: &[Left]) {
-    let mut sum = Left { name: "all nodes".into(), resources: BTreeMap::new(), devices: BTreeMap::new() };
+fn remainders(page: &mut Page, nodes: &[NodeRemainder]) {
+    let mut sum =
+        NodeRemainder { name: "all nodes".into(), resources: BTreeMap::new(), devices: BTreeMap::new() };
     for node in nodes {
         for (sums, rooms) in [(&mut sum.resources, &node.resources), (&mut sum.devices, &node.devices)] {
             rooms.iter().for_each(|(name, room)| *sums.entry(name.clone()).or_default() += *room);
@@ -136,12 +137,12 @@ fn remainders(page: &mut Page, nodes: &[Left]) {
     }
     let shown = |name: &&Name| [CPU, MEMORY, PODS].contains(&name.as_str()) || is_extended_resource(name);
     let resources: Vec<_> = sum.resources.keys().filter(shown).collect();
-    let cell = |room: Option<&Room>| match room {
-        Some(Room { free, total }) if *free > Quantity::ZERO => plain(format!("{free}/{total}")),
-        Some(Room { total, .. }) => styled(WARY, format!("0/{total}")),
+    let cell = |room: Option<&Headroom>| match room {
+        Some(Headroom { free, total }) if *free > Quantity::ZERO => plain(format!("{free}/{total}")),
+        Some(Headroom { total, .. }) => styled(WARY, format!("0/{total}")),
         None => styled(FAINT, "-"),
     };
-    let row = |node: &Left| {
+    let row = |node: &NodeRemainder| {
         let rooms = resources.iter().map(|name| node.resources.get(*name));
         let rooms = rooms.chain(sum.devices.keys().map(|driver| node.devices.get(driver)));
         [plain(&node.name)].into_iter().chain(rooms.map(cell)).collect()
@@ -156,4 +157,37 @@ fn remainders(page: &mut Page, nodes: &[Left]) {
     let titles: Vec<_> = names.map(|name| name.to_uppercase()).collect();
     page.heading("Free afterwards");
     page.table(1, &Vec::from_iter(["NODE"].into_iter().chain(titles.iter().map(String::as_str))), rows);
+}
+
+fn capacity(page: &mut Page, by_driver: &BTreeMap<Name, Breakdown>) {
+    if by_driver.is_empty() {
+        return;
+    }
+    let row = |(driver, sum): (&Name, &Breakdown)| {
+        let causes = [
+            (sum.too_small, "too small"),
+            (sum.short_of_cpu, "short of CPU"),
+            (sum.short_of_memory, "short of memory"),
+            (sum.unwanted, "not asked for"),
+        ];
+        let unusable: Vec<_> = causes
+            .iter()
+            .filter(|(amount, _)| *amount > 0.0)
+            .map(|(amount, cause)| format!("{amount} {cause}"))
+            .collect();
+        let allocated =
+            format!("{} of {} ({:.1}%)", sum.allocated, sum.total, 100.0 * sum.allocated / sum.total);
+        vec![
+            plain(driver),
+            plain(allocated),
+            plain(sum.usable.to_string()),
+            plain(if unusable.is_empty() { "0".into() } else { unusable.join(", ") }),
+        ]
+    };
+    page.heading("Devices");
+    page.table(
+        1,
+        &["DRIVER", "ALLOCATED", "USABLE", "OF NO USE TO THESE PODS"],
+        by_driver.iter().map(row).collect(),
+    );
 }

@@ -26,18 +26,13 @@ use tokio::{
 use super::{CallError, Cluster};
 use crate::{
     model::{Timestamp, Version},
-    wire::{Request, Source},
+    wire::{
+        GUARD_IN_FORCE_ANNOTATION, LEASES, OWN_NAME, Request, SETTINGS_ANNOTATION, SETTINGS_TERM_ANNOTATION,
+    },
 };
 
-pub const LEASE: &str = "claimant";
-pub const LEASES: Source =
-    Source { group: "coordination.k8s.io", versions: &["v1"], plural: "leases", kind: "Lease" };
 const GUARD_ANNOTATION: &str = "claimant/guard-address";
 const API_ANNOTATION: &str = "claimant/api-address";
-/// For those who may not read the webhook configurations, since these hold the guard's secret.
-pub const GUARD_IN_FORCE_ANNOTATION: &str = "claimant/guard-in-force";
-/// Set by every release whose guard has a secret in its paths.
-const SECRET_PATHS_ANNOTATION: &str = "claimant/secret-paths";
 
 /// How long a candidate waits for a renewal.
 const DURATION: Duration = Duration::from_secs(15);
@@ -49,9 +44,6 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer, since a write goes through other people's admission webhooks.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(7);
-/// A replica of 0.1.0 cannot pass on reviews that carry a secret. So during an upgrade it gets this
-/// long to take a free Lease, and is never the standby of a newer leader.
-const HEAD_START: Duration = Duration::from_millis(2500);
 
 /// Where the other replica reaches this one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +52,7 @@ pub struct Addresses {
     pub api: Option<SocketAddr>,
 }
 
+/// Which replica leads, as this one sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Leader {
     #[default]
@@ -68,6 +61,7 @@ pub enum Leader {
     Other(Addresses),
 }
 
+/// What one round of the election has shown.
 pub enum LeaseEvent {
     /// We lead until then.
     Held(Instant),
@@ -80,11 +74,15 @@ pub enum LeaseEvent {
     Failed(CallError),
 }
 
+/// One replica's candidacy for the Lease.
 pub struct Election {
     cluster: Cluster,
     identity: String,
     addresses: Addresses,
+    /// What the Lease says of the guard at each renewal.
     pub guard_in_force: Arc<AtomicBool>,
+    /// What the Lease says of our settings while we hold it.
+    pub settings: String,
     /// The Lease as last read or written, and since when we have known that version.
     known: Option<(Lease, Instant)>,
 }
@@ -104,13 +102,15 @@ fn annotation<'a>(lease: &'a Lease, key: &str) -> Option<&'a String> {
 const NOBODY: LeaseEvent = LeaseEvent::Seen { leader: Leader::Nobody, renewed: false };
 
 impl Election {
+    /// A candidate with an identity that no other process has.
     pub fn new(cluster: Cluster, addresses: Addresses) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| LEASE.into());
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| OWN_NAME.into());
         Self {
             cluster,
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
             addresses,
             guard_in_force: Arc::default(),
+            settings: String::new(),
             known: None,
         }
     }
@@ -141,14 +141,14 @@ impl Election {
     }
 
     async fn step(&mut self, resigned: bool) -> Result<LeaseEvent, CallError> {
-        let path = LEASES.stable().object(Some(self.cluster.namespace()), LEASE);
+        let path = LEASES.stable().object(Some(self.cluster.namespace()), OWN_NAME);
         let read = match self.cluster.fetch_within(READ_TIMEOUT, Request::get(path.clone())).await {
             Err(CallError::NotFound(_)) => None,
             read => Some(read?),
         };
         let renewed = read.as_ref().is_some_and(|lease| self.take_note_of(lease));
-        if let Some(leader) = self.other_leader() {
-            return Ok(LeaseEvent::Seen { leader, renewed: renewed && leader != Leader::Nobody });
+        if let Some(addresses) = self.other_leader() {
+            return Ok(LeaseEvent::Seen { leader: Leader::Other(addresses), renewed });
         }
         let ours = read.as_ref().and_then(holder) == Some(&self.identity);
         if resigned && !ours {
@@ -196,39 +196,18 @@ impl Election {
         went_back
     }
 
-    /// Who leads, unless the Lease is ours to write.
-    fn other_leader(&self) -> Option<Leader> {
+    /// The addresses of the replica that leads, unless the Lease is ours to write.
+    fn other_leader(&self) -> Option<Addresses> {
         let (lease, since) = self.known.as_ref()?;
-        let held_for = match holder(lease) {
-            Some(holder) if holder == self.identity => return None,
-            Some(_) => DURATION,
-            None => Duration::ZERO,
-        };
-        if since.elapsed() < held_for {
-            let address = |key| annotation(lease, key)?.parse().ok();
-            return Some(Leader::Other(Addresses {
-                guard: address(GUARD_ANNOTATION),
-                api: address(API_ANNOTATION),
-            }));
-        }
-        let is_upgrade = annotation(lease, GUARD_ANNOTATION).is_some()
-            && annotation(lease, SECRET_PATHS_ANNOTATION).is_none();
-        (is_upgrade && since.elapsed() < held_for + HEAD_START).then_some(Leader::Nobody)
+        let is_held =
+            holder(lease).is_some_and(|holder| holder != self.identity) && since.elapsed() < DURATION;
+        let address = |key| annotation(lease, key)?.parse().ok();
+        is_held.then(|| Addresses { guard: address(GUARD_ANNOTATION), api: address(API_ANNOTATION) })
     }
 
     /// The Lease taken, renewed or given up. It keeps the version that was read.
     fn claim(&self, mut lease: Lease, ours: bool, resigned: bool) -> Lease {
-        lease.metadata.name = Some(LEASE.into());
-        let annotations = lease.metadata.annotations.get_or_insert_default();
-        for (key, address) in [(GUARD_ANNOTATION, self.addresses.guard), (API_ANNOTATION, self.addresses.api)]
-        {
-            annotations.remove(key);
-            annotations.extend(address.map(|address| (key.into(), address.to_string())));
-        }
-        annotations.remove(GUARD_IN_FORCE_ANNOTATION);
-        let in_force = self.addresses.guard.map(|_| self.guard_in_force.load(Ordering::Relaxed));
-        annotations.extend(in_force.map(|in_force| (GUARD_IN_FORCE_ANNOTATION.into(), in_force.to_string())));
-        annotations.insert(SECRET_PATHS_ANNOTATION.into(), "true".into());
+        lease.metadata.name = Some(OWN_NAME.into());
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         if !ours {
@@ -238,6 +217,18 @@ impl Election {
         spec.holder_identity = (!resigned).then(|| self.identity.clone());
         spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
         spec.renew_time = now;
+        let in_force = self.addresses.guard.map(|_| self.guard_in_force.load(Ordering::Relaxed));
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        for (key, value) in [
+            (GUARD_ANNOTATION, self.addresses.guard.map(|address| address.to_string())),
+            (API_ANNOTATION, self.addresses.api.map(|address| address.to_string())),
+            (GUARD_IN_FORCE_ANNOTATION, in_force.map(|in_force| in_force.to_string())),
+            (SETTINGS_ANNOTATION, Some(self.settings.clone())),
+            (SETTINGS_TERM_ANNOTATION, spec.lease_transitions.map(|count| count.to_string())),
+        ] {
+            annotations.remove(key);
+            annotations.extend(value.map(|value| (key.into(), value)));
+        }
         lease
     }
 }

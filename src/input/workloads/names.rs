@@ -4,9 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use smol_str::format_smolstr;
 
-use super::{batch::Batch, existing::Existing, kind::WorkloadKind, workload::Controller};
-use crate::model::{Name, PodKey};
+use super::{batch::Batch, existing::Existing};
+use crate::{
+    model::{Name, PodKey},
+    wire::{Controller, WorkloadKind},
+};
 
+/// The numbers that have been given out.
 #[derive(Default)]
 pub struct Names {
     /// By namespace and name. Only workloads that agree in both can want the same names.

@@ -1,14 +1,14 @@
 //! A workload as it was read.
 
-use std::{fmt, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{kind::WorkloadKind, spec::Spec};
+use super::spec::WorkloadSpec;
 use crate::{
     model::{Fault, Labels, Name, Timestamp},
-    wire,
+    wire::{self, Controller, WorkloadKind},
 };
 
 const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
@@ -23,42 +23,7 @@ const FINAL_CONDITIONS: [&str; 5] =
 /// Under any other `managedBy`, the pods are made elsewhere.
 const OWN_MANAGERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
 
-/// An object that controls others.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Controller {
-    pub namespace: Name,
-    pub kind: Name,
-    pub name: Name,
-}
-
-impl Controller {
-    /// The one among the `ownerReferences` of an object's metadata.
-    pub fn of(metadata: &Value) -> Option<Self> {
-        let owner =
-            metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["controller"] == true)?;
-        Some(Self {
-            namespace: metadata["namespace"].as_str()?.into(),
-            kind: owner["kind"].as_str()?.into(),
-            name: owner["name"].as_str()?.into(),
-        })
-    }
-
-    /// Another in the same namespace.
-    pub fn beside(&self, kind: WorkloadKind, name: impl Into<Name>) -> Self {
-        Self { namespace: self.namespace.clone(), kind: Name::new_static(kind.name()), name: name.into() }
-    }
-
-    pub fn is(&self, kind: WorkloadKind) -> bool {
-        self.kind == kind.name()
-    }
-}
-
-impl fmt::Display for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
-
+/// One workload of the input.
 pub struct Workload {
     pub id: Controller,
     pub owner: Option<Controller>,
@@ -67,15 +32,15 @@ pub struct Workload {
     pub revision: (u64, Option<Timestamp>),
     /// Its controller will make no more pods.
     pub is_at_rest: bool,
-    pub spec: Spec,
-    pub progress: Progress,
+    pub spec: WorkloadSpec,
+    pub progress: JobProgress,
     /// One that bears on where the pods go, and that we do not follow.
     pub ignored_annotation: Option<&'static str>,
 }
 
 /// How far a Job has come. Its finished pods may be gone.
 #[derive(Default)]
-pub struct Progress {
+pub struct JobProgress {
     pub succeeded: u64,
     /// The indexes that have succeeded, or failed for good.
     pub ended: Vec<RangeInclusive<u64>>,
@@ -92,6 +57,7 @@ struct Metadata {
 }
 
 impl Workload {
+    /// Reads one. `is_stored` says that it has passed an API server.
     pub fn read(kind: WorkloadKind, object: &Value, is_stored: bool) -> Result<Self, Fault> {
         let written = object.get("metadata").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
         let metadata: Metadata = wire::parse(&written.to_string(), "metadata")?;
@@ -101,7 +67,7 @@ impl Workload {
         let annotations = &written["annotations"];
         let revision = annotations[REVISION_ANNOTATION].as_str().and_then(|text| text.parse().ok());
         Ok(Self {
-            spec: Spec::read(kind, object)?,
+            spec: WorkloadSpec::read(kind, object)?,
             id: Controller { namespace: metadata.namespace, kind: kind.name().into(), name: metadata.name },
             owner: Controller::of(&written),
             labels: metadata.labels,
@@ -109,7 +75,7 @@ impl Workload {
             is_at_rest: metadata.deletion_timestamp.is_some()
                 || is_finished(&object["status"])
                 || (is_stored && is_waiting(kind, &object["spec"])),
-            progress: Progress::of(&object["status"]),
+            progress: JobProgress::of(&object["status"]),
             ignored_annotation: EXCLUSIVE_ANNOTATIONS.into_iter().find(|key| !annotations[key].is_null()),
         })
     }
@@ -130,7 +96,7 @@ fn is_waiting(kind: WorkloadKind, spec: &Value) -> bool {
         || spec["managedBy"].as_str().is_some_and(|manager| !OWN_MANAGERS.contains(&manager))
 }
 
-impl Progress {
+impl JobProgress {
     fn of(status: &Value) -> Self {
         let range = |text: &str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     claims::Needs,
     fragmentation::Learner,
-    ledger::{Binding, Ledger},
+    ledger::{AssumedPod, Ledger},
     model::{
         Cause, Claim, ClaimKey, NodeName, Object, Owner, Pod, PodKey, Purpose, Reason, Timestamp, Uid,
         Version,
@@ -209,7 +209,7 @@ fn commit(
         }
         ledger.apply(Object::Claim(claim));
     }
-    ledger.assume_bound(Binding { pod: needs.pod.clone(), node: assignment.node.clone() });
+    ledger.assume_bound(AssumedPod { pod: needs.pod.clone(), node: assignment.node.clone() });
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     claims::Needs,
-    ledger::Binding,
+    ledger::AssumedPod,
     model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Write},
     reconcile::snapshots::LazyScenario,
     scheduler::{
@@ -27,7 +27,7 @@ use crate::{
 const MAX_RESULTS: usize = 32;
 
 #[derive(Clone, Debug)]
-pub struct Input {
+pub struct NominationInput {
     pub claim: Arc<Claim>,
     pub nomination: Arc<Nomination>,
     pub cluster: LazyScenario,
@@ -43,7 +43,7 @@ pub struct Input {
     pub unanswered: BTreeSet<PodKey>,
     /// The eviction of every victim has passed a dry run.
     pub was_tried: bool,
-    /// Its victims have long been [in doubt](Stage::InDoubt).
+    /// Its victims have long been [in doubt](PlanStage::InDoubt).
     pub is_out_of_patience: bool,
     /// The nominees are getting their devices.
     pub is_being_served: bool,
@@ -55,7 +55,7 @@ pub struct Input {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum PlanStage {
     Waiting(Leavers),
     /// A group that has lost members to the plan is evicted to the last. All else waits for that.
     FinishingGroups,
@@ -80,12 +80,12 @@ pub enum Leavers {
 #[derive(Clone, Debug)]
 pub struct Advance {
     pub writes: Vec<Write>,
-    pub stage: Stage,
+    pub stage: PlanStage,
     /// How much is left to happen. It falls with each victim that is evicted or gone, and each nominee that has its devices.
     pub steps_left: usize,
 }
 
-impl Input {
+impl NominationInput {
     pub fn next(&self) -> Advance {
         let nominees = nominees(&self.nomination, &self.cluster.ledger);
         let (writes, stage) = self.advance(&nominees).unwrap_or_else(|cause| self.end(&nominees, cause));
@@ -101,16 +101,19 @@ impl Input {
     }
 
     /// The nomination's other placeholders are then deleted in their own turns.
-    fn end(&self, nominees: &[Binding], cause: Cause) -> (Vec<Write>, Stage) {
-        let hints = nominees.iter().filter(|Binding { pod, node }| {
+    fn end(&self, nominees: &[AssumedPod], cause: Cause) -> (Vec<Write>, PlanStage) {
+        let hints = nominees.iter().filter(|AssumedPod { pod, node }| {
             pod.unbound().nominated.as_ref() == Some(node) && !self.unwritable.contains(&pod.key)
         });
         let cleared = hints.map(|binding| Write::Nominate { pod: binding.pod.clone(), node: None });
-        ([Write::DeleteClaim(self.claim.clone())].into_iter().chain(cleared).collect(), Stage::Ended(cause))
+        (
+            [Write::DeleteClaim(self.claim.clone())].into_iter().chain(cleared).collect(),
+            PlanStage::Ended(cause),
+        )
     }
 
     /// An error ends the nomination.
-    fn advance(&self, nominees: &[Binding]) -> Result<(Vec<Write>, Stage), Cause> {
+    fn advance(&self, nominees: &[AssumedPod]) -> Result<(Vec<Write>, PlanStage), Cause> {
         let ledger = &self.cluster.ledger;
         if let Some(cause) = &self.lapse {
             return Err(cause.clone());
@@ -118,16 +121,16 @@ impl Input {
         let mut rest = self.victims().to_finish(&self.unanswered);
         rest.retain(|pod| self.preempts && !self.refused.contains_key(&pod.key));
         if !rest.is_empty() {
-            return Ok((self.evictions(&rest, &rest), Stage::FinishingGroups));
+            return Ok((self.evictions(&rest, &rest), PlanStage::FinishingGroups));
         }
         self.check_standing(nominees)?;
         self.check_refusals()?;
-        let is_served = |binding: &Binding| {
+        let is_served = |binding: &AssumedPod| {
             let pod = &binding.pod;
             (pod.node.is_some() || pod.unbound().placed.is_some()) && Needs::of(ledger, pod).are_reserved()
         };
         let waiting: Vec<_> = nominees.iter().filter(|binding| !is_served(binding)).cloned().collect();
-        if waiting.iter().any(|Binding { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
+        if waiting.iter().any(|AssumedPod { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
             return Err(Cause::unbindable("A pod has been bound to another node."));
         }
         let pods: Vec<_> = nominees.iter().map(|nominee| nominee.pod.clone()).collect();
@@ -145,7 +148,11 @@ impl Input {
             && let Some(objection) =
                 self.check_victims(&waiting, &without_own.without_nominations(displaced).seen_by(&pods))?
         {
-            return if self.is_out_of_patience { Err(objection) } else { Ok((Vec::new(), Stage::InDoubt)) };
+            return if self.is_out_of_patience {
+                Err(objection)
+            } else {
+                Ok((Vec::new(), PlanStage::InDoubt))
+            };
         }
         let due = self.victims().next(self.now);
         let mut writes = match self.was_tried || due.is_empty() {
@@ -158,7 +165,7 @@ impl Input {
         if writes.is_empty() {
             writes.extend(self.hints(&waiting));
         }
-        Ok((writes, Stage::Waiting(self.leavers())))
+        Ok((writes, PlanStage::Waiting(self.leavers())))
     }
 
     fn leavers(&self) -> Leavers {
@@ -176,22 +183,25 @@ impl Input {
 
     /// cluster-autoscaler stops at a nominated pod whose claims it cannot find. A scheduler that has tried a pod keeps
     /// the field for itself.
-    fn hints(&self, waiting: &[Binding]) -> impl Iterator<Item = Write> {
-        let lacks_hint = |Binding { pod, node }: &&Binding| {
+    fn hints(&self, waiting: &[AssumedPod]) -> impl Iterator<Item = Write> {
+        let lacks_hint = |AssumedPod { pod, node }: &&AssumedPod| {
             pod.node.is_none()
                 && !pod.unschedulable
                 && pod.unbound().nominated.as_ref() != Some(node)
                 && !self.unwritable.contains(&pod.key)
                 && Needs::of(&self.cluster.ledger, pod).are_recorded()
         };
-        let hint =
-            |Binding { pod, node }: &Binding| Write::Nominate { pod: pod.clone(), node: Some(node.clone()) };
+        let hint = |AssumedPod { pod, node }: &AssumedPod| Write::Nominate {
+            pod: pod.clone(),
+            node: Some(node.clone()),
+        };
         waiting.iter().filter(lacks_hint).map(hint)
     }
 
-    fn check_standing(&self, nominees: &[Binding]) -> Result<(), Cause> {
+    fn check_standing(&self, nominees: &[AssumedPod]) -> Result<(), Cause> {
         let Self { cluster: LazyScenario { ledger, .. }, nomination, claim, .. } = self;
-        let lacks_a_claim = |binding: &Binding| Needs::of(ledger, &binding.pod).uncreated().next().is_some();
+        let lacks_a_claim =
+            |binding: &AssumedPod| Needs::of(ledger, &binding.pod).uncreated().next().is_some();
         let problem = match (nomination.means, self.saving) {
             _ if self.is_superseded => "Other victims have been chosen.",
             _ if nominees.len() < nomination.pods.len() => "A pod has ended or is being deleted.",
@@ -225,7 +235,7 @@ impl Input {
     }
 
     /// Fails unless the nominees still fit once the victims have gone. Returns why those may no longer be evicted, if so.
-    fn check_victims(&self, waiting: &[Binding], scenario: &Scenario) -> Result<Option<Cause>, Cause> {
+    fn check_victims(&self, waiting: &[AssumedPod], scenario: &Scenario) -> Result<Option<Cause>, Cause> {
         let leaving = being_evicted(scenario.ledger(), self.now);
         let rules = Rules { leaving: &leaving, ..Rules::what_if(self.now) };
         let victims: Vec<_> = self.victims().present().cloned().collect();
@@ -258,15 +268,15 @@ impl Input {
     }
 
     /// Gives up the savings, which the nomination keeps from others until the nominees have them.
-    fn hand_over(&self, is_served: bool) -> (Vec<Write>, Stage) {
+    fn hand_over(&self, is_served: bool) -> (Vec<Write>, PlanStage) {
         if is_served {
-            return (vec![Write::DeleteClaim(self.claim.clone())], Stage::Served);
+            return (vec![Write::DeleteClaim(self.claim.clone())], PlanStage::Served);
         }
         let savings = || self.cluster.ledger.savings(&self.claim);
         let writes = savings().filter(|claim| !claim.deleting).cloned().map(Write::DeleteClaim).collect();
         let is_ready = savings()
             .all(|claim| claim.allocation.is_none() && self.cluster.ledger.hold(&claim.key).is_none());
-        (writes, if is_ready { Stage::Ready } else { Stage::Waiting(Leavers::None) })
+        (writes, if is_ready { PlanStage::Ready } else { PlanStage::Waiting(Leavers::None) })
     }
 
     /// Puts what is free into a placeholder, so that other allocators look elsewhere.

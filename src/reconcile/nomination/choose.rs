@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     claims::Needs,
-    ledger::{Binding, Ledger},
+    ledger::{AssumedPod, Ledger},
     model::{
         Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, Name, NodeName, Nomination, Nominee,
         PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, whole_seconds,
@@ -27,13 +27,13 @@ use crate::{
 /// What a bind call says of its pods' victims.
 #[derive(Clone, Debug)]
 pub struct VictimCall {
-    pub pods: Vec<Binding>,
+    pub pods: Vec<AssumedPod>,
     pub victims: Vec<Arc<Pod>>,
     pub evict: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct PlanRequest {
     /// A pinned or deferred pod, or the gated members of a group. Not empty.
     pub pods: Vec<Arc<Pod>>,
     pub call: Option<VictimCall>,
@@ -50,7 +50,7 @@ pub struct Request {
 }
 
 /// None if the pods fit as things are.
-pub type Chosen = Result<Option<Nomination>, Cause>;
+pub type ChosenPlan = Result<Option<Nomination>, Cause>;
 
 pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Timestamp) {
     let priority = group_priority(pods.iter().map(Arc::as_ref), ledger);
@@ -59,7 +59,7 @@ pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Times
 
 /// Whether each pod would get its devices on its node, and be taken there if it is not on it yet.
 pub(super) fn fit_on_their_nodes(
-    pods: &[Binding],
+    pods: &[AssumedPod],
     snapshot: &Snapshot,
     quick: bool,
 ) -> Result<Placed, Cause> {
@@ -92,7 +92,7 @@ pub fn is_handing_over(pods: &[Arc<Pod>], cluster: &Scenario, quick: bool) -> bo
 }
 
 /// Evicts if that helps, and otherwise saves up if the request allows it.
-pub fn choose(request: &Request, cluster: &Scenario) -> Chosen {
+pub fn choose(request: &PlanRequest, cluster: &Scenario) -> ChosenPlan {
     // A nomination that the pods have already is slow, and a quick one would replace it.
     let cluster = &cluster.without_savings_of(&request.pods);
     let ledger = cluster.ledger();
@@ -121,7 +121,7 @@ pub fn choose(request: &Request, cluster: &Scenario) -> Chosen {
 }
 
 struct PlanSearch<'a> {
-    request: &'a Request,
+    request: &'a PlanRequest,
     cluster: &'a Scenario,
     ledger: &'a Ledger,
     leaving: BTreeSet<PodKey>,
@@ -131,7 +131,7 @@ struct PlanSearch<'a> {
 
 impl PlanSearch<'_> {
     fn rules(&self, method: Method) -> Rules<'_> {
-        let Request { now, spared, .. } = self.request;
+        let PlanRequest { now, spared, .. } = self.request;
         Rules { now: *now, leaving: &self.leaving, spared, method }
     }
 
@@ -154,7 +154,7 @@ impl PlanSearch<'_> {
             .seen_by(&self.request.pods)
     }
 
-    fn for_call(&self, call: &VictimCall) -> Chosen {
+    fn for_call(&self, call: &VictimCall) -> ChosenPlan {
         let method = if call.evict { Method::Evict } else { Method::Await };
         if call.evict && fit_on_their_nodes(&call.pods, self.cluster, false).is_err() {
             let needs = Needs::of_all(self.ledger, &self.request.pods);
@@ -165,7 +165,7 @@ impl PlanSearch<'_> {
     }
 
     /// Only if saved devices are all that keeps the pod from starting.
-    fn for_another_scheduler(&self) -> Chosen {
+    fn for_another_scheduler(&self) -> ChosenPlan {
         let needs = Needs::of_all(self.ledger, &self.request.pods);
         if needs.iter().any(|needs| !self.cluster.rank(&needs.alone(), Query::default()).fits.is_empty()) {
             return Ok(None);
@@ -173,7 +173,7 @@ impl PlanSearch<'_> {
         Ok(self.by(Method::Await)?.filter(|nomination| !nomination.displaces.is_empty()))
     }
 
-    fn by(&self, method: Method) -> Chosen {
+    fn by(&self, method: Method) -> ChosenPlan {
         let scenario = self.without(&self.behind(method));
         let ledger = scenario.ledger();
         let pods = &self.request.pods;
@@ -208,7 +208,7 @@ impl PlanSearch<'_> {
         let bindings: Vec<_> = pods
             .iter()
             .zip(placed.pods)
-            .map(|(pod, assignment)| Binding { pod: pod.clone(), node: assignment.node })
+            .map(|(pod, assignment)| AssumedPod { pod: pod.clone(), node: assignment.node })
             .collect();
         self.nominate(&bindings, &victims, method)
     }
@@ -227,7 +227,7 @@ impl PlanSearch<'_> {
     }
 
     /// Chooses the devices, and displaces no more nominations than it must.
-    fn nominate(&self, pods: &[Binding], victims: &[Arc<Pod>], method: Method) -> Chosen {
+    fn nominate(&self, pods: &[AssumedPod], victims: &[Arc<Pod>], method: Method) -> ChosenPlan {
         if fit_on_their_nodes(pods, &self.without(&[]), false).is_ok() {
             return Ok(None);
         }
@@ -286,7 +286,7 @@ impl PlanSearch<'_> {
         devices.iter_mut().for_each(|result| result.request = PLACEHOLDER_REQUEST.into());
         let mut devices = allocation_of(devices);
         set_share_ids(&mut devices, &mut share_ids(self.request.entropy));
-        let nominee = |Binding { pod, node }: &Binding| Nominee {
+        let nominee = |AssumedPod { pod, node }: &AssumedPod| Nominee {
             name: pod.key.name.clone(),
             uid: pod.uid.clone(),
             node: node.clone(),
@@ -310,7 +310,7 @@ impl PlanSearch<'_> {
     fn add_alternatives(
         &self,
         devices: &mut Vec<DeviceResult>,
-        pods: &[Binding],
+        pods: &[AssumedPod],
         placed: &Placed,
         ledger: &Ledger,
     ) {

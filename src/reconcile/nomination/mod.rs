@@ -14,5 +14,3 @@ pub(super) mod victims;
 pub use saving::SavingSettings;
 pub(super) use saving::may_save;
 pub(super) use status::awaited_by;
-
-pub(super) use crate::scheduler::is_lack_of_room;

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{State, contenders::AwaitedClaims};
 use crate::{
     claims::Needs,
-    ledger::Binding,
+    ledger::AssumedPod,
     model::{Cause, Moment, Nomination, ObjectKey, Pod, Write},
     reconcile::{
         Action,
@@ -54,7 +54,7 @@ impl State {
 
     /// A claim of extended resources is made anew for each attempt, so it is only tried.
     pub(super) fn try_extended_claims(&self, nomination: &Nomination) -> Vec<Action> {
-        let dry_run = |Binding { pod, node }: Binding| {
+        let dry_run = |AssumedPod { pod, node }: AssumedPod| {
             let needs = Needs::of(&self.ledger, &pod);
             let need = needs.missing_extended(&self.ledger.view(self.ledger.node(&node)?))?;
             let mut action = creation(&needs, &need, false)?;

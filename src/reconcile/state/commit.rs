@@ -11,12 +11,12 @@ use crate::{
     model::{Moment, ObjectKey, Pod, Reason, Write},
     reconcile::{
         Action, AttemptId, Reply,
-        nomination::is_lack_of_room,
         phase::PodPhase,
         queue::Work,
         serve::ServeInput,
         step::{Progress, Step},
     },
+    scheduler::is_lack_of_room,
 };
 
 /// Why a step's actions are not sent.

@@ -13,14 +13,14 @@ use crate::{
         Action, SavingSettings, VictimCall,
         nomination::{
             awaited_by,
-            choose::{Chosen, Request, choose, place_in_line},
-            is_lack_of_room, may_save,
+            choose::{ChosenPlan, PlanRequest, choose, place_in_line},
+            may_save,
             victims::Victims,
         },
         queue::{Rank, Unit, Work},
         snapshots::LazyScenario,
     },
-    scheduler::victims::Method,
+    scheduler::{is_lack_of_room, victims::Method},
 };
 
 /// The most plans of a pod's own priority or higher, beside which it gets one.
@@ -31,13 +31,13 @@ const RECHECK: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug)]
 pub(super) struct ContendingInput {
     pub unit: Unit,
-    request: Request,
+    request: PlanRequest,
     cluster: LazyScenario,
     begun: Moment,
 }
 
 impl ContendingInput {
-    pub fn plan(&self) -> Chosen {
+    pub fn plan(&self) -> ChosenPlan {
         choose(&self.request, self.cluster.get())
     }
 }
@@ -176,7 +176,7 @@ impl State {
     }
 
     /// None if no search could help now.
-    fn request_of(&mut self, unit: &Unit, work: &Work, clock: Clock) -> Option<Request> {
+    fn request_of(&mut self, unit: &Unit, work: &Work, clock: Clock) -> Option<PlanRequest> {
         let contender = self.backlog.contenders.records.get(unit)?;
         let call = contender.call.clone();
         let not_before = contender.not_before;
@@ -234,7 +234,7 @@ impl State {
             ledger.nominations().any(|(_, other)| other.priority < priority).then_some(Method::Await)
         };
         let saving = (own.is_none() && !is_foreign).then(|| self.saving_for(unit, &pods, clock)).flatten();
-        (call.is_some() || method.is_some() || saving.is_some()).then(|| Request {
+        (call.is_some() || method.is_some() || saving.is_some()).then(|| PlanRequest {
             is_foreign,
             method,
             saving,
@@ -286,7 +286,7 @@ impl State {
     pub(super) fn commit_contending(
         &mut self,
         input: &ContendingInput,
-        chosen: Chosen,
+        chosen: ChosenPlan,
         now: Moment,
     ) -> Vec<Action> {
         let ContendingInput { unit, request, begun, .. } = input;

@@ -7,7 +7,7 @@ use crate::{
     model::{Cause, Claim, JobTracking, Means, Moment, Nomination, ObjectKey, Pod, Reason, Write},
     reconcile::{
         Action, Reply,
-        nomination::advance::{Advance, Input, Leavers, Stage},
+        nomination::advance::{Advance, Leavers, NominationInput, PlanStage},
         queue::{Unit, Work},
     },
     scheduler::{SOON, nominees},
@@ -48,7 +48,7 @@ impl State {
         nomination: Arc<Nomination>,
         work: &Work,
         clock: Clock,
-    ) -> Option<Input> {
+    ) -> Option<NominationInput> {
         self.backlog.queue.retry_at(work, clock.now + RECHECK);
         let has_lapsed =
             clock.now >= self.backlog.contenders.watch(&claim.uid, clock.now).progress_at + LAPSE;
@@ -79,7 +79,7 @@ impl State {
             );
             Cause::new(Reason::DevicesInUse, message)
         };
-        Some(Input {
+        Some(NominationInput {
             is_superseded: watched.is_superseded,
             lapse: has_lapsed.then(lapse),
             unanswered: watched.unanswered.clone(),
@@ -99,8 +99,13 @@ impl State {
     }
 
     /// Notes the nomination's progress, and returns those of its writes that are safe to send now.
-    pub(super) fn commit_nomination(&mut self, input: &Input, advance: Advance, now: Moment) -> Vec<Action> {
-        let Input { claim, nomination, .. } = input;
+    pub(super) fn commit_nomination(
+        &mut self,
+        input: &NominationInput,
+        advance: Advance,
+        now: Moment,
+    ) -> Vec<Action> {
+        let NominationInput { claim, nomination, .. } = input;
         let pods: Vec<_> =
             nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
         let is_current =
@@ -112,7 +117,7 @@ impl State {
         let Advance { mut writes, stage, .. } = advance;
         // While the guard is not in force, what is freed could go to anyone.
         let may_free = pods.len() == nomination.pods.len() && self.permission.may_allocate(now);
-        if !may_free && stage != Stage::FinishingGroups {
+        if !may_free && stage != PlanStage::FinishingGroups {
             writes.retain(|write| !matches!(write, Write::Evict { .. } | Write::Untrack(_)));
         }
         if writes.iter().any(|write| matches!(write, Write::AllocatePlaceholder { .. })) {
@@ -125,14 +130,14 @@ impl State {
     }
 
     /// Keeps track of whether the plan makes progress. A retry is none.
-    fn note_advance(&mut self, input: &Input, advance: &Advance, pods: &[Arc<Pod>], now: Moment) {
+    fn note_advance(&mut self, input: &NominationInput, advance: &Advance, pods: &[Arc<Pod>], now: Moment) {
         let watched = self.backlog.contenders.watch(&input.claim.uid, now);
         let is_new = watched.fewest_steps_left.is_none();
         let is_on_course = match advance.stage {
-            Stage::Waiting(Leavers::Victims) => true,
-            Stage::Waiting(_) if input.nomination.saves_up() => true,
+            PlanStage::Waiting(Leavers::Victims) => true,
+            PlanStage::Waiting(_) if input.nomination.saves_up() => true,
             // Those that the plan counted on have gone by then. Later ones are nothing to it.
-            Stage::Waiting(Leavers::Others) => now < watched.since + SOON,
+            PlanStage::Waiting(Leavers::Others) => now < watched.since + SOON,
             _ => false,
         };
         let is_further = watched.fewest_steps_left.is_none_or(|fewest| advance.steps_left < fewest);
@@ -142,9 +147,9 @@ impl State {
         if is_on_course || is_further {
             watched.progress_at = now;
         }
-        watched.had_room |= advance.stage == Stage::Ready;
+        watched.had_room |= advance.stage == PlanStage::Ready;
         watched.in_doubt_since =
-            (advance.stage == Stage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
+            (advance.stage == PlanStage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
         let waits_until = input.victims().long_grace_ends();
         if std::mem::replace(&mut watched.waits_until, waits_until) != waits_until {
             self.backlog.wake(pods.iter().map(|pod| Work::Pod(pod.key.clone())));
@@ -155,7 +160,14 @@ impl State {
     }
 
     /// Passes the plan's outcome on to whoever waits for it, and says when the pods may have another.
-    fn tell_contender(&mut self, unit: &Unit, input: &Input, stage: Stage, pods: &[Arc<Pod>], now: Moment) {
+    fn tell_contender(
+        &mut self,
+        unit: &Unit,
+        input: &NominationInput,
+        stage: PlanStage,
+        pods: &[Arc<Pod>],
+        now: Moment,
+    ) {
         let contenders = &mut self.backlog.contenders;
         let watched = contenders.watch(&input.claim.uid, now);
         let was_in_vain = input.lapse.is_some() && watched.had_room;
@@ -163,9 +175,9 @@ impl State {
             return self.backlog.queue.retry_at(&Work::Contending(unit.clone()), now + RECHECK / 10);
         }
         let result = match stage {
-            Stage::Waiting(_) | Stage::FinishingGroups | Stage::InDoubt => return,
-            Stage::Ready | Stage::Served => Ok(()),
-            Stage::Ended(cause) => Err(cause),
+            PlanStage::Waiting(_) | PlanStage::FinishingGroups | PlanStage::InDoubt => return,
+            PlanStage::Ready | PlanStage::Served => Ok(()),
+            PlanStage::Ended(cause) => Err(cause),
         };
         if let Some(contender) = contenders.records.get_mut(unit) {
             if let (Means::SaveUp { until, .. }, Some(saving)) = (input.nomination.means, input.saving)

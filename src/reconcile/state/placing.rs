@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{BindRequest, BindResult, State, pod_records::SchedulingInputs, units::Line};
 use crate::{
     claims::Needs,
-    ledger::{Binding, Nodes},
+    ledger::{AssumedPod, Nodes},
     model::{Cause, Kind, Moment, Name, ObjectKey, Pod, PodKey, Reason},
     reconcile::{
         Goal,
-        node_choice::{Choice, Chosen, check_deferred, choose},
+        node_choice::{ChosenNode, NodeChoice, check_deferred, choose},
         nomination::choose::is_handing_over,
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
@@ -47,14 +47,14 @@ pub(super) struct UnitInput {
 pub(super) type Expected = BTreeMap<PodKey, (ExpectedPod, Moment)>;
 
 impl UnitInput {
-    pub fn plan(&self, quick: bool) -> Choice {
+    pub fn plan(&self, quick: bool) -> NodeChoice {
         if let Some(cause) = &self.suspension {
-            return Choice::none(&self.pods, cause);
+            return NodeChoice::none(&self.pods, cause);
         }
         if is_handing_over(&self.pods, self.cluster.get(), quick) {
             let cause =
                 Cause::new(Reason::DevicesInUse, "The devices that were saved for the pod are being freed.");
-            return Choice::none(&self.pods, &cause);
+            return NodeChoice::none(&self.pods, &cause);
         }
         let snapshot = &self.cluster.get().seen_by(&self.pods);
         let own = self.pods.iter().any(|pod| self.cluster.ledger.nomination_for(pod).is_some());
@@ -65,13 +65,13 @@ impl UnitInput {
             [pod] if let Some(node) = &pod.unbound().deferred_to => {
                 check_deferred(pod, node, snapshot, quick)
             }
-            pods if quick && is_large => Choice::none(
+            pods if quick && is_large => NodeChoice::none(
                 pods,
                 &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
             ),
             pods => choose(pods, snapshot, &self.dra_schedulers, quick),
         };
-        Choice {
+        NodeChoice {
             // Devices that are saved for a pod set it apart from those that ask for the same.
             kind: choice.kind.filter(|_| !own),
             passes_over: first_passed_over(ahead, &choice, snapshot, &self.dra_schedulers),
@@ -218,7 +218,7 @@ impl State {
     }
 
     /// Starts an attempt for the pods that fit, and puts a unit that does not fit in its line.
-    pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: Choice, now: Moment) {
+    pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: NodeChoice, now: Moment) {
         let unit = &input.unit;
         let is_current = |pod: &Arc<Pod>| {
             self.ledger.latest_taking_turns(pod).is_some_and(|cached| {
@@ -263,7 +263,7 @@ impl State {
     }
 
     /// Whether some unit ahead has yet to be offered the chosen nodes. What is saved for a pod is offered to no other.
-    fn may_pass_over(&self, input: &UnitInput, choice: &Choice) -> bool {
+    fn may_pass_over(&self, input: &UnitInput, choice: &NodeChoice) -> bool {
         !choice.placed.is_empty()
             && input.pods.iter().all(|pod| self.ledger.nomination_for(pod).is_none())
             && !self
@@ -282,26 +282,26 @@ impl State {
 
     /// Acts on the nodes that were chosen. Returns false if one no longer takes its pod: it was filled, cordoned or tainted
     /// during the search.
-    fn start(&mut self, choice: &Choice, now: Moment) -> bool {
+    fn start(&mut self, choice: &NodeChoice, now: Moment) -> bool {
         if choice.placed.is_empty() {
             return true;
         }
         if choice.left_to_scheduler.is_some() {
             let until = now.saturating_add(self.placement_timeout());
-            for Chosen { pod, node, earmarks, goal, .. } in choice.placed.iter().cloned() {
+            for ChosenNode { pod, node, earmarks, goal, .. } in choice.placed.iter().cloned() {
                 if matches!(goal, Goal::Ungate(narrowing) if narrowing.domain.is_some()) {
                     self.expected.insert(pod.key.clone(), (ExpectedPod { pod, node, earmarks }, until));
                 }
             }
             return true;
         }
-        let has_room = choice.placed.iter().all(|Chosen { pod, node, .. }| {
+        let has_room = choice.placed.iter().all(|ChosenNode { pod, node, .. }| {
             self.ledger
                 .node(node)
                 .is_some_and(|node| check_node(pod, node, &self.ledger, Checks::for_pod(pod)).is_ok())
-                && self.ledger.assume_bound(Binding { pod: pod.clone(), node: node.clone() })
+                && self.ledger.assume_bound(AssumedPod { pod: pod.clone(), node: node.clone() })
         });
-        let request = |Chosen { pod, node, zone, goal, .. }: &Chosen| BindRequest {
+        let request = |ChosenNode { pod, node, zone, goal, .. }: &ChosenNode| BindRequest {
             pod: pod.key.clone(),
             uid: pod.uid.clone(),
             node: node.clone(),
@@ -312,7 +312,7 @@ impl State {
         let until = now + TIME_PER_MEMBER * choice.placed.len() as u32;
         let has_started =
             has_room && self.binds.start(requests, &self.ledger, &self.settings, until, now).is_ok();
-        for Chosen { pod, earmarks, .. } in &choice.placed {
+        for ChosenNode { pod, earmarks, .. } in &choice.placed {
             if has_started {
                 self.ledger.earmark(&pod.key, earmarks.clone());
                 let record = self.backlog.records.entry(pod);

@@ -11,10 +11,10 @@ use crate::{
     model::{Cause, ClaimKey, Moment, Name, ObjectKey, Pod, PodKey, Reason},
     reconcile::{
         Action, AttemptId,
-        node_choice::Choice,
+        node_choice::NodeChoice,
         nomination::{
-            advance::{self, Advance, Stage},
-            choose::Chosen,
+            advance::{self, Advance, PlanStage},
+            choose::ChosenPlan,
         },
         phase::PodPhase,
         queue::Work,
@@ -37,7 +37,7 @@ enum Input {
     Bind(AttemptId, BindInput),
     Unit(Box<UnitInput>),
     Contending(Box<ContendingInput>),
-    Nomination(Box<advance::Input>),
+    Nomination(Box<advance::NominationInput>),
 }
 
 /// The pods of a bind call, each with its node.
@@ -76,9 +76,9 @@ pub(super) enum Planned {
     Write(Work, Action),
     Pod(Box<PodInput>, Box<PodPhase>, Step),
     Bind(AttemptId, BindPlan),
-    Unit(Box<UnitInput>, Choice),
-    Contending(Box<ContendingInput>, Chosen),
-    Nomination(Box<advance::Input>, Advance),
+    Unit(Box<UnitInput>, NodeChoice),
+    Contending(Box<ContendingInput>, ChosenPlan),
+    Nomination(Box<advance::NominationInput>, Advance),
 }
 
 impl Turn {
@@ -119,7 +119,7 @@ impl Turn {
         let decision = self.clone().plan(selectors, budget);
         let cause = match &decision.0 {
             Planned::Pod(_, _, Step { progress: Progress::Waiting(cause), .. })
-            | Planned::Nomination(_, Advance { stage: Stage::Ended(cause), .. })
+            | Planned::Nomination(_, Advance { stage: PlanStage::Ended(cause), .. })
             | Planned::Bind(_, Err((_, cause))) => cause,
             Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
             _ => return Ok(decision),

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
+    counters::Units,
     kinds::KindId,
     search::{GangSearch, KindFit, NodeId},
-    sums::{Dimension, Units},
+    sums::Dimension,
 };
 use crate::{allocator::Exhausted, scheduler::avoided_keys};
 

@@ -2,12 +2,18 @@
 //!
 //! Each counter is worth the same in all, whatever its unit. A device weighs the parts of them that it draws.
 
-use super::sums::{Units, units};
 use crate::{
     ledger::{Balance, Ledger, PoolView},
     model::{Device, Quantity},
     selector::SelectorSet,
 };
+
+/// An amount in a sum.
+pub(super) type Units = u128;
+
+pub(super) fn units(quantity: Quantity) -> Units {
+    Units::try_from(quantity.nanos()).unwrap_or(0)
+}
 
 /// What one counter is worth. Every number up to 16 divides it, so the usual parts are not rounded.
 const WHOLE: Units = 720_720 << 4;

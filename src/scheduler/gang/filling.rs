@@ -1,9 +1,10 @@
 //! Goes through the loads that one node can take, those with the most of the bulkiest kinds first.
 
 use super::{
+    counters::Units,
     kinds::KindId,
     search::{GangSearch, NodeId},
-    sums::{Dimension, Measure, Units},
+    sums::{Dimension, Measure},
 };
 use crate::allocator::Exhausted;
 

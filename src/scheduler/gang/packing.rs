@@ -6,12 +6,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
+    counters::Units,
     filling::{Filling, Item},
     kinds::{GroupFilters, KindId},
     node_load::Member,
     projection::{Projection, gcd},
     search::{GangSearch, NodeId},
-    sums::Units,
 };
 use crate::{
     allocator::Exhausted,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{search::GangSearch, sums::Units};
+use super::{counters::Units, search::GangSearch};
 use crate::allocator::Exhausted;
 
 /// With more, one dimension is hardly easier than all of them.

@@ -8,9 +8,10 @@ use std::{
 use super::{
     areas::{Area, Areas},
     capacity::Deficit,
+    counters::Units,
     kinds::KindId,
     search::{GangSearch, NodeId},
-    sums::{Measure, Units},
+    sums::Measure,
 };
 use crate::{
     allocator::Exhausted,

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    counters,
+    counters::{self, Units, units},
     kinds::{PodKind, users},
 };
 use crate::{
@@ -19,8 +19,6 @@ use crate::{
     scheduler::{NodeInfo, Snapshot, reachable},
     selector::SelectorSet,
 };
-
-pub(super) type Units = u128;
 
 /// More than any group asks for, and small enough to be added up over every node.
 const UNLIMITED: Units = 1 << 105;
@@ -76,10 +74,6 @@ pub(super) fn requested_resources<'a>(kinds: &[PodKind<'a>]) -> BTreeSet<&'a Nam
         .flat_map(|kind| kind.needs.pod.requirements().requests.nonzero())
         .map(|(name, _)| name)
         .collect()
-}
-
-pub(super) fn units(quantity: Quantity) -> Units {
-    Units::try_from(quantity.nanos()).unwrap_or(0)
 }
 
 /// What these claims must take anew, whichever way they are served: each request with its number of devices.

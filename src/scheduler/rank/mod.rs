@@ -26,8 +26,7 @@ use super::{
 };
 use crate::{
     allocator::{Budget, Options},
-    claims,
-    claims::{Grant, Misfit, Needs, OwnClaims, Verdict},
+    claims::{self, Grant, Misfit, Needs, OwnClaims, Verdict},
     fragmentation::Waste,
     ledger::NodeView,
     model::{ClaimKey, NodeName, Reason, Topology},

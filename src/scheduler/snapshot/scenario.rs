@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     fragmentation::Mix,
-    ledger::{Binding, Earmarks, Ledger},
+    ledger::{AssumedPod, Earmarks, Ledger},
     model::{Claim, NodeName, Nomination, ObjectKey, Pod, Timestamp},
     scheduler::group_priority,
 };
@@ -44,12 +44,12 @@ impl Deref for Scenario {
 }
 
 /// Each pod of the nomination that still exists, with its node.
-pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<Binding> {
+pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<AssumedPod> {
     let existing = nomination.pods.iter().filter_map(|nominee| {
         let pod = ledger
             .any_pod(&nomination.key_of(nominee))
             .filter(|pod| pod.uid == nominee.uid && !pod.deleting && !pod.is_done())?;
-        Some(Binding { pod: pod.clone(), node: nominee.node.clone() })
+        Some(AssumedPod { pod: pod.clone(), node: nominee.node.clone() })
     });
     existing.collect()
 }
@@ -159,5 +159,5 @@ impl Scenario {
 
 fn assume(ledger: &mut Ledger, ExpectedPod { pod, node, earmarks }: ExpectedPod) {
     ledger.earmark(&pod.key, earmarks);
-    ledger.assume_bound(Binding { pod, node });
+    ledger.assume_bound(AssumedPod { pod, node });
 }

@@ -10,8 +10,7 @@ use super::{
     cost::{Cost, RoomTaken},
     device_count::DeviceDemand,
     occupancy::Occupancy,
-    one_pod,
-    one_pod::{Bounds, SearchTerms, VictimSet},
+    one_pod::{self, Bounds, SearchTerms, VictimSet},
     search::{Gain, Set, SetSearch},
     situation::Situation,
 };

@@ -51,6 +51,9 @@ async fn fit_says_whose_eviction_would_help() -> Result<()> {
         "{answer}"
     );
 
+    // A budget protects no pod that is Pending.
+    let running = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+    s.pods().patch_status("low", running).await?;
     // No controller has seen this budget, so it allows nothing until its status is written.
     let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "low"}}});
     s.create(object("policy/v1", "PodDisruptionBudget", "low").with(json!({"spec": spec}))).await?;

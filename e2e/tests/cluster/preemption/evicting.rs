@@ -164,7 +164,11 @@ async fn evictions_stop_with_their_preemptor(s: &Sandbox, _: &Context) -> Result
     };
     let policy = OtherWebhook::start(s, "Validating", on_evictions(s), answer).await?;
     s.create(pinned(s, "urgent", &node, 4).await?.with(class("urgent"))).await?;
-    s.until("the first eviction", async || Ok(anyhow::ensure!(*counted.borrow_and_update() > 0))).await?;
+    let has_begun = async || {
+        anyhow::ensure!(*counted.borrow_and_update() > 0);
+        Ok(())
+    };
+    s.until("the first eviction", has_begun).await?;
     s.pods().delete("urgent").await?;
     sender.send(true)?;
     until_no_placeholder(s).await?;

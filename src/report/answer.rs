@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::page::{counted, some_of};
+use super::text::{counted, some_of};
 use crate::{
     allocator::Diagnosis,
     claims::{Grant, Needs, Verdict},
     ledger::Ledger,
-    model::{Allocation, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source},
+    model::{Allocation, Kind, Name, NodeName, ObjectKey, Pod, PodKey, Reason, Source},
     reconcile::diagnosis,
     scheduler::{Assignment, Evidence, Snapshot, Unschedulable},
 };
@@ -24,7 +24,7 @@ pub struct NodeDiagnosis {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum PodOutcome {
     Allocated,
     Unallocatable,
     Error,
@@ -32,11 +32,11 @@ pub enum Outcome {
 }
 
 #[derive(Serialize)]
-pub struct Answer {
+pub struct PodAnswer {
     pub namespace: Name,
     pub name: Name,
     pub node: Option<NodeName>,
-    pub outcome: Outcome,
+    pub outcome: PodOutcome,
     pub reason: &'static str,
     pub message: String,
     pub claims: Vec<GrantedClaim>,
@@ -53,7 +53,7 @@ pub struct GrantedClaim {
     pub allocation: Arc<Allocation>,
 }
 
-impl Answer {
+impl PodAnswer {
     /// `snapshot` is the cluster as the pod saw it.
     pub fn new(needs: &Needs, snapshot: &Snapshot, result: Result<&Assignment, &Unschedulable>) -> Self {
         let grants = result.map_or(&[][..], |assignment| &assignment.grants);
@@ -65,7 +65,7 @@ impl Answer {
             namespace: needs.pod.key.namespace.clone(),
             name: needs.pod.key.name.clone(),
             node: result.ok().map(|assignment| assignment.node.clone()),
-            outcome: Outcome::Allocated,
+            outcome: PodOutcome::Allocated,
             reason: Reason::Allocated.as_str(),
             message: tally(grants),
             claims: grants.iter().map(granted).collect(),
@@ -130,12 +130,31 @@ fn tally(grants: &[Grant]) -> String {
     }
 }
 
-impl From<Verdict> for Outcome {
+impl From<Verdict> for PodOutcome {
     fn from(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Unallocatable => Self::Unallocatable,
             Verdict::Error => Self::Error,
             Verdict::Undecided => Self::Undecided,
         }
+    }
+}
+
+/// A pod that would be evicted.
+#[derive(Serialize)]
+pub struct Victim {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Victim {
+    pub fn all(pods: &[Arc<Pod>]) -> Vec<Self> {
+        pods.iter()
+            .map(|pod| Self { namespace: pod.key.namespace.clone(), name: pod.key.name.clone() })
+            .collect()
+    }
+
+    pub fn pod(&self) -> PodKey {
+        PodKey::new(self.namespace.clone(), self.name.clone())
     }
 }

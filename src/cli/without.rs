@@ -1,13 +1,10 @@
-//! Pods that are imagined gone, and those whose eviction would help: what `simulate` and `explain` share of that.
-
-use std::sync::Arc;
+//! The flag `--without` of `simulate` and `explain`.
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
-use super::world::World;
 use crate::{
-    model::{Name, Pod, PodKey},
+    model::PodKey,
+    report::world::World,
     scheduler::{Scenario, Snapshot},
 };
 
@@ -43,23 +40,5 @@ impl Without {
         world.snapshot = Snapshot::clone(&Scenario::new(&world.snapshot, false).after_evicting(&gone));
         world.pods.retain(|pod| !self.contains(&pod.key));
         Ok(())
-    }
-}
-
-#[derive(Serialize)]
-pub struct Victim {
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl Victim {
-    pub fn all(pods: &[Arc<Pod>]) -> Vec<Self> {
-        pods.iter()
-            .map(|pod| Self { namespace: pod.key.namespace.clone(), name: pod.key.name.clone() })
-            .collect()
-    }
-
-    pub fn pod(&self) -> PodKey {
-        PodKey::new(self.namespace.clone(), self.name.clone())
     }
 }

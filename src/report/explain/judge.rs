@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::{
     causes::Causes,
     eviction::Eviction,
-    report::{Report, State},
+    pod::{PodExplanation, PodState},
 };
 use crate::{
     claims::Needs,
-    cli::{live::Gap, world::World},
     model::{Kind, NodeName, Pod, Timestamp},
     reconcile::own_node,
+    report::{gap::Gap, world::World},
     scheduler::{Scenario, Snapshot},
 };
 
@@ -27,7 +27,7 @@ pub struct Judge {
 
 impl Judge {
     /// Judges the pod in the cluster as it would see it at its turn.
-    pub fn report(&mut self, pod: &Arc<Pod>) -> Report {
+    pub fn report(&mut self, pod: &Arc<Pod>) -> PodExplanation {
         let pods = std::slice::from_ref(pod);
         let seen = Scenario::new(&self.world.snapshot, false).without_savings_of(pods).seen_by(pods);
         let real = std::mem::replace(&mut self.world.snapshot, Snapshot::clone(&seen));
@@ -36,13 +36,13 @@ impl Judge {
         report
     }
 
-    fn report_as_it_is(&self, pod: &Arc<Pod>) -> Report {
+    fn report_as_it_is(&self, pod: &Arc<Pod>) -> PodExplanation {
         let world = &self.world;
         // Budgets bear on nothing but the victims.
         let (budgets, unseen): (Vec<_>, Vec<_>) =
             self.unseen.iter().cloned().partition(|gap| gap.kind == Some(Kind::DisruptionBudget));
-        let mut report = Report::new(world, pod, self.node.clone(), unseen);
-        let is_waiting = report.state == State::Waiting;
+        let mut report = PodExplanation::new(world, pod, self.node.clone(), unseen);
+        let is_waiting = report.state == PodState::Waiting;
         report.causes = self.causes.of_pod(world, &Needs::of(world.ledger(), pod), is_waiting);
         if is_waiting && report.unseen.iter().all(|gap| !gap.hides_devices()) {
             let node = self.node.as_ref().or(own_node(pod, world.ledger()));

@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use crate::{
     claims::Needs,
-    cli::{
-        page::{counted, some_of},
-        what_if::Victim,
-        world::World,
-    },
     model::{NodeName, Pod, Reason, Timestamp},
     reconcile::preempt,
+    report::{
+        answer::Victim,
+        text::{counted, some_of},
+        world::World,
+    },
     scheduler::{Scenario, gang_of, is_lack_of_room, victims::Preemption},
 };
 

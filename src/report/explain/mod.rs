@@ -1,0 +1,12 @@
+//! The parts of what `claimant explain` says of a pod: its claims, how it fares on each node, and what holds it
+//! back other than a lack of devices.
+
+pub mod causes;
+pub mod choice;
+pub mod claims;
+pub mod eviction;
+pub mod judge;
+pub mod nodes;
+pub mod pod;
+mod quota;
+pub mod summary;
