@@ -54,7 +54,7 @@ pub use unschedulable::{Evidence, Unschedulable, is_lack_of_room};
 use self::{
     filter::{
         Filters, Obstruction,
-        pod_affinity::{POD_AFFINITY_MISMATCH, attracts, avoided_keys, has_terms},
+        pod_affinity::{POD_AFFINITY_MISMATCH, attracts, avoided_keys},
         resources::{INSUFFICIENT_RESOURCES, has_resources},
     },
     gang::{kinds::GroupFilters, rules::GroupRules},

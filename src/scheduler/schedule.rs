@@ -44,13 +44,7 @@ pub fn schedule_enough(
     snapshot: &Snapshot,
     query: Query,
 ) -> (usize, Result<Placed, Unschedulable>) {
-    let schedule = |pods: &[Needs]| {
-        if matches!(query.nodes, NodeSet::OnePerPod(_)) && pods.len() > 1 {
-            group_rules(pods, snapshot.ledger(), None)?;
-        }
-        schedule(pods, snapshot, query)
-    };
-    let result = schedule(pods);
+    let result = schedule(pods, snapshot, query);
     if pods.len() == 1 || !result.as_ref().is_err_and(|why| why.verdict() != Verdict::Error) {
         return (pods.len(), result);
     }
@@ -59,6 +53,6 @@ pub fn schedule_enough(
     if count >= pods.len() {
         return (pods.len(), result);
     }
-    let result = schedule(&pods[..count]);
+    let result = schedule(&pods[..count], snapshot, query);
     (if result.is_err() && needed > 0 { pods.len() } else { count }, result)
 }

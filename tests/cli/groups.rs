@@ -121,6 +121,28 @@ fn a_chosen_node_takes_the_whole_group_or_none_of_it() {
     assert_eq!(on_a(2, "2"), ["a"; 2]);
     assert_eq!(on_a(3, "3"), ["RequestsConflict"; 3]);
     assert_eq!(on_a(2, "3"), ["GroupIncomplete"; 2]);
+    assert_eq!(on_a(1, "2"), ["GroupIncomplete"]);
+}
+
+#[test]
+fn a_placed_member_keeps_its_node_and_the_others_join_its_rack() {
+    let mut members = whole("g", 2);
+    members[0]["metadata"]["annotations"]["claimant/placed"] = "r1-1@2099-01-01T00:00:00Z".into();
+    members[0]["status"] = json!({"conditions": [{"type": "claimant/DevicesAllocated", "status": "True"}]});
+    assert_eq!(simulate(&[racks(&[2, 2]), members]).each("node"), ["r1-1", "r1-0"]);
+}
+
+#[test]
+fn a_members_bound_volume_decides_the_rack() {
+    let in_r1 = json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": ["r1"]}]});
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"},
+                        "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [in_r1]}}}});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
+                       "spec": {"volumeName": "disk"}, "status": {"phase": "Bound"}});
+    let mut members = whole("g", 2);
+    assert_eq!(fates(&simulate(&[racks(&[2, 3]), members.clone()])), ["r0"; 2]);
+    members[1]["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    assert_eq!(fates(&simulate(&[racks(&[2, 3]), vec![volume, claim], members])), ["r1"; 2]);
 }
 
 #[test]

@@ -18,10 +18,10 @@ use crate::{
     fragmentation::Learner,
     ledger::{AssumedPod, Ledger},
     model::{
-        Cause, Claim, ClaimKey, NodeName, Object, Owner, Pod, PodKey, Purpose, Reason, Timestamp, Uid,
-        Version,
+        Cause, Claim, ClaimKey, GroupKey, NodeName, Object, Owner, Pod, PodKey, Purpose, Reason, Timestamp,
+        Uid, Version,
     },
-    scheduler::{Assignment, Scenario, Snapshot, Unschedulable, gang_of, victims::Preemption},
+    scheduler::{Assignment, Scenario, Snapshot, Unschedulable, gang_of, group_rules, victims::Preemption},
 };
 
 /// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
@@ -73,7 +73,7 @@ impl DryRun {
                 continue;
             }
             let rank = Rank::of_pod(pod, Version(position), ledger);
-            match gang_of(pod, ledger) {
+            match gang_to_place(pod, ledger) {
                 Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
                 None => queue.push(Work::Pod(pod.key.clone()), rank),
             }
@@ -151,7 +151,13 @@ impl DryRun {
     fn decide(&self, pods: &[Arc<Pod>], node: Option<&NodeName>) -> DryTurn {
         let seen = self.cluster.without_savings_of(pods).seen_by(pods);
         let mut needs = Needs::of_all(seen.ledger(), pods);
-        let (count, result) = decide(&needs, &seen, node);
+        // A group must be whole on a node that the user has chosen, too.
+        let is_unplaced_member = |pod: &Arc<Pod>| gang_to_place(pod, seen.ledger()).is_some();
+        let needs_check = node.is_some() && pods.iter().any(is_unplaced_member);
+        let (count, result) = match needs_check.then(|| group_rules(&needs, seen.ledger(), None)) {
+            Some(Err(cause)) => (needs.len(), Err(cause.into())),
+            _ => decide(&needs, &seen, node),
+        };
         needs.truncate(count);
         DryTurn { pods: needs, seen, result, victims: Vec::new(), had_node: node.is_some() }
     }
@@ -178,6 +184,11 @@ impl DryRun {
         });
         turns.find(|pods| !pods.is_empty())
     }
+}
+
+/// The pod's group, unless the pod has been placed already.
+fn gang_to_place(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
+    gang_of(pod, ledger).filter(|_| own_node(pod, ledger).is_none())
 }
 
 /// Stores what the controller would write, after the check that it makes of its own writes.

@@ -134,8 +134,10 @@ impl NominationInput {
             return Err(Cause::unbindable("A pod has been bound to another node."));
         }
         let pods: Vec<_> = nominees.iter().map(|nominee| nominee.pod.clone()).collect();
+        let nodes: BTreeSet<_> = nominees.iter().map(|nominee| &nominee.node).collect();
+        let seen = |scenario: &Scenario| scenario.seen_on(&pods, |node| nodes.contains(node));
         let without_own = self.cluster.get().without_nominations([&self.claim]);
-        let fits_now = match fit_on_their_nodes(&waiting, &without_own.seen_by(&pods), self.quick) {
+        let fits_now = match fit_on_their_nodes(&waiting, &seen(&without_own), self.quick) {
             Err(cause) if cause.reason == Reason::SearchBudgetExceeded => return Err(cause),
             fitted => fitted.is_ok() || self.is_being_served,
         };
@@ -146,7 +148,7 @@ impl NominationInput {
         let displaced = ledger.nominations().filter(is_displaced).map(|(other, _)| other);
         if !self.nomination.saves_up()
             && let Some(objection) =
-                self.check_victims(&waiting, &without_own.without_nominations(displaced).seen_by(&pods))?
+                self.check_victims(&waiting, &seen(&without_own.without_nominations(displaced)))?
         {
             return if self.is_out_of_patience {
                 Err(objection)

@@ -41,6 +41,12 @@ pub(super) trait Filter: Sized {
         false
     }
 
+    /// For a filter that is not local: whether the pod has a rule of its own about other pods. If no member of a group
+    /// has, the search does not show its members to each other.
+    fn has_terms(&self, _pod: &Pod) -> bool {
+        true
+    }
+
     /// For a filter that is not local: takes in the pods that are on nodes.
     fn survey(&mut self, _pod: &Pod, _: &Snapshot) {}
 
@@ -171,6 +177,11 @@ impl Filters {
     /// See [`Filter::clashes`].
     pub fn clash(&self, pod: &Pod, other: &Pod, node: &Node, ledger: &Ledger) -> bool {
         self.0.iter().any(|any| dispatch!(any, filter => filter.clashes(pod, other, node, ledger)))
+    }
+
+    /// See [`Filter::has_terms`].
+    pub fn has_terms(&self, pod: &Pod) -> bool {
+        self.0.iter().any(|any| dispatch!(any, filter => filter.has_terms(pod)))
     }
 
     /// See [`Filter::add_pod`].

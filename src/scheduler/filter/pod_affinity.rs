@@ -99,11 +99,14 @@ impl Filter for PodAffinity {
         avoided_keys(pod, other, ledger).any(|key| node.labels.contains_key(key))
     }
 
+    fn has_terms(&self, pod: &Pod) -> bool {
+        !(pod.scheduling().affinity.is_empty() && pod.scheduling().anti_affinity.is_empty())
+    }
+
     fn survey(&mut self, pod: &Pod, snapshot: &Snapshot) {
         let ledger = snapshot.ledger();
-        for info in
-            snapshot.nodes.values().filter(|info| has_terms(pod) || info.has_pods_with_anti_affinity())
-        {
+        let has_terms = self.has_terms(pod);
+        for info in snapshot.nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
             for other in info.pods() {
                 self.add_pod(pod, other, &info.node, ledger);
                 for key in avoided_keys(pod, other, ledger).chain(avoided_keys(other, pod, ledger)) {
@@ -130,11 +133,6 @@ impl Filter for PodAffinity {
     fn expect_pod(&mut self, pod: &Pod, other: &Pod, ledger: &Ledger) {
         self.is_first |= attracts(pod, other, ledger);
     }
-}
-
-/// Whether the pod has a required affinity or anti-affinity to other pods.
-pub(crate) fn has_terms(pod: &Pod) -> bool {
-    !(pod.scheduling().affinity.is_empty() && pod.scheduling().anti_affinity.is_empty())
 }
 
 /// Whether `pod` has an affinity, and `other` meets it.

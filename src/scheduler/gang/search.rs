@@ -14,7 +14,7 @@ use crate::{
     model::{ClaimKey, Node, NodeName},
     scheduler::{
         CachedVerdicts, Checks, Evaluator, NodeInfo, Query, RESERVED_FOR_DEVICES, RefusalReason, Snapshot,
-        digest, has_terms, plain_specs,
+        digest, plain_specs,
     },
 };
 
@@ -63,7 +63,7 @@ pub(super) struct GangSearch<'a> {
     /// By name.
     pub nodes: Vec<NodeEntry<'a>>,
     pub sums: Sums<'a>,
-    /// Some pod of the group has an affinity or anti-affinity.
+    /// Some pod of the group has a rule about other pods, such as an affinity.
     pub has_terms: bool,
     /// Some filter may keep two of the pods from sharing a node.
     pub may_clash: bool,
@@ -102,7 +102,7 @@ impl<'a> GangSearch<'a> {
                 .map(|info| NodeEntry { info, fits: Vec::new(), supply: NodeSupply::default() })
                 .collect(),
             sums: Sums::new(pods, &kinds, snapshot),
-            has_terms: query.checks == Checks::All && kinds.iter().any(|kind| has_terms(&kind.needs.pod)),
+            has_terms: kinds.iter().any(|kind| kind.cluster_wide.has_terms(&kind.needs.pod)),
             may_clash: kinds.iter().any(|kind| {
                 kind.local.may_clash(&kind.needs.pod) || kind.cluster_wide.may_clash(&kind.needs.pod)
             }),

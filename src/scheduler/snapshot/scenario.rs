@@ -71,6 +71,11 @@ impl Scenario {
     /// Devices that are allocated to the pods' placeholders stay in use, as they are until those are deleted. Whoever
     /// asks about a later moment calls [`Self::without_savings_of`] first.
     pub fn seen_by(&self, pods: &[Arc<Pod>]) -> Self {
+        self.seen_on(pods, |_| true)
+    }
+
+    /// [`Self::seen_by`], for pods that ask about some nodes only. What is to come to the others costs nothing then.
+    pub fn seen_on(&self, pods: &[Arc<Pod>], is_asked: impl Fn(&NodeName) -> bool) -> Self {
         let now = self.ledger();
         if self.expected.is_empty() && now.nominations().next().is_none() {
             return self.clone();
@@ -83,7 +88,9 @@ impl Scenario {
             for (claim, nomination) in now.nominations() {
                 if own.contains(&claim.key) {
                     ledger.delete(&ObjectKey::Claim(claim.key.clone()));
-                } else if nomination.priority >= priority {
+                } else if nomination.priority >= priority
+                    && nomination.pods.iter().any(|it| is_asked(&it.node))
+                {
                     nominees(nomination, now)
                         .into_iter()
                         .for_each(|nominee| _ = ledger.assume_bound(nominee));
@@ -91,7 +98,7 @@ impl Scenario {
             }
             self.expected
                 .iter()
-                .filter(|other| !keys.contains(&other.pod.key))
+                .filter(|other| is_asked(&other.node) && !keys.contains(&other.pod.key))
                 .for_each(|other| assume(ledger, other.clone()));
         })
     }
