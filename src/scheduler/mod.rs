@@ -5,47 +5,42 @@
 //! or on a [`Scenario`], which is a snapshot with imagined changes.
 //!
 //! ```text
-//! victims ──> schedule ──> gang ──> rank ──> filter     whether a node takes the pod
-//!                 └────────────────────┘ └─> score      and how well
+//! victims ──> schedule ──> gang ──> rank ──> snapshot ──> filter ──> node
+//!                 └──────────────────┘           └──────> score ───────┘
 //! ```
 
 mod filter;
 mod gang;
 mod given_nodes;
+mod group_rules;
+mod node;
 mod placed;
 mod query;
 mod rank;
 mod refusal;
 mod schedule;
 mod score;
+mod shortage;
 mod snapshot;
 mod unschedulable;
 pub mod victims;
 
 pub use filter::{Checks, check_node};
-pub use gang::{
-    Shortage,
-    rules::{
-        fewest_running, gang_of, group_priority, group_rules, required_label, still_needed, whole_group_of,
-    },
+pub use group_rules::{
+    fewest_running, gang_of, group_priority, group_rules, required_label, still_needed, whole_group_of,
 };
+pub use node::{Generation, class_usage::reachable, zones::TOPOLOGY_MISMATCH};
 pub use placed::{Assignment, Placed};
 pub use query::{Candidate, NodeSet, Query};
-pub use rank::{
-    Ranking,
-    cache::{fingerprint, kind_of},
-};
+pub use rank::Ranking;
 pub use refusal::{Refusal, RefusalReason};
 pub use schedule::{schedule, schedule_enough};
-pub use score::{
-    class_usage::reachable,
-    config::{Config, ConfigError},
-    numa::TOPOLOGY_MISMATCH,
-};
+pub use score::config::{Config, ConfigError};
+pub use shortage::Shortage;
 pub use snapshot::{
     Remainder, Scorer, Snapshot,
+    cache::{fingerprint, kind_of},
     leaving::{SOON, after_evicting, is_slow, is_stuck},
-    node_info::Generation,
     scenario::{ExpectedPod, Scenario, nominees},
 };
 pub use unschedulable::{Evidence, Unschedulable, is_lack_of_room};
@@ -57,26 +52,29 @@ use self::{
         pod_affinity::{POD_AFFINITY_MISMATCH, attracts, avoided_keys},
         resources::{INSUFFICIENT_RESOURCES, has_resources},
     },
-    gang::{kinds::GroupFilters, rules::GroupRules},
+    gang::kinds::GroupFilters,
     given_nodes::on_given_nodes,
-    query::rounded,
+    group_rules::GroupRules,
+    node::{
+        NodeInfo, NodeInfos,
+        class_usage::{ClassUsage, backed_classes, choices},
+        device_load::has_such_devices,
+        signature::{Signer, UseDigest, digest},
+        stock::{NodeStock, stock_after},
+        zones::{AlignedUnit, Spread, TOPOLOGY_INVALID, spread},
+    },
     rank::{
-        cache::{CachedVerdicts, VerdictCache, plain_spec, plain_specs},
-        evaluate::{Evaluator, choices},
-        signature::{DeviceDigests, UseDigest, digest},
+        evaluate::Evaluator,
         tainted::{TolerantJudge, taints_and_cordon},
     },
     refusal::FilterReason,
     score::{
-        class_usage::ClassUsage,
-        fragmentation::{NodeStock, Valuation},
         load::{ClassWithPod, NodeWithPod, RESERVED_FOR_DEVICES},
-        numa::{TOPOLOGY_INVALID, ZoneUsage},
+        rounded,
     },
     snapshot::{
-        device_load::has_such_devices,
+        cache::{CacheKey, CachedSearch, CachedVerdicts, DeviceSummary, plain_spec, plain_specs},
         leaving::{holders, released},
-        node_info::NodeInfo,
         trial::{PlacedPod, Trial},
     },
 };

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Checks;
+use super::{Checks, rounded};
 use crate::model::{GroupTopology, NodeName};
 
 /// The nodes that pods may go to.
@@ -116,9 +116,4 @@ impl Candidate {
     pub(super) fn penalty(&self) -> f64 {
         201.0 * (2.0 * f64::from(self.preference) + f64::from(self.misaligned))
     }
-}
-
-/// Scores that are equal on paper must tie, whatever the order in which they were summed.
-pub(super) fn rounded(score: f64) -> f64 {
-    (score * 1e4).round() / 1e4
 }

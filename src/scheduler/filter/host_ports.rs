@@ -1,11 +1,16 @@
 //! Keeps two pods that need the same host port off one node.
 
-use super::{Filter, Obstruction};
-use crate::{
-    ledger::Ledger,
-    model::{HostPort, Node, Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
-};
+use super::Filter;
+use super::Obstruction;
+use crate::ledger::Ledger;
+use crate::model::HostPort;
+use crate::model::Node;
+use crate::model::Pod;
+use crate::model::Reason;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 const IN_USE: RefusalReason = RefusalReason::Filter(&FilterReason::new(
     "HostPortInUse",

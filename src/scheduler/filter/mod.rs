@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use super::{NodeInfo, Refusal, Snapshot};
+use super::{NodeInfo, NodeInfos, Refusal};
 use crate::{
     ledger::Ledger,
     model::{Node, Pod, PodKey, Resources},
@@ -48,7 +48,7 @@ pub(super) trait Filter: Sized {
     }
 
     /// For a filter that is not local: takes in the pods that are on nodes.
-    fn survey(&mut self, _pod: &Pod, _: &Snapshot) {}
+    fn survey(&mut self, _pod: &Pod, _: &NodeInfos, _: &Ledger) {}
 
     /// For a filter that is not local: takes in that `other` has been put on a node.
     fn add_pod(&mut self, _pod: &Pod, _other: &Pod, _node: &Node, _: &Ledger) {}
@@ -146,10 +146,10 @@ impl Filters {
         Self(prepare_all(pod, ledger, checks, true))
     }
 
-    /// Those that look at many nodes, with the snapshot's pods taken in.
-    pub fn cluster_wide(pod: &Pod, snapshot: &Snapshot, checks: Checks) -> Self {
-        let mut filters = prepare_all(pod, snapshot.ledger(), checks, false);
-        filters.iter_mut().for_each(|any| dispatch!(any, filter => filter.survey(pod, snapshot)));
+    /// Those that look at many nodes, with the pods on these taken in.
+    pub fn cluster_wide(pod: &Pod, nodes: &NodeInfos, ledger: &Ledger, checks: Checks) -> Self {
+        let mut filters = prepare_all(pod, ledger, checks, false);
+        filters.iter_mut().for_each(|any| dispatch!(any, filter => filter.survey(pod, nodes, ledger)));
         Self(filters)
     }
 

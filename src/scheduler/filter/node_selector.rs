@@ -1,11 +1,13 @@
 //! Keeps a pod to the nodes that have every label of its `nodeSelector`.
 
 use super::Filter;
-use crate::{
-    ledger::Ledger,
-    model::{Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
-};
+use crate::ledger::Ledger;
+use crate::model::Pod;
+use crate::model::Reason;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 const MISMATCH: RefusalReason = RefusalReason::Filter(
     &FilterReason::new(

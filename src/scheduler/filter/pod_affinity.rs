@@ -1,15 +1,28 @@
 //! Required inter-pod affinity and anti-affinity, in both directions.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
+use imbl::OrdSet;
 
-use super::{Filter, Obstruction};
-use crate::{
-    ledger::Ledger,
-    model::{AffinityTerm, Labels, Name, Namespace, Node, Pod, PodKey, Reason, Requirement},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason, Snapshot},
-};
+use super::Filter;
+use super::Obstruction;
+use crate::ledger::Ledger;
+use crate::model::AffinityTerm;
+use crate::model::Labels;
+use crate::model::Name;
+use crate::model::Namespace;
+use crate::model::Node;
+use crate::model::Pod;
+use crate::model::PodKey;
+use crate::model::Reason;
+use crate::model::Requirement;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::NodeInfos;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 /// The refusal of a node that is near no pod which this one must be near.
 pub(crate) const POD_AFFINITY_MISMATCH: RefusalReason = RefusalReason::Filter(&FilterReason::new(
@@ -103,10 +116,9 @@ impl Filter for PodAffinity {
         !(pod.scheduling().affinity.is_empty() && pod.scheduling().anti_affinity.is_empty())
     }
 
-    fn survey(&mut self, pod: &Pod, snapshot: &Snapshot) {
-        let ledger = snapshot.ledger();
+    fn survey(&mut self, pod: &Pod, nodes: &NodeInfos, ledger: &Ledger) {
         let has_terms = self.has_terms(pod);
-        for info in snapshot.nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
+        for info in nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
             for other in info.pods() {
                 self.add_pod(pod, other, &info.node, ledger);
                 for key in avoided_keys(pod, other, ledger).chain(avoided_keys(other, pod, ledger)) {

@@ -1,11 +1,16 @@
 //! Keeps a pod off a node that runs as many pods as it can.
 
-use super::{Filter, Obstruction};
-use crate::{
-    ledger::Ledger,
-    model::{Name, PODS, Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
-};
+use super::Filter;
+use super::Obstruction;
+use crate::ledger::Ledger;
+use crate::model::Name;
+use crate::model::PODS;
+use crate::model::Pod;
+use crate::model::Reason;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 const TOO_MANY: RefusalReason = RefusalReason::Filter(&FilterReason::new(
     "TooManyPods",

@@ -1,12 +1,18 @@
 //! Keeps a pod off a node that has too little CPU, memory or other resource left.
 
-use super::{Filter, Obstruction};
-use crate::{
-    claims::backing_class,
-    ledger::Ledger,
-    model::{Name, Pod, Reason, Resources, is_extended_resource},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
-};
+use super::Filter;
+use super::Obstruction;
+use crate::claims::backing_class;
+use crate::ledger::Ledger;
+use crate::model::Name;
+use crate::model::Pod;
+use crate::model::Reason;
+use crate::model::Resources;
+use crate::model::is_extended_resource;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 /// The refusal for lack of a resource.
 pub(crate) const INSUFFICIENT_RESOURCES: RefusalReason = RefusalReason::Filter(&FilterReason::new(

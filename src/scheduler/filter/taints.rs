@@ -1,11 +1,13 @@
 //! Keeps a pod off a node with a taint that it does not tolerate.
 
 use super::Filter;
-use crate::{
-    ledger::Ledger,
-    model::{Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
-};
+use crate::ledger::Ledger;
+use crate::model::Pod;
+use crate::model::Reason;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 const TAINTED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
     "NodeTainted",

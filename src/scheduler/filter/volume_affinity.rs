@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::Filter;
-use crate::{
-    ledger::Ledger,
-    model::{Name, NodeSelector, Pod, Reason, VolumeClaimKey},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
-};
+use crate::ledger::Ledger;
+use crate::model::Name;
+use crate::model::NodeSelector;
+use crate::model::Pod;
+use crate::model::Reason;
+use crate::model::VolumeClaimKey;
+use crate::scheduler::FilterReason;
+use crate::scheduler::NodeInfo;
+use crate::scheduler::Refusal;
+use crate::scheduler::RefusalReason;
 
 const CONFLICT: RefusalReason = RefusalReason::Filter(
     &FilterReason::new(

@@ -7,10 +7,13 @@ use super::{
     confinement::{Confinement, Place},
     domains::{DomainCost, Levels},
     kinds::KindId,
-    rules::GroupRules,
     search::{GangSearch, NodeId, Steps},
 };
-use crate::{allocator::Exhausted, model::Name, scheduler::Trial};
+use crate::{
+    allocator::Exhausted,
+    model::Name,
+    scheduler::{GroupRules, Trial},
+};
 
 /// For the first look at each of several areas, so that a hard one does not use up the budget.
 const FIRST_LOOK_STEPS: Steps = 1_000_000;

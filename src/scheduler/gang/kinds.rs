@@ -71,7 +71,7 @@ pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot, checks: Checks) 
             (claims, requirements, local.clone(), &needs.pod.key.namespace, labels, affinity, anti_affinity);
         let at = *positions.entry(key).or_insert(kinds.len());
         if at == kinds.len() {
-            let cluster_wide = Filters::cluster_wide(&needs.pod, snapshot, checks);
+            let cluster_wide = snapshot.cluster_wide(&needs.pod, checks);
             kinds.push(PodKind { members: Vec::new(), needs, claims, local, cluster_wide });
         }
         kinds[at].members.push(position);

@@ -23,13 +23,10 @@ mod node_load;
 mod packing;
 mod placement;
 mod projection;
-pub(super) mod rules;
 mod search;
 mod shortage;
 mod sums;
 mod tainted;
-
-pub use shortage::Shortage;
 
 use std::{
     cmp::Reverse,
@@ -40,10 +37,9 @@ use self::{
     areas::Areas,
     confinement::Confinement,
     placement::GroupPlacement,
-    rules::GroupRules,
     search::{GangSearch, SEARCH_STEPS, Steps},
 };
-use super::{Evidence, NodeSet, Placed, Query, Snapshot, Trial, Unschedulable};
+use super::{Evidence, GroupRules, NodeSet, Placed, Query, Snapshot, Trial, Unschedulable};
 use crate::{allocator::Exhausted, claims::Needs, model::NodeName};
 
 /// Some 2 s, beside what it takes to look at every node and to place every pod.

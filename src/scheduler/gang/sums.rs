@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    counters::{self, Units, units},
+    counters,
+    counters::{Units, units},
     kinds::{PodKind, users},
 };
 use crate::{

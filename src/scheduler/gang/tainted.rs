@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use super::{
     areas::Areas,
     confinement::Confinement,
-    rules::GroupRules,
     search::{GangSearch, NodeId},
 };
-use crate::scheduler::{Query, TolerantJudge, taints_and_cordon};
+use crate::scheduler::{GroupRules, Query, TolerantJudge, taints_and_cordon};
 
 impl GangSearch<'_> {
     /// A sentence that names such a node.

@@ -2,24 +2,22 @@
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
-use super::{
-    cache::{CachedSearch, CachedVerdicts, DeviceSummary},
-    signature::{Signer, UseDigest, digest},
-};
 use crate::{
     allocator::Budget,
-    claims::{Grant, Needs, backing_class},
+    claims::{Grant, Needs},
     fragmentation::Waste,
     ledger::NodeView,
     model::{
-        Allocation, Alternative, CPU, ClaimSpec, ClassName, Device, Layout, MEMORY, NUMA_NODE, Resources,
-        Scalar, Slice, is_extended_resource,
+        Allocation, CPU, ClaimSpec, ClassName, Device, Layout, MEMORY, NUMA_NODE, Resources, Scalar, Slice,
     },
     scheduler::{
-        Candidate, ClassUsage, ClassWithPod, Filters, NodeInfo, NodeWithPod, Query, Refusal, RefusalReason,
-        Scorer, Snapshot, TOPOLOGY_INVALID, TOPOLOGY_MISMATCH, has_resources, reachable, rounded,
+        CachedSearch, CachedVerdicts, Candidate, ClassUsage, ClassWithPod, DeviceSummary, Filters, NodeInfo,
+        NodeWithPod, Query, Refusal, RefusalReason, Scorer, Signer, Snapshot, TOPOLOGY_INVALID,
+        TOPOLOGY_MISMATCH, UseDigest, backed_classes, choices, digest, has_resources,
+        node::{device_load, zones},
+        reachable, rounded,
         score::{fragmentation, load, numa},
-        snapshot::device_load,
+        stock_after,
     },
     selector::SelectorSet,
 };
@@ -47,7 +45,7 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    /// `plain` says that the pod has [`plain_specs`](super::cache::plain_specs).
+    /// `plain` says that the pod has [`plain_specs`].
     pub fn new(snapshot: &'a Snapshot, needs: &'a Needs, query: Query<'a>, plain: bool) -> Self {
         let Scorer { config, selectors, .. } = snapshot.scorer();
         let all_classes = snapshot.ledger().classes();
@@ -147,7 +145,7 @@ impl<'a> Evaluator<'a> {
             misaligned: layout
                 .as_ref()
                 .zip(zone)
-                .is_some_and(|(layout, zone)| numa::is_misaligned(pod, layout, zone)),
+                .is_some_and(|(layout, zone)| zones::is_misaligned(pod, layout, zone)),
             load: self
                 .waste(info, &devices, &requests)
                 .map_or(load, |added| fragmentation::score(added, load)),
@@ -189,7 +187,7 @@ impl<'a> Evaluator<'a> {
         cached: &mut CachedVerdicts,
     ) -> Result<(Arc<DeviceSummary>, Option<i64>), Refusal> {
         let pod = &**self.needs.pod.requirements();
-        let aligns = |zone| strict.is_none_or(|layout| numa::align(pod, layout, zone).is_some());
+        let aligns = |zone| strict.is_none_or(|layout| zones::align(pod, layout, zone).is_some());
         let unaligned = || {
             Refusal::new(TOPOLOGY_MISMATCH, "No single NUMA zone has the resources that the pod requests.")
         };
@@ -217,7 +215,7 @@ impl<'a> Evaluator<'a> {
             zones.map(|zone| (self.search(view, signature, Some(zone), cached), zone)).collect();
         let found = outcomes.iter().filter_map(|(outcome, zone)| Some((outcome.clone().ok()?, Some(*zone))));
         let is_misaligned =
-            |zone: &Option<i64>| zone.is_some_and(|zone| numa::is_misaligned(pod, layout, zone));
+            |zone: &Option<i64>| zone.is_some_and(|zone| zones::is_misaligned(pod, layout, zone));
         found.min_by_key(|(devices, zone)| (devices.preference, is_misaligned(zone))).ok_or_else(|| {
             if outcomes.iter().any(|(outcome, _)| matches!(outcome, Err(RefusalReason::UNDECIDED))) {
                 return RefusalReason::UNDECIDED.into();
@@ -285,9 +283,10 @@ impl<'a> Evaluator<'a> {
             preference,
             classes: self.classes.iter().map(usage).collect(),
             fresh: grants.iter().any(|grant| grant.fresh),
-            stock: self.snapshot.mix().map(|mix| {
-                fragmentation::stock_after(mix, &before, self.needs, grants, &self.snapshot.scorer.selectors)
-            }),
+            stock: self
+                .snapshot
+                .mix()
+                .map(|mix| stock_after(mix, &before, self.needs, grants, &self.snapshot.scorer.selectors)),
             node_load: device_load::of(
                 self.needs,
                 view,
@@ -295,30 +294,6 @@ impl<'a> Evaluator<'a> {
             ),
         }
     }
-}
-
-fn backed_classes<'a>(needs: &'a Needs, view: &'a NodeView) -> impl Iterator<Item = ClassName> {
-    let extended = needs.pod.requirements().requests.nonzero().filter(|(name, _)| is_extended_resource(name));
-    extended.filter_map(|(name, _)| backing_class(name, view))
-}
-
-/// How many `firstAvailable` alternatives were passed over, and the classes through which requests are met.
-pub(crate) fn choices(needs: &Needs, view: &NodeView, grants: &[Grant]) -> (u32, BTreeSet<ClassName>) {
-    let mut passed_over = 0;
-    let mut classes = backed_classes(needs, view).collect::<BTreeSet<_>>();
-    for grant in grants {
-        let spec =
-            needs.entries.iter().find(|need| need.key == grant.claim).and_then(|need| need.spec()?.ok());
-        let is_chosen =
-            |a: &Alternative| grant.allocation.results().iter().any(|result| result.request == a.name);
-        for request in spec.iter().flat_map(|spec| &spec.requests) {
-            if let Some((position, chosen)) = (0..).zip(&request.alternatives).find(|(_, a)| is_chosen(a)) {
-                passed_over += position;
-                classes.insert(chosen.class.clone());
-            }
-        }
-    }
-    (passed_over, classes)
 }
 
 /// The node's devices that these allocations name.

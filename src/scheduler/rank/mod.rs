@@ -6,9 +6,7 @@
 //!                     └─ shared by nodes with one signature
 //! ```
 
-pub(super) mod cache;
 pub(super) mod evaluate;
-pub(super) mod signature;
 pub(super) mod tainted;
 
 use std::{
@@ -17,18 +15,15 @@ use std::{
     sync::Arc,
 };
 
-use self::{
-    cache::{CacheKey, plain_specs},
-    evaluate::Evaluator,
-};
+use self::evaluate::Evaluator;
 use super::{
-    Candidate, Filters, NodeInfo, NodeSet, Query, Refusal, RefusalReason, Snapshot, has_such_devices,
+    CacheKey, Candidate, Filters, NodeInfo, NodeSet, Query, Refusal, RefusalReason, Snapshot,
+    has_such_devices, plain_specs,
 };
 use crate::{
-    allocator::{Budget, Options},
-    claims::{self, Grant, Misfit, Needs, OwnClaims, Verdict},
+    allocator::Budget,
+    claims::{Needs, OwnClaims, Verdict},
     fragmentation::Waste,
-    ledger::NodeView,
     model::{ClaimKey, NodeName, Reason, Topology},
 };
 
@@ -105,7 +100,7 @@ impl Snapshot {
 
     /// [`Self::rank`], for a pod that is known not to count as load in this snapshot.
     pub(crate) fn rank_absent(&self, needs: &Needs, query: Query) -> Ranking {
-        self.rank_among(needs, query, &Filters::cluster_wide(&needs.pod, self, query.checks))
+        self.rank_among(needs, query, &self.cluster_wide(&needs.pod, query.checks))
     }
 
     /// [`Self::rank_absent`], with the cluster-wide filters prepared by the caller.
@@ -225,18 +220,5 @@ impl Snapshot {
         !self.scorer.config.proportional.is_empty()
             || info.topology.as_ref().is_some_and(is_single_zone)
             || info.view().is_some_and(has_such_devices)
-    }
-
-    /// The pod's devices on one node.
-    pub(crate) fn fit(
-        &self,
-        needs: &Needs,
-        view: &NodeView,
-        zone: Option<i64>,
-        binding: bool,
-        budget: Budget,
-    ) -> Result<Vec<Grant>, Misfit> {
-        let options = Options { zone, budget, ..self.options(binding) };
-        claims::fit(needs, view, options, &self.scorer.selectors)
     }
 }

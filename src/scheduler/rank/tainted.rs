@@ -5,15 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Ranking,
-    cache::{CachedVerdicts, plain_specs},
-    evaluate::Evaluator,
-};
+use super::{Ranking, evaluate::Evaluator};
 use crate::{
     claims::Needs,
     model::{Node, NodeName},
-    scheduler::{NodeInfo, Query, Refusal, Snapshot},
+    scheduler::{CachedVerdicts, NodeInfo, Query, Refusal, Snapshot, plain_specs},
 };
 
 const NAMED_TAINTS: usize = 3;

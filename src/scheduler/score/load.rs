@@ -1,13 +1,13 @@
 //! Scores by load, and the proportional reserve.
 
 use super::{
-    class_usage::ClassUsage,
     config::{Config, Point, Strategy},
+    rounded,
 };
 use crate::{
     claims::backing_class,
     model::{CPU, ClassName, MEMORY, Name, Reason, Resources, is_extended_resource},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason, rounded},
+    scheduler::{ClassUsage, FilterReason, NodeInfo, Refusal, RefusalReason},
 };
 
 /// The refusal by the proportional reserve.

@@ -1,8 +1,7 @@
 //! The cluster at one moment, arranged by node, and the ways to try things out on it.
 
-pub(super) mod device_load;
+pub(super) mod cache;
 pub(super) mod leaving;
-pub(super) mod node_info;
 pub(super) mod scenario;
 pub(super) mod trial;
 
@@ -13,14 +12,14 @@ use std::{
 
 use imbl::{OrdMap, Vector};
 
-use self::node_info::{Generation, NodeInfo};
-use super::{Config, NodeSet, NodeStock, Valuation, VerdictCache};
+use self::cache::VerdictCache;
+use super::{Checks, Config, Filters, Generation, NodeInfo, NodeInfos, NodeSet, NodeStock};
 use crate::{
-    allocator::{Options, Placement},
-    claims::Needs,
+    allocator::{Budget, Options, Placement},
+    claims::{Grant, Misfit, Needs, fit},
     fragmentation::{Breakdown, Layout, Mix, Prices},
-    ledger::Ledger,
-    model::{Name, NodeName, PODS, Requirement, Resources},
+    ledger::{Ledger, NodeView},
+    model::{Name, NodeName, PODS, Pod, Requirement, Resources},
     selector::Selectors,
 };
 
@@ -33,12 +32,18 @@ pub struct Scorer {
     pub selectors: Arc<Selectors>,
 }
 
+/// A mix, with its prices once some node is scored by it.
+struct Valuation {
+    mix: Arc<Mix>,
+    prices: OnceLock<Prices>,
+}
+
 /// A clone takes constant time, and is the way to try something out: what is done to it shows in no other.
 /// It holds no object of its own, but shares the ledger's.
 #[derive(Clone)]
 pub struct Snapshot {
     pub(crate) scorer: Arc<Scorer>,
-    pub(crate) nodes: OrdMap<NodeName, Arc<NodeInfo>>,
+    pub(crate) nodes: NodeInfos,
     pub(crate) cache: Arc<VerdictCache>,
     /// None unless the strategy is `LeastFragmentation`.
     valuation: Option<Arc<Valuation>>,
@@ -113,6 +118,24 @@ impl Snapshot {
             None => self.nodes.values().map(Arc::as_ref).collect(),
         };
         infos.into_iter()
+    }
+
+    /// The pod's devices on one node.
+    pub(crate) fn fit(
+        &self,
+        needs: &Needs,
+        view: &NodeView,
+        zone: Option<i64>,
+        binding: bool,
+        budget: Budget,
+    ) -> Result<Vec<Grant>, Misfit> {
+        let options = Options { zone, budget, ..self.options(binding) };
+        fit(needs, view, options, &self.scorer.selectors)
+    }
+
+    /// The filters that look at many nodes, prepared for the pod.
+    pub(crate) fn cluster_wide(&self, pod: &Pod, checks: Checks) -> Filters {
+        Filters::cluster_wide(pod, &self.nodes, &self.ledger, checks)
     }
 
     /// How the allocator is to choose devices.

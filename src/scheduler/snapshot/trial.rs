@@ -7,13 +7,13 @@ use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use imbl::{OrdMap, Vector};
 
-use super::{Snapshot, device_load, node_info::NodeInfo};
+use super::Snapshot;
 use crate::{
     allocator::Budget,
     claims::{Grant, Misfit, Needs},
     ledger::{NodeView, PoolUsage, PoolView},
     model::{ClaimKey, ClassName, NodeName, Pod, PoolId, Resources},
-    scheduler::{Candidate, choices},
+    scheduler::{Candidate, NodeInfo, choices, node::device_load},
 };
 
 /// One pod of a trial, with its node and devices.

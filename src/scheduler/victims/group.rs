@@ -10,7 +10,8 @@ use super::{
     cost::{Cost, RoomTaken},
     device_count::DeviceDemand,
     occupancy::Occupancy,
-    one_pod::{self, Bounds, SearchTerms, VictimSet},
+    one_pod,
+    one_pod::{Bounds, SearchTerms, VictimSet},
     search::{Gain, Set, SetSearch},
     situation::Situation,
 };

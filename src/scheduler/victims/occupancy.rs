@@ -36,7 +36,7 @@ impl<'a> Occupancy<'a> {
             snapshot,
             needs,
             evaluator: Evaluator::new(snapshot, needs, Query { checks, ..Query::default() }, is_plain),
-            cluster_wide: Filters::cluster_wide(&needs.pod, snapshot, checks),
+            cluster_wide: snapshot.cluster_wide(&needs.pod, checks),
         }
     }
 

@@ -9,13 +9,12 @@ use foldhash::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::signature::digest;
 use crate::{
     claims::{Need, Needs, Supply},
     fragmentation::Stock,
     ledger::Ledger,
     model::{ClaimKey, ClaimSpec, NodeRequirements, Resources, Scheduling},
-    scheduler::{Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason},
+    scheduler::{Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason, digest},
 };
 
 const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -32,7 +31,7 @@ pub(crate) struct CacheKey {
 /// What is known for one kind of pod.
 #[derive(Debug, Default)]
 pub(crate) struct CachedVerdicts {
-    /// By [slot](super::node_info::NodeInfo::slot).
+    /// By [slot](crate::scheduler::NodeInfo::slot).
     pub verdicts: Vec<Option<(Generation, Result<Candidate, Refusal>)>>,
     /// By signature and zone.
     pub searches: HashMap<(u64, Option<i64>), CachedSearch>,

@@ -12,11 +12,11 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::class_usage::reachable;
 use crate::{
     claims::{Need, Needs},
     ledger::{Balance, Classes, NodeView, PoolUsage, PoolView, consumed},
     model::{ClaimKey, ClaimSpec, ClassName, Device, NUMA_NODE, Name, Node, PoolId, Slice},
-    scheduler::reachable,
     selector::{Selector, SelectorSet, Selectors, Tainter},
 };
 

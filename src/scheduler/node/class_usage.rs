@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::{
+    claims::{Grant, Needs, backing_class},
     ledger::{Balance, NodeView, PoolView, Use, consumed},
-    model::{Device, Node, Quantity, Slice},
+    model::{Alternative, ClassName, Device, Node, Quantity, Slice, is_extended_resource},
     selector::SelectorSet,
 };
 
@@ -80,4 +81,29 @@ fn share_in_use(device: &Device, uses: &[Use]) -> f64 {
 
 fn ratio(part: Quantity, whole: Quantity) -> f64 {
     if whole <= Quantity::ZERO { 0.0 } else { (part.nanos() as f64 / whole.nanos() as f64).clamp(0.0, 1.0) }
+}
+
+/// The classes that back the pod's extended resources on the node.
+pub(crate) fn backed_classes<'a>(needs: &'a Needs, view: &'a NodeView) -> impl Iterator<Item = ClassName> {
+    let extended = needs.pod.requirements().requests.nonzero().filter(|(name, _)| is_extended_resource(name));
+    extended.filter_map(|(name, _)| backing_class(name, view))
+}
+
+/// How many `firstAvailable` alternatives were passed over, and the classes through which requests are met.
+pub(crate) fn choices(needs: &Needs, view: &NodeView, grants: &[Grant]) -> (u32, BTreeSet<ClassName>) {
+    let mut passed_over = 0;
+    let mut classes = backed_classes(needs, view).collect::<BTreeSet<_>>();
+    for grant in grants {
+        let spec =
+            needs.entries.iter().find(|need| need.key == grant.claim).and_then(|need| need.spec()?.ok());
+        let is_chosen =
+            |a: &Alternative| grant.allocation.results().iter().any(|result| result.request == a.name);
+        for request in spec.iter().flat_map(|spec| &spec.requests) {
+            if let Some((position, chosen)) = (0..).zip(&request.alternatives).find(|(_, a)| is_chosen(a)) {
+                passed_over += position;
+                classes.insert(chosen.class.clone());
+            }
+        }
+    }
+    (passed_over, classes)
 }

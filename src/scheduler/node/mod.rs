@@ -1,5 +1,11 @@
 //! One node of a snapshot, with its devices and the pods on it.
 
+pub(super) mod class_usage;
+pub(super) mod device_load;
+pub(super) mod signature;
+pub(super) mod stock;
+pub(super) mod zones;
+
 use std::{
     collections::BTreeMap,
     sync::{
@@ -8,14 +14,18 @@ use std::{
     },
 };
 
-use super::device_load;
+use imbl::OrdMap;
+
+use self::{signature::DeviceDigests, stock::NodeStock, zones::ZoneUsage};
 use crate::{
     fragmentation::{Room, Waste},
     ledger::{Ledger, NodeView, PoolView},
-    model::{CPU, Fault, Layout, MEMORY, Node, PODS, Phase, Pod, PodKey, Resources, Topology},
-    scheduler::{DeviceDigests, NodeStock, ZoneUsage},
+    model::{CPU, Fault, Layout, MEMORY, Node, NodeName, PODS, Phase, Pod, PodKey, Resources, Topology},
     selector::Selectors,
 };
+
+/// Every node, by name. A clone takes constant time.
+pub(crate) type NodeInfos = OrdMap<NodeName, Arc<NodeInfo>>;
 
 /// Identifies one state of one node, in whichever snapshot. A later state has a greater one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
