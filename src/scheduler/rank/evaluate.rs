@@ -172,11 +172,8 @@ impl<'a> Evaluator<'a> {
         let after = devices.stock.as_ref().unwrap_or(before);
         let allocatable = [CPU, MEMORY].map(|name| info.allocatable(name));
         let present = info.waste(|| prices.waste(before, info.room(&Resources::default()), allocatable));
-        Some(prices.discounted(
-            prices.waste(after, info.room(requests), allocatable) - present,
-            before,
-            after,
-        ))
+        let added = prices.waste(after, info.room(requests), allocatable) - present;
+        Some(prices.discounted(added, before, after))
     }
 
     /// Finds the devices, and on a node that is held to one zone, the zone.

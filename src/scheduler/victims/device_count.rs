@@ -1,8 +1,11 @@
 //! How many devices must be freed at least, by counting alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::{cost::RoomTaken, eligibility::Eligibility, occupancy::OccupiedNode};
 use crate::{
@@ -25,6 +28,8 @@ pub(super) struct DeviceDemand<'a> {
     demands: Vec<SelectorDemand>,
     /// What these have is the pods' to take.
     own: BTreeSet<&'a ClaimKey>,
+    /// By signature, the room of a node on which nothing stays. In a full cluster that is most nodes.
+    whole_rooms: RefCell<HashMap<u64, RoomTaken>>,
 }
 
 /// Each list has one number for each way of selecting devices.
@@ -68,6 +73,7 @@ impl<'a> DeviceDemand<'a> {
         }
         Self {
             demands: demands.into_values().collect(),
+            whole_rooms: RefCell::default(),
             own: pods.iter().flat_map(|needs| needs.keys().chain(&needs.earmarked)).collect(),
         }
     }
@@ -116,6 +122,17 @@ impl<'a> DeviceDemand<'a> {
             (used.standing != Standing::Stored || used.is_saving || kept.contains(&&used.holder))
                 && !self.own.contains(&used.holder)
         };
+        if view.uses().any(is_kept) {
+            return self.room_beside(view, is_kept);
+        }
+        *self
+            .whole_rooms
+            .borrow_mut()
+            .entry(node.signature)
+            .or_insert_with(|| self.room_beside(view, |_| false))
+    }
+
+    fn room_beside(&self, view: &NodeView, is_kept: impl Fn(&Use) -> bool) -> RoomTaken {
         let mut room = RoomTaken { whole_nodes: 1, devices: 0 };
         for pool in view.pools.iter().filter(|pool| !pool.pool.spans_nodes()) {
             for (slice, index, device) in reachable(pool, &view.node) {
@@ -124,7 +141,7 @@ impl<'a> DeviceDemand<'a> {
                 if !self.demands.is_empty() && self.demands.iter().all(is_useless) {
                     continue;
                 }
-                match pool.usage.of(&device.name).iter().any(is_kept) {
+                match pool.usage.of(&device.name).iter().any(&is_kept) {
                     true => room.whole_nodes = 0,
                     false => room.devices += 1,
                 }

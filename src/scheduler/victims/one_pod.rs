@@ -143,9 +143,9 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
     pods.sort_unstable();
     let level = pods[start(&pods, usize::MAX)? - 1].0.level;
     pods.retain(|(cost, _)| cost.level <= level);
-    let quick: Vec<_> = pods.iter().copied().filter(|(cost, _)| !cost.is_slow).collect();
-    let is_slow = fewest(&quick, wanted).is_none();
-    let mut pods = if is_slow { pods } else { quick };
+    let quick = pods.iter().filter(|(cost, _)| !cost.is_slow);
+    let is_slow = quick.map(|(_, freed)| *freed).fold(0, u64::saturating_add) < wanted;
+    pods.retain(|(cost, _)| is_slow || !cost.is_slow);
     let count = fewest(&pods, wanted)?;
     pods.sort_unstable_by_key(|(cost, _)| cost.age);
     Some(Cost { level, is_slow, pods: count, age: pods[start(&pods, count)? - 1].0.age, ..Cost::NOTHING })
