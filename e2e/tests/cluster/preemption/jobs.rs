@@ -30,13 +30,13 @@ fn is_tracked(pod: &Value) -> bool {
     items(&pod["metadata"]["finalizers"]).contains(&TRACKING.into())
 }
 
+/// kube-scheduler binds a pod only once its claims are reserved, whether or not claimant has placed it.
 async fn until_running(s: &Sandbox, size: usize) -> Result<Vec<String>> {
     let runs = |pod: &&Value| !node_of(pod).is_empty() && !is_evicted(pod);
     let pods =
         s.pods().until_all("the Job to run", |pods| members(pods).filter(runs).count() == size).await?;
     let names: Vec<_> = members(&pods).filter(runs).map(|pod| name_of(pod).to_owned()).collect();
     for name in &names {
-        s.served(name).await?;
         start(s, name).await?;
     }
     Ok(names)
@@ -66,9 +66,6 @@ async fn stop(s: &Sandbox, names: &[String]) -> Result<()> {
 }
 
 async fn runs_again_without_a_failure(s: &Sandbox, size: usize) -> Result<()> {
-    let waits = |pod: &Value| is_gated(pod) && condition(pod)["reason"] == "DevicesInUse";
-    let is_whole = |pods: &[Value]| members(pods).count() == size && members(pods).all(waits);
-    s.pods().until_all("the Job to wait whole", is_whole).await?;
     s.pods().delete("urgent").await?;
     until_running(s, size).await?;
     let job = s.collection("batch/v1", "jobs").get("train").await?;
@@ -81,6 +78,9 @@ async fn a_job_loses_no_retry_and_waits_whole(s: &Sandbox, _: &Context) -> Resul
     s.create(pinned(s, "urgent", &node, 1).await?.with(class("urgent"))).await?;
     stop(s, &names).await?;
     s.served("urgent").await?;
+    let waits = |pod: &Value| is_gated(pod) && condition(pod)["reason"] == "DevicesInUse";
+    let is_whole = |pods: &[Value]| members(pods).count() == 4 && members(pods).all(waits);
+    s.pods().until_all("the Job to wait whole", is_whole).await?;
     runs_again_without_a_failure(s, 4).await
 }
 
@@ -92,6 +92,7 @@ async fn a_job_loses_no_retry_through_kills(s: &Sandbox, context: &Context) -> R
     let goal = async { stop(s, &names).await.and(s.served("urgent").await.map(drop)) };
     let (_claimant, steps) = killer.until(claimant, &context.preempting(), goal).await?;
     assert!(steps.iter().any(|step| step.contains("eviction")), "{steps:?}");
+    // A replacement that is created while no replica runs is not gated, so the Job need not wait whole here.
     runs_again_without_a_failure(s, 2).await
 }
 

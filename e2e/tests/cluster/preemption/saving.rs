@@ -64,7 +64,8 @@ async fn a_saving_yields_to_any_urgent_pod(s: &Sandbox, context: &Context) -> Re
     s.create(pinned(s, "large", &node, 3).await?).await?;
     until_saved(s, 2).await?;
     s.create(gpu_pod(s, "urgent", STOCK).with(class("urgent"))).await?;
-    running(s, "urgent").await?;
+    // The pod is kube-scheduler's alone, so it may end up without any condition of ours.
+    s.pods().until("urgent", "to be bound", |pod| !node_of(pod).is_empty()).await?;
     until_saved(s, 1).await?;
     s.pods().delete("large").await?;
     until_no_placeholder(s).await
