@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Uid},
-    scheduler::{Evidence, NodeSet, Query, Ranking, Refusal, Snapshot, Unschedulable},
+    scheduler::{Evidence, NodeSet, Query, Ranking, Refusal, Snapshot, Unschedulable, unchecked_fields},
     server::{Charge, MemoryBudget},
     wire::AtMost,
 };
@@ -104,7 +104,7 @@ struct PodFit<'a> {
     node: Option<&'a str>,
     nodes: Vec<RankedNode<'a>>,
     refused: Vec<RefusedNode<'a>>,
-    unchecked: &'a [&'static str],
+    unchecked: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -295,7 +295,8 @@ fn answer_fit(
         }
     };
     let refusal = outcome.as_ref().err();
-    let pods = pods.iter().zip(&rankings).map(|(pod, ranking)| pod_fit(pod, ranking, limit)).collect();
+    let pods =
+        pods.iter().zip(&rankings).map(|(pod, ranking)| pod_fit(pod, ranking, limit, snapshot)).collect();
     Answer::ok(&Fit {
         fits: outcome.is_ok(),
         score: outcome.as_ref().ok().copied().flatten(),
@@ -306,7 +307,7 @@ fn answer_fit(
     })
 }
 
-fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
+fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize, snapshot: &Snapshot) -> PodFit<'a> {
     let ranked = ranking.fits.iter().take(limit).map(|fit| RankedNode {
         node: &fit.node,
         score: fit.score(),
@@ -328,7 +329,7 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize) -> PodFit<'a> {
         node: ranking.fits.first().map(|best| &*best.node),
         nodes: ranked.collect(),
         refused: ranking.refused.iter().take(limit).map(refused).collect(),
-        unchecked: &pod.scheduling().unchecked,
+        unchecked: unchecked_fields(pod, snapshot.ledger()),
     }
 }
 

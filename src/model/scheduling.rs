@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Labels, Membership, Name, NodeSelector, PodIndex, Requirement, Resources, Toleration};
+use super::{
+    Labels, Membership, Name, NodeSelector, PodIndex, PodVolumes, Requirement, Resources, Toleration,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scheduling {
@@ -17,9 +19,8 @@ pub struct Scheduling {
     pub anti_affinity: Vec<AffinityTerm>,
     /// The fields that bear on the choice of a node, and that no filter or score of ours reads.
     pub unchecked: Vec<&'static str>,
-    /// The PersistentVolumeClaims of its volumes.
-    pub volume_claims: Vec<Name>,
-    /// A field that rules nodes out in a way that we cannot follow, even with those claims.
+    pub volumes: PodVolumes,
+    /// A field that rules nodes out in a way that we cannot follow.
     pub unchecked_constraint: Option<&'static str>,
 }
 

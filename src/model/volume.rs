@@ -2,6 +2,21 @@
 
 use super::{Name, NodeSelector, VolumeClaimKey};
 
+/// The volumes of a pod that bear on the choice of its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodVolumes {
+    pub claims: Vec<Name>,
+    /// It has a source, other than a claim, that some nodes may be unable to provide.
+    pub has_remote_source: bool,
+}
+
+impl PodVolumes {
+    /// Whether every node can provide the pod's volumes.
+    pub fn is_empty(&self) -> bool {
+        self.claims.is_empty() && !self.has_remote_source
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VolumeClaim {
     pub key: VolumeClaimKey,

@@ -126,7 +126,9 @@ pub(super) fn unchecked(needs: &Needs, ledger: &Ledger, dra_schedulers: &[Name])
         "a spec that claimant cannot read in full".into()
     } else if let Some(field) = pod.scheduling().unchecked_constraint {
         format!("a constraint in {field} that claimant does not check")
-    } else if let Some(claim) = pod.scheduling().volume_claims.iter().find(is_unchecked) {
+    } else if pod.scheduling().volumes.has_remote_source {
+        "a constraint in spec.volumes that claimant does not check".into()
+    } else if let Some(claim) = pod.scheduling().volumes.claims.iter().find(is_unchecked) {
         format!("PersistentVolumeClaim {claim}, of which claimant cannot tell which nodes it reaches")
     } else if needs.entries.iter().any(|need| need.controller().is_some() && need.allocation().is_none()) {
         "a classic claim, which only its driver can check".into()

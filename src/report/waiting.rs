@@ -90,7 +90,7 @@ impl ReasonFinder<'_> {
                 &scheduling.requirements,
                 &scheduling.affinity,
                 &scheduling.anti_affinity,
-                &scheduling.volume_claims
+                &scheduling.volumes
             )
         );
         if self.tried.len() >= MAX_KINDS_TRIED && !self.tried.contains_key(&kind) {

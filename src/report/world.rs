@@ -142,7 +142,7 @@ impl WorldBuilder {
 
 /// Whether PersistentVolumes bear on where the pod can be.
 pub fn needs_volumes(pod: &Pod) -> bool {
-    !pod.is_done() && !pod.scheduling().volume_claims.is_empty()
+    !pod.is_done() && !pod.scheduling().volumes.claims.is_empty()
 }
 
 impl World {

@@ -22,6 +22,7 @@ mod schedule;
 mod score;
 mod shortage;
 mod snapshot;
+mod unchecked;
 mod unschedulable;
 pub mod victims;
 
@@ -43,6 +44,7 @@ pub use snapshot::{
     leaving::{SOON, after_evicting, is_slow, is_stuck},
     scenario::{ExpectedPod, Scenario, nominees},
 };
+pub use unchecked::unchecked_fields;
 pub use unschedulable::{Evidence, Unschedulable, is_lack_of_room};
 
 // What the folders of this layer share.

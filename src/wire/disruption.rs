@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{
     json::{optional_fields, parse_part},
+    label_selector::LabelSelector,
     meta::Parts,
-    scheduling::LabelSelector,
 };
 use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Fault, Name, PodCount};
 

@@ -8,12 +8,14 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     json::{optional_fields, parse},
+    label_selector::{LabelSelector, equals},
     membership::PodMetadata,
     meta::{BareCondition, NameOnly},
+    pod_volumes::{RawVolume, pod_volumes},
 };
 use crate::model::{
     AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeRequirements, NodeSelector,
-    Operator, Qos, Quantity, Requirement, Resources, Scheduling, Toleration, is_memory,
+    Operator, Qos, Quantity, Resources, Scheduling, Toleration, is_memory,
 };
 
 type Quantities = std::collections::BTreeMap<Name, Quantity>;
@@ -23,7 +25,6 @@ fn resources(quantities: &Quantities) -> Resources {
 }
 
 optional_fields! {
-    pub(super) struct LabelSelector { match_labels: Labels, match_expressions: Vec<Requirement> }
     struct RawPod { metadata: PodMetadata, spec: PodSpec, status: PodStatus }
     pub(super) struct SchedulingGroup { pub pod_group_name: Name }
     struct PodSpec {
@@ -43,7 +44,6 @@ optional_fields! {
     struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
     struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<NameOnly> }
     struct Spread { when_unsatisfiable: Name }
-    struct VolumeClaimUse { claim_name: Name }
     struct PodStatus {
         conditions: Vec<BareCondition>,
         init_container_statuses: Vec<Running>,
@@ -72,18 +72,6 @@ optional_fields! {
     }
 }
 
-impl LabelSelector {
-    /// All that it requires, with each label as a requirement.
-    pub fn requirements(&self) -> Vec<Requirement> {
-        let labels = self.match_labels.iter().map(|(key, value)| equals(Operator::In, key, value));
-        labels.chain(self.match_expressions.iter().cloned()).collect()
-    }
-}
-
-fn equals(operator: Operator, key: &Name, value: &Name) -> Requirement {
-    Requirement { key: key.clone(), operator, values: vec![value.clone()] }
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Port {
@@ -93,25 +81,6 @@ struct Port {
     host_ip: Option<Name>,
     protocol: Option<Name>,
 }
-
-#[derive(Deserialize)]
-struct RawVolume {
-    #[serde(rename = "persistentVolumeClaim")]
-    claim: Option<VolumeClaimUse>,
-    #[serde(flatten)]
-    others: std::collections::BTreeMap<Name, Option<IgnoredAny>>,
-}
-
-impl RawVolume {
-    /// Whether it has a source, other than a claim, that some nodes may be unable to provide.
-    fn is_remote(&self) -> bool {
-        self.others.iter().any(|(field, source)| source.is_some() && !LOCAL_VOLUMES.contains(&field.as_str()))
-    }
-}
-
-/// The sources of volumes that every node can provide.
-const LOCAL_VOLUMES: [&str; 8] =
-    ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath", "image"];
 
 /// Reads these parts of a pod that is in `namespace`.
 pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
@@ -126,11 +95,7 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         unchecked: unchecked(&spec),
         membership: metadata.membership(&spec.scheduling_group.pod_group_name),
         index: metadata.index(),
-        volume_claims: spec
-            .volumes
-            .iter()
-            .filter_map(|volume| Some(volume.claim.as_ref()?.claim_name.clone()))
-            .collect(),
+        volumes: pod_volumes(&spec.volumes),
         unchecked_constraint: unchecked_constraint(&spec),
         requirements: Arc::new(requirements(spec, &status)),
         labels: metadata.labels,
@@ -275,14 +240,12 @@ fn term(raw: &Term, pod: &PodMetadata, namespace: &Name) -> AffinityTerm {
 fn unchecked_constraint(spec: &PodSpec) -> Option<&'static str> {
     let must_spread =
         spec.topology_spread_constraints.iter().any(|spread| spread.when_unsatisfiable != "ScheduleAnyway");
-    let has_remote_volume = spec.volumes.iter().any(RawVolume::is_remote);
-    must_spread.then_some("spec.topologySpreadConstraints").or(has_remote_volume.then_some("spec.volumes"))
+    must_spread.then_some("spec.topologySpreadConstraints")
 }
 
 fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
     let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &spec.affinity;
     [
-        ("spec.volumes", spec.volumes.iter().any(|volume| volume.claim.is_some() || volume.is_remote())),
         ("spec.topologySpreadConstraints", !spec.topology_spread_constraints.is_empty()),
         ("spec.schedulingGates", !spec.scheduling_gates.is_empty()),
         (

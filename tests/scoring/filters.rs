@@ -144,7 +144,10 @@ fn an_extender_skips_what_its_scheduler_has_checked() {
 
 #[test]
 fn what_is_not_checked_is_listed() {
-    let unchecked = |spec| World::new("").needs(&pod("p", spec)).pod.scheduling().unchecked.clone();
+    let unchecked = |spec| {
+        let mut world = World::new("");
+        claimant::scheduler::unchecked_fields(&world.needs(&pod("p", spec)).pod, &world.ledger)
+    };
     assert_eq!(unchecked(json!({"volumes": [{"name": "v", "emptyDir": {}, "csi": null}]})), [""; 0]);
     let spec =
         json!({"volumes": [{"name": "v", "persistentVolumeClaim": {}}], "topologySpreadConstraints": [{}]});

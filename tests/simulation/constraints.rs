@@ -116,7 +116,7 @@ impl World<'_> {
             });
         }
         if !is_pinned && self.rng.u8(..3) == 0 {
-            scheduling.volume_claims.push(self.rng.choice(NODES).unwrap().into());
+            scheduling.volumes.claims.push(self.rng.choice(NODES).unwrap().into());
         }
         pod
     }
@@ -168,7 +168,7 @@ impl World<'_> {
         let mut residents = self.server.pods.values().filter(|other| other.node.as_ref() == Some(node));
         let zones: BTreeSet<_> = self.devices_of(pod).iter().filter_map(|device| zone_of(device)).collect();
         let problem = match () {
-            () if pod.scheduling().volume_claims.iter().any(|volume| *volume != node.0) => {
+            () if pod.scheduling().volumes.claims.iter().any(|volume| *volume != node.0) => {
                 "its volume does not reach"
             }
             () if residents.any(|other| avoids(pod, other) || avoids(other, pod)) => {

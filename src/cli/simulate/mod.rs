@@ -27,6 +27,7 @@ use crate::{
         remainder,
         world::World,
     },
+    scheduler::unchecked_fields,
     wire::{LEASES, PRIORITY_CLASSES},
 };
 
@@ -210,7 +211,7 @@ fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
     let nanos = start.elapsed().as_nanos() / pods.len() as u128;
     let mut victims = Victim::all(&victims);
     let answer = |(position, needs): (usize, &Needs)| {
-        let unchecked = if had_node { Vec::new() } else { needs.pod.scheduling().unchecked.clone() };
+        let unchecked = if had_node { Vec::new() } else { unchecked_fields(&needs.pod, seen.ledger()) };
         Timed {
             answer: PodAnswer {
                 unchecked,

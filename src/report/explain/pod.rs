@@ -21,7 +21,7 @@ use crate::{
         text::some_of,
         world::World,
     },
-    scheduler::{Assignment, Evidence, Query, Unschedulable, gang_of},
+    scheduler::{Assignment, Evidence, Query, Unschedulable, gang_of, unchecked_fields},
 };
 
 /// All that `explain` says of one pod.
@@ -190,7 +190,7 @@ impl PodExplanation {
         }
         self.group = group.filter(|_| self.node.is_none());
         if self.group.is_some() {
-            self.unchecked = pod.scheduling().unchecked.clone();
+            self.unchecked = unchecked_fields(pod, world.ledger());
         } else if self.state == PodState::Waiting || self.node.is_none() || self.node != pod.node {
             let mut ranking = match result {
                 Err(Unschedulable { evidence: Evidence::NoNode(ranking), .. }) => ranking,
@@ -199,7 +199,7 @@ impl PodExplanation {
             snapshot.diagnose(needs, query, &mut ranking);
             let why = self.node.is_none().then(|| why_best(snapshot, needs, query, &ranking)).flatten();
             self.nodes = Some(OtherNodes { why, ..nodes::summarize(ranking, pod.node.as_ref()) });
-            self.unchecked = pod.scheduling().unchecked.clone();
+            self.unchecked = unchecked_fields(pod, world.ledger());
         }
         self.reason = Some(answer.reason.into()).filter(|_| self.state != PodState::Fits);
         self.node = answer.node;

@@ -33,7 +33,7 @@ impl Filter for VolumeAffinity {
     fn prepare(pod: &Pod, ledger: &Ledger) -> Option<Self> {
         let volume =
             |claim: &Name| ledger.volume_of(&VolumeClaimKey::new(pod.key.namespace.clone(), claim.clone()));
-        let volumes = pod.scheduling().volume_claims.iter().filter_map(volume);
+        let volumes = pod.scheduling().volumes.claims.iter().filter_map(volume);
         let affinities: BTreeSet<_> = volumes.filter_map(|volume| volume.node_affinity.clone()).collect();
         (!affinities.is_empty()).then_some(Self(affinities))
     }
