@@ -53,7 +53,7 @@ pub fn start(handle: &Handle, detail: Detail, backstop: Option<Duration>, tasks:
     let for_scoring =
         Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PREEMPTING).filter(|_| detail == Detail::Scoring);
     let places = handle.read(|state, _| state.settings.placing.is_some());
-    let for_placing = Kind::FOR_PLACING.into_iter().filter(|_| places);
+    let for_placing = Kind::FOR_PLACING.into_iter().chain(Kind::FOR_QUEUEING).filter(|_| places);
     let preempts = handle.read(|state, _| state.settings.preemption);
     let for_evicting = Kind::FOR_EVICTING.into_iter().filter(|_| preempts);
     for kind in Kind::FOR_SERVING.into_iter().chain(for_scoring).chain(for_placing).chain(for_evicting) {

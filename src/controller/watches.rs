@@ -58,6 +58,7 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
     let fault = match &object {
         Object::Pod(pod) if !matters(pod) => return None,
         Object::Job(job) if !job.has_disruption_rule => return None,
+        Object::Quota(quota) if quota.limits_on_claims().next().is_none() => return None,
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
         Object::Template(template) => template.spec.as_ref().err().map(AsRef::as_ref),
         Object::Slice(slice) => slice.fault.as_deref(),
@@ -182,6 +183,9 @@ impl Feed<'_> {
                 "no eviction counts against a Job, whatever its podFailurePolicy says",
                 &error,
             ),
+            Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::Quota => {
+                self.go_on_without("groups that wait may keep a quota on devices from each other", &error)
+            }
             // They do not count as listed then, and whoever chooses victims looks at that.
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::DisruptionBudget => {
                 let message =

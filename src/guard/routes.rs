@@ -138,8 +138,14 @@ impl Guard {
             None => ReviewReply::Admitted(id.admit()),
         };
         if call.webhook == Webhook::Name {
-            let (id, name) = call.decode(|review| review.fixed_name()).await?;
-            return Ok(ReviewReply::Admitted(name?.map_or_else(|| id.admit(), |name| id.admit_as(&name))));
+            let (id, claim) = call.decode(|review| review.generated_claim()).await?;
+            return Ok(match claim? {
+                Some(claim) if self.handle.read(|state, _| state.postpones(&claim)) => {
+                    verdict(id, Some(WriteDenial::Postponed))
+                }
+                Some(claim) => ReviewReply::Admitted(id.admit_as(&claim.key.name)),
+                None => ReviewReply::Admitted(id.admit()),
+            });
         }
         if call.webhook == Webhook::Reservation {
             let (id, update) = call.decode(|review| review.update()).await?;

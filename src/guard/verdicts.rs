@@ -29,6 +29,10 @@ pub(super) enum WriteDenial {
     Ledger(#[from] Denial),
     #[error("the claim takes no new consumer, because {0}")]
     Unusable(BrokenDevice),
+    #[error(
+        "claimant creates this claim once its pod can start, so that it uses no quota while the pod waits"
+    )]
+    Postponed,
     #[error("pod {0} has finished")]
     PodFinished(Name),
     #[error("pod {pod} is on node {node}, which the claim's allocation does not admit")]

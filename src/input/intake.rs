@@ -73,7 +73,7 @@ impl Intake {
             return Ok(());
         }
         let tree = || wire::parse::<Value>(&item.json, "").map_err(|fault| refuse(&item.kind, fault));
-        if matches!(item.kind.as_str(), "ResourceQuota" | "Event") && item.api_version == "v1" {
+        if item.kind == "Event" && item.api_version == "v1" {
             let mut tree = tree()?;
             self.complete(&item.kind, true, &mut tree);
             self.contents.extras.details.add(&item.kind, tree);
@@ -145,7 +145,7 @@ impl Intake {
         let Item { kind, api_version, .. } = item;
         let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
         let is_in_group = |known: &Kind| api_version.is_empty() || wire::Source::of(*known).group == group;
-        let mut ours = Kind::FOR_ANSWERING.into_iter().filter(is_in_group);
+        let mut ours = Kind::FOR_ANSWERING.into_iter().chain(Kind::FOR_QUEUEING).filter(is_in_group);
         refuse_misspelt(kind, ours.clone().map(Kind::name))?;
         if !kind.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'-') {
             return Err(Fault::new(

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Overdraft;
-use crate::model::{ClaimKey, Moment, NodeName, PodKey, PoolId};
+use crate::model::{ClaimKey, Moment, Name, NodeName, PodKey, PoolId};
 
 /// Some nodes, or all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +36,8 @@ pub struct Effects {
     pub vacated_nodes: Nodes,
     /// Pools in which something was freed. That helps only pods that can use the pool.
     pub freed_pools: BTreeSet<PoolId>,
+    /// Namespaces in which a quota on claims, or its use, has changed.
+    pub changed_quotas: BTreeSet<Name>,
     /// Claims whose hold ended without its allocation, though the guard had admitted the write.
     pub unlanded: Vec<ClaimKey>,
     /// When each write was admitted that has now landed.

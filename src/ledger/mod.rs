@@ -32,6 +32,7 @@ mod placeholders;
 mod pod_groups;
 mod pods;
 mod pool;
+mod quotas;
 mod reach;
 mod room;
 #[cfg(test)]
@@ -49,8 +50,8 @@ use imbl::OrdMap;
 use self::{journal::Entry, multimap::put};
 use crate::model::{
     Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Kind, Labels, Moment, Name,
-    Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Requirement, SchedulingContext,
-    Slice, Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota, QuotaKey, Requirement,
+    SchedulingContext, Slice, Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 pub use balance::{Balance, CompatibilityGroup, Counter, SetBalance, Shortfall, consumed, groups};
@@ -100,6 +101,7 @@ pub struct Ledger {
     volumes: OrdMap<Name, Arc<Volume>>,
     budgets: OrdMap<DisruptionBudgetKey, Arc<DisruptionBudget>>,
     jobs: OrdMap<JobKey, Job>,
+    quotas: OrdMap<QuotaKey, Arc<Quota>>,
     leaving: leaving::Leaving,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
@@ -138,6 +140,7 @@ impl Ledger {
             Object::Volume(volume) => drop(self.volumes.insert(volume.name.clone(), Arc::new(volume))),
             Object::DisruptionBudget(it) => drop(self.budgets.insert(it.key.clone(), Arc::new(it))),
             Object::Job(job) => drop(self.jobs.insert(job.key.clone(), job)),
+            Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(quota)),
             Object::Topology(it) => drop(self.topologies.insert(it.node.clone(), Arc::new(it))),
             Object::Context(it) => drop(self.contexts.insert(it.key.clone(), Arc::new(it))),
         }
@@ -160,6 +163,7 @@ impl Ledger {
             ObjectKey::Volume(name) => drop(self.volumes.remove(name)),
             ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
             ObjectKey::Job(key) => drop(self.jobs.remove(key)),
+            ObjectKey::Quota(key) => self.set_quota(key, None),
             ObjectKey::Topology(node) => drop(self.topologies.remove(node)),
             ObjectKey::Context(key) => drop(self.contexts.remove(key)),
         }
@@ -192,6 +196,7 @@ impl Ledger {
             Kind::Volume => keys(self.volumes.keys(), ObjectKey::Volume),
             Kind::DisruptionBudget => keys(self.budgets.keys(), ObjectKey::DisruptionBudget),
             Kind::Job => keys(self.jobs.keys(), ObjectKey::Job),
+            Kind::Quota => keys(self.quotas.keys(), ObjectKey::Quota),
         }
     }
 

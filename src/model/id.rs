@@ -79,6 +79,7 @@ key!(PodGroupKey);
 key!(VolumeClaimKey);
 key!(DisruptionBudgetKey);
 key!(JobKey);
+key!(QuotaKey);
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.

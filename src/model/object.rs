@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::{
     Claim, ClaimKey, Class, ClassName, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Name, Namespace,
-    Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, SchedulingContext, Slice, TaintRule, Template,
-    TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota, QuotaKey, SchedulingContext, Slice, TaintRule,
+    Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -26,6 +26,7 @@ pub enum Object {
     Volume(Volume),
     DisruptionBudget(DisruptionBudget),
     Job(Job),
+    Quota(Quota),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +46,7 @@ pub enum ObjectKey {
     Volume(Name),
     DisruptionBudget(DisruptionBudgetKey),
     Job(JobKey),
+    Quota(QuotaKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,6 +66,7 @@ pub enum Kind {
     Volume,
     DisruptionBudget,
     Job,
+    Quota,
 }
 
 impl Kind {
@@ -85,6 +88,9 @@ impl Kind {
 
     /// The further kinds that narrowing a gated pod takes.
     pub const FOR_PLACING: [Self; 2] = [Self::VolumeClaim, Self::Volume];
+
+    /// The further kind that decides whose turn it is among gated pods.
+    pub const FOR_QUEUEING: [Self; 1] = [Self::Quota];
 
     /// The further kind that choosing victims takes.
     pub const FOR_PREEMPTING: [Self; 1] = [Self::DisruptionBudget];
@@ -132,6 +138,7 @@ impl Kind {
             Self::Volume => "PersistentVolume",
             Self::DisruptionBudget => "PodDisruptionBudget",
             Self::Job => "Job",
+            Self::Quota => "ResourceQuota",
         }
     }
 }
@@ -174,6 +181,7 @@ impl Object {
             Self::Volume(volume) => ObjectKey::Volume(volume.name.clone()),
             Self::DisruptionBudget(budget) => ObjectKey::DisruptionBudget(budget.key.clone()),
             Self::Job(job) => ObjectKey::Job(job.key.clone()),
+            Self::Quota(quota) => ObjectKey::Quota(quota.key.clone()),
         }
     }
 }
@@ -197,6 +205,7 @@ impl ObjectKey {
             Kind::Volume => Self::Volume(name.into()),
             Kind::DisruptionBudget => Self::DisruptionBudget(DisruptionBudgetKey::new(namespace, name)),
             Kind::Job => Self::Job(JobKey::new(namespace, name)),
+            Kind::Quota => Self::Quota(QuotaKey::new(namespace, name)),
         }
     }
 
@@ -210,6 +219,7 @@ impl ObjectKey {
             | Self::VolumeClaim(VolumeClaimKey { namespace, name })
             | Self::DisruptionBudget(DisruptionBudgetKey { namespace, name })
             | Self::Job(JobKey { namespace, name })
+            | Self::Quota(QuotaKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
             Self::Slice(name)
             | Self::TaintRule(name)
@@ -238,6 +248,7 @@ impl ObjectKey {
             Self::Volume(_) => Kind::Volume,
             Self::DisruptionBudget(_) => Kind::DisruptionBudget,
             Self::Job(_) => Kind::Job,
+            Self::Quota(_) => Kind::Quota,
         }
     }
 }

@@ -54,6 +54,8 @@ reasons! {
     /// Creating the claim is left to the stock controller, which has not done it yet.
     ClaimNotCreated,
     ClaimCreationFailed,
+    /// A ResourceQuota has no room for the claims of a gated pod, or of its group.
+    QuotaExceeded,
     WriteRefused,
 
     TooManyConsumers,
@@ -92,14 +94,14 @@ reasons! {
     /// The pod's scheduler did not bind it where it had its devices, so they were given back.
     NotBoundInTime,
 
-        /// Pods of lower priority are to leave, and their devices are kept for this one.
+    /// Pods of lower priority are to leave, and their devices are kept for this one.
     WaitingForVictims,
     /// Devices are kept for the pod as they are freed.
     SavingUp,
     /// The API server refused to evict a victim.
     EvictionRefused,
 
-GuardMissing,
+    GuardMissing,
     /// There is no guard, and the node lacks the taint that keeps kube-scheduler off it.
     NodeTaintMissing,
     /// A search panicked.

@@ -153,6 +153,8 @@ pub struct Report {
     pub condition: Option<Condition>,
     pub recorded: Vec<(Name, Option<Name>)>,
     pub wake: Option<Name>,
+    /// For `status.nominatedNodeName`. Only [`Write::Nominate`] is sure to clear that.
+    pub nominated: Option<NodeName>,
 }
 
 /// What a release does to the allocation.

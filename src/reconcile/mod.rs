@@ -14,6 +14,7 @@ mod phase;
 mod pod_status;
 mod precedence;
 mod queue;
+mod quota;
 mod release;
 
 mod round_robin;

@@ -4,18 +4,34 @@ use std::sync::Arc;
 
 use super::{
     queue::Unit,
-    step::{Goal, NotPlaced},
+    quota::{self, ClaimsInTheWay, WaitingClaims},
+    step::{Goal, NodeHint, NotPlaced},
 };
 use crate::{
     claims::{Grant, Needs, needs_devices},
     ledger::{Earmarks, Ledger},
-    model::{Cause, Domain, Name, Narrowing, NodeName, Pod, Reason, VolumeClaimKey},
-    scheduler::{Assignment, Checks, Query, Snapshot, kind_of, required_label, schedule, schedule_enough},
+    model::{Cause, Claim, Domain, Name, Narrowing, NodeName, Pod, Reason, VolumeClaimKey},
+    scheduler::{
+        Assignment, Checks, Query, Scenario, Snapshot, gang_of, is_lack_of_room, kind_of, required_label,
+        schedule, schedule_enough, victims::stock_preemption_helps,
+    },
 };
 
 /// Of a group's members beyond its size, so many are tried one by one. The rest are told what the last was.
 const MAX_SINGLES: usize = 8;
 
+/// Of a group's unlike members, so many are asked whether preemption would help.
+const MAX_KINDS: usize = 4;
+
+/// What the choice of nodes depends on, beside the cluster.
+#[derive(Clone, Debug)]
+pub(super) struct ChoiceRules {
+    pub dra_schedulers: Vec<Name>,
+    pub preempts: bool,
+    pub waiting_claims: WaitingClaims,
+}
+
+/// What a unit's search has come to.
 #[derive(Debug, Default)]
 pub(super) struct NodeChoice {
     /// The pods that fit. They get their devices together or not at all.
@@ -23,6 +39,8 @@ pub(super) struct NodeChoice {
     /// Why those pods are only narrowed, and get no devices yet.
     pub left_to_scheduler: Option<Cause>,
     pub waiting: Vec<(Arc<Pod>, Cause)>,
+    /// The pods would fit, but for the quota that these claims of other pods use.
+    pub claims_to_delete: Vec<Arc<Claim>>,
     /// For a single pod that waits. No pod of the same kind fits either.
     pub kind: Option<u64>,
     /// A unit that is ahead in line, and could use the chosen nodes.
@@ -51,21 +69,52 @@ impl NodeChoice {
     pub fn outcomes(&self) -> impl Iterator<Item = (&Arc<Pod>, NotPlaced)> {
         let left = self.placed.iter().filter_map(|chosen| match (&chosen.goal, &self.left_to_scheduler) {
             (Goal::Ungate(narrowing), Some(cause)) => {
-                Some((&chosen.pod, NotPlaced::LeftToScheduler(narrowing.clone(), cause.clone())))
+                let hint = NodeHint { nominated: Some(chosen.node.clone()), narrowing: narrowing.clone() };
+                Some((&chosen.pod, NotPlaced::LeftToScheduler(hint, cause.clone())))
             }
             _ => None,
         });
-        left.chain(self.waiting.iter().map(|(pod, cause)| (pod, NotPlaced::Waits(cause.clone()))))
+        let outcome = |cause: &Cause| match cause.reason {
+            Reason::LeftToScheduler => NotPlaced::LeftToScheduler(NodeHint::default(), cause.clone()),
+            _ => NotPlaced::Waits(cause.clone()),
+        };
+        left.chain(self.waiting.iter().map(move |(pod, cause)| (pod, outcome(cause))))
+    }
+
+    /// No scheduler preempts for a gated pod. Where we do not either, a single pod is left to its scheduler if that could
+    /// make room for it, and a group is told what it lacks.
+    pub fn allow_for_stock_preemption(&mut self, scenario: &Scenario, rules: &ChoiceRules) {
+        let ledger = scenario.ledger();
+        let lacking =
+            self.waiting.iter().filter(|(_, cause)| self.placed.is_empty() && is_lack_of_room(cause.reason));
+        let mut kinds: Vec<_> = lacking.map(|(pod, _)| pod).collect();
+        kinds.dedup_by_key(|pod| pod.requirements().clone());
+        let is_helped = |pod: &&Arc<Pod>| {
+            let needs = Needs::of(ledger, pod);
+            (!rules.preempts || unchecked(&needs, ledger, &rules.dra_schedulers).is_some())
+                && stock_preemption_helps(&needs, scenario)
+        };
+        let Some(helped) = kinds.into_iter().take(MAX_KINDS).find(is_helped) else { return };
+        let (reason, sentence) = match gang_of(helped, ledger) {
+            None => (
+                Some(Reason::LeftToScheduler),
+                "The gate is lifted, so that the pod's scheduler can evict pods of lower priority.",
+            ),
+            Some(_) if rules.preempts => return,
+            Some(_) => (
+                None,
+                "Pods of lower priority are in the way, and evicting them for a group needs --preemption.",
+            ),
+        };
+        for (_, cause) in &mut self.waiting {
+            *cause = Cause::new(reason.unwrap_or(cause.reason), format!("{sentence} {}", cause.message));
+        }
     }
 }
 
 /// For a gated pod, or the gated members of one group.
-pub(super) fn choose(
-    pods: &[Arc<Pod>],
-    snapshot: &Snapshot,
-    dra_schedulers: &[Name],
-    quick: bool,
-) -> NodeChoice {
+pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules, quick: bool) -> NodeChoice {
+    let dra_schedulers = &rules.dra_schedulers;
     let ledger = snapshot.ledger();
     let Some(first) = pods.first() else { return NodeChoice::default() };
     let label = required_label(first, ledger);
@@ -76,10 +125,21 @@ pub(super) fn choose(
         if from == pods.len() || !choice.placed.is_empty() {
             break;
         }
-        let (count, result) = schedule_enough(&needs[from..], snapshot, Query { quick, ..Query::default() });
+        let (count, result) = match quota::admitted(&needs[from..], ledger, rules.waiting_claims) {
+            Ok(admitted) => schedule_enough(admitted, snapshot, Query { quick, ..Query::default() }),
+            Err(cause) => (pods.len() - from, Err(cause.into())),
+        };
         let pods = pods[from..from + count].iter().cloned();
         match result {
             Err(why) => choice.waiting.extend(pods.zip(std::iter::repeat(why.cause()))),
+            Ok(_)
+                if let Ok(Some(ClaimsInTheWay { claims, cause })) =
+                    quota::make_room(&needs[from..from + count], ledger, rules.waiting_claims) =>
+            {
+                choice.waiting.extend(pods.zip(std::iter::repeat(cause)));
+                choice.claims_to_delete = claims;
+                break;
+            }
             Ok(placed) => {
                 let unchecked = needs[from..from + count]
                     .iter()

@@ -12,7 +12,7 @@ use crate::{
     claims::extended,
     ledger::NodeView,
     model::{
-        Cause, Claim, Condition, Name, Pod, Reason, Report, Write, abridged, digest, time_between,
+        Cause, Claim, Condition, Name, NodeName, Pod, Reason, Report, Write, abridged, digest, time_between,
         whole_seconds,
     },
     scheduler::is_lack_of_room,
@@ -20,6 +20,16 @@ use crate::{
 
 /// The write that makes the pod's status say this, unless it already does.
 pub(super) fn set_condition(input: &PodInput, cause: Cause) -> Option<Write> {
+    set_condition_and_nominate(input, cause, None)
+}
+
+/// The same, and it also names the node in `status.nominatedNodeName`. That waits until the pod's claims exist, since
+/// cluster-autoscaler stops at a nominated pod whose claims it cannot find.
+pub(super) fn set_condition_and_nominate(
+    input: &PodInput,
+    cause: Cause,
+    node: Option<&NodeName>,
+) -> Option<Write> {
     let pod = &input.needs.pod;
     let status = cause.reason == Reason::Allocated;
     let unchanged = pod.condition.as_ref().filter(|condition| condition.status == status);
@@ -28,27 +38,35 @@ pub(super) fn set_condition(input: &PodInput, cause: Cause) -> Option<Write> {
     let claims = input.needs.claims().map(|claim| &*claim.uid);
     let wake = status.then(|| digest(claims.chain([cause.message.as_str()])));
     let condition = Condition { status, reason: cause.reason.as_str().into(), message: cause.message, since };
-    update(input, Some(condition), wake)
+    let nominated = node.filter(|_| pod.unbound().has_our_gate && input.needs.uncreated().next().is_none());
+    update(input, Some(condition), wake, nominated)
 }
 
 /// The write that corrects the names of the pod's claims, and nothing else.
 pub(super) fn record_claims(input: &PodInput) -> Option<Write> {
     let pod = &input.needs.pod;
-    update(input, pod.condition.as_deref().cloned(), pod.wake.clone())
+    update(input, pod.condition.as_deref().cloned(), pod.wake.clone(), None)
 }
 
 /// The write that takes back what the pod was told.
 pub(super) fn clear_condition(input: &PodInput) -> Option<Write> {
-    input.needs.pod.condition.as_ref().and_then(|_| update(input, None, None))
+    input.needs.pod.condition.as_ref().and_then(|_| update(input, None, None, None))
 }
 
-fn update(input: &PodInput, condition: Option<Condition>, wake: Option<Name>) -> Option<Write> {
+fn update(
+    input: &PodInput,
+    condition: Option<Condition>,
+    wake: Option<Name>,
+    nominated: Option<&NodeName>,
+) -> Option<Write> {
     let pod = &input.needs.pod;
     let recorded = input.needs.records();
     // An annotation that woke the pod's scheduler is not ours to take back by applying, so its absence is no goal.
     let must_wake = wake.is_some() && wake != pod.wake;
-    (!input.needs.are_recorded() || condition.as_ref() != pod.condition.as_deref() || must_wake)
-        .then(|| Write::Report { pod: pod.clone(), report: Report { condition, recorded, wake } })
+    let must_nominate = nominated.is_some_and(|node| pod.unbound().nominated.as_ref() != Some(node));
+    let differs = !input.needs.are_recorded() || condition.as_ref() != pod.condition.as_deref();
+    let report = Report { condition, recorded, wake, nominated: nominated.cloned() };
+    (differs || must_wake || must_nominate).then(|| Write::Report { pod: pod.clone(), report })
 }
 
 /// What to tell a pod that has its devices: each claim, with the devices in it.

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 use super::{
-    node_choice::{NodeChoice, choose},
+    node_choice::{ChoiceRules, NodeChoice, choose},
     queue::Unit,
 };
 use crate::{
     claims::Needs,
     ledger::{Ledger, Nodes},
-    model::{Name, Pod},
+    model::Pod,
     scheduler::{NodeSet, Query, Snapshot},
 };
 
@@ -34,7 +34,7 @@ pub(super) fn first_passed_over(
     ahead: &[Ahead],
     choice: &NodeChoice,
     snapshot: &Snapshot,
-    dra_schedulers: &[Name],
+    rules: &ChoiceRules,
 ) -> Option<Unit> {
     let Nodes { all, named } = nodes_taken_from(choice, snapshot.ledger());
     let named = Vec::from_iter(named);
@@ -42,7 +42,7 @@ pub(super) fn first_passed_over(
     let fits = |(_, pods): &&Ahead| {
         let members = Needs::of_all(snapshot.ledger(), pods);
         members.iter().any(|needs| !snapshot.rank(needs, query).fits.is_empty())
-            && !choose(pods, snapshot, dra_schedulers, true).placed.is_empty()
+            && !choose(pods, snapshot, rules, true).placed.is_empty()
     };
     ahead.iter().take_while(|_| !choice.placed.is_empty()).find(fits).map(|(unit, _)| unit.clone())
 }

@@ -8,7 +8,7 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, Claim, Narrowing, PoolId, Timestamp, Write},
+    model::{Cause, Claim, Narrowing, NodeName, PoolId, Timestamp, Write},
 };
 
 /// What is known of a pod and its claims in every phase. It is copied out of the state, so planning needs no lock.
@@ -52,8 +52,16 @@ pub(super) struct WaitInput {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum NotPlaced {
     Waits(Cause),
-    /// Its scheduler is to choose the node, within this narrowing.
-    LeftToScheduler(Narrowing, Cause),
+    /// Its scheduler is to choose the node.
+    LeftToScheduler(NodeHint, Cause),
+}
+
+/// What leads a scheduler that chooses a pod's node itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct NodeHint {
+    /// Where the pod is counted until it is bound.
+    pub nominated: Option<NodeName>,
+    pub narrowing: Narrowing,
 }
 
 /// Who creates a pod's missing claims.

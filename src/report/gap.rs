@@ -78,6 +78,7 @@ fn effect(kind: Kind) -> &'static str {
         Kind::PodGroup => "their size, topology and claims are unknown",
         Kind::DisruptionBudget => "they may forbid the evictions that would help",
         Kind::Job => "they may count evictions as failures",
+        Kind::Quota => "they may refuse pods or claims",
         Kind::Namespace | Kind::Topology | Kind::VolumeClaim | Kind::Volume => {
             "filters that depend on them may pass too many nodes"
         }

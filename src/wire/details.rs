@@ -1,4 +1,4 @@
-//! The workloads, quotas and events that tell why a pod does not start. They play no part in placing it, so the
+//! The workloads and events that tell why a pod does not start. They play no part in placing it, so the
 //! ledger does not keep them.
 
 use std::collections::HashMap;
@@ -18,12 +18,11 @@ pub const FAILED_CREATE: &str = "FailedCreate";
 /// A LeaderWorkerSet's workers have the longest chain of owners, of four. The bound ends a circle.
 const MAX_OWNERS: usize = 8;
 
-/// What has been read of these. Workloads and quotas stay as JSON.
+/// What has been read of these. Workloads stay as JSON.
 #[derive(Default)]
 pub struct Details {
     pub pods: HashMap<PodKey, PodDetails>,
     pub workloads: HashMap<Controller, Value>,
-    pub quotas: Vec<Value>,
     /// By reason and the UID of the object, the time and message of the latest event.
     events: HashMap<(Name, Uid), (String, String)>,
 }
@@ -62,11 +61,10 @@ impl PodDetails {
 }
 
 impl Details {
-    /// Keeps a workload, a ResourceQuota or an Event.
+    /// Keeps a workload or an Event.
     pub fn add(&mut self, kind: &str, object: Value) {
         let text = |value: &Value| Name::from(value.as_str().unwrap_or_default());
         match kind {
-            "ResourceQuota" => self.quotas.push(object),
             "Event" if [FAILED_PREPARE, FAILED_CREATE].iter().any(|reason| object["reason"] == *reason) => {
                 let key = (text(&object["reason"]), Uid(text(&object["involvedObject"]["uid"])));
                 let event =

@@ -22,6 +22,7 @@ mod pod_group;
 mod pod_review;
 mod pod_volumes;
 mod protobuf;
+mod quota;
 mod request;
 mod resource;
 mod review;
@@ -45,9 +46,7 @@ pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use membership::{COMPLETION_INDEX_LABEL, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL};
 pub use pod_review::{NewBinding, NewPod, PodChange};
 pub use protobuf::{ProtobufError, ProtobufWrite};
-pub use resource::{
-    Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, QUOTAS, Resource, Source, escape,
-};
+pub use resource::{Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, Resource, Source, escape};
 pub use review::{Review, ReviewError, ReviewId, Update};
 pub use workload::{Controller, WorkloadKind};
 pub use write::{binding, encode, wake};
@@ -93,6 +92,7 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::Volume => volume::volume(json).map(Object::Volume),
         Kind::DisruptionBudget => disruption::budget(json).map(Object::DisruptionBudget),
         Kind::Job => job::job(json).map(Object::Job),
+        Kind::Quota => quota::quota(json).map(Object::Quota),
     };
     object.map_err(|fault| DecodeError::new(kind, json, fault))
 }

@@ -25,8 +25,6 @@ pub const DRA_VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1", "v1alpha3"];
 
 /// The events that the commands read and the controller writes.
 pub const EVENTS: Source = Source::core("events", "Event");
-/// The quotas that `explain` checks.
-pub const QUOTAS: Source = Source::core("resourcequotas", "ResourceQuota");
 /// The classes that give a pod from a file its priority.
 pub const PRIORITY_CLASSES: Source = Source::v1("scheduling.k8s.io", "priorityclasses", "PriorityClass");
 
@@ -58,6 +56,7 @@ impl Source {
             Kind::PodGroup => (POD_GROUP_API, POD_GROUP_RESOURCE, &["v1beta1", "v1alpha3", "v1alpha2"]),
             Kind::DisruptionBudget => ("policy", "poddisruptionbudgets", &["v1"]),
             Kind::Job => ("batch", "jobs", &["v1"]),
+            Kind::Quota => ("", "resourcequotas", &["v1"]),
             Kind::Topology => ("topology.node.k8s.io", "noderesourcetopologies", &["v1alpha2"]),
         };
         Self { group, versions, plural, kind: kind.name() }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{claim::claim, decoded_size};
-use crate::model::{Cause, Claim, Name, Owner, Purpose, generated_claim_name};
+use crate::model::{Cause, Claim, ClaimKey, Name, Owner, Purpose, generated_claim_name};
 
 /// The API server stores no more, so a review with more is not from it.
 const MAX_RESULTS: usize = 32;
@@ -129,8 +129,8 @@ impl<'a> Review<'a> {
         Ok(Update { old, new, dry_run: self.dry_run.unwrap_or_default() })
     }
 
-    /// The fixed name for a claim that is being generated for a pod or a PodGroup, and has none yet.
-    pub fn fixed_name(&self) -> Result<Option<Name>, ReviewError> {
+    /// The metadata of a claim that is being generated for a pod or a PodGroup and has no name yet, under its fixed name.
+    pub fn generated_claim(&self) -> Result<Option<Claim>, ReviewError> {
         let metadata = ClaimParts::of(self.object)?.metadata;
         let metadata = metadata.ok_or_else(|| ReviewError::of("request.object has no metadata"))?;
         if metadata.name.is_some_and(|name| name.get() != r#""""#) {
@@ -144,7 +144,8 @@ impl<'a> Review<'a> {
         let claim = named.decode()?;
         Ok(match (&claim.purpose, claim.any_owner()) {
             (Purpose::Entry(entry), Some(Owner { name, uid })) => {
-                Some(generated_claim_name(name, entry, uid))
+                let key = ClaimKey::new(self.namespace.clone(), generated_claim_name(name, entry, uid));
+                Some(Claim { key, ..claim })
             }
             _ => None,
         })

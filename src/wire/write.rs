@@ -289,6 +289,9 @@ fn pod_status(pod: &Pod, report: &Report) -> Value {
         let condition = json!({"type": CONDITION, "status": holds, "reason": reason, "message": message, "lastTransitionTime": since});
         status = with(status, "conditions", json!([condition]));
     }
+    if let Some(node) = &report.nominated {
+        status = with(status, "nominatedNodeName", json!(node));
+    }
     if !report.recorded.is_empty() {
         status = with(status, "resourceClaimStatuses", records(&report.recorded));
     }

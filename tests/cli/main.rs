@@ -15,6 +15,7 @@ mod node_changes;
 mod packing;
 mod pod_groups;
 mod preemption;
+mod quotas;
 mod simulate;
 mod spellings;
 mod status;

@@ -257,6 +257,9 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
             pod.condition = report.condition.clone().map(Box::new);
             pod.recorded = report.recorded.clone();
             pod.wake = report.wake.clone();
+            if let Some(unbound) = pod.unbound.as_mut().filter(|_| report.nominated.is_some()) {
+                unbound.nominated = report.nominated.clone();
+            }
         }
         Write::ForgetClaims { entries, .. } => {
             pod.recorded = entries.iter().map(|entry| (entry.clone(), None)).collect()

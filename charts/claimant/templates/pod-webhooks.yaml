@@ -20,6 +20,9 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
 ---
 {{ include "claimant.binding" (dict "kind" "ClusterRole" "name" "claimant-pod-webhooks" "root" .) }}
 {{- end }}

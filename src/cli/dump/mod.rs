@@ -12,7 +12,7 @@ use super::{page, read::Reader};
 use crate::{
     cluster::Connection,
     model::Kind,
-    wire::{HEADER_FIELD, PRIORITY_CLASSES, QUOTAS, Resource, Source, WorkloadKind},
+    wire::{HEADER_FIELD, PRIORITY_CLASSES, Resource, Source, WorkloadKind},
 };
 
 const EXAMPLES: &str = "\
@@ -68,5 +68,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn sources() -> impl Iterator<Item = Source> {
     let workloads = WorkloadKind::ALL.map(WorkloadKind::source);
-    [QUOTAS, PRIORITY_CLASSES].into_iter().chain(workloads).chain(Kind::FOR_ANSWERING.map(Source::of))
+    [Source::of(Kind::Quota), PRIORITY_CLASSES]
+        .into_iter()
+        .chain(workloads)
+        .chain(Kind::FOR_ANSWERING.map(Source::of))
 }

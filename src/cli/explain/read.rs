@@ -16,7 +16,7 @@ use crate::{
         world::{World, needs_volumes},
     },
     wire::{
-        Controller, Details, EVENTS, Extras, FAILED_CREATE, FAILED_PREPARE, LEASES, QUOTAS, Source, Unlisted,
+        Controller, Details, EVENTS, Extras, FAILED_CREATE, FAILED_PREPARE, LEASES, Source, Unlisted,
         VALIDATING_WEBHOOKS, WorkloadKind,
     },
 };
@@ -56,7 +56,8 @@ impl Question<'_> {
             return self.read_cluster(origin, tuning);
         }
         let world = read::files(&files, self.namespace, tuning)?;
-        let unseen_causes = Gap::in_sources(&world.extras, &[QUOTAS, LEASES, VALIDATING_WEBHOOKS]);
+        let unseen_causes =
+            Gap::in_sources(&world.extras, &[Source::of(Kind::Quota), LEASES, VALIDATING_WEBHOOKS]);
         Ok(Findings { subject: self.find_in_files(&world)?, world, unseen_causes })
     }
 
@@ -121,7 +122,7 @@ impl Question<'_> {
         let is_workload = matches!(subject, Subject::Workload(_));
         let may_wait = is_workload || own.iter().any(|pod| !(pod.has_started() || pod.is_done()));
         if may_wait {
-            reader.add_details(QUOTAS, "")?;
+            reader.attempt(Kind::Quota)?;
             for reason in [FAILED_PREPARE].into_iter().chain(is_workload.then_some(FAILED_CREATE)) {
                 reader.add_details(EVENTS, &format!("reason={reason}"))?;
             }
@@ -130,7 +131,7 @@ impl Question<'_> {
         // A pod that was read by name takes its place among the listed ones.
         world.pods.sort_by(|a, b| a.key.cmp(&b.key));
         let mut unseen_causes = if is_workload { unseen_workloads(&world.extras) } else { Vec::new() };
-        for sources in [[QUOTAS, EVENTS], INSTALLATION].into_iter().filter(|_| may_wait) {
+        for sources in [[Source::of(Kind::Quota), EVENTS], INSTALLATION].into_iter().filter(|_| may_wait) {
             unseen_causes.extend(Gap::in_sources(&world.extras, &sources));
         }
         // The list may have a later version of the pod.

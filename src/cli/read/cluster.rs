@@ -98,7 +98,7 @@ impl Reader {
     /// Adds the objects of a kind that bear on the pods in question, as far as that is allowed.
     pub fn attempt(&mut self, kind: Kind) -> Result<()> {
         let unlisted = match kind {
-            Kind::Template | Kind::Context | Kind::PodGroup | Kind::VolumeClaim => {
+            Kind::Quota | Kind::Template | Kind::Context | Kind::PodGroup | Kind::VolumeClaim => {
                 self.add_in(kind, &[self.scope()])
             }
             _ => self.add_in(kind, &[None, Some(self.namespace.clone())]),
@@ -115,7 +115,7 @@ impl Reader {
         }
     }
 
-    /// Adds the workloads, quotas or events in scope that pass a field selector, which may be empty.
+    /// Adds the workloads or events in scope that pass a field selector, which may be empty.
     pub fn add_details(&mut self, source: Source, selector: &str) -> Result<()> {
         let unlisted = self.list_first_allowed(source, &[self.scope()], selector, |objects, _, raw| {
             objects.extras.details.add(source.kind, serde_json::from_str(raw.json()).unwrap_or_default());

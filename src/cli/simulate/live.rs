@@ -13,7 +13,7 @@ use crate::{
     cluster::Connection,
     input,
     model::{Kind, Object, ObjectKey, PodKey},
-    report::world::World,
+    report::{gap::Gap, world::World},
     scheduler::after_evicting,
     wire::{PRIORITY_CLASSES, Source},
 };
@@ -30,7 +30,7 @@ pub fn read(
     let mut cluster_pods = HashSet::new();
     let mut replaced = Vec::new();
     reader.list(PRIORITY_CLASSES, |_, _, raw| intake.take_stored_priority_class(raw.json()))?;
-    for kind in Kind::FOR_ANSWERING {
+    for kind in Kind::FOR_QUEUEING.into_iter().chain(Kind::FOR_ANSWERING) {
         reader.list(Source::of(kind), |objects, _, raw| match objects.decode(kind, raw.json()) {
             Some(Object::Pod(pod)) if intake.has(&ObjectKey::Pod(pod.key.clone())) => {
                 replaced.push(Arc::new(pod))
@@ -52,6 +52,7 @@ pub fn read(
     replaced.retain(|old| objects.ledger.any_pod(&old.key).is_some_and(|new| new.uid != old.uid));
     objects.ledger = after_evicting(&objects.ledger, &replaced, true);
     let mut world = read::finish(objects, tuning)?;
+    world.gaps.extend(Gap::in_sources(&world.extras, &Kind::FOR_QUEUEING.map(Source::of)));
     // A pod that another controller holds back takes nothing now.
     world.pods.retain(|pod| !(pod.unbound().has_other_gates && cluster_pods.contains(&pod.key)));
     if !files.is_empty() && world.pods.iter().all(|pod| cluster_pods.contains(&pod.key)) {

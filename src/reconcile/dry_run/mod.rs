@@ -11,15 +11,16 @@ use std::{
 
 use super::{
     queue::{Queue, Rank, Work},
+    quota::{self, WaitingClaims},
     serve::{set_share_ids, share_ids},
 };
 use crate::{
-    claims::Needs,
+    claims::{Needs, QuotaDemand},
     fragmentation::Learner,
     ledger::{AssumedPod, Ledger},
     model::{
-        Cause, Claim, ClaimKey, GroupKey, NodeName, Object, Owner, Pod, PodKey, Purpose, Reason, Timestamp,
-        Uid, Version,
+        Cause, Claim, ClaimKey, GroupKey, NodeName, Object, ObjectKey, Owner, Pod, PodKey, Purpose, Reason,
+        Timestamp, Uid, Version,
     },
     scheduler::{Assignment, Scenario, Snapshot, Unschedulable, gang_of, group_rules, victims::Preemption},
 };
@@ -141,6 +142,7 @@ impl DryRun {
             let mut share_ids = share_ids(entropy);
             let mut placed = turn.pods.iter().zip(&mut assignments);
             self.cluster.store(|ledger| {
+                charge_quotas(&turn.pods, waiting_claims(&pods), ledger);
                 placed.try_for_each(|(needs, it)| commit(ledger, needs, it, &mut share_ids))
             })?;
             Ok(assignments)
@@ -154,10 +156,12 @@ impl DryRun {
         // A group must be whole on a node that the user has chosen, too.
         let is_unplaced_member = |pod: &Arc<Pod>| gang_to_place(pod, seen.ledger()).is_some();
         let needs_check = node.is_some() && pods.iter().any(is_unplaced_member);
-        let (count, result) = match needs_check.then(|| group_rules(&needs, seen.ledger(), None)) {
-            Some(Err(cause)) => (needs.len(), Err(cause.into())),
-            _ => decide(&needs, &seen, node),
-        };
+        let is_whole = if needs_check { group_rules(&needs, seen.ledger(), None).map(drop) } else { Ok(()) };
+        let (count, result) =
+            match is_whole.and_then(|()| quota::admitted(&needs, seen.ledger(), waiting_claims(pods))) {
+                Ok(admitted) => decide(admitted, &seen, node),
+                Err(cause) => (needs.len(), Err(cause.into())),
+            };
         needs.truncate(count);
         DryTurn { pods: needs, seen, result, victims: Vec::new(), had_node: node.is_some() }
     }
@@ -189,6 +193,25 @@ impl DryRun {
 /// The pod's group, unless the pod has been placed already.
 fn gang_to_place(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
     gang_of(pod, ledger).filter(|_| own_node(pod, ledger).is_none())
+}
+
+/// Only a pod that claimant places has other pods' claims deleted for it.
+fn waiting_claims(pods: &[Arc<Pod>]) -> WaitingClaims {
+    if pods.iter().all(|pod| pod.node.is_none()) { WaitingClaims::Deletable } else { WaitingClaims::Kept }
+}
+
+/// Deletes the claims that are in the pods' way, and counts what is created for them.
+fn charge_quotas(pods: &[Needs], waiting: WaitingClaims, ledger: &mut Ledger) {
+    let Some(namespace) = pods.first().map(|first| &first.pod.key.namespace) else { return };
+    if ledger.quotas_in(namespace).next().is_none() {
+        return;
+    }
+    let mut change = QuotaDemand::of_missing(pods);
+    for claim in quota::make_room(pods, ledger, waiting).into_iter().flatten().flat_map(|it| it.claims) {
+        claim.spec.iter().for_each(|spec| change.add(&QuotaDemand::of_claim(spec).negated()));
+        ledger.delete(&ObjectKey::Claim(claim.key.clone()));
+    }
+    change.charge(namespace, ledger);
 }
 
 /// Stores what the controller would write, after the check that it makes of its own writes.

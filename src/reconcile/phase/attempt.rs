@@ -101,7 +101,11 @@ fn advance(input: &PodInput, turn: &AttemptTurn, on_node: &ServeInput, selectors
         return Step::working(leftovers);
     }
     let record = on_node.view().and_then(|view| record_extended(input, view));
-    match record.or_else(|| pod_status::set_condition(input, pod_status::allocated(input, None))) {
+    // It leads the scheduler to the node, and has it keep the pod's room there while the rest of the group is served.
+    let nominated = matches!(turn.goal, Goal::Ungate(_)).then_some(&on_node.node);
+    let report =
+        || pod_status::set_condition_and_nominate(input, pod_status::allocated(input, None), nominated);
+    match record.or_else(report) {
         Some(write) => Step::new(Progress::Working, [write]),
         None => {
             Step::new(Progress::Served, last_write(input, turn, &on_node.node).filter(|_| turn.may_finish))

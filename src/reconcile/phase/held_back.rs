@@ -10,7 +10,7 @@ use crate::{
     model::{Cause, Narrowing, OptIn, PlacedOn, Reason, Write},
     reconcile::{
         Action, Premise, pod_status,
-        step::{NotPlaced, PodInput, Progress, Step},
+        step::{NodeHint, NotPlaced, PodInput, Progress, Step},
         treatment::Treatment,
     },
 };
@@ -63,7 +63,7 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             Some(retract) => free(OptIn::Place, retract),
             None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
         },
-        (_, Some(NotPlaced::LeftToScheduler(narrowing, cause))) => leave(input, narrowing, cause.clone()),
+        (_, Some(NotPlaced::LeftToScheduler(hint, cause))) => leave(input, hint, cause.clone()),
         (_, Some(NotPlaced::Waits(cause))) => wait(
             input,
             cause,
@@ -77,7 +77,7 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
 /// Whether another node could help.
 fn fits_nowhere(cause: &Cause) -> bool {
     Misfit::from(cause.clone()).verdict != Verdict::Error
-        && !matches!(cause.reason, Reason::GroupIncomplete | Reason::GuardMissing)
+        && !matches!(cause.reason, Reason::GroupIncomplete | Reason::GuardMissing | Reason::QuotaExceeded)
 }
 
 fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step {
@@ -87,7 +87,7 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
                 "The gate is lifted, because the pod has waited for --ungate-after. {}",
                 cause.message
             );
-            leave(input, &Narrowing::default(), Cause::new(Reason::LeftToScheduler, message))
+            leave(input, &NodeHint::default(), Cause::new(Reason::LeftToScheduler, message))
         }
         left => {
             let mut step = pod_status::with_wait_reported(input, Step::waiting(cause.clone()));
@@ -101,8 +101,8 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
     }
 }
 
-fn leave(input: &PodInput, narrowing: &Narrowing, cause: Cause) -> Step {
-    let write = pod_status::set_condition(input, cause)
-        .unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, narrowing));
+fn leave(input: &PodInput, hint: &NodeHint, cause: Cause) -> Step {
+    let write = pod_status::set_condition_and_nominate(input, cause, hint.nominated.as_ref())
+        .unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, &hint.narrowing));
     Step::new(Progress::Idle, [write])
 }

@@ -103,6 +103,10 @@ pub(super) fn next(input: &PodInput, placed: &Placed) -> Step {
     if !actions.is_empty() {
         return Step::working(actions);
     }
+    // A scheduler that has tried the pod keeps that field for itself.
+    if pod.unbound().nominated.as_ref() == Some(node) && !pod.unschedulable {
+        return Step::new(Progress::Working, [Write::Nominate { pod: pod.clone(), node: None }]);
+    }
     let told = match placed.is_our_choice && !is_gated {
         _ if !pod.is_reported(true) => None,
         true => pod_status::set_condition(

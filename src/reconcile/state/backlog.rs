@@ -54,6 +54,7 @@ impl Backlog {
             !effects.changed_nodes.is_empty() || effects.vacated_nodes.all,
             now,
         );
+        effects.changed_quotas.iter().for_each(|namespace| self.units.note_quota(namespace, now));
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);
         }

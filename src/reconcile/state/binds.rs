@@ -235,6 +235,18 @@ impl Binds {
         }
     }
 
+    /// Before the first gate of the pod's attempt is lifted: a member whose node no longer takes it, with the cause.
+    /// Other schedulers keep a member's room only from when it is nominated.
+    pub(super) fn member_without_room(&self, pod: &PodKey, ledger: &Ledger) -> Option<(PodKey, Cause)> {
+        let (attempt, _) = self.find(pod).filter(|(attempt, _)| attempt.stage != AttemptStage::Binding)?;
+        attempt.open_members().find_map(|AttemptMember { request, .. }| {
+            let refusal =
+                check_node(ledger.pod(&request.pod)?, ledger.node(&request.node)?, ledger, Checks::All)
+                    .err()?;
+            Some((request.pod.clone(), refusal.cause()))
+        })
+    }
+
     /// The last write for one of the attempt's pods has been sent, so those for the others follow.
     pub(super) fn note_binding(&mut self, pod: &PodKey) {
         if let Some(&(id, _)) = self.by_pod.get(pod) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Creation;
 use crate::{
     model::{Claim, Moment, Purpose, generated_claim_name},
-    reconcile::step::Creator,
+    reconcile::{quota::WaitingClaims, step::Creator},
 };
 
 /// It counts as absent when a pod has waited this long and it has made no claim for anyone.
@@ -57,6 +57,15 @@ impl ClaimCreation {
     /// Says whether the naming webhook gives the stock controller's claims our names.
     pub fn set_names_fixed(&mut self, fixed: bool) {
         self.changed |= std::mem::replace(&mut self.names_fixed, fixed) != fixed;
+    }
+
+    /// The naming webhook is also what keeps the stock controller from making a waiting pod's claims again.
+    pub(super) fn waiting_claims(&self, creation: Creation) -> WaitingClaims {
+        if self.names_fixed && creation != Creation::Never {
+            WaitingClaims::Deletable
+        } else {
+            WaitingClaims::Kept
+        }
     }
 
     /// Whether who creates claims has changed since the last call.

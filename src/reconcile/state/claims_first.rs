@@ -12,6 +12,7 @@ use crate::{
     reconcile::{
         Action,
         queue::{Unit, Work},
+        quota,
         serve::{creation, not_created},
         step::Creator,
     },
@@ -36,9 +37,16 @@ impl State {
             nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
         let mut claims = BTreeSet::new();
         let mut actions = Vec::new();
-        for needs in pods.iter().map(|pod| Needs::of(&self.ledger, pod)) {
+        let all_needs = Needs::of_all(&self.ledger, &pods);
+        for needs in &all_needs {
             let missing = needs.uncreated().filter(|need| claims.insert(ObjectKey::Claim(need.key.clone())));
-            actions.extend(missing.filter_map(|need| creation(&needs, need, false)));
+            actions.extend(missing.filter_map(|need| creation(needs, need, false)));
+        }
+        let waiting = self.claim_creation.waiting_claims(self.settings.creation);
+        if let Ok(Some(in_the_way)) = quota::make_room(&all_needs, &self.ledger, waiting) {
+            return Some(
+                in_the_way.claims.into_iter().map(|claim| Write::DeleteClaim(claim).into()).collect(),
+            );
         }
         let contender = self.backlog.contenders.records.get_mut(unit)?;
         let since = contender.awaited_claims.take().map_or(now, |awaited| awaited.since);

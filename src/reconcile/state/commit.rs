@@ -50,8 +50,8 @@ impl State {
                 Ok(Vec::new())
             }
             Planned::Unit(input, choice) => {
-                self.commit_unit(&input, choice, now);
-                Ok(Vec::new())
+                let actions = self.commit_unit(&input, choice, now);
+                self.dispatch(&work, actions, None, now)
             }
             Planned::Contending(input, chosen) => {
                 let actions = self.commit_contending(&input, chosen, now);
@@ -102,6 +102,12 @@ impl State {
         // An attempt was queued meanwhile. Its search may take long, and its end wakes the pod.
         if !in_attempt && pod.node.is_none() && pod.bind_token.is_none() && self.binds.has(&pod.key) {
             return Err(Withheld::Later);
+        }
+        if actions.iter().any(|action| matches!(action.write, Write::Ungate { .. }))
+            && let Some((member, cause)) = self.binds.member_without_room(&pod.key, &self.ledger)
+        {
+            self.binds.end(&member, Err(cause));
+            return Err(Withheld::Stale);
         }
         self.note_progress(work, pod, &progress, now);
         if !in_attempt && matches!(&progress, Progress::Waiting(cause) if is_lack_of_room(cause.reason)) {

@@ -38,7 +38,7 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, ClaimKey, Moment, Object, ObjectKey, Reason, Version},
+    model::{Cause, Claim, ClaimKey, Moment, Object, ObjectKey, Reason, Version},
 };
 
 pub use binding_check::BindingCheck;
@@ -111,6 +111,14 @@ impl State {
     pub fn reviewer(&mut self) -> review::Reviewer<'_> {
         let Self { ledger, permission, listed, admissions, .. } = self;
         review::Reviewer { ledger, permission, listed, history: admissions }
+    }
+
+    /// Whether the stock controller is to be kept from creating this claim. It would use quota while its pod waits, and we
+    /// create it when the pod can start.
+    pub fn postpones(&self, claim: &Claim) -> bool {
+        let owner = claim.owner.as_ref().and_then(|owner| self.ledger.pod(&claim.pod_key(&owner.name)));
+        self.settings.creation != Creation::Never
+            && owner.is_some_and(|pod| claim.is_owned_by(pod) && self.ledger.waits_under_quota(pod))
     }
 
     /// Takes in a watch event, and wakes what it concerns.

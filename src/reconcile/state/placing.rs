@@ -6,10 +6,10 @@ use super::{BindRequest, BindResult, State, pod_records::SchedulingInputs, units
 use crate::{
     claims::Needs,
     ledger::{AssumedPod, Nodes},
-    model::{Cause, Kind, Moment, Name, ObjectKey, Pod, PodKey, Reason},
+    model::{Cause, Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Write},
     reconcile::{
-        Goal,
-        node_choice::{ChosenNode, NodeChoice, check_deferred, choose},
+        Action,
+        node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred, choose},
         nomination::choose::is_handing_over,
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
@@ -35,15 +35,15 @@ pub(super) struct UnitInput {
     pub unit: Unit,
     pods: Vec<Arc<Pod>>,
     cluster: LazyScenario,
-    dra_schedulers: Vec<Name>,
+    rules: ChoiceRules,
     suspension: Option<Cause>,
     capacity_generation: u64,
     /// None unless the last turn has found nodes that some of these had not been offered.
     ahead: Option<Vec<Ahead>>,
 }
 
-/// Members that were narrowed to a domain and left to their scheduler. Until it binds them, or until the time given,
-/// they count where they would fit, so that the next group is not narrowed to the same room.
+/// Pods that were left to their scheduler. Until it binds them, or until the time given, they count where they would fit,
+/// so that the next group is not sent to the same room.
 pub(super) type Expected = BTreeMap<PodKey, (ExpectedPod, Moment)>;
 
 impl UnitInput {
@@ -69,12 +69,18 @@ impl UnitInput {
                 pods,
                 &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
             ),
-            pods => choose(pods, snapshot, &self.dra_schedulers, quick),
+            pods => {
+                let mut choice = choose(pods, snapshot, &self.rules, quick);
+                if !own {
+                    choice.allow_for_stock_preemption(snapshot, &self.rules);
+                }
+                choice
+            }
         };
         NodeChoice {
             // Devices that are saved for a pod set it apart from those that ask for the same.
             kind: choice.kind.filter(|_| !own),
-            passes_over: first_passed_over(ahead, &choice, snapshot, &self.dra_schedulers),
+            passes_over: first_passed_over(ahead, &choice, snapshot, &self.rules),
             ..choice
         }
     }
@@ -102,6 +108,7 @@ impl State {
         self.settings.placing.is_some()
             && self.listed.include(&Kind::FOR_SCORING)
             && self.listed.include(&Kind::FOR_PLACING)
+            && self.listed.include(&Kind::FOR_QUEUEING)
     }
 
     /// What to do with the pod under our flags, if it is gated or deferred.
@@ -210,15 +217,31 @@ impl State {
             unit: unit.clone(),
             pods,
             cluster: self.scenario(now),
-            dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
+            rules: ChoiceRules {
+                dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
+                preempts: self.settings.preemption,
+                waiting_claims: self.claim_creation.waiting_claims(self.settings.creation),
+            },
             suspension: self.permission.suspension.clone(),
             capacity_generation: self.backlog.units.capacity_generation,
             ahead,
         })
     }
 
+    /// Acts on the choice, and returns the writes that make room in a quota.
+    pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: NodeChoice, now: Moment) -> Vec<Action> {
+        self.start_or_wait(input, &choice, now);
+        let still_waits = |claim: &Arc<Claim>| claim.pods().all(|pod| !self.binds.has(&pod));
+        choice
+            .claims_to_delete
+            .into_iter()
+            .filter(still_waits)
+            .map(|claim| Write::DeleteClaim(claim).into())
+            .collect()
+    }
+
     /// Starts an attempt for the pods that fit, and puts a unit that does not fit in its line.
-    pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: NodeChoice, now: Moment) {
+    fn start_or_wait(&mut self, input: &UnitInput, choice: &NodeChoice, now: Moment) {
         let unit = &input.unit;
         let is_current = |pod: &Arc<Pod>| {
             self.ledger.latest_taking_turns(pod).is_some_and(|cached| {
@@ -231,10 +254,10 @@ impl State {
         if !input.pods.iter().all(is_current) {
             return self.backlog.units.wake(unit, now);
         }
-        if choice.passes_over.is_some() || (input.ahead.is_none() && self.may_pass_over(input, &choice)) {
+        if choice.passes_over.is_some() || (input.ahead.is_none() && self.may_pass_over(input, choice)) {
             return self.backlog.units.give_way(unit, choice.passes_over.as_ref(), now);
         }
-        if !self.start(&choice, now) {
+        if !self.start(choice, now) {
             return self.backlog.units.wake(unit, now);
         }
         choice.outcomes().for_each(|(pod, outcome)| self.set_outcome(pod, outcome));
@@ -251,6 +274,12 @@ impl State {
             None => choice.kind.map_or_else(|| Line::Alone(unit.clone()), Line::Kind),
         };
         self.backlog.units.wait(unit, line, cause.reason, input.capacity_generation, pause, now);
+        let namespace = unit.namespace();
+        if input.cluster.ledger.quotas_in(namespace).ne(self.ledger.quotas_in(namespace))
+            && cause.reason == Reason::QuotaExceeded
+        {
+            self.backlog.units.wake(unit, now);
+        }
         // Nothing is freed when a pod arrives that another must be near.
         if input.pods.iter().any(|pod| !pod.scheduling().affinity.is_empty()) {
             self.backlog.units.wake(unit, now + LONG_PAUSE);
@@ -288,10 +317,8 @@ impl State {
         }
         if choice.left_to_scheduler.is_some() {
             let until = now.saturating_add(self.placement_timeout());
-            for ChosenNode { pod, node, earmarks, goal, .. } in choice.placed.iter().cloned() {
-                if matches!(goal, Goal::Ungate(narrowing) if narrowing.domain.is_some()) {
-                    self.expected.insert(pod.key.clone(), (ExpectedPod { pod, node, earmarks }, until));
-                }
+            for ChosenNode { pod, node, earmarks, .. } in choice.placed.iter().cloned() {
+                self.expected.insert(pod.key.clone(), (ExpectedPod { pod, node, earmarks }, until));
             }
             return true;
         }

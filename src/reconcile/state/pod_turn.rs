@@ -183,8 +183,11 @@ impl State {
         let missing = needs.uncreated().next();
         let creator =
             match missing.map(|_| self.claim_creation.creator(self.settings.creation, awaiting, now)) {
-                // What refused us refuses kube-controller-manager too, so there is no point in waiting for it again.
-                Some(Creator::StockFirst) if keys.iter().any(|key| self.outstanding.has_failed(key)) => {
+                // What refused us refuses kube-controller-manager too, and under a quota we refuse it ourselves.
+                Some(Creator::StockFirst)
+                    if self.ledger.waits_under_quota(pod)
+                        || keys.iter().any(|key| self.outstanding.has_failed(key)) =>
+                {
                     Creator::Us
                 }
                 creator => creator.unwrap_or(Creator::Us),

@@ -14,7 +14,7 @@ use std::{
 use super::backoff::Backoff;
 use crate::{
     ledger::Nodes,
-    model::{Moment, NodeName, Reason},
+    model::{Moment, Name, NodeName, Reason},
     reconcile::{
         queue::{Rank, Unit},
         wait_list::WaitList,
@@ -188,6 +188,15 @@ impl Units {
             .extend(nodes.named.iter().map(|node| (node.clone(), self.capacity_generation)));
         self.deferred.on(nodes).iter().for_each(|unit| self.wake(unit, now));
         self.try_again(now);
+    }
+
+    /// Wakes the first of each line that waits for a quota of this namespace.
+    pub fn note_quota(&mut self, namespace: &Name, now: Moment) {
+        let lines = self.tries.iter().filter(|(_, last)| last.reason == Reason::QuotaExceeded);
+        let firsts = lines.filter_map(|(line, _)| Some(self.gated.first(line)?.1.clone()));
+        Vec::from_iter(firsts.filter(|unit| unit.namespace() == namespace))
+            .iter()
+            .for_each(|unit| self.wake(unit, now));
     }
 
     /// Sets the time of the next round. If that is not now, the lines at the front are tried before it.

@@ -1,14 +1,13 @@
 //! What holds a pod or workload back, other than a lack of devices.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::quota;
 use crate::{
-    claims::{Needs, needs_devices},
-    model::{PLACEMENT_GATE, Pod, Reason, Version},
+    claims::{Needs, QuotaDemand, needs_devices},
+    model::{Name, PLACEMENT_GATE, Pod, Reason, Version},
     report::{
         installation::{GuardState, LeaderState},
         text::{counted, some_of},
@@ -19,7 +18,6 @@ use crate::{
 
 /// The reason for a pod on a node that the leader's `--node-selector` leaves out.
 pub const NODE_NOT_SELECTED: &str = "NodeNotSelected";
-const QUOTA_EXCEEDED: &str = "QuotaExceeded";
 /// What the controller knows and a look at the devices cannot show.
 const REPORTED_ONLY: [Reason; 10] = [
     Reason::WaitingForVictims,
@@ -73,13 +71,18 @@ impl Causes {
         }
         let mut causes = Vec::from_iter(foreign_gates(world, pod));
         let is_stored = pod.version != Version::default();
-        let namespace = &pod.key.namespace;
-        let mut full =
-            quota::shortages(&details.quotas, namespace, &quota::of_claims(needs), "its claims need");
-        if !is_stored {
-            full.extend(quota::shortages(&details.quotas, namespace, &quota::of_pod(pod), "the pod needs"));
+        let demand = QuotaDemand::of_missing(std::slice::from_ref(needs));
+        let mut full = shortages(
+            world,
+            &pod.key.namespace,
+            &demand,
+            if is_stored { "its claims need" } else { "the pod needs" },
+        );
+        // The pod's own claims may fit, and those of its group not.
+        if full.is_empty() && pod.waits_with(Reason::QuotaExceeded) {
+            full.extend(pod.condition.iter().map(|said| said.message.clone()));
         }
-        causes.extend(full.into_iter().map(|sentence| cause(QUOTA_EXCEEDED, sentence)));
+        causes.extend(full.into_iter().map(|sentence| cause(Reason::QuotaExceeded.as_str(), sentence)));
         let node = pod.node.as_ref().filter(|_| needs_devices(pod, world.ledger()));
         if let Some(node) = node.filter(|node| world.leaves_out(node)) {
             let message = format!("claimant serves no pod on {node}, which its --node-selector leaves out.");
@@ -228,15 +231,35 @@ fn wanted(id: &Controller, object: &Value) -> u64 {
     }
 }
 
+/// A sentence for each limit of the namespace's quotas that the demand would pass.
+fn shortages(world: &World, namespace: &Name, demand: &QuotaDemand, who_needs: &str) -> Vec<String> {
+    let shortages = demand.shortages(&QuotaDemand::default(), namespace, world.ledger());
+    shortages.iter().map(|shortage| shortage.describe(who_needs)).collect()
+}
+
+/// A pod is charged when it is created, so groups that lack pods can keep a quota from each other.
+fn half_made_groups(world: &World, namespace: &Name) -> Option<String> {
+    let incomplete =
+        world.ledger().unbound_pods_in(namespace).filter(|pod| pod.waits_with(Reason::GroupIncomplete));
+    let groups: BTreeSet<_> = incomplete.filter_map(|pod| Some(pod.group_key()?.name)).collect();
+    (groups.len() > 1).then(|| {
+        format!(
+            "Groups that are half made use that quota and wait for each other: {}. Delete or suspend one, or have a queue such as Kueue admit whole jobs.",
+            some_of(groups, 4)
+        )
+    })
+}
+
 fn missing_pods(world: &World, id: &Controller, object: &Value, missing: u64) -> Vec<OutsideCause> {
     let details = &world.extras.details;
     let lack = format!("{} {} lacks {}.", id.kind, id.name, counted(missing as usize, "pod"));
     let metadata = json!({"namespace": id.namespace, "name": id.name});
     let next = json!({"metadata": metadata, "spec": object["spec"]["template"]["spec"]});
     let pod = wire::decode_pod(&next.to_string(), Detail::Scoring).unwrap_or_default();
-    let full = quota::shortages(&details.quotas, &id.namespace, &quota::of_pod(&pod), "each needs");
+    let mut full = shortages(world, &id.namespace, &QuotaDemand::of_pod(&pod), "each needs");
     if !full.is_empty() {
-        return vec![cause(QUOTA_EXCEEDED, format!("{lack} {}", full.join(" ")))];
+        full.extend(half_made_groups(world, &id.namespace));
+        return vec![cause(Reason::QuotaExceeded.as_str(), format!("{lack} {}", full.join(" ")))];
     }
     vec![match details.event(FAILED_CREATE, object["metadata"]["uid"].as_str().unwrap_or_default()) {
         Some(said) => cause(FAILED_CREATE, format!("{lack} Its controller last said: {said}")),

@@ -8,5 +8,4 @@ pub mod eviction;
 pub mod judge;
 pub mod nodes;
 pub mod pod;
-mod quota;
 pub mod summary;

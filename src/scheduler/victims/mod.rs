@@ -19,6 +19,7 @@ mod rules;
 mod search;
 mod situation;
 mod steps;
+mod stock;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ use crate::{
 
 pub use eligibility::{RunningGroup, check_victims};
 pub use rules::{Method, Rules};
+pub use stock::stock_preemption_helps;
 
 /// Who must go, and where the pods then fit.
 #[derive(Debug)]

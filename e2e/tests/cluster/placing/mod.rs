@@ -3,7 +3,9 @@
 mod checking;
 mod deferring;
 mod gates;
+mod handing_over;
 mod kills;
+mod quotas;
 
 use anyhow::Result;
 use claimant_e2e::objects::{With, gpus, pod, slice};
@@ -26,7 +28,7 @@ pub const ABSENT: &str = "absent";
 pub async fn stock_components(plane: &ControlPlane) -> Result<[Process; 2]> {
     let without_dra = json!({"multiPoint": {"disabled": [{"name": "DynamicResources"}]}});
     let profiles = json!([{"schedulerName": STOCK}, {"schedulerName": BLIND, "plugins": without_dra}]);
-    let controllers = "--controllers=resourceclaim-controller,garbage-collector-controller,job-controller,persistentvolume-binder-controller";
+    let controllers = "--controllers=resourceclaim-controller,garbage-collector-controller,job-controller,resourcequota-controller,persistentvolume-binder-controller";
     Ok([
         plane.scheduler(json!({"profiles": profiles})).await?,
         plane.controller_manager(&[controllers]).await?,
@@ -40,8 +42,14 @@ async fn under_any_scheduler() -> Result<()> {
     let overlaps = OverlapWatcher::start(&plane.api).await?;
     let launch = Launch::placing(&plane).await?;
     let claimant = launch.clone().flags(["--placement-timeout=15s"]).start().await?;
-    let all =
-        [gates::under_both_schedulers(), gates::others(), checking::scenarios(), deferring::scenarios()];
+    let all = [
+        gates::under_both_schedulers(),
+        gates::others(),
+        handing_over::scenarios(),
+        quotas::scenarios(),
+        checking::scenarios(),
+        deferring::scenarios(),
+    ];
     let stock = run_scenarios(&plane.api, &STOCK, all.into_iter().flatten().collect());
     let blind = run_scenarios(&plane.api, &BLIND, gates::under_both_schedulers());
     let (stock, blind) = tokio::join!(stock, blind);

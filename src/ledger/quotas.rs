@@ -1,0 +1,32 @@
+//! ResourceQuotas, by namespace.
+
+use std::sync::Arc;
+
+use super::{Ledger, multimap::put};
+use crate::model::{Name, Pod, Quota, QuotaKey};
+
+impl Ledger {
+    /// Stores or removes a quota. Its use of CPU and memory changes with every pod, and that concerns nobody.
+    pub(super) fn set_quota(&mut self, key: &QuotaKey, new: Option<Quota>) {
+        let new = new.map(Arc::new);
+        let old = put(&mut self.quotas, key, new.clone());
+        let old_limits = old.iter().flat_map(|quota| quota.limits_on_claims());
+        if old_limits.ne(new.iter().flat_map(|quota| quota.limits_on_claims())) {
+            self.effects.changed_quotas.insert(key.namespace.clone());
+        }
+    }
+
+    /// The quotas of a namespace.
+    pub fn quotas_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Quota>> {
+        let from_first = self.quotas.range(QuotaKey::new(namespace.clone(), "")..).map(|(_, quota)| quota);
+        from_first.take_while(move |quota| quota.key.namespace == *namespace)
+    }
+
+    /// Whether the pod waits behind our gate, where claims that are made for it would use up a quota.
+    pub fn waits_under_quota(&self, pod: &Pod) -> bool {
+        let unbound = pod.unbound();
+        unbound.has_our_gate
+            && (pod.is_reported(false) || unbound.has_other_gates)
+            && self.quotas_in(&pod.key.namespace).any(|quota| quota.limits_on_claims().next().is_some())
+    }
+}
