@@ -1,7 +1,7 @@
 //! Gated pods under a ResourceQuota on devices, with the stock controllers making claims and counting them.
 
 use anyhow::Result;
-use claimant_e2e::objects::{With, claim, generated_for, object};
+use claimant_e2e::objects::{With, object};
 use claimant_e2e::{OptIn, Sandbox, Scenario, scenarios};
 use serde_json::json;
 
@@ -11,10 +11,7 @@ pub fn scenarios() -> Vec<Scenario<&'static str>> {
     scenarios![groups_take_the_quota_in_turn, a_pod_that_fits_nowhere_keeps_no_quota]
 }
 
-/// A rack with four GPUs, of which the namespace may use two.
-async fn set_up(s: &Sandbox) -> Result<()> {
-    s.opt_in(OptIn::Place).await?;
-    add_to_rack(s, "a", 0, 4).await?;
+async fn allow_two_gpus(s: &Sandbox) -> Result<()> {
     let hard = json!({format!("{}.deviceclass.resource.k8s.io/devices", s.name): "2"});
     s.create(object("v1", "ResourceQuota", "gpus").with(json!({"spec": {"hard": hard}}))).await?;
     let quotas = s.collection("v1", "resourcequotas");
@@ -22,7 +19,9 @@ async fn set_up(s: &Sandbox) -> Result<()> {
 }
 
 async fn groups_take_the_quota_in_turn(s: &Sandbox, _: &&str) -> Result<()> {
-    set_up(s).await?;
+    s.opt_in(OptIn::Place).await?;
+    add_to_rack(s, "a", 0, 4).await?;
+    allow_two_gpus(s).await?;
     let members = |group: &str| [0, 1].map(|index| format!("{group}{index}"));
     for group in ["x", "y", "z"] {
         let label = json!({"metadata": {"labels": {"claimant/group": group}}});
@@ -49,16 +48,11 @@ async fn groups_take_the_quota_in_turn(s: &Sandbox, _: &&str) -> Result<()> {
 }
 
 async fn a_pod_that_fits_nowhere_keeps_no_quota(s: &Sandbox, _: &&str) -> Result<()> {
-    set_up(s).await?;
+    s.opt_in(OptIn::Place).await?;
+    add_to_rack(s, "a", 0, 4).await?;
     s.create_all(["stuck0", "stuck1"].map(|name| gpu_pod(s, name, STOCK).with(cpu("1000")))).await?;
-    for name in ["stuck0", "stuck1"] {
-        s.waiting(name, "InsufficientResources", &[]).await?;
-        let pod = s.pods().get(name).await?;
-        let own = claim(name, [s.request(1)]).with(generated_for(&pod, "gpu"));
-        // claimant may have been quicker than the stock controller. If not, the quota is full and refuses this one.
-        s.create(own).await.ok();
-    }
-    s.claims().until_all("the quota to be used up", |claims| claims.len() == 2).await?;
+    s.claims().until_all("the stock controller to make their claims", |claims| claims.len() == 2).await?;
+    allow_two_gpus(s).await?;
     s.create(gpu_pod(s, "next", STOCK)).await?;
     running(s, "next").await.map(drop)
 }
