@@ -9,6 +9,8 @@ replicas: 2
 
 # Serve only pods on nodes with these labels, as in "claimant/serve=true". Every node when empty.
 serveNodes: ""
+# The resources of device plugins that count as devices. Pods that ask for one are placed, as pods with claims are.
+extendedResources: [nvidia.com/gpu, amd.com/gpu]
 # More flags for `claimant run`, as in ["--log-format=json"].
 extraArgs: []
 # More variables for its container, as in [{name: RUST_LOG, value: debug}].

@@ -6,8 +6,8 @@ use super::{Need, Needs, Supply};
 use crate::{
     ledger::{Ledger, NodeView},
     model::{
-        Alternative, Amount, CLASS_RESOURCE_PREFIX, ClaimSpec, ClassName, Container, Name, Pod, Request,
-        RequestMapping,
+        Alternative, Amount, CLASS_RESOURCE_PREFIX, ClaimSpec, ClassName, Container, Name, Node, Pod,
+        Request, RequestMapping,
     },
 };
 
@@ -55,6 +55,12 @@ pub fn first_backed<'a>(pod: &'a Pod, view: &NodeView) -> Option<&'a Name> {
 pub fn needs_devices(pod: &Pod, ledger: &Ledger) -> bool {
     let anywhere = NodeView { classes: ledger.classes().clone(), ..NodeView::default() };
     !pod.entries.is_empty() || first_backed(pod, &anywhere).is_some()
+}
+
+/// Whether DRA backs a resource of the unbound pod on this node, and no claim has devices for that yet.
+pub fn lacks_claim_on(pod: &Pod, node: &Arc<Node>, ledger: &Ledger) -> bool {
+    let view = NodeView { node: node.clone(), classes: ledger.classes().clone(), ..NodeView::default() };
+    pod.node.is_none() && first_backed(pod, &view).is_some() && !ledger.has_extended_claim(pod)
 }
 
 /// The requests that serve the pod on this node, and which container uses which.

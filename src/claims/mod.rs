@@ -3,6 +3,7 @@
 //! [`Needs`] finds the claim behind each of a pod's entries, [`status`] says where each claim stands on a
 //! node, and [`fit`] has the allocator find devices for those that lack them.
 
+mod awaited;
 pub mod extended;
 mod group_use;
 mod health;
@@ -17,6 +18,7 @@ mod resolver;
 mod sharing;
 mod status;
 
+pub use awaited::with_awaited_claims;
 pub use extended::{backing_class, needs_devices};
 pub use group_use::GroupUse;
 pub use health::{BrokenDevice, DeviceHealth, Problem};

@@ -11,8 +11,7 @@ use super::{
 use crate::{
     ledger::{Earmarks, Features, Ledger},
     model::{
-        Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Scheduling, Source, Uid,
-        generated_claim_name, named,
+        Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Scheduling, Source, named,
     },
 };
 
@@ -37,6 +36,8 @@ pub struct Needs {
     pub peer_claims: Vec<ClaimKey>,
     /// The name for a claim of extended resources, should the node call for one.
     pub extended_key: Option<ClaimKey>,
+    /// The pod's scheduler makes that claim, so we only see to it that there is room.
+    pub leaves_extended_claim: bool,
     pub features: Features,
     pub ignores_node_taints: bool,
 }
@@ -63,10 +64,7 @@ impl Needs {
         let mut entries: Vec<_> = pod.entries.iter().filter_map(|entry| resolver.entry(entry)).collect();
 
         let unbound = pod.node.is_none();
-        let extended_key = (unbound && !pod.containers.is_empty()).then(|| {
-            let attempt = Uid(format!("{}/{mark}", pod.uid).into());
-            pod.claim_key(&generated_claim_name(&pod.key.name, "extended-resources", &attempt))
-        });
+        let extended_key = (unbound && !pod.containers.is_empty()).then(|| pod.extended_claim_key(mark));
         let extended = match &extended_key {
             Some(key) => ledger.claim(key).map(|_| &key.name),
             None => pod.extended_claim.as_ref(),
@@ -99,6 +97,7 @@ impl Needs {
             peer_claims: if may_lack_devices { claims_of_peers_on_its_node(pod, ledger) } else { Vec::new() },
             entries,
             extended_key,
+            leaves_extended_claim: false,
             features: ledger.features,
             ignores_node_taints: ledger.ignores_node_taints,
         }

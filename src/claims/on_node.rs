@@ -1,10 +1,11 @@
 //! Whether a pod's claims can all be met on one node.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     Grant, Need, Needs, OwnClaims,
     status::{Status, status},
+    with_awaited_claims,
 };
 use crate::{
     allocator::{Demand, Diagnosis, Options, Outcome, allocate},
@@ -118,7 +119,8 @@ pub fn fit_together(
                 || pods.iter().any(|needs| needs.earmarked.contains(&u.holder))
         }
     };
-    let mut view = Cow::Borrowed(view);
+    let mut view =
+        with_awaited_claims(view, |pod| pods.iter().any(|needs| needs.pod.key == pod.key), selectors);
     if view.uses().any(is_own) {
         view.to_mut().forget(is_own);
     }

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::page::{self, Page};
-use crate::{allocator::Placement, input, report::settings::AnswerSettings};
+use crate::{allocator::Placement, input, model::ExtendedResources, report::settings::AnswerSettings};
 
 /// The value of `-o`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -43,6 +43,22 @@ pub struct Tuning {
     /// A file that says how to score nodes
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    #[command(flatten)]
+    counting: Counting,
+}
+
+/// What counts as a device. It is the part of [`Tuning`] that `status` has too.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Counting {
+    /// The resources of device plugins that count as devices, with commas. May be empty [default: nvidia.com/gpu,amd.com/gpu, or as the leader]
+    #[arg(long, value_name = "NAMES")]
+    extended_resources: Option<ExtendedResources>,
+}
+
+impl From<Counting> for Tuning {
+    fn from(counting: Counting) -> Self {
+        Self { counting, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -65,6 +81,8 @@ impl Tuning {
             None => settings.placement,
         };
         settings.ignore_node_taints = self.ignore_node_taints.unwrap_or(settings.ignore_node_taints);
+        settings.extended_resources =
+            self.counting.extended_resources.clone().unwrap_or(settings.extended_resources);
         Ok(settings)
     }
 }

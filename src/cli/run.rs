@@ -167,6 +167,7 @@ impl Args {
             node_selector: published.node_selector.clone(),
             dedicated_nodes_only: published.dedicated_nodes_only,
             ignore_node_taints: published.ignore_node_taints,
+            extended_resources: published.extended_resources.clone(),
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
             placing: published.dra_schedulers.clone().map(|dra_schedulers| PlacingSettings {

@@ -11,9 +11,9 @@ use super::device_time::OTHER;
 use crate::{
     fragmentation::Mix,
     ledger::Ledger,
-    model::{ObjectKey, PodKey},
+    model::{ClassName, ObjectKey, PodKey},
     reconcile::Settings,
-    report::census::{ClassCensus, classes_wanted},
+    report::census::{ClassCensus, PluginCensus, classes_wanted},
     scheduler::Snapshot,
 };
 
@@ -44,7 +44,7 @@ fn add<const N: usize>(family: &Gauges<N>, labels: [(&'static str, &str); N], am
 
 /// Whether a name can be a label's value as it is. The encoder escapes nothing.
 pub(super) fn is_label(name: &str) -> bool {
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-._/".contains(c))
 }
 
 /// The name, or [`OTHER`] if it cannot be a label's value.
@@ -88,9 +88,12 @@ impl Figures {
         let selectors = &snapshot.scorer().selectors;
 
         let mut labels = BTreeMap::new();
-        for (position, (class, census)) in ClassCensus::of(ledger, selectors).into_iter().enumerate() {
+        let plugins = PluginCensus::of(ledger).into_iter().map(|(resource, census)| (resource, census.tally));
+        let classes =
+            ClassCensus::of(ledger, selectors).into_iter().map(|(class, census)| (class, census.tally));
+        for (position, (class, tally)) in plugins.chain(classes).enumerate() {
             let label = capped(position, &class);
-            for (state, count) in census.tally.by_state() {
+            for (state, count) in tally.by_state() {
                 add(&figures.devices, [("class", &label), ("state", state)], count.as_f64());
             }
             add(&figures.waiting, [("class", &label)], 0.0);
@@ -98,7 +101,12 @@ impl Figures {
         }
         // A tenant can name any class, so only those that exist are labels.
         let waiting = waiting.iter().filter_map(|key| ledger.pod(key));
-        for class in waiting.flat_map(|pod| classes_wanted(pod, ledger)) {
+        let offered = |pod| {
+            let requested =
+                ledger.extended_resources.requests_of(pod).map(|(name, _)| ClassName(name.clone()));
+            requested.filter(|resource| labels.contains_key(resource))
+        };
+        for class in waiting.flat_map(|pod| classes_wanted(pod, ledger).into_iter().chain(offered(&**pod))) {
             add(&figures.waiting, [("class", labels.get(&class).map_or(OTHER, String::as_str))], 1.0);
         }
         let mix = Mix::learn_in_full(ledger.pods(), ledger, selectors);

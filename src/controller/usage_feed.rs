@@ -2,9 +2,9 @@
 
 use super::{Handle, device_time::DeviceTime, usage::Seen};
 use crate::{
-    model::{Object, ObjectKey, Timestamp},
+    model::{Claim, Kind, Object, ObjectKey, Pod, Timestamp},
     reconcile::Event,
-    report::census::holdings,
+    report::census::{holdings, plugin_holdings},
 };
 
 impl Handle {
@@ -33,29 +33,44 @@ impl Handle {
     }
 
     /// After a list has been applied.
-    pub(super) fn review_usage(&self, were_claims: bool) {
+    pub(super) fn review_usage(&self, kind: Kind) {
         let seen = self.seen();
         let ledger = self.ledger();
         let mut usage = self.usage.lock();
-        usage.has_listed |= were_claims;
+        usage.listed.insert(kind);
         usage.review(&ledger, seen);
     }
 
     fn note_gone(&self, key: &ObjectKey) {
-        if let ObjectKey::Claim(key) = key {
-            let seen = self.seen();
-            self.usage.lock().end(key, seen);
-        }
+        self.usage.lock().end(key, || self.seen());
     }
 
     fn note_usage_of(&self, object: &Object) {
-        let Object::Claim(claim) = object else { return };
+        match object {
+            Object::Claim(claim) => self.note_claim(claim),
+            Object::Pod(pod) => self.note_pod(pod),
+            _ => {}
+        }
+    }
+
+    fn note_pod(&self, pod: &Pod) {
+        let held = pod.may_need_devices().then(|| self.read(|state, _| plugin_holdings(pod, &state.ledger)));
+        let classes: Box<[_]> = held.into_iter().flatten().collect();
+        let mut usage = self.usage.lock();
+        if !usage.knows_pod(pod, &classes) {
+            let seen = self.seen();
+            usage.end(&ObjectKey::Pod(pod.key.clone()), || seen);
+            usage.begin_pod(pod, classes, seen);
+        }
+    }
+
+    fn note_claim(&self, claim: &Claim) {
         let mut usage = self.usage.lock();
         if usage.knows(claim) {
             return;
         }
         let seen = self.seen();
-        usage.end(&claim.key, seen);
+        usage.end(&ObjectKey::Claim(claim.key.clone()), || seen);
         let classes = self.read(|state, _| {
             state.ledger.own_placeholder(claim).is_none().then(|| holdings(claim, &state.ledger))
         });

@@ -157,7 +157,7 @@ impl Feed<'_> {
                     },
                 });
                 if matches!(kind, Kind::Claim | Kind::Slice | Kind::Pod) {
-                    handle.review_usage(kind == Kind::Claim);
+                    handle.review_usage(kind);
                 }
                 handle.health.clear(plural);
                 handle.claims_listed.notify_one();

@@ -9,7 +9,7 @@ use crate::{
     ledger::Ledger,
     model::{
         Amount, CLASS_RESOURCE_PREFIX, CPU, ClaimKey, ClaimSpec, Class, ClassName, Constraint,
-        ConstraintKind, Entry, MEMORY, Name, Phase, Pod, Quantity, Source, named,
+        ConstraintKind, Entry, MEMORY, Name, Node, Phase, Pod, Quantity, Source, named,
     },
 };
 
@@ -25,9 +25,13 @@ const WAITING_DEVICES: f64 = 16.0;
 
 /// Which devices a request may take.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Match {
-    pub class: ClassName,
-    pub selectors: Vec<Name>,
+pub(super) enum Match {
+    Class {
+        class: ClassName,
+        selectors: Vec<Name>,
+    },
+    /// Those of a device plugin's resource. Such a part is the only one of its shape.
+    Plugin(Name),
 }
 
 /// What a request wants of one device.
@@ -81,6 +85,26 @@ fn magnitude(amount: u64) -> u16 {
     ((amount as f64).max(1.0).log2() * 4.0) as u16
 }
 
+/// What a pod asks of DRA, or of one device plugin.
+#[derive(PartialEq, Eq, Hash)]
+enum Wanted<'a> {
+    /// Its claims, and by class the extended resources that DRA backs.
+    Claims(Vec<&'a Arc<ClaimSpec>>, BTreeMap<ClassName, u64>),
+    Plugin(&'a Name, u64),
+}
+
+impl Wanted<'_> {
+    fn parts(self) -> Option<Vec<Part>> {
+        match self {
+            Self::Claims(specs, backed) => parts(&specs, backed),
+            Self::Plugin(resource, count) => {
+                let ask = Ask { matching: Match::Plugin(resource.clone()), capacity: Vec::new() };
+                (count <= MAX_DEVICES).then(|| vec![Part { ask, count: count as u32, alike_in: None }])
+            }
+        }
+    }
+}
+
 pub(super) fn census<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, ledger: &'a Ledger) -> Census {
     let mut shared = BTreeSet::new();
     // Most pods are like others, so few have their requests looked at closely.
@@ -89,22 +113,26 @@ pub(super) fn census<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, ledger: &'a L
         let specs: Vec<_> =
             pod.entries.iter().filter_map(|entry| spec(pod, entry, ledger, &mut shared)).collect();
         let least = [CPU, MEMORY].map(|name| pod.requirements().requests.get(name));
-        let is_placed = is_placed(pod, ledger);
-        let placed = f64::from(u8::from(is_placed));
-        let requested = least.map(|amount| amount as f64);
-        let key =
-            (specs, extended(pod, ledger), least.map(magnitude), (!is_placed).then_some(&pod.key.namespace));
-        let one = Tally {
-            pods: 1.0,
-            placed,
-            requested,
-            requested_by_placed: requested.map(|amount| amount * placed),
-            least,
-        };
-        alike.entry(key).or_default().add(&one, 1.0);
+        let node = pod.node.as_ref().or_else(|| Some(&ledger.binding(&pod.key)?.node));
+        let (backed, from_plugins) = extended(pod, node.and_then(|name| ledger.node(name)), ledger);
+        let claimed = (Wanted::Claims(specs, backed), is_placed(pod, ledger));
+        // A kubelet fails a pinned pod that its plugins cannot serve, so there a node is proof enough.
+        for (wanted, is_placed) in from_plugins.into_iter().map(|it| (it, node.is_some())).chain([claimed]) {
+            let placed = f64::from(u8::from(is_placed));
+            let requested = least.map(|amount| amount as f64);
+            let key = (wanted, least.map(magnitude), (!is_placed).then_some(&pod.key.namespace));
+            let one = Tally {
+                pods: 1.0,
+                placed,
+                requested,
+                requested_by_placed: requested.map(|amount| amount * placed),
+                least,
+            };
+            alike.entry(key).or_default().add(&one, 1.0);
+        }
     }
-    let described = alike.into_iter().filter_map(|((specs, extended, magnitudes, waiting_in), tally)| {
-        Some(((parts(&specs, extended)?, magnitudes), waiting_in, tally))
+    let described = alike.into_iter().filter_map(|((wanted, magnitudes, waiting_in), tally)| {
+        Some(((wanted.parts()?, magnitudes), waiting_in, tally))
     });
     let mut described: Vec<_> = described.collect();
     described.sort_by(|a, b| (&a.0, a.1, a.2.least).cmp(&(&b.0, b.1, b.2.least)));
@@ -145,8 +173,14 @@ fn spec<'a>(
     ledger.claim(&pod.claim_key(claim)).filter(|claim| shared.insert(&claim.key))?.spec.as_ref().ok()
 }
 
-/// The pod's extended resources that a class could back, each with its count.
-fn extended(pod: &Pod, ledger: &Ledger) -> BTreeMap<ClassName, u64> {
+/// The pod's extended resources: by class those that DRA backs, and then those of device plugins. Until the pod has a
+/// node, one that may be either counts as both.
+fn extended<'a>(
+    pod: &'a Pod,
+    node: Option<&Arc<Node>>,
+    ledger: &'a Ledger,
+) -> (BTreeMap<ClassName, u64>, Vec<Wanted<'a>>) {
+    let is_offered = |resource: &Name| node.map(|node| node.plugin_resources.contains(resource));
     let mut counts = BTreeMap::<_, u64>::new();
     for (resource, count) in pod
         .containers
@@ -158,12 +192,16 @@ fn extended(pod: &Pod, ledger: &Ledger) -> BTreeMap<ClassName, u64> {
             class.extended_resource.as_ref() == Some(resource)
                 || resource.strip_prefix(CLASS_RESOURCE_PREFIX) == Some(&class.name)
         };
-        if let Some(class) = ledger.classes().values().find(backs).filter(|_| *count > 0) {
+        if let Some(class) =
+            ledger.classes().values().find(backs).filter(|_| *count > 0 && is_offered(resource) != Some(true))
+        {
             let sum = counts.entry(class.name.clone()).or_default();
             *sum = sum.saturating_add(*count);
         }
     }
-    counts
+    let requests = ledger.extended_resources.requests_of(pod);
+    let from_plugins = requests.filter(|(resource, _)| is_offered(resource) != Some(false));
+    (counts, from_plugins.map(|(resource, count)| Wanted::Plugin(resource, count)).collect())
 }
 
 /// Each request by its first alternative. Admin access takes nothing, and `All` takes what there is.
@@ -171,7 +209,7 @@ fn parts(specs: &[&Arc<ClaimSpec>], extended: BTreeMap<ClassName, u64>) -> Optio
     let mut counts = BTreeMap::<_, u64>::new();
     for (class, count) in extended {
         counts.insert(
-            (Ask { matching: Match { class, selectors: Vec::new() }, capacity: Vec::new() }, None),
+            (Ask { matching: Match::Class { class, selectors: Vec::new() }, capacity: Vec::new() }, None),
             count,
         );
     }
@@ -193,7 +231,7 @@ fn parts(specs: &[&Arc<ClaimSpec>], extended: BTreeMap<ClassName, u64>) -> Optio
                     || c.requests.contains(&first.name)
             };
             let ask = Ask {
-                matching: Match { class: first.class.clone(), selectors: first.selectors.clone() },
+                matching: Match::Class { class: first.class.clone(), selectors: first.selectors.clone() },
                 capacity: first.capacity.clone(),
             };
             let sum =

@@ -17,6 +17,7 @@ mod learner;
 mod leftovers;
 mod mix;
 mod open_cards;
+mod plugins;
 mod pools;
 mod prices;
 mod shapes;

@@ -1,6 +1,6 @@
 //! What a node will probably waste, by what is scarce in the whole cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     Layout, Mix, Stock,
@@ -98,7 +98,7 @@ type Sizes = Vec<Option<(Name, f64)>>;
 
 impl Prices {
     /// From every node's layout, its stock and its room.
-    pub fn new<'a>(mix: &'a Mix, nodes: impl Iterator<Item = (Layout<'a>, Arc<Stock>, Room)>) -> Self {
+    pub fn new<'a>(mix: &'a Mix, nodes: impl Iterator<Item = (Layout<'a>, Cow<'a, Stock>, Room)>) -> Self {
         let mut card_types = BTreeMap::new();
         let mut stocks = Vec::new();
         for (layout, stock, room) in nodes {
@@ -108,6 +108,9 @@ impl Prices {
             stocks.push((stock, room));
         }
         let size = |ask: usize| {
+            if let Some(resource) = mix.shapes.resource_of(ask) {
+                return Some((resource.clone(), 1.0));
+            }
             let mut by_driver = BTreeMap::<_, (f64, f64)>::new();
             for (card_type, count) in card_types.values() {
                 let Some(size) = card_type.size_of(ask) else { continue };
@@ -143,7 +146,7 @@ impl Prices {
         &self,
         mix: &Mix,
         sizes: &Sizes,
-        stocks: &[(Arc<Stock>, Room)],
+        stocks: &[(Cow<Stock>, Room)],
         cluster_slots: &[f64],
     ) -> Vec<ShapePrice> {
         let size = |shape: &Shape| -> f64 {
@@ -224,7 +227,7 @@ fn free_share(room: &Room, allocatable: [u64; 2]) -> f64 {
 }
 
 /// By tracked shape, how many more such pods all nodes take.
-fn cluster_slots(mix: &Mix, stocks: &[(Arc<Stock>, Room)]) -> Vec<f64> {
+fn cluster_slots(mix: &Mix, stocks: &[(Cow<Stock>, Room)]) -> Vec<f64> {
     let sum = |(position, shape): (usize, &Shape)| {
         let requests = shape.mean_requests();
         stocks.iter().map(|(stock, room)| slots(stock.slots[position], requests, room)).sum()
@@ -255,7 +258,7 @@ fn cards_of(driver: &Name, shape: &Shape, sizes: &Sizes) -> f64 {
     cards(shape, sizes).filter(|(of, _)| *of == driver).map(|(_, cards)| cards).sum()
 }
 
-fn driver_prices(mix: &Mix, sizes: &Sizes, stocks: &[(Arc<Stock>, Room)]) -> BTreeMap<Name, DriverPrice> {
+fn driver_prices(mix: &Mix, sizes: &Sizes, stocks: &[(Cow<Stock>, Room)]) -> BTreeMap<Name, DriverPrice> {
     let mut totals = BTreeMap::<_, f64>::new();
     stocks
         .iter()

@@ -28,18 +28,28 @@ pub(super) struct Matcher {
     selectors: Vec<Arc<Selector>>,
     /// One that has proved too dear matches nothing from then on.
     is_dear: AtomicBool,
+    /// The device plugin's resource that it stands for. It then matches no device of a slice.
+    resource: Option<Name>,
 }
 
 impl Matcher {
     fn new(matching: &Match, ledger: &Ledger, selectors: &Selectors) -> Option<Self> {
-        let class = ledger.classes().get(&matching.class).filter(|class| class.fault.is_none())?;
-        let compiled =
-            class.selectors.iter().chain(&matching.selectors).map(|text| selectors.compile(text).ok());
-        Some(Self { selectors: compiled.collect::<Option<_>>()?, is_dear: AtomicBool::new(false) })
+        let (selectors, resource) = match matching {
+            Match::Class { class, selectors: own } => {
+                let class = ledger.classes().get(class).filter(|class| class.fault.is_none())?;
+                let compiled = class.selectors.iter().chain(own).map(|text| selectors.compile(text).ok());
+                (compiled.collect::<Option<_>>()?, None)
+            }
+            Match::Plugin(resource) => {
+                ledger.nodes().find(|node| node.plugin_resources.contains(resource))?;
+                (Vec::new(), Some(resource.clone()))
+            }
+        };
+        Some(Self { selectors, is_dear: AtomicBool::new(false), resource })
     }
 
     pub fn passes(&self, slice: &Slice, index: usize) -> bool {
-        if self.is_dear.load(Ordering::Relaxed) {
+        if self.resource.is_some() || self.is_dear.load(Ordering::Relaxed) {
             return false;
         }
         let mut bill = 0;
@@ -107,7 +117,9 @@ pub(super) enum Tracking {
 
 /// The leftovers of cards say all there is to say of room for a share of any one device.
 fn is_plain_share(parts: &[Part]) -> bool {
-    matches!(parts, [Part { count: 1, ask, .. }] if !ask.capacity.is_empty() && ask.matching.selectors.is_empty())
+    let is_any =
+        |matching: &Match| matches!(matching, Match::Class { selectors, .. } if selectors.is_empty());
+    matches!(parts, [Part { count: 1, ask, .. }] if !ask.capacity.is_empty() && is_any(&ask.matching))
 }
 
 /// The heaviest first, and at most so many.
@@ -199,6 +211,11 @@ impl Shapes {
         }
         let alike_in = self.attributes.iter().position(|name| part.alike_in.as_ref() == Some(name));
         ShapePart { ask, counted, count: part.count, alike_in }
+    }
+
+    /// The device plugin's resource that the ask is for, if it is for one.
+    pub fn resource_of(&self, ask: usize) -> Option<&Name> {
+        self.matchers[self.asks[ask].matcher].resource.as_ref()
     }
 
     pub fn tracked(&self) -> &[Shape] {

@@ -21,6 +21,23 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
+    /// Counts so many cards of one node. `takers` are the shapes that the free ones could serve, or None if no pod
+    /// asks for such cards.
+    pub(super) fn add(&mut self, total: f64, free: f64, takers: Option<&[&Shape]>, room: Room) {
+        let has = |shape: &Shape, i: usize| room[i].is_none_or(|free| free >= shape.tally.least[i]);
+        self.total += total;
+        self.allocated += total - free;
+        *match takers {
+            None => &mut self.unwanted,
+            Some([]) => &mut self.too_small,
+            Some(takers) if !takers.iter().any(|shape| has(shape, 0)) => &mut self.short_of_cpu,
+            Some(takers) if !takers.iter().any(|shape| has(shape, 0) && has(shape, 1)) => {
+                &mut self.short_of_memory
+            }
+            Some(_) => &mut self.usable,
+        } += free;
+    }
+
     /// To thousandths of a card.
     pub fn rounded(mut self) -> Self {
         for amount in [
@@ -49,28 +66,11 @@ impl Layout<'_> {
             .filter(|(_, slots)| *slots > 0)
             .map(|(shape, _)| shape)
             .collect();
-        let has = |shape: &Shape, i: usize| room[i].is_none_or(|free| free >= shape.tally.least[i]);
         for card in &self.cards {
+            let takes = |shape: &&Shape| shape.parts.iter().any(|part| card.value.slots[part.counted][0] > 0);
+            let takers: Vec<_> = fitting.iter().copied().filter(takes).collect();
             let sum = by_driver.entry(card.card_type.driver.clone()).or_default();
-            sum.total += 1.0;
-            sum.allocated += 1.0 - card.value.free;
-            let takers = || {
-                fitting
-                    .iter()
-                    .filter(|shape| shape.parts.iter().any(|part| card.value.slots[part.counted][0] > 0))
-            };
-            let part = if !card.card_type.is_wanted() {
-                &mut sum.unwanted
-            } else if takers().next().is_none() {
-                &mut sum.too_small
-            } else if !takers().any(|shape| has(shape, 0)) {
-                &mut sum.short_of_cpu
-            } else if !takers().any(|shape| has(shape, 0) && has(shape, 1)) {
-                &mut sum.short_of_memory
-            } else {
-                &mut sum.usable
-            };
-            *part += card.value.free;
+            sum.add(1.0, card.value.free, card.card_type.is_wanted().then_some(&takers), room);
         }
     }
 }

@@ -32,7 +32,9 @@ fn gate(new: &NewPod, state: &State) -> Vec<PodChange> {
     let is_ours_to_place = pod.node.is_none()
         && !new.pod.is_node_bound
         && pod.unbound().scheduler != SCHEDULER_NAME
-        && (pod.group_key().is_some() || needs_devices(pod, &state.ledger));
+        && (pod.group_key().is_some()
+            || needs_devices(pod, &state.ledger)
+            || state.ledger.extended_resources.are_wanted_by(pod));
     let changes = [
         // As in a copy of a pod that was placed. No devices are reserved for this one.
         new.annotation(PLACED_ANNOTATION).map(|_| PodChange::RemovePlaced),

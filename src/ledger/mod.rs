@@ -14,6 +14,7 @@
 //! ```
 
 mod accounts;
+mod awaited;
 mod balance;
 mod claims;
 mod dedicated;
@@ -49,11 +50,13 @@ use imbl::OrdMap;
 
 use self::{journal::Entry, multimap::put};
 use crate::model::{
-    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Kind, Labels, Moment, Name,
-    Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota, QuotaKey, Requirement,
-    SchedulingContext, Slice, Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, ExtendedResources, Job, JobKey, Kind,
+    Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota,
+    QuotaKey, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version, Volume,
+    VolumeClaim, VolumeClaimKey,
 };
 
+pub use awaited::AwaitedClaim;
 pub use balance::{Balance, CompatibilityGroup, Counter, SetBalance, Shortfall, consumed, groups};
 pub use device_state::DeviceState;
 pub use disruption::SeveralBudgets;
@@ -90,6 +93,7 @@ pub struct Ledger {
     pub features: Features,
     /// `--ignore-node-taints`.
     pub ignores_node_taints: bool,
+    pub extended_resources: ExtendedResources,
     nodes: OrdMap<NodeName, Arc<Node>>,
     classes: Arc<Classes>,
     taint_rules: Arc<TaintRules>,
@@ -430,6 +434,7 @@ impl Ledger {
             node: node.clone(),
             lacks_serve_taint: self.dedicated.is_some() && !node.has_serve_taint,
             pools: self.inventory.pools_of(&node.name).map(|pool| self.pool_view(pool)).collect(),
+            awaited: self.claims_awaited_on(&node.name),
             classes: self.classes.clone(),
             taint_rules: self.taint_rules.clone(),
         }

@@ -93,6 +93,8 @@ impl Ledger {
             let stays_on = new.as_ref().and_then(Pending::binding).map(|binding| &binding.node);
             if stays_on.or_else(|| self.any_pod(&pod.key)?.node.as_ref()) != Some(node) {
                 self.effects.vacated_nodes.named.insert(node.clone());
+                // Pinned pods may wait for the devices that were kept for its claim.
+                self.effects.changed_nodes.named.extend((!pod.containers.is_empty()).then(|| node.clone()));
             }
             self.accounts.journal.note(Entry::Node(node.clone()));
         }

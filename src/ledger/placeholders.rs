@@ -129,8 +129,13 @@ impl Ledger {
             .filter_map(|owner| self.pod(&claim.pod_key(&owner.name)))
             .filter(|pod| claim.is_owned_by(pod));
         let members = claim.pod_groups().flat_map(|group| self.pod_group_members(&group));
+        let pooled = owner.clone().flat_map(|pod| self.nominations_pooled_with(claim, pod));
         let users = owner.chain(members).chain(self.pods_naming(&claim.key));
-        users.filter_map(|pod| self.nomination_for(pod)).map(|(claim, _)| claim.key.clone()).collect()
+        users
+            .filter_map(|pod| self.nomination_for(pod))
+            .map(|(claim, _)| claim.key.clone())
+            .chain(pooled)
+            .collect()
     }
 
     /// Follows a change to a claim, which the ledger has taken in.
@@ -148,6 +153,9 @@ impl Ledger {
                     .into_iter()
                     .for_each(|pool| by_pool.set(pool, &claim.key, is_new));
                 self.effects.pods.extend(nomination.pods.iter().map(|nominee| nomination.key_of(nominee)));
+                // The nominees' room is free again, and it may include a device plugin's devices.
+                let vacated = nomination.pods.iter().filter(|_| !is_new).map(|nominee| nominee.node.clone());
+                self.effects.vacated_nodes.named.extend(vacated);
                 let is_untracked = |key: &PodKey| {
                     self.pods.by_key.get(key).is_some_and(|pod| pod.job_tracking == JobTracking::Suspended)
                 };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Defect, Pool, PoolUsage, Standing, Use};
+use super::{AwaitedClaim, Defect, Pool, PoolUsage, Standing, Use};
 use crate::model::{Allocation, ClaimKey, Class, ClassName, Name, Node, NodeName, PoolId, TaintRule};
 
 /// The DeviceClasses, by name.
@@ -18,6 +18,8 @@ pub struct NodeView {
     pub lacks_serve_taint: bool,
     /// The pools that are visible from the node, by driver and name.
     pub pools: Vec<PoolView>,
+    /// The claims that are to come. No use shows them until [`crate::claims::with_awaited_claims`] chooses their devices.
+    pub awaited: Vec<AwaitedClaim>,
     pub classes: Arc<Classes>,
     pub taint_rules: Arc<TaintRules>,
 }

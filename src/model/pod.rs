@@ -7,7 +7,8 @@ use std::{
 
 use super::{
     ClaimKey, GroupKey, JobTracking, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Reason,
-    Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound, Version, time_between,
+    Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound, Version, generated_claim_name,
+    time_between,
 };
 
 /// The type of the condition through which we report.
@@ -192,6 +193,12 @@ impl Pod {
 
     pub fn claim_key(&self, name: &Name) -> ClaimKey {
         ClaimKey::new(self.key.namespace.clone(), name.clone())
+    }
+
+    /// The name that we give a claim of the pod's extended resources. `mark` tells one attempt to bind from another.
+    pub fn extended_claim_key(&self, mark: &str) -> ClaimKey {
+        let attempt = Uid(format!("{}/{mark}", self.uid).into());
+        self.claim_key(&generated_claim_name(&self.key.name, "extended-resources", &attempt))
     }
 
     pub fn template_key(&self, name: &Name) -> TemplateKey {

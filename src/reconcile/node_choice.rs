@@ -8,7 +8,7 @@ use super::{
     step::{Goal, NodeHint, NotPlaced},
 };
 use crate::{
-    claims::{Grant, Needs, needs_devices},
+    claims::{Grant, Needs},
     ledger::{Earmarks, Ledger},
     model::{Cause, Claim, Domain, Name, Narrowing, NodeName, Pod, Reason, VolumeClaimKey},
     scheduler::{
@@ -91,7 +91,7 @@ impl NodeChoice {
         kinds.dedup_by_key(|pod| pod.requirements().clone());
         let is_helped = |pod: &&Arc<Pod>| {
             let needs = Needs::of(ledger, pod);
-            (!rules.preempts || unchecked(&needs, ledger, &rules.dra_schedulers).is_some())
+            (!rules.preempts || unchecked(&needs, ledger).is_some())
                 && stock_preemption_helps(&needs, scenario)
         };
         let Some(helped) = kinds.into_iter().take(MAX_KINDS).find(is_helped) else { return };
@@ -141,9 +141,7 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
                 break;
             }
             Ok(placed) => {
-                let unchecked = needs[from..from + count]
-                    .iter()
-                    .find_map(|needs| unchecked(needs, ledger, dra_schedulers));
+                let unchecked = needs[from..from + count].iter().find_map(|needs| unchecked(needs, ledger));
                 let chosen = |(pod, Assignment { node, zone, grants, .. }): (Arc<Pod>, _)| {
                     let follows = unchecked.is_some() || dra_schedulers.contains(&pod.unbound().scheduler);
                     let domain = label.as_ref().and_then(|label| domain_of(&node, label, ledger));
@@ -175,13 +173,12 @@ fn domain_of(node: &NodeName, label: &Name, ledger: &Ledger) -> Option<Domain> {
 }
 
 /// A sentence on what could rule out the node that we would choose.
-pub(super) fn unchecked(needs: &Needs, ledger: &Ledger, dra_schedulers: &[Name]) -> Option<String> {
+pub(super) fn unchecked(needs: &Needs, ledger: &Ledger) -> Option<String> {
     let pod = &needs.pod;
     let is_unchecked = |name: &&Name| {
         let volume = ledger.volume_of(&VolumeClaimKey::new(pod.key.namespace.clone(), (*name).clone()));
         volume.is_none_or(|volume| volume.has_zone_label && volume.node_affinity.is_none())
     };
-    let has_extended = || needs_devices(&Pod { entries: Vec::new(), ..Pod::clone(pod) }, ledger);
     let what = if pod.scheduling.is_none() {
         "a spec that claimant cannot read in full".into()
     } else if let Some(field) = pod.scheduling().unchecked_constraint {
@@ -192,8 +189,6 @@ pub(super) fn unchecked(needs: &Needs, ledger: &Ledger, dra_schedulers: &[Name])
         format!("PersistentVolumeClaim {claim}, of which claimant cannot tell which nodes it reaches")
     } else if needs.entries.iter().any(|need| need.controller().is_some() && need.allocation().is_none()) {
         "a classic claim, which only its driver can check".into()
-    } else if dra_schedulers.contains(&pod.unbound().scheduler) && has_extended() {
-        "an extended resource, for which its scheduler makes the claim".into()
     } else {
         return None;
     };

@@ -81,7 +81,15 @@ pub(super) fn allocated(input: &PodInput, view: Option<&NodeView>) -> Cause {
     };
     let mut sentences: Vec<_> = input.needs.claims().map(describe).collect();
     if sentences.is_empty() {
-        sentences.push("The pod needs no claim.".into());
+        let is_counted = !input.needs.pod.containers.is_empty() && input.needs.pod.node.is_none();
+        sentences.push(
+            if is_counted {
+                "The node has the pod's extended resources free."
+            } else {
+                "The pod needs no claim."
+            }
+            .into(),
+        );
     }
     sentences.extend(unserved_extended(&input.needs.pod, view).map(|cause| cause.message));
     Cause::new(Reason::Allocated, sentences.join(" "))

@@ -49,7 +49,7 @@ pub(super) fn serve(input: &PodInput, on_node: &ServeInput, selectors: &Selector
     let Some(target @ Target { view, .. }) = &on_node.target else {
         return Step::waiting(Cause::node_not_found(&on_node.node));
     };
-    let extended = input.needs.missing_extended(view);
+    let extended = input.needs.missing_extended(view).filter(|_| !input.needs.leaves_extended_claim);
     let needs = input.needs.distinct().chain(&extended).collect();
     let step = Serving { input, on_node, view, pod: &input.needs.pod, needs, selectors }.next(target);
     match &input.claim_write_failure {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     allocator::Placement,
-    model::{Name, Requirement},
+    model::{ExtendedResources, Name, Requirement},
     scheduler::{Config, ConfigError},
     wire,
 };
@@ -34,6 +34,7 @@ pub struct AnswerSettings {
     /// Only the pools of selected nodes with the taint `claimant/serve` are used.
     pub dedicated_nodes_only: bool,
     pub ignore_node_taints: bool,
+    pub extended_resources: ExtendedResources,
     /// None without `--pod-webhooks`.
     pub dra_schedulers: Option<Vec<Name>>,
     pub preemption: bool,

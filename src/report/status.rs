@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    census::{ClassCensus, DeviceCount, holdings, largest_pod},
+    census::{ClassCensus, ClassTally, DeviceCount, PluginCensus, holdings, largest_pod, plugin_holdings},
     gap::Gap,
     ignored_labels::IgnoredLabel,
     installation::{GuardState, Installation, LeaseHolder},
@@ -47,7 +47,7 @@ pub struct ClassRow {
     pub largest_pod: Option<usize>,
 }
 
-/// What the claims of one namespace hold.
+/// What the claims and pods of one namespace hold.
 #[derive(Serialize)]
 pub struct NamespaceRow {
     pub name: Name,
@@ -74,7 +74,7 @@ impl ClusterStatus {
         Self {
             leader: leader.clone(),
             guard: *guard,
-            classes: classes(world),
+            classes: classes(world).into_iter().chain(plugins(world)).collect(),
             namespaces: namespaces(world, only),
             waiting,
             overlaps: world.ledger().overlaps().map(ToString::to_string).collect(),
@@ -87,6 +87,24 @@ impl ClusterStatus {
     }
 }
 
+impl ClassRow {
+    /// A row with the figures that are known, of total, use and what is free in that order.
+    fn new(name: ClassName, tally: ClassTally, [knows_total, knows_use, knows_free]: [bool; 3]) -> Self {
+        Self {
+            name,
+            total: knows_total.then_some(tally.total),
+            free: knows_free.then_some(tally.free),
+            partly_free: knows_free.then_some(tally.partly_free),
+            allocated: knows_use.then_some(tally.allocated),
+            saved: knows_use.then_some(tally.saved),
+            tainted: knows_free.then_some(tally.tainted),
+            unavailable: knows_free.then_some(tally.unavailable),
+            whole_nodes_free: None,
+            largest_pod: None,
+        }
+    }
+}
+
 fn classes(world: &World) -> Vec<ClassRow> {
     let knows_total = world.sees(Kind::Slice);
     let knows_use = knows_total && world.sees(Kind::Claim);
@@ -94,28 +112,32 @@ fn classes(world: &World) -> Vec<ClassRow> {
     let knows_nodes = knows_free && world.sees(Kind::Node);
     let ledger = world.ledger();
     let row = |(name, census): (ClassName, ClassCensus)| ClassRow {
-        total: knows_total.then_some(census.tally.total),
-        free: knows_free.then_some(census.tally.free),
-        partly_free: knows_free.then_some(census.tally.partly_free),
-        allocated: knows_use.then_some(census.tally.allocated),
-        saved: knows_use.then_some(census.tally.saved),
-        tainted: knows_free.then_some(census.tally.tainted),
-        unavailable: knows_free.then_some(census.tally.unavailable),
         whole_nodes_free: knows_nodes.then(|| census.whole_nodes_free(ledger)),
         largest_pod: knows_nodes.then(|| largest_pod(&name, &census, ledger, world.selectors())),
-        name,
+        ..ClassRow::new(name, census.tally, [knows_total, knows_use, knows_free])
     };
     ClassCensus::of(ledger, world.selectors()).into_iter().map(row).collect()
 }
 
+/// A row for each resource of a device plugin. Pods hold those, and not claims.
+fn plugins(world: &World) -> Vec<ClassRow> {
+    let knows_use = world.sees(Kind::Pod);
+    let row = |(name, census): (ClassName, PluginCensus)| ClassRow {
+        whole_nodes_free: knows_use.then_some(census.whole_nodes_free),
+        largest_pod: knows_use.then_some(census.largest_pod),
+        ..ClassRow::new(name, census.tally, [true, knows_use, knows_use])
+    };
+    PluginCensus::of(world.ledger()).into_iter().map(row).collect()
+}
+
 fn namespaces(world: &World, only: Option<&str>) -> Vec<NamespaceRow> {
+    let ledger = world.ledger();
+    let claims = ledger.claims().filter(|claim| !ledger.is_saving(claim));
+    let of_claims = claims.map(|claim| (&claim.key.namespace, holdings(claim, ledger)));
+    let of_pods = ledger.pods().map(|pod| (&pod.key.namespace, plugin_holdings(pod, ledger)));
     let mut held = BTreeMap::<Name, BTreeMap<ClassName, DeviceCount>>::new();
-    for claim in world.ledger().claims() {
-        let namespace = &claim.key.namespace;
-        if world.ledger().is_saving(claim) || only.is_some_and(|only| namespace != only) {
-            continue;
-        }
-        for (class, holding) in holdings(claim, world.ledger()) {
+    for (namespace, holdings) in of_claims.chain(of_pods) {
+        for (class, holding) in holdings.into_iter().filter(|_| only.is_none_or(|only| namespace == only)) {
             *held.entry(namespace.clone()).or_default().entry(class).or_default() += holding.count;
         }
     }

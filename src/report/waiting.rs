@@ -23,7 +23,9 @@ pub fn pods(world: &World, only: Option<&str>) -> Vec<WaitingPod> {
     let may_wait = |pod: &&Arc<Pod>| {
         only.is_none_or(|only| pod.key.namespace == only)
             && !(pod.is_done() || pod.deleting || pod.has_started())
-            && (needs_devices(pod, ledger) || pod.unbound().concerns_us())
+            && (needs_devices(pod, ledger)
+                || pod.unbound().concerns_us()
+                || (pod.node.is_none() && ledger.extended_resources.are_wanted_by(pod)))
     };
     let mut pods: Vec<_> = ledger.pods().filter(may_wait).collect();
     pods.sort_by_key(|pod| (pod.created == Timestamp::default(), pod.created));

@@ -98,6 +98,7 @@ impl WorldBuilder {
             self.ledger.keep_to_dedicated_nodes(settings.node_selector.clone());
         }
         self.ledger.ignores_node_taints = settings.ignore_node_taints;
+        self.ledger.extended_resources = settings.extended_resources.clone();
         // This also looks for overlaps.
         self.ledger.take_effects();
         let pods = self.pods();

@@ -8,7 +8,7 @@ fn lease(annotations: Value) -> Value {
     json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
 }
 
-fn publishing(settings: impl ToString) -> Value {
+pub fn publishing(settings: impl ToString) -> Value {
     lease(json!({"claimant/settings": settings.to_string(), "claimant/settings-term": "3"}))
 }
 

@@ -4,6 +4,7 @@ mod accounting;
 mod bad_input;
 mod devices;
 mod explain;
+mod extended;
 mod files;
 mod groups;
 mod habits;

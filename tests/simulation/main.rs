@@ -14,6 +14,7 @@ mod evictions;
 mod hardware;
 mod held_back;
 mod placements;
+mod plugins;
 mod replica;
 mod rival;
 mod server;
@@ -228,6 +229,11 @@ fn the_controller_and_simulate_agree_on_nodes_devices_and_victims() {
             |fate: &agreement::Fate| fate.nodes.len() == pods && fate.victims.is_empty() != has_victims;
         assert!(fates.iter().any(is_such), "no case places {pods} pods, with victims {has_victims}");
     }
+}
+
+#[test]
+fn a_plugins_gpus_are_shared_out_through_faults() {
+    assert_eq!(failures(some_seeds(3), PLACING, |world| world.share_a_plugins_gpus()).next(), None);
 }
 
 #[test]

@@ -58,6 +58,7 @@ impl Replica {
             node_selector: Vec::new(),
             dedicated_nodes_only: false,
             ignore_node_taints: false,
+            extended_resources: Default::default(),
             give_up_after: None,
             placing: setup.placing.then(|| PlacingSettings {
                 dra_schedulers: Vec::new(),

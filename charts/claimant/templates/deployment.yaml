@@ -95,6 +95,10 @@ spec:
             - --api-anonymous-reads
             {{- end }}
             {{- end }}
+            {{- $resources := join "," .Values.extendedResources }}
+            {{- if and (hasKey .Values "extendedResources") (ne $resources "nvidia.com/gpu,amd.com/gpu") }}
+            - {{ printf "--extended-resources=%s" $resources | quote }}
+            {{- end }}
             {{- if $podWebhooks.enabled }}
             - --pod-webhooks
             {{- $schedulers := join "," $podWebhooks.draSchedulers }}

@@ -39,7 +39,7 @@ const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousRead
     guard.port=443,guard.onFailure=allow,metricsPort=9090,schedulerApi.port=9444,podLabels.team=gpu,\
     extraEnv[0].name=RUST_LOG,extraEnv[0].value=debug,priorityClassName=system-cluster-critical,\
     podWebhooks.enabled=true,podWebhooks.draSchedulers={default-scheduler,volcano},\
-    preemption.enabled=true,saveUp.after=1h30m,saveUp.timeout=2h,saveUp.limit=0,\
+    extendedResources={example.com/tpu},preemption.enabled=true,saveUp.after=1h30m,saveUp.timeout=2h,saveUp.limit=0,\
     networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24";
 /// These need the Prometheus Operator's kinds.
 const MONITORING: &str =
@@ -135,6 +135,7 @@ fn the_charts_options_reach_their_objects() -> Result<()> {
     assert!(
         items(&container(&objects)["args"]).contains(&json!("--dra-schedulers=default-scheduler,volcano"))
     );
+    assert!(items(&container(&objects)["args"]).contains(&json!("--extended-resources=example.com/tpu")));
     for flag in ["--preemption", "--save-up-after=1h30m", "--save-up-timeout=2h", "--save-up-limit=0"] {
         assert!(items(&container(&objects)["args"]).contains(&json!(flag)), "no {flag}");
     }

@@ -5,6 +5,7 @@ mod broken_devices;
 mod clients;
 mod commands;
 mod contest;
+mod extended;
 mod extender;
 mod features;
 mod guard;

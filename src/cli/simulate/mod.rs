@@ -110,6 +110,9 @@ struct Timed {
     /// It had its node and devices from the start.
     #[serde(skip)]
     was_served: bool,
+    /// What its node's device plugins give it, of `--extended-resources`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    extended_resources: BTreeMap<Name, u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -200,6 +203,7 @@ impl Timed {
         answer.outcome = PodOutcome::Undecided;
         answer.node = None;
         answer.claims.clear();
+        self.extended_resources.clear();
         answer.diagnosis = None;
     }
 }
@@ -212,7 +216,12 @@ fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
     let mut victims = Victim::all(&victims);
     let answer = |(position, needs): (usize, &Needs)| {
         let unchecked = if had_node { Vec::new() } else { unchecked_fields(&needs.pod, seen.ledger()) };
+        let ledger = seen.ledger();
+        let node = result.as_ref().ok().and_then(|all| ledger.node(&all[position].node));
+        let from_plugins =
+            node.into_iter().flat_map(|node| ledger.extended_resources.requests_on(&needs.pod, node));
         Timed {
+            extended_resources: from_plugins.map(|(resource, count)| (resource.clone(), count)).collect(),
             answer: PodAnswer {
                 unchecked,
                 ..PodAnswer::new(needs, &seen, result.as_ref().map(|all| &all[position]))

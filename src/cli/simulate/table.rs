@@ -108,7 +108,7 @@ fn row(timed: &Timed) -> Vec<Cell> {
         (None, None) => plain(""),
     };
     let (outcome, detail) = match answer.outcome {
-        PodOutcome::Allocated => (styled(GOOD, "allocated"), devices(answer)),
+        PodOutcome::Allocated => (styled(GOOD, "allocated"), devices(timed)),
         PodOutcome::Unallocatable => (styled(BAD, "unallocatable"), answer.reason.into()),
         PodOutcome::Error => (styled(BAD, "error"), answer.reason.into()),
         PodOutcome::Undecided => (styled(WARY, "undecided"), answer.reason.into()),
@@ -116,12 +116,14 @@ fn row(timed: &Timed) -> Vec<Cell> {
     vec![plain(answer.pod()), from, plain(answer.node.as_deref().unwrap_or("<none>")), outcome, plain(detail)]
 }
 
-fn devices(answer: &PodAnswer) -> String {
+fn devices(Timed { answer, extended_resources, .. }: &Timed) -> String {
     let named = |result: &DeviceResult| match render::manner(result) {
         manner if manner.is_empty() => result.device.to_string(),
         manner => format!("{} ({manner})", result.device),
     };
-    some_of(answer.claims.iter().flat_map(|claim| claim.allocation.results()).map(named), usize::MAX)
+    let claimed = answer.claims.iter().flat_map(|claim| claim.allocation.results()).map(named);
+    let from_plugins = extended_resources.iter().map(|(resource, count)| format!("{count} {resource}"));
+    some_of(claimed.chain(from_plugins), usize::MAX)
 }
 
 fn remainders(page: &mut Page, nodes: &[NodeRemainder]) {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{
-    options::{OutputFormat, Tuning},
+    options::{Counting, OutputFormat},
     page,
     read::Origin,
 };
@@ -37,6 +37,8 @@ pub struct Args {
     /// Show those of every namespace, as without --namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    #[command(flatten)]
+    counting: Counting,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
     output: OutputFormat,
@@ -46,7 +48,7 @@ pub struct Args {
 
 /// Reads the cluster and prints its status.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut world = args.origin.read(args.namespace.as_deref(), &Tuning::default(), |reader| {
+    let mut world = args.origin.read(args.namespace.as_deref(), &args.counting.clone().into(), |reader| {
         let is_counted =
             |kind: &Kind| !matches!(kind, Kind::Volume | Kind::VolumeClaim | Kind::DisruptionBudget);
         for kind in Kind::FOR_ANSWERING.into_iter().filter(is_counted) {

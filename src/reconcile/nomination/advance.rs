@@ -13,7 +13,7 @@ use super::{
     victims::{Victims, being_evicted},
 };
 use crate::{
-    claims::Needs,
+    claims::{Needs, extended::lacks_claim_on},
     ledger::AssumedPod,
     model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Write},
     reconcile::snapshots::LazyScenario,
@@ -89,8 +89,7 @@ impl NominationInput {
     pub fn next(&self) -> Advance {
         let nominees = nominees(&self.nomination, &self.cluster.ledger);
         let (writes, stage) = self.advance(&nominees).unwrap_or_else(|cause| self.end(&nominees, cause));
-        let unserved =
-            nominees.iter().filter(|binding| !Needs::of(&self.cluster.ledger, &binding.pod).are_reserved());
+        let unserved = nominees.iter().filter(|binding| !self.has_devices(binding));
         let steps_left =
             self.victims().present().count() + self.victims().staying().count() + unserved.count();
         Advance { writes, stage, steps_left }
@@ -98,6 +97,13 @@ impl NominationInput {
 
     pub fn victims(&self) -> Victims<'_> {
         Victims { nomination: &self.nomination, ledger: &self.cluster.ledger }
+    }
+
+    /// A claim of extended resources may come only after the pod is placed, and must find its devices still saved.
+    fn has_devices(&self, AssumedPod { pod, node }: &AssumedPod) -> bool {
+        let ledger = &self.cluster.ledger;
+        Needs::of(ledger, pod).are_reserved()
+            && !ledger.node(node).is_some_and(|node| lacks_claim_on(pod, node, ledger))
     }
 
     /// The nomination's other placeholders are then deleted in their own turns.
@@ -127,7 +133,7 @@ impl NominationInput {
         self.check_refusals()?;
         let is_served = |binding: &AssumedPod| {
             let pod = &binding.pod;
-            (pod.node.is_some() || pod.unbound().placed.is_some()) && Needs::of(ledger, pod).are_reserved()
+            (pod.node.is_some() || pod.unbound().placed.is_some()) && self.has_devices(binding)
         };
         let waiting: Vec<_> = nominees.iter().filter(|binding| !is_served(binding)).cloned().collect();
         if waiting.iter().any(|AssumedPod { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {

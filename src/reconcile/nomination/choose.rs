@@ -11,7 +11,7 @@ use crate::{
     claims::Needs,
     ledger::{AssumedPod, Ledger},
     model::{
-        Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, Name, NodeName, Nomination, Nominee,
+        Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, NodeName, Nomination, Nominee,
         PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, whole_seconds,
     },
     reconcile::{
@@ -44,7 +44,6 @@ pub struct PlanRequest {
     /// None unless the pods have waited long enough.
     pub saving: Option<SavingSettings>,
     pub spared: BTreeSet<PodKey>,
-    pub dra_schedulers: Vec<Name>,
     pub now: Timestamp,
     pub entropy: u128,
 }
@@ -217,7 +216,7 @@ impl PlanSearch<'_> {
     fn gated(&self, ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
         let mut needs = Needs::of_all(ledger, &self.request.pods);
         needs.truncate(still_needed(&needs, ledger).max(1));
-        match needs.iter().find_map(|needs| unchecked(needs, ledger, &self.request.dra_schedulers)) {
+        match needs.iter().find_map(|needs| unchecked(needs, ledger)) {
             Some(why) => Err(Cause::new(
                 Reason::LeftToScheduler,
                 format!("{why} So no devices are freed or saved for it."),
@@ -261,7 +260,7 @@ impl PlanSearch<'_> {
         let mut devices = granted(&placed);
         let means = match (method, self.request.saving) {
             (Method::WaitForExit, Some(saving)) => {
-                let needed = devices.len();
+                let needed = devices.len().saturating_add(plugin_devices_for(pods, self.ledger));
                 let scenario = self.without(&displaced);
                 let ledger = scenario.ledger();
                 if needed == 0
@@ -323,6 +322,15 @@ impl PlanSearch<'_> {
             }
         }
     }
+}
+
+/// How many devices the pods get from their nodes' device plugins. No placeholder can have those: they are kept as part
+/// of the nominees' room.
+fn plugin_devices_for(pods: &[AssumedPod], ledger: &Ledger) -> usize {
+    let on_nodes = pods.iter().filter_map(|binding| Some((&binding.pod, ledger.node(&binding.node)?)));
+    let requests = on_nodes.flat_map(|(pod, node)| ledger.extended_resources.requests_on(pod, node));
+    // Sums over all savers must not overflow.
+    requests.map(|(_, count)| count.min(u16::MAX.into()) as usize).sum()
 }
 
 /// Only what each result takes. Binding conditions would make a driver attach the device.

@@ -7,7 +7,8 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     model::{
-        Cause, Claim, Node, NodeName, PlacedOn, Pod, Reason, Timestamp, Write, time_between, whole_seconds,
+        Cause, Claim, Node, NodeName, PlacedOn, Pod, Purpose, Reason, Timestamp, Write, time_between,
+        whole_seconds,
     },
     reconcile::{
         pod_status,
@@ -99,7 +100,14 @@ pub(super) fn next(input: &PodInput, placed: &Placed) -> Step {
     if !input.fenced {
         return Step::default();
     }
-    let actions = undo::next(input, LateBinding::MayLand(&|claim| placed.has(claim)));
+    // A scheduler that made a claim of extended resources may still wait for its driver, and removes it by itself.
+    let is_schedulers = |claim: &Claim| {
+        placed.scheduler_knows_dra
+            && claim.purpose == Purpose::ExtendedResources
+            && needs.extended_key.as_ref() != Some(&claim.key)
+    };
+    let actions =
+        undo::next(input, LateBinding::MayLand(&|claim| placed.has(claim) && !is_schedulers(claim)));
     if !actions.is_empty() {
         return Step::working(actions);
     }

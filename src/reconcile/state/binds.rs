@@ -48,7 +48,10 @@ impl BindRequest {
                 Err(Cause::unbindable(format!("Pod {key} has ended or is being deleted.")))
             }
             _ if ledger.node(node).is_none() => Err(Cause::node_not_found(node)),
-            _ if !settings.serves(node, ledger) => {
+            // A pod that needs no claim can be placed on any node.
+            _ if !(settings.serves(node, ledger)
+                || (matches!(self.goal, Goal::Ungate(_)) && pod.entries.is_empty())) =>
+            {
                 Err(Cause::unbindable(format!("--node-selector leaves out node {node}.")))
             }
             _ => match (&self.goal, ledger.node(node)) {

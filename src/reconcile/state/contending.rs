@@ -239,12 +239,6 @@ impl State {
             method,
             saving,
             spared: self.backlog.contenders.refused.keys().cloned().collect(),
-            dra_schedulers: self
-                .settings
-                .placing
-                .as_ref()
-                .map(|placing| placing.dra_schedulers.clone())
-                .unwrap_or_default(),
             now: clock.wall,
             entropy: clock.entropy,
             pods,

@@ -82,6 +82,7 @@ impl State {
             false => Ledger::default(),
         };
         ledger.ignores_node_taints = settings.ignore_node_taints;
+        ledger.extended_resources = settings.extended_resources.clone();
         ledger.set_own_namespace(settings.namespace.clone());
         Self {
             snapshots: Snapshots::new(settings.scorer()),

@@ -161,6 +161,11 @@ impl State {
         // What is reserved for a pod without our bind token is some scheduler's doing.
         let mut needs =
             Needs { committed: pod.bind_token.is_none(), ..Needs::in_attempt(&self.ledger, pod, bind_token) };
+        needs.leaves_extended_claim = self.settings.scheduler_knows_dra(pod)
+            && self
+                .binds
+                .request_for(&pod.key)
+                .is_some_and(|request| matches!(request.goal, Goal::Ungate(_)));
         self.binds.confine(&mut needs);
         needs
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     allocator::Placement,
     ledger::Ledger,
-    model::{Claim, Name, Pod, Requirement},
+    model::{Claim, ExtendedResources, Name, Pod, Requirement},
     reconcile::SavingSettings,
     scheduler::{Config, Scorer},
 };
@@ -22,6 +22,7 @@ pub struct Settings {
     /// Neither the guard nor the operator's word rules out a second allocator.
     pub dedicated_nodes_only: bool,
     pub ignore_node_taints: bool,
+    pub extended_resources: ExtendedResources,
     pub give_up_after: Option<Duration>,
     /// How long a bind waits for drivers.
     pub binding_timeout: Duration,

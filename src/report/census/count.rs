@@ -22,6 +22,11 @@ impl DeviceCount {
     /// One whole device.
     pub const ONE: Self = Self(PARTS);
 
+    /// So many whole devices.
+    pub fn whole(count: u64) -> Self {
+        Self(count.saturating_mul(PARTS))
+    }
+
     /// The amount in devices.
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / PARTS as f64

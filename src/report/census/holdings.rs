@@ -15,8 +15,8 @@ use crate::{
 /// For a result whose request cannot be read. No class can have this name.
 const UNKNOWN_CLASS: &str = "_unknown";
 
-/// What one claim holds of one class.
-#[derive(Clone, Debug, Default)]
+/// What one claim holds of one class, or one pod of a device plugin's resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Holding {
     pub count: DeviceCount,
     pub devices: Vec<DeviceId>,

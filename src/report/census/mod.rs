@@ -7,8 +7,10 @@ mod classes;
 mod count;
 mod holdings;
 mod largest;
+mod plugins;
 
-pub use classes::ClassCensus;
+pub use classes::{ClassCensus, ClassTally};
 pub use count::DeviceCount;
 pub use holdings::{Holding, classes_wanted, held_since, holdings};
 pub use largest::largest_pod;
+pub use plugins::{PluginCensus, plugin_holdings};

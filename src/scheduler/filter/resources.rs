@@ -21,6 +21,16 @@ pub(crate) const INSUFFICIENT_RESOURCES: RefusalReason = RefusalReason::Filter(&
     Reason::InsufficientResources,
 ));
 
+/// The same, on a node that has none of an extended resource. It says little of why a pod waits for the other nodes.
+const RESOURCE_NOT_OFFERED: RefusalReason = RefusalReason::Filter(
+    &FilterReason::new(
+        "InsufficientResources",
+        "The node has none of a resource that the pod requests.",
+        Reason::InsufficientResources,
+    )
+    .by_choice(),
+);
+
 /// Compares the pod's requests with what the node's other pods leave.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ResourceFit;
@@ -47,11 +57,13 @@ impl Filter for ResourceFit {
 
 /// Whether the node has these amounts free.
 pub(crate) fn has_resources(requests: &Resources, node: &NodeInfo) -> Result<(), Refusal> {
-    let Some((name, amount)) = shortfalls(requests, node).next() else { return Ok(()) };
+    let is_offered = |name: &Name| node.allocatable(name) > 0 || !is_extended_resource(name);
+    let shortfall = shortfalls(requests, node).min_by_key(|(name, _)| is_offered(name));
+    let Some((name, amount)) = shortfall else { return Ok(()) };
     let [wanted, free, all] =
         [amount, node.free(name), node.allocatable(name)].map(|n| Resources::quantity(name, n));
     let message = format!("The pod requests {wanted} of {name}, and {free} of the node's {all} is free.");
-    Err(Refusal::new(INSUFFICIENT_RESOURCES, message))
+    Err(Refusal::new(if is_offered(name) { INSUFFICIENT_RESOURCES } else { RESOURCE_NOT_OFFERED }, message))
 }
 
 fn shortfalls<'a>(requests: &'a Resources, node: &NodeInfo) -> impl Iterator<Item = (&'a Name, u64)> {

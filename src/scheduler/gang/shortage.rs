@@ -17,7 +17,7 @@ use crate::{
     allocator::Exhausted,
     claims::OwnClaims,
     ledger::Use,
-    model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, named},
+    model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, is_extended_resource, named},
     scheduler::{INSUFFICIENT_RESOURCES, RefusalReason, Shortage, reachable},
     selector::SelectorSet,
 };
@@ -122,6 +122,7 @@ impl<'a> GangSearch<'a> {
     /// Such as "8 free devices of class gpu", if one pod needs whole devices of a single class.
     fn devices_of(&self, kind: KindId) -> Option<String> {
         let mut by_class = BTreeMap::<_, Units>::new();
+        let mut extended = Vec::new();
         for dimension in self.sums.dimensions.iter().filter(|dimension| dimension.demand[kind] > 0) {
             match &dimension.measure {
                 Measure::Devices { capacity: Some(_), .. } => return None,
@@ -129,12 +130,16 @@ impl<'a> GangSearch<'a> {
                     let count = by_class.entry(&like.class).or_default();
                     *count = dimension.demand[kind].max(*count);
                 }
+                Measure::Resource(name) if is_extended_resource(name) => {
+                    extended.push(format!("{} free of {name}", dimension.demand[kind]));
+                }
                 Measure::Pods | Measure::Resource(_) | Measure::Counters => {}
             }
         }
         let parts: Vec<_> = by_class
             .iter()
             .map(|(class, count)| format!("{} of class {class}", counted(*count as usize, "free device")))
+            .chain(extended)
             .collect();
         (!parts.is_empty()).then(|| parts.join(" and "))
     }

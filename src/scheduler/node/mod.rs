@@ -20,7 +20,10 @@ use self::{signature::DeviceDigests, stock::NodeStock, zones::ZoneUsage};
 use crate::{
     fragmentation::{Room, Waste},
     ledger::{Ledger, NodeView, PoolView},
-    model::{CPU, Fault, Layout, MEMORY, Node, NodeName, PODS, Phase, Pod, PodKey, Resources, Topology},
+    model::{
+        CPU, Fault, Layout, MEMORY, Name, Node, NodeName, PODS, Phase, PluginDevices, Pod, PodKey, Resources,
+        Topology,
+    },
     selector::Selectors,
 };
 
@@ -73,6 +76,8 @@ pub(crate) struct NodeInfo {
     waste: OnceLock<Waste>,
     pods: Vec<PodOnNode>,
     requested: Resources,
+    /// Those of `--extended-resources` that its device plugins offer.
+    device_resources: Vec<Name>,
     /// Every pod asks for these three. They are copied here because a ranking mostly waits for memory.
     cpu: Amounts,
     memory: Amounts,
@@ -102,6 +107,7 @@ impl NodeInfo {
             current.map(|pod| known.pod = pod.clone()).is_some()
         });
         self.node = node.clone();
+        self.device_resources = ledger.extended_resources.offered_by(node).cloned().collect();
         self.set_topology(ledger.topology(&node.name).cloned());
         if !is_same_view(self.view(), view.as_ref()) {
             self.set_view(view);
@@ -167,6 +173,20 @@ impl NodeInfo {
         [CPU, MEMORY].map(|name| {
             (self.allocatable(name) > 0).then(|| self.free(name).saturating_sub(requests.get(name)))
         })
+    }
+
+    /// What its device plugins have of `--extended-resources`, beside these requests.
+    pub fn plugin_devices<'a>(&'a self, requests: &'a Resources) -> impl Iterator<Item = PluginDevices<'a>> {
+        self.device_resources.iter().map(|resource| PluginDevices {
+            resource,
+            total: self.allocatable(resource),
+            free: self.free(resource).saturating_sub(requests.get(resource)),
+        })
+    }
+
+    /// The resources of [`Self::plugin_devices`].
+    pub fn device_resources(&self) -> &[Name] {
+        &self.device_resources
     }
 
     /// Those that run or are being bound here.

@@ -168,10 +168,14 @@ impl<'a> Evaluator<'a> {
 
     fn waste(&self, info: &NodeInfo, devices: &DeviceSummary, requests: &Resources) -> Option<Waste> {
         let prices = self.snapshot.prices()?;
-        let before = &self.snapshot.stock(info)?.stock;
-        let after = devices.stock.as_ref().unwrap_or(before);
+        let mix = self.snapshot.mix()?;
+        let nothing = Resources::default();
+        let claimable = &self.snapshot.stock(info)?.stock;
+        let before = &claimable.with_plugins(mix, info.plugin_devices(&nothing));
+        let after =
+            &devices.stock.as_ref().unwrap_or(claimable).with_plugins(mix, info.plugin_devices(requests));
         let allocatable = [CPU, MEMORY].map(|name| info.allocatable(name));
-        let present = info.waste(|| prices.waste(before, info.room(&Resources::default()), allocatable));
+        let present = info.waste(|| prices.waste(before, info.room(&nothing), allocatable));
         let added = prices.waste(after, info.room(requests), allocatable) - present;
         Some(prices.discounted(added, before, after))
     }

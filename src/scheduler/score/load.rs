@@ -79,6 +79,9 @@ pub(crate) fn score(config: &Config, nodes: &[NodeWithPod], asked: &Resources) -
         Some(listed) => listed.iter().for_each(|resource| weigh_named(&resource.name, resource.weight)),
         None => {
             [CPU, MEMORY].into_iter().for_each(|name| weigh_named(&Name::new_static(name), 1));
+            let is_plugins =
+                |name: &Name| nodes.iter().any(|node| node.info.device_resources().contains(name));
+            asked.nonzero().filter(|(name, _)| is_plugins(name)).for_each(|(name, _)| weigh_named(name, 1));
             for usage in nodes.iter().take(1).flat_map(|node| node.classes).filter(|usage| usage.asked) {
                 let usages = nodes.iter().filter_map(|node| node.class(&usage.class));
                 weigh(1, &mut usages.map(|usage| (usage.usage.used, usage.usage.total)));

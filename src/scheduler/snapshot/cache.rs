@@ -68,7 +68,8 @@ pub(crate) fn plain_specs(needs: &Needs, ledger: &Ledger) -> Option<Vec<Arc<Clai
         let repeated = needs.entries[..i].iter().any(|other| other.key == need.key);
         plain_spec(need, ledger).filter(|_| !repeated).cloned()
     };
-    if needs.earmarked.is_empty() && needs.pod.node.is_none() {
+    let awaits_claim = needs.extended_key.is_some() && needs.pod.unbound().placed.is_some();
+    if needs.earmarked.is_empty() && needs.pod.node.is_none() && !awaits_claim {
         needs.entries.iter().enumerate().map(spec).collect()
     } else {
         None

@@ -16,7 +16,7 @@ use self::cache::VerdictCache;
 use super::{Checks, Config, Filters, Generation, NodeInfo, NodeInfos, NodeSet, NodeStock};
 use crate::{
     allocator::{Budget, Options, Placement},
-    claims::{Grant, Misfit, Needs, fit},
+    claims::{Grant, Misfit, Needs, fit, with_awaited_claims},
     fragmentation::{Breakdown, Layout, Mix, Prices},
     ledger::{Ledger, NodeView},
     model::{Name, NodeName, PODS, Pod, Requirement, Resources},
@@ -167,8 +167,9 @@ impl Snapshot {
                 mix,
                 served.map(|(info, view)| {
                     let layout = Layout::new(mix, view, &self.scorer.selectors);
-                    let stock = info.stock(|| NodeStock::of(&layout)).stock.clone();
-                    (layout, stock, info.room(&Resources::default()))
+                    let nothing = Resources::default();
+                    let stock = &info.stock(|| NodeStock::of(&layout)).stock;
+                    (layout, stock.with_plugins(mix, info.plugin_devices(&nothing)), info.room(&nothing))
                 }),
             )
         }))
@@ -177,9 +178,13 @@ impl Snapshot {
     /// By driver, how much of the nodes' own devices is allocated, and how much of the rest is of no use to the mix.
     pub fn breakdown(&self, mix: &Mix) -> BTreeMap<Name, Breakdown> {
         let mut by_driver = BTreeMap::new();
-        for (info, view) in self.nodes.values().filter_map(|info| Some((info, info.view()?))) {
-            Layout::new(mix, view, &self.scorer.selectors)
-                .break_down(info.room(&Resources::default()), &mut by_driver);
+        let nothing = Resources::default();
+        for info in self.nodes.values() {
+            let room = info.room(&nothing);
+            if let Some(view) = info.view() {
+                Layout::new(mix, view, &self.scorer.selectors).break_down(room, &mut by_driver);
+            }
+            info.plugin_devices(&nothing).for_each(|devices| mix.break_down(devices, room, &mut by_driver));
         }
         by_driver
     }
@@ -192,7 +197,11 @@ impl Snapshot {
         let next_slot = self.nodes.len();
         let new = || Arc::new(NodeInfo::new(self.free_slots.pop_back().unwrap_or(next_slot)));
         let info = Arc::make_mut(self.nodes.entry(name).or_insert_with(new));
-        info.update(&self.ledger, node, is_served.then(|| self.ledger.view(node)));
+        let view = is_served.then(|| self.ledger.view(node)).map(|view| match view.awaited.is_empty() {
+            true => view,
+            false => with_awaited_claims(&view, |_| false, &self.scorer.selectors).into_owned(),
+        });
+        info.update(&self.ledger, node, view);
     }
 
     /// As if these pods were on no node, so that none is in its own way.

@@ -9,10 +9,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::{cost::RoomTaken, eligibility::Eligibility, occupancy::OccupiedNode};
 use crate::{
-    claims::Needs,
+    claims::{Needs, backing_class},
     ledger::{Ledger, NodeView, Standing, Use},
-    model::{Amount, ClaimKey},
-    scheduler::{Snapshot, reachable},
+    model::{Amount, ClaimKey, Name, Resources},
+    scheduler::{NodeInfo, Snapshot, filter::resources::is_backed, reachable},
     selector::SelectorSet,
 };
 
@@ -21,11 +21,15 @@ struct SelectorDemand {
     selectors: SelectorSet,
     requests: u64,
     devices: u64,
+    /// The extended resource that they stand for. A node's device plugin may answer for it instead.
+    resource: Option<Name>,
 }
 
 /// What the pods ask for, leaving out the requests that have alternatives or no fixed count.
 pub(super) struct DeviceDemand<'a> {
     demands: Vec<SelectorDemand>,
+    /// The pods' requests, summed.
+    requests: Resources,
     /// What these have is the pods' to take.
     own: BTreeSet<&'a ClaimKey>,
     /// By signature, the room of a node on which nothing stays. In a full cluster that is most nodes.
@@ -65,14 +69,32 @@ impl<'a> DeviceDemand<'a> {
                 let demand = demands.entry((&only.class, &only.selectors)).or_insert_with(|| {
                     let class = snapshot.ledger().classes().get(&only.class);
                     let selectors = SelectorSet::new(class, &only.selectors, &snapshot.scorer().selectors);
-                    SelectorDemand { selectors, requests: 0, devices: 0 }
+                    SelectorDemand { selectors, requests: 0, devices: 0, resource: None }
                 });
                 demand.requests += 1;
                 demand.devices = demand.devices.saturating_add(count);
             }
         }
+        let mut requests = Resources::default();
+        pods.iter().for_each(|needs| requests.add(&needs.pod.requirements().requests));
+        let anywhere = NodeView { classes: snapshot.ledger().classes().clone(), ..NodeView::default() };
+        // Where a pod has its claim of extended resources, that is among its entries.
+        let is_to_come =
+            |needs: &Needs| needs.pod.node.is_none() && needs.entries.iter().all(|it| it.entry.is_some());
+        let backed =
+            requests.nonzero().filter(|_| pods.iter().all(is_to_come)).filter_map(|(resource, devices)| {
+                let class = anywhere.classes.get(&backing_class(resource, &anywhere)?);
+                let selectors = SelectorSet::new(class, &[], &snapshot.scorer().selectors);
+                Some(SelectorDemand {
+                    selectors,
+                    requests: devices,
+                    devices,
+                    resource: Some(resource.clone()),
+                })
+            });
         Self {
-            demands: demands.into_values().collect(),
+            demands: demands.into_values().chain(backed).collect(),
+            requests,
             whole_rooms: RefCell::default(),
             own: pods.iter().flat_map(|needs| needs.keys().chain(&needs.earmarked)).collect(),
         }
@@ -80,10 +102,15 @@ impl<'a> DeviceDemand<'a> {
 
     /// A device counts as free unless a claim has all of it, so shares and counters may make it worse.
     pub fn tally<'v>(&self, views: impl IntoIterator<Item = &'v NodeView>) -> Shortfall<'v> {
-        let mut tally = Shortfall {
-            lacking: self.demands.iter().map(|demand| demand.devices).collect(),
-            held: BTreeMap::new(),
+        let views = Vec::from_iter(views);
+        let certain = |demand: &SelectorDemand| {
+            let is_offered = |name| views.iter().any(|view| view.node.plugin_resources.contains(name));
+            let may_be_met =
+                demand.resource.as_ref().is_some_and(|name| views.is_empty() || is_offered(name));
+            if may_be_met { 0 } else { demand.devices }
         };
+        let mut tally =
+            Shortfall { lacking: self.demands.iter().map(certain).collect(), held: BTreeMap::new() };
         let mut seen = HashSet::default();
         for (view, pool) in views.into_iter().flat_map(|view| view.pools.iter().map(move |pool| (view, pool)))
         {
@@ -112,12 +139,31 @@ impl<'a> DeviceDemand<'a> {
         tally
     }
 
+    /// How many devices the plugins of these nodes lack in all, by resource. One that DRA backs on any is left out.
+    pub fn lacking_from_plugins(&self, nodes: &[&NodeInfo], ledger: &Ledger) -> Resources {
+        let lacking = |resource: &Name| {
+            let free = nodes.iter().map(|node| node.free(resource)).fold(0, u64::saturating_add);
+            (resource.clone(), self.requests.get(resource).saturating_sub(free))
+        };
+        let is_only_counted = |resource: &&Name| !nodes.iter().any(|node| is_backed(resource, node));
+        ledger.extended_resources.names().filter(is_only_counted).map(lacking).collect()
+    }
+
     /// Of the node's own devices that the pods could use, those that are free or held at a lower priority.
     pub fn room(&self, node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> RoomTaken {
-        let Some(view) = node.view().filter(|_| eligibility.evicts()) else { return RoomTaken::NONE };
-        let staying = node.pods().filter(|pod| pod.may_need_devices() && !eligibility.outranks(pod));
+        if !eligibility.evicts() {
+            return RoomTaken::NONE;
+        }
+        let staying = || node.pods().filter(|pod| pod.may_need_devices() && !eligibility.outranks(pod));
+        if let Some((resource, total)) = node.plugin_totals().find(|(name, _)| self.requests.get(name) > 0) {
+            let kept =
+                staying().map(|pod| pod.requirements().requests.get(resource)).fold(0, u64::saturating_add);
+            let devices = total.saturating_sub(kept).min(u32::MAX.into()) as usize;
+            return RoomTaken { whole_nodes: usize::from(kept == 0), devices };
+        }
+        let Some(view) = node.view() else { return RoomTaken::NONE };
         let kept: Vec<_> =
-            staying.flat_map(|pod| ledger.claims_of(&pod.key)).map(|claim| &claim.key).collect();
+            staying().flat_map(|pod| ledger.claims_of(&pod.key)).map(|claim| &claim.key).collect();
         let is_kept = |used: &Use| {
             (used.standing != Standing::Stored || used.is_saving || kept.contains(&&used.holder))
                 && !self.own.contains(&used.holder)

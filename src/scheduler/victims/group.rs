@@ -18,7 +18,7 @@ use super::{
 use crate::{
     allocator::Exhausted,
     claims::{Grant, Needs},
-    model::NodeName,
+    model::{Name, NodeName, Resources},
     scheduler::{Assignment, Checks, ExpectedPod, GroupRules, NodeSet, Query, kind_of},
 };
 
@@ -212,8 +212,24 @@ fn search(
     let ledger = situation.ledger();
     let views: Vec<_> =
         names.iter().filter_map(|name| ledger.node(name)).map(|node| ledger.view(node)).collect();
-    let tally = DeviceDemand::new(&situation.pods, &situation.scenario).tally(&views);
-    let effect = |position| Gain { gains: vec![0; tally.lacking.len()], kind: Some(position as u64) };
+    let demand = DeviceDemand::new(&situation.pods, &situation.scenario);
+    let tally = demand.tally(&views);
+    let snapshot = situation.scenario.without(&situation.pods);
+    let nodes: Vec<_> = snapshot.nodes_in(NodeSet::new(Some(&names))).collect();
+    let from_plugins = match terms.query.checks {
+        Checks::DevicesOnly => Resources::default(),
+        _ => demand.lacking_from_plugins(&nodes, ledger),
+    };
+    let lacking: Vec<_> =
+        tally.lacking.iter().copied().chain(from_plugins.nonzero().map(|(_, n)| n)).collect();
+    let effect = |position: usize| {
+        let pods = &candidates.list[position].pods;
+        let held = |(name, _): (&Name, u64)| {
+            pods.iter().map(|pod| pod.requirements().requests.get(name)).fold(0, u64::saturating_add)
+        };
+        let gains = tally.lacking.iter().map(|_| 0).chain(from_plugins.nonzero().map(held)).collect();
+        Gain { gains, kind: Some(position as u64) }
+    };
     let mut effects: Vec<_> = (0..candidates.list.len()).map(effect).collect();
     for (claim, held) in &tally.held {
         for position in candidates.add_holders(claim).unwrap_or_default() {
@@ -227,7 +243,7 @@ fn search(
     let mut search = SetSearch {
         candidates: &candidates,
         effects: &effects,
-        lacking: &tally.lacking,
+        lacking: &lacking,
         test,
         steps,
         limit: steps.share(),

@@ -70,6 +70,18 @@ impl<'a> OccupiedNode<'a> {
         self.info.view()
     }
 
+    /// The resources of `--extended-resources` that its device plugins offer, each with how many there are.
+    pub fn plugin_totals(&self) -> impl Iterator<Item = (&'a Name, u64)> + use<'a> {
+        let info = self.info;
+        info.device_resources().iter().map(|resource| (resource, info.allocatable(resource)))
+    }
+
+    /// The one of those that the pod lacks the most of, with how many others must give up.
+    pub fn plugin_shortfall(&self) -> Option<(&'a Name, u64)> {
+        let lacking = self.plugin_totals().map(|(resource, _)| (resource, self.lacking.get(resource)));
+        lacking.filter(|(_, count)| *count > 0).max_by_key(|(_, count)| *count)
+    }
+
     pub fn pods(&self) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.info.pods_with_device_load().map(|(pod, _)| pod)
     }

@@ -69,7 +69,8 @@ pub(super) fn choose(
             let tally = search.count.tally(node.view());
             tally.could_suffice().then(|| tally.lacking.into_iter().max().unwrap_or(0))
         });
-        let floor = if eligibility.evicts() { floor } else { lacking? as i64 };
+        let from_plugin = node.plugin_shortfall().map_or(0, |(_, count)| count);
+        let floor = if eligibility.evicts() { floor } else { lacking?.max(from_plugin) as i64 };
         let shares_claim = needs.entries.iter().any(|need| need.allocation().is_some());
         if shares_claim || depends_on_other_pods(&node, snapshot.ledger()) {
             return lacking.map(|_| Cost { level: floor, ..Cost::NOTHING });
@@ -114,7 +115,8 @@ fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger) -> bool {
 
 /// From the node's own pods alone, with no look at a claim. None if too few of them may go.
 fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligibility) -> Option<Cost> {
-    let wanted = lacking.max(1);
+    let from_plugin = node.plugin_shortfall().filter(|(_, count)| *count > lacking);
+    let wanted = from_plugin.map_or(lacking.max(1), |(_, count)| count);
     let view = node.view().filter(|_| lacking > 0);
     // One shareable device may serve several requests.
     let pools = || view.into_iter().flat_map(|view| &view.pools);
@@ -122,6 +124,9 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
         lacking > 1 && pools().flat_map(|pool| pool.pool.devices()).any(|(_, device)| device.shareable);
     let holders: Vec<_> = pools().flat_map(|pool| pool.usage.all()).map(|used| &used.holder).collect();
     let most_freed = |pod: &Pod| {
+        if let Some((resource, _)) = from_plugin {
+            return pod.requirements().requests.get(resource);
+        }
         let claims: Vec<_> = pod.named_claims().collect();
         // A pod's status may not name its claims yet, and in a file a pod may not name them at all.
         let may_have_others = claims.len() < pod.entries.len() + usize::from(!pod.containers.is_empty())

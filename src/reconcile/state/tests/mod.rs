@@ -52,6 +52,7 @@ fn leader() -> State {
         node_selector: Vec::new(),
         dedicated_nodes_only: false,
         ignore_node_taints: false,
+        extended_resources: Default::default(),
         give_up_after: None,
         placing: None,
         config: Default::default(),
