@@ -53,7 +53,7 @@ def waiting_groups(kubernetes: str) -> list[list[Json]]:
 
 def is_hard(field: str, pod: Json) -> bool:
     if field == "spec.topologySpreadConstraints":
-        return any(rule["whenUnsatisfiable"] == "DoNotSchedule" for rule in pod["spec"]["topologySpreadConstraints"])
+        return False
     return not field.endswith(".preferredDuringSchedulingIgnoredDuringExecution")
 
 

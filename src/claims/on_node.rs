@@ -23,7 +23,7 @@ pub struct Misfit {
 }
 
 /// Which kind of failure a [`Misfit`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// Nothing fits now.

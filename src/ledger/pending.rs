@@ -197,6 +197,12 @@ impl Ledger {
         self.pending.entries.get(&PendingKey::AssumedPod(pod.clone()))?.binding()
     }
 
+    /// Every pod that is assumed on a node.
+    pub fn bindings(&self) -> impl Iterator<Item = &AssumedPod> {
+        let from_first = self.pending.entries.range(PendingKey::AssumedPod(PodKey::default())..);
+        from_first.filter_map(|(_, entry)| entry.binding())
+    }
+
     pub fn bindings_to(&self, node: &NodeName) -> impl Iterator<Item = &AssumedPod> {
         self.pending.bindings_by_node.get(node).filter_map(|pod| self.binding(pod))
     }

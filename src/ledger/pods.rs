@@ -25,6 +25,10 @@ pub(super) struct Pods {
     /// Pods that have no node are under the empty name.
     pub by_node: MultiMap<NodeName, PodKey>,
     by_group: MultiMap<GroupKey, PodKey>,
+    /// By namespace, the gated pods that have a topology spread.
+    gated_with_spread: MultiMap<Name, PodKey>,
+    /// By node, the pods that another scheduler has nominated to it.
+    foreign_nominees: MultiMap<NodeName, PodKey>,
 }
 
 impl Pods {
@@ -36,6 +40,12 @@ impl Pods {
             pod.templates().for_each(|template| self.by_template.set(template, key, is_in));
             self.by_node.set(pod.node.clone().unwrap_or_default(), key, is_in);
             pod.group_key().into_iter().for_each(|group| self.by_group.set(group, key, is_in));
+            if pod.unbound().has_our_gate && !pod.scheduling().spread.is_empty() {
+                self.gated_with_spread.set(key.namespace.clone(), key, is_in);
+            }
+            foreign_nomination(pod)
+                .into_iter()
+                .for_each(|node| self.foreign_nominees.set(node.clone(), key, is_in));
         }
         if let Some(pod) = new {
             let pods = if pod.takes_turns() { &mut self.by_key } else { &mut self.without_devices };
@@ -43,6 +53,10 @@ impl Pods {
         }
         old
     }
+}
+
+fn foreign_nomination(pod: &Pod) -> Option<&NodeName> {
+    pod.unbound().foreign_nomination().filter(|_| !pod.is_done())
 }
 
 impl Ledger {
@@ -59,10 +73,11 @@ impl Ledger {
         self.follow_binding(key, old.as_ref(), new.as_ref());
         let load_on = |pod: &Option<Arc<Pod>>| {
             let pod = pod.as_ref().filter(|pod| !pod.is_done())?;
-            Some((pod.node.clone()?, pod.requirements().clone()))
+            Some((pod.node.as_ref().or(foreign_nomination(pod))?.clone(), pod.requirements().clone()))
         };
         let vacated = load_on(&old).filter(|_| load_on(&old) != load_on(&new));
         self.effects.vacated_nodes.named.extend(vacated.map(|(node, _)| node));
+        self.note_spread_change(key, old.as_deref(), new.as_deref());
         for pod in old.iter().chain(&new).filter(|pod| pod.scheduling.is_some()) {
             self.accounts.journal.note(pod.node.clone().map_or(Entry::NoNode, Entry::Node));
         }
@@ -79,6 +94,23 @@ impl Ledger {
                 self.effects.claims.insert(claim);
             }
         }
+    }
+
+    /// A pod that comes to a node, is relabelled or begins to terminate frees nothing, but may let a spread admit another.
+    fn note_spread_change(&mut self, key: &PodKey, old: Option<&Pod>, new: Option<&Pod>) {
+        let [before, after] = [old, new].map(|pod| {
+            pod.filter(|pod| !pod.deleting)
+                .and_then(|pod| Some((pod.node.as_ref()?, &pod.scheduling().labels)))
+        });
+        if self.pods.gated_with_spread.get(&key.namespace).next().is_some() && before != after {
+            self.effects.vacated_nodes.named.extend(before.or(after).map(|(node, _)| node.clone()));
+        }
+    }
+
+    /// The unbound pods that another scheduler has nominated, each with that node.
+    pub fn foreign_nominees(&self) -> impl Iterator<Item = AssumedPod> {
+        let pods = self.pods.foreign_nominees.values().filter_map(|key| self.any_pod(key));
+        pods.filter_map(|pod| Some(AssumedPod { pod: pod.clone(), node: foreign_nomination(pod)?.clone() }))
     }
 
     /// Looks at the pod's placement again after a change to one of its claims, since a reservation is what makes it count.

@@ -17,11 +17,19 @@ pub struct Scheduling {
     pub affinity: Vec<AffinityTerm>,
     /// Required inter-pod anti-affinity.
     pub anti_affinity: Vec<AffinityTerm>,
+    /// The topology spread constraints with `DoNotSchedule`.
+    pub spread: Vec<SpreadConstraint>,
     /// The fields that bear on the choice of a node, and that no filter or score of ours reads.
     pub unchecked: Vec<&'static str>,
     pub volumes: PodVolumes,
-    /// A field that rules nodes out in a way that we cannot follow.
-    pub unchecked_constraint: Option<&'static str>,
+}
+
+impl Scheduling {
+    /// Each selector by which the pod refers to other pods.
+    pub fn pod_selectors_mut(&mut self) -> impl Iterator<Item = &mut Vec<Requirement>> {
+        let terms = self.affinity.iter_mut().chain(&mut self.anti_affinity).map(|term| &mut term.pods);
+        terms.chain(self.spread.iter_mut().map(|constraint| &mut constraint.pods)).flatten()
+    }
 }
 
 /// All that the verdict on one node, taken alone, depends on. Pods that are equal in it share verdicts.
@@ -67,6 +75,27 @@ impl HostPort {
     pub fn collides_with(&self, other: &Self) -> bool {
         let apart = matches!((&self.address, &other.address), (Some(a), Some(b)) if a != b);
         self.port == other.port && self.protocol == other.protocol && !apart
+    }
+}
+
+/// Selects pods of its own pod's namespace, which are to be even over the values of a node label.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SpreadConstraint {
+    /// With its `matchLabelKeys` merged in. Without a selector, the constraint selects no pod.
+    pub pods: Option<Vec<Requirement>>,
+    pub topology_key: Name,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    /// Only the nodes count that match the pod's `nodeSelector` and required node affinity.
+    pub honors_node_affinity: bool,
+    /// Only the nodes count whose taints the pod tolerates.
+    pub honors_taints: bool,
+}
+
+impl SpreadConstraint {
+    /// Whether it selects a pod of its namespace that has these labels.
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.pods.as_ref().is_some_and(|selector| labels.satisfy(selector))
     }
 }
 

@@ -33,6 +33,11 @@ impl Unbound {
         self.has_our_gate || self.has_other_gates
     }
 
+    /// The node to which the pod is nominated, unless claimant is placing it.
+    pub fn foreign_nomination(&self) -> Option<&NodeName> {
+        self.nominated.as_ref().filter(|_| !self.concerns_us())
+    }
+
     /// Whether claimant has something to do before, or because, the pod is bound.
     pub fn concerns_us(&self) -> bool {
         self.has_our_gate || self.placed.is_some() || self.deferred_to.is_some()

@@ -181,8 +181,6 @@ pub(super) fn unchecked(needs: &Needs, ledger: &Ledger) -> Option<String> {
     };
     let what = if pod.scheduling.is_none() {
         "a spec that claimant cannot read in full".into()
-    } else if let Some(field) = pod.scheduling().unchecked_constraint {
-        format!("a constraint in {field} that claimant does not check")
     } else if pod.scheduling().volumes.has_remote_source {
         "a constraint in spec.volumes that claimant does not check".into()
     } else if let Some(claim) = pod.scheduling().volumes.claims.iter().find(is_unchecked) {

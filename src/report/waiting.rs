@@ -92,6 +92,7 @@ impl ReasonFinder<'_> {
                 &scheduling.requirements,
                 &scheduling.affinity,
                 &scheduling.anti_affinity,
+                &scheduling.spread,
                 &scheduling.volumes
             )
         );

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::{
-    Assignment, Checks, Evaluator, Evidence, Filters, GroupFilters, Placed, Query, RESERVED_FOR_DEVICES,
-    Ranking, Refusal, RefusalReason, Snapshot, TOPOLOGY_INVALID, Trial, Unschedulable,
+    Assignment, Checks, Evaluator, Evidence, Filters, GroupFilters, NoOrder, Placed, Query,
+    RESERVED_FOR_DEVICES, Ranking, Refusal, RefusalReason, Snapshot, TOPOLOGY_INVALID, Trial, Unschedulable,
 };
 use crate::{
     allocator::{Budget, Options},
@@ -33,7 +33,7 @@ pub(super) fn on_given_nodes(
         let view = ledger.view(ledger.node(name).ok_or_else(missing)?);
         let admission = needs.pod.node.is_none().then(|| admissions.next()).flatten().unwrap_or(Ok(None));
         let zone = admission.unwrap_or_else(|refusal| {
-            if is_binding(&refusal, query.checks) {
+            if counts_under(query.checks, &refusal) {
                 refused
                     .get_or_insert(Unschedulable { refusal, evidence: Evidence::OnNode(name.clone(), None) });
             }
@@ -63,14 +63,39 @@ pub(super) fn on_given_nodes(
         grants,
         ranking: Ranking::default(),
     };
-    refused.map_or_else(
-        || Ok(Placed { pods: targets.into_iter().zip(grants).map(assignment).collect(), score: None }),
-        Err,
-    )
+    refused.map_or(Ok(()), Err)?;
+    let order = in_valid_order(&unbound, &their_nodes, snapshot, query.checks)?;
+    let (waiting, pinned): (Vec<_>, Vec<_>) = (0..pods.len()).partition(|pod| pods[*pod].pod.node.is_none());
+    Ok(Placed {
+        pods: targets.into_iter().zip(grants).map(assignment).collect(),
+        order: pinned.into_iter().chain(order.into_iter().map(|pod| waiting[pod])).collect(),
+        score: None,
+    })
+}
+
+/// Takes the pods through the filters that look at many nodes. The nodes must exist.
+fn in_valid_order(
+    pods: &[Needs],
+    names: &[&NodeName],
+    snapshot: &Snapshot,
+    checks: Checks,
+) -> Result<Vec<usize>, Unschedulable> {
+    if checks != Checks::All || pods.is_empty() {
+        return Ok((0..pods.len()).collect());
+    }
+    let snapshot = snapshot.without(pods);
+    let nodes: Vec<_> =
+        names.iter().filter_map(|name| snapshot.nodes.get(*name)).map(|info| &**info).collect();
+    GroupFilters::new(pods, &snapshot).order(&nodes, true, &|_| Ok(())).map_err(|failure| match failure {
+        NoOrder::Refused(info, refusal) => {
+            Unschedulable { refusal, evidence: Evidence::OnNode(info.node.name.clone(), None) }
+        }
+        NoOrder::Undecided => Unschedulable::undecided(),
+    })
 }
 
 /// Whether a refusal counts under these checks. One for lack of devices never does: the search for all the pods decides.
-fn is_binding(refusal: &Refusal, checks: Checks) -> bool {
+fn counts_under(checks: Checks, refusal: &Refusal) -> bool {
     match refusal.reason {
         RefusalReason::Devices(..) => false,
         // The kubelet would take the pod all the same.
@@ -79,23 +104,24 @@ fn is_binding(refusal: &Refusal, checks: Checks) -> bool {
     }
 }
 
-/// Takes each pod through the filters and to a NUMA zone, with those before it on their nodes.
+/// Takes each pod through the local filters and to a NUMA zone, with those before it on their nodes.
 fn admit_in_turn(
     pods: &[Needs],
     names: &[&NodeName],
     snapshot: &Snapshot,
     checks: Checks,
 ) -> Vec<ZoneOrRefusal> {
+    if pods.is_empty() {
+        return Vec::new();
+    }
     let snapshot = snapshot.without(pods);
     let ledger = snapshot.ledger();
     let mut trial = Trial::new(&snapshot);
-    let mut cluster_wide = GroupFilters::new(pods, &snapshot, checks);
     let admit = |(position, (needs, name)): (usize, (&Needs, &&NodeName))| {
         let needs = trial.needs(needs);
         let pod = &needs.pod;
         let Some(info) = trial.node(name) else { return Ok(None) };
         Filters::local(pod, ledger, checks).check(pod, &info)?;
-        cluster_wide.admit(position, &info, false)?;
         if info.topology.is_none() && !(checks == Checks::All && snapshot.depends_on_order(&info)) {
             trial.add_load(name, pod);
             return Ok(None);

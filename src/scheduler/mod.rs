@@ -27,6 +27,7 @@ mod unschedulable;
 pub mod victims;
 
 pub use filter::{Checks, check_node};
+pub use gang::prerequisites::prerequisites;
 pub use group_rules::{
     fewest_running, gang_of, group_priority, group_rules, required_label, still_needed, whole_group_of,
 };
@@ -50,11 +51,13 @@ pub use unschedulable::{Evidence, Unschedulable, is_lack_of_room};
 // What the folders of this layer share.
 use self::{
     filter::{
-        Filters, Obstruction,
-        pod_affinity::{POD_AFFINITY_MISMATCH, attracts, avoided_keys},
+        Filters, Obstruction, Surplus,
+        pod_affinity::{attracts, avoided_keys},
         resources::{INSUFFICIENT_RESOURCES, has_resources},
+        spread_counts::SpreadCounts,
+        topology_spread::spreads_against,
     },
-    gang::kinds::GroupFilters,
+    gang::{group_filters::GroupFilters, sequence::NoOrder},
     given_nodes::on_given_nodes,
     group_rules::GroupRules,
     node::{

@@ -8,6 +8,8 @@ use crate::{claims::Grant, model::NodeName};
 pub struct Placed {
     /// In the order of the request.
     pub pods: Vec<Assignment>,
+    /// Their positions, in an order in which each passes its spread and affinity with those before it on their nodes.
+    pub order: Vec<usize>,
     /// The load score over all the pods, from 0 to 100, unless their nodes were given.
     pub score: Option<f64>,
 }

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// A way in which a node is refused for other than its devices. Each is defined beside the check that gives it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct FilterReason {
     /// Users match on it, so it never changes.
     name: &'static str,
@@ -30,7 +30,7 @@ impl FilterReason {
 }
 
 /// The check that has ruled a node out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RefusalReason {
     Filter(&'static FilterReason),
     Devices(Verdict, Reason),
@@ -106,7 +106,7 @@ impl RefusalReason {
 }
 
 /// Why one node does not take a pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Refusal {
     pub reason: RefusalReason,
     detail: Option<Arc<str>>,

@@ -34,7 +34,7 @@ fn on_best_node(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Plac
     let grants =
         view.map_or(Ok(Vec::new()), |view| snapshot.fit(needs, view, zone, query.binding, Budget::FULL));
     let grants = grants.map_err(|misfit| Unschedulable::on_node(&node, misfit))?;
-    Ok(Placed { pods: vec![Assignment { node, zone, grants, ranking }], score: Some(load) })
+    Ok(Placed { pods: vec![Assignment { node, zone, grants, ranking }], order: vec![0], score: Some(load) })
 }
 
 /// Places all the waiting members of a group if it can, and otherwise as many from the first on as it needs to be

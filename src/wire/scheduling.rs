@@ -15,7 +15,7 @@ use super::{
 };
 use crate::model::{
     AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeRequirements, NodeSelector,
-    Operator, Qos, Quantity, Resources, Scheduling, Toleration, is_memory,
+    Operator, Qos, Quantity, Resources, Scheduling, SpreadConstraint, Toleration, is_memory,
 };
 
 type Quantities = std::collections::BTreeMap<Name, Quantity>;
@@ -43,7 +43,16 @@ optional_fields! {
     }
     struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
     struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<NameOnly> }
-    struct Spread { when_unsatisfiable: Name }
+    struct Spread {
+        when_unsatisfiable: Name,
+        label_selector: Option<LabelSelector>,
+        match_label_keys: Vec<Name>,
+        topology_key: Name,
+        max_skew: u32,
+        min_domains: u32,
+        node_affinity_policy: Name,
+        node_taints_policy: Name,
+    }
     struct PodStatus {
         conditions: Vec<BareCondition>,
         init_container_statuses: Vec<Running>,
@@ -92,11 +101,11 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
     Ok(Scheduling {
         affinity: terms(&spec.affinity.pod_affinity),
         anti_affinity: terms(&spec.affinity.pod_anti_affinity),
+        spread: spread_constraints(&spec, false, &metadata.labels),
         unchecked: unchecked(&spec),
         membership: metadata.membership(&spec.scheduling_group.pod_group_name),
         index: metadata.index(),
         volumes: pod_volumes(&spec.volumes),
-        unchecked_constraint: unchecked_constraint(&spec),
         requirements: Arc::new(requirements(spec, &status)),
         labels: metadata.labels,
     })
@@ -237,16 +246,45 @@ fn term(raw: &Term, pod: &PodMetadata, namespace: &Name) -> AffinityTerm {
     }
 }
 
-fn unchecked_constraint(spec: &PodSpec) -> Option<&'static str> {
-    let must_spread =
-        spec.topology_spread_constraints.iter().any(|spread| spread.when_unsatisfiable != "ScheduleAnyway");
-    must_spread.then_some("spec.topologySpreadConstraints")
+impl Spread {
+    fn is_soft(&self) -> bool {
+        self.when_unsatisfiable == "ScheduleAnyway"
+    }
+
+    /// The API server requires the key, but the dumps of earlier releases left it out.
+    fn is_complete(&self) -> bool {
+        !self.topology_key.is_empty()
+    }
+}
+
+fn spread_constraints(spec: &PodSpec, are_soft: bool, labels: &Labels) -> Vec<SpreadConstraint> {
+    let constraint = |raw: &Spread| {
+        let mut pods = raw.label_selector.as_ref().map(LabelSelector::requirements);
+        // Newer API servers have merged these keys already. kube-scheduler merges them all the same.
+        if let Some(pods) = &mut pods {
+            let keys = raw.match_label_keys.iter();
+            pods.extend(keys.filter_map(|key| Some(equals(Operator::In, key, labels.get(key)?))));
+        }
+        SpreadConstraint {
+            pods,
+            topology_key: raw.topology_key.clone(),
+            max_skew: raw.max_skew.max(1),
+            min_domains: raw.min_domains.max(1),
+            honors_node_affinity: raw.node_affinity_policy != "Ignore",
+            honors_taints: raw.node_taints_policy == "Honor",
+        }
+    };
+    let all = spec.topology_spread_constraints.iter();
+    all.filter(|raw| raw.is_complete() && raw.is_soft() == are_soft).map(constraint).collect()
 }
 
 fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
     let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &spec.affinity;
     [
-        ("spec.topologySpreadConstraints", !spec.topology_spread_constraints.is_empty()),
+        (
+            "spec.topologySpreadConstraints",
+            spec.topology_spread_constraints.iter().any(|it| it.is_soft() || !it.is_complete()),
+        ),
         ("spec.schedulingGates", !spec.scheduling_gates.is_empty()),
         (
             "spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",

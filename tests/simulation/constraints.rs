@@ -239,7 +239,7 @@ impl World<'_> {
         self.calm(0)?;
         for index in 0..JOBS[0].size {
             let mut member = gated(JOBS[0].member(PodKey::new("ns", format!("{}-{index}", JOBS[0].name))));
-            scheduling(&mut member).unchecked_constraint = Some("spec.topologySpreadConstraints");
+            scheduling(&mut member).volumes.has_remote_source = true;
             self.submit(member);
         }
         self.calm(0)?;

@@ -51,7 +51,7 @@ impl History {
                     peers.extend(ready.iter().copied().cloned());
                 } else if is_narrowed(pod)
                     && peers.len() < job.size
-                    && pod.scheduling().unchecked_constraint.is_none()
+                    && !pod.scheduling().volumes.has_remote_source
                 {
                     return Err(format!("{} was ungated before its group had its devices", pod.key));
                 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{
-        AffinityTerm, Fault, GROUP_LABEL, GroupName, Labels, NO_EXECUTE, NO_SCHEDULE, Name, Pod, Scheduling,
+        Fault, GROUP_LABEL, GroupName, Labels, NO_EXECUTE, NO_SCHEDULE, Name, Pod, Requirement, Scheduling,
     },
     wire::{self, Detail},
 };
@@ -71,9 +71,7 @@ impl PodTemplate {
         let mut scheduling = self.pod.scheduling().clone();
         let own = scheduling.labels.iter().filter(|(_, value)| *value != UNKNOWN_VALUE);
         let labels: Labels = added.chain(own.map(|(key, value)| (key.clone(), value.clone()))).collect();
-        for term in scheduling.affinity.iter_mut().chain(&mut scheduling.anti_affinity) {
-            fill_in_matched_keys(term, &labels);
-        }
+        scheduling.pod_selectors_mut().for_each(|selector| fill_in_matched_keys(selector, &labels));
         Scheduling { labels, ..scheduling }
     }
 }
@@ -88,7 +86,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// The template's labels, and a stand-in for each other one that an affinity term takes from its pod.
+/// The template's labels, and a stand-in for each other one that an affinity term or a spread takes from its pod.
 fn with_matched_keys(template: &Value) -> Value {
     let mut labels = match &template["metadata"]["labels"] {
         Value::Object(labels) => labels.clone(),
@@ -96,8 +94,9 @@ fn with_matched_keys(template: &Value) -> Value {
         faulty => return faulty.clone(),
     };
     let affinity = &template["spec"]["affinity"];
-    for term in items(&affinity["podAffinity"][REQUIRED]).chain(items(&affinity["podAntiAffinity"][REQUIRED]))
-    {
+    let terms =
+        ["podAffinity", "podAntiAffinity"].into_iter().flat_map(|kind| items(&affinity[kind][REQUIRED]));
+    for term in terms.chain(items(&template["spec"]["topologySpreadConstraints"])) {
         let keys = items(&term["matchLabelKeys"]).chain(items(&term["mismatchLabelKeys"]));
         for key in keys.filter_map(Value::as_str).filter(|key| *key != GROUP_LABEL) {
             labels.entry(key).or_insert_with(|| UNKNOWN_VALUE.into());
@@ -107,8 +106,7 @@ fn with_matched_keys(template: &Value) -> Value {
 }
 
 /// The API server passes over a key that the pod has no label for.
-fn fill_in_matched_keys(term: &mut AffinityTerm, labels: &Labels) {
-    let Some(selector) = &mut term.pods else { return };
+fn fill_in_matched_keys(selector: &mut Vec<Requirement>, labels: &Labels) {
     selector.retain_mut(|requirement| {
         if requirement.values != [UNKNOWN_VALUE] {
             return true;
@@ -130,7 +128,15 @@ fn copied_values(template: &Value) -> u64 {
     let spec = &template["spec"];
     let containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
     let of_containers = containers.map(|it| 1 + count(&it["resources"]) + count(&it["ports"]));
-    let of_pod = ["resourceClaims", "resources", "overhead", "tolerations", "affinity", "nodeSelector"];
+    let of_pod = [
+        "resourceClaims",
+        "resources",
+        "overhead",
+        "tolerations",
+        "affinity",
+        "nodeSelector",
+        "topologySpreadConstraints",
+    ];
     let of_pod = of_pod.iter().map(|field| count(&spec[field]));
     count(&template["metadata"]["labels"]) + of_containers.chain(of_pod).sum::<u64>()
 }

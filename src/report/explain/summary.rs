@@ -88,10 +88,8 @@ fn kind_of(judge: &Judge, needs: &Needs, is_settled: bool) -> String {
     let place = (pod.node.as_ref().or(world.ledger().destination(pod)), &scheduling.requirements);
     let said = pod.condition.as_ref().map(|condition| &condition.reason);
     let saved = world.ledger().nomination_for(pod).map(|(placeholder, _)| &placeholder.key);
-    format!(
-        "{:?}",
-        (wants, place, &scheduling.affinity, &scheduling.anti_affinity, said, saved, pod.deleting, causes)
-    )
+    let terms = (&scheduling.affinity, &scheduling.anti_affinity, &scheduling.spread);
+    format!("{:?}", (wants, place, terms, said, saved, pod.deleting, causes))
 }
 
 fn verdict(report: &PodExplanation) -> (PodState, Option<Name>, bool, Vec<&'static str>) {

@@ -6,12 +6,15 @@
 //! A filter is prepared once for a pod, and then checks any number of nodes. What a prepared filter of one node holds is
 //! part of the key of cached verdicts, so it must hold all that it reads beyond the pod's `NodeRequirements`.
 
+pub(super) mod spread_counts;
+
 use std::sync::Arc;
 
-use super::{NodeInfo, NodeInfos, Refusal};
+use self::spread_counts::SpreadCounts;
+use super::{NodeInfo, NodeInfos, Refusal, digest};
 use crate::{
     ledger::Ledger,
-    model::{Node, Pod, PodKey, Resources},
+    model::{Name, Node, Pod, PodKey, Resources},
 };
 
 /// One rule, prepared for one pod. Every method gets that pod again.
@@ -55,6 +58,24 @@ pub(super) trait Filter: Sized {
 
     /// For a filter that is not local: takes in that `other` is still to come, and may go to any node.
     fn expect_pod(&mut self, _pod: &Pod, _other: &Pod, _: &Ledger) {}
+
+    /// For a filter that is not local: equal for two nodes that both pass now, if their pods could change places without
+    /// the filter noticing. `is_alone` says of a label whether no other node in question shares this node's value.
+    fn likeness(&self, _pod: &Pod, node: &Node, _is_alone: &dyn Fn(&Name) -> bool) -> u64 {
+        digest(&node.name)
+    }
+
+    /// For a filter that is not local: whether pods like this one, which pass on `nodes` now, still do when any others of
+    /// the batch come first. The batch has them too.
+    fn passes_in_any_order(
+        &self,
+        _pod: &Pod,
+        _nodes: &[&Node],
+        _batch: &[(&Pod, &Node)],
+        _: &Ledger,
+    ) -> bool {
+        true
+    }
 }
 
 /// Declares the listed files, and defines [`AnyFilter`] over their filters, which are checked in this order.
@@ -95,6 +116,7 @@ filters! {
     pod_limit::PodLimit,
     host_ports::HostPorts,
     resources::ResourceFit,
+    topology_spread::TopologySpread,
     pod_affinity::PodAffinity,
 }
 
@@ -134,6 +156,14 @@ pub(crate) struct Obstruction {
     pub lacking: Resources,
     /// These must all go. Some may be on other nodes.
     pub conflicts: Vec<PodKey>,
+    pub surpluses: Vec<Surplus>,
+}
+
+/// Any `count` of these pods must go. Some may be on other nodes.
+#[derive(Debug)]
+pub(crate) struct Surplus {
+    pub count: u64,
+    pub among: Arc<[PodKey]>,
 }
 
 /// Some filters, prepared for one pod.
@@ -199,6 +229,32 @@ impl Filters {
                 .for_each(|any| dispatch!(any, filter => filter.expect_pod(pod, other, ledger)));
         }
         filters
+    }
+
+    /// See [`Filter::likeness`].
+    pub fn likeness(&self, pod: &Pod, node: &Node, is_alone: &dyn Fn(&Name) -> bool) -> u64 {
+        let each = self.0.iter().map(|any| dispatch!(any, filter => filter.likeness(pod, node, is_alone)));
+        each.fold(u64::from(node.implied), |sum, next| digest((sum, next)))
+    }
+
+    /// See [`Filter::passes_in_any_order`].
+    pub fn passes_in_any_order(
+        &self,
+        pod: &Pod,
+        nodes: &[&Node],
+        batch: &[(&Pod, &Node)],
+        ledger: &Ledger,
+    ) -> bool {
+        self.0
+            .iter()
+            .all(|any| dispatch!(any, filter => filter.passes_in_any_order(pod, nodes, batch, ledger)))
+    }
+
+    /// The counts of each of the pod's topology spread constraints.
+    pub fn spread(&self) -> &[SpreadCounts] {
+        let mut all = self.0.iter();
+        let found = all.find_map(|any| if let AnyFilter::TopologySpread(it) = any { Some(it) } else { None });
+        found.map_or(&[], |filter| &filter.counts)
     }
 
     /// Whether the pod must be near pods like itself, of which none is on a node yet.

@@ -14,6 +14,7 @@ use crate::model::Labels;
 use crate::model::Name;
 use crate::model::Namespace;
 use crate::model::Node;
+use crate::model::NodeName;
 use crate::model::Pod;
 use crate::model::PodKey;
 use crate::model::Reason;
@@ -23,9 +24,9 @@ use crate::scheduler::NodeInfo;
 use crate::scheduler::NodeInfos;
 use crate::scheduler::Refusal;
 use crate::scheduler::RefusalReason;
+use crate::scheduler::digest;
 
-/// The refusal of a node that is near no pod which this one must be near.
-pub(crate) const POD_AFFINITY_MISMATCH: RefusalReason = RefusalReason::Filter(&FilterReason::new(
+const POD_AFFINITY_MISMATCH: RefusalReason = RefusalReason::Filter(&FilterReason::new(
     "PodAffinityMismatch",
     "No pod that this one must be near is near the node.",
     Reason::UnsuitableNode,
@@ -71,6 +72,8 @@ pub(crate) struct PodAffinity {
     avoiding: Domains,
     /// By topology key and value, the surveyed pods that anti-affinity does not let the pod be with.
     conflicts: Arc<BTreeMap<Name, BTreeMap<Name, Vec<PodKey>>>>,
+    /// The nodes on which anti-affinity meets another scheduler's nominee. That counts on its own node only.
+    beside_nominees: Arc<BTreeMap<NodeName, RefusalReason>>,
 }
 
 impl PodAffinity {
@@ -79,6 +82,15 @@ impl PodAffinity {
         let is_met =
             |key: &Name| if self.is_first { node.contains_key(key) } else { self.wanted.covers(key, node) };
         pod.scheduling().affinity.iter().all(|term| is_met(&term.topology_key))
+    }
+
+    /// A nominee may yet go elsewhere, so it meets no affinity.
+    fn add_nominee(&mut self, pod: &Pod, nominee: &Pod, node: &Node, ledger: &Ledger) {
+        for (reason, a, b) in [(AVOIDING, nominee, pod), (AVOIDED, pod, nominee)] {
+            if self.clashes(a, b, node, ledger) {
+                Arc::make_mut(&mut self.beside_nominees).insert(node.name.clone(), reason);
+            }
+        }
     }
 }
 
@@ -94,14 +106,15 @@ impl Filter for PodAffinity {
         let labels = &node.node.labels;
         POD_AFFINITY_MISMATCH.unless(self.attracts_to(pod, labels))?;
         AVOIDED.unless(!self.avoided.covers_any(labels))?;
-        AVOIDING.unless(!self.avoiding.covers_any(labels))
+        AVOIDING.unless(!self.avoiding.covers_any(labels))?;
+        self.beside_nominees.get(&node.node.name).map_or(Ok(()), |reason| Err((*reason).into()))
     }
 
     fn add_obstruction(&self, pod: &Pod, node: &NodeInfo, sum: &mut Obstruction) -> bool {
         let labels = &node.node.labels;
         let nearby = self.conflicts.iter().filter_map(|(key, by_value)| by_value.get(labels.get(key)?));
         sum.conflicts.extend(nearby.flatten().cloned());
-        self.attracts_to(pod, labels)
+        self.attracts_to(pod, labels) && !self.beside_nominees.contains_key(&node.node.name)
     }
 
     fn may_clash(&self, pod: &Pod) -> bool {
@@ -120,6 +133,10 @@ impl Filter for PodAffinity {
         let has_terms = self.has_terms(pod);
         for info in nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
             for other in info.pods() {
+                if other.unbound().foreign_nomination() == Some(&info.node.name) {
+                    self.add_nominee(pod, other, &info.node, ledger);
+                    continue;
+                }
                 self.add_pod(pod, other, &info.node, ledger);
                 for key in avoided_keys(pod, other, ledger).chain(avoided_keys(other, pod, ledger)) {
                     let Some(value) = info.node.labels.get(key) else { continue };
@@ -144,6 +161,31 @@ impl Filter for PodAffinity {
 
     fn expect_pod(&mut self, pod: &Pod, other: &Pod, ledger: &Ledger) {
         self.is_first |= attracts(pod, other, ledger);
+    }
+
+    fn likeness(&self, pod: &Pod, node: &Node, is_alone: &dyn Fn(&Name) -> bool) -> u64 {
+        let value = |term: &AffinityTerm| node.labels.get(&term.topology_key);
+        let wanted = pod.scheduling().affinity.iter().map(|term| value(term).map(Some));
+        let avoided = pod.scheduling().anti_affinity.iter();
+        let avoided = avoided.map(|term| value(term).map(|it| (!is_alone(&term.topology_key)).then_some(it)));
+        let is_barred = self.avoided.covers_any(&node.labels)
+            || self.avoiding.covers_any(&node.labels)
+            || self.beside_nominees.contains_key(&node.name);
+        digest((Vec::from_iter(wanted.chain(avoided)), is_barred))
+    }
+
+    /// Whichever pod of a set comes first decides where the others may go.
+    fn passes_in_any_order(
+        &self,
+        pod: &Pod,
+        nodes: &[&Node],
+        batch: &[(&Pod, &Node)],
+        ledger: &Ledger,
+    ) -> bool {
+        let Some(own) = nodes.first().filter(|_| self.is_first) else { return true };
+        let keys = || pod.scheduling().affinity.iter().map(|term| &term.topology_key);
+        let mut set = batch.iter().filter(|(other, _)| attracts(pod, other, ledger));
+        set.all(|(_, node)| keys().all(|key| node.labels.get(key) == own.labels.get(key)))
     }
 }
 

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     counters::Units,
+    group_filters::{GroupFilters, Slot, SpreadDeficit},
     kinds::KindId,
     search::{GangSearch, KindFit, NodeId},
+    sequence::FILTER_STEPS,
     sums::Dimension,
 };
 use crate::{allocator::Exhausted, scheduler::avoided_keys};
@@ -18,6 +20,7 @@ const MAX_ROOM: u32 = 1024;
 pub(super) enum Deficit {
     Kind { kind: KindId, capacity: u32 },
     Sum { dimension: usize, demand: Units, supply: Units },
+    Spread(SpreadDeficit),
 }
 
 impl GangSearch<'_> {
@@ -35,7 +38,8 @@ impl GangSearch<'_> {
             return Ok(most);
         }
         let mut fitting = 1;
-        let mut bound = self.bound_by_sums(node, fit.kind).min(self.kinds[fit.kind].count());
+        let mut bound =
+            self.bound_by_sums(node, fit.kind).min(self.kinds[fit.kind].count()).min(fit.spread_limit);
         // The sums are mostly right, so their bound is tried first.
         let mut tried = bound;
         while fitting < bound {
@@ -95,8 +99,28 @@ impl GangSearch<'_> {
         by_sums(each).min(by_pools.values().map(|nodes| by_sums(nodes)).sum())
     }
 
+    /// How many pods of each kind the node takes, were that kind alone.
+    pub fn most_of_each(&self, node: NodeId) -> Result<Vec<(KindId, u32)>, Exhausted> {
+        self.fits(node).map(|fit| Ok((fit.kind, self.most(node, fit)?))).collect()
+    }
+
+    /// Unlike a capacity, this holds only if the group uses no other nodes, whose pods would let these take more.
+    fn spread_deficit(&self, nodes: &[NodeId]) -> Result<Option<SpreadDeficit>, Exhausted> {
+        let slot = |node: &NodeId| Ok(Slot { info: self.nodes[*node].info, most: self.most_of_each(*node)? });
+        let slots: Vec<_> = nodes.iter().map(slot).collect::<Result<_, _>>()?;
+        let filters = GroupFilters::of_kinds(&self.kinds, self.snapshot.ledger());
+        let pairs: usize = slots.iter().map(|slot| slot.most.len()).sum();
+        self.spend(3 * FILTER_STEPS * (pairs * filters.spreads().len()) as u64)?;
+        Ok(filters.spread_deficit(slots))
+    }
+
     /// Why these nodes cannot take the group, if counting alone shows that.
     pub fn deficit(&self, nodes: &[NodeId]) -> Result<Option<Deficit>, Exhausted> {
+        if self.has_spread
+            && let Some(deficit) = self.spread_deficit(nodes)?
+        {
+            return Ok(Some(Deficit::Spread(deficit)));
+        }
         for (kind, pods) in self.kinds.iter().enumerate() {
             let capacity = self.capacity(nodes, kind)?;
             if capacity < pods.count() {

@@ -10,6 +10,7 @@ use std::{
 use super::{
     kinds::{KindId, PodKind},
     search::{GangSearch, NodeId},
+    sequence::FILTER_STEPS,
 };
 use crate::{
     allocator::Exhausted,
@@ -31,8 +32,15 @@ pub(super) struct Pass<'a> {
 #[derive(Default)]
 struct NodeQueue {
     order: BinaryHeap<(i64, Reverse<NodeId>)>,
+    /// Those that a topology spread refuses until its emptiest domain has more pods.
+    set_aside: Vec<(i64, Reverse<NodeId>)>,
     /// Verdicts, each for one state of its node.
     judged: HashMap<NodeId, (Generation, Candidate)>,
+}
+
+/// For each topology spread, the count of the emptiest domain that the node's is compared with.
+fn minimums(filters: &Filters, info: &NodeInfo) -> Vec<Option<u32>> {
+    filters.spread().iter().map(|counts| counts.minimum(counts.rule.domain(&info.node)?)).collect()
 }
 
 impl<'a> GangSearch<'a> {
@@ -102,18 +110,24 @@ impl<'a> GangSearch<'a> {
                 }
             }
             while changed.is_empty() {
-                let Some((_, Reverse(node))) = queue.order.pop() else { return Ok(Some(pod)) };
-                let info = trial
-                    .node(&self.node(node).name)
-                    .filter(|info| cluster_wide.check(&needs.pod, info).is_ok());
-                let Some(info) = info else { continue };
+                let Some(entry @ (_, Reverse(node))) = queue.order.pop() else { return Ok(Some(pod)) };
+                let Some(info) = trial.node(&self.node(node).name) else { continue };
+                if cluster_wide.check(&needs.pod, &info).is_err() {
+                    queue.set_aside.extend(self.has_spread.then_some(entry));
+                    continue;
+                }
                 let candidate = match queue.judged.remove(&node) {
                     Some((generation, candidate)) if generation == info.generation => Some(candidate),
                     _ => judge(&mut estimator, trial, node, &info)?,
                 };
                 let Some(candidate) = candidate else { continue };
                 if self.place_one(trial, pod, &needs, candidate)? {
+                    let before = minimums(&cluster_wide, &info);
                     cluster_wide.add_pod(&needs.pod, &needs.pod, &info.node, self.snapshot.ledger());
+                    if minimums(&cluster_wide, &info) != before {
+                        self.spend(FILTER_STEPS * queue.set_aside.len() as u64)?;
+                        queue.order.extend(queue.set_aside.drain(..));
+                    }
                     changed.push(node);
                 } else {
                     // A pool has run out, which exact verdicts show once for all its nodes.

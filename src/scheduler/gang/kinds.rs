@@ -8,8 +8,8 @@ use std::{
 use crate::{
     claims::{Need, Needs},
     ledger::Ledger,
-    model::{Amount, CPU, ClaimKey, MEMORY, Name, Pod, Scheduling, is_extended_resource},
-    scheduler::{Checks, Filters, NodeInfo, Refusal, Snapshot, digest, plain_spec},
+    model::{Amount, CPU, ClaimKey, MEMORY, Name, NodeRequirements, Pod, Scheduling, is_extended_resource},
+    scheduler::{Checks, Filters, Snapshot, digest, plain_spec, required_label},
 };
 
 pub(super) type KindId = usize;
@@ -59,16 +59,14 @@ pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
 /// The bulkiest kind comes first.
 pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot, checks: Checks) -> Vec<PodKind<'a>> {
     let users = users(pods);
-    let selected = selected_labels(pods, snapshot);
+    let selected = selected_labels(pods.iter().map(|needs| &*needs.pod), snapshot);
     let mut positions = HashMap::new();
     let mut kinds = Vec::<PodKind>::new();
     for (position, needs) in pods.iter().enumerate() {
         let claims = claims_digest(needs, &users, snapshot.ledger());
-        let Scheduling { requirements, labels, affinity, anti_affinity, .. } = needs.pod.scheduling();
-        let labels: Vec<_> = labels.iter().filter(|(key, _)| selected.contains(key)).collect();
+        let terms = terms_digest(&needs.pod, &selected, snapshot.ledger());
         let local = Filters::local(&needs.pod, snapshot.ledger(), checks);
-        let key =
-            (claims, requirements, local.clone(), &needs.pod.key.namespace, labels, affinity, anti_affinity);
+        let key = (claims, needs.pod.requirements(), local.clone(), terms);
         let at = *positions.entry(key).or_insert(kinds.len());
         if at == kinds.len() {
             let cluster_wide = snapshot.cluster_wide(&needs.pod, checks);
@@ -81,42 +79,15 @@ pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot, checks: Checks) 
     kinds
 }
 
-/// The cluster-wide filters of a group, while its members are put on nodes one by one.
-pub(crate) struct GroupFilters<'a> {
-    /// For each kind, one of its pods with its filters.
-    by_kind: Vec<(&'a Pod, Filters)>,
-    kind_of: HashMap<usize, KindId>,
-    ledger: &'a Ledger,
-}
-
-impl<'a> GroupFilters<'a> {
-    /// Before any member is on a node.
-    pub fn new(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Checks) -> Self {
-        let kinds = if checks == Checks::All { kinds(pods, snapshot, checks) } else { Vec::new() };
-        Self::of_kinds(&kinds, snapshot.ledger())
-    }
-
-    pub(super) fn of_kinds(kinds: &[PodKind<'a>], ledger: &'a Ledger) -> Self {
-        let members =
-            kinds.iter().enumerate().flat_map(|(id, kind)| kind.members.iter().map(move |pod| (*pod, id)));
-        Self {
-            by_kind: kinds.iter().map(|kind| (&*kind.needs.pod, kind.cluster_wide.clone())).collect(),
-            kind_of: members.collect(),
-            ledger,
-        }
-    }
-
-    /// Puts the member at this position on the node, if it passes there. Unless the group `is_whole`, a member that it
-    /// must be near may still come.
-    pub fn admit(&mut self, member: usize, node: &NodeInfo, is_whole: bool) -> Result<(), Refusal> {
-        let Some(&(pod, ref filters)) = self.kind_of.get(&member).map(|kind| &self.by_kind[*kind]) else {
-            return Ok(());
-        };
-        let to_come = self.by_kind.iter().map(|(other, _)| *other).filter(|_| !is_whole);
-        filters.expecting(pod, to_come, self.ledger).check(pod, node)?;
-        self.by_kind.iter_mut().for_each(|(own, filters)| filters.add_pod(own, pod, &node.node, self.ledger));
-        Ok(())
-    }
+/// Equal for pods that are the same to each other's affinity and spread, which read only the `selected` labels.
+pub(super) fn terms_digest(pod: &Pod, selected: &BTreeSet<&Name>, ledger: &Ledger) -> u64 {
+    let Scheduling { requirements, labels, affinity, anti_affinity, spread, .. } = pod.scheduling();
+    let labels: Vec<_> = labels.iter().filter(|(key, _)| selected.contains(key)).collect();
+    let counted_nodes = spread.first().map(|_| {
+        let NodeRequirements { node_selector, node_affinity, tolerations, .. } = &**requirements;
+        (node_selector, node_affinity, tolerations, required_label(pod, ledger))
+    });
+    digest((&pod.key.namespace, labels, affinity, anti_affinity, spread, counted_nodes))
 }
 
 /// A claim that is shared, or that has anything to it but its requests, counts by its name.
@@ -132,16 +103,16 @@ fn claims_digest(needs: &Needs, users: &BTreeMap<&ClaimKey, usize>, ledger: &Led
     digest((claims, containers, has_history.then_some(&needs.pod.key)))
 }
 
-/// The keys of the pod labels that some affinity term reads. The others, such as an index, set no pod apart.
-fn selected_labels<'a>(pods: &'a [Needs], snapshot: &'a Snapshot) -> BTreeSet<&'a Name> {
-    let own = pods
-        .iter()
-        .map(|needs| needs.pod.scheduling())
-        .flat_map(|pod| pod.affinity.iter().chain(&pod.anti_affinity));
+/// The keys of the pod labels that some affinity term or spread reads. The others, such as an index, set no pod apart.
+pub(super) fn selected_labels<'a>(
+    pods: impl Iterator<Item = &'a Pod>,
+    snapshot: &'a Snapshot,
+) -> BTreeSet<&'a Name> {
+    let own = pods.map(Pod::scheduling).flat_map(|pod| {
+        let terms = pod.affinity.iter().chain(&pod.anti_affinity).map(|term| &term.pods);
+        terms.chain(pod.spread.iter().map(|constraint| &constraint.pods))
+    });
     let nodes = snapshot.nodes.values().filter(|info| info.has_pods_with_anti_affinity());
     let others = nodes.flat_map(|info| info.pods()).flat_map(|pod| &pod.scheduling().anti_affinity);
-    own.chain(others)
-        .flat_map(|term| term.pods.iter().flatten())
-        .map(|requirement| &requirement.key)
-        .collect()
+    own.chain(others.map(|term| &term.pods)).flatten().flatten().map(|requirement| &requirement.key).collect()
 }

@@ -4,7 +4,8 @@
 //! kinds ──> search ──> areas ──> closeness ──> packing ──> placement, or shortage
 //!                        │           │           ├─ capacity: refutes by sums
 //!                   confinement   domains        ├─ greedy:   settles most groups
-//!                                                └─ filling:  every load of one node
+//!                                                ├─ filling:  every load of one node
+//!                                                └─ sequence: every order, under a topology spread
 //! ```
 //!
 //! `docs/groups.md` describes the method.
@@ -17,13 +18,16 @@ mod counters;
 mod domains;
 mod filling;
 mod greedy;
+pub(super) mod group_filters;
 mod interchangeable;
-pub(super) mod kinds;
+mod kinds;
 mod node_load;
 mod packing;
 mod placement;
+pub(super) mod prerequisites;
 mod projection;
 mod search;
+pub(super) mod sequence;
 mod shortage;
 mod sums;
 mod tainted;

@@ -1,22 +1,25 @@
 //! The complete search for a way to put the group on some nodes: bin completion, one node after the other.
 //!
 //! It first takes the nodes as independent. That is mostly true, and it is a relaxation, so it refutes exactly.
-//! Only if what it finds does not hold up is the search repeated with every earlier choice in force.
+//! Only if what it finds does not hold up is the search repeated with every earlier choice in force. Under a
+//! topology spread, it is repeated pod by pod instead.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
     counters::Units,
     filling::{Filling, Item},
-    kinds::{GroupFilters, KindId},
-    node_load::Member,
+    group_filters::{GroupFilters, Slot},
+    kinds::KindId,
+    node_load::{Load, Member},
     projection::{Projection, gcd},
     search::{GangSearch, NodeId},
+    sequence::{FILTER_STEPS, NoOrder, Sequence},
 };
 use crate::{
     allocator::Exhausted,
     claims::SpanningClaims,
-    scheduler::{POD_AFFINITY_MISMATCH, Trial, digest},
+    scheduler::{Trial, digest},
 };
 
 const PROJECTION_STEPS: u64 = 200_000;
@@ -75,13 +78,80 @@ impl<'a> GangSearch<'a> {
         if independent.run(None)?.is_none() {
             return Ok(None);
         }
-        if let Some(trial) = independent.carry_out()? {
+        let loads = bins.iter().zip(&independent.frames).map(|(bin, frame)| (bin.node, frame.load.clone()));
+        if let Some(mut trial) = self.carry_out(loads)?
+            && self.keeps_terms(&mut trial)?
+        {
             return Ok(Some(trial));
         }
         if !self.are_devices_interchangeable(nodes) {
             self.is_inexact.set(true);
         }
+        if self.has_spread {
+            return self.pack_in_sequence(&bins);
+        }
         Ok(Packing::new(self, &bins).run(Some(Trial::new(self.snapshot)))?.flatten())
+    }
+
+    /// Tries every load that the pods can reach one by one. Unlike a filling, such a load may have to leave room unused.
+    fn pack_in_sequence(&self, bins: &[Bin]) -> Result<Option<Trial<'a>>, Exhausted> {
+        let filters = GroupFilters::of_kinds(&self.kinds, self.snapshot.ledger());
+        let slot = |bin: &Bin| Slot { info: self.nodes[bin.node].info, most: bin.most.clone() };
+        let slots: Vec<_> = bins.iter().map(slot).collect();
+        let likenesses = bins.iter().map(|bin| digest((bin.likeness, &self.nodes[bin.node].supply.pools)));
+        let takes = |bin: usize, load: &Load| {
+            let Bin { node, limit, .. } = &bins[bin];
+            let has_room = self.sums.dimensions.iter().zip(limit).all(|(dimension, limit)| {
+                let demands = load.iter().map(|(kind, count)| dimension.demand[*kind] * Units::from(*count));
+                demands.sum::<Units>() <= *limit
+            });
+            Ok(has_room && self.takes(*node, load)?)
+        };
+        let spend = |steps| self.spend(steps);
+        let mut sequence = Sequence::new(&filters, &slots, likenesses, &spend)?;
+        loop {
+            if sequence.extend(&takes)?
+                && let Some(mut trial) =
+                    self.carry_out(bins.iter().enumerate().map(|(at, bin)| (bin.node, sequence.load(at))))?
+            {
+                let mut places = HashMap::<_, Vec<_>>::new();
+                for placed in &trial.placed {
+                    let key = (self.node_id(&placed.candidate.node), filters.kind_of[placed.pod]);
+                    places.entry(key).or_default().push(placed.clone());
+                }
+                let next =
+                    |(bin, kind): (usize, KindId)| places.get_mut(&(Some(bins[bin].node), kind))?.pop();
+                trial.placed = sequence.steps().filter_map(next).collect();
+                return Ok(Some(trial));
+            }
+            if !sequence.retreat()? {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Puts these loads in force, all together.
+    fn carry_out(
+        &self,
+        loads: impl Iterator<Item = (NodeId, Vec<(KindId, u32)>)>,
+    ) -> Result<Option<Trial<'a>>, Exhausted> {
+        let mut remaining: Vec<_> = self.kinds.iter().map(|kind| kind.count()).collect();
+        let mut by_node = Vec::new();
+        for (node, load) in loads.filter(|(_, load)| !load.is_empty()) {
+            by_node.push((node, members(self, &load, &remaining)));
+            load.iter().for_each(|(kind, count)| remaining[*kind] -= count);
+        }
+        let pods = by_node
+            .iter()
+            .flat_map(|(node, members)| members.iter().map(|(_, pod)| (&self.pods[*pod], self.node(*node))));
+        let spanning = SpanningClaims::among(pods);
+        let mut trial = Trial::new(self.snapshot);
+        for (node, members) in &by_node {
+            if !self.place_together(&mut trial, *node, members, &spanning)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(trial))
     }
 
     fn may_fit_in(&self, bins: &[Bin], dimension: usize) -> bool {
@@ -100,8 +170,7 @@ impl<'a> GangSearch<'a> {
         let topology_keys: BTreeSet<_> = terms.map(|term| &term.topology_key).collect();
         let mut bins = Vec::new();
         for &node in nodes.iter().filter(|node| self.fits(**node).next().is_some()) {
-            let most: Vec<_> =
-                self.fits(node).map(|fit| Ok((fit.kind, self.most(node, fit)?))).collect::<Result<_, _>>()?;
+            let most = self.most_of_each(node)?;
             self.spend(10 * most.len() as u64)?;
             let mut limit = self.sums.total([&self.nodes[node].supply].into_iter());
             for (limit, dimension) in limit.iter_mut().zip(&self.sums.dimensions) {
@@ -120,37 +189,36 @@ impl<'a> GangSearch<'a> {
         Ok(bins)
     }
 
-    /// Whether the pods could be bound in some order that meets every affinity and anti-affinity. Until the
-    /// group `is_whole`, a pod that another must be near may still come.
-    fn keeps_terms(&self, trial: &Trial, is_whole: bool) -> Result<bool, Exhausted> {
+    /// Whether the pods could be bound in some order that meets their cluster-wide filters. Until the trial has the whole
+    /// group, a pod that another must be near may still come. Once it has, its pods are put in that order.
+    fn keeps_terms(&self, trial: &mut Trial) -> Result<bool, Exhausted> {
         if !self.has_terms {
             return Ok(true);
         }
         let mut filters = GroupFilters::of_kinds(&self.kinds, self.snapshot.ledger());
-        let mut waiting: Vec<_> = trial
-            .placed
-            .iter()
-            .filter_map(|placed| Some((placed.pod, self.nodes[self.node_id(&placed.candidate.node)?].info)))
-            .collect();
-        while !waiting.is_empty() {
-            self.spend(10 * (waiting.len() * self.kinds.len() + self.pods.len()) as u64)?;
-            let count = waiting.len();
-            for (pod, node) in std::mem::take(&mut waiting) {
-                match filters.admit(pod, node, is_whole) {
-                    Ok(()) => {}
-                    Err(refusal) if refusal.reason == POD_AFFINITY_MISMATCH => waiting.push((pod, node)),
-                    Err(_) => return Ok(false),
-                }
-            }
-            if waiting.len() == count {
-                // The first pod of a set may go anywhere, so another order might have worked.
-                let has_choice = self.kinds.len() > 1
-                    && self.kinds.iter().any(|kind| kind.cluster_wide.is_first_of_its_set());
-                self.is_inexact.set(self.is_inexact.get() || has_choice);
-                return Ok(false);
-            }
+        let mut placed: Vec<_> = trial.placed.iter().cloned().collect();
+        placed.sort_by_key(|placed| placed.pod);
+        let nodes = placed.iter().filter_map(|placed| self.node_id(&placed.candidate.node));
+        let nodes: Vec<_> = nodes.map(|node| self.nodes[node].info).collect();
+        if placed.len() < self.pods.len() {
+            self.spend(FILTER_STEPS * (placed.len() * self.kinds.len() + self.pods.len()) as u64)?;
+            return Ok(placed.iter().zip(nodes).all(|(placed, info)| {
+                let kind = filters.kind_of[placed.pod];
+                let passes = filters.check_early(kind, info).is_ok();
+                filters.add(kind, &info.node);
+                passes
+            }));
         }
-        Ok(true)
+        match filters.order(&nodes, false, &|steps| self.spend(steps)) {
+            Ok(order) => {
+                trial.placed = order.into_iter().map(|pod| placed[pod].clone()).collect();
+                return Ok(true);
+            }
+            // Under a spread, the search in sequence goes on to try the other orders.
+            Err(NoOrder::Undecided) if !self.has_spread => self.is_inexact.set(true),
+            Err(_) => {}
+        }
+        Ok(false)
     }
 }
 
@@ -188,9 +256,8 @@ impl<'s, 'a> Packing<'s, 'a> {
             if let Some(trial) = trial.as_mut().filter(|_| !load.is_empty()) {
                 let node = self.bins[self.frames.len() - 1].node;
                 let members = members(self.search, &load, &self.remaining);
-                let is_whole = trial.placed.len() + members.len() == self.search.pods.len();
                 if !(self.search.place_together(trial, node, &members, &SpanningClaims::default())?
-                    && self.search.keeps_terms(trial, is_whole)?)
+                    && self.search.keeps_terms(trial)?)
                 {
                     continue;
                 }
@@ -245,28 +312,6 @@ impl<'s, 'a> Packing<'s, 'a> {
         if is_independent && self.failures.len() < MAX_REMEMBERED_FAILURES {
             self.failures.insert(digest(&self.remaining), position);
         }
-    }
-
-    /// Puts the loads that were found in force, all together.
-    fn carry_out(&self) -> Result<Option<Trial<'a>>, Exhausted> {
-        let search = self.search;
-        let mut remaining: Vec<_> = search.kinds.iter().map(|kind| kind.count()).collect();
-        let mut by_node = Vec::new();
-        for (frame, bin) in self.frames.iter().zip(self.bins).filter(|(frame, _)| !frame.load.is_empty()) {
-            by_node.push((bin.node, members(search, &frame.load, &remaining)));
-            frame.load.iter().for_each(|(kind, count)| remaining[*kind] -= count);
-        }
-        let pods = by_node.iter().flat_map(|(node, members)| {
-            members.iter().map(|(_, pod)| (&search.pods[*pod], search.node(*node)))
-        });
-        let spanning = SpanningClaims::among(pods);
-        let mut trial = Trial::new(search.snapshot);
-        for (node, members) in &by_node {
-            if !search.place_together(&mut trial, *node, members, &spanning)? {
-                return Ok(None);
-            }
-        }
-        Ok(search.keeps_terms(&trial, true)?.then_some(trial))
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) struct GroupPlacement {
     pub nodes: Vec<Candidate>,
     /// Each pod's devices there.
     pub grants: Vec<Vec<Grant>>,
+    /// See [`Placed::order`].
+    order: Vec<usize>,
     /// The load score over all these nodes and pods, from 0 to 100.
     pub score: f64,
 }
@@ -35,25 +37,27 @@ impl GroupPlacement {
 }
 
 impl From<GroupPlacement> for Placed {
-    fn from(GroupPlacement { nodes, grants, score }: GroupPlacement) -> Self {
+    fn from(GroupPlacement { nodes, grants, order, score }: GroupPlacement) -> Self {
         let assignment = |(fit, grants): (Candidate, _)| Assignment {
             node: fit.node.clone(),
             zone: fit.zone,
             grants,
             ranking: Ranking { fits: vec![fit], refused: Vec::new() },
         };
-        Self { pods: nodes.into_iter().zip(grants).map(assignment).collect(), score: Some(score) }
+        Self { pods: nodes.into_iter().zip(grants).map(assignment).collect(), order, score: Some(score) }
     }
 }
 
 impl GangSearch<'_> {
-    /// `levels` are the labels by which pods with neighbouring indexes are kept together.
+    /// The trial must have its pods in a valid order. `levels` are the labels by which pods with neighbouring indexes are kept together.
     pub(super) fn placement(&self, trial: &Trial, levels: &[Name]) -> GroupPlacement {
         let mut placed: Vec<_> = trial.placed.iter().map(|placed| PlacedPod::clone(placed)).collect();
-        placed.sort_by_key(|placed| placed.pod);
         if self.pods.iter().any(|needs| needs.pod.scheduling().index.is_some()) {
-            placed = self.in_order_of_index(&placed, levels);
+            let receivers = self.in_order_of_index(trial, levels);
+            placed = placed.iter().map(|placed| self.handed_over(placed, receivers[placed.pod])).collect();
         }
+        let order = placed.iter().map(|placed| placed.pod).collect();
+        placed.sort_by_key(|placed| placed.pod);
         // A shared claim is new for whichever of its pods comes first in the request.
         let mut fresh: BTreeSet<_> = placed
             .iter()
@@ -66,11 +70,14 @@ impl GangSearch<'_> {
             .flat_map(|placed| &mut placed.grants)
             .for_each(|grant| grant.fresh = fresh.remove(&grant.claim));
         let (nodes, grants) = placed.into_iter().map(|placed| (placed.candidate, placed.grants)).unzip();
-        GroupPlacement { nodes, grants, score: self.score(trial) }
+        GroupPlacement { nodes, grants, order, score: self.score(trial) }
     }
 
-    /// Deals each kind's places out anew: domain by domain and node by node, to its pods by rising index.
-    fn in_order_of_index(&self, placed: &[PlacedPod], levels: &[Name]) -> Vec<PlacedPod> {
+    /// Deals each kind's places out anew: domain by domain and node by node, to its pods by rising index. Gives, for each pod,
+    /// the pod that gets its place.
+    fn in_order_of_index(&self, trial: &Trial, levels: &[Name]) -> Vec<usize> {
+        let mut placed: Vec<_> = trial.placed.iter().collect();
+        placed.sort_by_key(|placed| placed.pod);
         let index = |pod: &usize| self.pods[*pod].pod.scheduling().index;
         let address = |pod: usize| {
             let name = &placed[pod].candidate.node;
@@ -86,17 +93,15 @@ impl GangSearch<'_> {
             });
             (Reverse(shared), path, node)
         };
-        let mut dealt = placed.to_vec();
+        let mut receivers = vec![0; placed.len()];
         for kind in &self.kinds {
             let mut places = kind.members.clone();
             places.sort_by_cached_key(order);
             let mut pods = kind.members.clone();
             pods.sort_by_key(index);
-            for (from, to) in places.into_iter().zip(pods) {
-                dealt[to] = self.handed_over(&placed[from], to);
-            }
+            places.into_iter().zip(pods).for_each(|(from, to)| receivers[from] = to);
         }
-        dealt
+        receivers
     }
 
     /// The same place and devices for another pod of the kind, under the names of its own claims.

@@ -49,6 +49,8 @@ pub(super) struct KindFit {
     pub spare: Option<u32>,
     /// A digest of the pod's claims and the node's devices. Zero if the pod asks for none.
     pub devices: u64,
+    /// The kind's topology spread lets the node's domains take no more such pods.
+    pub spread_limit: u32,
     /// How many such pods fit together, once that has been asked.
     pub most: Cell<Option<u32>>,
 }
@@ -65,6 +67,8 @@ pub(super) struct GangSearch<'a> {
     pub sums: Sums<'a>,
     /// Some pod of the group has a rule about other pods, such as an affinity.
     pub has_terms: bool,
+    /// Some pod of the group has a topology spread.
+    pub has_spread: bool,
     /// Some filter may keep two of the pods from sharing a node.
     pub may_clash: bool,
     /// For now, these kinds may use only these nodes.
@@ -103,6 +107,7 @@ impl<'a> GangSearch<'a> {
                 .collect(),
             sums: Sums::new(pods, &kinds, snapshot),
             has_terms: kinds.iter().any(|kind| kind.cluster_wide.has_terms(&kind.needs.pod)),
+            has_spread: kinds.iter().any(|kind| !kind.cluster_wide.spread().is_empty()),
             may_clash: kinds.iter().any(|kind| {
                 kind.local.may_clash(&kind.needs.pod) || kind.cluster_wide.may_clash(&kind.needs.pod)
             }),
@@ -131,12 +136,12 @@ impl<'a> GangSearch<'a> {
         let Self { snapshot, query, .. } = *self;
         let needs = self.kinds[kind].needs;
         let PodKind { cluster_wide, claims, .. } = &self.kinds[kind];
-        let members = self.kinds.iter().map(|other| &*other.needs.pod);
-        let ranking = snapshot.rank_among(
-            needs,
-            query,
-            &cluster_wide.expecting(&needs.pod, members, snapshot.ledger()),
-        );
+        // An affinity asks only whether some pod is to come, and a spread how many.
+        let times = |kind: &PodKind| if cluster_wide.spread().is_empty() { 1 } else { kind.members.len() };
+        let members =
+            self.kinds.iter().flat_map(|other| std::iter::repeat_n(&*other.needs.pod, times(other)));
+        let expecting = cluster_wide.expecting(&needs.pod, members, snapshot.ledger());
+        let ranking = snapshot.rank_among(needs, query, &expecting);
         // Another kind could take the idle devices for which the node keeps its CPU.
         let may_pass = |reason| {
             reason == RefusalReason::UNDECIDED || (reason == RESERVED_FOR_DEVICES && self.kinds.len() > 1)
@@ -151,8 +156,12 @@ impl<'a> GangSearch<'a> {
             let node = &mut self.nodes[node];
             let view = node.info.view().filter(|_| needs.pod.may_need_devices());
             let devices = view.map_or(0, |view| digest((claims, evaluator.signature(node.info, view))));
+            let rooms = expecting.spread().iter().filter_map(|counts| {
+                counts.rule.domain(&node.info.node).map(|domain| counts.room(domain, counts.limit(domain)))
+            });
             node.fits.push(KindFit {
                 kind,
+                spread_limit: rooms.min().unwrap_or(u32::MAX),
                 rank: candidate.rank(),
                 spare: candidate.spare,
                 devices,

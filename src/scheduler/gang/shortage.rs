@@ -9,6 +9,7 @@ use super::{
     areas::{Area, Areas},
     capacity::Deficit,
     counters::Units,
+    group_filters::SpreadDeficit,
     kinds::KindId,
     search::{GangSearch, NodeId},
     sums::Measure,
@@ -37,7 +38,7 @@ impl<'a> GangSearch<'a> {
         };
         let deficit = self.deficit(nodes)?;
         let mut order: Vec<_> = (0..self.kinds.len()).collect();
-        if let Some(Deficit::Kind { kind, .. }) = deficit {
+        if let Some(Deficit::Kind { kind, .. } | Deficit::Spread(SpreadDeficit { kind, .. })) = deficit {
             order[..=kind].rotate_right(1);
         }
         let pass = self.pass(nodes, &order, None)?;
@@ -115,6 +116,10 @@ impl<'a> GangSearch<'a> {
                     format!("{} on nodes that its pods fit", amount(supply)),
                 )
             }
+            Some(Deficit::Spread(SpreadDeficit { count, capacity, .. })) => (
+                format!("room for {} that must keep a topology spread", counted(count as usize, "pod")),
+                format!("room for {capacity}"),
+            ),
             None => (together, "enough in sum, but no arrangement fits".into()),
         }
     }

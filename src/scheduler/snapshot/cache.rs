@@ -106,7 +106,7 @@ pub fn fingerprint(needs: &Needs) -> u64 {
 /// Equal for pods that fit on the same nodes. None if more about the pod matters than what it asks for.
 pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
     let pod = &needs.pod;
-    let Scheduling { affinity, anti_affinity, labels, .. } = pod.scheduling();
+    let Scheduling { affinity, anti_affinity, spread, labels, .. } = pod.scheduling();
     let specs = plain_specs(needs, ledger).filter(|_| affinity.is_empty() && anti_affinity.is_empty())?;
     // Other pods' anti-affinity selects by these.
     Some(digest((
@@ -115,6 +115,9 @@ pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
         specs,
         &pod.key.namespace,
         labels,
+        spread,
+        // Nominees count only for pods that do not outrank them.
+        ledger.foreign_nominees().filter(|it| ledger.priority_of(&it.pod) >= ledger.priority_of(pod)).count(),
     )))
 }
 

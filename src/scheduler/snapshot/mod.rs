@@ -19,7 +19,7 @@ use crate::{
     claims::{Grant, Misfit, Needs, fit, with_awaited_claims},
     fragmentation::{Breakdown, Layout, Mix, Prices},
     ledger::{Ledger, NodeView},
-    model::{Name, NodeName, PODS, Pod, Requirement, Resources},
+    model::{Name, NodeName, PODS, Pod, PodKey, Requirement, Resources},
     selector::Selectors,
 };
 
@@ -206,8 +206,13 @@ impl Snapshot {
 
     /// As if these pods were on no node, so that none is in its own way.
     pub fn without<'a>(&self, pods: impl IntoIterator<Item = &'a Needs>) -> Self {
+        self.without_pods(pods.into_iter().map(|needs| &needs.pod.key))
+    }
+
+    /// [`Self::without`], by the pods' names.
+    pub(crate) fn without_pods<'a>(&self, pods: impl Iterator<Item = &'a PodKey>) -> Self {
         let mut snapshot = self.clone();
-        for key in pods.into_iter().map(|needs| &needs.pod.key) {
+        for key in pods {
             let bound = self.ledger.any_pod(key).and_then(|pod| pod.node.as_ref());
             for node in bound.into_iter().chain(self.ledger.binding(key).map(|binding| &binding.node)) {
                 if let Some(info) = snapshot.nodes.get_mut(node) {

@@ -66,7 +66,7 @@ impl Scenario {
     }
 
     /// The cluster as these pods should see it. Their own nomination keeps nothing from them. The expected pods, and the
-    /// nominees of their priority or higher, count as load on their nodes.
+    /// nominees of their priority or higher, count as load on their nodes. So do other schedulers' nominees.
     ///
     /// Devices that are allocated to the pods' placeholders stay in use, as they are until those are deleted. Whoever
     /// asks about a later moment calls [`Self::without_savings_of`] first.
@@ -77,9 +77,15 @@ impl Scenario {
     /// [`Self::seen_by`], for pods that ask about some nodes only. What is to come to the others costs nothing then.
     pub fn seen_on(&self, pods: &[Arc<Pod>], is_asked: impl Fn(&NodeName) -> bool) -> Self {
         let now = self.ledger();
-        if self.expected.is_empty() && now.nominations().next().is_none() {
+        if self.expected.is_empty()
+            && now.nominations().next().is_none()
+            && now.foreign_nominees().next().is_none()
+        {
             return self.clone();
         }
+        // A spread compares the pods' nodes with all others.
+        let has_spread = pods.iter().any(|pod| !pod.scheduling().spread.is_empty());
+        let is_asked = |node: &NodeName| has_spread || is_asked(node);
         let priority = group_priority(pods.iter().map(Arc::as_ref), now);
         let own: BTreeSet<_> =
             pods.iter().filter_map(|pod| now.nomination_for(pod)).map(|(claim, _)| &claim.key).collect();
@@ -100,6 +106,13 @@ impl Scenario {
                 .iter()
                 .filter(|other| is_asked(&other.node) && !keys.contains(&other.pod.key))
                 .for_each(|other| assume(ledger, other.clone()));
+            for nominee in
+                now.foreign_nominees().filter(|it| is_asked(&it.node) && !keys.contains(&it.pod.key))
+            {
+                if now.priority_of(&nominee.pod) >= priority && now.nomination_for(&nominee.pod).is_none() {
+                    ledger.assume_bound(nominee);
+                }
+            }
         })
     }
 

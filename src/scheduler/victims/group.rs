@@ -193,6 +193,7 @@ fn among_all(
         candidates.add_holders(claim);
     }
     terms.steps.spend(2 * candidates.pods_seen());
+    situation.note_harmful(&candidates, terms.steps);
     let all: Set = (0..candidates.list.len()).collect();
     let may_all_go = candidates.cost(&all).is_some();
     search(situation, terms, names, candidates, |search| match terms.takes_any {

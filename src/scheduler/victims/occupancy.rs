@@ -6,7 +6,9 @@ use crate::{
     claims::Needs,
     ledger::NodeView,
     model::{Name, NodeName, PODS, Pod, Resources},
-    scheduler::{Checks, Evaluator, Filters, NodeInfo, Obstruction, Query, Snapshot, UseDigest, plain_specs},
+    scheduler::{
+        Checks, Evaluator, Filters, NodeInfo, Obstruction, Query, Snapshot, Surplus, UseDigest, plain_specs,
+    },
 };
 
 /// The pod must not count as load in the snapshot.
@@ -26,6 +28,8 @@ pub(super) struct OccupiedNode<'a> {
     pub lacking: Resources,
     /// They must all go. Some may be on other nodes.
     pub conflicts: Vec<&'a Arc<Pod>>,
+    /// The pods that a topology spread has too many of.
+    pub surpluses: Vec<Surplus>,
 }
 
 impl<'a> Occupancy<'a> {
@@ -56,7 +60,7 @@ impl<'a> Occupancy<'a> {
         // A pod that only a bind call has brought is in no ledger, and cannot be evicted.
         let stored = |key| self.snapshot.ledger().any_pod(key);
         let conflicts = sum.conflicts.iter().map(stored).collect::<Option<_>>()?;
-        Some(OccupiedNode { info, signature, lacking: sum.lacking, conflicts })
+        Some(OccupiedNode { info, signature, lacking: sum.lacking, conflicts, surpluses: sum.surpluses })
     }
 
     /// What ending each use of the node's devices would do for the pod.

@@ -94,6 +94,7 @@ impl<'a> NodeSearch<'a> {
             *bound = hoped;
         } else {
             node.pods().for_each(|pod| _ = candidates.add(pod));
+            situation.note_harmful(&candidates, steps);
             let (lacking, mut effects) = self.sums(&node, &holdings, &mut candidates)?;
             (0..).zip(&mut effects).for_each(|(position, effect)| effect.kind = Some(position));
             let test =
@@ -131,8 +132,8 @@ impl<'a> NodeSearch<'a> {
         by_claim.into_iter().filter_map(holding).collect()
     }
 
-    /// What is lacking, and what each candidate has of that: conflicting pods, then resources, then devices. Those
-    /// that have any of the first two get a kind. None if a conflicting pod cannot go.
+    /// What is lacking, and what each candidate has of that: conflicting pods, resources, the surpluses of
+    /// spreads, and last devices. Those that have any but devices get a kind. None if a conflicting pod cannot go.
     fn sums(
         &self,
         node: &OccupiedNode<'a>,
@@ -145,12 +146,20 @@ impl<'a> NodeSearch<'a> {
         let tally = self.count.tally(node.view());
         let mut lacking = vec![conflicts.len() as u64];
         lacking.extend(node.lacking.iter().map(|(_, amount)| amount));
+        let mut counted = Vec::new();
+        for surplus in &node.surpluses {
+            self.steps.spend(surplus.among.len());
+            let pods = surplus.among.iter().filter_map(|key| self.situation.ledger().any_pod(key));
+            counted.extend(pods.filter_map(|pod| Some((candidates.add(pod)?, lacking.len()))));
+            lacking.push(surplus.count);
+        }
         let first_device = lacking.len();
         lacking.extend(&tally.lacking);
 
         let mut effects = vec![Gain { gains: vec![0; lacking.len()], kind: None }; candidates.list.len()];
         conflicts.iter().for_each(|position| effects[*position].add(0, &[1]));
         loads.iter().for_each(|(position, load)| effects[*position].add(1, load));
+        counted.iter().for_each(|(position, offset)| effects[*position].add(*offset, &[1]));
         for effect in effects.iter_mut().filter(|effect| effect.gains.iter().any(|gain| *gain > 0)) {
             effect.kind = Some(0);
         }

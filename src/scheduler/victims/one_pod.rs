@@ -110,7 +110,9 @@ fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger) -> bool {
         (!pool.usage.is_empty() && pool.pool.spans_nodes())
             || pool.usage.all().any(|used| ledger.is_reserved_ahead(&used.holder))
     };
-    !node.conflicts.is_empty() || node.view().into_iter().flat_map(|view| &view.pools).any(is_used_by_others)
+    !node.conflicts.is_empty()
+        || !node.surpluses.is_empty()
+        || node.view().into_iter().flat_map(|view| &view.pools).any(is_used_by_others)
 }
 
 /// From the node's own pods alone, with no look at a claim. None if too few of them may go.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::steps::StepBudget;
+use super::{candidates::Evictables, steps::StepBudget};
 use crate::{
     claims::{Needs, Supply, Verdict},
     ledger::Ledger,
     model::Pod,
-    scheduler::{Placed, Query, Scenario, Unschedulable, schedule},
+    scheduler::{Placed, Query, Scenario, Unschedulable, schedule, spreads_against},
 };
 
 /// The pods' needs are kept in step with the scenario, since a claim that they share with a victim may be released.
@@ -59,6 +59,19 @@ impl Situation {
             steps.note_undecided(false);
         }
         result.is_ok()
+    }
+
+    /// The search for victims takes it that one more eviction does no harm. One that empties a domain of the pods' spread
+    /// does, so among such candidates a search that finds nothing has ruled nothing out.
+    pub fn note_harmful(&self, candidates: &Evictables, steps: &StepBudget) {
+        let mut spreading: Vec<_> = self.pods.iter().map(|needs| &needs.pod).collect();
+        spreading.dedup_by(|a, b| a.scheduling().spread == b.scheduling().spread);
+        spreading.retain(|pod| !pod.scheduling().spread.is_empty());
+        let mut victims = candidates.list.iter().flat_map(|candidate| &candidate.pods);
+        if victims.any(|victim| !victim.deleting && spreading.iter().any(|pod| spreads_against(pod, victim)))
+        {
+            steps.is_inexact.set(true);
+        }
     }
 
     /// Whether and where the pods fit as things are.

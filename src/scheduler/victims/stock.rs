@@ -30,6 +30,10 @@ pub fn stock_preemption_helps(needs: &Needs, scenario: &Scenario) -> bool {
         node.pods().any(|pod| is_lower(pod))
             && node.lacking.iter().zip(freed).all(|((_, lacking), freed)| lacking <= freed)
             && node.conflicts.iter().all(|pod| is_lower(pod))
+            && node.surpluses.iter().all(|surplus| {
+                node.pods().filter(|pod| is_lower(pod) && surplus.among.contains(&pod.key)).count() as u64
+                    >= surplus.count
+            })
     };
     let query = Query { quick: true, ..Query::default() };
     let mut occupancy = Occupancy::new(scenario, needs, Checks::All);

@@ -113,19 +113,18 @@ async fn an_unchecked_group_is_only_narrowed(s: &Sandbox, scheduler: &&str) -> R
     s.opt_in(OptIn::Place).await?;
     add_to_rack(s, "a", 0, 1).await?;
     add_to_rack(s, "b", 0, 2).await?;
-    let spread = json!({"maxSkew": 5, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}});
+    let disk = json!({"name": "disk", "iscsi": {"targetPortal": "192.0.2.1", "iqn": "iqn.2001-04.com.example:disk", "lun": 0}});
     let member = |name, scheduler| gpu_pod(s, name, scheduler).with(in_one_rack(2));
-    s.create(member("spread", scheduler).with(json!({"spec": {"topologySpreadConstraints": [spread]}})))
-        .await?;
-    s.waiting("spread", "GroupIncomplete", &["1 of its 2"]).await?;
+    s.create(member("unchecked", scheduler).with(json!({"spec": {"volumes": [disk]}}))).await?;
+    s.waiting("unchecked", "GroupIncomplete", &["1 of its 2"]).await?;
     s.create(member("plain", ABSENT)).await?;
-    s.waiting("plain", "LeftToScheduler", &["spec.topologySpreadConstraints", "may start in part"]).await?;
+    s.waiting("plain", "LeftToScheduler", &["spec.volumes", "may start in part"]).await?;
     let plain = s.pods().until("plain", "to lose its gate", |pod| !is_gated(pod)).await?;
     assert_eq!(
         *narrowing(&plain),
         json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": ["b"]}]})
     );
-    assert_eq!(rack_of(&running(s, "spread").await?), "b");
+    assert_eq!(rack_of(&running(s, "unchecked").await?), "b");
     assert_eq!(allocated(s).await?, 1);
     Ok(())
 }
