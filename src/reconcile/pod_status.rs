@@ -84,7 +84,7 @@ pub(super) fn allocated(input: &PodInput, view: Option<&NodeView>) -> Cause {
         let is_counted = !input.needs.pod.containers.is_empty() && input.needs.pod.node.is_none();
         sentences.push(
             if is_counted {
-                "The node has the pod's extended resources free."
+                "The node has room for the pod's extended resources."
             } else {
                 "The pod needs no claim."
             }
