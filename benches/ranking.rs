@@ -28,15 +28,21 @@ fn report(case: &str, round: impl FnMut(u32) -> Duration) {
     println!("{case:<44} median {:>8.2?}   slowest {:>8.2?}", times[times.len() / 2], times[times.len() - 1]);
 }
 
+fn of_app(pod: Value, app: usize) -> Value {
+    with(pod, json!({"metadata": {"labels": {"app": app.to_string()}}}))
+}
+
 fn main() {
     let mut world = World::new("");
     let mut rng = fastrand::Rng::with_seed(1);
     for n in 0..NODES {
         let name = format!("node-{n}");
         let serial = |device| json!({"attributes": {"serial": {"int": 8 * n + device}}});
-        world.add(node(&name)).add(slice(&name, (0..8).map(serial)));
+        let zone = json!({"metadata": {"labels": {"zone": (n % 3).to_string()}}});
+        world.add(with(node(&name), zone)).add(slice(&name, (0..8).map(serial)));
         for i in 0..4 {
-            world.add(pod(&format!("{name}-{i}"), on(&name, sized(1, rng.u32(1..4)))));
+            let resident = pod(&format!("{name}-{i}"), on(&name, sized(1, rng.u32(1..4))));
+            world.add(of_app(resident, (4 * n + i) % 40));
             world.add(holder(&name, rng.usize(..8), json!({})));
         }
     }
@@ -50,4 +56,13 @@ fn main() {
         let tolerations = json!({"tolerations": [{"key": round.to_string(), "operator": "Exists"}]});
         rank(&mut world, &pod("p", claiming("gpus-2", with(sized(1, 1), tolerations))))
     });
+    for (key, rule) in [("zone", "DoNotSchedule"), ("host", "DoNotSchedule"), ("zone", "ScheduleAnyway")] {
+        let spread = json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": rule, "labelSelector": {"matchLabels": {"app": "0"}}});
+        let replica =
+            of_app(with(trainer.clone(), json!({"spec": {"topologySpreadConstraints": [spread]}})), 0);
+        report(&format!("a spread by {key}, with {rule}"), |round| {
+            world.add(holder(&format!("node-{round}"), 1, json!({})));
+            rank(&mut world, &replica)
+        });
+    }
 }

@@ -51,12 +51,6 @@ def waiting_groups(kubernetes: str) -> list[list[Json]]:
     return list(groups.values())
 
 
-def is_hard(field: str, pod: Json) -> bool:
-    if field == "spec.topologySpreadConstraints":
-        return False
-    return not field.endswith(".preferredDuringSchedulingIgnoredDuringExecution")
-
-
 def schedule(claimant: str, pods: list[Json]) -> str:
     names = [{field: pod["metadata"][field] for field in ("namespace", "name", "uid")} for pod in pods]
     fit = call(claimant + "/v1/fit", {"pods": names, "limit": 1})
@@ -65,9 +59,9 @@ def schedule(claimant: str, pods: list[Json]) -> str:
         size = pods[0]["metadata"].get("annotations", {}).get(SIZE, "")
         has_spares = size.isdecimal() and 0 < int(size) < len(pods) and fit["reason"] != "InvalidGroup"
         return schedule(claimant, pods[: int(size)]) if has_spares else fit["message"]
-    hard = {field for pod, answer in zip(pods, fit["pods"]) for field in answer["unchecked"] if is_hard(field, pod)}
-    if hard:
-        return "left alone, since nothing has checked " + ", ".join(sorted(hard))
+    unchecked = {field for answer in fit["pods"] for field in answer["unchecked"]}
+    if unchecked:
+        return "left alone, since nothing has checked " + ", ".join(sorted(unchecked))
     placed = [name | {"node": answer["node"]} for name, answer in zip(names, fit["pods"])]
     bind = call(claimant + "/v1/bind", {"pods": placed})
     return "bound to " + ", ".join(pod["node"] for pod in placed) if bind.get("bound") else bind["message"]

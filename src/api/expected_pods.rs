@@ -79,6 +79,8 @@ mod tests {
     fn scores(expected: &mut ExpectedPods, pod: &str, now: Instant) -> String {
         let fit = |(node, load, spare): (&str, f64, u32)| Candidate {
             node: node.into(),
+            is_discouraged: false,
+            is_preferred: false,
             preference: 0,
             misaligned: false,
             load,

@@ -20,10 +20,33 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// Its kubelet declares that it can skip a driver's node operations.
     pub can_skip_node_operations: bool,
+    /// Those of `status.declaredFeatures` that a pod can need. None if it declares no feature at all.
+    pub declared_features: Option<Vec<NodeFeature>>,
     /// Decoded only where nodes are chosen.
     pub allocatable: Resources,
     /// There is no Node object, only a name in a slice or pod. No node filter applies.
     pub implied: bool,
+}
+
+/// A feature of the kubelet that a pod's spec can call for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NodeFeature {
+    /// A restart rule has the action `RestartAllContainers`.
+    RestartAllContainers,
+    /// The pod has `hostNetwork` and a user namespace.
+    UserNamespacesHostNetwork,
+}
+
+impl NodeFeature {
+    pub const ALL: [Self; 2] = [Self::RestartAllContainers, Self::UserNamespacesHostNetwork];
+
+    /// As a node declares it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RestartAllContainers => "RestartAllContainersOnContainerExits",
+            Self::UserNamespacesHostNetwork => "UserNamespacesHostNetworkSupport",
+        }
+    }
 }
 
 /// Kubernetes sets these while a node is unwell. They pass, and say nothing of whom the node is for.
@@ -51,6 +74,11 @@ impl Node {
     ) -> impl Iterator<Item = &'a Taint> {
         let mirrors_cordon = |taint: &Taint| self.unschedulable && taint.key == CORDON_TAINT;
         self.taints.iter().filter(move |taint| taint.blocks_pod(tolerations) && !mirrors_cordon(taint))
+    }
+
+    /// Whether the node has a `PreferNoSchedule` taint that these tolerations leave in force.
+    pub fn discourages(&self, tolerations: &[Toleration]) -> bool {
+        self.taints.iter().any(|taint| taint.discourages_pod(tolerations))
     }
 
     /// The first `NoSchedule` taint by which an operator keeps a pod with these tolerations away.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Labels, Membership, Name, NodeSelector, PodIndex, PodVolumes, Requirement, Resources, Toleration,
+    Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodIndex, PodVolumes, Requirement,
+    Resources, Toleration,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,6 +20,8 @@ pub struct Scheduling {
     pub anti_affinity: Vec<AffinityTerm>,
     /// The topology spread constraints with `DoNotSchedule`.
     pub spread: Vec<SpreadConstraint>,
+    /// None if it has none.
+    pub preferences: Option<Box<Preferences>>,
     /// The fields that bear on the choice of a node, and that no filter or score of ours reads.
     pub unchecked: Vec<&'static str>,
     pub volumes: PodVolumes,
@@ -28,8 +31,23 @@ impl Scheduling {
     /// Each selector by which the pod refers to other pods.
     pub fn pod_selectors_mut(&mut self) -> impl Iterator<Item = &mut Vec<Requirement>> {
         let terms = self.affinity.iter_mut().chain(&mut self.anti_affinity).map(|term| &mut term.pods);
-        terms.chain(self.spread.iter_mut().map(|constraint| &mut constraint.pods)).flatten()
+        let preferred = self.preferences.iter_mut().flat_map(|preferences| {
+            let Preferences { pods, spread, .. } = &mut **preferences;
+            pods.iter_mut().map(|(_, term)| &mut term.pods).chain(spread.iter_mut().map(|it| &mut it.pods))
+        });
+        terms.chain(self.spread.iter_mut().map(|it| &mut it.pods)).chain(preferred).flatten()
     }
+}
+
+/// What a pod would like of its node, and can do without.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Preferences {
+    /// Preferred node affinity, each term with its weight.
+    pub nodes: Vec<(i32, NodeSelectorTerm)>,
+    /// Preferred inter-pod affinity, and with a weight below zero, anti-affinity.
+    pub pods: Vec<(i32, AffinityTerm)>,
+    /// The topology spread constraints with `ScheduleAnyway`.
+    pub spread: Vec<SpreadConstraint>,
 }
 
 /// All that the verdict on one node, taken alone, depends on. Pods that are equal in it share verdicts.
@@ -38,6 +56,7 @@ pub struct NodeRequirements {
     pub node_selector: Labels,
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,
+    pub features: Vec<NodeFeature>,
     pub ports: Vec<HostPort>,
     /// The most that the pod asks for at any one time, overhead included.
     pub requests: Resources,

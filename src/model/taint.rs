@@ -29,6 +29,14 @@ impl Taint {
     pub fn blocks_pod(&self, tolerations: &[Toleration]) -> bool {
         self.blocks(tolerations) && !tolerations.iter().any(|toleration| toleration.tolerates_number(self))
     }
+
+    /// Whether a node's taint asks that such a pod go elsewhere if it can.
+    pub fn discourages_pod(&self, tolerations: &[Toleration]) -> bool {
+        self.effect == "PreferNoSchedule"
+            && !tolerations
+                .iter()
+                .any(|toleration| toleration.tolerates(self) || toleration.tolerates_number(self))
+    }
 }
 
 impl fmt::Display for Taint {

@@ -52,7 +52,7 @@ pub use unschedulable::{Evidence, Unschedulable, is_lack_of_room};
 use self::{
     filter::{
         Filters, Obstruction, Surplus,
-        pod_affinity::{attracts, avoided_keys},
+        pod_affinity::{attracts, avoided_keys, selects},
         resources::{INSUFFICIENT_RESOURCES, has_resources},
         spread_counts::SpreadCounts,
         topology_spread::spreads_against,
@@ -68,6 +68,7 @@ use self::{
         stock::{NodeStock, stock_after},
         zones::{AlignedUnit, Spread, TOPOLOGY_INVALID, spread},
     },
+    query::{EQUAL_RANKS, rank_of},
     rank::{
         evaluate::Evaluator,
         tainted::{TolerantJudge, taints_and_cordon},
@@ -75,6 +76,7 @@ use self::{
     refusal::FilterReason,
     score::{
         load::{ClassWithPod, NodeWithPod, RESERVED_FOR_DEVICES},
+        preferences::{Liking, PreferenceScorer},
         rounded,
     },
     snapshot::{

@@ -78,10 +78,25 @@ impl<'a> Query<'a> {
     }
 }
 
+/// Nodes whose [ranks](Candidate::rank) are so close pack equally well. That is 0.02 of a score: under the default strategy,
+/// up to a tenth of what a node counts for its CPU and memory being in use. Real nodes differ so by their DaemonSets.
+pub(super) const EQUAL_RANKS: i64 = 200;
+/// More than any other penalty.
+const DISCOURAGED: f64 = 1e7;
+
+/// A merit as a number that can be sorted.
+pub(super) fn rank_of(merit: f64) -> i64 {
+    (merit * 1e4).round() as i64
+}
+
 /// A node that the pod fits.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub node: NodeName,
+    /// The node has a `PreferNoSchedule` taint that the pod does not tolerate, and so comes after all that have none.
+    pub is_discouraged: bool,
+    /// The pod's preferences put the node ahead of another that packs as well.
+    pub is_preferred: bool,
     /// How many `firstAvailable` alternatives are passed over. Fewer outranks any score.
     pub preference: u32,
     /// The kubelet would take the pod's CPUs from another NUMA zone than its devices are in. That comes next.
@@ -102,18 +117,19 @@ impl Candidate {
         rounded(self.load + self.topology)
     }
 
-    /// One number that orders candidates as a ranking does, the greatest first.
+    /// One number that orders candidates as a ranking does but for the pod's preferences, the greatest first.
     pub fn merit(&self) -> f64 {
         self.score() - self.penalty()
     }
 
     /// The merit as a number that can be sorted.
     pub(super) fn rank(&self) -> i64 {
-        (self.merit() * 1e4).round() as i64
+        rank_of(self.merit())
     }
 
     /// Each step outweighs any score.
     pub(super) fn penalty(&self) -> f64 {
         201.0 * (2.0 * f64::from(self.preference) + f64::from(self.misaligned))
+            + DISCOURAGED * f64::from(self.is_discouraged)
     }
 }

@@ -6,7 +6,8 @@ use super::{
     meta::{BareCondition, Labelled},
 };
 use crate::model::{
-    Fault, Name, Node, NodeName, NodeSelector, Quantity, Resources, SERVE_TAINT, Taint, is_extended_resource,
+    Fault, Name, Node, NodeFeature, NodeName, NodeSelector, Quantity, Resources, SERVE_TAINT, Taint,
+    is_extended_resource,
 };
 
 optional_fields! {
@@ -27,6 +28,8 @@ pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
     let offered =
         resources.iter().filter(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO);
     let amount = |(name, quantity): &(Name, Quantity)| (name.clone(), Resources::amount(name, *quantity));
+    let declares = |feature: &str| status.declared_features.iter().any(|name| name == feature);
+    let features = NodeFeature::ALL.into_iter().filter(|feature| declares(feature.name()));
     Ok(Node {
         name: NodeName(required("metadata.name", metadata.name)?),
         labels: metadata.labels,
@@ -35,10 +38,8 @@ pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
         unschedulable: spec.unschedulable,
         not_ready: status.conditions.iter().flatten().any(|it| it.r#type == "Ready" && it.status != "True"),
         taints: tight(spec.taints),
-        can_skip_node_operations: status
-            .declared_features
-            .iter()
-            .any(|name| name == "DRAOptionalNodeOperations"),
+        can_skip_node_operations: declares("DRAOptionalNodeOperations"),
+        declared_features: status.declared_features.first().map(|_| features.collect()),
         allocatable: resources.iter().filter(|_| detail == Detail::Scoring).map(amount).collect(),
         implied: false,
     })

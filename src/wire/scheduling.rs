@@ -14,8 +14,9 @@ use super::{
     pod_volumes::{RawVolume, pod_volumes},
 };
 use crate::model::{
-    AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeRequirements, NodeSelector,
-    Operator, Qos, Quantity, Resources, Scheduling, SpreadConstraint, Toleration, is_memory,
+    AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeFeature, NodeRequirements,
+    NodeSelector, NodeSelectorTerm, Operator, Preferences, Qos, Quantity, Resources, Scheduling,
+    SpreadConstraint, Toleration, is_memory,
 };
 
 type Quantities = std::collections::BTreeMap<Name, Quantity>;
@@ -32,6 +33,7 @@ optional_fields! {
         affinity: Affinity,
         tolerations: Vec<Toleration>,
         host_network: bool,
+        host_users: Option<bool>,
         init_containers: Vec<RawContainer>,
         containers: Vec<RawContainer>,
         resources: Requirements,
@@ -41,7 +43,8 @@ optional_fields! {
         scheduling_gates: Vec<IgnoredAny>,
         scheduling_group: SchedulingGroup,
     }
-    struct RawContainer { name: Name, restart_policy: Name, resources: Requirements, ports: Vec<Port> }
+    struct RawContainer { name: Name, restart_policy: Name, restart_policy_rules: Vec<RestartRule>, resources: Requirements, ports: Vec<Port> }
+    struct RestartRule { action: Name }
     struct Requirements { requests: Quantities, limits: Quantities, claims: Vec<NameOnly> }
     struct Spread {
         when_unsatisfiable: Name,
@@ -65,12 +68,14 @@ optional_fields! {
     struct Affinity { node_affinity: NodeAffinity, pod_affinity: PodAffinity, pod_anti_affinity: PodAffinity }
     struct NodeAffinity {
         required_during_scheduling_ignored_during_execution: Option<NodeSelector>,
-        preferred_during_scheduling_ignored_during_execution: Vec<IgnoredAny>,
+        preferred_during_scheduling_ignored_during_execution: Vec<WeightedNodeTerm>,
     }
+    struct WeightedNodeTerm { weight: i32, preference: NodeSelectorTerm }
     struct PodAffinity {
         required_during_scheduling_ignored_during_execution: Vec<Term>,
-        preferred_during_scheduling_ignored_during_execution: Vec<IgnoredAny>,
+        preferred_during_scheduling_ignored_during_execution: Vec<WeightedTerm>,
     }
+    struct WeightedTerm { weight: i32, pod_affinity_term: Term }
     struct Term {
         label_selector: Option<LabelSelector>,
         namespaces: Vec<Name>,
@@ -102,6 +107,7 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         affinity: terms(&spec.affinity.pod_affinity),
         anti_affinity: terms(&spec.affinity.pod_anti_affinity),
         spread: spread_constraints(&spec, false, &metadata.labels),
+        preferences: preferences(&spec, &metadata, namespace),
         unchecked: unchecked(&spec),
         membership: metadata.membership(&spec.scheduling_group.pod_group_name),
         index: metadata.index(),
@@ -137,12 +143,25 @@ fn requirements(spec: PodSpec, status: &PodStatus) -> NodeRequirements {
     requests.add(&resources(&spec.overhead));
     NodeRequirements {
         ports: ports.filter_map(|port| host_port(port, spec.host_network)).collect(),
+        features: NodeFeature::ALL.into_iter().filter(|feature| needs(&spec, *feature)).collect(),
         tolerations: spec.tolerations,
         node_affinity: spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
         node_selector: spec.node_selector,
         requests,
         containers,
         qos,
+    }
+}
+
+fn needs(spec: &PodSpec, feature: NodeFeature) -> bool {
+    match feature {
+        NodeFeature::RestartAllContainers => {
+            let containers = spec.init_containers.iter().chain(&spec.containers);
+            containers
+                .flat_map(|it| &it.restart_policy_rules)
+                .any(|rule| rule.action == "RestartAllContainers")
+        }
+        NodeFeature::UserNamespacesHostNetwork => spec.host_network && spec.host_users == Some(false),
     }
 }
 
@@ -278,26 +297,28 @@ fn spread_constraints(spec: &PodSpec, are_soft: bool, labels: &Labels) -> Vec<Sp
     all.filter(|raw| raw.is_complete() && raw.is_soft() == are_soft).map(constraint).collect()
 }
 
-fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
+fn preferences(spec: &PodSpec, pod: &PodMetadata, namespace: &Name) -> Option<Box<Preferences>> {
     let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &spec.affinity;
+    let nodes = node_affinity.preferred_during_scheduling_ignored_during_execution.iter();
+    let pods = [(1, pod_affinity), (-1, pod_anti_affinity)].into_iter().flat_map(|(sign, affinity)| {
+        let preferred = affinity.preferred_during_scheduling_ignored_during_execution.iter();
+        preferred.map(move |it| (it.weight.saturating_mul(sign), term(&it.pod_affinity_term, pod, namespace)))
+    });
+    let preferences = Preferences {
+        nodes: nodes.map(|it| (it.weight, it.preference.clone())).collect(),
+        pods: pods.collect(),
+        spread: spread_constraints(spec, true, &pod.labels),
+    };
+    (preferences != Preferences::default()).then(|| preferences.into())
+}
+
+fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
     [
         (
             "spec.topologySpreadConstraints",
-            spec.topology_spread_constraints.iter().any(|it| it.is_soft() || !it.is_complete()),
+            spec.topology_spread_constraints.iter().any(|it| !it.is_complete()),
         ),
         ("spec.schedulingGates", !spec.scheduling_gates.is_empty()),
-        (
-            "spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-            !node_affinity.preferred_during_scheduling_ignored_during_execution.is_empty(),
-        ),
-        (
-            "spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-            !pod_affinity.preferred_during_scheduling_ignored_during_execution.is_empty(),
-        ),
-        (
-            "spec.affinity.podAntiAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-            !pod_anti_affinity.preferred_during_scheduling_ignored_during_execution.is_empty(),
-        ),
     ]
     .into_iter()
     .filter_map(|(field, is_set)| is_set.then_some(field))

@@ -10,6 +10,7 @@ mod group_properties;
 mod group_topology;
 mod groups;
 mod load;
+mod preferences;
 mod spread;
 mod spread_model;
 mod spread_properties;

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use claimant::model::{
     AffinityTerm, CPU, ContainerLoad, Layout, Means, Name, Node, NodeName, NodeSelector, Object, Operator,
-    Pod, PodKey, Qos, Reason, Requirement, Resources, Scheduling, Timestamp, Topology, Unbound, Volume,
-    VolumeClaim, VolumeClaimKey, Zone,
+    Pod, PodKey, Qos, Reason, Requirement, Resources, Scheduling, SpreadConstraint, Timestamp, Topology,
+    Unbound, Volume, VolumeClaim, VolumeClaimKey, Zone,
 };
 
 use crate::{
@@ -200,6 +200,45 @@ impl World<'_> {
         match was_chosen || self.server.pods[&key].waits_with(Reason::NodeUnschedulable) {
             true => Ok(()),
             false => Err("the pod was put on a node that had been cordoned before the commit".into()),
+        }
+    }
+
+    /// A spread keeps a pod off every node that has room, until a pod that it counts is pinned to the full one.
+    pub fn spread_until_a_pod_arrives(mut self) -> Result<(), String> {
+        self.script();
+        self.give_cpus();
+        let counted = |name: &str, cpus| {
+            let mut pod = Pod { entries: Vec::new(), ..pod(name, "gpu") };
+            request_cpus(&mut pod, cpus);
+            scheduling(&mut pod).labels = [("web".into(), "".into())].into_iter().collect();
+            pod
+        };
+        let mut filler = Pod { node: Some(NODES[0].into()), ..pod("filler", "gpu") };
+        request_cpus(&mut filler, 8);
+        self.submit(filler);
+        for node in &NODES[1..] {
+            self.submit(Pod { node: Some((*node).into()), ..counted(node, 1) });
+        }
+        let mut spread = gated(Pod { entries: pod("", "gpu").entries, ..counted("spread", 1) });
+        scheduling(&mut spread).spread.push(SpreadConstraint {
+            pods: Some(vec![Requirement {
+                key: "web".into(),
+                operator: Operator::Exists,
+                values: Vec::new(),
+            }]),
+            topology_key: HOST_LABEL.into(),
+            max_skew: 1,
+            ..SpreadConstraint::default()
+        });
+        self.calm(0)?;
+        let key = self.submit(spread);
+        self.calm(0)?;
+        let has_waited = self.server.pods[&key].unbound().is_gated();
+        self.submit(Pod { node: Some(NODES[0].into()), ..counted("late", 0) });
+        self.calm(0)?;
+        match (has_waited, is_served(&self.server, &self.server.pods[&key])) {
+            (true, true) => Ok(()),
+            outcome => Err(format!("whether the pod waited, and whether it is served at once: {outcome:?}")),
         }
     }
 

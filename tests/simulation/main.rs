@@ -251,6 +251,11 @@ fn volumes_affinity_and_zones_hold_through_faults() {
 }
 
 #[test]
+fn a_pod_that_its_spread_holds_back_is_placed_as_soon_as_a_counted_pod_arrives() {
+    assert_eq!(failures(0..2, PLACING, |world| world.spread_until_a_pod_arrives()).next(), None);
+}
+
+#[test]
 fn a_cordon_during_the_search_is_noticed_at_the_commit() {
     assert_eq!(failures(0..8, PLACING, |world| world.cordon_during_a_search()).next(), None);
 }

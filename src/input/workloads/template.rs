@@ -14,6 +14,7 @@ use crate::{
 /// Stands for the value of a label that `matchLabelKeys` names, and that a controller may add.
 const UNKNOWN_VALUE: &str = "\0";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 /// A decoded pod template.
 pub struct PodTemplate {
@@ -94,8 +95,10 @@ fn with_matched_keys(template: &Value) -> Value {
         faulty => return faulty.clone(),
     };
     let affinity = &template["spec"]["affinity"];
-    let terms =
-        ["podAffinity", "podAntiAffinity"].into_iter().flat_map(|kind| items(&affinity[kind][REQUIRED]));
+    let terms = ["podAffinity", "podAntiAffinity"].into_iter().flat_map(|kind| {
+        let preferred = items(&affinity[kind][PREFERRED]).map(|weighted| &weighted["podAffinityTerm"]);
+        items(&affinity[kind][REQUIRED]).chain(preferred)
+    });
     for term in terms.chain(items(&template["spec"]["topologySpreadConstraints"])) {
         let keys = items(&term["matchLabelKeys"]).chain(items(&term["mismatchLabelKeys"]));
         for key in keys.filter_map(Value::as_str).filter(|key| *key != GROUP_LABEL) {

@@ -11,13 +11,21 @@ pub fn why_best(snapshot: &Snapshot, needs: &Needs, query: Query, ranking: &Rank
     let [best, next, ..] = &ranking.fits[..] else {
         return ranking.fits.first().map(|only| format!("{} is the only node that fits.", only.node));
     };
+    if best.is_preferred {
+        return Some(format!(
+            "Of the nodes that pack equally well, {} meets the pod's preferences best.",
+            best.node
+        ));
+    }
     // Among many equals, the one that lost by its name alone says the least.
     let rival = ranking.fits.iter().find(|other| other.merit() < best.merit());
     let Some(rival) = rival else {
         return Some(format!("{} scores the same as {}, and comes first by name.", best.node, next.node));
     };
     let waste = |candidate: &Candidate| snapshot.added_waste(needs, &candidate.node, query);
-    let because = if best.preference < rival.preference {
+    let because = if rival.is_discouraged && !best.is_discouraged {
+        "it has no PreferNoSchedule taint that the pod does not tolerate".into()
+    } else if best.preference < rival.preference {
         "it serves an earlier firstAvailable alternative".into()
     } else if rival.misaligned && !best.misaligned {
         "the pod's CPUs and devices are in one NUMA zone there".into()

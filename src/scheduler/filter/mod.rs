@@ -112,6 +112,7 @@ filters! {
     taints::Taints,
     node_selector::NodeLabels,
     node_affinity::NodeAffinity,
+    declared_features::DeclaredFeatures,
     volume_affinity::VolumeAffinity,
     pod_limit::PodLimit,
     host_ports::HostPorts,

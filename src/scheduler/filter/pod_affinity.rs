@@ -205,7 +205,8 @@ pub(crate) fn avoided_keys<'a>(
     terms.filter(move |term| selects(term, other, ledger)).map(|term| &term.topology_key)
 }
 
-fn selects(term: &AffinityTerm, pod: &Pod, ledger: &Ledger) -> bool {
+/// Whether the term is about this pod.
+pub(crate) fn selects(term: &AffinityTerm, pod: &Pod, ledger: &Ledger) -> bool {
     let namespace = &pod.key.namespace;
     let by_labels = |selector: &[Requirement]| match ledger.namespace_labels(namespace) {
         Some(labels) => labels.satisfy(selector),

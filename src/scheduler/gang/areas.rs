@@ -12,7 +12,7 @@ use super::{
 use crate::{
     allocator::Exhausted,
     model::Name,
-    scheduler::{GroupRules, Trial},
+    scheduler::{EQUAL_RANKS, GroupRules, Trial},
 };
 
 /// For the first look at each of several areas, so that a hard one does not use up the budget.
@@ -134,8 +134,13 @@ impl<'r> Areas<'r> {
             else {
                 continue;
             };
-            let rank =
-                area.core.iter().filter_map(|node| search.fit(*node, levels.kind)).map(|fit| fit.rank).max();
+            let preferences = search.kinds[levels.kind].preferences.as_ref();
+            let rank_of = |node: &NodeId| {
+                let rank = search.fit(*node, levels.kind)?.rank;
+                let liking = preferences.map(|scorer| scorer.liking(search.node(*node)));
+                Some((rank.div_euclid(EQUAL_RANKS), liking, rank))
+            };
+            let rank = area.core.iter().filter_map(rank_of).max();
             promising.push((if by_score { DomainCost::MAX } else { cost }, Reverse(rank), area));
         }
         promising.sort_by_key(|(cost, rank, _)| (*cost, *rank));

@@ -1,21 +1,17 @@
 //! Places one pod after the other, each on the node that is best for it then. That settles most groups.
 
-use std::{
-    borrow::Cow,
-    cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
-    sync::Arc,
-};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use super::{
     kinds::{KindId, PodKind},
+    node_queue::NodeQueue,
     search::{GangSearch, NodeId},
     sequence::FILTER_STEPS,
 };
 use crate::{
     allocator::Exhausted,
     claims::{Need, Needs},
-    scheduler::{Candidate, Evaluator, Filters, Generation, NodeInfo, Trial},
+    scheduler::{Candidate, Evaluator, Filters, Generation, NodeInfo, PreferenceScorer, Trial},
 };
 
 /// How often the kind that found no node is moved to the front for another pass.
@@ -26,16 +22,6 @@ pub(super) struct Pass<'a> {
     pub trial: Trial<'a>,
     /// The pod that found no node, with its kind.
     pub stuck: Option<(KindId, usize)>,
-}
-
-/// The nodes that are left for one kind, the best first.
-#[derive(Default)]
-struct NodeQueue {
-    order: BinaryHeap<(i64, Reverse<NodeId>)>,
-    /// Those that a topology spread refuses until its emptiest domain has more pods.
-    set_aside: Vec<(i64, Reverse<NodeId>)>,
-    /// Verdicts, each for one state of its node.
-    judged: HashMap<NodeId, (Generation, Candidate)>,
 }
 
 /// For each topology spread, the count of the emptiest domain that the node's is compared with.
@@ -85,12 +71,13 @@ impl<'a> GangSearch<'a> {
         self.spend(nodes.len() as u64)?;
         let (used, unused): (Vec<_>, Vec<_>) = nodes
             .iter()
-            .filter_map(|node| Some((self.fit(*node, kind)?.rank, Reverse(*node))))
-            .partition(|(_, Reverse(node))| trial.has_pods_on(&self.node(*node).name));
-        let mut queue = NodeQueue { order: unused.into(), ..NodeQueue::default() };
-        queue.order.extend(start.map(|node| (i64::MAX, Reverse(node))));
-        let mut changed: Vec<_> = used.into_iter().map(|(_, Reverse(node))| node).collect();
-        let mut cluster_wide = self.cluster_wide_in(trial, kind);
+            .filter_map(|node| Some((self.fit(*node, kind)?.rank, *node)))
+            .partition(|(_, node)| trial.has_pods_on(&self.node(*node).name));
+        let mut queue = NodeQueue::new(unused.into_iter().chain(start.map(|node| (i64::MAX, node))));
+        // Verdicts, each for one state of its node.
+        let mut judged = HashMap::<NodeId, (Generation, Candidate)>::new();
+        let mut changed: Vec<_> = used.into_iter().map(|(_, node)| node).collect();
+        let (mut cluster_wide, mut preferences) = self.view_of(trial, kind);
         let mut estimator = self.estimator(kind);
         for &pod in &self.kinds[kind].members {
             let needs = self.needs_within(trial, pod, nodes, kind);
@@ -105,18 +92,16 @@ impl<'a> GangSearch<'a> {
             for node in changed.drain(..) {
                 let Some(info) = trial.node(&self.node(node).name) else { continue };
                 if let Some(candidate) = judge(&mut estimator, trial, node, &info)? {
-                    queue.order.push((candidate.rank(), Reverse(node)));
-                    queue.judged.insert(node, (info.generation, candidate));
+                    queue.push(candidate.rank(), node);
+                    judged.insert(node, (info.generation, candidate));
                 }
             }
             while changed.is_empty() {
-                let Some(entry @ (_, Reverse(node))) = queue.order.pop() else { return Ok(Some(pod)) };
+                let passes = |node: NodeId| cluster_wide.check(&needs.pod, self.nodes[node].info).is_ok();
+                let liking = preferences.as_ref().map(|scorer| move |node| scorer.liking(self.node(node)));
+                let Some(node) = queue.pop(passes, liking) else { return Ok(Some(pod)) };
                 let Some(info) = trial.node(&self.node(node).name) else { continue };
-                if cluster_wide.check(&needs.pod, &info).is_err() {
-                    queue.set_aside.extend(self.has_spread.then_some(entry));
-                    continue;
-                }
-                let candidate = match queue.judged.remove(&node) {
+                let candidate = match judged.remove(&node) {
                     Some((generation, candidate)) if generation == info.generation => Some(candidate),
                     _ => judge(&mut estimator, trial, node, &info)?,
                 };
@@ -125,9 +110,9 @@ impl<'a> GangSearch<'a> {
                     let before = minimums(&cluster_wide, &info);
                     cluster_wide.add_pod(&needs.pod, &needs.pod, &info.node, self.snapshot.ledger());
                     if minimums(&cluster_wide, &info) != before {
-                        self.spend(FILTER_STEPS * queue.set_aside.len() as u64)?;
-                        queue.order.extend(queue.set_aside.drain(..));
+                        self.spend(FILTER_STEPS * queue.take_back() as u64)?;
                     }
+                    preferences.iter_mut().for_each(|scorer| scorer.add_pod(&needs.pod, &info.node));
                     changed.push(node);
                 } else {
                     // A pool has run out, which exact verdicts show once for all its nodes.
@@ -154,15 +139,18 @@ impl<'a> GangSearch<'a> {
         trial.node_with_untouched_pools(&self.node(node).name).filter(|_| !self.depends_on_order(node))
     }
 
-    /// The kind's cluster-wide filters, with the trial's pods taken in.
-    fn cluster_wide_in(&self, trial: &Trial, kind: KindId) -> Filters {
-        let PodKind { needs, cluster_wide, .. } = &self.kinds[kind];
+    /// The kind's cluster-wide filters and its preferences, with the trial's pods taken in.
+    fn view_of(&self, trial: &Trial, kind: KindId) -> (Filters, Option<PreferenceScorer<'a>>) {
+        let PodKind { needs, cluster_wide, preferences, .. } = &self.kinds[kind];
         let mut filters = cluster_wide.clone();
-        for placed in trial.placed.iter().take_while(|_| self.has_terms) {
+        let mut scorer = preferences.clone();
+        for placed in trial.placed.iter().take_while(|_| self.has_terms || preferences.is_some()) {
             let Some(info) = self.snapshot.nodes.get(&placed.candidate.node) else { continue };
-            filters.add_pod(&needs.pod, &self.pods[placed.pod].pod, &info.node, self.snapshot.ledger());
+            let other = &self.pods[placed.pod].pod;
+            filters.add_pod(&needs.pod, other, &info.node, self.snapshot.ledger());
+            scorer.iter_mut().for_each(|scorer| scorer.add_pod(other, &info.node));
         }
-        filters
+        (filters, scorer)
     }
 
     /// Where the others that share a claim will go is not known yet, so it must reach all that they could go to.

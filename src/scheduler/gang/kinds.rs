@@ -9,7 +9,7 @@ use crate::{
     claims::{Need, Needs},
     ledger::Ledger,
     model::{Amount, CPU, ClaimKey, MEMORY, Name, NodeRequirements, Pod, Scheduling, is_extended_resource},
-    scheduler::{Checks, Filters, Snapshot, digest, plain_spec, required_label},
+    scheduler::{Checks, Filters, PreferenceScorer, Snapshot, digest, plain_spec, required_label},
 };
 
 pub(super) type KindId = usize;
@@ -25,6 +25,8 @@ pub(super) struct PodKind<'a> {
     pub local: Filters,
     /// They have taken in the pods that are on nodes already.
     pub cluster_wide: Filters,
+    /// So have these.
+    pub preferences: Option<PreferenceScorer<'a>>,
 }
 
 impl PodKind<'_> {
@@ -57,7 +59,7 @@ pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
 }
 
 /// The bulkiest kind comes first.
-pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot, checks: Checks) -> Vec<PodKind<'a>> {
+pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Checks) -> Vec<PodKind<'a>> {
     let users = users(pods);
     let selected = selected_labels(pods.iter().map(|needs| &*needs.pod), snapshot);
     let mut positions = HashMap::new();
@@ -66,11 +68,13 @@ pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &Snapshot, checks: Checks) 
         let claims = claims_digest(needs, &users, snapshot.ledger());
         let terms = terms_digest(&needs.pod, &selected, snapshot.ledger());
         let local = Filters::local(&needs.pod, snapshot.ledger(), checks);
-        let key = (claims, needs.pod.requirements(), local.clone(), terms);
+        let key =
+            (claims, needs.pod.requirements(), local.clone(), terms, &needs.pod.scheduling().preferences);
         let at = *positions.entry(key).or_insert(kinds.len());
         if at == kinds.len() {
             let cluster_wide = snapshot.cluster_wide(&needs.pod, checks);
-            kinds.push(PodKind { members: Vec::new(), needs, claims, local, cluster_wide });
+            let preferences = snapshot.preferences(&needs.pod, checks);
+            kinds.push(PodKind { members: Vec::new(), needs, claims, local, cluster_wide, preferences });
         }
         kinds[at].members.push(position);
         kinds[at].needs = needs;

@@ -22,6 +22,7 @@ pub(super) mod group_filters;
 mod interchangeable;
 mod kinds;
 mod node_load;
+mod node_queue;
 mod packing;
 mod placement;
 pub(super) mod prerequisites;
@@ -34,7 +35,7 @@ mod tainted;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
 use self::{
@@ -43,7 +44,10 @@ use self::{
     placement::GroupPlacement,
     search::{GangSearch, SEARCH_STEPS, Steps},
 };
-use super::{Evidence, GroupRules, NodeSet, Placed, Query, Snapshot, Trial, Unschedulable};
+use super::{
+    Checks, EQUAL_RANKS, Evidence, GroupRules, NodeInfo, NodeSet, Placed, Query, Snapshot, Trial,
+    Unschedulable,
+};
 use crate::{allocator::Exhausted, claims::Needs, model::NodeName};
 
 /// Some 2 s, beside what it takes to look at every node and to place every pod.
@@ -77,8 +81,34 @@ impl Snapshot {
         };
         let names: Option<Vec<_>> = query.nodes.names().map(known);
         let snapshot = self.without(pods);
-        let mut search =
-            GangSearch::new(&snapshot, pods, Query { nodes: NodeSet::new(names.as_deref()), ..query })?;
+        let query = Query { nodes: NodeSet::new(names.as_deref()), ..query };
+        if let Some(names) = snapshot.undiscouraged_nodes(pods, query)
+            && let Ok(placed) = snapshot.search_group(pods, rules, query.among(&names), false)
+        {
+            return Ok(placed);
+        }
+        snapshot.search_group(pods, rules, query, true)
+    }
+
+    /// Those without a `PreferNoSchedule` taint against any of the pods. None if that leaves out no node.
+    fn undiscouraged_nodes(&self, pods: &[Needs], query: Query) -> Option<Vec<NodeName>> {
+        let tolerations: HashSet<_> =
+            pods.iter().map(|needs| &needs.pod.requirements().tolerations).collect();
+        let is_avoided = |info: &NodeInfo| tolerations.iter().any(|it| info.node.discourages(it));
+        let nodes = self.nodes_in(query.nodes);
+        (query.checks == Checks::All && nodes.clone().any(is_avoided))
+            .then(|| nodes.filter(|info| !is_avoided(info)).map(|info| info.node.name.clone()).collect())
+    }
+
+    /// None of the pods may count as load here. Unless the search `explains` a failure, that is left undecided.
+    fn search_group(
+        &self,
+        pods: &[Needs],
+        rules: &GroupRules,
+        query: Query,
+        explains: bool,
+    ) -> Result<Placed, Unschedulable> {
+        let mut search = GangSearch::new(self, pods, query)?;
         let budget = search.budget();
         search.steps.set(budget);
         let confinement = Confinement::of(&search);
@@ -92,7 +122,7 @@ impl Snapshot {
         if let Some(trial) = areas.best(&mut search)? {
             return Ok(search.placement(&trial, &rules.topology.preferred).into());
         }
-        if search.is_inexact.get() {
+        if search.is_inexact.get() || !explains {
             return Err(Unschedulable::undecided());
         }
         search.steps.set(budget);
@@ -124,10 +154,12 @@ fn by_score(search: &GangSearch) -> Result<Option<GroupPlacement>, Exhausted> {
     let by_rank: BTreeMap<_, _> =
         nodes.iter().rev().filter_map(|node| Some((Reverse(search.fit(*node, 0)?.rank), *node))).collect();
     let order: Vec<_> = (0..search.kinds.len()).collect();
+    // A first node that is given has not been chosen by the pods' preferences.
+    let margin = if search.kinds.iter().any(|kind| kind.preferences.is_some()) { EQUAL_RANKS } else { 0 };
     for start in by_rank.into_values().skip(1).take(OTHER_STARTS) {
         let Ok(pass) = search.pass(&nodes, &order, Some(start)) else { break };
         let other = pass.stuck.is_none().then(|| placement(&pass.trial));
-        best = other.filter(|other| other.merit() > best.merit()).unwrap_or(best);
+        best = other.filter(|other| other.rank() > best.rank() + margin).unwrap_or(best);
     }
     Ok(Some(best))
 }

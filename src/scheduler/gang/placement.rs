@@ -9,7 +9,7 @@ use crate::{
     model::{ClassName, Name, Resources},
     scheduler::{
         Assignment, Candidate, ClassUsage, ClassWithPod, NodeWithPod, Placed, PlacedPod, Ranking, Scorer,
-        Trial, rounded, score::load,
+        Trial, rank_of, rounded, score::load,
     },
     selector::SelectorSet,
 };
@@ -28,11 +28,12 @@ pub(super) struct GroupPlacement {
 }
 
 impl GroupPlacement {
-    pub(super) fn merit(&self) -> f64 {
+    /// On the scale of [`Candidate::rank`].
+    pub(super) fn rank(&self) -> i64 {
         let count = self.nodes.len().max(1) as f64;
         let penalty: f64 = self.nodes.iter().map(Candidate::penalty).sum();
         let topology: f64 = self.nodes.iter().map(|fit| fit.topology / count).sum();
-        rounded(self.score + topology) - penalty
+        rank_of(rounded(self.score + topology) - penalty)
     }
 }
 

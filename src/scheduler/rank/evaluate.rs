@@ -11,8 +11,8 @@ use crate::{
         Allocation, CPU, ClaimSpec, ClassName, Device, Layout, MEMORY, NUMA_NODE, Resources, Scalar, Slice,
     },
     scheduler::{
-        CachedSearch, CachedVerdicts, Candidate, ClassUsage, ClassWithPod, DeviceSummary, Filters, NodeInfo,
-        NodeWithPod, Query, Refusal, RefusalReason, Scorer, Signer, Snapshot, TOPOLOGY_INVALID,
+        CachedSearch, CachedVerdicts, Candidate, Checks, ClassUsage, ClassWithPod, DeviceSummary, Filters,
+        NodeInfo, NodeWithPod, Query, Refusal, RefusalReason, Scorer, Signer, Snapshot, TOPOLOGY_INVALID,
         TOPOLOGY_MISMATCH, UseDigest, backed_classes, choices, digest, has_resources,
         node::{device_load, zones},
         reachable, rounded,
@@ -141,6 +141,8 @@ impl<'a> Evaluator<'a> {
         let room = devices.classes.iter().filter(|usage| usage.asked && usage.added > 0.0);
         Ok(Candidate {
             node: info.node.name.clone(),
+            is_discouraged: self.query.checks == Checks::All && info.node.discourages(&pod.tolerations),
+            is_preferred: false,
             preference: devices.preference,
             misaligned: layout
                 .as_ref()

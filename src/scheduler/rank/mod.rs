@@ -1,7 +1,7 @@
 //! Ranks many nodes for one pod, and says why each of the others is refused.
 //!
 //! ```text
-//! cluster-wide filters                                                  never cached: they span nodes
+//! cluster-wide filters, and the pod's preferences                       never cached: they span nodes
 //! local filters ──> search ──> NUMA zone ──> reserve ──> scores         cached until the node changes
 //!                     └─ shared by nodes with one signature
 //! ```
@@ -17,14 +17,14 @@ use std::{
 
 use self::evaluate::Evaluator;
 use super::{
-    CacheKey, Candidate, Filters, NodeInfo, NodeSet, Query, Refusal, RefusalReason, Snapshot,
-    has_such_devices, plain_specs,
+    CacheKey, Candidate, Checks, EQUAL_RANKS, Filters, NodeInfo, NodeSet, PreferenceScorer, Query, Refusal,
+    RefusalReason, Snapshot, has_such_devices, plain_specs,
 };
 use crate::{
     allocator::Budget,
     claims::{Needs, OwnClaims, Verdict},
     fragmentation::Waste,
-    model::{ClaimKey, NodeName, Reason, Topology},
+    model::{ClaimKey, NodeName, Pod, Reason, Topology},
 };
 
 /// Searches that get the full budget when a quick one has settled nothing.
@@ -36,7 +36,7 @@ const MAX_DIAGNOSES: usize = 96;
 /// The verdict on each node that was asked about.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ranking {
-    /// The best first, and by name among equals.
+    /// The best first. Among equals, the pod's preferences decide and then the name.
     pub fits: Vec<Candidate>,
     /// By name.
     pub refused: Vec<(NodeName, Refusal)>,
@@ -100,10 +100,34 @@ impl Snapshot {
 
     /// [`Self::rank`], for a pod that is known not to count as load in this snapshot.
     pub(crate) fn rank_absent(&self, needs: &Needs, query: Query) -> Ranking {
-        self.rank_among(needs, query, &self.cluster_wide(&needs.pod, query.checks))
+        let mut ranking = self.rank_among(needs, query, &self.cluster_wide(&needs.pod, query.checks));
+        if ranking.fits.len() > 1
+            && let Some(scorer) = self.preferences(&needs.pod, query.checks)
+        {
+            self.follow(&scorer, &mut ranking.fits);
+        }
+        ranking
     }
 
-    /// [`Self::rank_absent`], with the cluster-wide filters prepared by the caller.
+    /// None if the pod has none, or if another scheduler weighs them.
+    pub(crate) fn preferences<'a>(&'a self, pod: &'a Pod, checks: Checks) -> Option<PreferenceScorer<'a>> {
+        (checks == Checks::All).then(|| PreferenceScorer::new(pod, &self.nodes, self.ledger()))?
+    }
+
+    /// Reorders each run of nodes that pack as well as its first.
+    fn follow(&self, scorer: &PreferenceScorer, mut fits: &mut [Candidate]) {
+        let liking = |fit: &Candidate| self.nodes.get(&fit.node).map(|info| scorer.liking(&info.node));
+        while let Some(least) = fits.first().map(|best| best.rank() - EQUAL_RANKS) {
+            let (equals, rest) = fits.split_at_mut(fits.partition_point(|fit| fit.rank() >= least));
+            equals.sort_by_cached_key(|fit| Reverse(liking(fit)));
+            let worst = equals.last().and_then(liking);
+            let preferred = equals.partition_point(|fit| liking(fit) > worst);
+            equals[..preferred].iter_mut().for_each(|fit| fit.is_preferred = true);
+            fits = rest;
+        }
+    }
+
+    /// [`Self::rank_absent`], with the cluster-wide filters prepared by the caller, and without the pod's preferences.
     pub(crate) fn rank_among(&self, needs: &Needs, query: Query, cluster_wide: &Filters) -> Ranking {
         let specs = plain_specs(needs, self.ledger());
         let mut evaluator = Evaluator::new(self, needs, query, specs.is_some());

@@ -4,6 +4,7 @@ pub(super) mod config;
 pub(super) mod fragmentation;
 pub(super) mod load;
 pub(super) mod numa;
+pub(super) mod preferences;
 
 /// Scores that are equal on paper must tie, whatever the order in which they were summed.
 pub(super) fn rounded(score: f64) -> f64 {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Client, control_plane, names};
 
-const FILTERS: [&str; 10] = [
+const FILTERS: [&str; 12] = [
     "NodeUnschedulable",
     "NodeTainted",
     "NodeSelectorMismatch",
@@ -22,6 +22,8 @@ const FILTERS: [&str; 10] = [
     "TooManyPods",
     "HostPortInUse",
     "InsufficientResources",
+    "SpreadKeyMissing",
+    "MaxSkewExceeded",
     "PodAffinityMismatch",
     "PodAntiAffinityConflict",
     "ExistingPodAntiAffinity",

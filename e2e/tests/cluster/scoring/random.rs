@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 const APPS: [&str; 5] = ["web", "db", "cache", "batch", "rare"];
+const SPREAD_KEYS: [&str; 4] = ["rack", "kubernetes.io/hostname", "disk", "cores"];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
@@ -82,6 +83,11 @@ pub fn candidate(rng: &mut Rng, scheduler: &str, n: usize) -> Value {
             spec["affinity"][kind][REQUIRED] = some(rng, 2, |rng, _| pod_term(rng));
         }
     }
+    if rarely(rng, 3) {
+        let first = rng.usize(..SPREAD_KEYS.len());
+        spec["topologySpreadConstraints"] =
+            some(rng, 2, |rng, i| spread(rng, SPREAD_KEYS[(first + i) % SPREAD_KEYS.len()]));
+    }
     pod
 }
 
@@ -150,6 +156,31 @@ fn node_term(rng: &mut Rng) -> Value {
         }
         _ => json!({"matchExpressions": some(rng, 2, expression)}),
     }
+}
+
+fn spread(rng: &mut Rng, key: &str) -> Value {
+    let policy = |rng: &mut Rng| pick(rng, &[None, Some("Honor"), Some("Ignore")]);
+    let mut constraint = json!({
+        "topologyKey": key, "maxSkew": pick(rng, &[1, 1, 2]), "whenUnsatisfiable": "DoNotSchedule",
+        "nodeAffinityPolicy": policy(rng), "nodeTaintsPolicy": policy(rng),
+    });
+    match rng.u8(..8) {
+        0 => constraint["whenUnsatisfiable"] = "ScheduleAnyway".into(),
+        1 | 2 => constraint["minDomains"] = rng.u8(2..8).into(),
+        _ => {}
+    }
+    constraint["labelSelector"] = match rng.u8(..10) {
+        0 => return constraint,
+        1 => json!({}),
+        2..6 => {
+            json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": [pick(rng, &APPS)]}]})
+        }
+        _ => json!({"matchLabels": {"app": pick(rng, &APPS)}}),
+    };
+    if rarely(rng, 4) {
+        constraint["matchLabelKeys"] = json!(["track", "absent"]);
+    }
+    constraint
 }
 
 fn pod_term(rng: &mut Rng) -> Value {
