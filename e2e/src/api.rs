@@ -17,6 +17,8 @@ const CLUSTER_SCOPED: &[&str] = &[
     "persistentvolumes",
     "clusterrolebindings",
     "clusterroles",
+    "csidrivers",
+    "csinodes",
     "customresourcedefinitions",
     "deviceclasses",
     "devicetaintrules",
@@ -29,9 +31,11 @@ const CLUSTER_SCOPED: &[&str] = &[
     "prioritylevelconfigurations",
     "resourceslices",
     "runtimeclasses",
+    "storageclasses",
     "validatingadmissionpolicies",
     "validatingadmissionpolicybindings",
     "validatingwebhookconfigurations",
+    "volumeattachments",
 ];
 
 /// A string field, or "" if it is absent.

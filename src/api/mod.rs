@@ -88,8 +88,11 @@ pub fn start(
 
 impl Api {
     fn is_ready(&self) -> bool {
-        self.handle
-            .read(|state, _| state.listed.suffice_to_serve() && state.listed.include(&Kind::FOR_SCORING))
+        self.handle.read(|state, _| {
+            state.listed.suffice_to_serve()
+                && state.listed.include(&Kind::FOR_SCORING)
+                && state.listed.include(&Kind::FOR_VOLUMES)
+        })
     }
 
     async fn until_ready(&self) -> Result<(), Failure> {

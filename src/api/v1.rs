@@ -23,7 +23,10 @@ use super::{
 };
 use crate::{
     model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Uid},
-    scheduler::{Evidence, NodeSet, Query, Ranking, Refusal, Snapshot, Unschedulable, unchecked_fields},
+    scheduler::{
+        Evidence, NodeSet, Query, Ranking, Refusal, Snapshot, Unschedulable, VOLUMES_FIELD,
+        has_volumes_to_bind, unchecked_fields,
+    },
     server::{Charge, MemoryBudget},
     wire::AtMost,
 };
@@ -322,6 +325,11 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize, snapshot: &Snap
         reason: refusal.reason.as_str(),
         message: refusal.message(),
     };
+    let mut unchecked = unchecked_fields(pod, snapshot.ledger());
+    // `bind` binds no volume, so such a pod would never start unless the caller sees to that.
+    if has_volumes_to_bind(pod, snapshot.ledger()) && !unchecked.contains(&VOLUMES_FIELD) {
+        unchecked.insert(0, VOLUMES_FIELD);
+    }
     PodFit {
         namespace: &pod.key.namespace,
         name: &pod.key.name,
@@ -329,7 +337,7 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize, snapshot: &Snap
         node: ranking.fits.first().map(|best| &*best.node),
         nodes: ranked.collect(),
         refused: ranking.refused.iter().take(limit).map(refused).collect(),
-        unchecked: unchecked_fields(pod, snapshot.ledger()),
+        unchecked,
     }
 }
 

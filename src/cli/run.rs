@@ -239,7 +239,7 @@ impl Args {
         let chooses_nodes = self.api.api_listen.is_some() || self.guard.pod_webhooks || evicts_or_saves;
         let detail = if chooses_nodes { Detail::Scoring } else { Detail::Serving };
         let backstop = Some(self.backstop_interval).filter(|interval| !interval.is_zero());
-        controller::start(&handle, detail, backstop, &mut tasks);
+        controller::start(&handle, detail, self.api.api_listen.is_some(), backstop, &mut tasks);
         tasks.spawn(controller::serve_status(handle, status));
 
         tokio::select! {

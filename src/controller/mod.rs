@@ -49,14 +49,21 @@ pub enum Stop {
 }
 
 /// Starts everything but leadership. Until [`Leadership`] grants that, the controller only watches.
-pub fn start(handle: &Handle, detail: Detail, backstop: Option<Duration>, tasks: &mut Tasks) {
+pub fn start(handle: &Handle, detail: Detail, has_api: bool, backstop: Option<Duration>, tasks: &mut Tasks) {
     let for_scoring =
         Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PREEMPTING).filter(|_| detail == Detail::Scoring);
     let places = handle.read(|state, _| state.settings.placing.is_some());
-    let for_placing = Kind::FOR_PLACING.into_iter().chain(Kind::FOR_QUEUEING).filter(|_| places);
+    let for_placing = Kind::FOR_QUEUEING.into_iter().filter(|_| places);
+    let for_volumes = Kind::FOR_VOLUMES.into_iter().filter(|_| places || has_api);
     let preempts = handle.read(|state, _| state.settings.preemption);
     let for_evicting = Kind::FOR_EVICTING.into_iter().filter(|_| preempts);
-    for kind in Kind::FOR_SERVING.into_iter().chain(for_scoring).chain(for_placing).chain(for_evicting) {
+    for kind in Kind::FOR_SERVING
+        .into_iter()
+        .chain(for_scoring)
+        .chain(for_placing)
+        .chain(for_volumes)
+        .chain(for_evicting)
+    {
         tasks.spawn(watches::follow(handle.clone(), kind, detail));
     }
     tasks.spawn(timers::run(handle.clone(), backstop));

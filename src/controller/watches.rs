@@ -109,6 +109,7 @@ impl Feed<'_> {
             }
             Change::Interrupted => observe(Event::Interrupted(kind)),
             Change::Resumed => {
+                self.set_unlisted(false);
                 observe(Event::Resumed(kind));
                 handle.health.clear(plural);
             }
@@ -148,6 +149,7 @@ impl Feed<'_> {
                 let count = self.listed.len() + self.held_back.len();
                 info!(resource = plural, version = handle.apis.read().of(kind).version, count, "listed");
                 self.set_pod_groups_served(true);
+                self.set_unlisted(false);
                 observe(match Kind::JUDGED_BY.contains(&kind) {
                     true => Event::listed(kind, std::mem::take(&mut self.held_back), &handle.ledger()),
                     false => Event::Listed {
@@ -163,7 +165,8 @@ impl Feed<'_> {
                 handle.claims_listed.notify_one();
             }
             Change::Unserved
-                if matches!(kind, Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology) =>
+                if matches!(kind, Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology)
+                    || kind.is_for_volumes() =>
             {
                 handle.health.clear(plural);
                 if !std::mem::replace(&mut self.unserved, true) {
@@ -186,6 +189,10 @@ impl Feed<'_> {
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::Quota => {
                 self.go_on_without("groups that wait may keep a quota on devices from each other", &error)
             }
+            Change::Failed(error @ CallError::Forbidden(_)) if kind.is_for_volumes() => {
+                self.set_unlisted(true);
+                self.go_on_without("the volumes that depend on them are not checked", &error)
+            }
             // They do not count as listed then, and whoever chooses victims looks at that.
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::DisruptionBudget => {
                 let message =
@@ -199,6 +206,15 @@ impl Feed<'_> {
     fn set_pod_groups_served(&self, served: bool) {
         if self.kind == Kind::PodGroup {
             self.handle.update(|state, _| state.ledger.set_pod_groups_served(served));
+        }
+    }
+
+    fn set_unlisted(&self, is_unlisted: bool) {
+        if self.kind.is_for_volumes() {
+            self.handle.update(|state, now| {
+                state.ledger.set_unlisted(self.kind, is_unlisted);
+                state.propagate(now);
+            });
         }
     }
 

@@ -12,6 +12,7 @@ use super::{
     document::Item,
     locate::locate,
     priorities::Priorities,
+    runtime_classes::{RuntimeClassUse, RuntimeClasses},
     schema,
     source::InputFile,
     spelling,
@@ -21,7 +22,7 @@ use crate::{
     model::{
         Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template, digest,
     },
-    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, WorkloadKind},
+    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, RUNTIME_CLASSES, WorkloadKind},
 };
 
 const MAX_QUOTED_BYTES: usize = 80;
@@ -45,6 +46,9 @@ pub struct Intake {
     priorities: Priorities,
     /// The pods that state no priority, by their position in `contents`, each with its PriorityClass.
     without_priority: Vec<(usize, Name)>,
+    runtime_classes: RuntimeClasses,
+    /// The pods that no API server has admitted and that name a RuntimeClass, by position, each with its file.
+    with_runtime_class: Vec<(usize, RuntimeClassUse, Name)>,
     /// By their positions in `contents`.
     unallocated_claims: HashMap<ClaimKey, usize>,
 }
@@ -83,6 +87,14 @@ impl Intake {
             self.priorities.add(wire::parse(&item.json, "").map_err(|fault| refuse(&item.kind, fault))?);
             return Ok(());
         }
+        if item.kind == RUNTIME_CLASSES.kind {
+            let mut tree = tree()?;
+            let object = self.complete(&item.kind, false, &mut tree);
+            let verdict = if is_stored(&tree) { Ok(()) } else { schema::check(&item.kind, &tree, "") };
+            let class = verdict.and_then(|()| wire::parse(&item.json, ""));
+            self.runtime_classes.add(class.map_err(|fault| refuse(&object, fault))?);
+            return Ok(());
+        }
         if let Some(kind) = workload_kind(&item).map_err(|fault| refuse("", fault))? {
             let mut tree = tree()?;
             let object = self.complete(kind.name(), true, &mut tree);
@@ -118,6 +130,9 @@ impl Intake {
                 self.workloads.note_pod(self.contents.objects.len(), PodDetails::of(json).controller);
             }
             self.contents.objects.push(object);
+        } else if matches!(object.key(), ObjectKey::VolumeClaim(_) | ObjectKey::Volume(_)) {
+            // Applying it again leaves it bound, and the later object is the one that counts.
+            self.contents.objects.push(object);
         } else if let Object::Claim(stored) = object {
             // Applying a claim as it is leaves its devices allocated.
             let position = self.unallocated_claims.get(&stored.key);
@@ -134,6 +149,19 @@ impl Intake {
         match wire::parse(json, "") {
             Ok(class) => self.priorities.add_unless_known(class),
             Err(fault) => self.warnings.extend([format!("ignored a PriorityClass of the cluster: {fault}")]),
+        }
+    }
+
+    /// Whether a pod or a workload of the files names a RuntimeClass.
+    pub fn names_runtime_classes(&self) -> bool {
+        !self.with_runtime_class.is_empty() || self.workloads.name_runtime_classes()
+    }
+
+    /// Adds a RuntimeClass of a cluster, unless a file has one of its name.
+    pub fn take_stored_runtime_class(&mut self, json: &str) {
+        match wire::parse(json, "") {
+            Ok(class) => self.runtime_classes.add(class),
+            Err(fault) => self.warnings.extend([format!("ignored a RuntimeClass of the cluster: {fault}")]),
         }
     }
 
@@ -268,6 +296,9 @@ impl Intake {
                 let details = PodDetails::of(&json);
                 self.workloads.note_pod(position, details.controller.clone());
                 self.contents.extras.details.pods.insert(pod.key.clone(), details);
+                let runtime_class = RuntimeClassUse::of(&tree["spec"]).filter(|_| !is_stored(tree));
+                self.with_runtime_class
+                    .extend(runtime_class.map(|used| (position, used, source.name.as_str().into())));
                 if tree["spec"]["priority"].is_null() {
                     let class = tree["spec"]["priorityClassName"].as_str().unwrap_or_default();
                     self.without_priority.push((position, class.into()));
@@ -283,7 +314,7 @@ impl Intake {
         Ok(fault)
     }
 
-    /// Gives pods their priorities, and works out the pods that workloads lack.
+    /// Gives pods their priorities and what their RuntimeClasses add, and works out the pods that workloads lack.
     pub fn finish(mut self) -> Result<Contents, InputError> {
         for (position, class) in &self.without_priority {
             let priority = self.priorities.of(class, &mut self.warnings);
@@ -299,8 +330,20 @@ impl Intake {
                 _ => {}
             }
         }
-        self.contents.expansions =
-            self.workloads.expand(&mut self.contents.objects, &self.priorities, &mut self.warnings)?;
+        for (position, used, file) in &self.with_runtime_class {
+            if let Some(Object::Pod(pod)) = self.contents.objects.get_mut(*position) {
+                let admitted = self.runtime_classes.admit(pod, used, &mut self.warnings);
+                admitted.map_err(|fault| {
+                    InputError::new(file, None, format!("Pod {}: {}", pod.key, fault.within("spec")))
+                })?;
+            }
+        }
+        self.contents.expansions = self.workloads.expand(
+            &mut self.contents.objects,
+            &self.priorities,
+            &self.runtime_classes,
+            &mut self.warnings,
+        )?;
         // Without a pod to report it, a fault would end in success.
         if !self.request_faults.is_empty() && !self.contents.has_pods() {
             return Err(self.request_faults.remove(0));

@@ -12,6 +12,7 @@ mod intake;
 mod locate;
 mod priorities;
 mod rules;
+mod runtime_classes;
 mod schema;
 mod source;
 mod spelling;

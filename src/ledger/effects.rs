@@ -30,6 +30,8 @@ impl Nodes {
 pub struct Effects {
     pub pods: BTreeSet<PodKey>,
     pub claims: BTreeSet<ClaimKey>,
+    /// Gated pods whose volumes have changed, so that a node must be looked for again.
+    pub gated_pods: BTreeSet<PodKey>,
     /// Nodes whose devices, or the rules for them, have changed. Any pod that waits there may fit now.
     pub changed_nodes: Nodes,
     /// Nodes that a pod has left, or that may suit a pod without a node better for another reason than their devices.

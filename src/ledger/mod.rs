@@ -36,6 +36,7 @@ mod pool;
 mod quotas;
 mod reach;
 mod room;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -52,8 +53,7 @@ use self::{journal::Entry, multimap::put};
 use crate::model::{
     Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, ExtendedResources, Job, JobKey, Kind,
     Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota,
-    QuotaKey, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version, Volume,
-    VolumeClaim, VolumeClaimKey,
+    QuotaKey, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
 };
 
 pub use awaited::AwaitedClaim;
@@ -67,6 +67,7 @@ pub use overdraft::{Overdraft, Overdrawn};
 pub use pending::{AssumedPod, Earmarks, Hold};
 pub use pool::{Defect, Pool};
 pub use room::HoldRefusal;
+pub use storage::{Storage, volume_claims_of};
 pub use usage::{PoolUsage, Standing, Use};
 pub use view::{Classes, NodeView, PoolView, TaintRules};
 
@@ -101,8 +102,8 @@ pub struct Ledger {
     contexts: OrdMap<PodKey, Arc<SchedulingContext>>,
     namespaces: OrdMap<Name, Labels>,
     topologies: OrdMap<NodeName, Arc<Topology>>,
-    volume_claims: OrdMap<VolumeClaimKey, VolumeClaim>,
-    volumes: OrdMap<Name, Arc<Volume>>,
+    storage: Arc<Storage>,
+    volume_users: storage::VolumeUsers,
     budgets: OrdMap<DisruptionBudgetKey, Arc<DisruptionBudget>>,
     jobs: OrdMap<JobKey, Job>,
     quotas: OrdMap<QuotaKey, Arc<Quota>>,
@@ -140,8 +141,13 @@ impl Ledger {
             Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
             Object::Node(node) => self.set_node(&node.name.clone(), Some(node)),
             Object::Namespace(Namespace { name, labels }) => self.set_namespace(&name, Some(labels)),
-            Object::VolumeClaim(claim) => drop(self.volume_claims.insert(claim.key.clone(), claim)),
-            Object::Volume(volume) => drop(self.volumes.insert(volume.name.clone(), Arc::new(volume))),
+            Object::VolumeClaim(it) => self.set_volume_claim(&it.key.clone(), Some(it)),
+            Object::Volume(it) => self.set_volume(&it.name.clone(), Some(it)),
+            Object::StorageClass(it) => self.set_storage_class(&it.name.clone(), Some(it)),
+            Object::CsiDriver(it) => self.set_csi_driver(&it.name.clone(), Some(it)),
+            Object::CsiNode(it) => self.set_csi_node(&it.name.clone(), Some(it)),
+            Object::StorageCapacity(it) => self.set_capacity(&it.key.clone(), Some(it)),
+            Object::VolumeAttachment(it) => self.set_attachment(&it.name.clone(), Some(it)),
             Object::DisruptionBudget(it) => drop(self.budgets.insert(it.key.clone(), Arc::new(it))),
             Object::Job(job) => drop(self.jobs.insert(job.key.clone(), job)),
             Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(quota)),
@@ -163,8 +169,13 @@ impl Ledger {
             ObjectKey::TaintRule(name) => drop(Arc::make_mut(&mut self.taint_rules).remove(name)),
             ObjectKey::Node(name) => self.set_node(name, None),
             ObjectKey::Namespace(name) => self.set_namespace(name, None),
-            ObjectKey::VolumeClaim(key) => drop(self.volume_claims.remove(key)),
-            ObjectKey::Volume(name) => drop(self.volumes.remove(name)),
+            ObjectKey::VolumeClaim(key) => self.set_volume_claim(key, None),
+            ObjectKey::Volume(name) => self.set_volume(name, None),
+            ObjectKey::StorageClass(name) => self.set_storage_class(name, None),
+            ObjectKey::CsiDriver(name) => self.set_csi_driver(name, None),
+            ObjectKey::CsiNode(name) => self.set_csi_node(name, None),
+            ObjectKey::StorageCapacity(key) => self.set_capacity(key, None),
+            ObjectKey::VolumeAttachment(name) => self.set_attachment(name, None),
             ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
             ObjectKey::Job(key) => drop(self.jobs.remove(key)),
             ObjectKey::Quota(key) => self.set_quota(key, None),
@@ -196,8 +207,13 @@ impl Ledger {
             Kind::PodGroup => keys(self.pod_groups.by_key.keys(), ObjectKey::PodGroup),
             Kind::Namespace => keys(self.namespaces.keys(), ObjectKey::Namespace),
             Kind::Topology => keys(self.topologies.keys(), ObjectKey::Topology),
-            Kind::VolumeClaim => keys(self.volume_claims.keys(), ObjectKey::VolumeClaim),
-            Kind::Volume => keys(self.volumes.keys(), ObjectKey::Volume),
+            Kind::VolumeClaim => keys(self.storage.claims.keys(), ObjectKey::VolumeClaim),
+            Kind::Volume => keys(self.storage.volumes.keys(), ObjectKey::Volume),
+            Kind::StorageClass => keys(self.storage.classes.keys(), ObjectKey::StorageClass),
+            Kind::CsiDriver => keys(self.storage.drivers.keys(), ObjectKey::CsiDriver),
+            Kind::CsiNode => keys(self.storage.nodes.keys(), ObjectKey::CsiNode),
+            Kind::StorageCapacity => keys(self.storage.capacities.keys(), ObjectKey::StorageCapacity),
+            Kind::VolumeAttachment => keys(self.storage.attachments.keys(), ObjectKey::VolumeAttachment),
             Kind::DisruptionBudget => keys(self.budgets.keys(), ObjectKey::DisruptionBudget),
             Kind::Job => keys(self.jobs.keys(), ObjectKey::Job),
             Kind::Quota => keys(self.quotas.keys(), ObjectKey::Quota),
@@ -262,7 +278,6 @@ impl Ledger {
                 self.effects.vacated_nodes.all = true;
             }
             ObjectKey::Claim(_) | ObjectKey::PodGroup(_) => journal.note(Entry::NoNode),
-            ObjectKey::VolumeClaim(_) | ObjectKey::Volume(_) => self.effects.vacated_nodes.all = true,
             ObjectKey::Context(pod) => drop(self.effects.pods.insert(pod.clone())),
             _ => {}
         }
@@ -359,11 +374,6 @@ impl Ledger {
     /// Whether the namespace is known to have this label.
     pub fn has_opted_in(&self, namespace: &str, opt_in: OptIn) -> bool {
         self.namespace_labels(namespace).is_some_and(|labels| opt_in.is_in(labels))
-    }
-
-    /// The volume behind a claim that is bound.
-    pub fn volume_of(&self, claim: &VolumeClaimKey) -> Option<&Arc<Volume>> {
-        self.volumes.get(self.volume_claims.get(claim)?.volume.as_ref()?)
     }
 
     /// The node's NUMA zones, if it publishes them.

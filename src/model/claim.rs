@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Placeholder, Pod, PodGroupKey, PodKey,
-    TemplateKey, Uid, Version,
+    Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Owner, Placeholder, Pod, PodGroupKey,
+    PodKey, TemplateKey, Uid, Version,
 };
 
 /// Keeps an allocated claim from being deleted, and tells a structured claim from a classic one.
@@ -43,12 +43,6 @@ pub struct Claim {
     /// Why the status could not be read in full. `allocation` then still names every device that
     /// could be made out, and we write nothing to the claim.
     pub unreadable: Option<Arc<Fault>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Owner {
-    pub name: Name,
-    pub uid: Uid,
 }
 
 /// Why a claim exists, by its annotations.

@@ -77,9 +77,17 @@ key!(ClaimKey);
 key!(TemplateKey);
 key!(PodGroupKey);
 key!(VolumeClaimKey);
+key!(StorageCapacityKey);
 key!(DisruptionBudgetKey);
 key!(JobKey);
 key!(QuotaKey);
+
+/// The object that controls another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub name: Name,
+    pub uid: Uid,
+}
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.

@@ -172,7 +172,7 @@ impl NodeSelectorTerm {
     }
 }
 
-/// The nodes from which a slice or device can be used.
+/// The nodes from which a slice, a device or a volume can be used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reach {
     #[default]
@@ -184,6 +184,16 @@ pub enum Reach {
 }
 
 impl Reach {
+    /// The nodes whose labels meet all the requirements.
+    pub fn by_labels(match_expressions: Vec<Requirement>) -> Self {
+        let term = NodeSelectorTerm { match_expressions, match_fields: Vec::new() };
+        if term.is_empty() {
+            Self::AllNodes
+        } else {
+            Self::Selector(NodeSelector { node_selector_terms: vec![term] })
+        }
+    }
+
     /// The node's name, if this is a single one by name.
     pub fn sole_node(&self) -> Option<&Name> {
         match self {

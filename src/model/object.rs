@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::{
-    Claim, ClaimKey, Class, ClassName, DisruptionBudget, DisruptionBudgetKey, Job, JobKey, Name, Namespace,
-    Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota, QuotaKey, SchedulingContext, Slice, TaintRule,
-    Template, TemplateKey, Topology, Version, Volume, VolumeClaim, VolumeClaimKey,
+    Claim, ClaimKey, Class, ClassName, CsiDriver, CsiNode, DisruptionBudget, DisruptionBudgetKey, Job,
+    JobKey, Name, Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota, QuotaKey,
+    SchedulingContext, Slice, StorageCapacity, StorageCapacityKey, StorageClass, TaintRule, Template,
+    TemplateKey, Topology, Version, Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -24,6 +25,11 @@ pub enum Object {
     Topology(Topology),
     VolumeClaim(VolumeClaim),
     Volume(Volume),
+    StorageClass(StorageClass),
+    CsiDriver(CsiDriver),
+    CsiNode(CsiNode),
+    StorageCapacity(StorageCapacity),
+    VolumeAttachment(VolumeAttachment),
     DisruptionBudget(DisruptionBudget),
     Job(Job),
     Quota(Quota),
@@ -44,6 +50,11 @@ pub enum ObjectKey {
     Topology(NodeName),
     VolumeClaim(VolumeClaimKey),
     Volume(Name),
+    StorageClass(Name),
+    CsiDriver(Name),
+    CsiNode(NodeName),
+    StorageCapacity(StorageCapacityKey),
+    VolumeAttachment(Name),
     DisruptionBudget(DisruptionBudgetKey),
     Job(JobKey),
     Quota(QuotaKey),
@@ -64,6 +75,11 @@ pub enum Kind {
     Topology,
     VolumeClaim,
     Volume,
+    StorageClass,
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    VolumeAttachment,
     DisruptionBudget,
     Job,
     Quota,
@@ -86,8 +102,16 @@ impl Kind {
     /// The further kinds that choosing a node takes.
     pub const FOR_SCORING: [Self; 2] = [Self::Namespace, Self::Topology];
 
-    /// The further kinds that narrowing a gated pod takes.
-    pub const FOR_PLACING: [Self; 2] = [Self::VolumeClaim, Self::Volume];
+    /// The further kinds that the volume filters read.
+    pub const FOR_VOLUMES: [Self; 7] = [
+        Self::VolumeClaim,
+        Self::Volume,
+        Self::StorageClass,
+        Self::CsiDriver,
+        Self::CsiNode,
+        Self::StorageCapacity,
+        Self::VolumeAttachment,
+    ];
 
     /// The further kind that decides whose turn it is among gated pods.
     pub const FOR_QUEUEING: [Self; 1] = [Self::Quota];
@@ -100,7 +124,7 @@ impl Kind {
 
     /// The kinds that the commands read, in the order of reading. Claims come after slices and pods, so that no
     /// device looks free because its claim is newer than the list of claims.
-    pub const FOR_ANSWERING: [Self; 14] = [
+    pub const FOR_ANSWERING: [Self; 19] = [
         Self::Class,
         Self::Slice,
         Self::TaintRule,
@@ -109,6 +133,11 @@ impl Kind {
         Self::Namespace,
         Self::Volume,
         Self::VolumeClaim,
+        Self::StorageClass,
+        Self::CsiDriver,
+        Self::CsiNode,
+        Self::StorageCapacity,
+        Self::VolumeAttachment,
         Self::DisruptionBudget,
         Self::Template,
         Self::PodGroup,
@@ -119,6 +148,11 @@ impl Kind {
 
     /// The kinds that decide whether a device is free. The guard needs no others.
     pub const JUDGED_BY: [Self; 2] = [Self::Claim, Self::Slice];
+
+    /// Whether it is one of [`Self::FOR_VOLUMES`].
+    pub fn is_for_volumes(self) -> bool {
+        Self::FOR_VOLUMES.contains(&self)
+    }
 
     /// As in an object's `kind` field.
     pub fn name(self) -> &'static str {
@@ -136,6 +170,11 @@ impl Kind {
             Self::Topology => "NodeResourceTopology",
             Self::VolumeClaim => "PersistentVolumeClaim",
             Self::Volume => "PersistentVolume",
+            Self::StorageClass => "StorageClass",
+            Self::CsiDriver => "CSIDriver",
+            Self::CsiNode => "CSINode",
+            Self::StorageCapacity => "CSIStorageCapacity",
+            Self::VolumeAttachment => "VolumeAttachment",
             Self::DisruptionBudget => "PodDisruptionBudget",
             Self::Job => "Job",
             Self::Quota => "ResourceQuota",
@@ -179,6 +218,11 @@ impl Object {
             Self::Topology(topology) => ObjectKey::Topology(topology.node.clone()),
             Self::VolumeClaim(claim) => ObjectKey::VolumeClaim(claim.key.clone()),
             Self::Volume(volume) => ObjectKey::Volume(volume.name.clone()),
+            Self::StorageClass(it) => ObjectKey::StorageClass(it.name.clone()),
+            Self::CsiDriver(it) => ObjectKey::CsiDriver(it.name.clone()),
+            Self::CsiNode(it) => ObjectKey::CsiNode(it.name.clone()),
+            Self::StorageCapacity(it) => ObjectKey::StorageCapacity(it.key.clone()),
+            Self::VolumeAttachment(it) => ObjectKey::VolumeAttachment(it.name.clone()),
             Self::DisruptionBudget(budget) => ObjectKey::DisruptionBudget(budget.key.clone()),
             Self::Job(job) => ObjectKey::Job(job.key.clone()),
             Self::Quota(quota) => ObjectKey::Quota(quota.key.clone()),
@@ -203,6 +247,11 @@ impl ObjectKey {
             Kind::Topology => Self::Topology(name.into()),
             Kind::VolumeClaim => Self::VolumeClaim(VolumeClaimKey::new(namespace, name)),
             Kind::Volume => Self::Volume(name.into()),
+            Kind::StorageClass => Self::StorageClass(name.into()),
+            Kind::CsiDriver => Self::CsiDriver(name.into()),
+            Kind::CsiNode => Self::CsiNode(name.into()),
+            Kind::StorageCapacity => Self::StorageCapacity(StorageCapacityKey::new(namespace, name)),
+            Kind::VolumeAttachment => Self::VolumeAttachment(name.into()),
             Kind::DisruptionBudget => Self::DisruptionBudget(DisruptionBudgetKey::new(namespace, name)),
             Kind::Job => Self::Job(JobKey::new(namespace, name)),
             Kind::Quota => Self::Quota(QuotaKey::new(namespace, name)),
@@ -218,6 +267,7 @@ impl ObjectKey {
             | Self::Claim(ClaimKey { namespace, name })
             | Self::VolumeClaim(VolumeClaimKey { namespace, name })
             | Self::DisruptionBudget(DisruptionBudgetKey { namespace, name })
+            | Self::StorageCapacity(StorageCapacityKey { namespace, name })
             | Self::Job(JobKey { namespace, name })
             | Self::Quota(QuotaKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
@@ -226,6 +276,10 @@ impl ObjectKey {
             | Self::Class(ClassName(name))
             | Self::Namespace(name)
             | Self::Volume(name)
+            | Self::StorageClass(name)
+            | Self::CsiDriver(name)
+            | Self::VolumeAttachment(name)
+            | Self::CsiNode(NodeName(name))
             | Self::Topology(NodeName(name))
             | Self::Node(NodeName(name)) => (None, name),
         }
@@ -246,6 +300,11 @@ impl ObjectKey {
             Self::Topology(_) => Kind::Topology,
             Self::VolumeClaim(_) => Kind::VolumeClaim,
             Self::Volume(_) => Kind::Volume,
+            Self::StorageClass(_) => Kind::StorageClass,
+            Self::CsiDriver(_) => Kind::CsiDriver,
+            Self::CsiNode(_) => Kind::CsiNode,
+            Self::StorageCapacity(_) => Kind::StorageCapacity,
+            Self::VolumeAttachment(_) => Kind::VolumeAttachment,
             Self::DisruptionBudget(_) => Kind::DisruptionBudget,
             Self::Job(_) => Kind::Job,
             Self::Quota(_) => Kind::Quota,

@@ -89,6 +89,8 @@ reasons! {
 
     /// No node that would suit a gated or deferred pod has the CPU, memory or other resources for it.
     InsufficientResources,
+    /// A PersistentVolumeClaim of a gated pod is missing, or must be bound before the pod gets a node.
+    WaitingForVolume,
     /// The pod has a constraint that we do not check, so it gets its devices only as it is bound.
     LeftToScheduler,
     /// The pod's scheduler did not bind it where it had its devices, so they were given back.

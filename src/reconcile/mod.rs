@@ -26,6 +26,7 @@ mod step;
 mod treatment;
 pub mod undo;
 mod useful_pools;
+mod volume_wait;
 mod wait_list;
 
 pub use action::{Action, Premise, Reply};

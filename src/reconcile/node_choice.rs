@@ -10,10 +10,10 @@ use super::{
 use crate::{
     claims::{Grant, Needs},
     ledger::{Earmarks, Ledger},
-    model::{Cause, Claim, Domain, Name, Narrowing, NodeName, Pod, Reason, VolumeClaimKey},
+    model::{Cause, Claim, Domain, Name, Narrowing, NodeName, Pod, Reason},
     scheduler::{
         Assignment, Checks, Query, Scenario, Snapshot, gang_of, is_lack_of_room, kind_of, required_label,
-        schedule, schedule_enough, victims::stock_preemption_helps,
+        schedule, schedule_enough, unseen_for_volumes, victims::stock_preemption_helps,
     },
 };
 
@@ -175,16 +175,10 @@ fn domain_of(node: &NodeName, label: &Name, ledger: &Ledger) -> Option<Domain> {
 /// A sentence on what could rule out the node that we would choose.
 pub(super) fn unchecked(needs: &Needs, ledger: &Ledger) -> Option<String> {
     let pod = &needs.pod;
-    let is_unchecked = |name: &&Name| {
-        let volume = ledger.volume_of(&VolumeClaimKey::new(pod.key.namespace.clone(), (*name).clone()));
-        volume.is_none_or(|volume| volume.has_zone_label && volume.node_affinity.is_none())
-    };
     let what = if pod.scheduling.is_none() {
         "a spec that claimant cannot read in full".into()
-    } else if pod.scheduling().volumes.has_remote_source {
-        "a constraint in spec.volumes that claimant does not check".into()
-    } else if let Some(claim) = pod.scheduling().volumes.claims.iter().find(is_unchecked) {
-        format!("PersistentVolumeClaim {claim}, of which claimant cannot tell which nodes it reaches")
+    } else if let Some(kind) = unseen_for_volumes(pod, ledger) {
+        format!("a volume that claimant cannot check without the right to list every {}", kind.name())
     } else if needs.entries.iter().any(|need| need.controller().is_some() && need.allocation().is_none()) {
         "a classic claim, which only its driver can check".into()
     } else {

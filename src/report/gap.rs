@@ -79,8 +79,14 @@ fn effect(kind: Kind) -> &'static str {
         Kind::DisruptionBudget => "they may forbid the evictions that would help",
         Kind::Job => "they may count evictions as failures",
         Kind::Quota => "they may refuse pods or claims",
-        Kind::Namespace | Kind::Topology | Kind::VolumeClaim | Kind::Volume => {
-            "filters that depend on them may pass too many nodes"
-        }
+        Kind::Namespace
+        | Kind::Topology
+        | Kind::VolumeClaim
+        | Kind::Volume
+        | Kind::StorageClass
+        | Kind::CsiDriver
+        | Kind::CsiNode
+        | Kind::StorageCapacity
+        | Kind::VolumeAttachment => "filters that depend on them may pass too many nodes",
     }
 }

@@ -99,12 +99,13 @@ impl WorldBuilder {
         }
         self.ledger.ignores_node_taints = settings.ignore_node_taints;
         self.ledger.extended_resources = settings.extended_resources.clone();
+        self.note_unlisted_storage();
         // This also looks for overlaps.
         self.ledger.take_effects();
         let pods = self.pods();
         let mut gaps = Gap::in_kinds(&self.extras);
         if !pods.iter().any(|pod| needs_volumes(pod)) {
-            gaps.retain(|gap| !matches!(gap.kind, Some(Kind::VolumeClaim | Kind::Volume)));
+            gaps.retain(|gap| !gap.kind.is_some_and(Kind::is_for_volumes));
         }
         gaps.extend(self.undecoded);
         let mut snapshot = Snapshot::new(Scorer {
@@ -121,6 +122,16 @@ impl WorldBuilder {
             extras: self.extras,
             settings,
             gaps,
+        }
+    }
+
+    /// Tells the ledger what was not read of volumes, as by a dump of an earlier release.
+    fn note_unlisted_storage(&mut self) {
+        let Some(header) = &self.extras.header else { return self.ledger.take_storage_as_excerpt() };
+        for kind in Kind::FOR_VOLUMES {
+            let plural = Source::of(kind).plural;
+            let is_refused = header.unseen.iter().any(|unlisted| unlisted.resource == plural);
+            self.ledger.set_unlisted(kind, is_refused || !header.served.contains_key(plural));
         }
     }
 
@@ -143,7 +154,7 @@ impl WorldBuilder {
 
 /// Whether PersistentVolumes bear on where the pod can be.
 pub fn needs_volumes(pod: &Pod) -> bool {
-    !pod.is_done() && !pod.scheduling().volumes.claims.is_empty()
+    !pod.is_done() && !pod.scheduling().volumes.is_empty()
 }
 
 impl World {

@@ -25,6 +25,7 @@ mod snapshot;
 mod unchecked;
 mod unschedulable;
 pub mod victims;
+mod volumes;
 
 pub use filter::{Checks, check_node};
 pub use gang::prerequisites::prerequisites;
@@ -45,8 +46,9 @@ pub use snapshot::{
     leaving::{SOON, after_evicting, is_slow, is_stuck},
     scenario::{ExpectedPod, Scenario, nominees},
 };
-pub use unchecked::unchecked_fields;
+pub use unchecked::{VOLUMES_FIELD, unchecked_fields};
 pub use unschedulable::{Evidence, Unschedulable, is_lack_of_room};
+pub use volumes::{has_volumes_to_bind, unseen_for_volumes};
 
 // What the folders of this layer share.
 use self::{
@@ -56,6 +58,7 @@ use self::{
         resources::{INSUFFICIENT_RESOURCES, has_resources},
         spread_counts::SpreadCounts,
         topology_spread::spreads_against,
+        volume_use::VolumeUse,
     },
     gang::{group_filters::GroupFilters, sequence::NoOrder},
     given_nodes::on_given_nodes,

@@ -8,6 +8,7 @@ mod class;
 mod details;
 mod disruption;
 mod extras;
+mod in_tree;
 mod installation;
 mod interner;
 mod job;
@@ -28,6 +29,7 @@ mod resource;
 mod review;
 mod scheduling;
 mod slice;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -46,8 +48,11 @@ pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use membership::{COMPLETION_INDEX_LABEL, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL};
 pub use pod_review::{NewBinding, NewPod, PodChange};
 pub use protobuf::{ProtobufError, ProtobufWrite};
-pub use resource::{Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, Resource, Source, escape};
+pub use resource::{
+    Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, escape,
+};
 pub use review::{Review, ReviewError, ReviewId, Update};
+pub use volume::RawClaimTemplate;
 pub use workload::{Controller, WorkloadKind};
 pub use write::{binding, encode, wake};
 
@@ -90,6 +95,11 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::Topology => topology::topology(json).map(Object::Topology),
         Kind::VolumeClaim => volume::claim(json).map(Object::VolumeClaim),
         Kind::Volume => volume::volume(json).map(Object::Volume),
+        Kind::StorageClass => storage::class(json).map(Object::StorageClass),
+        Kind::CsiDriver => storage::driver(json).map(Object::CsiDriver),
+        Kind::CsiNode => storage::node(json).map(Object::CsiNode),
+        Kind::StorageCapacity => storage::capacity(json).map(Object::StorageCapacity),
+        Kind::VolumeAttachment => storage::attachment(json).map(Object::VolumeAttachment),
         Kind::DisruptionBudget => disruption::budget(json).map(Object::DisruptionBudget),
         Kind::Job => job::job(json).map(Object::Job),
         Kind::Quota => quota::quota(json).map(Object::Quota),

@@ -1,33 +1,42 @@
 //! The volumes of a pod.
 
-use serde::{Deserialize, de::IgnoredAny};
+use std::collections::HashSet;
 
-use super::json::optional_fields;
-use crate::model::{Name, PodVolumes};
-
-/// The sources of volumes that every node can provide.
-const LOCAL_VOLUMES: [&str; 8] =
-    ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath", "image"];
+use super::{
+    in_tree::DiskSources,
+    json::{optional_fields, tight},
+    volume::RawClaimTemplate,
+};
+use crate::model::{Name, PodVolumes, VolumeClaimSource};
 
 optional_fields! {
+    /// An entry of `spec.volumes`.
+    pub struct RawVolume {
+        name: Name,
+        persistent_volume_claim: Option<VolumeClaimUse>,
+        ephemeral: Option<Ephemeral>,
+        #[serde(flatten)]
+        disks: DiskSources,
+    }
     struct VolumeClaimUse { claim_name: Name }
-}
-
-/// An entry of `spec.volumes`.
-#[derive(Deserialize)]
-pub struct RawVolume {
-    #[serde(rename = "persistentVolumeClaim")]
-    claim: Option<VolumeClaimUse>,
-    #[serde(flatten)]
-    others: std::collections::BTreeMap<Name, Option<IgnoredAny>>,
+    struct Ephemeral { volume_claim_template: RawClaimTemplate }
 }
 
 /// Keeps the volumes that bear on the choice of a node.
 pub fn pod_volumes(volumes: &[RawVolume]) -> PodVolumes {
-    let mut sources = volumes.iter().flat_map(|volume| &volume.others);
+    let mut named = HashSet::new();
+    let claims =
+        volumes.iter().filter_map(|volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
+            (Some(VolumeClaimUse { claim_name }), _) => {
+                named.insert(claim_name).then(|| VolumeClaimSource::Named(claim_name.clone()))
+            }
+            (None, Some(Ephemeral { volume_claim_template })) => {
+                Some(VolumeClaimSource::Ephemeral(volume_claim_template.for_volume(volume.name.clone())))
+            }
+            (None, None) => None,
+        });
     PodVolumes {
-        claims: volumes.iter().filter_map(|volume| Some(volume.claim.as_ref()?.claim_name.clone())).collect(),
-        has_remote_source: sources
-            .any(|(field, it)| it.is_some() && !LOCAL_VOLUMES.contains(&field.as_str())),
+        claims: tight(claims),
+        disks: tight(volumes.iter().filter_map(|volume| volume.disks.disk())),
     }
 }

@@ -27,6 +27,9 @@ pub const DRA_VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1", "v1alpha3"];
 pub const EVENTS: Source = Source::core("events", "Event");
 /// The classes that give a pod from a file its priority.
 pub const PRIORITY_CLASSES: Source = Source::v1("scheduling.k8s.io", "priorityclasses", "PriorityClass");
+/// The classes that give a pod from a file its overhead, and further tolerations and node labels.
+pub const RUNTIME_CLASSES: Source = Source::v1("node.k8s.io", "runtimeclasses", "RuntimeClass");
+const STORAGE_GROUP: &str = "storage.k8s.io";
 
 impl Source {
     /// A kind of the core API group.
@@ -47,6 +50,11 @@ impl Source {
             Kind::Namespace => ("", "namespaces", &["v1"]),
             Kind::VolumeClaim => ("", "persistentvolumeclaims", &["v1"]),
             Kind::Volume => ("", "persistentvolumes", &["v1"]),
+            Kind::StorageClass => (STORAGE_GROUP, "storageclasses", &["v1"]),
+            Kind::CsiDriver => (STORAGE_GROUP, "csidrivers", &["v1"]),
+            Kind::CsiNode => (STORAGE_GROUP, "csinodes", &["v1"]),
+            Kind::StorageCapacity => (STORAGE_GROUP, "csistoragecapacities", &["v1"]),
+            Kind::VolumeAttachment => (STORAGE_GROUP, "volumeattachments", &["v1"]),
             Kind::Claim => (DRA_GROUP, "resourceclaims", DRA_VERSIONS),
             Kind::Template => (DRA_GROUP, "resourceclaimtemplates", DRA_VERSIONS),
             Kind::Slice => (DRA_GROUP, "resourceslices", DRA_VERSIONS),

@@ -21,6 +21,7 @@ mod simulate;
 mod spellings;
 mod status;
 mod stuck_workloads;
+mod volumes;
 mod workloads;
 
 use std::{

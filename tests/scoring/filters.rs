@@ -146,6 +146,7 @@ fn an_extender_skips_what_its_scheduler_has_checked() {
 fn what_is_not_checked_is_listed() {
     let unchecked = |spec| {
         let mut world = World::new("");
+        world.ledger.set_unlisted(claimant::model::Kind::VolumeClaim, true);
         claimant::scheduler::unchecked_fields(&world.needs(&pod("p", spec)).pod, &world.ledger)
     };
     assert_eq!(unchecked(json!({"volumes": [{"name": "v", "emptyDir": {}, "csi": null}]})), [""; 0]);
@@ -187,10 +188,7 @@ fn a_bound_volume_keeps_a_pod_to_the_nodes_that_it_reaches() {
                          "spec": {"volumeName": name}, "status": {"phase": "Bound"}}));
     }
     // The pods differ in nothing else, so a verdict that was cached for one must not serve the other.
-    assert_eq!(
-        ["a", "b", "unbound"].map(|name| world.order(&with_volume(name)).join(" ")),
-        ["a", "b", "a b"]
-    );
+    assert_eq!(["a", "b", "missing"].map(|name| world.order(&with_volume(name)).join(" ")), ["a", "b", ""]);
     assert_eq!(world.rank(&with_volume("a")).refused[0].1.reason.as_str(), "VolumeNodeAffinityConflict");
 }
 

@@ -17,4 +17,5 @@ mod spread_properties;
 mod topology;
 mod victim_properties;
 mod victims;
+mod volumes;
 mod world;

@@ -122,7 +122,7 @@ fn kind(name: &str) -> Kind {
         .into_iter()
         .chain(Kind::FOR_SCORING)
         .chain(Kind::FOR_PREEMPTING)
-        .chain(Kind::FOR_PLACING);
+        .chain(Kind::FOR_VOLUMES);
     kinds.find(|kind| kind.name() == name).unwrap()
 }
 

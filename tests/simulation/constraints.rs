@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use claimant::model::{
     AffinityTerm, CPU, ContainerLoad, Layout, Means, Name, Node, NodeName, NodeSelector, Object, Operator,
-    Pod, PodKey, Qos, Reason, Requirement, Resources, Scheduling, SpreadConstraint, Timestamp, Topology,
-    Unbound, Volume, VolumeClaim, VolumeClaimKey, Zone,
+    Pod, PodKey, Qos, Reach, Reason, Requirement, Resources, Scheduling, SpreadConstraint, Timestamp,
+    Topology, Unbound, Volume, VolumeClaim, VolumeClaimKey, VolumeClaimPhase, VolumeClaimSource, Zone,
 };
 
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
     world::World,
 };
 
+/// A PersistentVolumeClaim that claimant has no right to see.
+pub const UNSEEN_CLAIM: &str = "unseen";
 const APPS: [&str; 2] = ["web", "db"];
 
 fn cpus(count: u64) -> Resources {
@@ -68,15 +70,13 @@ impl World<'_> {
         self.script();
         self.give_cpus();
         for name in NODES {
-            let node_affinity = Some(NodeSelector::only(&name.into()));
-            self.server.put(Object::Volume(Volume {
-                name: name.into(),
-                node_affinity,
-                has_zone_label: false,
-            }));
+            let reach = Reach::Selector(NodeSelector::only(&name.into()));
+            self.server.put(Object::Volume(Volume { name: name.into(), reach, ..Volume::default() }));
             self.server.put(Object::VolumeClaim(VolumeClaim {
                 key: VolumeClaimKey::new("ns", name),
                 volume: Some(name.into()),
+                phase: VolumeClaimPhase::Bound,
+                ..VolumeClaim::default()
             }));
             if self.rng.bool() {
                 let available = [self.rng.u64(1..6), self.rng.u64(1..6)];
@@ -116,7 +116,7 @@ impl World<'_> {
             });
         }
         if !is_pinned && self.rng.u8(..3) == 0 {
-            scheduling.volumes.claims.push(self.rng.choice(NODES).unwrap().into());
+            scheduling.volumes.claims.push(VolumeClaimSource::Named(self.rng.choice(NODES).unwrap().into()));
         }
         pod
     }
@@ -168,7 +168,7 @@ impl World<'_> {
         let mut residents = self.server.pods.values().filter(|other| other.node.as_ref() == Some(node));
         let zones: BTreeSet<_> = self.devices_of(pod).iter().filter_map(|device| zone_of(device)).collect();
         let problem = match () {
-            () if pod.scheduling().volumes.claims.iter().any(|volume| *volume != node.0) => {
+            () if pod.scheduling().volumes.claims.iter().any(|claim| claim.key(&pod.key).name != node.0) => {
                 "its volume does not reach"
             }
             () if residents.any(|other| avoids(pod, other) || avoids(other, pod)) => {
@@ -276,9 +276,12 @@ impl World<'_> {
             self.submit(Pod { node: Some((*node).into()), ..pod(&format!("small-{index}"), "gpu") });
         }
         self.calm(0)?;
+        for replica in &mut self.replicas {
+            replica.state.ledger.set_unlisted(claimant::model::Kind::VolumeClaim, true);
+        }
         for index in 0..JOBS[0].size {
             let mut member = gated(JOBS[0].member(PodKey::new("ns", format!("{}-{index}", JOBS[0].name))));
-            scheduling(&mut member).volumes.has_remote_source = true;
+            scheduling(&mut member).volumes.claims.push(VolumeClaimSource::Named(UNSEEN_CLAIM.into()));
             self.submit(member);
         }
         self.calm(0)?;

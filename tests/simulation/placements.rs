@@ -51,7 +51,8 @@ impl History {
                     peers.extend(ready.iter().copied().cloned());
                 } else if is_narrowed(pod)
                     && peers.len() < job.size
-                    && !pod.scheduling().volumes.has_remote_source
+                    && !claimant::ledger::volume_claims_of(pod)
+                        .any(|claim| claim.name == crate::constraints::UNSEEN_CLAIM)
                 {
                     return Err(format!("{} was ungated before its group had its devices", pod.key));
                 }

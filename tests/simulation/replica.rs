@@ -110,7 +110,9 @@ impl Replica {
     /// Notes what evictions are judged by, and then does the sabotage.
     fn take_in(&mut self, object: &mut Object) {
         match (object, self.sabotage) {
-            (Object::Volume(volume), Some(Sabotage::HideVolumes)) => volume.node_affinity = None,
+            (Object::Volume(volume), Some(Sabotage::HideVolumes)) => {
+                volume.reach = claimant::model::Reach::AllNodes
+            }
             (Object::Pod(pod), Some(Sabotage::HideAffinity)) => {
                 Arc::make_mut(pod.scheduling.get_or_insert_default()).anti_affinity.clear()
             }

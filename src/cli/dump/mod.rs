@@ -12,7 +12,7 @@ use super::{page, read::Reader};
 use crate::{
     cluster::Connection,
     model::Kind,
-    wire::{HEADER_FIELD, PRIORITY_CLASSES, Resource, Source, WorkloadKind},
+    wire::{HEADER_FIELD, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, WorkloadKind},
 };
 
 const EXAMPLES: &str = "\
@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn sources() -> impl Iterator<Item = Source> {
     let workloads = WorkloadKind::ALL.map(WorkloadKind::source);
-    [Source::of(Kind::Quota), PRIORITY_CLASSES]
+    [Source::of(Kind::Quota), PRIORITY_CLASSES, RUNTIME_CLASSES]
         .into_iter()
         .chain(workloads)
         .chain(Kind::FOR_ANSWERING.map(Source::of))

@@ -114,7 +114,7 @@ impl Question<'_> {
             match kind {
                 Kind::Pod => {}
                 Kind::PodGroup if !has_groups => {}
-                Kind::VolumeClaim | Kind::Volume if !has_volumes => {}
+                _ if kind.is_for_volumes() && !has_volumes => {}
                 Kind::DisruptionBudget if pods.iter().all(|pod| Some(pod.priority) >= priority) => {}
                 _ => reader.attempt(kind)?,
             }

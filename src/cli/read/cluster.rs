@@ -98,9 +98,13 @@ impl Reader {
     /// Adds the objects of a kind that bear on the pods in question, as far as that is allowed.
     pub fn attempt(&mut self, kind: Kind) -> Result<()> {
         let unlisted = match kind {
-            Kind::Quota | Kind::Template | Kind::Context | Kind::PodGroup | Kind::VolumeClaim => {
+            Kind::Quota | Kind::Template | Kind::Context | Kind::PodGroup => {
                 self.add_in(kind, &[self.scope()])
             }
+            // Other namespaces' claims count only against the limits of nodes, so it is no gap to lack them.
+            Kind::VolumeClaim if self.scope().is_some() => self
+                .add_in(kind, &[None, self.scope()])
+                .map(|unlisted| unlisted.filter(|it| it.except.is_none())),
             _ => self.add_in(kind, &[None, Some(self.namespace.clone())]),
         };
         self.note(unlisted?);

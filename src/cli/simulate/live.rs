@@ -15,7 +15,7 @@ use crate::{
     model::{Kind, Object, ObjectKey, PodKey},
     report::{gap::Gap, world::World},
     scheduler::after_evicting,
-    wire::{PRIORITY_CLASSES, Source},
+    wire::{PRIORITY_CLASSES, RUNTIME_CLASSES, Source},
 };
 
 /// Reads both, and also returns the pods that are the cluster's. Every other pod is the files'.
@@ -30,6 +30,9 @@ pub fn read(
     let mut cluster_pods = HashSet::new();
     let mut replaced = Vec::new();
     reader.list(PRIORITY_CLASSES, |_, _, raw| intake.take_stored_priority_class(raw.json()))?;
+    if intake.names_runtime_classes() {
+        reader.list(RUNTIME_CLASSES, |_, _, raw| intake.take_stored_runtime_class(raw.json()))?;
+    }
     for kind in Kind::FOR_QUEUEING.into_iter().chain(Kind::FOR_ANSWERING) {
         reader.list(Source::of(kind), |objects, _, raw| match objects.decode(kind, raw.json()) {
             Some(Object::Pod(pod)) if intake.has(&ObjectKey::Pod(pod.key.clone())) => {

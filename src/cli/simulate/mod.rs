@@ -28,7 +28,7 @@ use crate::{
         world::World,
     },
     scheduler::unchecked_fields,
-    wire::{LEASES, PRIORITY_CLASSES},
+    wire::{LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES},
 };
 
 const EXAMPLES: &str = "\
@@ -131,7 +131,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         false => (read::files(&args.files, namespace, &args.tuning)?, None),
     };
     let preempts = args.preemption.unwrap_or(world.settings.preemption);
-    let further = if args.live { &[LEASES, PRIORITY_CLASSES][..] } else { &[LEASES] };
+    let further = if args.live { &[LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES][..] } else { &[LEASES] };
     let mut unseen = world.gaps_with(further);
     unseen.retain(|gap| preempts || gap.kind != Some(Kind::DisruptionBudget));
     args.without.apply(&mut world)?;

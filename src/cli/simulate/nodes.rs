@@ -12,8 +12,8 @@ use crate::{
     cli::page,
     ledger::{Ledger, Pool},
     model::{
-        Claim, Name, Node, NodeName, NodeSelectorTerm, Object, ObjectKey, Operator, Phase, Pod, PodKey,
-        PoolId, Reach, Revision, Slice, Topology, Zone,
+        Claim, CsiNode, Name, Node, NodeName, NodeSelectorTerm, Object, ObjectKey, Operator, Phase, Pod,
+        PodKey, PoolId, Reach, Revision, Slice, Topology, Version, VolumeClaimSource, Zone,
     },
     report::world::World,
     scheduler::after_evicting,
@@ -127,6 +127,9 @@ fn add_copies(ledger: &mut Ledger, node: &Node, pools: &[Arc<Pool>], count: usiz
                 ledger.apply(Object::Slice(copy_of_slice(slice, pool_id(pool), &name)));
             }
         }
+        if let Some(drivers) = ledger.storage().nodes.get(&node.name).map(|csi| csi.drivers.clone()) {
+            ledger.apply(Object::CsiNode(CsiNode { name: name.clone(), drivers }));
+        }
         if let Some(topology) = &topology {
             ledger.apply(Object::Topology(Topology { node: name, ..topology.clone() }));
         }
@@ -212,6 +215,12 @@ fn drain(ledger: &mut Ledger, nodes: &[Node], pods: &[Arc<Pod>]) -> HashMap<PodK
     let mut moved = HashMap::new();
     for (pod, node) in leaving.iter().zip(origins) {
         if !(pod.is_node_bound || pod.deleting || pod.is_done()) {
+            // Its replacement gets new ephemeral volumes.
+            for source in &pod.scheduling().volumes.claims {
+                if matches!(source, VolumeClaimSource::Ephemeral(_)) {
+                    ledger.delete(&ObjectKey::VolumeClaim(source.key(&pod.key)));
+                }
+            }
             ledger.apply(Object::Pod(unbound(pod)));
             moved.insert(pod.key.clone(), node);
         }
@@ -222,6 +231,7 @@ fn drain(ledger: &mut Ledger, nodes: &[Node], pods: &[Arc<Pod>]) -> HashMap<PodK
 /// The pod as it was before it had a node.
 fn unbound(pod: &Pod) -> Pod {
     Pod {
+        version: Version::default(),
         node: None,
         phase: Phase::Pending,
         started: false,

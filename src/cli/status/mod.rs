@@ -49,19 +49,18 @@ pub struct Args {
 /// Reads the cluster and prints its status.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut world = args.origin.read(args.namespace.as_deref(), &args.counting.clone().into(), |reader| {
-        let is_counted =
-            |kind: &Kind| !matches!(kind, Kind::Volume | Kind::VolumeClaim | Kind::DisruptionBudget);
+        let is_counted = |kind: &Kind| !kind.is_for_volumes() && *kind != Kind::DisruptionBudget;
         for kind in Kind::FOR_ANSWERING.into_iter().filter(is_counted) {
             reader.add_all(kind)?;
         }
         if reader.objects.ledger.unbound_pods().any(|pod| needs_volumes(pod)) {
-            Kind::FOR_PLACING.into_iter().try_for_each(|kind| reader.add_all(kind))?;
+            Kind::FOR_VOLUMES.into_iter().try_for_each(|kind| reader.add_all(kind))?;
         }
         Ok(())
     })?;
     let uses_volumes = world.ledger().unbound_pods().any(|pod| needs_volumes(pod));
     world.gaps.retain(|gap| match gap.kind {
-        Some(Kind::Volume | Kind::VolumeClaim) => uses_volumes,
+        Some(kind) if kind.is_for_volumes() => uses_volumes,
         kind => kind != Some(Kind::DisruptionBudget),
     });
     let spinner = page::progress("Counting");

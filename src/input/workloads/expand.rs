@@ -1,6 +1,9 @@
 //! Expands the workloads once all files are read, since their pods and nodes may be in any.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
     apps, batch::Batch, existing::Existing, groups::mark_never_complete, jobs,
@@ -8,7 +11,7 @@ use super::{
     template::PodTemplate, workload::Workload,
 };
 use crate::{
-    input::{InputError, priorities::Priorities},
+    input::{InputError, priorities::Priorities, runtime_classes::RuntimeClasses},
     model::{Name, Object, Pod},
     wire::{Controller, WorkloadKind},
 };
@@ -57,17 +60,25 @@ impl Workloads {
         self.controllers.extend(controller.map(|controller| (position, controller)));
     }
 
+    /// Whether a template names a RuntimeClass.
+    pub fn name_runtime_classes(&self) -> bool {
+        let nodes = DaemonNodes::of(&[]);
+        let mut templates = self.entries.iter().flat_map(|entry| demand(&entry.workload.spec, &nodes).0);
+        templates.any(|(_, template)| template.runtime_class.is_some())
+    }
+
     /// In input order, and only those that add a pod.
     pub fn expand(
         &self,
         objects: &mut [Object],
         priorities: &Priorities,
+        runtime_classes: &RuntimeClasses,
         warnings: &mut BTreeSet<String>,
     ) -> Result<Vec<Expansion>, InputError> {
         if self.entries.is_empty() {
             return Ok(Vec::new());
         }
-        let mut expansions = self.missing_pods(objects, warnings)?;
+        let mut expansions = self.missing_pods(objects, runtime_classes, warnings)?;
         let mut batches: Vec<_> = expansions.iter_mut().flat_map(|it| &mut it.batches).collect();
         mark_never_complete(&mut batches, objects);
         for batch in batches.into_iter().filter(|batch| !batch.pods.is_empty()) {
@@ -85,6 +96,7 @@ impl Workloads {
     fn missing_pods(
         &self,
         objects: &[Object],
+        runtime_classes: &RuntimeClasses,
         warnings: &mut BTreeSet<String>,
     ) -> Result<Vec<Expansion>, InputError> {
         let pods = objects.iter().enumerate().filter_map(|(position, object)| match object {
@@ -101,7 +113,13 @@ impl Workloads {
         for Entry { workload, file, position } in active {
             warnings
                 .extend(caveat(workload, &nodes).map(|caveat| format!("{file}: {}: {caveat}", workload.id)));
-            let batches = batches(workload, &nodes, &existing);
+            let mut batches = batches(workload, &nodes, &existing);
+            for batch in batches.iter_mut().filter(|batch| !batch.pods.is_empty()) {
+                let Some(used) = batch.template.runtime_class.clone() else { continue };
+                let admitted =
+                    runtime_classes.admit(&mut Arc::make_mut(&mut batch.template).pod, &used, warnings);
+                admitted.map_err(|fault| InputError::new(file, None, format!("{}: {fault}", workload.id)))?;
+            }
             expansions.push(Expansion { position: *position, id: workload.id.clone(), batches });
         }
         let mut names = Names::default();

@@ -8,10 +8,10 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::template::{PodTemplate, add_claimed_volume, add_daemon_tolerations, require_mapping};
+use super::template::{PodTemplate, add_daemon_tolerations, require_mapping};
 use crate::{
     model::{Fault, Name},
-    wire::{self, WorkloadKind, optional_fields},
+    wire::{self, RawClaimTemplate, WorkloadKind, optional_fields},
 };
 
 /// What a workload asks for, by its kind.
@@ -76,7 +76,7 @@ optional_fields! {
         template: Value,
         ordinals: Ordinals,
         pod_management_policy: Name,
-        volume_claim_templates: Vec<IgnoredAny>,
+        volume_claim_templates: Vec<RawClaimTemplate>,
         parallelism: Option<Count>,
         completions: Option<Count>,
         completion_mode: Name,
@@ -103,7 +103,7 @@ optional_fields! {
         size: Option<Count>,
         leader_template: Value,
         worker_template: Value,
-        volume_claim_templates: Vec<IgnoredAny>,
+        volume_claim_templates: Vec<RawClaimTemplate>,
     }
 }
 
@@ -169,10 +169,14 @@ impl WorkloadSpec {
         if kind == WorkloadKind::DaemonSet {
             add_daemon_tolerations(&mut raw.template);
         }
-        if !raw.volume_claim_templates.is_empty() {
-            add_claimed_volume(&mut raw.template);
-        }
-        let template = || PodTemplate::read(&raw.template, "spec.template", metadata);
+        let template = || {
+            PodTemplate::read_with_claims(
+                &raw.template,
+                &raw.volume_claim_templates,
+                "spec.template",
+                metadata,
+            )
+        };
         let replicas = || template().map(|template| Replicas { count: or_one(raw.replicas), template });
         Ok(match kind {
             WorkloadKind::Deployment => Self::Deployment(replicas()?),
@@ -256,11 +260,8 @@ fn leader_worker_set(raw: RawSpec, metadata: &Value) -> Result<LeaderWorkerSet, 
     const AT: &str = "spec.leaderWorkerTemplate";
     let LeaderWorkerTemplate { size, leader_template, worker_template, volume_claim_templates } =
         raw.leader_worker_template;
-    let read = |mut template: Value, field: &str| {
-        if !volume_claim_templates.is_empty() {
-            add_claimed_volume(&mut template);
-        }
-        PodTemplate::read(&template, &format!("{AT}.{field}"), metadata)
+    let read = |template: Value, field: &str| {
+        PodTemplate::read_with_claims(&template, &volume_claim_templates, &format!("{AT}.{field}"), metadata)
     };
     let size = or_one(size);
     if size == 0 {

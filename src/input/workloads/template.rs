@@ -5,10 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
+    input::runtime_classes::RuntimeClassUse,
     model::{
         Fault, GROUP_LABEL, GroupName, Labels, NO_EXECUTE, NO_SCHEDULE, Name, Pod, Requirement, Scheduling,
+        VolumeClaimSource,
     },
-    wire::{self, Detail},
+    wire::{self, Detail, RawClaimTemplate},
 };
 
 /// Stands for the value of a label that `matchLabelKeys` names, and that a controller may add.
@@ -17,11 +19,13 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 /// A decoded pod template.
+#[derive(Clone)]
 pub struct PodTemplate {
     /// What all its pods have in common.
     pub pod: Pod,
     /// None if the template states a priority.
     pub priority_class: Option<Name>,
+    pub runtime_class: Option<RuntimeClassUse>,
     /// About how many values each pod may need a copy of.
     pub copied_values: u64,
 }
@@ -48,8 +52,29 @@ impl PodTemplate {
         Ok(Arc::new(Self {
             pod: pod.map_err(|error| error.fault.within(at))?,
             priority_class: spec["priority"].is_null().then(|| class.into()),
+            runtime_class: RuntimeClassUse::of(spec),
             copied_values: copied_values(template),
         }))
+    }
+
+    /// Like [`Self::read`], with `volumeClaimTemplates`. Each takes the place of the template's volume of its name.
+    pub fn read_with_claims(
+        template: &Value,
+        claims: &[RawClaimTemplate],
+        at: &str,
+        workload: &Value,
+    ) -> Result<Arc<Self>, Fault> {
+        let claims: Vec<_> = claims.iter().map(RawClaimTemplate::by_own_name).collect();
+        let mut template = template.clone();
+        if let Some(Value::Array(volumes)) = template.pointer_mut("/spec/volumes") {
+            volumes.retain(|volume| claims.iter().all(|claim| volume["name"] != claim.name.as_str()));
+        }
+        let mut read = Self::read(&template, at, workload)?;
+        let own = Arc::make_mut(&mut read);
+        own.copied_values += claims.len() as u64;
+        let volumes = &mut Arc::make_mut(own.pod.scheduling.get_or_insert_default()).volumes;
+        volumes.claims.extend(claims.into_iter().map(VolumeClaimSource::StatefulSet));
+        Ok(read)
     }
 
     /// The controller's kind and name are empty here.
@@ -139,6 +164,7 @@ fn copied_values(template: &Value) -> u64 {
         "affinity",
         "nodeSelector",
         "topologySpreadConstraints",
+        "volumes",
     ];
     let of_pod = of_pod.iter().map(|field| count(&spec[field]));
     count(&template["metadata"]["labels"]) + of_containers.chain(of_pod).sum::<u64>()
@@ -171,11 +197,6 @@ pub fn add_daemon_tolerations(template: &mut Value) {
         let key = format!("node.kubernetes.io/{name}");
         append(template, "tolerations", json!({"key": key, "operator": "Exists", "effect": effect}));
     }
-}
-
-/// A pod with a volume from `volumeClaimTemplates` may not be able to run on every node.
-pub fn add_claimed_volume(template: &mut Value) {
-    append(template, "volumes", json!({"persistentVolumeClaim": {}}));
 }
 
 /// Whether an object of a kind that we do not know describes pods.

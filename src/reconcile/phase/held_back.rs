@@ -77,7 +77,10 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
 /// Whether another node could help.
 fn fits_nowhere(cause: &Cause) -> bool {
     Misfit::from(cause.clone()).verdict != Verdict::Error
-        && !matches!(cause.reason, Reason::GroupIncomplete | Reason::GuardMissing | Reason::QuotaExceeded)
+        && !matches!(
+            cause.reason,
+            Reason::GroupIncomplete | Reason::GuardMissing | Reason::WaitingForVolume | Reason::QuotaExceeded
+        )
 }
 
 fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step {

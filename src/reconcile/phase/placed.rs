@@ -41,6 +41,8 @@ pub struct Placed {
     pub scheduler_knows_dra: bool,
     /// How long a scheduler has to bind a pod that we place.
     pub timeout: Duration,
+    /// When to look again, if a volume that is being made extends the deadline.
+    pub volume_wait: Option<Duration>,
 }
 
 impl Placed {
@@ -76,6 +78,9 @@ pub(super) fn next(input: &PodInput, placed: &Placed) -> Step {
     let may_be_bound = !is_gated && !placed.is_void;
     if may_be_bound && !left.is_zero() && left <= longest {
         return Step { revisit: Some(left), ..Step::default() };
+    }
+    if may_be_bound && placed.volume_wait.is_some() {
+        return Step { revisit: placed.volume_wait, ..Step::default() };
     }
     let scheduler = &pod.unbound().scheduler;
     let node = &placed.on.node;

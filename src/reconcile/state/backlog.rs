@@ -54,6 +54,9 @@ impl Backlog {
             !effects.changed_nodes.is_empty() || effects.vacated_nodes.all,
             now,
         );
+        for unit in effects.gated_pods.iter().filter_map(|pod| self.records.get(pod)?.unit.as_ref()) {
+            self.units.wake(unit, now);
+        }
         effects.changed_quotas.iter().for_each(|namespace| self.units.note_quota(namespace, now));
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);

@@ -107,7 +107,7 @@ impl State {
     pub(super) fn can_place(&self) -> bool {
         self.settings.placing.is_some()
             && self.listed.include(&Kind::FOR_SCORING)
-            && self.listed.include(&Kind::FOR_PLACING)
+            && self.listed.include(&Kind::FOR_VOLUMES)
             && self.listed.include(&Kind::FOR_QUEUEING)
     }
 

@@ -16,6 +16,7 @@ use crate::{
         sharers::Sharers,
         step::{Creator, PodInput, WaitInput},
         treatment::Treatment,
+        volume_wait::volume_wait,
     },
     scheduler::gang_of,
 };
@@ -98,6 +99,7 @@ impl State {
             is_void: self.permission.is_fenced() && !has_devices,
             scheduler_knows_dra: self.settings.scheduler_knows_dra(pod),
             timeout: self.placement_timeout(),
+            volume_wait: volume_wait(pod, ledger, on.until, self.placement_timeout(), now),
         }
     }
 

@@ -8,13 +8,13 @@
 
 pub(super) mod spread_counts;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use self::spread_counts::SpreadCounts;
 use super::{NodeInfo, NodeInfos, Refusal, digest};
 use crate::{
     ledger::Ledger,
-    model::{Name, Node, Pod, PodKey, Resources},
+    model::{Name, Node, Pod, PodKey, Resources, VolumeClaimKey},
 };
 
 /// One rule, prepared for one pod. Every method gets that pod again.
@@ -108,12 +108,17 @@ macro_rules! filters {
 }
 
 filters! {
+    volume_claims::VolumeClaims,
     cordon::Cordon,
     taints::Taints,
     node_selector::NodeLabels,
     node_affinity::NodeAffinity,
     declared_features::DeclaredFeatures,
     volume_affinity::VolumeAffinity,
+    volume_zone::VolumeZone,
+    volume_use::VolumeUse,
+    volume_limits::VolumeLimits,
+    inline_disks::InlineDisks,
     pod_limit::PodLimit,
     host_ports::HostPorts,
     resources::ResourceFit,
@@ -263,16 +268,33 @@ impl Filters {
         self.0.iter().any(|any| matches!(any, AnyFilter::PodAffinity(filter) if filter.is_first))
     }
 
+    /// The filter for unbound and `ReadWriteOncePod` claims, if the pod has any.
+    pub fn volume_use(&self) -> Option<&volume_use::VolumeUse> {
+        self.0.iter().find_map(|any| if let AnyFilter::VolumeUse(it) = any { Some(it) } else { None })
+    }
+
+    /// For a member of a group, whose members have these PersistentVolumeClaims in common.
+    pub fn sharing(mut self, claims: &Arc<BTreeSet<VolumeClaimKey>>) -> Self {
+        for any in &mut self.0 {
+            if let AnyFilter::VolumeUse(filter) = any {
+                filter.share(claims);
+            }
+        }
+        self
+    }
+
     /// Nothing is known of a node that files only imply, so no filter refuses it.
     fn on(&self, node: &NodeInfo) -> impl Iterator<Item = &AnyFilter> {
         self.0.iter().take(if node.node.implied { 0 } else { usize::MAX })
     }
 }
 
-/// Runs the local filters on a node as the ledger has it now. It needs no snapshot, and so can run under the state's lock.
+/// Runs the local filters on a node as the ledger has it now, and looks whether another pod has got the pod's volumes. It
+/// needs no snapshot, and so can run under the state's lock.
 pub fn check_node(pod: &Pod, node: &Arc<Node>, ledger: &Ledger, checks: Checks) -> Result<(), Refusal> {
     let mut info = NodeInfo::default();
     info.update(ledger, node, Some(ledger.view(node)));
     info.remove_pod(&pod.key);
-    Filters::local(pod, ledger, checks).check(pod, &info)
+    Filters::local(pod, ledger, checks).check(pod, &info)?;
+    if checks == Checks::All { volume_use::VolumeUse::recheck(pod, &info, ledger) } else { Ok(()) }
 }

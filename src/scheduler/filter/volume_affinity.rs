@@ -3,16 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::Filter;
-use crate::ledger::Ledger;
-use crate::model::Name;
-use crate::model::NodeSelector;
-use crate::model::Pod;
-use crate::model::Reason;
-use crate::model::VolumeClaimKey;
-use crate::scheduler::FilterReason;
-use crate::scheduler::NodeInfo;
-use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::{
+    ledger::Ledger,
+    model::{Pod, Reach, Reason},
+    scheduler::{
+        FilterReason, NodeInfo, Refusal, RefusalReason,
+        volumes::{ClaimState, claims_of},
+    },
+};
 
 const CONFLICT: RefusalReason = RefusalReason::Filter(
     &FilterReason::new(
@@ -25,20 +23,20 @@ const CONFLICT: RefusalReason = RefusalReason::Filter(
 
 /// The node affinities of the volumes, without their names, so that pods whose volumes reach the same nodes are alike.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct VolumeAffinity(BTreeSet<NodeSelector>);
+pub(crate) struct VolumeAffinity(BTreeSet<Reach>);
 
 impl Filter for VolumeAffinity {
     const IS_CURABLE: bool = false;
 
     fn prepare(pod: &Pod, ledger: &Ledger) -> Option<Self> {
-        let volume =
-            |claim: &Name| ledger.volume_of(&VolumeClaimKey::new(pod.key.namespace.clone(), claim.clone()));
-        let volumes = pod.scheduling().volumes.claims.iter().filter_map(volume);
-        let affinities: BTreeSet<_> = volumes.filter_map(|volume| volume.node_affinity.clone()).collect();
-        (!affinities.is_empty()).then_some(Self(affinities))
+        let reaches = claims_of(pod, ledger.storage()).filter_map(|claim| match claim.state {
+            ClaimState::Bound(volume) if volume.reach != Reach::AllNodes => Some(volume.reach.clone()),
+            _ => None,
+        });
+        Some(Self(reaches.collect())).filter(|filter| !filter.0.is_empty())
     }
 
     fn check(&self, _: &Pod, node: &NodeInfo) -> Result<(), Refusal> {
-        CONFLICT.unless(self.0.iter().all(|affinity| affinity.matches(&node.node)))
+        CONFLICT.unless(self.0.iter().all(|reach| reach.includes(&node.node)))
     }
 }

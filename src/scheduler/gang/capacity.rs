@@ -73,6 +73,7 @@ impl GangSearch<'_> {
             );
         }
         let mut capacity: u32 = each.iter().map(|(_, most)| most).sum();
+        capacity = capacity.min(self.capacity_of_volumes(&each, kind));
         if !self.sums.pools.is_empty() {
             capacity = capacity.min(self.capacity_of_pools(&each, kind));
         }

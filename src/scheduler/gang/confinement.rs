@@ -1,6 +1,6 @@
 //! Pods that must end up near each other, though nothing says where.
 //!
-//! Those that share a claim stay where its devices reach, and those with an affinity to each other stay in one
+//! Those that share a claim stay where its devices or its volume reach, and those with an affinity to each other stay in one
 //! domain. Each such place is searched by itself, which chooses the pool and the nodes together.
 
 use std::{
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     claims::{GroupUse, Need},
-    ledger::PoolView,
+    ledger::{PoolView, volume_claims_of},
     model::{Alternative, ClaimKey, Name, Request},
     scheduler::attracts,
     selector::SelectorSet,
@@ -26,6 +26,8 @@ use crate::{
 pub(super) struct Confinement {
     pub kinds: FixedBitSet,
     pub claim: Option<ClaimKey>,
+    /// The PersistentVolumeClaim that they share.
+    pub volume: Option<Name>,
     /// Every placement has those kinds within one of these.
     pub places: Vec<Place>,
 }
@@ -40,7 +42,7 @@ pub(super) struct Place {
 impl Confinement {
     /// The search that puts loads in force takes care of any further one.
     pub fn of(search: &GangSearch) -> Option<Self> {
-        Self::by_claim(search).or_else(|| Self::by_affinity(search))
+        Self::by_claim(search).or_else(|| Self::by_volume(search)).or_else(|| Self::by_affinity(search))
     }
 
     /// Keeps the confined kinds to this place.
@@ -73,7 +75,21 @@ impl Confinement {
             places.insert(0, Place { name: "where it is allocated".into(), nodes });
         }
         let kinds = kinds_that(search, |kind| kind.needs.entries.iter().any(|own| own.key == need.key));
-        Some(Self { kinds, claim: Some(need.key.clone()), places })
+        Some(Self { kinds, claim: Some(need.key.clone()), volume: None, places })
+    }
+
+    /// By a PersistentVolumeClaim that has no volume yet. Each place is named after its first node.
+    fn by_volume(search: &GangSearch) -> Option<Self> {
+        let (claim, served) = search.shared_volume()?;
+        let kinds = kinds_that(search, |kind| volume_claims_of(&kind.needs.pod).any(|own| own == claim));
+        let place =
+            |nodes: Vec<NodeId>| Some(Place { name: search.node(*nodes.first()?).name.0.clone(), nodes });
+        Some(Self {
+            kinds,
+            claim: None,
+            volume: Some(claim.name),
+            places: served.into_iter().filter_map(place).collect(),
+        })
     }
 
     /// By an affinity that only the group's own pods meet, each of which has it too.
@@ -96,7 +112,7 @@ impl Confinement {
             .into_iter()
             .map(|(values, nodes)| Place { name: values.join("/").into(), nodes })
             .collect();
-        Some(Self { kinds, claim: None, places })
+        Some(Self { kinds, claim: None, volume: None, places })
     }
 }
 

@@ -3,13 +3,17 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
 };
 
 use crate::{
     claims::{Need, Needs},
     ledger::Ledger,
     model::{Amount, CPU, ClaimKey, MEMORY, Name, NodeRequirements, Pod, Scheduling, is_extended_resource},
-    scheduler::{Checks, Filters, PreferenceScorer, Snapshot, digest, plain_spec, required_label},
+    scheduler::{
+        Checks, Filters, PreferenceScorer, Snapshot, digest, plain_spec, required_label,
+        volumes::{shared_claims, volumes_digest},
+    },
 };
 
 pub(super) type KindId = usize;
@@ -62,17 +66,25 @@ pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
 pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Checks) -> Vec<PodKind<'a>> {
     let users = users(pods);
     let selected = selected_labels(pods.iter().map(|needs| &*needs.pod), snapshot);
+    let shared = Arc::new(shared_claims(pods.iter().map(|needs| &*needs.pod)));
     let mut positions = HashMap::new();
     let mut kinds = Vec::<PodKind>::new();
     for (position, needs) in pods.iter().enumerate() {
         let claims = claims_digest(needs, &users, snapshot.ledger());
         let terms = terms_digest(&needs.pod, &selected, snapshot.ledger());
         let local = Filters::local(&needs.pod, snapshot.ledger(), checks);
-        let key =
-            (claims, needs.pod.requirements(), local.clone(), terms, &needs.pod.scheduling().preferences);
+        let volumes = volumes_digest(&needs.pod, snapshot.ledger(), &shared);
+        let key = (
+            claims,
+            needs.pod.requirements(),
+            local.clone(),
+            terms,
+            volumes,
+            &needs.pod.scheduling().preferences,
+        );
         let at = *positions.entry(key).or_insert(kinds.len());
         if at == kinds.len() {
-            let cluster_wide = snapshot.cluster_wide(&needs.pod, checks);
+            let cluster_wide = snapshot.cluster_wide(&needs.pod, checks).sharing(&shared);
             let preferences = snapshot.preferences(&needs.pod, checks);
             kinds.push(PodKind { members: Vec::new(), needs, claims, local, cluster_wide, preferences });
         }

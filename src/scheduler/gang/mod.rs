@@ -32,6 +32,7 @@ pub(super) mod sequence;
 mod shortage;
 mod sums;
 mod tainted;
+mod volumes;
 
 use std::{
     cmp::Reverse,

@@ -25,7 +25,7 @@ impl<'a> GangSearch<'a> {
         if matches!(load, [] | [(_, 1)]) {
             return Ok(true);
         }
-        if self.has_clash(node, load) {
+        if self.has_clash(node, load) || !self.has_volumes_for(node, load)? {
             return Ok(false);
         }
         let weight = |(kind, count): &(KindId, u32)| {

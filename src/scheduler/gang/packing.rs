@@ -181,8 +181,8 @@ impl<'a> GangSearch<'a> {
             let devices: Vec<_> = self.fits(node).map(|fit| fit.devices).collect();
             let keys: Vec<_> =
                 topology_keys.iter().map(|key| self.node(node).labels.contains_key(key)).collect();
-            let likeness =
-                digest((&most, &limit, devices, keys, self.depends_on_order(node).then_some(node)));
+            let is_unique = self.depends_on_order(node) || !self.has_volumes_for(node, &most)?;
+            let likeness = digest((&most, &limit, devices, keys, is_unique.then_some(node)));
             bins.push(Bin { node, most, limit, likeness });
         }
         bins.sort_by(|a, b| (&b.limit, b.likeness).cmp(&(&a.limit, a.likeness)));

@@ -4,8 +4,14 @@
 //! nominees of the node that it looks at, and it takes its pods in any order. So pods that a topology spread or a required
 //! affinity ties to each other go in *batches*: each batch passes in any order, once the earlier ones are bound.
 //! Anti-affinity needs none of this, since it refuses the same pairs in every order.
+//!
+//! While a PersistentVolumeClaim is getting its volume for one node, kube-scheduler refuses all others. So the pods that
+//! share it from other nodes wait for its first pod.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
     group_filters::GroupFilters,
@@ -15,7 +21,9 @@ use crate::{
     claims::Needs,
     ledger::Ledger,
     model::{NodeName, Pod, PodKey},
-    scheduler::{Checks, NodeInfo, Placed, Snapshot, attracts, spreads_against},
+    scheduler::{
+        Assignment, Checks, NodeInfo, Placed, Snapshot, attracts, spreads_against, volumes::unbound_claims,
+    },
 };
 
 /// If each pod of a batch would wait for each of the one before, and both have more pods than this, then one pod goes
@@ -35,6 +43,31 @@ struct Arrival<'a> {
 /// snapshot's ledger has assumed on a node. What those of `pods` wait for in turn is not listed again. `placed` is the
 /// answer for these pods on this snapshot.
 pub fn prerequisites(pods: &[Needs], placed: &Placed, snapshot: &Snapshot) -> Vec<Vec<PodKey>> {
+    let ledger = snapshot.ledger();
+    let mut lists = for_spread_and_affinity(pods, placed, snapshot);
+    let mut first_users = BTreeMap::new();
+    for &at in &placed.order {
+        let Some((Needs { pod, .. }, Assignment { node, .. })) = pods.get(at).zip(placed.pods.get(at)) else {
+            continue;
+        };
+        for claim in unbound_claims(pod, ledger.storage()) {
+            let is_earlier = |(other, _): &(&Arc<Pod>, _)| {
+                other.node.is_none() && pods.iter().all(|it| it.pod.key != other.key)
+            };
+            let (first, nodes) = first_users.entry(claim.key).or_insert_with_key(|key| {
+                let earlier: Vec<_> = ledger.other_users(key, &pod.key).filter(is_earlier).collect();
+                let nodes: BTreeSet<_> = earlier.iter().map(|(_, node)| *node).collect();
+                earlier.first().map_or((&pod.key, [node].into()), |(first, _)| (&first.key, nodes))
+            });
+            if nodes.iter().any(|other| *other != node) && !lists[at].contains(first) {
+                lists[at].push(first.clone());
+            }
+        }
+    }
+    lists
+}
+
+fn for_spread_and_affinity(pods: &[Needs], placed: &Placed, snapshot: &Snapshot) -> Vec<Vec<PodKey>> {
     let ledger = snapshot.ledger();
     let mut lists = vec![Vec::new(); pods.len()];
     let has_ties = |pod: &Pod| !(pod.scheduling().spread.is_empty() && pod.scheduling().affinity.is_empty());

@@ -219,9 +219,12 @@ impl<'a> GangSearch<'a> {
 fn setting(areas: &Areas, area: Option<&Area>, has: &str) -> String {
     let mut text =
         areas.rules.topology.required.as_ref().map(|label| format!(" in one {label}")).unwrap_or_default();
-    match areas.confinement.map(|confinement| &confinement.claim) {
-        Some(Some(claim)) => text += &format!(" within reach of ResourceClaim {}", claim.name),
-        Some(None) => text += " close enough for their pod affinity",
+    match areas.confinement.map(|confinement| (&confinement.claim, &confinement.volume)) {
+        Some((Some(claim), _)) => text += &format!(" within reach of ResourceClaim {}", claim.name),
+        Some((_, Some(claim))) => {
+            text += &format!(" within reach of one volume for PersistentVolumeClaim {claim}")
+        }
+        Some((None, None)) => text += " close enough for their pod affinity",
         None => {}
     }
     let Some(area) = area else { return format!("{text}; there is no such node") };

@@ -4,6 +4,7 @@ pub(super) mod class_usage;
 pub(super) mod device_load;
 pub(super) mod signature;
 pub(super) mod stock;
+mod volumes;
 pub(super) mod zones;
 
 use std::{
@@ -16,7 +17,7 @@ use std::{
 
 use imbl::OrdMap;
 
-use self::{signature::DeviceDigests, stock::NodeStock, zones::ZoneUsage};
+use self::{signature::DeviceDigests, stock::NodeStock, volumes::NodeVolumes, zones::ZoneUsage};
 use crate::{
     fragmentation::{Room, Waste},
     ledger::{Ledger, NodeView, PoolView},
@@ -67,6 +68,7 @@ pub(crate) struct NodeInfo {
     pub eased: Generation,
     pub node: Arc<Node>,
     pub topology: Option<Arc<Topology>>,
+    pub volumes: NodeVolumes,
     /// None if claimant does not serve the node.
     view: Option<NodeView>,
     digests: OnceLock<Arc<DeviceDigests>>,
@@ -106,6 +108,7 @@ impl NodeInfo {
             eased |= current.is_none_or(|pod| pod.requirements() != known.pod.requirements());
             current.map(|pod| known.pod = pod.clone()).is_some()
         });
+        eased |= self.volumes.update(ledger, &node.name);
         self.node = node.clone();
         self.device_resources = ledger.extended_resources.offered_by(node).cloned().collect();
         self.set_topology(ledger.topology(&node.name).cloned());
@@ -252,6 +255,7 @@ impl NodeInfo {
             self.requested.add(&entry.pod.requirements().requests);
             self.requested.add(&entry.device_load);
         }
+        self.volumes.add_up(self.pods.iter().map(|entry| &*entry.pod));
         self.cpu = self.look_up(CPU);
         self.memory = self.look_up(MEMORY);
         self.pod_limit = self.node.allocatable.listed(PODS);

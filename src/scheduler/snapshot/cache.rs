@@ -14,7 +14,10 @@ use crate::{
     fragmentation::Stock,
     ledger::Ledger,
     model::{ClaimKey, ClaimSpec, NodeRequirements, Resources, Scheduling},
-    scheduler::{Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason, digest},
+    scheduler::{
+        Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason, digest,
+        volumes::volumes_digest,
+    },
 };
 
 const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -112,6 +115,7 @@ pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
     Some(digest((
         pod.requirements(),
         Filters::local(pod, ledger, Checks::All),
+        volumes_digest(pod, ledger, &Default::default()),
         specs,
         &pod.key.namespace,
         labels,

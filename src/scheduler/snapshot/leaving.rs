@@ -75,6 +75,7 @@ pub(crate) fn remove_pods(ledger: &mut Ledger, gone: &[Arc<Pod>], knows_every_po
         };
         ledger.apply(Object::Claim(after));
     }
+    ledger.detach_volumes_of(gone);
     for pod in gone {
         if ledger.any_pod(&pod.key).is_some_and(|known| known.uid == pod.uid) {
             ledger.delete(&ObjectKey::Pod(pod.key.clone()));
@@ -105,6 +106,7 @@ pub(super) fn after_leaving(
         after.apply(Object::Claim(released(claim)));
     }
     remove_pods(&mut after, &pods, knows_every_pod);
+    after.finish_detaching();
     after
 }
 

@@ -25,7 +25,7 @@ async fn fit_ranks_explains_and_holds_nothing(s: &Sandbox, client: &Client) -> R
     s.create(pod("p").template("gpu")).await?;
     client.until_fits(s, "p", &[&small, &large]).await?;
 
-    let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+    let volume = json!({"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}});
     let inline = pod("draft")
         .template("gpu")
         .with(json!({"metadata": {"namespace": s.name}, "spec": {"volumes": [volume]}}));

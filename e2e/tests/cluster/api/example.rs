@@ -95,6 +95,14 @@ async fn unchecked_hard_constraints_keep_a_group_unbound(s: &Sandbox, _: &Client
     s.add_node("a", gpus(8)).await?;
     let volume =
         json!({"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}});
+    let waiting = json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"});
+    s.create(claimant_e2e::objects::object("storage.k8s.io/v1", "StorageClass", &s.name).with(waiting))
+        .await?;
+    let spec = json!({"storageClassName": s.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    s.create(
+        claimant_e2e::objects::object("v1", "PersistentVolumeClaim", "data").with(json!({"spec": spec})),
+    )
+    .await?;
     let spread = |rule: &str| json!({"spec": {"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "rack", "whenUnsatisfiable": rule}]}});
     let term =
         json!({"weight": 1, "preference": {"matchExpressions": [{"key": "rack", "operator": "Exists"}]}});

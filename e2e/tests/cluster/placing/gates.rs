@@ -14,11 +14,11 @@ use super::{
 use crate::stage::{barrier, claims_of};
 
 pub fn under_both_schedulers() -> Vec<Scenario<&'static str>> {
-    scenarios![
-        every_uneven_device_is_used,
-        a_job_lands_whole_in_one_rack,
-        an_unchecked_group_is_only_narrowed
-    ]
+    scenarios![every_uneven_device_is_used, a_job_lands_whole_in_one_rack,]
+}
+
+pub fn without_the_right_to_csinodes() -> Vec<Scenario<&'static str>> {
+    scenarios![an_unchecked_group_is_only_narrowed]
 }
 
 pub fn others() -> Vec<Scenario<&'static str>> {
@@ -113,12 +113,12 @@ async fn an_unchecked_group_is_only_narrowed(s: &Sandbox, scheduler: &&str) -> R
     s.opt_in(OptIn::Place).await?;
     add_to_rack(s, "a", 0, 1).await?;
     add_to_rack(s, "b", 0, 2).await?;
-    let disk = json!({"name": "disk", "iscsi": {"targetPortal": "192.0.2.1", "iqn": "iqn.2001-04.com.example:disk", "lun": 0}});
+    let disk = json!({"name": "disk", "awsElasticBlockStore": {"volumeID": "vol-1"}});
     let member = |name, scheduler| gpu_pod(s, name, scheduler).with(in_one_rack(2));
     s.create(member("unchecked", scheduler).with(json!({"spec": {"volumes": [disk]}}))).await?;
     s.waiting("unchecked", "GroupIncomplete", &["1 of its 2"]).await?;
     s.create(member("plain", ABSENT)).await?;
-    s.waiting("plain", "LeftToScheduler", &["spec.volumes", "may start in part"]).await?;
+    s.waiting("plain", "LeftToScheduler", &["CSINode", "may start in part"]).await?;
     let plain = s.pods().until("plain", "to lose its gate", |pod| !is_gated(pod)).await?;
     assert_eq!(
         *narrowing(&plain),

@@ -6,6 +6,7 @@ mod gates;
 mod handing_over;
 mod kills;
 mod quotas;
+mod volumes;
 
 use anyhow::Result;
 use claimant_e2e::objects::{With, gpus, pod, slice};
@@ -28,7 +29,7 @@ pub const ABSENT: &str = "absent";
 pub async fn stock_components(plane: &ControlPlane) -> Result<[Process; 2]> {
     let without_dra = json!({"multiPoint": {"disabled": [{"name": "DynamicResources"}]}});
     let profiles = json!([{"schedulerName": STOCK}, {"schedulerName": BLIND, "plugins": without_dra}]);
-    let controllers = "--controllers=resourceclaim-controller,garbage-collector-controller,job-controller,resourcequota-controller,persistentvolume-binder-controller";
+    let controllers = "--controllers=resourceclaim-controller,garbage-collector-controller,job-controller,resourcequota-controller,persistentvolume-binder-controller,ephemeral-volume-controller";
     Ok([
         plane.scheduler(json!({"profiles": profiles})).await?,
         plane.controller_manager(&[controllers]).await?,
@@ -47,6 +48,7 @@ async fn under_any_scheduler() -> Result<()> {
         gates::others(),
         handing_over::scenarios(),
         quotas::scenarios(),
+        volumes::scenarios(),
         checking::scenarios(),
         deferring::scenarios(),
     ];

@@ -1,18 +1,17 @@
 //! Node filters against the real kube-scheduler, and NUMA alignment against the real CRD machinery.
 
+mod oracle;
 mod random;
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+mod random_volumes;
+mod volumes;
 
 use anyhow::{Result, ensure};
-use axum::{Json, Router, extract::State, routing::post};
 use claimant_e2e::objects::{With, gpus, name_of, object, pod};
-use claimant_e2e::{Api, ControlPlane, Launch, Release, Sandbox, Setup, items, text};
-use parking_lot::Mutex;
+use claimant_e2e::{ControlPlane, Launch, Release, Sandbox, Setup, items};
 use serde_json::{Value, json};
 
-use crate::api::{Client, control_plane, names};
+use self::oracle::{Oracle, PODS_PER_CLUSTER};
+use crate::api::{Client, control_plane};
 
 const FILTERS: [&str; 12] = [
     "NodeUnschedulable",
@@ -28,7 +27,6 @@ const FILTERS: [&str; 12] = [
     "PodAntiAffinityConflict",
     "ExistingPodAntiAffinity",
 ];
-const PODS_PER_CLUSTER: usize = 260;
 
 #[tokio::test]
 async fn node_choice() -> Result<()> {
@@ -39,30 +37,10 @@ async fn node_choice() -> Result<()> {
     the_gpu_and_the_cpus_share_a_zone(&Sandbox::new(&plane.api, "numa").await?, &client).await
 }
 
-/// By pod, the nodes that the scheduler found feasible.
-type Offers = Arc<Mutex<BTreeMap<String, BTreeSet<String>>>>;
-
-/// Refuses every node, so that the cluster holds still.
-async fn record(State(offers): State<Offers>, Json(call): Json<Value>) -> Json<Value> {
-    let nodes = items(&call["NodeNames"]).iter().map(|node| text(node).to_owned()).collect();
-    offers.lock().insert(name_of(&call["Pod"]).to_owned(), nodes);
-    Json(json!({"NodeNames": []}))
-}
-
 async fn filters_agree_with_kube_scheduler(plane: &ControlPlane, client: &Client) -> Result<()> {
     let api = &plane.api;
-    let offers = Offers::default();
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let extender = json!({"urlPrefix": format!("http://{}", listener.local_addr()?), "filterVerb": "filter", "nodeCacheCapable": true});
-    let mut recorder = tokio::task::JoinSet::new();
-    recorder.spawn(
-        axum::serve(listener, Router::new().route("/filter", post(record)).with_state(offers.clone()))
-            .into_future(),
-    );
+    let mut oracle = Oracle::start().await?;
     api.create_all(random::surroundings()).await?;
-
-    let mut reasons = BTreeSet::new();
-    let mut feasible = 0;
     // The second cluster is the first with more nodes and pods.
     for (seed, nodes) in [(1, 0..15), (2, 15..60)] {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -71,40 +49,12 @@ async fn filters_agree_with_kube_scheduler(plane: &ControlPlane, client: &Client
         api.create_all((nodes.start * 2..nodes.end * 2).map(|n| random::resident(&mut rng, n, nodes.end)))
             .await?;
         api.create_all((0..PODS_PER_CLUSTER).map(|n| random::candidate(&mut rng, &name, n))).await?;
-        let profile = json!({"schedulerName": name, "plugins": {"multiPoint": {"disabled": [{"name": "DefaultPreemption"}]}}});
-        let config = json!({"profiles": [profile], "extenders": [extender], "clientConnection": {"qps": 1000, "burst": 1000}});
-        let scheduler = plane.scheduler(config).await?;
-        let pods = tried(api, &name).await?;
-        drop(scheduler);
-        for pod in pods {
-            let request =
-                json!({"pods": [{"namespace": pod["metadata"]["namespace"], "name": name_of(&pod)}]});
-            let answer = &client.fit(request).await?["pods"][0];
-            let ours: BTreeSet<_> = names(&answer["nodes"]).into_iter().map(str::to_owned).collect();
-            let theirs = offers.lock().get(name_of(&pod)).cloned().unwrap_or_default();
-            ensure!(ours == theirs, "the scheduler offers {theirs:?}\nfor {}\nbut {answer}", pod["spec"]);
-            reasons
-                .extend(items(&answer["refused"]).iter().map(|refusal| text(&refusal["reason"]).to_owned()));
-            feasible += usize::from(!ours.is_empty());
-        }
+        oracle.compare(plane, client, &name).await?;
     }
-    assert_eq!(reasons, FILTERS.map(str::to_owned).into());
+    assert_eq!(oracle.reasons, FILTERS.map(str::to_owned).into());
+    let feasible = oracle.feasible;
     ensure!(feasible > PODS_PER_CLUSTER, "only {feasible} pods fit anywhere, so the comparison says little");
     Ok(())
-}
-
-/// Waits until the scheduler has given up on each of its pods.
-async fn tried(api: &Api, scheduler: &str) -> Result<Vec<Value>> {
-    let probe = async || {
-        let mut pods = api.pods().list().await?;
-        pods.retain(|pod| {
-            pod["spec"]["schedulerName"] == scheduler
-                && pod["status"]["conditions"][0]["reason"] == "Unschedulable"
-        });
-        ensure!(pods.len() == PODS_PER_CLUSTER, "it has tried {}", pods.len());
-        Ok(pods)
-    };
-    api.until("the scheduler", probe).await
 }
 
 fn topology_crd() -> Value {

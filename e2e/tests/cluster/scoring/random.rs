@@ -9,12 +9,12 @@ const APPS: [&str; 5] = ["web", "db", "cache", "batch", "rare"];
 const SPREAD_KEYS: [&str; 4] = ["rack", "kubernetes.io/hostname", "disk", "cores"];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
 /// True once in so many times.
-fn rarely(rng: &mut Rng, times: u8) -> bool {
+pub fn rarely(rng: &mut Rng, times: u8) -> bool {
     rng.u8(..times) == 0
 }
 
