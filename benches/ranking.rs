@@ -65,4 +65,51 @@ fn main() {
             rank(&mut world, &replica)
         });
     }
+    with_volumes(&mut world, &trainer);
+}
+
+/// Every node has an attach limit, a local volume and a storage capacity of its own.
+fn with_volumes(world: &mut World, trainer: &Value) {
+    let named = |kind: &str, name: &str, rest| with(json!({"kind": kind, "metadata": {"name": name}}), rest);
+    let classes = [
+        ("disk", "disk", "a new volume"),
+        ("lvm", "lvm", "a volume by capacity"),
+        ("local", "", "a local volume"),
+    ];
+    for (class, provisioner, _) in classes {
+        world.add(named(
+            "StorageClass",
+            class,
+            json!({"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"}),
+        ));
+    }
+    world.add(named("CSIDriver", "lvm", json!({"spec": {"storageCapacity": true}})));
+    for name in (0..NODES).map(|n| format!("node-{n}")) {
+        let here = json!({"matchExpressions": [{"key": "host", "operator": "In", "values": [name]}]});
+        let volume = json!({"storageClassName": "local", "capacity": {"storage": "1Ti"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}});
+        world
+            .add(named(
+                "CSINode",
+                &name,
+                json!({"spec": {"drivers": [{"name": "disk", "allocatable": {"count": 25}}]}}),
+            ))
+            .add(named(
+                "CSIStorageCapacity",
+                &name,
+                json!({"storageClassName": "lvm", "nodeTopology": here, "capacity": "1Ti"}),
+            ))
+            .add(named("PersistentVolume", &name, json!({"spec": volume})));
+    }
+    let spread = json!({"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "0"}}});
+    for (class, _, what) in classes {
+        let claim =
+            json!({"spec": {"storageClassName": class, "resources": {"requests": {"storage": "1Gi"}}}});
+        let volume = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": claim}});
+        let spec = json!({"spec": {"topologySpreadConstraints": [spread], "volumes": [volume]}});
+        let replica = of_app(with(trainer.clone(), spec), 0);
+        report(&format!("a spread by zone, and {what}"), |round| {
+            world.add(holder(&format!("node-{round}"), 2, json!({})));
+            rank(world, &with(replica.clone(), json!({"metadata": {"name": format!("p{round}")}})))
+        });
+    }
 }

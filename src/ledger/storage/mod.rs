@@ -114,6 +114,11 @@ impl Ledger {
         Arc::make_mut(&mut self.storage).is_excerpt = true;
     }
 
+    /// Whether any other pod has the claim, on a node or not.
+    pub fn has_other_users(&self, claim: &VolumeClaimKey, pod: &PodKey) -> bool {
+        self.volume_users.by_claim.get(claim).any(|other| other != pod)
+    }
+
     /// The other pods that have the claim, and are on a node or about to be.
     pub fn other_users<'a>(
         &'a self,

@@ -62,7 +62,7 @@ impl Filter for VolumeLimits {
         if volumes.is_empty() || pod.unbound().deferred_to.is_some() {
             return None;
         }
-        let has_other_users = |claim| ledger.other_users(&claim, &pod.key).next().is_some();
+        let has_other_users = |claim| ledger.has_other_users(&claim, &pod.key);
         if pod.scheduling().volumes.disks.is_empty() && !volume_claims_of(pod).any(has_other_users) {
             volumes.iter_mut().for_each(|volume| volume.handle = Name::default());
         }

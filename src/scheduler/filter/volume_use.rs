@@ -99,7 +99,7 @@ impl Filter for VolumeUse {
         let users = self.exclusive.iter().flat_map(|claim| ledger.other_users(claim, &pod.key));
         self.holders =
             users.filter(|(other, node)| is_on(other, *node)).map(|(other, _)| other.key.clone()).collect();
-        let has_users = |key| ledger.other_users(key, &pod.key).next().is_some();
+        let has_users = |key| ledger.has_other_users(key, &pod.key);
         if !(self.is_contended() || self.own_keys().any(has_users)) {
             return;
         }
@@ -182,12 +182,12 @@ impl VolumeUse {
         let mut own = Vec::new();
         for claim in filter.unbound.iter() {
             let users = ledger.other_users(&claim.key, &pod.key).filter(|(other, _)| other.node.is_none());
-            let nodes: Vec<_> = users.map(|(_, node)| node).collect();
-            if nodes.is_empty() {
+            let mut nodes = users.map(|(_, node)| node).peekable();
+            if nodes.peek().is_none() {
                 NO_VOLUME.unless(!filter.is_outnumbered(pod, claim, &node.node, ledger))?;
                 own.push(claim.clone());
             } else if !claim.request.properties.access_modes.allow_many_nodes() {
-                PROMISED_ELSEWHERE.unless(nodes.contains(&&node.node.name))?;
+                PROMISED_ELSEWHERE.unless(nodes.any(|other| *other == node.node.name))?;
             }
         }
         filter.unbound = own.into();

@@ -20,7 +20,7 @@ pub(crate) fn shared_claims<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet
 pub(crate) fn volumes_digest(pod: &Pod, ledger: &Ledger, shared: &BTreeSet<VolumeClaimKey>) -> u64 {
     let storage = ledger.storage();
     let of_claim = |PodClaim { key, state, .. }: PodClaim| {
-        let has_other_users = shared.contains(&key) || ledger.other_users(&key, &pod.key).next().is_some();
+        let has_other_users = shared.contains(&key) || ledger.has_other_users(&key, &pod.key);
         let wanted = match &state {
             ClaimState::Unbound(claim) => {
                 Some((&claim.request, &claim.selected_node, claim.prebound.as_ref().map(|it| &it.reach)))
