@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     victims::{in_group, rules},
-    world::{World, node, on, pod, sized, with},
+    world::{World, claiming, gpus, node, on, pod, sized, with},
 };
 
 /// Nodes `a0`, `a1` and so on in zone `a`, and likewise in the next zones.
@@ -73,8 +73,10 @@ fn rounds(world: &World, pods: &[Needs]) -> (Vec<usize>, usize) {
 fn a_service_that_spreads_over_zones_opens_one_node_in_each() {
     let mut world = zones(&[3, 3]);
     world.add(node("unlabelled"));
-    (0..7).for_each(|i| _ = world.run(&spread(&format!("p{i}"), &["zone"])).unwrap());
-    let ranking = world.rank(&spread("next", &["zone"]));
+    ["a0", "a1", "a2", "b0", "b1", "b2"].into_iter().for_each(|name| _ = world.add(gpus(name, 8)));
+    let replica = |name: &str| with(spread(name, &["zone"]), json!({"spec": claiming("gpus-1", json!({}))}));
+    (0..7).for_each(|i| _ = world.run(&replica(&format!("p{i}"))).unwrap());
+    let ranking = world.rank(&replica("next"));
     assert_eq!(ranking.fits[0].node.to_string(), "b0");
     let reasons = Vec::from_iter(ranking.refused.iter().map(|(_, refusal)| refusal.reason.as_str()));
     assert_eq!(reasons, ["MaxSkewExceeded", "MaxSkewExceeded", "MaxSkewExceeded", "SpreadKeyMissing"]);
@@ -182,6 +184,22 @@ fn eviction_cures_a_spread_with_the_fewest_pods_of_the_domain() {
     let choice = choose_victims(&pods, &world.scenario(), Query::default(), &rules()).unwrap();
     let victims = BTreeSet::from_iter(choice.victims.iter().map(|pod| pod.key.name.as_str()));
     assert_eq!(victims, ["low", "lower"].into());
+}
+
+#[test]
+fn a_group_with_a_spread_evicts_in_every_domain_that_it_needs() {
+    // Too many nodes for a search of every set, so that the members choose one by one.
+    let mut world = zones(&[10, 10]);
+    for (zone, priority) in [('a', 0), ('b', 5)] {
+        for name in (0..10).map(|i| format!("{zone}{i}")) {
+            world.add(pod(&name, on(&name, with(sized(8, 1), json!({"priority": priority})))));
+        }
+    }
+    let urgent = json!({"spec": with(sized(8, 1), json!({"priority": 10}))});
+    let pods = group(&mut world, 5, |name| in_group(with(spread(name, &["zone"]), urgent.clone()), "g", 5));
+    let choice = choose_victims(&pods, &world.scenario(), Query::default(), &rules()).unwrap();
+    let in_zone = |zone| choice.victims.iter().filter(|pod| pod.key.name.starts_with(zone)).count();
+    assert_eq!([in_zone('a').min(in_zone('b')), choice.victims.len()], [2, 5]);
 }
 
 #[test]

@@ -145,6 +145,10 @@ impl Filter for PodAffinity {
                 }
             }
         }
+        // kube-scheduler skips this filter for such a pod before it looks at any nominee.
+        if !has_terms && self.avoiding.0.is_empty() && !self.beside_nominees.is_empty() {
+            self.beside_nominees = Arc::default();
+        }
     }
 
     fn add_pod(&mut self, pod: &Pod, other: &Pod, node: &Node, ledger: &Ledger) {

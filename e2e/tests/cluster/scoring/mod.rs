@@ -1,5 +1,6 @@
 //! Node filters against the real kube-scheduler, and NUMA alignment against the real CRD machinery.
 
+mod nominees;
 mod oracle;
 mod random;
 mod random_volumes;
@@ -54,7 +55,7 @@ async fn filters_agree_with_kube_scheduler(plane: &ControlPlane, client: &Client
     assert_eq!(oracle.reasons, FILTERS.map(str::to_owned).into());
     let feasible = oracle.feasible;
     ensure!(feasible > PODS_PER_CLUSTER, "only {feasible} pods fit anywhere, so the comparison says little");
-    Ok(())
+    nominees::count_as_in_kube_scheduler(&mut oracle, plane, client, 60).await
 }
 
 fn topology_crd() -> Value {

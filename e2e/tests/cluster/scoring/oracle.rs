@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use axum::{Json, Router, extract::State, routing::post};
 use claimant_e2e::objects::name_of;
-use claimant_e2e::{Api, ControlPlane, items, text};
+use claimant_e2e::{Api, ControlPlane, items, process::Process, text};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -49,10 +49,26 @@ impl Oracle {
 
     /// For the pods that wait for a scheduler of this name.
     pub async fn compare(&mut self, plane: &ControlPlane, client: &Client, name: &str) -> Result<()> {
+        let scheduler = self.start_scheduler(plane, name).await?;
+        self.compare_with(scheduler, &plane.api, client, name).await
+    }
+
+    /// One that offers its nodes to the recorder.
+    pub async fn start_scheduler(&self, plane: &ControlPlane, name: &str) -> Result<Process> {
         let profile = json!({"schedulerName": name, "plugins": {"multiPoint": {"disabled": [{"name": "DefaultPreemption"}]}}});
         let config = json!({"profiles": [profile], "extenders": [self.extender], "clientConnection": {"qps": 1000, "burst": 1000}});
-        let scheduler = plane.scheduler(config).await?;
-        let pods = tried(&plane.api, name).await?;
+        plane.scheduler(config).await
+    }
+
+    /// [`Self::compare`], with a scheduler that runs already.
+    pub async fn compare_with(
+        &mut self,
+        scheduler: Process,
+        api: &Api,
+        client: &Client,
+        name: &str,
+    ) -> Result<()> {
+        let pods = tried(api, name).await?;
         drop(scheduler);
         for pod in pods {
             let request =
