@@ -161,3 +161,17 @@ tests:
             exp_annotations:
               summary: Gated or deferred pods wait for a claimant that cannot free them. Run claimant release.
       - {alertname: ClaimantPodsNotFreed, eval_time: 7m, exp_alerts: []}
+
+  - name: a group has lost a member for good
+    interval: 1m
+    input_series:
+      - {series: 'claimant_groups{instance="a",phase="short"}', values: 1+0x16}
+      - {series: 'claimant_groups{instance="a",phase="running"}', values: 5+0x16}
+    alert_rule_test:
+      - {alertname: ClaimantGroupRunsInPart, eval_time: 14m, exp_alerts: []}
+      - alertname: ClaimantGroupRunsInPart
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Groups have been running with too few pods for 15 minutes. claimant status names them.

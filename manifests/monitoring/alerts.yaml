@@ -64,8 +64,14 @@ groups:
           summary: Over a fifth of {{ $labels.operation }} writes are refused, throttled or unanswered.
       # A queue for busy devices is normal. Every other reason needs someone to act.
       - alert: ClaimantPodsStuck
-        expr: max by (reason) (claimant_waiting_pods{reason!~"DevicesInUse|ClaimInUse|TooManyConsumers"}) > 0
+        expr: max by (reason) (claimant_waiting_pods{reason!~"DevicesInUse|ClaimInUse|TooManyConsumers|QuotaExceeded"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Pods have been waiting with reason {{ $labels.reason }} for 15 minutes.
+      - alert: ClaimantGroupRunsInPart
+        expr: max(claimant_groups{phase="short"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Groups have been running with too few pods for 15 minutes. claimant status names them.

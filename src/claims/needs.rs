@@ -92,6 +92,7 @@ impl Needs {
                 .map(|(key, _)| key)
                 .chain(nomination.map(|claim| &claim.key))
                 .cloned()
+                .chain(ledger.reservation_open_to(pod))
                 .collect(),
             placeholders: savings.chain(nomination).map(|claim| claim.key.clone()).collect(),
             peer_claims: if may_lack_devices { claims_of_peers_on_its_node(pod, ledger) } else { Vec::new() },

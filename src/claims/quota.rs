@@ -8,8 +8,8 @@ use super::Needs;
 use crate::{
     ledger::Ledger,
     model::{
-        Amount, CLAIM_COUNT_QUOTA, ClaimSpec, DEVICE_QUOTA_SUFFIX, Name, Object, Pod, Quantity, Quota,
-        QuotaLimit, Resources, Version,
+        Amount, CLAIM_COUNT_QUOTA, ClaimSpec, DEVICE_QUOTA_SUFFIX, GroupKey, Name, Object, Pod, Quantity,
+        Quota, QuotaLimit, Resources, Version,
     },
 };
 
@@ -18,7 +18,7 @@ const ALL_DEVICES: u64 = 32;
 
 /// Amounts by their names in a quota. A negative one is given back.
 #[derive(Clone, Debug, Default)]
-pub struct QuotaDemand(BTreeMap<Name, Quantity>);
+pub struct QuotaDemand(pub BTreeMap<Name, Quantity>);
 
 /// A limit that a demand would pass.
 #[derive(Clone, Debug)]
@@ -70,6 +70,21 @@ impl QuotaDemand {
             missing.filter_map(|need| need.spec()?.ok()).for_each(|spec| demand.add(&Self::of_claim(spec)));
         }
         demand
+    }
+
+    /// What the places that are kept for the namespace's groups count for, but for one group's.
+    pub fn of_places(namespace: &Name, except: Option<&GroupKey>, ledger: &Ledger) -> Self {
+        let mut demand = Self::default();
+        let counted =
+            ledger.reservations().filter(|it| it.namespace == *namespace && Some(&it.group_key()) != except);
+        counted.flat_map(|it| &it.places).for_each(|place| demand.add(&Self(place.quota.clone())));
+        demand
+    }
+
+    /// Whether the namespace's quotas would allow this much, were nothing else in use.
+    pub fn is_within_limits(&self, namespace: &Name, ledger: &Ledger) -> bool {
+        let mut limits = ledger.quotas_in(namespace).flat_map(|quota| &quota.limits);
+        limits.all(|(resource, limit)| self.0.get(resource).is_none_or(|amount| *amount <= limit.hard))
     }
 
     /// Whether it has any of this resource.

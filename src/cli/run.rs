@@ -65,6 +65,9 @@ pub struct Args {
     /// How long a placed pod keeps its devices while its scheduler does not bind it
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
     placement_timeout: Duration,
+    /// How long a lost member's devices are kept for its replacement, and how long a group is short before it may be restarted elsewhere
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    group_repair_timeout: Duration,
     /// Lift the gate from a pod that has fitted nowhere for this long, so that a cluster autoscaler sees it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ungate_after: Option<Duration>,
@@ -173,6 +176,7 @@ impl Args {
             placing: published.dra_schedulers.clone().map(|dra_schedulers| PlacingSettings {
                 dra_schedulers,
                 timeout: self.placement_timeout,
+                repair_timeout: self.group_repair_timeout,
                 ungate_after: self.ungate_after.filter(|limit| !limit.is_zero()),
             }),
         }

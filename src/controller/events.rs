@@ -10,8 +10,8 @@ use super::{Handle, Stop, event_queue::QueuedEvent};
 use crate::{
     ledger::{Ledger, Overdraft},
     model::{
-        Cause, Claim, ClaimKey, Condition, Ending, Nomination, ObjectKey, Placeholder, Pod, Reason, Report,
-        Timestamp, Uid, Write, printable, whole_seconds,
+        Cause, Claim, ClaimKey, Condition, Ending, Eviction, Nomination, ObjectKey, Placeholder, Pod, Reason,
+        Report, Reservation, Timestamp, Uid, Write, printable, whole_seconds,
     },
     wire::{EVENTS, Request},
 };
@@ -82,6 +82,20 @@ impl Handle {
                 info!(pod = %pod.key, node = %placed.node, "placed")
             }
             Write::Ungate { pod, .. } => info!(pod = %pod.key, "ungated"),
+            Write::CreatePlaceholder { placeholder, .. } | Write::UpdatePlaceholder { placeholder, .. }
+                if let Some(reservation) =
+                    placeholder.nomination.as_ref().and_then(|it| it.reservation.as_ref()) =>
+            {
+                let Reservation { namespace, group, places, take_down, .. } = &**reservation;
+                let group = printable(&group.to_string());
+                let take_down = take_down.as_ref().map(|take_down| take_down.purpose);
+                info!(%namespace, group, places = places.len(), ?take_down, "reserved");
+            }
+            Write::Evict { pod, why: Eviction::TakeDown(purpose), dry_run: false } => {
+                info!(pod = %pod.key, ?purpose, "taken down");
+                self.metrics.take_downs.inc();
+                self.emit(object, &pod.uid, true, "GroupRestarted", purpose.message());
+            }
             Write::CreatePlaceholder {
                 placeholder: Placeholder { pod, nomination: Some(nomination), .. },
                 ..
@@ -89,7 +103,7 @@ impl Handle {
                 let Nomination { means, pods, victims, .. } = &**nomination;
                 info!(%pod, ?means, pods = pods.len(), victims = victims.len(), "nominated");
             }
-            Write::Evict { pod, preemptor, dry_run: false } => {
+            Write::Evict { pod, why: Eviction::Preemption(preemptor), dry_run: false } => {
                 info!(pod = %pod.key, %preemptor, "evicted");
                 self.metrics.evictions.inc();
                 let whom = match preemptor.namespace == pod.key.namespace {

@@ -21,6 +21,7 @@ pub struct Metrics {
     writes: Family<LabelSet<2>, Counter>,
     conflicts: Counter,
     pub(super) evictions: Counter,
+    pub(super) take_downs: Counter,
     reviews: Family<LabelSet<2>, Counter>,
     pub(super) differences: Counter,
     /// None without the guard.
@@ -35,6 +36,7 @@ impl Metrics {
             writes: Family::default(),
             conflicts: Counter::default(),
             evictions: Counter::default(),
+            take_downs: Counter::default(),
             reviews: Family::default(),
             differences: Counter::default(),
             guard_armed: guarded.then(Gauge::default),
@@ -73,6 +75,11 @@ impl Metrics {
         registry.register("writes", "Writes to the API server, events aside", self.writes.clone());
         registry.register("conflicts", "Writes that found their object changed", self.conflicts.clone());
         registry.register("evictions", "Pods evicted for one of higher priority", self.evictions.clone());
+        registry.register(
+            "pods_taken_down",
+            "Pods evicted so that their group can start whole",
+            self.take_downs.clone(),
+        );
         registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
         let help = "Claims and slices that a fresh list had otherwise than the ledger";
         registry.register("ledger_differences", help, self.differences.clone());

@@ -17,6 +17,7 @@ use crate::{
     claims::{DeviceHealth, Problem},
     ledger::{Balance, DeviceState, Ledger},
     model::Reason,
+    reconcile::{GroupPhase, Roster},
     selector::{Selectors, Tainter},
 };
 
@@ -38,6 +39,7 @@ impl Handle {
         self.register_gauges(&mut registry, &ledger);
         registry.register("waiting_pods", "Pods that wait for devices", self.waiting_pods());
         registry.register("devices", "Published devices", devices(&ledger, &self.selectors));
+        registry.register("groups", "Groups that have a size", groups(&ledger));
         let broken = broken_devices(&ledger, &self.selectors);
         registry.register("broken_devices", "Allocated devices that are tainted or gone", broken);
         let mut text = String::new();
@@ -103,6 +105,18 @@ fn devices(ledger: &Ledger, selectors: &Selectors) -> Family<[(&'static str, Str
             let state = DeviceState::of(view.usage.of(&device.name), offered, tainted);
             gauges.get(&state).map(Gauge::inc);
         }
+    }
+    family
+}
+
+/// One that has ended is not counted.
+fn groups(ledger: &Ledger) -> Family<LabelSet<1>, Gauge> {
+    let rosters = ledger.groups();
+    let rosters = rosters.iter().map(|group| Roster::of(group, ledger)).filter(|roster| roster.size > 1);
+    let phases: Vec<_> = rosters.map(|roster| roster.phase()).collect();
+    let family = Family::<_, Gauge>::default();
+    for (phase, name) in GroupPhase::NAMED.into_iter().filter(|(phase, _)| *phase != GroupPhase::Ended) {
+        family.get_or_create(&[("phase", name)]).set(phases.iter().filter(|it| **it == phase).count() as i64);
     }
     family
 }

@@ -53,10 +53,10 @@ pub fn start(handle: &Handle, detail: Detail, has_api: bool, backstop: Option<Du
     let for_scoring =
         Kind::FOR_SCORING.into_iter().chain(Kind::FOR_PREEMPTING).filter(|_| detail == Detail::Scoring);
     let places = handle.read(|state, _| state.settings.placing.is_some());
-    let for_placing = Kind::FOR_QUEUEING.into_iter().filter(|_| places);
+    let for_placing = Kind::FOR_QUEUEING.into_iter().chain(Kind::FOR_GROUPS).filter(|_| places);
     let for_volumes = Kind::FOR_VOLUMES.into_iter().filter(|_| places || has_api);
     let preempts = handle.read(|state, _| state.settings.preemption);
-    let for_evicting = Kind::FOR_EVICTING.into_iter().filter(|_| preempts);
+    let for_evicting = Kind::FOR_EVICTING.into_iter().filter(|_| preempts && !places);
     for kind in Kind::FOR_SERVING
         .into_iter()
         .chain(for_scoring)

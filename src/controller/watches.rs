@@ -57,7 +57,6 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
         .or_else(|| (detail == Detail::Scoring && kind == Kind::Pod).then(|| decode(Detail::Serving))?)?;
     let fault = match &object {
         Object::Pod(pod) if !matters(pod) => return None,
-        Object::Job(job) if !job.has_disruption_rule => return None,
         Object::Quota(quota) if quota.limits_on_claims().next().is_none() => return None,
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
         Object::Template(template) => template.spec.as_ref().err().map(AsRef::as_ref),
@@ -148,7 +147,7 @@ impl Feed<'_> {
             Change::ListEnded => {
                 let count = self.listed.len() + self.held_back.len();
                 info!(resource = plural, version = handle.apis.read().of(kind).version, count, "listed");
-                self.set_pod_groups_served(true);
+                self.set_served(true);
                 self.set_unlisted(false);
                 observe(match Kind::JUDGED_BY.contains(&kind) {
                     true => Event::listed(kind, std::mem::take(&mut self.held_back), &handle.ledger()),
@@ -165,15 +164,17 @@ impl Feed<'_> {
                 handle.claims_listed.notify_one();
             }
             Change::Unserved
-                if matches!(kind, Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology)
-                    || kind.is_for_volumes() =>
+                if matches!(
+                    kind,
+                    Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology | Kind::Workload(_)
+                ) || kind.is_for_volumes() =>
             {
                 handle.health.clear(plural);
                 if !std::mem::replace(&mut self.unserved, true) {
                     handle.update(|state, _| {
                         state.ledger.features.scheduling_contexts &= kind != Kind::Context
                     });
-                    self.set_pod_groups_served(false);
+                    self.set_served(false);
                     observe(Event::listed(kind, Vec::new(), &handle.ledger()));
                 }
             }
@@ -182,8 +183,9 @@ impl Feed<'_> {
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::PodGroup => {
                 self.go_on_without("their claims are not created or released", &error)
             }
-            Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::Job => self.go_on_without(
-                "no eviction counts against a Job, whatever its podFailurePolicy says",
+            // Also where a custom resource's conversion webhook is down.
+            Change::Failed(error) if matches!(kind, Kind::Workload(_)) => self.go_on_without(
+                "their groups are judged by their pods alone, and no eviction counts against a Job",
                 &error,
             ),
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::Quota => {
@@ -203,9 +205,12 @@ impl Feed<'_> {
         }
     }
 
-    fn set_pod_groups_served(&self, served: bool) {
-        if self.kind == Kind::PodGroup {
-            self.handle.update(|state, _| state.ledger.set_pod_groups_served(served));
+    /// Says whether an object of the kind that the cache lacks does not exist.
+    fn set_served(&self, served: bool) {
+        match self.kind {
+            Kind::PodGroup => self.handle.update(|state, _| state.ledger.set_pod_groups_served(served)),
+            Kind::Workload(kind) => self.handle.update(|state, _| state.ledger.set_has_every(kind, served)),
+            _ => {}
         }
     }
 
@@ -225,7 +230,7 @@ impl Feed<'_> {
         let message = format!("cannot watch {plural}, so {consequence}: {error}");
         handle.health.degrade_slightly(plural, message);
         if !handle.read(|state, _| state.listed.include(&[kind])) {
-            self.set_pod_groups_served(false);
+            self.set_served(false);
             let event = Event::listed(kind, Vec::new(), &handle.ledger());
             handle.update(|state, now| state.observe(event, now));
         }

@@ -20,9 +20,10 @@ use super::{
 };
 use crate::{
     model::{
-        Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template, digest,
+        Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template,
+        WorkloadKind, digest,
     },
-    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, RUNTIME_CLASSES, WorkloadKind},
+    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, RUNTIME_CLASSES},
 };
 
 const MAX_QUOTED_BYTES: usize = 80;
@@ -263,6 +264,14 @@ impl Intake {
         let mut workload = Workload::read(kind, tree, is_stored(tree))?;
         // A dump stands for the cluster as it was, and so for no pod that the cluster lacked.
         workload.is_at_rest |= is_stored(tree) && self.contents.extras.header.is_some();
+        if Kind::FOR_GROUPS.contains(&Kind::Workload(kind)) {
+            // Its spec has been checked, and a status that cannot be read says nothing.
+            self.contents.objects.extend(wire::decode(
+                Kind::Workload(kind),
+                &tree.to_string(),
+                Detail::Scoring,
+            ));
+        }
         self.contents.extras.details.add(kind.name(), tree.clone());
         self.workloads.add(workload, &source.name, self.contents.objects.len());
         Ok(())

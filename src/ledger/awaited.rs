@@ -32,6 +32,7 @@ impl Ledger {
             let nomination = self.nomination_for(pod).map(|(claim, _)| claim.key.clone());
             let is_sent =
                 pod.unbound().placed.is_some() || (pod.unbound().has_our_gate && nomination.is_none());
+            let nomination = nomination.or_else(|| self.reservation_open_to(pod));
             (is_sent && !self.has_extended_claim(pod)).then(|| AwaitedClaim { pod: pod.clone(), nomination })
         };
         self.bindings_to(node)

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use imbl::OrdMap;
 
 use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
-use crate::model::{Claim, ClaimKey, PodKey};
+use crate::model::{Claim, ClaimKey, Name, PodKey};
 
 /// Every claim, and the claims of each pod.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +60,13 @@ impl Ledger {
         self.index_consumers(key);
         self.index_placeholder(old.as_deref(), new.as_deref());
         self.touch_claim(key);
+    }
+
+    /// The claims of one namespace.
+    pub fn claims_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Claim>> {
+        let from_first =
+            self.claims.by_key.range(ClaimKey::new(namespace.clone(), "")..).map(|(_, claim)| claim);
+        from_first.take_while(move |claim| claim.key.namespace == *namespace)
     }
 
     /// Makes the claim, and every pod that has to do with it, part of the next effects.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Ledger;
-use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Health, JobKey, JobTracking, Pod};
+use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Health, JobTracking, Pod};
 
 /// The Eviction API refuses a pod that more than one budget covers.
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +74,6 @@ impl Ledger {
     /// Whether the pod's Job would count its eviction as a failure, without having asked for that.
     pub fn would_cost_a_retry(&self, pod: &Pod) -> bool {
         let JobTracking::By(name) = &pod.job_tracking else { return false };
-        let job = self.jobs.get(&JobKey::new(pod.key.namespace.clone(), name.clone()));
-        job.is_none_or(|job| !job.has_disruption_rule)
+        self.job(&pod.key.namespace, name).is_none_or(|job| !job.has_disruption_rule)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Overdraft;
-use crate::model::{ClaimKey, Moment, Name, NodeName, PodKey, PoolId};
+use crate::model::{ClaimKey, Moment, Name, NodeName, PodKey, PoolId, WorkloadKey};
 
 /// Some nodes, or all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,6 +38,10 @@ pub struct Effects {
     pub vacated_nodes: Nodes,
     /// Pools in which something was freed. That helps only pods that can use the pool.
     pub freed_pools: BTreeSet<PoolId>,
+    /// Pods that were assumed on a node, and have been bound or have lost that place.
+    pub arrivals: Vec<PodKey>,
+    /// Those that have come, gone or changed.
+    pub workloads: BTreeSet<WorkloadKey>,
     /// Namespaces in which a quota on claims, or its use, has changed.
     pub changed_quotas: BTreeSet<Name>,
     /// Claims whose hold ended without its allocation, though the guard had admitted the write.

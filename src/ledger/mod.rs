@@ -35,12 +35,14 @@ mod pods;
 mod pool;
 mod quotas;
 mod reach;
+mod reservations;
 mod room;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod usage;
 mod view;
+mod workloads;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -51,9 +53,9 @@ use imbl::OrdMap;
 
 use self::{journal::Entry, multimap::put};
 use crate::model::{
-    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, ExtendedResources, Job, JobKey, Kind,
-    Labels, Moment, Name, Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota,
-    QuotaKey, Requirement, SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
+    Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, ExtendedResources, Kind, Labels, Moment,
+    Name, Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota, QuotaKey, Requirement,
+    SchedulingContext, Slice, Template, TemplateKey, Topology, Version,
 };
 
 pub use awaited::AwaitedClaim;
@@ -105,7 +107,7 @@ pub struct Ledger {
     storage: Arc<Storage>,
     volume_users: storage::VolumeUsers,
     budgets: OrdMap<DisruptionBudgetKey, Arc<DisruptionBudget>>,
-    jobs: OrdMap<JobKey, Job>,
+    workloads: workloads::Workloads,
     quotas: OrdMap<QuotaKey, Arc<Quota>>,
     leaving: leaving::Leaving,
     pending: pending::PendingIndex,
@@ -149,7 +151,7 @@ impl Ledger {
             Object::StorageCapacity(it) => self.set_capacity(&it.key.clone(), Some(it)),
             Object::VolumeAttachment(it) => self.set_attachment(&it.name.clone(), Some(it)),
             Object::DisruptionBudget(it) => drop(self.budgets.insert(it.key.clone(), Arc::new(it))),
-            Object::Job(job) => drop(self.jobs.insert(job.key.clone(), job)),
+            Object::Workload(workload) => self.set_workload(&workload.key.clone(), Some(workload)),
             Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(quota)),
             Object::Topology(it) => drop(self.topologies.insert(it.node.clone(), Arc::new(it))),
             Object::Context(it) => drop(self.contexts.insert(it.key.clone(), Arc::new(it))),
@@ -177,7 +179,7 @@ impl Ledger {
             ObjectKey::StorageCapacity(key) => self.set_capacity(key, None),
             ObjectKey::VolumeAttachment(name) => self.set_attachment(name, None),
             ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
-            ObjectKey::Job(key) => drop(self.jobs.remove(key)),
+            ObjectKey::Workload(key) => self.set_workload(key, None),
             ObjectKey::Quota(key) => self.set_quota(key, None),
             ObjectKey::Topology(node) => drop(self.topologies.remove(node)),
             ObjectKey::Context(key) => drop(self.contexts.remove(key)),
@@ -215,7 +217,9 @@ impl Ledger {
             Kind::StorageCapacity => keys(self.storage.capacities.keys(), ObjectKey::StorageCapacity),
             Kind::VolumeAttachment => keys(self.storage.attachments.keys(), ObjectKey::VolumeAttachment),
             Kind::DisruptionBudget => keys(self.budgets.keys(), ObjectKey::DisruptionBudget),
-            Kind::Job => keys(self.jobs.keys(), ObjectKey::Job),
+            Kind::Workload(kind) => {
+                keys(self.workloads.by_key.keys().filter(|key| key.kind == kind), ObjectKey::Workload)
+            }
             Kind::Quota => keys(self.quotas.keys(), ObjectKey::Quota),
         }
     }

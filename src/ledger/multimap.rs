@@ -48,6 +48,11 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {
         self.0.range((key.clone(), least)..).take_while(move |(k, _)| *k == key).map(|(_, value)| value)
     }
 
+    /// The keys, each as often as it has values.
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.iter().map(|(key, _)| key)
+    }
+
     /// The values of all keys.
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.0.iter().map(|(_, value)| value)

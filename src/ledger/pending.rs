@@ -90,6 +90,7 @@ impl Ledger {
         }
         if let Some(Pending::AssumedPod(AssumedPod { pod, node, .. })) = &old {
             self.pending.bindings_by_node.remove(node.clone(), &pod.key);
+            self.effects.arrivals.extend(new.is_none().then(|| pod.key.clone()));
             let stays_on = new.as_ref().and_then(Pending::binding).map(|binding| &binding.node);
             if stays_on.or_else(|| self.any_pod(&pod.key)?.node.as_ref()) != Some(node) {
                 self.effects.vacated_nodes.named.insert(node.clone());

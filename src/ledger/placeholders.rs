@@ -2,14 +2,17 @@
 //!
 //! Each device of a nomination counts as used once: as saved, or as allocated to one of its placeholders.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use imbl::OrdMap;
 
 use super::{Ledger, MultiMap, Standing, usage::pools_of};
 use crate::model::{
     Allocation, Claim, ClaimKey, DeviceResult, JobTracking, Name, Nomination, Placeholder, Pod, PodKey,
-    PoolId, Uid, Victim, placeholder_name,
+    PoolId, Reservation, Uid, Victim, placeholder_name,
 };
 
 /// The indexes of placeholders and nominations.
@@ -19,7 +22,9 @@ pub(super) struct Placeholders {
     pub namespace: Option<Name>,
     by_uid: MultiMap<Uid, ClaimKey>,
     /// For each nomination, those of its devices that no placeholder is allocated yet.
-    saved: OrdMap<ClaimKey, Arc<Allocation>>,
+    pub saved: OrdMap<ClaimKey, Arc<Allocation>>,
+    /// By the UID in the name of a group's placeholder, the places that it does not show yet.
+    pub unstored: OrdMap<Uid, Arc<Reservation>>,
     /// The nominations in which a pod is a nominee or a victim.
     pub by_pod: MultiMap<PodKey, ClaimKey>,
     by_pool: MultiMap<PoolId, ClaimKey>,
@@ -58,6 +63,11 @@ impl Ledger {
             .own_placeholder(claim)
             .filter(|placeholder| *key == self.placeholder_key(&placeholder.uid, None))?;
         Some((claim, placeholder.nomination.as_ref()?))
+    }
+
+    /// Whether there is any nomination or reservation.
+    pub fn saves_anything(&self) -> bool {
+        !self.placeholders.saved.is_empty()
     }
 
     /// Every nomination, with the claim that stores it.
@@ -111,13 +121,14 @@ impl Ledger {
 
     /// Removes a nomination and its savings from a copy of the ledger.
     pub fn drop_nomination(&mut self, nomination: &Claim) {
+        nomination.placeholder().iter().for_each(|it| self.retain_unstored_places(&it.uid, |_| false));
         let keys: Vec<_> = self.savings(nomination).map(|claim| claim.key.clone()).collect();
         keys.iter().chain([&nomination.key]).for_each(|key| self.set_claim(key, None));
     }
 
     /// The nominations whose devices the claim may have.
     pub(super) fn nominations_open_to(&self, claim: &Claim) -> Vec<ClaimKey> {
-        if self.placeholders.saved.is_empty() {
+        if !self.saves_anything() {
             return Vec::new();
         }
         if let Some(placeholder) = self.own_placeholder(claim) {
@@ -132,8 +143,10 @@ impl Ledger {
         let pooled = owner.clone().flat_map(|pod| self.nominations_pooled_with(claim, pod));
         let users = owner.chain(members).chain(self.pods_naming(&claim.key));
         users
-            .filter_map(|pod| self.nomination_for(pod))
-            .map(|(claim, _)| claim.key.clone())
+            .flat_map(|pod| {
+                [self.nomination_for(pod).map(|(claim, _)| claim.key.clone()), self.reservation_open_to(pod)]
+            })
+            .flatten()
             .chain(pooled)
             .collect()
     }
@@ -154,7 +167,7 @@ impl Ledger {
                     .for_each(|pool| by_pool.set(pool, &claim.key, is_new));
                 self.effects.pods.extend(nomination.pods.iter().map(|nominee| nomination.key_of(nominee)));
                 // The nominees' room is free again, and it may include a device plugin's devices.
-                let vacated = nomination.pods.iter().filter(|_| !is_new).map(|nominee| nominee.node.clone());
+                let vacated = nomination.nodes().filter(|_| !is_new).cloned();
                 self.effects.vacated_nodes.named.extend(vacated);
                 let is_untracked = |key: &PodKey| {
                     self.pods.by_key.get(key).is_some_and(|pod| pod.job_tracking == JobTracking::Suspended)
@@ -167,24 +180,35 @@ impl Ledger {
             changed.push(placeholder.uid.clone());
         }
         changed.dedup();
-        changed.iter().for_each(|uid| self.charge_nomination(uid));
+        for uid in &changed {
+            if let Some(stored) =
+                self.nomination(&self.placeholder_key(uid, None)).and_then(|(_, it)| it.reservation.clone())
+            {
+                let places: BTreeMap<_, _> = stored.places.iter().map(|place| (&place.uid, place)).collect();
+                self.retain_unstored_places(uid, |place| places.get(&place.uid) != Some(&place));
+            }
+            self.charge_nomination(uid);
+        }
     }
 
     /// A device passes between the nomination and a placeholder in one step, and so is never free.
-    fn charge_nomination(&mut self, uid: &Uid) {
+    pub(super) fn charge_nomination(&mut self, uid: &Uid) {
         let key = self.placeholder_key(uid, None);
-        let new = self.nomination(&key).map(|(claim, nomination)| {
-            let kept: Vec<_> = self
-                .savings(claim)
-                .filter_map(|claim| claim.allocation.as_ref())
+        let all = match self.placeholders.unstored.get(uid) {
+            Some(unstored) => self.reservation(&unstored.group_key()).map(|merged| merged.devices()),
+            None => self.nomination(&key).map(|(_, nomination)| nomination.devices.clone()),
+        };
+        let new = all.map(|mut saved| {
+            let savings =
+                self.placeholders.by_uid.get(uid).filter_map(|key| self.claim(key)?.allocation.as_ref());
+            let kept: BTreeSet<_> = savings
                 .flat_map(|kept| kept.results())
+                .map(|it| (it.device_id(), it.share_id.clone()))
                 .collect();
-            let is_kept = |result: &DeviceResult| {
-                kept.iter()
-                    .any(|kept| kept.device_id() == result.device_id() && kept.share_id == result.share_id)
-            };
-            let mut saved = nomination.devices.clone();
-            saved.devices.results.retain(|result| !is_kept(result));
+            saved
+                .devices
+                .results
+                .retain(|result| !kept.contains(&(result.device_id(), result.share_id.clone())));
             Arc::new(saved)
         });
         if let Some(old) = self.placeholders.saved.remove(&key) {

@@ -24,7 +24,7 @@ pub(super) struct Pods {
     pub by_template: MultiMap<TemplateKey, PodKey>,
     /// Pods that have no node are under the empty name.
     pub by_node: MultiMap<NodeName, PodKey>,
-    by_group: MultiMap<GroupKey, PodKey>,
+    pub by_group: MultiMap<GroupKey, PodKey>,
     /// By namespace, the gated pods that have a topology spread.
     gated_with_spread: MultiMap<Name, PodKey>,
     /// By node, the pods that another scheduler has nominated to it.

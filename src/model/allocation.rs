@@ -101,6 +101,11 @@ pub enum ConfigSource {
 }
 
 impl Allocation {
+    /// Of just these devices.
+    pub fn of(results: Vec<DeviceResult>) -> Self {
+        Self { devices: AllocatedDevices { results, config: Vec::new() }, ..Self::default() }
+    }
+
     pub fn results(&self) -> &[DeviceResult] {
         &self.devices.results
     }

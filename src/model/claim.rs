@@ -9,6 +9,8 @@ use super::{
 
 /// Keeps an allocated claim from being deleted, and tells a structured claim from a classic one.
 pub const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+/// Set before a shared claim loses the reservation of a pod that was not bound.
+pub const GIVEN_BACK_ANNOTATION: &str = "claimant/given-back";
 /// The annotation that names the entry, of a pod or a PodGroup, for which a claim was generated.
 pub const ENTRY_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
 /// The annotation of the claim that backs a pod's extended resources.
@@ -38,6 +40,8 @@ pub struct Claim {
     pub controller: Option<Name>,
     pub allocation: Option<Arc<Allocation>>,
     pub reserved_for: Vec<Consumer>,
+    /// It has [`GIVEN_BACK_ANNOTATION`], so nobody wants an allocation of it that has no reservation.
+    pub is_given_back: bool,
     pub deallocation_requested: bool,
     pub device_status: Vec<DeviceStatus>,
     /// Why the status could not be read in full. `allocation` then still names every device that
@@ -108,6 +112,7 @@ impl Claim {
             controller: None,
             allocation: None,
             reserved_for: Vec::new(),
+            is_given_back: false,
             deallocation_requested: false,
             device_status: Vec::new(),
             unreadable: None,

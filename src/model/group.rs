@@ -2,12 +2,15 @@
 
 use std::fmt;
 
-use super::Name;
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Maker, Name, REPLICA_INDEX_LABEL, WorkloadKind};
 
 pub const GROUP_LABEL: &str = "claimant/group";
 pub const GROUP_SIZE_ANNOTATION: &str = "claimant/group-size";
 pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "claimant/required-topology";
 pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "claimant/preferred-topology";
+pub const ON_MEMBER_LOSS_ANNOTATION: &str = "claimant/on-member-loss";
 
 /// The most pods that are placed together.
 pub const MAX_GROUP: usize = 4096;
@@ -20,22 +23,77 @@ pub struct Membership {
     pub size: Option<Name>,
     pub required_topology: Option<Name>,
     pub preferred_topology: Option<Name>,
+    pub on_member_loss: Option<Name>,
+    pub maker: Option<Maker>,
     /// A sentence on why the pod's workload will never make all the members. Only files can tell.
     pub never_complete: Option<Name>,
 }
 
+impl Membership {
+    /// What is to happen if a replacement finds no place beside the others.
+    pub fn on_member_loss(&self) -> OnMemberLoss {
+        let is_sized_job =
+            self.size.is_some() && self.maker.as_ref().is_some_and(|maker| maker.is(WorkloadKind::Job));
+        let default = if is_sized_job { OnMemberLoss::Restart } else { OnMemberLoss::Wait };
+        self.on_member_loss
+            .as_deref()
+            .map_or(Some(default), OnMemberLoss::parse)
+            .unwrap_or(OnMemberLoss::Wait)
+    }
+}
+
+/// The values of [`ON_MEMBER_LOSS_ANNOTATION`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnMemberLoss {
+    Restart,
+    Wait,
+}
+
+impl OnMemberLoss {
+    /// None for any other text.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.trim() {
+            "restart" => Some(Self::Restart),
+            "wait" => Some(Self::Wait),
+            _ => None,
+        }
+    }
+}
+
 /// What tells a group from the others in its namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum GroupName {
     PodGroup(Name),
     /// The value of [`GROUP_LABEL`].
     Label(Name),
+    /// One replica of a LeaderWorkerSet, with its leader.
+    Replica {
+        set: Name,
+        index: Name,
+    },
+    /// The pods of one [`Maker`].
     Controller {
         kind: Name,
         name: Name,
     },
     /// A pod that has none of the above is the only member of its group.
     Pod(Name),
+}
+
+impl GroupName {
+    /// The group of a pod that names none.
+    pub fn implied(maker: &Maker, labels: &Labels) -> Self {
+        match labels.get(REPLICA_INDEX_LABEL).filter(|_| maker.is(WorkloadKind::LeaderWorkerSet)) {
+            Some(index) => Self::Replica { set: maker.name.clone(), index: index.clone() },
+            None => Self::Controller { kind: maker.kind.clone(), name: maker.name.clone() },
+        }
+    }
+
+    /// Whether a pod states it, and so pods of any workload can join it.
+    pub fn is_stated(&self) -> bool {
+        matches!(self, Self::PodGroup(_) | Self::Label(_))
+    }
 }
 
 impl Default for GroupName {
@@ -55,6 +113,7 @@ impl fmt::Display for GroupName {
         match self {
             Self::PodGroup(name) => write!(f, "PodGroup {name}"),
             Self::Label(name) => write!(f, "group {name}"),
+            Self::Replica { set, index } => write!(f, "replica {index} of LeaderWorkerSet {set}"),
             Self::Controller { kind, name } => write!(f, "the group of {kind} {name}"),
             Self::Pod(name) => write!(f, "the group of pod {name}"),
         }

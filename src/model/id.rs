@@ -79,7 +79,6 @@ key!(PodGroupKey);
 key!(VolumeClaimKey);
 key!(StorageCapacityKey);
 key!(DisruptionBudgetKey);
-key!(JobKey);
 key!(QuotaKey);
 
 /// The object that controls another.

@@ -3,18 +3,11 @@
 //! The Job controller counts each pod that ends with [`JOB_TRACKING_FINALIZER`] on it, so an evicted pod would use up a
 //! retry. The finalizer is therefore taken off before an eviction, and put back if the pod stays after all.
 
-use super::{JobKey, Name};
+use super::Name;
 
 pub const JOB_TRACKING_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 /// Set in the write that takes the finalizer off, so that any leader knows to put it back.
 pub const UNTRACKED_ANNOTATION: &str = "claimant/untracked";
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Job {
-    pub key: JobKey,
-    /// Its `podFailurePolicy` has a rule for `DisruptionTarget`, and so says itself what an eviction counts for.
-    pub has_disruption_rule: bool,
-}
 
 /// Whether the Job controller will count a pod when it ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -29,14 +29,18 @@ pub fn generated_claim_name(pod: &str, entry: &str, uid: &Uid) -> Name {
 
 /// A short digest of `parts` that is the same in every release.
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> Name {
+    long_digest(parts)[..SUFFIX_LENGTH].into()
+}
+
+/// One that is too long for anybody to find two inputs for.
+pub fn long_digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> Name {
     let mut context = ring::digest::Context::new(&ring::digest::SHA256);
     for part in parts {
         context.update(part.as_bytes());
         context.update(b"\0");
     }
     let hash = context.finish();
-    let letters = hash.as_ref().iter().take(SUFFIX_LENGTH);
-    letters.map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
+    hash.as_ref().iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
 }
 
 #[cfg(test)]

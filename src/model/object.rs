@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{
-    Claim, ClaimKey, Class, ClassName, CsiDriver, CsiNode, DisruptionBudget, DisruptionBudgetKey, Job,
-    JobKey, Name, Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota, QuotaKey,
-    SchedulingContext, Slice, StorageCapacity, StorageCapacityKey, StorageClass, TaintRule, Template,
-    TemplateKey, Topology, Version, Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey,
+    Claim, ClaimKey, Class, ClassName, CsiDriver, CsiNode, DisruptionBudget, DisruptionBudgetKey, Name,
+    Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota, QuotaKey, SchedulingContext, Slice,
+    StorageCapacity, StorageCapacityKey, StorageClass, TaintRule, Template, TemplateKey, Topology, Version,
+    Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey, Workload, WorkloadKey, WorkloadKind,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -31,7 +31,7 @@ pub enum Object {
     StorageCapacity(StorageCapacity),
     VolumeAttachment(VolumeAttachment),
     DisruptionBudget(DisruptionBudget),
-    Job(Job),
+    Workload(Workload),
     Quota(Quota),
 }
 
@@ -56,7 +56,7 @@ pub enum ObjectKey {
     StorageCapacity(StorageCapacityKey),
     VolumeAttachment(Name),
     DisruptionBudget(DisruptionBudgetKey),
-    Job(JobKey),
+    Workload(WorkloadKey),
     Quota(QuotaKey),
 }
 
@@ -81,7 +81,7 @@ pub enum Kind {
     StorageCapacity,
     VolumeAttachment,
     DisruptionBudget,
-    Job,
+    Workload(WorkloadKind),
     Quota,
 }
 
@@ -113,6 +113,15 @@ impl Kind {
         Self::VolumeAttachment,
     ];
 
+    /// The further kinds that say which pods a group is to have.
+    pub const FOR_GROUPS: [Self; 5] = [
+        Self::Workload(WorkloadKind::Job),
+        Self::Workload(WorkloadKind::JobSet),
+        Self::Workload(WorkloadKind::LeaderWorkerSet),
+        Self::Workload(WorkloadKind::Deployment),
+        Self::Workload(WorkloadKind::StatefulSet),
+    ];
+
     /// The further kind that decides whose turn it is among gated pods.
     pub const FOR_QUEUEING: [Self; 1] = [Self::Quota];
 
@@ -120,7 +129,7 @@ impl Kind {
     pub const FOR_PREEMPTING: [Self; 1] = [Self::DisruptionBudget];
 
     /// The further kind that evicting them takes.
-    pub const FOR_EVICTING: [Self; 1] = [Self::Job];
+    pub const FOR_EVICTING: [Self; 1] = [Self::Workload(WorkloadKind::Job)];
 
     /// The kinds that the commands read, in the order of reading. Claims come after slices and pods, so that no
     /// device looks free because its claim is newer than the list of claims.
@@ -176,7 +185,7 @@ impl Kind {
             Self::StorageCapacity => "CSIStorageCapacity",
             Self::VolumeAttachment => "VolumeAttachment",
             Self::DisruptionBudget => "PodDisruptionBudget",
-            Self::Job => "Job",
+            Self::Workload(kind) => kind.name(),
             Self::Quota => "ResourceQuota",
         }
     }
@@ -224,7 +233,7 @@ impl Object {
             Self::StorageCapacity(it) => ObjectKey::StorageCapacity(it.key.clone()),
             Self::VolumeAttachment(it) => ObjectKey::VolumeAttachment(it.name.clone()),
             Self::DisruptionBudget(budget) => ObjectKey::DisruptionBudget(budget.key.clone()),
-            Self::Job(job) => ObjectKey::Job(job.key.clone()),
+            Self::Workload(workload) => ObjectKey::Workload(workload.key.clone()),
             Self::Quota(quota) => ObjectKey::Quota(quota.key.clone()),
         }
     }
@@ -253,7 +262,9 @@ impl ObjectKey {
             Kind::StorageCapacity => Self::StorageCapacity(StorageCapacityKey::new(namespace, name)),
             Kind::VolumeAttachment => Self::VolumeAttachment(name.into()),
             Kind::DisruptionBudget => Self::DisruptionBudget(DisruptionBudgetKey::new(namespace, name)),
-            Kind::Job => Self::Job(JobKey::new(namespace, name)),
+            Kind::Workload(kind) => {
+                Self::Workload(WorkloadKey { kind, namespace: namespace.into(), name: name.into() })
+            }
             Kind::Quota => Self::Quota(QuotaKey::new(namespace, name)),
         }
     }
@@ -268,7 +279,7 @@ impl ObjectKey {
             | Self::VolumeClaim(VolumeClaimKey { namespace, name })
             | Self::DisruptionBudget(DisruptionBudgetKey { namespace, name })
             | Self::StorageCapacity(StorageCapacityKey { namespace, name })
-            | Self::Job(JobKey { namespace, name })
+            | Self::Workload(WorkloadKey { namespace, name, .. })
             | Self::Quota(QuotaKey { namespace, name })
             | Self::Template(TemplateKey { namespace, name }) => (Some(namespace), name),
             Self::Slice(name)
@@ -306,7 +317,7 @@ impl ObjectKey {
             Self::StorageCapacity(_) => Kind::StorageCapacity,
             Self::VolumeAttachment(_) => Kind::VolumeAttachment,
             Self::DisruptionBudget(_) => Kind::DisruptionBudget,
-            Self::Job(_) => Kind::Job,
+            Self::Workload(key) => Kind::Workload(key.kind),
             Self::Quota(_) => Kind::Quota,
         }
     }

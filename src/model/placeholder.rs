@@ -7,7 +7,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Name, NodeName, Pod, PodKey, Timestamp, Uid};
+use super::{Allocation, DeviceResult, Name, NodeName, Pod, PodKey, Reservation, Timestamp, Uid, Victim};
 
 /// Its value is the UID of the pod, or of a group's first.
 pub const SAVED_FOR_LABEL: &str = "claimant/saved-for";
@@ -39,6 +39,9 @@ pub struct Nomination {
     pub victims: Vec<Victim>,
     /// The UIDs of the placeholders whose nominations give way to this one.
     pub displaces: Vec<Uid>,
+    /// What it was made from, if it is for pods that do not exist yet. That is then what is stored.
+    #[serde(skip)]
+    pub reservation: Option<Arc<Reservation>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,16 +49,6 @@ pub struct Nominee {
     pub name: Name,
     pub uid: Uid,
     pub node: NodeName,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Victim {
-    pub namespace: Name,
-    pub name: Name,
-    pub uid: Uid,
-    /// Victims with the same number are one group, and go together.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<usize>,
 }
 
 /// How the devices come to be free.
@@ -70,6 +63,22 @@ pub enum Means {
     SaveUp { until: Timestamp, needed: usize },
 }
 
+impl DeviceResult {
+    /// Only what it takes, as a placeholder has it. Binding conditions would make a driver attach the device.
+    pub fn as_saved(&self) -> Self {
+        let Self { driver, pool, device, share_id, consumed_capacity, .. } = self.clone();
+        Self {
+            request: PLACEHOLDER_REQUEST.into(),
+            driver,
+            pool,
+            device,
+            share_id,
+            consumed_capacity,
+            ..Self::default()
+        }
+    }
+}
+
 impl Nomination {
     /// The most that an object's annotations may have is 256 KiB.
     pub const MAX_BYTES: usize = 240 << 10;
@@ -80,6 +89,12 @@ impl Nomination {
 
     pub fn node_of(&self, pod: &Pod) -> Option<&NodeName> {
         self.pods.iter().find(|nominee| nominee.uid == pod.uid).map(|nominee| &nominee.node)
+    }
+
+    /// The node of each nominee or place.
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeName> {
+        let places = self.reservation.iter().flat_map(|reservation| &reservation.places);
+        self.pods.iter().map(|nominee| &nominee.node).chain(places.map(|place| &place.node))
     }
 
     /// Whether claimant is to evict the pod.
@@ -97,13 +112,38 @@ impl Nomination {
     }
 }
 
-impl Victim {
-    pub fn key(&self) -> PodKey {
-        PodKey::new(self.namespace.clone(), self.name.clone())
-    }
-}
-
 /// Fixed, so that a leader which does not know of its predecessor's cannot make a second. The nomination has no `serial`.
 pub fn placeholder_name(pod: &Uid, serial: Option<usize>) -> Name {
     format!("claimant-saved-{pod}{}", serial.map(|serial| format!("-{serial}")).unwrap_or_default()).into()
+}
+
+impl Reservation {
+    /// As the placeholder that stores it.
+    pub fn into_placeholder(self) -> Placeholder {
+        let victims = self.take_down.iter().flat_map(|take_down| &take_down.victims);
+        let first =
+            self.places.iter().map(|place| &place.name).chain(victims.map(|victim| &victim.name)).next();
+        Placeholder {
+            uid: self.group_key().placeholder_uid(),
+            pod: PodKey::new(self.namespace.clone(), first.cloned().unwrap_or_default()),
+            nomination: Some(Arc::new(self.into())),
+        }
+    }
+}
+
+impl From<Reservation> for Nomination {
+    fn from(reservation: Reservation) -> Self {
+        Self {
+            namespace: reservation.namespace.clone(),
+            pods: Vec::new(),
+            priority: reservation.priority,
+            // Like a replacement, it is ahead of all else of its priority.
+            created: Timestamp::MIN,
+            means: if reservation.take_down.is_some() { Means::Evict } else { Means::Await },
+            devices: reservation.devices(),
+            victims: reservation.take_down.iter().flat_map(|take_down| &take_down.victims).cloned().collect(),
+            displaces: Vec::new(),
+            reservation: Some(Arc::new(reservation)),
+        }
+    }
 }

@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    ClaimKey, GroupKey, JobTracking, Name, NodeName, NodeRequirements, PodGroupKey, PodKey, Reason,
-    Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound, Version, generated_claim_name,
-    time_between,
+    ClaimKey, GroupKey, JOB_SET_LABEL, JobTracking, Maker, Membership, Name, NodeName, NodeRequirements,
+    PodGroupKey, PodKey, Reason, Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound, Version,
+    WorkloadKey, WorkloadKind, generated_claim_name, time_between,
 };
 
 /// The type of the condition through which we report.
@@ -145,8 +145,60 @@ impl Pod {
         &self.scheduling().requirements
     }
 
+    /// What the pod says of its group, if it has one.
+    pub fn membership(&self) -> Option<&Membership> {
+        self.scheduling().membership.as_deref()
+    }
+
+    /// What makes the pod. It is known only for a member of a group.
+    pub fn maker(&self) -> Option<&Maker> {
+        self.membership()?.maker.as_ref()
+    }
+
+    /// The workloads that a member belongs to, the outermost first.
+    pub fn workloads(&self) -> impl Iterator<Item = WorkloadKey> {
+        let namespace = &self.key.namespace;
+        let job_set = self.scheduling().labels.get(JOB_SET_LABEL).cloned();
+        let job_set = job_set.map(|name| WorkloadKey {
+            kind: WorkloadKind::JobSet,
+            namespace: namespace.clone(),
+            name,
+        });
+        job_set.into_iter().chain(self.maker().and_then(|maker| maker.workload(namespace)))
+    }
+
+    /// The pod as its controller would make it again: without a node, a status or claims of its own.
+    pub fn made_again(self) -> Self {
+        let Self {
+            key,
+            uid,
+            version,
+            created,
+            priority,
+            group,
+            entries,
+            tolerations,
+            containers,
+            scheduling,
+            ..
+        } = self;
+        Self {
+            key,
+            uid,
+            version,
+            created,
+            priority,
+            group,
+            entries,
+            tolerations,
+            containers,
+            scheduling,
+            ..Self::default()
+        }
+    }
+
     pub fn group_key(&self) -> Option<GroupKey> {
-        let name = self.scheduling().membership.as_ref()?.name.clone();
+        let name = self.membership()?.name.clone();
         Some(GroupKey { namespace: self.key.namespace.clone(), name })
     }
 

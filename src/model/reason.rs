@@ -81,6 +81,8 @@ reasons! {
     PodNotBindable,
     /// A bind call failed for another pod of the same group.
     GroupFailed,
+    /// The group was taken down again and again, and waits before it is placed once more.
+    GroupBackOff,
     /// Fewer pods of the group exist than its size.
     GroupIncomplete,
     /// The annotations that describe the group are malformed, or its members disagree on them.

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
-use super::{Labels, Name, NodeName, NodeSelector, NodeSelectorTerm, Operator, Requirement, Timestamp};
+use super::{
+    Labels, Name, Node, NodeName, NodeSelector, NodeSelectorTerm, Operator, PodKey, Requirement, Timestamp,
+};
 
 pub const MODE_LABEL: &str = "claimant/mode";
 pub const DEFER_LABEL: &str = "claimant/defer-pinned";
 pub const PLACEMENT_GATE: &str = "claimant/placement";
 pub const PLACED_ANNOTATION: &str = "claimant/placed";
+/// On each pod of a group that is placed whole, as against a replacement that joins a running one.
+pub const FIRST_START_ANNOTATION: &str = "claimant/first-start";
 /// Holds the `nodeName` of a deferred pod.
 pub const PINNED_NODE_ANNOTATION: &str = "claimant/pinned-node";
 /// The `schedulerName` of a deferred pod.
@@ -21,6 +25,8 @@ pub struct Unbound {
     pub has_our_gate: bool,
     pub has_other_gates: bool,
     pub placed: Option<PlacedOn>,
+    /// It has [`FIRST_START_ANNOTATION`], so its group has not run whole.
+    pub is_first_start: bool,
     /// Any tenant can write this, so it counts only where the operator has [opted in](OptIn).
     pub deferred_to: Option<NodeName>,
     /// `status.nominatedNodeName`.
@@ -104,19 +110,51 @@ pub struct Narrowing {
     pub domain: Option<Domain>,
 }
 
+/// How a placed pod is passed to its scheduler.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HandOver {
+    pub narrowing: Narrowing,
+    /// The pods that must be bound first, since a spread or an affinity ties this one to them.
+    pub after: Vec<PodKey>,
+    /// See [`FIRST_START_ANNOTATION`].
+    pub is_first_start: bool,
+}
+
 impl Narrowing {
+    /// To this node, and to its value of the label.
+    pub fn to(node: &Node, label: Option<&Name>) -> Self {
+        let domain =
+            |label: &Name| Some(Domain { label: label.clone(), value: node.labels.get(label)?.clone() });
+        Self { node: Some(node.name.clone()), domain: label.and_then(domain) }
+    }
+
+    /// The affinity without whichever parts of this narrowing end its terms.
+    pub fn removed_from(&self, affinity: Option<&NodeSelector>) -> Option<NodeSelector> {
+        let added = self.term();
+        let mut affinity = affinity?.clone();
+        for term in &mut affinity.node_selector_terms {
+            term.match_expressions.pop_if(|last| added.match_expressions.contains(last));
+            term.match_fields.pop_if(|last| added.match_fields.contains(last));
+        }
+        Some(affinity).filter(|affinity| !affinity.node_selector_terms.iter().all(NodeSelectorTerm::is_empty))
+    }
+
     /// None if there is nothing to add.
     pub fn applied_to(&self, affinity: Option<&NodeSelector>) -> Option<NodeSelector> {
+        let added = Some(self.term()).filter(|term| !term.is_empty())?;
+        let added = NodeSelector { node_selector_terms: vec![added] };
+        Some(affinity.map_or_else(|| added.clone(), |own| own.and(&added)))
+    }
+
+    fn term(&self) -> NodeSelectorTerm {
         let in_domain = |Domain { label, value }: &Domain| Requirement {
             key: label.clone(),
             operator: Operator::In,
             values: vec![value.clone()],
         };
-        let added = NodeSelectorTerm {
+        NodeSelectorTerm {
             match_expressions: self.domain.iter().map(in_domain).collect(),
             match_fields: self.node.iter().map(Requirement::node_named).collect(),
-        };
-        let added = (!added.is_empty()).then(|| NodeSelector { node_selector_terms: vec![added] })?;
-        Some(affinity.map_or_else(|| added.clone(), |own| own.and(&added)))
+        }
     }
 }

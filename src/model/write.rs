@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, Name, Narrowing, NodeName,
+    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, HandOver, Name, NodeName,
     NodeSelector, ObjectKey, PlacedOn, Placeholder, Pod, PodGroup, PodKey, Reason, SchedulingContext,
-    Template, Version,
+    TakeDownPurpose, Template, Version,
 };
 use crate::model::Timestamp;
 
@@ -41,9 +41,16 @@ pub enum Write {
         claim: Arc<Claim>,
         consumer: Consumer,
     },
+    /// Comes before that, on a claim that outlives its pod, so that any leader knows to clear the allocation.
+    MarkGivenBack(Arc<Claim>),
     DeleteClaim(Arc<Claim>),
     CreatePlaceholder {
         key: ClaimKey,
+        placeholder: Placeholder,
+    },
+    /// Replaces the reservation that a placeholder stores.
+    UpdatePlaceholder {
+        claim: Arc<Claim>,
         placeholder: Placeholder,
     },
     /// Needs a hold, and reserves for nobody.
@@ -98,6 +105,7 @@ pub enum Write {
         pod: Arc<Pod>,
         placed: Option<PlacedOn>,
         affinity: Option<NodeSelector>,
+        is_first_start: bool,
     },
     RecordExtended {
         pod: Arc<Pod>,
@@ -119,9 +127,17 @@ pub enum Write {
     /// Conditional on the pod's UID alone.
     Evict {
         pod: Arc<Pod>,
-        preemptor: PodKey,
+        why: Eviction,
         dry_run: bool,
     },
+}
+
+/// Why a pod is evicted.
+#[derive(Clone, Debug)]
+pub enum Eviction {
+    /// For this pod of higher priority, or for its group.
+    Preemption(PodKey),
+    TakeDown(TakeDownPurpose),
 }
 
 /// Whom a new claim is made for.
@@ -183,9 +199,9 @@ impl Ending {
 }
 
 impl Write {
-    pub fn ungate(pod: Arc<Pod>, placed: Option<PlacedOn>, narrowing: &Narrowing) -> Self {
-        let affinity = narrowing.applied_to(pod.requirements().node_affinity.as_ref());
-        Self::Ungate { pod, placed, affinity }
+    pub fn ungate(pod: Arc<Pod>, placed: Option<PlacedOn>, hand_over: &HandOver) -> Self {
+        let affinity = hand_over.narrowing.applied_to(pod.requirements().node_affinity.as_ref());
+        Self::Ungate { pod, placed, affinity, is_first_start: hand_over.is_first_start }
     }
 
     /// The object written to, and its version in the snapshot, which is zero if it did not exist.
@@ -201,6 +217,8 @@ impl Write {
             | Self::Reserve { claim, .. }
             | Self::Release { claim, .. }
             | Self::Unreserve { claim, .. }
+            | Self::MarkGivenBack(claim)
+            | Self::UpdatePlaceholder { claim, .. }
             | Self::DeleteClaim(claim)
             | Self::Fence(claim) => (ObjectKey::Claim(claim.key.clone()), claim.version),
             Self::SelectNode { pod, context, .. } => {
@@ -253,6 +271,8 @@ impl Write {
             Self::Reserve { .. } => "reserve",
             Self::Release { .. } => "release",
             Self::Unreserve { .. } => "unreserve",
+            Self::MarkGivenBack(_) => "mark_given_back",
+            Self::UpdatePlaceholder { .. } => "update_placeholder",
             Self::DeleteClaim(_) => "delete_claim",
             Self::Fence(_) => "fence",
             Self::SelectNode { .. } => "select_node",

@@ -6,7 +6,7 @@
 
 mod action;
 mod dry_run;
-
+mod group;
 mod members;
 mod node_choice;
 mod nomination;
@@ -31,6 +31,7 @@ mod wait_list;
 
 pub use action::{Action, Premise, Reply};
 pub use dry_run::{DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order};
+pub use group::{GroupPhase, Roster, place_elsewhere};
 pub use nomination::{SavingSettings, choose::VictimCall};
 pub use queue::AttemptId;
 pub use round_robin::RoundRobin;

@@ -1,8 +1,9 @@
 //! Chooses nodes for gated pods, and finds out whether a deferred pod fits on its own.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
+    group::places::place_for,
     queue::Unit,
     quota::{self, ClaimsInTheWay, WaitingClaims},
     step::{Goal, NodeHint, NotPlaced},
@@ -10,10 +11,11 @@ use super::{
 use crate::{
     claims::{Grant, Needs},
     ledger::{Earmarks, Ledger},
-    model::{Cause, Claim, Domain, Name, Narrowing, NodeName, Pod, Reason},
+    model::{Cause, Claim, HandOver, Name, Narrowing, NodeName, Place, Pod, Reason},
     scheduler::{
-        Assignment, Checks, Query, Scenario, Snapshot, gang_of, is_lack_of_room, kind_of, required_label,
-        schedule, schedule_enough, unseen_for_volumes, victims::stock_preemption_helps,
+        Assignment, Checks, Query, Scenario, Snapshot, gang_of, is_lack_of_room, is_replacement, kind_of,
+        prerequisites, required_label, schedule, schedule_enough, still_needed, unseen_for_volumes,
+        victims::stock_preemption_helps,
     },
 };
 
@@ -39,7 +41,9 @@ pub(super) struct NodeChoice {
     /// Why those pods are only narrowed, and get no devices yet.
     pub left_to_scheduler: Option<Cause>,
     pub waiting: Vec<(Arc<Pod>, Cause)>,
-    /// The pods would fit, but for the quota that these claims of other pods use.
+    /// For the members that their workload makes only once the placed ones run.
+    pub places_to_keep: Vec<Place>,
+    /// The pods would fit, but for these: other pods' claims that use their quota, or placeholders with their devices.
     pub claims_to_delete: Vec<Arc<Claim>>,
     /// For a single pod that waits. No pod of the same kind fits either.
     pub kind: Option<u64>,
@@ -68,8 +72,8 @@ impl NodeChoice {
     /// What the pods that get no devices are to be told.
     pub fn outcomes(&self) -> impl Iterator<Item = (&Arc<Pod>, NotPlaced)> {
         let left = self.placed.iter().filter_map(|chosen| match (&chosen.goal, &self.left_to_scheduler) {
-            (Goal::Ungate(narrowing), Some(cause)) => {
-                let hint = NodeHint { nominated: Some(chosen.node.clone()), narrowing: narrowing.clone() };
+            (Goal::Ungate(hand_over), Some(cause)) => {
+                let hint = NodeHint { nominated: Some(chosen.node.clone()), hand_over: hand_over.clone() };
                 Some((&chosen.pod, NotPlaced::LeftToScheduler(hint, cause.clone())))
             }
             _ => None,
@@ -79,6 +83,17 @@ impl NodeChoice {
             _ => NotPlaced::Waits(cause.clone()),
         };
         left.chain(self.waiting.iter().map(move |(pod, cause)| (pod, outcome(cause))))
+    }
+
+    /// Takes the stand-ins for members that do not exist yet out of the choice, and has their places kept.
+    pub fn set_aside(&mut self, stand_ins: &[Arc<Pod>], ledger: &Ledger) {
+        let uids: BTreeSet<_> = stand_ins.iter().map(|pod| &pod.uid).collect();
+        self.waiting.retain(|(pod, _)| !uids.contains(&pod.uid));
+        let place = |ChosenNode { pod, node, earmarks, .. }| {
+            place_for(&Needs::of(ledger, &pod), &node, earmarks.iter().map(|(_, allocation)| &**allocation))
+        };
+        self.places_to_keep =
+            self.placed.extract_if(.., |chosen| uids.contains(&chosen.pod.uid)).filter_map(place).collect();
     }
 
     /// No scheduler preempts for a gated pod. Where we do not either, a single pod is left to its scheduler if that could
@@ -116,46 +131,50 @@ impl NodeChoice {
 pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules, quick: bool) -> NodeChoice {
     let dra_schedulers = &rules.dra_schedulers;
     let ledger = snapshot.ledger();
-    let Some(first) = pods.first() else { return NodeChoice::default() };
-    let label = required_label(first, ledger);
     let needs = Needs::of_all(ledger, pods);
+    let label = pods.iter().find_map(|pod| required_label(pod, ledger));
+    let all = pods;
+    let is_first_start = still_needed(&needs, ledger) > 1 && !is_replacement(pods, ledger);
     let mut choice = NodeChoice::default();
     for _ in 0..MAX_SINGLES {
         let from = choice.waiting.len();
         if from == pods.len() || !choice.placed.is_empty() {
             break;
         }
-        let (count, result) = match quota::admitted(&needs[from..], ledger, rules.waiting_claims) {
+        let (decided, result) = match quota::admitted(&needs[from..], ledger, rules.waiting_claims) {
             Ok(admitted) => schedule_enough(admitted, snapshot, Query { quick, ..Query::default() }),
-            Err(cause) => (pods.len() - from, Err(cause.into())),
+            Err(cause) => (Vec::from_iter(0..pods.len() - from), Err(cause.into())),
         };
-        let pods = pods[from..from + count].iter().cloned();
+        let needs: Vec<_> = decided.into_iter().map(|position| needs[from + position].clone()).collect();
+        let pods = needs.iter().map(|needs| needs.pod.clone());
         match result {
             Err(why) => choice.waiting.extend(pods.zip(std::iter::repeat(why.cause()))),
             Ok(_)
                 if let Ok(Some(ClaimsInTheWay { claims, cause })) =
-                    quota::make_room(&needs[from..from + count], ledger, rules.waiting_claims) =>
+                    quota::make_room(&needs, ledger, rules.waiting_claims) =>
             {
-                choice.waiting.extend(pods.zip(std::iter::repeat(cause)));
-                choice.claims_to_delete = claims;
-                break;
+                return NodeChoice { claims_to_delete: claims, ..NodeChoice::none(all, &cause) };
             }
             Ok(placed) => {
-                let unchecked = needs[from..from + count].iter().find_map(|needs| unchecked(needs, ledger));
-                let chosen = |(pod, Assignment { node, zone, grants, .. }): (Arc<Pod>, _)| {
+                let unchecked = needs.iter().find_map(|needs| unchecked(needs, ledger));
+                let prerequisites = prerequisites(&needs, &placed, snapshot);
+                let chosen = |((pod, Assignment { node, zone, grants, .. }), after): ((Arc<Pod>, _), _)| {
                     let follows = unchecked.is_some() || dra_schedulers.contains(&pod.unbound().scheduler);
-                    let domain = label.as_ref().and_then(|label| domain_of(&node, label, ledger));
-                    let narrowing = Narrowing { node: (!follows).then(|| node.clone()), domain };
+                    let mut narrowing = ledger
+                        .node(&node)
+                        .map(|node| Narrowing::to(node, label.as_ref()))
+                        .unwrap_or_default();
+                    narrowing.node.take_if(|_| follows);
                     ChosenNode {
                         pod,
                         node,
                         zone,
                         earmarks: Grant::earmarks(&grants),
-                        goal: Goal::Ungate(narrowing),
+                        goal: Goal::Ungate(HandOver { narrowing, after, is_first_start }),
                     }
                 };
-                choice.placed = pods.zip(placed.pods).map(chosen).collect();
-                choice.left_to_scheduler = unchecked.map(|why| left_to_scheduler(&why, count));
+                choice.placed = pods.zip(placed.pods).zip(prerequisites).map(chosen).collect();
+                choice.left_to_scheduler = unchecked.map(|why| left_to_scheduler(&why, needs.len()));
             }
         }
     }
@@ -166,10 +185,6 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
         choice.kind = kind_of(only, ledger).filter(|_| only.pod.group_key().is_none());
     }
     choice
-}
-
-fn domain_of(node: &NodeName, label: &Name, ledger: &Ledger) -> Option<Domain> {
-    Some(Domain { label: label.clone(), value: ledger.node(node)?.labels.get(label)?.clone() })
 }
 
 /// A sentence on what could rule out the node that we would choose.

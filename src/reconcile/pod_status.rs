@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{
     Action,
+    group::turn::NOT_RESTARTED,
     step::{PodInput, Progress, Step},
 };
 use crate::{
@@ -119,6 +120,20 @@ pub(super) fn with_wait_reported(input: &PodInput, mut step: Step) -> Step {
             *cause = Cause::new(cause.reason, format!("{own} {}", why.message));
         }
         (None, None) => {}
+    }
+    let has_no_place = is_lack_of_room(cause.reason) || cause.reason == Reason::NotBoundInTime;
+    if let Some(why) =
+        input.wait.not_restarted.as_ref().filter(|why| has_no_place && !cause.message.contains(&why.message))
+    {
+        let own = cause.message.split(NOT_RESTARTED).next().unwrap_or_default().trim_end();
+        *cause = Cause::new(
+            cause.reason,
+            format!(
+                "{} {}",
+                abridged(own, Cause::MAX_BYTES / 2),
+                abridged(&why.message, Cause::MAX_BYTES / 2 - 8)
+            ),
+        );
     }
     let write = match time_left(input, cause) {
         Some(Duration::ZERO) => Some(give_up(input, cause)),

@@ -2,13 +2,13 @@
 //!
 //! An item that is woken during its own turn is queued again when that ends, so no change is lost.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::wait_list::WaitList;
 use crate::{
     ledger::Ledger,
     model::{ClaimKey, GroupKey, Moment, Name, Pod, PodKey, Timestamp, Version},
-    scheduler::gang_of,
+    scheduler::{gang_of, group_age, is_replacement},
 };
 
 /// Identifies an attempt. A bind call that is repeated keeps its id.
@@ -24,6 +24,8 @@ pub(super) enum Work {
     Attempt(AttemptId),
     /// The next step of one pod.
     Pod(PodKey),
+    /// Keeping a group's places, or taking it down.
+    Group(GroupKey),
     /// Choosing nodes.
     Unplaced(Unit),
     /// The search for victims, or for devices to save up. Its unit may also be a pinned pod, or the first of a bind call.
@@ -58,18 +60,50 @@ impl Unit {
 pub(super) enum Rank {
     /// May free devices.
     Freeing,
-    /// By priority, then age. Creation times are whole seconds, so the version first seen breaks ties.
-    Serving(Reverse<i32>, Option<(Timestamp, Version)>),
+    /// By priority, then seniority.
+    Serving(Reverse<i32>, Option<Seniority>),
     /// Nobody is waiting for it.
     #[default]
     Tidying,
+}
+
+/// The order within one priority. The least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Seniority {
+    /// False for the replacement that a running group waits for.
+    is_new_work: bool,
+    since: Timestamp,
+    /// Times are whole seconds, so the version first seen breaks ties.
+    arrival: Version,
 }
 
 impl Rank {
     /// The rank of a pod that was first seen at `arrival`. One from a file may have no creation time, and is the youngest.
     pub fn of_pod(pod: &Pod, arrival: Version, ledger: &Ledger) -> Self {
         let created = if pod.created == Timestamp::default() { Timestamp::MAX } else { pod.created };
-        Self::Serving(Reverse(ledger.priority_of(pod)), Some((created, arrival)))
+        Self::Serving(
+            Reverse(ledger.priority_of(pod)),
+            Some(Seniority { is_new_work: true, since: created, arrival }),
+        )
+    }
+
+    /// For the waiting members of a group, which are as old as their workload. Other pods keep their rank.
+    pub fn in_group(self, pods: &[Arc<Pod>], ledger: &Ledger) -> Self {
+        match self {
+            Self::Serving(priority, Some(own)) if pods.iter().all(|pod| gang_of(pod, ledger).is_some()) => {
+                let since = group_age(pods, ledger).unwrap_or(own.since);
+                Self::Serving(
+                    priority,
+                    Some(Seniority { is_new_work: !is_replacement(pods, ledger), since, ..own }),
+                )
+            }
+            _ => self,
+        }
+    }
+
+    /// Whether it is that of a replacement which a running group waits for.
+    pub fn is_of_replacement(self) -> bool {
+        matches!(self, Self::Serving(_, Some(Seniority { is_new_work: false, .. })))
     }
 
     /// The priority, which is zero for work that serves no pod.
@@ -127,6 +161,11 @@ impl Queue {
     /// Drops work whose object is gone.
     pub fn forget(&mut self, work: &Work) {
         self.ready.remove(work);
+        self.timers.remove(work);
+    }
+
+    /// Takes back [`Self::retry_at`].
+    pub fn cancel_timer(&mut self, work: &Work) {
         self.timers.remove(work);
     }
 

@@ -10,21 +10,21 @@ use crate::{
 };
 
 /// The claim's next write, if it needs one. This is cheap enough to run under the state lock, so it reads the ledger
-/// itself. `was_unreserved` says that we took the claim's last reservation and left the allocation.
-pub(super) fn next(ledger: &Ledger, claim: &Arc<Claim>, was_unreserved: bool) -> Option<Action> {
+/// itself.
+pub(super) fn next(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
     if claim.unreadable.is_some() || ledger.hold(&claim.key).is_some() {
         return None;
     }
-    release(ledger, claim, was_unreserved).or_else(|| record_in_group(ledger, claim))
+    release(ledger, claim).or_else(|| record_in_group(ledger, claim))
 }
 
-fn release(ledger: &Ledger, claim: &Arc<Claim>, was_unreserved: bool) -> Option<Action> {
+fn release(ledger: &Ledger, claim: &Arc<Claim>) -> Option<Action> {
     if !claim.reserved_for.is_empty() {
         return drop_consumers(ledger, claim);
     }
     // Pods that share the claim can each leave it to another, and lose their placements at the same time.
     let may_use = |pod: &Arc<Pod>| pod.node.is_some() || pod.unbound().placed.is_some();
-    let is_over = claim.deleting || (was_unreserved && !wanting(ledger, claim).any(may_use));
+    let is_over = claim.deleting || (claim.is_given_back && !wanting(ledger, claim).any(may_use));
     let write = match (claim.has_finalizer(), &claim.allocation) {
         (true, Some(_)) if is_over && ledger.pods_given(&claim.key).next().is_none() => {
             Write::Release { claim: claim.clone(), leaving: Vec::new() }

@@ -8,7 +8,7 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, Claim, Narrowing, NodeName, PoolId, Timestamp, Write},
+    model::{Cause, Claim, HandOver, NodeName, PodKey, PoolId, Timestamp, Write},
 };
 
 /// What is known of a pod and its claims in every phase. It is copied out of the state, so planning needs no lock.
@@ -43,6 +43,8 @@ pub(super) struct WaitInput {
     pub awaited: Option<Cause>,
     /// Why no eviction would help it, if that has been looked into.
     pub no_victims: Option<Cause>,
+    /// Why its group is not started again, if that has been looked into.
+    pub not_restarted: Option<Cause>,
     /// A wait for kube-controller-manager is still too short to be worth a write.
     pub is_brief: bool,
     pub give_up_after: Option<Duration>,
@@ -61,7 +63,7 @@ pub(super) enum NotPlaced {
 pub(super) struct NodeHint {
     /// Where the pod is counted until it is bound.
     pub nominated: Option<NodeName>,
-    pub narrowing: Narrowing,
+    pub hand_over: HandOver,
 }
 
 /// Who creates a pod's missing claims.
@@ -83,10 +85,15 @@ pub enum Goal {
     BindDeferred,
     /// Admitting another scheduler's Binding.
     Admit,
-    Ungate(Narrowing),
+    Ungate(HandOver),
 }
 
 impl Goal {
+    /// The pods that must be bound first.
+    pub(super) fn prerequisites(&self) -> &[PodKey] {
+        if let Self::Ungate(hand_over) = self { &hand_over.after } else { &[] }
+    }
+
     /// Whether claimant has set out by itself, so that only the pod's condition can say how it goes.
     pub(super) fn is_our_own(&self) -> bool {
         matches!(self, Self::BindDeferred | Self::Ungate(_))

@@ -54,12 +54,18 @@ fn in_two_writes(input: &PodInput, is_ours: &dyn Fn(&Claim) -> bool) -> Vec<Acti
     let pod = &needs.pod;
     let claims = || input.all_claims().filter(|claim| is_ours(claim));
     let for_group = |claim: &Claim| input.members.as_ref().filter(|_| needs.group_for(&claim.key).is_some());
-    let first = |claim: &Arc<Claim>| {
+    let unreservation = |claim: &Arc<Claim>| {
         unreserve(claim, pod).map(Action::from).or_else(|| {
             let members = for_group(claim).filter(|members| members.is_only(pod))?;
             let consumer = members.reservation_in(claim)?.clone();
             Some(members.unless_advanced(Write::Unreserve { claim: claim.clone(), consumer }, None))
         })
+    };
+    // Should the pod go between the two writes, only the mark shows that the allocation is to follow.
+    let first = |claim: &Arc<Claim>| {
+        let is_marked = claim.is_given_back || claim.is_owned_by(pod);
+        unreservation(claim)
+            .map(|action| if is_marked { action } else { Write::MarkGivenBack(claim.clone()).into() })
     };
     let second = |claim: &Arc<Claim>| {
         // Another pod that was given the claim may have been bound too. The last to give it back deallocates.

@@ -77,7 +77,7 @@ fn effect(kind: Kind) -> &'static str {
         Kind::Context => "which nodes a driver refuses is unknown",
         Kind::PodGroup => "their size, topology and claims are unknown",
         Kind::DisruptionBudget => "they may forbid the evictions that would help",
-        Kind::Job => "they may count evictions as failures",
+        Kind::Workload(_) => "their groups are judged by their pods alone",
         Kind::Quota => "they may refuse pods or claims",
         Kind::Namespace
         | Kind::Topology

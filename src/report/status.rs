@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     model::{ClassName, Kind, Name, NodeName, Timestamp},
+    reconcile::{GroupPhase, Roster},
     wire::{LEASES, VALIDATING_WEBHOOKS},
 };
 
@@ -26,6 +27,7 @@ pub struct ClusterStatus {
     pub namespaces: Vec<NamespaceRow>,
     /// The longest wait first.
     pub waiting: Vec<WaitingPod>,
+    pub short_groups: Vec<ShortGroup>,
     pub overlaps: Vec<String>,
     pub ignored_labels: Vec<IgnoredLabel>,
     pub unseen: Vec<Gap>,
@@ -67,6 +69,17 @@ pub struct WaitingPod {
     pub group: Option<String>,
 }
 
+/// A group that runs in part, and so may hold devices that it cannot use.
+#[derive(Serialize)]
+pub struct ShortGroup {
+    pub namespace: Name,
+    pub group: String,
+    /// How many members are on nodes.
+    pub running: usize,
+    /// How many more it needs.
+    pub lacking: usize,
+}
+
 impl ClusterStatus {
     /// Counts the holdings of every namespace, or only those of one.
     pub fn of(world: &World, only: Option<&str>, waiting: Vec<WaitingPod>) -> Self {
@@ -77,6 +90,7 @@ impl ClusterStatus {
             classes: classes(world).into_iter().chain(plugins(world)).collect(),
             namespaces: namespaces(world, only),
             waiting,
+            short_groups: short_groups(world, only),
             overlaps: world.ledger().overlaps().map(ToString::to_string).collect(),
             ignored_labels: namespace
                 .iter()
@@ -128,6 +142,21 @@ fn plugins(world: &World) -> Vec<ClassRow> {
         ..ClassRow::new(name, census.tally, [true, knows_use, knows_use])
     };
     PluginCensus::of(world.ledger()).into_iter().map(row).collect()
+}
+
+fn short_groups(world: &World, only: Option<&str>) -> Vec<ShortGroup> {
+    let groups = world.ledger().groups();
+    let asked = groups.iter().filter(|group| only.is_none_or(|only| group.namespace == only));
+    let short = asked
+        .map(|group| Roster::of(group, world.ledger()))
+        .filter(|roster| roster.phase() == GroupPhase::Short);
+    let row = |roster: Roster| ShortGroup {
+        namespace: roster.key.namespace.clone(),
+        group: roster.key.name.to_string(),
+        running: roster.bound().count(),
+        lacking: roster.lacking(),
+    };
+    short.map(row).collect()
 }
 
 fn namespaces(world: &World, only: Option<&str>) -> Vec<NamespaceRow> {

@@ -12,7 +12,9 @@
 mod filter;
 mod gang;
 mod given_nodes;
+mod group_members;
 mod group_rules;
+mod group_terms;
 mod node;
 mod placed;
 mod query;
@@ -29,9 +31,9 @@ mod volumes;
 
 pub use filter::{Checks, check_node};
 pub use gang::prerequisites::prerequisites;
-pub use group_rules::{
-    fewest_running, gang_of, group_priority, group_rules, required_label, still_needed, whole_group_of,
-};
+pub use group_members::{LONE_LEADER, finished_members, group_age, live_members, members_to_come};
+pub use group_rules::{group_priority, group_rules, is_replacement, still_needed};
+pub use group_terms::{GroupTerms, fewest_running, gang_of, required_label, whole_group_of};
 pub use node::{Generation, class_usage::reachable, zones::TOPOLOGY_MISMATCH};
 pub use placed::{Assignment, Placed};
 pub use query::{Candidate, NodeSet, Query};

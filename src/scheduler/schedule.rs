@@ -5,7 +5,7 @@ use super::{
     on_given_nodes, still_needed,
 };
 use crate::{
-    allocator::Budget,
+    allocator::{Budget, Exhausted},
     claims::{Needs, Verdict},
 };
 
@@ -37,22 +37,35 @@ fn on_best_node(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Plac
     Ok(Placed { pods: vec![Assignment { node, zone, grants, ranking }], order: vec![0], score: Some(load) })
 }
 
-/// Places all the waiting members of a group if it can, and otherwise as many from the first on as it needs to be
-/// whole. Also says how many the result is about: the others are to be decided on afterwards, one by one.
+/// Places all the waiting members of a group if it can, and otherwise as many as it needs to be whole, by preference the
+/// first. Also gives the positions of the pods that the result is about: the others are to be decided on afterwards, one
+/// by one.
 pub fn schedule_enough(
     pods: &[Needs],
     snapshot: &Snapshot,
     query: Query,
-) -> (usize, Result<Placed, Unschedulable>) {
+) -> (Vec<usize>, Result<Placed, Unschedulable>) {
+    let first = |count| Vec::from_iter(0..count);
     let result = schedule(pods, snapshot, query);
     if pods.len() == 1 || !result.as_ref().is_err_and(|why| why.verdict() != Verdict::Error) {
-        return (pods.len(), result);
+        return (first(pods.len()), result);
     }
     let needed = still_needed(pods, snapshot.ledger());
     let count = needed.max(1);
     if count >= pods.len() {
-        return (pods.len(), result);
+        return (first(pods.len()), result);
     }
-    let result = schedule(&pods[..count], snapshot, query);
-    (if result.is_err() && needed > 0 { pods.len() } else { count }, result)
+    let mut why = match schedule(&pods[..count], snapshot, query) {
+        Err(why) if needed > 0 => why,
+        result => return (first(count), result),
+    };
+    let rules = group_rules(pods, snapshot.ledger(), query.topology).ok();
+    let rules = rules.filter(|_| !matches!(query.nodes, NodeSet::OnePerPod(_)));
+    match rules.map_or(Ok(None), |rules| snapshot.choose_members(pods, needed, &rules, query)) {
+        Ok(Some((chosen, placed))) => return (chosen, Ok(placed)),
+        Ok(None) => {}
+        Err(Exhausted) if query.quick => why = Unschedulable::undecided(),
+        Err(Exhausted) => why.add_sentence("Not every other choice of its pods could be tried."),
+    }
+    (first(pods.len()), Err(why))
 }

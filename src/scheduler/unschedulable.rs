@@ -76,9 +76,14 @@ impl Unschedulable {
 
     /// Adds why no eviction helps. If that is not known, neither is the answer.
     pub fn add_why_no_victims(&mut self, why: &Cause) {
-        let is_undecided = why.reason == Reason::SearchBudgetExceeded;
-        let reason = if is_undecided { RefusalReason::UNDECIDED } else { self.refusal.reason };
-        self.refusal = Refusal::new(reason, format!("{} {}", self.refusal.message(), why.message));
+        if why.reason == Reason::SearchBudgetExceeded {
+            self.refusal.reason = RefusalReason::UNDECIDED;
+        }
+        self.add_sentence(&why.message);
+    }
+
+    pub(super) fn add_sentence(&mut self, sentence: &str) {
+        self.refusal = Refusal::new(self.refusal.reason, format!("{} {sentence}", self.refusal.message()));
     }
 
     /// Leaves out whatever could name other claims or their pods.

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::model::{
     AllocatedDevices, Allocation, Claim, ClaimKey, Consumer, DeviceId, DeviceResult, DeviceStatus, Fault,
-    Name, NodeName, Placeholder, PodKey, PoolId, Purpose, Quantity, SchedulingContext, Spec, Template,
-    TemplateKey, Uid,
+    Name, NodeName, Placeholder, PodKey, PoolId, Purpose, Quantity, Reservation, SchedulingContext, Spec,
+    Template, TemplateKey, Uid,
 };
 
 optional_fields! {
@@ -59,6 +59,7 @@ pub fn claim(json: &str) -> Result<Claim, Fault> {
         owning_group: metadata.controlling_pod_group(),
         uid: metadata.uid,
         finalizers: tight(metadata.finalizers),
+        is_given_back: metadata.annotations.given_back.is_some(),
         purpose: purpose(metadata.annotations, metadata.labels.and_then(|labels| labels.saved_for)),
         spec: wanted.spec,
         controller: wanted.controller,
@@ -105,7 +106,10 @@ fn purpose(annotations: Annotations, saved_for: Option<Uid>) -> Purpose {
         let (namespace, name) =
             annotations.saved_for_pod.as_deref().and_then(|pod| pod.split_once('/')).unwrap_or_default();
         // Without a nomination that can be read, the placeholder keeps nothing, and is deleted.
-        let nomination = annotations.nomination.and_then(|json| serde_json::from_str(&json).ok());
+        let nomination = match annotations.reservation {
+            Some(json) => serde_json::from_str::<Reservation>(&json).ok().map(|it| Arc::new(it.into())),
+            None => annotations.nomination.and_then(|json| serde_json::from_str(&json).ok()),
+        };
         return Purpose::Placeholder(Arc::new(Placeholder {
             uid,
             pod: PodKey::new(namespace, name),

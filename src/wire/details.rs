@@ -5,11 +5,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{
-    json::optional_fields,
-    workload::{Controller, WorkloadKind},
-};
-use crate::model::{Name, PodKey, Uid};
+use super::{json::optional_fields, workload::Controller};
+use crate::model::{Name, PodKey, Uid, WorkloadKind};
 
 /// The kubelet's event about a pod whose devices it cannot prepare.
 pub const FAILED_PREPARE: &str = "FailedPrepareDynamicResources";

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{json::non_empty, meta::OwnerReference};
-use crate::model::{GROUP_LABEL, GroupName, Labels, Membership, Name, PodIndex};
+use crate::model::{GROUP_LABEL, GroupName, Labels, Maker, Membership, Name, PodIndex};
 
 /// The annotations that bear on a pod's group.
 #[derive(Default, Deserialize)]
@@ -14,6 +14,10 @@ pub struct Annotations {
     required: Option<Name>,
     #[serde(rename = "claimant/preferred-topology")]
     preferred: Option<Name>,
+    #[serde(rename = "claimant/on-member-loss")]
+    on_member_loss: Option<Name>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
+    replica_size: Option<Name>,
     #[serde(rename = "batch.kubernetes.io/job-completion-index")]
     completion_index: Option<Name>,
 }
@@ -43,26 +47,33 @@ const INDEX_LABELS: [&str; 3] = [WORKER_INDEX_LABEL, COMPLETION_INDEX_LABEL, POD
 impl PodMetadata {
     /// The pod's group, if it has one. `pod_group` is empty unless it names a PodGroup.
     pub fn membership(&self, pod_group: &Name) -> Option<Box<Membership>> {
-        let Annotations { size, required, preferred, .. } = &self.annotations;
-        if size.is_none() && required.is_none() && preferred.is_none() && pod_group.is_empty() {
+        let Annotations { size, required, preferred, on_member_loss, replica_size, .. } = &self.annotations;
+        let asks_for_one =
+            size.is_some() || required.is_some() || preferred.is_some() || !pod_group.is_empty();
+        if !asks_for_one && replica_size.as_ref().is_none_or(|size| size == "1") {
             return None;
         }
         let controller = self.owner_references.iter().find(|owner| owner.controller);
+        let controller =
+            controller.map(|it| Maker { kind: it.kind.clone(), name: it.name.clone(), uid: it.uid.clone() });
+        let maker = Maker::of(controller, &self.labels);
         let name = non_empty(pod_group.clone())
             .map(GroupName::PodGroup)
             .or_else(|| self.labels.get(GROUP_LABEL).cloned().and_then(non_empty).map(GroupName::Label))
-            .or_else(|| {
-                controller
-                    .map(|owner| GroupName::Controller { kind: owner.kind.clone(), name: owner.name.clone() })
-            })
+            .or_else(|| maker.as_ref().map(|maker| GroupName::implied(maker, &self.labels)))
             .unwrap_or_else(|| GroupName::Pod(self.name.clone()));
-        Some(Box::new(Membership {
-            name,
-            size: size.clone(),
-            required_topology: required.clone(),
-            preferred_topology: preferred.clone(),
-            never_complete: None,
-        }))
+        let replica_size = replica_size.as_ref().filter(|_| matches!(name, GroupName::Replica { .. }));
+        (asks_for_one || replica_size.is_some()).then(|| {
+            Box::new(Membership {
+                name,
+                size: replica_size.or(size.as_ref()).cloned(),
+                required_topology: required.clone(),
+                preferred_topology: preferred.clone(),
+                on_member_loss: on_member_loss.clone(),
+                maker,
+                never_complete: None,
+            })
+        })
     }
 
     /// The pod's number in its workload, if a label or annotation gives one.

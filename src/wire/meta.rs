@@ -65,6 +65,12 @@ pub struct Annotations {
     pub saved_for_pod: Option<Name>,
     #[serde(rename = "claimant/nomination")]
     pub nomination: Option<String>,
+    #[serde(rename = "claimant/reservation")]
+    pub reservation: Option<String>,
+    #[serde(rename = "claimant/first-start")]
+    pub first_start: Option<serde::de::IgnoredAny>,
+    #[serde(rename = "claimant/given-back")]
+    pub given_back: Option<serde::de::IgnoredAny>,
 }
 
 optional_fields! {
@@ -84,7 +90,7 @@ optional_fields! {
         pub labels: Option<OwnLabels>,
     }
     /// An entry of `metadata.ownerReferences`.
-    pub struct OwnerReference { api_version: Name, pub kind: Name, pub name: Name, uid: Uid, pub controller: bool }
+    pub struct OwnerReference { api_version: Name, pub kind: Name, pub name: Name, pub uid: Uid, pub controller: bool }
     /// An object of which only the name and the labels are read.
     pub struct LabelledObject { pub metadata: Labelled }
     /// The metadata of such an object.

@@ -11,7 +11,6 @@ mod extras;
 mod in_tree;
 mod installation;
 mod interner;
-mod job;
 mod json;
 mod label_selector;
 mod limits;
@@ -35,6 +34,7 @@ mod tests;
 mod topology;
 mod volume;
 mod workload;
+mod workload_state;
 mod write;
 
 pub use call::{FIELD_MANAGER, Request};
@@ -53,7 +53,8 @@ pub use resource::{
 };
 pub use review::{Review, ReviewError, ReviewId, Update};
 pub use volume::RawClaimTemplate;
-pub use workload::{Controller, WorkloadKind};
+pub use workload::Controller;
+pub use workload_state::{FINAL_CONDITIONS, index_ranges};
 pub use write::{binding, encode, wake};
 
 use crate::model::{Fault, Kind, Object, Pod, printable};
@@ -101,7 +102,7 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::StorageCapacity => storage::capacity(json).map(Object::StorageCapacity),
         Kind::VolumeAttachment => storage::attachment(json).map(Object::VolumeAttachment),
         Kind::DisruptionBudget => disruption::budget(json).map(Object::DisruptionBudget),
-        Kind::Job => job::job(json).map(Object::Job),
+        Kind::Workload(kind) => workload_state::workload(kind, json).map(Object::Workload),
         Kind::Quota => quota::quota(json).map(Object::Quota),
     };
     object.map_err(|fault| DecodeError::new(kind, json, fault))

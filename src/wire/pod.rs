@@ -137,6 +137,7 @@ fn unbound(spec: &PodSpec, status: &PodStatus, annotations: &Annotations) -> Unb
         has_our_gate: gates().any(|name| name == PLACEMENT_GATE),
         has_other_gates: gates().any(|name| name != PLACEMENT_GATE),
         placed: annotations.placed.as_deref().filter(|_| !is_ours).map(PlacedOn::parse),
+        is_first_start: annotations.first_start.is_some(),
         nominated: non_empty(status.nominated_node_name.clone()).map(NodeName),
         deferred_to: annotations.pinned_node.clone().filter(|_| is_ours).and_then(non_empty).map(NodeName),
     }

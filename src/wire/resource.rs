@@ -63,7 +63,7 @@ impl Source {
             Kind::Context => (DRA_GROUP, "podschedulingcontexts", &["v1alpha3"]),
             Kind::PodGroup => (POD_GROUP_API, POD_GROUP_RESOURCE, &["v1beta1", "v1alpha3", "v1alpha2"]),
             Kind::DisruptionBudget => ("policy", "poddisruptionbudgets", &["v1"]),
-            Kind::Job => ("batch", "jobs", &["v1"]),
+            Kind::Workload(kind) => return kind.source(),
             Kind::Quota => ("", "resourcequotas", &["v1"]),
             Kind::Topology => ("topology.node.k8s.io", "noderesourcetopologies", &["v1alpha2"]),
         };

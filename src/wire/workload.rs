@@ -1,50 +1,20 @@
-//! The kinds of object that make pods, and the owner reference that ties a pod to one.
+//! Where the kinds of object that make pods are served, and the owner reference that ties a pod to one.
 
 use std::fmt;
 
 use serde_json::Value;
 
 use super::Source;
-use crate::model::{Kind, Name};
-
-/// A kind of object whose controller makes pods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WorkloadKind {
-    CronJob,
-    DaemonSet,
-    Deployment,
-    Job,
-    JobSet,
-    LeaderWorkerSet,
-    ReplicaSet,
-    StatefulSet,
-}
+use crate::model::{Name, WorkloadKind};
 
 impl WorkloadKind {
-    /// Every kind.
-    pub const ALL: [Self; 8] = [
-        Self::CronJob,
-        Self::DaemonSet,
-        Self::Deployment,
-        Self::Job,
-        Self::JobSet,
-        Self::LeaderWorkerSet,
-        Self::ReplicaSet,
-        Self::StatefulSet,
-    ];
-
-    /// As in an object's `kind` field.
-    pub fn name(self) -> &'static str {
-        self.source().kind
-    }
-
     /// Where the kind is served.
     pub fn source(self) -> Source {
         match self {
             Self::CronJob => Source::v1("batch", "cronjobs", "CronJob"),
             Self::DaemonSet => Source::v1("apps", "daemonsets", "DaemonSet"),
             Self::Deployment => Source::v1("apps", "deployments", "Deployment"),
-            Self::Job => Source::of(Kind::Job),
+            Self::Job => Source::v1("batch", "jobs", "Job"),
             Self::JobSet => {
                 Source { versions: &["v1alpha2"], ..Source::v1("jobset.x-k8s.io", "jobsets", "JobSet") }
             }

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::{Apis, Request, Resource, Source};
 use crate::model::{
     Alternative, Amount, BIND_TOKEN_ANNOTATION, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource,
-    Condition, Consumer, ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, JOB_TRACKING_FINALIZER,
-    Kind, NOMINATION_ANNOTATION, Name, NodeName, NodeSelector, PLACED_ANNOTATION, PLACEHOLDER_REQUEST,
-    PLACEMENT_GATE, PlacedOn, Placeholder, Pod, PodKey, Report, SAVED_FOR_LABEL, SAVED_FOR_POD_ANNOTATION,
-    Timestamp, UNTRACKED_ANNOTATION, Uid, Version, WAKE_ANNOTATION, Write,
+    Condition, Consumer, ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, FIRST_START_ANNOTATION,
+    GIVEN_BACK_ANNOTATION, JOB_TRACKING_FINALIZER, Kind, NOMINATION_ANNOTATION, Name, NodeName, NodeSelector,
+    PLACED_ANNOTATION, PLACEHOLDER_REQUEST, PLACEMENT_GATE, PlacedOn, Placeholder, Pod, PodKey,
+    RESERVATION_ANNOTATION, Report, SAVED_FOR_LABEL, SAVED_FOR_POD_ANNOTATION, Timestamp,
+    UNTRACKED_ANNOTATION, Uid, Version, WAKE_ANNOTATION, Write,
 };
 
 /// Holds the version that a fence put an end to.
@@ -26,6 +27,9 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
     let merge_status_lists = |metadata, fields| Request::merge_lists(status(), patch(metadata, fields));
     let of_claim = |claim: &Claim| precondition(&claim.uid, claim.version);
     let of_pod = |pod: &Pod| precondition(&pod.uid, pod.version);
+    let annotate = |claim: &Claim, annotations: Value| {
+        Request::merge(object.clone(), json!({"metadata": with(of_claim(claim), "annotations", annotations)}))
+    };
     match write {
         Write::CreateClaim { key, owner, source, finalizer, dry_run } => {
             let request = create_claim(key, owner, source, *finalizer, apis);
@@ -51,9 +55,10 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             merge_status_lists(of_claim(claim), without(std::slice::from_ref(consumer)))
         }
         Write::DeleteClaim(claim) => Request::delete(object, json!({"preconditions": of_claim(claim)})),
-        Write::Fence(claim) => {
-            let fence = json!({FENCE_ANNOTATION: claim.version.to_string()});
-            Request::merge(object, json!({"metadata": with(of_claim(claim), "annotations", fence)}))
+        Write::Fence(claim) => annotate(claim, json!({FENCE_ANNOTATION: claim.version.to_string()})),
+        Write::MarkGivenBack(claim) => annotate(claim, json!({GIVEN_BACK_ANNOTATION: "true"})),
+        Write::UpdatePlaceholder { claim, placeholder } => {
+            annotate(claim, placeholder_annotations(placeholder))
         }
         Write::SelectNode { node, context: Some(context), .. } => Request::merge(
             object,
@@ -93,10 +98,11 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
         Write::Place { pod, placed } => {
             Request::merge_lists(status(), json!({"metadata": placed_metadata(pod, placed)}))
         }
-        Write::Ungate { pod, placed, affinity } => Request::merge_lists(
-            object,
-            json!({"metadata": placed_metadata(pod, placed), "spec": ungated_spec(affinity)}),
-        ),
+        Write::Ungate { pod, placed, affinity, is_first_start } => {
+            let mut metadata = placed_metadata(pod, placed);
+            metadata["annotations"][FIRST_START_ANNOTATION] = json!(is_first_start.then_some("true"));
+            Request::merge_lists(object, json!({"metadata": metadata, "spec": ungated_spec(affinity)}))
+        }
         Write::RecordExtended { pod, claim } => {
             let record = claim.as_ref().map(|(name, mappings)| match mappings.is_empty() {
                 // The API server takes no record without a mapping, so the old ones stay.
@@ -207,13 +213,19 @@ fn create_claim(
     }
 }
 
+fn placeholder_annotations(Placeholder { pod, nomination, .. }: &Placeholder) -> Value {
+    let annotations = json!({SAVED_FOR_POD_ANNOTATION: pod.to_string()});
+    let Some(nomination) = nomination else { return annotations };
+    match &nomination.reservation {
+        Some(reservation) => with(annotations, RESERVATION_ANNOTATION, json!(reservation).to_string().into()),
+        None => with(annotations, NOMINATION_ANNOTATION, json!(nomination).to_string().into()),
+    }
+}
+
 /// One that is to be allocated has the finalizer from the start, so that a successor knows to fence it.
 fn create_placeholder(key: &ClaimKey, placeholder: &Placeholder, resource: Resource) -> Request {
-    let Placeholder { uid, pod, nomination } = placeholder;
-    let mut annotations = json!({SAVED_FOR_POD_ANNOTATION: pod.to_string()});
-    if let Some(nomination) = nomination {
-        annotations = with(annotations, NOMINATION_ANNOTATION, json!(nomination).to_string().into());
-    }
+    let Placeholder { uid, nomination, .. } = placeholder;
+    let annotations = placeholder_annotations(placeholder);
     let finalizers = Vec::from_iter(nomination.is_none().then_some(FINALIZER));
     let metadata = json!({"name": key.name, "labels": {SAVED_FOR_LABEL: uid}, "annotations": annotations, "finalizers": finalizers});
     let request = Alternative {

@@ -206,6 +206,7 @@ fn a_replacement_joins_the_rack_where_its_group_runs() {
     assert_eq!(fates(&simulate(&[racks(&[1, 4]), dump("Failed")])), ["GroupIncomplete"]);
     let others =
         (0..2).map(|index| with(pod(&format!("other-{index}")), "spec.nodeName", format!("r1-{index}")));
+    let others = others.map(|other| with(other, "spec.priority", 1));
     let full = simulate(&[racks(&[1, 2]), others.collect(), dump("Running")]);
     assert_eq!(fates(&full), ["r1", "r1", "DevicesInUse"]);
     assert_has(full.each("message")[2].as_str().unwrap(), &["it runs in r1, which has 0"]);

@@ -150,7 +150,7 @@ fn affinity_sees_the_labels_that_controllers_add() {
         (job_set("x", apart_by("jobset.sigs.k8s.io/job-key")), [true, false, true, false]),
         (job_set("x", apart_by("batch.kubernetes.io/job-completion-index")), [true, true, false, false]),
         (job_set("x", apart_by("absent")), [true, false, false, false]),
-        (leaders("leaderworkerset.sigs.k8s.io/group-key"), [true, false, true, false]),
+        (leaders("leaderworkerset.sigs.k8s.io/group-key"), [false; 4]),
         (leaders("leaderworkerset.sigs.k8s.io/worker-index"), [true, true, false, false]),
     ] {
         let mut objects = cluster(4);

@@ -7,7 +7,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use claimant::{
     ledger::Ledger,
-    model::{Claim, JobTracking, Means, NodeName, Nomination, Pod, Source, Timestamp, Uid, Victim, Write},
+    model::{
+        Claim, Eviction, JobTracking, Means, NodeName, Nomination, Pod, Source, Timestamp, Uid, Victim, Write,
+    },
     reconcile::Action,
 };
 
@@ -40,7 +42,9 @@ impl Sight {
     pub fn judge(&self, actions: &[Action], server: &Server, sent: &BTreeSet<Uid>) -> Result<(), String> {
         let evictions = |is_dry: bool| {
             actions.iter().enumerate().filter_map(move |(at, action)| match &action.write {
-                Write::Evict { pod, preemptor, dry_run } if *dry_run == is_dry => Some((at, pod, preemptor)),
+                Write::Evict { pod, why: Eviction::Preemption(preemptor), dry_run } if *dry_run == is_dry => {
+                    Some((at, pod, preemptor))
+                }
                 _ => None,
             })
         };

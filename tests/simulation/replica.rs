@@ -63,6 +63,7 @@ impl Replica {
             placing: setup.placing.then(|| PlacingSettings {
                 dra_schedulers: Vec::new(),
                 timeout: PLACEMENT_TIMEOUT,
+                repair_timeout: Duration::from_secs(60),
                 ungate_after: None,
             }),
             config: Config::parse(setup.config).unwrap(),

@@ -245,6 +245,10 @@ fn written_claim(mut claim: Claim, write: &Write) -> Claim {
         }
         Write::Unreserve { consumer, .. } => claim.reserved_for.retain(|other| other != consumer),
         Write::DeleteClaim(_) => claim.deleting = true,
+        Write::MarkGivenBack(_) => claim.is_given_back = true,
+        Write::UpdatePlaceholder { placeholder, .. } => {
+            claim.purpose = Purpose::Placeholder(placeholder.clone().into())
+        }
         Write::Fence(_) => {}
         _ => panic!("unexpected {write:?}"),
     }
@@ -278,10 +282,11 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
         Write::Nominate { .. } if pod.node.is_some() => {}
         Write::Nominate { node, .. } => pod.unbound.get_or_insert_default().nominated = node.clone(),
         Write::Place { placed, .. } => pod.unbound.get_or_insert_default().placed = placed.clone(),
-        Write::Ungate { placed, affinity, .. } => {
+        Write::Ungate { placed, affinity, is_first_start, .. } => {
             assert!(pod.unbound().has_our_gate, "{} has no gate to lift", pod.key);
             let unbound = pod.unbound.get_or_insert_default();
             unbound.has_our_gate = false;
+            unbound.is_first_start = *is_first_start;
             unbound.placed = placed.clone();
             if affinity.is_some() {
                 let scheduling = Arc::make_mut(pod.scheduling.get_or_insert_default());

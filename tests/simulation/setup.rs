@@ -32,7 +32,11 @@ impl Flags {
 impl Setup {
     /// What claimant watches.
     pub fn kinds(self) -> impl Iterator<Item = Kind> {
-        let for_placing = Kind::FOR_SCORING.into_iter().chain(Kind::FOR_VOLUMES).chain(Kind::FOR_QUEUEING);
+        let for_placing = Kind::FOR_SCORING
+            .into_iter()
+            .chain(Kind::FOR_VOLUMES)
+            .chain(Kind::FOR_QUEUEING)
+            .chain(Kind::FOR_GROUPS);
         let for_preempting =
             Kind::FOR_PREEMPTING.into_iter().chain(Kind::FOR_EVICTING).filter(move |_| self.flags.is_some());
         Kind::FOR_SERVING.into_iter().chain(for_placing.filter(move |_| self.placing)).chain(for_preempting)

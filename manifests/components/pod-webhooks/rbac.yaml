@@ -1,4 +1,4 @@
-# Lifting gates, binding deferred pods, and what the node filters read.
+# Lifting gates, binding deferred pods, keeping groups whole, and what the node filters read.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -24,6 +24,21 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

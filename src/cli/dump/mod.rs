@@ -11,8 +11,8 @@ use self::allow_list::AllowList;
 use super::{page, read::Reader};
 use crate::{
     cluster::Connection,
-    model::Kind,
-    wire::{HEADER_FIELD, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, WorkloadKind},
+    model::{Kind, WorkloadKind},
+    wire::{HEADER_FIELD, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source},
 };
 
 const EXAMPLES: &str = "\

@@ -10,14 +10,14 @@ use crate::{
         options::Tuning,
         read::{self, Origin, Reader},
     },
-    model::{Kind, Pod, Requirement},
+    model::{Kind, Pod, Requirement, WorkloadKind},
     report::{
         gap::Gap,
         world::{World, needs_volumes},
     },
     wire::{
         Controller, Details, EVENTS, Extras, FAILED_CREATE, FAILED_PREPARE, LEASES, Source, Unlisted,
-        VALIDATING_WEBHOOKS, WorkloadKind,
+        VALIDATING_WEBHOOKS,
     },
 };
 
@@ -123,6 +123,7 @@ impl Question<'_> {
         let may_wait = is_workload || own.iter().any(|pod| !(pod.has_started() || pod.is_done()));
         if may_wait {
             reader.attempt(Kind::Quota)?;
+            reader.add_workloads_of_groups()?;
             for reason in [FAILED_PREPARE].into_iter().chain(is_workload.then_some(FAILED_CREATE)) {
                 reader.add_details(EVENTS, &format!("reason={reason}"))?;
             }

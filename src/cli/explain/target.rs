@@ -7,8 +7,8 @@ use anyhow::{Error, Result, anyhow, bail};
 use crate::{
     cli::page,
     input::nearest,
-    model::Pod,
-    wire::{Controller, WorkloadKind},
+    model::{Pod, WorkloadKind},
+    wire::Controller,
 };
 
 const POD_WORDS: [&str; 3] = ["po", "pod", "pods"];

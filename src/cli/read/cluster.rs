@@ -1,7 +1,7 @@
 //! The commands' one reader of a cluster. It reads as far as the user's role allows, and notes the rest in the
 //! header that a dump would have, from which the views take their gaps.
 
-use std::{mem, panic::resume_unwind, sync::mpsc, thread};
+use std::{collections::BTreeSet, mem, panic::resume_unwind, sync::mpsc, thread};
 
 use anyhow::{Result, bail, ensure};
 use indicatif::ProgressBar;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{
     cli::page,
     cluster::{CallError, Cluster, Connection, Raw},
-    model::{Kind, PodKey, Timestamp},
+    model::{Kind, Pod, PodKey, Timestamp},
     report::world::WorldBuilder,
     wire::{
         self, Detail, DumpHeader, GUARD_IN_FORCE_ANNOTATION, LEASES, MUTATING_WEBHOOKS, OWN_NAME, PodDetails,
@@ -109,6 +109,20 @@ impl Reader {
         };
         self.note(unlisted?);
         Ok(())
+    }
+
+    /// The kinds of workload that make the members of groups among these pods.
+    pub fn kinds_of_groups<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<Kind> {
+        let workloads = pods.filter(|pod| pod.membership().is_some()).flat_map(Pod::workloads);
+        workloads.map(|key| Kind::Workload(key.kind)).filter(|kind| Kind::FOR_GROUPS.contains(kind)).collect()
+    }
+
+    /// Adds the workloads of the groups that were read, where that is allowed. Other groups are judged by their pods.
+    pub fn add_workloads_of_groups(&mut self) -> Result<()> {
+        let kinds = Self::kinds_of_groups(self.objects.pods().iter().map(AsRef::as_ref));
+        kinds
+            .into_iter()
+            .try_for_each(|kind| self.add_in(kind, &[None, Some(self.namespace.clone())]).map(drop))
     }
 
     /// Adds every object of a kind, or fails.

@@ -155,5 +155,8 @@ async fn ungate(session: &Session, pod: &Arc<Pod>) -> Result<()> {
         };
         pod = now;
     }
-    session.write(Write::Ungate { pod, placed: None, affinity: None }).await.context("cannot lift its gate")
+    session
+        .write(Write::Ungate { pod, placed: None, affinity: None, is_first_start: false })
+        .await
+        .context("cannot lift its gate")
 }

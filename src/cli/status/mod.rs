@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         if reader.objects.ledger.unbound_pods().any(|pod| needs_volumes(pod)) {
             Kind::FOR_VOLUMES.into_iter().try_for_each(|kind| reader.add_all(kind))?;
         }
-        Ok(())
+        reader.add_workloads_of_groups()
     })?;
     let uses_volumes = world.ledger().unbound_pods().any(|pod| needs_volumes(pod));
     world.gaps.retain(|gap| match gap.kind {

@@ -11,10 +11,11 @@ use crate::{
     report::{
         census::DeviceCount,
         installation::{GuardState, LeaderState, LeaseHolder},
-        status::{ClassRow, ClusterStatus, NamespaceRow, WaitingPod},
+        status::{ClassRow, ClusterStatus, NamespaceRow, ShortGroup, WaitingPod},
     },
 };
 
+const MAX_SHORT_GROUPS: usize = 5;
 const COLUMNS: usize = 80;
 /// With three tables of this many rows, all fits 24 lines.
 const MAX_ROWS: usize = 5;
@@ -48,6 +49,20 @@ pub fn page(report: &ClusterStatus, now: Timestamp, is_wide: bool) -> Page {
     screen.table(&header, reasons(&report.waiting, now), "No pod was found that waits for devices.");
 
     let mut page = screen.page;
+    if !report.short_groups.is_empty() {
+        page.heading("Groups that run in part");
+        for ShortGroup { namespace, group, running, lacking } in
+            report.short_groups.iter().take(MAX_SHORT_GROUPS)
+        {
+            page.line(
+                1,
+                [styled(WARY, format!("{namespace}: {group} has {running} on nodes, and lacks {lacking}"))],
+            );
+        }
+        if let Some(more @ 1..) = report.short_groups.len().checked_sub(MAX_SHORT_GROUPS) {
+            page.line(1, [styled(WARY, format!("and {more} more, which -o json lists"))]);
+        }
+    }
     if !report.overlaps.is_empty() {
         page.gap();
         let overlaps = counted(report.overlaps.len(), "overlap");

@@ -6,14 +6,14 @@ use smol_str::format_smolstr;
 
 use super::{
     batch::{Batch, Deferred, MissingPod, Role, pods_in_words},
-    existing::{Controlled, Existing, TEMPLATE_HASH_LABEL, ordinal},
+    existing::{Controlled, Existing, ordinal},
     nodes::DaemonNodes,
     spec::{Replicas, StatefulSet},
     template::PodTemplate,
 };
 use crate::{
-    model::{Name, Phase, Pod, digest},
-    wire::{Controller, WorkloadKind},
+    model::{Name, Phase, Pod, TEMPLATE_HASH_LABEL, WorkloadKind, digest},
+    wire::Controller,
 };
 
 /// The pods of every revision count, so a rollout adds none. Missing ones join the current ReplicaSet.

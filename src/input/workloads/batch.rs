@@ -7,7 +7,10 @@ use smol_str::{ToSmolStr, format_smolstr};
 
 use super::template::PodTemplate;
 use crate::{
-    model::{GroupKey, GroupName, Name, NodeName, NodeSelector, Pod, PodIndex, PodKey, Scheduling, Uid},
+    model::{
+        GROUP_LABEL, GroupKey, GroupName, Maker, Membership, Name, NodeName, NodeSelector, Pod, PodIndex,
+        PodKey, Scheduling, Uid,
+    },
     wire::{COMPLETION_INDEX_LABEL, Controller, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL},
 };
 
@@ -20,6 +23,8 @@ pub struct Batch {
     /// What the controller adds to every pod.
     pub labels: Vec<(&'static str, Name)>,
     pub pods: Vec<MissingPod>,
+    /// The size of their replica of a LeaderWorkerSet, if that has workers.
+    pub replica_size: Option<u64>,
     pub priority: i32,
     pub never_preempts: bool,
     /// Why the controller's own group is too large for it.
@@ -66,6 +71,7 @@ impl Batch {
             controller,
             labels: Vec::new(),
             pods: pods.collect(),
+            replica_size: None,
             priority: template.pod.priority,
             never_preempts: template.pod.never_preempts,
             too_few: None,
@@ -88,12 +94,8 @@ impl Batch {
 
     /// The group of its pods, if they have one.
     pub fn group(&self) -> Option<GroupKey> {
-        let Controller { namespace, kind, name } = self.controller.clone();
-        let name = match self.template.group()? {
-            GroupName::Controller { .. } => GroupName::Controller { kind, name },
-            named => named.clone(),
-        };
-        Some(GroupKey { namespace, name })
+        let name = self.scheduling(&[], None).membership?.name;
+        Some(GroupKey { namespace: self.controller.namespace.clone(), name })
     }
 
     /// Each pod is made only when it is asked for.
@@ -144,9 +146,19 @@ impl Batch {
         let added = self.labels.iter().chain(own_labels);
         let mut scheduling =
             self.template.scheduling_with(added.map(|(key, value)| (Name::new_static(key), value.clone())));
-        if let Some((membership, group)) = scheduling.membership.as_mut().zip(self.group()) {
-            membership.name = group.name;
+        if self.replica_size.is_some() && !scheduling.labels.contains_key(GROUP_LABEL) {
+            scheduling.membership.get_or_insert_with(|| {
+                Box::new(Membership { name: GroupName::Pod(Name::default()), ..Membership::default() })
+            });
+        }
+        if let Some(membership) = &mut scheduling.membership {
+            let Controller { kind, name, .. } = self.controller.clone();
+            membership.maker = Maker::of(Some(Maker { kind, name, uid: Uid::default() }), &scheduling.labels);
             membership.never_complete = self.never_complete.clone();
+            if let Some(maker) = membership.maker.as_ref().filter(|_| !membership.name.is_stated()) {
+                membership.name = GroupName::implied(maker, &scheduling.labels);
+                membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
+            }
         }
         let job = scheduling.labels.get(JOB_INDEX_LABEL).and_then(|job| job.parse().ok()).unwrap_or(0);
         scheduling.index = index.map(|pod| PodIndex { job, pod }).or(scheduling.index);

@@ -4,14 +4,9 @@ use std::collections::HashMap;
 
 use super::workload::Workload;
 use crate::{
-    model::{Labels, Name, Pod, PodKey},
-    wire::{Controller, WorkloadKind},
+    model::{LEADER_WORKER_SET_LABEL, Labels, Name, Pod, PodKey, TEMPLATE_HASH_LABEL, WorkloadKind},
+    wire::Controller,
 };
-
-/// Tells the pods of one ReplicaSet of a Deployment.
-pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-/// Names a pod's LeaderWorkerSet.
-pub const LEADER_WORKER_SET_LABEL: &str = "leaderworkerset.sigs.k8s.io/name";
 
 /// A pod with its controller.
 #[derive(Clone, Copy)]

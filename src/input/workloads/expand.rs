@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     input::{InputError, priorities::Priorities, runtime_classes::RuntimeClasses},
-    model::{Name, Object, Pod},
-    wire::{Controller, WorkloadKind},
+    model::{Name, Object, Pod, WorkloadKind},
+    wire::Controller,
 };
 
 const MAX_PODS: u64 = 1_000_000;

@@ -11,8 +11,8 @@ use super::{
     workload::JobProgress,
 };
 use crate::{
-    model::{Phase, Pod, digest},
-    wire::{Controller, JOB_INDEX_LABEL, WorkloadKind},
+    model::{JOB_SET_LABEL, Phase, Pod, WorkloadKind, digest},
+    wire::{Controller, JOB_INDEX_LABEL},
 };
 
 const REMEDY: &str = "raise its parallelism and completions";
@@ -115,7 +115,7 @@ pub fn job_set(id: &Controller, entries: &[ReplicatedJob], existing: &Existing) 
             let mut batch = limited(batch, &child, &entry.job, JOB_SET_REMEDY);
             batch.pods.iter_mut().for_each(|pod| pod.number += earlier_pods + index * at_once);
             batch.labels.extend([
-                ("jobset.sigs.k8s.io/jobset-name", id.name.clone()),
+                (JOB_SET_LABEL, id.name.clone()),
                 ("jobset.sigs.k8s.io/replicatedjob-name", entry.name.clone()),
                 ("jobset.sigs.k8s.io/replicatedjob-replicas", entry.replicas.to_smolstr()),
                 ("jobset.sigs.k8s.io/global-replicas", all_jobs.to_smolstr()),

@@ -5,17 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    batch::{Batch, Deferred, MissingPod, Role, pods_in_words, unique_key},
-    existing::{Controlled, Existing, LEADER_WORKER_SET_LABEL, ordinal},
+    batch::{Batch, Deferred, MissingPod, Role, unique_key},
+    existing::{Controlled, Existing, ordinal},
     spec::LeaderWorkerSet,
 };
 use crate::{
-    model::{Name, Phase, Pod},
-    wire::{Controller, POD_INDEX_LABEL, WORKER_INDEX_LABEL, WorkloadKind},
+    model::{LEADER_WORKER_SET_LABEL, Name, Phase, Pod, REPLICA_INDEX_LABEL, WorkloadKind},
+    wire::{Controller, POD_INDEX_LABEL, WORKER_INDEX_LABEL},
 };
-
-const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
-const REMEDY: &str = "join leaders and workers with the label claimant/group in both templates";
 
 /// The leaders belong to one StatefulSet, and the workers of each replica to one that is named after their leader.
 pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Existing) -> Vec<Batch> {
@@ -37,32 +34,24 @@ pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Exis
         let of_workers = id.beside(WorkloadKind::StatefulSet, format!("{}-{replica}", id.name));
         let labels = vec![
             (LEADER_WORKER_SET_LABEL, id.name.clone()),
-            (GROUP_INDEX_LABEL, replica.to_smolstr()),
+            (REPLICA_INDEX_LABEL, replica.to_smolstr()),
             ("leaderworkerset.sigs.k8s.io/group-key", unique_key(&of_workers)),
         ];
 
         let of_leaders = id.beside(WorkloadKind::StatefulSet, id.name.clone());
-        let fact =
-            || format!("The leaders of LeaderWorkerSet {} are {}", id.name, pods_in_words(set.replicas));
-        let mut leader =
-            Batch::new(&set.leader, of_leaders, new(0).into_iter()).limit(set.replicas, fact, REMEDY);
+        // Pods that lack the labels or annotations of a replica are in no group, and could never make one whole.
+        let are_members = (0..set.size).filter_map(pod).all(|pod| pod.membership().is_some());
+        let replica_size = Some(set.size).filter(|size| *size > 1 && are_members);
+        let mut leader = Batch { replica_size, ..Batch::new(&set.leader, of_leaders, new(0).into_iter()) };
         leader.labels = [&labels[..], &[(POD_INDEX_LABEL, replica.to_smolstr())]].concat();
         batches.push(leader);
 
         if set.size > 1 {
-            let count = set.size - 1;
-            let fact = || {
-                format!(
-                    "The workers of one replica of LeaderWorkerSet {} are {}",
-                    id.name,
-                    pods_in_words(count)
-                )
-            };
             let workers = Batch::new(&set.worker, of_workers, (1..set.size).filter_map(new));
             let why =
                 why_deferred.clone().filter(|_| pod(0).is_none_or(|leader| leader.phase != Phase::Running));
             let deferred = why.map(|why| Deferred { after: 0, why });
-            batches.push(Batch { labels, deferred, ..workers.limit(count, fact, REMEDY) });
+            batches.push(Batch { labels, deferred, replica_size, ..workers });
         }
     }
     batches
@@ -82,7 +71,7 @@ fn by_replica<'a>(
         } else {
             (ordinal(&controller.name), ordinal(&pod.key.name))
         };
-        let replica = labels.get(GROUP_INDEX_LABEL).cloned().or(replica.map(|it| it.to_smolstr()));
+        let replica = labels.get(REPLICA_INDEX_LABEL).cloned().or(replica.map(|it| it.to_smolstr()));
         let worker = labels.get(WORKER_INDEX_LABEL).and_then(|index| index.parse().ok()).or(worker);
         if let Some((replica, worker)) = replica.zip(worker) {
             replicas.entry(replica).or_default().push((worker, pod));

@@ -6,8 +6,8 @@ use smol_str::format_smolstr;
 
 use super::{batch::Batch, existing::Existing};
 use crate::{
-    model::{Name, PodKey},
-    wire::{Controller, WorkloadKind},
+    model::{Name, PodKey, WorkloadKind},
+    wire::Controller,
 };
 
 /// The numbers that have been given out.

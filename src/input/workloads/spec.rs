@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::template::{PodTemplate, add_daemon_tolerations, require_mapping};
 use crate::{
-    model::{Fault, Name},
-    wire::{self, RawClaimTemplate, WorkloadKind, optional_fields},
+    model::{Fault, Name, WorkloadKind},
+    wire::{self, RawClaimTemplate, optional_fields},
 };
 
 /// What a workload asks for, by its kind.

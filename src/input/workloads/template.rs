@@ -89,7 +89,7 @@ impl PodTemplate {
 
     /// Whether the pods of both templates are in one group, whichever controllers they have.
     pub fn shares_group_with(&self, other: &Self) -> bool {
-        !matches!(self.group(), None | Some(GroupName::Controller { .. })) && self.group() == other.group()
+        self.group().is_some_and(GroupName::is_stated) && self.group() == other.group()
     }
 
     /// For a pod to which its controller adds these labels. Those of the template prevail.

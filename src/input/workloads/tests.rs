@@ -58,7 +58,7 @@ fn pods_have_their_controllers_and_indexes() {
     assert_eq!(places(job_set("", "AnyOrder")), ["Job x-a-0 0", "Job x-a-0 1", "Job x-b-0 0", "Job x-b-0 1"]);
     assert_eq!(
         places(leader_worker_set("", "LeaderCreated")),
-        ["StatefulSet x 0", "StatefulSet x-0 1", "StatefulSet x-0 2", "StatefulSet x-0 3"]
+        [0, 1, 2, 3].map(|index| format!("replica 0 of LeaderWorkerSet x {index}"))
     );
 }
 
@@ -91,7 +91,8 @@ fn a_group_that_can_never_be_complete_says_why() {
         (job_set("", "AnyOrder"), 4, Some("label claimant/group")),
         (job_set("g", "AnyOrder"), 4, None),
         (job_set("g", "InOrder"), 2, Some("creates b only after a runs")),
-        (leader_worker_set("", "LeaderCreated"), 4, Some("label claimant/group")),
+        (leader_worker_set("", "LeaderCreated"), 4, None),
+        (leader_worker_set("", "LeaderReady"), 4, None),
         (leader_worker_set("g", "LeaderCreated"), 4, None),
         (leader_worker_set("g", "LeaderReady"), 1, Some("startupPolicy")),
     ] {

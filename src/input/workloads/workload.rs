@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::spec::WorkloadSpec;
 use crate::{
-    model::{Fault, Labels, Name, Timestamp},
-    wire::{self, Controller, WorkloadKind},
+    model::{Fault, Labels, Name, Timestamp, WorkloadKind},
+    wire::{self, Controller, FINAL_CONDITIONS, index_ranges},
 };
 
 const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
@@ -17,9 +17,6 @@ const EXCLUSIVE_ANNOTATIONS: [&str; 3] = [
     "leaderworkerset.sigs.k8s.io/exclusive-topology",
     "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
 ];
-/// Of Jobs and JobSets. The last two come before the pods have ended.
-const FINAL_CONDITIONS: [&str; 5] =
-    ["Complete", "Completed", "Failed", "FailureTarget", "SuccessCriteriaMet"];
 /// Under any other `managedBy`, the pods are made elsewhere.
 const OWN_MANAGERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
 
@@ -98,13 +95,9 @@ fn is_waiting(kind: WorkloadKind, spec: &Value) -> bool {
 
 impl JobProgress {
     fn of(status: &Value) -> Self {
-        let range = |text: &str| {
-            let (first, last) = text.split_once('-').unwrap_or((text, text));
-            Some(first.parse::<u32>().ok()?.into()..=last.parse::<u32>().ok()?.into())
-        };
         let lists =
             ["completedIndexes", "failedIndexes"].map(|field| status[field].as_str().unwrap_or_default());
-        let ended = lists.iter().flat_map(|list| list.split(',')).filter_map(range).collect();
+        let ended = lists.into_iter().flat_map(index_ranges).collect();
         Self { succeeded: status["succeeded"].as_u64().unwrap_or(0), ended }
     }
 }

@@ -24,17 +24,22 @@ pub fn decide(
     pods: &[Needs],
     snapshot: &Snapshot,
     node: Option<&NodeName>,
-) -> (usize, Result<Vec<Assignment>, Unschedulable>) {
+) -> (Vec<usize>, Result<Vec<Assignment>, Unschedulable>) {
     if let Some(node) = node.filter(|node| snapshot.ledger().node(node).is_none()) {
         let cause = Cause::new(Reason::NodeNotFound, format!("There is no Node named {node}."));
-        return (pods.len(), Err(Unschedulable::on_node(node, cause.into())));
+        return (Vec::from_iter(0..pods.len()), Err(Unschedulable::on_node(node, cause.into())));
     }
     let nodes = vec![node.cloned().unwrap_or_default(); pods.len()];
-    let (count, result) = schedule_enough(pods, snapshot, query_for(pods, node.map(|_| &nodes[..])));
+    let (decided, result) = schedule_enough(pods, snapshot, query_for(pods, node.map(|_| &nodes[..])));
     let with_drivers = |placed: Placed| {
-        pods.iter().zip(placed.pods).map(|(needs, pod)| with_classic_claims(needs, pod)).collect()
+        decided
+            .iter()
+            .zip(placed.pods)
+            .map(|(position, pod)| with_classic_claims(&pods[*position], pod))
+            .collect()
     };
-    (count, result.and_then(with_drivers))
+    let result = result.and_then(with_drivers);
+    (decided, result)
 }
 
 /// The victims for one pod, or for as many of a group's waiting members as make it whole.

@@ -5,7 +5,7 @@ mod decide;
 pub use decide::{decide, diagnosis, own_node, preempt};
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -75,7 +75,7 @@ impl DryRun {
             }
             let rank = Rank::of_pod(pod, Version(position), ledger);
             match gang_to_place(pod, ledger) {
-                Some(group) => groups.entry(group).or_default().push((rank, pod.key.clone())),
+                Some(group) => groups.entry(group).or_default().push((rank, pod.clone())),
                 None => queue.push(Work::Pod(pod.key.clone()), rank),
             }
         }
@@ -84,8 +84,8 @@ impl DryRun {
             groups.into_values().map(|members| members.into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
         {
             if let Some(rank) = ranks.into_iter().reduce(Rank::joined) {
-                queue.push(Work::Pod(members[0].clone()), rank);
-                by_lead.insert(members[0].clone(), members);
+                queue.push(Work::Pod(members[0].key.clone()), rank.in_group(&members, ledger));
+                by_lead.insert(members[0].key.clone(), members.iter().map(|pod| pod.key.clone()).collect());
             }
         }
         let is_settled = |pod: &&Arc<Pod>| {
@@ -116,7 +116,7 @@ impl DryRun {
 
     /// Decides on the next pod or group, and stores the result. Share ids come from `entropy`.
     pub fn take_turn(&mut self, entropy: u128) -> Option<DryTurn> {
-        let mut pods = self.next_pods()?;
+        let pods = self.next_pods()?;
         self.learn_mix();
         let ledger = self.cluster.ledger();
         let node = own_node(pods.first()?, ledger).or(self.node.as_ref()).cloned();
@@ -135,7 +135,8 @@ impl DryRun {
                 Err(cause) => why.add_why_no_victims(&cause),
             }
         }
-        self.left_over.extend(pods.drain(turn.pods.len()..));
+        let decided: BTreeSet<_> = turn.pods.iter().map(|needs| &needs.pod.key).collect();
+        self.left_over.extend(pods.iter().filter(|pod| !decided.contains(&pod.key)).cloned());
         let is_new = |needs: &&Needs| needs.pod.may_need_devices() && !needs.is_served();
         self.seen.extend(turn.pods.iter().filter(is_new).map(|needs| needs.pod.clone()));
         turn.result = turn.result.and_then(|mut assignments| {
@@ -152,18 +153,23 @@ impl DryRun {
 
     fn decide(&self, pods: &[Arc<Pod>], node: Option<&NodeName>) -> DryTurn {
         let seen = self.cluster.without_savings_of(pods).seen_by(pods);
-        let mut needs = Needs::of_all(seen.ledger(), pods);
+        let needs = Needs::of_all(seen.ledger(), pods);
         // A group must be whole on a node that the user has chosen, too.
         let is_unplaced_member = |pod: &Arc<Pod>| gang_to_place(pod, seen.ledger()).is_some();
         let needs_check = node.is_some() && pods.iter().any(is_unplaced_member);
         let is_whole = if needs_check { group_rules(&needs, seen.ledger(), None).map(drop) } else { Ok(()) };
-        let (count, result) =
+        let (decided, result) =
             match is_whole.and_then(|()| quota::admitted(&needs, seen.ledger(), waiting_claims(pods))) {
                 Ok(admitted) => decide(admitted, &seen, node),
-                Err(cause) => (needs.len(), Err(cause.into())),
+                Err(cause) => (Vec::from_iter(0..needs.len()), Err(cause.into())),
             };
-        needs.truncate(count);
-        DryTurn { pods: needs, seen, result, victims: Vec::new(), had_node: node.is_some() }
+        DryTurn {
+            pods: decided.into_iter().map(|position| needs[position].clone()).collect(),
+            seen,
+            result,
+            victims: Vec::new(),
+            had_node: node.is_some(),
+        }
     }
 
     /// From the pods so far, and from none that is still queued.
@@ -223,6 +229,9 @@ fn commit(
 ) -> Result<(), Unschedulable> {
     if let Some(nomination) = ledger.nomination_for(&needs.pod).map(|(claim, _)| claim.clone()) {
         ledger.drop_nomination(&nomination);
+    }
+    if ledger.reservation_open_to(&needs.pod).is_some() {
+        needs.pod.group_key().iter().for_each(|group| ledger.drop_reservation(group));
     }
     for grant in &mut assignment.grants {
         let stored = ledger.claim(&grant.claim).map(|claim| Claim::clone(claim));

@@ -8,23 +8,19 @@ use std::{
 use super::{
     SavingSettings,
     choose::fit_on_their_nodes,
-    may_save,
-    saving::allocation_of,
-    victims::{Victims, being_evicted},
+    may_save, next_saving,
+    victims::{Victims, being_evicted, evictions},
 };
 use crate::{
     claims::{Needs, extended::lacks_claim_on},
     ledger::AssumedPod,
-    model::{Cause, Claim, Means, Nomination, Placeholder, Pod, PodKey, Reason, Timestamp, Write},
+    model::{Cause, Claim, Eviction, Means, Nomination, Pod, PodKey, Reason, Timestamp, Write},
     reconcile::snapshots::LazyScenario,
     scheduler::{
         Scenario, is_slow, nominees,
         victims::{Rules, check_victims},
     },
 };
-
-/// The most results that an allocation can have.
-const MAX_RESULTS: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct NominationInput {
@@ -168,7 +164,7 @@ impl NominationInput {
             false => self.evictions(&Vec::from_iter(self.victims().staying().cloned()), &due),
         };
         if writes.is_empty() {
-            writes.extend(self.save());
+            writes.extend(next_saving(&self.claim, ledger));
         }
         if writes.is_empty() {
             writes.extend(self.hints(&waiting));
@@ -224,6 +220,8 @@ impl NominationInput {
             {
                 "Devices are being saved for pods that are ahead in line."
             }
+            // It takes over what was kept for a lower priority, which needs no flag.
+            (Means::Await, _) if !nomination.displaces.is_empty() => return Ok(()),
             (Means::Evict, _) | (Means::Await, None) if !self.preempts => "--preemption is off.",
             _ => return Ok(()),
         };
@@ -255,24 +253,10 @@ impl NominationInput {
         Ok(None)
     }
 
-    /// Dry runs for `tried`, and then the eviction of `due`. If that would cost a Job a retry, this step only sees to it
-    /// that it will not.
     fn evictions(&self, tried: &[Arc<Pod>], due: &[Arc<Pod>]) -> Vec<Write> {
         let Some(first) = self.nomination.pods.first() else { return Vec::new() };
-        let preemptor = self.nomination.key_of(first);
-        let evict = |pod: &Arc<Pod>, dry_run| Write::Evict {
-            pod: pod.clone(),
-            preemptor: preemptor.clone(),
-            dry_run,
-        };
-        let mut writes: Vec<_> = tried.iter().map(|pod| evict(pod, true)).collect();
-        writes.extend(
-            due.iter().filter(|pod| self.cluster.ledger.would_cost_a_retry(pod)).cloned().map(Write::Untrack),
-        );
-        if writes.len() == tried.len() {
-            writes.extend(due.iter().map(|pod| evict(pod, false)));
-        }
-        writes
+        let why = Eviction::Preemption(self.nomination.key_of(first));
+        evictions(tried, due, &why, |pod| self.cluster.ledger.would_cost_a_retry(pod))
     }
 
     /// Gives up the savings, which the nomination keeps from others until the nominees have them.
@@ -285,33 +269,5 @@ impl NominationInput {
         let is_ready = savings()
             .all(|claim| claim.allocation.is_none() && self.cluster.ledger.hold(&claim.key).is_none());
         (writes, if is_ready { PlanStage::Ready } else { PlanStage::Waiting(Leavers::None) })
-    }
-
-    /// Puts what is free into a placeholder, so that other allocators look elsewhere.
-    fn save(&self) -> Option<Write> {
-        let Self { cluster: LazyScenario { ledger, .. }, claim, .. } = self;
-        let mut free = allocation_of(Vec::new());
-        for result in ledger.yet_to_save(&claim.key) {
-            free.devices.results.push(result.clone());
-            if !ledger.could_save(&claim.key, &free) {
-                free.devices.results.pop();
-            } else if free.results().len() == MAX_RESULTS {
-                break;
-            }
-        }
-        if free.results().is_empty() {
-            return None;
-        }
-        if let Some(empty) =
-            ledger.savings(claim).find(|saving| saving.allocation.is_none() && !saving.deleting)
-        {
-            let allocate = || Write::AllocatePlaceholder { claim: empty.clone(), allocation: Arc::new(free) };
-            return ledger.hold(&empty.key).is_none().then(allocate);
-        }
-        let placeholder = Placeholder { nomination: None, ..Placeholder::clone(claim.placeholder()?) };
-        let key = (1..)
-            .map(|serial| ledger.placeholder_key(&placeholder.uid, Some(serial)))
-            .find(|key| ledger.claim(key).is_none())?;
-        Some(Write::CreatePlaceholder { key, placeholder })
     }
 }

@@ -4,22 +4,23 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use super::{
     SavingSettings, may_save,
-    saving::{allocation_of, alternatives},
+    saving::alternatives,
     victims::{being_evicted, listed},
 };
 use crate::{
     claims::Needs,
     ledger::{AssumedPod, Ledger},
     model::{
-        Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, NodeName, Nomination, Nominee,
-        PLACEHOLDER_REQUEST, Pod, PodKey, Reason, Timestamp, whole_seconds,
+        Allocation, Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, NodeName, Nomination, Nominee,
+        Pod, PodKey, Reason, Timestamp, whole_seconds,
     },
     reconcile::{
         node_choice::unchecked,
         serve::{set_share_ids, share_ids},
     },
     scheduler::{
-        Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_priority, nominees, schedule, still_needed,
+        Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_age, group_priority, nominees, schedule,
+        still_needed,
         victims::{Method, Preemption, Rules, check_victims, choose_victims},
     },
 };
@@ -53,7 +54,7 @@ pub type ChosenPlan = Result<Option<Nomination>, Cause>;
 
 pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Timestamp) {
     let priority = group_priority(pods.iter().map(Arc::as_ref), ledger);
-    (Reverse(priority), pods.iter().map(|pod| pod.created).min().unwrap_or_default())
+    (Reverse(priority), group_age(pods, ledger).unwrap_or_default())
 }
 
 /// Whether each pod would get its devices on its node, and be taken there if it is not on it yet.
@@ -238,7 +239,7 @@ impl PlanSearch<'_> {
             )
         };
         let shares_a_node =
-            |other: &Nomination| other.pods.iter().any(|other| pods.iter().any(|own| own.node == other.node));
+            |other: &Nomination| other.nodes().any(|node| pods.iter().any(|own| own.node == *node));
         let spans_nodes = |result: &DeviceResult| {
             self.ledger.pool(&result.pool_id()).is_some_and(|pool| pool.spans_nodes())
         };
@@ -282,8 +283,7 @@ impl PlanSearch<'_> {
             (Method::Evict, _) => Means::Evict,
             _ => Means::Await,
         };
-        devices.iter_mut().for_each(|result| result.request = PLACEHOLDER_REQUEST.into());
-        let mut devices = allocation_of(devices);
+        let mut devices = Allocation::of(devices);
         set_share_ids(&mut devices, &mut share_ids(self.request.entropy));
         let nominee = |AssumedPod { pod, node }: &AssumedPod| Nominee {
             name: pod.key.name.clone(),
@@ -303,6 +303,7 @@ impl PlanSearch<'_> {
                 listed(victims, self.ledger, &self.leaving)
             },
             displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
+            reservation: None,
         }))
     }
 
@@ -333,12 +334,7 @@ fn plugin_devices_for(pods: &[AssumedPod], ledger: &Ledger) -> usize {
     requests.map(|(_, count)| count.min(u16::MAX.into()) as usize).sum()
 }
 
-/// Only what each result takes. Binding conditions would make a driver attach the device.
 fn granted(placed: &Placed) -> Vec<DeviceResult> {
     let grants = placed.pods.iter().flat_map(|pod| &pod.grants).filter(|grant| grant.fresh);
-    let taken = |result: &DeviceResult| {
-        let DeviceResult { driver, pool, device, share_id, consumed_capacity, .. } = result.clone();
-        DeviceResult { driver, pool, device, share_id, consumed_capacity, ..DeviceResult::default() }
-    };
-    grants.flat_map(|grant| grant.allocation.occupying()).map(taken).collect()
+    grants.flat_map(|grant| grant.allocation.occupying()).map(DeviceResult::as_saved).collect()
 }

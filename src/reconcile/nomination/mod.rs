@@ -12,5 +12,6 @@ mod status;
 pub(super) mod victims;
 
 pub use saving::SavingSettings;
-pub(super) use saving::may_save;
+pub(super) use saving::{may_save, next_saving};
 pub(super) use status::awaited_by;
+pub(super) use victims::evictions;

@@ -3,15 +3,21 @@
 //! Each saver's devices are chosen with all that is saved for others taken as gone for good. So each needs only running pods
 //! to end, and no two can wait for each other.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
     claims::{Grant, Needs},
     ledger::{Ledger, Standing},
-    model::{AllocatedDevices, Allocation, ClaimKey, DeviceResult, Means, Timestamp},
+    model::{
+        Allocation, Claim, ClaimKey, DeviceResult, Means, PLACEHOLDER_REQUEST, Placeholder, Timestamp, Write,
+    },
     selector::{SelectorSet, Selectors},
 };
 
+/// The most results that an allocation can have.
+const MAX_RESULTS: usize = 32;
+
+/// The flags of saving up.
 #[derive(Clone, Copy, Debug)]
 pub struct SavingSettings {
     /// How long a pod waits before devices are saved for it, and again after a saving that has timed out.
@@ -37,8 +43,30 @@ pub fn may_save(
     ahead.is_empty() || ahead.iter().skip(1).map(|(_, needed)| needed).sum::<usize>() + needed <= limit
 }
 
-pub(super) fn allocation_of(results: Vec<DeviceResult>) -> Allocation {
-    Allocation { devices: AllocatedDevices { results, config: Vec::new() }, ..Allocation::default() }
+/// The next write that puts what is free of a nomination's devices into a placeholder, so that other allocators look elsewhere.
+pub fn next_saving(claim: &Arc<Claim>, ledger: &Ledger) -> Option<Write> {
+    let mut free = Allocation::default();
+    for result in ledger.yet_to_save(&claim.key) {
+        free.devices.results.push(result.clone());
+        if !ledger.could_save(&claim.key, &free) {
+            free.devices.results.pop();
+        } else if free.results().len() == MAX_RESULTS {
+            break;
+        }
+    }
+    if free.results().is_empty() {
+        return None;
+    }
+    if let Some(empty) = ledger.savings(claim).find(|saving| saving.allocation.is_none() && !saving.deleting)
+    {
+        let allocate = || Write::AllocatePlaceholder { claim: empty.clone(), allocation: Arc::new(free) };
+        return ledger.hold(&empty.key).is_none().then(allocate);
+    }
+    let placeholder = Placeholder { nomination: None, ..Placeholder::clone(claim.placeholder()?) };
+    let key = (1..)
+        .map(|serial| ledger.placeholder_key(&placeholder.uid, Some(serial)))
+        .find(|key| ledger.claim(key).is_none())?;
+    Some(Write::CreatePlaceholder { key, placeholder })
 }
 
 /// The node's other devices that would do as well as those of the grant that are not free. Whichever is freed first is kept.
@@ -53,7 +81,7 @@ pub(super) fn alternatives(
     let awaited = grant
         .allocation
         .occupying()
-        .filter(|result| !ledger.could_save(nomination, &allocation_of(vec![(*result).clone()])));
+        .filter(|result| !ledger.could_save(nomination, &Allocation::of(vec![(*result).clone()])));
     let requests: BTreeSet<_> = awaited.map(|result| (&result.request, result.pool_id())).collect();
     let mut alternatives = Vec::new();
     for (name, id) in requests {
@@ -71,6 +99,7 @@ pub(super) fn alternatives(
                     && selector_set.passes(slice, index) == Some(true)
                 {
                     alternatives.push(DeviceResult {
+                        request: PLACEHOLDER_REQUEST.into(),
                         driver: id.driver.clone(),
                         pool: id.name.clone(),
                         device: device.name.clone(),

@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     ledger::Ledger,
-    model::{Means, Nomination, Pod, PodKey, Timestamp, Victim},
+    model::{Eviction, Means, Nomination, Pod, PodKey, Timestamp, Victim, Write},
     scheduler::{SOON, fewest_running, is_slow, victims::RunningGroup, whole_group_of},
 };
 
@@ -35,6 +35,23 @@ pub(super) fn listed(victims: &[Arc<Pod>], ledger: &Ledger, leaving: &BTreeSet<P
         group: group.as_ref().and_then(|group| numbers.get(group)).copied(),
     };
     victims.iter().zip(&groups).map(victim).collect()
+}
+
+/// Dry runs for `tried`, and then the eviction of `due`. While a Job would count any of those, this step only sees to it
+/// that it will not.
+pub fn evictions(
+    tried: &[Arc<Pod>],
+    due: &[Arc<Pod>],
+    why: &Eviction,
+    is_counted: impl Fn(&Pod) -> bool,
+) -> Vec<Write> {
+    let evict = |pod: &Arc<Pod>, dry_run| Write::Evict { pod: pod.clone(), why: why.clone(), dry_run };
+    let mut writes: Vec<_> = tried.iter().map(|pod| evict(pod, true)).collect();
+    writes.extend(due.iter().filter(|pod| is_counted(pod)).cloned().map(Write::Untrack));
+    if writes.len() == tried.len() {
+        writes.extend(due.iter().map(|pod| evict(pod, false)));
+    }
+    writes
 }
 
 /// The pods that claimant is evicting anyway, and that are gone within minutes.

@@ -26,6 +26,8 @@ pub struct AttemptTurn {
     pub bind_token: Name,
     /// Every other pod of the attempt has its devices, and the caller is waiting.
     pub may_finish: bool,
+    /// Some pod must be bound before its scheduler would take this one. A nomination would only be in that pod's way.
+    pub awaits_prerequisite: bool,
     pub goal: Goal,
     /// How long a scheduler has to bind the pod once its gate is lifted.
     pub placement_timeout: Duration,
@@ -73,7 +75,7 @@ fn last_write(input: &PodInput, turn: &AttemptTurn, node: &NodeName) -> Option<W
     match &turn.goal {
         Goal::Bind | Goal::BindDeferred => Some(Write::Bind { pod, node: node.clone() }),
         Goal::Admit => None,
-        Goal::Ungate(narrowing) if pod.unbound().has_our_gate => Some(Write::ungate(pod, placed, narrowing)),
+        Goal::Ungate(hand_over) if pod.unbound().has_our_gate => Some(Write::ungate(pod, placed, hand_over)),
         // Somebody else has lifted the gate meanwhile.
         Goal::Ungate(_) => Some(Write::Place { pod, placed }),
     }
@@ -102,14 +104,16 @@ fn advance(input: &PodInput, turn: &AttemptTurn, on_node: &ServeInput, selectors
     }
     let record = on_node.view().and_then(|view| record_extended(input, view));
     // It leads the scheduler to the node, and has it keep the pod's room there while the rest of the group is served.
-    let nominated = matches!(turn.goal, Goal::Ungate(_)).then_some(&on_node.node);
+    let nominated =
+        (matches!(turn.goal, Goal::Ungate(_)) && !turn.awaits_prerequisite).then_some(&on_node.node);
     let report =
         || pod_status::set_condition_and_nominate(input, pod_status::allocated(input, None), nominated);
     match record.or_else(report) {
         Some(write) => Step::new(Progress::Working, [write]),
-        None => {
-            Step::new(Progress::Served, last_write(input, turn, &on_node.node).filter(|_| turn.may_finish))
-        }
+        None => Step::new(
+            Progress::Served,
+            last_write(input, turn, &on_node.node).filter(|_| turn.may_finish && !turn.awaits_prerequisite),
+        ),
     }
 }
 

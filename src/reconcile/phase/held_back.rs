@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::abandoned::ABANDONED;
 use crate::{
     claims::{Misfit, Verdict},
-    model::{Cause, Narrowing, OptIn, PlacedOn, Reason, Write},
+    model::{Cause, HandOver, OptIn, PlacedOn, Reason, Write},
     reconcile::{
         Action, Premise, pod_status,
         step::{NodeHint, NotPlaced, PodInput, Progress, Step},
@@ -61,7 +61,7 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
         }
         (Treatment::Ungate, _) => match pod_status::clear_condition(input) {
             Some(retract) => free(OptIn::Place, retract),
-            None => free(OptIn::Place, Write::ungate(pod.clone(), None, &Narrowing::default())),
+            None => free(OptIn::Place, Write::ungate(pod.clone(), None, &HandOver::default())),
         },
         (_, Some(NotPlaced::LeftToScheduler(hint, cause))) => leave(input, hint, cause.clone()),
         (_, Some(NotPlaced::Waits(cause))) => wait(
@@ -79,7 +79,11 @@ fn fits_nowhere(cause: &Cause) -> bool {
     Misfit::from(cause.clone()).verdict != Verdict::Error
         && !matches!(
             cause.reason,
-            Reason::GroupIncomplete | Reason::GuardMissing | Reason::WaitingForVolume | Reason::QuotaExceeded
+            Reason::GroupIncomplete
+                | Reason::GroupBackOff
+                | Reason::GuardMissing
+                | Reason::WaitingForVolume
+                | Reason::QuotaExceeded
         )
 }
 
@@ -106,6 +110,6 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
 
 fn leave(input: &PodInput, hint: &NodeHint, cause: Cause) -> Step {
     let write = pod_status::set_condition_and_nominate(input, cause, hint.nominated.as_ref())
-        .unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, &hint.narrowing));
+        .unwrap_or_else(|| Write::ungate(input.needs.pod.clone(), None, &hint.hand_over));
     Step::new(Progress::Idle, [write])
 }

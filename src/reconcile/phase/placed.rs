@@ -1,7 +1,7 @@
 //! The next step for a pod that has its devices, and that another scheduler is to bind.
 //!
-//! The pod keeps them until the deadline in `claimant/placed`. After that they are given back, unless a member of its
-//! group is running already.
+//! The pod keeps them until the deadline in `claimant/placed`. After that they are given back. What becomes of its
+//! group then is for [`crate::reconcile::group`] to decide.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,8 +23,6 @@ pub(super) const FOR_A_BINDING: Duration = Duration::from_secs(20);
 const LEFT_AT_ADMISSION: Duration = Duration::from_secs(12);
 /// A deadline that is so much later than any that we would write is not ours, and counts as past.
 const CLOCK_SKEW: Duration = Duration::from_secs(30);
-/// How often a member that has outstayed its deadline looks whether its group is still on a node.
-const RECHECK: Duration = Duration::from_secs(10);
 
 /// A pod's placement, and what decides whether it still holds.
 #[derive(Clone, Debug)]
@@ -34,8 +32,6 @@ pub struct Placed {
     pub node: Option<Arc<Node>>,
     /// claimant chose the node, and has not merely admitted a Binding.
     pub is_our_choice: bool,
-    /// A member of its group is bound.
-    pub group_has_started: bool,
     /// Its node is gone, or it does not have its devices there. So there is nothing to wait for.
     pub is_void: bool,
     pub scheduler_knows_dra: bool,
@@ -92,16 +88,6 @@ pub(super) fn next(input: &PodInput, placed: &Placed) -> Step {
         _ => format!("The pod lost its devices on node {node} before scheduler {scheduler} bound it."),
     };
     let cause = Cause::new(Reason::NotBoundInTime, message);
-    if may_be_bound
-        && placed.group_has_started
-        && needs.are_reserved()
-        && needs.claims().all(|claim| placed.has(claim))
-    {
-        let overdue = time_between(placed.on.until, input.now);
-        let gives_up = input.wait.give_up_after.is_some_and(|limit| overdue >= limit);
-        let write = gives_up.then(|| pod_status::give_up(input, &cause));
-        return Step { revisit: Some(RECHECK), ..Step::new(Progress::Waiting(cause), write) };
-    }
     if !input.fenced {
         return Step::default();
     }

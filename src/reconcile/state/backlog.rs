@@ -2,7 +2,7 @@
 //!
 //! Work is ranked only when the change that woke it is complete, so its rank never comes from half of a change.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{binds::Binds, contenders::Contenders, pod_records::PodRecords, units::Units};
 use crate::{
@@ -57,7 +57,12 @@ impl Backlog {
         for unit in effects.gated_pods.iter().filter_map(|pod| self.records.get(pod)?.unit.as_ref()) {
             self.units.wake(unit, now);
         }
-        effects.changed_quotas.iter().for_each(|namespace| self.units.note_quota(namespace, now));
+        for namespace in &effects.changed_quotas {
+            self.units.wake_waiting(namespace, Reason::QuotaExceeded, now);
+        }
+        for namespace in BTreeSet::from_iter(effects.workloads.iter().map(|key| &key.namespace)) {
+            self.units.wake_waiting(namespace, Reason::GroupIncomplete, now);
+        }
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);
         }
@@ -93,6 +98,7 @@ impl Backlog {
             {
                 Rank::Freeing
             }
+            Work::Group(_) => Rank::Freeing,
             Work::Claim(_) => Rank::Tidying,
             Work::Pod(key) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,

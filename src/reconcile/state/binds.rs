@@ -74,6 +74,8 @@ pub struct Binds {
     attempts: BTreeMap<AttemptId, Attempt>,
     /// The attempt of each pod that has no result yet, and its position there.
     by_pod: BTreeMap<PodKey, (AttemptId, usize)>,
+    /// By each pod that must be bound first, those that wait for it.
+    followers: BTreeMap<PodKey, Vec<PodKey>>,
     last: AttemptId,
     /// Calls that have ended, with each pod's result, for the shell to pass on.
     pub results: Vec<(AttemptId, Vec<BindResult>)>,
@@ -131,6 +133,11 @@ impl AttemptMember {
             Goal::BindDeferred | Goal::Admit | Goal::Ungate(_) => request.node.0.clone(),
         };
         Self { request, bind_token, progress: Progress::Working, result: None }
+    }
+
+    /// Whether a pod that must be bound first is still on its way.
+    pub fn awaits_prerequisite(&self, ledger: &Ledger) -> bool {
+        self.request.goal.prerequisites().iter().any(|pod| ledger.binding(pod).is_some())
     }
 
     fn is_unready(&self) -> bool {
@@ -301,6 +308,11 @@ impl Binds {
         let id = AttemptId(self.last.0 + 1);
         self.last = id;
         self.by_pod.extend(requests.iter().enumerate().map(|(i, request)| (request.pod.clone(), (id, i))));
+        for request in &requests {
+            for first in request.goal.prerequisites().iter().filter(|pod| ledger.binding(pod).is_some()) {
+                self.followers.entry(first.clone()).or_default().push(request.pod.clone());
+            }
+        }
         let attempt = Attempt {
             open: requests.len(),
             unready: requests.len(),
@@ -386,10 +398,43 @@ impl Binds {
         }
     }
 
+    /// A pod is no longer on its way to a node. Those that wait for it go on if it is bound, and are otherwise placed anew.
+    pub(super) fn note_arrival(&mut self, first: &PodKey, ledger: &Ledger) {
+        if ledger.binding(first).is_some() {
+            return;
+        }
+        let is_bound = ledger.any_pod(first).is_some_and(|pod| pod.node.is_some());
+        for pod in self.followers.remove(first).into_iter().flatten() {
+            if is_bound {
+                self.changes.woken.push(Work::Pod(pod));
+            } else if self
+                .request_for(&pod)
+                .is_some_and(|request| request.goal.prerequisites().contains(first))
+            {
+                let message = "A pod that its topology spread or affinity counts on was not bound.";
+                self.end(&pod, Err(Cause::new(Reason::GroupFailed, message)));
+            }
+        }
+    }
+
+    /// Whether [`Self::changes`] has anything.
+    pub(super) fn has_changes(&self) -> bool {
+        !(self.changes.woken.is_empty() && self.changes.ended.is_empty())
+    }
+
     /// Fails the attempts that have waited for a driver for `timeout`, and those whose caller has not come back.
-    pub(super) fn expire(&mut self, timeout: Duration, now: Moment) {
+    pub(super) fn expire(&mut self, timeout: Duration, ledger: &Ledger, now: Moment) {
         let mut expired = Vec::new();
-        for attempt in self.attempts.values() {
+        for attempt in self.attempts.values_mut() {
+            // The pods that it waits for have deadlines of their own.
+            let is_held_up = |member: &AttemptMember| {
+                member.request.goal.prerequisites().iter().any(|pod| {
+                    ledger.binding(pod).is_some_and(|binding| binding.pod.unbound().placed.is_some())
+                })
+            };
+            if attempt.open_members().any(is_held_up) {
+                attempt.ready_at = now;
+            }
             let Some(cause) = attempt.expiry(timeout, now) else { continue };
             expired.extend(attempt.open_members().map(|member| (member.request.pod.clone(), cause.clone())));
         }

@@ -36,6 +36,7 @@ impl State {
             Planned::Unit(input, _) => Work::Unplaced(input.unit.clone()),
             Planned::Contending(input, _) => Work::Contending(input.unit.clone()),
             Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
+            Planned::Group(input, _) => Work::Group(input.key.clone()),
             Planned::Pod(input, ..) => Work::Pod(input.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
@@ -59,6 +60,10 @@ impl State {
             }
             Planned::Nomination(input, advance) => {
                 let actions = self.commit_nomination(&input, advance, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Group(input, step) => {
+                let actions = self.commit_group(&input, *step, now);
                 self.dispatch(&work, actions, None, now)
             }
             Planned::Pod(input, phase, step) => self.commit_step(&work, &input.needs.pod, &phase, step, now),
@@ -199,9 +204,6 @@ impl State {
         for write in actions.iter().map(|action| &action.write).filter(|write| !write.is_dry_run()) {
             self.outstanding.send(write, work);
             self.note_annotating(write);
-            if let Write::Unreserve { claim, .. } = write {
-                self.unreserved.insert(claim.key.clone());
-            }
         }
         Ok(actions)
     }

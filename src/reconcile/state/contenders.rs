@@ -9,12 +9,13 @@ use std::{
     time::Duration,
 };
 
-use super::{BindResult, backoff::Backoff};
+use super::{BindResult, backoff::Backoff, outstanding::Outstanding};
 use crate::{
-    model::{Moment, ObjectKey, Pod, PodKey, Timestamp, Uid},
+    ledger::Ledger,
+    model::{Moment, Nomination, ObjectKey, Pod, PodKey, Timestamp, Uid},
     reconcile::{
         VictimCall,
-        queue::{Rank, Unit},
+        queue::{Rank, Unit, Work},
         wait_list::WaitList,
     },
 };
@@ -117,6 +118,25 @@ impl Contenders {
             (unit.clone(), record.not_before)
         };
         above.map(hasten).collect()
+    }
+
+    /// Whether a write to one of the plan's victims has yet to show. The work is woken when it does.
+    pub fn is_evicting(
+        &self,
+        plan: &Nomination,
+        ledger: &Ledger,
+        outstanding: &mut Outstanding,
+        work: &Work,
+    ) -> bool {
+        plan.victims.iter().any(|victim| {
+            outstanding.park(&ObjectKey::Pod(victim.key()), work)
+                || (self.evicted.contains(&(victim.key(), victim.uid.clone())) && !ledger.was_removed(victim))
+        })
+    }
+
+    /// The pods whose eviction was lately refused, each with the API server's answer.
+    pub fn refusals(&self) -> BTreeMap<PodKey, String> {
+        self.refused.iter().map(|(pod, (_, answer))| (pod.clone(), answer.clone())).collect()
     }
 
     /// Spares a victim for a while, since the API server has refused to evict it.

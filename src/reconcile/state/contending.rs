@@ -52,7 +52,9 @@ impl State {
 
     /// Queues a search for victims or for devices to save, for a pod that waits for room.
     pub(super) fn contend(&mut self, pod: &Pod, now: Moment) {
-        if self.settings.preemption || self.settings.saving.is_some() {
+        let priority = self.ledger.priority_of(pod);
+        let could_take_over = self.ledger.nominations().any(|(_, other)| other.priority < priority);
+        if self.settings.preemption || self.settings.saving.is_some() || could_take_over {
             let unit = Unit::of(pod, &self.ledger);
             let rank = self.backlog.records.rank(pod, &self.ledger);
             let at = self.backlog.contenders.entry(&unit, rank).not_before;
@@ -74,10 +76,14 @@ impl State {
 
     /// Devices have been saved for this priority, so the pods above it look whether they would fit on them.
     pub(super) fn wake_contenders_above(&mut self, priority: i32, now: Moment) {
-        let is_above =
-            |pod: &&Arc<Pod>| self.ledger.priority_of(pod) > priority && self.could_use_savings(pod);
-        let foreign: Vec<_> = self.ledger.unbound_pods().filter(is_above).cloned().collect();
-        foreign.iter().for_each(|pod| self.contend(pod, now));
+        let ledger = &self.ledger;
+        let foreign = ledger
+            .unbound_pods()
+            .filter(|pod| ledger.priority_of(pod) > priority && self.could_use_savings(pod));
+        let waiting = self.backlog.records.waiting().filter(|(_, reason)| is_lack_of_room(*reason));
+        let waiting =
+            waiting.filter_map(|(pod, _)| ledger.pod(pod)).filter(|pod| ledger.priority_of(pod) > priority);
+        Vec::from_iter(foreign.chain(waiting).cloned()).iter().for_each(|pod| self.contend(pod, now));
         for (unit, at) in self.backlog.contenders.hasten_above(priority) {
             self.backlog.wake_at(Work::Contending(unit), at, now);
         }
@@ -220,7 +226,7 @@ impl State {
         if own.is_some_and(|own| call.is_some() || is_foreign || !self.is_slow(own, clock.wall))
             || ledger
                 .nominations()
-                .filter(|(_, other)| other.priority >= priority)
+                .filter(|(_, other)| other.priority >= priority && other.reservation.is_none())
                 .nth(MAX_NOMINATIONS - 1)
                 .is_some()
         {

@@ -16,6 +16,7 @@ mod contenders;
 mod contending;
 mod event;
 mod fences;
+mod groups;
 mod may_allocate;
 mod new_finalizers;
 mod nominations;
@@ -31,14 +32,14 @@ mod tests;
 mod turn;
 mod units;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{queue::Work, snapshots::Snapshots};
 use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, Claim, ClaimKey, Moment, Object, ObjectKey, Reason, Version},
+    model::{Cause, Claim, Moment, Object, ObjectKey, Reason, Version},
 };
 
 pub use binding_check::BindingCheck;
@@ -68,8 +69,7 @@ pub struct State {
     pub new_overlaps: Vec<Overdraft>,
     snapshots: Snapshots,
     expected: placing::Expected,
-    /// Claims whose last reservation we are removing, and whose allocation is to follow even if the pod goes first.
-    unreserved: BTreeSet<ClaimKey>,
+    groups: groups::GroupRecords,
     finalizers: new_finalizers::NewFinalizers,
     admissions: review::AdmissionHistory,
 }
@@ -87,7 +87,7 @@ impl State {
         Self {
             snapshots: Snapshots::new(settings.scorer()),
             expected: Default::default(),
-            unreserved: Default::default(),
+            groups: Default::default(),
             settings,
             ledger,
             mix: None,
@@ -136,6 +136,13 @@ impl State {
                 self.seen(&key, version);
             }
             Event::Deleted(key, version) => {
+                match &key {
+                    ObjectKey::Pod(pod) => self.note_loss(pod, None, now),
+                    ObjectKey::Claim(claim) => {
+                        self.note_release(self.ledger.claim(claim).cloned(), None, now)
+                    }
+                    _ => {}
+                }
                 self.ledger.delete(&key);
                 self.outstanding.forget_failures(&key);
                 self.seen(&key, version);
@@ -166,9 +173,12 @@ impl State {
     fn take_note_of(&mut self, object: &Object, now: Moment) {
         if let Object::Pod(pod) = object {
             self.note_member(pod, now);
+            self.note_loss(&pod.key, Some(pod), now);
+            self.note_stranded(pod);
         }
         match object {
             Object::Claim(claim) => {
+                self.note_release(self.ledger.claim(&claim.key).cloned(), Some(claim), now);
                 let old = self.ledger.claim(&claim.key).map(Arc::as_ref);
                 self.finalizers.saw(old, claim, now);
                 if old.is_none() {
@@ -209,11 +219,12 @@ impl State {
             let effects = self.ledger.take_effects();
             self.backlog.wake_for(&effects, &self.ledger, now);
             self.admissions.note(&effects, now);
+            effects.arrivals.iter().for_each(|pod| self.binds.note_arrival(pod, &self.ledger));
             if self.permission.leads(now) {
                 self.new_overlaps.extend(effects.overlaps);
             }
             let gone = self.backlog.enqueue(&self.ledger, &self.binds, now);
-            if gone.is_empty() && !self.backlog.units.has_due() {
+            if gone.is_empty() && !self.backlog.units.has_due() && !self.binds.has_changes() {
                 return;
             }
             for pod in gone {
@@ -229,19 +240,13 @@ impl State {
     pub fn tick(&mut self, now: Moment) {
         let due = self.backlog.queue.take_due(now);
         self.backlog.wake(due);
-        self.binds.expire(self.settings.binding_timeout, now);
+        self.binds.expire(self.settings.binding_timeout, &self.ledger, now);
         self.outstanding.prune(now);
         self.admissions.prune(now);
         self.ledger.forget_old_pools(now);
         self.finalizers.prune(now);
         self.prune_nominations(now);
-        let Self { unreserved, ledger, outstanding, .. } = self;
-        unreserved.retain(|key| {
-            outstanding.is_under_way(&ObjectKey::Claim(key.clone()))
-                || ledger
-                    .claim(key)
-                    .is_some_and(|claim| claim.allocation.is_some() && claim.reserved_for.is_empty())
-        });
+        self.prune_groups(now);
         self.propagate(now);
     }
 

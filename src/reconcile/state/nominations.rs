@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Clock, State};
 use crate::{
-    model::{Cause, Claim, JobTracking, Means, Moment, Nomination, ObjectKey, Pod, Reason, Write},
+    model::{Cause, Claim, Eviction, JobTracking, Means, Moment, Nomination, ObjectKey, Pod, Reason, Write},
     reconcile::{
         Action, Reply,
         nomination::advance::{Advance, Leavers, NominationInput, PlanStage},
@@ -53,11 +53,7 @@ impl State {
         let has_lapsed =
             clock.now >= self.backlog.contenders.watch(&claim.uid, clock.now).progress_at + LAPSE;
         let contenders = &self.backlog.contenders;
-        let is_evicting = nomination.victims.iter().any(|victim| {
-            self.outstanding.park(&ObjectKey::Pod(victim.key()), work)
-                || (contenders.evicted.contains(&(victim.key(), victim.uid.clone()))
-                    && !self.ledger.was_removed(victim))
-        });
+        let is_evicting = contenders.is_evicting(&nomination, &self.ledger, &mut self.outstanding, work);
         let lacks_budgets = self.settings.preemption && !self.can_preempt();
         if !self.permission.is_fenced() || ((lacks_budgets || is_evicting) && !has_lapsed) {
             return None;
@@ -69,8 +65,7 @@ impl State {
         let is_unwritable =
             |key: &ObjectKey| self.outstanding.is_under_way(key) || self.outstanding.has_failed(key);
         let unwritable = keys().filter(|key| is_unwritable(&ObjectKey::Pod(key.clone()))).collect();
-        let refused =
-            contenders.refused.iter().map(|(pod, (_, answer))| (pod.clone(), answer.clone())).collect();
+        let refused = contenders.refusals();
         let watched = self.backlog.contenders.watch(&claim.uid, clock.now);
         let lapse = || {
             let message = format!(
@@ -207,6 +202,11 @@ impl State {
 
     /// Takes in the reply to an eviction, or to a write that prepares one.
     pub(super) fn settle_eviction(&mut self, victim: &Pod, write: &Write, reply: &Reply, now: Moment) {
+        if let (Write::Evict { why: Eviction::TakeDown(purpose), dry_run: false, .. }, Reply::Written(_)) =
+            (write, reply)
+        {
+            self.note_taken_down(victim, *purpose, now);
+        }
         let contenders = &mut self.backlog.contenders;
         let is_eviction = matches!(write, Write::Evict { dry_run: false, .. });
         match reply {

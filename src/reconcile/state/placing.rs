@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{BindRequest, BindResult, State, pod_records::SchedulingInputs, units::Line};
+use super::{BindRequest, BindResult, Clock, State, pod_records::SchedulingInputs, units::Line};
 use crate::{
     claims::Needs,
     ledger::{AssumedPod, Nodes},
-    model::{Cause, Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Write},
+    model::{Cause, Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between},
     reconcile::{
         Action,
+        group::places::reservation_of,
         node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred, choose},
         nomination::choose::is_handing_over,
         precedence::{Ahead, first_passed_over, nodes_taken_from},
@@ -17,7 +18,7 @@ use crate::{
         step::NotPlaced,
         treatment::Treatment,
     },
-    scheduler::{Checks, ExpectedPod, check_node, fingerprint},
+    scheduler::{Checks, ExpectedPod, LONE_LEADER, check_node, fingerprint, members_to_come},
 };
 
 /// A larger group is searched for beside the other turns, and with a pause for each member between searches.
@@ -27,6 +28,8 @@ const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
 const FEW_AHEAD: usize = 256;
 /// After a search that ran out of budget, and between tries of a pod that waits for another to be near.
 const LONG_PAUSE: Duration = Duration::from_secs(10);
+/// Between looks at whether a group's placeholders have gone.
+const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
 /// How long an attempt's writes may take, beside the grace that any attempt has.
 const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
 
@@ -36,7 +39,9 @@ pub(super) struct UnitInput {
     pods: Vec<Arc<Pod>>,
     cluster: LazyScenario,
     rules: ChoiceRules,
+    /// Why no node is looked for.
     suspension: Option<Cause>,
+    now: Timestamp,
     capacity_generation: u64,
     /// None unless the last turn has found nodes that some of these had not been offered.
     ahead: Option<Vec<Ahead>>,
@@ -70,19 +75,33 @@ impl UnitInput {
                 &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
             ),
             pods => {
-                let mut choice = choose(pods, snapshot, &self.rules, quick);
+                let to_come = members_to_come(pods, snapshot.ledger(), self.now);
+                let mut choice = choose(&[pods, &to_come].concat(), snapshot, &self.rules, quick);
+                choice.set_aside(&to_come, snapshot.ledger());
                 if !own {
                     choice.allow_for_stock_preemption(snapshot, &self.rules);
                 }
                 choice
             }
         };
+        if let Some(savings) = self.savings_of_group().filter(|_| !choice.placed.is_empty()) {
+            return NodeChoice { claims_to_delete: savings, ..NodeChoice::default() };
+        }
         NodeChoice {
             // Devices that are saved for a pod set it apart from those that ask for the same.
             kind: choice.kind.filter(|_| !own),
             passes_over: first_passed_over(ahead, &choice, snapshot, &self.rules),
             ..choice
         }
+    }
+
+    /// The placeholders that have, or are getting, devices of the group's reservation, if there are any.
+    fn savings_of_group(&self) -> Option<Vec<Arc<Claim>>> {
+        let ledger = &self.cluster.ledger;
+        let Unit::Gang(group) = &self.unit else { return None };
+        let savings = ledger.savings(ledger.stored_reservation(group)?.0);
+        let in_use = savings.filter(|claim| claim.allocation.is_some() || ledger.hold(&claim.key).is_some());
+        Some(Vec::from_iter(in_use.cloned())).filter(|claims| !claims.is_empty())
     }
 }
 
@@ -109,6 +128,7 @@ impl State {
             && self.listed.include(&Kind::FOR_SCORING)
             && self.listed.include(&Kind::FOR_VOLUMES)
             && self.listed.include(&Kind::FOR_QUEUEING)
+            && self.listed.include(&Kind::FOR_GROUPS)
     }
 
     /// What to do with the pod under our flags, if it is gated or deferred.
@@ -155,10 +175,13 @@ impl State {
         if let Some(former) = former.filter(|_| has_moved) {
             self.backlog.units.wake(&former, now);
         }
-        let rank = self.backlog.records.rank(pod, &self.ledger);
         if let Some(unit) =
             unit.filter(|unit| has_changed || has_moved || self.backlog.units.rank(unit).is_none())
         {
+            let mut rank = self.backlog.records.rank(pod, &self.ledger);
+            if self.backlog.units.rank(&unit).is_none() {
+                rank = rank.in_group(std::slice::from_ref(pod), &self.ledger);
+            }
             self.backlog.units.enqueue(&unit, rank, now);
         }
     }
@@ -193,7 +216,8 @@ impl State {
     }
 
     /// Copies out what the search for a unit's nodes needs. None if it has no pods, or one of them is busy.
-    pub(super) fn begin_unit(&mut self, unit: &Unit, now: Moment) -> Option<UnitInput> {
+    pub(super) fn begin_unit(&mut self, unit: &Unit, clock: Clock) -> Option<UnitInput> {
+        let now = clock.now;
         let pods = self.members(unit);
         if pods.is_empty() {
             self.backlog.units.forget(unit, now);
@@ -205,7 +229,9 @@ impl State {
         }
         let ledger = &self.ledger;
         let ranks = pods.iter().map(|pod| self.backlog.records.rank(pod, ledger));
-        ranks.reduce(Rank::joined).into_iter().for_each(|rank| self.backlog.units.set_rank(unit, rank, now));
+        if let Some(rank) = ranks.reduce(Rank::joined) {
+            self.backlog.units.set_rank(unit, rank.in_group(&pods, ledger), now);
+        }
         if pods.len() > SMALL_GROUP {
             self.backlog.units.keep_place(unit);
         }
@@ -213,7 +239,10 @@ impl State {
             let untried = self.backlog.units.untried_ahead(unit, &Nodes { all: true, ..Nodes::default() });
             untried.into_iter().map(|other| (other.clone(), self.members(&other))).collect()
         });
+        let backoff = if let Unit::Gang(group) = unit { self.group_backoff(group, now) } else { None };
+        backoff.iter().for_each(|(_, until)| self.backlog.units.wake(unit, *until));
         Some(UnitInput {
+            now: clock.wall,
             unit: unit.clone(),
             pods,
             cluster: self.scenario(now),
@@ -222,7 +251,7 @@ impl State {
                 preempts: self.settings.preemption,
                 waiting_claims: self.claim_creation.waiting_claims(self.settings.creation),
             },
-            suspension: self.permission.suspension.clone(),
+            suspension: self.permission.suspension.clone().or(backoff.map(|(cause, _)| cause)),
             capacity_generation: self.backlog.units.capacity_generation,
             ahead,
         })
@@ -230,8 +259,16 @@ impl State {
 
     /// Acts on the choice, and returns the writes that make room in a quota.
     pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: NodeChoice, now: Moment) -> Vec<Action> {
-        self.start_or_wait(input, &choice, now);
-        let still_waits = |claim: &Arc<Claim>| claim.pods().all(|pod| !self.binds.has(&pod));
+        match &input.unit {
+            // The turn is repeated once the placeholders have let the devices go, and the reservation keeps them till then.
+            Unit::Gang(group) if choice.placed.is_empty() && choice.waiting.is_empty() => {
+                self.note_hand_over(group, now);
+                self.backlog.units.wake(&input.unit, now + HAND_OVER_PAUSE);
+            }
+            _ => self.start_or_wait(input, &choice, now),
+        }
+        let still_waits =
+            |claim: &Arc<Claim>| !claim.deleting && claim.pods().all(|pod| !self.binds.has(&pod));
         choice
             .claims_to_delete
             .into_iter()
@@ -260,6 +297,15 @@ impl State {
         if !self.start(choice, now) {
             return self.backlog.units.wake(unit, now);
         }
+        if let Some(kept) = input
+            .pods
+            .first()
+            .and_then(|pod| reservation_of(pod, choice.places_to_keep.clone(), &self.ledger))
+            && (!kept.is_empty() || self.backlog.units.rank(unit).is_some_and(Rank::is_of_replacement))
+        {
+            self.backlog.wake([Work::Group(kept.group_key())]);
+            self.ledger.keep_places(kept);
+        }
         choice.outcomes().for_each(|(pod, outcome)| self.set_outcome(pod, outcome));
         let Some((pod, cause)) = choice.waiting.first().filter(|_| choice.placed.is_empty()) else {
             return self.backlog.units.remove_and_wake_next(unit, now);
@@ -274,6 +320,12 @@ impl State {
             None => choice.kind.map_or_else(|| Line::Alone(unit.clone()), Line::Kind),
         };
         self.backlog.units.wait(unit, line, cause.reason, input.capacity_generation, pause, now);
+        if let [leader] = &input.pods[..]
+            && let Some(left) = LONE_LEADER.checked_sub(time_between(leader.created, input.now))
+            && cause.reason == Reason::GroupIncomplete
+        {
+            self.backlog.units.wake(unit, now + left);
+        }
         let namespace = unit.namespace();
         if input.cluster.ledger.quotas_in(namespace).ne(self.ledger.quotas_in(namespace))
             && cause.reason == Reason::QuotaExceeded

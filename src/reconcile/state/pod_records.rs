@@ -56,6 +56,8 @@ pub(super) struct PodRecord {
     pub outcome: Option<NotPlaced>,
     /// Why no eviction would help.
     pub no_victims: Option<Cause>,
+    /// Why its group, which cannot be whole as it is, is not started again.
+    pub not_restarted: Option<Cause>,
     /// It has had room without starting, so nothing is freed for it before then.
     pub no_plan_until: Moment,
     /// What our writes to its cached version say.

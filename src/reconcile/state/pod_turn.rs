@@ -18,7 +18,6 @@ use crate::{
         treatment::Treatment,
         volume_wait::volume_wait,
     },
-    scheduler::gang_of,
 };
 
 impl State {
@@ -26,8 +25,15 @@ impl State {
     fn phase_of(&self, needs: &Needs, clock: Clock) -> Option<PodPhase> {
         let pod = &needs.pod;
         let record = self.backlog.records.get(&pod.key)?;
-        let was_attempted =
-            self.settings.placing.is_some() && (record.was_attempted || pod.is_reported(true));
+        // Under a scheduler that knows nothing of DRA, only an earlier leader can have reserved for the pod.
+        let was_reserved_for = || {
+            !self.settings.scheduler_knows_dra(pod)
+                && self.ledger.has_opted_in(&pod.key.namespace, OptIn::Place)
+                && self.ledger.has_reservation(pod)
+        };
+        let was_attempted = pod.node.is_none()
+            && self.settings.placing.is_some()
+            && (record.was_attempted || pod.is_reported(true) || was_reserved_for());
         Some(match (&pod.node, self.binds.member(&pod.key)) {
             (Some(node), _) if !self.settings.serves(node, &self.ledger) => return None,
             (None, _) if pod.deleting => return None,
@@ -40,6 +46,7 @@ impl State {
                 let turn = AttemptTurn {
                     bind_token: member.bind_token.clone(),
                     may_finish: self.binds.may_finish(&pod.key, clock.now),
+                    awaits_prerequisite: member.awaits_prerequisite(&self.ledger),
                     goal: member.request.goal.clone(),
                     placement_timeout: self.placement_timeout(),
                 };
@@ -88,13 +95,10 @@ impl State {
         let node = ledger.node(&on.node).cloned();
         let has_devices = node.is_some() && ledger.placement_of(pod).is_some() && needs.are_reserved();
         let is_our_choice = ledger.has_opted_in(&pod.key.namespace, OptIn::Place);
-        let gang = (is_our_choice && on.until <= now).then(|| gang_of(pod, ledger)).flatten();
-        let mut members = gang.iter().flat_map(|gang| ledger.members_of(gang));
         Placed {
             on: on.clone(),
             node,
             is_our_choice,
-            group_has_started: members.any(|member| member.node.is_some() && !member.is_done()),
             // Before the takeover has ended, the ledger may lack a reservation of the last leader's.
             is_void: self.permission.is_fenced() && !has_devices,
             scheduler_knows_dra: self.settings.scheduler_knows_dra(pod),
@@ -203,6 +207,7 @@ impl State {
             wait: WaitInput {
                 awaited: awaited_by(pod, &self.ledger),
                 no_victims: record.no_victims.clone(),
+                not_restarted: record.not_restarted.clone(),
                 is_brief: awaiting.is_none_or(|since| now < since + patience(self.settings.creation)),
                 give_up_after: self.settings.give_up_after,
             },

@@ -41,6 +41,8 @@ pub struct PlacingSettings {
     pub dra_schedulers: Vec<Name>,
     /// How long a scheduler has to bind a placed pod.
     pub timeout: Duration,
+    /// How long a lost member's place is kept, and how long a group is short before it may be moved.
+    pub repair_timeout: Duration,
     pub ungate_after: Option<Duration>,
 }
 

@@ -8,9 +8,10 @@ use crate::{
     claims::{Grant, Needs, SpanningClaims, Target, fit_on_nodes},
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Pod, PodKey, Reason},
+    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Pod, PodKey, Reason, Write},
     reconcile::{
         Action, AttemptId,
+        group::turn::{GroupInput, GroupStep},
         node_choice::NodeChoice,
         nomination::{
             advance::{self, Advance, PlanStage},
@@ -38,6 +39,7 @@ enum Input {
     Unit(Box<UnitInput>),
     Contending(Box<ContendingInput>),
     Nomination(Box<advance::NominationInput>),
+    Group(Box<GroupInput>),
 }
 
 /// The pods of a bind call, each with its node.
@@ -79,6 +81,7 @@ pub(super) enum Planned {
     Unit(Box<UnitInput>, NodeChoice),
     Contending(Box<ContendingInput>, ChosenPlan),
     Nomination(Box<advance::NominationInput>, Advance),
+    Group(Box<GroupInput>, Box<GroupStep>),
 }
 
 impl Turn {
@@ -103,6 +106,11 @@ impl Turn {
                 let advance = input.next();
                 Planned::Nomination(input, advance)
             }
+            Input::Group(mut input) => {
+                input.quick = budget < Budget::FULL;
+                let step = input.next();
+                Planned::Group(input, step.into())
+            }
             Input::Pod(mut input, phase) => {
                 input.options.budget = budget;
                 let step = phase.plan(&input, selectors);
@@ -122,6 +130,7 @@ impl Turn {
             | Planned::Nomination(_, Advance { stage: PlanStage::Ended(cause), .. })
             | Planned::Bind(_, Err((_, cause))) => cause,
             Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
+            Planned::Group(_, step) if step.is_undecided() => return Err(self),
             _ => return Ok(decision),
         };
         if cause.reason == Reason::SearchBudgetExceeded { Err(self) } else { Ok(decision) }
@@ -142,6 +151,7 @@ impl Turn {
             Input::Pod(input, _) => input.needs.pod.key.namespace.clone(),
             Input::Contending(input) => input.unit.namespace().clone(),
             Input::Nomination(input) => input.nomination.namespace.clone(),
+            Input::Group(input) => input.key.namespace.clone(),
             Input::Unit(input) => input.unit.namespace().clone(),
             Input::Bind(_, input) => {
                 input.pods.first().map(|needs| needs.pod.key.namespace.clone()).unwrap_or_default()
@@ -156,6 +166,18 @@ impl State {
     pub fn begin(&mut self, clock: Clock) -> Option<Turn> {
         let work = self.has_work(clock.now).then(|| self.backlog.queue.pop())??;
         let input = match &work {
+            Work::Group(key) => self.begin_group(key, &work, clock).map(Box::new).map(Input::Group),
+            Work::Claim(key)
+                if let Some(reservation) =
+                    self.ledger.nomination(key).and_then(|(_, it)| it.reservation.as_ref()) =>
+            {
+                self.backlog.wake([Work::Group(reservation.group_key())]);
+                // Without the pod webhooks, no pod would be led to its place.
+                let unused = self.ledger.claim(key).filter(|_| self.settings.placing.is_none());
+                unused.map(|claim| {
+                    Input::Write(work.clone(), Box::new(Write::DeleteClaim(claim.clone()).into()))
+                })
+            }
             Work::Claim(key) if let Some((claim, nomination)) = self.ledger.nomination(key) => self
                 .begin_nomination(claim.clone(), nomination.clone(), &work, clock)
                 .map(Box::new)
@@ -165,7 +187,7 @@ impl State {
                 self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
             }
             Work::Attempt(id) => self.begin_bind(*id),
-            Work::Unplaced(unit) => self.begin_unit(unit, clock.now).map(Box::new).map(Input::Unit),
+            Work::Unplaced(unit) => self.begin_unit(unit, clock).map(Box::new).map(Input::Unit),
             Work::Pod(key) => self.begin_single(key, &work, clock),
         };
         if input.is_none() {
@@ -184,7 +206,7 @@ impl State {
             self.backlog.queue.retry_at(work, until);
             return None;
         }
-        let action = release::next(&self.ledger, claim, self.unreserved.contains(key))?;
+        let action = release::next(&self.ledger, claim)?;
         self.settings.serves_claim(claim, &self.ledger).then(|| Input::Write(work.clone(), action.into()))
     }
 

@@ -102,6 +102,7 @@ impl LastTry {
             | Reason::NodeTainted
             | Reason::NodeUnschedulable
             | Reason::GroupIncomplete
+            | Reason::GroupBackOff
             | Reason::InvalidGroup
             | Reason::InvalidClaim
             | Reason::TemplateNotFound
@@ -190,9 +191,9 @@ impl Units {
         self.try_again(now);
     }
 
-    /// Wakes the first of each line that waits for a quota of this namespace.
-    pub fn note_quota(&mut self, namespace: &Name, now: Moment) {
-        let lines = self.tries.iter().filter(|(_, last)| last.reason == Reason::QuotaExceeded);
+    /// Wakes the first of each line that waits in this namespace for this reason.
+    pub fn wake_waiting(&mut self, namespace: &Name, reason: Reason, now: Moment) {
+        let lines = self.tries.iter().filter(|(_, last)| last.reason == reason);
         let firsts = lines.filter_map(|(line, _)| Some(self.gated.first(line)?.1.clone()));
         Vec::from_iter(firsts.filter(|unit| unit.namespace() == namespace))
             .iter()

@@ -7,19 +7,22 @@ use serde_json::{Value, json};
 
 use crate::{
     claims::{Needs, QuotaDemand, needs_devices},
-    model::{Name, PLACEMENT_GATE, Pod, Reason, Version},
+    model::{Name, ON_MEMBER_LOSS_ANNOTATION, PLACEMENT_GATE, Pod, Reason, Version, WorkloadKind},
+    reconcile::{Roster, place_elsewhere},
     report::{
         installation::{GuardState, LeaderState},
         text::{counted, some_of},
         world::World,
     },
-    wire::{self, Controller, Detail, FAILED_CREATE, FAILED_PREPARE, WorkloadKind},
+    scheduler::Scenario,
+    wire::{self, Controller, Detail, FAILED_CREATE, FAILED_PREPARE},
 };
 
 /// The reason for a pod on a node that the leader's `--node-selector` leaves out.
 pub const NODE_NOT_SELECTED: &str = "NodeNotSelected";
 /// What the controller knows and a look at the devices cannot show.
-const REPORTED_ONLY: [Reason; 10] = [
+const REPORTED_ONLY: [Reason; 11] = [
+    Reason::GroupBackOff,
     Reason::WaitingForVictims,
     Reason::SavingUp,
     Reason::EvictionRefused,
@@ -94,6 +97,7 @@ impl Causes {
             let known = REPORTED_ONLY.iter().find(|reason| pod.waits_with(**reason));
             causes.extend(known.map(|reason| cause(reason.as_str(), &said.message)));
         }
+        causes.extend(short_group(world, pod).filter(|_| lacks_room));
         causes.extend(scheduling(world, pod, is_stored));
         causes
     }
@@ -124,6 +128,29 @@ impl Causes {
             _ => None,
         }
     }
+}
+
+/// What would help a replacement that has no place beside the rest of its group.
+fn short_group(world: &World, pod: &Pod) -> Option<OutsideCause> {
+    let group = pod.group_key().filter(|_| pod.unbound().has_our_gate)?;
+    let roster = Some(Roster::of(&group, world.ledger())).filter(Roster::awaits_replacements)?;
+    let help = match place_elsewhere(&roster, &Scenario::new(&world.snapshot, false), false) {
+        Ok(_) if roster.may_be_moved() => {
+            "It would fit whole elsewhere, so claimant restarts it after --group-repair-timeout.".into()
+        }
+        Ok(_) => format!(
+            "It would fit whole elsewhere. Delete its pods, or set {ON_MEMBER_LOSS_ANNOTATION}: restart on them."
+        ),
+        Err(why) if why.reason == Reason::SearchBudgetExceeded => {
+            "Whether it would fit whole elsewhere is not known.".into()
+        }
+        Err(_) => "It would not fit whole elsewhere either, so only more room helps.".to_owned(),
+    };
+    let running = counted(roster.bound().count(), "member");
+    Some(cause(
+        "GroupShort",
+        format!("Its group has {running} on nodes, and lacks {}. {help}", roster.lacking()),
+    ))
 }
 
 fn foreign_gates(world: &World, pod: &Pod) -> Option<OutsideCause> {

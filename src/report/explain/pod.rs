@@ -21,7 +21,7 @@ use crate::{
         text::some_of,
         world::World,
     },
-    scheduler::{Assignment, Evidence, Query, Unschedulable, gang_of, unchecked_fields},
+    scheduler::{Assignment, Evidence, Query, Unschedulable, gang_of, schedule, unchecked_fields},
 };
 
 /// All that `explain` says of one pod.
@@ -214,13 +214,15 @@ fn with_group(world: &World, needs: &Needs, group: &GroupKey) -> Result<Assignme
     let members = world.pods.iter().filter(|pod| gang_of(pod, ledger).as_ref() == Some(group));
     let mut members = Needs::of_all(ledger, members);
     let own = members.iter().position(|member| member.pod.key == needs.pod.key).unwrap_or(0);
-    let (count, result) = decide(&members, &world.snapshot, None);
-    if own < count {
-        return result.map(|mut all| all.swap_remove(own));
+    let (decided, result) = decide(&members, &world.snapshot, None);
+    if let Some(at) = decided.iter().position(|position| *position == own) {
+        return result.map(|mut all| all.swap_remove(at));
     }
-    // Only some of the members fit, so the question is whether this one can be among them.
-    members.swap(0, own);
-    decide(&members, &world.snapshot, None).1.map(|mut all| all.swap_remove(0))
+    // Only some of the members fit, so the question is whether this one fits beside them.
+    let beside: Vec<_> =
+        decided.iter().filter(|_| result.is_ok()).map(|position| members[*position].clone()).collect();
+    members = [vec![needs.clone()], beside].concat();
+    schedule(&members, &world.snapshot, Query::default()).map(|mut placed| placed.pods.swap_remove(0))
 }
 
 fn idle(needs: &Needs, served: bool) -> Option<&'static str> {

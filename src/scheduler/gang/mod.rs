@@ -21,6 +21,7 @@ mod greedy;
 pub(super) mod group_filters;
 mod interchangeable;
 mod kinds;
+mod members;
 mod node_load;
 mod node_queue;
 mod packing;

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     fragmentation::Mix,
     ledger::{AssumedPod, Earmarks, Ledger},
-    model::{Claim, NodeName, Nomination, ObjectKey, Pod, Timestamp},
+    model::{Claim, NodeName, Nomination, ObjectKey, Place, Pod, Timestamp},
     scheduler::group_priority,
 };
 
@@ -65,8 +65,9 @@ impl Scenario {
         Self { expected, ..self }
     }
 
-    /// The cluster as these pods should see it. Their own nomination keeps nothing from them. The expected pods, and the
-    /// nominees of their priority or higher, count as load on their nodes. So do other schedulers' nominees.
+    /// The cluster as these pods should see it. Their own nomination and reservation keep nothing from them. The expected
+    /// pods, and the nominees and places of their priority or higher, count as load on their nodes. So do other schedulers'
+    /// nominees.
     ///
     /// Devices that are allocated to the pods' placeholders stay in use, as they are until those are deleted. Whoever
     /// asks about a later moment calls [`Self::without_savings_of`] first.
@@ -77,10 +78,7 @@ impl Scenario {
     /// [`Self::seen_by`], for pods that ask about some nodes only. What is to come to the others costs nothing then.
     pub fn seen_on(&self, pods: &[Arc<Pod>], is_asked: impl Fn(&NodeName) -> bool) -> Self {
         let now = self.ledger();
-        if self.expected.is_empty()
-            && now.nominations().next().is_none()
-            && now.foreign_nominees().next().is_none()
-        {
+        if self.expected.is_empty() && !now.saves_anything() && now.foreign_nominees().next().is_none() {
             return self.clone();
         }
         // A spread compares the pods' nodes with all others.
@@ -90,6 +88,7 @@ impl Scenario {
         let own: BTreeSet<_> =
             pods.iter().filter_map(|pod| now.nomination_for(pod)).map(|(claim, _)| &claim.key).collect();
         let keys: BTreeSet<_> = pods.iter().map(|pod| &pod.key).collect();
+        let groups: BTreeSet<_> = pods.iter().filter_map(|pod| pod.group_key()).collect();
         self.imagining(|ledger| {
             for (claim, nomination) in now.nominations() {
                 if own.contains(&claim.key) {
@@ -100,6 +99,26 @@ impl Scenario {
                     nominees(nomination, now)
                         .into_iter()
                         .for_each(|nominee| _ = ledger.assume_bound(nominee));
+                }
+            }
+            for reservation in now.reservations() {
+                if groups.contains(&reservation.group_key()) {
+                    ledger.drop_reservation(&reservation.group_key());
+                } else if reservation.priority >= priority {
+                    // Until its predecessor has left the node, that takes the room.
+                    let is_vacant = |place: &&Place| {
+                        let predecessor =
+                            now.any_pod(&reservation.predecessor(place)).filter(|pod| pod.uid == place.uid);
+                        predecessor.is_none_or(|pod| pod.is_done() || pod.node.as_ref() != Some(&place.node))
+                    };
+                    for place in
+                        reservation.places.iter().filter(|place| is_asked(&place.node)).filter(is_vacant)
+                    {
+                        ledger.assume_bound(AssumedPod {
+                            pod: reservation.stand_in(place),
+                            node: place.node.clone(),
+                        });
+                    }
                 }
             }
             self.expected

@@ -25,7 +25,7 @@ pub fn others() -> Vec<Scenario<&'static str>> {
     scenarios![
         another_gate_comes_first,
         an_unbound_pod_gives_its_devices_back,
-        members_of_a_started_group_keep_theirs,
+        an_unbound_member_gives_its_devices_back_too,
         a_tenant_cannot_forge_or_prolong_a_placement,
         a_placement_ends_with_its_node_or_its_devices,
         a_bound_volume_decides_the_node,
@@ -160,16 +160,15 @@ async fn an_unbound_pod_gives_its_devices_back(s: &Sandbox, scheduler: &&str) ->
     s.served("forgotten").await.map(drop)
 }
 
-async fn members_of_a_started_group_keep_theirs(s: &Sandbox, scheduler: &&str) -> Result<()> {
+/// No controller would make these pods again, so none is evicted.
+async fn an_unbound_member_gives_its_devices_back_too(s: &Sandbox, scheduler: &&str) -> Result<()> {
     s.opt_in(OptIn::Place).await?;
     let node = add_to_rack(s, "a", 0, 3).await?;
     s.create(gpu_pod(s, "prompt", scheduler).with(in_one_rack(2))).await?;
     s.create(gpu_pod(s, "late", ABSENT).with(in_one_rack(2))).await?;
     running(s, "prompt").await?;
-    // Its deadline is the later one.
-    s.create(gpu_pod(s, "alone", ABSENT)).await?;
-    s.waiting("alone", "NotBoundInTime", &[]).await?;
-    assert_eq!(allocated(s).await?, 2);
+    s.waiting("late", "NotBoundInTime", &["given back"]).await?;
+    assert_eq!(allocated(s).await?, 1);
     bind(s, "late", &node, "").await?;
     s.served("late").await.map(drop)
 }

@@ -28,7 +28,7 @@ async fn a_pod_over_its_quota_evicts_nobody(s: &Sandbox, _: &Context) -> Result<
     s.until("the quota to be in force", is_in_force).await?;
 
     s.create(gpu_pod(s, "urgent", STOCK).with(class("urgent"))).await?;
-    s.waiting("urgent", "DevicesInUse", &["exceeded quota"]).await?;
+    s.waiting("urgent", "QuotaExceeded", &["ResourceQuota claims"]).await?;
     until_no_placeholder(s).await?;
     until_evicted(s, &[]).await?;
     assert!(s.pods().get("urgent").await?["status"]["nominatedNodeName"].is_null());

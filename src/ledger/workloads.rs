@@ -1,0 +1,68 @@
+//! The workloads that make the pods of groups.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+
+use super::{Ledger, multimap::put};
+use crate::model::{Job, Name, Workload, WorkloadKey, WorkloadKind, WorkloadShape};
+
+/// Every cached workload.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Workloads {
+    pub by_key: OrdMap<WorkloadKey, Arc<Workload>>,
+    /// The kinds of which the cache has every object.
+    complete: OrdSet<WorkloadKind>,
+}
+
+impl Ledger {
+    /// Stores or removes a workload. Most changes to its status change nothing that is kept.
+    pub(super) fn set_workload(&mut self, key: &WorkloadKey, new: Option<Workload>) {
+        if self.workload(key).map(Arc::as_ref) != new.as_ref() {
+            put(&mut self.workloads.by_key, key, new.map(Arc::new));
+            self.effects.workloads.insert(key.clone());
+        }
+    }
+
+    /// Says whether the cache has every workload of a kind, so that one which it lacks does not exist.
+    pub fn set_has_every(&mut self, kind: WorkloadKind, has_every: bool) {
+        if has_every {
+            self.workloads.complete.insert(kind)
+        } else {
+            self.workloads.complete.remove(&kind)
+        };
+    }
+
+    /// The workload, if it is cached.
+    pub fn workload(&self, key: &WorkloadKey) -> Option<&Arc<Workload>> {
+        self.workloads.by_key.get(key)
+    }
+
+    /// Whether the workload is known not to exist.
+    pub fn is_gone(&self, key: &WorkloadKey) -> bool {
+        self.workloads.complete.contains(&key.kind) && self.workload(key).is_none()
+    }
+
+    /// The Job of this name, if it is cached.
+    pub fn job(&self, namespace: &Name, name: &Name) -> Option<&Job> {
+        as_job(self.workload(&WorkloadKey {
+            kind: WorkloadKind::Job,
+            namespace: namespace.clone(),
+            name: name.clone(),
+        })?)
+    }
+
+    /// The Jobs of a namespace, by name.
+    pub fn jobs_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Name, &'a Job)> {
+        let first =
+            WorkloadKey { kind: WorkloadKind::Job, namespace: namespace.clone(), name: Name::default() };
+        let from_first = self.workloads.by_key.range(first..);
+        from_first.map_while(move |(key, workload)| {
+            Some((&key.name, as_job(workload).filter(|_| key.namespace == *namespace)?))
+        })
+    }
+}
+
+fn as_job(workload: &Workload) -> Option<&Job> {
+    if let WorkloadShape::Job(job) = &workload.shape { Some(job) } else { None }
+}

@@ -1,0 +1,140 @@
+//! Reservations: places that are kept for the pods which a group's workload will make.
+//!
+//! A group has at most one. It is stored as JSON on a placeholder, and keeps its devices as a nomination does.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Allocation, DeviceResult, GroupKey, GroupName, Maker, Name, NodeName, NodeRequirements, Pod, PodKey,
+    Quantity, Scheduling, Timestamp, Uid, Victim, long_digest,
+};
+
+pub const RESERVATION_ANNOTATION: &str = "claimant/reservation";
+
+/// What is kept for one group, and which of its pods are being taken down.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reservation {
+    pub namespace: Name,
+    pub group: GroupName,
+    pub size: usize,
+    pub priority: i32,
+    pub places: Vec<Place>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub take_down: Option<TakeDown>,
+}
+
+/// The room of one pod that does not exist yet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    /// The name and UID of the pod whose successor it is for, or of a stand-in.
+    pub name: Name,
+    pub uid: Uid,
+    pub maker: Maker,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_set: Option<Name>,
+    pub node: NodeName,
+    /// In the units of [`Resources`](super::Resources).
+    pub requests: BTreeMap<Name, u64>,
+    pub devices: Vec<DeviceResult>,
+    /// What the pod's claims count for in a ResourceQuota.
+    pub quota: BTreeMap<Name, Quantity>,
+    /// When it lapses. None until the group's next turn has read the clock.
+    pub until: Option<Timestamp>,
+}
+
+/// Members that are evicted so that their controller makes them anew.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TakeDown {
+    pub purpose: TakeDownPurpose,
+    pub victims: Vec<Victim>,
+    /// When it is given up, if some have not gone by then.
+    pub until: Timestamp,
+}
+
+/// Why members are taken down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TakeDownPurpose {
+    /// The group has never run whole, since a member was not bound.
+    StartAgain,
+    /// The group has run whole, and only these members were not bound.
+    ReplaceUnbound,
+    /// A replacement finds no place beside the others, and the whole group has one elsewhere.
+    Move,
+}
+
+impl TakeDownPurpose {
+    /// What each of the pods is told.
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::StartAgain => {
+                "Evicted because a pod of its group was not bound in time. The group is placed anew, and starts whole."
+            }
+            Self::ReplaceUnbound => {
+                "Evicted because it was not bound in time. The pod that replaces it is placed anew."
+            }
+            Self::Move => {
+                "Evicted because its group has lost a member that has no place beside it. The group starts again where there is room for all."
+            }
+        }
+    }
+}
+
+impl GroupKey {
+    /// Stands in for a pod's UID in the names of the group's placeholders. It must never change.
+    pub fn placeholder_uid(&self) -> Uid {
+        let (kind, name) = match &self.name {
+            GroupName::PodGroup(name) => ("PodGroup", name),
+            GroupName::Label(name) => ("", name),
+            GroupName::Replica { set, index } => (index.as_str(), set),
+            GroupName::Controller { kind, name } => (kind.as_str(), name),
+            GroupName::Pod(name) => ("Pod", name),
+        };
+        Uid(long_digest([self.namespace.as_str(), kind, name]))
+    }
+}
+
+impl Reservation {
+    /// Whose it is.
+    pub fn group_key(&self) -> GroupKey {
+        GroupKey { namespace: self.namespace.clone(), name: self.group.clone() }
+    }
+
+    /// Whether it keeps nothing, and takes nobody down.
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty() && self.take_down.is_none()
+    }
+
+    /// The pod whose successor a place is for.
+    pub fn predecessor(&self, place: &Place) -> PodKey {
+        PodKey::new(self.namespace.clone(), place.name.clone())
+    }
+
+    /// The devices of all its places.
+    pub fn devices(&self) -> Allocation {
+        Allocation::of(self.places.iter().flat_map(|place| &place.devices).cloned().collect())
+    }
+
+    /// A pod that takes a place's CPU and memory, and nothing else.
+    pub fn stand_in(&self, place: &Place) -> Arc<Pod> {
+        let requirements = NodeRequirements {
+            requests: place.requests.clone().into_iter().collect(),
+            ..NodeRequirements::default()
+        };
+        Arc::new(Pod {
+            // No real pod can have this name.
+            key: PodKey::new(self.namespace.clone(), format!("successor of {}", place.uid)),
+            priority: self.priority,
+            scheduling: Some(Arc::new(Scheduling {
+                requirements: requirements.into(),
+                ..Scheduling::default()
+            })),
+            ..Pod::default()
+        })
+    }
+}

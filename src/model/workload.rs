@@ -1,0 +1,63 @@
+//! The objects whose controllers make pods, as far as a group's life depends on them.
+
+use std::sync::Arc;
+
+use super::{Name, Pod, Timestamp, WorkloadKey};
+
+/// A Job, JobSet, LeaderWorkerSet, Deployment or StatefulSet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Workload {
+    pub key: WorkloadKey,
+    /// When it was created, or last resumed. One from a file may have no such time.
+    pub started: Option<Timestamp>,
+    /// It has ended, is suspended or is being deleted, and so makes no pods.
+    pub is_at_rest: bool,
+    pub shape: WorkloadShape,
+}
+
+/// What says how many pods a workload runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WorkloadShape {
+    Replicas(usize),
+    Job(Job),
+    /// Its Jobs say that.
+    JobSet,
+    LeaderWorkerSet(LeaderWorkerSet),
+}
+
+/// The parts of a Job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Job {
+    pub parallelism: usize,
+    /// Without it, the pods share a queue of work.
+    pub completions: Option<usize>,
+    /// The pods that have succeeded, and the indexes that have failed for good.
+    pub ended: usize,
+    pub has_failures: bool,
+    /// The label `claimant/group` of its template.
+    pub group: Option<Name>,
+    /// Its `podFailurePolicy` has a rule for `DisruptionTarget`, and so says itself what an eviction counts for.
+    pub has_disruption_rule: bool,
+}
+
+/// The parts of a LeaderWorkerSet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeaderWorkerSet {
+    pub replicas: usize,
+    /// What a worker will be like, if a replica's workers are made only once their leader is bound or ready.
+    pub later_worker: Option<Arc<Pod>>,
+}
+
+impl Job {
+    /// How many pods it starts with.
+    pub fn at_once(&self) -> usize {
+        self.completions.map_or(self.parallelism, |completions| completions.min(self.parallelism))
+    }
+
+    /// How many fewer it runs by now. Its status may be behind on the pods that are seen to have succeeded.
+    pub fn no_longer_run(&self, succeeded_pods: usize) -> usize {
+        let ended = self.ended.max(succeeded_pods);
+        let left = self.completions.unwrap_or(self.parallelism).saturating_sub(ended);
+        self.at_once().saturating_sub(left)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a workload's spec and status say of the pods that it will make.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    Detail,
+    json::{optional_fields, parse, required},
+    meta::{BareCondition, LabelledObject},
+    pod::pod,
+};
+use crate::model::{
+    Fault, GROUP_LABEL, Job, LeaderWorkerSet, Name, Pod, Timestamp, Workload, WorkloadKey, WorkloadKind,
+    WorkloadShape,
+};
+
+/// Of Jobs and JobSets. The last two come before the pods have ended.
+pub const FINAL_CONDITIONS: [&str; 5] =
+    ["Complete", "Completed", "Failed", "FailureTarget", "SuccessCriteriaMet"];
+
+optional_fields! {
+    struct Raw { metadata: Metadata, spec: Spec, status: Status }
+    struct Metadata {
+        name: Name,
+        namespace: Name,
+        creation_timestamp: Option<Timestamp>,
+        deletion_timestamp: Option<Timestamp>,
+        annotations: Annotations,
+    }
+    struct Annotations {
+        #[serde(rename = "leaderworkerset.sigs.k8s.io/exclusive-topology")]
+        exclusive_topology: Option<Name>,
+    }
+    struct Spec {
+        suspend: bool,
+        replicas: Option<usize>,
+        parallelism: Option<usize>,
+        completions: Option<usize>,
+        template: LabelledObject,
+        pod_failure_policy: Policy,
+        startup_policy: Value,
+        leader_worker_template: Templates,
+    }
+    struct Templates { worker_template: Value }
+    struct Policy { rules: Vec<Rule> }
+    struct Rule { on_pod_conditions: Vec<BareCondition> }
+    struct Status { start_time: Option<Timestamp>, succeeded: usize, failed: usize, failed_indexes: String, conditions: Vec<Condition> }
+    struct Condition { r#type: Name, status: Name, last_transition_time: Option<Timestamp> }
+}
+
+/// Reads a workload.
+pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
+    let Raw { metadata, spec, status } = parse(json, "")?;
+    let key =
+        WorkloadKey { kind, namespace: metadata.namespace, name: required("metadata.name", metadata.name)? };
+    let replicas = spec.replicas.unwrap_or(1);
+    let shape = match kind {
+        WorkloadKind::Job => WorkloadShape::Job(job(&spec, &status)),
+        WorkloadKind::JobSet => WorkloadShape::JobSet,
+        WorkloadKind::LeaderWorkerSet => {
+            let awaits_leader =
+                spec.startup_policy == "LeaderReady" || metadata.annotations.exclusive_topology.is_some();
+            let template = &spec.leader_worker_template.worker_template;
+            // A fault in the template shows when a pod is made from it.
+            let later_worker = awaits_leader.then(|| pod_of(template, &key).ok()).flatten();
+            WorkloadShape::LeaderWorkerSet(LeaderWorkerSet { replicas, later_worker })
+        }
+        _ => WorkloadShape::Replicas(replicas),
+    };
+    let resumed = status.conditions.iter().find(|it| it.r#type == "Suspended" && it.status == "False");
+    let starts =
+        [metadata.creation_timestamp, status.start_time, resumed.and_then(|it| it.last_transition_time)];
+    let has_ended = status
+        .conditions
+        .iter()
+        .any(|it| it.status == "True" && FINAL_CONDITIONS.contains(&it.r#type.as_str()));
+    Ok(Workload {
+        key,
+        started: starts.into_iter().flatten().max(),
+        is_at_rest: has_ended || spec.suspend || metadata.deletion_timestamp.is_some(),
+        shape,
+    })
+}
+
+fn job(spec: &Spec, status: &Status) -> Job {
+    let mut patterns = spec.pod_failure_policy.rules.iter().flat_map(|rule| &rule.on_pod_conditions);
+    let failed = index_ranges(&status.failed_indexes).map(Iterator::count).fold(0, usize::saturating_add);
+    Job {
+        parallelism: spec.parallelism.unwrap_or(1),
+        completions: spec.completions,
+        ended: status.succeeded.saturating_add(failed),
+        has_failures: status.failed > 0,
+        group: spec.template.metadata.labels.get(GROUP_LABEL).cloned(),
+        has_disruption_rule: patterns
+            .any(|pattern| pattern.r#type == "DisruptionTarget" && matches!(&*pattern.status, "" | "True")),
+    }
+}
+
+/// The indexes in a list of a Job's status, such as `1,3-5`.
+pub fn index_ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u64>> {
+    list.split(',').filter_map(|text| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse::<u32>().ok()?.into()..=last.parse::<u32>().ok()?.into())
+    })
+}
+
+/// A pod as the workload will make it from the template, but for its name and what its controller adds.
+fn pod_of(template: &Value, workload: &WorkloadKey) -> Result<Arc<Pod>, Fault> {
+    let stated = &template["metadata"];
+    let metadata = json!({"name": workload.name, "namespace": workload.namespace, "labels": stated["labels"], "annotations": stated["annotations"]});
+    pod(&json!({"metadata": metadata, "spec": template["spec"]}).to_string(), Detail::Scoring).map(Arc::new)
+}
