@@ -22,11 +22,13 @@ impl Ledger {
         from_first.take_while(move |quota| quota.key.namespace == *namespace)
     }
 
+    /// Whether claims count against a quota in the namespace.
+    pub fn limits_claims_in(&self, namespace: &Name) -> bool {
+        self.quotas_in(namespace).any(|quota| quota.limits_on_claims().next().is_some())
+    }
+
     /// Whether the pod waits behind our gate, where claims that are made for it would use up a quota.
     pub fn waits_under_quota(&self, pod: &Pod) -> bool {
-        let unbound = pod.unbound();
-        unbound.has_our_gate
-            && (pod.is_reported(false) || unbound.has_other_gates)
-            && self.quotas_in(&pod.key.namespace).any(|quota| quota.limits_on_claims().next().is_some())
+        pod.unbound().has_our_gate && self.limits_claims_in(&pod.key.namespace)
     }
 }

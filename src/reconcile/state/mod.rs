@@ -39,7 +39,7 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, Claim, Moment, Object, ObjectKey, Reason, Version},
+    model::{Cause, Claim, Moment, Object, ObjectKey, OptIn, Owner, Reason, Version},
 };
 
 pub use binding_check::BindingCheck;
@@ -115,11 +115,16 @@ impl State {
     }
 
     /// Whether the stock controller is to be kept from creating this claim. It would use quota while its pod waits, and we
-    /// create it when the pod can start.
+    /// create it when the pod can start. Both must not try: the loser's claim is charged too, until the quota is next counted.
     pub fn postpones(&self, claim: &Claim) -> bool {
-        let owner = claim.owner.as_ref().and_then(|owner| self.ledger.pod(&claim.pod_key(&owner.name)));
+        let namespace = &claim.key.namespace;
+        let may_be_gated = |owner: &Owner| match self.ledger.any_pod(&claim.pod_key(&owner.name)) {
+            Some(pod) if claim.is_owned_by(pod) => pod.unbound().has_our_gate,
+            _ => self.ledger.has_opted_in(namespace, OptIn::Place),
+        };
         self.settings.creation != Creation::Never
-            && owner.is_some_and(|pod| claim.is_owned_by(pod) && self.ledger.waits_under_quota(pod))
+            && self.ledger.limits_claims_in(namespace)
+            && claim.owner.as_ref().is_some_and(may_be_gated)
     }
 
     /// Takes in a watch event, and wakes what it concerns.
