@@ -31,6 +31,13 @@ pub struct Item {
     pub origin: ItemOrigin,
 }
 
+impl Item {
+    /// Whether it is of this API group, or states none.
+    pub fn may_be_in(&self, group: &str) -> bool {
+        self.api_version.is_empty() || self.api_version.split('/').next() == Some(group)
+    }
+}
+
 /// JSON cannot be left to the YAML parser. That refuses objects which follow each other without `---`,
 /// as `kubectl` and `jq` print them, and is several times slower on a large dump.
 pub fn items(file: &str, text: &str) -> Result<Vec<Item>, InputError> {

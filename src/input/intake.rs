@@ -1,7 +1,7 @@
 //! Does for an object from a file what an API server would: sorts, completes and checks it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     hash::{BuildHasher, RandomState},
 };
 
@@ -9,21 +9,25 @@ use serde_json::Value;
 
 use super::{
     Contents, InputError,
-    document::Item,
+    compute_domains::{COMPUTE_DOMAINS, ComputeDomains},
+    document::{self, Item},
     locate::locate,
     priorities::Priorities,
-    runtime_classes::{RuntimeClassUse, RuntimeClasses},
+    runtime_classes::RuntimeClasses,
     schema,
     source::InputFile,
     spelling,
-    workloads::{Workload, Workloads, holds_pod_template, stand_in_uid},
+    workloads::{TrainJobs, Workload, Workloads, is_workload, stand_in_uid},
 };
 use crate::{
     model::{
-        Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, Slice, Template,
-        WorkloadKind, digest,
+        Claim, ClaimKey, Fault, Kind, Name, Object, ObjectKey, PodGroup, PodKey, RuntimeClassUse, Slice,
+        Template, WorkloadKind, WorkloadSpec, digest,
     },
-    wire::{self, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, RUNTIME_CLASSES},
+    wire::{
+        self, Controller, DRA_GROUP, DRA_VERSIONS, Detail, PodDetails, RUNTIME_CLASSES, TRAINING_RUNTIMES,
+        TrainJob,
+    },
 };
 
 const MAX_QUOTED_BYTES: usize = 80;
@@ -39,8 +43,10 @@ pub struct Intake {
     seen: HashMap<String, (u64, Name)>,
     hasher: RandomState,
     workloads: Workloads,
-    /// By kind and API version, how many objects hold a pod template that we make no pods from.
-    unknown_workloads: BTreeMap<(Name, Name), usize>,
+    train_jobs: TrainJobs,
+    compute_domains: ComputeDomains,
+    /// The workloads that we make no pods from, each with its file and the cause.
+    not_understood: Vec<(Controller, Name, String)>,
     warnings: BTreeSet<String>,
     /// Of claims, templates and classes. Each is the error of the pods that depend on it.
     request_faults: Vec<InputError>,
@@ -59,7 +65,14 @@ impl Intake {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
-    pub(super) fn take(&mut self, source: &InputFile, text: &str, item: Item) -> Result<(), InputError> {
+    /// Takes the objects of one file, and returns how many there are.
+    pub(super) fn take_all(&mut self, source: &InputFile, text: &str) -> Result<usize, InputError> {
+        let items = document::items(&source.name, text)?;
+        let count = items.len();
+        items.into_iter().try_for_each(|item| self.take(source, text, item)).map(|()| count)
+    }
+
+    fn take(&mut self, source: &InputFile, text: &str, item: Item) -> Result<(), InputError> {
         let refuse = |object: &str, Fault { field, mut cause }| {
             let place = locate(text, &item.origin, &field);
             // Not every message quotes the value, and as a number 1.10 has lost its spelling.
@@ -99,7 +112,16 @@ impl Intake {
         if let Some(kind) = workload_kind(&item).map_err(|fault| refuse("", fault))? {
             let mut tree = tree()?;
             let object = self.complete(kind.name(), true, &mut tree);
-            return self.admit_workload(kind, &object, &tree, source).map_err(|fault| refuse(&object, fault));
+            let admitted = self.admit_workload(kind, &item.api_version, &object, tree, source);
+            return admitted.map_err(|fault| refuse(&object, fault));
+        }
+        let mut supporting = TRAINING_RUNTIMES.into_iter().chain([COMPUTE_DOMAINS]);
+        if let Some(known) = supporting.find(|known| known.kind == item.kind && item.may_be_in(known.group)) {
+            let mut tree = tree()?;
+            let object = self.complete(known.kind, known != TRAINING_RUNTIMES[0], &mut tree);
+            return self
+                .admit_supporting(known.kind, &object, tree, source)
+                .map_err(|fault| refuse(&object, fault));
         }
         let Some(known) = self.classify(source, &item).map_err(|fault| refuse("", fault))? else {
             return Ok(());
@@ -166,6 +188,16 @@ impl Intake {
         }
     }
 
+    /// Whether the files have a TrainJob that needs its runtime.
+    pub fn has_train_jobs(&self) -> bool {
+        !self.train_jobs.jobs.is_empty()
+    }
+
+    /// Adds a TrainJob's runtime of a cluster, unless a file has one of its kind and name.
+    pub fn take_stored_training_runtime(&mut self, kind: &str, json: &str) {
+        self.train_jobs.add_runtime(kind, serde_json::from_str(json).unwrap_or_default());
+    }
+
     pub(super) fn warn(&mut self, source: &InputFile, warning: &str) {
         self.warnings.insert(format!("{}: {warning}", source.name));
     }
@@ -202,10 +234,20 @@ impl Intake {
             {
                 self.warn(source, &format!("ignored kind {kind} of apiVersion {api_version}"));
             }
-            None if holds_pod_template(&item.json) => {
-                *self.unknown_workloads.entry((kind.clone(), api_version.clone())).or_default() += 1
+            None => {
+                let mut tree = serde_json::from_str(&item.json).unwrap_or_default();
+                if is_workload(kind, &tree) {
+                    self.complete(kind, true, &mut tree);
+                    let cause = format!(
+                        "claimant does not know this kind of {api_version:?}. Write its pods as Pods or Jobs"
+                    );
+                    self.not_understood.push((
+                        Controller::named(kind, &tree),
+                        source.name.as_str().into(),
+                        cause,
+                    ));
+                }
             }
-            None => {}
         }
         Ok(None)
     }
@@ -251,16 +293,33 @@ impl Intake {
     fn admit_workload(
         &mut self,
         kind: WorkloadKind,
+        api_version: &str,
         object: &str,
-        tree: &Value,
+        mut tree: Value,
         source: &InputFile,
     ) -> Result<(), Fault> {
-        if self.is_repeated(object, tree, source)? {
+        if self.is_repeated(object, &tree, source)? {
             return Ok(());
         }
-        if !is_stored(tree) {
-            schema::check(kind.name(), tree, "")?;
+        if !is_stored(&tree) {
+            schema::check(kind.name(), &tree, "")?;
         }
+        // An MPIJob's version says which controller makes its pods.
+        tree["apiVersion"] = api_version.into();
+        let workload = self.read_workload(kind, &tree)?;
+        if kind == WorkloadKind::TrainJob && !workload.is_at_rest {
+            self.train_jobs.jobs.push((
+                workload.id.clone(),
+                TrainJob::read(&tree)?,
+                source.name.as_str().into(),
+            ));
+        }
+        self.workloads.add(workload, &source.name, self.contents.objects.len());
+        Ok(())
+    }
+
+    /// Also keeps what the ledger and `explain` need of it.
+    fn read_workload(&mut self, kind: WorkloadKind, tree: &Value) -> Result<Workload, Fault> {
         let mut workload = Workload::read(kind, tree, is_stored(tree))?;
         // A dump stands for the cluster as it was, and so for no pod that the cluster lacked.
         workload.is_at_rest |= is_stored(tree) && self.contents.extras.header.is_some();
@@ -273,7 +332,52 @@ impl Intake {
             ));
         }
         self.contents.extras.details.add(kind.name(), tree.clone());
-        self.workloads.add(workload, &source.name, self.contents.objects.len());
+        Ok(workload)
+    }
+
+    /// Takes a ComputeDomain, or a TrainJob's runtime.
+    fn admit_supporting(
+        &mut self,
+        kind: &str,
+        object: &str,
+        tree: Value,
+        source: &InputFile,
+    ) -> Result<(), Fault> {
+        if self.is_repeated(object, &tree, source)? {
+            return Ok(());
+        }
+        if !is_stored(&tree) {
+            schema::check(kind, &tree, "")?;
+        }
+        if kind == COMPUTE_DOMAINS.kind {
+            return self.compute_domains.add(&tree);
+        }
+        if !is_stored(&tree) {
+            let job_set =
+                serde_json::json!({"metadata": tree["metadata"], "spec": tree["spec"]["template"]["spec"]});
+            WorkloadSpec::read(WorkloadKind::JobSet, &job_set)
+                .map_err(|fault| fault.within("spec.template"))?;
+        }
+        self.train_jobs.add_runtime(kind, tree);
+        Ok(())
+    }
+
+    /// Has each TrainJob stand for its JobSet, unless the input has that too.
+    fn resolve_train_jobs(&mut self) -> Result<(), InputError> {
+        for (id, job, file) in std::mem::take(&mut self.train_jobs.jobs) {
+            match self.train_jobs.job_set(&id, &job) {
+                _ if self
+                    .seen
+                    .contains_key(&id.beside(WorkloadKind::JobSet, id.name.clone()).to_string()) => {}
+                Ok(job_set) => {
+                    let refuse =
+                        |fault| InputError::new(&file, None, format!("{id}: in its JobSet, {fault}"));
+                    let workload = self.read_workload(WorkloadKind::JobSet, &job_set).map_err(refuse)?;
+                    self.workloads.replace_owner(workload);
+                }
+                Err(cause) => self.not_understood.push((id, file, cause)),
+            }
+        }
         Ok(())
     }
 
@@ -325,6 +429,8 @@ impl Intake {
 
     /// Gives pods their priorities and what their RuntimeClasses add, and works out the pods that workloads lack.
     pub fn finish(mut self) -> Result<Contents, InputError> {
+        self.resolve_train_jobs()?;
+        self.compute_domains.add_templates(&mut self.contents.objects);
         for (position, class) in &self.without_priority {
             let priority = self.priorities.of(class, &mut self.warnings);
             match self.contents.objects.get_mut(*position) {
@@ -357,20 +463,22 @@ impl Intake {
         if !self.request_faults.is_empty() && !self.contents.has_pods() {
             return Err(self.request_faults.remove(0));
         }
-        let unknown = self.unknown_workloads.iter().map(|((kind, api_version), count)| {
-            format!("ignored {count} {kind} of apiVersion {api_version:?}: write its pod template as a Pod or a Job")
-        });
+        // What a workload has made already stands for it.
+        let owners: HashSet<_> = self.workloads.owners().collect();
+        let unknown = self.not_understood.iter().filter(|(id, ..)| !owners.contains(id));
+        self.contents.not_understood = unknown
+            .map(|(id, file, cause)| format!("{file}: the pods of {id} are left out, since {cause}"))
+            .collect();
         let faults = self.request_faults.iter().map(ToString::to_string);
-        self.contents.warnings.extend(faults.chain(self.warnings).chain(unknown));
+        self.contents.warnings.extend(faults.chain(self.warnings));
         Ok(self.contents)
     }
 }
 
 /// Other API groups have kinds of the same names, such as Volcano's Job.
-fn workload_kind(Item { kind, api_version, .. }: &Item) -> Result<Option<WorkloadKind>, Fault> {
-    let group = api_version.split('/').next().unwrap_or_default();
-    let mut ours =
-        WorkloadKind::ALL.into_iter().filter(|known| group.is_empty() || known.source().group == group);
+fn workload_kind(item: &Item) -> Result<Option<WorkloadKind>, Fault> {
+    let kind = &item.kind;
+    let mut ours = WorkloadKind::ALL.into_iter().filter(|known| item.may_be_in(known.source().group));
     refuse_misspelt(kind, ours.clone().map(WorkloadKind::name))?;
     Ok(ours.find(|known| known.name() == kind))
 }

@@ -6,6 +6,7 @@
 //! ```
 
 mod aliases;
+mod compute_domains;
 mod document;
 mod formats;
 mod intake;
@@ -14,6 +15,7 @@ mod priorities;
 mod rules;
 mod runtime_classes;
 mod schema;
+mod slips;
 mod source;
 mod spelling;
 mod tree;
@@ -39,6 +41,8 @@ pub struct Contents {
     expansions: Vec<workloads::Expansion>,
     /// What was passed over that the user may have meant to count.
     pub warnings: Vec<String>,
+    /// A sentence for each workload whose pods could not be worked out. No answer is complete with one.
+    pub not_understood: Vec<String>,
     pub extras: Extras,
 }
 
@@ -63,7 +67,7 @@ impl Contents {
 }
 
 /// Why the input is refused, with the file and, if it can be found, the line.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
 pub struct InputError {
     file: String,
@@ -84,16 +88,13 @@ pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Intake, InputError> {
     let sources = source::sources(paths)?;
     for source in &sources {
         let text = read_text(&source.path)?;
-        let items = document::items(&source.name, &text)?;
-        if items.is_empty() {
+        let alone = |text: &str| Intake::new(namespace).take_all(source, text).err();
+        if intake.take_all(source, &text).map_err(|error| slips::blame(error, &text, alone))? == 0 {
             empty.push(source);
             // A pipe with nothing in it means that the command before it has failed.
             if empty.len() == sources.len() || (source.is_stdin() && text.trim().is_empty()) {
                 return Err(InputError::new(&source.name, None, NO_OBJECT));
             }
-        }
-        for item in items {
-            intake.take(source, &text, item)?;
         }
     }
     empty.iter().filter(|source| !source.incidental).for_each(|source| intake.warn(source, NO_OBJECT));

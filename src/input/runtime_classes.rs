@@ -6,10 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
-
 use crate::{
-    model::{Fault, Labels, Name, Pod, Quantity, Resources, Toleration},
+    model::{Fault, Labels, Name, Pod, Quantity, Resources, RuntimeClassUse, Toleration},
     wire::optional_fields,
 };
 
@@ -19,22 +17,6 @@ optional_fields! {
     struct Metadata { name: Name }
     struct Overhead { pod_fixed: BTreeMap<Name, Quantity> }
     struct Scheduling { node_selector: Labels, tolerations: Vec<Toleration> }
-}
-
-/// What a pod's spec says of its class.
-#[derive(Clone)]
-pub struct RuntimeClassUse {
-    name: Name,
-    /// The API server demands that a stated overhead is the class's, so it counts only once.
-    states_overhead: bool,
-}
-
-impl RuntimeClassUse {
-    /// None for a spec that names no class.
-    pub fn of(spec: &Value) -> Option<Self> {
-        let name = spec["runtimeClassName"].as_str().filter(|name| !name.is_empty())?;
-        Some(Self { name: name.into(), states_overhead: !spec["overhead"].is_null() })
-    }
 }
 
 /// The classes by name.

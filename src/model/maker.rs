@@ -4,16 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, Uid};
-
-/// Tells the pods of one ReplicaSet of a Deployment.
-pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-/// Names a pod's LeaderWorkerSet.
-pub const LEADER_WORKER_SET_LABEL: &str = "leaderworkerset.sigs.k8s.io/name";
-/// The number of a pod's replica in its LeaderWorkerSet.
-pub const REPLICA_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
-/// Names a pod's JobSet.
-pub const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
+use super::{
+    KUBEFLOW_JOB_LABEL, KUBEFLOW_OPERATOR_LABEL, LEADER_WORKER_SET_LABEL, Labels, MPI_OPERATOR, Name, Pod,
+    RAY_NODE_TYPE_LABEL, TEMPLATE_HASH_LABEL, Uid,
+};
 
 /// A kind of object whose controller makes pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,21 +18,33 @@ pub enum WorkloadKind {
     Job,
     JobSet,
     LeaderWorkerSet,
+    MpiJob,
+    PyTorchJob,
+    RayCluster,
+    RayJob,
+    RayService,
     ReplicaSet,
     StatefulSet,
+    TrainJob,
 }
 
 impl WorkloadKind {
     /// Every kind.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 14] = [
         Self::CronJob,
         Self::DaemonSet,
         Self::Deployment,
         Self::Job,
         Self::JobSet,
         Self::LeaderWorkerSet,
+        Self::MpiJob,
+        Self::PyTorchJob,
+        Self::RayCluster,
+        Self::RayJob,
+        Self::RayService,
         Self::ReplicaSet,
         Self::StatefulSet,
+        Self::TrainJob,
     ];
 
     /// As in an object's `kind` field.
@@ -50,8 +56,14 @@ impl WorkloadKind {
             Self::Job => "Job",
             Self::JobSet => "JobSet",
             Self::LeaderWorkerSet => "LeaderWorkerSet",
+            Self::MpiJob => "MPIJob",
+            Self::PyTorchJob => "PyTorchJob",
+            Self::RayCluster => "RayCluster",
+            Self::RayJob => "RayJob",
+            Self::RayService => "RayService",
             Self::ReplicaSet => "ReplicaSet",
             Self::StatefulSet => "StatefulSet",
+            Self::TrainJob => "TrainJob",
         }
     }
 }
@@ -64,7 +76,7 @@ pub struct WorkloadKey {
     pub name: Name,
 }
 
-/// The object that makes a pod: its controller, or the Deployment or LeaderWorkerSet above that.
+/// The object that makes a pod: its controller, or the Deployment, LeaderWorkerSet or MPIJob above that.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Maker {
     pub kind: Name,
@@ -75,21 +87,27 @@ pub struct Maker {
 }
 
 impl Maker {
+    /// One whose UID is not known.
+    pub fn named(kind: WorkloadKind, name: &str) -> Self {
+        Self { kind: Name::new_static(kind.name()), name: name.into(), uid: Uid::default() }
+    }
+
     /// For a pod with this controller and these labels.
     pub fn of(controller: Option<Self>, labels: &Labels) -> Option<Self> {
-        let above = |kind: WorkloadKind, name: &str| Self {
-            kind: Name::new_static(kind.name()),
-            name: name.into(),
-            uid: Uid::default(),
-        };
         if let Some(set) = labels.get(LEADER_WORKER_SET_LABEL) {
-            return Some(above(WorkloadKind::LeaderWorkerSet, set));
+            return Some(Self::named(WorkloadKind::LeaderWorkerSet, set));
+        }
+        let is_mpi = labels.get(KUBEFLOW_OPERATOR_LABEL).is_some_and(|operator| operator == MPI_OPERATOR);
+        if let Some(job) = labels.get(KUBEFLOW_JOB_LABEL).filter(|_| is_mpi) {
+            return Some(Self::named(WorkloadKind::MpiJob, job));
         }
         let controller = controller?;
         // A Deployment names each ReplicaSet after itself and the hash that it labels the pods with.
         let hash = labels.get(TEMPLATE_HASH_LABEL).filter(|_| controller.is(WorkloadKind::ReplicaSet));
         let deployment = hash.and_then(|hash| controller.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
-        Some(deployment.map_or_else(|| controller.clone(), |name| above(WorkloadKind::Deployment, name)))
+        Some(
+            deployment.map_or_else(|| controller.clone(), |name| Self::named(WorkloadKind::Deployment, name)),
+        )
     }
 
     /// Whether it is a workload of this kind.
@@ -103,7 +121,22 @@ impl Maker {
             && (self.uid == other.uid || self.uid.is_empty() || other.uid.is_empty())
     }
 
-    /// None unless it is of a kind that is known to make a deleted pod again.
+    /// Whether it is known to make this pod of its own again, once that is evicted or has failed.
+    pub fn replaces(&self, pod: &Pod) -> bool {
+        match self.workload(&pod.key.namespace).map(|key| key.kind) {
+            // With the restart policy `Never`, the job fails with the pod.
+            Some(WorkloadKind::PyTorchJob) => !pod.never_restarts,
+            // A cluster's work ends with its head, and a RayJob's cluster may get no other.
+            Some(WorkloadKind::RayCluster) => {
+                pod.scheduling().labels.get(RAY_NODE_TYPE_LABEL).is_some_and(|it| it == "worker")
+            }
+            // A failed worker stays, and the launcher fails with it.
+            Some(WorkloadKind::MpiJob) | None => false,
+            Some(_) => true,
+        }
+    }
+
+    /// None unless it is of a known kind.
     pub fn workload(&self, namespace: &Name) -> Option<WorkloadKey> {
         let kind = WorkloadKind::ALL.into_iter().find(|kind| self.is(*kind))?;
         Some(WorkloadKey { kind, namespace: namespace.clone(), name: self.name.clone() })

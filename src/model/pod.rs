@@ -34,6 +34,8 @@ pub struct Pod {
     pub priority: i32,
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
+    /// `restartPolicy: Never`.
+    pub never_restarts: bool,
     /// A mirror pod or a DaemonSet's, which exists for the sake of one node.
     pub is_node_bound: bool,
     pub job_tracking: JobTracking,
@@ -175,6 +177,7 @@ impl Pod {
             version,
             created,
             priority,
+            never_restarts,
             group,
             entries,
             tolerations,
@@ -193,6 +196,7 @@ impl Pod {
             tolerations,
             containers,
             scheduling,
+            never_restarts,
             ..Self::default()
         }
     }

@@ -23,6 +23,8 @@ pub struct World {
     pub settings: AnswerSettings,
     /// What is missing of the kinds that pods are placed by.
     pub gaps: Vec<Gap>,
+    /// A sentence for each workload in the files whose pods are left out.
+    pub not_understood: Vec<String>,
 }
 
 /// What has been read so far.
@@ -122,6 +124,7 @@ impl WorldBuilder {
             extras: self.extras,
             settings,
             gaps,
+            not_understood: Vec::new(),
         }
     }
 

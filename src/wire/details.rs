@@ -72,15 +72,7 @@ impl Details {
                 }
             }
             "Event" => {}
-            _ => {
-                let metadata = &object["metadata"];
-                let id = Controller {
-                    namespace: text(&metadata["namespace"]),
-                    kind: kind.into(),
-                    name: text(&metadata["name"]),
-                };
-                self.workloads.insert(id, object);
-            }
+            _ => _ = self.workloads.insert(Controller::named(kind, &object), object),
         }
     }
 

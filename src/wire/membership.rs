@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use super::{json::non_empty, meta::OwnerReference};
-use crate::model::{GROUP_LABEL, GroupName, Labels, Maker, Membership, Name, PodIndex};
+use crate::model::{
+    COMPLETION_INDEX_LABEL, GROUP_LABEL, GroupName, JOB_INDEX_LABEL, Labels, Maker, Membership, Name,
+    POD_INDEX_LABEL, PodIndex, WORKER_INDEX_LABEL,
+};
 
 /// The annotations that bear on a pod's group.
 #[derive(Default, Deserialize)]
@@ -33,14 +36,6 @@ pub struct PodMetadata {
     owner_references: Vec<OwnerReference>,
 }
 
-/// A pod's number in its replica of a LeaderWorkerSet.
-pub const WORKER_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/worker-index";
-/// A pod's number in an indexed Job.
-pub const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
-/// A pod's number in a StatefulSet.
-pub const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
-/// The number of a pod's Job among its like in a JobSet.
-pub const JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
 /// The first that a pod has counts. A LeaderWorkerSet's pods also have a StatefulSet's, which counts otherwise.
 const INDEX_LABELS: [&str; 3] = [WORKER_INDEX_LABEL, COMPLETION_INDEX_LABEL, POD_INDEX_LABEL];
 

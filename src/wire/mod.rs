@@ -12,6 +12,7 @@ mod in_tree;
 mod installation;
 mod interner;
 mod json;
+mod kubeflow;
 mod label_selector;
 mod limits;
 mod membership;
@@ -20,9 +21,11 @@ mod node;
 mod pod;
 mod pod_group;
 mod pod_review;
+mod pod_template;
 mod pod_volumes;
 mod protobuf;
 mod quota;
+mod ray;
 mod request;
 mod resource;
 mod review;
@@ -32,8 +35,10 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod train_job;
 mod volume;
 mod workload;
+mod workload_spec;
 mod workload_state;
 mod write;
 
@@ -45,15 +50,14 @@ pub use interner::Interner;
 pub(crate) use json::optional_fields;
 pub use json::parse;
 pub use limits::{AtMost, AtMostEntries, decoded_size};
-pub use membership::{COMPLETION_INDEX_LABEL, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL};
 pub use pod_review::{NewBinding, NewPod, PodChange};
 pub use protobuf::{ProtobufError, ProtobufWrite};
 pub use resource::{
     Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, escape,
 };
 pub use review::{Review, ReviewError, ReviewId, Update};
-pub use volume::RawClaimTemplate;
-pub use workload::Controller;
+pub use train_job::{TRAINING_RUNTIMES, TrainJob};
+pub use workload::{Controller, run_policy};
 pub use workload_state::{FINAL_CONDITIONS, index_ranges};
 pub use write::{binding, encode, wake};
 

@@ -42,6 +42,11 @@ impl Source {
         Self { group, versions: &["v1"], plural, kind }
     }
 
+    /// The same kind, read at these versions.
+    pub const fn at(self, versions: &'static [&'static str]) -> Self {
+        Self { versions, ..self }
+    }
+
     /// Where a kind that the ledger keeps is served.
     pub fn of(kind: Kind) -> Self {
         let (group, plural, versions): (_, _, &[_]) = match kind {

@@ -15,9 +15,9 @@ use crate::model::{
     WorkloadShape,
 };
 
-/// Of Jobs and JobSets. The last two come before the pods have ended.
-pub const FINAL_CONDITIONS: [&str; 5] =
-    ["Complete", "Completed", "Failed", "FailureTarget", "SuccessCriteriaMet"];
+/// Of the kinds that come to an end. The last two come before the pods have ended.
+pub const FINAL_CONDITIONS: [&str; 6] =
+    ["Complete", "Completed", "Succeeded", "Failed", "FailureTarget", "SuccessCriteriaMet"];
 
 optional_fields! {
     struct Raw { metadata: Metadata, spec: Spec, status: Status }

@@ -9,6 +9,7 @@ mod files;
 mod groups;
 mod habits;
 mod hand_written;
+mod kubeflow_and_ray;
 mod leader_settings;
 mod manual;
 mod messages;

@@ -133,8 +133,8 @@ fn input_without_pods_says_what_it_had_instead() {
         1,
         [json!({"apiVersion": "example.com/v1", "kind": "Job", "spec": {"containers": [{}]}})],
     );
-    assert_eq!((ran.status, ran.each("name").len()), (0, 0));
-    assert!(ran.stderr.contains("no Pod") && ran.stderr.contains("ignored 1 Job"), "{}", ran.stderr);
+    assert_eq!((ran.status, ran.each("name").len()), (1, 0));
+    assert!(ran.stderr.contains("no Pod") && ran.stderr.contains("the pods of Job"), "{}", ran.stderr);
 }
 
 #[test]

@@ -279,15 +279,54 @@ fn too_many_pods_are_refused() {
 }
 
 #[test]
-fn other_kinds_with_a_pod_template_are_named() {
-    let tasks = json!({"tasks": [{"template": {"spec": {"containers": [{"name": "main"}]}}}]});
+fn a_workload_that_is_not_understood_is_named_and_fails() {
+    let template = json!({"template": {"spec": {"containers": [{"name": "main"}]}}});
     let other = |kind, version, spec| with(object(kind, "x", spec), "apiVersion", version);
+    let gpus = json!({"resources": {"limits": {"nvidia.com/gpu": 1}}});
+    for unknown in [
+        other("Job", "batch.volcano.sh/v1alpha1", json!({"tasks": [template]})),
+        other("ReplicationController", "v1", template.clone()),
+        other("SparkApplication", "sparkoperator.k8s.io/v1beta2", json!({"image": "spark"})),
+        other("Model", "example.com/v1", json!({"server": gpus})),
+        other("TuningJob", "example.com/v1", json!({})),
+        other("TrainJob", "trainer.kubeflow.org/v1alpha1", json!({"runtimeRef": {"name": "absent"}})),
+    ] {
+        let named = format!("{} default/x", unknown["kind"].as_str().unwrap());
+        let input = list(cluster(1).into_iter().chain([unknown, pod("p")]));
+        for command in ["simulate", "explain p", "status"] {
+            let ran = claimant(&format!("{command} -f - -o json"), &input);
+            assert!(ran.status == 1 && ran.stderr.contains(&named), "{command}, {named}: {}", ran.stderr);
+        }
+        let ran = claimant("simulate -f - -o json", &input);
+        assert_eq!(ran.each("outcome"), ["allocated"]);
+        assert!(ran.json()["notUnderstood"][0].as_str().unwrap().contains(&named));
+    }
     let ran = simulate([
-        other("Job", "batch.volcano.sh/v1alpha1", tasks.clone()),
-        other("ReplicationController", "v1", tasks["tasks"][0].clone()),
-        other("Service", "v1", json!({})),
-        pod("p"),
+        other("Service", "v1", json!({"ports": [{"port": 80}]})),
+        with(other("ConfigMap", "v1", json!({})), "data.image", "app"),
+        other("HorizontalPodAutoscaler", "autoscaling/v2", json!({"maxReplicas": 3})),
+        other("Workload", "kueue.x-k8s.io/v1beta2", json!({"podSets": [template]})),
+        stored(other("Rollout", "argoproj.io/v1alpha1", template)),
+        owned(pod("p"), "Rollout", "x"),
     ]);
-    assert_eq!((ran.status, ran.stderr.lines().count()), (0, 2), "{}", ran.stderr);
-    assert!(ran.stderr.contains("batch.volcano.sh") && ran.stderr.contains("1 ReplicationController"));
+    assert_eq!((ran.status, ran.stderr.as_str()), (0, ""));
+}
+
+#[test]
+fn a_no_break_space_or_a_foreign_comment_is_named_with_its_line() {
+    let yaml = "# a\u{a0}note\napiVersion: v1\nkind: Pod\nmetadata:\n  name: p\n  annotations: {see: \"a // b\u{a0}c\"}\nspec:\n  priority: 1\n";
+    let json = "{\n\"kind\": \"Pod\",\n\"metadata\": {\"name\": \"p\"}\n}";
+    assert_ne!(claimant("simulate -f -", yaml).status, 2);
+    for (text, words) in [
+        (yaml.replace("  priority", "\u{a0}\u{a0}priority"), ["line 8: column 1", "no-break space"]),
+        (yaml.replace("kind: ", "kind:\u{a0}"), ["line 3: column 6", "no-break space"]),
+        (json.replace("\"kind\": ", "\"kind\":\u{a0}"), ["line 2: column 8", "no-break space"]),
+        (format!("// mine\n{yaml}"), ["line 1: column 1", "// comment"]),
+        (yaml.replace(": 1", ": 1 // low"), ["line 8: column 15", "// comment"]),
+        (format!("// mine\n{json}"), ["line 1: column 1", "// comment"]),
+        (json.replace("\"Pod\",", "\"Pod\", // one"), ["line 2: column 16", "// comment"]),
+        (yaml.replace("priority", "priorty"), ["line 8", "did you mean priority"]),
+    ] {
+        claimant("simulate -f -", text).assert_refused(&words);
+    }
 }

@@ -12,7 +12,7 @@ use super::{page, read::Reader};
 use crate::{
     cluster::Connection,
     model::{Kind, WorkloadKind},
-    wire::{HEADER_FIELD, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source},
+    wire::{HEADER_FIELD, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, TRAINING_RUNTIMES},
 };
 
 const EXAMPLES: &str = "\
@@ -71,5 +71,6 @@ fn sources() -> impl Iterator<Item = Source> {
     [Source::of(Kind::Quota), PRIORITY_CLASSES, RUNTIME_CLASSES]
         .into_iter()
         .chain(workloads)
+        .chain(TRAINING_RUNTIMES)
         .chain(Kind::FOR_ANSWERING.map(Source::of))
 }

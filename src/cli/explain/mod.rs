@@ -105,7 +105,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let mut report = judge.report(&pod);
             report.unseen.extend(unseen_causes);
             drop(spinner);
-            return args.output.print(&report, table::page).map(|()| ExitCode::SUCCESS);
+            return args.output.print(&report, table::page).map(|()| judge.world.exit_code());
         }
         Subject::Workload(id) => id.to_string(),
         Subject::Selected(Some(namespace)) => format!("Selected in namespace {namespace}"),
@@ -116,5 +116,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     summary.unseen.extend(unseen_causes);
     drop(spinner);
     args.output.print(&summary, table::summary)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(judge.world.exit_code())
 }

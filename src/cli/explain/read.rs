@@ -157,7 +157,7 @@ impl Question<'_> {
 }
 
 fn read_workload(reader: &mut Reader, kind: WorkloadKind, name: &str) -> Result<Subject> {
-    for kind in [Some(kind), made_by(kind)].into_iter().flatten() {
+    for kind in [&[kind], made_by(kind)].concat() {
         reader.add_details(kind.source(), "")?;
     }
     list_pods(reader)?;
@@ -209,12 +209,15 @@ fn workloads(details: &Details) -> impl Iterator<Item = &Controller> {
     details.workloads.keys().chain(details.pods.values().filter_map(|pod| pod.controller.as_ref()))
 }
 
-/// The kind that stands between a workload and its pods.
-fn made_by(kind: WorkloadKind) -> Option<WorkloadKind> {
+/// The kinds that stand between a workload and its pods.
+fn made_by(kind: WorkloadKind) -> &'static [WorkloadKind] {
     match kind {
-        WorkloadKind::CronJob | WorkloadKind::JobSet => Some(WorkloadKind::Job),
-        WorkloadKind::Deployment => Some(WorkloadKind::ReplicaSet),
-        WorkloadKind::LeaderWorkerSet => Some(WorkloadKind::StatefulSet),
-        _ => None,
+        WorkloadKind::CronJob | WorkloadKind::JobSet | WorkloadKind::MpiJob => &[WorkloadKind::Job],
+        WorkloadKind::Deployment => &[WorkloadKind::ReplicaSet],
+        WorkloadKind::LeaderWorkerSet => &[WorkloadKind::StatefulSet],
+        WorkloadKind::RayJob => &[WorkloadKind::RayCluster, WorkloadKind::Job],
+        WorkloadKind::RayService => &[WorkloadKind::RayCluster],
+        WorkloadKind::TrainJob => &[WorkloadKind::JobSet, WorkloadKind::Job],
+        _ => &[],
     }
 }

@@ -40,7 +40,8 @@ impl TargetName {
         let prefix = self.prefix.as_ref()?.to_lowercase();
         let (word, group) = prefix.split_once('.').unwrap_or((&prefix, ""));
         let is_meant = |kind: &WorkloadKind| {
-            let group = group.strip_prefix(&format!("{}.", kind.source().stable().version)).unwrap_or(group);
+            let mut versions = kind.source().versions.iter();
+            let group = versions.find_map(|it| group.strip_prefix(it)?.strip_prefix('.')).unwrap_or(group);
             words(*kind).any(|known| known == word) && (group.is_empty() || group == kind.source().group)
         };
         WorkloadKind::ALL.into_iter().find(is_meant)
@@ -65,11 +66,11 @@ fn words(kind: WorkloadKind) -> impl Iterator<Item = &'static str> {
         WorkloadKind::CronJob => Some("cj"),
         WorkloadKind::DaemonSet => Some("ds"),
         WorkloadKind::Deployment => Some("deploy"),
-        WorkloadKind::Job => None,
         WorkloadKind::JobSet => Some("js"),
         WorkloadKind::LeaderWorkerSet => Some("lws"),
         WorkloadKind::ReplicaSet => Some("rs"),
         WorkloadKind::StatefulSet => Some("sts"),
+        _ => None,
     };
     [plural.trim_end_matches('s'), plural].into_iter().chain(short)
 }

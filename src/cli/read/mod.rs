@@ -3,7 +3,7 @@
 
 mod cluster;
 
-use std::{mem, path::PathBuf};
+use std::{mem, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::ValueHint;
@@ -62,6 +62,7 @@ pub fn files(paths: &[PathBuf], namespace: Option<&str>, tuning: &Tuning) -> Res
     let spinner = page::progress("Reading files");
     let mut contents = input::read(paths, namespace.unwrap_or("default"))?.finish()?;
     let mut warnings = mem::take(&mut contents.warnings);
+    let not_understood = mem::take(&mut contents.not_understood);
     let mut objects = WorldBuilder::new(mem::take(&mut contents.extras));
     contents.for_each_with_maker(|object, maker| {
         if let (Object::Pod(pod), Some(maker)) = (&object, maker) {
@@ -71,7 +72,8 @@ pub fn files(paths: &[PathBuf], namespace: Option<&str>, tuning: &Tuning) -> Res
         objects.add(object);
     });
     drop(spinner);
-    let world = finish(objects, tuning)?;
+    let mut world = finish(objects, tuning)?;
+    world.note_not_understood(not_understood);
     if let Some(kind) = [Kind::TaintRule, Kind::Claim].into_iter().find(|kind| !world.sees(*kind)) {
         warnings.push(format!(
             "the dump lacks {}, so devices that seem free may not be",
@@ -101,6 +103,17 @@ pub fn finish(objects: WorldBuilder, tuning: &Tuning) -> Result<World> {
 }
 
 impl World {
+    /// Names the workloads whose pods are left out, and keeps that for [`Self::exit_code`].
+    pub fn note_not_understood(&mut self, sentences: Vec<String>) {
+        sentences.iter().for_each(|sentence| page::complain("warning", sentence));
+        self.not_understood = sentences;
+    }
+
+    /// That of a command which has answered about pods. An answer that leaves some out is no success.
+    pub fn exit_code(&self) -> ExitCode {
+        if self.not_understood.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
     /// The time that ages are counted to: that of the dump, if this is one.
     pub fn now(&self) -> Timestamp {
         self.extras.header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at)

@@ -19,7 +19,7 @@ use crate::{
     model::{Kind, Object, ObjectKey, PodKey},
     report::{gap::Gap, world::World},
     scheduler::after_evicting,
-    wire::{PRIORITY_CLASSES, RUNTIME_CLASSES, Source},
+    wire::{PRIORITY_CLASSES, RUNTIME_CLASSES, Source, TRAINING_RUNTIMES},
 };
 
 /// Reads both, and also returns the pods that are the cluster's. Every other pod is the files'.
@@ -37,6 +37,11 @@ pub fn read(
     reader.list(PRIORITY_CLASSES, |_, _, raw| intake.take_stored_priority_class(raw.json()))?;
     if intake.names_runtime_classes() {
         reader.list(RUNTIME_CLASSES, |_, _, raw| intake.take_stored_runtime_class(raw.json()))?;
+    }
+    if intake.has_train_jobs() {
+        for source in TRAINING_RUNTIMES {
+            reader.list(source, |_, _, raw| intake.take_stored_training_runtime(source.kind, raw.json()))?;
+        }
     }
     for kind in Kind::FOR_QUEUEING.into_iter().chain(Kind::FOR_ANSWERING) {
         reader.list(Source::of(kind), |objects, _, raw| match objects.decode(kind, raw.json()) {
@@ -62,13 +67,15 @@ pub fn read(
         })?;
     }
     let mut objects = reader.into_objects();
-    let contents = intake.finish()?;
+    let mut contents = intake.finish()?;
+    let not_understood = std::mem::take(&mut contents.not_understood);
     contents.warnings.iter().for_each(|warning| page::complain("warning", warning));
     contents.for_each_with_maker(|object, _| objects.add(object));
     // A pod of the files takes the place of its namesake, whose devices are then free.
     replaced.retain(|old| objects.ledger.any_pod(&old.key).is_some_and(|new| new.uid != old.uid));
     objects.ledger = after_evicting(&objects.ledger, &replaced, true);
     let mut world = read::finish(objects, tuning)?;
+    world.note_not_understood(not_understood);
     world.gaps.extend(Gap::in_sources(&world.extras, &Kind::FOR_QUEUEING.map(Source::of)));
     // A pod that another controller holds back takes nothing now.
     world.pods.retain(|pod| !(pod.unbound().has_other_gates && cluster_pods.contains(&pod.key)));

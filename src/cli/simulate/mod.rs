@@ -28,11 +28,11 @@ use crate::{
         world::World,
     },
     scheduler::unchecked_fields,
-    wire::{LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES},
+    wire::{LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES, TRAINING_RUNTIMES},
 };
 
 const EXAMPLES: &str = "\
-Exit status: 0 if every pod is allocated, 1 if one is not, 2 if the input cannot be read.
+Exit status: 0 if every pod is allocated, 1 if one is not or a workload is not understood, 2 if the input cannot be read.
 
 Examples:
   # What fits this cluster, where, and what is left?
@@ -90,6 +90,9 @@ struct Simulation {
     capacity: BTreeMap<Name, Breakdown>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unseen: Vec<Gap>,
+    /// A sentence for each workload whose pods are left out.
+    #[serde(rename = "notUnderstood", skip_serializing_if = "Vec::is_empty")]
+    not_understood: Vec<String>,
 }
 
 /// What became of one pod, and how long that took to decide.
@@ -131,8 +134,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         false => (read::files(&args.files, namespace, &args.tuning)?, None),
     };
     let preempts = args.preemption.unwrap_or(world.settings.preemption);
-    let further = if args.live { &[LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES][..] } else { &[LEASES] };
-    let mut unseen = world.gaps_with(further);
+    let further = if args.live {
+        [&[LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES][..], &TRAINING_RUNTIMES].concat()
+    } else {
+        vec![LEASES]
+    };
+    let mut unseen = world.gaps_with(&further);
     unseen.retain(|gap| preempts || gap.kind != Some(Kind::DisruptionBudget));
     args.without.apply(&mut world)?;
     let mut drained = args.nodes.apply(&mut world)?;
@@ -174,12 +181,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         nodes: (node.is_none() && knows_free && world.sees(Kind::Pod)).then(|| remainder::by_node(&world)),
         capacity: if knows_free { remainder::by_driver(&world, run.seen()) } else { BTreeMap::new() },
         unseen,
+        not_understood: world.not_understood.clone(),
     };
     drop(spinner);
 
     args.output.print(&report, table::page)?;
     let all = report.pods.iter().all(|pod| pod.answer.outcome == PodOutcome::Allocated);
-    Ok(if all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if all { world.exit_code() } else { ExitCode::FAILURE })
 }
 
 impl Timed {

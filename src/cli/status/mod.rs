@@ -69,5 +69,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     drop(spinner);
     args.output
         .print(&status, |status| table::page(status, world.now(), args.output == OutputFormat::Wide))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(world.exit_code())
 }

@@ -5,14 +5,15 @@ use std::{collections::HashSet, sync::Arc};
 use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, Deferred, MissingPod, Role, pods_in_words},
+    batch::{Batch, Daemon, Deferred, MissingPod, pods_in_words},
     existing::{Controlled, Existing, ordinal},
     nodes::DaemonNodes,
-    spec::{Replicas, StatefulSet},
-    template::PodTemplate,
 };
 use crate::{
-    model::{Name, Phase, Pod, TEMPLATE_HASH_LABEL, WorkloadKind, digest},
+    model::{
+        Name, Numbering, Phase, Pod, PodSet, PodTemplate, Replicas, StatefulSetSpec, TEMPLATE_HASH_LABEL,
+        WorkloadKind, digest,
+    },
     wire::Controller,
 };
 
@@ -25,28 +26,27 @@ pub fn deployment(id: &Controller, replicas: &Replicas, existing: &Existing) -> 
         id.beside(WorkloadKind::ReplicaSet, format!("{}-{}", id.name, digest([id.name.as_str()])))
     });
     let hash = controller.name.rsplit('-').next().unwrap_or_default().into();
-    Batch { controller, labels: vec![(TEMPLATE_HASH_LABEL, hash)], ..replica_set(id, replicas, existing) }
+    let set = PodSet::new(&replicas.template, controller.to_maker(), Numbering::None);
+    Batch { set: set.labelled([(TEMPLATE_HASH_LABEL, hash)]), ..replica_set(id, replicas, existing) }
 }
 
 /// As many pods as the set lacks of its replicas.
 pub fn replica_set(id: &Controller, replicas: &Replicas, existing: &Existing) -> Batch {
     let active = existing.pods_of(id).iter().filter(|it| !it.pod.deleting && !it.pod.is_done()).count();
     let missing = 0..replicas.count.saturating_sub(active as u64);
-    batch(id, replicas, missing.map(|number| MissingPod { number, role: Role::Replica }))
+    batch(id, replicas, PodSet::new(&replicas.template, id.to_maker(), Numbering::None), missing)
 }
 
-fn batch(id: &Controller, replicas: &Replicas, pods: impl Iterator<Item = MissingPod>) -> Batch {
+fn batch(id: &Controller, replicas: &Replicas, set: PodSet, indexes: impl Iterator<Item = u64>) -> Batch {
     let fact = || format!("{} {} makes {}", id.kind, id.name, pods_in_words(replicas.count));
-    Batch::new(&replicas.template, id.clone(), pods).limit(replicas.count, fact, "raise its replicas")
+    Batch::new(set, indexes.map(MissingPod::at)).limit(replicas.count, fact, "raise its replicas")
 }
 
 /// A pod keeps its ordinal until it is gone, whatever its state.
-pub fn stateful_set(id: &Controller, set: &StatefulSet, existing: &Existing) -> Batch {
+pub fn stateful_set(id: &Controller, set: &StatefulSetSpec, existing: &Existing) -> Batch {
     let own = existing.pods_of(id);
     let present: HashSet<_> = own.iter().filter_map(|it| ordinal(&it.pod.key.name)).collect();
-    let missing =
-        (set.first_ordinal..set.first_ordinal + set.replicas.count).filter(|it| !present.contains(it));
-    let pods = missing.map(|number| MissingPod { number, role: Role::Ordinal(number) });
+    let missing = set.ordinals().filter(|it| !present.contains(it));
     let deferred = set.is_ordered.then(|| Deferred {
         after: own.iter().all(|it| it.pod.phase == Phase::Running).into(),
         why: format_smolstr!(
@@ -54,7 +54,7 @@ pub fn stateful_set(id: &Controller, set: &StatefulSet, existing: &Existing) -> 
             id.name
         ),
     });
-    Batch { deferred, ..batch(id, &set.replicas, pods) }
+    Batch { deferred, ..batch(id, &set.replicas, set.pods(&id.name), missing) }
 }
 
 /// A pod for each suitable node that has none.
@@ -67,12 +67,18 @@ pub fn daemon_set(
     let unfinished = existing.pods_of(id).iter().filter(|it| it.pod.phase != Phase::Finished);
     let served: HashSet<_> = unfinished.filter_map(|Controlled { pod, .. }| target(pod)).collect();
     let suited = nodes.suited_to(&template.pod);
-    let role = if matches!(nodes, DaemonNodes::Given(_)) { Role::Daemon } else { Role::PinnedDaemon };
+    let held = if matches!(nodes, DaemonNodes::Given(_)) { Daemon::ByAffinity } else { Daemon::Pinned };
     let missing = suited.iter().filter(|node| !served.contains(&node.0));
-    let pods = (0..).zip(missing).map(|(number, &node)| MissingPod { number, role: role(node.clone()) });
+    let pods = (0..)
+        .zip(missing)
+        .map(|(number, &node)| MissingPod { daemon: Some(held(node.clone())), ..MissingPod::at(number) });
     let count = suited.len() as u64;
     let fact = || format!("DaemonSet {} makes {}", id.name, pods_in_words(count));
-    Batch::new(template, id.clone(), pods).limit(count, fact, "let it run on more nodes")
+    Batch::new(PodSet::new(template, id.to_maker(), Numbering::None), pods).limit(
+        count,
+        fact,
+        "let it run on more nodes",
+    )
 }
 
 /// The node that a DaemonSet's pod is on, or waits for.

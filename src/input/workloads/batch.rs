@@ -1,30 +1,19 @@
-//! The pods that one controller makes from one template.
+//! The pods of one set that the input lacks.
 
 use std::sync::Arc;
 
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use smol_str::{ToSmolStr, format_smolstr};
 
-use super::template::PodTemplate;
-use crate::{
-    model::{
-        GROUP_LABEL, GroupKey, GroupName, Maker, Membership, Name, NodeName, NodeSelector, Pod, PodIndex,
-        PodKey, Scheduling, Uid,
-    },
-    wire::{COMPLETION_INDEX_LABEL, Controller, JOB_INDEX_LABEL, POD_INDEX_LABEL, WORKER_INDEX_LABEL},
+use crate::model::{
+    GroupKey, GroupName, Name, NodeName, NodeSelector, Numbering, Pod, PodKey, PodSet, Scheduling, Uid,
 };
-
-const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 /// The missing pods of one controller and one template, before they are made.
 pub struct Batch {
-    pub template: Arc<PodTemplate>,
-    pub controller: Controller,
-    /// What the controller adds to every pod.
-    pub labels: Vec<(&'static str, Name)>,
+    pub set: PodSet,
+    /// How their names begin, unless that is with the workload's name alone.
+    pub stem: Option<Name>,
     pub pods: Vec<MissingPod>,
-    /// The size of their replica of a LeaderWorkerSet, if that has workers.
-    pub replica_size: Option<u64>,
     pub priority: i32,
     pub never_preempts: bool,
     /// Why the controller's own group is too large for it.
@@ -44,46 +33,45 @@ pub struct Deferred {
 pub struct MissingPod {
     /// The end of its name.
     pub number: u64,
-    pub role: Role,
+    /// Within its set.
+    pub index: u64,
+    pub daemon: Option<Daemon>,
 }
 
-/// What tells a pod from the others of its batch.
-pub enum Role {
-    Replica,
-    Completion(u64),
-    Ordinal(u64),
-    /// Of a LeaderWorkerSet, where the leader is number 0.
-    Worker(u64),
-    Daemon(NodeName),
+/// How a DaemonSet's pod is held to its node.
+pub enum Daemon {
+    ByAffinity(NodeName),
     /// No filter applies to a node that is only implied, so no affinity could hold a pod to it.
-    PinnedDaemon(NodeName),
+    Pinned(NodeName),
+}
+
+impl MissingPod {
+    /// One that is named after its index.
+    pub fn at(index: u64) -> Self {
+        Self { number: index, index, daemon: None }
+    }
 }
 
 impl Batch {
-    /// With the template's priority, and no labels added.
-    pub fn new(
-        template: &Arc<PodTemplate>,
-        controller: Controller,
-        pods: impl Iterator<Item = MissingPod>,
-    ) -> Self {
+    /// With the template's priority.
+    pub fn new(set: PodSet, pods: impl Iterator<Item = MissingPod>) -> Self {
         Self {
-            template: template.clone(),
-            controller,
-            labels: Vec::new(),
+            stem: None,
             pods: pods.collect(),
-            replica_size: None,
-            priority: template.pod.priority,
-            never_preempts: template.pod.never_preempts,
+            priority: set.template.pod.priority,
+            never_preempts: set.template.pod.never_preempts,
             too_few: None,
             deferred: None,
             never_complete: None,
+            set,
         }
     }
 
     /// Notes that the controller has at most `most` pods at once, as `fact` says. Others may add to a named group.
     pub fn limit(mut self, most: u64, fact: impl FnOnce() -> String, remedy: &str) -> Self {
-        let is_own_group = matches!(self.template.group(), Some(GroupName::Controller { .. }));
-        self.too_few = self.template.group_size().filter(|size| is_own_group && most < *size).map(|size| {
+        let template = &self.set.template;
+        let is_own_group = matches!(template.group(), Some(GroupName::Controller { .. }));
+        self.too_few = template.group_size().filter(|size| is_own_group && most < *size).map(|size| {
             format_smolstr!(
                 "{}, fewer than the group's size of {size}: {remedy}, or lower claimant/group-size.",
                 fact()
@@ -94,74 +82,45 @@ impl Batch {
 
     /// The group of its pods, if they have one.
     pub fn group(&self) -> Option<GroupKey> {
-        let name = self.scheduling(&[], None).membership?.name;
-        Some(GroupKey { namespace: self.controller.namespace.clone(), name })
+        let name = self.scheduling(0).membership?.name;
+        Some(GroupKey { namespace: self.set.template.pod.key.namespace.clone(), name })
     }
 
     /// Each pod is made only when it is asked for.
     pub fn into_pods(mut self, workload: Name) -> impl Iterator<Item = Pod> {
         let pods = std::mem::take(&mut self.pods);
-        let common = Arc::new(self.scheduling(&[], None));
-        pods.into_iter().map(move |MissingPod { number, role }| {
-            let key = PodKey::new(self.controller.namespace.clone(), format_smolstr!("{workload}-{number}"));
+        let stem = self.stem.take().unwrap_or(workload);
+        let common = Arc::new(self.scheduling(0));
+        pods.into_iter().map(move |MissingPod { number, index, daemon }| {
+            let template = &self.set.template.pod;
+            let key = PodKey::new(template.key.namespace.clone(), format_smolstr!("{stem}-{number}"));
             let mut pod = Pod {
                 uid: stand_in_uid(&key),
                 key,
                 priority: self.priority,
                 never_preempts: self.never_preempts,
-                is_node_bound: matches!(role, Role::Daemon(_) | Role::PinnedDaemon(_)),
-                ..self.template.pod.clone()
+                is_node_bound: daemon.is_some(),
+                ..template.clone()
             };
-            pod.scheduling = Some(match role {
-                Role::Replica => common.clone(),
-                Role::Completion(index) => self.indexed(index, &[COMPLETION_INDEX_LABEL]),
-                Role::Ordinal(index) => self.indexed(index, &[POD_INDEX_LABEL, POD_NAME_LABEL]),
-                Role::Worker(0) => self.indexed(0, &[WORKER_INDEX_LABEL]),
-                Role::Worker(index) => {
-                    self.indexed(index, &[WORKER_INDEX_LABEL, POD_INDEX_LABEL, POD_NAME_LABEL])
+            let is_numbered = self.set.numbering != Numbering::None;
+            let mut scheduling = if is_numbered { Arc::new(self.scheduling(index)) } else { common.clone() };
+            match daemon {
+                Some(Daemon::ByAffinity(node)) => {
+                    let requirements = Arc::make_mut(&mut Arc::make_mut(&mut scheduling).requirements);
+                    requirements.node_affinity = Some(NodeSelector::only(&node));
                 }
-                Role::Daemon(node) => {
-                    let mut own = Scheduling::clone(&common);
-                    Arc::make_mut(&mut own.requirements).node_affinity = Some(NodeSelector::only(&node));
-                    Arc::new(own)
-                }
-                Role::PinnedDaemon(node) => {
-                    pod.node = Some(node);
-                    common.clone()
-                }
-            });
-            pod
+                Some(Daemon::Pinned(node)) => pod.node = Some(node),
+                None => {}
+            }
+            Pod { scheduling: Some(scheduling), ..pod }
         })
     }
 
-    fn indexed(&self, index: u64, keys: &[&'static str]) -> Arc<Scheduling> {
-        let label = |&key: &&'static str| match key {
-            POD_NAME_LABEL => (key, format_smolstr!("{}-{index}", self.controller.name)),
-            _ => (key, index.to_smolstr()),
-        };
-        Arc::new(self.scheduling(&Vec::from_iter(keys.iter().map(label)), u32::try_from(index).ok()))
-    }
-
-    fn scheduling(&self, own_labels: &[(&'static str, Name)], index: Option<u32>) -> Scheduling {
-        let added = self.labels.iter().chain(own_labels);
-        let mut scheduling =
-            self.template.scheduling_with(added.map(|(key, value)| (Name::new_static(key), value.clone())));
-        if self.replica_size.is_some() && !scheduling.labels.contains_key(GROUP_LABEL) {
-            scheduling.membership.get_or_insert_with(|| {
-                Box::new(Membership { name: GroupName::Pod(Name::default()), ..Membership::default() })
-            });
-        }
+    fn scheduling(&self, index: u64) -> Scheduling {
+        let mut scheduling = self.set.scheduling(index);
         if let Some(membership) = &mut scheduling.membership {
-            let Controller { kind, name, .. } = self.controller.clone();
-            membership.maker = Maker::of(Some(Maker { kind, name, uid: Uid::default() }), &scheduling.labels);
             membership.never_complete = self.never_complete.clone();
-            if let Some(maker) = membership.maker.as_ref().filter(|_| !membership.name.is_stated()) {
-                membership.name = GroupName::implied(maker, &scheduling.labels);
-                membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
-            }
         }
-        let job = scheduling.labels.get(JOB_INDEX_LABEL).and_then(|job| job.parse().ok()).unwrap_or(0);
-        scheduling.index = index.map(|pod| PodIndex { job, pod }).or(scheduling.index);
         scheduling
     }
 }
@@ -169,12 +128,6 @@ impl Batch {
 /// The same in every run, so that generated claims keep their names.
 pub fn stand_in_uid(pod: &PodKey) -> Uid {
     Uid(pod.to_smolstr())
-}
-
-/// The label value by which JobSets and LeaderWorkerSets tell their Jobs and replicas apart.
-pub fn unique_key(Controller { namespace, name, .. }: &Controller) -> Name {
-    let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{namespace}/{name}").as_bytes());
-    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
 }
 
 /// "1 pod" or "2 pods".

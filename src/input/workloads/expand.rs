@@ -7,12 +7,11 @@ use std::{
 
 use super::{
     apps, batch::Batch, existing::Existing, groups::mark_never_complete, jobs,
-    leader_worker::leader_worker_set, names::Names, nodes::DaemonNodes, spec::WorkloadSpec,
-    template::PodTemplate, workload::Workload,
+    leader_worker::leader_worker_set, names::Names, nodes::DaemonNodes, roles::roles, workload::Workload,
 };
 use crate::{
     input::{InputError, priorities::Priorities, runtime_classes::RuntimeClasses},
-    model::{Name, Object, Pod, WorkloadKind},
+    model::{Name, Object, Pod, PodTemplate, WorkloadKind, WorkloadSpec},
     wire::Controller,
 };
 
@@ -55,6 +54,20 @@ impl Workloads {
         self.entries.push(Entry { workload, file: file.into(), position });
     }
 
+    /// Puts a workload in the place of its owner, which makes pods only through it.
+    pub fn replace_owner(&mut self, workload: Workload) {
+        if let Some(entry) =
+            self.entries.iter_mut().find(|it| workload.owner.as_ref() == Some(&it.workload.id))
+        {
+            entry.workload = workload;
+        }
+    }
+
+    /// The objects that control a pod or a workload of the input.
+    pub fn owners(&self) -> impl Iterator<Item = &Controller> {
+        self.controllers.values().chain(self.entries.iter().filter_map(|entry| entry.workload.owner.as_ref()))
+    }
+
     /// Notes the controller of the pod at this position among the objects.
     pub fn note_pod(&mut self, position: usize, controller: Option<Controller>) {
         self.controllers.extend(controller.map(|controller| (position, controller)));
@@ -82,7 +95,7 @@ impl Workloads {
         let mut batches: Vec<_> = expansions.iter_mut().flat_map(|it| &mut it.batches).collect();
         mark_never_complete(&mut batches, objects);
         for batch in batches.into_iter().filter(|batch| !batch.pods.is_empty()) {
-            if let Some(class) = &batch.template.priority_class {
+            if let Some(class) = &batch.set.template.priority_class {
                 let priority = priorities.of(class, warnings);
                 batch.priority = priority.value;
                 batch.never_preempts |= priority.never_preempts;
@@ -115,9 +128,9 @@ impl Workloads {
                 .extend(caveat(workload, &nodes).map(|caveat| format!("{file}: {}: {caveat}", workload.id)));
             let mut batches = batches(workload, &nodes, &existing);
             for batch in batches.iter_mut().filter(|batch| !batch.pods.is_empty()) {
-                let Some(used) = batch.template.runtime_class.clone() else { continue };
+                let Some(used) = batch.set.template.runtime_class.clone() else { continue };
                 let admitted =
-                    runtime_classes.admit(&mut Arc::make_mut(&mut batch.template).pod, &used, warnings);
+                    runtime_classes.admit(&mut Arc::make_mut(&mut batch.set.template).pod, &used, warnings);
                 admitted.map_err(|fault| InputError::new(file, None, format!("{}: {fault}", workload.id)))?;
             }
             expansions.push(Expansion { position: *position, id: workload.id.clone(), batches });
@@ -139,7 +152,8 @@ fn batches(workload: &Workload, nodes: &DaemonNodes, existing: &Existing) -> Vec
         WorkloadSpec::DaemonSet(template) => vec![apps::daemon_set(id, template, nodes, existing)],
         WorkloadSpec::Deployment(replicas) => vec![apps::deployment(id, replicas, existing)],
         WorkloadSpec::Job(job) => vec![jobs::job(id, job, &workload.progress, existing)],
-        WorkloadSpec::JobSet(entries) => jobs::job_set(id, entries, existing),
+        WorkloadSpec::JobSet(set) => jobs::job_set(id, set, existing),
+        WorkloadSpec::Roles(all) => roles(id, all, existing),
         WorkloadSpec::LeaderWorkerSet(set) => leader_worker_set(id, set, existing),
         WorkloadSpec::ReplicaSet(replicas) => vec![apps::replica_set(id, replicas, existing)],
         WorkloadSpec::StatefulSet(set) => vec![apps::stateful_set(id, set, existing)],
@@ -172,9 +186,11 @@ fn demand<'a>(spec: &'a WorkloadSpec, nodes: &DaemonNodes) -> (Vec<(u64, &'a Pod
         WorkloadSpec::StatefulSet(set) => {
             (vec![(set.replicas.count, &set.replicas.template)], "spec.replicas")
         }
-        WorkloadSpec::JobSet(entries) => {
-            let each =
-                entries.iter().map(|entry| (entry.replicas * entry.job.at_once(), &*entry.job.template));
+        WorkloadSpec::Roles(roles) => {
+            (roles.iter().map(|it| (it.indexes.end - it.indexes.start, &*it.set.template)).collect(), "spec")
+        }
+        WorkloadSpec::JobSet(set) => {
+            let each = set.entries.iter().map(|entry| (entry.at_once(), &*entry.job.template));
             (each.collect(), "spec.replicatedJobs")
         }
         WorkloadSpec::LeaderWorkerSet(set) => {

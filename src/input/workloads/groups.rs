@@ -50,7 +50,7 @@ pub fn mark_never_complete(batches: &mut [&mut Batch], objects: &mut [Object]) {
 fn doubtful(batch: &Batch) -> Option<(GroupKey, Doubtful)> {
     let deferred = batch.deferred.as_ref().filter(|deferred| deferred.after < batch.pods.len());
     let why = batch.too_few.as_ref().or(deferred.map(|deferred| &deferred.why))?.clone();
-    Some((batch.group()?, Doubtful { size: batch.template.group_size()?, why, members: 0 }))
+    Some((batch.group()?, Doubtful { size: batch.set.template.group_size()?, why, members: 0 }))
 }
 
 fn made_at_once(batch: &Batch) -> usize {

@@ -2,17 +2,16 @@
 
 use std::ops::RangeInclusive;
 
-use smol_str::{ToSmolStr, format_smolstr};
+use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, Deferred, MissingPod, Role, pods_in_words, unique_key},
+    batch::{Batch, Deferred, MissingPod, pods_in_words},
     existing::Existing,
-    spec::{JobSpec, ReplicatedJob},
     workload::JobProgress,
 };
 use crate::{
-    model::{JOB_SET_LABEL, Phase, Pod, WorkloadKind, digest},
-    wire::{Controller, JOB_INDEX_LABEL},
+    model::{JOB_INDEX_LABEL, JobSetSpec, JobSpec, Phase, Pod, PodSet, ReplicatedJob, WorkloadKind, digest},
+    wire::Controller,
 };
 
 const REMEDY: &str = "raise its parallelism and completions";
@@ -25,13 +24,13 @@ pub fn job(id: &Controller, job: &JobSpec, progress: &JobProgress, existing: &Ex
     } else {
         REMEDY
     };
-    limited(missing(id, job, progress, existing), id, job, remedy)
+    limited(missing(id, job.pods(&id.name), job, progress, existing), id, job, remedy)
 }
 
 /// One run.
 pub fn cron_job(id: &Controller, job: &JobSpec, existing: &Existing) -> Batch {
     let run = id.beside(WorkloadKind::Job, format!("{}-{}", id.name, digest([id.name.as_str()])));
-    limited(missing(&run, job, &JobProgress::default(), existing), id, job, REMEDY)
+    limited(missing(&run, job.pods(&run.name), job, &JobProgress::default(), existing), id, job, REMEDY)
 }
 
 fn limited(batch: Batch, id: &Controller, job: &JobSpec, remedy: &str) -> Batch {
@@ -39,7 +38,13 @@ fn limited(batch: Batch, id: &Controller, job: &JobSpec, remedy: &str) -> Batch 
     batch.limit(job.at_once(), fact, remedy)
 }
 
-fn missing(id: &Controller, job: &JobSpec, progress: &JobProgress, existing: &Existing) -> Batch {
+fn missing(
+    id: &Controller,
+    set: PodSet,
+    job: &JobSpec,
+    progress: &JobProgress,
+    existing: &Existing,
+) -> Batch {
     let own = || existing.pods_of(id).iter().map(|it| it.pod);
     let is_active = |pod: &&Pod| pod.phase != Phase::Finished && (!pod.deleting || job.awaits_termination);
     let succeeded = progress.succeeded.max(own().filter(|pod| pod.succeeded).count() as u64);
@@ -50,33 +55,16 @@ fn missing(id: &Controller, job: &JobSpec, progress: &JobProgress, existing: &Ex
         None => job.parallelism,
     };
     let count = wanted.saturating_sub(own().filter(is_active).count() as u64);
-    let mut batch = if job.is_indexed {
+    if job.is_indexed {
         let held =
             own().filter(|pod| pod.succeeded || is_active(pod)).filter_map(|pod| pod.scheduling().index);
         let taken =
             held.map(|index| index.pod.into()..=index.pod.into()).chain(progress.ended.iter().cloned());
         let free = gaps(taken.collect(), job.completions.unwrap_or(job.parallelism)).take(count as usize);
-        Batch::new(
-            &job.template,
-            id.clone(),
-            free.map(|number| MissingPod { number, role: Role::Completion(number) }),
-        )
+        Batch::new(set, free.map(MissingPod::at))
     } else {
-        Batch::new(
-            &job.template,
-            id.clone(),
-            (0..count).map(|number| MissingPod { number, role: Role::Replica }),
-        )
-    };
-    // Only a server gives a Job its UID, and it writes that into the template.
-    let uid = unique_key(id);
-    batch.labels = vec![
-        ("batch.kubernetes.io/job-name", id.name.clone()),
-        ("batch.kubernetes.io/controller-uid", uid.clone()),
-        ("job-name", id.name.clone()),
-        ("controller-uid", uid),
-    ];
-    batch
+        Batch::new(set, (0..count).map(MissingPod::at))
+    }
 }
 
 /// The numbers below `end` that are in no range, without a step for each that is.
@@ -92,10 +80,9 @@ fn gaps(mut taken: Vec<RangeInclusive<u64>>, end: u64) -> impl Iterator<Item = u
 }
 
 /// A Job that is in the input makes its own pods. The others' are numbered through the whole set.
-pub fn job_set(id: &Controller, entries: &[ReplicatedJob], existing: &Existing) -> Vec<Batch> {
-    let all_jobs: u64 = entries.iter().map(|entry| entry.replicas).sum();
+pub fn job_set(id: &Controller, spec: &JobSetSpec, existing: &Existing) -> Vec<Batch> {
+    let entries = &spec.entries;
     let mut batches = Vec::new();
-    let mut earlier_jobs = 0;
     let mut earlier_pods = 0;
     for entry in entries {
         let at_once = entry.job.at_once();
@@ -107,27 +94,18 @@ pub fn job_set(id: &Controller, entries: &[ReplicatedJob], existing: &Existing) 
             )
         });
         for index in (0..entry.replicas).take_while(|_| at_once > 0) {
-            let child = id.beside(WorkloadKind::Job, format!("{}-{}-{index}", id.name, entry.name));
+            let set = spec.pods(entry, index);
+            let child = id.of_maker(&set.controller);
             if existing.has(&child) {
                 continue;
             }
-            let batch = missing(&child, &entry.job, &JobProgress::default(), existing);
+            let batch = missing(&child, set, &entry.job, &JobProgress::default(), existing);
             let mut batch = limited(batch, &child, &entry.job, JOB_SET_REMEDY);
             batch.pods.iter_mut().for_each(|pod| pod.number += earlier_pods + index * at_once);
-            batch.labels.extend([
-                (JOB_SET_LABEL, id.name.clone()),
-                ("jobset.sigs.k8s.io/replicatedjob-name", entry.name.clone()),
-                ("jobset.sigs.k8s.io/replicatedjob-replicas", entry.replicas.to_smolstr()),
-                ("jobset.sigs.k8s.io/global-replicas", all_jobs.to_smolstr()),
-                (JOB_INDEX_LABEL, index.to_smolstr()),
-                ("jobset.sigs.k8s.io/job-global-index", (earlier_jobs + index).to_smolstr()),
-                ("jobset.sigs.k8s.io/job-key", unique_key(&child)),
-            ]);
             batch.deferred = why_deferred.clone().map(|why| Deferred { after: 0, why });
             batches.push(batch);
         }
-        earlier_jobs += entry.replicas;
-        earlier_pods += entry.replicas * at_once;
+        earlier_pods += entry.at_once();
     }
     batches
 }

@@ -5,17 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    batch::{Batch, Deferred, MissingPod, Role, unique_key},
+    batch::{Batch, Deferred, MissingPod},
     existing::{Controlled, Existing, ordinal},
-    spec::LeaderWorkerSet,
 };
 use crate::{
-    model::{LEADER_WORKER_SET_LABEL, Name, Phase, Pod, REPLICA_INDEX_LABEL, WorkloadKind},
-    wire::{Controller, POD_INDEX_LABEL, WORKER_INDEX_LABEL},
+    model::{LeaderWorkerSetSpec, Name, Phase, Pod, PodSet, REPLICA_INDEX_LABEL, WORKER_INDEX_LABEL},
+    wire::Controller,
 };
 
-/// The leaders belong to one StatefulSet, and the workers of each replica to one that is named after their leader.
-pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Existing) -> Vec<Batch> {
+/// Replica by replica, each with its leader first.
+pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSetSpec, existing: &Existing) -> Vec<Batch> {
     let present = by_replica(id, set, existing.pods_of(id));
     let why_deferred = (set.awaits_leader && set.leader.shares_group_with(&set.worker)).then(|| {
         format_smolstr!(
@@ -29,29 +28,19 @@ pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Exis
         let new = |worker| {
             pod(worker)
                 .is_none()
-                .then(|| MissingPod { number: replica * set.size + worker, role: Role::Worker(worker) })
+                .then(|| MissingPod { number: replica * set.size + worker, ..MissingPod::at(worker) })
         };
-        let of_workers = id.beside(WorkloadKind::StatefulSet, format!("{}-{replica}", id.name));
-        let labels = vec![
-            (LEADER_WORKER_SET_LABEL, id.name.clone()),
-            (REPLICA_INDEX_LABEL, replica.to_smolstr()),
-            ("leaderworkerset.sigs.k8s.io/group-key", unique_key(&of_workers)),
-        ];
-
-        let of_leaders = id.beside(WorkloadKind::StatefulSet, id.name.clone());
         // Pods that lack the labels or annotations of a replica are in no group, and could never make one whole.
         let are_members = (0..set.size).filter_map(pod).all(|pod| pod.membership().is_some());
-        let replica_size = Some(set.size).filter(|size| *size > 1 && are_members);
-        let mut leader = Batch { replica_size, ..Batch::new(&set.leader, of_leaders, new(0).into_iter()) };
-        leader.labels = [&labels[..], &[(POD_INDEX_LABEL, replica.to_smolstr())]].concat();
-        batches.push(leader);
+        let sized = |pods: PodSet| PodSet { replica_size: pods.replica_size.filter(|_| are_members), ..pods };
+        batches.push(Batch::new(sized(set.leader_of(replica)), new(0).into_iter()));
 
         if set.size > 1 {
-            let workers = Batch::new(&set.worker, of_workers, (1..set.size).filter_map(new));
+            let workers = Batch::new(sized(set.workers_of(replica)), (1..set.size).filter_map(new));
             let why =
                 why_deferred.clone().filter(|_| pod(0).is_none_or(|leader| leader.phase != Phase::Running));
             let deferred = why.map(|why| Deferred { after: 0, why });
-            batches.push(Batch { labels, deferred, replica_size, ..workers });
+            batches.push(Batch { deferred, ..workers });
         }
     }
     batches
@@ -60,7 +49,7 @@ pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSet, existing: &Exis
 /// By replica and worker index. Replicas that are known by a hash take the numbers that are free.
 fn by_replica<'a>(
     id: &Controller,
-    set: &LeaderWorkerSet,
+    set: &LeaderWorkerSetSpec,
     pods: &[Controlled<'a>],
 ) -> HashMap<(u64, u64), &'a Pod> {
     let mut replicas = BTreeMap::<Name, Vec<(u64, &Pod)>>::new();

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! workload ──┐
-//!            ├─ apps, jobs, leader_worker ──batches──> groups ──> names ──> pods
+//!            ├─ apps, jobs, leader_worker, roles ──batches──> groups ──> names ──> pods
 //! existing ──┘
 //! ```
 
@@ -15,13 +15,15 @@ mod jobs;
 mod leader_worker;
 mod names;
 mod nodes;
-mod spec;
-mod template;
+mod roles;
 #[cfg(test)]
 mod tests;
+mod train_jobs;
+mod unknown;
 mod workload;
 
 pub use batch::stand_in_uid;
 pub use expand::{Expansion, Workloads};
-pub use template::holds_pod_template;
+pub use train_jobs::TrainJobs;
+pub use unknown::is_workload;
 pub use workload::Workload;

@@ -13,7 +13,7 @@ use crate::{
 /// The numbers that have been given out.
 #[derive(Default)]
 pub struct Names {
-    /// By namespace and name. Only workloads that agree in both can want the same names.
+    /// By namespace and the start of the name. Only pods that agree in both can want the same names.
     given: HashMap<(Name, Name), HashSet<u64>>,
 }
 
@@ -22,13 +22,17 @@ impl Names {
     ///
     /// A StatefulSet's pods have these names in a cluster too, so there a pod of the same name stays in the place of one.
     pub fn give(&mut self, id: &Controller, batches: &mut [Batch], existing: &Existing) -> Option<String> {
-        let given = self.given.entry((id.namespace.clone(), id.name.clone())).or_default();
-        let key = |number| PodKey::new(id.namespace.clone(), format_smolstr!("{}-{number}", id.name));
         let own: HashSet<_> = existing.pods_of(id).iter().map(|it| &it.pod.key).collect();
         let is_fixed = id.is(WorkloadKind::StatefulSet);
         let mut clash = None;
         let mut next = 0;
         for batch in batches {
+            let stem = batch.stem.as_ref().unwrap_or(&id.name);
+            let given = self.given.entry((id.namespace.clone(), stem.clone())).or_default();
+            let key = |number| PodKey::new(id.namespace.clone(), format_smolstr!("{stem}-{number}"));
+            if batch.stem.is_some() {
+                next = 0;
+            }
             batch.pods.retain_mut(|pod| {
                 pod.number = pod.number.max(next);
                 while given.contains(&pod.number) || existing.has_pod(&key(pod.number)) {

@@ -5,10 +5,9 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::spec::WorkloadSpec;
 use crate::{
-    model::{Fault, Labels, Name, Timestamp, WorkloadKind},
-    wire::{self, Controller, FINAL_CONDITIONS, index_ranges},
+    model::{Fault, Labels, Name, Timestamp, WorkloadKind, WorkloadSpec},
+    wire::{self, Controller, FINAL_CONDITIONS, index_ranges, run_policy},
 };
 
 const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
@@ -18,7 +17,14 @@ const EXCLUSIVE_ANNOTATIONS: [&str; 3] = [
     "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
 ];
 /// Under any other `managedBy`, the pods are made elsewhere.
-const OWN_MANAGERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
+const OWN_MANAGERS: [&str; 6] = [
+    "kubernetes.io/job-controller",
+    "jobset.sigs.k8s.io/jobset-controller",
+    "kubeflow.org/training-operator",
+    "kubeflow.org/mpi-operator",
+    "trainer.kubeflow.org/trainjob-controller",
+    "ray.io/kuberay-operator",
+];
 
 /// One workload of the input.
 pub struct Workload {
@@ -71,7 +77,7 @@ impl Workload {
             revision: (revision.unwrap_or(0), metadata.creation_timestamp),
             is_at_rest: metadata.deletion_timestamp.is_some()
                 || is_finished(&object["status"])
-                || (is_stored && is_waiting(kind, &object["spec"])),
+                || (is_stored && is_waiting(kind, run_policy(object).0)),
             progress: JobProgress::of(&object["status"]),
             ignored_annotation: EXCLUSIVE_ANNOTATIONS.into_iter().find(|key| !annotations[key].is_null()),
         })
@@ -84,6 +90,7 @@ fn is_finished(status: &Value) -> bool {
     };
     status["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_final))
         || status["terminalState"].as_str().is_some_and(|state| !state.is_empty())
+        || status["jobDeploymentStatus"].as_str().is_some_and(|state| FINAL_CONDITIONS.contains(&state))
 }
 
 /// In a file that was written by hand, such a workload stands for what it will run when its time comes.

@@ -65,7 +65,7 @@ fn would_be_made_again(pod: &Pod, ledger: &Ledger) -> bool {
     let is_active =
         |key| !ledger.is_gone(&key) && ledger.workload(&key).is_none_or(|workload| !workload.is_at_rest);
     !pod.is_node_bound
-        && pod.maker().is_some_and(|maker| maker.workload(&pod.key.namespace).is_some())
+        && pod.maker().is_some_and(|maker| maker.replaces(pod))
         && pod.workloads().all(is_active)
 }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::{
     claims::{Needs, QuotaDemand, needs_devices},
-    model::{Name, ON_MEMBER_LOSS_ANNOTATION, PLACEMENT_GATE, Pod, Reason, Version, WorkloadKind},
+    model::{
+        Name, ON_MEMBER_LOSS_ANNOTATION, PLACEMENT_GATE, Pod, Reason, Version, WorkloadKind, WorkloadSpec,
+    },
     reconcile::{Roster, place_elsewhere},
     report::{
         installation::{GuardState, LeaderState},
@@ -15,7 +17,7 @@ use crate::{
         world::World,
     },
     scheduler::Scenario,
-    wire::{self, Controller, Detail, FAILED_CREATE, FAILED_PREPARE},
+    wire::{self, Controller, Detail, FAILED_CREATE, FAILED_PREPARE, run_policy},
 };
 
 /// The reason for a pod on a node that the leader's `--node-selector` leaves out.
@@ -210,15 +212,18 @@ pub fn of_workload(world: &World, id: &Controller) -> Vec<OutsideCause> {
         let name = format!("{} {}", member.kind, member.name);
         let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
         let has_ended = |it: &&Value| {
-            it["status"] == "True" && ["Complete", "Completed", "Failed"].iter().any(|end| it["type"] == *end)
+            it["status"] == "True"
+                && ["Complete", "Completed", "Succeeded", "Failed"].iter().any(|end| it["type"] == *end)
         };
         if let Some(end) = conditions.find(has_ended) {
             let (reason, verb) =
                 if end["type"] == "Failed" { ("Failed", "failed") } else { ("Complete", "completed") };
             let why = end["reason"].as_str().map(|why| format!(" ({why})")).unwrap_or_default();
             causes.extend((*member == id).then(|| cause(reason, format!("{name} has {verb}{why}."))));
-        } else if object["spec"]["suspend"] == true {
-            let message = format!("{name} makes no pods until its owner or a queue unsets spec.suspend.");
+        } else if let (policy, at) = run_policy(object)
+            && policy["suspend"] == true
+        {
+            let message = format!("{name} makes no pods until its owner or a queue unsets {at}.suspend.");
             causes.push(cause("Suspended", message));
             if *member == id && !id.is(WorkloadKind::CronJob) {
                 break;
@@ -253,6 +258,11 @@ fn wanted(id: &Controller, object: &Value) -> u64 {
         object["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0)
     } else if spec["template"].is_object() {
         spec["replicas"].as_u64().unwrap_or(1)
+    } else if let Some(kind) = WorkloadKind::ALL.into_iter().find(|kind| id.is(*kind))
+        && let Ok(WorkloadSpec::Roles(roles)) = WorkloadSpec::read(kind, object)
+    {
+        let own = roles.iter().filter(|role| role.set.controller.is(kind));
+        own.map(|role| role.indexes.end - role.indexes.start).fold(0, u64::saturating_add)
     } else {
         0
     }

@@ -4,30 +4,20 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::{
-    input::runtime_classes::RuntimeClassUse,
-    model::{
-        Fault, GROUP_LABEL, GroupName, Labels, NO_EXECUTE, NO_SCHEDULE, Name, Pod, Requirement, Scheduling,
-        VolumeClaimSource,
-    },
-    wire::{self, Detail, RawClaimTemplate},
+use super::{Detail, decode_pod, volume::RawClaimTemplate};
+use crate::model::{
+    Fault, GROUP_LABEL, NO_EXECUTE, NO_SCHEDULE, PodTemplate, RuntimeClassUse, VolumeClaimSource,
 };
 
-/// Stands for the value of a label that `matchLabelKeys` names, and that a controller may add.
-const UNKNOWN_VALUE: &str = "\0";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-/// A decoded pod template.
-#[derive(Clone)]
-pub struct PodTemplate {
-    /// What all its pods have in common.
-    pub pod: Pod,
-    /// None if the template states a priority.
-    pub priority_class: Option<Name>,
-    pub runtime_class: Option<RuntimeClassUse>,
-    /// About how many values each pod may need a copy of.
-    pub copied_values: u64,
+impl RuntimeClassUse {
+    /// None for a pod's spec that names no class.
+    pub fn of(spec: &Value) -> Option<Self> {
+        let name = spec["runtimeClassName"].as_str().filter(|name| !name.is_empty())?;
+        Some(Self { name: name.into(), states_overhead: !spec["overhead"].is_null() })
+    }
 }
 
 impl PodTemplate {
@@ -47,7 +37,7 @@ impl PodTemplate {
             "annotations": template["metadata"]["annotations"],
             "ownerReferences": [{"controller": true}],
         });
-        let pod = wire::decode_pod(&json!({"metadata": metadata, "spec": spec}).to_string(), Detail::Scoring);
+        let pod = decode_pod(&json!({"metadata": metadata, "spec": spec}).to_string(), Detail::Scoring);
         let class = spec["priorityClassName"].as_str().unwrap_or_default();
         Ok(Arc::new(Self {
             pod: pod.map_err(|error| error.fault.within(at))?,
@@ -58,7 +48,7 @@ impl PodTemplate {
     }
 
     /// Like [`Self::read`], with `volumeClaimTemplates`. Each takes the place of the template's volume of its name.
-    pub fn read_with_claims(
+    pub(super) fn read_with_claims(
         template: &Value,
         claims: &[RawClaimTemplate],
         at: &str,
@@ -76,30 +66,6 @@ impl PodTemplate {
         volumes.claims.extend(claims.into_iter().map(VolumeClaimSource::StatefulSet));
         Ok(read)
     }
-
-    /// The controller's kind and name are empty here.
-    pub fn group(&self) -> Option<&GroupName> {
-        Some(&self.pod.scheduling().membership.as_ref()?.name)
-    }
-
-    /// The size that its annotation gives its group.
-    pub fn group_size(&self) -> Option<u64> {
-        self.pod.scheduling().membership.as_ref()?.size.as_ref()?.trim().parse().ok()
-    }
-
-    /// Whether the pods of both templates are in one group, whichever controllers they have.
-    pub fn shares_group_with(&self, other: &Self) -> bool {
-        self.group().is_some_and(GroupName::is_stated) && self.group() == other.group()
-    }
-
-    /// For a pod to which its controller adds these labels. Those of the template prevail.
-    pub fn scheduling_with(&self, added: impl Iterator<Item = (Name, Name)>) -> Scheduling {
-        let mut scheduling = self.pod.scheduling().clone();
-        let own = scheduling.labels.iter().filter(|(_, value)| *value != UNKNOWN_VALUE);
-        let labels: Labels = added.chain(own.map(|(key, value)| (key.clone(), value.clone()))).collect();
-        scheduling.pod_selectors_mut().for_each(|selector| fill_in_matched_keys(selector, &labels));
-        Scheduling { labels, ..scheduling }
-    }
 }
 
 /// Refuses a part at the path `at` that is missing, or is no mapping.
@@ -108,7 +74,8 @@ pub fn require_mapping(part: &Value, at: &str) -> Result<(), Fault> {
     if part.is_object() { Ok(()) } else { Err(Fault::new(at, cause)) }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+/// The items of a list. Anything else has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
@@ -127,21 +94,10 @@ fn with_matched_keys(template: &Value) -> Value {
     for term in terms.chain(items(&template["spec"]["topologySpreadConstraints"])) {
         let keys = items(&term["matchLabelKeys"]).chain(items(&term["mismatchLabelKeys"]));
         for key in keys.filter_map(Value::as_str).filter(|key| *key != GROUP_LABEL) {
-            labels.entry(key).or_insert_with(|| UNKNOWN_VALUE.into());
+            labels.entry(key).or_insert_with(|| PodTemplate::UNKNOWN_VALUE.into());
         }
     }
     labels.into()
-}
-
-/// The API server passes over a key that the pod has no label for.
-fn fill_in_matched_keys(selector: &mut Vec<Requirement>, labels: &Labels) {
-    selector.retain_mut(|requirement| {
-        if requirement.values != [UNKNOWN_VALUE] {
-            return true;
-        }
-        requirement.values = Vec::from_iter(labels.get(&requirement.key).cloned());
-        !requirement.values.is_empty()
-    });
 }
 
 fn copied_values(template: &Value) -> u64 {
@@ -171,7 +127,7 @@ fn copied_values(template: &Value) -> u64 {
 }
 
 /// Adds an entry to a list in the template's spec. A template of the wrong shape stays as it is.
-fn append(template: &mut Value, list: &str, entry: Value) {
+pub fn append(template: &mut Value, list: &str, entry: Value) {
     let Some(Value::Object(spec)) = template.get_mut("spec") else { return };
     match spec.entry(list).or_insert(Value::Null) {
         Value::Array(entries) => entries.push(entry),
@@ -199,18 +155,21 @@ pub fn add_daemon_tolerations(template: &mut Value) {
     }
 }
 
-/// Whether an object of a kind that we do not know describes pods.
-pub fn holds_pod_template(json: &str) -> bool {
-    fn has_containers(value: &Value) -> bool {
-        match value {
-            Value::Object(fields) => {
-                value["containers"][0].is_object() || fields.values().any(has_containers)
-            }
-            Value::Array(items) => items.iter().any(has_containers),
-            _ => false,
+/// Lays a patch over a value as a strategic merge does: lists of named items are merged by name. A null changes nothing.
+pub fn merge(value: &mut Value, patch: &Value) {
+    match (value, patch) {
+        (_, Value::Null) => {}
+        (Value::Object(fields), Value::Object(changes)) => {
+            changes.iter().for_each(|(key, change)| merge(fields.entry(key).or_insert(Value::Null), change))
         }
+        (Value::Array(known), Value::Array(changes)) if changes.iter().all(|it| it["name"].is_string()) => {
+            for change in changes {
+                match known.iter_mut().find(|item| item["name"] == change["name"]) {
+                    Some(item) => merge(item, change),
+                    None => known.push(change.clone()),
+                }
+            }
+        }
+        (value, _) => *value = patch.clone(),
     }
-    json.contains("\"containers\"")
-        && serde_json::from_str::<Value>(json)
-            .is_ok_and(|object| has_containers(&object["spec"]) || has_containers(&object["template"]))
 }

@@ -1,6 +1,6 @@
-//! What each kind of workload asks for, with the API's defaults.
+//! Where each kind of workload has its templates and counts, with the API's defaults.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -8,65 +8,17 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::template::{PodTemplate, add_daemon_tolerations, require_mapping};
-use crate::{
-    model::{Fault, Name, WorkloadKind},
-    wire::{self, RawClaimTemplate, optional_fields},
+use super::{
+    json::{optional_fields, parse},
+    kubeflow,
+    pod_template::{add_daemon_tolerations, require_mapping},
+    ray,
+    volume::RawClaimTemplate,
 };
-
-/// What a workload asks for, by its kind.
-pub enum WorkloadSpec {
-    CronJob(JobSpec),
-    DaemonSet(Arc<PodTemplate>),
-    Deployment(Replicas),
-    Job(JobSpec),
-    JobSet(Vec<ReplicatedJob>),
-    LeaderWorkerSet(LeaderWorkerSet),
-    ReplicaSet(Replicas),
-    StatefulSet(StatefulSet),
-}
-
-/// So many pods of one template.
-pub struct Replicas {
-    pub count: u64,
-    pub template: Arc<PodTemplate>,
-}
-
-/// What a StatefulSet asks for.
-pub struct StatefulSet {
-    pub replicas: Replicas,
-    pub first_ordinal: u64,
-    pub is_ordered: bool,
-}
-
-/// What a Job, or a template for one, asks for.
-pub struct JobSpec {
-    pub parallelism: u64,
-    pub completions: Option<u64>,
-    pub is_indexed: bool,
-    /// A pod that is being deleted is replaced only once it has ended.
-    pub awaits_termination: bool,
-    pub template: Arc<PodTemplate>,
-}
-
-/// One entry of a JobSet.
-pub struct ReplicatedJob {
-    pub name: Name,
-    pub replicas: u64,
-    pub job: JobSpec,
-    /// The positions of the replicated jobs that must run before this one is created.
-    pub after: Vec<usize>,
-}
-
-/// What a LeaderWorkerSet asks for.
-pub struct LeaderWorkerSet {
-    pub replicas: u64,
-    /// The pods of one replica, with its leader.
-    pub size: u64,
-    pub leader: Arc<PodTemplate>,
-    pub worker: Arc<PodTemplate>,
-    pub awaits_leader: bool,
-}
+use crate::model::{
+    Fault, JobSetSpec, JobSpec, LeaderWorkerSetSpec, Name, PodTemplate, Replicas, ReplicatedJob,
+    StatefulSetSpec, WorkloadKind, WorkloadSpec,
+};
 
 optional_fields! {
     /// The fields of every kind's spec. The schema says which kind may have which.
@@ -113,8 +65,9 @@ struct Dependency {
     name: Name,
 }
 
+/// A number of pods or replicas.
 #[derive(Clone, Copy)]
-struct Count(u64);
+pub struct Count(pub u64);
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -149,11 +102,11 @@ fn or_one(count: Option<Count>) -> u64 {
 
 fn read_spec(part: &Value, at: &str) -> Result<RawSpec, Fault> {
     require_mapping(part, at)?;
-    wire::parse(&part.to_string(), at)
+    parse(&part.to_string(), at)
 }
 
 /// Whether a field that has two values, the first by default, has the second.
-fn is_second(value: &str, [first, second]: [&str; 2], field: &str) -> Result<bool, Fault> {
+pub fn is_second(value: &str, [first, second]: [&str; 2], field: &str) -> Result<bool, Fault> {
     if ["", first, second].contains(&value) {
         Ok(value == second)
     } else {
@@ -165,6 +118,7 @@ impl WorkloadSpec {
     /// Reads the spec of a whole object.
     pub fn read(kind: WorkloadKind, object: &Value) -> Result<Self, Fault> {
         let metadata = &object["metadata"];
+        let name = metadata["name"].as_str().unwrap_or_default();
         let mut raw = read_spec(&object["spec"], "spec")?;
         if kind == WorkloadKind::DaemonSet {
             add_daemon_tolerations(&mut raw.template);
@@ -182,7 +136,7 @@ impl WorkloadSpec {
             WorkloadKind::Deployment => Self::Deployment(replicas()?),
             WorkloadKind::ReplicaSet => Self::ReplicaSet(replicas()?),
             WorkloadKind::DaemonSet => Self::DaemonSet(template()?),
-            WorkloadKind::StatefulSet => Self::StatefulSet(StatefulSet {
+            WorkloadKind::StatefulSet => Self::StatefulSet(StatefulSetSpec {
                 replicas: replicas()?,
                 first_ordinal: raw.ordinals.start.map_or(0, |Count(start)| start),
                 is_ordered: !is_second(
@@ -195,16 +149,19 @@ impl WorkloadSpec {
             WorkloadKind::CronJob => {
                 Self::CronJob(job_template(&raw.job_template, "spec.jobTemplate", metadata, false)?)
             }
-            WorkloadKind::JobSet => Self::JobSet(replicated_jobs(&raw, metadata)?),
-            WorkloadKind::LeaderWorkerSet => Self::LeaderWorkerSet(leader_worker_set(raw, metadata)?),
+            WorkloadKind::JobSet => {
+                Self::JobSet(JobSetSpec { name: name.into(), entries: replicated_jobs(&raw, metadata)? })
+            }
+            WorkloadKind::LeaderWorkerSet => Self::LeaderWorkerSet(leader_worker_set(raw, name, metadata)?),
+            WorkloadKind::MpiJob | WorkloadKind::PyTorchJob => {
+                Self::Roles(kubeflow::roles(kind, name, object)?)
+            }
+            WorkloadKind::RayCluster | WorkloadKind::RayJob | WorkloadKind::RayService => {
+                Self::Roles(ray::roles(kind, name, object)?)
+            }
+            // Its JobSet makes the pods.
+            WorkloadKind::TrainJob => Self::Roles(Vec::new()),
         })
-    }
-}
-
-impl JobSpec {
-    /// How many pods it starts with.
-    pub fn at_once(&self) -> u64 {
-        self.completions.map_or(self.parallelism, |completions| completions.min(self.parallelism))
     }
 }
 
@@ -251,12 +208,19 @@ fn replicated_jobs(raw: &RawSpec, metadata: &Value) -> Result<Vec<ReplicatedJob>
             })?);
         }
         let job = job_template(&entry.template, &format!("{at}.template"), metadata, true)?;
-        jobs.push(ReplicatedJob { name: entry.name.clone(), replicas: or_one(entry.replicas), job, after });
+        let earlier_jobs = jobs.last().map_or(0, |last| last.earlier_jobs + last.replicas);
+        jobs.push(ReplicatedJob {
+            name: entry.name.clone(),
+            replicas: or_one(entry.replicas),
+            earlier_jobs,
+            job,
+            after,
+        });
     }
     Ok(jobs)
 }
 
-fn leader_worker_set(raw: RawSpec, metadata: &Value) -> Result<LeaderWorkerSet, Fault> {
+fn leader_worker_set(raw: RawSpec, name: &str, metadata: &Value) -> Result<LeaderWorkerSetSpec, Fault> {
     const AT: &str = "spec.leaderWorkerTemplate";
     let LeaderWorkerTemplate { size, leader_template, worker_template, volume_claim_templates } =
         raw.leader_worker_template;
@@ -272,5 +236,12 @@ fn leader_worker_set(raw: RawSpec, metadata: &Value) -> Result<LeaderWorkerSet, 
         if leader_template.is_null() { worker.clone() } else { read(leader_template, "leaderTemplate")? };
     let policy = raw.startup_policy.as_str().unwrap_or_default();
     let awaits_leader = is_second(policy, ["LeaderCreated", "LeaderReady"], "spec.startupPolicy")?;
-    Ok(LeaderWorkerSet { replicas: or_one(raw.replicas), size, leader, worker, awaits_leader })
+    Ok(LeaderWorkerSetSpec {
+        name: name.into(),
+        replicas: or_one(raw.replicas),
+        size,
+        leader,
+        worker,
+        awaits_leader,
+    })
 }
