@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use smol_str::format_smolstr;
+
 use super::{
     GroupPhase, Roster, place_elsewhere,
     places::{PlaceReview, reservation_of},
@@ -18,7 +20,7 @@ use crate::{
     ledger::Ledger,
     model::{
         Cause, Claim, GroupKey, Nomination, OptIn, Place, Pod, PodKey, Reason, Reservation, TakeDown,
-        TakeDownPurpose, Timestamp, Write, time_between,
+        TakeDownPurpose, Timestamp, Uid, Write, time_between,
     },
     reconcile::{nomination::next_saving, snapshots::LazyScenario},
     scheduler::{Assignment, Query, is_lack_of_room, schedule},
@@ -260,7 +262,14 @@ impl GroupInput {
                     .now
                     .saturating_add(self.repair_timeout.max(TIME_TO_RETURN).saturating_add(slowest))
                     .unwrap_or(Timestamp::MAX);
-                places.iter_mut().for_each(|place| place.until = Some(until));
+                let waiting: BTreeSet<_> = roster.gated().map(|pod| &pod.uid).collect();
+                for place in &mut places {
+                    place.until = Some(until);
+                    // A member that waits takes its place itself, and so is no predecessor.
+                    if waiting.contains(&place.uid) {
+                        place.uid = Uid(format_smolstr!("{}-placed", place.uid));
+                    }
+                }
                 Remedy::TakeDown(take_down, places)
             }
             Err(cause) if cause.reason == Reason::SearchBudgetExceeded => Remedy::Blocked(cause),

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{binds::Binds, contenders::Contenders, pod_records::PodRecords, units::Units};
 use crate::{
     ledger::{Effects, Ledger},
-    model::{Moment, PodKey, Reason},
+    model::{Moment, Pod, PodKey, Reason},
     reconcile::queue::{Queue, Rank, Work},
 };
 
@@ -102,6 +102,10 @@ impl Backlog {
             Work::Claim(_) => Rank::Tidying,
             Work::Pod(key) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,
+                // Its group may rank far ahead of it, but has no place in line until the pod has joined it.
+                pod if self.has_yet_to_join_its_group(pod) => {
+                    Rank::Serving(Reverse(ledger.priority_of(pod)), None)
+                }
                 pod => self.records.rank(pod, ledger),
             },
             Work::Unplaced(unit) => self.units.rank(unit)?,
@@ -114,6 +118,10 @@ impl Backlog {
                 Rank::Serving(Reverse(priority.unwrap_or_default()), None)
             }
         })
+    }
+
+    fn has_yet_to_join_its_group(&mut self, pod: &Pod) -> bool {
+        pod.unbound().has_our_gate && pod.group_key().is_some() && self.records.entry(pod).unit.is_none()
     }
 
     /// When a retry is next due.

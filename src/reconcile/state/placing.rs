@@ -90,7 +90,14 @@ impl UnitInput {
         NodeChoice {
             // Devices that are saved for a pod set it apart from those that ask for the same.
             kind: choice.kind.filter(|_| !own),
-            passes_over: first_passed_over(ahead, &choice, snapshot, &self.rules),
+            passes_over: first_passed_over(
+                ahead,
+                &choice,
+                self.cluster.get(),
+                snapshot,
+                &self.rules,
+                self.now,
+            ),
             ..choice
         }
     }
@@ -263,6 +270,7 @@ impl State {
             // The turn is repeated once the placeholders have let the devices go, and the reservation keeps them till then.
             Unit::Gang(group) if choice.placed.is_empty() && choice.waiting.is_empty() => {
                 self.note_hand_over(group, now);
+                self.backlog.units.keep_place(&input.unit);
                 self.backlog.units.wake(&input.unit, now + HAND_OVER_PAUSE);
             }
             _ => self.start_or_wait(input, &choice, now),
