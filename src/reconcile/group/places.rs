@@ -25,7 +25,7 @@ const EMPTY_FOR: Duration = Duration::from_secs(8);
 
 /// The place that a member leaves as it fails or is deleted. None if it is in no group that a workload makes whole again.
 pub(in crate::reconcile) fn left_by(pod: &Arc<Pod>, ledger: &Ledger) -> Option<Reservation> {
-    let node = pod.node.as_ref().filter(|_| pod.maker().is_some() && !pod.deleting && !pod.is_done())?;
+    let node = pod.node.as_ref().filter(|_| pod.maker().is_some() && !pod.is_done())?;
     // What a victim frees belongs to whoever it goes for.
     let is_victim = ledger.plans_to_evict(pod).next().is_some();
     if is_victim || !ledger.has_opted_in(&pod.key.namespace, OptIn::Place) {

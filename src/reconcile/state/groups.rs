@@ -68,8 +68,20 @@ impl State {
         let is_lost = |old: &&Arc<Pod>| {
             new.is_none_or(|new| new.uid != old.uid || new.deleting || (new.is_done() && !new.succeeded))
         };
-        let lost = self.ledger.any_pod(key).filter(is_lost).filter(|_| self.can_place());
-        let Some(mut left) = lost.and_then(|pod| left_by(pod, &self.ledger)) else { return };
+        let lost = self.ledger.any_pod(key).filter(|old| !old.deleting && is_lost(old) && self.can_place());
+        lost.cloned().iter().for_each(|pod| self.keep_place_of(pod, now));
+    }
+
+    /// Keeps the places of the members that were deleted before this replica watched, and that have not stopped yet.
+    pub(super) fn note_terminating_members(&mut self, now: Moment) {
+        let groups = self.ledger.groups();
+        let members = groups.iter().flat_map(|group| self.ledger.members_of(group));
+        let terminating: Vec<_> = members.filter(|pod| pod.deleting).cloned().collect();
+        terminating.iter().for_each(|pod| self.keep_place_of(pod, now));
+    }
+
+    fn keep_place_of(&mut self, pod: &Arc<Pod>, now: Moment) {
+        let Some(mut left) = left_by(pod, &self.ledger) else { return };
         let group = left.group_key();
         // Its claim may have been seen to be freed already, and with it the devices.
         if let Some(known) = self.ledger.reservation(&group) {
@@ -80,7 +92,7 @@ impl State {
         self.backlog.wake([Work::Group(group)]);
     }
 
-    /// The same, where the watch of claims is ahead of that of pods: only a pod that has ended loses its allocation.
+    /// [`Self::note_loss`], where the watch of claims is ahead of that of pods: only a pod that has ended loses its allocation.
     pub(super) fn note_release(&mut self, old: Option<Arc<Claim>>, new: Option<&Claim>, now: Moment) {
         let released =
             old.filter(|old| old.allocation.is_some() && new.is_none_or(|new| new.allocation.is_none()));

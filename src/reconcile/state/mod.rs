@@ -157,7 +157,11 @@ impl State {
                 gone.iter().for_each(|key| self.ledger.delete(key));
                 changed.into_iter().for_each(|object| self.ledger.apply(object));
                 let could_place = self.can_place();
+                let saw_losses = could_place && self.listed.suffice_to_serve();
                 self.listed.0.insert(kind);
+                if !saw_losses && self.can_place() && self.listed.suffice_to_serve() {
+                    self.note_terminating_members(now);
+                }
                 if self.can_place() && !could_place {
                     self.backlog.wake_every_pod(&self.ledger);
                 }
