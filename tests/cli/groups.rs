@@ -16,7 +16,7 @@ pub fn racks(sizes: &[usize]) -> Vec<Value> {
     cluster(0).into_iter().take(2).chain(places.flat_map(labelled)).collect()
 }
 
-fn in_one_rack(size: usize) -> Value {
+pub fn in_one_rack(size: usize) -> Value {
     json!({"claimant/group-size": size.to_string(), "claimant/required-topology": "rack"})
 }
 
@@ -37,12 +37,12 @@ fn run(arguments: &str, parts: &[Vec<Value>]) -> Ran {
     claimant(&format!("{arguments} -f -"), list(parts.concat()))
 }
 
-fn simulate(parts: &[Vec<Value>]) -> Ran {
+pub fn simulate(parts: &[Vec<Value>]) -> Ran {
     run("simulate -o json", parts)
 }
 
 /// Each pod's rack, or the reason why it has none.
-fn fates(ran: &Ran) -> Vec<String> {
+pub fn fates(ran: &Ran) -> Vec<String> {
     let fate = |(node, reason): (Value, Value)| match node.as_str().filter(|_| reason == "Allocated") {
         Some(node) => node.split('-').next().unwrap().to_owned(),
         None => reason.as_str().unwrap().to_owned(),

@@ -6,6 +6,7 @@ mod devices;
 mod explain;
 mod extended;
 mod files;
+mod group_members;
 mod groups;
 mod habits;
 mod hand_written;

@@ -8,6 +8,7 @@ mod contest;
 mod extended;
 mod extender;
 mod features;
+mod group_life;
 mod guard;
 mod harness;
 mod install;

@@ -84,7 +84,7 @@ async fn start(s: &Sandbox, name: &str) -> Result<()> {
 }
 
 /// Pods that kube-scheduler alone handles, in a namespace of their own. Each would take any GPU that is freed.
-async fn rivals(s: &Sandbox, count: usize) -> Result<Sandbox> {
+pub async fn rivals(s: &Sandbox, count: usize) -> Result<Sandbox> {
     let rivals = Sandbox::existing(s, &format!("{}-rivals", s.name), &s.driver);
     s.create(object("v1", "Namespace", &rivals.name)).await?;
     rivals.create(template("gpu", [s.request(1)])).await?;
@@ -100,7 +100,7 @@ fn on_evictions(s: &Sandbox) -> Value {
     OtherWebhook::on("CREATE", "pods/eviction").with(json!({"namespaceSelector": here}))
 }
 
-async fn bound_among(s: &Sandbox) -> Result<usize> {
+pub async fn bound_among(s: &Sandbox) -> Result<usize> {
     Ok(s.pods().list().await?.iter().filter(|pod| !node_of(pod).is_empty()).count())
 }
 
@@ -116,7 +116,7 @@ async fn until_evicted(s: &Sandbox, names: &[&str]) -> Result<()> {
 }
 
 /// Waits until the sandbox's placeholders pass `test`.
-async fn until_placeholders(s: &Sandbox, what: &str, test: impl Fn(&[&Value]) -> bool) -> Result<()> {
+pub async fn until_placeholders(s: &Sandbox, what: &str, test: impl Fn(&[&Value]) -> bool) -> Result<()> {
     let is_its = |claim: &&Value| {
         text(&claim["metadata"]["annotations"]["claimant/saved-for-pod"]).starts_with(&format!("{}/", s.name))
     };
@@ -124,7 +124,7 @@ async fn until_placeholders(s: &Sandbox, what: &str, test: impl Fn(&[&Value]) ->
     s.namespaced(SYSTEM_NAMESPACE).claims().until_all(what, pass).await.map(drop)
 }
 
-async fn until_saved(s: &Sandbox, count: usize) -> Result<()> {
+pub async fn until_saved(s: &Sandbox, count: usize) -> Result<()> {
     let devices =
         |claim: &&Value| claim["status"]["allocation"]["devices"]["results"].as_array().map_or(0, Vec::len);
     until_placeholders(s, &format!("{count} saved devices"), |claims| {
@@ -133,6 +133,6 @@ async fn until_saved(s: &Sandbox, count: usize) -> Result<()> {
     .await
 }
 
-async fn until_no_placeholder(s: &Sandbox) -> Result<()> {
+pub async fn until_no_placeholder(s: &Sandbox) -> Result<()> {
     until_placeholders(s, "the placeholders to go", |claims| claims.is_empty()).await
 }
