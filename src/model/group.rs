@@ -10,6 +10,8 @@ pub const GROUP_LABEL: &str = "claimant/group";
 pub const GROUP_SIZE_ANNOTATION: &str = "claimant/group-size";
 pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "claimant/required-topology";
 pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "claimant/preferred-topology";
+pub const SEGMENT_SIZE_ANNOTATION: &str = "claimant/segment-size";
+pub const SEGMENT_TOPOLOGY_ANNOTATION: &str = "claimant/segment-topology";
 pub const ON_MEMBER_LOSS_ANNOTATION: &str = "claimant/on-member-loss";
 
 /// The most pods that are placed together.
@@ -23,6 +25,8 @@ pub struct Membership {
     pub size: Option<Name>,
     pub required_topology: Option<Name>,
     pub preferred_topology: Option<Name>,
+    pub segment_size: Option<Name>,
+    pub segment_topology: Option<Name>,
     pub on_member_loss: Option<Name>,
     pub maker: Option<Maker>,
     /// A sentence on why the pod's workload will never make all the members. Only files can tell.
@@ -30,6 +34,11 @@ pub struct Membership {
 }
 
 impl Membership {
+    /// Whether it has one of the annotations for segments.
+    pub fn has_segments(&self) -> bool {
+        self.segment_size.is_some() || self.segment_topology.is_some()
+    }
+
     /// What is to happen if a replacement finds no place beside the others.
     pub fn on_member_loss(&self) -> OnMemberLoss {
         let is_sized_job =
@@ -118,14 +127,6 @@ impl fmt::Display for GroupName {
             Self::Pod(name) => write!(f, "the group of pod {name}"),
         }
     }
-}
-
-/// Where a pod stands among the pods of its workload. Neighbours in this order talk to each other most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PodIndex {
-    /// Of its Job within a JobSet.
-    pub job: u32,
-    pub pod: u32,
 }
 
 /// How close together a group's nodes are. Nodes with one value of a label form a *domain*.

@@ -7,8 +7,8 @@ use std::{
 
 use super::{
     ClaimKey, GroupKey, JOB_SET_LABEL, JobTracking, Maker, Membership, Name, NodeName, NodeRequirements,
-    PodGroupKey, PodKey, Reason, Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound, Version,
-    WorkloadKey, WorkloadKind, generated_claim_name, time_between,
+    Operator, PodGroupKey, PodKey, Reason, Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound,
+    Version, WorkloadKey, WorkloadKind, generated_claim_name, time_between,
 };
 
 /// The type of the condition through which we report.
@@ -208,6 +208,15 @@ impl Pod {
 
     pub fn pod_group_key(&self) -> Option<PodGroupKey> {
         Some(PodGroupKey::new(self.key.namespace.clone(), self.group.clone()?))
+    }
+
+    /// The one value of the label that the pod is kept to, if it is with its scheduler and has no node yet.
+    pub fn narrowed_to(&self, label: &Name) -> Option<&Name> {
+        let is_with_scheduler = self.node.is_none() && !self.is_done() && !self.unbound().is_gated();
+        let affinity = self.requirements().node_affinity.as_ref().filter(|_| is_with_scheduler)?;
+        let requirements = &affinity.node_selector_terms.first()?.match_expressions;
+        let last = requirements.iter().rfind(|it| it.key == *label && it.operator == Operator::In)?;
+        if let [value] = &last.values[..] { Some(value) } else { None }
     }
 
     /// Whether the kubelet has certainly prepared the pod's claims.

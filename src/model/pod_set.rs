@@ -7,9 +7,9 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    COMPLETION_INDEX_LABEL, GROUP_LABEL, GroupName, JOB_INDEX_LABEL, KUBEFLOW_INDEX_LABEL,
-    KUBEFLOW_ROLE_LABEL, Labels, Maker, Membership, Name, POD_INDEX_LABEL, POD_NAME_LABEL, Pod, PodIndex,
-    RAY_GROUP_LABEL, RAY_HOST_LABEL, RAY_REPLICA_LABEL, Requirement, Scheduling, WORKER_INDEX_LABEL, digest,
+    COMPLETION_INDEX_LABEL, GROUP_LABEL, GroupName, KUBEFLOW_INDEX_LABEL, KUBEFLOW_ROLE_LABEL, Labels, Maker,
+    Membership, Name, POD_INDEX_LABEL, POD_NAME_LABEL, Pod, RAY_GROUP_LABEL, RAY_HOST_LABEL,
+    RAY_REPLICA_LABEL, Requirement, Scheduling, WORKER_INDEX_LABEL, digest, labelled_index,
 };
 
 /// Labels that a controller adds to a template's.
@@ -139,9 +139,7 @@ impl PodSet {
                 membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
             }
         }
-        let job = scheduling.labels.get(JOB_INDEX_LABEL).and_then(|job| job.parse().ok()).unwrap_or(0);
-        let own = u32::try_from(index).ok().filter(|_| self.numbering != Numbering::None);
-        scheduling.index = own.map(|pod| PodIndex { job, pod }).or(scheduling.index);
+        scheduling.index = labelled_index(&scheduling.labels).or(scheduling.index);
         scheduling
     }
 

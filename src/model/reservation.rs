@@ -64,7 +64,7 @@ pub enum TakeDownPurpose {
     StartAgain,
     /// The group has run whole, and only these members were not bound.
     ReplaceUnbound,
-    /// A replacement finds no place beside the others, and the whole group has one elsewhere.
+    /// A replacement finds no place beside the others, and the whole group or its segment has one elsewhere.
     Move,
 }
 
@@ -79,7 +79,7 @@ impl TakeDownPurpose {
                 "Evicted because it was not bound in time. The pod that replaces it is placed anew."
             }
             Self::Move => {
-                "Evicted because its group has lost a member that has no place beside it. The group starts again where there is room for all."
+                "Evicted because its group has lost a member that has no place beside it. The pods that must be together start again where there is room for all."
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodIndex, PodVolumes, Requirement,
+    Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodVolumes, Requirement,
     Resources, Toleration,
 };
 
@@ -12,7 +12,8 @@ pub struct Scheduling {
     pub labels: Labels,
     /// For a pod that has one of our group annotations, or is in a PodGroup.
     pub membership: Option<Box<Membership>>,
-    pub index: Option<PodIndex>,
+    /// The pod's number in its Job, its StatefulSet or its replica.
+    pub index: Option<u32>,
     pub requirements: Arc<NodeRequirements>,
     /// Required inter-pod affinity.
     pub affinity: Vec<AffinityTerm>,

@@ -107,7 +107,8 @@ pub struct Domain {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Narrowing {
     pub node: Option<NodeName>,
-    pub domain: Option<Domain>,
+    /// That of the pod's segment, and the one that its group requires.
+    pub domains: Vec<Domain>,
 }
 
 /// How a placed pod is passed to its scheduler.
@@ -121,11 +122,11 @@ pub struct HandOver {
 }
 
 impl Narrowing {
-    /// To this node, and to its value of the label.
-    pub fn to(node: &Node, label: Option<&Name>) -> Self {
+    /// To this node, and to its value of each label.
+    pub fn to<'a>(node: &Node, labels: impl Iterator<Item = &'a Name>) -> Self {
         let domain =
             |label: &Name| Some(Domain { label: label.clone(), value: node.labels.get(label)?.clone() });
-        Self { node: Some(node.name.clone()), domain: label.and_then(domain) }
+        Self { node: Some(node.name.clone()), domains: labels.filter_map(domain).collect() }
     }
 
     /// The affinity without whichever parts of this narrowing end its terms.
@@ -133,7 +134,9 @@ impl Narrowing {
         let added = self.term();
         let mut affinity = affinity?.clone();
         for term in &mut affinity.node_selector_terms {
-            term.match_expressions.pop_if(|last| added.match_expressions.contains(last));
+            for requirement in added.match_expressions.iter().rev() {
+                term.match_expressions.pop_if(|last| last == requirement);
+            }
             term.match_fields.pop_if(|last| added.match_fields.contains(last));
         }
         Some(affinity).filter(|affinity| !affinity.node_selector_terms.iter().all(NodeSelectorTerm::is_empty))
@@ -153,7 +156,7 @@ impl Narrowing {
             values: vec![value.clone()],
         };
         NodeSelectorTerm {
-            match_expressions: self.domain.iter().map(in_domain).collect(),
+            match_expressions: self.domains.iter().map(in_domain).collect(),
             match_fields: self.node.iter().map(Requirement::node_named).collect(),
         }
     }

@@ -13,8 +13,8 @@ use crate::{
     ledger::{Earmarks, Ledger},
     model::{Cause, Claim, HandOver, Name, Narrowing, NodeName, Place, Pod, Reason},
     scheduler::{
-        Assignment, Checks, Query, Scenario, Snapshot, gang_of, is_lack_of_room, is_replacement, kind_of,
-        prerequisites, required_label, schedule, schedule_enough, still_needed, unseen_for_volumes,
+        Assignment, Checks, Query, Scenario, Snapshot, gang_of, group_rules, is_lack_of_room, is_replacement,
+        kind_of, prerequisites, schedule, schedule_enough, still_needed, unseen_for_volumes,
         victims::stock_preemption_helps,
     },
 };
@@ -132,7 +132,6 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
     let dra_schedulers = &rules.dra_schedulers;
     let ledger = snapshot.ledger();
     let needs = Needs::of_all(ledger, pods);
-    let label = pods.iter().find_map(|pod| required_label(pod, ledger));
     let all = pods;
     let is_first_start = still_needed(&needs, ledger) > 1 && !is_replacement(pods, ledger);
     let mut choice = NodeChoice::default();
@@ -157,12 +156,13 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
             }
             Ok(placed) => {
                 let unchecked = needs.iter().find_map(|needs| unchecked(needs, ledger));
+                let group = group_rules(&needs, ledger, None).unwrap_or_default();
                 let prerequisites = prerequisites(&needs, &placed, snapshot);
                 let chosen = |((pod, Assignment { node, zone, grants, .. }), after): ((Arc<Pod>, _), _)| {
                     let follows = unchecked.is_some() || dra_schedulers.contains(&pod.unbound().scheduler);
                     let mut narrowing = ledger
                         .node(&node)
-                        .map(|node| Narrowing::to(node, label.as_ref()))
+                        .map(|node| Narrowing::to(node, group.binding_labels(&pod.key)))
                         .unwrap_or_default();
                     narrowing.node.take_if(|_| follows);
                     ChosenNode {

@@ -12,8 +12,8 @@ use super::GroupTerms;
 use crate::{
     ledger::Ledger,
     model::{
-        GroupKey, GroupName, Labels, Maker, Means, Membership, Name, Pod, PodIndex, PodKey, Scheduling,
-        Timestamp, Uid, Version, WorkloadKind, WorkloadShape, time_between,
+        GroupKey, GroupName, Labels, Maker, Means, Membership, Name, Pod, PodKey, Scheduling, Timestamp, Uid,
+        Version, WorkloadKind, WorkloadShape, time_between,
     },
 };
 
@@ -33,7 +33,7 @@ pub fn live_members<'a>(group: &GroupKey, ledger: &'a Ledger) -> Vec<&'a Arc<Pod
 }
 
 fn is_leader(pod: &Pod) -> bool {
-    pod.scheduling().index.is_some_and(|index| index.pod == 0)
+    pod.scheduling().index == Some(0)
         && pod.membership().is_some_and(|membership| matches!(membership.name, GroupName::Replica { .. }))
 }
 
@@ -135,7 +135,7 @@ fn worker_of(leader: &Pod, template: &Pod, index: u32) -> Arc<Pod> {
         inherited.chain(scheduling.labels.iter()).map(|(key, value)| (key.clone(), value.clone())),
     );
     scheduling.membership = Some(Box::new(Membership { name, size, maker, ..stated }));
-    scheduling.index = Some(PodIndex { job: 0, pod: index });
+    scheduling.index = Some(index);
     let pod = Pod { scheduling: Some(Arc::new(scheduling)), priority: leader.priority, ..template.clone() };
     Arc::new(Pod {
         key: PodKey::new(leader.key.namespace.clone(), format_smolstr!("{}-{index}", leader.key.name)),

@@ -6,15 +6,17 @@ use std::{
 };
 
 use super::{
-    GroupTerms, finished_members,
+    GroupTerms, Segment, finished_members,
     group_terms::{check_labels, quoted, unknown_label},
-    live_members, whole_group_of,
+    live_members,
+    segments::segments_of,
+    whole_group_of,
 };
 use crate::{
     claims::Needs,
     ledger::Ledger,
     model::{
-        Cause, GroupKey, GroupName, GroupTopology, MAX_GROUP, Name, Node, NodeName, Operator, Pod, Reason,
+        Cause, GroupKey, GroupName, GroupTopology, MAX_GROUP, Name, Node, NodeName, Pod, PodKey, Reason,
         WorkloadKind,
     },
 };
@@ -25,6 +27,8 @@ pub struct GroupRules {
     pub topology: GroupTopology,
     /// The nodes of the members that run already.
     pub running: Vec<Arc<Node>>,
+    /// By role and rank.
+    pub segments: Vec<Segment>,
     /// The values of the required label where members run, or to which they were narrowed.
     domains: BTreeSet<Name>,
 }
@@ -32,8 +36,35 @@ pub struct GroupRules {
 impl GroupRules {
     /// Whether the node is in a required domain that the group may still use.
     pub(crate) fn admits(&self, node: &Node) -> bool {
-        let is_open = |value| self.domains.is_empty() || self.domains.contains(value);
-        self.topology.required.iter().all(|label| node.labels.get(label).is_some_and(is_open))
+        self.topology.required.iter().all(|label| node.labels.get(label).is_some_and(|it| self.is_open(it)))
+    }
+
+    /// Whether the group may still use this value of its required label.
+    pub(crate) fn is_open(&self, value: &Name) -> bool {
+        self.domains.is_empty() || self.domains.contains(value)
+    }
+
+    /// Whether anything but each pod's own spec bears on its node.
+    pub(crate) fn limits_nodes(&self) -> bool {
+        self.topology.labels().next().is_some() || !self.segments.is_empty()
+    }
+
+    /// The labels of which the pod must keep its node's value: that of its segment, and the group's required one.
+    pub fn binding_labels(&self, pod: &PodKey) -> impl Iterator<Item = &Name> {
+        let segment = self.segments.iter().find(|segment| segment.pods.contains(pod));
+        let own = segment.map(|it| &it.label).filter(|label| Some(*label) != self.topology.required.as_ref());
+        own.into_iter().chain(&self.topology.required)
+    }
+
+    /// Other things being equal, segments share domains.
+    fn prefer_labels_of_segments(&mut self) {
+        for Segment { label, .. } in &self.segments {
+            if self.topology.preferred.len() < GroupTopology::MAX_PREFERRED
+                && self.topology.labels().all(|it| it != label)
+            {
+                self.topology.preferred.push(label.clone());
+            }
+        }
     }
 }
 
@@ -101,17 +132,7 @@ impl<'a> AskedGroup<'a> {
 
     /// The value of the label to which members were narrowed that have no node yet.
     fn narrowed_to(&self, label: &Name) -> Option<Name> {
-        let value = |member: &&Pod| {
-            let term = member.requirements().node_affinity.as_ref()?.node_selector_terms.first()?;
-            let last = term
-                .match_expressions
-                .last()
-                .filter(|last| last.key == *label && last.operator == Operator::In)?;
-            if let [value] = &last.values[..] { Some(value.clone()) } else { None }
-        };
-        let is_with_scheduler =
-            |pod: &&&Pod| pod.node.is_none() && !pod.is_done() && !pod.unbound().is_gated();
-        self.others.iter().filter(is_with_scheduler).find_map(value).filter(|_| self.is_gated())
+        self.others.iter().find_map(|pod| pod.narrowed_to(label)).filter(|_| self.is_gated()).cloned()
     }
 
     fn terms(&self, topology: Option<&GroupTopology>) -> Result<GroupTerms, Cause> {
@@ -183,6 +204,7 @@ pub fn group_rules(
         }
         group.check_whole(terms.size.unwrap_or(1))?;
         rules.running.extend(group.running());
+        rules.segments.extend(segments_of(&group.asked, &group.others, ledger)?);
     }
     if let Some(label) = topology.and_then(|topology| unknown_label(topology, ledger)) {
         return refuse(format!("The topology names the label {}, which no node has.", quoted(label)));
@@ -191,6 +213,7 @@ pub fn group_rules(
         rules.domains.extend(rules.running.iter().filter_map(|node| node.labels.get(label)).cloned());
         rules.domains.extend(groups.iter().filter_map(|group| group.narrowed_to(label)));
     }
+    rules.prefer_labels_of_segments();
     check_consumers(pods).map(|()| rules)
 }
 

@@ -7,7 +7,7 @@ use crate::{
     model::{
         Cause, DisruptionMode, GROUP_SIZE_ANNOTATION, GroupKey, GroupName, GroupTopology, MAX_GROUP, Name,
         ON_MEMBER_LOSS_ANNOTATION, OnMemberLoss, PREFERRED_TOPOLOGY_ANNOTATION, Pod,
-        REQUIRED_TOPOLOGY_ANNOTATION, Reason, abridged,
+        REQUIRED_TOPOLOGY_ANNOTATION, Reason, SEGMENT_SIZE_ANNOTATION, SEGMENT_TOPOLOGY_ANNOTATION, abridged,
     },
 };
 
@@ -18,8 +18,58 @@ pub struct GroupTerms {
     pub topology: GroupTopology,
 }
 
+/// How one role of a group is cut into segments.
+#[derive(Clone, Debug)]
+pub(super) struct SegmentTerms {
+    pub size: usize,
+    pub label: Name,
+}
+
+impl SegmentTerms {
+    /// None if the pod has neither annotation.
+    pub fn of(pod: &Pod) -> Result<Option<Self>, Cause> {
+        let Some(membership) = pod.membership() else { return Ok(None) };
+        let size = membership.segment_size.as_ref().map(|text| pod_count(pod, SEGMENT_SIZE_ANNOTATION, text));
+        let label = one_label(pod, SEGMENT_TOPOLOGY_ANNOTATION, &membership.segment_topology)?;
+        let needs = |key, other| Err(invalid(pod, key, format!("needs {other} beside it")));
+        match (size.transpose()?, label) {
+            (Some(size), Some(label)) => Ok(Some(Self { size, label })),
+            (Some(_), None) => needs(SEGMENT_SIZE_ANNOTATION, SEGMENT_TOPOLOGY_ANNOTATION),
+            (None, Some(_)) => needs(SEGMENT_TOPOLOGY_ANNOTATION, SEGMENT_SIZE_ANNOTATION),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Fails if no node has the label, which this pod names.
+    pub fn check_label(&self, pod: &Pod, ledger: &Ledger) -> Result<(), Cause> {
+        match is_unknown(&self.label, ledger) {
+            true => Err(invalid(pod, SEGMENT_TOPOLOGY_ANNOTATION, names_unknown(&self.label))),
+            false => Ok(()),
+        }
+    }
+}
+
 fn invalid(pod: &Pod, key: &str, problem: impl std::fmt::Display) -> Cause {
     Cause::new(Reason::InvalidGroup, format!("The annotation {key} of pod {} {problem}.", pod.key.name))
+}
+
+fn pod_count(pod: &Pod, key: &str, text: &str) -> Result<usize, Cause> {
+    match text.trim().parse() {
+        Ok(count @ 1..=MAX_GROUP) => Ok(count),
+        _ => Err(invalid(pod, key, format!("is {}, which is no number from 1 to {MAX_GROUP}", quoted(text)))),
+    }
+}
+
+fn labels(text: &Option<Name>) -> Vec<Name> {
+    let parts = text.iter().flat_map(|text| text.split(','));
+    parts.map(str::trim).filter(|label| !label.is_empty()).map(Name::from).collect()
+}
+
+fn one_label(pod: &Pod, key: &str, text: &Option<Name>) -> Result<Option<Name>, Cause> {
+    match &labels(text)[..] {
+        [_, _, ..] => Err(invalid(pod, key, "names several labels, and takes one")),
+        labels => Ok(labels.first().cloned()),
+    }
 }
 
 pub(super) fn quoted(text: &str) -> String {
@@ -95,22 +145,6 @@ impl GroupTerms {
 
     fn annotated(pod: &Pod) -> Result<Self, Cause> {
         let Some(membership) = &pod.scheduling().membership else { return Ok(Self::default()) };
-        let size = |text: &Name| match text.trim().parse() {
-            Ok(size @ 1..=MAX_GROUP) => Ok(size),
-            _ => Err(invalid(
-                pod,
-                GROUP_SIZE_ANNOTATION,
-                format!("is {}, which is no number from 1 to {MAX_GROUP}", quoted(text)),
-            )),
-        };
-        let labels = |text: &Option<Name>| -> Vec<Name> {
-            text.iter()
-                .flat_map(|text| text.split(','))
-                .map(str::trim)
-                .filter(|label| !label.is_empty())
-                .map(Name::from)
-                .collect()
-        };
         if let Some(text) =
             membership.on_member_loss.as_ref().filter(|text| OnMemberLoss::parse(text).is_none())
         {
@@ -120,10 +154,7 @@ impl GroupTerms {
                 format!("is {}, and must be restart or wait", quoted(text)),
             ));
         }
-        let mut required = labels(&membership.required_topology);
-        if required.len() > 1 {
-            return Err(invalid(pod, REQUIRED_TOPOLOGY_ANNOTATION, "names several labels, and takes one"));
-        }
+        let required = one_label(pod, REQUIRED_TOPOLOGY_ANNOTATION, &membership.required_topology)?;
         let preferred = labels(&membership.preferred_topology);
         if preferred.len() > GroupTopology::MAX_PREFERRED {
             return Err(invalid(
@@ -133,8 +164,12 @@ impl GroupTerms {
             ));
         }
         Ok(Self {
-            size: membership.size.as_ref().map(size).transpose()?,
-            topology: GroupTopology { required: required.pop(), preferred },
+            size: membership
+                .size
+                .as_ref()
+                .map(|text| pod_count(pod, GROUP_SIZE_ANNOTATION, text))
+                .transpose()?,
+            topology: GroupTopology { required, preferred },
         })
     }
 
@@ -181,7 +216,7 @@ fn newest_of_each_maker<'a>(members: &[&'a Pod]) -> Vec<&'a Pod> {
 /// Fails if no node has one of the labels that the pod, or its PodGroup, names.
 pub(super) fn check_labels(pod: &Pod, topology: &GroupTopology, ledger: &Ledger) -> Result<(), Cause> {
     let Some(label) = unknown_label(topology, ledger) else { return Ok(()) };
-    let problem = format!("names the label {}, which no node has", quoted(label));
+    let problem = names_unknown(label);
     Err(match ledger.pod_group_of(pod).filter(|group| group.topology_key.as_ref() == Some(label)) {
         Some(group) => Cause::new(
             Reason::InvalidGroup,
@@ -194,8 +229,16 @@ pub(super) fn check_labels(pod: &Pod, topology: &GroupTopology, ledger: &Ledger)
     })
 }
 
+fn names_unknown(label: &Name) -> String {
+    format!("names the label {}, which no node has", quoted(label))
+}
+
+fn is_unknown(label: &Name, ledger: &Ledger) -> bool {
+    !ledger.nodes().any(|node| node.labels.contains_key(label))
+}
+
 pub(super) fn unknown_label<'a>(topology: &'a GroupTopology, ledger: &Ledger) -> Option<&'a Name> {
-    topology.labels().find(|label| !ledger.nodes().any(|node| node.labels.contains_key(label)))
+    topology.labels().find(|label| is_unknown(label, ledger))
 }
 
 /// The label of which all members of the pod's group must have one value.
@@ -220,8 +263,9 @@ pub fn gang_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
     whole_group_of(pod, ledger).filter(|_| pod.node.is_none() && !pod.is_done())
 }
 
-/// The pod's group, if that has a size or a topology.
+/// The pod's group, if that has a size, a topology or segments.
 pub fn whole_group_of(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
     let key = pod.group_key()?;
-    GroupTerms::of(pod, ledger).map_or(true, |terms| terms != GroupTerms::default()).then_some(key)
+    let has_terms = GroupTerms::of(pod, ledger).map_or(true, |terms| terms != GroupTerms::default());
+    (has_terms || pod.membership().is_some_and(|it| it.has_segments())).then_some(key)
 }

@@ -22,6 +22,7 @@ mod rank;
 mod refusal;
 mod schedule;
 mod score;
+mod segments;
 mod shortage;
 mod snapshot;
 mod unchecked;
@@ -41,6 +42,7 @@ pub use rank::Ranking;
 pub use refusal::{Refusal, RefusalReason};
 pub use schedule::{schedule, schedule_enough};
 pub use score::config::{Config, ConfigError};
+pub use segments::{Segment, rest_of_segments};
 pub use shortage::Shortage;
 pub use snapshot::{
     Remainder, Scorer, Snapshot,

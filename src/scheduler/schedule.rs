@@ -16,7 +16,7 @@ pub fn schedule(pods: &[Needs], snapshot: &Snapshot, query: Query) -> Result<Pla
     }
     let rules = group_rules(pods, snapshot.ledger(), query.topology)?;
     match pods {
-        [needs] if rules.topology.labels().next().is_none() => on_best_node(needs, snapshot, query),
+        [needs] if !rules.limits_nodes() => on_best_node(needs, snapshot, query),
         _ => snapshot.place_group(pods, &rules, query),
     }
 }

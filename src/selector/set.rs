@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Selector, Selectors};
 use crate::model::{Class, Name, Slice};
 
+#[derive(Clone)]
 pub struct SelectorSet(Vec<Option<Arc<Selector>>>);
 
 impl SelectorSet {

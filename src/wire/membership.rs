@@ -3,10 +3,7 @@
 use serde::Deserialize;
 
 use super::{json::non_empty, meta::OwnerReference};
-use crate::model::{
-    COMPLETION_INDEX_LABEL, GROUP_LABEL, GroupName, JOB_INDEX_LABEL, Labels, Maker, Membership, Name,
-    POD_INDEX_LABEL, PodIndex, WORKER_INDEX_LABEL,
-};
+use crate::model::{GROUP_LABEL, GroupName, Labels, Maker, Membership, Name, labelled_index};
 
 /// The annotations that bear on a pod's group.
 #[derive(Default, Deserialize)]
@@ -17,6 +14,10 @@ pub struct Annotations {
     required: Option<Name>,
     #[serde(rename = "claimant/preferred-topology")]
     preferred: Option<Name>,
+    #[serde(rename = "claimant/segment-size")]
+    segment_size: Option<Name>,
+    #[serde(rename = "claimant/segment-topology")]
+    segment_topology: Option<Name>,
     #[serde(rename = "claimant/on-member-loss")]
     on_member_loss: Option<Name>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
@@ -36,15 +37,21 @@ pub struct PodMetadata {
     owner_references: Vec<OwnerReference>,
 }
 
-/// The first that a pod has counts. A LeaderWorkerSet's pods also have a StatefulSet's, which counts otherwise.
-const INDEX_LABELS: [&str; 3] = [WORKER_INDEX_LABEL, COMPLETION_INDEX_LABEL, POD_INDEX_LABEL];
-
 impl PodMetadata {
     /// The pod's group, if it has one. `pod_group` is empty unless it names a PodGroup.
     pub fn membership(&self, pod_group: &Name) -> Option<Box<Membership>> {
-        let Annotations { size, required, preferred, on_member_loss, replica_size, .. } = &self.annotations;
-        let asks_for_one =
-            size.is_some() || required.is_some() || preferred.is_some() || !pod_group.is_empty();
+        let Annotations {
+            size,
+            required,
+            preferred,
+            segment_size,
+            segment_topology,
+            on_member_loss,
+            replica_size,
+            ..
+        } = &self.annotations;
+        let stated = [size, required, preferred, segment_size, segment_topology];
+        let asks_for_one = stated.iter().any(|it| it.is_some()) || !pod_group.is_empty();
         if !asks_for_one && replica_size.as_ref().is_none_or(|size| size == "1") {
             return None;
         }
@@ -64,6 +71,8 @@ impl PodMetadata {
                 size: replica_size.or(size.as_ref()).cloned(),
                 required_topology: required.clone(),
                 preferred_topology: preferred.clone(),
+                segment_size: segment_size.clone(),
+                segment_topology: segment_topology.clone(),
                 on_member_loss: on_member_loss.clone(),
                 maker,
                 never_complete: None,
@@ -72,10 +81,7 @@ impl PodMetadata {
     }
 
     /// The pod's number in its workload, if a label or annotation gives one.
-    pub fn index(&self) -> Option<PodIndex> {
-        let labelled = INDEX_LABELS.iter().find_map(|label| self.labels.get(label));
-        let pod = labelled.or(self.annotations.completion_index.as_ref())?.parse().ok()?;
-        let job = self.labels.get(JOB_INDEX_LABEL).and_then(|index| index.parse().ok());
-        Some(PodIndex { job: job.unwrap_or(0), pod })
+    pub fn index(&self) -> Option<u32> {
+        labelled_index(&self.labels).or_else(|| self.annotations.completion_index.as_ref()?.parse().ok())
     }
 }

@@ -1,6 +1,6 @@
 //! A cluster and a group in a few numbers, for which plain arithmetic says whether a placement is valid.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use claimant::{
     model::GroupTopology,
@@ -33,6 +33,15 @@ pub struct Worker {
     pub own_link: bool,
     /// It shares one link with every other such pod.
     pub shared_link: bool,
+    /// Its rank follows from its position among the workers of its role.
+    pub role: Option<Role>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Role {
+    pub name: &'static str,
+    /// Each run of so many ranks shares a value of this label.
+    pub segments: Option<(usize, &'static str)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,7 +96,38 @@ impl Case {
     }
 
     pub fn pods(&self) -> Vec<Value> {
-        self.workers.iter().enumerate().map(|(i, worker)| worker.pod(&format!("p{i}"))).collect()
+        let pod = |(i, worker): (usize, &Worker)| {
+            let pod = worker.pod(&format!("p{i}"));
+            let Some(Role { name, segments }) = worker.role else { return pod };
+            let labels = json!({
+                "claimant/group": "job",
+                "training.kubeflow.org/replica-type": name,
+                "training.kubeflow.org/replica-index": self.rank(i).to_string(),
+            });
+            let annotations = match segments {
+                Some((size, label)) => {
+                    json!({"claimant/segment-size": size.to_string(), "claimant/segment-topology": label})
+                }
+                None => json!({}),
+            };
+            let annotations =
+                with(annotations, json!({"claimant/group-size": self.workers.len().to_string()}));
+            with(pod, json!({"metadata": {"labels": labels, "annotations": annotations}}))
+        };
+        self.workers.iter().enumerate().map(pod).collect()
+    }
+
+    fn rank(&self, worker: usize) -> usize {
+        self.workers[..worker].iter().filter(|other| other.role == self.workers[worker].role).count()
+    }
+
+    fn keeps_segments(&self, placement: &[usize]) -> bool {
+        let mut domains = BTreeMap::new();
+        self.workers.iter().zip(placement).enumerate().all(|(i, (worker, on))| {
+            let Some(Role { name, segments: Some((size, label)) }) = worker.role else { return true };
+            let value = self.value(*on, label);
+            *domains.entry((name, self.rank(i) / size)).or_insert(value) == value
+        })
     }
 
     pub fn solve(&self) -> Result<Placed, Unschedulable> {
@@ -132,7 +172,7 @@ impl Case {
         let domains =
             |label: &str| placement.iter().map(|on| self.value(*on, label)).collect::<BTreeSet<_>>().len();
         let is_together = self.topology.required.iter().all(|label| domains(label) == 1);
-        (shared.len() <= 1 && has_links && are_apart && is_together)
+        (shared.len() <= 1 && has_links && are_apart && is_together && self.keeps_segments(placement))
             .then(|| self.topology.preferred.iter().map(|label| domains(label)).collect())
     }
 

@@ -6,7 +6,7 @@ use claimant::{
 };
 use fastrand::Rng;
 
-use crate::group_model::{Case, Machine, Worker};
+use crate::group_model::{Case, Machine, Role, Worker};
 
 /// More with `GROUP_SEEDS=N`.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
@@ -27,6 +27,7 @@ fn small_case(rng: &mut Rng) -> Case {
         avoids: [Some("host"), Some("rack"), None, None, None, None, None, None][rng.usize(..8)],
         own_link: has_links && rng.bool(),
         shared_link: has_links && rng.bool(),
+        role: None,
     };
     let kinds: Vec<_> = (0..rng.usize(1..=4)).map(|_| worker(rng)).collect();
     let preferred = [&[][..], &["rack"], &["block", "rack"], &["rack", "host"], &["block", "rack", "host"]]
@@ -42,11 +43,36 @@ fn small_case(rng: &mut Rng) -> Case {
     }
 }
 
+/// Up to six pods in two roles, on nodes with room for more.
+fn case_with_segments(rng: &mut Rng) -> Case {
+    let mut case = small_case(rng);
+    let roles = ["actor", "learner"].map(|name| {
+        let label = ["rack", "rack", "block", "host"][rng.usize(..4)];
+        Role { name, segments: (name == "actor" || rng.bool()).then(|| (rng.usize(2..=3), label)) }
+    });
+    case.workers.push(case.workers[0].clone());
+    case.workers.iter_mut().for_each(|worker| worker.role = Some(roles[rng.usize(..4) / 3]));
+    for machine in &mut case.machines {
+        machine.gpus += rng.u32(..3);
+        machine.cpus += rng.u32(..5);
+    }
+    case
+}
+
 #[test]
 fn agrees_with_brute_force_on_whether_a_group_fits_and_on_the_fewest_domains() {
+    agrees_with_brute_force(small_case);
+}
+
+#[test]
+fn agrees_with_brute_force_on_whether_segments_fit_and_on_the_fewest_domains() {
+    agrees_with_brute_force(case_with_segments);
+}
+
+fn agrees_with_brute_force(random_case: fn(&mut Rng) -> Case) {
     let mut fitting = 0;
     for seed in seeds(600) {
-        let case = small_case(&mut Rng::with_seed(seed));
+        let case = random_case(&mut Rng::with_seed(seed));
         let found = match case.solve() {
             Ok(placed) => {
                 Some(case.judge_answer(&placed).unwrap_or_else(|| panic!("seed {seed} is invalid: {case:?}")))

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Racks of so many nodes of 8 GPUs, two racks to a block.
-fn racks(sizes: &[usize]) -> Case {
+pub fn racks(sizes: &[usize]) -> Case {
     let machines = sizes
         .iter()
         .enumerate()
@@ -17,7 +17,7 @@ fn racks(sizes: &[usize]) -> Case {
     Case { machines: machines.collect(), ..Case::default() }
 }
 
-fn members(count: usize, gpus: u32, annotations: Value) -> Vec<Value> {
+pub fn members(count: usize, gpus: u32, annotations: Value) -> Vec<Value> {
     let metadata = json!({"metadata": {"labels": {"claimant/group": "job"}, "annotations": annotations}});
     (0..count)
         .map(|i| with(Worker { gpus, ..Worker::default() }.pod(&format!("p{i}")), metadata.clone()))
@@ -28,7 +28,7 @@ fn in_a_rack(count: usize) -> Vec<Value> {
     members(count, 8, json!({"claimant/group-size": count.to_string(), "claimant/required-topology": "rack"}))
 }
 
-fn racks_taken(case: &Case, world: &mut World, pods: &[Value]) -> Vec<usize> {
+pub fn racks_taken(case: &Case, world: &mut World, pods: &[Value]) -> Vec<usize> {
     place(world, pods, None)
         .unwrap()
         .pods
@@ -37,7 +37,7 @@ fn racks_taken(case: &Case, world: &mut World, pods: &[Value]) -> Vec<usize> {
         .collect()
 }
 
-fn refusal(world: &mut World, pods: &[Value]) -> String {
+pub fn refusal(world: &mut World, pods: &[Value]) -> String {
     place(world, pods, None).unwrap_err().refusal.to_string()
 }
 

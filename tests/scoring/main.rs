@@ -11,6 +11,7 @@ mod group_topology;
 mod groups;
 mod load;
 mod preferences;
+mod segments;
 mod spread;
 mod spread_model;
 mod spread_properties;

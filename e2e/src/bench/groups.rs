@@ -1,4 +1,4 @@
-//! `fit` calls for large groups.
+//! `fit` calls for large groups, and for a pod whose filters look at the whole cluster.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use super::round::{Cost, Round};
 use super::side::{Running, Side};
 use super::stage::Stage;
 use crate::objects::{
-    FINALIZER, With, allocation, claim, class, gpus, name_of, node, pod, request, slice, template,
+    FINALIZER, With, allocation, claim, class, gpus, name_of, node, object, pod, request, slice, template,
 };
 use crate::{Endpoint, items};
 
@@ -69,7 +69,7 @@ async fn one_pool(bench: &Bench, stage: &Stage) -> Result<()> {
     let caller = Caller::start(bench, stage).await?;
     let count = bench.size(128);
     let measure = async |measure, template| {
-        let question = Question { count, template, topology: json!({}), fits: true };
+        let question = Question::new(count, template);
         sandbox
             .until("the pool to be seen", async || caller.ask(&question, &caller.body(&question)).await)
             .await?;
@@ -94,20 +94,33 @@ async fn one_pool(bench: &Bench, stage: &Stage) -> Result<()> {
 }
 
 async fn two_levels(bench: &Bench, stage: &Stage) -> Result<()> {
-    stage.sandbox.create(template("node", [stage.sandbox.request(GPUS)])).await?;
+    let templates = [("node", GPUS), ("half", GPUS / 2)];
+    stage
+        .sandbox
+        .create_all(templates.map(|(name, count)| template(name, [stage.sandbox.request(count)])))
+        .await?;
+    let class = json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"});
+    stage.sandbox.create(object("storage.k8s.io/v1", "StorageClass", "disk").with(class)).await?;
+    stage.sandbox.create(volume_claim("asked")).await?;
     use_half(bench, stage).await?;
     let caller = Caller::start(bench, stage).await?;
     let close = json!({"preferred": ["block", "rack"]});
     let in_one_block = json!({"required": "block", "preferred": ["rack"]});
+    let whole_nodes = |count, topology| Question { topology, ..Question::new(bench.size(count), "node") };
+    let half_nodes = |each| Question { each, ..Question::new(bench.size(1024), "half") };
+    let segments =
+        json!({"claimant/segment-size": bench.size(16).to_string(), "claimant/segment-topology": "rack"});
     let cases = [
-        (Measure::PlacedGroupCpu, 1024, close.clone(), true),
-        (Measure::SmallGroupCpu, 102, close, true),
-        (Measure::RefutedGroupCpu, 1024, in_one_block, false),
+        (Measure::PlacedGroupCpu, whole_nodes(1024, close.clone())),
+        (Measure::SmallGroupCpu, whole_nodes(102, close)),
+        (Measure::RefutedGroupCpu, Question { fits: false, ..whole_nodes(1024, in_one_block) }),
+        (Measure::UnsegmentedGroupCpu, half_nodes(json!({}))),
+        (Measure::SegmentedGroupCpu, half_nodes(json!({"metadata": {"annotations": segments}}))),
+        (Measure::SpreadPodCpu, Question { each: spread_with_volume("asked"), ..Question::new(1, "gpu") }),
     ];
     for _ in 0..bench.rounds() {
-        for (measure, count, topology, fits) in cases.clone() {
-            let question = Question { count: bench.size(count), template: "node", topology, fits };
-            bench.record(measure, Side::Claimant, caller.cost(&question).await?.cpu);
+        for (measure, question) in &cases {
+            bench.record(*measure, Side::Claimant, caller.cost(question).await?.cpu);
         }
     }
     caller.round.finish().await
@@ -121,15 +134,53 @@ async fn single_pods(bench: &Bench, stage: &Stage) -> Result<()> {
         let cost = round.burst(round.pods(bench.size(50), 1)).await?;
         bench.record(Measure::FivePodsSchedulerCpu, Side::Stock, 5.0 * cost.scheduler_cpu);
     }
+    for turn in 0..bench.rounds() {
+        let names = Vec::from_iter((0..bench.size(50)).map(|index| format!("disk-{turn}-{index}")));
+        stage.sandbox.create_all(names.iter().map(|name| volume_claim(name))).await?;
+        let pods = names.iter().map(|name| pod(name).template("gpu").with(spread_with_volume(name)));
+        // Nothing provisions the volumes, so the scheduler is done once it has named their nodes.
+        let has_node = |claim: &&Value| {
+            claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string()
+        };
+        let are_placed =
+            |claims: &[Value]| claims.iter().filter(has_node).count() == (turn + 1) * names.len();
+        let place = async {
+            stage.sandbox.create_all(pods).await?;
+            let claims = stage.sandbox.collection("v1", "persistentvolumeclaims");
+            claims.until_all("their nodes to be chosen", are_placed).await.map(drop)
+        };
+        bench.record(Measure::SpreadPodCpu, Side::Stock, round.cost(names.len(), place).await?.scheduler_cpu);
+    }
     round.finish().await
+}
+
+fn volume_claim(name: &str) -> Value {
+    let spec = json!({"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    object("v1", "PersistentVolumeClaim", name).with(json!({"spec": spec}))
+}
+
+/// Blocks stand in for zones.
+fn spread_with_volume(claim: &str) -> Value {
+    let labels = json!({"app": "spread"});
+    let spread = json!({"topologyKey": "block", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": labels}});
+    let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}});
+    json!({"metadata": {"labels": labels}, "spec": {"topologySpreadConstraints": [spread], "volumes": [volume]}})
 }
 
 struct Question {
     count: usize,
     template: &'static str,
     topology: Value,
+    /// What every pod has beside its claim.
+    each: Value,
     /// The right answer.
     fits: bool,
+}
+
+impl Question {
+    fn new(count: usize, template: &'static str) -> Self {
+        Self { count, template, topology: json!({}), each: json!({}), fits: true }
+    }
 }
 
 struct Caller<'a> {
@@ -150,10 +201,12 @@ impl<'a> Caller<'a> {
     /// The pods of each call request another amount of CPU, so that no verdict on a node is cached.
     fn body(&self, question: &Question) -> Value {
         self.calls.set(self.calls.get() + 1);
-        let member = |index| {
+        let member = |index: usize| {
+            let labels = json!({"batch.kubernetes.io/job-completion-index": index.to_string()});
             let mut member = pod(&format!("member-{index}"))
                 .template(question.template)
-                .with(json!({"metadata": {"namespace": self.stage.sandbox.name}}));
+                .with(json!({"metadata": {"namespace": self.stage.sandbox.name, "labels": labels}}))
+                .with(question.each.clone());
             member["spec"]["containers"][0]["resources"]["requests"] =
                 json!({"cpu": format!("{}m", 1000 + self.calls.get())});
             member

@@ -66,6 +66,8 @@ const TARGETS: &[(&str, Quantity, Bound)] = &[
     ("Peak memory at 5,000 nodes, scheduler API on", Itself((LargeMemory, Extender)), AtMost(80.0)),
     ("CPU to place 1,024 pods, against kube-scheduler's for five", Ratio((PlacedGroupCpu, Claimant), (FivePodsSchedulerCpu, Stock)), AtMost(1.0)),
     ("The same to refute them", Ratio((RefutedGroupCpu, Claimant), (FivePodsSchedulerCpu, Stock)), AtMost(1.0)),
+    ("A group in segments of 16, against none: CPU", Ratio((SegmentedGroupCpu, Claimant), (UnsegmentedGroupCpu, Claimant)), AtMost(2.0)),
+    ("CPU for a pod with a spread and a new volume, against kube-scheduler's", Ratio((SpreadPodCpu, Claimant), (SpreadPodCpu, Stock)), Under(0.25)),
     ("Ten times the pods in a group: CPU", Ratio((PlacedGroupCpu, Claimant), (SmallGroupCpu, Claimant)), AtMost(12.0)),
     ("`fit` from one pool for all nodes, against their own", Ratio((CommonPoolFitTime, Claimant), (LocalPoolsFitTime, Claimant)), AtMost(3.0)),
     ("Updating a rack's slice, against one node's", Ratio((RackSliceCpu, Installed), (LocalSliceCpu, Installed)), AtMost(8.0)),

@@ -58,8 +58,7 @@ fn missing(
     if job.is_indexed {
         let held =
             own().filter(|pod| pod.succeeded || is_active(pod)).filter_map(|pod| pod.scheduling().index);
-        let taken =
-            held.map(|index| index.pod.into()..=index.pod.into()).chain(progress.ended.iter().cloned());
+        let taken = held.map(|index| index.into()..=index.into()).chain(progress.ended.iter().cloned());
         let free = gaps(taken.collect(), job.completions.unwrap_or(job.parallelism)).take(count as usize);
         Batch::new(set, free.map(MissingPod::at))
     } else {

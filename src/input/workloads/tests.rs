@@ -52,7 +52,7 @@ fn never_complete(pod: &Pod) -> Option<&str> {
 fn pods_have_their_controllers_and_indexes() {
     let places = |workload| {
         let place =
-            |pod: &Pod| format!("{} {}", pod.group_key().unwrap().name, pod.scheduling().index.unwrap().pod);
+            |pod: &Pod| format!("{} {}", pod.group_key().unwrap().name, pod.scheduling().index.unwrap());
         Vec::from_iter(pods(workload).iter().map(|pod| place(pod).replace("the group of ", "")))
     };
     assert_eq!(places(job_set("", "AnyOrder")), ["Job x-a-0 0", "Job x-a-0 1", "Job x-b-0 0", "Job x-b-0 1"]);

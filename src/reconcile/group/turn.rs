@@ -11,7 +11,9 @@ use std::{
 use smol_str::format_smolstr;
 
 use super::{
-    GroupPhase, Roster, place_elsewhere,
+    GroupPhase, Roster,
+    elsewhere::Relocation,
+    place_elsewhere,
     places::{PlaceReview, reservation_of},
     take_down::{self, Progress},
 };
@@ -250,13 +252,14 @@ impl GroupInput {
     }
 
     fn restart_elsewhere(&self, roster: &Roster) -> Remedy {
-        let running: Vec<_> = roster.bound().collect();
-        let take_down = match take_down::plan(TakeDownPurpose::Move, &running, self.ledger(), self.now) {
-            Ok(take_down) => take_down,
-            Err(why) => return not_restarted(&why),
-        };
         match place_elsewhere(roster, self.cluster.get(), self.quick) {
-            Ok(mut places) => {
+            Ok(Relocation { members, mut places }) => {
+                let running = Vec::from_iter(&members);
+                let take_down =
+                    match take_down::plan(TakeDownPurpose::Move, &running, self.ledger(), self.now) {
+                        Ok(take_down) => take_down,
+                        Err(why) => return not_restarted(&why),
+                    };
                 let slowest = running.iter().map(|pod| pod.time_to_stop(self.now)).max().unwrap_or_default();
                 let until = self
                     .now

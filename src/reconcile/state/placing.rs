@@ -209,9 +209,9 @@ impl State {
             Unit::Gang(key) => self.ledger.members_of(key).collect(),
         };
         let waits = |pod: &&Arc<Pod>| self.awaits_node(pod) && Unit::of(pod, &self.ledger) == *unit;
-        let mut pods: Vec<_> = candidates.into_iter().filter(waits).cloned().collect();
-        pods.sort_by_key(|pod| (pod.scheduling().index, pod.created));
-        pods
+        let mut pods: Vec<_> = candidates.into_iter().filter(waits).collect();
+        pods.sort_by_cached_key(|pod| (pod.scheduling().rank(), pod.created));
+        pods.into_iter().cloned().collect()
     }
 
     /// Whether something is under way for the pod, whose end wakes its unit.

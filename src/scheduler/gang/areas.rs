@@ -86,7 +86,7 @@ impl<'r> Areas<'r> {
 
     /// The placement in the fewest domains, and of those in the tightest.
     pub fn best<'a>(&self, search: &mut GangSearch<'a>) -> Result<Option<Trial<'a>>, Exhausted> {
-        let levels = Levels::new(&self.rules.topology.preferred, self.main_kind(search), &self.rules.running);
+        let levels = Levels::new(self.rules, self.main_kind(search), search);
         let mut best: Option<Closest> = None;
         let mut open = Vec::new();
         for (bound, area) in self.by_promise(search, &levels)? {
@@ -124,8 +124,7 @@ impl<'r> Areas<'r> {
             return Ok(vec![(0, only)]);
         }
         // Among single nodes, the scoring strategy chooses.
-        let by_score =
-            self.rules.topology.labels().next().is_none() && self.all.iter().all(|area| area.core.len() == 1);
+        let by_score = !self.rules.limits_nodes() && self.all.iter().all(|area| area.core.len() == 1);
         let mut promising = Vec::new();
         for area in &self.all {
             self.enter(search, area);

@@ -115,6 +115,12 @@ impl GangSearch<'_> {
         Ok(filters.spread_deficit(slots))
     }
 
+    /// By dimension, what those of the nodes have that some pod fits.
+    pub fn supply_of(&self, nodes: &[NodeId]) -> Vec<Units> {
+        let usable = nodes.iter().filter(|node| self.fits(**node).next().is_some());
+        self.sums.total(usable.map(|node| &self.nodes[*node].supply))
+    }
+
     /// Why these nodes cannot take the group, if counting alone shows that.
     pub fn deficit(&self, nodes: &[NodeId]) -> Result<Option<Deficit>, Exhausted> {
         if self.has_spread
@@ -128,8 +134,6 @@ impl GangSearch<'_> {
                 return Ok(Some(Deficit::Kind { kind, capacity }));
             }
         }
-        let usable = nodes.iter().filter(|node| self.fits(**node).next().is_some());
-        let total = self.sums.total(usable.map(|node| &self.nodes[*node].supply));
         let short = |(dimension, supply): (usize, Units)| {
             let Dimension { demand, shared, .. } = &self.sums.dimensions[dimension];
             let demand = shared
@@ -140,6 +144,6 @@ impl GangSearch<'_> {
                     .sum::<Units>();
             (demand > supply).then_some(Deficit::Sum { dimension, demand, supply })
         };
-        Ok(total.into_iter().enumerate().find_map(short))
+        Ok(self.supply_of(nodes).into_iter().enumerate().find_map(short))
     }
 }

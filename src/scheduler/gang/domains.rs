@@ -1,6 +1,9 @@
 //! The tree of topology domains, and the cheapest choice of them that has room for so many alike pods.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use super::{
     kinds::KindId,
@@ -9,6 +12,7 @@ use super::{
 use crate::{
     allocator::Exhausted,
     model::{GroupTopology, Name, Node},
+    scheduler::GroupRules,
 };
 
 /// What a choice of domains costs. From the highest bits down: how many domains it has of each level, widest
@@ -54,6 +58,28 @@ pub(super) struct DomainTree {
     /// Zero for a domain in which the group runs already.
     pub cost: DomainCost,
     pub children: Vec<DomainTree>,
+    /// For a domain that is also one of the measured kind's segments: it takes only whole ones.
+    whole_segments: Option<Rc<SegmentSums>>,
+}
+
+/// For each number of pods of one kind up to all of them, whether some segments have just so many.
+struct SegmentSums(Vec<bool>);
+
+impl SegmentSums {
+    /// None if the kind's pods are in no open segments.
+    fn of(search: &GangSearch, kind: KindId) -> Option<Self> {
+        let loads = search.segments.iter().flat_map(|segment| &segment.load);
+        let mut sums = vec![true];
+        for share in loads.filter(|(own, _)| *own == kind).map(|(_, count)| *count as usize) {
+            sums.resize(sums.len() + share, false);
+            (share..sums.len()).rev().for_each(|count| sums[count] |= sums[count - share]);
+        }
+        (sums.len() > 1).then_some(Self(sums))
+    }
+
+    fn round_up(&self, count: usize) -> usize {
+        count + self.0.iter().skip(count).take_while(|is_sum| !**is_sum).count()
+    }
 }
 
 /// Builds trees over the preferred levels, with room counted in pods of one kind.
@@ -62,14 +88,23 @@ pub(super) struct Levels<'a> {
     pub kind: KindId,
     /// The paths of the nodes on which the group runs already, and every start of one.
     occupied: BTreeSet<Vec<DomainName<'a>>>,
+    segment_sums: Option<Rc<SegmentSums>>,
 }
 
+/// By value of the label of the measured kind's segments, how many nodes have it.
+type SegmentDomainSizes<'a> = BTreeMap<Option<&'a Name>, usize>;
+
 impl<'a> Levels<'a> {
-    pub fn new(labels: &'a [Name], kind: KindId, running: &'a [Arc<Node>]) -> Self {
-        let paths = running.iter().map(|node| path(node, labels));
+    pub fn new(rules: &'a GroupRules, kind: KindId, search: &GangSearch) -> Self {
+        let labels = &rules.topology.preferred;
+        let paths = rules.running.iter().map(|node| path(node, labels));
         let occupied =
             paths.flat_map(|path| (1..=path.len()).map(move |length| path[..length].to_vec())).collect();
-        Self { labels, kind, occupied }
+        Self { labels, kind, occupied, segment_sums: SegmentSums::of(search, kind).map(Rc::new) }
+    }
+
+    fn segment_domain<'s>(&self, search: &GangSearch<'s>, node: NodeId) -> Option<&'s Name> {
+        search.node(node).labels.get(search.kinds[self.kind].segment_label?)
     }
 
     /// The root stands for all of `nodes`.
@@ -77,7 +112,9 @@ impl<'a> Levels<'a> {
         let usable = nodes.iter().filter(|node| search.fits(**node).next().is_some());
         let mut paths: Vec<_> = usable.map(|node| (path(search.node(*node), self.labels), *node)).collect();
         paths.sort();
-        self.domain(search, &paths, 0)
+        let mut sizes = SegmentDomainSizes::new();
+        paths.iter().for_each(|(_, node)| *sizes.entry(self.segment_domain(search, *node)).or_default() += 1);
+        self.domain(search, &paths, 0, &sizes)
     }
 
     fn domain(
@@ -85,6 +122,7 @@ impl<'a> Levels<'a> {
         search: &GangSearch,
         paths: &[(Vec<DomainName>, NodeId)],
         depth: usize,
+        sizes: &SegmentDomainSizes,
     ) -> Result<DomainTree, Exhausted> {
         let nodes: Vec<_> = paths.iter().map(|(_, node)| *node).collect();
         let own = paths.first().map_or(&[][..], |(path, _)| &path[..depth]);
@@ -99,15 +137,26 @@ impl<'a> Levels<'a> {
             true => Vec::new(),
             false => paths
                 .chunk_by(|a, b| a.0[depth] == b.0[depth])
-                .map(|child| self.domain(search, child, depth + 1))
+                .map(|child| self.domain(search, child, depth + 1, sizes))
                 .collect::<Result<_, _>>()?,
         };
         let capacity = search.capacity(&nodes, self.kind)?;
-        Ok(DomainTree { nodes, capacity, cost: if self.occupied.contains(own) { 0 } else { cost }, children })
+        let is_of_segments = |_: &Rc<_>| {
+            let values: BTreeSet<_> = nodes.iter().map(|node| self.segment_domain(search, *node)).collect();
+            values.len() == 1 && values.iter().all(|value| sizes.get(value) == Some(&nodes.len()))
+        };
+        let whole_segments = self.segment_sums.clone().filter(is_of_segments);
+        let cost = if self.occupied.contains(own) { 0 } else { cost };
+        Ok(DomainTree { nodes, capacity, cost, children, whole_segments })
     }
 }
 
 impl DomainTree {
+    /// The fewest pods that it can take, of at least `count`.
+    fn round_up(&self, count: usize) -> usize {
+        self.whole_segments.as_ref().map_or(count, |sums| sums.round_up(count))
+    }
+
     /// Of the domains that these nodes are in.
     pub fn cost_of(&self, used: &BTreeSet<NodeId>) -> DomainCost {
         match self.nodes.iter().any(|node| used.contains(node)) {
@@ -143,6 +192,9 @@ impl Table {
             children: Vec::new(),
         };
         domain.children.iter().for_each(|child| table.add(Self::of(child, most), most));
+        if domain.whole_segments.is_some() {
+            table.costs = (0..).map_while(|count| table.costs.get(domain.round_up(count)).copied()).collect();
+        }
         table.costs.iter_mut().skip(1).for_each(|cost| *cost += domain.cost);
         table
     }
@@ -167,6 +219,7 @@ impl Table {
     }
 
     fn collect(&self, domain: &DomainTree, mut count: usize, nodes: &mut Vec<NodeId>) {
+        count = domain.round_up(count);
         if domain.children.is_empty() {
             nodes.extend(&domain.nodes);
         }

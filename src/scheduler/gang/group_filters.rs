@@ -40,7 +40,7 @@ pub(super) struct SpreadDeficit {
 impl<'a> GroupFilters<'a> {
     /// Before any member is on a node.
     pub fn new(pods: &'a [Needs], snapshot: &'a Snapshot) -> Self {
-        Self::of_kinds(&kinds(pods, snapshot, Checks::All), snapshot.ledger())
+        Self::of_kinds(&kinds(pods, &[], snapshot, Checks::All), snapshot.ledger())
     }
 
     pub(super) fn of_kinds(kinds: &[PodKind<'a>], ledger: &'a Ledger) -> Self {

@@ -9,9 +9,11 @@ use std::{
 use crate::{
     claims::{Need, Needs},
     ledger::Ledger,
-    model::{Amount, CPU, ClaimKey, MEMORY, Name, NodeRequirements, Pod, Scheduling, is_extended_resource},
+    model::{
+        Amount, CPU, ClaimKey, MEMORY, Name, Node, NodeRequirements, Pod, Scheduling, is_extended_resource,
+    },
     scheduler::{
-        Checks, Filters, PreferenceScorer, Snapshot, digest, plain_spec, required_label,
+        Checks, Filters, PreferenceScorer, Segment, Snapshot, digest, plain_spec, required_label,
         volumes::{shared_claims, volumes_digest},
     },
 };
@@ -26,6 +28,10 @@ pub(super) struct PodKind<'a> {
     pub needs: &'a Needs,
     /// Equal for kinds that ask for the same devices.
     pub claims: u64,
+    /// The label of its pods' segments. They go only to nodes that have it.
+    pub segment_label: Option<&'a Name>,
+    /// The value of that label where the rest of their segments is.
+    pub segment_domain: Option<&'a Name>,
     pub local: Filters,
     /// They have taken in the pods that are on nodes already.
     pub cluster_wide: Filters,
@@ -34,6 +40,23 @@ pub(super) struct PodKind<'a> {
 }
 
 impl PodKind<'_> {
+    /// Whether its pods' segments let them go to the node.
+    pub fn admits(&self, node: &Node) -> bool {
+        let is_open = |value| self.segment_domain.is_none_or(|own| own == value);
+        self.segment_label.is_none_or(|label| node.labels.get(label).is_some_and(is_open))
+    }
+
+    /// A copy that has no pods yet.
+    pub fn without_members(&self) -> Self {
+        Self {
+            members: Vec::new(),
+            local: self.local.clone(),
+            cluster_wide: self.cluster_wide.clone(),
+            preferences: self.preferences.clone(),
+            ..*self
+        }
+    }
+
     /// How many pods are of this kind.
     pub fn count(&self) -> u32 {
         self.members.len() as u32
@@ -63,7 +86,14 @@ pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
 }
 
 /// The bulkiest kind comes first.
-pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Checks) -> Vec<PodKind<'a>> {
+pub(super) fn kinds<'a>(
+    pods: &'a [Needs],
+    segments: &'a [Segment],
+    snapshot: &'a Snapshot,
+    checks: Checks,
+) -> Vec<PodKind<'a>> {
+    let segment_of: BTreeMap<_, _> =
+        segments.iter().flat_map(|it| it.pods.iter().map(move |pod| (pod, it))).collect();
     let users = users(pods);
     let selected = selected_labels(pods.iter().map(|needs| &*needs.pod), snapshot);
     let shared = Arc::new(shared_claims(pods.iter().map(|needs| &*needs.pod)));
@@ -74,8 +104,12 @@ pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Check
         let terms = terms_digest(&needs.pod, &selected, snapshot.ledger());
         let local = Filters::local(&needs.pod, snapshot.ledger(), checks);
         let volumes = volumes_digest(&needs.pod, snapshot.ledger(), &shared);
+        let segment = segment_of.get(&needs.pod.key);
+        let segment_label = segment.map(|segment| &segment.label);
+        let segment_domain = segment.and_then(|segment| segment.domain.as_ref());
         let key = (
             claims,
+            (segment_label, segment_domain),
             needs.pod.requirements(),
             local.clone(),
             terms,
@@ -86,7 +120,16 @@ pub(super) fn kinds<'a>(pods: &'a [Needs], snapshot: &'a Snapshot, checks: Check
         if at == kinds.len() {
             let cluster_wide = snapshot.cluster_wide(&needs.pod, checks).sharing(&shared);
             let preferences = snapshot.preferences(&needs.pod, checks);
-            kinds.push(PodKind { members: Vec::new(), needs, claims, local, cluster_wide, preferences });
+            kinds.push(PodKind {
+                members: Vec::new(),
+                needs,
+                claims,
+                segment_label,
+                segment_domain,
+                local,
+                cluster_wide,
+                preferences,
+            });
         }
         kinds[at].members.push(position);
         kinds[at].needs = needs;

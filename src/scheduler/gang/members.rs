@@ -39,7 +39,7 @@ impl Snapshot {
         rules: &GroupRules,
         query: Query,
     ) -> Result<Option<Choice>, Exhausted> {
-        let mut kinds = kinds(pods, self, query.checks);
+        let mut kinds = kinds(pods, &rules.segments, self, query.checks);
         if kinds.len() == 1 {
             return Ok(None);
         }

@@ -3,6 +3,7 @@
 //! ```text
 //! kinds ──> search ──> areas ──> closeness ──> packing ──> placement, or shortage
 //!                        │           │           ├─ capacity: refutes by sums
+//!                        │           │           ├─ segment_domains: every domain for each segment
 //!                   confinement   domains        ├─ greedy:   settles most groups
 //!                                                ├─ filling:  every load of one node
 //!                                                └─ sequence: every order, under a topology spread
@@ -15,6 +16,8 @@ mod capacity;
 mod closeness;
 mod confinement;
 mod counters;
+mod dealing;
+mod division;
 mod domains;
 mod filling;
 mod greedy;
@@ -24,16 +27,19 @@ mod kinds;
 mod members;
 mod node_load;
 mod node_queue;
+mod open_segment;
 mod packing;
 mod placement;
 pub(super) mod prerequisites;
 mod projection;
 mod search;
+mod segment_domains;
 pub(super) mod sequence;
 mod shortage;
 mod sums;
 mod tainted;
 mod volumes;
+mod whole_roles;
 
 use std::{
     cmp::Reverse,
@@ -92,6 +98,15 @@ impl Snapshot {
         snapshot.search_group(pods, rules, query, true)
     }
 
+    /// For a side question, which needs no reason where there is no placement. None of the pods may count as load here.
+    fn closest_placement(&self, pods: &[Needs], rules: &GroupRules, query: Query) -> Option<GroupPlacement> {
+        let mut search = GangSearch::new(self, pods, &rules.segments, query).ok()?;
+        search.steps.set(search.budget());
+        let confinement = Confinement::of(&search);
+        let trial = Areas::new(&search, rules, confinement.as_ref()).best(&mut search).ok()??;
+        Some(search.placement(&trial, &rules.topology.preferred))
+    }
+
     /// Those without a `PreferNoSchedule` taint against any of the pods. None if that leaves out no node.
     fn undiscouraged_nodes(&self, pods: &[Needs], query: Query) -> Option<Vec<NodeName>> {
         let tolerations: HashSet<_> =
@@ -110,19 +125,21 @@ impl Snapshot {
         query: Query,
         explains: bool,
     ) -> Result<Placed, Unschedulable> {
-        let mut search = GangSearch::new(self, pods, query)?;
+        let mut search = GangSearch::new(self, pods, &rules.segments, query)?;
         let budget = search.budget();
         search.steps.set(budget);
         let confinement = Confinement::of(&search);
         let areas = Areas::new(&search, rules, confinement.as_ref());
         if confinement.is_none()
-            && rules.topology.labels().next().is_none()
+            && !rules.limits_nodes()
             && let Some(placement) = by_score(&search)?
         {
             return Ok(placement.into());
         }
         if let Some(trial) = areas.best(&mut search)? {
-            return Ok(search.placement(&trial, &rules.topology.preferred).into());
+            search.steps.set(budget);
+            let placement = search.placement(&trial, &rules.topology.preferred);
+            return Ok(search.with_whole_roles(placement, rules).into());
         }
         if search.is_inexact.get() || !explains {
             return Err(Unschedulable::undecided());

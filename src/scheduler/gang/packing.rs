@@ -64,6 +64,9 @@ impl<'a> GangSearch<'a> {
         if self.deficit(nodes)?.is_some() {
             return Ok(None);
         }
+        if !self.segments.is_empty() {
+            return self.pack_in_segments(nodes);
+        }
         if let Some(trial) = self.greedy(nodes)? {
             return Ok(Some(trial));
         }

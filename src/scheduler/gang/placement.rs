@@ -1,8 +1,8 @@
 //! Turns a trial that has every pod into the answer.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{domains::path, search::GangSearch};
+use super::search::GangSearch;
 use crate::{
     claims::Grant,
     ledger::NodeView,
@@ -50,11 +50,12 @@ impl From<GroupPlacement> for Placed {
 }
 
 impl GangSearch<'_> {
-    /// The trial must have its pods in a valid order. `levels` are the labels by which pods with neighbouring indexes are kept together.
+    /// The trial must have its pods in a valid order. `levels` are the labels by which pods with neighbouring ranks are kept together.
     pub(super) fn placement(&self, trial: &Trial, levels: &[Name]) -> GroupPlacement {
         let mut placed: Vec<_> = trial.placed.iter().map(|placed| PlacedPod::clone(placed)).collect();
-        if self.pods.iter().any(|needs| needs.pod.scheduling().index.is_some()) {
-            let receivers = self.in_order_of_index(trial, levels);
+        if self.pods.windows(2).any(|pair| pair[0].pod.scheduling().rank() != pair[1].pod.scheduling().rank())
+        {
+            let receivers = self.receivers(trial, levels);
             placed = placed.iter().map(|placed| self.handed_over(placed, receivers[placed.pod])).collect();
         }
         let order = placed.iter().map(|placed| placed.pod).collect();
@@ -72,37 +73,6 @@ impl GangSearch<'_> {
             .for_each(|grant| grant.fresh = fresh.remove(&grant.claim));
         let (nodes, grants) = placed.into_iter().map(|placed| (placed.candidate, placed.grants)).unzip();
         GroupPlacement { nodes, grants, order, score: self.score(trial) }
-    }
-
-    /// Deals each kind's places out anew: domain by domain and node by node, to its pods by rising index. Gives, for each pod,
-    /// the pod that gets its place.
-    fn in_order_of_index(&self, trial: &Trial, levels: &[Name]) -> Vec<usize> {
-        let mut placed: Vec<_> = trial.placed.iter().collect();
-        placed.sort_by_key(|placed| placed.pod);
-        let index = |pod: &usize| self.pods[*pod].pod.scheduling().index;
-        let address = |pod: usize| {
-            let name = &placed[pod].candidate.node;
-            (self.snapshot.nodes.get(name).map(|info| path(&info.node, levels)).unwrap_or_default(), name)
-        };
-        // A leader has no other place to take, so the order starts where it is.
-        let alone = self.kinds.iter().filter(|kind| kind.count() == 1).map(|kind| kind.members[0]);
-        let leader = alone.filter(|pod| index(pod).is_some()).min_by_key(index).map(address);
-        let order = |pod: &usize| {
-            let (path, node) = address(*pod);
-            let shared = leader.as_ref().map_or(0, |(start, first)| {
-                path.iter().zip(start).take_while(|(a, b)| a == b).count() + usize::from(node == *first)
-            });
-            (Reverse(shared), path, node)
-        };
-        let mut receivers = vec![0; placed.len()];
-        for kind in &self.kinds {
-            let mut places = kind.members.clone();
-            places.sort_by_cached_key(order);
-            let mut pods = kind.members.clone();
-            pods.sort_by_key(index);
-            places.into_iter().zip(pods).for_each(|(from, to)| receivers[from] = to);
-        }
-        receivers
     }
 
     /// The same place and devices for another pod of the kind, under the names of its own claims.

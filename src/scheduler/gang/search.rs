@@ -1,20 +1,26 @@
 //! The state of one search: the kinds of pod, the nodes that each fits alone, and the budget.
 
-use std::{cell::Cell, collections::HashMap, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
 
 use fixedbitset::FixedBitSet;
 
 use super::{
     kinds::{KindId, PodKind, kinds},
+    open_segment::OpenSegment,
     sums::{NodeSupply, Sums, requested_resources},
 };
 use crate::{
     allocator::{Budget, Exhausted},
     claims::{Needs, Verdict},
-    model::{ClaimKey, Node, NodeName},
+    model::{ClaimKey, Name, Node, NodeName},
     scheduler::{
-        CachedVerdicts, Checks, Evaluator, NodeInfo, Query, RESERVED_FOR_DEVICES, RefusalReason, Snapshot,
-        digest, plain_specs,
+        CachedVerdicts, Checks, Evaluator, NodeInfo, Query, RESERVED_FOR_DEVICES, RefusalReason, Segment,
+        Snapshot, digest, plain_specs,
     },
 };
 
@@ -65,6 +71,8 @@ pub(super) struct GangSearch<'a> {
     /// By name.
     pub nodes: Vec<NodeEntry<'a>>,
     pub sums: Sums<'a>,
+    /// The largest first, and alike ones together by rank.
+    pub segments: Vec<OpenSegment<'a>>,
     /// Some pod of the group has a rule about other pods, such as an affinity.
     pub has_terms: bool,
     /// Some pod of the group has a topology spread.
@@ -77,12 +85,13 @@ pub(super) struct GangSearch<'a> {
     pub is_inexact: Cell<bool>,
     pub steps: Cell<Steps>,
     /// Whether pods get their devices together, by the sum of their [`KindFit::devices`].
-    pub known_loads: std::cell::RefCell<HashMap<u64, bool>>,
+    pub known_loads: RefCell<HashMap<u64, bool>>,
     /// By kind.
-    pub known_searches: Vec<std::cell::RefCell<CachedVerdicts>>,
+    pub known_searches: Vec<Rc<RefCell<CachedVerdicts>>>,
 }
 
 /// Keeps some kinds of pod to some nodes.
+#[derive(Clone)]
 pub(super) struct Restriction {
     pub kinds: FixedBitSet,
     pub nodes: FixedBitSet,
@@ -92,8 +101,13 @@ pub(super) struct Restriction {
 
 impl<'a> GangSearch<'a> {
     /// Ranks every node for each kind. Fails if the group is too large to search.
-    pub fn new(snapshot: &'a Snapshot, pods: &'a [Needs], query: Query<'a>) -> Result<Self, Exhausted> {
-        let kinds = kinds(pods, snapshot, query.checks);
+    pub fn new(
+        snapshot: &'a Snapshot,
+        pods: &'a [Needs],
+        segments: &'a [Segment],
+        query: Query<'a>,
+    ) -> Result<Self, Exhausted> {
+        let kinds = kinds(pods, segments, snapshot, query.checks);
         if requested_resources(&kinds).len() > MAX_RESOURCES {
             return Err(Exhausted);
         }
@@ -106,6 +120,7 @@ impl<'a> GangSearch<'a> {
                 .map(|info| NodeEntry { info, fits: Vec::new(), supply: NodeSupply::default() })
                 .collect(),
             sums: Sums::new(pods, &kinds, snapshot),
+            segments: Vec::new(),
             has_terms: kinds.iter().any(|kind| kind.cluster_wide.has_terms(&kind.needs.pod)),
             has_spread: kinds.iter().any(|kind| !kind.cluster_wide.spread().is_empty()),
             may_clash: kinds.iter().any(|kind| {
@@ -118,6 +133,7 @@ impl<'a> GangSearch<'a> {
             known_searches: kinds.iter().map(|_| Default::default()).collect(),
             kinds,
         };
+        search.segments = search.open_segments(segments);
         let mut fits = 0;
         for kind in 0..search.kinds.len() {
             fits += search.add_fits(kind);
@@ -130,6 +146,30 @@ impl<'a> GangSearch<'a> {
                 search.sums.supply(node.info, query.checks == Checks::All && !node.info.node.implied);
         }
         Ok(search)
+    }
+
+    /// A segment may list pods that the request leaves out.
+    fn open_segments(&self, segments: &'a [Segment]) -> Vec<OpenSegment<'a>> {
+        let keys = self.pods.iter().map(|needs| &needs.pod.key).filter(|_| !segments.is_empty());
+        let positions: HashMap<_, _> = keys.zip(0..).collect();
+        let open = |segment: &'a Segment| {
+            self.open_segment(
+                &segment.label,
+                segment.pods.iter().filter_map(|pod| positions.get(pod)).copied().collect(),
+            )
+        };
+        let mut all: Vec<_> = segments.iter().filter(|segment| segment.domain.is_none()).map(open).collect();
+        all.retain(|segment| !segment.pods.is_empty());
+        all.sort_by(|a, b| a.likeness().cmp(&b.likeness()));
+        all
+    }
+
+    /// The pods at these positions, as one segment.
+    pub fn open_segment<'l>(&self, label: &'l Name, pods: Vec<usize>) -> OpenSegment<'l> {
+        let mut load = BTreeMap::<_, u32>::new();
+        let kind_of = |pod| self.kinds.iter().position(|kind| kind.members.binary_search(pod).is_ok());
+        pods.iter().filter_map(kind_of).for_each(|kind| *load.entry(kind).or_default() += 1);
+        OpenSegment { label, pods, load: load.into_iter().collect() }
     }
 
     fn add_fits(&mut self, kind: KindId) -> usize {
@@ -154,6 +194,9 @@ impl<'a> GangSearch<'a> {
         for candidate in &ranking.fits {
             let Some(node) = self.node_id(&candidate.node) else { continue };
             let node = &mut self.nodes[node];
+            if !self.kinds[kind].admits(&node.info.node) {
+                continue;
+            }
             let view = node.info.view().filter(|_| needs.pod.may_need_devices());
             let devices = view.map_or(0, |view| digest((claims, evaluator.signature(node.info, view))));
             let rooms = expecting.spread().iter().filter_map(|counts| {

@@ -11,7 +11,9 @@ use super::{
     counters::Units,
     group_filters::SpreadDeficit,
     kinds::KindId,
+    open_segment::OpenSegment,
     search::{GangSearch, NodeId},
+    segment_domains::DomainAssignment,
     sums::Measure,
 };
 use crate::{
@@ -36,6 +38,39 @@ impl<'a> GangSearch<'a> {
             None if areas.confinement.is_some_and(|confinement| confinement.places.is_empty()) => &everywhere,
             None => &[],
         };
+        if self.segments.is_empty() {
+            return self.shortage_on(nodes, areas, area, None);
+        }
+        let mut assignment = DomainAssignment::new(self, nodes)?;
+        let left_over = assignment.come_closest();
+        let comparison = match left_over.first() {
+            Some(segment) => self.segment_comparison(segment, &left_over),
+            None => self.comparison(self.deficit(nodes)?, None),
+        };
+        self.divided(nodes, &assignment.nodes_by_segment())?.shortage_on(nodes, areas, area, Some(comparison))
+    }
+
+    /// How many segments with this one's label the group has, and for how many of them there is room.
+    fn segment_comparison(&self, segment: &OpenSegment, left_over: &[&OpenSegment]) -> (String, String) {
+        let label = segment.label;
+        let sizes: Vec<_> =
+            self.segments.iter().filter(|it| it.label == label).map(|it| it.pods.len()).collect();
+        let lacking = left_over.iter().filter(|it| it.label == label).count();
+        let up_to = if sizes.first() == sizes.last() { "" } else { "up to " };
+        let pods = counted(sizes.first().copied().unwrap_or_default(), "pod");
+        let each = if sizes.len() == 1 { "" } else { "each " };
+        let need = format!("{} of {up_to}{pods}, {each}in one {label}", counted(sizes.len(), "segment"));
+        (need, format!("room for {}", sizes.len() - lacking))
+    }
+
+    /// For a search that has no open segments. `comparison` stands in for its own.
+    fn shortage_on(
+        &self,
+        nodes: &[NodeId],
+        areas: &Areas,
+        area: Option<&Area>,
+        comparison: Option<(String, String)>,
+    ) -> Result<Shortage, Exhausted> {
         let deficit = self.deficit(nodes)?;
         let mut order: Vec<_> = (0..self.kinds.len()).collect();
         if let Some(Deficit::Kind { kind, .. } | Deficit::Spread(SpreadDeficit { kind, .. })) = deficit {
@@ -43,8 +78,9 @@ impl<'a> GangSearch<'a> {
         }
         let pass = self.pass(nodes, &order, None)?;
         let (kind, pod) = pass.stuck.ok_or(Exhausted)?;
-        let is_confined = areas.confinement.is_some_and(|confinement| confinement.kinds.contains(kind));
-        let tried = area.filter(|_| is_confined).map_or(nodes, |area| &area.core);
+        let is_confined = self.restriction.as_ref().is_some_and(|only| only.kinds.contains(kind));
+        let mut tried = area.filter(|_| is_confined).map_or(nodes, |area| &area.core).to_vec();
+        tried.retain(|node| self.kinds[kind].admits(self.node(*node)));
         let names: Vec<_> = tried.iter().map(|node| self.node(*node).name.clone()).collect();
         let snapshot = pass.trial.snapshot(names.iter());
         let needs = pass.trial.needs(&self.pods[pod]);
@@ -58,25 +94,37 @@ impl<'a> GangSearch<'a> {
             INSUFFICIENT_RESOURCES => Some(" and enough CPU and memory"),
             _ => None,
         };
-        let (what, has) = self.comparison(deficit, beside_devices);
-        let need = format!("The group needs {what}{}.", setting(areas, area, &has));
+        let rejoins = self.kinds[kind].segment_label.zip(self.kinds[kind].segment_domain);
+        let need = match (comparison, rejoins) {
+            (None, Some((label, domain))) => {
+                let (what, has) = self.comparison(deficit, beside_devices);
+                format!(
+                    "The group needs {what} in one {label}; the rest of the segment is in {domain}, which has {has}."
+                )
+            }
+            (comparison, _) => {
+                let (what, has) = comparison.unwrap_or_else(|| self.comparison(deficit, beside_devices));
+                format!("The group needs {what}{}.", setting(areas, area, &has))
+            }
+        };
         Ok(Shortage {
             pod,
             ranking,
             placed: pass.trial.placed.len(),
             need,
             tainted_node: None,
-            holders: self.holders(tried, kind, &own).filter(|_| beside_devices.is_some()),
+            holders: self.holders(&tried, kind, &own).filter(|_| beside_devices.is_some()),
         })
     }
 
-    /// The area with room for the most pods of the main kind, and of those the one with the most nodes.
+    /// The area with room for the most segments, then for the most pods of the main kind, and then with the most nodes.
     fn roomiest<'n, 'r>(&mut self, areas: &'n Areas<'r>) -> Result<Option<&'n Area<'r>>, Exhausted> {
         let kind = areas.main_kind(self);
         let mut sizes = Vec::new();
         for area in &areas.all {
             areas.enter(self, area);
-            sizes.push((Reverse((self.capacity(&area.core, kind)?, area.core.len())), area));
+            let left_over = DomainAssignment::new(self, &area.core)?.come_closest().len();
+            sizes.push(((left_over, Reverse((self.capacity(&area.core, kind)?, area.core.len()))), area));
         }
         self.restriction = None;
         Ok(sizes.into_iter().min_by_key(|(size, _)| *size).map(|(_, area)| area))

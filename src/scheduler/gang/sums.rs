@@ -28,6 +28,7 @@ const MAX_AMOUNT: Units = 1 << 90;
 const MAX_DEVICE_DIMENSIONS: usize = 16;
 
 /// What one dimension counts.
+#[derive(Clone)]
 pub(super) enum Measure<'a> {
     Pods,
     Resource(&'a Name),
@@ -51,7 +52,7 @@ pub(super) struct Dimension<'a> {
 }
 
 /// What one node has, by dimension.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct NodeSupply {
     pub own: Vec<Units>,
     /// The pools from which it and other nodes can take, as positions in [`Sums::pools`].
@@ -183,6 +184,22 @@ impl<'a> Sums<'a> {
         dimensions.push(Dimension { measure: Measure::Pods, demand: vec![1; kinds.len()], shared: 0 });
         let own_claims = pods.iter().flat_map(|needs| needs.keys().chain(&needs.earmarked)).collect();
         Self { snapshot, dimensions, pools: Vec::new(), pool_positions: HashMap::new(), own_claims }
+    }
+
+    /// The same sums for other kinds, each of which is a part of one of these.
+    pub fn for_kinds(&self, origins: &[usize]) -> Self {
+        let dimension = |Dimension { measure, demand, shared }: &Dimension<'a>| Dimension {
+            measure: measure.clone(),
+            demand: origins.iter().map(|kind| demand[*kind]).collect(),
+            shared: *shared,
+        };
+        Self {
+            snapshot: self.snapshot,
+            dimensions: self.dimensions.iter().map(dimension).collect(),
+            pools: self.pools.clone(),
+            pool_positions: self.pool_positions.clone(),
+            own_claims: self.own_claims.clone(),
+        }
     }
 
     /// Whether a claim that is not the group's has the device to itself.

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    areas::Areas,
-    confinement::Confinement,
-    search::{GangSearch, NodeId},
-};
+use super::search::{GangSearch, NodeId};
 use crate::scheduler::{GroupRules, Query, TolerantJudge, taints_and_cordon};
 
 impl GangSearch<'_> {
@@ -56,14 +52,11 @@ impl GangSearch<'_> {
         let of_use = (0..self.nodes.len()).filter(|id| !self.nodes[*id].fits.is_empty());
         let ids: BTreeSet<_> = of_use.chain(untainted.iter().copied()).collect();
         let names: Vec<_> = ids.into_iter().map(name).cloned().collect();
-        let query = Query { quick: true, ..self.query.among(&names) };
-        let Ok(mut search) = GangSearch::new(&snapshot, self.pods, query) else { return false };
-        search.steps.set(search.budget());
         // Any placement will do, however close.
         let mut rules = rules.clone();
         rules.topology.preferred.clear();
-        let confinement = Confinement::of(&search);
-        let areas = Areas::new(&search, &rules, confinement.as_ref());
-        matches!(areas.best(&mut search), Ok(Some(_)))
+        snapshot
+            .closest_placement(self.pods, &rules, Query { quick: true, ..self.query.among(&names) })
+            .is_some()
     }
 }

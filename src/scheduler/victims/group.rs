@@ -9,17 +9,17 @@ use super::{
     candidates::{Evictables, pods_of},
     cost::{Cost, RoomTaken},
     device_count::DeviceDemand,
+    members::{by_domain, member_by_member},
     occupancy::Occupancy,
-    one_pod,
-    one_pod::{Bounds, SearchTerms, VictimSet},
+    one_pod::{SearchTerms, VictimSet},
     search::{Gain, Set, SetSearch},
     situation::Situation,
 };
 use crate::{
     allocator::Exhausted,
-    claims::{Grant, Needs},
+    claims::Needs,
     model::{Name, NodeName, Resources},
-    scheduler::{Assignment, Checks, ExpectedPod, GroupRules, NodeSet, Query, kind_of},
+    scheduler::{Checks, GroupRules, NodeSet, kind_of},
 };
 
 /// On up to so many nodes, what the members chose one by one is improved on.
@@ -38,6 +38,7 @@ pub(super) fn choose(situation: &Situation, terms: SearchTerms, rules: &GroupRul
         found.extend(member_by_member(
             situation,
             SearchTerms { query: terms.query.among(&domain), ..terms },
+            rules,
             bound,
         ));
     }
@@ -75,75 +76,8 @@ fn cost_with_room(situation: &Situation, terms: SearchTerms, choice: &VictimSet)
 /// The sets of nodes within one of which the group must be.
 fn domains(situation: &Situation, names: &[NodeName], rules: &GroupRules) -> Vec<Vec<NodeName>> {
     let Some(label) = &rules.topology.required else { return vec![names.to_vec()] };
-    let mut domains = BTreeMap::<_, Vec<_>>::new();
-    for node in names.iter().filter_map(|name| situation.ledger().node(name)) {
-        if let Some(value) = node.labels.get(label).filter(|_| rules.admits(node)) {
-            domains.entry(value).or_default().push(node.name.clone());
-        }
-    }
-    domains.into_values().collect()
-}
-
-/// None if a member finds no place, or the cost reaches `bound`.
-fn member_by_member(situation: &Situation, terms: SearchTerms, bound: Option<Cost>) -> Option<VictimSet> {
-    let mut eligibility = terms.eligibility.clone();
-    let mut now = Situation { scenario: situation.scenario.clone(), pods: Vec::new() };
-    let mut choice = VictimSet { victims: Vec::new(), cost: Cost::NOTHING, nodes: Vec::new() };
-    let mut bounds = BTreeMap::<_, Bounds>::new();
-    let mut granted = BTreeMap::new();
-    for (position, needs) in situation.pods.iter().enumerate() {
-        terms.steps.check().ok()?;
-        let mut member = needs.alone();
-        member.assume(&Vec::from_iter(needs.distinct().filter_map(|need| granted.get(&need.key)).cloned()));
-        let kind = kind_of(&member, now.ledger());
-        now.pods = vec![member];
-        let nodes = match terms.query.nodes {
-            NodeSet::OnePerPod(names) => NodeSet::OnePerPod(names.get(position..=position)?),
-            others => others,
-        };
-        let query = Query { nodes, topology: None, ..terms.query };
-        terms.steps.spend(300 + nodes.names().map_or(0, <[_]>::len) / 4);
-        let Assignment { node, grants, .. } = match place_member(&now, query) {
-            Some(assignment) => assignment,
-            None => {
-                let floor = choice.cost.level;
-                let bounds = bounds.entry((kind.ok_or(position), floor)).or_default();
-                let step = one_pod::choose(
-                    &now,
-                    SearchTerms { query, eligibility: &eligibility, ..terms },
-                    floor,
-                    bounds,
-                )?;
-                let devices_lacking = choice.cost.level.max(0).saturating_add(step.cost.level);
-                choice.cost = choice.cost.plus(step.cost);
-                if !eligibility.evicts() {
-                    choice.cost.level = devices_lacking;
-                }
-                if bound.is_some_and(|bound| choice.cost >= bound) {
-                    return None;
-                }
-                step.victims.iter().for_each(|victim| eligibility.spend(&victim.disruptions));
-                now = now.without(&pods_of(&step.victims));
-                choice.victims.extend(step.victims);
-                place_member(&now, query.among(&step.nodes))?
-            }
-        };
-        let earmarks = Grant::earmarks(&grants);
-        now.scenario =
-            now.scenario.assuming(ExpectedPod { pod: needs.pod.clone(), node: node.clone(), earmarks });
-        granted.extend(grants.into_iter().map(|grant| (grant.claim.clone(), grant)));
-        choice.nodes.push(node);
-    }
-    Some(choice)
-}
-
-fn place_member(situation: &Situation, query: Query) -> Option<Assignment> {
-    if matches!(query.nodes, NodeSet::OnePerPod(_)) {
-        return situation.place(query).ok()?.pods.pop();
-    }
-    // A placement that fails would also work out why.
-    let best = situation.scenario.rank(situation.pods.first()?, query).fits.into_iter().next()?;
-    situation.place(query.among(&[best.node])).ok()?.pods.pop()
+    let domains = by_domain(names, label, situation.ledger()).into_iter();
+    domains.filter(|(value, _)| rules.is_open(value)).map(|(_, nodes)| nodes).collect()
 }
 
 /// Spares each victim without whom the pods still fit, there or on any node that has room for one of them as it is.

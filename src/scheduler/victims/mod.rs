@@ -1,8 +1,8 @@
 //! Whose eviction would let some pods fit. Asking changes nothing.
 //!
 //! ```text
-//! group ──> one_pod ──> on_node ──> search      over candidates, as eligibility admits them
-//!   └─────────────────────┴───────> situation   `schedule`, which every answer has passed
+//! group ──> members ──> one_pod ──> on_node ──> search      over candidates, as eligibility admits them
+//!   └─────────────────────────────────┴───────> situation   `schedule`, which every answer has passed
 //! ```
 //!
 //! `docs/search.md` describes the method.
@@ -12,6 +12,7 @@ mod cost;
 mod device_count;
 mod eligibility;
 mod group;
+mod members;
 mod occupancy;
 mod on_node;
 mod one_pod;
@@ -117,7 +118,7 @@ pub fn choose_victims(
 }
 
 fn choose(situation: &Situation, terms: SearchTerms, rules: &GroupRules) -> Option<VictimSet> {
-    if situation.pods.len() > 1 || rules.topology.labels().next().is_some() {
+    if situation.pods.len() > 1 || rules.limits_nodes() {
         return group::choose(situation, terms, rules);
     }
     let choice = one_pod::choose(situation, terms, i64::MIN, &mut Bounds::default())?;

@@ -35,6 +35,11 @@ impl<'a> StepBudget<'a> {
         self.budget.min(self.spent.get() + self.budget / 2)
     }
 
+    /// A limit for comparing choices, which leaves enough to carry the best one out.
+    pub fn half(&self) -> u64 {
+        self.budget / 2
+    }
+
     /// Fails once the budget is used up, or the caller has stopped the search.
     pub fn check(&self) -> Result<(), Exhausted> {
         self.check_against(self.budget)

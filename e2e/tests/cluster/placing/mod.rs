@@ -6,6 +6,7 @@ mod gates;
 mod handing_over;
 mod kills;
 mod quotas;
+mod segments;
 mod volumes;
 
 use anyhow::Result;
@@ -42,12 +43,14 @@ async fn under_any_scheduler() -> Result<()> {
     let _stock = stock_components(&plane).await?;
     let overlaps = OverlapWatcher::start(&plane.api).await?;
     let launch = Launch::placing(&plane).await?;
-    let claimant = launch.clone().flags(["--placement-timeout=15s"]).start().await?;
+    let claimant =
+        launch.clone().flags(["--placement-timeout=15s", "--group-repair-timeout=5s"]).start().await?;
     let all = [
         gates::under_both_schedulers(),
         gates::others(),
         handing_over::scenarios(),
         quotas::scenarios(),
+        segments::scenarios(),
         volumes::scenarios(),
         checking::scenarios(),
         deferring::scenarios(),
