@@ -79,9 +79,11 @@ impl Parameters<'_> {
 const MAY_NEED_DEVICES: &str = "has(object.spec.resourceClaims) \
     || (object.spec.containers + object.spec.?initContainers.orValue([]))\
     .exists(c, c.?resources.?requests.orValue({}).exists(name, name.contains('/')))";
-/// CEL for a pod that may be in a group, or brings one of our annotations along.
+/// CEL for a pod that may be in a group, or brings one of our annotations along. A LeaderWorkerSet's leader gets the label of
+/// its replica only from a later webhook, so it is told by the size.
 const MAY_CONCERN_US: &str = "has(object.spec.schedulingGroup) \
-    || object.metadata.?annotations.orValue({}).exists(key, key.startsWith('claimant/'))";
+    || object.metadata.?annotations.orValue({})\
+    .exists(key, key.startsWith('claimant/') || key == 'leaderworkerset.sigs.k8s.io/size')";
 
 impl Webhook {
     /// In the path, and in metrics.

@@ -1,7 +1,7 @@
 //! Each replica of a LeaderWorkerSet is a group with its leader.
 
 use anyhow::Result;
-use claimant_e2e::objects::name_of;
+use claimant_e2e::objects::{With, name_of, pod};
 use claimant_e2e::{Sandbox, Scenario, scenarios};
 use serde_json::json;
 
@@ -16,6 +16,7 @@ pub fn scenarios() -> Vec<Scenario<Cluster>> {
     scenarios![
         no_leader_runs_without_its_workers,
         workers_after_their_leader_have_room,
+        a_leader_without_devices_is_placed_too,
         a_replica_restarts_in_its_rack,
         a_drained_replica_changes_racks,
     ]
@@ -42,6 +43,17 @@ async fn workers_after_their_leader_have_room(s: &Sandbox, _: &Cluster) -> Resul
     mark(s, &leader, SLOW_TO_START, false).await?;
     until_running(s, name_of(&leader), 3).await?;
     until_no_placeholder(s).await
+}
+
+async fn a_leader_without_devices_is_placed_too(s: &Sandbox, _: &Cluster) -> Result<()> {
+    set_up(s, &[("a", 1)]).await?;
+    let leader =
+        pod("").with(json!({"spec": {"restartPolicy": "Always", "nodeSelector": {"sandbox": s.name}}}));
+    s.create(leader_worker_set(s, 1, "LeaderReady", json!({"spec": leader["spec"]}))).await?;
+    until_waiting(s, "serve", 1, "in one rack").await?;
+    add_to_rack(s, "b", 0, 2).await?;
+    assert_eq!(racks(&until_running(s, "serve", 3).await?), ["b"]);
+    Ok(())
 }
 
 async fn a_replica_restarts_in_its_rack(s: &Sandbox, _: &Cluster) -> Result<()> {
