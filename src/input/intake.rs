@@ -17,7 +17,7 @@ use super::{
     schema,
     source::InputFile,
     spelling,
-    workloads::{TrainJobs, Workload, Workloads, is_workload, stand_in_uid},
+    workloads::{TrainJobs, Workload, Workloads, is_workload, run_of, stand_in_uid},
 };
 use crate::{
     model::{
@@ -328,6 +328,15 @@ impl Intake {
             self.contents.objects.extend(wire::decode(
                 Kind::Workload(kind),
                 &tree.to_string(),
+                Detail::Scoring,
+            ));
+        }
+        if kind == WorkloadKind::CronJob && !workload.is_at_rest {
+            let Controller { namespace, name, .. } = run_of(&workload.id);
+            let run = serde_json::json!({"metadata": {"namespace": namespace, "name": name}, "spec": tree["spec"]["jobTemplate"]["spec"]});
+            self.contents.objects.extend(wire::decode(
+                Kind::Workload(WorkloadKind::Job),
+                &run.to_string(),
                 Detail::Scoring,
             ));
         }

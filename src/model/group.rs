@@ -39,6 +39,11 @@ impl Membership {
         self.segment_size.is_some() || self.segment_topology.is_some()
     }
 
+    /// Whether its size is `all`: as many as the pod's workload runs at once.
+    pub fn is_sized_by_workload(&self) -> bool {
+        self.size.as_ref().is_some_and(|size| size.trim() == "all")
+    }
+
     /// What is to happen if a replacement finds no place beside the others.
     pub fn on_member_loss(&self) -> OnMemberLoss {
         let is_sized_job =

@@ -38,6 +38,8 @@ pub struct Pod {
     pub never_restarts: bool,
     /// A mirror pod or a DaemonSet's, which exists for the sake of one node.
     pub is_node_bound: bool,
+    /// It stands in for a member of a group that does not exist yet.
+    pub is_to_come: bool,
     pub job_tracking: JobTracking,
     pub phase: Phase,
     pub health: Health,

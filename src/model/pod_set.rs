@@ -7,16 +7,20 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    COMPLETION_INDEX_LABEL, GROUP_LABEL, GroupName, KUBEFLOW_INDEX_LABEL, KUBEFLOW_ROLE_LABEL, Labels, Maker,
-    Membership, Name, POD_INDEX_LABEL, POD_NAME_LABEL, Pod, RAY_GROUP_LABEL, RAY_HOST_LABEL,
-    RAY_REPLICA_LABEL, Requirement, Scheduling, WORKER_INDEX_LABEL, digest, labelled_index,
+    AffinityTerm, COMPLETION_INDEX_LABEL, GROUP_LABEL, GroupName, JOB_KEY_LABEL, KUBEFLOW_INDEX_LABEL,
+    KUBEFLOW_ROLE_LABEL, Labels, Maker, Membership, Name, Operator, POD_INDEX_LABEL, POD_NAME_LABEL, Pod,
+    RAY_GROUP_LABEL, RAY_HOST_LABEL, RAY_REPLICA_LABEL, REPLICA_KEY_LABEL, Requirement, Scheduling,
+    WORKER_INDEX_LABEL, digest, labelled_index,
 };
 
 /// Labels that a controller adds to a template's.
 pub type AddedLabels = Vec<(&'static str, Name)>;
 
+/// Under `exclusive-topology`, JobSet keeps only the Jobs of one priority apart.
+const JOB_PRIORITY_LABEL: &str = "jobset.sigs.k8s.io/priority";
+
 /// A decoded pod template.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodTemplate {
     /// What all its pods have in common.
     pub pod: Pod,
@@ -86,6 +90,42 @@ pub struct PodSet {
     pub numbering: Numbering,
     /// The size of their replica of a LeaderWorkerSet, if that has workers.
     pub replica_size: Option<u64>,
+    pub exclusive: Option<Exclusive>,
+}
+
+/// Who has a domain of this node label to itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exclusive {
+    ToJob(Name),
+    ToReplica(Name),
+}
+
+impl Exclusive {
+    /// Adds the terms that the first pod gets from its controller's webhook. The others are made with a selector for its
+    /// domain, which comes to the same as its affinity.
+    fn add_terms(&self, pod: &mut Scheduling, is_first: bool, namespace: &Name) {
+        let (topology_key, key) = match self {
+            Self::ToJob(label) => (label, JOB_KEY_LABEL),
+            Self::ToReplica(label) => (label, REPLICA_KEY_LABEL),
+        };
+        let is_job = matches!(self, Self::ToJob(_));
+        let compare = |key: &str, operator| Requirement {
+            key: key.into(),
+            operator,
+            values: Vec::from_iter(pod.labels.get(key).filter(|_| operator != Operator::Exists).cloned()),
+        };
+        let term = |selector| AffinityTerm {
+            pods: Some(selector),
+            namespaces: Vec::from_iter((!is_job).then(|| namespace.clone())),
+            namespace_selector: is_job.then(Vec::new),
+            topology_key: topology_key.clone(),
+        };
+        let own = term(vec![compare(key, Operator::In)]);
+        let mut others = vec![compare(key, Operator::Exists), compare(key, Operator::NotIn)];
+        others.extend(is_job.then(|| compare(JOB_PRIORITY_LABEL, Operator::In)));
+        pod.anti_affinity.extend(is_first.then(|| term(others)));
+        pod.affinity.push(own);
+    }
 }
 
 /// How a controller labels each pod with its index.
@@ -108,12 +148,28 @@ pub enum Numbering {
 impl PodSet {
     /// With no labels added.
     pub fn new(template: &Arc<PodTemplate>, controller: Maker, numbering: Numbering) -> Self {
-        Self { template: template.clone(), controller, labels: Vec::new(), numbering, replica_size: None }
+        Self {
+            template: template.clone(),
+            controller,
+            labels: Vec::new(),
+            numbering,
+            replica_size: None,
+            exclusive: None,
+        }
     }
 
     /// With these labels too.
     pub fn labelled(mut self, labels: impl IntoIterator<Item = (&'static str, Name)>) -> Self {
         self.labels.extend(labels);
+        self
+    }
+
+    /// With the values that a pod of the same Job or replica has for the added labels. Some come from a server.
+    pub fn beside(mut self, pod: &Pod) -> Self {
+        Arc::make_mut(&mut self.template).pod.priority = pod.priority;
+        for (key, value) in &mut self.labels {
+            pod.scheduling().labels.get(key).into_iter().for_each(|own| value.clone_from(own));
+        }
         self
     }
 
@@ -124,7 +180,9 @@ impl PodSet {
 
     /// The labels, the group and the index of one pod.
     pub fn scheduling(&self, index: u64) -> Scheduling {
-        let added = self.labels.iter().cloned().chain(self.labels_of(index));
+        let pod = &self.template.pod;
+        let priority = self.label(JOB_KEY_LABEL).map(|_| (JOB_PRIORITY_LABEL, pod.priority.to_smolstr()));
+        let added = self.labels.iter().cloned().chain(self.labels_of(index)).chain(priority);
         let mut scheduling =
             self.template.scheduling_with(added.map(|(key, value)| (Name::new_static(key), value)));
         if self.replica_size.is_some() && !scheduling.labels.contains_key(GROUP_LABEL) {
@@ -137,8 +195,12 @@ impl PodSet {
             if let Some(maker) = membership.maker.as_ref().filter(|_| !membership.name.is_stated()) {
                 membership.name = GroupName::implied(maker, &scheduling.labels);
                 membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
+                if let Some(Exclusive::ToJob(label) | Exclusive::ToReplica(label)) = &self.exclusive {
+                    membership.required_topology.get_or_insert_with(|| label.clone());
+                }
             }
         }
+        self.exclusive.iter().for_each(|it| it.add_terms(&mut scheduling, index == 0, &pod.key.namespace));
         scheduling.index = labelled_index(&scheduling.labels).or(scheduling.index);
         scheduling
     }
@@ -171,7 +233,7 @@ impl PodSet {
     }
 
     /// The index of a pod of this set, if its labels give one.
-    fn index_of(&self, pod: &Pod) -> Option<u64> {
+    pub fn index_of(&self, pod: &Pod) -> Option<u64> {
         let number = |key| pod.scheduling().labels.get(key)?.parse::<u32>().ok().map(u64::from);
         match self.numbering {
             Numbering::None => None,

@@ -44,6 +44,9 @@ pub struct Place {
     pub quota: BTreeMap<Name, Quantity>,
     /// When it lapses. None until the group's next turn has read the clock.
     pub until: Option<Timestamp>,
+    /// It is for the pod of this name, which its workload makes only once other members run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_to_come: bool,
 }
 
 /// Members that are evicted so that their controller makes them anew.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Name, Pod, Timestamp, WorkloadKey};
+use super::{Name, Timestamp, WorkloadKey, WorkloadSpec};
 
 /// A Job, JobSet, LeaderWorkerSet, Deployment or StatefulSet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Workload {
     /// It has ended, is suspended or is being deleted, and so makes no pods.
     pub is_at_rest: bool,
     pub shape: WorkloadShape,
+    /// With its templates. It is kept only where members may have to be foreseen or counted from them.
+    pub spec: Option<Arc<WorkloadSpec>>,
 }
 
 /// What says how many pods a workload runs.
@@ -44,8 +46,6 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaderWorkerSet {
     pub replicas: usize,
-    /// What a worker will be like, if a replica's workers are made only once their leader is bound or ready.
-    pub later_worker: Option<Arc<Pod>>,
 }
 
 impl Job {

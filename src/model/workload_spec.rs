@@ -6,9 +6,9 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use smol_str::{ToSmolStr, format_smolstr};
 
 use super::{
-    JOB_GLOBAL_INDEX_LABEL, JOB_INDEX_LABEL, JOB_KEY_LABEL, JOB_SET_LABEL, LEADER_WORKER_SET_LABEL, Maker,
-    Name, Numbering, POD_INDEX_LABEL, POD_NAME_LABEL, PodSet, PodTemplate, REPLICA_INDEX_LABEL,
-    REPLICA_KEY_LABEL, REPLICATED_JOB_LABEL, WorkloadKind,
+    Exclusive, JOB_GLOBAL_INDEX_LABEL, JOB_INDEX_LABEL, JOB_KEY_LABEL, JOB_SET_LABEL,
+    LEADER_WORKER_SET_LABEL, Maker, Name, Numbering, POD_INDEX_LABEL, POD_NAME_LABEL, PodSet, PodTemplate,
+    REPLICA_INDEX_LABEL, REPLICA_KEY_LABEL, REPLICATED_JOB_LABEL, WorkloadKind,
 };
 
 /// What a workload asks for, by its kind.
@@ -70,6 +70,12 @@ pub struct ReplicatedJob {
     pub job: JobSpec,
     /// The positions of the replicated jobs that must run before this one is created.
     pub after: Vec<usize>,
+    /// A JobSet runs in stages: an entry that waits for another to complete begins a stage later than that one.
+    pub first_stage: usize,
+    /// It has completed before any later stage begins.
+    pub last_stage: usize,
+    /// Each Job has a domain of this label to itself, and its other pods are made only once its first is bound.
+    pub exclusive_topology: Option<Name>,
 }
 
 /// What a LeaderWorkerSet asks for.
@@ -83,6 +89,8 @@ pub struct LeaderWorkerSetSpec {
     pub worker: Arc<PodTemplate>,
     /// A replica's workers are made only once their leader is ready.
     pub awaits_leader: bool,
+    /// Each replica has a domain of this label to itself, and its workers are made only once their leader is bound.
+    pub exclusive_topology: Option<Name>,
 }
 
 /// One part of a workload of Kubeflow or Ray, such as its launcher or a group of workers.
@@ -147,11 +155,31 @@ impl ReplicatedJob {
 }
 
 impl JobSetSpec {
+    /// The entry that the Job of this name belongs to, and its index there.
+    pub fn job_named(&self, job: &str) -> Option<(&ReplicatedJob, u64)> {
+        let (name, index) = job.strip_prefix(self.name.as_str())?.strip_prefix('-')?.rsplit_once('-')?;
+        let entry = self.entries.iter().find(|entry| entry.name == name)?;
+        Some((entry, index.parse().ok().filter(|index| *index < entry.replicas)?))
+    }
+
+    /// The entries that run at the same time as the latest of these, and name the same group.
+    pub fn running_with(&self, entries: &[&ReplicatedJob]) -> Vec<&ReplicatedJob> {
+        let Some(latest) = entries.iter().max_by_key(|entry| entry.first_stage) else { return Vec::new() };
+        let runs =
+            |entry: &&ReplicatedJob| (entry.first_stage..=entry.last_stage).contains(&latest.first_stage);
+        self.entries
+            .iter()
+            .filter(runs)
+            .filter(|it| it.job.template.shares_group_with(&latest.job.template))
+            .collect()
+    }
+
     /// The pods of one Job of an entry.
     pub fn pods(&self, entry: &ReplicatedJob, index: u64) -> PodSet {
         let job = format!("{}-{}-{index}", self.name, entry.name);
         let all_jobs = self.entries.last().map_or(0, |last| last.earlier_jobs + last.replicas);
-        entry.job.pods(&job).labelled([
+        let exclusive = entry.exclusive_topology.clone().map(Exclusive::ToJob);
+        PodSet { exclusive, ..entry.job.pods(&job) }.labelled([
             (JOB_SET_LABEL, self.name.clone()),
             (REPLICATED_JOB_LABEL, entry.name.clone()),
             ("jobset.sigs.k8s.io/replicatedjob-replicas", entry.replicas.to_smolstr()),
@@ -183,7 +211,8 @@ impl LeaderWorkerSetSpec {
     fn pods(&self, template: &Arc<PodTemplate>, stateful_set: &str, replica: u64) -> PodSet {
         let set =
             PodSet::new(template, Maker::named(WorkloadKind::StatefulSet, stateful_set), Numbering::Worker);
-        PodSet { replica_size: Some(self.size).filter(|size| *size > 1), ..set }.labelled([
+        let exclusive = self.exclusive_topology.clone().map(Exclusive::ToReplica);
+        PodSet { exclusive, replica_size: Some(self.size).filter(|size| *size > 1), ..set }.labelled([
             (LEADER_WORKER_SET_LABEL, self.name.clone()),
             (REPLICA_INDEX_LABEL, replica.to_smolstr()),
             (REPLICA_KEY_LABEL, unique_key(template, &self.leader_name(replica))),

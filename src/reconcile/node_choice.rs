@@ -1,9 +1,8 @@
 //! Chooses nodes for gated pods, and finds out whether a deferred pod fits on its own.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{
-    group::places::place_for,
     queue::Unit,
     quota::{self, ClaimsInTheWay, WaitingClaims},
     step::{Goal, NodeHint, NotPlaced},
@@ -83,17 +82,6 @@ impl NodeChoice {
             _ => NotPlaced::Waits(cause.clone()),
         };
         left.chain(self.waiting.iter().map(move |(pod, cause)| (pod, outcome(cause))))
-    }
-
-    /// Takes the stand-ins for members that do not exist yet out of the choice, and has their places kept.
-    pub fn set_aside(&mut self, stand_ins: &[Arc<Pod>], ledger: &Ledger) {
-        let uids: BTreeSet<_> = stand_ins.iter().map(|pod| &pod.uid).collect();
-        self.waiting.retain(|(pod, _)| !uids.contains(&pod.uid));
-        let place = |ChosenNode { pod, node, earmarks, .. }| {
-            place_for(&Needs::of(ledger, &pod), &node, earmarks.iter().map(|(_, allocation)| &**allocation))
-        };
-        self.places_to_keep =
-            self.placed.extract_if(.., |chosen| uids.contains(&chosen.pod.uid)).filter_map(place).collect();
     }
 
     /// No scheduler preempts for a gated pod. Where we do not either, a single pod is left to its scheduler if that could

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use super::{
     Action,
-    group::turn::NOT_RESTARTED,
+    group::{
+        to_come::{was_told_of_lapse, with_lapse},
+        turn::NOT_RESTARTED,
+    },
     step::{PodInput, Progress, Step},
 };
 use crate::{
@@ -93,7 +96,9 @@ pub(super) fn allocated(input: &PodInput, view: Option<&NodeView>) -> Cause {
         );
     }
     sentences.extend(unserved_extended(&input.needs.pod, view).map(|cause| cause.message));
-    Cause::new(Reason::Allocated, sentences.join(" "))
+    let message = sentences.join(" ");
+    let keeps_lapse = input.needs.pod.is_reported(true) && was_told_of_lapse(&input.needs.pod);
+    Cause::new(Reason::Allocated, if keeps_lapse { with_lapse(&message) } else { message })
 }
 
 /// What to tell a bound pod that has no claim for an extended resource. The kubelet starts such a pod at once, so

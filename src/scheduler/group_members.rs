@@ -1,24 +1,14 @@
-//! Which pods count toward a group: those that live, those that have finished in this run, and those still to be made.
+//! Which pods count toward a group: those that live, and those that have finished in this run.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
-use smol_str::format_smolstr;
-
-use super::GroupTerms;
 use crate::{
     ledger::Ledger,
-    model::{
-        GroupKey, GroupName, Labels, Maker, Means, Membership, Name, Pod, PodKey, Scheduling, Timestamp, Uid,
-        Version, WorkloadKind, WorkloadShape, time_between,
-    },
+    model::{GroupKey, GroupName, Maker, Means, Name, Pod, Timestamp, Uid, WorkloadKind},
 };
-
-/// Where a LeaderWorkerSet cannot be read, a leader that has been alone for so long is taken to come before its workers.
-pub const LONE_LEADER: Duration = Duration::from_secs(10);
 
 /// The members that neither have ended nor are about to.
 pub fn live_members<'a>(group: &GroupKey, ledger: &'a Ledger) -> Vec<&'a Arc<Pod>> {
@@ -32,7 +22,8 @@ pub fn live_members<'a>(group: &GroupKey, ledger: &'a Ledger) -> Vec<&'a Arc<Pod
     live
 }
 
-fn is_leader(pod: &Pod) -> bool {
+/// Whether the pod leads a replica of a LeaderWorkerSet, and that is its group.
+pub(super) fn is_leader(pod: &Pod) -> bool {
     pod.scheduling().index == Some(0)
         && pod.membership().is_some_and(|membership| matches!(membership.name, GroupName::Replica { .. }))
 }
@@ -106,42 +97,4 @@ pub fn group_age(pods: &[Arc<Pod>], ledger: &Ledger) -> Option<Timestamp> {
         started.or(Some(pod.created).filter(|created| *created != Timestamp::default()))
     };
     pods.iter().chain(live).filter_map(age).min()
-}
-
-/// Stand-ins for the members that their workload makes only once these pods are bound or ready.
-pub fn members_to_come(pods: &[Arc<Pod>], ledger: &Ledger, now: Timestamp) -> Vec<Arc<Pod>> {
-    let [leader] = pods else { return Vec::new() };
-    let is_alone = |group: &GroupKey| live_members(group, ledger).len() == 1;
-    if !is_leader(leader) || !leader.group_key().as_ref().is_some_and(is_alone) {
-        return Vec::new();
-    }
-    let worker = match leader.workloads().find_map(|key| ledger.workload(&key)).map(|set| &set.shape) {
-        Some(WorkloadShape::LeaderWorkerSet(set)) => set.later_worker.as_ref(),
-        _ => Some(leader).filter(|_| time_between(leader.created, now) >= LONE_LEADER),
-    };
-    let size = GroupTerms::of_group(&[leader], None, ledger).ok().and_then(|terms| terms.size).unwrap_or(1);
-    worker
-        .into_iter()
-        .flat_map(|worker| (1..size as u32).map(move |index| worker_of(leader, worker, index)))
-        .collect()
-}
-
-fn worker_of(leader: &Pod, template: &Pod, index: u32) -> Arc<Pod> {
-    let stated = template.membership().cloned().unwrap_or_default();
-    let Membership { name, size, maker, .. } = leader.membership().cloned().unwrap_or_default();
-    let mut scheduling = Scheduling::clone(template.scheduling());
-    let inherited = leader.scheduling().labels.iter().filter(|(key, _)| key.starts_with("leaderworkerset."));
-    scheduling.labels = Labels::from_iter(
-        inherited.chain(scheduling.labels.iter()).map(|(key, value)| (key.clone(), value.clone())),
-    );
-    scheduling.membership = Some(Box::new(Membership { name, size, maker, ..stated }));
-    scheduling.index = Some(index);
-    let pod = Pod { scheduling: Some(Arc::new(scheduling)), priority: leader.priority, ..template.clone() };
-    Arc::new(Pod {
-        key: PodKey::new(leader.key.namespace.clone(), format_smolstr!("{}-{index}", leader.key.name)),
-        uid: Uid(format_smolstr!("{}-{index}", leader.uid)),
-        version: Version::default(),
-        unbound: leader.unbound.clone(),
-        ..pod.made_again()
-    })
 }

@@ -161,7 +161,10 @@ impl<'a> AskedGroup<'a> {
             message += &format!(" Of those, {left_out} exist, and have other scheduling gates.");
         } else if left_out > 0 {
             message += &format!(" Of those, {left_out} exist, and must be asked for in the same call.");
-        } else if self.asked.len() == 1 && is_of_stateful_set(first) {
+        } else if self.asked.len() == 1
+            && is_of_stateful_set(first)
+            && !(self.is_gated() && first.workloads().any(|key| self.ledger.workload(&key).is_some()))
+        {
             message += " They will never come if the StatefulSet makes one pod at a time: set its podManagementPolicy to Parallel.";
         }
         Err(Cause::new(Reason::GroupIncomplete, message))

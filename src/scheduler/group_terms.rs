@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::workload_size::size_of_workloads;
 use crate::{
     ledger::Ledger,
     model::{
@@ -84,11 +85,22 @@ impl GroupTerms {
         topology: Option<&GroupTopology>,
         ledger: &Ledger,
     ) -> Result<Self, Cause> {
-        let mut deciding = newest_of_each_maker(members).into_iter();
+        let deciding = newest_of_each_maker(members);
+        let is_counted = |pod: &Pod| {
+            pod.membership().is_some_and(|it| it.is_sized_by_workload())
+                && ledger.pod_group_of(pod).is_none_or(|group| group.min_count.is_none())
+        };
+        let all = size_of_workloads(
+            &Vec::from_iter(deciding.iter().copied().filter(|pod| is_counted(pod))),
+            ledger,
+        )?;
+        let mut deciding = deciding.into_iter();
         let Some(first) = deciding.next() else { return Ok(Self::default()) };
         let terms_of = |pod: &Pod| {
-            Self::of(pod, ledger)
-                .map(|terms| Self { topology: topology.cloned().unwrap_or(terms.topology), ..terms })
+            Self::of(pod, ledger).map(|terms| Self {
+                size: if is_counted(pod) { Some(all) } else { terms.size },
+                topology: topology.cloned().unwrap_or(terms.topology),
+            })
         };
         let mut terms = terms_of(first)?;
         for pod in deciding.filter(|pod| pod.scheduling().membership != first.scheduling().membership) {
@@ -164,11 +176,11 @@ impl GroupTerms {
             ));
         }
         Ok(Self {
-            size: membership
-                .size
-                .as_ref()
-                .map(|text| pod_count(pod, GROUP_SIZE_ANNOTATION, text))
-                .transpose()?,
+            size: match &membership.size {
+                // One pod does not tell how many `all` are, but only that none can be spared.
+                Some(_) if membership.is_sized_by_workload() => Some(MAX_GROUP),
+                text => text.as_ref().map(|text| pod_count(pod, GROUP_SIZE_ANNOTATION, text)).transpose()?,
+            },
             topology: GroupTopology { required, preferred },
         })
     }

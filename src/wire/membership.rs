@@ -22,6 +22,10 @@ pub struct Annotations {
     on_member_loss: Option<Name>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
     replica_size: Option<Name>,
+    #[serde(rename = "alpha.jobset.sigs.k8s.io/exclusive-topology")]
+    exclusive_to_job: Option<Name>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/exclusive-topology")]
+    exclusive_to_replica: Option<Name>,
     #[serde(rename = "batch.kubernetes.io/job-completion-index")]
     completion_index: Option<Name>,
 }
@@ -65,11 +69,15 @@ impl PodMetadata {
             .or_else(|| maker.as_ref().map(|maker| GroupName::implied(maker, &self.labels)))
             .unwrap_or_else(|| GroupName::Pod(self.name.clone()));
         let replica_size = replica_size.as_ref().filter(|_| matches!(name, GroupName::Replica { .. }));
+        // A named group may have several Jobs or replicas, each in a domain of its own.
+        let Annotations { exclusive_to_job, exclusive_to_replica, .. } = &self.annotations;
+        let exclusive =
+            exclusive_to_job.as_ref().or(exclusive_to_replica.as_ref()).filter(|_| !name.is_stated());
         (asks_for_one || replica_size.is_some()).then(|| {
             Box::new(Membership {
                 name,
                 size: replica_size.or(size.as_ref()).cloned(),
-                required_topology: required.clone(),
+                required_topology: required.as_ref().or(exclusive).cloned(),
                 preferred_topology: preferred.clone(),
                 segment_size: segment_size.clone(),
                 segment_topology: segment_topology.clone(),

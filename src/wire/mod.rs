@@ -58,6 +58,7 @@ pub use resource::{
 pub use review::{Review, ReviewError, ReviewId, Update};
 pub use train_job::{TRAINING_RUNTIMES, TrainJob};
 pub use workload::{Controller, run_policy};
+pub use workload_spec::JOB_SET_NODE_SELECTOR;
 pub use workload_state::{FINAL_CONDITIONS, index_ranges};
 pub use write::{binding, encode, wake};
 

@@ -88,6 +88,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         leaves_by: metadata.deletion_timestamp,
         grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS).max(0).try_into().unwrap_or(u32::MAX),
         is_node_bound: metadata.is_node_bound(),
+        is_to_come: false,
         job_tracking: metadata.job_tracking(),
         health: health(&status, version != Version::default()),
         never_preempts: spec.preemption_policy == "Never",

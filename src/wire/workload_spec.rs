@@ -20,6 +20,11 @@ use crate::model::{
     StatefulSetSpec, WorkloadKind, WorkloadSpec,
 };
 
+const JOB_SET_EXCLUSIVE: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
+/// With it, the user labels each Job's nodes, and all pods are made at once.
+pub const JOB_SET_NODE_SELECTOR: &str = "alpha.jobset.sigs.k8s.io/node-selector";
+const LEADER_WORKER_SET_EXCLUSIVE: &str = "leaderworkerset.sigs.k8s.io/exclusive-topology";
+
 optional_fields! {
     /// The fields of every kind's spec. The schema says which kind may have which.
     #[serde(expecting = "a mapping")]
@@ -63,6 +68,8 @@ optional_fields! {
 #[serde(expecting = "a mapping")]
 struct Dependency {
     name: Name,
+    #[serde(default)]
+    status: Name,
 }
 
 /// A number of pods or replicas.
@@ -201,12 +208,27 @@ fn replicated_jobs(raw: &RawSpec, metadata: &Value) -> Result<Vec<ReplicatedJob>
             return Err(Fault::new("name", format!("{:?} is used twice", entry.name)).within(at));
         }
         let mut after = Vec::from_iter(position.checked_sub(1).filter(|_| in_order));
-        for (index, Dependency { name }) in entry.depends_on.iter().enumerate() {
-            after.push(jobs.iter().position(|job| job.name == *name).ok_or_else(|| {
-                let cause = format!("{name:?} is not an earlier replicated job");
-                Fault::new(format!("{at}.dependsOn[{index}].name"), cause)
-            })?);
+        let mut to_complete = Vec::new();
+        for (index, Dependency { name, status }) in entry.depends_on.iter().enumerate() {
+            let at = format!("{at}.dependsOn[{index}]");
+            let earlier = jobs.iter().position(|job| job.name == *name).ok_or_else(|| {
+                Fault::new(format!("{at}.name"), format!("{name:?} is not an earlier replicated job"))
+            })?;
+            after.push(earlier);
+            to_complete.extend(
+                is_second(status, ["Ready", "Complete"], &format!("{at}.status"))?.then_some(earlier),
+            );
         }
+        let stage_after =
+            |earlier: &usize| jobs[*earlier].first_stage + usize::from(to_complete.contains(earlier));
+        let first_stage = after.iter().map(stage_after).max().unwrap_or(0);
+        for earlier in to_complete {
+            jobs[earlier].last_stage = jobs[earlier].last_stage.min(first_stage - 1);
+        }
+        let holders = [&entry.template["metadata"], metadata];
+        let annotation = |key| holders.iter().find_map(|it| it["annotations"][key].as_str()).map(Name::from);
+        let exclusive_topology =
+            annotation(JOB_SET_EXCLUSIVE).filter(|_| annotation(JOB_SET_NODE_SELECTOR).is_none());
         let job = job_template(&entry.template, &format!("{at}.template"), metadata, true)?;
         let earlier_jobs = jobs.last().map_or(0, |last| last.earlier_jobs + last.replicas);
         jobs.push(ReplicatedJob {
@@ -215,6 +237,9 @@ fn replicated_jobs(raw: &RawSpec, metadata: &Value) -> Result<Vec<ReplicatedJob>
             earlier_jobs,
             job,
             after,
+            first_stage,
+            last_stage: usize::MAX,
+            exclusive_topology,
         });
     }
     Ok(jobs)
@@ -237,6 +262,7 @@ fn leader_worker_set(raw: RawSpec, name: &str, metadata: &Value) -> Result<Leade
     let policy = raw.startup_policy.as_str().unwrap_or_default();
     let awaits_leader = is_second(policy, ["LeaderCreated", "LeaderReady"], "spec.startupPolicy")?;
     Ok(LeaderWorkerSetSpec {
+        exclusive_topology: metadata["annotations"][LEADER_WORKER_SET_EXCLUSIVE].as_str().map(Name::from),
         name: name.into(),
         replicas: or_one(raw.replicas),
         size,

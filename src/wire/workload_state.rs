@@ -2,17 +2,13 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use serde_json::{Value, json};
-
 use super::{
-    Detail,
     json::{optional_fields, parse, required},
     meta::{BareCondition, LabelledObject},
-    pod::pod,
 };
 use crate::model::{
-    Fault, GROUP_LABEL, Job, LeaderWorkerSet, Name, Pod, Timestamp, Workload, WorkloadKey, WorkloadKind,
-    WorkloadShape,
+    Fault, GROUP_LABEL, Job, LeaderWorkerSet, Name, Timestamp, Workload, WorkloadKey, WorkloadKind,
+    WorkloadShape, WorkloadSpec,
 };
 
 /// Of the kinds that come to an end. The last two come before the pods have ended.
@@ -26,11 +22,6 @@ optional_fields! {
         namespace: Name,
         creation_timestamp: Option<Timestamp>,
         deletion_timestamp: Option<Timestamp>,
-        annotations: Annotations,
-    }
-    struct Annotations {
-        #[serde(rename = "leaderworkerset.sigs.k8s.io/exclusive-topology")]
-        exclusive_topology: Option<Name>,
     }
     struct Spec {
         suspend: bool,
@@ -39,10 +30,7 @@ optional_fields! {
         completions: Option<usize>,
         template: LabelledObject,
         pod_failure_policy: Policy,
-        startup_policy: Value,
-        leader_worker_template: Templates,
     }
-    struct Templates { worker_template: Value }
     struct Policy { rules: Vec<Rule> }
     struct Rule { on_pod_conditions: Vec<BareCondition> }
     struct Status { start_time: Option<Timestamp>, succeeded: usize, failed: usize, failed_indexes: String, conditions: Vec<Condition> }
@@ -58,14 +46,7 @@ pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
     let shape = match kind {
         WorkloadKind::Job => WorkloadShape::Job(job(&spec, &status)),
         WorkloadKind::JobSet => WorkloadShape::JobSet,
-        WorkloadKind::LeaderWorkerSet => {
-            let awaits_leader =
-                spec.startup_policy == "LeaderReady" || metadata.annotations.exclusive_topology.is_some();
-            let template = &spec.leader_worker_template.worker_template;
-            // A fault in the template shows when a pod is made from it.
-            let later_worker = awaits_leader.then(|| pod_of(template, &key).ok()).flatten();
-            WorkloadShape::LeaderWorkerSet(LeaderWorkerSet { replicas, later_worker })
-        }
+        WorkloadKind::LeaderWorkerSet => WorkloadShape::LeaderWorkerSet(LeaderWorkerSet { replicas }),
         _ => WorkloadShape::Replicas(replicas),
     };
     let resumed = status.conditions.iter().find(|it| it.r#type == "Suspended" && it.status == "False");
@@ -80,6 +61,19 @@ pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
         started: starts.into_iter().flatten().max(),
         is_at_rest: has_ended || spec.suspend || metadata.deletion_timestamp.is_some(),
         shape,
+        spec: spec_for_groups(kind, json).map(Arc::new),
+    })
+}
+
+/// A fault in a template shows when a pod is made from it.
+fn spec_for_groups(kind: WorkloadKind, json: &str) -> Option<WorkloadSpec> {
+    use WorkloadKind::{JobSet, LeaderWorkerSet, StatefulSet};
+    let object =
+        matches!(kind, JobSet | LeaderWorkerSet | StatefulSet).then(|| serde_json::from_str(json).ok())??;
+    WorkloadSpec::read(kind, &object).ok().filter(|spec| match spec {
+        WorkloadSpec::StatefulSet(set) => set.is_ordered && set.replicas.template.group().is_some(),
+        WorkloadSpec::JobSet(set) => set.entries.iter().any(|entry| entry.job.template.group().is_some()),
+        _ => true,
     })
 }
 
@@ -103,11 +97,4 @@ pub fn index_ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u64>> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse::<u32>().ok()?.into()..=last.parse::<u32>().ok()?.into())
     })
-}
-
-/// A pod as the workload will make it from the template, but for its name and what its controller adds.
-fn pod_of(template: &Value, workload: &WorkloadKey) -> Result<Arc<Pod>, Fault> {
-    let stated = &template["metadata"];
-    let metadata = json!({"name": workload.name, "namespace": workload.namespace, "labels": stated["labels"], "annotations": stated["annotations"]});
-    pod(&json!({"metadata": metadata, "spec": template["spec"]}).to_string(), Detail::Scoring).map(Arc::new)
 }

@@ -1,7 +1,5 @@
 //! Groups in `simulate` and `explain`.
 
-use std::collections::BTreeSet;
-
 use insta::assert_snapshot;
 
 use super::{Ran, Value, claimant, cluster, json, list, node, object, one_gpu, pod, with};
@@ -155,21 +153,6 @@ fn an_incomplete_group_says_how_many_it_lacks() {
         &run("explain g-1", &parts).stdout,
         &["Pod default/g-1 waits with group g: GroupIncomplete", "3 more"],
     );
-}
-
-#[test]
-fn a_stateful_set_that_makes_one_pod_at_a_time_is_told_so() {
-    let template = json!({"metadata": {"annotations": in_one_rack(3)}, "spec": pod("")["spec"]});
-    let set = with(
-        object("StatefulSet", "db", json!({"replicas": 3, "template": template})),
-        "apiVersion",
-        "apps/v1",
-    );
-    let ran = simulate(&[racks(&[3]), vec![set.clone()]]);
-    assert_eq!(BTreeSet::from_iter(fates(&ran)), ["GroupIncomplete".to_owned()].into());
-    assert_first_says(&ran, &["podManagementPolicy", "Parallel"]);
-    let parallel = with(set, "spec.podManagementPolicy", "Parallel");
-    assert_eq!(fates(&simulate(&[racks(&[3]), vec![parallel]])), ["r0"; 3]);
 }
 
 #[test]

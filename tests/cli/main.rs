@@ -24,6 +24,7 @@ mod spellings;
 mod status;
 mod stuck_workloads;
 mod volumes;
+mod whole_workloads;
 mod workloads;
 
 use std::{

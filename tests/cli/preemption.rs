@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{claimant, cluster, list, object, one_gpu, pinned, pod, with};
 
 /// A pod that runs on one GPU of node `a`, with its claim.
-fn holder(name: &str, priority: i32, device: usize) -> [Value; 2] {
+pub fn holder(name: &str, priority: i32, device: usize) -> [Value; 2] {
     let spec = json!({"nodeName": "a", "priority": priority, "resourceClaims": [{"name": "gpu", "resourceClaimName": name}]});
     let result = json!({"request": "gpu", "driver": "gpu.example.com", "pool": "a", "device": format!("gpu-{device}")});
     let status = json!({"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"resource": "pods", "name": name}]});

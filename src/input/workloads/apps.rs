@@ -2,10 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use smol_str::format_smolstr;
-
 use super::{
-    batch::{Batch, Daemon, Deferred, MissingPod, pods_in_words},
+    batch::{Batch, Daemon, MissingPod, pods_in_words},
     existing::{Controlled, Existing, ordinal},
     nodes::DaemonNodes,
 };
@@ -47,14 +45,7 @@ pub fn stateful_set(id: &Controller, set: &StatefulSetSpec, existing: &Existing)
     let own = existing.pods_of(id);
     let present: HashSet<_> = own.iter().filter_map(|it| ordinal(&it.pod.key.name)).collect();
     let missing = set.ordinals().filter(|it| !present.contains(it));
-    let deferred = set.is_ordered.then(|| Deferred {
-        after: own.iter().all(|it| it.pod.phase == Phase::Running).into(),
-        why: format_smolstr!(
-            "StatefulSet {} makes one pod at a time and waits until it is ready: set its podManagementPolicy to Parallel.",
-            id.name
-        ),
-    });
-    Batch { deferred, ..batch(id, &set.replicas, set.pods(&id.name), missing) }
+    batch(id, &set.replicas, set.pods(&id.name), missing)
 }
 
 /// A pod for each suitable node that has none.

@@ -14,19 +14,13 @@ pub struct Batch {
     /// How their names begin, unless that is with the workload's name alone.
     pub stem: Option<Name>,
     pub pods: Vec<MissingPod>,
-    pub priority: i32,
-    pub never_preempts: bool,
+    /// They have completed before the rest of the group that they name is made, and so are a group of their own.
+    pub runs_apart: bool,
     /// Why the controller's own group is too large for it.
     pub too_few: Option<Name>,
-    pub deferred: Option<Deferred>,
+    /// Why they are made too late to count toward their group's size.
+    pub deferred: Option<Name>,
     pub never_complete: Option<Name>,
-}
-
-/// Some pods are made only once other members of their group run.
-pub struct Deferred {
-    /// How many of the batch are made before that.
-    pub after: usize,
-    pub why: Name,
 }
 
 /// One pod of a batch.
@@ -53,13 +47,12 @@ impl MissingPod {
 }
 
 impl Batch {
-    /// With the template's priority.
+    /// Named after their workload.
     pub fn new(set: PodSet, pods: impl Iterator<Item = MissingPod>) -> Self {
         Self {
             stem: None,
             pods: pods.collect(),
-            priority: set.template.pod.priority,
-            never_preempts: set.template.pod.never_preempts,
+            runs_apart: false,
             too_few: None,
             deferred: None,
             never_complete: None,
@@ -94,14 +87,8 @@ impl Batch {
         pods.into_iter().map(move |MissingPod { number, index, daemon }| {
             let template = &self.set.template.pod;
             let key = PodKey::new(template.key.namespace.clone(), format_smolstr!("{stem}-{number}"));
-            let mut pod = Pod {
-                uid: stand_in_uid(&key),
-                key,
-                priority: self.priority,
-                never_preempts: self.never_preempts,
-                is_node_bound: daemon.is_some(),
-                ..template.clone()
-            };
+            let mut pod =
+                Pod { uid: stand_in_uid(&key), key, is_node_bound: daemon.is_some(), ..template.clone() };
             let is_numbered = self.set.numbering != Numbering::None;
             let mut scheduling = if is_numbered { Arc::new(self.scheduling(index)) } else { common.clone() };
             match daemon {
@@ -120,6 +107,9 @@ impl Batch {
         let mut scheduling = self.set.scheduling(index);
         if let Some(membership) = &mut scheduling.membership {
             membership.never_complete = self.never_complete.clone();
+            if self.runs_apart {
+                membership.name = GroupName::implied(&self.set.controller, &scheduling.labels);
+            }
         }
         scheduling
     }

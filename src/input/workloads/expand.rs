@@ -97,8 +97,9 @@ impl Workloads {
         for batch in batches.into_iter().filter(|batch| !batch.pods.is_empty()) {
             if let Some(class) = &batch.set.template.priority_class {
                 let priority = priorities.of(class, warnings);
-                batch.priority = priority.value;
-                batch.never_preempts |= priority.never_preempts;
+                let pod = &mut Arc::make_mut(&mut batch.set.template).pod;
+                pod.priority = priority.value;
+                pod.never_preempts |= priority.never_preempts;
             }
         }
         expansions.iter_mut().for_each(|it| it.batches.retain(|batch| !batch.pods.is_empty()));

@@ -48,13 +48,12 @@ pub fn mark_never_complete(batches: &mut [&mut Batch], objects: &mut [Object]) {
 }
 
 fn doubtful(batch: &Batch) -> Option<(GroupKey, Doubtful)> {
-    let deferred = batch.deferred.as_ref().filter(|deferred| deferred.after < batch.pods.len());
-    let why = batch.too_few.as_ref().or(deferred.map(|deferred| &deferred.why))?.clone();
+    let why = batch.too_few.as_ref().or(batch.deferred.as_ref().filter(|_| !batch.pods.is_empty()))?.clone();
     Some((batch.group()?, Doubtful { size: batch.set.template.group_size()?, why, members: 0 }))
 }
 
 fn made_at_once(batch: &Batch) -> usize {
-    batch.deferred.as_ref().map_or(usize::MAX, |deferred| deferred.after).min(batch.pods.len())
+    if batch.deferred.is_some() { 0 } else { batch.pods.len() }
 }
 
 fn pods(objects: &mut [Object]) -> impl Iterator<Item = &mut Pod> {

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, Deferred, MissingPod, pods_in_words},
+    batch::{Batch, MissingPod, pods_in_words},
     existing::Existing,
     workload::JobProgress,
 };
 use crate::{
-    model::{JOB_INDEX_LABEL, JobSetSpec, JobSpec, Phase, Pod, PodSet, ReplicatedJob, WorkloadKind, digest},
+    model::{JOB_INDEX_LABEL, JobSetSpec, JobSpec, Phase, Pod, PodSet, WorkloadKind, digest},
     wire::Controller,
 };
 
@@ -27,9 +27,14 @@ pub fn job(id: &Controller, job: &JobSpec, progress: &JobProgress, existing: &Ex
     limited(missing(id, job.pods(&id.name), job, progress, existing), id, job, remedy)
 }
 
+/// The Job that stands for a run of a CronJob.
+pub fn run_of(cron_job: &Controller) -> Controller {
+    cron_job.beside(WorkloadKind::Job, format!("{}-{}", cron_job.name, digest([cron_job.name.as_str()])))
+}
+
 /// One run.
 pub fn cron_job(id: &Controller, job: &JobSpec, existing: &Existing) -> Batch {
-    let run = id.beside(WorkloadKind::Job, format!("{}-{}", id.name, digest([id.name.as_str()])));
+    let run = run_of(id);
     limited(missing(&run, job.pods(&run.name), job, &JobProgress::default(), existing), id, job, REMEDY)
 }
 
@@ -85,11 +90,16 @@ pub fn job_set(id: &Controller, spec: &JobSetSpec, existing: &Existing) -> Vec<B
     let mut earlier_pods = 0;
     for entry in entries {
         let at_once = entry.job.at_once();
-        let why_deferred = awaited(entry, entries).map(|awaited| {
+        let mut fellows =
+            entries.iter().filter(|other| other.job.template.shares_group_with(&entry.job.template));
+        let runs_apart = entry.job.template.pod.membership().is_some_and(|it| it.is_sized_by_workload())
+            && fellows.clone().any(|other| entry.last_stage < other.first_stage);
+        let deferred = fellows.find(|other| other.last_stage < entry.first_stage).map(|awaited| {
             format_smolstr!(
-                "JobSet {} creates {} only after {awaited} runs: remove its dependsOn or startupPolicy, or give them separate groups.",
+                "JobSet {} creates {} only once {} has completed: give them separate groups, or the size all.",
                 id.name,
-                entry.name
+                entry.name,
+                awaited.name
             )
         });
         for index in (0..entry.replicas).take_while(|_| at_once > 0) {
@@ -101,26 +111,9 @@ pub fn job_set(id: &Controller, spec: &JobSetSpec, existing: &Existing) -> Vec<B
             let batch = missing(&child, set, &entry.job, &JobProgress::default(), existing);
             let mut batch = limited(batch, &child, &entry.job, JOB_SET_REMEDY);
             batch.pods.iter_mut().for_each(|pod| pod.number += earlier_pods + index * at_once);
-            batch.deferred = why_deferred.clone().map(|why| Deferred { after: 0, why });
-            batches.push(batch);
+            batches.push(Batch { runs_apart, deferred: deferred.clone(), ..batch });
         }
         earlier_pods += entry.at_once();
     }
     batches
-}
-
-/// A replicated job of the same group that must run before this one is created.
-fn awaited<'a>(entry: &ReplicatedJob, entries: &'a [ReplicatedJob]) -> Option<&'a str> {
-    let mut is_awaited = vec![false; entries.len()];
-    let mut next = entry.job.template.group().map_or_else(Vec::new, |_| entry.after.clone());
-    while let Some(position) = next.pop() {
-        let earlier = &entries[position];
-        if earlier.job.template.shares_group_with(&entry.job.template) {
-            return Some(&earlier.name);
-        }
-        if !std::mem::replace(&mut is_awaited[position], true) {
-            next.extend(&earlier.after);
-        }
-    }
-    None
 }

@@ -2,26 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use smol_str::{ToSmolStr, format_smolstr};
+use smol_str::ToSmolStr;
 
 use super::{
-    batch::{Batch, Deferred, MissingPod},
+    batch::{Batch, MissingPod},
     existing::{Controlled, Existing, ordinal},
 };
 use crate::{
-    model::{LeaderWorkerSetSpec, Name, Phase, Pod, PodSet, REPLICA_INDEX_LABEL, WORKER_INDEX_LABEL},
+    model::{LeaderWorkerSetSpec, Name, Pod, PodSet, REPLICA_INDEX_LABEL, WORKER_INDEX_LABEL},
     wire::Controller,
 };
 
 /// Replica by replica, each with its leader first.
 pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSetSpec, existing: &Existing) -> Vec<Batch> {
     let present = by_replica(id, set, existing.pods_of(id));
-    let why_deferred = (set.awaits_leader && set.leader.shares_group_with(&set.worker)).then(|| {
-        format_smolstr!(
-            "LeaderWorkerSet {} makes workers only once their leader is ready: set its startupPolicy to LeaderCreated.",
-            id.name
-        )
-    });
     let mut batches = Vec::new();
     for replica in 0..set.replicas {
         let pod = |worker| present.get(&(replica, worker));
@@ -36,11 +30,7 @@ pub fn leader_worker_set(id: &Controller, set: &LeaderWorkerSetSpec, existing: &
         batches.push(Batch::new(sized(set.leader_of(replica)), new(0).into_iter()));
 
         if set.size > 1 {
-            let workers = Batch::new(sized(set.workers_of(replica)), (1..set.size).filter_map(new));
-            let why =
-                why_deferred.clone().filter(|_| pod(0).is_none_or(|leader| leader.phase != Phase::Running));
-            let deferred = why.map(|why| Deferred { after: 0, why });
-            batches.push(Batch { deferred, ..workers });
+            batches.push(Batch::new(sized(set.workers_of(replica)), (1..set.size).filter_map(new)));
         }
     }
     batches

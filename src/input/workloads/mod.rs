@@ -24,6 +24,7 @@ mod workload;
 
 pub use batch::stand_in_uid;
 pub use expand::{Expansion, Workloads};
+pub use jobs::run_of;
 pub use train_jobs::TrainJobs;
 pub use unknown::is_workload;
 pub use workload::Workload;

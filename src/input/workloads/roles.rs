@@ -3,7 +3,7 @@
 use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, Deferred, MissingPod, pods_in_words},
+    batch::{Batch, MissingPod, pods_in_words},
     existing::Existing,
 };
 use crate::{
@@ -27,14 +27,13 @@ pub fn roles(id: &Controller, roles: &[Role], existing: &Existing) -> Vec<Batch>
         let present = existing.pods_of(&controller).iter().map(|it| it.pod).filter(holds_index);
         let pod = |index| MissingPod { number: index - role.indexes.start, ..MissingPod::at(index) };
         let pods = role.set.missing(role.indexes.clone(), present).map(pod);
-        let deferred = role.comes_last.then(|| Deferred {
-            after: 0,
-            why: format_smolstr!(
+        let deferred = role.comes_last.then(|| {
+            format_smolstr!(
                 "{} {} makes its {} only once its other pods are ready: leave that out of the group.",
                 id.kind,
                 id.name,
                 role.name
-            ),
+            )
         });
         let stem = Some(format_smolstr!("{}-{}", id.name, role.name));
         let fact =

@@ -80,21 +80,21 @@ fn a_group_that_can_never_be_complete_says_why() {
     };
     let job =
         |label| workload("Job", json!({"parallelism": 3, "completions": 4, "template": template(label)}));
+    let mut in_stages = job_set("g", "AnyOrder");
+    in_stages["spec"]["replicatedJobs"][1]["dependsOn"] = json!([{"name": "a", "status": "Complete"}]);
     for (objects, count, words) in [
-        (set("", "OrderedReady"), 1, Some("podManagementPolicy")),
-        (set("g", "OrderedReady"), 1, Some("podManagementPolicy")),
-        (json!([set("g", "OrderedReady"), job("g")]), 7, None),
-        (set("", "Parallel"), 4, None),
+        (set("", "OrderedReady"), 4, None),
         (job(""), 3, Some("Job x runs 3 pods at once")),
         (job("g"), 3, None),
         (workload("Deployment", json!({"template": template("")})), 1, Some("raise its replicas")),
         (job_set("", "AnyOrder"), 4, Some("label claimant/group")),
         (job_set("g", "AnyOrder"), 4, None),
-        (job_set("g", "InOrder"), 2, Some("creates b only after a runs")),
+        (job_set("g", "InOrder"), 4, None),
+        (in_stages, 2, Some("creates b only once a has completed")),
         (leader_worker_set("", "LeaderCreated"), 4, None),
         (leader_worker_set("", "LeaderReady"), 4, None),
         (leader_worker_set("g", "LeaderCreated"), 4, None),
-        (leader_worker_set("g", "LeaderReady"), 1, Some("startupPolicy")),
+        (leader_worker_set("g", "LeaderReady"), 4, None),
     ] {
         let pods = pods(objects.clone());
         assert_eq!(pods.len(), count, "{objects}");
@@ -107,7 +107,7 @@ fn a_group_that_can_never_be_complete_says_why() {
 
 #[test]
 fn the_pods_of_a_dump_say_why_too() {
-    let dump = |phases: &[&str]| {
+    let dump = |replicas: u32, phases: &[&str]| {
         let pod = |(ordinal, phase)| {
             let mut pod = template("");
             pod["kind"] = "Pod".into();
@@ -117,10 +117,10 @@ fn the_pods_of_a_dump_say_why_too() {
             pod["status"] = json!({"phase": phase});
             pod
         };
-        let set = workload("StatefulSet", json!({"replicas": 4, "template": template("")}));
+        let set = workload("StatefulSet", json!({"replicas": replicas, "template": template("")}));
         let pods = pods(phases.iter().enumerate().map(pod).chain([set]).collect());
         Vec::from_iter(pods.iter().map(|pod| never_complete(pod).is_some()))
     };
-    assert_eq!(dump(&["Pending"]), [true]);
-    assert_eq!(dump(&["Running"; 3]), [false; 4]);
+    assert_eq!(dump(2, &["Pending"]), [true; 2]);
+    assert_eq!(dump(4, &["Running"; 3]), [false; 4]);
 }

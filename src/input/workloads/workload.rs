@@ -11,11 +11,8 @@ use crate::{
 };
 
 const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
-const EXCLUSIVE_ANNOTATIONS: [&str; 3] = [
-    "alpha.jobset.sigs.k8s.io/exclusive-topology",
-    "leaderworkerset.sigs.k8s.io/exclusive-topology",
-    "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
-];
+const IGNORED_ANNOTATIONS: [&str; 2] =
+    [wire::JOB_SET_NODE_SELECTOR, "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"];
 /// Under any other `managedBy`, the pods are made elsewhere.
 const OWN_MANAGERS: [&str; 6] = [
     "kubernetes.io/job-controller",
@@ -79,7 +76,7 @@ impl Workload {
                 || is_finished(&object["status"])
                 || (is_stored && is_waiting(kind, run_policy(object).0)),
             progress: JobProgress::of(&object["status"]),
-            ignored_annotation: EXCLUSIVE_ANNOTATIONS.into_iter().find(|key| !annotations[key].is_null()),
+            ignored_annotation: IGNORED_ANNOTATIONS.into_iter().find(|key| !annotations[key].is_null()),
         })
     }
 }

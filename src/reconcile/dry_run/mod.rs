@@ -22,7 +22,10 @@ use crate::{
         Cause, Claim, ClaimKey, GroupKey, NodeName, Object, ObjectKey, Owner, Pod, PodKey, Purpose, Reason,
         Timestamp, Uid, Version,
     },
-    scheduler::{Assignment, Scenario, Snapshot, Unschedulable, gang_of, group_rules, victims::Preemption},
+    scheduler::{
+        Assignment, Scenario, Snapshot, Unschedulable, gang_of, group_rules, victims::Preemption,
+        with_members_to_come,
+    },
 };
 
 /// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
@@ -120,6 +123,11 @@ impl DryRun {
         self.learn_mix();
         let ledger = self.cluster.ledger();
         let node = own_node(pods.first()?, ledger).or(self.node.as_ref()).cloned();
+        let pods = if gang_to_place(&pods[0], ledger).is_some() {
+            with_members_to_come(&pods, ledger)
+        } else {
+            pods
+        };
         let mut turn = self.decide(&pods, node.as_ref());
         if let Err(why) = &mut turn.result
             && self.preempts
@@ -148,6 +156,9 @@ impl DryRun {
             })?;
             Ok(assignments)
         });
+        // The members to come are last. What they take is kept for them, and they get no answer.
+        turn.pods.retain(|needs| !needs.pod.is_to_come);
+        turn.result.iter_mut().for_each(|assignments| assignments.truncate(turn.pods.len()));
         Some(turn)
     }
 

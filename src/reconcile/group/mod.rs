@@ -9,6 +9,7 @@ mod elsewhere;
 mod phase;
 pub(super) mod places;
 mod take_down;
+pub(super) mod to_come;
 pub(super) mod turn;
 
 pub use elsewhere::place_elsewhere;

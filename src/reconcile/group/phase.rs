@@ -16,7 +16,7 @@ use crate::{
 pub enum GroupPhase {
     /// No member has a node or devices.
     Waiting,
-    /// Its members have their devices, and their scheduler is binding them.
+    /// Its members have their devices, and their scheduler is binding them or their workload has yet to make them.
     Placed,
     /// As many members are on nodes, or have succeeded, as its size.
     Running,
@@ -99,6 +99,11 @@ impl<'a> Roster<'a> {
         let reservation = self.ledger.reservation(self.key);
         match self.phase_by_pods() {
             _ if reservation.as_ref().is_some_and(|it| it.take_down.is_some()) => GroupPhase::Restarting,
+            GroupPhase::Waiting | GroupPhase::Short
+                if reservation.iter().flat_map(|it| &it.places).any(|it| it.is_to_come) =>
+            {
+                GroupPhase::Placed
+            }
             GroupPhase::Waiting | GroupPhase::Ended if reservation.is_some() => GroupPhase::Restarting,
             phase => phase,
         }

@@ -14,8 +14,8 @@ use crate::{
     claims::{Needs, QuotaDemand},
     ledger::{Ledger, Standing, Use},
     model::{
-        Allocation, Claim, DeviceResult, GroupName, JOB_SET_LABEL, Maker, NodeName, OptIn, Place, Pod,
-        Reservation, Timestamp, Uid, WorkloadKey, WorkloadKind, WorkloadShape,
+        Allocation, Claim, ClaimKey, DeviceResult, GroupName, JOB_SET_LABEL, Maker, NodeName, OptIn, Place,
+        Pod, Reservation, Timestamp, Uid, WorkloadKey, WorkloadKind, WorkloadShape,
     },
     scheduler::{GroupTerms, group_priority},
 };
@@ -64,6 +64,7 @@ pub(in crate::reconcile) fn place_for<'a>(
         devices: allocations.flat_map(Allocation::occupying).map(DeviceResult::as_saved).collect(),
         quota: quota.0,
         until: None,
+        is_to_come: false,
     })
 }
 
@@ -128,10 +129,18 @@ impl PlaceReview<'_> {
             predecessors.contains(&pod.uid)
                 || (pod.node.is_none() && pod.group_key().as_ref() == Some(self.roster.key))
         };
+        // The plan under which the first members were placed has the same devices until it is deleted.
+        let placed = self
+            .roster
+            .live
+            .iter()
+            .filter(|pod| place.is_to_come && (pod.node.is_some() || ledger.binding(&pod.key).is_some()));
+        let plan = placed.filter_map(|pod| ledger.nomination_for(pod)).map(|(claim, _)| &claim.key).next();
+        let is_own_key = |key: &ClaimKey| *key == own_key || Some(key) == plan;
         let is_own = |used: &Use| {
-            used.holder == own_key
+            is_own_key(&used.holder)
                 || ledger.claim(&used.holder).is_some_and(|claim| match ledger.own_placeholder(claim) {
-                    Some(placeholder) => ledger.placeholder_key(&placeholder.uid, None) == own_key,
+                    Some(placeholder) => is_own_key(&ledger.placeholder_key(&placeholder.uid, None)),
                     // The claim of a predecessor that is gone has no pod, and is about to be released.
                     None => {
                         claim.key.namespace == self.reservation.namespace
@@ -148,7 +157,8 @@ impl PlaceReview<'_> {
                 pool.usage.of(&result.device).iter().any(|used| excludes(used) && !is_own(used))
             })
         };
-        let mut savers = ledger.nominations().filter(|(_, other)| other.saves_up());
+        // A group that is starting does not give way to a saver, or its first members would hold their devices in vain.
+        let mut savers = ledger.nominations().filter(|(_, other)| other.saves_up() && !place.is_to_come);
         ledger.node(&place.node).is_some_and(|node| !node.unschedulable && !node.is_down())
             && !place.devices.iter().any(is_taken)
             && !savers.any(|(_, saver)| saver.nodes().any(|node| *node == place.node))
@@ -158,7 +168,9 @@ impl PlaceReview<'_> {
     fn keep_as_many_as_are_wanted(&self, places: &mut Vec<Place>, predecessors: &BTreeSet<&Uid>) {
         let bound: Vec<_> = self.roster.bound().filter(|pod| !predecessors.contains(&pod.uid)).collect();
         let occupied: BTreeSet<_> = bound.iter().filter_map(|pod| pod.node.as_ref()).collect();
-        places.sort_by_key(|place| occupied.contains(&place.node));
+        let arrived: BTreeSet<_> = bound.iter().map(|pod| &pod.key.name).collect();
+        places.retain(|place| !(place.is_to_come && arrived.contains(&place.name)));
+        places.sort_by_key(|place| (!place.is_to_come, occupied.contains(&place.node)));
         let mut of_group =
             self.reservation.size.max(self.roster.size).saturating_sub(bound.len() + self.roster.finished);
         let mut by_maker = BTreeMap::new();

@@ -16,6 +16,7 @@ use super::{
     place_elsewhere,
     places::{PlaceReview, reservation_of},
     take_down::{self, Progress},
+    to_come::tell_of_lapse,
 };
 use crate::{
     claims::Needs,
@@ -136,7 +137,8 @@ impl GroupInput {
         }
         let reservation = kept.filter(|kept| !kept.is_empty());
         let needs_watching = roster.stranded().next().is_some() || roster.may_be_moved();
-        let writes = self.writes(roster, reservation.as_ref());
+        let mut writes = self.writes(roster, reservation.as_ref());
+        writes.extend(tell_of_lapse(roster, self.now));
         GroupStep { is_settled: reservation.is_none() && !needs_watching, reservation, writes, remedy }
     }
 

@@ -131,7 +131,11 @@ impl NominationInput {
             let pod = &binding.pod;
             (pod.node.is_some() || pod.unbound().placed.is_some()) && self.has_devices(binding)
         };
-        let waiting: Vec<_> = nominees.iter().filter(|binding| !is_served(binding)).cloned().collect();
+        let mut waiting: Vec<_> = nominees.iter().filter(|binding| !is_served(binding)).cloned().collect();
+        // From here on, the group's reservation keeps their places.
+        if waiting.iter().all(|binding| binding.pod.is_to_come) {
+            waiting.clear();
+        }
         if waiting.iter().any(|AssumedPod { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
             return Err(Cause::unbindable("A pod has been bound to another node."));
         }
@@ -190,7 +194,7 @@ impl NominationInput {
     fn hints(&self, waiting: &[AssumedPod]) -> impl Iterator<Item = Write> {
         let lacks_hint = |AssumedPod { pod, node }: &&AssumedPod| {
             pod.node.is_none()
-                && !pod.unschedulable
+                && !(pod.unschedulable || pod.is_to_come)
                 && pod.unbound().nominated.as_ref() != Some(node)
                 && !self.unwritable.contains(&pod.key)
                 && Needs::of(&self.cluster.ledger, pod).are_recorded()
@@ -204,8 +208,9 @@ impl NominationInput {
 
     fn check_standing(&self, nominees: &[AssumedPod]) -> Result<(), Cause> {
         let Self { cluster: LazyScenario { ledger, .. }, nomination, claim, .. } = self;
-        let lacks_a_claim =
-            |binding: &AssumedPod| Needs::of(ledger, &binding.pod).uncreated().next().is_some();
+        let lacks_a_claim = |binding: &AssumedPod| {
+            !binding.pod.is_to_come && Needs::of(ledger, &binding.pod).uncreated().next().is_some()
+        };
         let problem = match (nomination.means, self.saving) {
             _ if self.is_superseded => "Other victims have been chosen.",
             _ if nominees.len() < nomination.pods.len() => "A pod has ended or is being deleted.",

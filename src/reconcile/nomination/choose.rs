@@ -19,8 +19,8 @@ use crate::{
         serve::{set_share_ids, share_ids},
     },
     scheduler::{
-        Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_age, group_priority, nominees, schedule,
-        still_needed,
+        Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_age, group_priority, members_to_come,
+        nominees, schedule, still_needed,
         victims::{Method, Preemption, Rules, check_victims, choose_victims},
     },
 };
@@ -96,6 +96,9 @@ pub fn choose(request: &PlanRequest, cluster: &Scenario) -> ChosenPlan {
     // A nomination that the pods have already is slow, and a quick one would replace it.
     let cluster = &cluster.without_savings_of(&request.pods);
     let ledger = cluster.ledger();
+    let is_gated = request.call.is_none() && request.pods[0].unbound().has_our_gate;
+    let to_come = if is_gated { members_to_come(&request.pods, ledger, request.now) } else { Vec::new() };
+    let request = &PlanRequest { pods: [&request.pods[..], &to_come].concat(), ..request.clone() };
     let key = ledger.placeholder_key(&request.pods[0].uid, None);
     let search = PlanSearch { request, cluster, ledger, leaving: being_evicted(ledger, request.now), key };
     let chosen = match (&request.call, request.method, request.saving) {

@@ -62,6 +62,17 @@ impl Backlog {
         }
         for namespace in BTreeSet::from_iter(effects.workloads.iter().map(|key| &key.namespace)) {
             self.units.wake_waiting(namespace, Reason::GroupIncomplete, now);
+            self.units.wake_waiting(namespace, Reason::InvalidGroup, now);
+        }
+        // Fewer or smaller members to come may fit, and no pod shows that.
+        for key in
+            effects.workloads.iter().filter(|key| ledger.workload(key).is_some_and(|it| it.spec.is_some()))
+        {
+            let own =
+                ledger.unbound_pods_in(&key.namespace).filter(|pod| pod.workloads().any(|it| it == *key));
+            for unit in own.filter_map(|pod| self.records.get(&pod.key)?.unit.as_ref()) {
+                self.units.wake(unit, now);
+            }
         }
         for pod in effects.pods.iter().filter_map(|key| ledger.pod(key)).filter(|pod| pod.node.is_some()) {
             self.records.entry(pod).queued_at.get_or_insert(now);

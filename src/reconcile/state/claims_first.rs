@@ -33,8 +33,7 @@ impl State {
         nomination: &Nomination,
         now: Moment,
     ) -> Option<Vec<Action>> {
-        let pods: Vec<_> =
-            nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
+        let pods: Vec<_> = self.existing_nominees(nomination).map(|binding| binding.pod).collect();
         let mut claims = BTreeSet::new();
         let mut actions = Vec::new();
         let all_needs = Needs::of_all(&self.ledger, &pods);
@@ -71,7 +70,12 @@ impl State {
             }
             Some(action)
         };
-        nominees(nomination, &self.ledger).into_iter().filter_map(dry_run).collect()
+        self.existing_nominees(nomination).filter_map(dry_run).collect()
+    }
+
+    /// No claim can be made for a pod that is still to come.
+    fn existing_nominees(&self, nomination: &Nomination) -> impl Iterator<Item = AssumedPod> + use<> {
+        nominees(nomination, &self.ledger).into_iter().filter(|nominee| !nominee.pod.is_to_come)
     }
 
     /// Whether the last plan still lacks a claim that is left to the stock controller, so that a new search is of no use.

@@ -101,8 +101,9 @@ impl State {
         now: Moment,
     ) -> Vec<Action> {
         let NominationInput { claim, nomination, .. } = input;
+        let all = nominees(nomination, &self.ledger);
         let pods: Vec<_> =
-            nominees(nomination, &self.ledger).into_iter().map(|binding| binding.pod).collect();
+            all.iter().map(|binding| binding.pod.clone()).filter(|pod| !pod.is_to_come).collect();
         let is_current =
             self.ledger.nomination(&claim.key).is_some_and(|(cached, _)| cached.uid == claim.uid);
         if !is_current {
@@ -111,7 +112,7 @@ impl State {
         self.note_advance(input, &advance, &pods, now);
         let Advance { mut writes, stage, .. } = advance;
         // While the guard is not in force, what is freed could go to anyone.
-        let may_free = pods.len() == nomination.pods.len() && self.permission.may_allocate(now);
+        let may_free = all.len() == nomination.pods.len() && self.permission.may_allocate(now);
         if !may_free && stage != PlanStage::FinishingGroups {
             writes.retain(|write| !matches!(write, Write::Evict { .. } | Write::Untrack(_)));
         }

@@ -9,8 +9,8 @@ use crate::{
     model::{Cause, Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between},
     reconcile::{
         Action,
-        group::places::reservation_of,
-        node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred, choose},
+        group::{places::reservation_of, to_come::choose_with_members_to_come},
+        node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred},
         nomination::choose::is_handing_over,
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
@@ -18,7 +18,7 @@ use crate::{
         step::NotPlaced,
         treatment::Treatment,
     },
-    scheduler::{Checks, ExpectedPod, LONE_LEADER, check_node, fingerprint, members_to_come},
+    scheduler::{Checks, ExpectedPod, LONE_LEADER, check_node, fingerprint},
 };
 
 /// A larger group is searched for beside the other turns, and with a pause for each member between searches.
@@ -75,9 +75,9 @@ impl UnitInput {
                 &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
             ),
             pods => {
-                let to_come = members_to_come(pods, snapshot.ledger(), self.now);
-                let mut choice = choose(&[pods, &to_come].concat(), snapshot, &self.rules, quick);
-                choice.set_aside(&to_come, snapshot.ledger());
+                let ledger = &self.cluster.ledger;
+                let mut choice =
+                    choose_with_members_to_come(pods, snapshot, ledger, &self.rules, quick, self.now);
                 if !own {
                     choice.allow_for_stock_preemption(snapshot, &self.rules);
                 }

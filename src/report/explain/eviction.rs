@@ -13,7 +13,7 @@ use crate::{
         text::{counted, some_of},
         world::World,
     },
-    scheduler::{Scenario, gang_of, is_lack_of_room, victims::Preemption},
+    scheduler::{Scenario, gang_of, is_lack_of_room, victims::Preemption, with_members_to_come},
 };
 
 const NAMED_VICTIMS: usize = 16;
@@ -45,7 +45,7 @@ impl Eviction {
         let is_fellow =
             |other: &&Arc<Pod>| other.key != pod.key && group.is_some() && gang_of(other, ledger) == group;
         let members = [pod].into_iter().chain(world.pods.iter().filter(is_fellow));
-        let pods = Needs::of_all(ledger, members);
+        let pods = Needs::of_all(ledger, &with_members_to_come(&Vec::from_iter(members.cloned()), ledger));
         let Preemption { victims, placed } =
             match preempt(&pods, &Scenario::new(&world.snapshot, false), node, now) {
                 Ok(preemption) => preemption,

@@ -21,7 +21,9 @@ use crate::{
         text::some_of,
         world::World,
     },
-    scheduler::{Assignment, Evidence, Query, Unschedulable, gang_of, schedule, unchecked_fields},
+    scheduler::{
+        Assignment, Evidence, Query, Unschedulable, gang_of, schedule, unchecked_fields, with_members_to_come,
+    },
 };
 
 /// All that `explain` says of one pod.
@@ -212,7 +214,7 @@ impl PodExplanation {
 fn with_group(world: &World, needs: &Needs, group: &GroupKey) -> Result<Assignment, Unschedulable> {
     let ledger = world.ledger();
     let members = world.pods.iter().filter(|pod| gang_of(pod, ledger).as_ref() == Some(group));
-    let mut members = Needs::of_all(ledger, members);
+    let mut members = Needs::of_all(ledger, &with_members_to_come(&Vec::from_iter(members.cloned()), ledger));
     let own = members.iter().position(|member| member.pod.key == needs.pod.key).unwrap_or(0);
     let (decided, result) = decide(&members, &world.snapshot, None);
     if let Some(at) = decided.iter().position(|position| *position == own) {

@@ -14,7 +14,7 @@ use crate::{
     fragmentation::Mix,
     ledger::{AssumedPod, Earmarks, Ledger},
     model::{Claim, NodeName, Nomination, ObjectKey, Place, Pod, Timestamp},
-    scheduler::group_priority,
+    scheduler::{group_priority, members_to_come},
 };
 
 /// A pod that its own scheduler is about to bind, with the node and the devices that it is likely to take.
@@ -43,7 +43,7 @@ impl Deref for Scenario {
     }
 }
 
-/// Each pod of the nomination that still exists, with its node.
+/// Each pod of the nomination that still exists or is still to come, with its node.
 pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<AssumedPod> {
     let existing = nomination.pods.iter().filter_map(|nominee| {
         let pod = ledger
@@ -51,7 +51,15 @@ pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<AssumedPod> {
             .filter(|pod| pod.uid == nominee.uid && !pod.deleting && !pod.is_done())?;
         Some(AssumedPod { pod: pod.clone(), node: nominee.node.clone() })
     });
-    existing.collect()
+    let mut nominees: Vec<_> = existing.collect();
+    if nominees.len() < nomination.pods.len() {
+        let pods: Vec<_> = nominees.iter().map(|nominee| nominee.pod.clone()).collect();
+        let nodes: BTreeMap<_, _> =
+            nomination.pods.iter().map(|nominee| (&nominee.uid, &nominee.node)).collect();
+        let nominee = |pod: Arc<Pod>| Some(AssumedPod { node: NodeName::clone(nodes.get(&pod.uid)?), pod });
+        nominees.extend(members_to_come(&pods, ledger, Timestamp::MAX).into_iter().filter_map(nominee));
+    }
+    nominees
 }
 
 impl Scenario {

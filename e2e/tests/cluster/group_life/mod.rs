@@ -1,6 +1,7 @@
 //! Groups through retries, rollouts and lost nodes, with the real Job, Deployment and StatefulSet controllers.
 
 mod moving;
+mod one_by_one;
 mod places;
 mod players;
 mod replicas;
@@ -67,7 +68,8 @@ impl Cluster {
 async fn a_group_keeps_its_room() -> Result<()> {
     let cluster = Cluster::start(&["--group-repair-timeout=1h"]).await?;
     let claimant = cluster.launch.start().await?;
-    let together = [places::scenarios(), replicas::scenarios(), rollouts::scenarios()];
+    let together =
+        [places::scenarios(), replicas::scenarios(), rollouts::scenarios(), one_by_one::scenarios()];
     run_scenarios(&cluster.plane.api, &cluster, together.into_iter().flatten().collect()).await?;
     claimant.stop().await?;
     run_in_turn(&cluster.plane.api, &cluster, places::with_kills()).await?;
@@ -81,7 +83,7 @@ async fn a_broken_group_is_taken_down() -> Result<()> {
     let together = [starting::scenarios(), moving::scenarios()];
     run_scenarios(&cluster.plane.api, &cluster, together.into_iter().flatten().collect()).await?;
     claimant.stop().await?;
-    let in_turn = [moving::with_kills(), rights::scenarios()];
+    let in_turn = [moving::with_kills(), one_by_one::with_other_flags(), rights::scenarios()];
     run_in_turn(&cluster.plane.api, &cluster, in_turn.into_iter().flatten().collect()).await?;
     cluster.overlaps.ensure_clean().await.map(drop)
 }

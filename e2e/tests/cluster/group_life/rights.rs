@@ -6,7 +6,8 @@ use claimant_e2e::{Sandbox, Scenario, items, scenarios};
 use serde_json::{Value, json};
 
 use super::starting::start_in_part;
-use super::{Cluster, is_deleted, until_running};
+use super::workloads::{annotated, job, plain};
+use super::{Cluster, is_deleted, until_running, until_waiting};
 use crate::commands::assert_says;
 use crate::placing::{STOCK, gpu_pod};
 
@@ -36,6 +37,9 @@ async fn an_older_role_says_what_it_cannot_do(s: &Sandbox, cluster: &Cluster) ->
     let pods = start_in_part(s).await?;
     assert_says(&claimant.get("/readyz").await?.body, &WORKLOADS);
     s.waiting(name_of(&pods[1]), "NotBoundInTime", &["The group is not restarted", "pods/eviction"]).await?;
+
+    s.create(job("counted", 1, annotated(plain(s), "claimant/group-size", "all"))).await?;
+    until_waiting(s, "counted", 1, "the right to list and watch Jobs").await?;
 
     s.create(gpu_pod(s, "notebook", STOCK)).await?;
     until_running(s, "notebook", 1).await?;

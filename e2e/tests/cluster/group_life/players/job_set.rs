@@ -1,4 +1,4 @@
-//! Makes one Job for each of a JobSet's `replicatedJobs`.
+//! Makes one Job for each of a JobSet's `replicatedJobs`, once those that it depends on are ready.
 //!
 //! When one fails, all are deleted. Each is made again as soon as its own pods have gone, whatever the others do.
 
@@ -20,7 +20,13 @@ pub(super) async fn reconcile(api: &Api, set: &Value) -> Result<()> {
     let suspend = set["spec"]["suspend"] == true;
     for replicated in items(&set["spec"]["replicatedJobs"]) {
         let name = format!("{}-{}-0", name_of(set), text(&replicated["name"]));
+        let mut is_due = true;
+        for earlier in items(&replicated["dependsOn"]) {
+            let job = jobs.find(&format!("{}-{}-0", name_of(set), text(&earlier["name"]))).await?;
+            is_due &= job.is_some_and(|job| job["status"]["ready"] == job["spec"]["parallelism"]);
+        }
         match jobs.find(&name).await? {
+            None if !is_due => {}
             None => {
                 let labels = json!({"jobset.sigs.k8s.io/jobset-name": name_of(set), ATTEMPT_LABEL: attempt});
                 let template = json!({"metadata": {"labels": labels}});
