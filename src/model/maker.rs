@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    KUBEFLOW_JOB_LABEL, KUBEFLOW_OPERATOR_LABEL, LEADER_WORKER_SET_LABEL, Labels, MPI_OPERATOR, Name, Pod,
-    RAY_NODE_TYPE_LABEL, TEMPLATE_HASH_LABEL, Uid,
+    KUBEFLOW_JOB_LABEL, KUBEFLOW_OPERATOR_LABEL, LEADER_WORKER_SET_LABEL, Labels, MPI_OPERATOR, Name,
+    TEMPLATE_HASH_LABEL, Uid,
 };
 
 /// A kind of object whose controller makes pods.
@@ -119,21 +119,6 @@ impl Maker {
     pub fn is_same(&self, other: &Self) -> bool {
         (&self.kind, &self.name) == (&other.kind, &other.name)
             && (self.uid == other.uid || self.uid.is_empty() || other.uid.is_empty())
-    }
-
-    /// Whether it is known to make this pod of its own again, once that is evicted or has failed.
-    pub fn replaces(&self, pod: &Pod) -> bool {
-        match self.workload(&pod.key.namespace).map(|key| key.kind) {
-            // With the restart policy `Never`, the job fails with the pod.
-            Some(WorkloadKind::PyTorchJob) => !pod.never_restarts,
-            // A cluster's work ends with its head, and a RayJob's cluster may get no other.
-            Some(WorkloadKind::RayCluster) => {
-                pod.scheduling().labels.get(RAY_NODE_TYPE_LABEL).is_some_and(|it| it == "worker")
-            }
-            // A failed worker stays, and the launcher fails with it.
-            Some(WorkloadKind::MpiJob) | None => false,
-            Some(_) => true,
-        }
     }
 
     /// None unless it is of a known kind.

@@ -7,8 +7,8 @@ use std::{
 
 use super::{
     ClaimKey, GroupKey, JOB_SET_LABEL, JobTracking, Maker, Membership, Name, NodeName, NodeRequirements,
-    Operator, PodGroupKey, PodKey, Reason, Scheduling, TemplateKey, Timestamp, Toleration, Uid, Unbound,
-    Version, WorkloadKey, WorkloadKind, generated_claim_name, time_between,
+    Operator, PodGroupKey, PodKey, RAY_NODE_TYPE_LABEL, Reason, Scheduling, TemplateKey, Timestamp,
+    Toleration, Uid, Unbound, Version, WorkloadKey, WorkloadKind, generated_claim_name, time_between,
 };
 
 /// The type of the condition through which we report.
@@ -169,6 +169,21 @@ impl Pod {
             name,
         });
         job_set.into_iter().chain(self.maker().and_then(|maker| maker.workload(namespace)))
+    }
+
+    /// Whether its maker is known to make this member again, once it is evicted or has failed.
+    pub fn is_replaced(&self) -> bool {
+        match self.maker().and_then(|maker| maker.workload(&self.key.namespace)).map(|key| key.kind) {
+            // With the restart policy `Never`, the job fails with the pod.
+            Some(WorkloadKind::PyTorchJob) => !self.never_restarts,
+            // A cluster's work ends with its head, and a RayJob's cluster may get no other.
+            Some(WorkloadKind::RayCluster) => {
+                self.scheduling().labels.get(RAY_NODE_TYPE_LABEL).is_some_and(|it| it == "worker")
+            }
+            // A failed worker stays, and the launcher fails with it.
+            Some(WorkloadKind::MpiJob) | None => false,
+            Some(_) => true,
+        }
     }
 
     /// The pod as its controller would make it again: without a node, a status or claims of its own.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     json::{optional_fields, parse},
-    workload_spec::{Count, is_second},
+    spec_fields::{Count, is_second},
 };
 use crate::model::{
     Fault, JobSpec, KUBEFLOW_INDEX_LABEL, KUBEFLOW_JOB_LABEL, KUBEFLOW_OPERATOR_LABEL, KUBEFLOW_ROLE_LABEL,

@@ -31,6 +31,7 @@ mod resource;
 mod review;
 mod scheduling;
 mod slice;
+mod spec_fields;
 mod storage;
 #[cfg(test)]
 mod tests;

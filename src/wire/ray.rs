@@ -8,7 +8,7 @@ use smol_str::format_smolstr;
 use super::{
     json::{optional_fields, parse, required},
     pod_template::{append, merge, require_mapping},
-    workload_spec::Count,
+    spec_fields::Count,
 };
 use crate::model::{
     AddedLabels, Fault, JobSpec, Maker, Name, Numbering, PodSet, PodTemplate, RAY_GROUP_LABEL,

@@ -8,7 +8,7 @@ use super::{
     Source,
     json::{optional_fields, parse, required},
     pod_template::{items, merge},
-    workload_spec::Count,
+    spec_fields::Count,
 };
 use crate::model::{Fault, Name, Quantity, WorkloadKind};
 

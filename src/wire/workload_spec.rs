@@ -1,11 +1,8 @@
 //! Where each kind of workload has its templates and counts, with the API's defaults.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, IgnoredAny},
-};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
@@ -13,6 +10,7 @@ use super::{
     kubeflow,
     pod_template::{add_daemon_tolerations, require_mapping},
     ray,
+    spec_fields::{Count, is_second},
     volume::RawClaimTemplate,
 };
 use crate::model::{
@@ -72,37 +70,6 @@ struct Dependency {
     status: Name,
 }
 
-/// A number of pods or replicas.
-#[derive(Clone, Copy)]
-pub struct Count(pub u64);
-
-impl<'de> Deserialize<'de> for Count {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Whole;
-
-        impl de::Visitor<'_> for Whole {
-            type Value = Count;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a whole number, 0 or more, without quotes")
-            }
-
-            fn visit_u64<E: de::Error>(self, count: u64) -> Result<Count, E> {
-                i32::try_from(count)
-                    .map(|_| Count(count))
-                    .map_err(|_| E::custom(format!("{count} is more than the API's limit of {}", i32::MAX)))
-            }
-
-            fn visit_i64<E: de::Error>(self, count: i64) -> Result<Count, E> {
-                let whole = u64::try_from(count).map_err(|_| E::custom(format!("{count} is negative")))?;
-                self.visit_u64(whole)
-            }
-        }
-
-        deserializer.deserialize_any(Whole)
-    }
-}
-
 fn or_one(count: Option<Count>) -> u64 {
     count.map_or(1, |Count(count)| count)
 }
@@ -110,15 +77,6 @@ fn or_one(count: Option<Count>) -> u64 {
 fn read_spec(part: &Value, at: &str) -> Result<RawSpec, Fault> {
     require_mapping(part, at)?;
     parse(&part.to_string(), at)
-}
-
-/// Whether a field that has two values, the first by default, has the second.
-pub fn is_second(value: &str, [first, second]: [&str; 2], field: &str) -> Result<bool, Fault> {
-    if ["", first, second].contains(&value) {
-        Ok(value == second)
-    } else {
-        Err(Fault::new(field, format!("{value:?} must be {first} or {second}")))
-    }
 }
 
 impl WorkloadSpec {

@@ -45,7 +45,7 @@ pub(in crate::reconcile) fn place_for<'a>(
     allocations: impl Iterator<Item = &'a Allocation>,
 ) -> Option<Place> {
     let pod = &needs.pod;
-    let maker = pod.maker().filter(|maker| maker.replaces(pod))?;
+    let maker = pod.maker().filter(|_| pod.is_replaced())?;
     let mut quota = QuotaDemand::default();
     let generated = needs.distinct().filter(|need| need.claim().is_none_or(|claim| claim.is_owned_by(pod)));
     generated.filter_map(|need| need.spec()?.ok()).for_each(|spec| quota.add(&QuotaDemand::of_claim(spec)));

@@ -64,9 +64,7 @@ pub(super) fn check(pods: &[&Arc<Pod>], ledger: &Ledger) -> Result<(), String> {
 fn would_be_made_again(pod: &Pod, ledger: &Ledger) -> bool {
     let is_active =
         |key| !ledger.is_gone(&key) && ledger.workload(&key).is_none_or(|workload| !workload.is_at_rest);
-    !pod.is_node_bound
-        && pod.maker().is_some_and(|maker| maker.replaces(pod))
-        && pod.workloads().all(is_active)
+    !pod.is_node_bound && pod.is_replaced() && pod.workloads().all(is_active)
 }
 
 /// A stored take-down, as the ledger shows it.
