@@ -50,6 +50,11 @@ podWebhooks:
   # The schedulers that follow an allocated claim to its node. Any other's pods are tied to that node.
   draSchedulers: [default-scheduler]
 
+provisioning:
+  # A group that needs one domain asks for its nodes through a ProvisioningRequest of this class. It needs the pod
+  # webhooks. For cluster-autoscaler, it is best-effort-atomic-scale-up.autoscaling.x-k8s.io. Off when empty.
+  class: ""
+
 preemption:
   # Evict pods of lower priority for their devices. It needs the guard, and grants the right to evict any pod.
   enabled: false

@@ -141,6 +141,11 @@ impl Needs {
         self.distinct().filter(|need| matches!(need.supply, Supply::Template(_)))
     }
 
+    /// Whether a claim that can be used stands behind each entry.
+    pub fn has_all_claims(&self) -> bool {
+        self.entries.iter().all(|need| need.claim().is_some())
+    }
+
     /// Whether the pod's status names each claim that was made for it.
     pub fn are_recorded(&self) -> bool {
         self.records().iter().all(|record| self.pod.recorded.contains(record))

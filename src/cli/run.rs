@@ -68,7 +68,10 @@ pub struct Args {
     /// How long a lost member's devices are kept for its replacement, and how long a group is short before it may be restarted elsewhere
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     group_repair_timeout: Duration,
-    /// Lift the gate from a pod that has fitted nowhere for this long, so that a cluster autoscaler sees it
+    /// Ask for the nodes of a group that needs one domain through ProvisioningRequests of this class
+    #[arg(long, value_name = "NAME", requires = "pod_webhooks", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    provisioning_class: Option<String>,
+    /// Leave a pod to its scheduler that is in no group, and has fitted nowhere for this long
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ungate_after: Option<Duration>,
     /// Evict pods of lower priority for their devices. It needs the guard
@@ -177,6 +180,7 @@ impl Args {
                 dra_schedulers,
                 timeout: self.placement_timeout,
                 repair_timeout: self.group_repair_timeout,
+                provisioning_class: self.provisioning_class.as_deref().map(Into::into),
                 ungate_after: self.ungate_after.filter(|limit| !limit.is_zero()),
             }),
         }

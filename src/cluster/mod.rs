@@ -5,6 +5,7 @@ mod client;
 mod connect;
 mod lease;
 mod position;
+mod provisioning;
 mod proxy;
 mod read;
 mod watch;

@@ -22,6 +22,7 @@ mod health;
 mod leadership;
 mod metrics;
 mod metrics_page;
+mod provisioner;
 mod status;
 mod timers;
 mod usage;
@@ -71,5 +72,8 @@ pub fn start(handle: &Handle, detail: Detail, has_api: bool, backstop: Option<Du
     tasks.spawn(fencer::run(handle.clone()));
     tasks.spawn(broken_devices::run(handle.clone()));
     tasks.spawn(events::run(handle.clone()));
+    if handle.read(|state, _| state.node_requests.is_on()) {
+        tasks.spawn(provisioner::run(handle.clone()));
+    }
     decider::start(handle, tasks);
 }

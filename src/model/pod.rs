@@ -47,8 +47,10 @@ pub struct Pod {
     pub succeeded: bool,
     /// Some container, init containers included, has been started.
     pub started: bool,
-    /// A scheduler has tried and failed: `PodScheduled` is `False`, and not just for a gate.
+    /// A scheduler has tried and failed: `PodScheduled` is `False`, and not just for a gate or by our mark.
     pub unschedulable: bool,
+    /// We have set `PodScheduled` to `Unschedulable`, for an autoscaler to see.
+    pub is_marked: bool,
     /// When `PodScheduled` became `True`.
     pub scheduled: Option<Timestamp>,
     /// `spec.schedulingGroup.podGroupName`.

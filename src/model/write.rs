@@ -75,7 +75,8 @@ pub enum Write {
         recorded: Vec<(Name, Option<Name>)>,
     },
 
-    /// Conditional on the pod's UID alone, since the kubelet writes to its status too.
+    /// Conditional on the pod's UID alone, since the kubelet writes to its status too. One that changes the mark is
+    /// conditional on the version, so that it cannot land on a pod that has been bound.
     Report {
         pod: Arc<Pod>,
         report: Report,
@@ -171,6 +172,8 @@ pub struct Report {
     pub wake: Option<Name>,
     /// For `status.nominatedNodeName`. Only [`Write::Nominate`] is sure to clear that.
     pub nominated: Option<NodeName>,
+    /// A new value of [`Pod::is_marked`]. Without one, that stays as it is.
+    pub marked: Option<bool>,
 }
 
 /// What a release does to the allocation.

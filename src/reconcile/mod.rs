@@ -5,6 +5,7 @@
 //! what came of them. [`DryRun`] does the same without a cluster.
 
 mod action;
+mod autoscaling;
 mod dry_run;
 mod group;
 mod members;
@@ -30,6 +31,7 @@ mod volume_wait;
 mod wait_list;
 
 pub use action::{Action, Premise, Reply};
+pub use autoscaling::{NodeAsk, RequestInput};
 pub use dry_run::{DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order};
 pub use group::{GroupPhase, Roster, place_elsewhere};
 pub use nomination::{SavingSettings, choose::VictimCall};

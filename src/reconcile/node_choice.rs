@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    autoscaling::Demand,
     queue::Unit,
     quota::{self, ClaimsInTheWay, WaitingClaims},
     step::{Goal, NodeHint, NotPlaced},
@@ -48,6 +49,8 @@ pub(super) struct NodeChoice {
     pub kind: Option<u64>,
     /// A unit that is ahead in line, and could use the chosen nodes.
     pub passes_over: Option<Unit>,
+    /// What the pods that wait want of an autoscaler.
+    pub demand: Demand,
 }
 
 #[derive(Clone, Debug)]
@@ -77,11 +80,12 @@ impl NodeChoice {
             }
             _ => None,
         });
-        let outcome = |cause: &Cause| match cause.reason {
+        let outcome = |pod: &Pod, cause: &Cause| match cause.reason {
             Reason::LeftToScheduler => NotPlaced::LeftToScheduler(NodeHint::default(), cause.clone()),
+            _ if self.demand.marked.contains(&pod.key) => NotPlaced::WantsNode(cause.clone()),
             _ => NotPlaced::Waits(cause.clone()),
         };
-        left.chain(self.waiting.iter().map(move |(pod, cause)| (pod, outcome(cause))))
+        left.chain(self.waiting.iter().map(move |(pod, cause)| (pod, outcome(pod, cause))))
     }
 
     /// No scheduler preempts for a gated pod. Where we do not either, a single pod is left to its scheduler if that could

@@ -1,4 +1,4 @@
-//! Builds the writes to a pod's status: our condition, and the names of its generated claims.
+//! Builds the writes to a pod's status: our condition, the mark for autoscalers, and the names of its generated claims.
 //!
 //! Each function returns a write only if the status differs, so a pod whose status is right costs none.
 
@@ -42,7 +42,7 @@ pub(super) fn set_condition_and_nominate(
     let claims = input.needs.claims().map(|claim| &*claim.uid);
     let wake = status.then(|| digest(claims.chain([cause.message.as_str()])));
     let condition = Condition { status, reason: cause.reason.as_str().into(), message: cause.message, since };
-    let nominated = node.filter(|_| pod.unbound().has_our_gate && input.needs.uncreated().next().is_none());
+    let nominated = node.filter(|_| pod.unbound().has_our_gate && input.needs.has_all_claims());
     update(input, Some(condition), wake, nominated)
 }
 
@@ -69,8 +69,21 @@ fn update(
     let must_wake = wake.is_some() && wake != pod.wake;
     let must_nominate = nominated.is_some_and(|node| pod.unbound().nominated.as_ref() != Some(node));
     let differs = !input.needs.are_recorded() || condition.as_ref() != pod.condition.as_deref();
-    let report = Report { condition, recorded, wake, nominated: nominated.cloned() };
-    (differs || must_wake || must_nominate).then(|| Write::Report { pod: pod.clone(), report })
+    let marked = change_of_mark(input, condition.as_ref());
+    let is_due = differs || must_wake || must_nominate || marked.is_some();
+    // The names of several claims are applied, and the mark is patched, so it has to follow in a write of its own.
+    let marked = marked.filter(|_| pod.templates().count() < 2 || !differs);
+    let report = Report { condition, recorded, wake, nominated: nominated.cloned(), marked };
+    is_due.then(|| Write::Report { pod: pod.clone(), report })
+}
+
+/// Whether the pod is to be marked unschedulable beside this condition, unless it is as it should be. Once our gate is
+/// gone, `PodScheduled` is its scheduler's.
+fn change_of_mark(input: &PodInput, condition: Option<&Condition>) -> Option<bool> {
+    let pod = &input.needs.pod;
+    let waits = condition.is_some_and(|it| !it.status && it.reason != Reason::LeftToScheduler.as_str());
+    let is_wanted = waits && input.wait.wants_node && !input.wait.has_victims();
+    (pod.unbound().has_our_gate && is_wanted != pod.is_marked).then_some(is_wanted)
 }
 
 /// What to tell a pod that has its devices: each claim, with the devices in it.

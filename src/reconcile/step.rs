@@ -8,7 +8,7 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, Claim, HandOver, NodeName, PodKey, PoolId, Timestamp, Write},
+    model::{Cause, Claim, HandOver, NodeName, PodKey, PoolId, Reason, Timestamp, Write},
 };
 
 /// What is known of a pod and its claims in every phase. It is copied out of the state, so planning needs no lock.
@@ -41,6 +41,8 @@ impl PodInput {
 pub(super) struct WaitInput {
     /// What the pod waits for, if it is nominated.
     pub awaited: Option<Cause>,
+    /// An autoscaler is to add a node for it.
+    pub wants_node: bool,
     /// Why no eviction would help it, if that has been looked into.
     pub no_victims: Option<Cause>,
     /// Why its group is not started again, if that has been looked into.
@@ -50,10 +52,19 @@ pub(super) struct WaitInput {
     pub give_up_after: Option<Duration>,
 }
 
+impl WaitInput {
+    /// Whether room is being made for the pod by other pods' leaving.
+    pub fn has_victims(&self) -> bool {
+        self.awaited.as_ref().is_some_and(|cause| cause.reason == Reason::WaitingForVictims)
+    }
+}
+
 /// Why a gated or deferred pod gets no devices, after a node has been looked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum NotPlaced {
     Waits(Cause),
+    /// It waits, and any new node that suits it would help.
+    WantsNode(Cause),
     /// Its scheduler is to choose the node.
     LeftToScheduler(NodeHint, Cause),
 }

@@ -35,7 +35,7 @@ mod workload_size;
 pub use filter::{Checks, check_node};
 pub use gang::prerequisites::prerequisites;
 pub use group_members::{finished_members, group_age, live_members};
-pub use group_rules::{group_priority, group_rules, is_replacement, still_needed};
+pub use group_rules::{GroupRules, group_priority, group_rules, is_replacement, still_needed};
 pub use group_terms::{GroupTerms, fewest_running, gang_of, required_label, whole_group_of};
 pub use members_to_come::{LONE_LEADER, members_to_come, with_members_to_come};
 pub use node::{Generation, class_usage::reachable, zones::TOPOLOGY_MISMATCH};
@@ -69,7 +69,6 @@ use self::{
     },
     gang::{group_filters::GroupFilters, sequence::NoOrder},
     given_nodes::on_given_nodes,
-    group_rules::GroupRules,
     node::{
         NodeInfo, NodeInfos,
         class_usage::{ClassUsage, backed_classes, choices},

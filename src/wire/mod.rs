@@ -24,6 +24,7 @@ mod pod_review;
 mod pod_template;
 mod pod_volumes;
 mod protobuf;
+mod provisioning;
 mod quota;
 mod ray;
 mod request;
@@ -53,6 +54,10 @@ pub use json::parse;
 pub use limits::{AtMost, AtMostEntries, decoded_size};
 pub use pod_review::{NewBinding, NewPod, PodChange};
 pub use protobuf::{ProtobufError, ProtobufWrite};
+pub use provisioning::{
+    POD_TEMPLATES, PROVISIONING_REQUESTS, create_provisioning, decode_provisioning, delete_provisioning,
+    list_provisioning,
+};
 pub use resource::{
     Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, escape,
 };

@@ -17,6 +17,9 @@ use crate::model::{
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
+/// The message of our `PodScheduled` condition, which tells it from a scheduler's. It is stored, so it never changes.
+pub(super) const MARK_MESSAGE: &str =
+    "No node has room for the pod. The condition claimant/DevicesAllocated says why.";
 
 optional_fields! {
     struct RawPod { metadata: Metadata, spec: PodSpec, status: PodStatus }
@@ -76,6 +79,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         Detail::Scoring => Some(Arc::new(scheduling(json, &metadata.namespace())?)),
     };
     let version = metadata.version()?;
+    let unscheduled = status.conditions.iter().find(|c| c.r#type == "PodScheduled" && c.status == "False");
     let grace = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
     Ok(Pod {
         scheduling,
@@ -103,10 +107,9 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         },
         succeeded: status.phase == "Succeeded",
         started: states.any(ContainerStatus::has_started),
-        unschedulable: status
-            .conditions
-            .iter()
-            .any(|c| c.r#type == "PodScheduled" && c.status == "False" && c.reason != "SchedulingGated"),
+        unschedulable: unscheduled
+            .is_some_and(|c| c.reason != "SchedulingGated" && c.message != MARK_MESSAGE),
+        is_marked: unscheduled.is_some_and(|c| c.message == MARK_MESSAGE),
         scheduled: status
             .conditions
             .iter()

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Apis, Request, Resource, Source};
+use super::{Apis, Request, Resource, Source, pod::MARK_MESSAGE};
 use crate::model::{
     Alternative, Amount, BIND_TOKEN_ANNOTATION, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource,
     Condition, Consumer, ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, FIRST_START_ANNOTATION,
@@ -76,7 +76,7 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             json!({"resourceClaimStatuses": records(recorded)}),
         ),
         // The stock controller applies one entry at a time, which drops the others unless we own them too.
-        Write::Report { pod, report } if pod.templates().count() > 1 => {
+        Write::Report { pod, report } if pod.templates().count() > 1 && report.marked.is_none() => {
             Request::apply(status(), pod_status(pod, report))
         }
         // This takes the API server about half the time.
@@ -172,7 +172,13 @@ fn owner_reference(pod: &Pod) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "name": pod.key.name, "uid": pod.uid, "controller": true})
 }
 
-fn create(resource: Resource, namespace: &str, metadata: Value, spec: Value) -> Request {
+/// Where a claim is created whose spec is that of a template, which has the shape of the version at which it was read.
+pub(super) fn claims_like_templates(apis: &Apis) -> Resource {
+    Resource { source: Source::of(Kind::Claim), ..apis.of(Kind::Template) }
+}
+
+/// Creates an object that has a `spec`.
+pub(super) fn create(resource: Resource, namespace: &str, metadata: Value, spec: Value) -> Request {
     let object = json!({"apiVersion": resource.api_version(), "kind": resource.source.kind, "metadata": metadata, "spec": spec});
     Request::create(resource.collection(Some(namespace)), object)
 }
@@ -199,9 +205,7 @@ fn create_claim(
             let annotations = with(given["annotations"].clone(), ENTRY_ANNOTATION, json!(entry));
             let metadata =
                 with(with(metadata, "labels", given["labels"].clone()), "annotations", annotations);
-            // The spec has the shape of the version at which the template was read.
-            let resource = Resource { source: Source::of(Kind::Claim), ..apis.of(Kind::Template) };
-            create(resource, &key.namespace, metadata, template.body["spec"].clone())
+            create(claims_like_templates(apis), &key.namespace, metadata, template.body["spec"].clone())
         }
         ClaimSource::Extended(spec) => {
             let resource = apis.of(Kind::Claim);
@@ -319,5 +323,20 @@ fn pod_status_patch(pod: &Pod, report: &Report) -> Value {
     if report.condition.is_none() && pod.condition.is_some() {
         patch["status"]["conditions"] = json!([{"$patch": "delete", "type": CONDITION}]);
     }
+    if let Some(marked) = report.marked {
+        let mut conditions = patch["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        conditions.push(pod_scheduled(marked));
+        patch["status"]["conditions"] = conditions.into();
+        patch["metadata"]["resourceVersion"] = precondition(&pod.uid, pod.version)["resourceVersion"].take();
+    }
     patch
+}
+
+/// Our mark, or else what the API server says of a gated pod. It is never applied, or a later apply would remove it.
+fn pod_scheduled(marked: bool) -> Value {
+    let (reason, message) = match marked {
+        true => ("Unschedulable", MARK_MESSAGE),
+        false => ("SchedulingGated", "Scheduling is blocked due to non-empty scheduling gates"),
+    };
+    json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message})
 }

@@ -65,6 +65,7 @@ impl Replica {
                 timeout: PLACEMENT_TIMEOUT,
                 repair_timeout: Duration::from_secs(60),
                 ungate_after: None,
+                provisioning_class: None,
             }),
             config: Config::parse(setup.config).unwrap(),
             preemption: setup.flags.is_some_and(|flags| flags.preemption),

@@ -150,6 +150,9 @@ impl Server {
     pub fn precondition_holds(&self, write: &Write) -> bool {
         let (key, version) = write.target();
         match (write, self.get(&key)) {
+            (Write::Report { report, .. }, stored) if report.marked.is_some() => {
+                stored.as_ref().map(Object::version) == Some(version)
+            }
             (Write::Report { pod, .. } | Write::Nominate { pod, .. } | Write::Evict { pod, .. }, stored) => {
                 matches!(stored, Some(Object::Pod(stored)) if stored.uid == pod.uid)
             }
@@ -261,6 +264,7 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
             pod.condition = report.condition.clone().map(Box::new);
             pod.recorded = report.recorded.clone();
             pod.wake = report.wake.clone();
+            pod.is_marked = report.marked.unwrap_or(pod.is_marked);
             if let Some(unbound) = pod.unbound.as_mut().filter(|_| report.nominated.is_some()) {
                 unbound.nominated = report.nominated.clone();
             }

@@ -10,6 +10,9 @@
 {{- if and $podWebhooks.enabled (not $guard.enabled) }}
 {{- fail "podWebhooks.enabled=true needs guard.enabled=true: the guard serves those webhooks" }}
 {{- end }}
+{{- if and (.Values.provisioning).class (not $podWebhooks.enabled) }}
+{{- fail "provisioning.class needs podWebhooks.enabled=true: only gated groups ask for nodes" }}
+{{- end }}
 {{- if and $preempts (not $guard.enabled) }}
 {{- fail "preemption.enabled=true needs guard.enabled=true: the guard keeps what victims free from other allocators" }}
 {{- end }}
@@ -105,6 +108,9 @@ spec:
             {{- if and (hasKey $podWebhooks "draSchedulers") (ne $schedulers "default-scheduler") }}
             - {{ printf "--dra-schedulers=%s" $schedulers | quote }}
             {{- end }}
+            {{- end }}
+            {{- with (.Values.provisioning).class }}
+            - {{ printf "--provisioning-class=%s" . | quote }}
             {{- end }}
             {{- if $preempts }}
             - --preemption

@@ -35,6 +35,17 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
+  {{- if (.Values.provisioning).class }}
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, deletecollection]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, deletecollection]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [deletecollection]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -18,7 +18,11 @@ use crate::pod_webhooks::release::placeholders;
 use crate::stage::{allocated_claim, is_allocated};
 
 /// Each kustomization, and the chart's values that say the same.
-const INSTALLS: [(&str, &str); 10] = [
+const INSTALLS: [(&str, &str); 11] = [
+    (
+        "manifests/overlays/provisioning",
+        "podWebhooks.enabled=true,provisioning.class=best-effort-atomic-scale-up.autoscaling.x-k8s.io",
+    ),
     ("manifests/overlays/preemption", "preemption.enabled=true"),
     ("manifests/overlays/save-up", "saveUp.after=10m"),
     ("manifests/overlays/guard-port", "guard.port=10250"),
@@ -158,6 +162,7 @@ fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
         ("guard.enabled=false,serveNodes=a=b,podWebhooks.enabled=true", "guard.enabled"),
         ("guard.enabled=false,serveNodes=a=b,preemption.enabled=true", "guard.enabled"),
         ("saveUp.after=soon", "after"),
+        ("provisioning.class=atomic", "podWebhooks.enabled"),
         ("replica=3", "replica"),
         ("replicas=0", "replicas"),
     ] {

@@ -4,6 +4,7 @@
 
 mod placeholders;
 mod pods;
+mod requests;
 mod session;
 
 use std::process::ExitCode;
@@ -57,7 +58,7 @@ struct Released {
     result: Result<String>,
 }
 
-/// Frees the pods, deletes the placeholders, and prints a line for each.
+/// Frees the pods, deletes the ProvisioningRequests and placeholders, and prints a line for each.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
@@ -68,7 +69,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Some(home) => [home.as_str()].into(),
             None => [INSTALL_NAMESPACE, session.cluster.namespace()].into(),
         };
-        let mut outcomes = pods::free_all(&session, namespace).await?;
+        // First, since a request that outlives its pods' start buys their nodes again.
+        let mut outcomes = requests::delete_all(&session, namespace).await.unwrap_or_else(|error| {
+            vec![Released { object: "ProvisioningRequests".into(), result: Err(error) }]
+        });
+        outcomes.extend(pods::free_all(&session, namespace).await?);
         match placeholders::delete_all(&session, &homes, namespace).await {
             Ok(deleted) => outcomes.extend(deleted),
             Err(error) => outcomes.push(Released { object: "placeholders".into(), result: Err(error) }),

@@ -145,7 +145,13 @@ async fn ungate(session: &Session, pod: &Arc<Pod>) -> Result<()> {
     let mut pod = pod.clone();
     // Nobody would keep our condition true to the facts.
     if pod.condition.is_some() {
-        let report = Report { condition: None, recorded: pod.recorded.clone(), wake: None, nominated: None };
+        let report = Report {
+            condition: None,
+            recorded: pod.recorded.clone(),
+            wake: None,
+            nominated: None,
+            marked: pod.is_marked.then_some(false),
+        };
         session
             .write(Write::Report { pod: pod.clone(), report })
             .await

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::{
     cluster::{CallError, Cluster, Connection, Raw, retry_delays},
-    model::{Claim, ClaimKey, Kind, Namespace, Object, Pod, Write},
-    wire::{self, Apis, Detail, Source},
+    model::{Claim, ClaimKey, Kind, Namespace, Object, Pod, ProvisioningKey, Write},
+    wire::{self, Apis, Detail, Request, Source},
 };
 
 /// How often an object is tried again after a failure that may pass.
@@ -77,14 +77,23 @@ impl Session {
 
     /// Sends a write, or as much of it as a dry run allows.
     pub async fn write(&self, write: Write) -> Result<(), CallError> {
-        let request = wire::encode(&write, &self.apis);
-        let request = match self.dry_run {
-            DryRun::None => request,
-            DryRun::Client => return Ok(()),
-            DryRun::Server => request.dry_run(),
-        };
+        let Some(request) = self.to_send(wire::encode(&write, &self.apis)) else { return Ok(()) };
         self.cluster.hold_off().await;
         self.cluster.call(request).await.map(drop)
+    }
+
+    /// Deletes a ProvisioningRequest and its parts, as far as a dry run allows.
+    pub async fn delete_request(&self, key: &ProvisioningKey) -> Result<(), CallError> {
+        let deletions = wire::delete_provisioning(key, &self.apis);
+        self.cluster.delete_all(deletions.into_iter().filter_map(|request| self.to_send(request))).await
+    }
+
+    fn to_send(&self, request: Request) -> Option<Request> {
+        match self.dry_run {
+            DryRun::None => Some(request),
+            DryRun::Client => None,
+            DryRun::Server => Some(request.dry_run()),
+        }
     }
 
     /// Hands over each claim. There are none where DRA has been turned off.

@@ -12,8 +12,8 @@ use crate::{
     cli::page,
     ledger::{Ledger, Pool},
     model::{
-        Claim, CsiNode, Name, Node, NodeName, NodeSelectorTerm, Object, ObjectKey, Operator, Phase, Pod,
-        PodKey, PoolId, Reach, Revision, Slice, Topology, Version, VolumeClaimSource, Zone,
+        Claim, CsiNode, HOSTNAME_LABEL, Name, Node, NodeName, NodeSelectorTerm, Object, ObjectKey, Operator,
+        Phase, Pod, PodKey, PoolId, Reach, Revision, Slice, Topology, Version, VolumeClaimSource, Zone,
     },
     report::world::World,
     scheduler::after_evicting,
@@ -21,7 +21,6 @@ use crate::{
 
 const MAX_COPIES: usize = 10_000;
 const MAX_COPIED_DEVICES: usize = 1_000_000;
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// Of the taints that say that a node is unwell or cordoned.
 const CONDITION_TAINT_PREFIX: &str = "node.kubernetes.io/";
 

@@ -44,8 +44,6 @@ pub struct GroupInput {
     pub cluster: LazyScenario,
     pub repair_timeout: Duration,
     pub placement_timeout: Duration,
-    /// With `--ungate-after`, a pod that is left to its scheduler waits there for a new node.
-    pub ungates: bool,
     /// How long the group has had no pod at all.
     pub empty_for: Duration,
     /// How long it has had a [stranded](Roster::stranded) member.
@@ -181,10 +179,7 @@ impl GroupInput {
     fn remedy(&self, roster: &Roster) -> Remedy {
         let is_short = roster.phase_by_pods() == GroupPhase::Short;
         // A pod that we have not placed matters only while it leaves the group running in part.
-        let is_ours = |pod: &&Arc<Pod>| {
-            pod.waits_with(Reason::NotBoundInTime)
-                || (is_short && !(self.ungates && pod.waits_with(Reason::LeftToScheduler)))
-        };
+        let is_ours = |pod: &&Arc<Pod>| pod.waits_with(Reason::NotBoundInTime) || is_short;
         let stranded: Vec<_> = roster.stranded().filter(is_ours).collect();
         if !stranded.is_empty() {
             self.for_stranded(roster, &stranded)

@@ -170,7 +170,8 @@ impl NominationInput {
         if writes.is_empty() {
             writes.extend(next_saving(&self.claim, ledger));
         }
-        if writes.is_empty() {
+        // A saver may wait for long, and a hint would hide it from autoscalers.
+        if writes.is_empty() && !self.nomination.saves_up() {
             writes.extend(self.hints(&waiting));
         }
         Ok((writes, PlanStage::Waiting(self.leavers())))
@@ -193,11 +194,13 @@ impl NominationInput {
     /// the field for itself.
     fn hints(&self, waiting: &[AssumedPod]) -> impl Iterator<Item = Write> {
         let lacks_hint = |AssumedPod { pod, node }: &&AssumedPod| {
+            let needs = Needs::of(&self.cluster.ledger, pod);
             pod.node.is_none()
                 && !(pod.unschedulable || pod.is_to_come)
                 && pod.unbound().nominated.as_ref() != Some(node)
                 && !self.unwritable.contains(&pod.key)
-                && Needs::of(&self.cluster.ledger, pod).are_recorded()
+                && needs.has_all_claims()
+                && needs.are_recorded()
         };
         let hint = |AssumedPod { pod, node }: &AssumedPod| Write::Nominate {
             pod: pod.clone(),

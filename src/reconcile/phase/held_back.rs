@@ -23,6 +23,7 @@ pub struct HeldBack {
     pub outcome: Option<NotPlaced>,
     /// Only a missing label frees the pod. Our cache may be behind on that, so the namespace is read live first.
     pub is_freed_by_label: bool,
+    /// None for a member of a group, which its scheduler would spread over domains or start in part.
     pub ungate_after: Option<Duration>,
 }
 
@@ -64,7 +65,7 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
             None => free(OptIn::Place, Write::ungate(pod.clone(), None, &HandOver::default())),
         },
         (_, Some(NotPlaced::LeftToScheduler(hint, cause))) => leave(input, hint, cause.clone()),
-        (_, Some(NotPlaced::Waits(cause))) => wait(
+        (_, Some(NotPlaced::Waits(cause) | NotPlaced::WantsNode(cause))) => wait(
             input,
             cause,
             ungate_after.filter(|_| {
@@ -99,8 +100,9 @@ fn wait(input: &PodInput, cause: &Cause, ungate_after: Option<Duration>) -> Step
         left => {
             let mut step = pod_status::with_wait_reported(input, Step::waiting(cause.clone()));
             let pod = &input.needs.pod;
-            // Its plan has ended, and the hint would keep its room and hide it from autoscalers.
-            if step.actions.is_empty() && input.wait.awaited.is_none() && pod.unbound().nominated.is_some() {
+            // The hint would hide the pod from autoscalers, and one without its claims stops cluster-autoscaler.
+            let keeps_hint = input.wait.has_victims() && input.needs.has_all_claims();
+            if step.actions.is_empty() && !keeps_hint && pod.unbound().nominated.is_some() {
                 step.actions.push(Write::Nominate { pod: pod.clone(), node: None }.into());
             }
             Step { revisit: step.revisit.or(left), ..step }

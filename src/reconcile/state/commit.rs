@@ -243,4 +243,5 @@ impl State {
 fn is_rewording(actions: &[Action]) -> bool {
     let [Action { write: Write::Report { pod, report }, .. }] = actions else { return false };
     matches!((&pod.condition, &report.condition), (Some(old), Some(new)) if !new.status && old.reason == new.reason)
+        && report.marked.is_none()
 }

@@ -156,7 +156,6 @@ impl State {
             cluster,
             repair_timeout: placing.repair_timeout,
             placement_timeout: placing.timeout,
-            ungates: placing.ungate_after.is_some(),
             empty_for: now.saturating_sub(record.had_pods_at),
             stranded_for: now.saturating_sub(record.stranded_since.unwrap_or(now)),
             had_second_chance: record.had_second_chance,

@@ -4,6 +4,7 @@
 //! commits the [`Decision`]; the shell sends the resulting actions and settles each with its reply.
 //! No part calls another: each notes what has changed, and [`State::propagate`] passes that on.
 
+mod asking;
 mod backlog;
 mod backoff;
 mod binding_check;
@@ -19,6 +20,7 @@ mod fences;
 mod groups;
 mod may_allocate;
 mod new_finalizers;
+mod node_requests;
 mod nominations;
 mod outstanding;
 mod own_annotations;
@@ -65,6 +67,7 @@ pub struct State {
     pub permission: may_allocate::Permission,
     pub claim_creation: claim_creation::ClaimCreation,
     pub binds: binds::Binds,
+    pub node_requests: node_requests::NodeRequests,
     /// For the shell to report.
     pub new_overlaps: Vec<Overdraft>,
     snapshots: Snapshots,
@@ -88,6 +91,9 @@ impl State {
             snapshots: Snapshots::new(settings.scorer()),
             expected: Default::default(),
             groups: Default::default(),
+            node_requests: node_requests::NodeRequests::new(
+                settings.placing.as_ref().and_then(|placing| placing.provisioning_class.clone()),
+            ),
             settings,
             ledger,
             mix: None,

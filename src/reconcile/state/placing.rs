@@ -9,6 +9,7 @@ use crate::{
     model::{Cause, Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between},
     reconcile::{
         Action,
+        autoscaling::Demand,
         group::{places::reservation_of, to_come::choose_with_members_to_come},
         node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred},
         nomination::choose::is_handing_over,
@@ -28,7 +29,7 @@ const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
 const FEW_AHEAD: usize = 256;
 /// After a search that ran out of budget, and between tries of a pod that waits for another to be near.
 const LONG_PAUSE: Duration = Duration::from_secs(10);
-/// Between looks at whether a group's placeholders have gone.
+/// Between looks at whether a group's placeholders, or its ProvisioningRequest, have gone.
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
 /// How long an attempt's writes may take, beside the grace that any attempt has.
 const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
@@ -80,6 +81,10 @@ impl UnitInput {
                     choose_with_members_to_come(pods, snapshot, ledger, &self.rules, quick, self.now);
                 if !own {
                     choice.allow_for_stock_preemption(snapshot, &self.rules);
+                }
+                if choice.placed.is_empty() {
+                    choice.demand =
+                        Demand::of(pods, &choice.waiting, snapshot, self.rules.waiting_claims, self.now);
                 }
                 choice
             }
@@ -227,6 +232,7 @@ impl State {
         let now = clock.now;
         let pods = self.members(unit);
         if pods.is_empty() {
+            self.withdraw_request(unit, now);
             self.backlog.units.forget(unit, now);
             return None;
         }
@@ -264,8 +270,15 @@ impl State {
         })
     }
 
-    /// Acts on the choice, and returns the writes that make room in a quota.
-    pub(super) fn commit_unit(&mut self, input: &UnitInput, choice: NodeChoice, now: Moment) -> Vec<Action> {
+    /// Acts on the choice, and returns the writes that delete or create claims under a quota.
+    pub(super) fn commit_unit(
+        &mut self,
+        input: &UnitInput,
+        mut choice: NodeChoice,
+        now: Moment,
+    ) -> Vec<Action> {
+        self.ask_for_nodes(&input.unit, &mut choice, now);
+        let creations = self.create_claims_to_ask(&input.unit, &mut choice, now);
         match &input.unit {
             // The turn is repeated once the placeholders have let the devices go, and the reservation keeps them till then.
             Unit::Gang(group) if choice.placed.is_empty() && choice.waiting.is_empty() => {
@@ -282,6 +295,7 @@ impl State {
             .into_iter()
             .filter(still_waits)
             .map(|claim| Write::DeleteClaim(claim).into())
+            .chain(creations)
             .collect()
     }
 
@@ -301,6 +315,10 @@ impl State {
         }
         if choice.passes_over.is_some() || (input.ahead.is_none() && self.may_pass_over(input, choice)) {
             return self.backlog.units.give_way(unit, choice.passes_over.as_ref(), now);
+        }
+        if !choice.placed.is_empty() && !self.withdraw_request(unit, now) {
+            self.backlog.units.keep_place(unit);
+            return self.backlog.units.wake(unit, now + HAND_OVER_PAUSE);
         }
         if !self.start(choice, now) {
             return self.backlog.units.wake(unit, now);

@@ -14,10 +14,11 @@ use crate::{
         queue::Work,
         serve::ServeInput,
         sharers::Sharers,
-        step::{Creator, PodInput, WaitInput},
+        step::{Creator, NotPlaced, PodInput, WaitInput},
         treatment::Treatment,
         volume_wait::volume_wait,
     },
+    scheduler::gang_of,
 };
 
 impl State {
@@ -65,7 +66,12 @@ impl State {
                 is_freed_by_label: self.settings.placing.is_some()
                     && Treatment::of(pod, &self.ledger, true)
                         .is_some_and(|by_label| by_label.frees_the_pod()),
-                ungate_after: self.settings.placing.as_ref().and_then(|placing| placing.ungate_after),
+                ungate_after: self
+                    .settings
+                    .placing
+                    .as_ref()
+                    .and_then(|placing| placing.ungate_after)
+                    .filter(|_| gang_of(pod, &self.ledger).is_none()),
             }),
             _ if self.ledger.nomination_for(pod).is_some() || pod.waits_with(Reason::WaitingForVictims) => {
                 PodPhase::AwaitingVictims
@@ -206,6 +212,7 @@ impl State {
         Some(PodInput {
             wait: WaitInput {
                 awaited: awaited_by(pod, &self.ledger),
+                wants_node: matches!(record.outcome, Some(NotPlaced::WantsNode(_))),
                 no_victims: record.no_victims.clone(),
                 not_restarted: record.not_restarted.clone(),
                 is_brief: awaiting.is_none_or(|since| now < since + patience(self.settings.creation)),

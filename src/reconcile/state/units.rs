@@ -54,6 +54,8 @@ struct UnitRecord {
     must_look_ahead: bool,
     /// The units that have given way to it, and are woken once it has had its turn.
     followers: Vec<Unit>,
+    /// When the claims are created that an autoscaler has to see.
+    claims_due: Option<Moment>,
 }
 
 /// The last search that found no room for a unit of some line. It holds for all the units there.
@@ -117,6 +119,11 @@ impl Units {
     /// The rank of the unit's turns, if it is known.
     pub fn rank(&self, unit: &Unit) -> Option<Rank> {
         self.records.get(unit).map(|record| record.rank)
+    }
+
+    /// When the unit's claims are to be created though it does not fit. None if the unit is not known.
+    pub fn claims_due(&mut self, unit: &Unit) -> Option<&mut Option<Moment>> {
+        self.records.get_mut(unit).map(|record| &mut record.claims_due)
     }
 
     /// Every known unit.
