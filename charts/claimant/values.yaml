@@ -55,6 +55,11 @@ provisioning:
   # webhooks. For cluster-autoscaler, it is best-effort-atomic-scale-up.autoscaling.x-k8s.io. Off when empty.
   class: ""
 
+kueue:
+  # Answer Kueue's AdmissionChecks whose controllerName is claimant/fit. It needs podWebhooks. Before you turn this off,
+  # take the check out of your ClusterQueues. Afterwards, run `claimant release`. An uninstall runs it for you.
+  enabled: false
+
 preemption:
   # Evict pods of lower priority for their devices. It needs the guard, and grants the right to evict any pod.
   enabled: false

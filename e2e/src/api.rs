@@ -14,6 +14,7 @@ use crate::wait::Logs;
 use crate::{Endpoint, dialect};
 
 const CLUSTER_SCOPED: &[&str] = &[
+    "admissionchecks",
     "persistentvolumes",
     "clusterrolebindings",
     "clusterroles",
@@ -29,6 +30,7 @@ const CLUSTER_SCOPED: &[&str] = &[
     "nodes",
     "priorityclasses",
     "prioritylevelconfigurations",
+    "resourceflavors",
     "resourceslices",
     "runtimeclasses",
     "storageclasses",

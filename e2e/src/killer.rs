@@ -12,7 +12,7 @@ use crate::{Claimant, Launch, OtherWebhook, SYSTEM_NAMESPACE, Sandbox, text};
 /// A write that waits at the webhook, and how to say whether it may land.
 type Held = (String, oneshot::Sender<bool>);
 
-/// A webhook that holds up claimant's writes to pods and claims, in one sandbox and in its own namespace.
+/// A webhook that holds up claimant's writes to pods, claims and Workloads, in one sandbox and in its own namespace.
 pub struct Killer {
     webhook: OtherWebhook,
     held: mpsc::UnboundedReceiver<Held>,
@@ -53,6 +53,8 @@ impl Killer {
             "pods/eviction",
             "resourceclaims",
             "resourceclaims/status",
+            "workloads",
+            "workloads/status",
         ];
         let mut entry = OtherWebhook::on("*", "");
         entry["rules"][0] = entry["rules"][0].take().with(json!({"resources": resources}));

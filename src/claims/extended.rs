@@ -57,6 +57,11 @@ pub fn needs_devices(pod: &Pod, ledger: &Ledger) -> bool {
     !pod.entries.is_empty() || first_backed(pod, &anywhere).is_some()
 }
 
+/// Whether claimant chooses the node of such a pod in a `place` namespace: it is in a group, or asks for devices in any way.
+pub fn needs_placing(pod: &Pod, ledger: &Ledger) -> bool {
+    pod.group_key().is_some() || needs_devices(pod, ledger) || ledger.extended_resources.are_wanted_by(pod)
+}
+
 /// Whether DRA backs a resource of the unbound pod on this node, and no claim has devices for that yet.
 pub fn lacks_claim_on(pod: &Pod, node: &Arc<Node>, ledger: &Ledger) -> bool {
     let view = NodeView { node: node.clone(), classes: ledger.classes().clone(), ..NodeView::default() };

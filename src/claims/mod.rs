@@ -19,7 +19,7 @@ mod sharing;
 mod status;
 
 pub use awaited::with_awaited_claims;
-pub use extended::{backing_class, needs_devices};
+pub use extended::{backing_class, needs_devices, needs_placing};
 pub use group_use::GroupUse;
 pub use health::{BrokenDevice, DeviceHealth, Problem};
 pub use need::{Need, Supply};

@@ -77,6 +77,9 @@ pub struct Args {
     /// Evict pods of lower priority for their devices. It needs the guard
     #[arg(long)]
     preemption: bool,
+    /// Answer Kueue's AdmissionChecks whose controllerName is claimant/fit. It needs --pod-webhooks
+    #[arg(long)]
+    kueue: bool,
     /// Keep freed devices for a pod or group that has waited this long
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     save_up_after: Option<Duration>,
@@ -123,6 +126,10 @@ enum LogFormat {
 impl Args {
     /// Runs the controller until a signal stops it, or one of its tasks fails.
     pub fn run(self) -> Result<()> {
+        ensure!(
+            !self.kueue || self.guard.pod_webhooks,
+            "--kueue needs --pod-webhooks, which leads a Workload's pods to the places that are reserved for them"
+        );
         ensure!(
             !self.preemption || self.guard.guard_listen.is_some(),
             "--preemption needs the guard, which keeps what victims free from other allocators. Add --guard-listen"
@@ -181,6 +188,7 @@ impl Args {
                 timeout: self.placement_timeout,
                 repair_timeout: self.group_repair_timeout,
                 provisioning_class: self.provisioning_class.as_deref().map(Into::into),
+                kueue: self.kueue,
                 ungate_after: self.ungate_after.filter(|limit| !limit.is_zero()),
             }),
         }

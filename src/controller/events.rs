@@ -113,6 +113,7 @@ impl Handle {
                 self.emit(object, &pod.uid, true, "Preempted", &format!("Evicted to make room for {whom}."));
             }
             Write::Bind { pod, node } => info!(pod = %pod.key, %node, "bound"),
+            Write::Kueue(write) => self.announce_to_kueue(write),
             _ => debug!(operation = write.operation(), %object, "written"),
         }
     }

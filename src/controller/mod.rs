@@ -19,6 +19,7 @@ mod events;
 mod fencer;
 mod handle;
 mod health;
+mod kueue_events;
 mod leadership;
 mod metrics;
 mod metrics_page;
@@ -58,11 +59,13 @@ pub fn start(handle: &Handle, detail: Detail, has_api: bool, backstop: Option<Du
     let for_volumes = Kind::FOR_VOLUMES.into_iter().filter(|_| places || has_api);
     let preempts = handle.read(|state, _| state.settings.preemption);
     let for_evicting = Kind::FOR_EVICTING.into_iter().filter(|_| preempts && !places);
+    let for_kueue = Kind::FOR_KUEUE.into_iter().filter(|_| handle.read(|state, _| state.answers_kueue()));
     for kind in Kind::FOR_SERVING
         .into_iter()
         .chain(for_scoring)
         .chain(for_placing)
         .chain(for_volumes)
+        .chain(for_kueue)
         .chain(for_evicting)
     {
         tasks.spawn(watches::follow(handle.clone(), kind, detail));

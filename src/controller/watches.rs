@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use super::{Handle, Stop};
 use crate::{
     cluster::{CallError, Change, Raw},
-    model::{Kind, Object, ObjectKey, Phase, Pod, Version, printable},
+    model::{Kind, KueueObject, Object, ObjectKey, Phase, Pod, Version, printable},
     reconcile::Event,
     wire::{self, Detail, Interner, Source},
 };
@@ -58,6 +58,7 @@ fn decode(kind: Kind, raw: &Raw, detail: Detail) -> Option<Object> {
     let fault = match &object {
         Object::Pod(pod) if !matters(pod) => return None,
         Object::Quota(quota) if quota.limits_on_claims().next().is_none() => return None,
+        Object::Kueue(KueueObject::Workload(workload)) if workload.is_over => return None,
         Object::Claim(claim) => claim.unreadable.as_deref().or(claim.spec.as_ref().err().map(AsRef::as_ref)),
         Object::Template(template) => template.spec.as_ref().err().map(AsRef::as_ref),
         Object::Slice(slice) => slice.fault.as_deref(),
@@ -166,7 +167,12 @@ impl Feed<'_> {
             Change::Unserved
                 if matches!(
                     kind,
-                    Kind::TaintRule | Kind::Context | Kind::PodGroup | Kind::Topology | Kind::Workload(_)
+                    Kind::TaintRule
+                        | Kind::Context
+                        | Kind::PodGroup
+                        | Kind::Topology
+                        | Kind::Workload(_)
+                        | Kind::Kueue(_)
                 ) || kind.is_for_volumes() =>
             {
                 handle.health.clear(plural);
@@ -188,6 +194,13 @@ impl Feed<'_> {
                 "their groups are judged by their pods alone, and no eviction counts against a Job",
                 &error,
             ),
+            Change::Failed(error @ CallError::Forbidden(_)) if matches!(kind, Kind::Kueue(_)) => {
+                self.go_on_without("Kueue gets no answer", &error)
+            }
+            // Its conversion webhook may be down. What is reserved for its Workloads stays.
+            Change::Failed(error) if matches!(kind, Kind::Kueue(_)) => handle
+                .health
+                .degrade_slightly(plural, format!("cannot watch {plural}, so Kueue gets no answer: {error}")),
             Change::Failed(error @ CallError::Forbidden(_)) if kind == Kind::Quota => {
                 self.go_on_without("groups that wait may keep a quota on devices from each other", &error)
             }

@@ -9,7 +9,7 @@ use super::{
     configuration::Webhook,
 };
 use crate::{
-    claims::needs_devices,
+    claims::{needs_devices, needs_placing},
     model::{NodeName, PINNED_NODE_ANNOTATION, PLACED_ANNOTATION, SCHEDULER_NAME},
     reconcile::State,
     wire::{NewPod, PodChange, ReviewError},
@@ -32,9 +32,7 @@ fn gate(new: &NewPod, state: &State) -> Vec<PodChange> {
     let is_ours_to_place = pod.node.is_none()
         && !new.pod.is_node_bound
         && pod.unbound().scheduler != SCHEDULER_NAME
-        && (pod.group_key().is_some()
-            || needs_devices(pod, &state.ledger)
-            || state.ledger.extended_resources.are_wanted_by(pod));
+        && needs_placing(pod, &state.ledger);
     let changes = [
         // As in a copy of a pod that was placed. No devices are reserved for this one.
         new.annotation(PLACED_ANNOTATION).map(|_| PodChange::RemovePlaced),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Overdraft;
-use crate::model::{ClaimKey, Moment, Name, NodeName, PodKey, PoolId, WorkloadKey};
+use crate::model::{ClaimKey, KueueKey, Moment, Name, NodeName, PodKey, PoolId, WorkloadKey};
 
 /// Some nodes, or all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct Effects {
     pub arrivals: Vec<PodKey>,
     /// Those that have come, gone or changed.
     pub workloads: BTreeSet<WorkloadKey>,
+    /// Kueue's objects that have changed, or whose pods have.
+    pub kueue: BTreeSet<KueueKey>,
     /// Namespaces in which a quota on claims, or its use, has changed.
     pub changed_quotas: BTreeSet<Name>,
     /// Claims whose hold ended without its allocation, though the guard had admitted the write.

@@ -25,6 +25,7 @@ mod effects;
 mod hold;
 mod inventory;
 mod journal;
+mod kueue;
 mod leaving;
 mod multimap;
 mod overdraft;
@@ -109,6 +110,7 @@ pub struct Ledger {
     budgets: OrdMap<DisruptionBudgetKey, Arc<DisruptionBudget>>,
     workloads: workloads::Workloads,
     quotas: OrdMap<QuotaKey, Arc<Quota>>,
+    kueue: kueue::Kueue,
     leaving: leaving::Leaving,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
@@ -153,6 +155,7 @@ impl Ledger {
             Object::DisruptionBudget(it) => drop(self.budgets.insert(it.key.clone(), Arc::new(it))),
             Object::Workload(workload) => self.set_workload(&workload.key.clone(), Some(workload)),
             Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(quota)),
+            Object::Kueue(object) => self.set_kueue_object(&object.key().clone(), Some(object)),
             Object::Topology(it) => drop(self.topologies.insert(it.node.clone(), Arc::new(it))),
             Object::Context(it) => drop(self.contexts.insert(it.key.clone(), Arc::new(it))),
         }
@@ -181,6 +184,7 @@ impl Ledger {
             ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
             ObjectKey::Workload(key) => self.set_workload(key, None),
             ObjectKey::Quota(key) => self.set_quota(key, None),
+            ObjectKey::Kueue(key) => self.set_kueue_object(key, None),
             ObjectKey::Topology(node) => drop(self.topologies.remove(node)),
             ObjectKey::Context(key) => drop(self.contexts.remove(key)),
         }
@@ -221,6 +225,9 @@ impl Ledger {
                 keys(self.workloads.by_key.keys().filter(|key| key.kind == kind), ObjectKey::Workload)
             }
             Kind::Quota => keys(self.quotas.keys(), ObjectKey::Quota),
+            Kind::Kueue(kind) => {
+                keys(self.kueue.by_key.keys().filter(|key| key.kind == kind), ObjectKey::Kueue)
+            }
         }
     }
 
@@ -325,6 +332,7 @@ impl Ledger {
             ObjectKey::Claim(key) => self.claim(key).map(|claim| claim.version),
             ObjectKey::Context(key) => self.context(key).map(|context| context.version),
             ObjectKey::PodGroup(key) => self.pod_group(key).map(|group| group.version),
+            ObjectKey::Kueue(key) => self.kueue_object(key).map(|object| object.version()),
             ObjectKey::Slice(name) => self.inventory.slices.get(name).map(|slice| slice.version),
             _ => None,
         }

@@ -144,7 +144,11 @@ impl Ledger {
         let users = owner.chain(members).chain(self.pods_naming(&claim.key));
         users
             .flat_map(|pod| {
-                [self.nomination_for(pod).map(|(claim, _)| claim.key.clone()), self.reservation_open_to(pod)]
+                [
+                    self.nomination_for(pod).map(|(claim, _)| claim.key.clone()),
+                    self.reservation_open_to(pod),
+                    self.workload_reservation_for(pod).map(|key| self.reservation_key(&key)),
+                ]
             })
             .flatten()
             .chain(pooled)

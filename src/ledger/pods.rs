@@ -66,6 +66,7 @@ impl Ledger {
         let old = self.pods.replace(key, new.as_ref());
         self.index_member(old.as_deref(), new.as_deref());
         self.index_volume_user(old.as_deref(), new.as_deref());
+        self.index_kueue_pod(old.as_deref(), new.as_deref());
         self.index_leaving(key, old.as_deref(), new.as_deref());
         let standing = |pod: &Option<Arc<Pod>>| {
             pod.as_ref().filter(|pod| pod.may_need_devices()).map(|pod| (pod.node.is_some(), pod.is_done()))

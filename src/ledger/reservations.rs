@@ -38,10 +38,22 @@ impl Ledger {
         stored.chain(self.placeholders.unstored.values())
     }
 
+    /// Whether the group has a reservation, stored or not.
+    pub fn has_reservation_for(&self, group: &GroupKey) -> bool {
+        self.saves_anything() && self.placeholders.saved.contains_key(&self.reservation_key(group))
+    }
+
+    /// Whether somebody who is ahead in line has taken the group's reservation over.
+    pub fn is_displaced(&self, group: &GroupKey) -> bool {
+        self.stored_reservation(group).is_some_and(|(claim, _)| {
+            self.nominations().any(|(_, other)| other.displaces.contains(&claim.uid))
+        })
+    }
+
     /// The name under which devices are kept that this pod may have, as a member of its group.
     pub fn reservation_open_to(&self, pod: &Pod) -> Option<ClaimKey> {
-        let group = pod.group_key().filter(|_| pod.node.is_none() && self.saves_anything())?;
-        Some(self.reservation_key(&group)).filter(|key| self.placeholders.saved.contains_key(key))
+        let group = pod.group_key().filter(|group| pod.node.is_none() && self.has_reservation_for(group))?;
+        Some(self.reservation_key(&group))
     }
 
     /// Keeps these places from now on, beside those that the group has. Each replaces any earlier one of its UID.
@@ -75,7 +87,8 @@ impl Ledger {
 
     /// Each group that has a pod or a reservation, once.
     pub fn groups(&self) -> BTreeSet<GroupKey> {
-        self.pods.by_group.keys().cloned().chain(self.reservations().map(|it| it.group_key())).collect()
+        let reserved = self.reservations().filter(|it| it.admission.is_none()).map(|it| it.group_key());
+        self.pods.by_group.keys().cloned().chain(reserved).collect()
     }
 
     fn set_unstored(&mut self, uid: &Uid, reservation: Reservation) {

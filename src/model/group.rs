@@ -93,6 +93,8 @@ pub enum GroupName {
     },
     /// A pod that has none of the above is the only member of its group.
     Pod(Name),
+    /// No pod's group. It names the reservation of this Workload of Kueue, whose pods may be in any groups or none.
+    KueueWorkload(Name),
 }
 
 impl GroupName {
@@ -130,6 +132,7 @@ impl fmt::Display for GroupName {
             Self::Replica { set, index } => write!(f, "replica {index} of LeaderWorkerSet {set}"),
             Self::Controller { kind, name } => write!(f, "the group of {kind} {name}"),
             Self::Pod(name) => write!(f, "the group of pod {name}"),
+            Self::KueueWorkload(name) => write!(f, "Workload {name}"),
         }
     }
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use super::{
-    Claim, ClaimKey, Class, ClassName, CsiDriver, CsiNode, DisruptionBudget, DisruptionBudgetKey, Name,
-    Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota, QuotaKey, SchedulingContext, Slice,
-    StorageCapacity, StorageCapacityKey, StorageClass, TaintRule, Template, TemplateKey, Topology, Version,
-    Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey, Workload, WorkloadKey, WorkloadKind,
+    Claim, ClaimKey, Class, ClassName, CsiDriver, CsiNode, DisruptionBudget, DisruptionBudgetKey, KueueKey,
+    KueueKind, KueueObject, Name, Namespace, Node, NodeName, Pod, PodGroup, PodGroupKey, PodKey, Quota,
+    QuotaKey, SchedulingContext, Slice, StorageCapacity, StorageCapacityKey, StorageClass, TaintRule,
+    Template, TemplateKey, Topology, Version, Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey,
+    Workload, WorkloadKey, WorkloadKind,
 };
 
 /// An object of any kind that the ledger keeps.
@@ -33,6 +34,7 @@ pub enum Object {
     DisruptionBudget(DisruptionBudget),
     Workload(Workload),
     Quota(Quota),
+    Kueue(KueueObject),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +60,7 @@ pub enum ObjectKey {
     DisruptionBudget(DisruptionBudgetKey),
     Workload(WorkloadKey),
     Quota(QuotaKey),
+    Kueue(KueueKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +86,7 @@ pub enum Kind {
     DisruptionBudget,
     Workload(WorkloadKind),
     Quota,
+    Kueue(KueueKind),
 }
 
 impl Kind {
@@ -124,6 +128,13 @@ impl Kind {
 
     /// The further kind that decides whose turn it is among gated pods.
     pub const FOR_QUEUEING: [Self; 1] = [Self::Quota];
+
+    /// The further kinds that being an AdmissionCheck takes.
+    pub const FOR_KUEUE: [Self; 3] = [
+        Self::Kueue(KueueKind::AdmissionCheck),
+        Self::Kueue(KueueKind::ResourceFlavor),
+        Self::Kueue(KueueKind::Workload),
+    ];
 
     /// The further kind that choosing victims takes.
     pub const FOR_PREEMPTING: [Self; 1] = [Self::DisruptionBudget];
@@ -187,6 +198,7 @@ impl Kind {
             Self::DisruptionBudget => "PodDisruptionBudget",
             Self::Workload(kind) => kind.name(),
             Self::Quota => "ResourceQuota",
+            Self::Kueue(kind) => kind.name(),
         }
     }
 }
@@ -208,6 +220,7 @@ impl Object {
             Self::Claim(claim) => claim.version,
             Self::Context(context) => context.version,
             Self::PodGroup(group) => group.version,
+            Self::Kueue(object) => object.version(),
             _ => Version::default(),
         }
     }
@@ -235,6 +248,7 @@ impl Object {
             Self::DisruptionBudget(budget) => ObjectKey::DisruptionBudget(budget.key.clone()),
             Self::Workload(workload) => ObjectKey::Workload(workload.key.clone()),
             Self::Quota(quota) => ObjectKey::Quota(quota.key.clone()),
+            Self::Kueue(object) => ObjectKey::Kueue(object.key().clone()),
         }
     }
 }
@@ -266,6 +280,7 @@ impl ObjectKey {
                 Self::Workload(WorkloadKey { kind, namespace: namespace.into(), name: name.into() })
             }
             Kind::Quota => Self::Quota(QuotaKey::new(namespace, name)),
+            Kind::Kueue(kind) => Self::Kueue(KueueKey::new(kind, namespace, name)),
         }
     }
 
@@ -293,6 +308,9 @@ impl ObjectKey {
             | Self::CsiNode(NodeName(name))
             | Self::Topology(NodeName(name))
             | Self::Node(NodeName(name)) => (None, name),
+            Self::Kueue(KueueKey { kind, namespace, name }) => {
+                ((*kind == KueueKind::Workload).then_some(namespace), name)
+            }
         }
     }
 
@@ -319,6 +337,7 @@ impl ObjectKey {
             Self::DisruptionBudget(_) => Kind::DisruptionBudget,
             Self::Workload(key) => Kind::Workload(key.kind),
             Self::Quota(_) => Kind::Quota,
+            Self::Kueue(key) => Kind::Kueue(key.kind),
         }
     }
 }

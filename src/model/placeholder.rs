@@ -7,7 +7,9 @@ use std::{cmp::Reverse, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, DeviceResult, Name, NodeName, Pod, PodKey, Reservation, Timestamp, Uid, Victim};
+use super::{
+    Allocation, DeviceResult, Name, NodeName, Pod, PodKey, Reservation, RoomWait, Timestamp, Uid, Victim,
+};
 
 /// Its value is the UID of the pod, or of a group's first.
 pub const SAVED_FOR_LABEL: &str = "claimant/saved-for";
@@ -133,7 +135,8 @@ impl Reservation {
 
 impl From<Reservation> for Nomination {
     fn from(reservation: Reservation) -> Self {
-        Self {
+        let wait = reservation.admission.as_ref().and_then(|plan| plan.wait.clone());
+        let mut nomination = Self {
             namespace: reservation.namespace.clone(),
             pods: Vec::new(),
             priority: reservation.priority,
@@ -144,6 +147,15 @@ impl From<Reservation> for Nomination {
             victims: reservation.take_down.iter().flat_map(|take_down| &take_down.victims).cloned().collect(),
             displaces: Vec::new(),
             reservation: Some(Arc::new(reservation)),
+        };
+        if let Some(RoomWait { victims, displaces, saves_for, created, until }) = wait {
+            let means = match saves_for {
+                Some(needed) => Means::SaveUp { until, needed },
+                None if victims.is_empty() => Means::Await,
+                None => Means::Evict,
+            };
+            nomination = Self { means, victims, displaces, created, ..nomination };
         }
+        nomination
     }
 }

@@ -1,6 +1,6 @@
 //! Reservations: places that are kept for the pods which a group's workload will make.
 //!
-//! A group has at most one. It is stored as JSON on a placeholder, and keeps its devices as a nomination does.
+//! A group has at most one, and so has a Workload of Kueue. It is stored as JSON on a placeholder, and keeps its devices as a nomination does.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -24,6 +24,9 @@ pub struct Reservation {
     pub places: Vec<Place>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub take_down: Option<TakeDown>,
+    /// Only for a Workload of Kueue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<AdmissionPlan>,
 }
 
 /// The room of one pod that does not exist yet.
@@ -47,6 +50,36 @@ pub struct Place {
     /// It is for the pod of this name, which its workload makes only once other members run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_to_come: bool,
+}
+
+/// What the places of a Workload of Kueue are for, and what they still wait for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AdmissionPlan {
+    /// A digest of the Workload's UID, its pod sets and their quota.
+    pub demand: Name,
+    /// For a Workload that is woken: when the places lapse, if it has no quota by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota_due: Option<Timestamp>,
+    /// None once the places are free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<RoomWait>,
+}
+
+/// How places that are in use come to be free.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RoomWait {
+    /// The pods of the Workloads that are sent back.
+    pub victims: Vec<Victim>,
+    /// The UIDs of the placeholders that give way to this one.
+    pub displaces: Vec<Uid>,
+    /// How many devices it asks for, if it saves up.
+    pub saves_for: Option<usize>,
+    /// Its age among those that save up.
+    pub created: Timestamp,
+    /// When it is given up.
+    pub until: Timestamp,
 }
 
 /// Members that are evicted so that their controller makes them anew.
@@ -97,6 +130,7 @@ impl GroupKey {
             GroupName::Replica { set, index } => (index.as_str(), set),
             GroupName::Controller { kind, name } => (kind.as_str(), name),
             GroupName::Pod(name) => ("Pod", name),
+            GroupName::KueueWorkload(name) => ("KueueWorkload", name),
         };
         Uid(long_digest([self.namespace.as_str(), kind, name]))
     }

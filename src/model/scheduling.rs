@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodVolumes, Requirement,
-    Resources, Toleration,
+    KueueLink, Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodVolumes,
+    Requirement, Resources, Toleration,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -12,6 +12,8 @@ pub struct Scheduling {
     pub labels: Labels,
     /// For a pod that has one of our group annotations, or is in a PodGroup.
     pub membership: Option<Box<Membership>>,
+    /// For a pod that Kueue manages.
+    pub kueue: Option<Box<KueueLink>>,
     /// The pod's number in its Job, its StatefulSet or its replica.
     pub index: Option<u32>,
     pub requirements: Arc<NodeRequirements>,

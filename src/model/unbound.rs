@@ -9,6 +9,8 @@ use super::{
 pub const MODE_LABEL: &str = "claimant/mode";
 pub const DEFER_LABEL: &str = "claimant/defer-pinned";
 pub const PLACEMENT_GATE: &str = "claimant/placement";
+/// Volcano lifts it only once it is a pod's last gate.
+pub const VOLCANO_QUEUE_GATE: &str = "scheduling.volcano.sh/queue-allocation-gate";
 pub const PLACED_ANNOTATION: &str = "claimant/placed";
 /// On each pod of a group that is placed whole, as against a replacement that joins a running one.
 pub const FIRST_START_ANNOTATION: &str = "claimant/first-start";
@@ -24,6 +26,8 @@ pub struct Unbound {
     /// It has [`PLACEMENT_GATE`].
     pub has_our_gate: bool,
     pub has_other_gates: bool,
+    /// One of those is [`VOLCANO_QUEUE_GATE`].
+    pub has_volcano_gate: bool,
     pub placed: Option<PlacedOn>,
     /// It has [`FIRST_START_ANNOTATION`], so its group has not run whole.
     pub is_first_start: bool,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Name, Timestamp, WorkloadKey, WorkloadSpec};
+use super::{Maker, Name, Timestamp, WorkloadKey, WorkloadSpec};
 
 /// A Job, JobSet, LeaderWorkerSet, Deployment or StatefulSet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +40,8 @@ pub struct Job {
     pub group: Option<Name>,
     /// Its `podFailurePolicy` has a rule for `DisruptionTarget`, and so says itself what an eviction counts for.
     pub has_disruption_rule: bool,
+    /// The controller among its owners, such as a JobSet.
+    pub controller: Option<Maker>,
 }
 
 /// The parts of a LeaderWorkerSet.

@@ -1,9 +1,9 @@
-//! Every write that claimant makes to a pod, a PodGroup or a claim, as data.
+//! Every write that claimant makes to a pod, a PodGroup, a claim or an object of Kueue, as data.
 
 use std::sync::Arc;
 
 use super::{
-    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, HandOver, Name, NodeName,
+    Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, HandOver, KueueWrite, Name, NodeName,
     NodeSelector, ObjectKey, PlacedOn, Placeholder, Pod, PodGroup, PodKey, Reason, SchedulingContext,
     TakeDownPurpose, Template, Version,
 };
@@ -68,6 +68,8 @@ pub enum Write {
         context: Option<Arc<SchedulingContext>>,
     },
     DeleteContext(Arc<SchedulingContext>),
+
+    Kueue(KueueWrite),
 
     /// Replaces the group's `status.resourceClaimStatuses`.
     RecordGroupClaims {
@@ -228,6 +230,7 @@ impl Write {
                 (ObjectKey::Context(pod.key.clone()), context.as_ref().map(|c| c.version).unwrap_or_default())
             }
             Self::DeleteContext(context) => (ObjectKey::Context(context.key.clone()), context.version),
+            Self::Kueue(write) => (ObjectKey::Kueue(write.object().key().clone()), write.object().version()),
             Self::RecordGroupClaims { group, .. } => (ObjectKey::PodGroup(group.key.clone()), group.version),
             Self::Report { pod, .. }
             | Self::ForgetClaims { pod, .. }
@@ -280,6 +283,7 @@ impl Write {
             Self::Fence(_) => "fence",
             Self::SelectNode { .. } => "select_node",
             Self::DeleteContext(_) => "delete_context",
+            Self::Kueue(write) => write.operation(),
             Self::RecordGroupClaims { .. } => "record_group_claims",
             Self::Report { .. } => "report",
             Self::ForgetClaims { .. } => "forget_claims",

@@ -8,6 +8,7 @@ mod action;
 mod autoscaling;
 mod dry_run;
 mod group;
+mod kueue;
 mod members;
 mod node_choice;
 mod nomination;

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use super::wait_list::WaitList;
 use crate::{
     ledger::Ledger,
-    model::{ClaimKey, GroupKey, Moment, Name, Pod, PodKey, Timestamp, Version},
+    model::{ClaimKey, GroupKey, KueueKey, Moment, Name, Pod, PodKey, Timestamp, Version},
     scheduler::{gang_of, group_age, is_replacement},
 };
 
@@ -26,6 +26,10 @@ pub(super) enum Work {
     Pod(PodKey),
     /// Keeping a group's places, or taking it down.
     Group(GroupKey),
+    /// Answering for one of Kueue's objects.
+    Kueue(KueueKey),
+    /// Finding places for the Workloads that wait.
+    KueueRound,
     /// Choosing nodes.
     Unplaced(Unit),
     /// The search for victims, or for devices to save up. Its unit may also be a pinned pod, or the first of a bind call.

@@ -12,7 +12,7 @@ pub(super) enum Treatment {
     Place,
     /// Bind it to this node once it has its devices there.
     Defer(NodeName),
-    /// Lift its gate, since its namespace's label or the flag is off.
+    /// Lift its gate, since its namespace's label or the flag is off, or the pod is not for claimant to place.
     Ungate,
     /// Likewise, bind it to this node at once.
     Bind(NodeName),
@@ -27,6 +27,8 @@ impl Treatment {
         match &unbound.deferred_to {
             _ if pod.is_done() => None,
             _ if unbound.has_our_gate && !has(OptIn::Place) => Some(Self::Ungate),
+            // Each of the two gates would wait for the other, and the pod must take no devices before its queue admits it.
+            _ if unbound.has_our_gate && unbound.has_volcano_gate => Some(Self::Ungate),
             _ if unbound.has_other_gates => None,
             // No scheduler would come for it, and our condition would make it pass for a pod that we deferred.
             _ if unbound.has_our_gate && unbound.scheduler == SCHEDULER_NAME => Some(Self::Ungate),

@@ -79,6 +79,7 @@ fn effect(kind: Kind) -> &'static str {
         Kind::DisruptionBudget => "they may forbid the evictions that would help",
         Kind::Workload(_) => "their groups are judged by their pods alone",
         Kind::Quota => "they may refuse pods or claims",
+        Kind::Kueue(_) => "the places that are reserved for Workloads look like any others",
         Kind::Namespace
         | Kind::Topology
         | Kind::VolumeClaim

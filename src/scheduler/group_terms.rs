@@ -134,6 +134,10 @@ impl GroupTerms {
     /// What a PodGroup says comes before the annotations.
     fn of(pod: &Pod, ledger: &Ledger) -> Result<Self, Cause> {
         let mut terms = Self::annotated(pod)?;
+        // Kueue may have admitted only a part of the pod's Job.
+        if let Some(admitted) = ledger.kueue_workload_of(pod).and_then(|workload| workload.partial_count()) {
+            terms.size = terms.size.map(|size| size.min(admitted.max(1)));
+        }
         match (&pod.group, ledger.pod_group_of(pod)) {
             (_, Some(group)) => {
                 terms.size = group.min_count.map(|count| count as usize).or(terms.size);

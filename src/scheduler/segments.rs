@@ -151,7 +151,9 @@ fn is_group_of_one_replica(pod: &Pod) -> bool {
     pod.membership().is_some_and(|membership| match &membership.name {
         GroupName::Replica { .. } => true,
         GroupName::Controller { kind, .. } => kind == WorkloadKind::Job.name(),
-        GroupName::PodGroup(_) | GroupName::Label(_) | GroupName::Pod(_) => false,
+        GroupName::PodGroup(_) | GroupName::Label(_) | GroupName::Pod(_) | GroupName::KueueWorkload(_) => {
+            false
+        }
     })
 }
 

@@ -71,6 +71,11 @@ impl Request {
         Self::write(Method::PATCH, path, "application/strategic-merge-patch+json", patch)
     }
 
+    /// Makes these operations of a JSON patch, all or none.
+    pub fn json_patch(path: String, operations: Vec<Value>) -> Self {
+        Self::write(Method::PATCH, path, "application/json-patch+json", operations.into())
+    }
+
     /// Takes ownership of the fields given, and removes those that only we owned before.
     pub fn apply(path: String, object: Value) -> Self {
         Self::write(Method::PATCH, path, "application/apply-patch+yaml", object).with("force=true")

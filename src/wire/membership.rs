@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use super::{json::non_empty, meta::OwnerReference};
-use crate::model::{GROUP_LABEL, GroupName, Labels, Maker, Membership, Name, labelled_index};
+use crate::model::{GROUP_LABEL, GroupName, KueueLink, Labels, Maker, Membership, Name, labelled_index};
+
+/// Names a group of plain pods to Kueue. A longer name is in an annotation.
+const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 
 /// The annotations that bear on a pod's group.
 #[derive(Default, Deserialize)]
@@ -28,6 +31,16 @@ pub struct Annotations {
     exclusive_to_replica: Option<Name>,
     #[serde(rename = "batch.kubernetes.io/job-completion-index")]
     completion_index: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/workload")]
+    kueue_workload: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/role-hash")]
+    kueue_role: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-name")]
+    kueue_group: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-total-count")]
+    kueue_group_size: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-fast-admission")]
+    kueue_fast_admission: Option<Name>,
 }
 
 /// The metadata that bears on a pod's group and affinity.
@@ -54,18 +67,18 @@ impl PodMetadata {
             replica_size,
             ..
         } = &self.annotations;
+        let (kueue_group, kueue_size) = self.kueue_group().unzip();
+        let size = &size.as_ref().or(kueue_size).cloned();
         let stated = [size, required, preferred, segment_size, segment_topology];
         let asks_for_one = stated.iter().any(|it| it.is_some()) || !pod_group.is_empty();
         if !asks_for_one && replica_size.as_ref().is_none_or(|size| size == "1") {
             return None;
         }
-        let controller = self.owner_references.iter().find(|owner| owner.controller);
-        let controller =
-            controller.map(|it| Maker { kind: it.kind.clone(), name: it.name.clone(), uid: it.uid.clone() });
-        let maker = Maker::of(controller, &self.labels);
+        let maker = Maker::of(OwnerReference::controller_among(&self.owner_references), &self.labels);
         let name = non_empty(pod_group.clone())
             .map(GroupName::PodGroup)
             .or_else(|| self.labels.get(GROUP_LABEL).cloned().and_then(non_empty).map(GroupName::Label))
+            .or_else(|| kueue_group.cloned().map(GroupName::Label))
             .or_else(|| maker.as_ref().map(|maker| GroupName::implied(maker, &self.labels)))
             .unwrap_or_else(|| GroupName::Pod(self.name.clone()));
         let replica_size = replica_size.as_ref().filter(|_| matches!(name, GroupName::Replica { .. }));
@@ -85,6 +98,26 @@ impl PodMetadata {
                 maker,
                 never_complete: None,
             })
+        })
+    }
+
+    /// The name and size of the group of plain pods that Kueue admits together. It also makes such groups of the pods of
+    /// controllers, and with fast admission lets the first start before the others exist. Those are left as they are.
+    fn kueue_group(&self) -> Option<(&Name, &Name)> {
+        let Annotations { kueue_group, kueue_group_size, kueue_fast_admission, .. } = &self.annotations;
+        let name = kueue_group.as_ref().or(self.labels.get(KUEUE_GROUP_LABEL))?;
+        let is_plain = self.owner_references.iter().all(|owner| !owner.controller);
+        (is_plain && kueue_fast_admission.as_deref() != Some("true"))
+            .then_some(name)
+            .zip(kueue_group_size.as_ref())
+    }
+
+    /// None for a pod that shows no sign of Kueue.
+    pub fn kueue_link(&self) -> Option<Box<KueueLink>> {
+        let Annotations { kueue_workload, kueue_role, .. } = &self.annotations;
+        (kueue_workload.is_some() || kueue_role.is_some()).then(|| {
+            let controller = OwnerReference::controller_among(&self.owner_references);
+            Box::new(KueueLink { workload: kueue_workload.clone(), role: kueue_role.clone(), controller })
         })
     }
 

@@ -5,8 +5,8 @@ use serde_json::{Value, value::RawValue};
 
 use super::json::{non_empty, optional_fields, parse, parse_part, required};
 use crate::model::{
-    Fault, JOB_TRACKING_FINALIZER, JobTracking, Labels, Name, Namespace, Owner, POD_GROUP_API, Timestamp,
-    Uid, Version,
+    Fault, JOB_TRACKING_FINALIZER, JobTracking, Labels, Maker, Name, Namespace, Owner, POD_GROUP_API,
+    Timestamp, Uid, Version,
 };
 
 /// An object whose `spec` and `status` are read apart, so that a fault in one spares the other.
@@ -99,6 +99,18 @@ optional_fields! {
     pub struct NameOnly { pub name: Name }
     /// A condition, without its message and its times.
     pub struct BareCondition { pub r#type: Name, pub status: Name, pub reason: Name }
+}
+
+impl OwnerReference {
+    /// The owner as the maker of a pod.
+    pub fn as_maker(&self) -> Maker {
+        Maker { kind: self.kind.clone(), name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    /// The controller among these owners.
+    pub fn controller_among(owners: &[Self]) -> Option<Maker> {
+        owners.iter().find(|owner| owner.controller).map(Self::as_maker)
+    }
 }
 
 impl Metadata {

@@ -13,6 +13,7 @@ mod installation;
 mod interner;
 mod json;
 mod kubeflow;
+mod kueue;
 mod label_selector;
 mod limits;
 mod membership;
@@ -115,6 +116,7 @@ pub fn decode(kind: Kind, json: &str, detail: Detail) -> Result<Object, DecodeEr
         Kind::DisruptionBudget => disruption::budget(json).map(Object::DisruptionBudget),
         Kind::Workload(kind) => workload_state::workload(kind, json).map(Object::Workload),
         Kind::Quota => quota::quota(json).map(Object::Quota),
+        Kind::Kueue(kind) => kueue::object(kind, json).map(Object::Kueue),
     };
     object.map_err(|fault| DecodeError::new(kind, json, fault))
 }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::model::{
     CONDITION, Condition, Container, Entry, Fault, Health, NO_EXECUTE, Name, NodeName, PLACEMENT_GATE, Phase,
-    PlacedOn, Pod, PodKey, Quantity, SCHEDULER_NAME, Source, Timestamp, Toleration, Unbound, Version,
-    is_extended_resource,
+    PlacedOn, Pod, PodKey, Quantity, SCHEDULER_NAME, Source, Timestamp, Toleration, Unbound,
+    VOLCANO_QUEUE_GATE, Version, is_extended_resource,
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -142,6 +142,7 @@ fn unbound(spec: &PodSpec, status: &PodStatus, annotations: &Annotations) -> Unb
         scheduler: non_empty(spec.scheduler_name.clone()).unwrap_or("default-scheduler".into()),
         has_our_gate: gates().any(|name| name == PLACEMENT_GATE),
         has_other_gates: gates().any(|name| name != PLACEMENT_GATE),
+        has_volcano_gate: gates().any(|name| name == VOLCANO_QUEUE_GATE),
         placed: annotations.placed.as_deref().filter(|_| !is_ours).map(PlacedOn::parse),
         is_first_start: annotations.first_start.is_some(),
         nominated: non_empty(status.nominated_node_name.clone()).map(NodeName),

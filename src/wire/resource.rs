@@ -1,6 +1,6 @@
 //! Where each kind of object is served.
 
-use crate::model::{Kind, POD_GROUP_API, POD_GROUP_RESOURCE};
+use crate::model::{Kind, KueueKind, POD_GROUP_API, POD_GROUP_RESOURCE};
 
 /// A kind of object, with the versions of it that we can read, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub const PRIORITY_CLASSES: Source = Source::v1("scheduling.k8s.io", "prioritycl
 /// The classes that give a pod from a file its overhead, and further tolerations and node labels.
 pub const RUNTIME_CLASSES: Source = Source::v1("node.k8s.io", "runtimeclasses", "RuntimeClass");
 const STORAGE_GROUP: &str = "storage.k8s.io";
+const KUEUE_GROUP: &str = "kueue.x-k8s.io";
 
 impl Source {
     /// A kind of the core API group.
@@ -70,6 +71,9 @@ impl Source {
             Kind::DisruptionBudget => ("policy", "poddisruptionbudgets", &["v1"]),
             Kind::Workload(kind) => return kind.source(),
             Kind::Quota => ("", "resourcequotas", &["v1"]),
+            Kind::Kueue(KueueKind::AdmissionCheck) => (KUEUE_GROUP, "admissionchecks", &["v1beta2"]),
+            Kind::Kueue(KueueKind::ResourceFlavor) => (KUEUE_GROUP, "resourceflavors", &["v1beta2"]),
+            Kind::Kueue(KueueKind::Workload) => (KUEUE_GROUP, "workloads", &["v1beta2"]),
             Kind::Topology => ("topology.node.k8s.io", "noderesourcetopologies", &["v1alpha2"]),
         };
         Self { group, versions, plural, kind: kind.name() }

@@ -111,6 +111,7 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         unchecked: unchecked(&spec),
         membership: metadata.membership(&spec.scheduling_group.pod_group_name),
         index: metadata.index(),
+        kueue: metadata.kueue_link(),
         volumes: pod_volumes(&spec.volumes),
         requirements: Arc::new(requirements(spec, &status)),
         labels: metadata.labels,

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use super::{
     json::{optional_fields, parse, required},
-    meta::{BareCondition, LabelledObject},
+    meta::{BareCondition, LabelledObject, OwnerReference},
 };
 use crate::model::{
     Fault, GROUP_LABEL, Job, LeaderWorkerSet, Name, Timestamp, Workload, WorkloadKey, WorkloadKind,
@@ -22,6 +22,7 @@ optional_fields! {
         namespace: Name,
         creation_timestamp: Option<Timestamp>,
         deletion_timestamp: Option<Timestamp>,
+        owner_references: Vec<OwnerReference>,
     }
     struct Spec {
         suspend: bool,
@@ -44,7 +45,7 @@ pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
         WorkloadKey { kind, namespace: metadata.namespace, name: required("metadata.name", metadata.name)? };
     let replicas = spec.replicas.unwrap_or(1);
     let shape = match kind {
-        WorkloadKind::Job => WorkloadShape::Job(job(&spec, &status)),
+        WorkloadKind::Job => WorkloadShape::Job(job(&metadata.owner_references, &spec, &status)),
         WorkloadKind::JobSet => WorkloadShape::JobSet,
         WorkloadKind::LeaderWorkerSet => WorkloadShape::LeaderWorkerSet(LeaderWorkerSet { replicas }),
         _ => WorkloadShape::Replicas(replicas),
@@ -77,7 +78,7 @@ fn spec_for_groups(kind: WorkloadKind, json: &str) -> Option<WorkloadSpec> {
     })
 }
 
-fn job(spec: &Spec, status: &Status) -> Job {
+fn job(owners: &[OwnerReference], spec: &Spec, status: &Status) -> Job {
     let mut patterns = spec.pod_failure_policy.rules.iter().flat_map(|rule| &rule.on_pod_conditions);
     let failed = index_ranges(&status.failed_indexes).map(Iterator::count).fold(0, usize::saturating_add);
     Job {
@@ -85,6 +86,7 @@ fn job(spec: &Spec, status: &Status) -> Job {
         completions: spec.completions,
         ended: status.succeeded.saturating_add(failed),
         has_failures: status.failed > 0,
+        controller: OwnerReference::controller_among(owners),
         group: spec.template.metadata.labels.get(GROUP_LABEL).cloned(),
         has_disruption_rule: patterns
             .any(|pattern| pattern.r#type == "DisruptionTarget" && matches!(&*pattern.status, "" | "True")),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Apis, Request, Resource, Source, pod::MARK_MESSAGE};
+use super::{Apis, Request, Resource, Source, kueue, pod::MARK_MESSAGE};
 use crate::model::{
     Alternative, Amount, BIND_TOKEN_ANNOTATION, CONDITION, Claim, ClaimKey, ClaimOwner, ClaimSource,
     Condition, Consumer, ENTRY_ANNOTATION, EXTENDED_ANNOTATION, Ending, FINALIZER, FIRST_START_ANNOTATION,
@@ -134,6 +134,7 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             if *dry_run { request.dry_run() } else { request }
         }
         Write::Bind { pod, node } => binding(&pod.key, of_pod(pod), node),
+        Write::Kueue(write) => kueue::request(write, object),
     }
 }
 

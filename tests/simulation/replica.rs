@@ -61,6 +61,7 @@ impl Replica {
             extended_resources: Default::default(),
             give_up_after: None,
             placing: setup.placing.then(|| PlacingSettings {
+                kueue: false,
                 dra_schedulers: Vec::new(),
                 timeout: PLACEMENT_TIMEOUT,
                 repair_timeout: Duration::from_secs(60),

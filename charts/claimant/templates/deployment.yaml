@@ -13,6 +13,9 @@
 {{- if and (.Values.provisioning).class (not $podWebhooks.enabled) }}
 {{- fail "provisioning.class needs podWebhooks.enabled=true: only gated groups ask for nodes" }}
 {{- end }}
+{{- if and (.Values.kueue).enabled (not $podWebhooks.enabled) }}
+{{- fail "kueue.enabled=true needs podWebhooks.enabled=true: they lead a Workload's pods to their places" }}
+{{- end }}
 {{- if and $preempts (not $guard.enabled) }}
 {{- fail "preemption.enabled=true needs guard.enabled=true: the guard keeps what victims free from other allocators" }}
 {{- end }}
@@ -111,6 +114,9 @@ spec:
             {{- end }}
             {{- with (.Values.provisioning).class }}
             - {{ printf "--provisioning-class=%s" . | quote }}
+            {{- end }}
+            {{- if (.Values.kueue).enabled }}
+            - --kueue
             {{- end }}
             {{- if $preempts }}
             - --preemption

@@ -46,6 +46,14 @@ rules:
     resources: [resourceclaims]
     verbs: [deletecollection]
   {{- end }}
+  {{- if (.Values.kueue).enabled }}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, list, patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -18,11 +18,12 @@ use crate::pod_webhooks::release::placeholders;
 use crate::stage::{allocated_claim, is_allocated};
 
 /// Each kustomization, and the chart's values that say the same.
-const INSTALLS: [(&str, &str); 11] = [
+const INSTALLS: [(&str, &str); 12] = [
     (
         "manifests/overlays/provisioning",
         "podWebhooks.enabled=true,provisioning.class=best-effort-atomic-scale-up.autoscaling.x-k8s.io",
     ),
+    ("manifests/overlays/kueue", "podWebhooks.enabled=true,kueue.enabled=true"),
     ("manifests/overlays/preemption", "preemption.enabled=true"),
     ("manifests/overlays/save-up", "saveUp.after=10m"),
     ("manifests/overlays/guard-port", "guard.port=10250"),
@@ -42,7 +43,7 @@ const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousRead
     bindAddress=0.0.0.0,extraArgs={--log-format=json},imagePullSecrets[0].name=pull,tolerations[0].operator=Exists,\
     guard.port=443,guard.onFailure=allow,metricsPort=9090,schedulerApi.port=9444,podLabels.team=gpu,\
     extraEnv[0].name=RUST_LOG,extraEnv[0].value=debug,priorityClassName=system-cluster-critical,\
-    podWebhooks.enabled=true,podWebhooks.draSchedulers={default-scheduler,volcano},\
+    kueue.enabled=true,podWebhooks.enabled=true,podWebhooks.draSchedulers={default-scheduler,volcano},\
     extendedResources={example.com/tpu},preemption.enabled=true,saveUp.after=1h30m,saveUp.timeout=2h,saveUp.limit=0,\
     networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24";
 /// These need the Prometheus Operator's kinds.
@@ -161,6 +162,7 @@ fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
         ("guard.enabled=false", "serveNodes"),
         ("guard.enabled=false,serveNodes=a=b,podWebhooks.enabled=true", "guard.enabled"),
         ("guard.enabled=false,serveNodes=a=b,preemption.enabled=true", "guard.enabled"),
+        ("kueue.enabled=true", "podWebhooks.enabled"),
         ("saveUp.after=soon", "after"),
         ("provisioning.class=atomic", "podWebhooks.enabled"),
         ("replica=3", "replica"),

@@ -14,6 +14,7 @@ mod harness;
 mod install;
 mod install_monitoring;
 mod job;
+mod kueue;
 mod leader_settings;
 mod on_call;
 mod operation;

@@ -6,6 +6,7 @@ mod placeholders;
 mod pods;
 mod requests;
 mod session;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -58,7 +59,7 @@ struct Released {
     result: Result<String>,
 }
 
-/// Frees the pods, deletes the ProvisioningRequests and placeholders, and prints a line for each.
+/// Frees the pods, deletes the ProvisioningRequests and placeholders, wakes Kueue's Workloads, and prints a line for each.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
@@ -77,6 +78,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         match placeholders::delete_all(&session, &homes, namespace).await {
             Ok(deleted) => outcomes.extend(deleted),
             Err(error) => outcomes.push(Released { object: "placeholders".into(), result: Err(error) }),
+        }
+        match workloads::wake_all(&session, namespace).await {
+            Ok(woken) => outcomes.extend(woken),
+            Err(error) => outcomes.push(Released { object: "workloads".into(), result: Err(error) }),
         }
         anyhow::Ok(outcomes)
     })?;

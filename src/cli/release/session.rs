@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     cluster::{CallError, Cluster, Connection, Raw, retry_delays},
-    model::{Claim, ClaimKey, Kind, Namespace, Object, Pod, ProvisioningKey, Write},
+    model::{Claim, ClaimKey, Kind, KueueKey, KueueObject, Namespace, Object, Pod, ProvisioningKey, Write},
     wire::{self, Apis, Detail, Request, Source},
 };
 
@@ -121,6 +121,14 @@ impl Session {
     pub async fn claim(&self, key: &ClaimKey) -> Result<Option<Arc<Claim>>> {
         Ok(match self.get(Kind::Claim, Some(&key.namespace), &key.name).await? {
             Some(Object::Claim(claim)) => Some(Arc::new(claim)),
+            _ => None,
+        })
+    }
+
+    /// Reads one of Kueue's objects, if it exists.
+    pub async fn kueue_object(&self, key: &KueueKey) -> Result<Option<KueueObject>> {
+        Ok(match self.get(Kind::Kueue(key.kind), Some(&key.namespace), &key.name).await? {
+            Some(Object::Kueue(object)) => Some(object),
             _ => None,
         })
     }

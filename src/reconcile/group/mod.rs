@@ -8,6 +8,7 @@
 mod elsewhere;
 mod phase;
 pub(super) mod places;
+pub(super) mod storing;
 mod take_down;
 pub(super) mod to_come;
 pub(super) mod turn;

@@ -44,12 +44,22 @@ pub(in crate::reconcile) fn place_for<'a>(
     node: &NodeName,
     allocations: impl Iterator<Item = &'a Allocation>,
 ) -> Option<Place> {
+    let maker = needs.pod.maker().filter(|_| needs.pod.is_replaced())?;
+    Some(place_of(needs, maker, node, allocations))
+}
+
+/// The same, for a pod that this maker is sure to make.
+pub(in crate::reconcile) fn place_of<'a>(
+    needs: &Needs,
+    maker: &Maker,
+    node: &NodeName,
+    allocations: impl Iterator<Item = &'a Allocation>,
+) -> Place {
     let pod = &needs.pod;
-    let maker = pod.maker().filter(|_| pod.is_replaced())?;
     let mut quota = QuotaDemand::default();
     let generated = needs.distinct().filter(|need| need.claim().is_none_or(|claim| claim.is_owned_by(pod)));
     generated.filter_map(|need| need.spec()?.ok()).for_each(|spec| quota.add(&QuotaDemand::of_claim(spec)));
-    Some(Place {
+    Place {
         name: pod.key.name.clone(),
         uid: pod.uid.clone(),
         maker: Maker { uid: Uid::default(), ..maker.clone() },
@@ -65,7 +75,7 @@ pub(in crate::reconcile) fn place_for<'a>(
         quota: quota.0,
         until: None,
         is_to_come: false,
-    })
+    }
 }
 
 /// These places, for the group of this member. None unless its pods need each other.
@@ -82,6 +92,7 @@ pub(in crate::reconcile) fn reservation_of(
         priority: ledger.priority_of(member),
         places,
         take_down: None,
+        admission: None,
     })
 }
 
@@ -103,22 +114,14 @@ impl PlaceReview<'_> {
         let until = self.now.saturating_add(self.timeout).unwrap_or(Timestamp::MAX);
         let mut places = self.reservation.places.clone();
         places.iter_mut().for_each(|place| _ = place.until.get_or_insert(until));
-        let may_keep = ledger.has_opted_in(&self.reservation.namespace, OptIn::Place) && !self.is_displaced();
+        let may_keep = ledger.has_opted_in(&self.reservation.namespace, OptIn::Place)
+            && !ledger.is_displaced(self.roster.key);
         places.retain(|place| may_keep && place.until > Some(self.now) && self.is_usable(place, &own));
         self.keep_as_many_as_are_wanted(&mut places, &own);
         self.keep_within_quota(&mut places, &own);
         let priority =
             group_priority(self.roster.live.iter().map(|pod| &***pod), ledger).min(self.reservation.priority);
         Reservation { places, priority, ..self.reservation.clone() }
-    }
-
-    /// Whether a pod of higher priority has taken the devices over.
-    fn is_displaced(&self) -> bool {
-        let ledger = self.roster.ledger;
-        let stored = ledger.stored_reservation(self.roster.key);
-        stored.is_some_and(|(claim, _)| {
-            ledger.nominations().any(|(_, other)| other.displaces.contains(&claim.uid))
-        })
     }
 
     /// Whether a successor could still run there, and nobody else has or counts on what it keeps.

@@ -15,6 +15,7 @@ use super::{
     elsewhere::Relocation,
     place_elsewhere,
     places::{PlaceReview, reservation_of},
+    storing::{saving_writes, storing_write},
     take_down::{self, Progress},
     to_come::tell_of_lapse,
 };
@@ -22,10 +23,10 @@ use crate::{
     claims::Needs,
     ledger::Ledger,
     model::{
-        Cause, Claim, GroupKey, Nomination, OptIn, Place, Pod, PodKey, Reason, Reservation, TakeDown,
-        TakeDownPurpose, Timestamp, Uid, Write, time_between,
+        Cause, GroupKey, OptIn, Place, Pod, PodKey, Reason, Reservation, TakeDown, TakeDownPurpose,
+        Timestamp, Uid, Write, time_between,
     },
-    reconcile::{nomination::next_saving, snapshots::LazyScenario},
+    reconcile::snapshots::LazyScenario,
     scheduler::{Assignment, Query, is_lack_of_room, schedule},
 };
 
@@ -280,66 +281,22 @@ impl GroupInput {
     /// Stores the reservation if it has changed. Otherwise evicts, or brings the saved devices in line with the places.
     fn writes(&self, roster: &Roster, wanted: Option<&Reservation>) -> Vec<Write> {
         let ledger = self.ledger();
-        let key = ledger.reservation_key(&self.key);
-        let stored = ledger.stored_reservation(&self.key);
-        match (stored, wanted.map(as_much_as_can_be_stored)) {
-            (None, None) => Vec::new(),
-            // An earlier one that cannot be read, or is being deleted, goes in its own turn.
-            (None, Some(_)) if ledger.claim(&key).is_some() => Vec::new(),
-            (None, Some(new)) => vec![Write::CreatePlaceholder { key, placeholder: new.into_placeholder() }],
-            (Some((claim, _)), None) => vec![Write::DeleteClaim(claim.clone())],
-            (Some((claim, old)), Some(new)) if **old != new => {
-                vec![Write::UpdatePlaceholder { claim: claim.clone(), placeholder: new.into_placeholder() }]
-            }
-            (Some((claim, stored)), Some(_)) => {
-                let progress = stored.take_down.as_ref().map(|take_down| self.progress(take_down));
-                let staying = progress.iter().flat_map(Progress::staying);
-                let due: Vec<_> =
-                    staying.filter(|pod| !self.refused.contains_key(&pod.key)).cloned().collect();
-                match progress {
-                    Some(progress) if !due.is_empty() => progress.writes(&due),
-                    _ => self.savings(roster, claim, stored),
-                }
-            }
+        if let Some(write) = storing_write(&self.key, wanted, ledger) {
+            return Vec::from_iter(write);
         }
-    }
-
-    fn savings(&self, roster: &Roster, claim: &Arc<Claim>, stored: &Reservation) -> Vec<Write> {
-        let ledger = self.ledger();
-        let devices = stored.devices();
-        let kept: BTreeSet<_> = devices.results().iter().map(|it| (it.device_id(), &it.share_id)).collect();
-        let has_others = |saving: &&Arc<Claim>| {
-            saving
-                .allocation
-                .iter()
-                .flat_map(|it| it.results())
-                .any(|it| !kept.contains(&(it.device_id(), &it.share_id)))
-        };
-        let surplus = ledger.savings(claim).filter(|saving| !saving.deleting).filter(has_others);
-        let deletions: Vec<_> = surplus.cloned().map(Write::DeleteClaim).collect();
+        let Some((claim, stored)) = ledger.stored_reservation(&self.key) else { return Vec::new() };
+        let progress = stored.take_down.as_ref().map(|take_down| self.progress(take_down));
+        let staying = progress.iter().flat_map(Progress::staying);
+        let due: Vec<_> = staying.filter(|pod| !self.refused.contains_key(&pod.key)).cloned().collect();
         let is_being_taken =
             self.is_handing_over || roster.live.iter().any(|pod| ledger.binding(&pod.key).is_some());
-        if deletions.is_empty() && !is_being_taken {
-            Vec::from_iter(next_saving(claim, ledger))
-        } else {
-            deletions
+        match progress {
+            Some(progress) if !due.is_empty() => progress.writes(&due),
+            _ => saving_writes(claim, stored, !is_being_taken, ledger),
         }
     }
 }
 
 fn not_restarted(why: &str) -> Remedy {
     Remedy::Blocked(Cause::new(Reason::GroupFailed, format!("{NOT_RESTARTED} {why}")))
-}
-
-/// An annotation has a limit. The places that pass it are kept only for as long as this replica leads.
-fn as_much_as_can_be_stored(reservation: &Reservation) -> Reservation {
-    let bytes = |value: serde_json::Value| value.to_string().len() + 1;
-    let mut stored = Reservation { places: Vec::new(), ..reservation.clone() };
-    let mut size = bytes(serde_json::json!(stored));
-    let fits = |place: &&Place| {
-        size += bytes(serde_json::json!(place));
-        size <= Nomination::MAX_BYTES
-    };
-    stored.places = reservation.places.iter().take_while(fits).cloned().collect();
-    stored
 }

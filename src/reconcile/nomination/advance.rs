@@ -9,6 +9,7 @@ use super::{
     SavingSettings,
     choose::fit_on_their_nodes,
     may_save, next_saving,
+    send_back::send_back_victims,
     victims::{Victims, being_evicted, evictions},
 };
 use crate::{
@@ -264,7 +265,15 @@ impl NominationInput {
     fn evictions(&self, tried: &[Arc<Pod>], due: &[Arc<Pod>]) -> Vec<Write> {
         let Some(first) = self.nomination.pods.first() else { return Vec::new() };
         let why = Eviction::Preemption(self.nomination.key_of(first));
-        evictions(tried, due, &why, |pod| self.cluster.ledger.would_cost_a_retry(pod))
+        let ledger = &self.cluster.ledger;
+        let mut writes = evictions(tried, due, &why, |pod| ledger.would_cost_a_retry(pod));
+        // After the dry runs, and before any pod goes, so that no crash leaves a victim with its quota.
+        if let Some(at) = writes.iter().position(|write| matches!(write, Write::Evict { dry_run: false, .. }))
+        {
+            let victims: Vec<_> = self.victims().present().cloned().collect();
+            writes.splice(at..at, send_back_victims(due, &victims, ledger, self.now));
+        }
+        writes
     }
 
     /// Gives up the savings, which the nomination keeps from others until the nominees have them.

@@ -58,7 +58,7 @@ pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Times
 }
 
 /// Whether each pod would get its devices on its node, and be taken there if it is not on it yet.
-pub(super) fn fit_on_their_nodes(
+pub(in crate::reconcile) fn fit_on_their_nodes(
     pods: &[AssumedPod],
     snapshot: &Snapshot,
     quick: bool,
@@ -188,8 +188,7 @@ impl PlanSearch<'_> {
         };
         let savers =
             ledger.nominations().filter(|(_, other)| method == Method::WaitForExit && other.saves_up());
-        let taken: BTreeSet<&NodeName> =
-            savers.flat_map(|(_, other)| &other.pods).map(|nominee| &nominee.node).collect();
+        let taken: BTreeSet<&NodeName> = savers.flat_map(|(_, other)| other.nodes()).collect();
         let open: Option<Vec<_>> = (!taken.is_empty()).then(|| {
             ledger.nodes().map(|node| node.name.clone()).filter(|name| !taken.contains(name)).collect()
         });

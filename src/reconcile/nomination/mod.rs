@@ -8,6 +8,7 @@
 pub(super) mod advance;
 pub(super) mod choose;
 mod saving;
+pub(super) mod send_back;
 mod status;
 pub(super) mod victims;
 

@@ -55,7 +55,7 @@ pub fn evictions(
 }
 
 /// The pods that claimant is evicting anyway, and that are gone within minutes.
-pub(super) fn being_evicted(ledger: &Ledger, now: Timestamp) -> BTreeSet<PodKey> {
+pub(in crate::reconcile) fn being_evicted(ledger: &Ledger, now: Timestamp) -> BTreeSet<PodKey> {
     let evicting = ledger.nominations().filter(|(_, nomination)| nomination.means == Means::Evict);
     let quick = evicting.map(|(_, nomination)| Victims { nomination, ledger }).filter(|it| !it.are_slow(now));
     quick.flat_map(Victims::present).map(|pod| pod.key.clone()).collect()

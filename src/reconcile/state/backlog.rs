@@ -4,7 +4,9 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{binds::Binds, contenders::Contenders, pod_records::PodRecords, units::Units};
+use super::{
+    binds::Binds, contenders::Contenders, kueue_line::KueueLine, pod_records::PodRecords, units::Units,
+};
 use crate::{
     ledger::{Effects, Ledger},
     model::{Moment, Pod, PodKey, Reason},
@@ -18,6 +20,7 @@ pub struct Backlog {
     pub(super) records: PodRecords,
     pub(super) units: Units,
     pub(super) contenders: Contenders,
+    pub(super) kueue: KueueLine,
     /// To be queued once the change that is under way is complete.
     woken: Vec<Work>,
 }
@@ -31,6 +34,13 @@ impl Backlog {
     /// Wakes the work at this time, or now if that has passed.
     pub(super) fn wake_at(&mut self, work: Work, at: Moment, now: Moment) {
         if at <= now { self.woken.push(work) } else { self.queue.retry_at(&work, at) }
+    }
+
+    /// Has the Workloads that wait for room looked at, as soon as the pace allows.
+    pub(super) fn wake_kueue_line(&mut self, now: Moment) {
+        if !self.kueue.waiting.is_empty() {
+            self.wake_at(Work::KueueRound, self.kueue.not_before, now);
+        }
     }
 
     /// Wakes every pod that takes turns.
@@ -79,6 +89,10 @@ impl Backlog {
         }
         self.wake(effects.pods.iter().cloned().chain(helped).map(Work::Pod));
         self.wake(effects.claims.iter().cloned().map(Work::Claim));
+        self.wake(effects.kueue.iter().cloned().map(Work::Kueue));
+        if !roomier.is_empty() {
+            self.wake_kueue_line(now);
+        }
     }
 
     /// Queues what was woken. Returns the pods among it that are gone.
@@ -109,8 +123,9 @@ impl Backlog {
             {
                 Rank::Freeing
             }
-            Work::Group(_) => Rank::Freeing,
+            Work::Group(_) | Work::Kueue(_) => Rank::Freeing,
             Work::Claim(_) => Rank::Tidying,
+            Work::KueueRound => self.kueue.rank()?,
             Work::Pod(key) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,
                 // Its group may rank far ahead of it, but has no place in line until the pod has joined it.

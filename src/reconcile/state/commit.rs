@@ -37,6 +37,8 @@ impl State {
             Planned::Contending(input, _) => Work::Contending(input.unit.clone()),
             Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
             Planned::Group(input, _) => Work::Group(input.key.clone()),
+            Planned::Workload(input, _) => Work::Kueue(input.key.clone()),
+            Planned::Round(..) => Work::KueueRound,
             Planned::Pod(input, ..) => Work::Pod(input.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
@@ -66,6 +68,15 @@ impl State {
                 let actions = self.commit_group(&input, *step, now);
                 self.dispatch(&work, actions, None, now)
             }
+            Planned::Workload(input, Ok(step)) => {
+                let actions = self.commit_workload(&input, *step, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Round(round, Some(findings)) => {
+                self.commit_round(&round, findings, now);
+                Ok(Vec::new())
+            }
+            Planned::Workload(_, Err(_)) | Planned::Round(_, None) => Err(Withheld::Stale),
             Planned::Pod(input, phase, step) => self.commit_step(&work, &input.needs.pod, &phase, step, now),
         };
         if let Err(Withheld::Stale) = sent {

@@ -8,7 +8,10 @@ use std::{
 
 use super::{BindRequest, Clock, State, backoff::Backoff};
 use crate::{
-    model::{Cause, Claim, GroupKey, Kind, Moment, ObjectKey, Pod, PodKey, Reason, TakeDownPurpose},
+    ledger::Ledger,
+    model::{
+        Cause, Claim, GroupKey, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Reservation, TakeDownPurpose,
+    },
     reconcile::{
         Action, Goal,
         group::{
@@ -172,20 +175,38 @@ impl State {
     /// Makes the ledger keep what the step keeps, and returns the step's writes.
     pub(super) fn commit_group(&mut self, input: &GroupInput, step: GroupStep, now: Moment) -> Vec<Action> {
         let key = &input.key;
-        let seen = &input.cluster.ledger;
-        let is_same_version = |claim: &ObjectKey| seen.version(claim) == self.ledger.version(claim);
-        if !is_same_version(&ObjectKey::Claim(seen.reservation_key(key))) {
+        if !self.keep_reviewed(key, &input.cluster.ledger, step.reservation, now) {
             self.backlog.wake([Work::Group(key.clone())]);
             return Vec::new();
+        }
+        self.note_remedy(input, step.remedy, now);
+        if step.is_settled && step.writes.is_empty() && self.ledger.reservation(key).is_none() {
+            self.backlog.queue.cancel_timer(&Work::Group(key.clone()));
+            self.groups.entry(key.clone()).and_modify(|record| record.blocked = 0);
+        }
+        step.writes.into_iter().map(Action::from).collect()
+    }
+
+    /// Makes the ledger keep what a turn has left of the reservation that it has `seen`. False if the placeholder has changed since.
+    pub(super) fn keep_reviewed(
+        &mut self,
+        key: &GroupKey,
+        seen: &Ledger,
+        reviewed: Option<Reservation>,
+        now: Moment,
+    ) -> bool {
+        let is_same_version = |claim: &ObjectKey| seen.version(claim) == self.ledger.version(claim);
+        if !is_same_version(&ObjectKey::Claim(seen.reservation_key(key))) {
+            return false;
         }
         // A place that a pod has left during the turn is for the next one to judge.
         let judged: BTreeSet<_> =
             seen.reservation(key).into_iter().flat_map(|it| it.places).map(|it| it.uid).collect();
-        let kept: BTreeSet<_> = step.reservation.iter().flat_map(|it| &it.places).map(|it| &it.uid).collect();
+        let kept: BTreeSet<_> = reviewed.iter().flat_map(|it| &it.places).map(|it| &it.uid).collect();
         self.ledger.retain_unstored_places(&key.placeholder_uid(), |place| {
             kept.contains(&place.uid) || !judged.contains(&place.uid)
         });
-        if let Some(mut unstored) = step.reservation {
+        if let Some(mut unstored) = reviewed {
             let stored =
                 self.ledger.stored_reservation(key).into_iter().flat_map(|(_, stored)| &stored.places);
             let stored: BTreeMap<_, _> = stored.map(|place| (&place.uid, place)).collect();
@@ -200,12 +221,7 @@ impl State {
             self.backlog.contenders.watch(&uid, now);
             self.wake_contenders_above(priority, now);
         }
-        self.note_remedy(input, step.remedy, now);
-        if step.is_settled && step.writes.is_empty() && self.ledger.reservation(key).is_none() {
-            self.backlog.queue.cancel_timer(&Work::Group(key.clone()));
-            self.groups.entry(key.clone()).and_modify(|record| record.blocked = 0);
-        }
-        step.writes.into_iter().map(Action::from).collect()
+        true
     }
 
     fn note_remedy(&mut self, input: &GroupInput, remedy: Remedy, now: Moment) {

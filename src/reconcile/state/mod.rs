@@ -18,6 +18,8 @@ mod contending;
 mod event;
 mod fences;
 mod groups;
+mod kueue;
+mod kueue_line;
 mod may_allocate;
 mod new_finalizers;
 mod node_requests;
@@ -274,6 +276,7 @@ impl State {
     pub fn resync(&mut self) {
         self.backlog.wake(self.ledger.claims().map(|claim| Work::Claim(claim.key.clone())));
         self.backlog.wake_every_pod(&self.ledger);
+        self.backlog.wake(self.ledger.kueue_workloads().map(|workload| Work::Kueue(workload.key.clone())));
         self.backlog.wake(self.outstanding.stop_awaiting());
         self.backlog.units.prune(|node| self.ledger.node(node).is_some());
         self.backlog.wake(self.backlog.units.all().cloned().map(Work::Unplaced).collect::<Vec<_>>());

@@ -126,6 +126,21 @@ impl NodeRequests {
         Some(self.records.get(key)?.stored.as_ref()?.answer)
     }
 
+    /// Whether somebody asks under the key, or a request may exist there.
+    pub fn has(&self, key: &ProvisioningKey) -> bool {
+        self.records.contains_key(key)
+    }
+
+    /// Whether no nodes are to be expected for now: the request cannot be made, or was refused with no domain left to try.
+    pub fn is_in_vain(&self, key: &ProvisioningKey) -> bool {
+        let is_refused = |stored: &StoredProvisioning| match stored.answer {
+            ProvisioningAnswer::NoCapacity => stored.attempt.domain.is_none(),
+            answer => answer == ProvisioningAnswer::Ended,
+        };
+        let record = self.records.get(key);
+        !self.is_on() || record.is_some_and(|it| it.stored.as_ref().map_or(it.failure.is_some(), is_refused))
+    }
+
     /// Whether nobody asks, and no request is known.
     pub fn is_idle(&self) -> bool {
         self.records.is_empty()

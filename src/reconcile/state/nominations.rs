@@ -114,7 +114,8 @@ impl State {
         // While the guard is not in force, what is freed could go to anyone.
         let may_free = all.len() == nomination.pods.len() && self.permission.may_allocate(now);
         if !may_free && stage != PlanStage::FinishingGroups {
-            writes.retain(|write| !matches!(write, Write::Evict { .. } | Write::Untrack(_)));
+            writes
+                .retain(|write| !matches!(write, Write::Evict { .. } | Write::Untrack(_) | Write::Kueue(_)));
         }
         if writes.iter().any(|write| matches!(write, Write::AllocatePlaceholder { .. })) {
             self.wake_contenders_above(nomination.priority, now);

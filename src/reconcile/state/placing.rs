@@ -6,7 +6,9 @@ use super::{BindRequest, BindResult, Clock, State, pod_records::SchedulingInputs
 use crate::{
     claims::Needs,
     ledger::{AssumedPod, Nodes},
-    model::{Cause, Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between},
+    model::{
+        Cause, Claim, GroupKey, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between,
+    },
     reconcile::{
         Action,
         autoscaling::Demand,
@@ -89,12 +91,12 @@ impl UnitInput {
                 choice
             }
         };
-        if let Some(savings) = self.savings_of_group().filter(|_| !choice.placed.is_empty()) {
+        if let Some(savings) = self.reserved_savings().filter(|_| !choice.placed.is_empty()) {
             return NodeChoice { claims_to_delete: savings, ..NodeChoice::default() };
         }
         NodeChoice {
             // Devices that are saved for a pod set it apart from those that ask for the same.
-            kind: choice.kind.filter(|_| !own),
+            kind: choice.kind.filter(|_| !own && self.workload_reservation().is_none()),
             passes_over: first_passed_over(
                 ahead,
                 &choice,
@@ -107,11 +109,19 @@ impl UnitInput {
         }
     }
 
-    /// The placeholders that have, or are getting, devices of the group's reservation, if there are any.
-    fn savings_of_group(&self) -> Option<Vec<Arc<Claim>>> {
+    /// The key of the reservation of the pods' Workload, if it has one.
+    fn workload_reservation(&self) -> Option<GroupKey> {
+        self.pods.iter().find_map(|pod| self.cluster.ledger.workload_reservation_for(pod))
+    }
+
+    /// The placeholders that have, or are getting, devices that are reserved for the group or its Workload, if there are any.
+    fn reserved_savings(&self) -> Option<Vec<Arc<Claim>>> {
         let ledger = &self.cluster.ledger;
-        let Unit::Gang(group) = &self.unit else { return None };
-        let savings = ledger.savings(ledger.stored_reservation(group)?.0);
+        let group = if let Unit::Gang(group) = &self.unit { Some(group.clone()) } else { None };
+        let keys = group.into_iter().chain(self.workload_reservation());
+        let savings = keys
+            .filter_map(|key| ledger.stored_reservation(&key))
+            .flat_map(|(claim, _)| ledger.savings(claim));
         let in_use = savings.filter(|claim| claim.allocation.is_some() || ledger.hold(&claim.key).is_some());
         Some(Vec::from_iter(in_use.cloned())).filter(|claims| !claims.is_empty())
     }
@@ -281,8 +291,10 @@ impl State {
         let creations = self.create_claims_to_ask(&input.unit, &mut choice, now);
         match &input.unit {
             // The turn is repeated once the placeholders have let the devices go, and the reservation keeps them till then.
-            Unit::Gang(group) if choice.placed.is_empty() && choice.waiting.is_empty() => {
-                self.note_hand_over(group, now);
+            unit if choice.placed.is_empty() && choice.waiting.is_empty() => {
+                if let Unit::Gang(group) = unit {
+                    self.note_hand_over(group, now);
+                }
                 self.backlog.units.keep_place(&input.unit);
                 self.backlog.units.wake(&input.unit, now + HAND_OVER_PAUSE);
             }
@@ -373,6 +385,7 @@ impl State {
     fn may_pass_over(&self, input: &UnitInput, choice: &NodeChoice) -> bool {
         !choice.placed.is_empty()
             && input.pods.iter().all(|pod| self.ledger.nomination_for(pod).is_none())
+            && input.workload_reservation().is_none()
             && !self
                 .backlog
                 .units

@@ -64,6 +64,8 @@ impl State {
                 treatment,
                 outcome: record.outcome.clone(),
                 is_freed_by_label: self.settings.placing.is_some()
+                    && !(pod.unbound().has_our_gate
+                        && self.ledger.has_opted_in(&pod.key.namespace, OptIn::Place))
                     && Treatment::of(pod, &self.ledger, true)
                         .is_some_and(|by_label| by_label.frees_the_pod()),
                 ungate_after: self

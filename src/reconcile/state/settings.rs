@@ -43,6 +43,8 @@ pub struct PlacingSettings {
     pub timeout: Duration,
     /// How long a lost member's place is kept, and how long a group is short before it may be moved.
     pub repair_timeout: Duration,
+    /// `--kueue`.
+    pub kueue: bool,
     pub ungate_after: Option<Duration>,
     /// The class of the ProvisioningRequests through which groups ask for nodes.
     pub provisioning_class: Option<Name>,

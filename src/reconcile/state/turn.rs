@@ -2,16 +2,23 @@
 
 use std::sync::Arc;
 
-use super::{Clock, State, contending::ContendingInput, placing::UnitInput};
+use super::{Clock, State, contending::ContendingInput, kueue::Round, placing::UnitInput};
 use crate::{
     allocator::{Budget, Options},
     claims::{Grant, Needs, SpanningClaims, Target, fit_on_nodes},
     fragmentation::Mix,
     ledger::Earmarks,
-    model::{Cause, ClaimKey, Moment, Name, ObjectKey, Pod, PodKey, Reason, Write},
+    model::{
+        Cause, ClaimKey, KueueKey, KueueKind, KueueObject, Moment, Name, ObjectKey, Pod, PodKey, Reason,
+        Write,
+    },
     reconcile::{
         Action, AttemptId,
         group::turn::{GroupInput, GroupStep},
+        kueue::{
+            round::Finding,
+            turn::{Undecided, WorkloadInput, WorkloadStep},
+        },
         node_choice::NodeChoice,
         nomination::{
             advance::{self, Advance, PlanStage},
@@ -40,6 +47,8 @@ enum Input {
     Contending(Box<ContendingInput>),
     Nomination(Box<advance::NominationInput>),
     Group(Box<GroupInput>),
+    Workload(Box<WorkloadInput>),
+    Round(Box<Round>),
 }
 
 /// The pods of a bind call, each with its node.
@@ -82,6 +91,9 @@ pub(super) enum Planned {
     Contending(Box<ContendingInput>, ChosenPlan),
     Nomination(Box<advance::NominationInput>, Advance),
     Group(Box<GroupInput>, Box<GroupStep>),
+    Workload(Box<WorkloadInput>, Result<Box<WorkloadStep>, Undecided>),
+    /// Without findings if it was too long for a quick turn.
+    Round(Box<Round>, Option<Vec<(KueueKey, Finding)>>),
 }
 
 impl Turn {
@@ -111,6 +123,15 @@ impl Turn {
                 let step = input.next();
                 Planned::Group(input, step.into())
             }
+            Input::Workload(mut input) => {
+                input.quick = budget < Budget::FULL;
+                let step = input.next().map(Box::new);
+                Planned::Workload(input, step)
+            }
+            Input::Round(round) => {
+                let findings = round.input.plan(budget < Budget::FULL);
+                Planned::Round(round, findings)
+            }
             Input::Pod(mut input, phase) => {
                 input.options.budget = budget;
                 let step = phase.plan(&input, selectors);
@@ -131,6 +152,7 @@ impl Turn {
             | Planned::Bind(_, Err((_, cause))) => cause,
             Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
             Planned::Group(_, step) if step.is_undecided() => return Err(self),
+            Planned::Workload(_, Err(Undecided)) | Planned::Round(_, None) => return Err(self),
             _ => return Ok(decision),
         };
         if cause.reason == Reason::SearchBudgetExceeded { Err(self) } else { Ok(decision) }
@@ -152,6 +174,8 @@ impl Turn {
             Input::Contending(input) => input.unit.namespace().clone(),
             Input::Nomination(input) => input.nomination.namespace.clone(),
             Input::Group(input) => input.key.namespace.clone(),
+            Input::Workload(input) => input.key.namespace.clone(),
+            Input::Round(_) => Name::default(),
             Input::Unit(input) => input.unit.namespace().clone(),
             Input::Bind(_, input) => {
                 input.pods.first().map(|needs| needs.pod.key.namespace.clone()).unwrap_or_default()
@@ -171,9 +195,14 @@ impl State {
                 if let Some(reservation) =
                     self.ledger.nomination(key).and_then(|(_, it)| it.reservation.as_ref()) =>
             {
-                self.backlog.wake([Work::Group(reservation.group_key())]);
-                // Without the pod webhooks, no pod would be led to its place.
-                let unused = self.ledger.claim(key).filter(|_| self.settings.placing.is_none());
+                let group = reservation.group_key();
+                // Without its flag, no pod would be led to its place.
+                let (owner, is_on) = match KueueKey::reserved_as(&group) {
+                    Some(workload) => (Work::Kueue(workload), self.answers_kueue()),
+                    None => (Work::Group(group), self.settings.placing.is_some()),
+                };
+                self.backlog.wake([owner]);
+                let unused = self.ledger.claim(key).filter(|_| !is_on);
                 unused.map(|claim| {
                     Input::Write(work.clone(), Box::new(Write::DeleteClaim(claim.clone()).into()))
                 })
@@ -187,6 +216,14 @@ impl State {
                 self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
             }
             Work::Attempt(id) => self.begin_bind(*id),
+            Work::Kueue(key)
+                if let Some(KueueObject::AdmissionCheck(check)) = self.ledger.kueue_object(key) =>
+            {
+                self.activation(check, clock).map(|action| Input::Write(work.clone(), action.into()))
+            }
+            Work::Kueue(key) if key.kind != KueueKind::Workload => None,
+            Work::Kueue(key) => self.begin_workload(key, &work, clock).map(Box::new).map(Input::Workload),
+            Work::KueueRound => self.begin_round(clock).map(Box::new).map(Input::Round),
             Work::Unplaced(unit) => self.begin_unit(unit, clock).map(Box::new).map(Input::Unit),
             Work::Pod(key) => self.begin_single(key, &work, clock),
         };

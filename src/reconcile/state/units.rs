@@ -236,7 +236,11 @@ impl Units {
 
     /// In order, the units ahead of this one that have not been tried on these nodes as they are now.
     pub fn untried_ahead(&self, unit: &Unit, nodes: &Nodes) -> Vec<Unit> {
-        let Some(own) = self.rank(unit) else { return Vec::new() };
+        self.rank(unit).map(|own| self.untried_ahead_of(own, nodes)).unwrap_or_default()
+    }
+
+    /// The same, for whoever has this rank.
+    pub fn untried_ahead_of(&self, own: Rank, nodes: &Nodes) -> Vec<Unit> {
         let named = nodes.named.iter().filter_map(|node| self.gained_at.by_node.get(node)).copied();
         let gained_at =
             if nodes.all { self.capacity_generation } else { named.fold(self.gained_at.all, u64::max) };

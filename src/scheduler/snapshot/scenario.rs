@@ -96,7 +96,11 @@ impl Scenario {
         let own: BTreeSet<_> =
             pods.iter().filter_map(|pod| now.nomination_for(pod)).map(|(claim, _)| &claim.key).collect();
         let keys: BTreeSet<_> = pods.iter().map(|pod| &pod.key).collect();
-        let groups: BTreeSet<_> = pods.iter().filter_map(|pod| pod.group_key()).collect();
+        let groups: BTreeSet<_> = pods
+            .iter()
+            .flat_map(|pod| [pod.group_key(), now.workload_reservation_for(pod)])
+            .flatten()
+            .collect();
         self.imagining(|ledger| {
             for (claim, nomination) in now.nominations() {
                 if own.contains(&claim.key) {
@@ -195,7 +199,8 @@ impl Scenario {
         self.snapshot.set_mix(mix);
     }
 
-    fn imagining(&self, change: impl FnOnce(&mut Ledger)) -> Self {
+    /// With any change to the ledger.
+    pub fn imagining(&self, change: impl FnOnce(&mut Ledger)) -> Self {
         // All copies share the prices, which must come from the real state.
         self.prices();
         let mut copy = self.clone();

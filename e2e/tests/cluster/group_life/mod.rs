@@ -3,7 +3,7 @@
 mod moving;
 mod one_by_one;
 mod places;
-mod players;
+pub mod players;
 mod replicas;
 mod rights;
 mod rollouts;
@@ -27,15 +27,15 @@ use players::Players;
 
 /// A control plane with everything that makes, binds and runs pods.
 pub struct Cluster {
-    launch: Launch,
-    overlaps: OverlapWatcher,
+    pub launch: Launch,
+    pub overlaps: OverlapWatcher,
     _players: Players,
     _stock: [Process; 2],
-    plane: ControlPlane,
+    pub plane: ControlPlane,
 }
 
 impl Cluster {
-    async fn start(flags: &[&str]) -> Result<Self> {
+    pub async fn start(flags: &[&str]) -> Result<Self> {
         let plane = ControlPlane::start(Setup::all_features()).await?;
         let players = Players::start(&plane.api).await?;
         let controllers = [
@@ -89,7 +89,7 @@ async fn a_broken_group_is_taken_down() -> Result<()> {
 }
 
 /// Opts the sandbox in, and gives it racks of so many nodes with one GPU.
-async fn set_up(s: &Sandbox, racks: &[(&str, usize)]) -> Result<()> {
+pub async fn set_up(s: &Sandbox, racks: &[(&str, usize)]) -> Result<()> {
     for (rack, nodes) in racks {
         for index in 0..*nodes {
             add_to_rack(s, rack, index, 1).await?;
@@ -106,11 +106,11 @@ fn runs(pod: &Value) -> bool {
     pod["status"]["phase"] == "Running" && !is_deleted(pod)
 }
 
-fn uids(pods: &[Value]) -> BTreeSet<&str> {
+pub fn uids(pods: &[Value]) -> BTreeSet<&str> {
     pods.iter().map(|pod| text(&pod["metadata"]["uid"])).collect()
 }
 
-fn racks(pods: &[Value]) -> Vec<&str> {
+pub fn racks(pods: &[Value]) -> Vec<&str> {
     Vec::from_iter(pods.iter().map(rack_of).collect::<BTreeSet<_>>())
 }
 
@@ -141,7 +141,7 @@ async fn until_pods(
     s.until(&format!("{count} pods of {prefix} {what}"), probe).await
 }
 
-async fn until_running(s: &Sandbox, prefix: &str, count: usize) -> Result<Vec<Value>> {
+pub async fn until_running(s: &Sandbox, prefix: &str, count: usize) -> Result<Vec<Value>> {
     until_pods(s, prefix, count, "to run", runs).await
 }
 
@@ -151,7 +151,7 @@ async fn until_replaced(s: &Sandbox, prefix: &str, count: usize, earlier: &[Valu
     until_pods(s, prefix, count, "to run anew", |pod| runs(pod) && is_new(pod)).await
 }
 
-async fn until_waiting(s: &Sandbox, prefix: &str, count: usize, words: &str) -> Result<Vec<Value>> {
+pub async fn until_waiting(s: &Sandbox, prefix: &str, count: usize, words: &str) -> Result<Vec<Value>> {
     let says_so =
         |pod: &Value| is_gated(pod) && !is_deleted(pod) && condition(pod).to_string().contains(words);
     until_pods(s, prefix, count, &format!("to wait with {words:?}"), says_so).await
@@ -172,6 +172,6 @@ async fn drain(s: &Sandbox, pod: &Value) -> Result<()> {
 }
 
 /// How many failed pods the Job has counted.
-async fn failures(s: &Sandbox, job: &str) -> Result<u64> {
+pub async fn failures(s: &Sandbox, job: &str) -> Result<u64> {
     Ok(s.collection("batch/v1", "jobs").get(job).await?["status"]["failed"].as_u64().unwrap_or(0))
 }

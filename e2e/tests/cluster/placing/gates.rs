@@ -24,6 +24,7 @@ pub fn without_the_right_to_csinodes() -> Vec<Scenario<&'static str>> {
 pub fn others() -> Vec<Scenario<&'static str>> {
     scenarios![
         another_gate_comes_first,
+        volcanos_gate_is_left_to_be_the_last,
         an_unbound_pod_gives_its_devices_back,
         an_unbound_member_gives_its_devices_back_too,
         a_tenant_cannot_forge_or_prolong_a_placement,
@@ -139,6 +140,17 @@ async fn another_gate_comes_first(s: &Sandbox, scheduler: &&str) -> Result<()> {
     s.finish("admitted").await?;
     assert!(condition(&s.pods().get("queued").await?).is_null());
     s.pods().patch("queued", json!({"spec": {"schedulingGates": [{"name": "claimant/placement"}]}})).await?;
+    running(s, "queued").await.map(drop)
+}
+
+async fn volcanos_gate_is_left_to_be_the_last(s: &Sandbox, scheduler: &&str) -> Result<()> {
+    s.opt_in(OptIn::Place).await?;
+    s.add_node("a", gpus(1)).await?;
+    let gates = json!([{"name": "scheduling.volcano.sh/queue-allocation-gate"}]);
+    s.create(gpu_pod(s, "queued", scheduler).with(json!({"spec": {"schedulingGates": gates}}))).await?;
+    s.pods().until("queued", "to have only that gate", |pod| pod["spec"]["schedulingGates"] == gates).await?;
+    assert_eq!(allocated(s).await?, 0);
+    s.pods().patch("queued", json!({"spec": {"schedulingGates": null}})).await?;
     running(s, "queued").await.map(drop)
 }
 
