@@ -189,7 +189,10 @@ impl Ledger {
                 self.nomination(&self.placeholder_key(uid, None)).and_then(|(_, it)| it.reservation.clone())
             {
                 let places: BTreeMap<_, _> = stored.places.iter().map(|place| (&place.uid, place)).collect();
-                self.retain_unstored_places(uid, |place| places.get(&place.uid) != Some(&place));
+                // A standby has seen the same loss as the leader, and must not give the place a later deadline.
+                self.retain_unstored_places(uid, |place| {
+                    places.get(&place.uid).is_none_or(|stored| place.until.is_some() && *stored != place)
+                });
             }
             self.charge_nomination(uid);
         }

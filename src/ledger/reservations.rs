@@ -91,7 +91,11 @@ impl Ledger {
         self.pods.by_group.keys().cloned().chain(reserved).collect()
     }
 
+    /// A change wakes the group, whose turn comes back here until its write has landed. So the same again must be none.
     fn set_unstored(&mut self, uid: &Uid, reservation: Reservation) {
+        if self.placeholders.unstored.get(uid).is_some_and(|known| **known == reservation) {
+            return;
+        }
         put(
             &mut self.placeholders.unstored,
             uid,

@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    GroupTerms, Segment, finished_members,
+    GroupTerms, Segment, counts_for, finished_members,
     group_terms::{check_labels, quoted, unknown_label},
-    live_members,
+    live_members, run_of,
     segments::segments_of,
     whole_group_of,
 };
@@ -107,17 +107,28 @@ impl<'a> AskedGroup<'a> {
         self.asked.iter().all(|pod| pod.unbound().has_our_gate)
     }
 
+    /// Whether the pod counts for the run that is asked for first.
+    fn is_in_run(&self) -> impl Fn(&Pod) -> bool {
+        let run = self.asked.iter().find_map(|pod| run_of(pod, self.ledger));
+        move |pod| counts_for(run, pod, self.ledger)
+    }
+
+    fn others_in_run(&self) -> impl Iterator<Item = &&'a Pod> {
+        let is_in_run = self.is_in_run();
+        self.others.iter().filter(move |pod| is_in_run(pod))
+    }
+
     /// How many live members have had their turn. Among gated ones, so have those that are with their scheduler.
     fn placed(&self) -> usize {
         let is_gated = self.is_gated();
         let has_had_turn =
             |pod: &&&Pod| self.node_of(pod).is_some() || (is_gated && !pod.unbound().is_gated());
-        self.others.iter().filter(has_had_turn).count()
+        self.others_in_run().filter(has_had_turn).count()
     }
 
     /// How many members count toward this size, beside those that are asked for.
     fn counted(&self, size: usize) -> usize {
-        let live = [&self.asked[..], &self.others].concat();
+        let live: Vec<_> = self.asked.iter().chain(self.others_in_run()).copied().collect();
         self.placed() + self.key.as_ref().map_or(0, |key| finished_members(key, &live, size, self.ledger))
     }
 
@@ -154,7 +165,7 @@ impl<'a> AskedGroup<'a> {
                 format!("The group has {present} of its {size} pods, and waits for {} more.", size - present)
             }
         };
-        let left_out = self.others.len() - self.placed();
+        let left_out = self.others_in_run().count() - self.placed();
         if let Some(never) = never {
             message += &format!(" {never}");
         } else if left_out > 0 && self.is_gated() {
@@ -256,7 +267,9 @@ pub fn is_replacement(pods: &[Arc<Pod>], ledger: &Ledger) -> bool {
     let runs =
         |pod: &Arc<Pod>| pod.node.is_some() && (pod.has_started() || Needs::of(ledger, pod).is_served());
     let is_short = |group: &AskedGroup| {
-        group.key.iter().flat_map(|key| live_members(key, ledger)).any(runs) && group.still_needed() > Some(0)
+        let is_in_run = group.is_in_run();
+        group.key.iter().flat_map(|key| live_members(key, ledger)).any(|pod| runs(pod) && is_in_run(pod))
+            && group.still_needed() > Some(0)
     };
     AskedGroup::all_in(pods.iter().map(Arc::as_ref), ledger).iter().any(is_short)
 }

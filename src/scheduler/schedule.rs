@@ -2,7 +2,7 @@
 
 use super::{
     Assignment, Candidate, Evidence, NodeSet, Placed, Query, Snapshot, Unschedulable, group_rules,
-    on_given_nodes, still_needed,
+    group_runs::first_run, on_given_nodes, still_needed,
 };
 use crate::{
     allocator::{Budget, Exhausted},
@@ -39,12 +39,14 @@ fn on_best_node(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Plac
 
 /// Places all the waiting members of a group if it can, and otherwise as many as it needs to be whole, by preference the
 /// first. Also gives the positions of the pods that the result is about: the others are to be decided on afterwards, one
-/// by one.
+/// by one, or together if they are of another [run](super::run_of).
 pub fn schedule_enough(
     pods: &[Needs],
     snapshot: &Snapshot,
     query: Query,
 ) -> (Vec<usize>, Result<Placed, Unschedulable>) {
+    let is_free_choice = !matches!(query.nodes, NodeSet::OnePerPod(_));
+    let pods = if is_free_choice { first_run(pods, snapshot.ledger()) } else { pods };
     let first = |count| Vec::from_iter(0..count);
     let result = schedule(pods, snapshot, query);
     if pods.len() == 1 || !result.as_ref().is_err_and(|why| why.verdict() != Verdict::Error) {
@@ -60,7 +62,7 @@ pub fn schedule_enough(
         result => return (first(count), result),
     };
     let rules = group_rules(pods, snapshot.ledger(), query.topology).ok();
-    let rules = rules.filter(|_| !matches!(query.nodes, NodeSet::OnePerPod(_)));
+    let rules = rules.filter(|_| is_free_choice);
     match rules.map_or(Ok(None), |rules| snapshot.choose_members(pods, needed, &rules, query)) {
         Ok(Some((chosen, placed))) => return (chosen, Ok(placed)),
         Ok(None) => {}

@@ -8,7 +8,7 @@ use crate::{
     scheduler::{
         Assignment, Checks, Evidence, Placed, Query, Scenario, Snapshot, Unschedulable, gang_of, schedule,
         schedule_enough, still_needed,
-        victims::{Preemption, Rules, choose_victims},
+        victims::{Preemption, Rules, choose_victims, choose_victims_for_enough},
     },
 };
 
@@ -49,9 +49,12 @@ pub fn preempt(
     node: Option<&NodeName>,
     now: Timestamp,
 ) -> Result<Preemption, Cause> {
+    let rules = Rules::what_if(now);
+    let Some(node) = node else {
+        return choose_victims_for_enough(pods, scenario, Query::default(), &rules).map(|(_, chosen)| chosen);
+    };
     let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
-    let nodes = vec![node.cloned().unwrap_or_default(); pods.len()];
-    choose_victims(pods, scenario, query_for(pods, node.map(|_| &nodes[..])), &Rules::what_if(now))
+    choose_victims(pods, scenario, query_for(pods, Some(&vec![node.clone(); pods.len()])), &rules)
 }
 
 /// A deferred pod needs room on its own node. No filter applies to a node that somebody else has chosen.

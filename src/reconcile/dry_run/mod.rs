@@ -23,8 +23,8 @@ use crate::{
         Timestamp, Uid, Version,
     },
     scheduler::{
-        Assignment, Scenario, Snapshot, Unschedulable, gang_of, group_rules, victims::Preemption,
-        with_members_to_come,
+        Assignment, Scenario, Snapshot, Unschedulable, counts_for, gang_of, group_rules, run_of,
+        victims::Preemption, with_members_to_come,
     },
 };
 
@@ -40,8 +40,8 @@ pub struct DryRun {
     pub node: Option<NodeName>,
     /// A pod that does not fit evicts others, which are then gone for later pods.
     pub preempts: bool,
-    /// The members that their group's turn has left over. Each gets a turn of its own.
-    left_over: VecDeque<Arc<Pod>>,
+    /// The members that their group's turn has left over. Each gets a turn of its own, and those of other runs one together.
+    left_over: VecDeque<Vec<Arc<Pod>>>,
     queue: Queue,
     /// The pods that had their devices from the start, and those that have had their turn.
     seen: Vec<Arc<Pod>>,
@@ -144,7 +144,12 @@ impl DryRun {
             }
         }
         let decided: BTreeSet<_> = turn.pods.iter().map(|needs| &needs.pod.key).collect();
-        self.left_over.extend(pods.iter().filter(|pod| !decided.contains(&pod.key)).cloned());
+        let ledger = self.cluster.ledger();
+        let run = turn.pods.iter().find_map(|needs| run_of(&needs.pod, ledger));
+        let undecided = pods.iter().filter(|pod| !decided.contains(&pod.key)).cloned();
+        let (singles, other_runs): (Vec<_>, Vec<_>) = undecided.partition(|pod| counts_for(run, pod, ledger));
+        self.left_over.extend(singles.into_iter().map(|pod| vec![pod]));
+        self.left_over.extend(Some(other_runs).filter(|pods| !pods.is_empty()));
         let is_new = |needs: &&Needs| needs.pod.may_need_devices() && !needs.is_served();
         self.seen.extend(turn.pods.iter().filter(is_new).map(|needs| needs.pod.clone()));
         turn.result = turn.result.and_then(|mut assignments| {
@@ -195,8 +200,8 @@ impl DryRun {
 
     /// The next pod, or the waiting members of the next group. A pod that was evicted meanwhile is passed over.
     fn next_pods(&mut self) -> Option<Vec<Arc<Pod>>> {
-        if let Some(pod) = self.left_over.pop_front() {
-            return Some(vec![pod]);
+        if let Some(pods) = self.left_over.pop_front() {
+            return Some(pods);
         }
         let mut turns = std::iter::from_fn(|| {
             let Work::Pod(key) = self.queue.pop()? else { return None };

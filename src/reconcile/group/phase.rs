@@ -1,14 +1,17 @@
 //! Where a group is in its life. `docs/groups.md` draws the transitions.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::Serialize;
 
 use crate::{
     ledger::Ledger,
-    model::{GroupKey, OnMemberLoss, Pod, Reason},
-    scheduler::{GroupTerms, finished_members, live_members},
+    model::{GroupKey, GroupName, OnMemberLoss, Pod, Reason, WorkloadKey, WorkloadKind, time_between},
+    scheduler::{GroupTerms, counts_for, finished_members, live_members, run_of},
 };
+
+/// A StatefulSet makes its first pods within this time.
+const FIRST_PODS: Duration = Duration::from_secs(10);
 
 /// The phases of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -53,9 +56,23 @@ impl GroupPhase {
 }
 
 impl<'a> Roster<'a> {
-    /// Counts the group's members.
+    /// Counts the group's members. Of several [runs](run_of), it takes one that is in trouble, if any is.
     pub fn of(key: &'a GroupKey, ledger: &'a Ledger) -> Self {
         let live = live_members(key, ledger);
+        let runs: BTreeSet<_> = live.iter().filter_map(|pod| run_of(pod, ledger)).collect();
+        let of_run = |run| {
+            Self::counting(
+                key,
+                live.iter().copied().filter(|pod| counts_for(run, pod, ledger)).collect(),
+                ledger,
+            )
+        };
+        let is_well =
+            |run: &Self| run.stranded().next().is_none() && run.phase_by_pods() != GroupPhase::Short;
+        runs.into_iter().map(Some).map(of_run).min_by_key(is_well).unwrap_or_else(|| of_run(None))
+    }
+
+    fn counting(key: &'a GroupKey, live: Vec<&'a Arc<Pod>>, ledger: &'a Ledger) -> Self {
         let pods: Vec<_> = live.iter().map(|pod| &***pod).collect();
         let stated = GroupTerms::of_group(&pods, None, ledger).ok().and_then(|terms| terms.size);
         let size = stated.or_else(|| ledger.stored_reservation(key).map(|(_, it)| it.size)).unwrap_or(1);
@@ -92,6 +109,36 @@ impl<'a> Roster<'a> {
     /// Whether it is short, and the pods that would make it whole wait for nodes.
     pub fn awaits_replacements(&self) -> bool {
         self.phase() == GroupPhase::Short && self.gated().count() >= self.lacking()
+    }
+
+    /// Whether it has never run whole, since some members were bound and the rest are still gated. A group with pods to spare
+    /// may look the same after a loss, and so does not count.
+    pub(super) fn has_missed_its_start(&self) -> bool {
+        let has_larger_job = |pod: &&Arc<Pod>| {
+            let job = pod.maker().and_then(|maker| self.ledger.job(&self.key.namespace, &maker.name));
+            job.is_some_and(|job| job.at_once() > self.size)
+        };
+        self.awaits_replacements()
+            && self.live.len() + self.finished <= self.size
+            && self.gated().all(|pod| self.came_with_the_others(pod))
+            && !self.live.iter().any(has_larger_job)
+    }
+
+    /// Whether the unbound pod was to start with the bound members, as against one that replaces a lost member.
+    pub(super) fn came_with_the_others(&self, pod: &Pod) -> bool {
+        pod.unbound().is_first_start
+            || self.bound().all(|member| member.scheduled >= Some(pod.created))
+            || self.is_first_worker(pod)
+    }
+
+    /// A replica's workers may come long after their leader, from a StatefulSet that has the leader's name.
+    fn is_first_worker(&self, pod: &Pod) -> bool {
+        let GroupName::Replica { set, index } = &self.key.name else { return false };
+        let name = format!("{set}-{index}").into();
+        let key =
+            WorkloadKey { kind: WorkloadKind::StatefulSet, namespace: self.key.namespace.clone(), name };
+        let since = self.ledger.workload(&key).and_then(|workers| workers.started);
+        since.is_some_and(|since| time_between(since, pod.created) < FIRST_PODS)
     }
 
     /// The one place that decides a group's phase. The first arm that applies wins.

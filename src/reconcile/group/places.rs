@@ -17,7 +17,7 @@ use crate::{
         Allocation, Claim, ClaimKey, DeviceResult, GroupName, JOB_SET_LABEL, Maker, NodeName, OptIn, Place,
         Pod, Reservation, Timestamp, Uid, WorkloadKey, WorkloadKind, WorkloadShape,
     },
-    scheduler::{GroupTerms, group_priority},
+    scheduler::{GroupTerms, group_priority, live_members},
 };
 
 /// Where a workload cannot be read, a group that has had no pod for so long is taken to have ended.
@@ -25,7 +25,7 @@ const EMPTY_FOR: Duration = Duration::from_secs(8);
 
 /// The place that a member leaves as it fails or is deleted. None if it is in no group that a workload makes whole again.
 pub(in crate::reconcile) fn left_by(pod: &Arc<Pod>, ledger: &Ledger) -> Option<Reservation> {
-    let node = pod.node.as_ref().filter(|_| pod.maker().is_some() && !pod.is_done())?;
+    let node = pod.node.as_ref().filter(|_| pod.maker().is_some())?;
     // What a victim frees belongs to whoever it goes for.
     let is_victim = ledger.plans_to_evict(pod).next().is_some();
     if is_victim || !ledger.has_opted_in(&pod.key.namespace, OptIn::Place) {
@@ -36,6 +36,22 @@ pub(in crate::reconcile) fn left_by(pod: &Arc<Pod>, ledger: &Ledger) -> Option<R
         ledger.claims_of(&pod.key).filter(is_its_alone).filter_map(|claim| claim.allocation.as_deref());
     let place = place_for(&Needs::of(ledger, pod), node, allocations)?;
     reservation_of(pod, vec![place], ledger)
+}
+
+/// The place of a member that was lost before claimant looked, if it is still terminating or still has its devices. The
+/// timeout counts from its deletion, so that no new leader renews it.
+pub(in crate::reconcile) fn left_earlier_by(
+    pod: &Arc<Pod>,
+    timeout: Duration,
+    ledger: &Ledger,
+) -> Option<Reservation> {
+    let is_lost = !pod.succeeded && (pod.deleting || pod.is_done());
+    let mut left = is_lost.then(|| left_by(pod, ledger))??;
+    left.places.retain(|place| !pod.is_done() || !place.devices.is_empty());
+    let grace = Duration::from_secs(pod.grace_seconds.into());
+    let until = pod.leaves_by.and_then(|due| due.saturating_sub(grace).ok()?.saturating_add(timeout).ok());
+    left.places.iter_mut().for_each(|place| place.until = until);
+    Some(left).filter(|left| !left.is_empty())
 }
 
 /// The place on this node, with these devices, for a pod like this one. None if no workload would make such a pod.
@@ -169,7 +185,8 @@ impl PlaceReview<'_> {
 
     /// A place on a node where a member has been bound is the first to go, since that member has most likely taken it.
     fn keep_as_many_as_are_wanted(&self, places: &mut Vec<Place>, predecessors: &BTreeSet<&Uid>) {
-        let bound: Vec<_> = self.roster.bound().filter(|pod| !predecessors.contains(&pod.uid)).collect();
+        let mut bound = live_members(self.roster.key, self.roster.ledger);
+        bound.retain(|pod| pod.node.is_some() && !predecessors.contains(&pod.uid));
         let occupied: BTreeSet<_> = bound.iter().filter_map(|pod| pod.node.as_ref()).collect();
         let arrived: BTreeSet<_> = bound.iter().map(|pod| &pod.key.name).collect();
         places.retain(|place| !(place.is_to_come && arrived.contains(&place.name)));

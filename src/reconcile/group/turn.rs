@@ -135,7 +135,8 @@ impl GroupInput {
             );
         }
         let reservation = kept.filter(|kept| !kept.is_empty());
-        let needs_watching = roster.stranded().next().is_some() || roster.may_be_moved();
+        let needs_watching =
+            roster.stranded().next().is_some() || roster.may_be_moved() || roster.has_missed_its_start();
         let mut writes = self.writes(roster, reservation.as_ref());
         writes.extend(tell_of_lapse(roster, self.now));
         GroupStep { is_settled: reservation.is_none() && !needs_watching, reservation, writes, remedy }
@@ -184,6 +185,11 @@ impl GroupInput {
         let stranded: Vec<_> = roster.stranded().filter(is_ours).collect();
         if !stranded.is_empty() {
             self.for_stranded(roster, &stranded)
+        } else if self.may_take_down
+            && roster.has_missed_its_start()
+            && self.has_found_no_room(roster, self.placement_timeout)
+        {
+            self.start_again(roster)
         } else if self.is_due_to_move(roster) {
             self.restart_elsewhere(roster)
         } else {
@@ -209,16 +215,20 @@ impl GroupInput {
         if self.stranded_for < patience || !self.may_take_down {
             return Remedy::None;
         }
-        let came_with_the_others = |pod: &&Arc<Pod>| {
-            pod.unbound().is_first_start || roster.bound().all(|member| member.scheduled > Some(pod.created))
-        };
-        let planned = if roster.lacking() > 0 && stranded.iter().any(came_with_the_others) {
-            let started: Vec<_> =
-                roster.live.iter().copied().filter(|pod| !pod.unbound().is_gated()).collect();
-            take_down::plan(TakeDownPurpose::StartAgain, &started, ledger, self.now)
+        if roster.lacking() > 0 && stranded.iter().any(|pod| roster.came_with_the_others(pod)) {
+            self.start_again(roster)
         } else {
-            take_down::plan(TakeDownPurpose::ReplaceUnbound, stranded, ledger, self.now)
-        };
+            self.make_anew(TakeDownPurpose::ReplaceUnbound, stranded)
+        }
+    }
+
+    fn start_again(&self, roster: &Roster) -> Remedy {
+        let started: Vec<_> = roster.live.iter().copied().filter(|pod| !pod.unbound().is_gated()).collect();
+        self.make_anew(TakeDownPurpose::StartAgain, &started)
+    }
+
+    fn make_anew(&self, purpose: TakeDownPurpose, pods: &[&Arc<Pod>]) -> Remedy {
+        let planned = take_down::plan(purpose, pods, self.ledger(), self.now);
         planned.map_or_else(|why| not_restarted(&why), |take_down| Remedy::TakeDown(take_down, Vec::new()))
     }
 
@@ -233,20 +243,24 @@ impl GroupInput {
 
     /// Whether enough replacements exist, and have found no room for the repair timeout.
     fn is_due_to_move(&self, roster: &Roster) -> bool {
+        self.may_take_down
+            && self.may_move
+            && roster.may_be_moved()
+            && self.has_found_no_room(roster, self.repair_timeout)
+    }
+
+    /// Whether a gated member has lacked room for so long.
+    fn has_found_no_room(&self, roster: &Roster, time: Duration) -> bool {
         let has_waited = |pod: &&Arc<Pod>| {
             let told = pod.condition.as_ref().filter(|told| !told.status);
             // The condition's time was rounded down to a whole second.
             told.is_some_and(|told| {
-                time_between(told.since, self.now)
-                    > self.repair_timeout.saturating_add(Duration::from_secs(1))
+                time_between(told.since, self.now) > time.saturating_add(Duration::from_secs(1))
             }) && Reason::ALL.iter().any(|reason| {
                 (is_lack_of_room(*reason) || *reason == Reason::SavingUp) && pod.waits_with(*reason)
             })
         };
-        self.may_take_down
-            && self.may_move
-            && roster.may_be_moved()
-            && roster.gated().any(|pod| has_waited(&pod))
+        roster.gated().any(|pod| has_waited(&pod))
     }
 
     fn restart_elsewhere(&self, roster: &Roster) -> Remedy {

@@ -20,8 +20,8 @@ use crate::{
     },
     scheduler::{
         Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_age, group_priority, members_to_come,
-        nominees, schedule, still_needed,
-        victims::{Method, Preemption, Rules, check_victims, choose_victims},
+        nominees, schedule,
+        victims::{Method, Preemption, Rules, check_victims, choose_victims_for_enough},
     },
 };
 
@@ -206,19 +206,19 @@ impl PlanSearch<'_> {
             Some(node) => Query::on(std::slice::from_ref(node), Checks::Room),
             None => Query { nodes: NodeSet::new(open.as_deref()), ..Query::default() },
         };
-        let Preemption { victims, placed } = choose_victims(&needs, &scenario, query, &self.rules(method))?;
-        let bindings: Vec<_> = pods
-            .iter()
+        let (chosen, Preemption { victims, placed }) =
+            choose_victims_for_enough(&needs, &scenario, query, &self.rules(method))?;
+        let bindings: Vec<_> = chosen
+            .into_iter()
             .zip(placed.pods)
-            .map(|(pod, assignment)| AssumedPod { pod: pod.clone(), node: assignment.node })
+            .map(|(position, assignment)| AssumedPod { pod: pods[position].clone(), node: assignment.node })
             .collect();
         self.nominate(&bindings, &victims, method)
     }
 
-    /// As many members as the group needs. Nothing is done for pods that their scheduler may not take where we would put them.
+    /// Nothing is done for pods that their scheduler may not take where we would put them.
     fn gated(&self, ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
-        let mut needs = Needs::of_all(ledger, &self.request.pods);
-        needs.truncate(still_needed(&needs, ledger).max(1));
+        let needs = Needs::of_all(ledger, &self.request.pods);
         match needs.iter().find_map(|needs| unchecked(needs, ledger)) {
             Some(why) => Err(Cause::new(
                 Reason::LeftToScheduler,

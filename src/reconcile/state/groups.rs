@@ -16,7 +16,7 @@ use crate::{
         Action, Goal,
         group::{
             Roster, is_stranded,
-            places::left_by,
+            places::{left_by, left_earlier_by},
             turn::{GroupInput, GroupStep, Remedy},
         },
         queue::Work,
@@ -69,22 +69,31 @@ impl State {
     /// Keeps the place of a member that is about to be seen as failed or gone. `new` is what the pod becomes.
     pub(super) fn note_loss(&mut self, key: &PodKey, new: Option<&Pod>, now: Moment) {
         let is_lost = |old: &&Arc<Pod>| {
-            new.is_none_or(|new| new.uid != old.uid || new.deleting || (new.is_done() && !new.succeeded))
+            !old.deleting
+                && !old.is_done()
+                && new
+                    .is_none_or(|new| new.uid != old.uid || new.deleting || (new.is_done() && !new.succeeded))
         };
-        let lost = self.ledger.any_pod(key).filter(|old| !old.deleting && is_lost(old) && self.can_place());
-        lost.cloned().iter().for_each(|pod| self.keep_place_of(pod, now));
+        let lost = self.ledger.any_pod(key).filter(is_lost).filter(|_| self.can_place());
+        if let Some(left) = lost.and_then(|pod| left_by(pod, &self.ledger)) {
+            self.keep_left_places(left, now);
+        }
     }
 
-    /// Keeps the places of the members that were deleted before this replica watched, and that have not stopped yet.
-    pub(super) fn note_terminating_members(&mut self, now: Moment) {
-        let groups = self.ledger.groups();
-        let members = groups.iter().flat_map(|group| self.ledger.members_of(group));
-        let terminating: Vec<_> = members.filter(|pod| pod.deleting).cloned().collect();
-        terminating.iter().for_each(|pod| self.keep_place_of(pod, now));
+    /// Keeps the places of the members that were lost before this process had read the cluster.
+    pub(super) fn note_earlier_losses(&mut self, now: Moment) {
+        let Some(placing) = &self.settings.placing else { return };
+        let ledger = &self.ledger;
+        let groups = ledger.groups();
+        let members = groups.iter().flat_map(|group| ledger.members_of(group));
+        for left in
+            Vec::from_iter(members.filter_map(|pod| left_earlier_by(pod, placing.repair_timeout, ledger)))
+        {
+            self.keep_left_places(left, now);
+        }
     }
 
-    fn keep_place_of(&mut self, pod: &Arc<Pod>, now: Moment) {
-        let Some(mut left) = left_by(pod, &self.ledger) else { return };
+    fn keep_left_places(&mut self, mut left: Reservation, now: Moment) {
         let group = left.group_key();
         // Its claim may have been seen to be freed already, and with it the devices.
         if let Some(known) = self.ledger.reservation(&group) {

@@ -149,26 +149,22 @@ impl State {
                 self.seen(&key, version);
             }
             Event::Deleted(key, version) => {
-                match &key {
-                    ObjectKey::Pod(pod) => self.note_loss(pod, None, now),
-                    ObjectKey::Claim(claim) => {
-                        self.note_release(self.ledger.claim(claim).cloned(), None, now)
-                    }
-                    _ => {}
-                }
+                self.take_note_of_deletion(&key, now);
                 self.ledger.delete(&key);
                 self.outstanding.forget_failures(&key);
                 self.seen(&key, version);
             }
             Event::Listing(kind) => self.permission.listing(kind),
             Event::Listed { kind, changed, gone } => {
+                gone.iter().for_each(|key| self.take_note_of_deletion(key, now));
+                changed.iter().for_each(|object| self.take_note_of_groups(object, now));
                 gone.iter().for_each(|key| self.ledger.delete(key));
                 changed.into_iter().for_each(|object| self.ledger.apply(object));
                 let could_place = self.can_place();
-                let saw_losses = could_place && self.listed.suffice_to_serve();
+                let had_read_all = could_place && self.listed.suffice_to_serve();
                 self.listed.0.insert(kind);
-                if !saw_losses && self.can_place() && self.listed.suffice_to_serve() {
-                    self.note_terminating_members(now);
+                if self.can_place() && self.listed.suffice_to_serve() && !had_read_all {
+                    self.note_earlier_losses(now);
                 }
                 if self.can_place() && !could_place {
                     self.backlog.wake_every_pod(&self.ledger);
@@ -188,14 +184,9 @@ impl State {
 
     /// Notes what only the step from the cached object to this one shows.
     fn take_note_of(&mut self, object: &Object, now: Moment) {
-        if let Object::Pod(pod) = object {
-            self.note_member(pod, now);
-            self.note_loss(&pod.key, Some(pod), now);
-            self.note_stranded(pod);
-        }
+        self.take_note_of_groups(object, now);
         match object {
             Object::Claim(claim) => {
-                self.note_release(self.ledger.claim(&claim.key).cloned(), Some(claim), now);
                 let old = self.ledger.claim(&claim.key).map(Arc::as_ref);
                 self.finalizers.saw(old, claim, now);
                 if old.is_none() {
@@ -210,6 +201,29 @@ impl State {
                     self.backlog.records.entry(pod).placed_by_scheduler = true;
                 }
             }
+            _ => {}
+        }
+    }
+
+    /// The part of that which a list must not skip: what has become of the members of groups.
+    fn take_note_of_groups(&mut self, object: &Object, now: Moment) {
+        match object {
+            Object::Pod(pod) => {
+                self.note_member(pod, now);
+                self.note_loss(&pod.key, Some(pod), now);
+                self.note_stranded(pod);
+            }
+            Object::Claim(claim) => {
+                self.note_release(self.ledger.claim(&claim.key).cloned(), Some(claim), now)
+            }
+            _ => {}
+        }
+    }
+
+    fn take_note_of_deletion(&mut self, key: &ObjectKey, now: Moment) {
+        match key {
+            ObjectKey::Pod(pod) => self.note_loss(pod, None, now),
+            ObjectKey::Claim(claim) => self.note_release(self.ledger.claim(claim).cloned(), None, now),
             _ => {}
         }
     }

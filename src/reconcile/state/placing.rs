@@ -21,7 +21,7 @@ use crate::{
         step::NotPlaced,
         treatment::Treatment,
     },
-    scheduler::{Checks, ExpectedPod, LONE_LEADER, check_node, fingerprint},
+    scheduler::{Checks, ExpectedPod, LONE_LEADER, check_node, fingerprint, run_of},
 };
 
 /// A larger group is searched for beside the other turns, and with a pause for each member between searches.
@@ -225,7 +225,13 @@ impl State {
         };
         let waits = |pod: &&Arc<Pod>| self.awaits_node(pod) && Unit::of(pod, &self.ledger) == *unit;
         let mut pods: Vec<_> = candidates.into_iter().filter(waits).collect();
-        pods.sort_by_cached_key(|pod| (pod.scheduling().rank(), pod.created));
+        pods.sort_by_cached_key(|pod| {
+            let run = run_of(pod, &self.ledger).cloned();
+            let started = run
+                .as_ref()
+                .and_then(|_| pod.workloads().find_map(|key| self.ledger.workload(&key)?.started));
+            (started, run, pod.scheduling().rank(), pod.created)
+        });
         pods.into_iter().cloned().collect()
     }
 

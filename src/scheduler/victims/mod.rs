@@ -11,6 +11,7 @@ mod candidates;
 mod cost;
 mod device_count;
 mod eligibility;
+mod enough;
 mod group;
 mod members;
 mod occupancy;
@@ -38,6 +39,7 @@ use crate::{
 };
 
 pub use eligibility::{RunningGroup, check_victims};
+pub use enough::choose_victims_for_enough;
 pub use rules::{Method, Rules};
 pub use stock::stock_preemption_helps;
 
