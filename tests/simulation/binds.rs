@@ -40,7 +40,11 @@ impl World<'_> {
     pub fn check_bind_results(&mut self) -> Result<Vec<(AttemptId, Vec<BindResult>)>, String> {
         let ended = self.replicas[0].take_bind_results();
         for (id, results) in &ended {
-            let requests = self.replicas[0].open_calls.remove(id).ok_or("a bind call has ended twice")?;
+            if !self.replicas[0].ended_calls.insert(*id) {
+                return Err("a bind call has ended twice".into());
+            }
+            // Nobody has called for the attempt that gives a member another node.
+            let Some(requests) = self.replicas[0].open_calls.remove(id) else { continue };
             if requests.len() != results.len() {
                 return Err(format!("{requests:?} got {results:?}"));
             }

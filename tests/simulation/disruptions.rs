@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use claimant::{
     ledger::AssumedPod,
-    model::{Claim, JobTracking, Phase, Pod, PodKey, Timestamp, Uid},
+    model::{Claim, Health, JobTracking, Phase, Pod, PodKey, Timestamp, Uid},
     reconcile::{BindRequest, Goal, Reply, VictimCall},
 };
 
@@ -17,6 +17,8 @@ pub const A_YEAR: u32 = 365 * 24 * 3600;
 pub struct Disruptions {
     /// By claimant, in order.
     pub evicted: Vec<PodKey>,
+    /// Those of them that had not ended by themselves.
+    pub removed: BTreeSet<Uid>,
     /// Each replica with the pods whose eviction it knows to have succeeded.
     pub confirmed: BTreeSet<(usize, Uid)>,
     /// The pods for which an eviction has been sent.
@@ -85,7 +87,11 @@ impl World<'_> {
         let Some(pod) = self.server.pods.get(&pod.key).filter(|stored| stored.uid == pod.uid).cloned() else {
             return Reply::Conflict;
         };
-        let is_charged = is_protected(&pod) && pod.node.is_some() && !pod.deleting && !pod.is_done();
+        let is_charged = is_protected(&pod)
+            && pod.node.is_some()
+            && pod.health != Health::Pending
+            && !pod.deleting
+            && !pod.is_done();
         if is_charged && self.server.allowance == 0 {
             return Reply::Refused("it would violate the pod's disruption budget".into());
         }
@@ -94,6 +100,7 @@ impl World<'_> {
                 self.server.set_allowance(self.server.allowance - 1);
             }
             self.disruptions.evicted.push(pod.key.clone());
+            self.disruptions.removed.extend((!pod.is_done()).then(|| pod.uid.clone()));
             self.server.put_pod(pod.clone());
             self.terminate(pod);
         }
@@ -102,7 +109,7 @@ impl World<'_> {
 
     pub fn terminate(&mut self, pod: Pod) {
         if pod.node.is_none() || pod.is_done() {
-            return self.server.delete_pod(&pod.key);
+            return self.remove(pod);
         }
         if !self.is_scripted && self.rng.u8(..6) == 0 {
             self.disruptions.stuck.insert(pod.uid.clone());
@@ -112,15 +119,26 @@ impl World<'_> {
         self.server.put_pod(Pod { deleting: true, leaves_by, ..pod });
     }
 
+    /// Deletes the pod at once, unless a Job whose controller runs has yet to count it.
+    pub fn remove(&mut self, pod: Pod) {
+        if pod.maker().is_none() || !matches!(pod.job_tracking, JobTracking::By(_)) {
+            self.server.delete_pod(&pod.key);
+        } else if !(pod.deleting && pod.is_done()) {
+            let leaves_by = Some(Timestamp::UNIX_EPOCH + self.now);
+            self.server.put_pod(Pod { deleting: true, phase: Phase::Finished, leaves_by, ..pod });
+        }
+    }
+
     /// A kubelet may report that a pod has ended before it deletes it.
     pub fn end_grace_periods(&mut self) {
         let is_due = |pod: &&Pod| {
             pod.leaves_by.is_some_and(|due| due <= Timestamp::UNIX_EPOCH + self.now)
                 && !self.disruptions.stuck.contains(&pod.uid)
+                && (pod.is_done() || pod.node.as_ref().is_none_or(|node| !self.server.is_down(node)))
         };
         for pod in self.server.pods.values().filter(is_due).cloned().collect::<Vec<_>>() {
             if pod.is_done() || self.rng.bool() {
-                self.server.delete_pod(&pod.key);
+                self.remove(pod);
             } else {
                 self.server.put_pod(Pod { phase: Phase::Finished, ..pod });
             }

@@ -28,6 +28,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(60);
 pub struct Sight {
     /// Read only for its objects. None for a turn that must not evict.
     pub ledger: Option<Ledger>,
+    pub preempts: bool,
     pub allowance: u32,
     pub tainted: BTreeSet<NodeName>,
     pub wall: Timestamp,
@@ -58,7 +59,9 @@ impl Sight {
         {
             return wrong("without a dry run");
         }
-        let Some(seen) = self.cluster(server) else { return wrong("in a turn that must not evict") };
+        let Some(seen) = self.cluster(server).filter(|_| self.preempts) else {
+            return wrong("in a turn that must not evict");
+        };
         let is_theirs = |claim: &&Claim| {
             claim.placeholder().is_some_and(|placeholder| placeholder.pod == *preemptor)
                 && nomination_of(claim).is_some_and(|nomination| {
@@ -107,7 +110,9 @@ impl Sight {
             return wrong("which lacks a claim");
         }
         if victims.len() > 1
-            && !Job::of(&victims[0]).is_some_and(|job| victims.iter().all(|pod| job.has(pod)))
+            && !victims[0]
+                .group_key()
+                .is_some_and(|group| victims.iter().all(|pod| pod.group_key().as_ref() == Some(&group)))
         {
             return wrong("with no look at the plan in between");
         }
@@ -178,7 +183,8 @@ impl Sight {
         })
     }
 
-    fn cluster(&self, server: &Server) -> Option<Server> {
+    /// The objects that the replica had been shown, as they were stored.
+    pub fn cluster(&self, server: &Server) -> Option<Server> {
         let ledger = self.ledger.as_ref()?;
         let mut seen = Server::default();
         seen.pods = ledger.pods_in(&"ns".into()).map(|pod| (pod.key.clone(), server.original(pod))).collect();

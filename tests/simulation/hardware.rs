@@ -140,7 +140,7 @@ pub fn pool(node: &str) -> PoolId {
 }
 
 pub fn rack_of(node: &str) -> &'static str {
-    if node == NODES[2] { "r1" } else { "r0" }
+    if NODES[..2].contains(&node) { "r0" } else { "r1" }
 }
 
 pub fn node(name: &str) -> Node {

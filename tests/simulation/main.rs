@@ -1,7 +1,7 @@
 //! Drives the real ledger and planner against a model API server, through seeded faults: lost
 //! replies, late commits, conflicts, stale watches, relists, crashes, changes of leader, slow
 //! searches, hardware that changes, a second allocator behind the guard, and a scheduler that knows
-//! nothing of devices. Some runs preempt and save up.
+//! nothing of devices. Some runs preempt and save up, and those of `groups` have controllers that replace pods.
 
 mod agreement;
 mod binds;
@@ -11,6 +11,7 @@ mod constraints;
 mod contests;
 mod disruptions;
 mod evictions;
+mod groups;
 mod hardware;
 mod held_back;
 mod placements;

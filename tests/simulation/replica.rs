@@ -8,7 +8,10 @@ use std::{
 
 use claimant::{
     allocator::{Budget, Placement},
-    model::{Allowance, JobTracking, Kind, Moment, NUMA_NODE, NodeName, Object, ObjectKey, Timestamp},
+    model::{
+        Allowance, DeviceResult, JobTracking, Kind, Maker, Moment, NUMA_NODE, NodeName, Object, ObjectKey,
+        Timestamp, WorkloadKind,
+    },
     reconcile::{
         Action, AttemptId, BindRequest, BindResult, Clock, Creation, Decision, Event, PlacingSettings,
         RoundRobin, SavingSettings, Settings, State, Turn, VictimCall,
@@ -19,11 +22,14 @@ use claimant::{
 
 use crate::{
     evictions::Sight,
+    groups::KNOWS_DRA,
     server::Server,
     setup::{Sabotage, Setup},
 };
 
 pub const PLACEMENT_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub const REPAIR_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum Watch {
     /// A list has been asked for.
@@ -47,6 +53,7 @@ pub struct Replica {
     /// Bind calls that wait for their victims, each with its deadline.
     pub victim_calls: Vec<(VictimCall, Moment)>,
     pub open_calls: BTreeMap<AttemptId, Vec<BindRequest>>,
+    pub ended_calls: BTreeSet<AttemptId>,
     sabotage: Option<Sabotage>,
 }
 
@@ -62,9 +69,10 @@ impl Replica {
             give_up_after: None,
             placing: setup.placing.then(|| PlacingSettings {
                 kueue: false,
-                dra_schedulers: Vec::new(),
+                dra_schedulers: vec![KNOWS_DRA.into()],
                 timeout: PLACEMENT_TIMEOUT,
-                repair_timeout: Duration::from_secs(60),
+                repair_timeout: REPAIR_TIMEOUT
+                    * if setup.sabotage == Some(Sabotage::LongRepairTimeout) { 10 } else { 1 },
                 ungate_after: None,
                 provisioning_class: None,
             }),
@@ -85,12 +93,19 @@ impl Replica {
             planned: None,
             slow_searches: RoundRobin::default(),
             open_calls: BTreeMap::new(),
+            ended_calls: BTreeSet::new(),
             allowance: 0,
             tainted: BTreeSet::new(),
             victim_calls: Vec::new(),
             sabotage: setup.sabotage,
         };
-        setup.kinds().for_each(|kind| replica.relist(kind, now));
+        replica.state.claim_creation.set_names_fixed(setup.placing);
+        for kind in setup.kinds() {
+            if let Kind::Workload(kind) = kind {
+                replica.state.ledger.set_has_every(kind, true);
+            }
+            replica.relist(kind, now);
+        }
         replica
     }
 
@@ -123,6 +138,21 @@ impl Replica {
                 .devices
                 .iter_mut()
                 .for_each(|device| device.attributes.retain(|(name, _)| name != NUMA_NODE)),
+            (Object::Workload(workload), Some(Sabotage::HideRest)) => workload.is_at_rest = false,
+            (Object::Claim(claim), Some(Sabotage::WidenPlaces)) if !claim.reserved_for.is_empty() => {
+                for allocation in claim.allocation.iter_mut() {
+                    let results = &mut Arc::make_mut(allocation).devices.results;
+                    results.push(DeviceResult {
+                        device: format!("{}-more", results[0].device).into(),
+                        ..results[0].clone()
+                    });
+                }
+            }
+            (Object::Pod(pod), Some(Sabotage::HideLaunchersNodes))
+                if pod.entries.is_empty() && pod.maker().is_some() =>
+            {
+                pod.unschedulable |= pod.node.take().is_some()
+            }
             (Object::Pod(pod), Some(sabotage)) => {
                 let membership = pod
                     .scheduling
@@ -132,6 +162,13 @@ impl Replica {
                     (Sabotage::ReversePriorities, _) => pod.priority = -pod.priority,
                     (Sabotage::HideGrace, _) => pod.grace_seconds = 0,
                     (Sabotage::HideJobs, _) => pod.job_tracking = JobTracking::None,
+                    (Sabotage::HideControllers, Some(membership)) => membership.maker = None,
+                    (Sabotage::InventControllers, Some(membership)) => {
+                        membership.maker.get_or_insert(Maker {
+                            kind: WorkloadKind::ReplicaSet.name().into(),
+                            ..Maker::default()
+                        });
+                    }
                     (Sabotage::HideGroupSize, Some(membership)) => membership.size = None,
                     (Sabotage::HideTopology, Some(membership)) => membership.required_topology = None,
                     _ => {}
@@ -221,9 +258,10 @@ impl Replica {
         while self.planned.is_none() && self.state.has_work(now) {
             let wall = Timestamp::UNIX_EPOCH + now;
             let Some(turn) = self.state.begin(Clock { now, wall, entropy }) else { continue };
-            let ledger =
-                (self.state.settings.preemption && turn.pod().is_none()).then(|| self.state.ledger.clone());
-            let sight = Sight { ledger, allowance: self.allowance, tainted: self.tainted.clone(), wall };
+            let ledger = turn.pod().is_none().then(|| self.state.ledger.clone());
+            let preempts = self.state.settings.preemption;
+            let sight =
+                Sight { ledger, preempts, allowance: self.allowance, tainted: self.tainted.clone(), wall };
             match turn.try_plan(selectors, if is_slow { Budget::steps(0) } else { Budget::FULL }) {
                 Ok(decision) => self.planned = Some((decision, sight)),
                 Err(turn) => self.slow_searches.push(turn.namespace(), (turn, sight)),

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use claimant::{
     model::{
-        Allowance, Claim, ClaimKey, ClaimOwner, ClaimSource, DisruptionBudget, DisruptionBudgetKey, Ending,
-        FINALIZER, JobTracking, Kind, Labels, Namespace, NodeName, Object, ObjectKey, Operator, Owner,
-        PLACEHOLDER_REQUEST, Pod, PodKey, Purpose, Requirement, Uid, Version, Write,
+        Allowance, Amount, Claim, ClaimKey, ClaimOwner, ClaimSource, DEVICE_QUOTA_SUFFIX, DisruptionBudget,
+        DisruptionBudgetKey, Ending, FINALIZER, JobTracking, Kind, Labels, Namespace, Node, NodeName, Object,
+        ObjectKey, Operator, Owner, PLACEHOLDER_REQUEST, Pod, PodKey, Purpose, Quota, QuotaKey, QuotaLimit,
+        Requirement, Spec, Uid, Version, Write,
     },
     reconcile::{Event, Reply},
 };
@@ -29,6 +30,8 @@ pub struct Server {
     pub allowance: u32,
     /// How many claims the namespace may have.
     pub quota: Option<usize>,
+    /// How many GPUs its claims may ask for. Unlike that, claimant sees this limit.
+    pub device_quota: Option<i64>,
     /// An admission policy refuses to allocate for these pods.
     pub unwritable: Vec<PodKey>,
     /// The objects that claimant never writes.
@@ -46,6 +49,40 @@ impl Server {
         self.others.retain(|other| other.key() != object.key());
         self.log.push((object.key().kind(), Event::Applied(object.clone().into())));
         self.others.push(object);
+    }
+
+    /// Deletes such an object.
+    pub fn remove(&mut self, key: ObjectKey) {
+        self.others.retain(|other| other.key() != key);
+        self.log.push((key.kind(), Event::Deleted(key, self.next_version())));
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.others.iter().find_map(|object| match object {
+            Object::Node(node) if node.name.0 == name => Some(node),
+            _ => None,
+        })
+    }
+
+    pub fn is_down(&self, node: &str) -> bool {
+        self.node(node).is_some_and(Node::is_down)
+    }
+
+    fn gpus_asked_for(&self) -> i64 {
+        self.claims.values().map(|claim| gpus_in(&claim.spec)).sum()
+    }
+
+    /// Brings the ResourceQuota on GPUs up to date.
+    pub fn count_quota(&mut self) {
+        let limit = |hard: i64| QuotaLimit { hard: hard.into(), used: self.gpus_asked_for().into() };
+        let limits = self.device_quota.map(|hard| (format!("gpu{DEVICE_QUOTA_SUFFIX}").into(), limit(hard)));
+        let quota = Quota { key: QuotaKey::new("ns", "gpus"), limits: limits.into_iter().collect() };
+        match self.list(Kind::Quota).pop() {
+            Some(stored) if quota.limits.is_empty() => self.remove(stored.key()),
+            Some(Object::Quota(stored)) if stored == quota => {}
+            _ if quota.limits.is_empty() => {}
+            _ => self.put(Object::Quota(quota)),
+        }
     }
 
     fn namespace(&self) -> Object {
@@ -173,6 +210,11 @@ impl Server {
         {
             return Reply::Refused("exceeded quota".into());
         }
+        if let Write::CreateClaim { source: ClaimSource::Template { template, .. }, .. } = write
+            && self.device_quota.is_some_and(|hard| self.gpus_asked_for() + gpus_in(&template.spec) > hard)
+        {
+            return Reply::Refused("exceeded quota".into());
+        }
         if let Write::Allocate { claim, consumer, .. } = write
             && self.unwritable.contains(&claim.pod_key(&consumer.name))
         {
@@ -191,6 +233,11 @@ impl Server {
             _ => self.put_claim(created_claim(self.new_uid(), write)),
         }))
     }
+}
+
+fn gpus_in(spec: &Spec) -> i64 {
+    let asked = spec.iter().flat_map(|spec| spec.alternatives()).filter(|asked| asked.class.0 == "gpu");
+    asked.map(|asked| if let Amount::Exactly(count) = asked.amount { count as i64 } else { 0 }).sum()
 }
 
 fn created_claim(uid: Uid, write: &Write) -> Claim {
@@ -275,7 +322,7 @@ fn written_pod(mut pod: Pod, write: &Write) -> Pod {
         Write::Untrack(_) => pod.job_tracking = JobTracking::Suspended,
         Write::Track(_) => {
             assert!(!pod.deleting, "{} gets a finalizer while it is being deleted", pod.key);
-            pod.job_tracking = JobTracking::By("job".into());
+            pod.job_tracking = JobTracking::By(pod.maker().map_or("job".into(), |job| job.name.clone()));
         }
         Write::SetBindToken { bind_token, .. } => pod.bind_token = bind_token.clone(),
         Write::Bind { node, .. } => {

@@ -76,4 +76,16 @@ pub enum Sabotage {
     HideZones,
     /// A restart loses what the placeholders store.
     ForgetNominations,
+    /// claimant is shown no member's controller.
+    HideControllers,
+    /// claimant is shown a controller for bare pods.
+    InventControllers,
+    /// claimant is shown each member without devices as one that its scheduler has failed to bind.
+    HideLaunchersNodes,
+    /// claimant is shown no Job as suspended or ended.
+    HideRest,
+    /// claimant runs with ten times the repair timeout.
+    LongRepairTimeout,
+    /// claimant is shown a further GPU in each claim that is reserved for a pod.
+    WidenPlaces,
 }

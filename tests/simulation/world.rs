@@ -13,6 +13,7 @@ use crate::{
     blind::Binding,
     disruptions::Disruptions,
     evictions::Sight,
+    groups::take_downs,
     hardware::{self, NODES},
     replica::Replica,
     server::Server,
@@ -289,7 +290,7 @@ impl<'a> World<'a> {
         Err("the controller spins".into())
     }
 
-    fn pass(&mut self, time: Duration) {
+    pub fn pass(&mut self, time: Duration) {
         self.now += time;
         let now = self.now;
         self.replicas[0].state.permission.lead_until(now + TERM, now);
@@ -311,7 +312,7 @@ impl<'a> World<'a> {
         self.started += 1;
     }
 
-    fn restart_with(&mut self, flags: Flags) {
+    pub fn restart_with(&mut self, flags: Flags) {
         self.setup.flags = Some(flags);
         self.restart(1);
         self.crash();
@@ -335,6 +336,11 @@ impl<'a> World<'a> {
         self.take_over();
     }
 
+    /// Breaks each of the leader's watches, so that it learns of what has happened only from a list.
+    pub fn relist_all(&mut self) {
+        self.setup.kinds().for_each(|kind| self.replicas[0].relist(kind, self.now));
+    }
+
     /// Has the leader's watches show all that has happened.
     pub fn catch_up(&mut self) {
         while self.setup.kinds().any(|kind| self.replicas[0].watch(kind, &self.server, self.now)) {}
@@ -353,7 +359,14 @@ impl<'a> World<'a> {
 
     fn carry_out(&mut self, who: usize, decided: Option<(Vec<Action>, Sight)>) {
         let Some((actions, sight)) = decided else { return };
-        if let Err(wrong) = sight.judge(&actions, &self.server, &self.disruptions.sent) {
+        let sent = &self.disruptions.sent;
+        let judged = sight.judge(&actions, &self.server, sent).and(take_downs::judge(
+            &sight,
+            &actions,
+            &self.server,
+            sent,
+        ));
+        if let Err(wrong) = judged {
             self.disruptions.wrong.get_or_insert(wrong);
         }
         self.send(actions.into(), Some(self.replicas[who].id));
