@@ -329,7 +329,10 @@ impl State {
         let mut actions = self.try_extended_claims(&nomination);
         let placeholder = Placeholder {
             uid: first.uid.clone(),
-            pod: first.key.clone(),
+            pod: nomination
+                .pods
+                .first()
+                .map_or_else(|| first.key.clone(), |nominee| nomination.key_of(nominee)),
             nomination: Some(Arc::new(nomination)),
         };
         actions.push(Write::CreatePlaceholder { key, placeholder }.into());
