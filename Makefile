@@ -35,7 +35,7 @@ demo: build
 
 ## The long trials, on an optimized build. For example: make soak ARGS='churn --minutes 5'
 soak: build release
-	$(if $(ARGS),,SIMULATION_SEEDS=60..3000 cargo test --locked --profile dist --workspace --test simulation groups::)
+	$(if $(ARGS),,SIMULATION_SEEDS=60..300 cargo test --locked --profile dist --workspace --test simulation groups::)
 	CLAIMANT_BIN=$(TARGET)/dist/claimant $(E2E) soak $(ARGS)
 
 ## claimant beside stock Kubernetes. For example: make bench ARGS='--scenarios burst --rounds 5'

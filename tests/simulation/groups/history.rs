@@ -55,7 +55,7 @@ impl History {
         }
         for place in reservation.places.iter().filter(|place| !self.moved.contains(&place.uid)) {
             // The place of a worker that has yet to be made is chosen afresh whenever its leader is placed.
-            let had = self.devices.get(&place.uid);
+            let had = self.devices.get(&place.uid).filter(|_| !place.is_to_come);
             let first_kept = *self.first_kept.entry((claim.uid.clone(), place.uid.clone())).or_insert(now);
             let since = if had.is_some() { first_kept } else { now };
             if place.until.is_none_or(|until| until > since + REPAIR_TIMEOUT) {

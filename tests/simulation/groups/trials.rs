@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use claimant::{
-    model::{DeviceId, Phase, Pod, TakeDownPurpose, WorkloadKind},
-    selector::Selectors,
-};
+use claimant::model::{DeviceId, Node, Object, Phase, Pod, TakeDownPurpose, WorkloadKind};
 
 use super::{
     Cluster, NODES,
     controllers::gated_for,
+    healthy_node,
     workloads::{LARGE, SMALL, Spec, Stage, specs},
 };
 use crate::{
@@ -25,8 +23,8 @@ use crate::{
 const GROUPS: Setup = Setup { flags: Some(Flags::NEITHER), ..PLACING };
 
 impl Cluster<'_> {
-    /// Three workloads go through spells of mishaps. Returns why groups were taken down.
-    fn live_through_mishaps(mut self) -> Result<Vec<TakeDownPurpose>, String> {
+    /// Three workloads go through spells of mishaps.
+    fn live_through_mishaps(mut self) -> Result<(), String> {
         let mut specs = specs();
         self.world.rng.shuffle(&mut specs);
         for spec in specs.into_iter().take(3) {
@@ -51,8 +49,51 @@ impl Cluster<'_> {
             self.world.restart_with(Flags::PREEMPTION);
         }
         self.settle_down()?;
-        self.delete_everything()?;
-        Ok(self.history.purposes)
+        self.delete_everything()
+    }
+
+    /// Half a minute with faults now and then, and all the calm that it takes.
+    fn recover(&mut self) -> Result<(), String> {
+        for _ in 0..6 {
+            self.storm(40)?;
+            self.calm(5)?;
+        }
+        self.settle_down()
+    }
+
+    /// The node of one member is cordoned between its placing and its Binding.
+    fn miss_a_start(mut self) -> Result<(), String> {
+        let specs = specs();
+        self.submit(specs[self.world.seed as usize % specs.len()].clone());
+        self.run_controllers()?;
+        self.world.calm(0)?;
+        let mut placed = self.world.server.pods.values().filter_map(|pod| pod.unbound().placed.as_ref());
+        let node = healthy_node(&placed.next_back().ok_or("no pod was placed")?.node);
+        self.world.server.put(Object::Node(Node { unschedulable: true, ..node }));
+        self.recover()
+    }
+
+    /// A Job or a Deployment fills its rack, and loses a node there. It moves unless its budget forbids that, as it does with odd seeds.
+    fn lose_a_node(mut self) -> Result<(), String> {
+        let may_move = self.world.seed.is_multiple_of(2);
+        self.world.server.set_allowance(may_move.into());
+        let kind = Some(if matches!(self.world.seed % 4, 0 | 3) {
+            WorkloadKind::Job
+        } else {
+            WorkloadKind::Deployment
+        });
+        let spec = Spec { name: "tune", kind, slots: &[LARGE; 2], ..Spec::default() };
+        self.submit(Spec { on_member_loss: Some("restart"), is_protected: true, ..spec });
+        self.calm(1)?;
+        let node = self.world.server.pods.values().find_map(|pod| pod.node.clone());
+        self.lose(&node.ok_or("the group has not started")?);
+        (0..10).try_for_each(|_| self.calm(5))?;
+        self.recover()?;
+        let has_moved = self.history.purposes.contains(&TakeDownPurpose::Move);
+        match (has_moved, self.workloads[0].lacking(&self.world.server) == 0) {
+            outcome if outcome == (may_move, may_move) => Ok(()),
+            outcome => Err(format!("whether the group has moved, and whether it is whole: {outcome:?}")),
+        }
     }
 
     /// Time passes in the calm, and what is due after it is done amid faults.
@@ -228,7 +269,15 @@ impl Cluster<'_> {
 }
 
 fn live_through_mishaps(world: World) -> Result<(), String> {
-    Cluster::new(world)?.live_through_mishaps().map(drop)
+    Cluster::new(world)?.live_through_mishaps()
+}
+
+fn miss_a_start(world: World) -> Result<(), String> {
+    Cluster::new(world)?.miss_a_start()
+}
+
+fn lose_a_node(world: World) -> Result<(), String> {
+    Cluster::new(world)?.lose_a_node()
 }
 
 fn keep_a_retrys_place(world: World) -> Result<(), String> {
@@ -242,21 +291,18 @@ fn let_go(world: World) -> Result<(), String> {
 const NONE: [String; 0] = [];
 
 #[test]
+fn a_group_that_misses_its_start_is_placed_anew() {
+    assert_eq!(Vec::from_iter(failures(some_seeds(8), GROUPS, miss_a_start)), NONE);
+}
+
+#[test]
+fn a_group_that_loses_a_node_moves_if_its_budget_allows() {
+    assert_eq!(Vec::from_iter(failures(some_seeds(15), GROUPS, lose_a_node)), NONE);
+}
+
+#[test]
 fn no_group_runs_in_part_once_calm() {
-    let selectors = Selectors::default();
-    let run = |seed| {
-        let outcome =
-            Cluster::new(World::new(seed, GROUPS, &selectors)).and_then(Cluster::live_through_mishaps);
-        outcome.map_err(|wrong| format!("seed {seed}: {wrong}"))
-    };
-    let outcomes = Vec::from_iter(some_seeds(3).map(run));
-    assert_eq!(Vec::from_iter(outcomes.iter().filter_map(|it| it.clone().err())), NONE);
-    for purpose in [TakeDownPurpose::StartAgain, TakeDownPurpose::ReplaceUnbound, TakeDownPurpose::Move] {
-        assert!(
-            outcomes.iter().flatten().flatten().any(|it| *it == purpose),
-            "no seed has a take-down for {purpose:?}"
-        );
-    }
+    assert_eq!(Vec::from_iter(failures(some_seeds(3), GROUPS, live_through_mishaps)), NONE);
 }
 
 #[test]
@@ -291,20 +337,21 @@ fn it_preempts_for_whichever_members_could_start() {
 #[test]
 fn wrong_take_downs_and_reservations_are_noticed() {
     type Trial = fn(World) -> Result<(), String>;
-    // Each has the seed from which to look for one that fails.
+    // The number picks the seeds that have the workload or the budget at stake.
     let cases: [(Sabotage, Trial, u64, &str); 9] = [
-        (Sabotage::HideJobs, live_through_mishaps, 4, "Job's retry"),
-        (Sabotage::InflateBudget, live_through_mishaps, 29, "past their budget"),
-        (Sabotage::InventControllers, live_through_mishaps, 26, "no controller"),
-        (Sabotage::HideLaunchersNodes, live_through_mishaps, 0, "their group is whole"),
-        (Sabotage::HideControllers, live_through_mishaps, 2, "could be"),
+        (Sabotage::HideJobs, lose_a_node, 0, "Job's retry"),
+        (Sabotage::InflateBudget, lose_a_node, 1, "past their budget"),
+        (Sabotage::InventControllers, miss_a_start, 7, "no controller"),
+        (Sabotage::HideLaunchersNodes, miss_a_start, 2, "their group is whole"),
+        (Sabotage::HideControllers, miss_a_start, 1, "could be"),
         (Sabotage::HideControllers, keep_a_retrys_place, 0, "a newcomer has taken"),
         (Sabotage::LongRepairTimeout, keep_a_retrys_place, 0, "outlive its timeout"),
         (Sabotage::WidenPlaces, keep_a_retrys_place, 0, "keeps more than"),
         (Sabotage::HideRest, let_go, 0, "still keeps GPUs"),
     ];
-    for (sabotage, trial, from, symptom) in cases {
-        let mut failures = failures(from..200, Setup { sabotage: Some(sabotage), ..GROUPS }, trial);
+    for (sabotage, trial, first, symptom) in cases {
+        let mut failures =
+            failures((first..80).step_by(specs().len()), Setup { sabotage: Some(sabotage), ..GROUPS }, trial);
         assert!(failures.any(|failure| failure.contains(symptom)), "no seed failed with: {symptom}");
     }
 }

@@ -6,9 +6,10 @@ use std::{
 };
 
 use claimant::model::{
-    self, Entry, GroupName, Health, JOB_SET_LABEL, JobTracking, Maker, Membership, Moment, NodeRequirements,
-    Operator, Pod, PodKey, Requirement, Scheduling, Source, SpreadConstraint, Timestamp, Uid, WorkloadKey,
-    WorkloadKind, WorkloadShape,
+    self, Entry, GroupName, Health, JOB_SET_LABEL, JobTracking, LEADER_WORKER_SET_LABEL, LeaderWorkerSetSpec,
+    Maker, Membership, Moment, NodeRequirements, Operator, Pod, PodKey, PodTemplate, REPLICA_INDEX_LABEL,
+    Requirement, Scheduling, Source, SpreadConstraint, Timestamp, Uid, WORKER_INDEX_LABEL, WorkloadKey,
+    WorkloadKind, WorkloadShape, WorkloadSpec,
 };
 
 use super::cpus;
@@ -193,6 +194,15 @@ impl Workload {
         ];
         scheduling.labels =
             labels.into_iter().filter(|(_, has)| *has).map(|(key, _)| (key.into(), name.into())).collect();
+        if self.is(WorkloadKind::LeaderWorkerSet) {
+            let added = [
+                (LEADER_WORKER_SET_LABEL, name.into()),
+                (REPLICA_INDEX_LABEL, "0".into()),
+                (WORKER_INDEX_LABEL, slot.to_string()),
+            ];
+            let own = scheduling.labels.iter().map(|(key, value)| (key.clone(), value.clone()));
+            scheduling.labels = own.chain(added.map(|(key, value)| (key.into(), value.into()))).collect();
+        }
         scheduling.index = (!self.is(WorkloadKind::Deployment)).then_some(slot as u32);
         scheduling.spread.extend(self.spec.has_spread.then(|| SpreadConstraint {
             pods: Some(vec![Requirement {
@@ -217,6 +227,14 @@ impl Workload {
         Pod { priority, grace_seconds, job_tracking, ..pod }
     }
 
+    fn template(&self, slot: usize) -> Arc<PodTemplate> {
+        let mut pod = self.pod(slot, 0);
+        let labels = &mut Arc::make_mut(pod.scheduling.get_or_insert_default()).labels;
+        let stated = labels.iter().filter(|(key, _)| *key != WORKER_INDEX_LABEL);
+        *labels = stated.map(|(key, value)| (key.clone(), value.clone())).collect();
+        Arc::new(PodTemplate { pod, ..PodTemplate::default() })
+    }
+
     /// What the API server should have of it.
     pub fn objects(&self) -> Vec<model::Workload> {
         let Some(kind) = self.spec.kind.filter(|_| self.stage != Stage::Deleted) else { return Vec::new() };
@@ -226,6 +244,7 @@ impl Workload {
             started: Some(self.started),
             is_at_rest: !is_active && self.has_jobs(),
             shape,
+            spec: None,
         };
         let job = |slots: std::ops::Range<usize>| {
             let job = model::Job {
@@ -244,10 +263,18 @@ impl Workload {
             WorkloadKind::JobSet if self.is_restarting => vec![own(WorkloadShape::JobSet)],
             WorkloadKind::JobSet => vec![own(WorkloadShape::JobSet), job(0..1), job(1..self.size())],
             WorkloadKind::LeaderWorkerSet => {
-                let set = model::LeaderWorkerSet {
+                let shape =
+                    WorkloadShape::LeaderWorkerSet(model::LeaderWorkerSet { replicas: is_active.into() });
+                let spec = WorkloadSpec::LeaderWorkerSet(LeaderWorkerSetSpec {
+                    name: self.spec.name.into(),
                     replicas: is_active.into(),
-                    later_worker: Some(self.pod(1, 0).into()),
-                };
+                    size: self.size() as u64,
+                    leader: self.template(0),
+                    worker: self.template(1),
+                    awaits_leader: true,
+                    exclusive_topology: None,
+                });
+                let set = model::Workload { spec: Some(spec.into()), ..own(shape) };
                 let workers = self.workers_since.map(|since| model::Workload {
                     started: Some(since),
                     ..object(
@@ -256,7 +283,7 @@ impl Workload {
                         WorkloadShape::Replicas(self.size() - 1),
                     )
                 });
-                [own(WorkloadShape::LeaderWorkerSet(set))].into_iter().chain(workers).collect()
+                [set].into_iter().chain(workers).collect()
             }
             _ => vec![own(WorkloadShape::Replicas(if is_active { self.size() } else { 0 }))],
         }
