@@ -39,6 +39,9 @@ pub struct Place {
     pub maker: Maker,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_set: Option<Name>,
+    /// The pod's number in its Job, if that is a JobSet's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
     pub node: NodeName,
     /// In the units of [`Resources`](super::Resources).
     pub requests: BTreeMap<Name, u64>,

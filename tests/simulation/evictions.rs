@@ -102,8 +102,10 @@ impl Sight {
         if victims.iter().all(follows) {
             return Ok(());
         }
-        if nominees.len() < nomination.pods.len() || nominees.iter().any(|pod| pod.deleting || pod.is_done())
-        {
+        // The UID of a member that has yet to be made begins with that of the first.
+        let of_stand_ins = format!("{}-", nomination.pods[0].uid);
+        let existing = nomination.pods.iter().filter(|nominee| !nominee.uid.starts_with(&of_stand_ins));
+        if nominees.len() < existing.count() || nominees.iter().any(|pod| pod.deleting || pod.is_done()) {
             return wrong("which is gone");
         }
         if nominees.iter().any(|pod| pod.entries.iter().any(|entry| claim_of(&seen, pod, entry).is_none())) {

@@ -80,6 +80,7 @@ pub(in crate::reconcile) fn place_of<'a>(
         uid: pod.uid.clone(),
         maker: Maker { uid: Uid::default(), ..maker.clone() },
         job_set: pod.scheduling().labels.get(JOB_SET_LABEL).cloned(),
+        index: pod.scheduling().index.filter(|_| pod.scheduling().labels.contains_key(JOB_SET_LABEL)),
         node: node.clone(),
         requests: pod
             .requirements()
@@ -112,6 +113,19 @@ pub(in crate::reconcile) fn reservation_of(
     })
 }
 
+/// While a JobSet restarts, no Job says how many pods it wants. A successor that is lost in turn has used the earlier place up.
+fn keep_latest_of_each_index(places: &mut Vec<Place>) {
+    let slot = |place: &Place| Some((place.maker.name.clone(), place.index?));
+    let mut latest = BTreeMap::new();
+    for (slot, until) in places.iter().filter_map(|place| Some((slot(place)?, place.until))) {
+        latest.entry(slot).and_modify(|known| *known = until.max(*known)).or_insert(until);
+    }
+    places.retain(|place| {
+        slot(place)
+            .is_none_or(|slot| latest.get(&slot) == Some(&place.until) && latest.remove(&slot).is_some())
+    });
+}
+
 /// Decides which places of one reservation still hold.
 pub(super) struct PlaceReview<'a> {
     pub roster: &'a Roster<'a>,
@@ -133,6 +147,7 @@ impl PlaceReview<'_> {
         let may_keep = ledger.has_opted_in(&self.reservation.namespace, OptIn::Place)
             && !ledger.is_displaced(self.roster.key);
         places.retain(|place| may_keep && place.until > Some(self.now) && self.is_usable(place, &own));
+        keep_latest_of_each_index(&mut places);
         self.keep_as_many_as_are_wanted(&mut places, &own);
         self.keep_within_quota(&mut places, &own);
         let priority =

@@ -181,7 +181,13 @@ impl GroupInput {
     fn remedy(&self, roster: &Roster) -> Remedy {
         let is_short = roster.phase_by_pods() == GroupPhase::Short;
         // A pod that we have not placed matters only while it leaves the group running in part.
-        let is_ours = |pod: &&Arc<Pod>| pod.waits_with(Reason::NotBoundInTime) || is_short;
+        // One that has taken over saved devices since has lost its condition, and gated members may wait for its domain.
+        let has_gated = roster.gated().next().is_some();
+        let is_ours = |pod: &&Arc<Pod>| {
+            pod.waits_with(Reason::NotBoundInTime)
+                || (pod.condition.is_none() && (has_gated || pod.unbound().is_first_start))
+                || is_short
+        };
         let stranded: Vec<_> = roster.stranded().filter(is_ours).collect();
         if !stranded.is_empty() {
             self.for_stranded(roster, &stranded)

@@ -80,6 +80,7 @@ impl State {
         {
             let mut pod = Pod::clone(pod);
             annotation.put_on(&mut pod);
+            self.note_stranded(&pod);
             self.ledger.apply(Object::Pod(pod));
         }
     }
