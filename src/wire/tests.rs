@@ -301,3 +301,11 @@ fn a_gated_pod_has_not_been_tried_by_a_scheduler() {
     assert!(is_unschedulable("Unschedulable"));
     assert!(!is_unschedulable("SchedulingGated"));
 }
+
+#[test]
+fn our_mark_is_not_taken_for_a_schedulers() {
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": super::pod::MARK_MESSAGE});
+    let pod = json!({"metadata": {"name": "p"}, "status": {"conditions": [condition]}});
+    let pod = decode_pod(&pod.to_string(), Detail::Serving).unwrap();
+    assert!(pod.is_marked && !pod.unschedulable);
+}

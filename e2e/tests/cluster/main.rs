@@ -1,6 +1,7 @@
 //! Tests on real Kubernetes binaries. They are one program, so that they are linked once.
 
 mod api;
+mod autoscaling;
 mod broken_devices;
 mod clients;
 mod commands;
