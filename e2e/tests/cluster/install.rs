@@ -45,7 +45,7 @@ const EVERY_OPTION: &str = "schedulerApi.enabled=true,schedulerApi.anonymousRead
     extraEnv[0].name=RUST_LOG,extraEnv[0].value=debug,priorityClassName=system-cluster-critical,\
     kueue.enabled=true,podWebhooks.enabled=true,podWebhooks.draSchedulers={default-scheduler,volcano},\
     extendedResources={example.com/tpu},preemption.enabled=true,saveUp.after=1h30m,saveUp.timeout=2h,saveUp.limit=0,\
-    networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24";
+    networkPolicy.enabled=true,networkPolicy.apiServerFrom[0].ipBlock.cidr=192.0.2.0/24,provisioning.class=atomic";
 /// These need the Prometheus Operator's kinds.
 const MONITORING: &str =
     "podMonitor.enabled=true,podMonitor.labels.release=prometheus,prometheusRule.enabled=true";
@@ -301,6 +301,9 @@ async fn uninstalling_frees_pods(plane: &ControlPlane) -> Result<()> {
     let deferral = json!({"metadata": {"annotations": {"claimant/pinned-node": "a"}}, "spec": {"schedulerName": "claimant"}});
     s.create(pod("deferred").with(deferral)).await?;
 
+    let left = json!({"metadata": {"labels": {"claimant/provisioning": "a"}}, "template": {"spec": Value::from(pod("a"))["spec"]}});
+    s.create(object("v1", "PodTemplate", "left").with(left)).await?;
+
     let home = Sandbox::existing(&plane.api, SYSTEM_NAMESPACE, &s.driver);
     placeholders(&home, &gated).await?;
 
@@ -324,6 +327,7 @@ async fn uninstalling_frees_pods(plane: &ControlPlane) -> Result<()> {
 
     assert!(!is_gated(&s.pods().get("gated").await?) && !is_allocated(&s.claims().get("gpu").await?));
     assert_eq!(home.claims().list().await?, [Value::Null; 0]);
+    assert_eq!(s.collection("v1", "podtemplates").list().await?, [Value::Null; 0]);
     assert_eq!(s.pods().get("deferred").await?["spec"]["nodeName"], "a");
     Ok(())
 }
@@ -356,17 +360,24 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, folder: &st
     let listing = json!({"verb": "list", "resource": "pods"});
     let in_force = async || allows(&listing).await?.then_some(()).context("it is not in force");
     plane.api.until("the role", in_force).await?;
-    for (attributes, variant) in [
-        (json!({"verb": "patch", "resource": "pods", "namespace": "default"}), "pod-webhooks"),
+    let installed = kustomized(folder)?;
+    let has_flag =
+        |flag: &&str| items(&container(&installed)["args"]).iter().any(|it| text(it).starts_with(flag));
+    for (attributes, flags) in [
+        (json!({"verb": "patch", "resource": "pods", "namespace": "default"}), &["--pod-webhooks"][..]),
         (
             json!({"verb": "create", "resource": "pods", "subresource": "eviction", "namespace": "default"}),
-            "preemption",
+            &["--preemption", "--pod-webhooks"],
+        ),
+        (
+            json!({"verb": "create", "resource": "podtemplates", "namespace": "default"}),
+            &["--provisioning-class"],
         ),
     ] {
         let is_as_needed = async || {
-            (allows(&attributes).await? == folder.ends_with(variant)).then_some(()).context("it does not")
+            (allows(&attributes).await? == flags.iter().any(has_flag)).then_some(()).context("it does not")
         };
-        plane.api.until(&format!("the right to {attributes} to go with {variant}"), is_as_needed).await?;
+        plane.api.until(&format!("the right to {attributes} to go with {flags:?}"), is_as_needed).await?;
     }
     let webhooks =
         json!({"group": "admissionregistration.k8s.io", "resource": "validatingwebhookconfigurations"});
