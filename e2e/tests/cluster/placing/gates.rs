@@ -151,7 +151,9 @@ async fn volcanos_gate_is_left_to_be_the_last(s: &Sandbox, scheduler: &&str) -> 
     s.pods().until("queued", "to have only that gate", |pod| pod["spec"]["schedulingGates"] == gates).await?;
     assert_eq!(allocated(s).await?, 0);
     s.pods().patch("queued", json!({"spec": {"schedulingGates": null}})).await?;
-    running(s, "queued").await.map(drop)
+    s.pods().until("queued", "to be bound", |pod| !node_of(pod).is_empty()).await?;
+    assert_eq!(allocated(s).await?, 1);
+    Ok(())
 }
 
 async fn an_unbound_pod_gives_its_devices_back(s: &Sandbox, scheduler: &&str) -> Result<()> {
