@@ -46,9 +46,14 @@ async fn add_plugin_node(s: &Sandbox, suffix: &str) -> Result<String> {
     Ok(node)
 }
 
-/// The newest class backs the resource, so each scenario's takes over from the last.
+/// Only this scenario's class backs the resource. Of several, kube-scheduler 1.34 may take any.
 async fn back_by_class(s: &Sandbox) -> Result<()> {
-    s.dra("deviceclasses").patch(&s.name, json!({"spec": {"extendedResourceName": GPU}})).await.map(drop)
+    let classes = s.dra("deviceclasses");
+    for class in classes.list().await? {
+        let resource = (name_of(&class) == s.name).then_some(GPU);
+        classes.patch(name_of(&class), json!({"spec": {"extendedResourceName": resource}})).await?;
+    }
+    Ok(())
 }
 
 async fn bound_to(s: &Sandbox, name: &str) -> Result<String> {
