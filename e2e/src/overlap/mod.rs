@@ -53,11 +53,28 @@ impl OverlapWatcher {
         judge::judge(&record.history, &record.inventory)
     }
 
-    /// Requires that the watch had no gap, and saw no overlap and no pod with two claims for one entry.
+    /// Requires that the watch had no gap and saw no overlap. It is all that holds once claimant has been stopped beside the
+    /// stock controller, which can then make a second claim for an entry.
+    pub async fn ensure_safe(&self) -> Result<()> {
+        self.findings().await?.ensure_safe(0)
+    }
+
+    /// Requires as well that no pod had two claims for one entry, unless a call to the naming webhook has failed.
     pub async fn ensure_clean(&self) -> Result<Findings> {
         let findings = self.findings().await?;
-        findings.ensure_clean(0)?;
+        match self.failed_namings().await?.is_empty() {
+            true => findings.ensure_clean(0)?,
+            false => findings.ensure_safe(0)?,
+        }
         Ok(findings)
+    }
+
+    /// The API server's counts of the claims that it admitted without an answer from the naming webhook.
+    pub(crate) async fn failed_namings(&self) -> Result<Vec<String>> {
+        let page = self.api.metrics().await?;
+        let counts =
+            page.lines().filter(|line| line.starts_with("apiserver_admission_webhook_fail_open_count"));
+        Ok(counts.filter(|line| line.contains("name.guard.claimant")).map(String::from).collect())
     }
 
     async fn catch_up(&self) -> Result<()> {

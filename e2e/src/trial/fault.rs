@@ -40,7 +40,7 @@ impl Race {
         proxy: &FaultProxy,
     ) -> Result<Tally> {
         let duplicates = arena.watcher.findings().await?.duplicates;
-        let failed_namings = arena.failed_namings().await?;
+        let failed_namings = arena.watcher.failed_namings().await?;
         let mut early = self.pods();
         let late = early.split_off(early.len() / 3);
         let leader = replicas.leader().await?;
@@ -61,7 +61,7 @@ impl Race {
         // The naming webhook is ignored when it fails, as when a replica dies during a call, and the
         // result can be a second claim. That one never gets devices, and `outcome` has seen it swept.
         // A restart loses the API server's count of such calls.
-        if fault != Fault::ApiServerRestarted && arena.failed_namings().await? == failed_namings {
+        if fault != Fault::ApiServerRestarted && arena.watcher.failed_namings().await? == failed_namings {
             let now = arena.watcher.findings().await?.duplicates;
             ensure!(now == duplicates, "two claims for one entry: {:#?}", now.difference(&duplicates));
         }

@@ -37,14 +37,6 @@ impl Arena {
         })
     }
 
-    /// The API server's samples of how often it has gone on without the naming webhook's answer.
-    pub(super) async fn failed_namings(&self) -> Result<Vec<String>> {
-        let page = self.plane.api.metrics().await?;
-        let counts =
-            page.lines().filter(|line| line.starts_with("apiserver_admission_webhook_fail_open_count"));
-        Ok(counts.filter(|line| line.contains("name.guard.claimant")).map(String::from).collect())
-    }
-
     /// Starts claimant with its guard, reaching the API server through `proxy` if there is one.
     pub async fn install(&self, proxy: Option<&FaultProxy>) -> Result<Replicas> {
         self.plane.install_guard().await?;

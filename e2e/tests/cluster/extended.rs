@@ -31,7 +31,7 @@ async fn whatever_is_behind_the_resource() -> Result<()> {
         backed_gpus_are_kept_until_the_pod_is_bound
     ];
     run_in_turn(&plane.api, &launch, all).await?;
-    overlaps.ensure_clean().await.map(drop)
+    overlaps.ensure_safe().await
 }
 
 fn asking(s: &Sandbox, name: &str, count: usize) -> Value {

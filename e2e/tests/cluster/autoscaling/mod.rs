@@ -40,7 +40,7 @@ async fn pods_and_groups_get_new_nodes() -> Result<()> {
     claimant.stop().await?;
     run_in_turn(api, &cluster, [requests::with_kills(), marks::with_flags()].into_iter().flatten().collect())
         .await?;
-    overlaps.ensure_clean().await.map(drop)
+    overlaps.ensure_safe().await
 }
 
 /// The pods `GROUP0`, `GROUP1` and so on, each for one GPU.

@@ -71,9 +71,10 @@ async fn a_group_keeps_its_room() -> Result<()> {
     let together =
         [places::scenarios(), replicas::scenarios(), rollouts::scenarios(), one_by_one::scenarios()];
     run_scenarios(&cluster.plane.api, &cluster, together.into_iter().flatten().collect()).await?;
+    cluster.overlaps.ensure_clean().await?;
     claimant.stop().await?;
     run_in_turn(&cluster.plane.api, &cluster, places::with_kills()).await?;
-    cluster.overlaps.ensure_clean().await.map(drop)
+    cluster.overlaps.ensure_safe().await
 }
 
 #[tokio::test]
@@ -82,10 +83,11 @@ async fn a_broken_group_is_taken_down() -> Result<()> {
     let claimant = cluster.launch.start().await?;
     let together = [starting::scenarios(), moving::scenarios()];
     run_scenarios(&cluster.plane.api, &cluster, together.into_iter().flatten().collect()).await?;
+    cluster.overlaps.ensure_clean().await?;
     claimant.stop().await?;
     let in_turn = [moving::with_kills(), one_by_one::with_other_flags(), rights::scenarios()];
     run_in_turn(&cluster.plane.api, &cluster, in_turn.into_iter().flatten().collect()).await?;
-    cluster.overlaps.ensure_clean().await.map(drop)
+    cluster.overlaps.ensure_safe().await
 }
 
 /// Opts the sandbox in, and gives it racks of so many nodes with one GPU.

@@ -60,7 +60,7 @@ async fn run(setup: Setup) -> Result<()> {
     job.stock = true;
     job.play("auto").await?;
     // Without the naming webhook, a claim that a quota held up can be made twice. One is then swept.
-    watcher.findings().await?.ensure_safe(0)
+    watcher.ensure_safe().await
 }
 
 /// Reads and writes each kind of object at the setup's API version.

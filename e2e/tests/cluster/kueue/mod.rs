@@ -32,9 +32,10 @@ async fn only_what_fits_is_admitted() -> Result<()> {
     let together = [admitting::scenarios(), making_room::scenarios()];
     run_scenarios(api, &cluster, together.into_iter().flatten().collect()).await?;
     assert!(!has(&checks.get("other").await?, "Active"));
+    cluster.overlaps.ensure_clean().await?;
     claimant.stop().await?;
     run_in_turn(api, &cluster, restarts::scenarios()).await?;
-    cluster.overlaps.ensure_clean().await.map(drop)
+    cluster.overlaps.ensure_safe().await
 }
 
 /// A Job of so many pods with one GPU each, in one rack.

@@ -59,9 +59,10 @@ async fn under_any_scheduler() -> Result<()> {
     let blind = run_scenarios(&plane.api, &BLIND, gates::under_both_schedulers());
     let (stock, blind) = tokio::join!(stock, blind);
     stock.and(blind)?;
+    overlaps.ensure_clean().await?;
     claimant.stop().await?;
     run_in_turn(&plane.api, &launch, kills::scenarios()).await?;
-    overlaps.ensure_clean().await.map(drop)
+    overlaps.ensure_safe().await
 }
 
 /// A pod for `scheduler` that asks for one GPU, and keeps to the sandbox's nodes.

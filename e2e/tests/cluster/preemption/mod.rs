@@ -44,10 +44,11 @@ async fn beside_kube_scheduler() -> Result<()> {
     context.claimant = Some(context.preempting().start().await?);
     let together = [evicting::scenarios(), jobs::scenarios(), tenants::scenarios()];
     run_scenarios(&plane.api, &context, together.into_iter().flatten().collect()).await?;
+    overlaps.ensure_clean().await?;
     context.claimant = None;
     let in_turn = [kills::scenarios(), jobs::with_kills(), saving::scenarios()];
     run_in_turn(&plane.api, &context, in_turn.into_iter().flatten().collect()).await?;
-    overlaps.ensure_clean().await.map(drop)
+    overlaps.ensure_safe().await
 }
 
 impl Context {
