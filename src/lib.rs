@@ -17,6 +17,8 @@ pub mod model;
 #[doc(hidden)]
 pub mod reconcile;
 #[doc(hidden)]
+pub mod replay;
+#[doc(hidden)]
 pub mod scheduler;
 #[doc(hidden)]
 pub mod selector;

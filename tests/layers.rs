@@ -19,7 +19,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("claims", &["allocator"]),
     ("scheduler", &["claims"]),
     ("reconcile", &["scheduler"]),
-    ("report", &["reconcile", "wire"]),
+    ("replay", &["reconcile"]),
+    ("report", &["replay", "wire"]),
     ("wire", &["model"]),
     ("input", &["wire"]),
     ("server", &["model"]),
@@ -29,7 +30,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("api", &["controller"]),
     ("cli", &["input", "guard", "api"]),
 ];
-const PURE: [&str; 10] = [
+const PURE: [&str; 11] = [
     "model",
     "selector",
     "ledger",
@@ -38,6 +39,7 @@ const PURE: [&str; 10] = [
     "claims",
     "scheduler",
     "reconcile",
+    "replay",
     "report",
     "wire",
 ];

@@ -63,11 +63,14 @@ kueue:
 preemption:
   # Evict pods of lower priority for their devices. It needs the guard, and grants the right to evict any pod.
   enabled: false
+  # Preempt no pod until it has run this long, as in "10m". Off when empty.
+  minRunTime: ""
 
 saveUp:
-  # Keep freed devices for a pod or group that has waited this long, as in "10m". Off when empty.
+  # Keep freed devices for a pod or group that has waited this long, as in "10m". Off when empty. It grants the right
+  # to delete any pod, which claimant uses only on a borrower that outstays its loan.
   after: ""
-  # The longest that devices are kept idle for one pod or group at a stretch.
+  # The longest that devices are kept idle for one pod or group at a stretch, unless limits bound its start.
   timeout: 30m
   # How many devices the pods behind the first in line may save up for, all together.
   limit: 16

@@ -81,6 +81,7 @@ mod tests {
             node: node.into(),
             is_discouraged: false,
             is_preferred: false,
+            ends_sooner: false,
             preference: 0,
             misaligned: false,
             load,

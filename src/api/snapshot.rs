@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     claims::Needs,
-    model::{NodeName, Pod},
+    model::{NodeName, Pod, Timestamp},
     scheduler::{Checks, NodeSet, Query, Ranking, RefusalReason, Snapshot},
     wire::{self, Detail},
 };
@@ -24,6 +24,7 @@ impl Api {
         if let Some(mix) = self.handle.read(|state, _| state.mix.clone()) {
             newest.set_mix(&mix);
         }
+        newest.now = Timestamp::now();
         newest.clone()
     }
 

@@ -28,7 +28,7 @@ pub struct Needs {
     pub surplus: Vec<Arc<Claim>>,
     /// The pod's reservations must stand: a kubelet may have prepared them, or a bind rests on them.
     pub committed: bool,
-    /// Claims under whose names devices are earmarked or saved for this pod.
+    /// Claims under whose names devices are earmarked, saved or lent for this pod.
     pub earmarked: Vec<ClaimKey>,
     /// The placeholders that save devices for this pod. Only messages use these.
     pub placeholders: Vec<ClaimKey>,
@@ -91,6 +91,7 @@ impl Needs {
             earmarked: earmarks
                 .map(|(key, _)| key)
                 .chain(nomination.map(|claim| &claim.key))
+                .chain(ledger.loan_to(pod).map(|(lender, _)| lender))
                 .cloned()
                 .chain(ledger.reservation_open_to(pod))
                 .chain(ledger.workload_reservation_for(pod).map(|key| ledger.reservation_key(&key)))

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     ledger::Ledger,
     model::{
-        Cause, Claim, ClaimKey, Entry, Name, Phase, Pod, PodGroup, PodKey, Purpose, Reason, Source,
+        Cause, Claim, ClaimKey, Consumer, Entry, Name, Phase, Pod, PodGroup, PodKey, Purpose, Reason, Source,
         generated_claim_name, named,
     },
 };
@@ -139,6 +139,13 @@ impl Resolver<'_> {
     }
 
     fn existing(&self, entry: Option<&Name>, claim: &Arc<Claim>) -> Need {
+        if self.ledger.saves_anything() && self.ledger.refuses_consumers(claim, &[Consumer::pod(self.pod)]) {
+            let message = format!(
+                "ResourceClaim {} has borrowed devices that are saved for another pod, so it takes no further consumer.",
+                claim.key.name
+            );
+            return Need::new(entry, claim.key.clone(), blocked(Reason::ClaimInUse, message));
+        }
         let reserving = self.group.filter(|group| group.reservation_in(claim).is_some());
         Need {
             group_use: reserving.map(|group| GroupUse::of(self.ledger, &group.key, claim)),

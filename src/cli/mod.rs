@@ -3,12 +3,15 @@
 mod devices;
 mod dump;
 mod explain;
+mod html;
 mod label_selector;
 mod options;
 mod page;
+mod queue;
 mod read;
 mod release;
 mod render;
+mod replay;
 mod run;
 mod simulate;
 mod status;
@@ -27,6 +30,7 @@ Examples:
   claimant run --sole-allocator       Serve the pods of a cluster where nothing else allocates
   claimant status                     See how the cluster is doing
   claimant explain trainer -n ml      Ask why a pod is waiting
+  claimant queue -A                   See when each job starts
   claimant devices --node gpu-7       See who holds a node's devices
   claimant simulate -f manifests/     Try pods and claims without a cluster";
 
@@ -46,10 +50,14 @@ enum Command {
     Status(status::Args),
     /// Show a pod's devices, or why a pod or workload waits and what would help
     Explain(explain::Args),
+    /// List what waits, in order, with the reason and the expected start
+    Queue(queue::Args),
     /// List each node's devices with their state, holders and taints
     Devices(devices::Args),
     /// Try pods on files or on a copy of the cluster, and change nothing
     Simulate(simulate::Args),
+    /// Run workloads from files through time, and show how long they wait
+    Replay(replay::Args),
     /// Print all that claimant reads of the cluster, as one file for -f
     Dump(dump::Args),
     /// Free the pods that are gated or deferred for claimant, when no controller will
@@ -73,6 +81,8 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(&args),
         Command::Devices(args) => devices::run(&args),
         Command::Simulate(args) => simulate::run(&args),
+        Command::Queue(args) => queue::run(&args),
+        Command::Replay(args) => replay::run(&args),
         Command::Release(args) => release::run(&args),
         Command::Completions { shell } => completions(shell),
     };

@@ -1,13 +1,16 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::Serialize;
 
 use super::page::{self, Page};
-use crate::{allocator::Placement, input, model::ExtendedResources, report::settings::AnswerSettings};
+use crate::{
+    allocator::Placement, input, model::ExtendedResources, reconcile::SavingSettings,
+    report::settings::AnswerSettings,
+};
 
 /// The value of `-o`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -45,6 +48,40 @@ pub struct Tuning {
     pub config: Option<PathBuf>,
     #[command(flatten)]
     counting: Counting,
+    /// Preempt no pod until it has run this long [default: 0s, or as the leader]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    min_run_time: Option<Duration>,
+}
+
+/// What is done for pods that lack room. A flag that is not given is as in [`Tuning`].
+#[derive(Debug, Default, clap::Args)]
+pub struct MakingRoom {
+    /// Evict pods of lower priority for their devices. In a cluster, that needs the guard
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub preemption: Option<bool>,
+    /// Keep freed devices for a pod or group that has waited this long. 0s turns it off
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    save_up_after: Option<Duration>,
+    /// The longest that devices are kept idle for one pod or group at a stretch, unless limits bound its start [default: 30m]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    save_up_timeout: Option<Duration>,
+    /// How many devices may be saved up for pods behind the first in line, all together [default: 16]
+    #[arg(long, value_name = "N")]
+    save_up_limit: Option<usize>,
+}
+
+impl MakingRoom {
+    /// Puts each flag that was given in the place of its setting.
+    pub fn lay_over(&self, settings: &mut AnswerSettings) {
+        settings.preemption = self.preemption.unwrap_or(settings.preemption);
+        let with_flags = |known: SavingSettings| SavingSettings {
+            after: self.save_up_after.unwrap_or(known.after),
+            timeout: self.save_up_timeout.unwrap_or(known.timeout),
+            limit: self.save_up_limit.unwrap_or(known.limit),
+        };
+        let saving = settings.saving.or(self.save_up_after.map(SavingSettings::after));
+        settings.saving = saving.map(with_flags).filter(|saving| !saving.after.is_zero());
+    }
 }
 
 /// What counts as a device. It is the part of [`Tuning`] that `status` has too.
@@ -81,6 +118,7 @@ impl Tuning {
             None => settings.placement,
         };
         settings.ignore_node_taints = self.ignore_node_taints.unwrap_or(settings.ignore_node_taints);
+        settings.min_run_time = self.min_run_time.unwrap_or(settings.min_run_time);
         settings.extended_resources =
             self.counting.extended_resources.clone().unwrap_or(settings.extended_resources);
         Ok(settings)

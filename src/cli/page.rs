@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
@@ -204,9 +204,23 @@ pub fn progress(message: &'static str) -> ProgressBar {
     spinner
 }
 
-/// The time since then as kubectl writes an age: "45s", "12m", "3h20m", "5d2h".
+/// Like [`progress`], for work of a known length.
+pub fn progress_bar(message: &'static str, length: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length as u64)
+        .with_style(style)
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// The time since then, as a [`span`].
 pub fn age(since: Timestamp, now: Timestamp) -> String {
-    let seconds = (now.as_second() - since.as_second()).max(0);
+    span((now.as_second() - since.as_second()).max(0))
+}
+
+/// A length of time as kubectl writes an age: "45s", "12m", "3h20m", "5d2h".
+pub fn span(seconds: i64) -> String {
     let two = |large: i64, unit: &str, small: i64, rest: &str| match small {
         0 => format!("{large}{unit}"),
         _ => format!("{large}{unit}{small}{rest}"),

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled};
+use super::page::{BAD, FAINT, GOOD, Page, STRONG, WARY, age, counted, plain, some_of, styled};
 use crate::{
     allocator::{Conflict, Funnel, Loss, Ownership, RequestId},
-    model::{DeviceResult, NodeName},
-    report::answer::{GrantedClaim, NodeDiagnosis},
+    model::{DeviceResult, NodeName, Timestamp},
+    report::{
+        answer::{GrantedClaim, NodeDiagnosis},
+        queue::Outlook,
+    },
 };
 
 const NAMED_HOLDERS: usize = 4;
@@ -19,6 +22,18 @@ pub fn allocations(page: &mut Page, claims: &[GrantedClaim]) {
     let rows =
         claims.iter().flat_map(|claim| claim.allocation.results().iter().map(|result| row(claim, result)));
     page.table(1, &["CLAIM", "REQUEST", "DEVICE", "USE"], rows.collect());
+}
+
+/// When a group or a pod starts, or what that hangs on: "in 25m", "when ml/a has ended".
+pub fn start(outlook: &Outlook, now: Timestamp) -> String {
+    let pods = some_of(&outlook.waits_for, NAMED_HOLDERS);
+    match (outlook.expected_start, outlook.waits_for.len()) {
+        (Some(start), _) if start <= now => "now".into(),
+        (Some(start), _) => format!("in {}", age(now, start)),
+        (None, 0) => "at an unknown time".into(),
+        (None, 1) => format!("after {pods}, which has no limit"),
+        (None, _) => format!("after {pods}, which have no limit"),
+    }
 }
 
 /// How a result uses its device, unless it simply has all of it.

@@ -14,13 +14,16 @@ use tokio::{
 use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
-use super::{label_selector::SelectorFlag, options::Tuning};
+use super::{
+    label_selector::SelectorFlag,
+    options::{MakingRoom, Tuning},
+};
 use crate::{
     api::{self, ApiOptions},
     cluster::{Addresses, Connection, Election},
     controller::{self, Handle, Leadership, Tasks},
     guard::{self, Guard, GuardOptions},
-    reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
+    reconcile::{Creation, PlacingSettings, Settings},
     report::settings::{AnswerSettings, TOO_LARGE},
     server,
     wire::Detail,
@@ -74,21 +77,11 @@ pub struct Args {
     /// Leave a pod to its scheduler that is in no group, and has fitted nowhere for this long
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     ungate_after: Option<Duration>,
-    /// Evict pods of lower priority for their devices. It needs the guard
-    #[arg(long)]
-    preemption: bool,
+    #[command(flatten)]
+    making_room: MakingRoom,
     /// Answer Kueue's AdmissionChecks whose controllerName is claimant/fit. It needs --pod-webhooks
     #[arg(long)]
     kueue: bool,
-    /// Keep freed devices for a pod or group that has waited this long
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    save_up_after: Option<Duration>,
-    /// The longest that devices are kept idle for one pod or group at a stretch
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = humantime::parse_duration)]
-    save_up_timeout: Duration,
-    /// How many devices may be saved up for pods behind the first in line, all together
-    #[arg(long, value_name = "N", default_value_t = 16)]
-    save_up_limit: usize,
     /// The most writes to have under way at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=1024))]
     max_concurrent_writes: u32,
@@ -131,7 +124,7 @@ impl Args {
             "--kueue needs --pod-webhooks, which leads a Workload's pods to the places that are reserved for them"
         );
         ensure!(
-            !self.preemption || self.guard.guard_listen.is_some(),
+            self.making_room.preemption != Some(true) || self.guard.guard_listen.is_some(),
             "--preemption needs the guard, which keeps what victims free from other allocators. Add --guard-listen"
         );
         ensure!(
@@ -149,48 +142,36 @@ impl Args {
         result
     }
 
-    fn saving(&self) -> Option<SavingSettings> {
-        let after = self.save_up_after.filter(|after| !after.is_zero())?;
-        Some(SavingSettings { after, timeout: self.save_up_timeout, limit: self.save_up_limit })
-    }
-
     fn answer_settings(&self) -> Result<AnswerSettings> {
         let mut settings = self.tuning.laid_over(AnswerSettings::default())?;
         let dra_schedulers = self.dra_schedulers.iter().map(|name| name.trim().into());
         settings.node_selector = self.node_selector.clone().map(|selector| selector.0).unwrap_or_default();
         settings.dedicated_nodes_only = self.guard.guard_listen.is_none() && !self.sole_allocator;
         settings.dra_schedulers = self.guard.pod_webhooks.then(|| dra_schedulers.collect());
-        settings.preemption = self.preemption;
+        self.making_room.lay_over(&mut settings);
         Ok(settings)
     }
 
     /// They are made from what is published, so that the two cannot differ.
     fn settings(&self, published: &AnswerSettings, namespace: &str) -> Settings {
+        let settings = published.for_controller(namespace);
         Settings {
-            preemption: published.preemption,
-            saving: self.saving(),
-            namespace: namespace.into(),
-            config: published.config.clone(),
-            placement: published.placement,
             creation: match self.create_claims {
                 CreateClaims::Auto => Creation::Auto,
                 CreateClaims::Always => Creation::Always,
                 CreateClaims::Never => Creation::Never,
             },
-            node_selector: published.node_selector.clone(),
-            dedicated_nodes_only: published.dedicated_nodes_only,
-            ignore_node_taints: published.ignore_node_taints,
-            extended_resources: published.extended_resources.clone(),
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
-            placing: published.dra_schedulers.clone().map(|dra_schedulers| PlacingSettings {
-                dra_schedulers,
+            placing: settings.placing.map(|placing| PlacingSettings {
                 timeout: self.placement_timeout,
                 repair_timeout: self.group_repair_timeout,
                 provisioning_class: self.provisioning_class.as_deref().map(Into::into),
                 kueue: self.kueue,
                 ungate_after: self.ungate_after.filter(|limit| !limit.is_zero()),
+                ..placing
             }),
+            ..settings
         }
     }
 
@@ -251,7 +232,7 @@ impl Args {
             warn!("{TOO_LARGE}, so the commands cannot learn them from the Lease");
         }
         let leadership = Leadership::start(&handle, self.leader_elect.then_some(election), &mut tasks)?;
-        let evicts_or_saves = self.preemption || self.saving().is_some();
+        let evicts_or_saves = published.preemption || published.saving.is_some();
         let chooses_nodes = self.api.api_listen.is_some() || self.guard.pod_webhooks || evicts_or_saves;
         let detail = if chooses_nodes { Detail::Scoring } else { Detail::Serving };
         let backstop = Some(self.backstop_interval).filter(|interval| !interval.is_zero());

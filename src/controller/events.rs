@@ -112,6 +112,27 @@ impl Handle {
                 };
                 self.emit(object, &pod.uid, true, "Preempted", &format!("Evicted to make room for {whom}."));
             }
+            Write::UpdatePlaceholder {
+                claim,
+                placeholder: Placeholder { pod, nomination: Some(new), .. },
+            } => {
+                let known =
+                    claim.placeholder().and_then(|it| it.nomination.as_ref()).map_or(&[][..], |it| &it.loans);
+                for loan in new.loans.iter().filter(|loan| !known.contains(loan)) {
+                    info!(pod = %loan.key(), saver = %pod, node = %loan.node, until = %loan.until, "lent");
+                    self.metrics.loans.inc();
+                    let message = format!(
+                        "It may use devices on node {} that are saved for another pod, and must be gone by {}.",
+                        loan.node, loan.until
+                    );
+                    self.emit(ObjectKey::Pod(loan.key()), &loan.uid, false, "Backfilled", &message);
+                }
+            }
+            Write::EndLoan { pod, dry_run: false } => {
+                info!(pod = %pod.key, "loan ended");
+                let message = "Deleted, since it has borrowed devices that are saved for another pod, and its time is up.";
+                self.emit(object, &pod.uid, true, "LoanEnded", message);
+            }
             Write::Bind { pod, node } => info!(pod = %pod.key, %node, "bound"),
             Write::Kueue(write) => self.announce_to_kueue(write),
             _ => debug!(operation = write.operation(), %object, "written"),

@@ -22,6 +22,7 @@ pub struct Metrics {
     conflicts: Counter,
     pub(super) evictions: Counter,
     pub(super) take_downs: Counter,
+    pub(super) loans: Counter,
     reviews: Family<LabelSet<2>, Counter>,
     pub(super) differences: Counter,
     /// None without the guard.
@@ -37,6 +38,7 @@ impl Metrics {
             conflicts: Counter::default(),
             evictions: Counter::default(),
             take_downs: Counter::default(),
+            loans: Counter::default(),
             reviews: Family::default(),
             differences: Counter::default(),
             guard_armed: guarded.then(Gauge::default),
@@ -79,6 +81,11 @@ impl Metrics {
             "pods_taken_down",
             "Pods evicted so that their group can start whole",
             self.take_downs.clone(),
+        );
+        registry.register(
+            "loans",
+            "Pods that were lent devices which are saved for another",
+            self.loans.clone(),
         );
         registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
         let help = "Claims and slices that a fresh list had otherwise than the ledger";

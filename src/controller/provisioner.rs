@@ -12,6 +12,7 @@ use super::{Handle, Stop};
 use crate::{
     cluster::CallError,
     model::{NewProvisioning, ProvisioningKey, Timestamp},
+    reconcile::Clock,
     wire::{self, POD_TEMPLATES, PROVISIONING_REQUESTS},
 };
 
@@ -85,7 +86,8 @@ async fn list(handle: &Handle) -> bool {
 
 /// Creates one request, so that no deletion waits for long. Returns false if none is due.
 async fn create_next(handle: &Handle) -> bool {
-    let inputs = handle.update(|state, now| state.begin_requests(now));
+    let inputs =
+        handle.update(|state, now| state.begin_requests(Clock { now, wall: Timestamp::now(), entropy: 0 }));
     let plan = move || inputs.iter().find_map(|input| input.plan(Timestamp::now()));
     let Ok(Some(new)) = tokio::task::spawn_blocking(plan).await else { return false };
     let result = replace(handle, &new).await;

@@ -33,6 +33,8 @@ pub(super) enum WriteDenial {
         "claimant creates this claim once its pod can start, so that it uses no quota while the pod waits"
     )]
     Postponed,
+    #[error("the claim has borrowed devices that are saved for another pod, so it takes no further consumer")]
+    Lent,
     #[error("pod {0} has finished")]
     PodFinished(Name),
     #[error("pod {pod} is on node {node}, which the claim's allocation does not admit")]
@@ -102,6 +104,9 @@ impl Guard {
             if let Some(unusable) = broken.into_iter().find(BrokenDevice::is_unusable) {
                 return Some(WriteDenial::Unusable(unusable));
             }
+        }
+        if self.handle.read(|state, _| state.ledger.refuses_consumers(old, &new.reserved_for)) {
+            return Some(WriteDenial::Lent);
         }
         let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
         let finished = self.handle.read(|state, _| {

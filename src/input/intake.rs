@@ -94,7 +94,7 @@ impl Intake {
         if item.kind == "Event" && item.api_version == "v1" {
             let mut tree = tree()?;
             self.complete(&item.kind, true, &mut tree);
-            self.contents.extras.details.add(&item.kind, tree);
+            self.contents.extras.details.add(&item.kind, &tree);
             return Ok(());
         }
         if item.kind == "PriorityClass" {
@@ -340,7 +340,7 @@ impl Intake {
                 Detail::Scoring,
             ));
         }
-        self.contents.extras.details.add(kind.name(), tree.clone());
+        self.contents.extras.details.add(kind.name(), tree);
         Ok(workload)
     }
 

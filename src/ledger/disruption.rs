@@ -15,6 +15,11 @@ impl Ledger {
         !self.budgets.is_empty()
     }
 
+    /// The budget of this name.
+    pub fn disruption_budget(&self, key: &DisruptionBudgetKey) -> Option<&Arc<DisruptionBudget>> {
+        self.budgets.get(key)
+    }
+
     /// The budget that the Eviction API would charge for the pod, if any.
     pub fn budget_charged_for(&self, pod: &Pod) -> Result<Option<&Arc<DisruptionBudget>>, SeveralBudgets> {
         if pod.health == Health::Pending || pod.node.is_none() || pod.deleting || pod.is_done() {

@@ -40,6 +40,10 @@ pub struct Effects {
     pub freed_pools: BTreeSet<PoolId>,
     /// Pods that were assumed on a node, and have been bound or have lost that place.
     pub arrivals: Vec<PodKey>,
+    /// A pod with a limit waits, or has changed while it waits.
+    pub may_lend: bool,
+    /// A saver has come or gone.
+    pub savers_changed: bool,
     /// Those that have come, gone or changed.
     pub workloads: BTreeSet<WorkloadKey>,
     /// Kueue's objects that have changed, or whose pods have.

@@ -22,6 +22,7 @@ mod destination;
 mod device_state;
 mod disruption;
 mod effects;
+mod ends;
 mod hold;
 mod inventory;
 mod journal;
@@ -38,6 +39,7 @@ mod quotas;
 mod reach;
 mod reservations;
 mod room;
+mod savers;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -64,6 +66,7 @@ pub use balance::{Balance, CompatibilityGroup, Counter, SetBalance, Shortfall, c
 pub use device_state::DeviceState;
 pub use disruption::SeveralBudgets;
 pub use effects::{Effects, Nodes};
+pub use ends::OVERDUE_AFTER;
 pub use journal::Cursor;
 pub use multimap::MultiMap;
 pub use overdraft::{Overdraft, Overdrawn};
@@ -112,6 +115,7 @@ pub struct Ledger {
     quotas: OrdMap<QuotaKey, Arc<Quota>>,
     kueue: kueue::Kueue,
     leaving: leaving::Leaving,
+    limits: ends::Limits,
     pending: pending::PendingIndex,
     inventory: inventory::Inventory,
     placeholders: placeholders::Placeholders,

@@ -11,8 +11,8 @@ use imbl::OrdMap;
 
 use super::{Ledger, MultiMap, Standing, usage::pools_of};
 use crate::model::{
-    Allocation, Claim, ClaimKey, DeviceResult, JobTracking, Name, Nomination, Placeholder, Pod, PodKey,
-    PoolId, Reservation, Uid, Victim, placeholder_name,
+    Allocation, Claim, ClaimKey, DeviceResult, JobTracking, Loan, Name, Nomination, Placeholder, Pod, PodKey,
+    PoolId, Reservation, Uid, Victim, is_nomination_name, placeholder_name,
 };
 
 /// The indexes of placeholders and nominations.
@@ -25,14 +25,16 @@ pub(super) struct Placeholders {
     pub saved: OrdMap<ClaimKey, Arc<Allocation>>,
     /// By the UID in the name of a group's placeholder, the places that it does not show yet.
     pub unstored: OrdMap<Uid, Arc<Reservation>>,
-    /// The nominations in which a pod is a nominee or a victim.
+    /// What is being written in place of savers' nominations.
+    pub rewritten: OrdMap<ClaimKey, Arc<Nomination>>,
+    /// The nominations in which a pod is a nominee, a victim or a borrower.
     pub by_pod: MultiMap<PodKey, ClaimKey>,
     by_pool: MultiMap<PoolId, ClaimKey>,
 }
 
 fn pods_in(nomination: &Nomination) -> impl Iterator<Item = PodKey> {
     let nominees = nomination.pods.iter().map(|nominee| nomination.key_of(nominee));
-    nominees.chain(nomination.victims.iter().map(|victim| victim.key()))
+    nominees.chain(nomination.victims.iter().map(Victim::key)).chain(nomination.loans.iter().map(Loan::key))
 }
 
 impl Ledger {
@@ -61,7 +63,7 @@ impl Ledger {
         let claim = self.claim(key).filter(|claim| !claim.deleting)?;
         let placeholder = self
             .own_placeholder(claim)
-            .filter(|placeholder| *key == self.placeholder_key(&placeholder.uid, None))?;
+            .filter(|placeholder| is_nomination_name(&key.name, &placeholder.uid))?;
         Some((claim, placeholder.nomination.as_ref()?))
     }
 
@@ -81,7 +83,7 @@ impl Ledger {
         naming.find(|(_, nomination)| nomination.node_of(pod).is_some())
     }
 
-    /// The nominations in which the pod is a nominee or a victim.
+    /// The nominations in which the pod is a nominee, a victim or a borrower.
     pub fn nominations_naming(&self, pod: &PodKey) -> impl Iterator<Item = &ClaimKey> + use<'_> {
         self.placeholders.by_pod.get(pod)
     }
@@ -141,8 +143,9 @@ impl Ledger {
             .filter(|pod| claim.is_owned_by(pod));
         let members = claim.pod_groups().flat_map(|group| self.pod_group_members(&group));
         let pooled = owner.clone().flat_map(|pod| self.nominations_pooled_with(claim, pod));
-        let users = owner.chain(members).chain(self.pods_naming(&claim.key));
+        let users: Vec<_> = owner.chain(members).chain(self.pods_naming(&claim.key)).collect();
         users
+            .iter()
             .flat_map(|pod| {
                 [
                     self.nomination_for(pod).map(|(claim, _)| claim.key.clone()),
@@ -152,12 +155,20 @@ impl Ledger {
             })
             .flatten()
             .chain(pooled)
+            .chain(self.lender_to_all(users.iter().copied()))
             .collect()
     }
 
     /// Follows a change to a claim, which the ledger has taken in.
     pub(super) fn index_placeholder(&mut self, old: Option<&Claim>, new: Option<&Claim>) {
         let mut changed = Vec::new();
+        let [before, now] = [old, new].map(|claim| self.own_placeholder(claim?)?.nomination.clone());
+        if let Some(old) =
+            old.filter(|old| before.is_some() && new.is_none_or(|new| new.version != old.version))
+        {
+            self.placeholders.rewritten.remove(&old.key);
+        }
+        self.note_new_nomination(before.as_deref(), now.as_deref());
         for (claim, is_new) in
             old.map(|claim| (claim, false)).into_iter().chain(new.map(|claim| (claim, true)))
         {
@@ -169,10 +180,6 @@ impl Ledger {
                 pools_of(&nomination.devices)
                     .into_iter()
                     .for_each(|pool| by_pool.set(pool, &claim.key, is_new));
-                self.effects.pods.extend(nomination.pods.iter().map(|nominee| nomination.key_of(nominee)));
-                // The nominees' room is free again, and it may include a device plugin's devices.
-                let vacated = nomination.nodes().filter(|_| !is_new).cloned();
-                self.effects.vacated_nodes.named.extend(vacated);
                 let is_untracked = |key: &PodKey| {
                     self.pods.by_key.get(key).is_some_and(|pod| pod.job_tracking == JobTracking::Suspended)
                 };
@@ -198,6 +205,26 @@ impl Ledger {
         }
     }
 
+    /// Notes whom it concerns that a nomination is made, changed or ended. A loan changes nothing for the nominees.
+    fn note_new_nomination(&mut self, old: Option<&Nomination>, new: Option<&Nomination>) {
+        let is_saver = |nomination: Option<&Nomination>| nomination.is_some_and(Nomination::saves_up);
+        self.effects.savers_changed |= is_saver(old) != is_saver(new);
+        for (own, other) in [(old, new), (new, old)] {
+            let Some(own) = own else { continue };
+            let is_new = |loan: &&Loan| other.is_none_or(|other| !other.loans.contains(loan));
+            self.effects.pods.extend(own.loans.iter().filter(is_new).map(Loan::key));
+            let is_same = other.is_some_and(|other| {
+                own.loans != other.loans && (&own.pods, own.room) == (&other.pods, other.room)
+            });
+            self.effects.pods.extend(own.pods.iter().filter(|_| !is_same).map(|nominee| own.key_of(nominee)));
+        }
+        // The nominees' room is free again, and it may include a device plugin's devices.
+        let kept: BTreeSet<_> =
+            new.filter(|new| new.saves_up()).into_iter().flat_map(Nomination::nodes).collect();
+        let vacated = old.into_iter().flat_map(Nomination::nodes).filter(|node| !kept.contains(node));
+        self.effects.vacated_nodes.named.extend(vacated.cloned());
+    }
+
     /// A device passes between the nomination and a placeholder in one step, and so is never free.
     pub(super) fn charge_nomination(&mut self, uid: &Uid) {
         let key = self.placeholder_key(uid, None);
@@ -206,6 +233,11 @@ impl Ledger {
             None => self.nomination(&key).map(|(_, nomination)| nomination.devices.clone()),
         };
         let new = all.map(|mut saved| {
+            if let Some(next) = self.placeholders.rewritten.get(&key) {
+                let known: BTreeSet<_> = saved.results().iter().map(DeviceResult::device_id).collect();
+                let added = next.devices.results().iter().filter(|it| !known.contains(&it.device_id()));
+                saved.devices.results.extend(added.cloned());
+            }
             let savings =
                 self.placeholders.by_uid.get(uid).filter_map(|key| self.claim(key)?.allocation.as_ref());
             let kept: BTreeSet<_> = savings
@@ -218,6 +250,9 @@ impl Ledger {
                 .retain(|result| !kept.contains(&(result.device_id(), result.share_id.clone())));
             Arc::new(saved)
         });
+        if self.placeholders.saved.get(&key) == new.as_ref() {
+            return self.effects.claims.extend(self.placeholders.by_uid.get(uid).cloned());
+        }
         if let Some(old) = self.placeholders.saved.remove(&key) {
             self.end_use(&key, Standing::Saved, &old, new.as_deref());
         }

@@ -29,6 +29,7 @@ pub(super) struct Pods {
     gated_with_spread: MultiMap<Name, PodKey>,
     /// By node, the pods that another scheduler has nominated to it.
     foreign_nominees: MultiMap<NodeName, PodKey>,
+    with_anti_affinity: usize,
 }
 
 impl Pods {
@@ -55,6 +56,10 @@ impl Pods {
     }
 }
 
+fn has_anti_affinity(pod: &Pod) -> bool {
+    !pod.scheduling().anti_affinity.is_empty()
+}
+
 fn foreign_nomination(pod: &Pod) -> Option<&NodeName> {
     pod.unbound().foreign_nomination().filter(|_| !pod.is_done())
 }
@@ -68,6 +73,9 @@ impl Ledger {
         self.index_volume_user(old.as_deref(), new.as_deref());
         self.index_kueue_pod(old.as_deref(), new.as_deref());
         self.index_leaving(key, old.as_deref(), new.as_deref());
+        self.index_limit(key, old.as_deref(), new.as_deref());
+        self.pods.with_anti_affinity += usize::from(new.as_deref().is_some_and(has_anti_affinity));
+        self.pods.with_anti_affinity -= usize::from(old.as_deref().is_some_and(has_anti_affinity));
         let standing = |pod: &Option<Arc<Pod>>| {
             pod.as_ref().filter(|pod| pod.may_need_devices()).map(|pod| (pod.node.is_some(), pod.is_done()))
         };
@@ -107,6 +115,11 @@ impl Ledger {
         if self.pods.gated_with_spread.get(&key.namespace).next().is_some() && before != after {
             self.effects.vacated_nodes.named.extend(before.or(after).map(|(node, _)| node.clone()));
         }
+    }
+
+    /// Whether any pod keeps others away by their labels.
+    pub fn has_anti_affinity(&self) -> bool {
+        self.pods.with_anti_affinity > 0
     }
 
     /// The unbound pods that another scheduler has nominated, each with that node.
@@ -192,6 +205,11 @@ impl Ledger {
             let from_first = pods.range(PodKey::new(namespace.clone(), "")..).map(|(_, pod)| pod);
             from_first.take_while(move |pod| pod.key.namespace == *namespace)
         })
+    }
+
+    /// Every pod.
+    pub fn all_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.by_key.values().chain(self.pods.without_devices.values())
     }
 
     /// The pods that take turns.

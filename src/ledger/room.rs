@@ -47,6 +47,12 @@ impl Ledger {
         self.has_room_beside(&[(nomination, allocation)], std::slice::from_ref(nomination)).is_ok()
     }
 
+    /// Whether some claim has all of the device. That is quicker to tell than whether there is room on it.
+    pub fn is_taken_whole(&self, result: &DeviceResult) -> bool {
+        let uses = self.accounts.usage(&result.pool_id()).of(&result.device);
+        uses.iter().any(|used| is_taken(used) && used.share.is_none())
+    }
+
     /// `open` has the nominations whose devices may be taken.
     fn has_room_beside(
         &self,

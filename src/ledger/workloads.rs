@@ -19,7 +19,9 @@ impl Ledger {
     /// Stores or removes a workload. Most changes to its status change nothing that is kept.
     pub(super) fn set_workload(&mut self, key: &WorkloadKey, new: Option<Workload>) {
         if self.workload(key).map(Arc::as_ref) != new.as_ref() {
-            put(&mut self.workloads.by_key, key, new.map(Arc::new));
+            let new = new.map(Arc::new);
+            let old = put(&mut self.workloads.by_key, key, new.clone());
+            self.index_workload_limit(old.as_deref(), new.as_deref());
             self.effects.workloads.insert(key.clone());
         }
     }

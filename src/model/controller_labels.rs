@@ -6,6 +6,8 @@ pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 pub const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
 /// The name of a StatefulSet's pod.
 pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+/// Names a pod's Job.
+pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
 /// A pod's number in an indexed Job.
 pub const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 

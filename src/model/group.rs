@@ -138,7 +138,7 @@ impl fmt::Display for GroupName {
 }
 
 /// How close together a group's nodes are. Nodes with one value of a label form a *domain*.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct GroupTopology {
     /// All pods are in one domain of this label.
     pub required: Option<Name>,

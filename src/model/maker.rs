@@ -69,7 +69,7 @@ impl WorkloadKind {
 }
 
 /// Names a workload.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkloadKey {
     pub kind: WorkloadKind,
     pub namespace: Name,

@@ -8,7 +8,8 @@ use std::{cmp::Reverse, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocation, DeviceResult, Name, NodeName, Pod, PodKey, Reservation, RoomWait, Timestamp, Uid, Victim,
+    Allocation, DeviceResult, End, Loan, Name, NodeName, Pod, PodKey, Reservation, RoomWait, Timestamp, Uid,
+    Victim,
 };
 
 /// Its value is the UID of the pod, or of a group's first.
@@ -41,6 +42,12 @@ pub struct Nomination {
     pub victims: Vec<Victim>,
     /// The UIDs of the placeholders whose nominations give way to this one.
     pub displaces: Vec<Uid>,
+    /// For a saver: when the pods that it waits for will have left, if their limits tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<End>,
+    /// The pods that may use its devices until then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loans: Vec<Loan>,
     /// What it was made from, if it is for pods that do not exist yet. That is then what is stored.
     #[serde(skip)]
     pub reservation: Option<Arc<Reservation>>,
@@ -108,15 +115,32 @@ impl Nomination {
         matches!(self.means, Means::SaveUp { .. })
     }
 
+    /// The time that a saver is told.
+    pub fn latest_start(&self) -> Option<Timestamp> {
+        Some(super::after(self.room?.latest?, super::TIME_TO_START))
+    }
+
+    /// Whether its JSON is too long for an annotation.
+    pub fn is_too_large(&self) -> bool {
+        !serde_json::to_string(self).is_ok_and(|json| json.len() <= Self::MAX_BYTES)
+    }
+
     /// The least is first in line.
     pub fn place_in_line(&self) -> (Reverse<i32>, Timestamp) {
         (Reverse(self.priority), self.created)
     }
 }
 
+const NAME_PREFIX: &str = "claimant-saved-";
+
+/// Whether this is the name of the placeholder that stores the pod's nomination.
+pub fn is_nomination_name(name: &str, pod: &Uid) -> bool {
+    name.strip_prefix(NAME_PREFIX) == Some(&pod.0)
+}
+
 /// Fixed, so that a leader which does not know of its predecessor's cannot make a second. The nomination has no `serial`.
 pub fn placeholder_name(pod: &Uid, serial: Option<usize>) -> Name {
-    format!("claimant-saved-{pod}{}", serial.map(|serial| format!("-{serial}")).unwrap_or_default()).into()
+    format!("{NAME_PREFIX}{pod}{}", serial.map(|serial| format!("-{serial}")).unwrap_or_default()).into()
 }
 
 impl Reservation {
@@ -146,6 +170,8 @@ impl From<Reservation> for Nomination {
             devices: reservation.devices(),
             victims: reservation.take_down.iter().flat_map(|take_down| &take_down.victims).cloned().collect(),
             displaces: Vec::new(),
+            room: None,
+            loans: Vec::new(),
             reservation: Some(Arc::new(reservation)),
         };
         if let Some(RoomWait { victims, displaces, saves_for, created, until }) = wait {

@@ -6,9 +6,10 @@ use std::{
 };
 
 use super::{
-    ClaimKey, GroupKey, JOB_SET_LABEL, JobTracking, Maker, Membership, Name, NodeName, NodeRequirements,
-    Operator, PodGroupKey, PodKey, RAY_NODE_TYPE_LABEL, Reason, Scheduling, TemplateKey, Timestamp,
-    Toleration, Uid, Unbound, Version, WorkloadKey, WorkloadKind, generated_claim_name, time_between,
+    ClaimKey, GroupKey, JOB_NAME_LABEL, JOB_SET_LABEL, JobTracking, Maker, Membership, Name, NodeName,
+    NodeRequirements, Operator, PodGroupKey, PodKey, RAY_NODE_TYPE_LABEL, Reason, Scheduling, TemplateKey,
+    Timestamp, Toleration, Uid, Unbound, Version, WorkloadKey, WorkloadKind, generated_claim_name,
+    time_between,
 };
 
 /// The type of the condition through which we report.
@@ -53,6 +54,8 @@ pub struct Pod {
     pub is_marked: bool,
     /// When `PodScheduled` became `True`.
     pub scheduled: Option<Timestamp>,
+    /// `status.startTime`, from which its kubelet counts its deadline.
+    pub started_at: Option<Timestamp>,
     /// `spec.schedulingGroup.podGroupName`.
     pub group: Option<Name>,
     pub entries: Vec<Entry>,
@@ -173,6 +176,15 @@ impl Pod {
         job_set.into_iter().chain(self.maker().and_then(|maker| maker.workload(namespace)))
     }
 
+    /// The Job and the JobSet that its labels name, whether or not it is in a group.
+    pub fn labelled_workloads(&self) -> impl Iterator<Item = WorkloadKey> {
+        let kinds = [(WorkloadKind::Job, JOB_NAME_LABEL), (WorkloadKind::JobSet, JOB_SET_LABEL)];
+        kinds.into_iter().filter_map(|(kind, label)| {
+            let name = self.scheduling().labels.get(label)?.clone();
+            Some(WorkloadKey { kind, namespace: self.key.namespace.clone(), name })
+        })
+    }
+
     /// Whether its maker is known to make this member again, once it is evicted or has failed.
     pub fn is_replaced(&self) -> bool {
         match self.maker().and_then(|maker| maker.workload(&self.key.namespace)).map(|key| key.kind) {
@@ -260,6 +272,11 @@ impl Pod {
     pub fn time_to_stop(&self, now: Timestamp) -> Duration {
         let grace = Duration::from_secs(if self.node.is_some() { self.grace_seconds.into() } else { 0 });
         self.leaves_by.map_or(grace, |due| time_between(now, due).min(grace))
+    }
+
+    /// How long it has run. Until its kubelet has taken it, that is how long it has had its node, or has existed.
+    pub fn run_for(&self, now: Timestamp) -> Duration {
+        time_between(self.started_at.or(self.scheduled).unwrap_or(self.created), now)
     }
 
     /// Whether the pod will never run again. A terminating pod on a node may still be running.

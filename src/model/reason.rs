@@ -159,6 +159,9 @@ pub fn abridged(text: &str, most: usize) -> String {
 
 /// Text from the cluster as one line that cannot steer a terminal.
 pub fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return text.into();
+    }
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     KueueLink, Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodVolumes,
-    Requirement, Resources, Toleration,
+    Requirement, Resources, RunTime, Toleration,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,6 +28,7 @@ pub struct Scheduling {
     /// The fields that bear on the choice of a node, and that no filter or score of ours reads.
     pub unchecked: Vec<&'static str>,
     pub volumes: PodVolumes,
+    pub run_time: RunTime,
 }
 
 impl Scheduling {

@@ -1,6 +1,6 @@
 //! The objects whose controllers make pods, as far as a group's life depends on them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Maker, Name, Timestamp, WorkloadKey, WorkloadSpec};
 
@@ -10,6 +10,8 @@ pub struct Workload {
     pub key: WorkloadKey,
     /// When it was created, or last resumed. One from a file may have no such time.
     pub started: Option<Timestamp>,
+    /// How long after that it is stopped: a Job's deadline, or Kueue's maximum execution time.
+    pub time_limit: Option<Duration>,
     /// It has ended, is suspended or is being deleted, and so makes no pods.
     pub is_at_rest: bool,
     pub shape: WorkloadShape,

@@ -139,7 +139,7 @@ impl JobSpec {
         // Only a server gives a Job its UID, and it writes that into the template.
         let uid = unique_key(&self.template, name);
         PodSet::new(&self.template, Maker::named(WorkloadKind::Job, name), numbering).labelled([
-            ("batch.kubernetes.io/job-name", name.into()),
+            (super::JOB_NAME_LABEL, name.into()),
             ("batch.kubernetes.io/controller-uid", uid.clone()),
             ("job-name", name.into()),
             ("controller-uid", uid),

@@ -48,7 +48,7 @@ pub enum Write {
         key: ClaimKey,
         placeholder: Placeholder,
     },
-    /// Replaces the reservation that a placeholder stores.
+    /// Replaces the nomination or reservation that a placeholder stores.
     UpdatePlaceholder {
         claim: Arc<Claim>,
         placeholder: Placeholder,
@@ -131,6 +131,11 @@ pub enum Write {
     Evict {
         pod: Arc<Pod>,
         why: Eviction,
+        dry_run: bool,
+    },
+    /// Deletes a borrower with the grace period of its spec. Conditional on the pod's UID alone.
+    EndLoan {
+        pod: Arc<Pod>,
         dry_run: bool,
     },
 }
@@ -243,6 +248,7 @@ impl Write {
             | Self::Untrack(pod)
             | Self::Track(pod)
             | Self::Evict { pod, .. }
+            | Self::EndLoan { pod, .. }
             | Self::Bind { pod, .. } => (ObjectKey::Pod(pod.key.clone()), pod.version),
         }
     }
@@ -258,12 +264,20 @@ impl Write {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        matches!(self, Self::Evict { dry_run: true, .. } | Self::CreateClaim { dry_run: true, .. })
+        matches!(
+            self,
+            Self::Evict { dry_run: true, .. }
+                | Self::EndLoan { dry_run: true, .. }
+                | Self::CreateClaim { dry_run: true, .. }
+        )
     }
 
     /// The reply to a write that deletes its object carries the version from before.
     pub fn may_delete(&self) -> bool {
-        matches!(self, Self::RemoveFinalizer(_) | Self::DeleteClaim(_) | Self::DeleteContext(_))
+        matches!(
+            self,
+            Self::RemoveFinalizer(_) | Self::DeleteClaim(_) | Self::DeleteContext(_) | Self::EndLoan { .. }
+        )
     }
 
     /// A name for logs and metrics.
@@ -299,6 +313,8 @@ impl Write {
             Self::Track(_) => "track",
             Self::Evict { dry_run: true, .. } => "try_eviction",
             Self::Evict { .. } => "evict",
+            Self::EndLoan { dry_run: true, .. } => "try_ending_loan",
+            Self::EndLoan { .. } => "end_loan",
             Self::Bind { .. } => "bind",
         }
     }

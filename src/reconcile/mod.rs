@@ -33,10 +33,12 @@ mod wait_list;
 
 pub use action::{Action, Premise, Reply};
 pub use autoscaling::{NodeAsk, RequestInput};
-pub use dry_run::{DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order};
+pub use dry_run::{
+    DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order, serving_order_of, victims_under,
+};
 pub use group::{GroupPhase, Roster, place_elsewhere};
 pub use nomination::{SavingSettings, choose::VictimCall};
-pub use queue::AttemptId;
+pub use queue::{AttemptId, Unit};
 pub use round_robin::RoundRobin;
 pub use state::*;
 pub use step::Goal;

@@ -13,9 +13,9 @@ use crate::{
     ledger::{Earmarks, Ledger},
     model::{Cause, Claim, HandOver, Name, Narrowing, NodeName, Place, Pod, Reason},
     scheduler::{
-        Assignment, Checks, Query, Scenario, Snapshot, gang_of, group_rules, is_lack_of_room, is_replacement,
-        kind_of, prerequisites, schedule, schedule_enough, still_needed, unseen_for_volumes,
-        victims::stock_preemption_helps,
+        Assignment, Checks, Explanation, NodeSet, Query, Scenario, Snapshot, gang_of, group_rules,
+        is_lack_of_room, is_replacement, kind_of, kind_of_group, prerequisites, schedule, schedule_enough,
+        still_needed, unseen_for_volumes, victims::stock_preemption_helps,
     },
 };
 
@@ -30,7 +30,16 @@ const MAX_KINDS: usize = 4;
 pub(super) struct ChoiceRules {
     pub dra_schedulers: Vec<Name>,
     pub preempts: bool,
+    pub is_replay: bool,
     pub waiting_claims: WaitingClaims,
+}
+
+impl ChoiceRules {
+    /// Nobody reads a replay's messages, so it explains a lack of room only once.
+    pub fn need_not_explain(&self, pods: &[Arc<Pod>]) -> bool {
+        self.is_replay
+            && pods.iter().all(|pod| pod.waits_with(Reason::DevicesInUse) || pod.waits_with(Reason::SavingUp))
+    }
 }
 
 /// What a unit's search has come to.
@@ -45,7 +54,7 @@ pub(super) struct NodeChoice {
     pub places_to_keep: Vec<Place>,
     /// The pods would fit, but for these: other pods' claims that use their quota, or placeholders with their devices.
     pub claims_to_delete: Vec<Arc<Claim>>,
-    /// For a single pod that waits. No pod of the same kind fits either.
+    /// For a pod or a group that waits. None of the same kind fits either.
     pub kind: Option<u64>,
     /// A unit that is ahead in line, and could use the chosen nodes.
     pub passes_over: Option<Unit>,
@@ -126,6 +135,10 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
     let needs = Needs::of_all(ledger, pods);
     let all = pods;
     let is_first_start = still_needed(&needs, ledger) > 1 && !is_replacement(pods, ledger);
+    // Other borrowers count on the lender's other nodes.
+    let lent: Option<Vec<_>> = pods.iter().map(|pod| Some(ledger.loan_to(pod)?.1.node.clone())).collect();
+    let explanation = if rules.need_not_explain(pods) { Explanation::None } else { Explanation::Full };
+    let query = Query { nodes: NodeSet::new(lent.as_deref()), quick, explanation, ..Query::default() };
     let mut choice = NodeChoice::default();
     for _ in 0..MAX_SINGLES {
         let from = choice.waiting.len();
@@ -133,7 +146,7 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
             break;
         }
         let (decided, result) = match quota::admitted(&needs[from..], ledger, rules.waiting_claims) {
-            Ok(admitted) => schedule_enough(admitted, snapshot, Query { quick, ..Query::default() }),
+            Ok(admitted) => schedule_enough(admitted, snapshot, query),
             Err(cause) => (Vec::from_iter(0..pods.len() - from), Err(cause.into())),
         };
         let needs: Vec<_> = decided.into_iter().map(|position| needs[from + position].clone()).collect();
@@ -173,9 +186,11 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
     if let Some((_, cause)) = choice.waiting.last().cloned().filter(|_| choice.placed.is_empty()) {
         choice.waiting.extend(pods[choice.waiting.len()..].iter().map(|pod| (pod.clone(), cause.clone())));
     }
-    if let [only] = &needs[..] {
-        choice.kind = kind_of(only, ledger).filter(|_| only.pod.group_key().is_none());
-    }
+    choice.kind = match (&needs[..], choice.waiting.first()) {
+        ([only], _) if only.pod.group_key().is_none() => kind_of(only, ledger),
+        (_, Some((_, cause))) if cause.reason == Reason::DevicesInUse => kind_of_group(&needs, ledger),
+        _ => None,
+    };
     choice
 }
 

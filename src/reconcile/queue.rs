@@ -34,11 +34,13 @@ pub(super) enum Work {
     Unplaced(Unit),
     /// The search for victims, or for devices to save up. Its unit may also be a pinned pod, or the first of a bind call.
     Contending(Unit),
+    /// Lending what is idle of the devices of the saver whose nomination this claim stores.
+    Lending(ClaimKey),
 }
 
 /// Gated or deferred pods whose nodes are chosen together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Unit {
+pub enum Unit {
     Pod(PodKey),
     Gang(GroupKey),
 }
@@ -66,6 +68,8 @@ pub(super) enum Rank {
     Freeing,
     /// By priority, then seniority.
     Serving(Reverse<i32>, Option<Seniority>),
+    /// Hands out only what no pod could have by itself.
+    Lending,
     /// Nobody is waiting for it.
     #[default]
     Tidying,
@@ -129,6 +133,8 @@ impl Rank {
 pub(super) struct Queue {
     ready: WaitList<(), Rank, Work>,
     timers: WaitList<(), Moment, Work>,
+    /// Timers at which nothing is known to be due.
+    rechecks: WaitList<(), Moment, Work>,
     /// Turns being planned, each with its rank if it was woken meanwhile.
     running: BTreeMap<Work, Option<Rank>>,
 }
@@ -150,7 +156,7 @@ impl Queue {
     /// Takes the work that ranks first, and cancels its timer. It is running until [`Self::finish`].
     pub fn pop(&mut self) -> Option<Work> {
         let work = self.ready.pop(&())?;
-        self.timers.remove(&work);
+        self.cancel_timer(&work);
         self.running.insert(work.clone(), None);
         Some(work)
     }
@@ -165,28 +171,48 @@ impl Queue {
     /// Drops work whose object is gone.
     pub fn forget(&mut self, work: &Work) {
         self.ready.remove(work);
-        self.timers.remove(work);
+        self.cancel_timer(work);
     }
 
-    /// Takes back [`Self::retry_at`].
+    /// Takes back [`Self::retry_at`] and [`Self::recheck_at`].
     pub fn cancel_timer(&mut self, work: &Work) {
         self.timers.remove(work);
+        self.cancel_recheck(work);
+    }
+
+    /// Takes back [`Self::recheck_at`].
+    pub fn cancel_recheck(&mut self, work: &Work) {
+        self.rechecks.remove(work);
     }
 
     /// Sets a timer for the work. Of several times, the earliest counts.
     pub fn retry_at(&mut self, work: &Work, at: Moment) {
-        let at = self.timers.place(work).map_or(at, |(_, set)| at.min(*set));
-        self.timers.insert((), at, work.clone());
+        set_timer(&mut self.timers, work, at);
     }
 
-    /// When the first timer is due.
-    pub fn next_due(&self) -> Option<Moment> {
-        self.timers.first(&()).map(|(at, _)| *at)
+    /// The same, for work that only looks whether anything has changed. A replay puts that off while nothing does.
+    pub fn recheck_at(&mut self, work: &Work, at: Moment) {
+        set_timer(&mut self.rechecks, work, at);
     }
 
-    /// Takes the work whose timers are due.
+    /// When the first timer is due, and when the first recheck is.
+    pub fn next_due(&self) -> [Option<Moment>; 2] {
+        [&self.timers, &self.rechecks].map(|timers| timers.first(&()).map(|(at, _)| *at))
+    }
+
+    /// Takes the work whose timers or rechecks are due.
     pub fn take_due(&mut self, now: Moment) -> Vec<Work> {
-        std::iter::from_fn(|| self.next_due().filter(|at| *at <= now).and_then(|_| self.timers.pop(&())))
-            .collect()
+        let mut due = Vec::new();
+        for timers in [&mut self.timers, &mut self.rechecks] {
+            while timers.first(&()).is_some_and(|(at, _)| *at <= now) {
+                due.extend(timers.pop(&()));
+            }
+        }
+        due
     }
+}
+
+fn set_timer(timers: &mut WaitList<(), Moment, Work>, work: &Work, at: Moment) {
+    let at = timers.place(work).map_or(at, |(_, set)| at.min(*set));
+    timers.insert((), at, work.clone());
 }

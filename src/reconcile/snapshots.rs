@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use crate::{
     fragmentation::Mix,
     ledger::Ledger,
+    model::Timestamp,
     scheduler::{ExpectedPod, Scenario, Scorer, Snapshot},
 };
 
@@ -22,6 +23,7 @@ pub(super) struct Snapshots(Arc<Mutex<Snapshot>>);
 pub struct LazyScenario {
     newest: Snapshots,
     pub ledger: Ledger,
+    now: Timestamp,
     mix: Option<Arc<Mix>>,
     pub expected: Arc<[ExpectedPod]>,
     made: Arc<OnceLock<Scenario>>,
@@ -32,8 +34,15 @@ impl Snapshots {
         Self(Arc::new(Mutex::new(Snapshot::new(scorer))))
     }
 
-    pub fn of(&self, ledger: &Ledger, mix: Option<&Arc<Mix>>, expected: Arc<[ExpectedPod]>) -> LazyScenario {
+    pub fn of(
+        &self,
+        ledger: &Ledger,
+        mix: Option<&Arc<Mix>>,
+        expected: Arc<[ExpectedPod]>,
+        now: Timestamp,
+    ) -> LazyScenario {
         LazyScenario {
+            now,
             newest: self.clone(),
             ledger: ledger.clone(),
             mix: mix.cloned(),
@@ -48,6 +57,7 @@ impl LazyScenario {
         self.made.get_or_init(|| {
             let mut newest = self.newest.0.lock();
             newest.update(self.ledger.clone());
+            newest.now = self.now;
             self.mix.iter().for_each(|mix| newest.set_mix(mix));
             Scenario::new(&newest, true).expecting(self.expected.clone())
         })

@@ -4,12 +4,15 @@
 //! Every field may be missing and unknown ones are passed over, since the command and the leader may be of
 //! different releases.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
     allocator::Placement,
     model::{ExtendedResources, Name, Requirement},
+    reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
     scheduler::{Config, ConfigError},
     wire,
 };
@@ -38,9 +41,32 @@ pub struct AnswerSettings {
     /// None without `--pod-webhooks`.
     pub dra_schedulers: Option<Vec<Name>>,
     pub preemption: bool,
+    pub min_run_time: Duration,
+    /// None without `--save-up-after`.
+    pub saving: Option<SavingSettings>,
 }
 
 impl AnswerSettings {
+    /// The controller's settings with these, and with the default of every other flag. Its placeholders are in `namespace`.
+    pub fn for_controller(&self, namespace: &str) -> Settings {
+        Settings {
+            preemption: self.preemption,
+            min_run_time: self.min_run_time,
+            saving: self.saving,
+            namespace: namespace.into(),
+            config: self.config.clone(),
+            placement: self.placement,
+            creation: Creation::Auto,
+            node_selector: self.node_selector.clone(),
+            dedicated_nodes_only: self.dedicated_nodes_only,
+            ignore_node_taints: self.ignore_node_taints,
+            extended_resources: self.extended_resources.clone(),
+            give_up_after: None,
+            binding_timeout: Settings::BINDING_TIMEOUT,
+            placing: self.dra_schedulers.clone().map(PlacingSettings::with_defaults),
+        }
+    }
+
     /// Takes the text of a `--config` file, unless it has a mistake.
     pub fn set_config(&mut self, text: &str) -> Result<(), ConfigError> {
         self.config = Config::parse(text)?;

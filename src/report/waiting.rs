@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{explain::causes::NODE_NOT_SELECTED, gap::Gap, status::WaitingPod, world::World};
+use super::{gap::Gap, status::WaitingPod, world::World};
 use crate::{
     claims::{Needs, needs_devices},
     model::{Kind, Name, NodeName, Pod, Timestamp},
@@ -12,6 +12,8 @@ use crate::{
 /// Trying a pod on every node is dear, so no more kinds of pod than this are tried.
 const MAX_KINDS_TRIED: usize = 32;
 
+/// The reason for a pod on a node that the leader's `--node-selector` leaves out.
+pub const NODE_NOT_SELECTED: &str = "NodeNotSelected";
 const GATED: &str = "SchedulingGated";
 const NOT_SCHEDULED: &str = "NotScheduled";
 const NOT_SERVED: &str = "NotServedYet";

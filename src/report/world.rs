@@ -6,7 +6,9 @@ use std::{collections::BTreeSet, mem, sync::Arc};
 use super::{gap::Gap, installation::Installation, settings::AnswerSettings};
 use crate::{
     ledger::Ledger,
-    model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach},
+    model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
+    reconcile::{Creation, PlacingSettings, Settings},
+    replay::SCHEDULER,
     scheduler::{Scorer, Snapshot},
     selector::Selectors,
     wire::{self, Detail, Extras, Interner, Source, USUAL_NAMESPACE},
@@ -114,6 +116,7 @@ impl WorldBuilder {
             config: settings.config.clone(),
             placement: settings.placement,
             node_selector: settings.node_selector.clone(),
+            min_run_time: settings.min_run_time,
             selectors: Arc::default(),
         });
         snapshot.update(self.ledger);
@@ -164,6 +167,21 @@ impl World {
     /// The objects, and which devices are in use.
     pub fn ledger(&self) -> &Ledger {
         self.snapshot.ledger()
+    }
+
+    /// The time that ages are counted to: that of the dump, if this is one.
+    pub fn now(&self) -> Timestamp {
+        self.snapshot.now
+    }
+
+    /// The settings under which a replay runs the leader.
+    pub fn settings_for_replay(&self) -> Settings {
+        let placing = PlacingSettings::with_defaults(vec![SCHEDULER.into()]);
+        Settings {
+            creation: Creation::Always,
+            placing: Some(PlacingSettings { is_replay: true, ..placing }),
+            ..self.settings.for_controller(self.installation.namespace.as_deref().unwrap_or(USUAL_NAMESPACE))
+        }
     }
 
     /// The compiled CEL selectors.

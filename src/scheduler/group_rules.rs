@@ -45,7 +45,7 @@ impl GroupRules {
     }
 
     /// Whether anything but each pod's own spec bears on its node.
-    pub(crate) fn limits_nodes(&self) -> bool {
+    pub fn limits_nodes(&self) -> bool {
         self.topology.labels().next().is_some() || !self.segments.is_empty()
     }
 

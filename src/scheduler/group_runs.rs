@@ -29,7 +29,7 @@ pub fn counts_for(run: Option<&Name>, pod: &Pod, ledger: &Ledger) -> bool {
 }
 
 /// The pods up to the first that is of a second run.
-pub(super) fn first_run<'a>(pods: &'a [Needs], ledger: &Ledger) -> &'a [Needs] {
+pub fn first_run<'a>(pods: &'a [Needs], ledger: &Ledger) -> &'a [Needs] {
     let run = pods.iter().find_map(|needs| run_of(&needs.pod, ledger));
     &pods[..pods.iter().take_while(|needs| counts_for(run, &needs.pod, ledger)).count()]
 }

@@ -37,12 +37,16 @@ pub use filter::{Checks, check_node};
 pub use gang::prerequisites::prerequisites;
 pub use group_members::{finished_members, group_age, live_members};
 pub use group_rules::{GroupRules, group_priority, group_rules, is_replacement, still_needed};
-pub use group_runs::{counts_for, run_of};
+pub use group_runs::{counts_for, first_run, run_of};
 pub use group_terms::{GroupTerms, fewest_running, gang_of, required_label, whole_group_of};
 pub use members_to_come::{LONE_LEADER, members_to_come, with_members_to_come};
-pub use node::{Generation, class_usage::reachable, zones::TOPOLOGY_MISMATCH};
+pub use node::{
+    Generation,
+    class_usage::{reachable, whole_devices},
+    zones::TOPOLOGY_MISMATCH,
+};
 pub use placed::{Assignment, Placed};
-pub use query::{Candidate, NodeSet, Query};
+pub use query::{Candidate, Explanation, NodeSet, Query};
 pub use rank::Ranking;
 pub use refusal::{Refusal, RefusalReason};
 pub use schedule::{schedule, schedule_enough};
@@ -51,7 +55,7 @@ pub use segments::{Segment, rest_of_segments};
 pub use shortage::Shortage;
 pub use snapshot::{
     Remainder, Scorer, Snapshot,
-    cache::{fingerprint, kind_of},
+    cache::{fingerprint, kind_of, kind_of_group},
     leaving::{SOON, after_evicting, is_slow, is_stuck},
     scenario::{ExpectedPod, Scenario, nominees},
 };
@@ -79,13 +83,14 @@ use self::{
         stock::{NodeStock, stock_after},
         zones::{AlignedUnit, Spread, TOPOLOGY_INVALID, spread},
     },
-    query::{EQUAL_RANKS, rank_of},
+    query::{EQUAL_RANKS, SIMILAR_WASTE, rank_of},
     rank::{
         evaluate::Evaluator,
         tainted::{TolerantJudge, taints_and_cordon},
     },
     refusal::FilterReason,
     score::{
+        ends,
         load::{ClassWithPod, NodeWithPod, RESERVED_FOR_DEVICES},
         preferences::{Liking, PreferenceScorer},
         rounded,

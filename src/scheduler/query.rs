@@ -20,7 +20,8 @@ impl<'a> NodeSet<'a> {
         names.map_or(Self::All, Self::Among)
     }
 
-    pub(super) fn names(self) -> Option<&'a [NodeName]> {
+    /// None for all nodes.
+    pub fn names(self) -> Option<&'a [NodeName]> {
         match self {
             Self::All => None,
             Self::Among(names) | Self::OnePerPod(names) => Some(names),
@@ -41,8 +42,17 @@ pub struct Query<'a> {
     pub stop: Option<&'a AtomicBool>,
     /// Others wait for the answer, so a hard search is left undecided.
     pub quick: bool,
-    /// If the pods do not fit, look for a tainted or cordoned node that would take them. That only adds to the message.
-    pub tries_tainted_nodes: bool,
+    pub explanation: Explanation,
+}
+
+/// How much is found out about pods that do not fit. That costs more than to find that they do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Explanation {
+    /// Whatever rules out the nodes passes for devices being in use.
+    None,
+    Plain,
+    /// Also looks for a tainted or cordoned node that would take them. That only adds to the message.
+    Full,
 }
 
 impl Default for Query<'_> {
@@ -54,7 +64,7 @@ impl Default for Query<'_> {
             topology: None,
             stop: None,
             quick: false,
-            tries_tainted_nodes: true,
+            explanation: Explanation::Full,
         }
     }
 }
@@ -81,6 +91,9 @@ impl<'a> Query<'a> {
 /// Nodes whose [ranks](Candidate::rank) are so close pack equally well. That is 0.02 of a score: under the default strategy,
 /// up to a tenth of what a node counts for its CPU and memory being in use. Real nodes differ so by their DaemonSets.
 pub(super) const EQUAL_RANKS: i64 = 200;
+/// Under the default strategy, nodes whose ranks are so close waste about as much. That is 10 points of a score, or a
+/// sixteenth of a device.
+pub(super) const SIMILAR_WASTE: i64 = 100_000;
 /// More than any other penalty.
 const DISCOURAGED: f64 = 1e7;
 
@@ -97,6 +110,8 @@ pub struct Candidate {
     pub is_discouraged: bool,
     /// The pod's preferences put the node ahead of another that packs as well.
     pub is_preferred: bool,
+    /// The node is ahead of one that packs about as well, since the pod puts off its last end less.
+    pub ends_sooner: bool,
     /// How many `firstAvailable` alternatives are passed over. Fewer outranks any score.
     pub preference: u32,
     /// The kubelet would take the pod's CPUs from another NUMA zone than its devices are in. That comes next.

@@ -1,8 +1,8 @@
 //! The one question that every caller asks: where do these pods go, and with which devices?
 
 use super::{
-    Assignment, Candidate, Evidence, NodeSet, Placed, Query, Snapshot, Unschedulable, group_rules,
-    group_runs::first_run, on_given_nodes, still_needed,
+    Assignment, Candidate, Evidence, Explanation, NodeSet, Placed, Query, Snapshot, Unschedulable,
+    group_rules, group_runs::first_run, on_given_nodes, still_needed,
 };
 use crate::{
     allocator::{Budget, Exhausted},
@@ -24,8 +24,13 @@ pub fn schedule(pods: &[Needs], snapshot: &Snapshot, query: Query) -> Result<Pla
 fn on_best_node(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Placed, Unschedulable> {
     let mut ranking = snapshot.rank(needs, query);
     let Some(Candidate { node, zone, load, .. }) = ranking.fits.first().cloned() else {
+        if query.explanation == Explanation::None
+            && ranking.summary().reason.verdict() == Verdict::Unallocatable
+        {
+            return Err(Unschedulable::unexplained());
+        }
         snapshot.diagnose(needs, query, &mut ranking);
-        if query.tries_tainted_nodes {
+        if query.explanation == Explanation::Full {
             snapshot.note_tainted_node(needs, query, &mut ranking);
         }
         return Err(Unschedulable { refusal: ranking.summary(), evidence: Evidence::NoNode(ranking) });

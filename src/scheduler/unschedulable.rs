@@ -59,6 +59,11 @@ impl Unschedulable {
         Cause::new(Reason::SearchBudgetExceeded, message).into()
     }
 
+    /// For pods that do not fit, where nobody has asked why.
+    pub(crate) fn unexplained() -> Self {
+        Cause::new(Reason::DevicesInUse, "There is no room.").into()
+    }
+
     /// Whether the pods cannot fit now, are at fault, or may well fit.
     pub fn verdict(&self) -> Verdict {
         self.refusal.reason.verdict()

@@ -19,7 +19,10 @@ const MAX_OWNERS: usize = 8;
 #[derive(Default)]
 pub struct Details {
     pub pods: HashMap<PodKey, PodDetails>,
-    pub workloads: HashMap<Controller, Value>,
+    /// The controller of each workload, if it has one.
+    owners: HashMap<Controller, Option<Controller>>,
+    /// As JSON, which takes a tenth of the memory of a tree.
+    workloads: HashMap<Controller, Box<str>>,
     /// By reason and the UID of the object, the time and message of the latest event.
     events: HashMap<(Name, Uid), (String, String)>,
 }
@@ -59,7 +62,7 @@ impl PodDetails {
 
 impl Details {
     /// Keeps a workload or an Event.
-    pub fn add(&mut self, kind: &str, object: Value) {
+    pub fn add(&mut self, kind: &str, object: &Value) {
         let text = |value: &Value| Name::from(value.as_str().unwrap_or_default());
         match kind {
             "Event" if [FAILED_PREPARE, FAILED_CREATE].iter().any(|reason| object["reason"] == *reason) => {
@@ -72,8 +75,22 @@ impl Details {
                 }
             }
             "Event" => {}
-            _ => _ = self.workloads.insert(Controller::named(kind, &object), object),
+            _ => {
+                let id = Controller::named(kind, object);
+                self.owners.insert(id.clone(), Controller::of(&object["metadata"]));
+                self.workloads.insert(id, object.to_string().into());
+            }
         }
+    }
+
+    /// The workloads that were read.
+    pub fn workloads(&self) -> impl Iterator<Item = &Controller> {
+        self.workloads.keys()
+    }
+
+    /// One of them, whole.
+    pub fn workload(&self, id: &Controller) -> Option<Value> {
+        serde_json::from_str(self.workloads.get(id)?).ok()
     }
 
     /// The message of the latest such event about an object.
@@ -96,8 +113,8 @@ impl Details {
         if object.kind == "Pod" {
             return self.controller_of(&PodKey::new(object.namespace.clone(), object.name.clone())).cloned();
         }
-        if let Some(workload) = self.workloads.get(object) {
-            return Controller::of(&workload["metadata"]);
+        if let Some(owner) = self.owners.get(object) {
+            return owner.clone();
         }
         // Where a ReplicaSet was not read, its name tells its Deployment.
         let (stem, _) = object.name.rsplit_once('-').filter(|_| object.is(WorkloadKind::ReplicaSet))?;

@@ -23,6 +23,8 @@ pub struct Annotations {
     segment_topology: Option<Name>,
     #[serde(rename = "claimant/on-member-loss")]
     on_member_loss: Option<Name>,
+    #[serde(rename = "claimant/replay-duration")]
+    replay_duration: Option<Name>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
     replica_size: Option<Name>,
     #[serde(rename = "alpha.jobset.sigs.k8s.io/exclusive-topology")]
@@ -119,6 +121,11 @@ impl PodMetadata {
             let controller = OwnerReference::controller_among(&self.owner_references);
             Box::new(KueueLink { workload: kueue_workload.clone(), role: kueue_role.clone(), controller })
         })
+    }
+
+    /// How long the pod runs in a replay, as it is written.
+    pub fn replay_duration(&self) -> Option<Name> {
+        self.annotations.replay_duration.clone()
     }
 
     /// The pod's number in its workload, if a label or annotation gives one.

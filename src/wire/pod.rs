@@ -8,7 +8,7 @@ use super::{
     Detail,
     json::{Named, each, non_empty, optional_fields, parse, required, tight},
     meta::{Annotations, Metadata, NameOnly},
-    scheduling::{SchedulingGroup, scheduling},
+    scheduling::{SchedulingGroup, grace_seconds, scheduling},
 };
 use crate::model::{
     CONDITION, Condition, Container, Entry, Fault, Health, NO_EXECUTE, Name, NodeName, PLACEMENT_GATE, Phase,
@@ -16,7 +16,6 @@ use crate::model::{
     VOLCANO_QUEUE_GATE, Version, is_extended_resource,
 };
 
-const DEFAULT_GRACE_SECONDS: i64 = 30;
 /// The message of our `PodScheduled` condition, which tells it from a scheduler's. It is stored, so it never changes.
 pub(super) const MARK_MESSAGE: &str =
     "No node has room for the pod. The condition claimant/DevicesAllocated says why.";
@@ -43,6 +42,7 @@ optional_fields! {
     struct Resources { requests: Named<Quantity>, limits: Named<Quantity> }
     struct PodStatus {
         phase: Name,
+        start_time: Option<Timestamp>,
         nominated_node_name: Name,
         conditions: Vec<RawCondition>,
         init_container_statuses: Vec<ContainerStatus>,
@@ -90,7 +90,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
         created: metadata.created(),
         deleting: metadata.deleting(),
         leaves_by: metadata.deletion_timestamp,
-        grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS).max(0).try_into().unwrap_or(u32::MAX),
+        grace_seconds: grace_seconds(grace),
         is_node_bound: metadata.is_node_bound(),
         is_to_come: false,
         job_tracking: metadata.job_tracking(),
@@ -115,6 +115,7 @@ pub fn pod(json: &str, detail: Detail) -> Result<Pod, Fault> {
             .iter()
             .find(|c| c.r#type == "PodScheduled" && c.status == "True")
             .and_then(|c| c.last_transition_time),
+        started_at: status.start_time,
         group: non_empty(spec.scheduling_group.pod_group_name),
         entries: entries(spec.resource_claims)?,
         recorded: records(status.resource_claim_statuses),

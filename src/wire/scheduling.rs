@@ -15,9 +15,11 @@ use super::{
 };
 use crate::model::{
     AffinityTerm, CPU, ContainerLoad, Fault, HostPort, Labels, MEMORY, Name, NodeFeature, NodeRequirements,
-    NodeSelector, NodeSelectorTerm, Operator, Preferences, Qos, Quantity, Resources, Scheduling,
+    NodeSelector, NodeSelectorTerm, Operator, Preferences, Qos, Quantity, Resources, RunTime, Scheduling,
     SpreadConstraint, Toleration, is_memory,
 };
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 type Quantities = std::collections::BTreeMap<Name, Quantity>;
 
@@ -42,6 +44,8 @@ optional_fields! {
         topology_spread_constraints: Vec<Spread>,
         scheduling_gates: Vec<IgnoredAny>,
         scheduling_group: SchedulingGroup,
+        active_deadline_seconds: Option<i64>,
+        termination_grace_period_seconds: Option<i64>,
     }
     struct RawContainer { name: Name, restart_policy: Name, restart_policy_rules: Vec<RestartRule>, resources: Requirements, ports: Vec<Port> }
     struct RestartRule { action: Name }
@@ -113,9 +117,24 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         index: metadata.index(),
         kueue: metadata.kueue_link(),
         volumes: pod_volumes(&spec.volumes),
+        run_time: RunTime {
+            deadline_seconds: spec.active_deadline_seconds.map(seconds),
+            grace_seconds: grace_seconds(spec.termination_grace_period_seconds),
+            in_replay: metadata.replay_duration(),
+        },
         requirements: Arc::new(requirements(spec, &status)),
         labels: metadata.labels,
     })
+}
+
+/// A grace period, with its default.
+pub(super) fn grace_seconds(stated: Option<i64>) -> u32 {
+    seconds(stated.unwrap_or(DEFAULT_GRACE_SECONDS))
+}
+
+/// A number of seconds, cut to what a time can be moved by.
+pub(super) fn seconds(stated: i64) -> u32 {
+    stated.max(0).try_into().unwrap_or(u32::MAX)
 }
 
 fn requirements(spec: PodSpec, status: &PodStatus) -> NodeRequirements {

@@ -1,14 +1,15 @@
 //! What a workload's spec and status say of the pods that it will make.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use super::{
     json::{optional_fields, parse, required},
     meta::{BareCondition, LabelledObject, OwnerReference},
+    scheduling::seconds,
 };
 use crate::model::{
-    Fault, GROUP_LABEL, Job, LeaderWorkerSet, Name, Timestamp, Workload, WorkloadKey, WorkloadKind,
-    WorkloadShape, WorkloadSpec,
+    Fault, GROUP_LABEL, Job, Labels, LeaderWorkerSet, Name, Timestamp, Workload, WorkloadKey, WorkloadKind,
+    WorkloadShape, WorkloadSpec, max_execution_time,
 };
 
 /// Of the kinds that come to an end. The last two come before the pods have ended.
@@ -20,12 +21,14 @@ optional_fields! {
     struct Metadata {
         name: Name,
         namespace: Name,
+        labels: Labels,
         creation_timestamp: Option<Timestamp>,
         deletion_timestamp: Option<Timestamp>,
         owner_references: Vec<OwnerReference>,
     }
     struct Spec {
         suspend: bool,
+        active_deadline_seconds: Option<i64>,
         replicas: Option<usize>,
         parallelism: Option<usize>,
         completions: Option<usize>,
@@ -57,8 +60,10 @@ pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
         .conditions
         .iter()
         .any(|it| it.status == "True" && FINAL_CONDITIONS.contains(&it.r#type.as_str()));
+    let deadline = spec.active_deadline_seconds.map(|it| Duration::from_secs(seconds(it).into()));
     Ok(Workload {
         key,
+        time_limit: deadline.into_iter().chain(max_execution_time(&metadata.labels)).min(),
         started: starts.into_iter().flatten().max(),
         is_at_rest: has_ended || spec.suspend || metadata.deletion_timestamp.is_some(),
         shape,

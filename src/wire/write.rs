@@ -133,6 +133,15 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             let request = Request::create(format!("{object}/eviction"), eviction);
             if *dry_run { request.dry_run() } else { request }
         }
+        Write::EndLoan { pod, dry_run } => {
+            let grace = pod.scheduling().run_time.grace_seconds;
+            // With a body, the API server reads no option from the query.
+            let dry_run = Vec::from_iter(dry_run.then_some("All"));
+            Request::delete(
+                object,
+                json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace, "dryRun": dry_run}),
+            )
+        }
         Write::Bind { pod, node } => binding(&pod.key, of_pod(pod), node),
         Write::Kueue(write) => kueue::request(write, object),
     }

@@ -34,6 +34,7 @@ impl World {
             config: Config::parse(config).unwrap(),
             placement: Placement::default(),
             node_selector: Vec::new(),
+            min_run_time: std::time::Duration::ZERO,
             selectors: SELECTORS.clone(),
         });
         let mut world = Self { ledger: Ledger::default(), snapshot, learner: Learner::default() };

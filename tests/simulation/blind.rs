@@ -173,7 +173,8 @@ impl World<'_> {
         let is_ahead = self.rng.bool();
         if is_ahead {
             self.safety.unprotected.insert(pod.uid.clone());
-            self.server.put_pod(Pod { node: Some(placed.node.clone()), unbound: None, ..pod.clone() });
+            let bound = Pod { node: Some(placed.node.clone()), unbound: None, ..pod.clone() };
+            self.server.put_pod(bound);
         }
         is_ahead
     }

@@ -19,14 +19,14 @@ use crate::{
 
 /// How the large pod comes to its node. A pinned pod and a bind call have the first.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Route {
+pub enum Route {
     Pinned,
     Gated,
     GatedGroup,
     BindCall,
 }
 
-const ROUTES: [Route; 4] = [Route::Pinned, Route::Gated, Route::GatedGroup, Route::BindCall];
+pub const ROUTES: [Route; 4] = [Route::Pinned, Route::Gated, Route::GatedGroup, Route::BindCall];
 const URGENT: i32 = 2;
 const ROUNDS: usize = 40;
 
@@ -66,12 +66,13 @@ impl World<'_> {
 
     pub fn submit(&mut self, pod: Pod) -> PodKey {
         let key = pod.key.clone();
-        self.server.put_pod(Pod { uid: self.server.new_uid(), ..pod });
+        let uid = self.server.new_uid();
+        self.server.put_pod(Pod { uid, ..pod });
         key
     }
 
     /// Without a node, it is the second allocator's.
-    fn small_pod(&self, node: Option<&str>) -> Pod {
+    pub fn small_pod(&self, node: Option<&str>) -> Pod {
         let name = format!("{}-{}", if node.is_some() { "small" } else { "foreign" }, self.server.log.len());
         Pod { node: node.map(NodeName::from), ..pod(&name, "gpu") }
     }
@@ -94,7 +95,7 @@ impl World<'_> {
         Ok(())
     }
 
-    fn submit_large(&mut self, route: Route, priority: i32) -> Vec<PodKey> {
+    pub fn submit_large(&mut self, route: Route, priority: i32) -> Vec<PodKey> {
         let gate = Unbound { scheduler: BLIND.into(), has_our_gate: true, ..Unbound::default() };
         let gated = |pod: Pod| Pod { unbound: Some(gate.clone().into()), ..pod };
         let large = pod("large", "two-gpus");
@@ -110,11 +111,11 @@ impl World<'_> {
         pods.into_iter().map(|pod| self.submit(Pod { priority, ..pod })).collect()
     }
 
-    fn are_served(&self, pods: &[PodKey]) -> bool {
+    pub fn are_served(&self, pods: &[PodKey]) -> bool {
         pods.iter().all(|key| is_served(&self.server, &self.server.pods[key]))
     }
 
-    fn small_pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
+    pub fn small_pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
         let is_small = |pod: &&Pod| pod.key.name.starts_with("small") || is_foreign(pod);
         self.server
             .pods

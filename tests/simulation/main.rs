@@ -4,6 +4,7 @@
 //! nothing of devices. Some runs preempt and save up, and those of `groups` have controllers that replace pods.
 
 mod agreement;
+mod backfill;
 mod binds;
 mod blind;
 mod calm;
@@ -274,6 +275,26 @@ fn the_search_for_victims_leaves_a_narrowed_group_its_room() {
 #[test]
 fn saving_up_serves_a_large_pod_among_endless_small_ones() {
     assert_eq!(failures(some_seeds(10), PREEMPTING, |world| world.outlast_small_pods()).next(), None);
+}
+
+#[test]
+fn a_saver_starts_no_later_than_it_was_told_whatever_its_borrowers_do() {
+    let selectors = Selectors::default();
+    let run = |seed| {
+        World::new(seed, PREEMPTING, &selectors)
+            .start_as_told()
+            .unwrap_or_else(|wrong| panic!("seed {seed}: {wrong}"))
+    };
+    let loans: Vec<_> = some_seeds(5).map(run).collect();
+    assert!(loans.iter().any(|loans| loans.made.len() > 1), "no saver lent twice");
+    assert!(loans.iter().any(|loans| !loans.outstaying.is_empty()), "no borrower outstayed its loan");
+}
+
+#[test]
+fn a_borrower_that_is_left_to_stay_is_noticed() {
+    let setup = Setup { sabotage: Some(Sabotage::RefuseDeletions), ..PREEMPTING };
+    let mut failures = failures(0..60, setup, |world| world.start_as_told().map(drop));
+    assert!(failures.any(|failure| failure.contains("later than")));
 }
 
 #[test]

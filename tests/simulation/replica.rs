@@ -75,6 +75,7 @@ impl Replica {
                     * if setup.sabotage == Some(Sabotage::LongRepairTimeout) { 10 } else { 1 },
                 ungate_after: None,
                 provisioning_class: None,
+                is_replay: false,
             }),
             config: Config::parse(setup.config).unwrap(),
             preemption: setup.flags.is_some_and(|flags| flags.preemption),
@@ -83,6 +84,7 @@ impl Replica {
                 timeout: Duration::from_secs(60),
                 limit: 3,
             }),
+            min_run_time: Duration::ZERO,
             namespace: "claimant-system".into(),
             binding_timeout: Duration::from_secs(60),
         };

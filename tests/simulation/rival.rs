@@ -20,12 +20,8 @@ impl World<'_> {
         let claim = self.server.claims.get(&key).cloned().unwrap_or_else(|| {
             let owner = Some(Owner { name: pod.key.name.clone(), uid: pod.uid.clone() });
             let claim = Claim::new(key.clone(), hardware::spec("gpu"));
-            self.server.put_claim(Claim {
-                uid: self.server.new_uid(),
-                owner,
-                purpose: Purpose::Entry("a".into()),
-                ..claim
-            });
+            let uid = self.server.new_uid();
+            self.server.put_claim(Claim { uid, owner, purpose: Purpose::Entry("a".into()), ..claim });
             self.server.claims[&key].clone()
         });
         let node = self.node();

@@ -1,15 +1,18 @@
-//! A model of the API server: versioned pods and claims, conditional writes, and a log to watch.
+//! The model API server of `replay`, with the other objects of a run, and with quotas and a policy that refuse writes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::{Deref, DerefMut},
+};
 
 use claimant::{
     model::{
-        Allowance, Amount, Claim, ClaimKey, ClaimOwner, ClaimSource, DEVICE_QUOTA_SUFFIX, DisruptionBudget,
-        DisruptionBudgetKey, Ending, FINALIZER, JobTracking, Kind, Labels, Namespace, Node, NodeName, Object,
-        ObjectKey, Operator, Owner, PLACEHOLDER_REQUEST, Pod, PodKey, Purpose, Quota, QuotaKey, QuotaLimit,
-        Requirement, Spec, Uid, Version, Write,
+        Allowance, Amount, ClaimSource, DEVICE_QUOTA_SUFFIX, DisruptionBudget, DisruptionBudgetKey, Kind,
+        Labels, Namespace, Node, NodeName, Object, ObjectKey, Operator, Pod, PodKey, Quota, QuotaKey,
+        QuotaLimit, Requirement, Spec, Write,
     },
     reconcile::{Event, Reply},
+    replay::ApiServer,
 };
 
 use crate::hardware::{self, Hardware};
@@ -19,10 +22,8 @@ pub const PROTECTED: &str = "protected";
 
 #[derive(Default)]
 pub struct Server {
-    pub pods: BTreeMap<PodKey, Pod>,
-    pub claims: BTreeMap<ClaimKey, Claim>,
-    /// Every change, with its kind. An event's version is its position, counted from one.
-    pub log: Vec<(Kind, Event)>,
+    /// Its log is never taken, so an event's version is its position, counted from one.
+    api: ApiServer,
     pub hardware: BTreeMap<NodeName, Hardware>,
     /// Of the one namespace.
     pub labels: Labels,
@@ -38,6 +39,20 @@ pub struct Server {
     others: Vec<Object>,
 }
 
+impl Deref for Server {
+    type Target = ApiServer;
+
+    fn deref(&self) -> &ApiServer {
+        &self.api
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut ApiServer {
+        &mut self.api
+    }
+}
+
 impl Server {
     pub fn new(nodes: &[&str]) -> Self {
         let hardware = nodes.iter().map(|node| ((*node).into(), Hardware::Whole)).collect();
@@ -47,14 +62,14 @@ impl Server {
     /// Creates or replaces an object that claimant never writes.
     pub fn put(&mut self, object: Object) {
         self.others.retain(|other| other.key() != object.key());
-        self.log.push((object.key().kind(), Event::Applied(object.clone().into())));
+        self.log_change(object.clone());
         self.others.push(object);
     }
 
     /// Deletes such an object.
     pub fn remove(&mut self, key: ObjectKey) {
         self.others.retain(|other| other.key() != key);
-        self.log.push((key.kind(), Event::Deleted(key, self.next_version())));
+        self.log_deletion(key);
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -91,7 +106,8 @@ impl Server {
 
     pub fn set_labels(&mut self, labels: Labels) {
         self.labels = labels;
-        self.log.push((Kind::Namespace, Event::Applied(self.namespace().into())));
+        let namespace = self.namespace();
+        self.log_change(namespace);
     }
 
     fn budget(&self) -> Object {
@@ -107,7 +123,8 @@ impl Server {
 
     pub fn set_allowance(&mut self, allowance: u32) {
         self.allowance = allowance;
-        self.log.push((Kind::DisruptionBudget, Event::Applied(self.budget().into())));
+        let budget = self.budget();
+        self.log_change(budget);
     }
 
     /// The pod as it was stored at its version, whatever claimant was shown.
@@ -120,51 +137,16 @@ impl Server {
 
     pub fn set_hardware(&mut self, node: &NodeName, hardware: Hardware) {
         self.hardware.insert(node.clone(), hardware);
-        let event = match hardware::slice(node, hardware) {
-            Some(slice) => Event::Applied(Object::Slice(slice).into()),
-            None => Event::Deleted(ObjectKey::Slice(node.0.clone()), self.next_version()),
-        };
-        self.log.push((Kind::Slice, event));
-    }
-
-    fn next_version(&self) -> Version {
-        Version(self.log.len() as u64 + 1)
-    }
-
-    pub fn new_uid(&self) -> Uid {
-        Uid(format!("uid-{}", self.next_version()).into())
-    }
-
-    pub fn put_pod(&mut self, mut pod: Pod) -> Version {
-        pod.version = self.next_version();
-        self.log.push((Kind::Pod, Event::Applied(Object::Pod(pod.clone()).into())));
-        self.pods.entry(pod.key.clone()).insert_entry(pod).get().version
-    }
-
-    pub fn delete_pod(&mut self, key: &PodKey) {
-        self.pods.remove(key);
-        self.log.push((Kind::Pod, Event::Deleted(ObjectKey::Pod(key.clone()), self.next_version())));
-    }
-
-    pub fn put_claim(&mut self, mut claim: Claim) -> Version {
-        let version = self.next_version();
-        claim.version = version;
-        if claim.deleting && claim.finalizers.is_empty() {
-            self.claims.remove(&claim.key);
-            self.log.push((Kind::Claim, Event::Deleted(ObjectKey::Claim(claim.key), version)));
-        } else {
-            self.log.push((Kind::Claim, Event::Applied(Object::Claim(claim.clone()).into())));
-            self.claims.insert(claim.key.clone(), claim);
+        match hardware::slice(node, hardware) {
+            Some(slice) => self.log_change(Object::Slice(slice)),
+            None => self.log_deletion(ObjectKey::Slice(node.0.clone())),
         }
-        version
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Object> {
         match key {
-            ObjectKey::Pod(key) => self.pods.get(key).cloned().map(Object::Pod),
-            ObjectKey::Claim(key) => self.claims.get(key).cloned().map(Object::Claim),
             ObjectKey::Namespace(_) => Some(self.namespace()),
-            _ => None,
+            _ => self.api.get(key),
         }
     }
 
@@ -181,19 +163,6 @@ impl Server {
                 .map(Object::Slice)
                 .collect(),
             _ => self.others.iter().filter(|object| object.key().kind() == kind).cloned().collect(),
-        }
-    }
-
-    pub fn precondition_holds(&self, write: &Write) -> bool {
-        let (key, version) = write.target();
-        match (write, self.get(&key)) {
-            (Write::Report { report, .. }, stored) if report.marked.is_some() => {
-                stored.as_ref().map(Object::version) == Some(version)
-            }
-            (Write::Report { pod, .. } | Write::Nominate { pod, .. } | Write::Evict { pod, .. }, stored) => {
-                matches!(stored, Some(Object::Pod(stored)) if stored.uid == pod.uid)
-            }
-            (_, stored) => stored.as_ref().map(Object::version).unwrap_or_default() == version,
         }
     }
 
@@ -220,131 +189,13 @@ impl Server {
         {
             return Reply::Refused("denied by a policy".into());
         }
-        Reply::Written(Some(match self.get(&write.target().0) {
-            // The API server stores no new version for a patch that changes nothing.
-            Some(Object::Pod(pod))
-                if matches!(write, Write::Place { .. } | Write::SetBindToken { .. })
-                    && written_pod(pod.clone(), write) == pod =>
-            {
-                pod.version
-            }
-            Some(Object::Pod(pod)) => self.put_pod(written_pod(pod, write)),
-            Some(Object::Claim(claim)) => self.put_claim(written_claim(claim, write)),
-            _ => self.put_claim(created_claim(self.new_uid(), write)),
-        }))
+        let reply = self.api.commit(write);
+        assert!(!matches!(reply, Reply::Refused(_)), "{reply:?}: {write:?}");
+        reply
     }
 }
 
 fn gpus_in(spec: &Spec) -> i64 {
     let asked = spec.iter().flat_map(|spec| spec.alternatives()).filter(|asked| asked.class.0 == "gpu");
     asked.map(|asked| if let Amount::Exactly(count) = asked.amount { count as i64 } else { 0 }).sum()
-}
-
-fn created_claim(uid: Uid, write: &Write) -> Claim {
-    if let Write::CreatePlaceholder { key, placeholder } = write {
-        return Claim {
-            uid,
-            finalizers: Vec::from_iter(placeholder.nomination.is_none().then(|| FINALIZER.into())),
-            purpose: Purpose::Placeholder(placeholder.clone().into()),
-            ..Claim::new(key.clone(), hardware::spec(PLACEHOLDER_REQUEST))
-        };
-    }
-    let Write::CreateClaim {
-        key,
-        owner: ClaimOwner::Pod(owner),
-        source: ClaimSource::Template { entry, template },
-        finalizer,
-        dry_run: false,
-    } = write
-    else {
-        panic!("unexpected {write:?}")
-    };
-    Claim {
-        uid,
-        finalizers: Vec::from_iter(finalizer.then(|| FINALIZER.into())),
-        owner: Some(Owner { name: owner.key.name.clone(), uid: owner.uid.clone() }),
-        purpose: Purpose::Entry(entry.clone()),
-        ..Claim::new(key.clone(), template.spec.clone())
-    }
-}
-
-fn written_claim(mut claim: Claim, write: &Write) -> Claim {
-    match write {
-        Write::AddFinalizer(_) => claim.finalizers = vec![FINALIZER.into()],
-        Write::RemoveFinalizer(_) => {
-            assert!(claim.allocation.is_none(), "{} loses its finalizer while allocated", claim.key);
-            claim.finalizers.clear();
-        }
-        Write::Allocate { allocation, .. } | Write::AllocatePlaceholder { allocation, .. } => {
-            assert!(
-                claim.has_finalizer() && claim.allocation.is_none(),
-                "{} is not ready to be allocated",
-                claim.key
-            );
-            claim.allocation = Some(allocation.clone());
-            if let Write::Allocate { consumer, .. } = write {
-                claim.reserved_for = vec![consumer.clone()];
-            }
-        }
-        Write::Reserve { consumers, .. } => claim.reserved_for.extend(consumers.clone()),
-        Write::Release { leaving, .. } => {
-            if Ending::of(&claim, leaving) == Ending::Deallocate {
-                claim.allocation = None;
-            }
-            claim.reserved_for.retain(|consumer| !leaving.contains(consumer));
-        }
-        Write::Unreserve { consumer, .. } => claim.reserved_for.retain(|other| other != consumer),
-        Write::DeleteClaim(_) => claim.deleting = true,
-        Write::MarkGivenBack(_) => claim.is_given_back = true,
-        Write::UpdatePlaceholder { placeholder, .. } => {
-            claim.purpose = Purpose::Placeholder(placeholder.clone().into())
-        }
-        Write::Fence(_) => {}
-        _ => panic!("unexpected {write:?}"),
-    }
-    claim
-}
-
-fn written_pod(mut pod: Pod, write: &Write) -> Pod {
-    match write {
-        Write::Report { report, .. } => {
-            pod.condition = report.condition.clone().map(Box::new);
-            pod.recorded = report.recorded.clone();
-            pod.wake = report.wake.clone();
-            pod.is_marked = report.marked.unwrap_or(pod.is_marked);
-            if let Some(unbound) = pod.unbound.as_mut().filter(|_| report.nominated.is_some()) {
-                unbound.nominated = report.nominated.clone();
-            }
-        }
-        Write::ForgetClaims { entries, .. } => {
-            pod.recorded = entries.iter().map(|entry| (entry.clone(), None)).collect()
-        }
-        Write::Untrack(_) => pod.job_tracking = JobTracking::Suspended,
-        Write::Track(_) => {
-            assert!(!pod.deleting, "{} gets a finalizer while it is being deleted", pod.key);
-            pod.job_tracking = JobTracking::By(pod.maker().map_or("job".into(), |job| job.name.clone()));
-        }
-        Write::SetBindToken { bind_token, .. } => pod.bind_token = bind_token.clone(),
-        Write::Bind { node, .. } => {
-            assert!(!pod.unbound().is_gated(), "{} is bound while it is gated", pod.key);
-            pod.node = Some(node.clone());
-            pod.unbound = None;
-        }
-        Write::Nominate { .. } if pod.node.is_some() => {}
-        Write::Nominate { node, .. } => pod.unbound.get_or_insert_default().nominated = node.clone(),
-        Write::Place { placed, .. } => pod.unbound.get_or_insert_default().placed = placed.clone(),
-        Write::Ungate { placed, affinity, is_first_start, .. } => {
-            assert!(pod.unbound().has_our_gate, "{} has no gate to lift", pod.key);
-            let unbound = pod.unbound.get_or_insert_default();
-            unbound.has_our_gate = false;
-            unbound.is_first_start = *is_first_start;
-            unbound.placed = placed.clone();
-            if affinity.is_some() {
-                let scheduling = Arc::make_mut(pod.scheduling.get_or_insert_default());
-                Arc::make_mut(&mut scheduling.requirements).node_affinity = affinity.clone();
-            }
-        }
-        _ => panic!("unexpected {write:?}"),
-    }
-    pod
 }

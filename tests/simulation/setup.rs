@@ -54,6 +54,8 @@ pub enum Sabotage {
     ReversePriorities,
     /// The API server reports a Binding as written, and drops it.
     LoseBindings,
+    /// The API server passes the dry run of a borrower's deletion, and then refuses it.
+    RefuseDeletions,
     /// A placed pod's devices are given back in one write.
     DeallocateAtOnce,
     /// claimant is shown no group's size.

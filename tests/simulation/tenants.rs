@@ -78,7 +78,8 @@ impl World<'_> {
         // This starts a round that serves nobody, so that the next is paced.
         self.server.set_hardware(&NODES[1].into(), Hardware::Whole);
         self.calm(0)?;
-        self.server.put_pod(Pod { phase: Phase::Finished, ..self.server.pods[&holders[0]].clone() });
+        let holder = self.server.pods[&holders[0]].clone();
+        self.server.put_pod(Pod { phase: Phase::Finished, ..holder });
         self.calm(0)?;
         let newcomer = self
             .submit(Pod { priority: -(self.seed as i32 / 2 % 2) - 1, ..unlike("newcomer".into(), "gpu") });

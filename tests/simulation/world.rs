@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use claimant::{
-    model::{Claim, ClaimKey, Kind, Moment, Phase, Pod, Write},
+    model::{Claim, ClaimKey, Kind, Moment, Phase, Pod, Timestamp, Write},
     reconcile::{Action, Admission, FenceScope, Reply},
     selector::Selectors,
 };
@@ -74,10 +74,8 @@ impl<'a> World<'a> {
         let mut server = Server::new(&NODES[..if setup.placing { 3 } else { 2 }]);
         let now = Moment::ZERO;
         for name in SHARED_CLAIMS {
-            server.put_claim(Claim {
-                uid: server.new_uid(),
-                ..Claim::new(ClaimKey::new("ns", name), hardware::spec("gpu"))
-            });
+            let uid = server.new_uid();
+            server.put_claim(Claim { uid, ..Claim::new(ClaimKey::new("ns", name), hardware::spec("gpu")) });
         }
         let replicas = [Replica::new(0, setup, now), Replica::new(1, setup, now)];
         let mut world = Self {
@@ -293,6 +291,7 @@ impl<'a> World<'a> {
     pub fn pass(&mut self, time: Duration) {
         self.now += time;
         let now = self.now;
+        self.server.now = Timestamp::UNIX_EPOCH + now;
         self.replicas[0].state.permission.lead_until(now + TERM, now);
         self.replicas.iter_mut().for_each(|replica| replica.state.tick(now));
         self.calls.retain(|call| call.caller.is_some() || now < call.sent + REQUEST_TIMEOUT);
@@ -423,6 +422,11 @@ impl<'a> World<'a> {
                 if self.setup.sabotage == Some(Sabotage::LoseBindings) =>
             {
                 Stage::Answered(Reply::Written(None))
+            }
+            (Stage::Admitted(Write::EndLoan { dry_run: false, .. }), _)
+                if self.setup.sabotage == Some(Sabotage::RefuseDeletions) =>
+            {
+                Stage::Answered(Reply::Refused("lost".into()))
             }
             (Stage::Admitted(Write::Unreserve { claim, consumer }), _)
                 if self.setup.sabotage == Some(Sabotage::DeallocateAtOnce) =>

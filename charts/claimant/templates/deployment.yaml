@@ -120,6 +120,9 @@ spec:
             {{- end }}
             {{- if $preempts }}
             - --preemption
+            {{- with .Values.preemption.minRunTime }}
+            - --min-run-time={{ . }}
+            {{- end }}
             {{- end }}
             {{- if $saveUp.after }}
             - --save-up-after={{ $saveUp.after }}

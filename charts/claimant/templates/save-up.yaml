@@ -5,6 +5,10 @@ metadata:
   name: claimant-save-up
   labels: {{ include "claimant.labels" . }}
 rules:
+  # To stop a borrower that outstays its loan. Without this, nothing is lent.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

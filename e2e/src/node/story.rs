@@ -57,6 +57,7 @@ async fn play(node: &Node) -> Result<()> {
     kube_scheduler_passes_the_guard(node).await?;
     a_rolling_update(node).await?;
     scaling_to_zero_disarms(node).await?;
+    a_borrower_that_overruns_is_stopped(node).await?;
     uninstall(node).await?;
     kube_scheduler_places(node, "after-claimant").await?;
     watcher.ensure_clean().await?;
@@ -226,6 +227,37 @@ async fn a_victim_stops_before_its_preemptor_starts(node: &Node) -> Result<()> {
     let gap = started.duration_since(stopped).context("urgent started before its victim stopped")?;
     println!("ok: the victim's container stopped {gap:.1?} before its preemptor's started");
     node.end("urgent").await
+}
+
+/// The borrower would run for ever, and ignores the signal to stop.
+async fn a_borrower_that_overruns_is_stopped(node: &Node) -> Result<()> {
+    let Node { sandbox, .. } = node;
+    let flag = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--save-up-after=1s"}]);
+    kubectl(node, &["apply", "-f", "manifests/components/save-up/rbac.yaml"])?;
+    kubectl(
+        node,
+        &["-n", SYSTEM_NAMESPACE, "patch", "deployment/claimant", "--type=json", "-p", &flag.to_string()],
+    )?;
+    until_rolled_out(node).await?;
+    let limited = |name, seconds: u32| {
+        let limits = json!({"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 2});
+        Node::pinned_pod(name, "gpu").with(json!({"spec": limits}))
+    };
+    sandbox.create(limited("holder", 600)).await?;
+    runs_on(node, "holder", "gpu-0", Instant::now(), "it was created").await?;
+    sandbox.create(template("both", [sandbox.request(2)])).await?;
+    sandbox.create(Node::pinned_pod("saver", "both")).await?;
+    println!("ok: saver waits: {}", sandbox.waiting("saver", "SavingUp", &[]).await?);
+    sandbox.create(limited("borrower", 15)).await?;
+    sandbox.event("borrower", "Backfilled").await?;
+    runs_on(node, "borrower", "gpu-1", Instant::now(), "its loan").await?;
+    node.end("holder").await?;
+    ensure!(report("saver").is_none(), "the saver started beside its borrower");
+    let is_stopped = |pod: &Value| pod["status"]["reason"] == "DeadlineExceeded";
+    sandbox.pods().until("borrower", "to be stopped", is_stopped).await?;
+    let delay = node.started("saver", Instant::now()).await?;
+    println!("ok: the kubelet stopped the borrower, and the saver started {delay:.1?} later");
+    node.end("saver").await
 }
 
 async fn kube_scheduler_passes_the_guard(node: &Node) -> Result<()> {

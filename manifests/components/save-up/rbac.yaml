@@ -1,9 +1,13 @@
-# What choosing the nodes to save up on reads.
+# What saving up reads, and what backfill needs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: claimant-save-up
 rules:
+  # To stop a borrower that outstays its loan. Without this, nothing is lent.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

@@ -4,7 +4,8 @@ mod read;
 mod table;
 mod target;
 
-use std::{process::ExitCode, sync::Arc};
+use crate::report::queue::Outlook;
+use std::{collections::HashSet, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 
@@ -99,13 +100,21 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     world.snapshot.set_mix(&Arc::new(mix));
     let pods = question.pods_of(&subject, &world.pods, &world.extras.details);
     let now = if args.origin.files().is_empty() { Timestamp::now() } else { Timestamp::MIN };
-    let mut judge = Judge { causes: Causes::new(&world), unseen: world.gaps.clone(), world, node, now };
+    let asked: HashSet<_> =
+        pods.iter().filter(|pod| !pod.has_started() && node.is_none()).map(|pod| &pod.key).collect();
+    let outlooks = Outlook::of_pods(&world, &asked);
+    let read_at = world.now();
+    let mut judge =
+        Judge { causes: Causes::new(&world), unseen: world.gaps.clone(), world, node, now, outlooks };
     let title = match subject {
         Subject::Pod(pod) => {
             let mut report = judge.report(&pod);
             report.unseen.extend(unseen_causes);
             drop(spinner);
-            return args.output.print(&report, table::page).map(|()| judge.world.exit_code());
+            return args
+                .output
+                .print(&report, |report| table::page(report, read_at))
+                .map(|()| judge.world.exit_code());
         }
         Subject::Workload(id) => id.to_string(),
         Subject::Selected(Some(namespace)) => format!("Selected in namespace {namespace}"),
@@ -115,6 +124,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     summary.causes = workload_causes;
     summary.unseen.extend(unseen_causes);
     drop(spinner);
-    args.output.print(&summary, table::summary)?;
+    args.output.print(&summary, |summary| table::summary(summary, read_at))?;
     Ok(judge.world.exit_code())
 }

@@ -124,6 +124,7 @@ impl Question<'_> {
         if may_wait {
             reader.attempt(Kind::Quota)?;
             reader.add_workloads_of_groups()?;
+            reader.add_labelled_workloads()?;
             for reason in [FAILED_PREPARE].into_iter().chain(is_workload.then_some(FAILED_CREATE)) {
                 reader.add_details(EVENTS, &format!("reason={reason}"))?;
             }
@@ -206,7 +207,7 @@ fn read_pod(reader: &mut Reader, target: &TargetName) -> Result<Subject> {
 
 /// Those that were read, and those that pods name.
 fn workloads(details: &Details) -> impl Iterator<Item = &Controller> {
-    details.workloads.keys().chain(details.pods.values().filter_map(|pod| pod.controller.as_ref()))
+    details.workloads().chain(details.pods.values().filter_map(|pod| pod.controller.as_ref()))
 }
 
 /// The kinds that stand between a workload and its pods.

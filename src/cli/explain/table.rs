@@ -5,6 +5,7 @@ use crate::{
         page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
         render,
     },
+    model::Timestamp,
     report::explain::{
         causes::OutsideCause,
         claims::ClaimSummary,
@@ -18,15 +19,15 @@ const NAMED_PODS: usize = 3;
 const NAMED_NODES: usize = 5;
 
 /// Draws the explanation of one pod.
-pub fn page(report: &PodExplanation) -> Page {
+pub fn page(report: &PodExplanation, now: Timestamp) -> Page {
     let mut page = Page::new();
-    verdict(&mut page, report);
+    verdict(&mut page, report, now);
     page.gaps(&report.unseen);
     page
 }
 
 /// Draws the summary of several pods.
-pub fn summary(summary: &Summary) -> Page {
+pub fn summary(summary: &Summary, now: Timestamp) -> Page {
     let mut page = Page::new();
     let total = summary.groups.iter().map(|group| group.pods.len()).sum::<usize>() + summary.untried.len();
     page.line(0, [styled(STRONG, &summary.subject), plain(format!(": {}", counted(total, "pod")))]);
@@ -48,7 +49,7 @@ pub fn summary(summary: &Summary) -> Page {
     page.table(1, &["PODS", "STATE", "CAUSE", "SUCH AS"], summary.groups.iter().map(row).collect());
     for Alike { pods, example } in summary.groups.iter().filter(|group| is_troubled(&group.example)) {
         page.gap();
-        verdict(&mut page, example);
+        verdict(&mut page, example, now);
         if let [_, others @ ..] = &pods[..]
             && !others.is_empty()
         {
@@ -80,8 +81,14 @@ fn show_causes(page: &mut Page, causes: &[OutsideCause]) {
 }
 
 /// All but what could not be seen.
-fn verdict(page: &mut Page, report: &PodExplanation) {
+fn verdict(page: &mut Page, report: &PodExplanation, now: Timestamp) {
     headline(page, report);
+    if let Some(outlook) = &report.queue {
+        page.say(
+            1,
+            format!("It is number {} in line, and starts {}.", outlook.position, render::start(outlook, now)),
+        );
+    }
     if !report.claims.is_empty() {
         page.heading("Claims");
         report.claims.iter().for_each(|found| claim(page, found));

@@ -12,7 +12,7 @@ use crate::{
     cli::page,
     cluster::{CallError, Cluster, Connection, Raw},
     model::{Kind, Pod, PodKey, Timestamp},
-    report::world::WorldBuilder,
+    report::world::{WorldBuilder, needs_volumes},
     wire::{
         self, Detail, DumpHeader, GUARD_IN_FORCE_ANNOTATION, LEASES, MUTATING_WEBHOOKS, OWN_NAME, PodDetails,
         Resource, Source, USUAL_NAMESPACE, Unlisted, VALIDATING_WEBHOOKS,
@@ -125,6 +125,33 @@ impl Reader {
             .try_for_each(|kind| self.add_in(kind, &[None, Some(self.namespace.clone())]).map(drop))
     }
 
+    /// Adds the Jobs and JobSets of the pods that were read, where that is allowed. Their deadlines say when those end.
+    pub fn add_labelled_workloads(&mut self) -> Result<()> {
+        let kinds = Self::labelled_kinds(self.objects.pods().iter().map(AsRef::as_ref));
+        kinds
+            .into_iter()
+            .try_for_each(|kind| self.add_in(kind, &[None, Some(self.namespace.clone())]).map(drop))
+    }
+
+    /// The kinds of workload that the labels of these pods name.
+    pub fn labelled_kinds<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<Kind> {
+        pods.flat_map(Pod::labelled_workloads).map(|key| Kind::Workload(key.kind)).collect()
+    }
+
+    /// Adds all that bears on when pods start.
+    pub fn add_for_forecast(&mut self) -> Result<()> {
+        for kind in
+            Kind::FOR_ANSWERING.into_iter().filter(|kind| !kind.is_for_volumes()).chain(Kind::FOR_QUEUEING)
+        {
+            self.add_all(kind)?;
+        }
+        if self.objects.ledger.unbound_pods().any(|pod| needs_volumes(pod)) {
+            Kind::FOR_VOLUMES.into_iter().try_for_each(|kind| self.add_all(kind))?;
+        }
+        self.add_workloads_of_groups()?;
+        self.add_labelled_workloads()
+    }
+
     /// Adds every object of a kind, or fails.
     pub fn require(&mut self, kind: Kind) -> Result<()> {
         match self.add_in(kind, &[None])?.and_then(|unlisted| unlisted.cause) {
@@ -136,7 +163,7 @@ impl Reader {
     /// Adds the workloads or events in scope that pass a field selector, which may be empty.
     pub fn add_details(&mut self, source: Source, selector: &str) -> Result<()> {
         let unlisted = self.list_first_allowed(source, &[self.scope()], selector, |objects, _, raw| {
-            objects.extras.details.add(source.kind, serde_json::from_str(raw.json()).unwrap_or_default());
+            objects.extras.details.add(source.kind, &serde_json::from_str(raw.json()).unwrap_or_default());
         })?;
         self.note(unlisted);
         Ok(())

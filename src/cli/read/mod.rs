@@ -59,12 +59,25 @@ impl Origin {
 
 /// Reads files, folders and `-`, and warns of what they lack.
 pub fn files(paths: &[PathBuf], namespace: Option<&str>, tuning: &Tuning) -> Result<World> {
+    files_but(paths, namespace, tuning, |object, _| Some(object))
+}
+
+/// Like [`files`], but the world has only the objects that `keep` hands back. It is told whether each has a controller.
+pub fn files_but(
+    paths: &[PathBuf],
+    namespace: Option<&str>,
+    tuning: &Tuning,
+    mut keep: impl FnMut(Object, bool) -> Option<Object>,
+) -> Result<World> {
     let spinner = page::progress("Reading files");
     let mut contents = input::read(paths, namespace.unwrap_or("default"))?.finish()?;
     let mut warnings = mem::take(&mut contents.warnings);
     let not_understood = mem::take(&mut contents.not_understood);
     let mut objects = WorldBuilder::new(mem::take(&mut contents.extras));
     contents.for_each_with_maker(|object, maker| {
+        let has_owner =
+            matches!(&object, Object::Pod(pod) if objects.extras.details.controller_of(&pod.key).is_some());
+        let Some(object) = keep(object, has_owner || maker.is_some()) else { return };
         if let (Object::Pod(pod), Some(maker)) = (&object, maker) {
             let details = PodDetails { controller: Some(maker.clone()), ..PodDetails::default() };
             objects.extras.details.pods.insert(pod.key.clone(), details);
@@ -99,7 +112,10 @@ pub fn finish(objects: WorldBuilder, tuning: &Tuning) -> Result<World> {
             );
             None
         });
-    Ok(objects.finish(tuning.laid_over(parsed.unwrap_or_default())?))
+    let now = objects.extras.header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at);
+    let mut world = objects.finish(tuning.laid_over(parsed.unwrap_or_default())?);
+    world.snapshot.now = now;
+    Ok(world)
 }
 
 impl World {
@@ -112,11 +128,6 @@ impl World {
     /// That of a command which has answered about pods. An answer that leaves some out is no success.
     pub fn exit_code(&self) -> ExitCode {
         if self.not_understood.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-    }
-
-    /// The time that ages are counted to: that of the dump, if this is one.
-    pub fn now(&self) -> Timestamp {
-        self.extras.header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at)
     }
 
     /// The node that the user has named. A failure suggests the nearest name.

@@ -33,7 +33,7 @@ pub fn read(
     let mut intake = input::read(files, &reader.namespace)?;
     let mut cluster_pods = HashSet::new();
     let mut replaced = Vec::new();
-    let mut kinds_of_groups = BTreeSet::new();
+    let mut kinds_of_workloads = BTreeSet::new();
     reader.list(PRIORITY_CLASSES, |_, _, raw| intake.take_stored_priority_class(raw.json()))?;
     if intake.names_runtime_classes() {
         reader.list(RUNTIME_CLASSES, |_, _, raw| intake.take_stored_runtime_class(raw.json()))?;
@@ -51,14 +51,15 @@ pub fn read(
             Some(object) => {
                 if let Object::Pod(pod) = &object {
                     cluster_pods.insert(pod.key.clone());
-                    kinds_of_groups.extend(Reader::kinds_of_groups([pod].into_iter()));
+                    kinds_of_workloads.extend(Reader::kinds_of_groups([pod].into_iter()));
+                    kinds_of_workloads.extend(Reader::labelled_kinds([pod].into_iter()));
                 }
                 intake.take_stored(object, raw.json());
             }
             None => {}
         })?;
     }
-    for kind in kinds_of_groups {
+    for kind in kinds_of_workloads {
         reader.list(Source::of(kind), |objects, _, raw| {
             objects
                 .decode(kind, raw.json())

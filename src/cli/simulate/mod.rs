@@ -18,13 +18,14 @@ use crate::{
     claims::Needs,
     cluster::Connection,
     fragmentation::Breakdown,
-    model::{Kind, Name, NodeName},
+    model::{Kind, Name, NodeName, PodKey},
     reconcile::{DryRun, DryTurn},
     report::{
         answer::{PodAnswer, PodOutcome, Victim},
-        explain::causes::NODE_NOT_SELECTED,
         gap::Gap,
+        queue::Outlook,
         remainder,
+        waiting::NODE_NOT_SELECTED,
         world::World,
     },
     scheduler::unchecked_fields,
@@ -110,6 +111,9 @@ struct Timed {
     source: Option<PodSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     drained_from: Option<NodeName>,
+    /// With `--live`, for a pod of the files that has to wait: its place in line and its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue: Option<Outlook>,
     /// It had its node and devices from the start.
     #[serde(skip)]
     was_served: bool,
@@ -166,12 +170,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             spinner.set_message(format!("Placing pods: {}", pods.len()));
         }
     }
+    let is_new =
+        |key: &PodKey| node.is_none() && cluster_pods.as_ref().is_some_and(|known| !known.contains(key));
+    let unallocatable =
+        pods.iter().map(|timed| &timed.answer).filter(|it| it.outcome == PodOutcome::Unallocatable);
+    let to_wait: Vec<_> = unallocatable.map(PodAnswer::pod).filter(is_new).collect();
+    world.settings.preemption = preempts;
+    let mut outlooks = Outlook::of_pods(&world, &to_wait.iter().collect());
     world.snapshot = run.snapshot().clone();
     for timed in &mut pods {
         let key = timed.answer.pod();
         timed.source = cluster_pods
             .as_ref()
             .map(|known| if known.contains(&key) { PodSource::Cluster } else { PodSource::Files });
+        timed.queue = outlooks.remove(&key);
         timed.drained_from = drained.remove(&key);
         timed.allow_for(&world, &unseen);
     }
@@ -185,7 +197,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     drop(spinner);
 
-    args.output.print(&report, table::page)?;
+    args.output.print(&report, |report| table::page(report, world.now()))?;
     let all = report.pods.iter().all(|pod| pod.answer.outcome == PodOutcome::Allocated);
     Ok(if all { world.exit_code() } else { ExitCode::FAILURE })
 }
@@ -238,6 +250,7 @@ fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
             decision_micros: u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX),
             source: None,
             drained_from: None,
+            queue: None,
             was_served: needs.is_served(),
         }
     };

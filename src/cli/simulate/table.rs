@@ -9,9 +9,9 @@ use crate::{
         render,
     },
     fragmentation::Breakdown,
-    model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, is_extended_resource},
+    model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, Timestamp, is_extended_resource},
     report::{
-        answer::{PodAnswer, PodOutcome, Victim},
+        answer::{PodOutcome, Victim},
         remainder::{Headroom, NodeRemainder},
     },
 };
@@ -21,7 +21,7 @@ const DETAILED_CAUSES: usize = 20;
 const LISTED_NODES: usize = 40;
 
 /// Draws the pods, why some do not fit, and what is left.
-pub fn page(report: &Simulation) -> Page {
+pub fn page(report: &Simulation, now: Timestamp) -> Page {
     let mut page = Page::new();
     let is_news = |timed: &&Timed| !(timed.was_served && timed.source == Some(PodSource::Cluster));
     let listed: Vec<_> = report.pods.iter().filter(is_news).collect();
@@ -30,8 +30,8 @@ pub fn page(report: &Simulation) -> Page {
 
     evictions(&mut page, report);
     let waiting: Vec<_> =
-        answers.iter().copied().filter(|answer| answer.outcome != PodOutcome::Allocated).collect();
-    causes(&mut page, &waiting);
+        listed.iter().copied().filter(|timed| timed.answer.outcome != PodOutcome::Allocated).collect();
+    causes(&mut page, &waiting, now);
     if let Some(nodes) = report.nodes.as_ref().filter(|_| !report.pods.is_empty()) {
         remainders(&mut page, nodes);
     }
@@ -77,12 +77,12 @@ fn evictions(page: &mut Page, report: &Simulation) {
 }
 
 /// Pods in a row that are told the same, as those of a group are, share one entry.
-fn causes(page: &mut Page, waiting: &[&PodAnswer]) {
-    let mut runs = waiting.chunk_by(|a, b| {
+fn causes(page: &mut Page, waiting: &[&Timed], now: Timestamp) {
+    let mut runs = waiting.chunk_by(|Timed { answer: a, .. }, Timed { answer: b, .. }| {
         (&a.namespace, &a.node, a.reason, &a.message) == (&b.namespace, &b.node, b.reason, &b.message)
     });
     for run in runs.by_ref().take(DETAILED_CAUSES) {
-        let first = run[0];
+        let Timed { answer: first, queue, .. } = run[0];
         let others = match run.len() - 1 {
             0 => String::new(),
             count => format!(" and {}", counted(count, "more pod")),
@@ -90,6 +90,10 @@ fn causes(page: &mut Page, waiting: &[&PodAnswer]) {
         page.gap();
         page.line(0, [styled(STRONG, first.pod()), plain(others + ": "), styled(BAD, first.reason)]);
         page.say(1, &first.message);
+        if let Some(outlook) = queue {
+            let start = render::start(outlook, now);
+            page.say(1, format!("It would be number {} in line, and start {start}.", outlook.position));
+        }
         first.diagnosis.iter().for_each(|diagnosis| render::diagnosis(page, diagnosis));
     }
     let left_out = runs.flatten().count();

@@ -49,12 +49,21 @@ pub fn preempt(
     node: Option<&NodeName>,
     now: Timestamp,
 ) -> Result<Preemption, Cause> {
-    let rules = Rules::what_if(now);
+    victims_under(&Rules::what_if(now), pods, scenario, node)
+}
+
+/// The same, under any rules.
+pub fn victims_under(
+    rules: &Rules,
+    pods: &[Needs],
+    scenario: &Scenario,
+    node: Option<&NodeName>,
+) -> Result<Preemption, Cause> {
     let Some(node) = node else {
-        return choose_victims_for_enough(pods, scenario, Query::default(), &rules).map(|(_, chosen)| chosen);
+        return choose_victims_for_enough(pods, scenario, Query::default(), rules).map(|(_, chosen)| chosen);
     };
     let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
-    choose_victims(pods, scenario, query_for(pods, Some(&vec![node.clone(); pods.len()])), &rules)
+    choose_victims(pods, scenario, query_for(pods, Some(&vec![node.clone(); pods.len()])), rules)
 }
 
 /// A deferred pod needs room on its own node. No filter applies to a node that somebody else has chosen.

@@ -2,7 +2,7 @@
 
 mod decide;
 
-pub use decide::{decide, diagnosis, own_node, preempt};
+pub use decide::{decide, diagnosis, own_node, preempt, victims_under};
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -31,6 +31,12 @@ use crate::{
 /// Where a pod stands in the queue, if it was the `position`th to be read. The least goes first.
 pub fn serving_order(pod: &Pod, position: usize, ledger: &Ledger) -> impl Ord + use<> {
     Rank::of_pod(pod, Version(position as u64), ledger)
+}
+
+/// The same for the waiting members of a group together.
+pub fn serving_order_of(pods: &[Arc<Pod>], position: usize, ledger: &Ledger) -> impl Ord + use<> {
+    let ranks = pods.iter().map(|pod| Rank::of_pod(pod, Version(position as u64), ledger));
+    ranks.reduce(Rank::joined).unwrap_or_default().in_group(pods, ledger)
 }
 
 /// Serves pods in the controller's order, by the controller's decisions.

@@ -11,7 +11,7 @@ use crate::{
         Cause, Name, Narrowing, NodeRequirements, Place, Pod, PodKey, Reason, Scheduling, Uid, Version,
         WorkloadKind,
     },
-    scheduler::{Assignment, Query, Scenario, required_label, rest_of_segments, schedule},
+    scheduler::{Assignment, Explanation, Query, Scenario, required_label, rest_of_segments, schedule},
 };
 
 /// The members that must start again, and where they would go.
@@ -62,7 +62,7 @@ fn places_for(
     };
     let pods: Vec<_> = running.iter().map(successor).chain(waiting.iter().cloned()).collect();
     let needs = Needs::of_all(scenario.ledger(), &pods);
-    let query = Query { quick, tries_tainted_nodes: false, ..Query::default() };
+    let query = Query { quick, explanation: Explanation::Plain, ..Query::default() };
     let placed = schedule(&needs, &scenario, query).map_err(|why| why.cause())?;
     let place = |((needs, assignment), pod): ((&Needs, &Assignment), &Arc<Pod>)| {
         let allocations =

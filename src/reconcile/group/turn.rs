@@ -27,7 +27,7 @@ use crate::{
         Timestamp, Uid, Write, time_between,
     },
     reconcile::snapshots::LazyScenario,
-    scheduler::{Assignment, Query, is_lack_of_room, schedule},
+    scheduler::{Assignment, Explanation, Query, is_lack_of_room, schedule},
 };
 
 /// A scheduler that has failed on a pod's node tries the others within this time.
@@ -241,7 +241,7 @@ impl GroupInput {
     fn other_nodes(&self, stranded: &[&Arc<Pod>]) -> Result<Vec<(Arc<Pod>, Assignment)>, Cause> {
         let pods: Vec<_> = stranded.iter().copied().cloned().collect();
         let scenario = self.cluster.get().seen_by(&pods);
-        let query = Query { quick: self.quick, tries_tainted_nodes: false, ..Query::default() };
+        let query = Query { quick: self.quick, explanation: Explanation::Plain, ..Query::default() };
         let placed = schedule(&Needs::of_all(scenario.ledger(), &pods), &scenario, query)
             .map_err(|why| why.cause())?;
         Ok(pods.into_iter().zip(placed.pods).collect())

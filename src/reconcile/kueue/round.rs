@@ -283,6 +283,8 @@ impl WorkloadSearch<'_> {
         let Nomination { pods, means, devices, displaces, created, .. } =
             choose(&request, self.cluster).ok()??;
         let Means::SaveUp { until, needed } = means else { return None };
+        // Nothing looks again whether the limits still hold, so they do not extend its saving.
+        let until = until.min(self.after(saving.timeout));
         let on_nodes = request
             .pods
             .into_iter()

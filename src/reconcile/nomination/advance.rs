@@ -3,23 +3,30 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
     SavingSettings,
     choose::fit_on_their_nodes,
+    loans::{LoanUpkeep, has_devices},
     may_save, next_saving,
+    saving::{emptying, storing},
     send_back::send_back_victims,
+    sooner::{Review, is_in_motion, placeholders_of},
     victims::{Victims, being_evicted, evictions},
 };
 use crate::{
-    claims::{Needs, extended::lacks_claim_on},
-    ledger::AssumedPod,
-    model::{Cause, Claim, Eviction, Means, Nomination, Pod, PodKey, Reason, Timestamp, Write},
+    claims::Needs,
+    ledger::{AssumedPod, Nodes, OVERDUE_AFTER},
+    model::{
+        Cause, Claim, Eviction, Means, Moment, Nomination, ObjectKey, Pod, PodKey, Reason, Timestamp, Write,
+        after,
+    },
     reconcile::snapshots::LazyScenario,
     scheduler::{
-        Scenario, is_slow, nominees,
-        victims::{Rules, check_victims},
+        NodeSet, Scenario, is_slow, nominees,
+        victims::{Rules, check_victims, could_have_devices},
     },
 };
 
@@ -44,16 +51,22 @@ pub struct NominationInput {
     pub is_out_of_patience: bool,
     /// The nominees are getting their devices.
     pub is_being_served: bool,
-    /// The nominees that take no write just now.
+    /// The nominees and borrowers that take no write just now.
     pub unwritable: BTreeSet<PodKey>,
+    /// The nodes that have changed since a saver last looked where room comes soonest. None while it is not to look.
+    pub changed: Option<Nodes>,
     /// Others wait, so a hard search for devices is left undecided.
     pub quick: bool,
+    pub entropy: u128,
+    pub begun: Moment,
     pub now: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PlanStage {
     Waiting(Leavers),
+    /// A saver waits for pods to end by themselves.
+    Saving(SavingProgress),
     /// A group that has lost members to the plan is evicted to the last. All else waits for that.
     FinishingGroups,
     /// It seems that the victims may not be evicted. One watch may only be ahead of another: a budget is charged before its
@@ -63,6 +76,17 @@ pub enum PlanStage {
     Ready,
     Served,
     Ended(Cause),
+}
+
+/// What a saver's turn has come to, beside its writes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SavingProgress {
+    /// It has looked where room comes soonest.
+    pub has_reviewed: bool,
+    /// The borrowers that did not start in time.
+    pub lapsed: Vec<Arc<Pod>>,
+    /// When something is due, though nothing has changed.
+    pub due: Option<Timestamp>,
 }
 
 /// Who is on the way out, and within the grace period.
@@ -96,11 +120,8 @@ impl NominationInput {
         Victims { nomination: &self.nomination, ledger: &self.cluster.ledger }
     }
 
-    /// A claim of extended resources may come only after the pod is placed, and must find its devices still saved.
     fn has_devices(&self, AssumedPod { pod, node }: &AssumedPod) -> bool {
-        let ledger = &self.cluster.ledger;
-        Needs::of(ledger, pod).are_reserved()
-            && !ledger.node(node).is_some_and(|node| lacks_claim_on(pod, node, ledger))
+        has_devices(pod, node, &self.cluster.ledger)
     }
 
     /// The nomination's other placeholders are then deleted in their own turns.
@@ -128,6 +149,12 @@ impl NominationInput {
         }
         self.check_standing(nominees)?;
         self.check_refusals()?;
+        if let Some(next) = ledger.unstored_nomination(&self.claim.key) {
+            return Ok((
+                Vec::from_iter(storing(&self.claim, next.clone())),
+                PlanStage::Saving(SavingProgress::default()),
+            ));
+        }
         let is_served = |binding: &AssumedPod| {
             let pod = &binding.pod;
             (pod.node.is_some() || pod.unbound().placed.is_some()) && self.has_devices(binding)
@@ -140,6 +167,10 @@ impl NominationInput {
         if waiting.iter().any(|AssumedPod { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
             return Err(Cause::unbindable("A pod has been bound to another node."));
         }
+        // A saver has many turns, and counting settles most.
+        if self.nomination.saves_up() && !self.is_being_served && !self.could_have_devices(&waiting) {
+            return self.go_on_saving(nominees);
+        }
         let pods: Vec<_> = nominees.iter().map(|nominee| nominee.pod.clone()).collect();
         let nodes: BTreeSet<_> = nominees.iter().map(|nominee| &nominee.node).collect();
         let seen = |scenario: &Scenario| scenario.seen_on(&pods, |node| nodes.contains(node));
@@ -151,11 +182,13 @@ impl NominationInput {
         if fits_now {
             return Ok(self.hand_over(waiting.is_empty()));
         }
+        if self.nomination.saves_up() {
+            return self.go_on_saving(nominees);
+        }
         let is_displaced = |(other, _): &(&Arc<Claim>, _)| self.nomination.displaces.contains(&other.uid);
         let displaced = ledger.nominations().filter(is_displaced).map(|(other, _)| other);
-        if !self.nomination.saves_up()
-            && let Some(objection) =
-                self.check_victims(&waiting, &seen(&without_own.without_nominations(displaced)))?
+        if let Some(objection) =
+            self.check_victims(&waiting, &seen(&without_own.without_nominations(displaced)))?
         {
             return if self.is_out_of_patience {
                 Err(objection)
@@ -171,11 +204,66 @@ impl NominationInput {
         if writes.is_empty() {
             writes.extend(next_saving(&self.claim, ledger));
         }
-        // A saver may wait for long, and a hint would hide it from autoscalers.
-        if writes.is_empty() && !self.nomination.saves_up() {
+        if writes.is_empty() {
             writes.extend(self.hints(&waiting));
         }
         Ok((writes, PlanStage::Waiting(self.leavers())))
+    }
+
+    fn could_have_devices(&self, waiting: &[AssumedPod]) -> bool {
+        let ledger = &self.cluster.ledger;
+        let needs = Needs::of_all(ledger, waiting.iter().map(|binding| &binding.pod));
+        let own = placeholders_of([&self.claim].into_iter(), ledger);
+        let nodes = Vec::from_iter(BTreeSet::from_iter(waiting.iter().map(|binding| binding.node.clone())));
+        could_have_devices(&needs, NodeSet::Among(&nodes), &own, self.cluster.get())
+    }
+
+    /// For a saver that has no room yet. It gets no hint, which would hide it from autoscalers for as long as it waits.
+    fn go_on_saving(&self, nominees: &[AssumedPod]) -> Result<(Vec<Write>, PlanStage), Cause> {
+        let Self { claim, nomination, cluster, .. } = self;
+        let ledger = &cluster.ledger;
+        let LoanUpkeep { mut writes, ended, lapsed, due } = LoanUpkeep::of(nomination, ledger, self.now);
+        let until = if let Means::SaveUp { until, .. } = nomination.means { Some(until) } else { None };
+        let overdue =
+            nomination.room.map(|room| after(room.expected, OVERDUE_AFTER + Duration::from_secs(1)));
+        let due = [due, until, overdue].into_iter().flatten().filter(|at| *at > self.now).min();
+        let mut progress = SavingProgress { lapsed, due, has_reviewed: false };
+        let mut next = None;
+        if !ended.is_empty() {
+            let loans =
+                nomination.loans.iter().filter(|loan| !ended.contains(&loan.key())).cloned().collect();
+            next = Some(Nomination { loans, ..Nomination::clone(nomination) });
+        } else if let Some((changed, saving)) = self.changed.as_ref().zip(self.saving)
+            && !is_in_motion(nomination, ledger)
+        {
+            let cluster = cluster.get();
+            let review = Review {
+                claim,
+                nomination,
+                nominees,
+                cluster,
+                saving,
+                changed,
+                quick: self.quick,
+                entropy: self.entropy,
+            };
+            next = review.replacement()?;
+            progress.has_reviewed = true;
+        }
+        // A deletion that keeps failing must hold up nothing else.
+        writes.retain(
+            |write| !matches!(write.target().0, ObjectKey::Pod(pod) if self.unwritable.contains(&pod)),
+        );
+        let first = match next {
+            Some(next) => Vec::from_iter(storing(claim, next.into())),
+            None => Vec::from_iter(emptying(claim, nomination, ledger)),
+        };
+        writes.splice(..0, first);
+        // With a time for its room, it first looks for a borrower.
+        if writes.is_empty() && nomination.room.is_none() {
+            writes.extend(next_saving(claim, ledger));
+        }
+        Ok((writes, PlanStage::Saving(progress)))
     }
 
     fn leavers(&self) -> Leavers {
@@ -215,11 +303,19 @@ impl NominationInput {
         let lacks_a_claim = |binding: &AssumedPod| {
             !binding.pod.is_to_come && Needs::of(ledger, &binding.pod).uncreated().next().is_some()
         };
+        // Two savers may have chosen one node at the same time.
+        let is_taking_over = |(stored_in, other): (&Arc<Claim>, &Arc<Nomination>)| {
+            other.displaces.contains(&claim.uid)
+                || (nomination.saves_up()
+                    && other.saves_up()
+                    && (other.place_in_line(), &stored_in.key) < (nomination.place_in_line(), &claim.key)
+                    && nomination.nodes().any(|own| other.nodes().any(|node| node == own)))
+        };
         let problem = match (nomination.means, self.saving) {
             _ if self.is_superseded => "Other victims have been chosen.",
             _ if nominees.len() < nomination.pods.len() => "A pod has ended or is being deleted.",
             _ if nominees.iter().any(lacks_a_claim) => "A claim of a pod has been deleted.",
-            _ if ledger.nominations().any(|(_, other)| other.displaces.contains(&claim.uid)) => {
+            _ if ledger.nominations().any(is_taking_over) => {
                 "A pod that is ahead in line has taken over the devices."
             }
             (Means::SaveUp { .. }, None) => "--save-up-after is off.",

@@ -1,27 +1,30 @@
 //! Makes the nomination for a pod or group that waits for room.
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     SavingSettings, may_save,
-    saving::alternatives,
+    saving::{alternatives, saving_ends},
     victims::{being_evicted, listed},
 };
 use crate::{
     claims::Needs,
     ledger::{AssumedPod, Ledger},
     model::{
-        Allocation, Cause, Claim, ClaimKey, Consumer, DeviceResult, Means, NodeName, Nomination, Nominee,
-        Pod, PodKey, Reason, Timestamp, whole_seconds,
+        Allocation, Cause, Claim, ClaimKey, Consumer, DeviceResult, End, Means, NodeName, Nomination,
+        Nominee, Pod, PodKey, Reason, Timestamp, after, whole_seconds,
     },
     reconcile::{
         node_choice::unchecked,
         serve::{set_share_ids, share_ids},
     },
     scheduler::{
-        Checks, NodeSet, Placed, Query, Scenario, Snapshot, group_age, group_priority, members_to_come,
-        nominees, schedule,
-        victims::{Method, Preemption, Rules, check_victims, choose_victims_for_enough},
+        Assignment, Checks, NodeSet, Placed, Query, Scenario, Snapshot, first_run, group_age, group_priority,
+        members_to_come, nominees, schedule, still_needed,
+        victims::{
+            Method, Preemption, Room, RoomTerms, Rules, check_victims, choose_victims_for_enough,
+            soonest_room,
+        },
     },
 };
 
@@ -55,6 +58,13 @@ pub type ChosenPlan = Result<Option<Nomination>, Cause>;
 pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Timestamp) {
     let priority = group_priority(pods.iter().map(Arc::as_ref), ledger);
     (Reverse(priority), group_age(pods, ledger).unwrap_or_default())
+}
+
+/// How many of the first pods make their group whole.
+pub fn enough_of(pods: &[Arc<Pod>], ledger: &Ledger) -> usize {
+    let needs = Needs::of_all(ledger, pods);
+    let run = first_run(&needs, ledger);
+    still_needed(run, ledger).max(1).min(run.len())
 }
 
 /// Whether each pod would get its devices on its node, and be taken there if it is not on it yet.
@@ -106,12 +116,12 @@ pub fn choose(request: &PlanRequest, cluster: &Scenario) -> ChosenPlan {
         _ if request.is_foreign => search.for_another_scheduler(),
         (None, Some(method), None) => search.by(method),
         (None, Some(method), Some(_)) => {
-            search.by(method).or_else(|cause| search.by(Method::WaitForExit).map_err(|_| cause))
+            search.by(method).or_else(|cause| search.save_up().map_err(|_| cause))
         }
-        (None, None, _) => search.by(Method::WaitForExit),
+        (None, None, _) => search.save_up(),
     };
     match chosen? {
-        Some(nomination) if serde_json::json!(nomination).to_string().len() > Nomination::MAX_BYTES => {
+        Some(nomination) if nomination.is_too_large() => {
             let message = format!(
                 "A plan for {} devices and {} victims is too large to store.",
                 nomination.devices.results().len(),
@@ -122,6 +132,32 @@ pub fn choose(request: &PlanRequest, cluster: &Scenario) -> ChosenPlan {
         chosen => Ok(chosen),
     }
 }
+
+/// For a saver, the nomination on these nodes whose room comes soonest and no later than `by`. `claim` stores its present one.
+pub(super) fn choose_again(
+    request: &PlanRequest,
+    claim: &Claim,
+    cluster: &Scenario,
+    nodes: NodeSet,
+    by: Timestamp,
+) -> Option<Nomination> {
+    let own: BTreeSet<_> = cluster.ledger().nodes_kept_by(&claim.key).collect();
+    let cluster = &cluster.imagining(|ledger| ledger.keep_only_loans(claim));
+    let search = PlanSearch {
+        request,
+        cluster,
+        ledger: cluster.ledger(),
+        leaving: BTreeSet::new(),
+        key: claim.key.clone(),
+    };
+    let (room, displaced) = search.soonest(&request.pods, nodes, by, &own).ok()??;
+    search
+        .saving(&request.pods, Some(room.end.unwrap_or(End::at(request.now))), &room.placed, &displaced)
+        .ok()
+}
+
+/// Nominations, each with the claim that stores it.
+type Nominations<'a> = Vec<(&'a Arc<Claim>, &'a Arc<Nomination>)>;
 
 struct PlanSearch<'a> {
     request: &'a PlanRequest,
@@ -139,7 +175,7 @@ impl PlanSearch<'_> {
     }
 
     /// The nominations whose devices the pods may take over, the first in line first.
-    fn behind(&self, method: Method) -> Vec<(&Arc<Claim>, &Arc<Nomination>)> {
+    fn behind(&self, method: Method) -> Nominations<'_> {
         let place = place_in_line(&self.request.pods, self.ledger);
         let is_behind = |other: &Nomination| match method {
             Method::WaitForExit if other.saves_up() => place < other.place_in_line(),
@@ -176,38 +212,64 @@ impl PlanSearch<'_> {
         Ok(self.by(Method::Await)?.filter(|nomination| !nomination.displaces.is_empty()))
     }
 
+    /// Where room comes soonest by the limits of the pods in the way. Failing that, where the fewest more devices are needed.
+    fn save_up(&self) -> ChosenPlan {
+        if self.ledger.has_time_limits() {
+            let pods = &self.request.pods[..enough_of(&self.request.pods, self.ledger)];
+            match self.soonest(pods, NodeSet::All, Timestamp::MAX, &BTreeSet::new())? {
+                Some((Room { end: None, .. }, displaced)) if displaced.is_empty() => return Ok(None),
+                Some((Room { end, placed }, displaced)) => {
+                    // Nothing is promised before the nomination is stored, and so keeps its devices.
+                    let room =
+                        End { expected: end.map_or(self.request.now, |end| end.expected), latest: None };
+                    return self.saving(pods, Some(room), &placed, &displaced).map(Some);
+                }
+                None => {}
+            }
+        }
+        self.by(Method::WaitForExit)
+    }
+
+    /// Also gives the nominations that are taken over for that room.
+    fn soonest(
+        &self,
+        pods: &[Arc<Pod>],
+        nodes: NodeSet,
+        by: Timestamp,
+        preferred: &BTreeSet<&NodeName>,
+    ) -> Result<Option<(Room, Nominations<'_>)>, Cause> {
+        let asked = nodes.names().or(pinned_to(&pods[0]).map(std::slice::from_ref));
+        let is_asked = |node: &NodeName| asked.is_none_or(|names| names.contains(node));
+        let mut behind = self.behind(Method::WaitForExit);
+        behind.retain(|(_, other)| other.nodes().any(is_asked) || self.has_devices_that_span_nodes(other));
+        let scenario =
+            self.cluster.without_nominations(behind.iter().map(|(claim, _)| *claim)).seen_on(pods, is_asked);
+        let needs = self.needs(pods, scenario.ledger())?;
+        let open = self.open_nodes(Method::WaitForExit, asked, scenario.ledger())?;
+        let query = match nodes {
+            NodeSet::OnePerPod(nodes) => Query::on(nodes, Checks::for_pod(&pods[0])),
+            _ => self.query(open.as_deref().or(asked)),
+        };
+        let Some(room) = soonest_room(&needs, &scenario, RoomTerms { query, by, preferred }) else {
+            return Ok(None);
+        };
+        let devices: BTreeSet<_> = granted(&room.placed).iter().map(DeviceResult::pool_id).collect();
+        behind.retain(|(claim, other)| {
+            self.ledger
+                .nodes_kept_by(&claim.key)
+                .any(|node| room.placed.pods.iter().any(|pod| pod.node == *node))
+                || other.devices.results().iter().any(|result| devices.contains(&result.pool_id()))
+        });
+        Ok(Some((room, behind)))
+    }
+
     fn by(&self, method: Method) -> ChosenPlan {
         let scenario = self.without(&self.behind(method));
-        let ledger = scenario.ledger();
         let pods = &self.request.pods;
-        let pinned_to = pods[0].node.as_ref().or(pods[0].unbound().deferred_to.as_ref());
-        let needs = match pinned_to {
-            Some(_) => vec![Needs::of(ledger, &pods[0])],
-            None if self.request.is_foreign => Needs::of_all(ledger, pods).iter().map(Needs::alone).collect(),
-            None => self.gated(ledger)?,
-        };
-        let savers =
-            ledger.nominations().filter(|(_, other)| method == Method::WaitForExit && other.saves_up());
-        let taken: BTreeSet<&NodeName> = savers.flat_map(|(_, other)| other.nodes()).collect();
-        let open: Option<Vec<_>> = (!taken.is_empty()).then(|| {
-            ledger.nodes().map(|node| node.name.clone()).filter(|name| !taken.contains(name)).collect()
-        });
-        let query = match pinned_to {
-            Some(node) if taken.contains(node) => {
-                return Err(Cause::new(
-                    Reason::DevicesInUse,
-                    format!("Devices on node {node} are being saved for another pod."),
-                ));
-            }
-            Some(node) if ledger.node(node).is_some_and(|node| node.is_down()) => {
-                let message = format!("Node {node} is down, so no devices are freed or saved there.");
-                return Err(Cause::new(Reason::DevicesInUse, message));
-            }
-            Some(node) => Query::on(std::slice::from_ref(node), Checks::Room),
-            None => Query { nodes: NodeSet::new(open.as_deref()), ..Query::default() },
-        };
+        let needs = self.needs(pods, scenario.ledger())?;
+        let open = self.open_nodes(method, None, scenario.ledger())?;
         let (chosen, Preemption { victims, placed }) =
-            choose_victims_for_enough(&needs, &scenario, query, &self.rules(method))?;
+            choose_victims_for_enough(&needs, &scenario, self.query(open.as_deref()), &self.rules(method))?;
         let bindings: Vec<_> = chosen
             .into_iter()
             .zip(placed.pods)
@@ -216,10 +278,52 @@ impl PlanSearch<'_> {
         self.nominate(&bindings, &victims, method)
     }
 
+    /// A pinned or deferred pod needs only room on its own node.
+    fn query<'q>(&'q self, open: Option<&'q [NodeName]>) -> Query<'q> {
+        match pinned_to(&self.request.pods[0]) {
+            Some(node) => Query::on(std::slice::from_ref(node), Checks::Room),
+            None => Query { nodes: NodeSet::new(open), ..Query::default() },
+        }
+    }
+
+    /// A node saves for one at a time, so these are the nodes that no other saver has. None if that leaves out none.
+    fn open_nodes(
+        &self,
+        method: Method,
+        among: Option<&[NodeName]>,
+        ledger: &Ledger,
+    ) -> Result<Option<Vec<NodeName>>, Cause> {
+        let savers = ledger.savers().filter(|_| method == Method::WaitForExit);
+        let taken: BTreeSet<_> = savers.flat_map(|(claim, _)| ledger.nodes_kept_by(&claim.key)).collect();
+        let obstacle = match pinned_to(&self.request.pods[0]) {
+            Some(node) if taken.contains(node) => {
+                format!("Devices on node {node} are being saved for another pod.")
+            }
+            Some(node) if ledger.node(node).is_some_and(|node| node.is_down()) => {
+                format!("Node {node} is down, so no devices are freed or saved there.")
+            }
+            _ if taken.is_empty() => return Ok(None),
+            _ => {
+                let all = || ledger.nodes().map(|node| node.name.clone()).collect();
+                let mut names = among.map_or_else(all, <[_]>::to_vec);
+                names.retain(|name| !taken.contains(name));
+                return Ok(Some(names));
+            }
+        };
+        Err(Cause::new(Reason::DevicesInUse, obstacle))
+    }
+
+    fn has_devices_that_span_nodes(&self, nomination: &Nomination) -> bool {
+        let pools: BTreeSet<_> = nomination.devices.results().iter().map(DeviceResult::pool_id).collect();
+        pools.iter().filter_map(|id| self.ledger.pool(id)).any(|pool| pool.spans_nodes())
+    }
+
     /// Nothing is done for pods that their scheduler may not take where we would put them.
-    fn gated(&self, ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
-        let needs = Needs::of_all(ledger, &self.request.pods);
+    fn needs(&self, pods: &[Arc<Pod>], ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
+        let needs = Needs::of_all(ledger, pods);
         match needs.iter().find_map(|needs| unchecked(needs, ledger)) {
+            _ if pinned_to(&pods[0]).is_some() => Ok(needs),
+            _ if self.request.is_foreign => Ok(needs.iter().map(Needs::alone).collect()),
             Some(why) => Err(Cause::new(
                 Reason::LeftToScheduler,
                 format!("{why} So no devices are freed or saved for it."),
@@ -242,12 +346,8 @@ impl PlanSearch<'_> {
         };
         let shares_a_node =
             |other: &Nomination| other.nodes().any(|node| pods.iter().any(|own| own.node == *node));
-        let spans_nodes = |result: &DeviceResult| {
-            self.ledger.pool(&result.pool_id()).is_some_and(|pool| pool.spans_nodes())
-        };
         let mut displaced = self.behind(method);
-        displaced
-            .retain(|(_, other)| shares_a_node(other) || other.devices.results().iter().any(spans_nodes));
+        displaced.retain(|(_, other)| shares_a_node(other) || self.has_devices_that_span_nodes(other));
         let mut placed = fit_without(&displaced)?;
         for (claim, other) in displaced.clone() {
             let is_second_saver = method == Method::WaitForExit && other.saves_up() && shares_a_node(other);
@@ -259,66 +359,94 @@ impl PlanSearch<'_> {
             }
         }
 
-        let (Reverse(priority), created) = place_in_line(&self.request.pods, self.ledger);
-        let mut devices = granted(&placed);
+        let pods: Vec<_> = pods.iter().map(|binding| binding.pod.clone()).collect();
         let means = match (method, self.request.saving) {
-            (Method::WaitForExit, Some(saving)) => {
-                let needed = devices.len().saturating_add(plugin_devices_for(pods, self.ledger));
-                let scenario = self.without(&displaced);
-                let ledger = scenario.ledger();
-                if needed == 0
-                    || !may_save((Reverse(priority), created), &self.key, needed, saving.limit, ledger)
-                {
-                    return Err(Cause::new(
-                        Reason::DevicesInUse,
-                        "Devices are being saved for pods that are ahead in line.",
-                    ));
-                }
-                self.add_alternatives(&mut devices, pods, &placed, ledger);
-                Means::SaveUp {
-                    until: whole_seconds(
-                        self.request.now.saturating_add(saving.timeout).unwrap_or(Timestamp::MAX),
-                    ),
-                    needed,
-                }
-            }
+            (Method::WaitForExit, Some(_)) => return self.saving(&pods, None, &placed, &displaced).map(Some),
             (Method::Evict, _) => Means::Evict,
             _ => Means::Await,
         };
-        let mut devices = Allocation::of(devices);
-        set_share_ids(&mut devices, &mut share_ids(self.request.entropy));
-        let nominee = |AssumedPod { pod, node }: &AssumedPod| Nominee {
-            name: pod.key.name.clone(),
-            uid: pod.uid.clone(),
-            node: node.clone(),
+        let victims = if method == Method::WaitForExit {
+            Vec::new()
+        } else {
+            listed(victims, self.ledger, &self.leaving)
         };
         Ok(Some(Nomination {
+            victims,
+            ..self.nomination(&pods, &placed, means, granted(&placed), &displaced)
+        }))
+    }
+
+    /// The nomination that saves up for the pods where they are placed, if that is within the limit.
+    fn saving(
+        &self,
+        pods: &[Arc<Pod>],
+        room: Option<End>,
+        placed: &Placed,
+        displaced: &[(&Arc<Claim>, &Arc<Nomination>)],
+    ) -> Result<Nomination, Cause> {
+        let mut devices = granted(placed);
+        let needed = devices.len().saturating_add(plugin_devices_for(pods, placed, self.ledger));
+        let mut ledger = self.ledger.clone();
+        displaced.iter().for_each(|(claim, _)| ledger.drop_nomination(claim));
+        let place = place_in_line(&self.request.pods, self.ledger);
+        let saving = self
+            .request
+            .saving
+            .filter(|it| needed > 0 && may_save(place, &self.key, needed, it.limit, &ledger));
+        let saving = saving.ok_or_else(|| {
+            Cause::new(Reason::DevicesInUse, "Devices are being saved for pods that are ahead in line.")
+        })?;
+        self.add_alternatives(&mut devices, pods, placed, &ledger);
+        let rounded_up = |time| whole_seconds(after(time, Duration::from_secs(1) - Duration::from_nanos(1)));
+        let room =
+            room.map(|end| End { expected: rounded_up(end.expected), latest: end.latest.map(rounded_up) });
+        let means =
+            Means::SaveUp { until: saving_ends(after(self.request.now, saving.timeout), room), needed };
+        Ok(Nomination { room, ..self.nomination(pods, placed, means, devices, displaced) })
+    }
+
+    /// One without victims.
+    fn nomination(
+        &self,
+        pods: &[Arc<Pod>],
+        placed: &Placed,
+        means: Means,
+        devices: Vec<DeviceResult>,
+        displaced: &[(&Arc<Claim>, &Arc<Nomination>)],
+    ) -> Nomination {
+        let (Reverse(priority), created) = place_in_line(&self.request.pods, self.ledger);
+        let mut devices = Allocation::of(devices);
+        set_share_ids(&mut devices, &mut share_ids(self.request.entropy));
+        let nominee = |(pod, assignment): (&Arc<Pod>, &Assignment)| Nominee {
+            name: pod.key.name.clone(),
+            uid: pod.uid.clone(),
+            node: assignment.node.clone(),
+        };
+        Nomination {
             namespace: self.request.pods[0].key.namespace.clone(),
-            pods: pods.iter().map(nominee).collect(),
+            pods: pods.iter().zip(&placed.pods).map(nominee).collect(),
             priority,
             created,
             means,
             devices,
-            victims: if method == Method::WaitForExit {
-                Vec::new()
-            } else {
-                listed(victims, self.ledger, &self.leaving)
-            },
+            victims: Vec::new(),
             displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
+            room: None,
+            loans: Vec::new(),
             reservation: None,
-        }))
+        }
     }
 
     fn add_alternatives(
         &self,
         devices: &mut Vec<DeviceResult>,
-        pods: &[AssumedPod],
+        pods: &[Arc<Pod>],
         placed: &Placed,
         ledger: &Ledger,
     ) {
         let mut known: BTreeSet<_> = devices.iter().map(DeviceResult::device_id).collect();
-        for (binding, assignment) in pods.iter().zip(&placed.pods) {
-            let needs = Needs::of(ledger, &binding.pod);
+        for (pod, assignment) in pods.iter().zip(&placed.pods) {
+            let needs = Needs::of(ledger, pod);
             for grant in assignment.grants.iter().filter(|grant| grant.fresh) {
                 let found = alternatives(&needs, grant, &self.key, ledger, &self.cluster.scorer().selectors);
                 devices.extend(found.into_iter().filter(|result| known.insert(result.device_id())));
@@ -329,11 +457,16 @@ impl PlanSearch<'_> {
 
 /// How many devices the pods get from their nodes' device plugins. No placeholder can have those: they are kept as part
 /// of the nominees' room.
-fn plugin_devices_for(pods: &[AssumedPod], ledger: &Ledger) -> usize {
-    let on_nodes = pods.iter().filter_map(|binding| Some((&binding.pod, ledger.node(&binding.node)?)));
+fn plugin_devices_for(pods: &[Arc<Pod>], placed: &Placed, ledger: &Ledger) -> usize {
+    let on_nodes = pods.iter().zip(&placed.pods).filter_map(|(pod, it)| Some((pod, ledger.node(&it.node)?)));
     let requests = on_nodes.flat_map(|(pod, node)| ledger.extended_resources.requests_on(pod, node));
     // Sums over all savers must not overflow.
     requests.map(|(_, count)| count.min(u16::MAX.into()) as usize).sum()
+}
+
+/// The node of a pinned or deferred pod.
+pub(super) fn pinned_to(pod: &Pod) -> Option<&NodeName> {
+    pod.node.as_ref().or(pod.unbound().deferred_to.as_ref())
 }
 
 fn granted(placed: &Placed) -> Vec<DeviceResult> {

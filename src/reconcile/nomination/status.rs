@@ -12,6 +12,13 @@ const NAMED: usize = 5;
 pub fn awaited_by(pod: &Pod, ledger: &Ledger) -> Option<Cause> {
     let (_, nomination) = ledger.nomination_for(pod)?;
     let node = nomination.node_of(pod)?;
+    if let Some(start) = nomination.latest_start() {
+        let message = format!(
+            "Devices on node {node} are saved for the pod as they are freed. It starts by {start} at the latest, \
+             unless a pod that is ahead in line takes them over."
+        );
+        return Some(Cause::new(Reason::SavingUp, message));
+    }
     if let Means::SaveUp { until, .. } = nomination.means {
         let message = format!(
             "Devices on node {node} are saved for the pod as they are freed, until {until} at the latest."

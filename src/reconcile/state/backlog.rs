@@ -8,9 +8,9 @@ use super::{
     binds::Binds, contenders::Contenders, kueue_line::KueueLine, pod_records::PodRecords, units::Units,
 };
 use crate::{
-    ledger::{Effects, Ledger},
+    ledger::{Effects, Ledger, Nodes},
     model::{Moment, Pod, PodKey, Reason},
-    reconcile::queue::{Queue, Rank, Work},
+    reconcile::queue::{Queue, Rank, Unit, Work},
 };
 
 /// The queue, and all that waits to join it.
@@ -93,6 +93,31 @@ impl Backlog {
         if !roomier.is_empty() {
             self.wake_kueue_line(now);
         }
+        if !roomier.is_empty() || effects.may_lend || effects.savers_changed {
+            self.wake_savers(effects, &roomier, ledger);
+        }
+    }
+
+    /// Where pods have limits, room on any node may be sooner than a saver's own. The first in line looks at once, and the
+    /// others with their next turn.
+    fn wake_savers(&mut self, effects: &Effects, roomier: &Nodes, ledger: &Ledger) {
+        let first = ledger.savers().map(|(_, saver)| saver.place_in_line()).min();
+        let may_be_sooner = ledger.has_time_limits() && !roomier.is_empty();
+        for (claim, saver) in ledger.savers().filter(|(_, saver)| saver.reservation.is_none()) {
+            let is_on = |nodes: &Nodes| nodes.all || saver.nodes().any(|node| nodes.named.contains(node));
+            if let Some(watched) =
+                self.contenders.watched.get_mut(&claim.uid).filter(|_| is_on(&effects.changed_nodes))
+            {
+                watched.reviewed = None;
+            }
+            let is_first = first == Some(saver.place_in_line());
+            if effects.savers_changed || is_on(roomier) || (is_first && may_be_sooner) {
+                self.woken.push(Work::Claim(claim.key.clone()));
+            }
+            if effects.may_lend && saver.room.is_some() {
+                self.woken.push(Work::Lending(claim.key.clone()));
+            }
+        }
     }
 
     /// Queues what was woken. Returns the pods among it that are gone.
@@ -107,6 +132,7 @@ impl Backlog {
                 None => {
                     self.queue.forget(&work);
                     if let Work::Pod(pod) = work {
+                        self.contenders.forget_if_idle(&Unit::Pod(pod.clone()));
                         self.records.forget(&pod).iter().for_each(|unit| self.units.wake(unit, now));
                         gone.push(pod);
                     }
@@ -125,6 +151,7 @@ impl Backlog {
             }
             Work::Group(_) | Work::Kueue(_) => Rank::Freeing,
             Work::Claim(_) => Rank::Tidying,
+            Work::Lending(key) => ledger.nomination(key).map(|_| Rank::Lending)?,
             Work::KueueRound => self.kueue.rank()?,
             Work::Pod(key) => match ledger.pod(key)? {
                 pod if pod.is_done() => Rank::Tidying,
@@ -152,7 +179,19 @@ impl Backlog {
 
     /// When a retry is next due.
     pub fn next_retry(&self) -> Option<Moment> {
-        self.queue.next_due().into_iter().chain(self.units.next_round()).min()
+        self.next_deadline().into_iter().chain(self.next_recheck()).min()
+    }
+
+    /// When something is next known to be due.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        let [timer, _] = self.queue.next_due();
+        timer.into_iter().chain(self.units.next_round()).min()
+    }
+
+    /// When some work next looks whether anything has changed.
+    pub fn next_recheck(&self) -> Option<Moment> {
+        let [_, recheck] = self.queue.next_due();
+        recheck
     }
 
     /// The reason of each pod that waits.

@@ -36,6 +36,7 @@ impl State {
             Planned::Unit(input, _) => Work::Unplaced(input.unit.clone()),
             Planned::Contending(input, _) => Work::Contending(input.unit.clone()),
             Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
+            Planned::Lending(input, _) => Work::Lending(input.claim.key.clone()),
             Planned::Group(input, _) => Work::Group(input.key.clone()),
             Planned::Workload(input, _) => Work::Kueue(input.key.clone()),
             Planned::Round(..) => Work::KueueRound,
@@ -62,6 +63,10 @@ impl State {
             }
             Planned::Nomination(input, advance) => {
                 let actions = self.commit_nomination(&input, advance, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Lending(input, writes) => {
+                let actions = self.commit_lending(&input, writes, now);
                 self.dispatch(&work, actions, None, now)
             }
             Planned::Group(input, step) => {
@@ -226,6 +231,7 @@ impl State {
             (Write::Evict { pod, .. } | Write::Untrack(pod), ..) => {
                 self.settle_eviction(pod, write, reply, now)
             }
+            (Write::EndLoan { pod, .. }, ..) => self.settle_loan(pod, reply, now),
             (Write::CreateClaim { .. }, Reply::Refused(error), _) => {
                 self.note_claim_refused(write, error, now)
             }

@@ -11,10 +11,11 @@ use std::{
 
 use super::{BindResult, backoff::Backoff, outstanding::Outstanding};
 use crate::{
-    ledger::Ledger,
-    model::{Moment, Nomination, ObjectKey, Pod, PodKey, Timestamp, Uid},
+    ledger::{Cursor, Ledger},
+    model::{ClaimKey, Moment, Nomination, ObjectKey, Pod, PodKey, Timestamp, Uid},
     reconcile::{
         VictimCall,
+        nomination::PlaceInLine,
         queue::{Rank, Unit, Work},
         wait_list::WaitList,
     },
@@ -38,6 +39,14 @@ pub(super) struct Contender {
     /// For the caller: that its pods fit now, or why they will not.
     pub result: Option<BindResult>,
     pub awaited_claims: Option<AwaitedClaims>,
+}
+
+/// What `--save-up-limit` judges a saver by.
+#[derive(Debug)]
+pub(super) struct SavingRequest {
+    pub place: PlaceInLine,
+    pub key: ClaimKey,
+    pub devices: usize,
 }
 
 /// The pods of the last plan that was found, whose claims must exist before it is stored.
@@ -66,6 +75,12 @@ pub(super) struct Watched {
     pub unanswered: BTreeSet<PodKey>,
     /// What its pods were last told of a long grace period.
     pub waits_until: Option<Timestamp>,
+    /// It saves up, and its last turn found no room yet.
+    pub waits_for_ends: bool,
+    /// The ledger as it was when a saver last looked where room comes soonest.
+    pub reviewed: Option<Cursor>,
+    /// It does not look again before then.
+    pub next_review: Moment,
 }
 
 /// Every contender, the search under way, and what is known of nominations and their victims.
@@ -77,6 +92,12 @@ pub(super) struct Contenders {
     pub last_created: Option<ObjectKey>,
     /// Those that wait for the search under way.
     pub line: WaitList<(), Rank, Unit>,
+    /// Those for which no search is of use until a saver ends, or a pod of lower priority starts.
+    pub idle: WaitList<(), Rank, Unit>,
+    /// Those that have waited long enough to save up, and that only `--save-up-limit` keeps from it.
+    pub over_limit: BTreeMap<Unit, SavingRequest>,
+    /// Until when each pod borrows nothing.
+    pub barred_from_loans: BTreeMap<PodKey, Moment>,
     /// By priority, so that no crowd holds up a pod that is ahead of it.
     next_repeat: BTreeMap<i32, Moment>,
     /// Until when each is spared, with the API server's answer.
@@ -91,6 +112,15 @@ impl Contenders {
     /// The unit's record, which is made with this rank if there is none.
     pub fn entry(&mut self, unit: &Unit, rank: Rank) -> &mut Contender {
         self.records.entry(unit.clone()).or_insert(Contender { rank, ..Contender::default() })
+    }
+
+    /// Drops a unit that no longer waits. Any other than an idle one finds that out in its next turn.
+    pub fn forget_if_idle(&mut self, unit: &Unit) {
+        if self.idle.place(unit).is_some() && self.records.get(unit).is_none_or(|it| it.call.is_none()) {
+            self.idle.remove(unit);
+            self.over_limit.remove(unit);
+            self.records.remove(unit);
+        }
     }
 
     /// What has been seen of a nomination, starting now if it is new.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{BindResult, Clock, State};
+use super::{BindResult, Clock, State, contenders::SavingRequest};
 use crate::{
     claims::Needs,
     model::{
@@ -12,15 +12,18 @@ use crate::{
     reconcile::{
         Action, SavingSettings, VictimCall,
         nomination::{
-            awaited_by,
-            choose::{ChosenPlan, PlanRequest, choose, place_in_line},
+            Savers, awaited_by,
+            choose::{ChosenPlan, PlanRequest, choose, enough_of, place_in_line},
             may_save,
             victims::Victims,
         },
         queue::{Rank, Unit, Work},
         snapshots::LazyScenario,
     },
-    scheduler::{is_lack_of_room, victims::Method},
+    scheduler::{
+        is_lack_of_room,
+        victims::{Method, fewest_devices},
+    },
 };
 
 /// The most plans of a pod's own priority or higher, beside which it gets one.
@@ -154,6 +157,8 @@ impl State {
         clock: Clock,
     ) -> Option<ContendingInput> {
         let contenders = &mut self.backlog.contenders;
+        contenders.idle.remove(unit);
+        contenders.over_limit.remove(unit);
         if contenders.is_searching {
             contenders.line.insert((), contenders.records.get(unit)?.rank, unit.clone());
             return None;
@@ -163,15 +168,13 @@ impl State {
         }
         let Some(request) = self.request_of(unit, work, clock) else {
             self.wake_next_contender();
+            if !self.backlog.contenders.over_limit.contains_key(unit) {
+                self.wake_next_saver();
+            }
             return None;
         };
         self.backlog.contenders.is_searching = true;
-        Some(ContendingInput {
-            unit: unit.clone(),
-            request,
-            cluster: self.scenario(clock.now),
-            begun: clock.now,
-        })
+        Some(ContendingInput { unit: unit.clone(), request, cluster: self.scenario(clock), begun: clock.now })
     }
 
     /// Ends the search under way, and wakes the first unit that waits for one.
@@ -181,11 +184,34 @@ impl State {
         self.backlog.wake(next.map(Work::Contending));
     }
 
+    /// Wakes the first unit that `--save-up-limit` no longer keeps from saving up.
+    pub(super) fn wake_next_saver(&mut self) {
+        let Some(saving) = self.settings.saving else { return };
+        let contenders = &self.backlog.contenders;
+        let savers = Savers::of(&self.ledger);
+        let is_allowed = |it: &SavingRequest| savers.allow(it.place, &it.key, it.devices, saving.limit);
+        let allowed = contenders.over_limit.iter().filter(|(_, request)| is_allowed(request));
+        let next = allowed.min_by_key(|(_, request)| request.place).map(|(unit, _)| unit.clone());
+        next.iter().for_each(|unit| _ = self.backlog.contenders.over_limit.remove(unit));
+        self.backlog.wake(next.map(Work::Contending));
+    }
+
+    /// Wakes the idle units for which a pod of lower priority has turned up.
+    pub(super) fn wake_preemptors(&mut self) {
+        let has_victims =
+            |rank: &Rank| self.settings.preemption && self.ledger.may_have_priority_below(rank.priority());
+        while self.backlog.contenders.idle.first(&()).is_some_and(|(rank, _)| has_victims(rank)) {
+            let next = self.backlog.contenders.idle.pop(&());
+            self.backlog.wake(next.map(Work::Contending));
+        }
+    }
+
     /// None if no search could help now.
     fn request_of(&mut self, unit: &Unit, work: &Work, clock: Clock) -> Option<PlanRequest> {
         let contender = self.backlog.contenders.records.get(unit)?;
         let call = contender.call.clone();
         let not_before = contender.not_before;
+        let rank = contender.rank;
         let pods = match &call {
             Some(_) if contender.result.is_some() => return None,
             Some(call) => call.pods.iter().map(|binding| binding.pod.clone()).collect(),
@@ -212,7 +238,7 @@ impl State {
         let not_before = barred_until.map(|record| record.no_plan_until).fold(not_before, Moment::max);
         self.backlog
             .queue
-            .retry_at(work, if not_before > clock.now { not_before } else { clock.now + recheck });
+            .recheck_at(work, if not_before > clock.now { not_before } else { clock.now + recheck });
         if is_starting
             || (call.is_none() && clock.now < not_before)
             || self.awaits_stock_controller(unit, clock.now)
@@ -239,7 +265,12 @@ impl State {
         } else {
             ledger.nominations().any(|(_, other)| other.priority < priority).then_some(Method::Await)
         };
+        let may_have_victims = self.settings.preemption && ledger.may_have_priority_below(priority);
         let saving = (own.is_none() && !is_foreign).then(|| self.saving_for(unit, &pods, clock)).flatten();
+        if call.is_none() && method.is_none() && saving.is_none() && !may_have_victims {
+            self.backlog.queue.cancel_recheck(work);
+            self.backlog.contenders.idle.insert((), rank, unit.clone());
+        }
         (call.is_some() || method.is_some() || saving.is_some()).then(|| PlanRequest {
             is_foreign,
             method,
@@ -279,7 +310,12 @@ impl State {
             return None;
         }
         let key = ledger.placeholder_key(&pods.first()?.uid, None);
-        may_save(place, &key, 1, saving.limit, ledger).then_some(saving)
+        let devices = fewest_devices(&Needs::of_all(ledger, pods)[..enough_of(pods, ledger)]);
+        if may_save(place, &key, devices, saving.limit, ledger) {
+            return Some(saving);
+        }
+        self.backlog.contenders.over_limit.insert(unit.clone(), SavingRequest { place, key, devices });
+        None
     }
 
     /// Returns the writes that store the nomination or prepare for that, if one was made.
@@ -353,8 +389,9 @@ impl State {
             contender.result = Some(outcome);
         }
         if let Some(again) = contenders.note_miss(unit, took, now) {
-            self.backlog.queue.retry_at(&Work::Contending(unit.clone()), again);
+            self.backlog.queue.recheck_at(&Work::Contending(unit.clone()), again);
         }
+        self.wake_next_saver();
     }
 
     /// Sets why no eviction would help these pods, and wakes those whose condition must change.

@@ -141,7 +141,7 @@ impl State {
     pub(super) fn begin_group(&mut self, key: &GroupKey, work: &Work, clock: Clock) -> Option<GroupInput> {
         let now = clock.now;
         let placing = self.settings.placing.clone()?;
-        self.backlog.queue.retry_at(work, now + RECHECK);
+        self.backlog.queue.recheck_at(work, now + RECHECK);
         let is_evicting =
             self.ledger.nomination(&self.ledger.reservation_key(key)).is_some_and(|(_, stored)| {
                 self.backlog.contenders.is_evicting(stored, &self.ledger, &mut self.outstanding, work)
@@ -149,7 +149,7 @@ impl State {
         if is_evicting || !self.can_place() || !self.permission.is_fenced() {
             return None;
         }
-        let cluster = self.scenario(now);
+        let cluster = self.scenario(clock);
         let record = self
             .groups
             .entry(key.clone())

@@ -85,7 +85,7 @@ impl State {
             saving: self.settings.saving,
             quick: false,
             now: clock.wall,
-            cluster: self.scenario(now),
+            cluster: self.scenario(clock),
         })
     }
 
@@ -193,7 +193,7 @@ impl State {
                     saving: self.settings.saving,
                     waiting_claims: self.claim_creation.waiting_claims(self.settings.creation),
                     now: clock.wall,
-                    cluster: self.scenario(now),
+                    cluster: self.scenario(clock),
                 };
                 return Some(Round { input, generation, begun: now });
             }

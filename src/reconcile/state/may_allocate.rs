@@ -71,8 +71,11 @@ pub(super) fn may_be_in_allocation(claim: &Claim) -> bool {
 }
 
 impl FenceScope {
+    /// Also a saver's nomination, which such a write could move to devices that nobody has kept since.
     fn covers(self, claim: &Claim) -> bool {
+        let nomination = claim.placeholder().and_then(|placeholder| placeholder.nomination.as_ref());
         match self {
+            _ if nomination.is_some_and(|it| it.saves_up() && it.reservation.is_none()) => true,
             Self::WithFinalizer => may_be_in_allocation(claim),
             Self::EveryUnallocated => claim.allocation.is_none() && !claim.is_classic(),
         }

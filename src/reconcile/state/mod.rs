@@ -30,6 +30,7 @@ mod placing;
 mod pod_records;
 mod pod_turn;
 mod review;
+mod savers;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -249,6 +250,9 @@ impl State {
             self.backlog.wake(changes.woken);
             let effects = self.ledger.take_effects();
             self.backlog.wake_for(&effects, &self.ledger, now);
+            if effects.savers_changed {
+                self.wake_next_saver();
+            }
             self.admissions.note(&effects, now);
             effects.arrivals.iter().for_each(|pod| self.binds.note_arrival(pod, &self.ledger));
             if self.permission.leads(now) {
@@ -277,6 +281,7 @@ impl State {
         self.ledger.forget_old_pools(now);
         self.finalizers.prune(now);
         self.prune_nominations(now);
+        self.wake_preemptors();
         self.prune_groups(now);
         self.propagate(now);
     }

@@ -228,8 +228,9 @@ impl State {
     }
 
     /// Copies out what it takes to plan each request that may be written now, for those who asked first.
-    pub fn begin_requests(&mut self, now: Moment) -> Vec<RequestInput> {
-        let cluster = self.scenario(now);
+    pub fn begin_requests(&mut self, clock: super::Clock) -> Vec<RequestInput> {
+        let now = clock.now;
+        let cluster = self.scenario(clock);
         let NodeRequests { class, records, .. } = &self.node_requests;
         let mut asking: Vec<_> = records.iter().filter(|(_, it)| matches!(it.wish, Wish::Nodes(_))).collect();
         asking.sort_by_key(|(_, record)| (record.stored.is_none(), record.since));

@@ -1,13 +1,17 @@
 //! The turns of stored nominations, and of the placeholders that belong to them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Clock, State};
 use crate::{
-    model::{Cause, Claim, Eviction, JobTracking, Means, Moment, Nomination, ObjectKey, Pod, Reason, Write},
+    ledger::Nodes,
+    model::{
+        Cause, Claim, Eviction, JobTracking, Loan, Means, Moment, Nomination, ObjectKey, Placeholder, Pod,
+        Reason, Write, time_between,
+    },
     reconcile::{
         Action, Reply,
-        nomination::advance::{Advance, Leavers, NominationInput, PlanStage},
+        nomination::advance::{Advance, Leavers, NominationInput, PlanStage, SavingProgress},
         queue::{Unit, Work},
     },
     scheduler::{SOON, nominees},
@@ -21,6 +25,11 @@ const BARRED_FOR: Duration = Duration::from_secs(600);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Deadlines and budgets can end a nomination without any event that concerns it.
 const RECHECK: Duration = Duration::from_secs(1);
+/// A saver knows its deadlines. Only a pod that another scheduler puts on its nodes comes without an event.
+const SAVERS_RECHECK: Duration = Duration::from_secs(30);
+/// A saver's looks for sooner room take at most one part in so many of the time, once they take longer than an instant.
+const PAUSE_FACTOR: u32 = 5;
+const INSTANT: Duration = Duration::from_millis(20);
 
 impl State {
     /// Deletes a placeholder that belongs to no nomination.
@@ -49,9 +58,18 @@ impl State {
         work: &Work,
         clock: Clock,
     ) -> Option<NominationInput> {
-        self.backlog.queue.retry_at(work, clock.now + RECHECK);
-        let has_lapsed =
-            clock.now >= self.backlog.contenders.watch(&claim.uid, clock.now).progress_at + LAPSE;
+        let watched = self.backlog.contenders.watch(&claim.uid, clock.now);
+        match watched.waits_for_ends && self.permission.is_fenced() {
+            true => self.backlog.queue.recheck_at(work, clock.now + SAVERS_RECHECK),
+            false => self.backlog.queue.retry_at(work, clock.now + RECHECK),
+        }
+        if watched.waits_for_ends {
+            watched.progress_at = clock.now;
+        }
+        let has_lapsed = clock.now >= watched.progress_at + LAPSE;
+        let everything = || Nodes { all: true, ..Nodes::default() };
+        let changed = (nomination.saves_up() && clock.now >= watched.next_review)
+            .then(|| watched.reviewed.map_or_else(everything, |cursor| self.ledger.changed_since(cursor)));
         let contenders = &self.backlog.contenders;
         let is_evicting = contenders.is_evicting(&nomination, &self.ledger, &mut self.outstanding, work);
         let lacks_budgets = self.settings.preemption && !self.can_preempt();
@@ -64,7 +82,14 @@ impl State {
         let is_being_served = keys().any(|key| self.binds.member(&key).is_some() || is_allocating(key));
         let is_unwritable =
             |key: &ObjectKey| self.outstanding.is_under_way(key) || self.outstanding.has_failed(key);
-        let unwritable = keys().filter(|key| is_unwritable(&ObjectKey::Pod(key.clone()))).collect();
+        let mut unwritable: BTreeSet<_> =
+            keys().filter(|key| is_unwritable(&ObjectKey::Pod(key.clone()))).collect();
+        for borrower in nomination.loans.iter().map(Loan::key) {
+            let key = ObjectKey::Pod(borrower.clone());
+            let backoff = self.outstanding.backoff(&key, clock.now).map(|(until, _)| until);
+            backoff.iter().for_each(|until| self.backlog.queue.retry_at(work, *until));
+            unwritable.extend((backoff.is_some() || self.outstanding.is_under_way(&key)).then_some(borrower));
+        }
         let refused = contenders.refusals();
         let watched = self.backlog.contenders.watch(&claim.uid, clock.now);
         let lapse = || {
@@ -80,10 +105,13 @@ impl State {
             unanswered: watched.unanswered.clone(),
             was_tried: watched.was_tried,
             is_out_of_patience: watched.in_doubt_since.is_some_and(|since| clock.now >= since + PATIENCE),
-            cluster: self.scenario(clock.now),
+            cluster: self.scenario(clock),
             preempts: self.settings.preemption,
             saving: self.settings.saving,
             quick: false,
+            entropy: clock.entropy,
+            begun: clock.now,
+            changed,
             now: clock.wall,
             refused,
             is_being_served,
@@ -109,6 +137,14 @@ impl State {
         if !is_current {
             return Vec::new();
         }
+        if let Some(Write::UpdatePlaceholder {
+            placeholder: Placeholder { nomination: Some(next), .. }, ..
+        }) = advance.writes.first()
+            && !self.keep_rewritten(input, next)
+        {
+            self.backlog.wake([Work::Claim(claim.key.clone())]);
+            return Vec::new();
+        }
         self.note_advance(input, &advance, &pods, now);
         let Advance { mut writes, stage, .. } = advance;
         // While the guard is not in force, what is freed could go to anyone.
@@ -131,7 +167,7 @@ impl State {
         let watched = self.backlog.contenders.watch(&input.claim.uid, now);
         let is_new = watched.fewest_steps_left.is_none();
         let is_on_course = match advance.stage {
-            PlanStage::Waiting(Leavers::Victims) => true,
+            PlanStage::Waiting(Leavers::Victims) | PlanStage::Saving(_) => true,
             PlanStage::Waiting(_) if input.nomination.saves_up() => true,
             // Those that the plan counted on have gone by then. Later ones are nothing to it.
             PlanStage::Waiting(Leavers::Others) => now < watched.since + SOON,
@@ -144,6 +180,7 @@ impl State {
         if is_on_course || is_further {
             watched.progress_at = now;
         }
+        watched.waits_for_ends = matches!(advance.stage, PlanStage::Saving(_));
         watched.had_room |= advance.stage == PlanStage::Ready;
         watched.in_doubt_since =
             (advance.stage == PlanStage::InDoubt).then(|| watched.in_doubt_since.unwrap_or(now));
@@ -154,6 +191,33 @@ impl State {
         if is_new {
             self.wake_contenders_above(input.nomination.priority, now);
         }
+        match &advance.stage {
+            PlanStage::Saving(progress) => self.note_saving(input, progress, now),
+            _ => self.backlog.queue.retry_at(&Work::Claim(input.claim.key.clone()), now + RECHECK),
+        }
+    }
+
+    /// Says when the saver's next turn is due, and has it look for a borrower if anything has changed on its nodes.
+    fn note_saving(&mut self, input: &NominationInput, progress: &SavingProgress, now: Moment) {
+        let key = &input.claim.key;
+        let work = Work::Claim(key.clone());
+        let watched = self.backlog.contenders.watch(&input.claim.uid, now);
+        if progress.has_reviewed {
+            let took = now.saturating_sub(input.begun);
+            watched.reviewed = Some(input.cluster.ledger.cursor());
+            watched.next_review = if took > INSTANT { now + took * PAUSE_FACTOR } else { now };
+        } else {
+            self.backlog.queue.retry_at(&work, watched.next_review.max(now + RECHECK));
+        }
+        if let Some(due) = progress.due {
+            self.backlog.queue.retry_at(&work, input.begun.saturating_add(time_between(input.now, due)));
+        }
+        let is_touched =
+            |changed: &Nodes| changed.all || input.nomination.nodes().any(|it| changed.named.contains(it));
+        if input.nomination.room.is_some() && input.changed.as_ref().is_none_or(is_touched) {
+            self.backlog.wake([Work::Lending(key.clone())]);
+        }
+        progress.lapsed.iter().for_each(|pod| self.bar_from_loans(pod, now));
     }
 
     /// Passes the plan's outcome on to whoever waits for it, and says when the pods may have another.
@@ -172,7 +236,10 @@ impl State {
             return self.backlog.queue.retry_at(&Work::Contending(unit.clone()), now + RECHECK / 10);
         }
         let result = match stage {
-            PlanStage::Waiting(_) | PlanStage::FinishingGroups | PlanStage::InDoubt => return,
+            PlanStage::Waiting(_)
+            | PlanStage::Saving(_)
+            | PlanStage::FinishingGroups
+            | PlanStage::InDoubt => return,
             PlanStage::Ready | PlanStage::Served => Ok(()),
             PlanStage::Ended(cause) => Err(cause),
         };
@@ -187,7 +254,9 @@ impl State {
             }
         }
         let Err(cause) = result else { return };
-        contenders.note_miss(unit, Duration::ZERO, now);
+        if let Some(again) = contenders.note_miss(unit, Duration::ZERO, now) {
+            self.backlog.queue.retry_at(&Work::Contending(unit.clone()), again);
+        }
         let why = if was_in_vain {
             pods.iter().for_each(|pod| self.backlog.records.entry(pod).no_plan_until = now + BARRED_FOR);
             let message = format!(
@@ -234,6 +303,7 @@ impl State {
     /// Forgets refusals that have run out, victims that have left, and nominations that have ended.
     pub(super) fn prune_nominations(&mut self, now: Moment) {
         let contenders = &mut self.backlog.contenders;
+        contenders.barred_from_loans.retain(|_, until| now < *until);
         contenders.refused.retain(|_, (until, _)| now < *until);
         contenders.evicted.retain(|(key, uid)| {
             self.ledger.any_pod(key).is_some_and(|pod| pod.uid == *uid && !pod.deleting)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{BindRequest, BindResult, Clock, State, pod_records::SchedulingInputs, units::Line};
 use crate::{
     claims::Needs,
-    ledger::{AssumedPod, Nodes},
+    ledger::{AssumedPod, Ledger, Nodes},
     model::{
         Cause, Claim, GroupKey, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between,
     },
@@ -13,15 +13,18 @@ use crate::{
         Action,
         autoscaling::Demand,
         group::{places::reservation_of, to_come::choose_with_members_to_come},
-        node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred},
-        nomination::choose::is_handing_over,
+        node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred, choose},
+        nomination::{await_loans, choose::is_handing_over},
         precedence::{Ahead, first_passed_over, nodes_taken_from},
         queue::{Rank, Unit, Work},
         snapshots::LazyScenario,
         step::NotPlaced,
         treatment::Treatment,
     },
-    scheduler::{Checks, ExpectedPod, LONE_LEADER, check_node, fingerprint, run_of},
+    scheduler::{
+        Checks, ExpectedPod, LONE_LEADER, NodeSet, Unschedulable, check_node, fingerprint, run_of,
+        victims::could_have_devices,
+    },
 };
 
 /// A larger group is searched for beside the other turns, and with a pause for each member between searches.
@@ -46,6 +49,8 @@ pub(super) struct UnitInput {
     suspension: Option<Cause>,
     now: Timestamp,
     capacity_generation: u64,
+    /// That of the line in which the unit waits.
+    kind: Option<u64>,
     /// None unless the last turn has found nodes that some of these had not been offered.
     ahead: Option<Vec<Ahead>>,
 }
@@ -64,8 +69,14 @@ impl UnitInput {
                 Cause::new(Reason::DevicesInUse, "The devices that were saved for the pod are being freed.");
             return NodeChoice::none(&self.pods, &cause);
         }
+        if await_loans(&self.pods, &self.cluster.ledger) {
+            return NodeChoice::default();
+        }
+        let own = self.pods.iter().any(|pod| has_devices_set_aside(pod, &self.cluster.ledger));
+        if let Some(choice) = (!own).then(|| self.still_without_room(quick)).flatten() {
+            return choice;
+        }
         let snapshot = &self.cluster.get().seen_by(&self.pods);
-        let own = self.pods.iter().any(|pod| self.cluster.ledger.nomination_for(pod).is_some());
         let ahead = self.ahead.as_deref().unwrap_or_default();
         let is_large = self.pods.len() > SMALL_GROUP
             || ahead.iter().map(|(_, pods)| pods.len()).sum::<usize>() > FEW_AHEAD;
@@ -81,10 +92,10 @@ impl UnitInput {
                 let ledger = &self.cluster.ledger;
                 let mut choice =
                     choose_with_members_to_come(pods, snapshot, ledger, &self.rules, quick, self.now);
-                if !own {
+                if !own && !self.rules.is_replay {
                     choice.allow_for_stock_preemption(snapshot, &self.rules);
                 }
-                if choice.placed.is_empty() {
+                if choice.placed.is_empty() && !self.rules.is_replay {
                     choice.demand =
                         Demand::of(pods, &choice.waiting, snapshot, self.rules.waiting_claims, self.now);
                 }
@@ -109,6 +120,25 @@ impl UnitInput {
         }
     }
 
+    /// Pods that do not fit the cluster as it is do not fit beside the nominees either, and that is quicker to find.
+    fn still_without_room(&self, quick: bool) -> Option<NodeChoice> {
+        let is_plain = |pod: &Arc<Pod>| pod.unbound().has_our_gate && pod.scheduling().spread.is_empty();
+        let is_worth_trying = self.rules.need_not_explain(&self.pods)
+            && self.pods.iter().all(is_plain)
+            && self.workload_reservation().is_none();
+        let cluster = is_worth_trying.then(|| self.cluster.get())?;
+        if let Some(kind) = self.kind.filter(|_| self.pods.len() > 1)
+            && !could_have_devices(&Needs::of_all(cluster.ledger(), &self.pods), NodeSet::All, &[], cluster)
+        {
+            return Some(NodeChoice {
+                kind: Some(kind),
+                ..NodeChoice::none(&self.pods, &Unschedulable::unexplained().cause())
+            });
+        }
+        let choice = choose(&self.pods, cluster, &self.rules, quick);
+        (choice.placed.is_empty() && choice.kind.is_some()).then_some(choice)
+    }
+
     /// The key of the reservation of the pods' Workload, if it has one.
     fn workload_reservation(&self) -> Option<GroupKey> {
         self.pods.iter().find_map(|pod| self.cluster.ledger.workload_reservation_for(pod))
@@ -129,7 +159,7 @@ impl UnitInput {
 
 impl State {
     /// The cluster as it is now, with the pods that their scheduler is still expected to bind.
-    pub(super) fn scenario(&mut self, now: Moment) -> LazyScenario {
+    pub(super) fn scenario(&mut self, Clock { now, wall, .. }: Clock) -> LazyScenario {
         self.expected.retain(|key, (expected, until)| {
             let is_to_come = |pod: &Arc<Pod>| {
                 pod.uid == expected.pod.uid
@@ -140,7 +170,7 @@ impl State {
             now < *until && self.ledger.any_pod(key).is_some_and(is_to_come)
         });
         let expected = self.expected.values().map(|(expected, _)| expected.clone()).collect();
-        self.snapshots.of(&self.ledger, self.mix.as_ref(), expected)
+        self.snapshots.of(&self.ledger, self.mix.as_ref(), expected, wall)
     }
 
     /// Whether placing is on and its watches have listed. Without the namespaces and volumes, we would take a pod for one
@@ -189,6 +219,7 @@ impl State {
             spec_hash: fingerprint(needs),
             suspended: self.permission.suspension.is_some(),
             nominated: self.ledger.nomination_for(pod).is_some(),
+            has_loan: self.ledger.loan_to(pod).is_some(),
         });
         let record = self.backlog.records.entry(pod);
         let has_changed = std::mem::replace(&mut record.last_tried, inputs) != inputs;
@@ -250,6 +281,9 @@ impl State {
         if pods.is_empty() {
             self.withdraw_request(unit, now);
             self.backlog.units.forget(unit, now);
+            if matches!(unit, Unit::Gang(_)) {
+                self.backlog.contenders.forget_if_idle(unit);
+            }
             return None;
         }
         if pods.iter().any(|pod| self.is_busy(pod)) {
@@ -274,14 +308,16 @@ impl State {
             now: clock.wall,
             unit: unit.clone(),
             pods,
-            cluster: self.scenario(now),
+            cluster: self.scenario(clock),
             rules: ChoiceRules {
                 dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
                 preempts: self.settings.preemption,
+                is_replay: self.settings.placing.as_ref()?.is_replay,
                 waiting_claims: self.claim_creation.waiting_claims(self.settings.creation),
             },
             suspension: self.permission.suspension.clone().or(backoff.map(|(cause, _)| cause)),
             capacity_generation: self.backlog.units.capacity_generation,
+            kind: self.backlog.units.kind(unit),
             ahead,
         })
     }
@@ -326,9 +362,13 @@ impl State {
                     && cached.scheduling == pod.scheduling
                     && cached.unbound() == pod.unbound()
                     && !self.is_busy(cached)
+                    && self.ledger.loan_to(pod) == input.cluster.ledger.loan_to(pod)
             })
         };
-        if !input.pods.iter().all(is_current) {
+        // No hold would refuse a saver's CPU, or its devices from a plugin.
+        let newly_saved = self.saved_since(&input.cluster.ledger);
+        if !input.pods.iter().all(is_current) || choice.placed.iter().any(|it| newly_saved.contains(&it.node))
+        {
             return self.backlog.units.wake(unit, now);
         }
         if choice.passes_over.is_some() || (input.ahead.is_none() && self.may_pass_over(input, choice)) {
@@ -390,7 +430,7 @@ impl State {
     /// Whether some unit ahead has yet to be offered the chosen nodes. What is saved for a pod is offered to no other.
     fn may_pass_over(&self, input: &UnitInput, choice: &NodeChoice) -> bool {
         !choice.placed.is_empty()
-            && input.pods.iter().all(|pod| self.ledger.nomination_for(pod).is_none())
+            && !input.pods.iter().any(|pod| has_devices_set_aside(pod, &self.ledger))
             && input.workload_reservation().is_none()
             && !self
                 .backlog
@@ -492,6 +532,11 @@ impl State {
             self.backlog.units.wake(&Unit::Gang(group), now);
         }
     }
+}
+
+/// Whether devices are saved for the pod or lent to it.
+fn has_devices_set_aside(pod: &Pod, ledger: &Ledger) -> bool {
+    ledger.nomination_for(pod).is_some() || ledger.loan_to(pod).is_some()
 }
 
 /// Nothing that was reserved for the pod is being given back.

@@ -31,6 +31,7 @@ pub(super) struct SchedulingInputs {
     pub spec_hash: u64,
     pub suspended: bool,
     pub nominated: bool,
+    pub has_loan: bool,
 }
 
 /// What is remembered of one pod.

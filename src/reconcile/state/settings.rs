@@ -29,6 +29,7 @@ pub struct Settings {
     /// None without `--pod-webhooks`.
     pub placing: Option<PlacingSettings>,
     pub preemption: bool,
+    pub min_run_time: Duration,
     pub saving: Option<SavingSettings>,
     /// Our own, where placeholders live.
     pub namespace: Name,
@@ -43,6 +44,8 @@ pub struct PlacingSettings {
     pub timeout: Duration,
     /// How long a lost member's place is kept, and how long a group is short before it may be moved.
     pub repair_timeout: Duration,
+    /// No scheduler evicts for the pods that are left to it, no autoscaler adds nodes, and nobody reads the pods' messages.
+    pub is_replay: bool,
     /// `--kueue`.
     pub kueue: bool,
     pub ungate_after: Option<Duration>,
@@ -50,13 +53,32 @@ pub struct PlacingSettings {
     pub provisioning_class: Option<Name>,
 }
 
+impl PlacingSettings {
+    /// With the default of every other flag.
+    pub fn with_defaults(dra_schedulers: Vec<Name>) -> Self {
+        Self {
+            dra_schedulers,
+            timeout: Duration::from_secs(60),
+            repair_timeout: Duration::from_secs(300),
+            is_replay: false,
+            kueue: false,
+            ungate_after: None,
+            provisioning_class: None,
+        }
+    }
+}
+
 impl Settings {
+    /// The default of `--binding-timeout`.
+    pub const BINDING_TIMEOUT: Duration = Duration::from_secs(600);
+
     /// A scorer with selectors of its own, so that no ranking waits on, or evicts from, the caches of pinned pods.
     pub fn scorer(&self) -> Scorer {
         Scorer {
             config: self.config.clone(),
             placement: self.placement,
             node_selector: self.node_selector.clone(),
+            min_run_time: self.min_run_time,
             selectors: Arc::default(),
         }
     }

@@ -23,6 +23,7 @@ use crate::{
         nomination::{
             advance::{self, Advance, PlanStage},
             choose::ChosenPlan,
+            lending::LendingInput,
         },
         phase::PodPhase,
         queue::Work,
@@ -46,6 +47,7 @@ enum Input {
     Unit(Box<UnitInput>),
     Contending(Box<ContendingInput>),
     Nomination(Box<advance::NominationInput>),
+    Lending(Box<LendingInput>),
     Group(Box<GroupInput>),
     Workload(Box<WorkloadInput>),
     Round(Box<Round>),
@@ -90,6 +92,7 @@ pub(super) enum Planned {
     Unit(Box<UnitInput>, NodeChoice),
     Contending(Box<ContendingInput>, ChosenPlan),
     Nomination(Box<advance::NominationInput>, Advance),
+    Lending(Box<LendingInput>, Vec<Write>),
     Group(Box<GroupInput>, Box<GroupStep>),
     Workload(Box<WorkloadInput>, Result<Box<WorkloadStep>, Undecided>),
     /// Without findings if it was too long for a quick turn.
@@ -117,6 +120,10 @@ impl Turn {
                 input.quick = budget < Budget::FULL;
                 let advance = input.next();
                 Planned::Nomination(input, advance)
+            }
+            Input::Lending(input) => {
+                let writes = input.next();
+                Planned::Lending(input, writes)
             }
             Input::Group(mut input) => {
                 input.quick = budget < Budget::FULL;
@@ -173,6 +180,7 @@ impl Turn {
             Input::Pod(input, _) => input.needs.pod.key.namespace.clone(),
             Input::Contending(input) => input.unit.namespace().clone(),
             Input::Nomination(input) => input.nomination.namespace.clone(),
+            Input::Lending(input) => input.nomination.namespace.clone(),
             Input::Group(input) => input.key.namespace.clone(),
             Input::Workload(input) => input.key.namespace.clone(),
             Input::Round(_) => Name::default(),
@@ -215,6 +223,7 @@ impl State {
             Work::Contending(unit) => {
                 self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
             }
+            Work::Lending(key) => self.begin_lending(key, &work, clock).map(Box::new).map(Input::Lending),
             Work::Attempt(id) => self.begin_bind(*id),
             Work::Kueue(key)
                 if let Some(KueueObject::AdmissionCheck(check)) = self.ledger.kueue_object(key) =>

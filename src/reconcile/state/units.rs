@@ -34,9 +34,9 @@ const BACKOFF: Backoff =
 /// Where a unit waits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Line {
-    /// With the pods that have the same requests, by a hash of those.
+    /// With the pods or groups that have the same requests, by a hash of those.
     Kind(u64),
-    /// A group, or a pod that is like no other.
+    /// One that is like no other.
     Alone(Unit),
     /// A deferred pod, for a change on its node.
     Node(NodeName),
@@ -119,6 +119,11 @@ impl Units {
     /// The rank of the unit's turns, if it is known.
     pub fn rank(&self, unit: &Unit) -> Option<Rank> {
         self.records.get(unit).map(|record| record.rank)
+    }
+
+    /// The kind of the line in which the unit waits, if that has one.
+    pub fn kind(&self, unit: &Unit) -> Option<u64> {
+        if let Some((Line::Kind(kind), _)) = self.gated.place(unit) { Some(*kind) } else { None }
     }
 
     /// When the unit's claims are to be created though it does not fit. None if the unit is not known.

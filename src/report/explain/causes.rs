@@ -14,14 +14,13 @@ use crate::{
     report::{
         installation::{GuardState, LeaderState},
         text::{counted, some_of},
+        waiting::NODE_NOT_SELECTED,
         world::World,
     },
     scheduler::Scenario,
     wire::{self, Controller, Detail, FAILED_CREATE, FAILED_PREPARE, run_policy},
 };
 
-/// The reason for a pod on a node that the leader's `--node-selector` leaves out.
-pub const NODE_NOT_SELECTED: &str = "NodeNotSelected";
 /// What the controller knows and a look at the devices cannot show.
 const REPORTED_ONLY: [Reason; 11] = [
     Reason::GroupBackOff,
@@ -201,7 +200,11 @@ fn scheduling(world: &World, pod: &Pod, is_stored: bool) -> Option<OutsideCause>
 /// Why the workload, or one that it controls, does not make its pods.
 pub fn of_workload(world: &World, id: &Controller) -> Vec<OutsideCause> {
     let details = &world.extras.details;
-    let mut family: Vec<_> = details.workloads.iter().filter(|(it, _)| details.is_under(it, id)).collect();
+    let mut family: Vec<_> = details
+        .workloads()
+        .filter(|it| details.is_under(it, id))
+        .filter_map(|it| Some((it, details.workload(it)?)))
+        .collect();
     family.sort_by_key(|(it, _)| (*it != id, &it.kind, &it.name));
     let mut present = HashMap::<_, u64>::new();
     for pod in world.pods.iter().filter(|pod| !pod.is_done() && pod.version != Version::default()) {

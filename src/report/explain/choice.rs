@@ -11,6 +11,12 @@ pub fn why_best(snapshot: &Snapshot, needs: &Needs, query: Query, ranking: &Rank
     let [best, next, ..] = &ranking.fits[..] else {
         return ranking.fits.first().map(|only| format!("{} is the only node that fits.", only.node));
     };
+    if best.ends_sooner {
+        return Some(format!(
+            "Of the nodes that pack about equally well, {} is the one whose last end the pod puts off least.",
+            best.node
+        ));
+    }
     if best.is_preferred {
         return Some(format!(
             "Of the nodes that pack equally well, {} meets the pod's preferences best.",

@@ -1,6 +1,6 @@
 //! All that is said of one pod: the allocator's verdict, the causes outside it, and whose eviction would help.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{
     causes::Causes,
@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     claims::Needs,
-    model::{Kind, NodeName, Pod, Timestamp},
+    model::{Kind, NodeName, Pod, PodKey, Timestamp},
     reconcile::own_node,
-    report::{gap::Gap, world::World},
+    report::{gap::Gap, queue::Outlook, world::World},
     scheduler::{Scenario, Snapshot},
 };
 
@@ -23,6 +23,8 @@ pub struct Judge {
     pub unseen: Vec<Gap>,
     /// Files do not say when they were written, so for them this is the earliest time, at which no pod counts as stuck.
     pub now: Timestamp,
+    /// For the pods in question that wait.
+    pub outlooks: HashMap<PodKey, Outlook>,
 }
 
 impl Judge {
@@ -43,6 +45,7 @@ impl Judge {
             self.unseen.iter().cloned().partition(|gap| gap.kind == Some(Kind::DisruptionBudget));
         let mut report = PodExplanation::new(world, pod, self.node.clone(), unseen);
         let is_waiting = report.state == PodState::Waiting;
+        report.queue = self.outlooks.get(&pod.key).filter(|_| is_waiting).cloned();
         report.causes = self.causes.of_pod(world, &Needs::of(world.ledger(), pod), is_waiting);
         if is_waiting && report.unseen.iter().all(|gap| !gap.hides_devices()) {
             let node = self.node.as_ref().or(own_node(pod, world.ledger()));

@@ -18,6 +18,7 @@ use crate::{
     report::{
         answer::{GrantedClaim, NodeDiagnosis, PodAnswer, PodOutcome},
         gap::Gap,
+        queue::Outlook,
         text::some_of,
         world::World,
     },
@@ -54,6 +55,9 @@ pub struct PodExplanation {
     pub nodes: Option<OtherNodes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
+    /// Its place in line and its start, if it waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Outlook>,
     pub unchecked: Vec<&'static str>,
     pub unseen: Vec<Gap>,
 }
@@ -119,6 +123,7 @@ impl PodExplanation {
             diagnosis: None,
             nodes: None,
             eviction: None,
+            queue: None,
             unchecked: Vec::new(),
             node,
             unseen,

@@ -8,7 +8,7 @@ use super::kinds::kinds;
 use crate::{
     allocator::Exhausted,
     claims::{Needs, Verdict},
-    scheduler::{GroupRules, Placed, Query, Snapshot},
+    scheduler::{Explanation, GroupRules, Placed, Query, Snapshot},
 };
 
 /// How many choices, whole or partial, are searched for a placement.
@@ -50,7 +50,7 @@ impl Snapshot {
             snapshot: self,
             pods,
             rules,
-            query: Query { tries_tainted_nodes: false, ..query },
+            query: Query { explanation: Explanation::Plain, ..query },
             needed,
             are_tied,
             tries_left: Cell::new(if query.quick { MAX_QUICK_TRIES } else { MAX_TRIES }),

@@ -56,7 +56,7 @@ use super::{
     Checks, EQUAL_RANKS, Evidence, GroupRules, NodeInfo, NodeSet, Placed, Query, Snapshot, Trial,
     Unschedulable,
 };
-use crate::{allocator::Exhausted, claims::Needs, model::NodeName};
+use crate::{allocator::Exhausted, claims::Needs, model::NodeName, scheduler::Explanation};
 
 /// Some 2 s, beside what it takes to look at every node and to place every pod.
 const BUDGET: Steps = 100_000_000;
@@ -91,11 +91,15 @@ impl Snapshot {
         let snapshot = self.without(pods);
         let query = Query { nodes: NodeSet::new(names.as_deref()), ..query };
         if let Some(names) = snapshot.undiscouraged_nodes(pods, query)
-            && let Ok(placed) = snapshot.search_group(pods, rules, query.among(&names), false)
+            && let Ok(placed) = snapshot.search_group(
+                pods,
+                rules,
+                Query { explanation: Explanation::None, ..query.among(&names) },
+            )
         {
             return Ok(placed);
         }
-        snapshot.search_group(pods, rules, query, true)
+        snapshot.search_group(pods, rules, query)
     }
 
     /// For a side question, which needs no reason where there is no placement. None of the pods may count as load here.
@@ -117,13 +121,12 @@ impl Snapshot {
             .then(|| nodes.filter(|info| !is_avoided(info)).map(|info| info.node.name.clone()).collect())
     }
 
-    /// None of the pods may count as load here. Unless the search `explains` a failure, that is left undecided.
+    /// None of the pods may count as load here.
     fn search_group(
         &self,
         pods: &[Needs],
         rules: &GroupRules,
         query: Query,
-        explains: bool,
     ) -> Result<Placed, Unschedulable> {
         let mut search = GangSearch::new(self, pods, &rules.segments, query)?;
         let budget = search.budget();
@@ -141,12 +144,15 @@ impl Snapshot {
             let placement = search.placement(&trial, &rules.topology.preferred);
             return Ok(search.with_whole_roles(placement, rules).into());
         }
-        if search.is_inexact.get() || !explains {
+        if search.is_inexact.get() {
             return Err(Unschedulable::undecided());
+        }
+        if query.explanation == Explanation::None {
+            return Err(Unschedulable::unexplained());
         }
         search.steps.set(budget);
         let mut shortage = search.shortage(&areas)?;
-        if query.tries_tainted_nodes {
+        if query.explanation == Explanation::Full {
             shortage.tainted_node = search.tainted_node_in_the_way(rules);
         }
         Err(Unschedulable { refusal: shortage.summary(), evidence: Evidence::NoRoom(shortage.into()) })

@@ -34,30 +34,32 @@ impl ClassUsage {
     pub fn of(view: &NodeView, class: &SelectorSet) -> Self {
         let mut usage = Self::default();
         for pool in view.pools.iter().filter(|pool| pool.defect(&view.node).is_none()) {
-            let mut sets = BTreeSet::new();
-            for (slice, index, device) in reachable(pool, &view.node) {
-                if class.passes(slice, index) != Some(true) {
-                    continue;
-                }
-                sets.extend(device.consumes.iter().map(|drawn| &drawn.counter_set));
-                if device.consumes.is_empty() {
-                    let uses = pool.usage.of(&device.name);
-                    usage.count(share_in_use(device, uses), uses.is_empty());
-                }
-            }
-            if sets.is_empty() {
-                continue;
-            }
-            for (_, set) in
-                Balance::of(&pool.pool, &pool.usage).sets.iter().filter(|(name, _)| sets.contains(*name))
-            {
-                // The mean, since drivers give each memory slice a counter of its own.
-                let drawn: f64 =
-                    set.counters.values().map(|counter| ratio(counter.drawn, counter.limit)).sum();
-                usage.count(drawn / set.counters.len().max(1) as f64, set.devices.is_empty());
-            }
+            let devices = reachable(pool, &view.node);
+            let of_class = devices.filter(|(slice, index, _)| class.passes(slice, *index) == Some(true));
+            usage.add(pool, of_class.map(|(.., device)| device));
         }
         usage
+    }
+
+    fn add<'a>(&mut self, pool: &PoolView, devices: impl Iterator<Item = &'a Device>) {
+        let mut sets = BTreeSet::new();
+        for device in devices {
+            sets.extend(device.consumes.iter().map(|drawn| &drawn.counter_set));
+            if device.consumes.is_empty() {
+                let uses = pool.usage.of(&device.name);
+                self.count(share_in_use(device, uses), uses.is_empty());
+            }
+        }
+        if sets.is_empty() {
+            return;
+        }
+        for (_, set) in
+            Balance::of(&pool.pool, &pool.usage).sets.iter().filter(|(name, _)| sets.contains(*name))
+        {
+            // The mean, since drivers give each memory slice a counter of its own.
+            let drawn: f64 = set.counters.values().map(|counter| ratio(counter.drawn, counter.limit)).sum();
+            self.count(drawn / set.counters.len().max(1) as f64, set.devices.is_empty());
+        }
     }
 
     fn count(&mut self, used: f64, idle: bool) {
@@ -65,6 +67,13 @@ impl ClassUsage {
         self.used += used;
         self.idle += u64::from(idle);
     }
+}
+
+/// How many whole devices the pool has, and how many of them its uses come to.
+pub fn whole_devices(pool: &PoolView) -> (f64, f64) {
+    let mut usage = ClassUsage::default();
+    usage.add(pool, pool.pool.devices().map(|(_, device)| device));
+    (usage.total, usage.used)
 }
 
 /// A shared device is as full as its scarcest capacity.

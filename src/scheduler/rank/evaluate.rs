@@ -143,6 +143,7 @@ impl<'a> Evaluator<'a> {
             node: info.node.name.clone(),
             is_discouraged: self.query.checks == Checks::All && info.node.discourages(&pod.tolerations),
             is_preferred: false,
+            ends_sooner: false,
             preference: devices.preference,
             misaligned: layout
                 .as_ref()

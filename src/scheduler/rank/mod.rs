@@ -18,7 +18,7 @@ use std::{
 use self::evaluate::Evaluator;
 use super::{
     CacheKey, Candidate, Checks, EQUAL_RANKS, Filters, NodeInfo, NodeSet, PreferenceScorer, Query, Refusal,
-    RefusalReason, Snapshot, has_such_devices, plain_specs,
+    RefusalReason, SIMILAR_WASTE, Snapshot, ends, has_such_devices, plain_specs,
 };
 use crate::{
     allocator::Budget,
@@ -32,6 +32,8 @@ const THOROUGH_SEARCHES: usize = 2;
 /// Refused nodes that are diagnosed one by one. Later ones refer to an earlier node like them.
 const OWN_DIAGNOSES: usize = 32;
 const MAX_DIAGNOSES: usize = 96;
+/// Of the nodes that pack about equally well, so many are asked when their pods end.
+const MAX_ENDS_COMPARED: usize = 128;
 
 /// The verdict on each node that was asked about.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -101,12 +103,35 @@ impl Snapshot {
     /// [`Self::rank`], for a pod that is known not to count as load in this snapshot.
     pub(crate) fn rank_absent(&self, needs: &Needs, query: Query) -> Ranking {
         let mut ranking = self.rank_among(needs, query, &self.cluster_wide(&needs.pod, query.checks));
-        if ranking.fits.len() > 1
-            && let Some(scorer) = self.preferences(&needs.pod, query.checks)
-        {
-            self.follow(&scorer, &mut ranking.fits);
+        if ranking.fits.len() > 1 {
+            let scorer = self.preferences(&needs.pod, query.checks);
+            scorer.iter().for_each(|scorer| self.follow(scorer, &mut ranking.fits));
+            if query.checks == Checks::All && needs.pod.may_need_devices() && self.ledger().has_time_limits()
+            {
+                self.put_off_least(&needs.pod, scorer.as_ref(), &mut ranking.fits);
+            }
         }
         ranking
+    }
+
+    /// Of the nodes that pack about as well as the first and suit the pod as well, brings the one to the front whose last end
+    /// the pod puts off least.
+    fn put_off_least(&self, pod: &Pod, scorer: Option<&PreferenceScorer>, fits: &mut [Candidate]) {
+        let ledger = self.ledger();
+        let info = |fit: &Candidate| self.nodes.get(&fit.node);
+        let liking = |fit: &Candidate| Some(scorer?.liking(&info(fit)?.node));
+        let Some(first) = fits.first() else { return };
+        let least = first.rank() - if self.mix().is_some() { SIMILAR_WASTE } else { EQUAL_RANKS };
+        let liked = liking(first);
+        let end = ends::end_of(pod, ledger, self.now);
+        let similar = fits.iter().take(MAX_ENDS_COMPARED).take_while(|fit| fit.rank() >= least).enumerate();
+        let delays = similar
+            .filter(|(_, fit)| liking(fit) >= liked)
+            .filter_map(|(position, fit)| Some((ends::delay(end, info(fit)?, ledger, self.now), position)));
+        if let Some((_, best @ 1..)) = delays.min() {
+            fits[best].ends_sooner = true;
+            fits[..=best].rotate_right(1);
+        }
     }
 
     /// None if the pod has none, or if another scheduler weighs them.

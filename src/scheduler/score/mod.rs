@@ -1,6 +1,7 @@
 //! How good a node is for a pod that fits there, by the strategies of the `--config` file.
 
 pub(super) mod config;
+pub(super) mod ends;
 pub(super) mod fragmentation;
 pub(super) mod load;
 pub(super) mod numa;

@@ -15,8 +15,8 @@ use crate::{
     ledger::Ledger,
     model::{ClaimKey, ClaimSpec, NodeRequirements, Resources, Scheduling},
     scheduler::{
-        Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason, digest,
-        volumes::volumes_digest,
+        Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason, digest, group_rules,
+        still_needed, volumes::volumes_digest,
     },
 };
 
@@ -111,7 +111,8 @@ pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
     let pod = &needs.pod;
     let Scheduling { affinity, anti_affinity, spread, labels, .. } = pod.scheduling();
     let specs = plain_specs(needs, ledger).filter(|_| affinity.is_empty() && anti_affinity.is_empty())?;
-    // Other pods' anti-affinity selects by these.
+    // Other pods' anti-affinity selects by these. Each Job has labels of its own, and would otherwise be a kind of its own.
+    let labels = (ledger.has_anti_affinity() || !spread.is_empty()).then_some(labels);
     Some(digest((
         pod.requirements(),
         Filters::local(pod, ledger, Checks::All),
@@ -123,6 +124,18 @@ pub fn kind_of(needs: &Needs, ledger: &Ledger) -> Option<u64> {
         // Nominees count only for pods that do not outrank them.
         ledger.foreign_nominees().filter(|it| ledger.priority_of(&it.pod) >= ledger.priority_of(pod)).count(),
     )))
+}
+
+/// The same for the members of groups that have yet to start, and need them all.
+pub fn kind_of_group(pods: &[Needs], ledger: &Ledger) -> Option<u64> {
+    let rules = group_rules(pods, ledger, None).ok()?;
+    let is_plain = rules.running.is_empty()
+        && rules.segments.is_empty()
+        && still_needed(pods, ledger) == pods.len()
+        && !ledger.has_reservation_for(&pods.first()?.pod.group_key()?);
+    let kinds: Option<Vec<_>> =
+        pods.iter().map(|needs| kind_of(needs, ledger).filter(|_| is_plain)).collect();
+    Some(digest((kinds?, rules.topology)))
 }
 
 /// What a successful search says of every node with the same signature.

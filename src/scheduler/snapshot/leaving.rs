@@ -6,15 +6,10 @@ use std::{
     time::Duration,
 };
 
-use jiff::SignedDuration;
-
 use crate::{
-    ledger::Ledger,
-    model::{Allowance, Claim, DisruptionBudget, Object, ObjectKey, Pod, Timestamp, Version},
+    ledger::{Ledger, OVERDUE_AFTER},
+    model::{Allowance, Claim, DisruptionBudget, Object, ObjectKey, Pod, Timestamp, Version, time_between},
 };
-
-/// How long a pod may stay past its grace period before nobody counts on its going.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 
 /// A pod that stops within this long counts as leaving, and others are evicted beside it.
 pub const SOON: Duration = Duration::from_secs(300);
@@ -26,7 +21,7 @@ pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
 
 /// Whether the pod has stayed so long past its grace period that nobody counts on its going.
 pub fn is_stuck(pod: &Pod, now: Timestamp) -> bool {
-    !pod.is_done() && pod.leaves_by.is_some_and(|due| now.duration_since(due) > PATIENCE)
+    !pod.is_done() && pod.leaves_by.is_some_and(|due| time_between(due, now) > OVERDUE_AFTER)
 }
 
 /// The pods that must go for the claim to be released. None if it never will be.
@@ -101,11 +96,16 @@ pub(super) fn after_leaving(
         .filter(|pod| !stays(pod))
         .cloned()
         .collect();
+    after_ending(ledger, &pods, knows_every_pod)
+}
+
+/// The ledger once just these pods have gone, and the claims that only they (or nobody any more) use are released.
+pub(super) fn after_ending(ledger: &Ledger, pods: &[Arc<Pod>], knows_every_pod: bool) -> Ledger {
     let mut after = ledger.clone();
     for claim in ledger.abandoned_claims().filter(|claim| holders(claim, ledger, knows_every_pod).is_some()) {
         after.apply(Object::Claim(released(claim)));
     }
-    remove_pods(&mut after, &pods, knows_every_pod);
+    remove_pods(&mut after, pods, knows_every_pod);
     after.finish_detaching();
     after
 }

@@ -8,6 +8,7 @@ pub(super) mod trial;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use imbl::{OrdMap, Vector};
@@ -19,7 +20,7 @@ use crate::{
     claims::{Grant, Misfit, Needs, fit, with_awaited_claims},
     fragmentation::{Breakdown, Layout, Mix, Prices},
     ledger::{Ledger, NodeView},
-    model::{Name, NodeName, PODS, Pod, PodKey, Requirement, Resources},
+    model::{Name, NodeName, PODS, Pod, PodKey, Requirement, Resources, Timestamp},
     selector::Selectors,
 };
 
@@ -29,6 +30,8 @@ pub struct Scorer {
     pub placement: Placement,
     /// Nodes that do not meet all of these have no devices to offer.
     pub node_selector: Vec<Requirement>,
+    /// A pod that has run for less is no victim.
+    pub min_run_time: Duration,
     pub selectors: Arc<Selectors>,
 }
 
@@ -42,6 +45,8 @@ struct Valuation {
 /// It holds no object of its own, but shares the ledger's.
 #[derive(Clone)]
 pub struct Snapshot {
+    /// The time from which pods' limits and ages are seen.
+    pub now: Timestamp,
     pub(crate) scorer: Arc<Scorer>,
     pub(crate) nodes: NodeInfos,
     pub(crate) cache: Arc<VerdictCache>,
@@ -67,6 +72,7 @@ impl Snapshot {
                 .config
                 .uses_mix()
                 .then(|| Arc::new(Valuation { mix: Arc::default(), prices: OnceLock::new() })),
+            now: Timestamp::UNIX_EPOCH,
             scorer: Arc::new(scorer),
             nodes: OrdMap::new(),
             cache: Arc::default(),

@@ -8,12 +8,13 @@ use std::{
 
 use super::{
     Snapshot,
-    leaving::{after_evicting, after_leaving, remove_pods},
+    leaving::{after_ending, after_evicting, after_leaving, remove_pods},
 };
 use crate::{
+    claims::Needs,
     fragmentation::Mix,
     ledger::{AssumedPod, Earmarks, Ledger},
-    model::{Claim, NodeName, Nomination, ObjectKey, Place, Pod, Timestamp},
+    model::{Claim, NodeName, Nomination, ObjectKey, Place, Pod, PodKey, Timestamp},
     scheduler::{group_priority, members_to_come},
 };
 
@@ -62,6 +63,19 @@ pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<AssumedPod> {
     nominees
 }
 
+/// For a saver that is moving, a stand-in for each nominee on a node that is not stored yet.
+fn moving_nominees(claim: &Claim, stored: &Nomination, ledger: &Ledger) -> Vec<AssumedPod> {
+    let Some(next) = ledger.unstored_nomination(&claim.key) else { return Vec::new() };
+    let mut moving = nominees(next, ledger);
+    moving.retain(|nominee| stored.node_of(&nominee.pod) != Some(&nominee.node));
+    for AssumedPod { pod, .. } in &mut moving {
+        // No real pod can have this name.
+        let key = PodKey::new(pod.key.namespace.clone(), format!("next place of {}", pod.uid));
+        *pod = Arc::new(Pod { key, ..Pod::clone(pod) });
+    }
+    moving
+}
+
 impl Scenario {
     /// The cluster as it is in the snapshot.
     pub fn new(snapshot: &Snapshot, knows_every_pod: bool) -> Self {
@@ -75,7 +89,7 @@ impl Scenario {
 
     /// The cluster as these pods should see it. Their own nomination and reservation keep nothing from them. The expected
     /// pods, and the nominees and places of their priority or higher, count as load on their nodes. So do other schedulers'
-    /// nominees.
+    /// nominees. A lender's nominees leave their room to a borrower.
     ///
     /// Devices that are allocated to the pods' placeholders stay in use, as they are until those are deleted. Whoever
     /// asks about a later moment calls [`Self::without_savings_of`] first.
@@ -96,6 +110,7 @@ impl Scenario {
         let own: BTreeSet<_> =
             pods.iter().filter_map(|pod| now.nomination_for(pod)).map(|(claim, _)| &claim.key).collect();
         let keys: BTreeSet<_> = pods.iter().map(|pod| &pod.key).collect();
+        let lenders: BTreeSet<_> = pods.iter().filter_map(|pod| Some(now.loan_to(pod)?.0)).collect();
         let groups: BTreeSet<_> = pods
             .iter()
             .flat_map(|pod| [pod.group_key(), now.workload_reservation_for(pod)])
@@ -106,11 +121,12 @@ impl Scenario {
                 if own.contains(&claim.key) {
                     ledger.delete(&ObjectKey::Claim(claim.key.clone()));
                 } else if nomination.priority >= priority
-                    && nomination.pods.iter().any(|it| is_asked(&it.node))
+                    && !lenders.contains(&claim.key)
+                    && now.nodes_kept_by(&claim.key).any(&is_asked)
                 {
-                    nominees(nomination, now)
-                        .into_iter()
-                        .for_each(|nominee| _ = ledger.assume_bound(nominee));
+                    let all =
+                        nominees(nomination, now).into_iter().chain(moving_nominees(claim, nomination, now));
+                    all.for_each(|nominee| _ = ledger.assume_bound(nominee));
                 }
             }
             for reservation in now.reservations() {
@@ -170,6 +186,16 @@ impl Scenario {
     /// Once just these pods have gone, and the claims that only they use are released.
     pub fn after_removing(&self, gone: &[Arc<Pod>]) -> Self {
         self.imagining(|ledger| remove_pods(ledger, gone, self.knows_every_pod))
+    }
+
+    /// Like [`Self::after_removing`], and the claims that nobody uses any more are released too.
+    pub fn after_ending(&self, gone: &[Arc<Pod>]) -> Self {
+        self.imagining(|ledger| *ledger = after_ending(ledger, gone, self.knows_every_pod))
+    }
+
+    /// See [`Snapshot::without`].
+    pub fn without_load_of(&self, pods: &[Needs]) -> Self {
+        Self { snapshot: self.without(pods), ..self.clone() }
     }
 
     /// Like [`Self::after_removing`], but the pods' budgets then allow so many fewer evictions.

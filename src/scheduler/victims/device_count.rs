@@ -11,8 +11,8 @@ use super::{cost::RoomTaken, eligibility::Eligibility, occupancy::OccupiedNode};
 use crate::{
     claims::{Needs, backing_class},
     ledger::{Ledger, NodeView, Standing, Use},
-    model::{Amount, ClaimKey, Name, Resources},
-    scheduler::{NodeInfo, Snapshot, filter::resources::is_backed, reachable},
+    model::{Alternative, Amount, ClaimKey, Name, Resources},
+    scheduler::{NodeInfo, NodeSet, Snapshot, filter::resources::is_backed, reachable},
     selector::SelectorSet,
 };
 
@@ -39,11 +39,22 @@ pub(super) struct DeviceDemand<'a> {
 /// Each list has one number for each way of selecting devices.
 pub(super) struct Shortfall<'v> {
     pub lacking: Vec<u64>,
+    wanted: Vec<u64>,
+    /// Without end where a device can be shared.
+    free: Vec<u64>,
     /// What releasing each claim would give.
     pub held: BTreeMap<&'v ClaimKey, Vec<u64>>,
 }
 
 impl Shortfall<'_> {
+    /// How many times over the demand is met at most, once these of [`Self::held`] are released.
+    pub fn room_with<'h>(&self, released: impl Iterator<Item = &'h Vec<u64>> + Clone) -> u64 {
+        let times = |(i, wanted): (usize, &u64)| {
+            released.clone().map(|held| held[i]).fold(self.free[i], u64::saturating_add).checked_div(*wanted)
+        };
+        self.wanted.iter().enumerate().filter_map(times).min().unwrap_or(u64::MAX)
+    }
+
     /// Whether there would be enough if every claim were released.
     pub fn could_suffice(&self) -> bool {
         self.lacking
@@ -100,8 +111,19 @@ impl<'a> DeviceDemand<'a> {
         }
     }
 
+    /// What these claims have counts as free too.
+    pub fn with_free(mut self, claims: &'a [ClaimKey]) -> Self {
+        self.own.extend(claims);
+        self
+    }
+
     /// A device counts as free unless a claim has all of it, so shares and counters may make it worse.
     pub fn tally<'v>(&self, views: impl IntoIterator<Item = &'v NodeView>) -> Shortfall<'v> {
+        self.count(views, true)
+    }
+
+    /// [`Self::tally`], which leaves out what claims hold unless it `lists_holders`.
+    fn count<'v>(&self, views: impl IntoIterator<Item = &'v NodeView>, lists_holders: bool) -> Shortfall<'v> {
         let views = Vec::from_iter(views);
         let certain = |demand: &SelectorDemand| {
             let is_offered = |name| views.iter().any(|view| view.node.plugin_resources.contains(name));
@@ -109,8 +131,9 @@ impl<'a> DeviceDemand<'a> {
                 demand.resource.as_ref().is_some_and(|name| views.is_empty() || is_offered(name));
             if may_be_met { 0 } else { demand.devices }
         };
+        let wanted: Vec<_> = self.demands.iter().map(certain).collect();
         let mut tally =
-            Shortfall { lacking: self.demands.iter().map(certain).collect(), held: BTreeMap::new() };
+            Shortfall { lacking: wanted.clone(), free: vec![0; wanted.len()], wanted, held: BTreeMap::new() };
         let mut seen = HashSet::default();
         for (view, pool) in views.into_iter().flat_map(|view| view.pools.iter().map(move |pool| (view, pool)))
         {
@@ -121,11 +144,16 @@ impl<'a> DeviceDemand<'a> {
                 }
                 let mut uses = pool.usage.of(&device.name).iter();
                 let holder = uses.find(|used| used.share.is_none() && !self.own.contains(&used.holder));
+                if holder.is_some() && !lists_holders {
+                    continue;
+                }
                 for (i, demand) in self.demands.iter().enumerate() {
                     if demand.selectors.passes(slice, index) == Some(false) {
                         continue;
                     }
                     let serves = if device.shareable { demand.requests } else { 1 };
+                    let frees = if device.shareable { u64::MAX } else { u64::from(holder.is_none()) };
+                    tally.free[i] = tally.free[i].saturating_add(frees);
                     match holder {
                         Some(used) => {
                             tally.held.entry(&used.holder).or_insert_with(|| vec![0; self.demands.len()])
@@ -195,6 +223,30 @@ impl<'a> DeviceDemand<'a> {
         }
         room
     }
+}
+
+/// False if the nodes together have too few free devices for the pods. What the `open` claims have counts as free.
+pub fn could_have_devices(pods: &[Needs], nodes: NodeSet, open: &[ClaimKey], snapshot: &Snapshot) -> bool {
+    let snapshot = &snapshot.without(pods);
+    let infos: Vec<_> = snapshot.nodes_in(nodes).collect();
+    let demand = DeviceDemand::new(pods, snapshot).with_free(open);
+    let are_unbound = pods.iter().all(|needs| needs.pod.node.is_none());
+    demand.count(infos.iter().filter_map(|info| info.view()), false).lacking.iter().all(|count| *count == 0)
+        && !(are_unbound && demand.lacking_from_plugins(&infos, snapshot.ledger()).nonzero().next().is_some())
+}
+
+/// The fewest devices that the pods' own claims ask for, which is one at least.
+pub fn fewest_devices(pods: &[Needs]) -> usize {
+    let unallocated = pods.iter().flat_map(|needs| &needs.entries).filter(|need| need.allocation().is_none());
+    let specs: BTreeMap<_, _> =
+        unallocated.filter_map(|need| Some((&need.key, need.spec()?.ok()?))).collect();
+    let fewest = |alternative: &Alternative| match alternative.amount {
+        _ if alternative.admin_access => 0,
+        Amount::Exactly(count) => count.min(u16::MAX.into()) as usize,
+        Amount::All => 1,
+    };
+    let requests = specs.values().flat_map(|spec| &spec.requests);
+    requests.filter_map(|request| request.alternatives.iter().map(fewest).min()).sum::<usize>().max(1)
 }
 
 /// The most devices that the pod may be given, if there is a limit.

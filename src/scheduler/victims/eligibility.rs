@@ -4,13 +4,14 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use super::rules::{Method, Rules};
 use crate::{
     claims::Needs,
     ledger::{Ledger, SeveralBudgets},
-    model::{Cause, DisruptionBudgetKey, GroupKey, Pod, PodKey, Reason},
+    model::{Cause, DisruptionBudgetKey, GroupKey, Pod, PodKey, Reason, Timestamp},
     scheduler::{Scenario, fewest_running, group_priority, is_slow, is_stuck, whole_group_of},
 };
 
@@ -30,6 +31,8 @@ pub(super) enum Ineligible {
     Stuck,
     #[error("is not to be evicted for these pods")]
     Spared,
+    #[error("has not run for --min-run-time yet")]
+    Young,
     #[error("has no lower priority")]
     Priority,
     #[error("is covered by more than one PodDisruptionBudget, so it cannot be evicted")]
@@ -79,7 +82,11 @@ fn has_something_to_free(pod: &Pod, ledger: &Ledger) -> Result<(), Ineligible> {
 pub(super) struct Eligibility<'a> {
     pub rules: Rules<'a>,
     pub heeds_budgets: bool,
+    /// Zero where nobody is evicted.
+    pub min_run_time: Duration,
     pub knows_every_pod: bool,
+    /// The time that ages are counted to, which files have too.
+    read_at: Timestamp,
     /// As it is now, with the pods that are leaving.
     ledger: &'a Ledger,
     /// The lowest among the preemptors and their groups.
@@ -102,6 +109,12 @@ impl<'a> Eligibility<'a> {
         Self {
             rules,
             knows_every_pod: scenario.knows_every_pod,
+            min_run_time: if rules.method == Method::Evict {
+                scenario.scorer().min_run_time
+            } else {
+                Duration::ZERO
+            },
+            read_at: scenario.now,
             heeds_budgets: rules.method == Method::Evict && ledger.has_disruption_budgets(),
             ledger,
             priority: group_priority(pods.iter().map(|needs| &*needs.pod), ledger),
@@ -149,6 +162,7 @@ impl<'a> Eligibility<'a> {
         match () {
             () if is_stuck(pod, self.rules.now) => Err(Ineligible::Stuck),
             () if self.rules.spared.contains(&pod.key) || is_own() => Err(Ineligible::Spared),
+            () if !pod.deleting && pod.run_for(self.read_at) < self.min_run_time => Err(Ineligible::Young),
             () => has_something_to_free(pod, self.ledger),
         }
     }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     claims::Needs,
     model::{Cause, Pod},
-    scheduler::{Query, Scenario, group_runs::first_run, schedule_enough, still_needed},
+    scheduler::{Explanation, Query, Scenario, group_runs::first_run, schedule_enough, still_needed},
 };
 
 /// [`choose_victims`] for as many of the pods as make their group whole, by preference the first. Also gives their positions.
@@ -51,6 +51,6 @@ fn choice_with_most_room(
     let now = Situation { scenario: scenario.clone(), pods: pods.to_vec() };
     let then = now.moved_to(rules.after_leaving(scenario, &gone));
     let (chosen, result) =
-        schedule_enough(&then.pods, &then.scenario, Query { tries_tainted_nodes: false, ..query });
+        schedule_enough(&then.pods, &then.scenario, Query { explanation: Explanation::Plain, ..query });
     result.is_ok().then_some(chosen)
 }

@@ -1,4 +1,4 @@
-//! Whose eviction would let some pods fit. Asking changes nothing.
+//! Whose eviction would let some pods fit, or whose end would let them fit [soonest](soonest_room). Asking changes nothing.
 //!
 //! ```text
 //! group ──> members ──> one_pod ──> on_node ──> search      over candidates, as eligibility admits them
@@ -12,6 +12,7 @@ mod cost;
 mod device_count;
 mod eligibility;
 mod enough;
+mod forecast;
 mod group;
 mod members;
 mod occupancy;
@@ -20,6 +21,7 @@ mod one_pod;
 mod rules;
 mod search;
 mod situation;
+mod soonest;
 mod steps;
 mod stock;
 
@@ -38,9 +40,12 @@ use crate::{
     model::{Cause, Pod, Reason},
 };
 
+pub use device_count::{could_have_devices, fewest_devices};
 pub use eligibility::{RunningGroup, check_victims};
 pub use enough::choose_victims_for_enough;
+pub use forecast::Forecast;
 pub use rules::{Method, Rules};
+pub use soonest::{Room, RoomTerms, soonest_room};
 pub use stock::stock_preemption_helps;
 
 /// Who must go, and where the pods then fit.
@@ -109,6 +114,11 @@ pub fn choose_victims(
 
     if std::mem::take(&mut eligibility.heeds_budgets) && matches!(search(&eligibility, true), Ok(Some(_))) {
         return Err(because("The evictions that would help are more than a PodDisruptionBudget allows."));
+    }
+    if !std::mem::take(&mut eligibility.min_run_time).is_zero()
+        && matches!(search(&eligibility, true), Ok(Some(_)))
+    {
+        return Err(because("The pods whose eviction would help have not run for --min-run-time yet."));
     }
     let anybody = Eligibility::new(pods, scenario, Rules { method: Method::WaitForExit, ..*rules });
     Err(match rules.method == Method::Evict && !matches!(search(&anybody, true), Ok(None)) {

@@ -90,6 +90,17 @@ impl<'a> OccupiedNode<'a> {
         self.info.pods_with_device_load().map(|(pod, _)| pod)
     }
 
+    /// How many pods like this one its CPU, memory and device plugins have room for, once those have gone.
+    pub fn room_by_resources<'p>(&self, pod: &Pod, gone: impl Iterator<Item = &'p Pod> + Clone) -> u64 {
+        let offered =
+            pod.requirements().requests.nonzero().filter(|(name, _)| self.info.allocatable(name) > 0);
+        let room = |(name, amount): (&Name, u64)| {
+            let freed = gone.clone().map(|other| other.requirements().requests.get(name));
+            freed.fold(self.info.free(name), u64::saturating_add) / amount
+        };
+        offered.filter(|_| pod.node.is_none()).map(room).min().unwrap_or(u64::MAX)
+    }
+
     /// Each pod, with what it has of each resource that is lacking.
     pub fn loads(&self) -> impl Iterator<Item = (&'a Arc<Pod>, Vec<u64>)> {
         self.info.pods_with_device_load().map(|(pod, device_load)| {

@@ -7,7 +7,7 @@ use crate::{
     claims::{Needs, Supply, Verdict},
     ledger::Ledger,
     model::Pod,
-    scheduler::{Placed, Query, Scenario, Unschedulable, schedule, spreads_against},
+    scheduler::{Explanation, Placed, Query, Scenario, Unschedulable, schedule, spreads_against},
 };
 
 /// The pods' needs are kept in step with the scenario, since a claim that they share with a victim may be released.
@@ -76,6 +76,6 @@ impl Situation {
 
     /// Whether and where the pods fit as things are.
     pub fn place(&self, query: Query) -> Result<Placed, Unschedulable> {
-        schedule(&self.pods, &self.scenario, Query { tries_tainted_nodes: false, ..query })
+        schedule(&self.pods, &self.scenario, Query { explanation: Explanation::Plain, ..query })
     }
 }

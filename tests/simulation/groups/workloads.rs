@@ -242,6 +242,7 @@ impl Workload {
         let object = |kind, name: &str, shape| model::Workload {
             key: WorkloadKey { kind, namespace: "ns".into(), name: name.into() },
             started: Some(self.started),
+            time_limit: None,
             is_at_rest: !is_active && self.has_jobs(),
             shape,
             spec: None,

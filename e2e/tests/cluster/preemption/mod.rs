@@ -1,5 +1,6 @@
 //! Preemption and saving up, beside a kube-scheduler whose own pods wait for the same GPUs.
 
+mod backfill;
 mod evicting;
 mod jobs;
 mod kills;
@@ -35,7 +36,7 @@ async fn beside_kube_scheduler() -> Result<()> {
             .create(object("scheduling.k8s.io/v1", "PriorityClass", name).with(json!({"value": value})))
             .await?;
     }
-    for role in ["components/preemption", "overlays/scheduler-api"] {
+    for role in ["components/preemption", "components/save-up", "overlays/scheduler-api"] {
         plane.api.create_from(&repository(&format!("manifests/{role}/rbac.yaml"))).await?;
     }
     let port = free_port()?;
@@ -46,7 +47,7 @@ async fn beside_kube_scheduler() -> Result<()> {
     run_scenarios(&plane.api, &context, together.into_iter().flatten().collect()).await?;
     overlaps.ensure_clean().await?;
     context.claimant = None;
-    let in_turn = [kills::scenarios(), jobs::with_kills(), saving::scenarios()];
+    let in_turn = [kills::scenarios(), jobs::with_kills(), saving::scenarios(), backfill::scenarios()];
     run_in_turn(&plane.api, &context, in_turn.into_iter().flatten().collect()).await?;
     overlaps.ensure_safe().await
 }

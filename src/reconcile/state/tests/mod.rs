@@ -57,6 +57,7 @@ fn leader() -> State {
         placing: None,
         config: Default::default(),
         preemption: false,
+        min_run_time: at(0),
         saving: None,
         namespace: "claimant-system".into(),
         binding_timeout: at(60),
