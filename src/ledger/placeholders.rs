@@ -125,7 +125,8 @@ impl Ledger {
     pub fn drop_nomination(&mut self, nomination: &Claim) {
         nomination.placeholder().iter().for_each(|it| self.retain_unstored_places(&it.uid, |_| false));
         let keys: Vec<_> = self.savings(nomination).map(|claim| claim.key.clone()).collect();
-        keys.iter().chain([&nomination.key]).for_each(|key| self.set_claim(key, None));
+        // In this order, the savings' devices do not pass back to the nomination one by one.
+        [&nomination.key].into_iter().chain(&keys).for_each(|key| self.set_claim(key, None));
     }
 
     /// The nominations whose devices the claim may have.

@@ -8,6 +8,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{Ledger, multimap::put};
 use crate::model::{Claim, ClaimKey, GroupKey, Place, Pod, Reservation, Uid};
 
+const FEW_NOMINATIONS: usize = 4;
+
 impl Ledger {
     /// The name of the placeholder that stores the group's reservation. Its devices are saved under that name.
     pub fn reservation_key(&self, group: &GroupKey) -> ClaimKey {
@@ -40,7 +42,10 @@ impl Ledger {
 
     /// Whether the group has a reservation, stored or not.
     pub fn has_reservation_for(&self, group: &GroupKey) -> bool {
-        self.saves_anything() && self.placeholders.saved.contains_key(&self.reservation_key(group))
+        let saved = &self.placeholders.saved;
+        // The key is a digest, which takes longer to make than a few nominations take to look at.
+        let may_have_any = saved.len() > FEW_NOMINATIONS || self.reservations().next().is_some();
+        may_have_any && saved.contains_key(&self.reservation_key(group))
     }
 
     /// Whether somebody who is ahead in line has taken the group's reservation over.

@@ -91,9 +91,9 @@ impl<'a> Query<'a> {
 /// Nodes whose [ranks](Candidate::rank) are so close pack equally well. That is 0.02 of a score: under the default strategy,
 /// up to a tenth of what a node counts for its CPU and memory being in use. Real nodes differ so by their DaemonSets.
 pub(super) const EQUAL_RANKS: i64 = 200;
-/// Under the default strategy, nodes whose ranks are so close waste about as much. That is 10 points of a score, or a
-/// sixteenth of a device.
-pub(super) const SIMILAR_WASTE: i64 = 100_000;
+/// Under the default strategy, nodes whose ranks are so close waste about as much. That is 100 points of a score, or five
+/// eighths of a device.
+pub(super) const SIMILAR_WASTE: i64 = 1_000_000;
 /// More than any other penalty.
 const DISCOURAGED: f64 = 1e7;
 

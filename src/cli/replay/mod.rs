@@ -3,7 +3,7 @@
 mod plots;
 mod table;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{panic, path::PathBuf, process::ExitCode, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{Object, Timestamp, WorkloadShape, whole_seconds},
-    replay::{Arrival, Mode, Replay, Setup, Workloads},
+    replay::{Arrival, Mode, PodHistory, Replay, Setup, Usage, Workloads},
     report::{replay::ReplayReport, world::World},
 };
 
@@ -36,6 +36,9 @@ Examples:
 const MAX_COMPLETIONS: usize = 1_000_000;
 /// A replay takes a few turns of the controller for each pod. One that takes this many makes no headway.
 const MAX_TURNS_PER_POD: u64 = 10_000;
+
+/// As the main thread has.
+const STACK_BYTES: usize = 8 << 20;
 
 /// The flags of `claimant replay`.
 #[derive(clap::Args)]
@@ -77,18 +80,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if total == 0 {
         page::complain("warning", "the input has no Pod, so there is nothing to replay");
     }
-    let bar = page::progress_bar("Replaying", total);
-    let mut replay = Replay::new(setup);
-    while replay.step() {
-        bar.set_position((replay.pods().len() - replay.waiting()) as u64);
-    }
-    drop(bar);
-    ensure!(
-        !replay.is_cut_short(),
-        "the replay makes no headway at {}, where pods evict one another",
-        replay.now()
-    );
-    let (pods, usage) = replay.finish();
+    // A thread has a heap of its own. Reading has left this one's full of holes, which slow every allocation.
+    let played = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || play(setup, total))?.join();
+    let (pods, usage) = played.unwrap_or_else(|panic| panic::resume_unwind(panic))?;
     let report = ReplayReport::new(pods, usage, start);
     match args.output {
         Format::Table => OutputFormat::Table.print(&report, table::page),
@@ -99,7 +93,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if report.summary.pods_never_run == 0 { world.exit_code() } else { ExitCode::FAILURE })
 }
 
-/// Pods that have started or have a cluster's version are there from the start. The others arrive, and so do their workloads.
+fn play(setup: Setup, pods: usize) -> Result<(Vec<PodHistory>, Usage)> {
+    let bar = page::progress_bar("Replaying", pods);
+    let mut replay = Replay::new(setup);
+    while replay.step() {
+        bar.set_position((replay.pods().len() - replay.waiting()) as u64);
+    }
+    ensure!(!replay.is_cut_short(), "the replay makes no headway at {}", replay.now());
+    Ok(replay.finish())
+}
+
+/// Pods that have started, or that claimant has reported on, are there from the start. The others arrive, and so do their workloads.
 fn set_up(args: &Args) -> Result<(World, Setup)> {
     let mut arrivals = Vec::new();
     let mut workloads = Workloads::default();

@@ -8,12 +8,12 @@ use std::{
 
 use super::{
     SavingSettings,
-    choose::fit_on_their_nodes,
+    choose::{could_have_devices_on_their_nodes, fit_on_their_nodes},
     loans::{LoanUpkeep, has_devices},
     may_save, next_saving,
     saving::{emptying, storing},
     send_back::send_back_victims,
-    sooner::{Review, is_in_motion, placeholders_of},
+    sooner::{Review, is_in_motion},
     victims::{Victims, being_evicted, evictions},
 };
 use crate::{
@@ -25,8 +25,8 @@ use crate::{
     },
     reconcile::snapshots::LazyScenario,
     scheduler::{
-        NodeSet, Scenario, is_slow, nominees,
-        victims::{Rules, check_victims, could_have_devices},
+        Scenario, is_slow, nominees,
+        victims::{Rules, check_victims},
     },
 };
 
@@ -110,7 +110,9 @@ impl NominationInput {
     pub fn next(&self) -> Advance {
         let nominees = nominees(&self.nomination, &self.cluster.ledger);
         let (writes, stage) = self.advance(&nominees).unwrap_or_else(|cause| self.end(&nominees, cause));
-        let unserved = nominees.iter().filter(|binding| !self.has_devices(binding));
+        // A saver's nominees get their devices together, so none has them while it still saves.
+        let is_saving = matches!(stage, PlanStage::Saving(_));
+        let unserved = nominees.iter().filter(|binding| is_saving || !self.has_devices(binding));
         let steps_left =
             self.victims().present().count() + self.victims().staying().count() + unserved.count();
         Advance { writes, stage, steps_left }
@@ -167,20 +169,23 @@ impl NominationInput {
         if waiting.iter().any(|AssumedPod { pod, node }| pod.node.as_ref().is_some_and(|own| own != node)) {
             return Err(Cause::unbindable("A pod has been bound to another node."));
         }
+        if self.is_being_served || waiting.is_empty() {
+            return Ok(self.hand_over(waiting.is_empty()));
+        }
         // A saver has many turns, and counting settles most.
-        if self.nomination.saves_up() && !self.is_being_served && !self.could_have_devices(&waiting) {
+        if self.nomination.saves_up()
+            && !could_have_devices_on_their_nodes(&waiting, &self.claim, self.cluster.get())
+        {
             return self.go_on_saving(nominees);
         }
         let pods: Vec<_> = nominees.iter().map(|nominee| nominee.pod.clone()).collect();
         let nodes: BTreeSet<_> = nominees.iter().map(|nominee| &nominee.node).collect();
         let seen = |scenario: &Scenario| scenario.seen_on(&pods, |node| nodes.contains(node));
         let without_own = self.cluster.get().without_nominations([&self.claim]);
-        let fits_now = match fit_on_their_nodes(&waiting, &seen(&without_own), self.quick) {
+        match fit_on_their_nodes(&waiting, &seen(&without_own), self.quick) {
+            Ok(_) => return Ok(self.hand_over(false)),
             Err(cause) if cause.reason == Reason::SearchBudgetExceeded => return Err(cause),
-            fitted => fitted.is_ok() || self.is_being_served,
-        };
-        if fits_now {
-            return Ok(self.hand_over(waiting.is_empty()));
+            Err(_) => {}
         }
         if self.nomination.saves_up() {
             return self.go_on_saving(nominees);
@@ -208,14 +213,6 @@ impl NominationInput {
             writes.extend(self.hints(&waiting));
         }
         Ok((writes, PlanStage::Waiting(self.leavers())))
-    }
-
-    fn could_have_devices(&self, waiting: &[AssumedPod]) -> bool {
-        let ledger = &self.cluster.ledger;
-        let needs = Needs::of_all(ledger, waiting.iter().map(|binding| &binding.pod));
-        let own = placeholders_of([&self.claim].into_iter(), ledger);
-        let nodes = Vec::from_iter(BTreeSet::from_iter(waiting.iter().map(|binding| binding.node.clone())));
-        could_have_devices(&needs, NodeSet::Among(&nodes), &own, self.cluster.get())
     }
 
     /// For a saver that has no room yet. It gets no hint, which would hide it from autoscalers for as long as it waits.

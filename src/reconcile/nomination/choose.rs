@@ -23,7 +23,7 @@ use crate::{
         members_to_come, nominees, schedule, still_needed,
         victims::{
             Method, Preemption, Room, RoomTerms, Rules, check_victims, choose_victims_for_enough,
-            soonest_room,
+            could_have_devices, soonest_room,
         },
     },
 };
@@ -90,15 +90,25 @@ pub fn is_handing_over(pods: &[Arc<Pod>], cluster: &Scenario, quick: bool) -> bo
     let is_unreleased =
         |claim: &Arc<Claim>| claim.has_finalizer() && claim.reserved_for.iter().any(is_victim);
     let fits = || {
-        fit_on_their_nodes(
-            &nominees(nomination, ledger),
-            &cluster.without_savings_of(pods).seen_by(pods),
-            quick,
-        )
-        .is_ok()
+        let nominees = nominees(nomination, ledger);
+        could_have_devices_on_their_nodes(&nominees, claim, cluster)
+            && fit_on_their_nodes(&nominees, &cluster.without_savings_of(pods).seen_by(pods), quick).is_ok()
     };
     ledger.abandoned_claims().any(is_unreleased)
         || (ledger.savings(claim).any(|it| it.allocation.is_some()) && fits())
+}
+
+/// False if counting shows that the nominees lack devices, beside those that are saved for them.
+pub(super) fn could_have_devices_on_their_nodes(
+    nominees: &[AssumedPod],
+    nomination: &Arc<Claim>,
+    cluster: &Scenario,
+) -> bool {
+    let ledger = cluster.ledger();
+    let needs = Needs::of_all(ledger, nominees.iter().map(|nominee| &nominee.pod));
+    let own: Vec<_> = ledger.savings(nomination).chain([nomination]).map(|claim| claim.key.clone()).collect();
+    let nodes = Vec::from_iter(BTreeSet::from_iter(nominees.iter().map(|nominee| nominee.node.clone())));
+    could_have_devices(&needs, NodeSet::Among(&nodes), &own, cluster)
 }
 
 /// Evicts if that helps, and otherwise saves up if the request allows it.

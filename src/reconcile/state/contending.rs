@@ -157,6 +157,7 @@ impl State {
         clock: Clock,
     ) -> Option<ContendingInput> {
         let contenders = &mut self.backlog.contenders;
+        contenders.line.remove(unit);
         contenders.idle.remove(unit);
         contenders.over_limit.remove(unit);
         if contenders.is_searching {

@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Deadlines and budgets can end a nomination without any event that concerns it.
 const RECHECK: Duration = Duration::from_secs(1);
 /// A saver knows its deadlines. Only a pod that another scheduler puts on its nodes comes without an event.
-const SAVERS_RECHECK: Duration = Duration::from_secs(30);
+const SAVERS_RECHECK: Duration = Duration::from_secs(120);
 /// A saver's looks for sooner room take at most one part in so many of the time, once they take longer than an instant.
 const PAUSE_FACTOR: u32 = 5;
 const INSTANT: Duration = Duration::from_millis(20);

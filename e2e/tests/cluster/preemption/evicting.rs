@@ -105,7 +105,7 @@ async fn a_scheduler_may_evict_by_itself(s: &Sandbox, context: &Context) -> Resu
     let rivals = rivals(s, 1).await?;
     s.create(gpu_pod(s, "p", ABSENT)).await?;
     let call = |seconds: u32| json!({"pods": [{"namespace": s.name, "name": "p", "node": node}], "victims": [{"namespace": s.name, "name": "victim"}], "timeoutSeconds": seconds});
-    assert_eq!(context.call("bind", &call(2)).await?.status, 504);
+    assert_eq!(context.call("bind", &call(8)).await?.status, 504);
     s.waiting("p", "WaitingForVictims", &["victim"]).await?;
     until_evicted(s, &[]).await?;
     s.pods().delete("victim").await?;
