@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::deployment::{Network, forward, ready_ports};
@@ -243,20 +244,25 @@ async fn a_borrower_that_overruns_is_stopped(node: &Node) -> Result<()> {
         let limits = json!({"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 2});
         Node::pinned_pod(name, "gpu").with(json!({"spec": limits}))
     };
+    node.end("bound").await?;
     sandbox.create(limited("holder", 600)).await?;
-    runs_on(node, "holder", "gpu-0", Instant::now(), "it was created").await?;
+    node.started("holder", Instant::now()).await?;
     sandbox.create(template("both", [sandbox.request(2)])).await?;
     sandbox.create(Node::pinned_pod("saver", "both")).await?;
-    println!("ok: saver waits: {}", sandbox.waiting("saver", "SavingUp", &[]).await?);
+    println!("ok: saver waits: {}", sandbox.waiting("saver", "SavingUp", &["It starts by"]).await?);
     sandbox.create(limited("borrower", 15)).await?;
     sandbox.event("borrower", "Backfilled").await?;
-    runs_on(node, "borrower", "gpu-1", Instant::now(), "its loan").await?;
+    node.started("borrower", Instant::now()).await?;
     node.end("holder").await?;
     ensure!(report("saver").is_none(), "the saver started beside its borrower");
     let is_stopped = |pod: &Value| pod["status"]["reason"] == "DeadlineExceeded";
-    sandbox.pods().until("borrower", "to be stopped", is_stopped).await?;
-    let delay = node.started("saver", Instant::now()).await?;
-    println!("ok: the kubelet stopped the borrower, and the saver started {delay:.1?} later");
+    let borrower = sandbox.pods().until("borrower", "to be stopped", is_stopped).await?;
+    node.started("saver", Instant::now()).await?;
+    let stopped: Timestamp =
+        text(&borrower["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]).parse()?;
+    let started = Timestamp::try_from(outbox("saver").join("devices").metadata()?.modified()?)?;
+    ensure!(stopped <= started, "the saver started at {started}, and its borrower stopped at {stopped}");
+    println!("ok: the kubelet stopped the borrower at {stopped}, and the saver started at {started:.1}");
     node.end("saver").await
 }
 

@@ -7,6 +7,8 @@ mod kills;
 mod saving;
 mod tenants;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use claimant_e2e::objects::{With, name_of, object, pod, template};
 use claimant_e2e::process::free_port;
@@ -21,6 +23,8 @@ use crate::placing::{STOCK, gpu_pod, node_of, stock_components};
 pub struct Context {
     launch: Launch,
     api: Endpoint,
+    /// For the commands.
+    kubeconfig: PathBuf,
     /// For the scenarios that share one.
     claimant: Option<Claimant>,
 }
@@ -41,7 +45,8 @@ async fn beside_kube_scheduler() -> Result<()> {
     }
     let port = free_port()?;
     let launch = Launch::placing(&plane).await?.flags([format!("--api-listen=127.0.0.1:{port}")]);
-    let mut context = Context { launch, api: Endpoint::plain(port)?, claimant: None };
+    let mut context =
+        Context { launch, api: Endpoint::plain(port)?, kubeconfig: plane.kubeconfig(), claimant: None };
     context.claimant = Some(context.preempting().start().await?);
     let together = [evicting::scenarios(), jobs::scenarios(), tenants::scenarios()];
     run_scenarios(&plane.api, &context, together.into_iter().flatten().collect()).await?;
