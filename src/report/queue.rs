@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{gap::Gap, waiting, world::World};
 use crate::{
     claims::Needs,
-    model::{GroupName, Kind, Name, Pod, PodKey, Timestamp, whole_seconds},
+    model::{GroupName, Kind, Name, Pod, PodKey, Timestamp, Version, whole_seconds},
     reconcile::{Unit, own_node, serving_order_of, victims_under},
     replay::{Mode, Replay, Setup, Workloads},
     scheduler::{
@@ -91,7 +91,7 @@ impl Outlook {
     /// Those of the pods among these that wait.
     pub fn of_pods(world: &World, pods: &HashSet<&PodKey>) -> HashMap<PodKey, Self> {
         // Files that people write are at no moment in time.
-        if pods.is_empty() || world.extras.header.is_none() {
+        if pods.is_empty() || world.pods.iter().all(|pod| pod.version == Version::default()) {
             return HashMap::new();
         }
         let found = outlooks(world, |it| it.pods.iter().any(|pod| pods.contains(&pod.key)));

@@ -11,12 +11,15 @@ use serde_json::Value;
 
 use crate::{
     allocator::Placement,
+    ledger::Ledger,
     model::{ExtendedResources, Name, Requirement},
     reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
     scheduler::{Config, ConfigError},
     wire,
 };
 
+/// As the manifests have it.
+const USUAL_SAVE_UP_AFTER: Duration = Duration::from_secs(600);
 /// The Lease is written every two seconds, so it has to stay small.
 const MAX_BYTES: usize = 16 << 10;
 /// What is published in place of larger settings, and what is said of them.
@@ -47,6 +50,12 @@ pub struct AnswerSettings {
 }
 
 impl AnswerSettings {
+    /// For a leader that has published none: the defaults, but with saving up if some pod does that.
+    pub fn shown_by(ledger: &Ledger) -> Self {
+        let saving = ledger.savers().next().map(|_| SavingSettings::after(USUAL_SAVE_UP_AFTER));
+        Self { saving, ..Self::default() }
+    }
+
     /// The controller's settings with these, and with the default of every other flag. Its placeholders are in `namespace`.
     pub fn for_controller(&self, namespace: &str) -> Settings {
         Settings {

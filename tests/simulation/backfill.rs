@@ -128,8 +128,8 @@ impl World<'_> {
             let node = self.node();
             match self.rng.u8(..60) {
                 _ if told == Timestamp::MAX => {}
-                0..10 => self.submit_would_be_borrower(),
-                10..16 => seen.outstaying.extend(self.outstay(&loans)),
+                0..16 => self.submit_would_be_borrower(),
+                40.. => seen.outstaying.extend(self.outstay(&loans)),
                 16 => self.crash(),
                 17 => self.change_leader(),
                 18 if self.rng.bool() => self.end_a_holder_early(&node),

@@ -369,6 +369,7 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, folder: &st
             json!({"verb": "create", "resource": "pods", "subresource": "eviction", "namespace": "default"}),
             &["--preemption", "--pod-webhooks"],
         ),
+        (json!({"verb": "delete", "resource": "pods", "namespace": "default"}), &["--save-up-after"]),
         (
             json!({"verb": "create", "resource": "podtemplates", "namespace": "default"}),
             &["--provisioning-class"],
@@ -386,7 +387,6 @@ async fn the_role_allows_no_more_than_it_needs(plane: &ControlPlane, folder: &st
         json!({"verb": "get", "resource": "secrets", "namespace": SYSTEM_NAMESPACE, "name": "other"}),
         json!({"verb": "get", "resource": "secrets", "namespace": "default", "name": "claimant-ca"}),
         json!({"verb": "create", "resource": "pods", "namespace": SYSTEM_NAMESPACE}),
-        json!({"verb": "delete", "resource": "pods", "namespace": "default"}),
         webhooks.clone().with(json!({"verb": "create"})),
         webhooks.with(json!({"verb": "patch", "name": "other"})),
     ] {

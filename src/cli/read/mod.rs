@@ -113,7 +113,8 @@ pub fn finish(objects: WorldBuilder, tuning: &Tuning) -> Result<World> {
             None
         });
     let now = objects.extras.header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at);
-    let mut world = objects.finish(tuning.laid_over(parsed.unwrap_or_default())?);
+    let settings = parsed.unwrap_or_else(|| AnswerSettings::shown_by(&objects.ledger));
+    let mut world = objects.finish(tuning.laid_over(settings)?);
     world.snapshot.now = now;
     Ok(world)
 }
