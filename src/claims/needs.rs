@@ -94,7 +94,7 @@ impl Needs {
                 .chain(ledger.loan_to(pod).map(|(lender, _)| lender))
                 .cloned()
                 .chain(ledger.reservation_open_to(pod))
-                .chain(ledger.workload_reservation_for(pod).map(|key| ledger.reservation_key(&key)))
+                .chain(ledger.places_kept_for(pod).map(|key| ledger.reservation_key(&key)))
                 .collect(),
             placeholders: savings.chain(nomination).map(|claim| claim.key.clone()).collect(),
             peer_claims: if may_lack_devices { claims_of_peers_on_its_node(pod, ledger) } else { Vec::new() },

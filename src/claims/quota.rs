@@ -8,8 +8,8 @@ use super::Needs;
 use crate::{
     ledger::Ledger,
     model::{
-        Amount, CLAIM_COUNT_QUOTA, ClaimSpec, DEVICE_QUOTA_SUFFIX, GroupKey, Name, Object, Pod, Quantity,
-        Quota, QuotaLimit, Resources, Version,
+        Amount, CLAIM_COUNT_QUOTA, ClaimSpec, DEVICE_QUOTA_SUFFIX, GroupKey, Name, Object, Place, Pod,
+        Quantity, Quota, QuotaLimit, Resources, Version,
     },
 };
 
@@ -72,12 +72,16 @@ impl QuotaDemand {
         demand
     }
 
-    /// What the places that are kept for the namespace's groups count for, but for one group's.
-    pub fn of_places(namespace: &Name, except: Option<&GroupKey>, ledger: &Ledger) -> Self {
+    /// What the places that are kept for the namespace's groups count for, but for those of `except`. A mover that has yet
+    /// to leave counts in place of its successor.
+    pub fn of_places(namespace: &Name, except: &[GroupKey], ledger: &Ledger) -> Self {
         let mut demand = Self::default();
-        let counted =
-            ledger.reservations().filter(|it| it.namespace == *namespace && Some(&it.group_key()) != except);
-        counted.flat_map(|it| &it.places).for_each(|place| demand.add(&Self(place.quota.clone())));
+        for kept in
+            ledger.reservations().filter(|it| it.namespace == *namespace && !except.contains(&it.group_key()))
+        {
+            let counts = |place: &&Place| kept.landing.is_none() || ledger.has_left(kept, place);
+            kept.places.iter().filter(counts).for_each(|place| demand.add(&Self(place.quota.clone())));
+        }
         demand
     }
 

@@ -48,7 +48,7 @@ pub struct Tuning {
     pub config: Option<PathBuf>,
     #[command(flatten)]
     counting: Counting,
-    /// Preempt no pod until it has run this long [default: 0s, or as the leader]
+    /// Preempt or move no pod until it has run this long [default: 0s, or as the leader]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     min_run_time: Option<Duration>,
 }
@@ -59,6 +59,9 @@ pub struct MakingRoom {
     /// Evict pods of lower priority for their devices. In a cluster, that needs the guard
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub preemption: Option<bool>,
+    /// Move pods that allow it, to make room for one that waits. In a cluster, that needs --pod-webhooks
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub moves: Option<bool>,
     /// Keep freed devices for a pod or group that has waited this long. 0s turns it off
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     save_up_after: Option<Duration>,
@@ -74,6 +77,7 @@ impl MakingRoom {
     /// Puts each flag that was given in the place of its setting.
     pub fn lay_over(&self, settings: &mut AnswerSettings) {
         settings.preemption = self.preemption.unwrap_or(settings.preemption);
+        settings.moves = self.moves.unwrap_or(settings.moves);
         let with_flags = |known: SavingSettings| SavingSettings {
             after: self.save_up_after.unwrap_or(known.after),
             timeout: self.save_up_timeout.unwrap_or(known.timeout),

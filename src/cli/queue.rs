@@ -58,8 +58,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         reader.add_for_forecast()
     })?;
     args.making_room.lay_over(&mut world.settings);
-    let preempts = world.settings.preemption;
-    world.gaps.retain(|gap| preempts || gap.kind != Some(Kind::DisruptionBudget));
+    let evicts = world.settings.preemption || world.settings.moves;
+    world.gaps.retain(|gap| evicts || gap.kind != Some(Kind::DisruptionBudget));
     let spinner = page::progress("Looking ahead");
     let queue = Queue::of(&world, only.as_deref().filter(|_| !args.all_namespaces));
     drop(spinner);

@@ -128,6 +128,12 @@ impl Args {
             "--preemption needs the guard, which keeps what victims free from other allocators. Add --guard-listen"
         );
         ensure!(
+            self.making_room.moves != Some(true)
+                || (self.guard.guard_listen.is_some() && self.guard.pod_webhooks),
+            "--moves needs the guard, which keeps a mover's new place from other allocators, and the pod webhooks, \
+             which lead its successor there. Add --guard-listen and --pod-webhooks"
+        );
+        ensure!(
             self.guard.guard_listen.is_some() || self.node_selector.is_some() || self.sole_allocator,
             "claimant and kube-scheduler could give out the same device. Say what keeps them apart: \
              --guard-listen, to have every allocation checked; --node-selector, for nodes that have the taint \

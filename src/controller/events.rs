@@ -96,6 +96,18 @@ impl Handle {
                 self.metrics.take_downs.inc();
                 self.emit(object, &pod.uid, true, "GroupRestarted", purpose.message());
             }
+            Write::Evict { pod, why: Eviction::Move { to, beneficiary }, dry_run: false } => {
+                info!(pod = %pod.key, %to, %beneficiary, "moved");
+                self.metrics.moves.inc();
+                let whom = match beneficiary.namespace == pod.key.namespace {
+                    true => format!("pod {}", beneficiary.name),
+                    false => "a pod in another namespace".into(),
+                };
+                let message = format!(
+                    "Evicted to make room for {whom}. A place on node {to} is kept for the pod that replaces it."
+                );
+                self.emit(object, &pod.uid, false, "Moved", &message);
+            }
             Write::CreatePlaceholder {
                 placeholder: Placeholder { pod, nomination: Some(nomination), .. },
                 ..

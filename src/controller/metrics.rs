@@ -22,6 +22,7 @@ pub struct Metrics {
     conflicts: Counter,
     pub(super) evictions: Counter,
     pub(super) take_downs: Counter,
+    pub(super) moves: Counter,
     pub(super) loans: Counter,
     reviews: Family<LabelSet<2>, Counter>,
     pub(super) differences: Counter,
@@ -38,6 +39,7 @@ impl Metrics {
             conflicts: Counter::default(),
             evictions: Counter::default(),
             take_downs: Counter::default(),
+            moves: Counter::default(),
             loans: Counter::default(),
             reviews: Family::default(),
             differences: Counter::default(),
@@ -82,6 +84,7 @@ impl Metrics {
             "Pods evicted so that their group can start whole",
             self.take_downs.clone(),
         );
+        registry.register("moves", "Pods that were evicted to start again elsewhere", self.moves.clone());
         registry.register(
             "loans",
             "Pods that were lent devices which are saved for another",

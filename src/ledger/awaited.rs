@@ -32,7 +32,7 @@ impl Ledger {
             let nomination = self.nomination_for(pod).map(|(claim, _)| claim.key.clone());
             let is_sent =
                 pod.unbound().placed.is_some() || (pod.unbound().has_our_gate && nomination.is_none());
-            let of_workload = || Some(self.reservation_key(&self.workload_reservation_for(pod)?));
+            let of_workload = || Some(self.reservation_key(&self.places_kept_for(pod)?));
             let nomination = nomination.or_else(of_workload).or_else(|| self.reservation_open_to(pod));
             (is_sent && !self.has_extended_claim(pod)).then(|| AwaitedClaim { pod: pod.clone(), nomination })
         };

@@ -1,6 +1,6 @@
 //! What the eviction of a pod costs its owner: a part of a PodDisruptionBudget, or one of a Job's retries.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::Ledger;
 use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Health, JobTracking, Pod};
@@ -38,6 +38,22 @@ impl Ledger {
         let goes_free =
             pod.health == Health::Unready && (budget.always_allows_unready || self.is_met(budget));
         Ok(Some(budget).filter(|_| !goes_free))
+    }
+
+    /// A sentence on the budget that does not allow all of these to be evicted at once, if there is one.
+    pub fn budget_against<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Option<String> {
+        let mut disruptions = BTreeMap::<_, u32>::new();
+        for pod in pods {
+            match self.budget_charged_for(pod) {
+                Ok(budget) => budget.into_iter().for_each(|it| *disruptions.entry(&it.key).or_default() += 1),
+                Err(SeveralBudgets) => {
+                    return Some(format!("More than one PodDisruptionBudget covers pod {}.", pod.key.name));
+                }
+            }
+        }
+        let (budget, count) =
+            disruptions.into_iter().find(|(key, count)| *count > self.disruptions_allowed(key))?;
+        Some(format!("PodDisruptionBudget {} does not allow {count} evictions.", budget.name))
     }
 
     /// How many more evictions the budget allows. Without a status, that is worked out from its pods.

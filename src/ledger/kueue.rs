@@ -121,7 +121,7 @@ impl Ledger {
     }
 
     /// The key of the reservation that the pod may take a place of, as one of its Workload's.
-    pub fn workload_reservation_for(&self, pod: &Pod) -> Option<GroupKey> {
+    pub(super) fn workload_reservation_for(&self, pod: &Pod) -> Option<GroupKey> {
         let workload =
             (pod.node.is_none() && self.saves_anything()).then(|| self.kueue_workload_of(pod))??;
         Some(workload.key.group_key()).filter(|key| self.has_reservation_for(key))

@@ -11,6 +11,8 @@ use crate::model::{Claim, ClaimKey, Consumer, Pod, PodKey};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leaving {
     terminating: OrdSet<PodKey>,
+    /// The pods on nodes whose owners let them be moved.
+    movable: OrdSet<PodKey>,
     abandoned: OrdSet<ClaimKey>,
     /// The claims that are reserved for a live pod without a node.
     reserved_ahead: OrdSet<ClaimKey>,
@@ -32,6 +34,8 @@ impl Ledger {
         let old = old.filter(|pod| !pod.is_done());
         let new = new.filter(|pod| !pod.is_done());
         set_member(&mut self.leaving.terminating, key, new.is_some_and(|pod| pod.deleting));
+        let is_movable = |pod: &Pod| pod.node.is_some() && pod.scheduling().is_movable;
+        set_member(&mut self.leaving.movable, key, new.is_some_and(is_movable));
         let priority = |pod: Option<&Pod>| pod.filter(|pod| pod.node.is_some()).map(|pod| pod.priority);
         if priority(old) != priority(new) {
             let counts = &mut self.leaving.priorities;
@@ -82,6 +86,11 @@ impl Ledger {
     /// The pods that are being deleted, and may still run.
     pub fn terminating_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.leaving.terminating.iter().filter_map(|key| self.any_pod(key))
+    }
+
+    /// The pods on nodes whose owners let them be moved.
+    pub fn movable_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.leaving.movable.iter().filter_map(|key| self.any_pod(key))
     }
 
     /// The claims that are reserved, but only for pods that are absent or finished.

@@ -27,6 +27,7 @@ mod hold;
 mod inventory;
 mod journal;
 mod kueue;
+mod landings;
 mod leaving;
 mod multimap;
 mod overdraft;

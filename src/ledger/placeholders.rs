@@ -9,10 +9,10 @@ use std::{
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, Standing, usage::pools_of};
+use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
 use crate::model::{
-    Allocation, Claim, ClaimKey, DeviceResult, JobTracking, Loan, Name, Nomination, Placeholder, Pod, PodKey,
-    PoolId, Reservation, Uid, Victim, is_nomination_name, placeholder_name,
+    Allocation, Claim, ClaimKey, DeviceResult, GroupKey, JobTracking, Loan, Means, Name, Nomination,
+    Placeholder, Pod, PodKey, PoolId, Reservation, Uid, Victim, is_nomination_name, placeholder_name,
 };
 
 /// The indexes of placeholders and nominations.
@@ -25,16 +25,24 @@ pub(super) struct Placeholders {
     pub saved: OrdMap<ClaimKey, Arc<Allocation>>,
     /// By the UID in the name of a group's placeholder, the places that it does not show yet.
     pub unstored: OrdMap<Uid, Arc<Reservation>>,
+    /// The stored reservations of pods that move, each with the UID in the name of its placeholder.
+    pub landings: OrdMap<GroupKey, Uid>,
     /// What is being written in place of savers' nominations.
     pub rewritten: OrdMap<ClaimKey, Arc<Nomination>>,
-    /// The nominations in which a pod is a nominee, a victim or a borrower.
+    /// The nominations that name a pod: as a nominee, a victim, a borrower, a mover or its successor.
     pub by_pod: MultiMap<PodKey, ClaimKey>,
     by_pool: MultiMap<PoolId, ClaimKey>,
 }
 
 fn pods_in(nomination: &Nomination) -> impl Iterator<Item = PodKey> {
     let nominees = nomination.pods.iter().map(|nominee| nomination.key_of(nominee));
-    nominees.chain(nomination.victims.iter().map(Victim::key)).chain(nomination.loans.iter().map(Loan::key))
+    let landing = nomination.reservation.iter().filter(|reservation| reservation.landing.is_some());
+    let places = landing.flat_map(|reservation| &reservation.places);
+    let moving = places.flat_map(|place| place.successor.iter().map(|it| &it.name).chain([&place.name]));
+    nominees
+        .chain(nomination.victims.iter().map(Victim::key))
+        .chain(nomination.loans.iter().map(Loan::key))
+        .chain(moving.map(|name| PodKey::new(nomination.namespace.clone(), name.clone())))
 }
 
 impl Ledger {
@@ -83,7 +91,7 @@ impl Ledger {
         naming.find(|(_, nomination)| nomination.node_of(pod).is_some())
     }
 
-    /// The nominations in which the pod is a nominee, a victim or a borrower.
+    /// The nominations and reservations that name the pod.
     pub fn nominations_naming(&self, pod: &PodKey) -> impl Iterator<Item = &ClaimKey> + use<'_> {
         self.placeholders.by_pod.get(pod)
     }
@@ -151,7 +159,7 @@ impl Ledger {
                 [
                     self.nomination_for(pod).map(|(claim, _)| claim.key.clone()),
                     self.reservation_open_to(pod),
-                    self.workload_reservation_for(pod).map(|key| self.reservation_key(&key)),
+                    self.places_kept_for(pod).map(|key| self.reservation_key(&key)),
                 ]
             })
             .flatten()
@@ -174,10 +182,18 @@ impl Ledger {
             old.map(|claim| (claim, false)).into_iter().chain(new.map(|claim| (claim, true)))
         {
             let Some(placeholder) = self.own_placeholder(claim) else { continue };
-            let Placeholders { by_uid, by_pod, by_pool, .. } = &mut self.placeholders;
+            let Placeholders { by_uid, by_pod, by_pool, landings, .. } = &mut self.placeholders;
             by_uid.set(placeholder.uid.clone(), &claim.key, is_new);
             if let Some(nomination) = &placeholder.nomination {
                 pods_in(nomination).for_each(|pod| by_pod.set(pod, &claim.key, is_new));
+                if let Some(landing) = nomination.reservation.as_ref().filter(|it| it.landing.is_some()) {
+                    put(landings, &landing.group_key(), is_new.then(|| placeholder.uid.clone()));
+                    // The plan that waits for it.
+                    let movers = landing.places.iter().map(|place| landing.predecessor(place));
+                    self.effects
+                        .claims
+                        .extend(movers.flat_map(|pod| Vec::from_iter(by_pod.get(&pod).cloned())));
+                }
                 pools_of(&nomination.devices)
                     .into_iter()
                     .for_each(|pool| by_pool.set(pool, &claim.key, is_new));
@@ -199,7 +215,8 @@ impl Ledger {
                 let places: BTreeMap<_, _> = stored.places.iter().map(|place| (&place.uid, place)).collect();
                 // A standby has seen the same loss as the leader, and must not give the place a later deadline.
                 self.retain_unstored_places(uid, |place| {
-                    places.get(&place.uid).is_none_or(|stored| place.until.is_some() && *stored != place)
+                    let is_newer = place.until.is_some() || place.successor.is_some();
+                    places.get(&place.uid).is_none_or(|stored| is_newer && *stored != place)
                 });
             }
             self.charge_nomination(uid);
@@ -219,6 +236,11 @@ impl Ledger {
             });
             self.effects.pods.extend(own.pods.iter().filter(|_| !is_same).map(|nominee| own.key_of(nominee)));
         }
+        // The reservations of its movers are of no more use.
+        let movers = old.filter(|old| old.means == Means::Move).into_iter().flat_map(|old| &old.victims);
+        let naming =
+            movers.flat_map(|mover| Vec::from_iter(self.placeholders.by_pod.get(&mover.key()).cloned()));
+        self.effects.claims.extend(naming);
         // The nominees' room is free again, and it may include a device plugin's devices.
         let kept: BTreeSet<_> =
             new.filter(|new| new.saves_up()).into_iter().flat_map(Nomination::nodes).collect();

@@ -92,7 +92,10 @@ impl Ledger {
 
     /// Each group that has a pod or a reservation, once.
     pub fn groups(&self) -> BTreeSet<GroupKey> {
-        let reserved = self.reservations().filter(|it| it.admission.is_none()).map(|it| it.group_key());
+        let reserved = self
+            .reservations()
+            .filter(|it| it.admission.is_none() && it.landing.is_none())
+            .map(|it| it.group_key());
         self.pods.by_group.keys().cloned().chain(reserved).collect()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 
 use super::{Ledger, multimap::put};
-use crate::model::{Job, Name, Workload, WorkloadKey, WorkloadKind, WorkloadShape};
+use crate::model::{Job, Name, Pod, Workload, WorkloadKey, WorkloadKind, WorkloadShape};
 
 /// Every cached workload.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,21 @@ impl Ledger {
     /// Whether the workload is known not to exist.
     pub fn is_gone(&self, key: &WorkloadKey) -> bool {
         self.workloads.complete.contains(&key.kind) && self.workload(key).is_none()
+    }
+
+    /// Those of the pod's JobSet and its maker that are cached.
+    pub fn workloads_above(&self, pod: &Pod) -> impl Iterator<Item = &Arc<Workload>> {
+        pod.workloads_above().filter_map(|key| self.workload(&key))
+    }
+
+    /// Whether a controller is known to make the pod again once it is evicted.
+    pub fn will_make_again(&self, pod: &Pod) -> bool {
+        // Once one of the pods that share a queue of work has succeeded, their Job makes no more.
+        let is_winding_down = |job: &Job| job.completions.is_none() && job.ended > 0;
+        !pod.is_node_bound
+            && pod.is_replaced()
+            && !pod.workloads_above().any(|key| self.is_gone(&key))
+            && !self.workloads_above(pod).any(|it| it.is_at_rest || as_job(it).is_some_and(is_winding_down))
     }
 
     /// The Job of this name, if it is cached.

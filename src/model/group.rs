@@ -28,7 +28,6 @@ pub struct Membership {
     pub segment_size: Option<Name>,
     pub segment_topology: Option<Name>,
     pub on_member_loss: Option<Name>,
-    pub maker: Option<Maker>,
     /// A sentence on why the pod's workload will never make all the members. Only files can tell.
     pub never_complete: Option<Name>,
 }
@@ -45,9 +44,8 @@ impl Membership {
     }
 
     /// What is to happen if a replacement finds no place beside the others.
-    pub fn on_member_loss(&self) -> OnMemberLoss {
-        let is_sized_job =
-            self.size.is_some() && self.maker.as_ref().is_some_and(|maker| maker.is(WorkloadKind::Job));
+    pub fn on_member_loss(&self, maker: Option<&Maker>) -> OnMemberLoss {
+        let is_sized_job = self.size.is_some() && maker.is_some_and(|maker| maker.is(WorkloadKind::Job));
         let default = if is_sized_job { OnMemberLoss::Restart } else { OnMemberLoss::Wait };
         self.on_member_loss
             .as_deref()
@@ -95,6 +93,8 @@ pub enum GroupName {
     Pod(Name),
     /// No pod's group. It names the reservation of this Workload of Kueue, whose pods may be in any groups or none.
     KueueWorkload(Name),
+    /// No pod's group. It names the reservation for a party of pods that move, by the UID of the first.
+    Move(Name),
 }
 
 impl GroupName {
@@ -133,6 +133,7 @@ impl fmt::Display for GroupName {
             Self::Controller { kind, name } => write!(f, "the group of {kind} {name}"),
             Self::Pod(name) => write!(f, "the group of pod {name}"),
             Self::KueueWorkload(name) => write!(f, "Workload {name}"),
+            Self::Move(_) => write!(f, "pods that move"),
         }
     }
 }

@@ -66,10 +66,19 @@ pub struct Nominee {
 pub enum Means {
     /// claimant evicts the victims.
     Evict,
+    /// claimant evicts them, and each has a reservation for its successor.
+    Move,
     /// Somebody else does, or nobody needs to.
     Await,
     /// Their holders end by themselves. The pods ask for `needed` devices.
     SaveUp { until: Timestamp, needed: usize },
+}
+
+impl Means {
+    /// Whether claimant evicts the victims.
+    pub fn evicts(self) -> bool {
+        matches!(self, Self::Evict | Self::Move)
+    }
 }
 
 impl DeviceResult {
@@ -108,7 +117,7 @@ impl Nomination {
 
     /// Whether claimant is to evict the pod.
     pub fn evicts(&self, pod: &Pod) -> bool {
-        self.means == Means::Evict && self.victims.iter().any(|victim| victim.uid == pod.uid)
+        self.means.evicts() && self.victims.iter().any(|victim| victim.uid == pod.uid)
     }
 
     pub fn saves_up(&self) -> bool {

@@ -7,9 +7,9 @@ use std::{
 
 use super::{
     ClaimKey, GroupKey, JOB_NAME_LABEL, JOB_SET_LABEL, JobTracking, Maker, Membership, Name, NodeName,
-    NodeRequirements, Operator, PodGroupKey, PodKey, RAY_NODE_TYPE_LABEL, Reason, Scheduling, TemplateKey,
-    Timestamp, Toleration, Uid, Unbound, Version, WorkloadKey, WorkloadKind, generated_claim_name,
-    time_between,
+    NodeRequirements, NodeSelector, Operator, PodGroupKey, PodKey, RAY_NODE_TYPE_LABEL, Reason, Scheduling,
+    TemplateKey, Timestamp, Toleration, Uid, Unbound, Version, WorkloadKey, WorkloadKind,
+    generated_claim_name, time_between,
 };
 
 /// The type of the condition through which we report.
@@ -159,9 +159,9 @@ impl Pod {
         self.scheduling().membership.as_deref()
     }
 
-    /// What makes the pod. It is known only for a member of a group.
+    /// What makes the pod, if it has a controller.
     pub fn maker(&self) -> Option<&Maker> {
-        self.membership()?.maker.as_ref()
+        self.scheduling().maker.as_deref()
     }
 
     /// The workloads that a member belongs to, the outermost first.
@@ -173,7 +173,14 @@ impl Pod {
             namespace: namespace.clone(),
             name,
         });
-        job_set.into_iter().chain(self.maker().and_then(|maker| maker.workload(namespace)))
+        job_set
+            .into_iter()
+            .chain(self.membership().and(self.maker()).and_then(|maker| maker.workload(namespace)))
+    }
+
+    /// The same for any pod. One may come twice.
+    pub fn workloads_above(&self) -> impl Iterator<Item = WorkloadKey> {
+        self.workloads().chain(self.maker().and_then(|maker| maker.workload(&self.key.namespace)))
     }
 
     /// The Job and the JobSet that its labels name, whether or not it is in a group.
@@ -185,7 +192,7 @@ impl Pod {
         })
     }
 
-    /// Whether its maker is known to make this member again, once it is evicted or has failed.
+    /// Whether its maker is known to make it again, once it is evicted or has failed.
     pub fn is_replaced(&self) -> bool {
         match self.maker().and_then(|maker| maker.workload(&self.key.namespace)).map(|key| key.kind) {
             // With the restart policy `Never`, the job fails with the pod.
@@ -229,6 +236,18 @@ impl Pod {
             scheduling,
             never_restarts,
             ..Self::default()
+        }
+    }
+
+    /// Stands in for the pod that takes this one's place. It has the same name, and this required node affinity.
+    pub fn successor(&self, node_affinity: Option<NodeSelector>) -> Self {
+        let requirements =
+            Arc::new(NodeRequirements { node_affinity, ..NodeRequirements::clone(self.requirements()) });
+        Self {
+            uid: Uid(format!("{}-again", self.uid).into()),
+            version: Version::default(),
+            scheduling: Some(Arc::new(Scheduling { requirements, ..self.scheduling().clone() })),
+            ..self.clone().made_again()
         }
     }
 

@@ -190,9 +190,9 @@ impl PodSet {
                 Box::new(Membership { name: GroupName::Pod(Name::default()), ..Membership::default() })
             });
         }
+        scheduling.maker = Maker::of(Some(self.controller.clone()), &scheduling.labels).map(Box::new);
         if let Some(membership) = &mut scheduling.membership {
-            membership.maker = Maker::of(Some(self.controller.clone()), &scheduling.labels);
-            if let Some(maker) = membership.maker.as_ref().filter(|_| !membership.name.is_stated()) {
+            if let Some(maker) = scheduling.maker.as_deref().filter(|_| !membership.name.is_stated()) {
                 membership.name = GroupName::implied(maker, &scheduling.labels);
                 membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
                 if let Some(Exclusive::ToJob(label) | Exclusive::ToReplica(label)) = &self.exclusive {

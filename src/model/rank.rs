@@ -45,7 +45,7 @@ impl Scheduling {
     /// The pod's role, replica and index.
     pub fn rank(&self) -> PodRank<'_> {
         let labels = &self.labels;
-        let maker = self.membership.as_ref().and_then(|membership| Some(&membership.maker.as_ref()?.name));
+        let maker = self.membership.as_ref().and(self.maker.as_ref()).map(|maker| &maker.name);
         let name = ROLE_LABELS.iter().find_map(|key| labels.get(key)).or(maker).map_or("", Name::as_str);
         let replica = first_number(labels, &REPLICA_LABELS).unwrap_or(0);
         let precedence = match first_number(labels, &[JOB_GLOBAL_INDEX_LABEL]) {

@@ -1,6 +1,6 @@
 //! Reservations: places that are kept for the pods which a group's workload will make.
 //!
-//! A group has at most one, and so has a Workload of Kueue. It is stored as JSON on a placeholder, and keeps its devices as a nomination does.
+//! A group has at most one, and so have a Workload of Kueue and a party of pods that move. It is stored as JSON on a placeholder, and keeps its devices as a nomination does.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Allocation, DeviceResult, GroupKey, GroupName, Maker, Name, NodeName, NodeRequirements, Pod, PodKey,
-    Quantity, Scheduling, Timestamp, Uid, Victim, long_digest,
+    Quantity, Scheduling, Timestamp, Uid, Victim, WorkloadKind, long_digest,
 };
 
 pub const RESERVATION_ANNOTATION: &str = "claimant/reservation";
@@ -27,6 +27,24 @@ pub struct Reservation {
     /// Only for a Workload of Kueue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admission: Option<AdmissionPlan>,
+    /// Only for pods that move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landing: Option<Landing>,
+}
+
+/// What tells the successors of pods that move from their workloads' other pods.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landing {
+    pub group: Option<GroupName>,
+    /// When the move was planned.
+    pub since: Timestamp,
+}
+
+/// The pod that has been given a mover's place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Successor {
+    pub name: Name,
+    pub uid: Uid,
 }
 
 /// The room of one pod that does not exist yet.
@@ -53,6 +71,8 @@ pub struct Place {
     /// It is for the pod of this name, which its workload makes only once other members run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_to_come: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<Successor>,
 }
 
 /// What the places of a Workload of Kueue are for, and what they still wait for.
@@ -134,6 +154,7 @@ impl GroupKey {
             GroupName::Controller { kind, name } => (kind.as_str(), name),
             GroupName::Pod(name) => ("Pod", name),
             GroupName::KueueWorkload(name) => ("KueueWorkload", name),
+            GroupName::Move(uid) => ("Move", uid),
         };
         Uid(long_digest([self.namespace.as_str(), kind, name]))
     }
@@ -153,6 +174,19 @@ impl Reservation {
     /// The pod whose successor a place is for.
     pub fn predecessor(&self, place: &Place) -> PodKey {
         PodKey::new(self.namespace.clone(), place.name.clone())
+    }
+
+    /// Whether the pod may be the successor that a mover's place is for. One that has waited since before the plan is none.
+    pub fn is_for(&self, place: &Place, pod: &Pod) -> bool {
+        let keeps_its_name =
+            place.maker.is(WorkloadKind::StatefulSet) || place.maker.is(WorkloadKind::LeaderWorkerSet);
+        self.landing.as_ref().is_some_and(|landing| {
+            pod.unbound().has_our_gate
+                && pod.maker().is_some_and(|maker| maker.is_same(&place.maker))
+                && pod.membership().map(|it| &it.name) == landing.group.as_ref()
+                && (!keeps_its_name || pod.key.name == place.name)
+                && (pod.condition.is_none() || pod.created >= landing.since)
+        })
     }
 
     /// The devices of all its places.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    KueueLink, Labels, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodVolumes,
+    KueueLink, Labels, Maker, Membership, Name, NodeFeature, NodeSelector, NodeSelectorTerm, PodVolumes,
     Requirement, Resources, RunTime, Toleration,
 };
 
@@ -12,6 +12,10 @@ pub struct Scheduling {
     pub labels: Labels,
     /// For a pod that has one of our group annotations, or is in a PodGroup.
     pub membership: Option<Box<Membership>>,
+    /// What makes the pod, if it has a controller.
+    pub maker: Option<Box<Maker>>,
+    /// It has the annotation `claimant/movable: "true"`.
+    pub is_movable: bool,
     /// For a pod that Kueue manages.
     pub kueue: Option<Box<KueueLink>>,
     /// The pod's number in its Job, its StatefulSet or its replica.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, PodKey, Uid};
+use super::{Name, Pod, PodKey, Uid};
 
 /// The very pod, and no later one of its name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,16 @@ pub struct Victim {
 }
 
 impl Victim {
+    /// One that goes by itself.
+    pub fn of(pod: &Pod) -> Self {
+        Self {
+            namespace: pod.key.namespace.clone(),
+            name: pod.key.name.clone(),
+            uid: pod.uid.clone(),
+            group: None,
+        }
+    }
+
     pub fn key(&self) -> PodKey {
         PodKey::new(self.namespace.clone(), self.name.clone())
     }

@@ -14,6 +14,8 @@ pub struct Workload {
     pub time_limit: Option<Duration>,
     /// It has ended, is suspended or is being deleted, and so makes no pods.
     pub is_at_rest: bool,
+    /// Its template names a node.
+    pub pins_pods: bool,
     pub shape: WorkloadShape,
     /// With its templates. It is kept only where members may have to be foreseen or counted from them.
     pub spec: Option<Arc<WorkloadSpec>>,

@@ -146,6 +146,11 @@ pub enum Eviction {
     /// For this pod of higher priority, or for its group.
     Preemption(PodKey),
     TakeDown(TakeDownPurpose),
+    /// To start again on this node, for the sake of that pod or its group.
+    Move {
+        to: NodeName,
+        beneficiary: PodKey,
+    },
 }
 
 /// Whom a new claim is made for.

@@ -10,6 +10,7 @@ mod dry_run;
 mod group;
 mod kueue;
 mod members;
+mod moves;
 mod node_choice;
 mod nomination;
 mod phase;
@@ -34,7 +35,8 @@ mod wait_list;
 pub use action::{Action, Premise, Reply};
 pub use autoscaling::{NodeAsk, RequestInput};
 pub use dry_run::{
-    DryRun, DryTurn, decide, diagnosis, own_node, preempt, serving_order, serving_order_of, victims_under,
+    DryRun, DryTurn, decide, diagnosis, moves_that_help, own_node, preempt, serving_order, serving_order_of,
+    victims_under,
 };
 pub use group::{GroupPhase, Roster, place_elsewhere};
 pub use nomination::{SavingSettings, choose::VictimCall};

@@ -32,6 +32,8 @@ pub(super) struct ChoiceRules {
     pub preempts: bool,
     pub is_replay: bool,
     pub waiting_claims: WaitingClaims,
+    /// The pods go to other nodes only if they do not fit on these.
+    pub first_choice: Option<Vec<NodeName>>,
 }
 
 impl ChoiceRules {
@@ -146,7 +148,15 @@ pub(super) fn choose(pods: &[Arc<Pod>], snapshot: &Snapshot, rules: &ChoiceRules
             break;
         }
         let (decided, result) = match quota::admitted(&needs[from..], ledger, rules.waiting_claims) {
-            Ok(admitted) => schedule_enough(admitted, snapshot, query),
+            Ok(admitted) => {
+                let there = rules
+                    .first_choice
+                    .as_ref()
+                    .map(|nodes| schedule_enough(admitted, snapshot, query.among(nodes)));
+                there
+                    .filter(|(_, result)| result.is_ok())
+                    .unwrap_or_else(|| schedule_enough(admitted, snapshot, query))
+            }
             Err(cause) => (Vec::from_iter(0..pods.len() - from), Err(cause.into())),
         };
         let needs: Vec<_> = decided.into_iter().map(|position| needs[from + position].clone()).collect();

@@ -36,6 +36,10 @@ pub(super) enum Work {
     Contending(Unit),
     /// Lending what is idle of the devices of the saver whose nomination this claim stores.
     Lending(ClaimKey),
+    /// Looking for a unit that moves would let start.
+    Moves,
+    /// Keeping the places of the pods that move under this name.
+    Landing(GroupKey),
 }
 
 /// Gated or deferred pods whose nodes are chosen together.

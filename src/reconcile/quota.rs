@@ -54,7 +54,9 @@ pub(super) fn make_room(
         others.partition(|pod| ledger.binding(&pod.key).is_some());
     let wanted = QuotaDemand::of_missing(pods);
     let mut change = claims_to_come(&starting, ledger);
-    change.add(&QuotaDemand::of_places(namespace, pods[0].pod.group_key().as_ref(), ledger));
+    let first = &pods[0].pod;
+    let own_places = Vec::from_iter(first.group_key().into_iter().chain(ledger.landing_for(first).cloned()));
+    change.add(&QuotaDemand::of_places(namespace, &own_places, ledger));
     let mut shortages = wanted.shortages(&change, namespace, ledger);
     let Some(first) = shortages.first().cloned() else { return Ok(None) };
 

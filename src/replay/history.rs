@@ -58,6 +58,8 @@ pub enum RunEnd {
     Succeeded,
     DeadlineExceeded,
     Evicted,
+    /// It was evicted, and a place was kept for its replacement.
+    Moved,
     /// It was deleted, since it had outstayed a loan.
     LoanEnded,
     /// It was being deleted from the start.
@@ -67,6 +69,6 @@ pub enum RunEnd {
 impl RunEnd {
     /// Whether claimant has stopped the pod.
     pub fn is_interruption(self) -> bool {
-        matches!(self, Self::Evicted | Self::LoanEnded)
+        matches!(self, Self::Evicted | Self::Moved | Self::LoanEnded)
     }
 }

@@ -19,9 +19,10 @@ use crate::{
     claims::{Needs, QuotaDemand},
     ledger::Ledger,
     model::{
-        Allowance, Claim, DeviceResult, DeviceStatus, DisruptionBudget, DisruptionBudgetKey, FINALIZER,
-        Health, Moment, Name, Namespace, Object, ObjectKey, OptIn, Phase, Pod, PodKey, Timestamp, Version,
-        Workload, WorkloadKey, WorkloadKind, WorkloadShape, Write, after, time_between, whole_seconds,
+        Allowance, Claim, DeviceResult, DeviceStatus, DisruptionBudget, DisruptionBudgetKey, Eviction,
+        FINALIZER, Health, Moment, Name, Namespace, Object, ObjectKey, OptIn, Phase, Pod, PodKey, Timestamp,
+        Version, Workload, WorkloadKey, WorkloadKind, WorkloadShape, Write, after, time_between,
+        whole_seconds,
     },
     reconcile::{Event, Reply, State},
 };
@@ -148,13 +149,14 @@ impl Played {
             _ if !matches!(reply, Reply::Written(Some(_))) => {}
             Write::Allocate { claim, .. } => self.report_devices_ready(claim),
             Write::EndLoan { pod, .. } => self.stop(&pod.key, RunEnd::LoanEnded, now),
-            Write::Evict { pod, .. } => {
+            Write::Evict { pod, why, .. } => {
                 let budget = ledger.budget_charged_for(pod).ok().flatten();
                 budget.into_iter().for_each(|budget| self.change_allowance(budget, -1));
                 self.live
                     .entry(pod.key.clone())
                     .and_modify(|live| live.charged = budget.map(|it| it.key.clone()));
-                self.stop(&pod.key, RunEnd::Evicted, now);
+                let end = if matches!(why, Eviction::Move { .. }) { RunEnd::Moved } else { RunEnd::Evicted };
+                self.stop(&pod.key, end, now);
             }
             Write::UpdatePlaceholder { claim, placeholder } => {
                 let known = ledger.nomination(&claim.key).map_or(&[][..], |(_, old)| &old.loans);
@@ -224,7 +226,7 @@ impl Played {
                 .for_each(|it| self.server.log_change(Object::Workload(it)));
             *self.open.entry(key).or_default() += 1;
         }
-        let makes_more = is_replaced && self.mode != Mode::Forecast;
+        let makes_more = is_replaced && (self.mode != Mode::Forecast || pod.scheduling().is_movable);
         let live = LivePod {
             history: self.histories.len(),
             original: makes_more.then(|| Box::new(pod.clone())),
@@ -402,7 +404,8 @@ impl Played {
             if let Some(WorkloadShape::Job(job)) = workload.as_mut().map(|workload| &mut workload.shape) {
                 job.ended += 1;
                 let number = job.ended + open;
-                let is_due = job.completions.is_some_and(|completions| number < completions);
+                let is_due = self.mode != Mode::Forecast
+                    && job.completions.is_some_and(|completions| number < completions);
                 next = original
                     .filter(|_| is_due)
                     .map(|original| self.next_of_job(original, &key.name, number, now));

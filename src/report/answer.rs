@@ -11,7 +11,7 @@ use crate::{
     ledger::Ledger,
     model::{Allocation, Kind, Name, NodeName, ObjectKey, Pod, PodKey, Reason, Source},
     reconcile::diagnosis,
-    scheduler::{Assignment, Evidence, Snapshot, Unschedulable},
+    scheduler::{Assignment, Evidence, Snapshot, Unschedulable, victims::Move},
 };
 
 #[derive(Clone, Serialize)]
@@ -136,6 +136,26 @@ impl From<Verdict> for PodOutcome {
             Verdict::Unallocatable => Self::Unallocatable,
             Verdict::Error => Self::Error,
             Verdict::Undecided => Self::Undecided,
+        }
+    }
+}
+
+/// A pod that would be moved.
+#[derive(Serialize)]
+pub struct MovedPod {
+    pub namespace: Name,
+    pub name: Name,
+    pub from: NodeName,
+    pub to: NodeName,
+}
+
+impl MovedPod {
+    pub fn of(Move { pod, from, to, .. }: &Move) -> Self {
+        Self {
+            namespace: pod.key.namespace.clone(),
+            name: pod.key.name.clone(),
+            from: from.clone(),
+            to: to.node.clone(),
         }
     }
 }

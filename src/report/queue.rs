@@ -111,9 +111,10 @@ impl InLine {
         };
         match group {
             GroupName::Replica { set, index } => format!("{set}-{index}").into(),
-            GroupName::Controller { name, .. } | GroupName::Pod(name) | GroupName::KueueWorkload(name) => {
-                name.clone()
-            }
+            GroupName::Controller { name, .. }
+            | GroupName::Pod(name)
+            | GroupName::KueueWorkload(name)
+            | GroupName::Move(name) => name.clone(),
             GroupName::PodGroup(name) | GroupName::Label(name) => {
                 let workload = |pod: &Arc<Pod>| pod.workloads().next().map(|key| key.name);
                 let first = self.pods.first().and_then(workload);

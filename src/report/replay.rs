@@ -38,6 +38,8 @@ pub struct Summary {
     /// By driver, or by the resource of a device plugin.
     pub devices: BTreeMap<Name, DeviceHours>,
     pub evictions: usize,
+    /// How many of the evictions were moves.
+    pub moves: usize,
     pub loans: usize,
     pub pods_never_run: usize,
 }
@@ -122,6 +124,7 @@ impl ReplayReport {
             wait_per_device_seconds: weighted
                 / jobs.iter().map(|job| job.devices as f64).sum::<f64>().max(1.0),
             devices: usage.totals.iter().map(hours).collect(),
+            moves: runs().filter(|run| run.ended.is_some_and(|(_, end)| end == RunEnd::Moved)).count(),
             evictions: runs().filter(|run| run.ended.is_some_and(|(_, end)| end.is_interruption())).count(),
             loans: usage.loans,
             pods_never_run: pods.iter().filter(|pod| pod.runs.is_empty()).count(),

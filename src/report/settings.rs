@@ -44,6 +44,7 @@ pub struct AnswerSettings {
     /// None without `--pod-webhooks`.
     pub dra_schedulers: Option<Vec<Name>>,
     pub preemption: bool,
+    pub moves: bool,
     pub min_run_time: Duration,
     /// None without `--save-up-after`.
     pub saving: Option<SavingSettings>,
@@ -60,6 +61,7 @@ impl AnswerSettings {
     pub fn for_controller(&self, namespace: &str) -> Settings {
         Settings {
             preemption: self.preemption,
+            moves: self.moves,
             min_run_time: self.min_run_time,
             saving: self.saving,
             namespace: namespace.into(),

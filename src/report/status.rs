@@ -14,6 +14,10 @@ use super::{
 use crate::{
     model::{ClassName, Kind, Name, NodeName, Timestamp},
     reconcile::{GroupPhase, Roster},
+    scheduler::{
+        Scenario,
+        victims::{FreeableNodes, MoveRules, freeable_nodes},
+    },
     wire::{LEASES, VALIDATING_WEBHOOKS},
 };
 
@@ -28,6 +32,8 @@ pub struct ClusterStatus {
     /// The longest wait first.
     pub waiting: Vec<WaitingPod>,
     pub short_groups: Vec<ShortGroup>,
+    /// None unless all pods and claims could be read.
+    pub freeable: Option<Freeable>,
     pub overlaps: Vec<String>,
     pub ignored_labels: Vec<IgnoredLabel>,
     pub unseen: Vec<Gap>,
@@ -47,6 +53,16 @@ pub struct ClassRow {
     pub unavailable: Option<DeviceCount>,
     pub whole_nodes_free: Option<usize>,
     pub largest_pod: Option<usize>,
+}
+
+/// How many more whole nodes moves could free.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Freeable {
+    /// By moving only the pods that allow it.
+    pub allowed: FreeableNodes,
+    /// If every pod that a controller makes again did.
+    pub if_all_allowed: FreeableNodes,
 }
 
 /// What the claims and pods of one namespace hold.
@@ -91,6 +107,7 @@ impl ClusterStatus {
             namespaces: namespaces(world, only),
             waiting,
             short_groups: short_groups(world, only),
+            freeable: freeable(world),
             overlaps: world.ledger().overlaps().map(ToString::to_string).collect(),
             ignored_labels: namespace
                 .iter()
@@ -142,6 +159,15 @@ fn plugins(world: &World) -> Vec<ClassRow> {
         ..ClassRow::new(name, census.tally, [true, knows_use, knows_use])
     };
     PluginCensus::of(world.ledger()).into_iter().map(row).collect()
+}
+
+fn freeable(world: &World) -> Option<Freeable> {
+    let scenario = Scenario::new(&world.snapshot, false);
+    let rules = world.move_rules();
+    (world.sees(Kind::Pod) && !world.gaps.iter().any(Gap::hides_devices)).then(|| Freeable {
+        allowed: freeable_nodes(&scenario, rules),
+        if_all_allowed: freeable_nodes(&scenario, MoveRules { needs_consent: false, ..rules }),
+    })
 }
 
 fn short_groups(world: &World, only: Option<&str>) -> Vec<ShortGroup> {

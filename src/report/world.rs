@@ -9,7 +9,7 @@ use crate::{
     model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
     reconcile::{Creation, PlacingSettings, Settings},
     replay::SCHEDULER,
-    scheduler::{Scorer, Snapshot},
+    scheduler::{Scorer, Snapshot, victims::MoveRules},
     selector::Selectors,
     wire::{self, Detail, Extras, Interner, Source, USUAL_NAMESPACE},
 };
@@ -182,6 +182,11 @@ impl World {
             placing: Some(PlacingSettings { is_replay: true, ..placing }),
             ..self.settings.for_controller(self.installation.namespace.as_deref().unwrap_or(USUAL_NAMESPACE))
         }
+    }
+
+    /// What is asked of a pod that moves. Only a cluster or its dump shows all that the controller would ask.
+    pub fn move_rules(&self) -> MoveRules {
+        MoveRules::new(self.extras.header.is_some() && self.sees(Kind::Namespace))
     }
 
     /// The compiled CEL selectors.

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     ledger::Ledger,
-    model::{GroupKey, GroupName, Maker, Means, Name, Pod, Timestamp, Uid, WorkloadKind},
+    model::{GroupKey, GroupName, Maker, Name, Pod, Timestamp, Uid, WorkloadKind},
 };
 
 /// The members that neither have ended nor are about to.
@@ -33,7 +33,7 @@ fn next_to_go<'a>(members: &[&Arc<Pod>], ledger: &'a Ledger) -> BTreeSet<&'a Uid
     let plans: BTreeSet<_> = members.iter().flat_map(|pod| ledger.nominations_naming(&pod.key)).collect();
     let plans = plans.into_iter().filter_map(|key| ledger.nomination(key)).map(|(_, plan)| plan);
     let mut going = BTreeSet::new();
-    for plan in plans.filter(|plan| plan.means == Means::Evict) {
+    for plan in plans.filter(|plan| plan.means.evicts()) {
         let removed = plan.victims.iter().filter(|victim| ledger.was_removed(victim));
         let begun: BTreeSet<_> = removed.filter_map(|victim| victim.group).collect();
         let following =

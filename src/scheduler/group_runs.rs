@@ -12,8 +12,8 @@ use crate::{
 
 /// The name of the pod's Job, if that is a run of its own. The Jobs of a JobSet run together.
 pub fn run_of<'a>(pod: &'a Pod, ledger: &Ledger) -> Option<&'a Name> {
-    let membership = pod.membership().filter(|membership| matches!(membership.name, GroupName::Label(_)))?;
-    let maker = membership.maker.as_ref().filter(|maker| maker.is(WorkloadKind::Job))?;
+    pod.membership().filter(|membership| matches!(membership.name, GroupName::Label(_)))?;
+    let maker = pod.maker().filter(|maker| maker.is(WorkloadKind::Job))?;
     let size = fewest_running(pod, ledger);
     let is_enough = match ledger.job(&pod.key.namespace, &maker.name) {
         Some(job) => job.at_once() >= size,

@@ -72,6 +72,23 @@ pub fn rest_of_segments(waiting: &[&Pod], bound: &[&Pod], ledger: &Ledger) -> Op
     Some(rest)
 }
 
+/// The pods of each segment, for members that have their nodes.
+pub(super) fn whole_segments(members: &[&Pod], ledger: &Ledger) -> Vec<BTreeSet<PodKey>> {
+    let keys = |pods: &[&Pod]| pods.iter().map(|pod| pod.key.clone()).collect();
+    let mut segments = Vec::new();
+    for role in roles(&[], members) {
+        let Ok(Some(terms)) = role.terms() else { continue };
+        match role.by_segment(terms.size) {
+            Some(runs) => segments.extend(runs.iter().map(|run| keys(&run.others))),
+            None => {
+                let by_domain = role.by_domain(&terms.label, ledger);
+                segments.extend(by_domain.values().flat_map(|there| there.chunks(terms.size)).map(keys));
+            }
+        }
+    }
+    segments
+}
+
 /// Nothing but their annotations tells the roles of pods apart that have no workload.
 fn roles<'a>(asked: &[&'a Pod], others: &[&'a Pod]) -> impl Iterator<Item = RoleMembers<'a>> {
     type RoleKey<'a> = (RoleId<'a>, Option<[&'a Option<Name>; 2]>);
@@ -151,9 +168,7 @@ fn is_group_of_one_replica(pod: &Pod) -> bool {
     pod.membership().is_some_and(|membership| match &membership.name {
         GroupName::Replica { .. } => true,
         GroupName::Controller { kind, .. } => kind == WorkloadKind::Job.name(),
-        GroupName::PodGroup(_) | GroupName::Label(_) | GroupName::Pod(_) | GroupName::KueueWorkload(_) => {
-            false
-        }
+        _ => false,
     })
 }
 

@@ -23,6 +23,8 @@ pub struct Annotations {
     segment_topology: Option<Name>,
     #[serde(rename = "claimant/on-member-loss")]
     on_member_loss: Option<Name>,
+    #[serde(rename = "claimant/movable")]
+    movable: Option<Name>,
     #[serde(rename = "claimant/replay-duration")]
     replay_duration: Option<Name>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
@@ -57,6 +59,16 @@ pub struct PodMetadata {
 }
 
 impl PodMetadata {
+    /// What makes the pod, if it has a controller.
+    pub fn maker(&self) -> Option<Maker> {
+        Maker::of(OwnerReference::controller_among(&self.owner_references), &self.labels)
+    }
+
+    /// Whether the pod's owner lets it be moved.
+    pub fn is_movable(&self) -> bool {
+        self.annotations.movable.as_deref().is_some_and(|text| text.trim().eq_ignore_ascii_case("true"))
+    }
+
     /// The pod's group, if it has one. `pod_group` is empty unless it names a PodGroup.
     pub fn membership(&self, pod_group: &Name) -> Option<Box<Membership>> {
         let Annotations {
@@ -76,7 +88,7 @@ impl PodMetadata {
         if !asks_for_one && replica_size.as_ref().is_none_or(|size| size == "1") {
             return None;
         }
-        let maker = Maker::of(OwnerReference::controller_among(&self.owner_references), &self.labels);
+        let maker = self.maker();
         let name = non_empty(pod_group.clone())
             .map(GroupName::PodGroup)
             .or_else(|| self.labels.get(GROUP_LABEL).cloned().and_then(non_empty).map(GroupName::Label))
@@ -97,7 +109,6 @@ impl PodMetadata {
                 segment_size: segment_size.clone(),
                 segment_topology: segment_topology.clone(),
                 on_member_loss: on_member_loss.clone(),
-                maker,
                 never_complete: None,
             })
         })

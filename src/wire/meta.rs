@@ -92,7 +92,7 @@ optional_fields! {
     /// An entry of `metadata.ownerReferences`.
     pub struct OwnerReference { api_version: Name, pub kind: Name, pub name: Name, pub uid: Uid, pub controller: bool }
     /// An object of which only the name and the labels are read.
-    pub struct LabelledObject { pub metadata: Labelled }
+    struct LabelledObject { metadata: Labelled }
     /// The metadata of such an object.
     pub struct Labelled { pub name: Name, pub labels: Labels }
     /// An entry of a list, of which only the name is read.

@@ -114,6 +114,8 @@ pub fn scheduling(json: &str, namespace: &Name) -> Result<Scheduling, Fault> {
         preferences: preferences(&spec, &metadata, namespace),
         unchecked: unchecked(&spec),
         membership: metadata.membership(&spec.scheduling_group.pod_group_name),
+        maker: metadata.maker().map(Box::new),
+        is_movable: metadata.is_movable(),
         index: metadata.index(),
         kueue: metadata.kueue_link(),
         volumes: pod_volumes(&spec.volumes),

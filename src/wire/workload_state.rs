@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use super::{
     json::{optional_fields, parse, required},
-    meta::{BareCondition, LabelledObject, OwnerReference},
+    meta::{BareCondition, Labelled, OwnerReference},
     scheduling::seconds,
 };
 use crate::model::{
@@ -32,9 +32,11 @@ optional_fields! {
         replicas: Option<usize>,
         parallelism: Option<usize>,
         completions: Option<usize>,
-        template: LabelledObject,
+        template: Template,
         pod_failure_policy: Policy,
     }
+    struct Template { metadata: Labelled, spec: TemplateSpec }
+    struct TemplateSpec { node_name: Name }
     struct Policy { rules: Vec<Rule> }
     struct Rule { on_pod_conditions: Vec<BareCondition> }
     struct Status { start_time: Option<Timestamp>, succeeded: usize, failed: usize, failed_indexes: String, conditions: Vec<Condition> }
@@ -66,6 +68,7 @@ pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
         time_limit: deadline.into_iter().chain(max_execution_time(&metadata.labels)).min(),
         started: starts.into_iter().flatten().max(),
         is_at_rest: has_ended || spec.suspend || metadata.deletion_timestamp.is_some(),
+        pins_pods: !spec.template.spec.node_name.is_empty(),
         shape,
         spec: spec_for_groups(kind, json).map(Arc::new),
     })

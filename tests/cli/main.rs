@@ -14,6 +14,7 @@ mod kubeflow_and_ray;
 mod leader_settings;
 mod manual;
 mod messages;
+mod moves;
 mod node_changes;
 mod packing;
 mod pod_groups;

@@ -10,6 +10,7 @@ mod group_properties;
 mod group_topology;
 mod groups;
 mod load;
+mod move_properties;
 mod preferences;
 mod segments;
 mod spread;

@@ -67,6 +67,7 @@ impl Replica {
             ignore_node_taints: false,
             extended_resources: Default::default(),
             give_up_after: None,
+            moves: setup.flags.is_some_and(|flags| flags.moves),
             placing: setup.placing.then(|| PlacingSettings {
                 kueue: false,
                 dra_schedulers: vec![KNOWS_DRA.into()],
@@ -164,12 +165,12 @@ impl Replica {
                     (Sabotage::ReversePriorities, _) => pod.priority = -pod.priority,
                     (Sabotage::HideGrace, _) => pod.grace_seconds = 0,
                     (Sabotage::HideJobs, _) => pod.job_tracking = JobTracking::None,
-                    (Sabotage::HideControllers, Some(membership)) => membership.maker = None,
-                    (Sabotage::InventControllers, Some(membership)) => {
-                        membership.maker.get_or_insert(Maker {
-                            kind: WorkloadKind::ReplicaSet.name().into(),
-                            ..Maker::default()
-                        });
+                    (Sabotage::HideControllers, Some(_)) => {
+                        Arc::make_mut(pod.scheduling.as_mut().unwrap()).maker = None
+                    }
+                    (Sabotage::InventControllers, Some(_)) => {
+                        let maker = Maker::named(WorkloadKind::ReplicaSet, "");
+                        Arc::make_mut(pod.scheduling.as_mut().unwrap()).maker.get_or_insert(maker.into());
                     }
                     (Sabotage::HideGroupSize, Some(membership)) => membership.size = None,
                     (Sabotage::HideTopology, Some(membership)) => membership.required_topology = None,

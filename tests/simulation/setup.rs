@@ -16,17 +16,18 @@ pub struct Setup {
     pub sabotage: Option<Sabotage>,
 }
 
-/// `--preemption` and `--save-up-after`.
+/// `--preemption`, `--save-up-after` and `--moves`.
 #[derive(Clone, Copy)]
 pub struct Flags {
     pub preemption: bool,
     pub saving: bool,
+    pub moves: bool,
 }
 
 impl Flags {
-    pub const BOTH: Self = Self { preemption: true, saving: true };
-    pub const PREEMPTION: Self = Self { preemption: true, saving: false };
-    pub const NEITHER: Self = Self { preemption: false, saving: false };
+    pub const BOTH: Self = Self { saving: true, ..Self::PREEMPTION };
+    pub const PREEMPTION: Self = Self { preemption: true, ..Self::NEITHER };
+    pub const NEITHER: Self = Self { preemption: false, saving: false, moves: false };
 }
 
 impl Setup {

@@ -13,7 +13,7 @@ use crate::{
     blind::Binding,
     disruptions::Disruptions,
     evictions::Sight,
-    groups::take_downs,
+    groups::{moves, take_downs},
     hardware::{self, NODES},
     replica::Replica,
     server::Server,
@@ -365,7 +365,7 @@ impl<'a> World<'a> {
             &self.server,
             sent,
         ));
-        if let Err(wrong) = judged {
+        if let Err(wrong) = judged.and(moves::judge(&sight, &actions, &self.server)) {
             self.disruptions.wrong.get_or_insert(wrong);
         }
         self.send(actions.into(), Some(self.replicas[who].id));

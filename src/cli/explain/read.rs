@@ -104,6 +104,8 @@ impl Question<'_> {
         let pods = reader.objects.pods();
         let own = self.pods_of(&subject, &pods, &reader.objects.extras.details);
         let priority = own.iter().map(|pod| pod.priority).max();
+        let could_go =
+            |pod: &Arc<Pod>| Some(pod.priority) < priority || (pod.node.is_some() && pod.maker().is_some());
         let scope = reader.scope();
         let mut in_scope =
             pods.iter().filter(|pod| scope.as_ref().is_none_or(|only| pod.key.namespace == only));
@@ -115,7 +117,7 @@ impl Question<'_> {
                 Kind::Pod => {}
                 Kind::PodGroup if !has_groups => {}
                 _ if kind.is_for_volumes() && !has_volumes => {}
-                Kind::DisruptionBudget if pods.iter().all(|pod| Some(pod.priority) >= priority) => {}
+                Kind::DisruptionBudget if !pods.iter().any(could_go) => {}
                 _ => reader.attempt(kind)?,
             }
         }

@@ -107,6 +107,10 @@ fn verdict(page: &mut Page, report: &PodExplanation, now: Timestamp) {
     if !report.unchecked.is_empty() {
         page.line(1, [styled(WARY, format!("Not checked: {}.", report.unchecked.join(", ")))]);
     }
+    if let Some(advice) = &report.moving {
+        page.heading("Moves");
+        page.say(1, &advice.message);
+    }
     if let Some(eviction) = &report.eviction {
         page.heading("Preemption");
         page.say(1, &eviction.message);

@@ -111,9 +111,10 @@ impl Reader {
         Ok(())
     }
 
-    /// The kinds of workload that make the members of groups among these pods.
+    /// The kinds of workload that make the members of groups among these pods, and those that may move.
     pub fn kinds_of_groups<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<Kind> {
-        let workloads = pods.filter(|pod| pod.membership().is_some()).flat_map(Pod::workloads);
+        let is_watched = |pod: &&Pod| pod.membership().is_some() || pod.scheduling().is_movable;
+        let workloads = pods.filter(is_watched).flat_map(Pod::workloads_above);
         workloads.map(|key| Kind::Workload(key.kind)).filter(|kind| Kind::FOR_GROUPS.contains(kind)).collect()
     }
 

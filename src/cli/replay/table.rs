@@ -60,8 +60,9 @@ pub fn device_rows(summary: &Summary) -> Vec<[String; 4]> {
 
 /// The figures that are in no table.
 pub fn sums(summary: &Summary) -> String {
+    let moves = if summary.moves > 0 { format!(" ({} to move)", summary.moves) } else { String::new() };
     format!(
-        "Over {}, the mean wait for each device was {}, with {} and {}.",
+        "Over {}, the mean wait for each device was {}, with {}{moves} and {}.",
         age(summary.started_at, summary.ended_at),
         seconds(summary.wait_per_device_seconds),
         counted(summary.evictions, "eviction"),

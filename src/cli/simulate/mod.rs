@@ -21,7 +21,7 @@ use crate::{
     model::{Kind, Name, NodeName, PodKey},
     reconcile::{DryRun, DryTurn},
     report::{
-        answer::{PodAnswer, PodOutcome, Victim},
+        answer::{MovedPod, PodAnswer, PodOutcome, Victim},
         gap::Gap,
         queue::Outlook,
         remainder,
@@ -69,6 +69,9 @@ pub struct Args {
     /// Let a pod that does not fit evict pods of lower priority, which are then gone for later pods [default: as the leader]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     preemption: Option<bool>,
+    /// Let a pod that does not fit move pods that allow it, which are then on their new nodes for later pods [default: as the leader]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    moves: Option<bool>,
     #[command(flatten)]
     without: Without,
     #[command(flatten)]
@@ -105,6 +108,9 @@ struct Timed {
     /// With `--preemption`. Those of a group stand with its first pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     victims: Option<Vec<Victim>>,
+    /// The same, with `--moves`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moves: Option<Vec<MovedPod>>,
     decision_micros: u64,
     /// With `--live`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,13 +144,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         false => (read::files(&args.files, namespace, &args.tuning)?, None),
     };
     let preempts = args.preemption.unwrap_or(world.settings.preemption);
+    let moves = args.moves.unwrap_or(world.settings.moves);
     let further = if args.live {
         [&[LEASES, PRIORITY_CLASSES, RUNTIME_CLASSES][..], &TRAINING_RUNTIMES].concat()
     } else {
         vec![LEASES]
     };
     let mut unseen = world.gaps_with(&further);
-    unseen.retain(|gap| preempts || gap.kind != Some(Kind::DisruptionBudget));
+    unseen.retain(|gap| preempts || moves || gap.kind != Some(Kind::DisruptionBudget));
     args.without.apply(&mut world)?;
     let mut drained = args.nodes.apply(&mut world)?;
     if world.pods.is_empty() {
@@ -163,6 +170,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut run = DryRun::new(&world.snapshot, &world.pods);
     run.node = node.clone();
     run.preempts = preempts;
+    run.moves = moves.then(|| world.move_rules());
     let mut pods = Vec::new();
     while let Some(answers) = serve_next(&mut run) {
         pods.extend(answers);
@@ -176,6 +184,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         pods.iter().map(|timed| &timed.answer).filter(|it| it.outcome == PodOutcome::Unallocatable);
     let to_wait: Vec<_> = unallocatable.map(PodAnswer::pod).filter(is_new).collect();
     world.settings.preemption = preempts;
+    world.settings.moves = moves;
     let mut outlooks = Outlook::of_pods(&world, &to_wait.iter().collect());
     world.snapshot = run.snapshot().clone();
     for timed in &mut pods {
@@ -231,9 +240,10 @@ impl Timed {
 /// Decides on one pod, or on members of one group. A group's time is split among its pods.
 fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
     let start = Instant::now();
-    let DryTurn { pods, seen, result, victims, had_node } = run.take_turn(fastrand::u128(..))?;
+    let DryTurn { pods, seen, result, victims, moves, had_node } = run.take_turn(fastrand::u128(..))?;
     let nanos = start.elapsed().as_nanos() / pods.len() as u128;
     let mut victims = Victim::all(&victims);
+    let mut moves: Vec<_> = moves.iter().map(MovedPod::of).collect();
     let answer = |(position, needs): (usize, &Needs)| {
         let unchecked = if had_node { Vec::new() } else { unchecked_fields(&needs.pod, seen.ledger()) };
         let ledger = seen.ledger();
@@ -247,6 +257,7 @@ fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
                 ..PodAnswer::new(needs, &seen, result.as_ref().map(|all| &all[position]))
             },
             victims: run.preempts.then(|| std::mem::take(&mut victims)),
+            moves: run.moves.map(|_| std::mem::take(&mut moves)),
             decision_micros: u64::try_from(nanos.div_ceil(1000).max(1)).unwrap_or(u64::MAX),
             source: None,
             drained_from: None,

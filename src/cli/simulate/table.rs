@@ -11,7 +11,7 @@ use crate::{
     fragmentation::Breakdown,
     model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, Timestamp, is_extended_resource},
     report::{
-        answer::{PodOutcome, Victim},
+        answer::{MovedPod, PodOutcome, Victim},
         remainder::{Headroom, NodeRemainder},
     },
 };
@@ -28,6 +28,7 @@ pub fn page(report: &Simulation, now: Timestamp) -> Page {
     let answers: Vec<_> = listed.iter().map(|timed| &timed.answer).collect();
     page.table(0, &["POD", "FROM", "NODE", "OUTCOME", "DETAIL"], listed.iter().copied().map(row).collect());
 
+    moves(&mut page, report);
     evictions(&mut page, report);
     let waiting: Vec<_> =
         listed.iter().copied().filter(|timed| timed.answer.outcome != PodOutcome::Allocated).collect();
@@ -62,6 +63,19 @@ pub fn page(report: &Simulation, now: Timestamp) -> Page {
     ];
     notes.into_iter().flatten().for_each(|note| page.say(0, note));
     page
+}
+
+fn moves(page: &mut Page, report: &Simulation) {
+    let rows = report.pods.iter().flat_map(|timed| {
+        timed.moves.iter().flatten().map(|MovedPod { namespace, name, from, to }| {
+            vec![plain(format!("{namespace}/{name}")), plain(from), plain(to), plain(timed.answer.pod())]
+        })
+    });
+    let rows: Vec<_> = rows.collect();
+    if !rows.is_empty() {
+        page.heading("Moved");
+        page.table(1, &["POD", "FROM", "TO", "FOR"], rows);
+    }
 }
 
 fn evictions(page: &mut Page, report: &Simulation) {

@@ -11,8 +11,9 @@ use crate::{
     report::{
         census::DeviceCount,
         installation::{GuardState, LeaderState, LeaseHolder},
-        status::{ClassRow, ClusterStatus, NamespaceRow, ShortGroup, WaitingPod},
+        status::{ClassRow, ClusterStatus, Freeable, NamespaceRow, ShortGroup, WaitingPod},
     },
+    scheduler::victims::FreeableNodes,
 };
 
 const MAX_SHORT_GROUPS: usize = 5;
@@ -36,6 +37,8 @@ pub fn page(report: &ClusterStatus, now: Timestamp, is_wide: bool) -> Page {
         let amounts = abridged(&unavailable.join(", "), if is_wide { usize::MAX } else { 40 });
         screen.page.line(0, [styled(WARY, format!("Unavailable: {amounts}; see `claimant devices`"))]);
     }
+
+    report.freeable.as_ref().and_then(freeable).into_iter().for_each(|sentence| screen.page.say(0, sentence));
 
     let mut namespaces: Vec<_> = report.namespaces.iter().collect();
     namespaces.sort_by_key(|row| Reverse(row.classes.values().copied().sum::<DeviceCount>()));
@@ -77,6 +80,21 @@ pub fn page(report: &ClusterStatus, now: Timestamp, is_wide: bool) -> Page {
         report.unseen.iter().for_each(|gap| page.line(1, [styled(WARY, &gap.what)]));
     }
     page
+}
+
+/// None if moves could free nothing.
+fn freeable(Freeable { allowed, if_all_allowed }: &Freeable) -> Option<String> {
+    let nodes = |found: &FreeableNodes| {
+        format!("{}{}", if found.is_partial { "at least " } else { "" }, counted(found.nodes, "more node"))
+    };
+    Some(match (allowed.nodes, if_all_allowed.nodes) {
+        (0, 0) => return None,
+        (0, _) => format!("Moves could free {}, if their pods allowed it.", nodes(if_all_allowed)),
+        (some, all) if some < all => {
+            format!("Moves could free {}, or {all} if all pods allowed it.", nodes(allowed))
+        }
+        _ => format!("Moves could free {}.", nodes(allowed)),
+    })
 }
 
 struct StatusPage {

@@ -8,7 +8,10 @@ use crate::{
     scheduler::{
         Assignment, Checks, Evidence, Placed, Query, Scenario, Snapshot, Unschedulable, gang_of, schedule,
         schedule_enough, still_needed,
-        victims::{Preemption, Rules, choose_victims, choose_victims_for_enough},
+        victims::{
+            Method, MoveRules, Moves, Preemption, Rules, choose_moves, choose_victims,
+            choose_victims_for_enough,
+        },
     },
 };
 
@@ -64,6 +67,20 @@ pub fn victims_under(
     };
     let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
     choose_victims(pods, scenario, query_for(pods, Some(&vec![node.clone(); pods.len()])), rules)
+}
+
+/// The moves for one pod, or for as many of a group's waiting members as make it whole.
+pub fn moves_that_help(
+    pods: &[Needs],
+    scenario: &Scenario,
+    node: Option<&NodeName>,
+    rules: MoveRules,
+) -> Option<Moves> {
+    let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
+    let nodes = node.map(|node| vec![node.clone(); pods.len()]);
+    // Files do not say when they were written, so no pod counts as stuck.
+    let rules = Rules { method: Method::Move(rules), ..Rules::what_if(Timestamp::MIN) };
+    choose_moves(pods, scenario, query_for(pods, nodes.as_deref()), &rules).ok()
 }
 
 /// A deferred pod needs room on its own node. No filter applies to a node that somebody else has chosen.

@@ -2,7 +2,7 @@
 
 mod decide;
 
-pub use decide::{decide, diagnosis, own_node, preempt, victims_under};
+pub use decide::{decide, diagnosis, moves_that_help, own_node, preempt, victims_under};
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -20,11 +20,12 @@ use crate::{
     ledger::{AssumedPod, Ledger},
     model::{
         Cause, Claim, ClaimKey, GroupKey, NodeName, Object, ObjectKey, Owner, Pod, PodKey, Purpose, Reason,
-        Timestamp, Uid, Version,
+        Scheduling, Timestamp, Uid, Version,
     },
     scheduler::{
         Assignment, Scenario, Snapshot, Unschedulable, counts_for, gang_of, group_rules, run_of,
-        victims::Preemption, with_members_to_come,
+        victims::{Move, MoveRules, Preemption},
+        with_members_to_come,
     },
 };
 
@@ -46,6 +47,8 @@ pub struct DryRun {
     pub node: Option<NodeName>,
     /// A pod that does not fit evicts others, which are then gone for later pods.
     pub preempts: bool,
+    /// With these, it first tries to move others, which are then on their new nodes for later pods.
+    pub moves: Option<MoveRules>,
     /// The members that their group's turn has left over. Each gets a turn of its own, and those of other runs one together.
     left_over: VecDeque<Vec<Arc<Pod>>>,
     queue: Queue,
@@ -64,6 +67,7 @@ pub struct DryTurn {
     /// One for each pod.
     pub result: Result<Vec<Assignment>, Unschedulable>,
     pub victims: Vec<Arc<Pod>>,
+    pub moves: Vec<Move>,
     /// No node had to be chosen.
     pub had_node: bool,
 }
@@ -105,6 +109,7 @@ impl DryRun {
             cluster: Scenario::new(snapshot, false),
             node: None,
             preempts: false,
+            moves: None,
             left_over: VecDeque::new(),
             queue,
             seen,
@@ -135,7 +140,15 @@ impl DryRun {
             pods
         };
         let mut turn = self.decide(&pods, node.as_ref());
-        if let Err(why) = &mut turn.result
+        if let Some(rules) =
+            self.moves.filter(|_| turn.result.as_ref().is_err_and(Unschedulable::is_lack_of_room))
+            && let Some(found) =
+                moves_that_help(&Needs::of_all(ledger, &pods), &turn.seen, node.as_ref(), rules)
+        {
+            let mut moves: Vec<_> = found.parties.into_iter().flatten().collect();
+            self.cluster = after_moves(&self.cluster, &mut moves, !entropy);
+            turn = DryTurn { moves, ..self.decide(&pods, node.as_ref()) };
+        } else if let Err(why) = &mut turn.result
             && self.preempts
             && why.is_lack_of_room()
         {
@@ -190,6 +203,7 @@ impl DryRun {
             seen,
             result,
             victims: Vec::new(),
+            moves: Vec::new(),
             had_node: node.is_some(),
         }
     }
@@ -221,6 +235,26 @@ impl DryRun {
 /// The pod's group, unless the pod has been placed already.
 fn gang_to_place(pod: &Pod, ledger: &Ledger) -> Option<GroupKey> {
     gang_of(pod, ledger).filter(|_| own_node(pod, ledger).is_none())
+}
+
+/// The cluster once the movers' successors run. Those do not move again.
+fn after_moves(cluster: &Scenario, moves: &mut [Move], entropy: u128) -> Scenario {
+    let movers: Vec<_> = moves.iter().map(|one| one.pod.clone()).collect();
+    let mut share_ids = share_ids(entropy);
+    cluster.after_removing(&movers).after_leaving(&[], Timestamp::MIN).imagining(|ledger| {
+        for Move { pod, successor, to, .. } in moves {
+            ledger.forget_binding(pod);
+            // The search has made sure of the room.
+            _ = commit(ledger, successor, to, &mut share_ids);
+            let scheduling =
+                Some(Arc::new(Scheduling { is_movable: false, ..successor.pod.scheduling().clone() }));
+            ledger.apply(Object::Pod(Pod {
+                node: Some(to.node.clone()),
+                scheduling,
+                ..Pod::clone(&successor.pod)
+            }));
+        }
+    })
 }
 
 /// Only a pod that claimant places has other pods' claims deleted for it.

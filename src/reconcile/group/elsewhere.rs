@@ -2,15 +2,10 @@
 
 use std::sync::Arc;
 
-use smol_str::format_smolstr;
-
 use super::{Roster, places::place_for};
 use crate::{
     claims::Needs,
-    model::{
-        Cause, Name, Narrowing, NodeRequirements, Place, Pod, PodKey, Reason, Scheduling, Uid, Version,
-        WorkloadKind,
-    },
+    model::{Cause, Name, Narrowing, Place, Pod, Reason, WorkloadKind},
     scheduler::{Assignment, Explanation, Query, Scenario, required_label, rest_of_segments, schedule},
 };
 
@@ -83,18 +78,6 @@ fn successor_of(pod: &Pod, waiting: &[Arc<Pod>], narrowing: &Narrowing) -> Arc<P
         Some(fellow) => fellow.requirements().node_affinity.clone(),
         None => narrowing.removed_from(pod.requirements().node_affinity.as_ref()),
     };
-    let requirements =
-        Arc::new(NodeRequirements { node_affinity, ..NodeRequirements::clone(pod.requirements()) });
-    let keeps_its_name = pod
-        .maker()
-        .is_some_and(|it| it.is(WorkloadKind::StatefulSet) || it.is(WorkloadKind::LeaderWorkerSet));
-    let name = if keeps_its_name { pod.key.name.clone() } else { format_smolstr!("{}-again", pod.key.name) };
-    Arc::new(Pod {
-        key: PodKey::new(pod.key.namespace.clone(), name),
-        uid: Uid(format_smolstr!("{}-again", pod.uid)),
-        scheduling: Some(Arc::new(Scheduling { requirements, ..pod.scheduling().clone() })),
-        version: Version::default(),
-        unbound: waiting.first().and_then(|fellow| fellow.unbound.clone()),
-        ..pod.clone().made_again()
-    })
+    let unbound = waiting.first().and_then(|fellow| fellow.unbound.clone());
+    Arc::new(Pod { unbound, ..pod.successor(node_affinity) })
 }

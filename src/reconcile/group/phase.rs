@@ -101,8 +101,9 @@ impl<'a> Roster<'a> {
 
     /// Whether it is short, has enough replacements waiting, and its owner lets it be restarted for them.
     pub fn may_be_moved(&self) -> bool {
-        let restarts =
-            |pod: &&Arc<Pod>| pod.membership().is_some_and(|it| it.on_member_loss() == OnMemberLoss::Restart);
+        let restarts = |pod: &&Arc<Pod>| {
+            pod.membership().is_some_and(|it| it.on_member_loss(pod.maker()) == OnMemberLoss::Restart)
+        };
         self.awaits_replacements() && self.live.iter().all(restarts)
     }
 

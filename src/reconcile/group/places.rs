@@ -25,7 +25,7 @@ const EMPTY_FOR: Duration = Duration::from_secs(8);
 
 /// The place that a member leaves as it fails or is deleted. None if it is in no group that a workload makes whole again.
 pub(in crate::reconcile) fn left_by(pod: &Arc<Pod>, ledger: &Ledger) -> Option<Reservation> {
-    let node = pod.node.as_ref().filter(|_| pod.maker().is_some())?;
+    let node = pod.node.as_ref().filter(|_| pod.membership().and(pod.maker()).is_some())?;
     // What a victim frees belongs to whoever it goes for.
     let is_victim = ledger.plans_to_evict(pod).next().is_some();
     if is_victim || !ledger.has_opted_in(&pod.key.namespace, OptIn::Place) {
@@ -92,6 +92,7 @@ pub(in crate::reconcile) fn place_of<'a>(
         quota: quota.0,
         until: None,
         is_to_come: false,
+        successor: None,
     }
 }
 
@@ -110,6 +111,7 @@ pub(in crate::reconcile) fn reservation_of(
         places,
         take_down: None,
         admission: None,
+        landing: None,
     })
 }
 
@@ -170,7 +172,13 @@ impl PlaceReview<'_> {
             .iter()
             .filter(|pod| place.is_to_come && (pod.node.is_some() || ledger.binding(&pod.key).is_some()));
         let plan = placed.filter_map(|pod| ledger.nomination_for(pod)).map(|(claim, _)| &claim.key).next();
-        let is_own_key = |key: &ClaimKey| *key == own_key || Some(key) == plan;
+        // So has the reservation under which they were moved.
+        let is_landing = |key: &ClaimKey| {
+            let landing =
+                ledger.nomination(key).and_then(|(_, it)| it.reservation.as_ref()?.landing.as_ref());
+            landing.is_some_and(|landing| landing.group.as_ref() == Some(&self.roster.key.name))
+        };
+        let is_own_key = |key: &ClaimKey| *key == own_key || Some(key) == plan || is_landing(key);
         let is_own = |used: &Use| {
             is_own_key(&used.holder)
                 || ledger.claim(&used.holder).is_some_and(|claim| match ledger.own_placeholder(claim) {
@@ -266,7 +274,7 @@ impl PlaceReview<'_> {
                     || ledger.any_pod(&claim.pod_key(&owner.name)).is_some_and(is_successor)
             })
         };
-        let mut held = QuotaDemand::of_places(namespace, Some(self.roster.key), ledger);
+        let mut held = QuotaDemand::of_places(namespace, std::slice::from_ref(self.roster.key), ledger);
         let allocated =
             ledger.claims_in(namespace).filter(|claim| claim.allocation.is_some() && !is_own(claim));
         allocated

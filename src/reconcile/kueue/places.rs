@@ -94,6 +94,7 @@ impl Found {
             places: self.pods.into_iter().map(place).collect(),
             take_down: None,
             admission: Some(plan),
+            landing: None,
         }
     }
 }

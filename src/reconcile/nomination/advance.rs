@@ -9,6 +9,7 @@ use std::{
 use super::{
     SavingSettings,
     choose::{could_have_devices_on_their_nodes, fit_on_their_nodes},
+    departure::{self, Departure},
     loans::{LoanUpkeep, has_devices},
     may_save, next_saving,
     saving::{emptying, storing},
@@ -26,7 +27,7 @@ use crate::{
     reconcile::snapshots::LazyScenario,
     scheduler::{
         Scenario, is_slow, nominees,
-        victims::{Rules, check_victims},
+        victims::{MoveRules, Rules, check_victims},
     },
 };
 
@@ -36,6 +37,8 @@ pub struct NominationInput {
     pub nomination: Arc<Nomination>,
     pub cluster: LazyScenario,
     pub preempts: bool,
+    /// None without `--moves`.
+    pub moves: Option<MoveRules>,
     pub saving: Option<SavingSettings>,
     /// Another plan is to take its place.
     pub is_superseded: bool,
@@ -67,6 +70,8 @@ pub enum PlanStage {
     Waiting(Leavers),
     /// A saver waits for pods to end by themselves.
     Saving(SavingProgress),
+    /// The next pod moves once its budget allows that, as when the last one's successor is ready.
+    AwaitingBudget,
     /// A group that has lost members to the plan is evicted to the last. All else waits for that.
     FinishingGroups,
     /// It seems that the victims may not be evicted. One watch may only be ahead of another: a budget is charged before its
@@ -145,7 +150,9 @@ impl NominationInput {
             return Err(cause.clone());
         }
         let mut rest = self.victims().to_finish(&self.unanswered);
-        rest.retain(|pod| self.preempts && !self.refused.contains_key(&pod.key));
+        let may_evict =
+            if self.nomination.means == Means::Move { self.moves.is_some() } else { self.preempts };
+        rest.retain(|pod| may_evict && !self.refused.contains_key(&pod.key));
         if !rest.is_empty() {
             return Ok((self.evictions(&rest, &rest), PlanStage::FinishingGroups));
         }
@@ -192,27 +199,25 @@ impl NominationInput {
         }
         let is_displaced = |(other, _): &(&Arc<Claim>, _)| self.nomination.displaces.contains(&other.uid);
         let displaced = ledger.nominations().filter(is_displaced).map(|(other, _)| other);
-        if let Some(objection) =
-            self.check_victims(&waiting, &seen(&without_own.without_nominations(displaced)))?
-        {
-            return if self.is_out_of_patience {
-                Err(objection)
-            } else {
-                Ok((Vec::new(), PlanStage::InDoubt))
-            };
+        let mut stage = PlanStage::Waiting(self.leavers());
+        let mut writes = emptying(&self.claim, &self.nomination, ledger);
+        match self.departure(&waiting, &seen(&without_own.without_nominations(displaced)))? {
+            Departure::InDoubt(objection) if self.is_out_of_patience => return Err(objection),
+            Departure::InDoubt(_) => return Ok((writes, PlanStage::InDoubt)),
+            Departure::Due { party, .. } if self.was_tried => writes.extend(self.evictions(&party, &party)),
+            Departure::Due { party, allowed } => writes.extend(self.evictions(&allowed, &party)),
+            Departure::AwaitsBudget if stage != PlanStage::Waiting(Leavers::Victims) => {
+                stage = PlanStage::AwaitingBudget
+            }
+            Departure::AwaitsBudget | Departure::Done => {}
         }
-        let due = self.victims().next(self.now);
-        let mut writes = match self.was_tried || due.is_empty() {
-            true => self.evictions(&due, &due),
-            false => self.evictions(&Vec::from_iter(self.victims().staying().cloned()), &due),
-        };
         if writes.is_empty() {
             writes.extend(next_saving(&self.claim, ledger));
         }
         if writes.is_empty() {
             writes.extend(self.hints(&waiting));
         }
-        Ok((writes, PlanStage::Waiting(self.leavers())))
+        Ok((writes, stage))
     }
 
     /// For a saver that has no room yet. It gets no hint, which would hide it from autoscalers for as long as it waits.
@@ -322,6 +327,7 @@ impl NominationInput {
             {
                 "Devices are being saved for pods that are ahead in line."
             }
+            (Means::Move, _) if self.moves.is_none() => "--moves is off.",
             // It takes over what was kept for a lower priority, which needs no flag.
             (Means::Await, _) if !nomination.displaces.is_empty() => return Ok(()),
             (Means::Evict, _) | (Means::Await, None) if !self.preempts => "--preemption is off.",
@@ -332,7 +338,10 @@ impl NominationInput {
 
     fn check_refusals(&self) -> Result<(), Cause> {
         let refused = self.victims().staying().find_map(|pod| Some((pod, self.refused.get(&pod.key)?)));
-        let message = match refused.filter(|_| self.nomination.means == Means::Evict) {
+        // A budget may refuse the next mover before the watch shows that the last has used it up.
+        let is_final = self.nomination.means == Means::Evict
+            || (self.nomination.means == Means::Move && !self.victims().have_begun());
+        let message = match refused.filter(|_| is_final) {
             None => return Ok(()),
             Some((pod, answer)) if pod.key.namespace == self.nomination.namespace => {
                 format!("The eviction of pod {} was refused: {answer}", pod.key.name)
@@ -342,24 +351,40 @@ impl NominationInput {
         Err(Cause::new(Reason::EvictionRefused, message))
     }
 
-    /// Fails unless the nominees still fit once the victims have gone. Returns why those may no longer be evicted, if so.
-    fn check_victims(&self, waiting: &[AssumedPod], scenario: &Scenario) -> Result<Option<Cause>, Cause> {
+    /// Who is evicted next. Fails unless the nominees still fit once the victims have gone.
+    fn departure(&self, waiting: &[AssumedPod], scenario: &Scenario) -> Result<Departure, Cause> {
         let leaving = being_evicted(scenario.ledger(), self.now);
         let rules = Rules { leaving: &leaving, ..Rules::what_if(self.now) };
         let victims: Vec<_> = self.victims().present().cloned().collect();
         fit_on_their_nodes(waiting, &rules.after_leaving(scenario, &victims), self.quick)?;
-        if self.nomination.means == Means::Evict && self.victims().staying().next().is_some() {
-            let needs = Needs::of_all(scenario.ledger(), waiting.iter().map(|binding| &binding.pod));
-            return Ok(check_victims(&needs, &victims, scenario, &rules).err());
+        let staying: Vec<_> = self.victims().staying().cloned().collect();
+        match (self.nomination.means, self.moves) {
+            (Means::Move, Some(rules)) => departure::next(&self.nomination, self.cluster.get(), rules),
+            (Means::Evict, _) if !staying.is_empty() => {
+                let needs = Needs::of_all(scenario.ledger(), waiting.iter().map(|binding| &binding.pod));
+                Ok(match (check_victims(&needs, &victims, scenario, &rules), self.victims().next(self.now)) {
+                    (Err(objection), _) => Departure::InDoubt(objection),
+                    (Ok(()), party) if party.is_empty() => Departure::Done,
+                    (Ok(()), party) => Departure::Due { party, allowed: staying },
+                })
+            }
+            _ => Ok(Departure::Done),
         }
-        Ok(None)
     }
 
     fn evictions(&self, tried: &[Arc<Pod>], due: &[Arc<Pod>]) -> Vec<Write> {
         let Some(first) = self.nomination.pods.first() else { return Vec::new() };
-        let why = Eviction::Preemption(self.nomination.key_of(first));
+        let beneficiary = self.nomination.key_of(first);
         let ledger = &self.cluster.ledger;
-        let mut writes = evictions(tried, due, &why, |pod| ledger.would_cost_a_retry(pod));
+        if self.nomination.means == Means::Move {
+            return departure::evictions(tried, due, &beneficiary, ledger);
+        }
+        let mut writes = evictions(
+            tried,
+            due,
+            |_| Eviction::Preemption(beneficiary.clone()),
+            |pod| ledger.would_cost_a_retry(pod),
+        );
         // After the dry runs, and before any pod goes, so that no crash leaves a victim with its quota.
         if let Some(at) = writes.iter().position(|write| matches!(write, Write::Evict { dry_run: false, .. }))
         {

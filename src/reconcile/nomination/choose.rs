@@ -52,6 +52,29 @@ pub struct PlanRequest {
     pub entropy: u128,
 }
 
+impl PlanRequest {
+    /// One that allows no means of making room.
+    pub fn new(pods: Vec<Arc<Pod>>, now: Timestamp, entropy: u128) -> Self {
+        Self {
+            pods,
+            call: None,
+            is_foreign: false,
+            method: None,
+            saving: None,
+            spared: BTreeSet::new(),
+            now,
+            entropy,
+        }
+    }
+
+    /// With stand-ins for the members that the workload of gated pods makes later.
+    pub fn with_members_to_come(&self, ledger: &Ledger) -> Self {
+        let is_gated = self.call.is_none() && self.pods[0].unbound().has_our_gate;
+        let to_come = if is_gated { members_to_come(&self.pods, ledger, self.now) } else { Vec::new() };
+        Self { pods: [&self.pods[..], &to_come].concat(), ..self.clone() }
+    }
+}
+
 /// None if the pods fit as things are.
 pub type ChosenPlan = Result<Option<Nomination>, Cause>;
 
@@ -115,12 +138,8 @@ pub(super) fn could_have_devices_on_their_nodes(
 pub fn choose(request: &PlanRequest, cluster: &Scenario) -> ChosenPlan {
     // A nomination that the pods have already is slow, and a quick one would replace it.
     let cluster = &cluster.without_savings_of(&request.pods);
-    let ledger = cluster.ledger();
-    let is_gated = request.call.is_none() && request.pods[0].unbound().has_our_gate;
-    let to_come = if is_gated { members_to_come(&request.pods, ledger, request.now) } else { Vec::new() };
-    let request = &PlanRequest { pods: [&request.pods[..], &to_come].concat(), ..request.clone() };
-    let key = ledger.placeholder_key(&request.pods[0].uid, None);
-    let search = PlanSearch { request, cluster, ledger, leaving: being_evicted(ledger, request.now), key };
+    let request = &request.with_members_to_come(cluster.ledger());
+    let search = PlanSearch::new(request, cluster);
     let chosen = match (&request.call, request.method, request.saving) {
         (Some(call), ..) => search.for_call(call),
         _ if request.is_foreign => search.for_another_scheduler(),
@@ -169,7 +188,8 @@ pub(super) fn choose_again(
 /// Nominations, each with the claim that stores it.
 type Nominations<'a> = Vec<(&'a Arc<Claim>, &'a Arc<Nomination>)>;
 
-struct PlanSearch<'a> {
+/// One search for a plan, on a cluster in which nothing is saved for the pods.
+pub(in crate::reconcile) struct PlanSearch<'a> {
     request: &'a PlanRequest,
     cluster: &'a Scenario,
     ledger: &'a Ledger,
@@ -178,14 +198,20 @@ struct PlanSearch<'a> {
     key: ClaimKey,
 }
 
-impl PlanSearch<'_> {
-    fn rules(&self, method: Method) -> Rules<'_> {
+impl<'a> PlanSearch<'a> {
+    pub fn new(request: &'a PlanRequest, cluster: &'a Scenario) -> Self {
+        let ledger = cluster.ledger();
+        let key = ledger.placeholder_key(&request.pods[0].uid, None);
+        Self { request, cluster, ledger, leaving: being_evicted(ledger, request.now), key }
+    }
+
+    pub fn rules(&self, method: Method) -> Rules<'_> {
         let PlanRequest { now, spared, .. } = self.request;
         Rules { now: *now, leaving: &self.leaving, spared, method }
     }
 
     /// The nominations whose devices the pods may take over, the first in line first.
-    fn behind(&self, method: Method) -> Nominations<'_> {
+    pub fn behind(&self, method: Method) -> Nominations<'_> {
         let place = place_in_line(&self.request.pods, self.ledger);
         let is_behind = |other: &Nomination| match method {
             Method::WaitForExit if other.saves_up() => place < other.place_in_line(),
@@ -197,7 +223,7 @@ impl PlanSearch<'_> {
     }
 
     /// The cluster as the pods see it once they have taken over these nominations.
-    fn without(&self, displaced: &[(&Arc<Claim>, &Arc<Nomination>)]) -> Scenario {
+    pub fn without(&self, displaced: &[(&Arc<Claim>, &Arc<Nomination>)]) -> Scenario {
         self.cluster
             .without_nominations(displaced.iter().map(|(claim, _)| *claim))
             .seen_by(&self.request.pods)
@@ -241,7 +267,7 @@ impl PlanSearch<'_> {
     }
 
     /// Also gives the nominations that are taken over for that room.
-    fn soonest(
+    pub fn soonest(
         &self,
         pods: &[Arc<Pod>],
         nodes: NodeSet,
@@ -289,7 +315,7 @@ impl PlanSearch<'_> {
     }
 
     /// A pinned or deferred pod needs only room on its own node.
-    fn query<'q>(&'q self, open: Option<&'q [NodeName]>) -> Query<'q> {
+    pub fn query<'q>(&'q self, open: Option<&'q [NodeName]>) -> Query<'q> {
         match pinned_to(&self.request.pods[0]) {
             Some(node) => Query::on(std::slice::from_ref(node), Checks::Room),
             None => Query { nodes: NodeSet::new(open), ..Query::default() },
@@ -323,13 +349,13 @@ impl PlanSearch<'_> {
         Err(Cause::new(Reason::DevicesInUse, obstacle))
     }
 
-    fn has_devices_that_span_nodes(&self, nomination: &Nomination) -> bool {
+    pub fn has_devices_that_span_nodes(&self, nomination: &Nomination) -> bool {
         let pools: BTreeSet<_> = nomination.devices.results().iter().map(DeviceResult::pool_id).collect();
         pools.iter().filter_map(|id| self.ledger.pool(id)).any(|pool| pool.spans_nodes())
     }
 
     /// Nothing is done for pods that their scheduler may not take where we would put them.
-    fn needs(&self, pods: &[Arc<Pod>], ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
+    pub fn needs(&self, pods: &[Arc<Pod>], ledger: &Ledger) -> Result<Vec<Needs>, Cause> {
         let needs = Needs::of_all(ledger, pods);
         match needs.iter().find_map(|needs| unchecked(needs, ledger)) {
             _ if pinned_to(&pods[0]).is_some() => Ok(needs),
@@ -416,7 +442,7 @@ impl PlanSearch<'_> {
     }
 
     /// One without victims.
-    fn nomination(
+    pub fn nomination(
         &self,
         pods: &[Arc<Pod>],
         placed: &Placed,
@@ -475,11 +501,12 @@ fn plugin_devices_for(pods: &[Arc<Pod>], placed: &Placed, ledger: &Ledger) -> us
 }
 
 /// The node of a pinned or deferred pod.
-pub(super) fn pinned_to(pod: &Pod) -> Option<&NodeName> {
+pub(in crate::reconcile) fn pinned_to(pod: &Pod) -> Option<&NodeName> {
     pod.node.as_ref().or(pod.unbound().deferred_to.as_ref())
 }
 
-fn granted(placed: &Placed) -> Vec<DeviceResult> {
+/// The devices that the pods would be given, as a placeholder has them.
+pub(in crate::reconcile) fn granted(placed: &Placed) -> Vec<DeviceResult> {
     let grants = placed.pods.iter().flat_map(|pod| &pod.grants).filter(|grant| grant.fresh);
     grants.flat_map(|grant| grant.allocation.occupying()).map(DeviceResult::as_saved).collect()
 }

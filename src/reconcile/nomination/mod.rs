@@ -7,6 +7,7 @@
 
 pub(super) mod advance;
 pub(super) mod choose;
+mod departure;
 pub(super) mod lending;
 mod loans;
 mod saving;
@@ -18,5 +19,6 @@ pub(super) mod victims;
 pub(super) use loans::await_loans;
 pub use saving::SavingSettings;
 pub(super) use saving::{PlaceInLine, Savers, may_save, next_saving};
+pub(super) use sooner::placeholders_of;
 pub(super) use status::awaited_by;
 pub(super) use victims::evictions;

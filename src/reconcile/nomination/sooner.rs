@@ -47,7 +47,7 @@ pub(super) fn is_in_motion(nomination: &Nomination, ledger: &Ledger) -> bool {
 }
 
 /// The placeholders whose devices a nomination's pods could have.
-pub(super) fn placeholders_of<'a>(
+pub(in crate::reconcile) fn placeholders_of<'a>(
     nominations: impl Iterator<Item = &'a Arc<Claim>>,
     ledger: &'a Ledger,
 ) -> Vec<ClaimKey> {
@@ -141,15 +141,10 @@ impl Review<'_> {
         if matches!(nodes, NodeSet::All) {
             self.allow_for(self.cluster.ledger().node_count())?;
         }
+        let pods = self.nominees.iter().map(|nominee| nominee.pod.clone()).collect();
         let request = PlanRequest {
-            pods: self.nominees.iter().map(|nominee| nominee.pod.clone()).collect(),
-            call: None,
-            is_foreign: false,
-            method: None,
             saving: Some(self.saving),
-            spared: BTreeSet::new(),
-            now: self.cluster.now,
-            entropy: self.entropy,
+            ..PlanRequest::new(pods, self.cluster.now, self.entropy)
         };
         Ok(choose_again(&request, self.claim, self.cluster, nodes, by).filter(|new| !new.is_too_large()))
     }

@@ -28,13 +28,14 @@ pub fn awaited_by(pod: &Pod, ledger: &Ledger) -> Option<Cause> {
     let left: Vec<_> = nomination.victims.iter().filter(|known| ledger.victim(known).is_some()).collect();
     let own = left.iter().filter(|victim| victim.namespace == pod.key.namespace).take(NAMED);
     let own: Vec<_> = own.map(|victim| victim.name.as_str()).collect();
+    let leave = if nomination.means == Means::Move { "move" } else { "leave" };
     let whom = match (&own[..], left.len() - own.len()) {
         ([], 0) => "them to be released".into(),
-        ([], 1) => "1 pod in another namespace to leave".into(),
-        ([], others) => format!("{others} pods in other namespaces to leave"),
-        ([only], 0) => format!("pod {only} to leave"),
-        (_, 0) => format!("pods {} to leave", own.join(", ")),
-        (_, others) => format!("{} and {others} more to leave", own.join(", ")),
+        ([], 1) => format!("1 pod in another namespace to {leave}"),
+        ([], others) => format!("{others} pods in other namespaces to {leave}"),
+        ([only], 0) => format!("pod {only} to {leave}"),
+        (_, 0) => format!("pods {} to {leave}", own.join(", ")),
+        (_, others) => format!("{} and {others} more to {leave}", own.join(", ")),
     };
     let mut message = format!("Devices on node {node} are saved for the pod. It waits for {whom}.");
     if let Some(until) = (Victims { nomination, ledger }).long_grace_ends() {

@@ -29,10 +29,8 @@ pub(super) fn listed(victims: &[Arc<Pod>], ledger: &Ledger, leaving: &BTreeSet<P
     });
     let numbers: BTreeMap<_, _> = counts.into_keys().zip(0..).collect();
     let victim = |(pod, group): (&Arc<Pod>, &Option<_>)| Victim {
-        namespace: pod.key.namespace.clone(),
-        name: pod.key.name.clone(),
-        uid: pod.uid.clone(),
         group: group.as_ref().and_then(|group| numbers.get(group)).copied(),
+        ..Victim::of(pod)
     };
     victims.iter().zip(&groups).map(victim).collect()
 }
@@ -42,10 +40,10 @@ pub(super) fn listed(victims: &[Arc<Pod>], ledger: &Ledger, leaving: &BTreeSet<P
 pub fn evictions(
     tried: &[Arc<Pod>],
     due: &[Arc<Pod>],
-    why: &Eviction,
+    why: impl Fn(&Pod) -> Eviction,
     is_counted: impl Fn(&Pod) -> bool,
 ) -> Vec<Write> {
-    let evict = |pod: &Arc<Pod>, dry_run| Write::Evict { pod: pod.clone(), why: why.clone(), dry_run };
+    let evict = |pod: &Arc<Pod>, dry_run| Write::Evict { pod: pod.clone(), why: why(pod), dry_run };
     let mut writes: Vec<_> = tried.iter().map(|pod| evict(pod, true)).collect();
     writes.extend(due.iter().filter(|pod| is_counted(pod)).cloned().map(Write::Untrack));
     if writes.len() == tried.len() {
@@ -87,6 +85,11 @@ impl<'a> Victims<'a> {
         self.present().filter(|pod| !pod.deleting)
     }
 
+    /// Whether some have been evicted.
+    pub fn have_begun(self) -> bool {
+        self.nomination.victims.iter().any(|victim| self.ledger.was_removed(victim))
+    }
+
     /// Whether some may take more than minutes to stop.
     pub fn are_slow(self, now: Timestamp) -> bool {
         self.present().any(|pod| is_slow(pod, now))
@@ -101,7 +104,7 @@ impl<'a> Victims<'a> {
     /// None unless claimant is the one to evict them.
     fn parties(self) -> Vec<Party<'a>> {
         let mut parties = BTreeMap::new();
-        let listed = self.nomination.victims.iter().filter(|_| self.nomination.means == Means::Evict);
+        let listed = self.nomination.victims.iter().filter(|_| self.nomination.means.evicts());
         for (position, known) in listed.enumerate() {
             let new = || Party { staying: Vec::new(), fewest: 1, has_lost_some: false };
             let party = parties.entry(known.group.ok_or(position)).or_insert_with(new);

@@ -21,6 +21,8 @@ pub struct Backlog {
     pub(super) units: Units,
     pub(super) contenders: Contenders,
     pub(super) kueue: KueueLine,
+    /// `--moves`.
+    pub(super) looks_for_moves: bool,
     /// To be queued once the change that is under way is complete.
     woken: Vec<Work>,
 }
@@ -40,6 +42,13 @@ impl Backlog {
     pub(super) fn wake_kueue_line(&mut self, now: Moment) {
         if !self.kueue.waiting.is_empty() {
             self.wake_at(Work::KueueRound, self.kueue.not_before, now);
+        }
+    }
+
+    /// Has the pods that wait for room looked at for moves, as soon as the pace allows.
+    pub(super) fn wake_move_round(&mut self, now: Moment) {
+        if self.looks_for_moves && !self.contenders.records.is_empty() {
+            self.wake_at(Work::Moves, self.contenders.next_move_round, now);
         }
     }
 
@@ -92,6 +101,7 @@ impl Backlog {
         self.wake(effects.kueue.iter().cloned().map(Work::Kueue));
         if !roomier.is_empty() {
             self.wake_kueue_line(now);
+            self.wake_move_round(now);
         }
         if !roomier.is_empty() || effects.may_lend || effects.savers_changed {
             self.wake_savers(effects, &roomier, ledger);
@@ -149,7 +159,8 @@ impl Backlog {
             {
                 Rank::Freeing
             }
-            Work::Group(_) | Work::Kueue(_) => Rank::Freeing,
+            Work::Group(_) | Work::Kueue(_) | Work::Landing(_) => Rank::Freeing,
+            Work::Moves => Rank::Lending,
             Work::Claim(_) => Rank::Tidying,
             Work::Lending(key) => ledger.nomination(key).map(|_| Rank::Lending)?,
             Work::KueueRound => self.kueue.rank()?,

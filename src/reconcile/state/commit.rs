@@ -40,6 +40,8 @@ impl State {
             Planned::Group(input, _) => Work::Group(input.key.clone()),
             Planned::Workload(input, _) => Work::Kueue(input.key.clone()),
             Planned::Round(..) => Work::KueueRound,
+            Planned::Moves(..) => Work::Moves,
+            Planned::Landing(input, _) => Work::Landing(input.key.clone()),
             Planned::Pod(input, ..) => Work::Pod(input.needs.pod.key.clone()),
         };
         self.backlog.queue.finish(&work);
@@ -67,6 +69,14 @@ impl State {
             }
             Planned::Lending(input, writes) => {
                 let actions = self.commit_lending(&input, writes, now);
+                self.dispatch(&work, actions, None, now)
+            }
+            Planned::Moves(round, found) => {
+                self.commit_move_round(&round, found, now);
+                Ok(Vec::new())
+            }
+            Planned::Landing(input, step) => {
+                let actions = self.commit_landing(&input, *step, now);
                 self.dispatch(&work, actions, None, now)
             }
             Planned::Group(input, step) => {

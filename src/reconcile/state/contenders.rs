@@ -12,7 +12,7 @@ use std::{
 use super::{BindResult, backoff::Backoff, outstanding::Outstanding};
 use crate::{
     ledger::{Cursor, Ledger},
-    model::{ClaimKey, Moment, Nomination, ObjectKey, Pod, PodKey, Timestamp, Uid},
+    model::{ClaimKey, Maker, Moment, Name, Nomination, ObjectKey, Pod, PodKey, Timestamp, Uid},
     reconcile::{
         VictimCall,
         nomination::PlaceInLine,
@@ -35,6 +35,8 @@ pub(super) struct Contender {
     /// After a saving that has timed out, others get the devices for a while.
     pub saves_from: Moment,
     misses: u32,
+    /// A round has found that moves would let it start.
+    pub may_move: bool,
     pub call: Option<VictimCall>,
     /// For the caller: that its pods fit now, or why they will not.
     pub result: Option<BindResult>,
@@ -64,6 +66,8 @@ pub(super) struct Watched {
     /// When it last got further, or was waiting for a pod within its grace period.
     pub progress_at: Moment,
     pub fewest_steps_left: Option<usize>,
+    /// When that last fell.
+    pub stepped_at: Moment,
     /// Its pods have had room to start in.
     pub had_room: bool,
     /// Another is to take its place.
@@ -104,6 +108,12 @@ pub(super) struct Contenders {
     pub refused: BTreeMap<PodKey, (Moment, String)>,
     /// Evicted, and not yet seen to leave. The API server first gives such a pod a condition, so its next version does not show it.
     pub evicted: BTreeSet<(PodKey, Uid)>,
+    /// The contenders that are pinned or deferred, and so stand in no line of gated units.
+    pub on_own_nodes: BTreeSet<Unit>,
+    /// No round looks for moves before then.
+    pub next_move_round: Moment,
+    /// When each workload, by its namespace, may be moved again. A new leader does not know.
+    pub resting: BTreeMap<(Name, Maker), Moment>,
     /// By the UID of the placeholder.
     pub watched: BTreeMap<Uid, Watched>,
 }
@@ -136,6 +146,7 @@ impl Contenders {
         *next_repeat = now.max(*next_repeat) + took * PAUSE_FACTOR;
         record.not_before = (*next_repeat).max(now + BACKOFF.delay(record.misses));
         record.misses += 1;
+        record.may_move = false;
         Some(record.not_before)
     }
 

@@ -2,18 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{BindResult, Clock, State, contenders::SavingRequest};
+use super::{BindResult, Clock, Settings, State, contenders::SavingRequest};
 use crate::{
     claims::Needs,
     model::{
         Cause, Claim, Kind, Means, Moment, Nomination, ObjectKey, Placeholder, Pod, PodKey, Reason,
-        Timestamp, Write, time_between,
+        Reservation, Timestamp, Write, time_between,
     },
     reconcile::{
         Action, SavingSettings, VictimCall,
+        moves::plan::{MoveRequest, choose_or_move},
         nomination::{
             Savers, awaited_by,
-            choose::{ChosenPlan, PlanRequest, choose, enough_of, place_in_line},
+            choose::{ChosenPlan, PlanRequest, enough_of, pinned_to, place_in_line},
             may_save,
             victims::Victims,
         },
@@ -35,33 +36,42 @@ const RECHECK: Duration = Duration::from_secs(10);
 pub(super) struct ContendingInput {
     pub unit: Unit,
     request: PlanRequest,
-    cluster: LazyScenario,
+    moving: Option<MoveRequest>,
+    pub cluster: LazyScenario,
     begun: Moment,
 }
 
 impl ContendingInput {
-    pub fn plan(&self) -> ChosenPlan {
-        choose(&self.request, self.cluster.get())
+    /// Also gives the reservations of the pods that the plan moves.
+    pub fn plan(&self) -> (ChosenPlan, Vec<Reservation>) {
+        choose_or_move(&self.request, self.moving.as_ref(), self.cluster.get())
     }
 }
 
 impl State {
     /// Whether preemption is on and its watches have listed. Without the budgets, we would choose victims that cannot go.
     pub(super) fn can_preempt(&self) -> bool {
-        self.settings.preemption
-            && self.listed.include(&Kind::FOR_PREEMPTING)
-            && self.listed.include(&Kind::FOR_EVICTING)
+        self.settings.preemption && self.knows_budgets()
+    }
+
+    /// Whether the budgets and the Jobs have been listed.
+    pub(super) fn knows_budgets(&self) -> bool {
+        self.listed.include(&Kind::FOR_PREEMPTING) && self.listed.include(&Kind::FOR_EVICTING)
     }
 
     /// Queues a search for victims or for devices to save, for a pod that waits for room.
     pub(super) fn contend(&mut self, pod: &Pod, now: Moment) {
         let priority = self.ledger.priority_of(pod);
         let could_take_over = self.ledger.nominations().any(|(_, other)| other.priority < priority);
-        if self.settings.preemption || self.settings.saving.is_some() || could_take_over {
+        let Settings { preemption, moves, saving, .. } = self.settings;
+        if preemption || moves || saving.is_some() || could_take_over {
             let unit = Unit::of(pod, &self.ledger);
             let rank = self.backlog.records.rank(pod, &self.ledger);
-            let at = self.backlog.contenders.entry(&unit, rank).not_before;
+            let contenders = &mut self.backlog.contenders;
+            let at = contenders.entry(&unit, rank).not_before;
+            contenders.on_own_nodes.extend(pinned_to(pod).filter(|_| moves).map(|_| unit.clone()));
             self.backlog.wake_at(Work::Contending(unit), at, now);
+            self.backlog.wake_move_round(now);
         }
     }
 
@@ -127,7 +137,8 @@ impl State {
         })
     }
 
-    fn contending_pods(&self, unit: &Unit) -> Vec<Arc<Pod>> {
+    /// Those of the unit's pods for which room is sought. Empty if they no longer lack any.
+    pub(super) fn contending_pods(&self, unit: &Unit) -> Vec<Arc<Pod>> {
         let single = match unit {
             Unit::Pod(key) => self.ledger.pod(key).filter(|pod| !pod.deleting && !pod.is_done()),
             Unit::Gang(_) => None,
@@ -167,7 +178,7 @@ impl State {
         if contenders.last_created.clone().is_some_and(|key| self.outstanding.park(&key, work)) {
             return None;
         }
-        let Some(request) = self.request_of(unit, work, clock) else {
+        let Some((request, moving)) = self.request_of(unit, work, clock) else {
             self.wake_next_contender();
             if !self.backlog.contenders.over_limit.contains_key(unit) {
                 self.wake_next_saver();
@@ -175,7 +186,13 @@ impl State {
             return None;
         };
         self.backlog.contenders.is_searching = true;
-        Some(ContendingInput { unit: unit.clone(), request, cluster: self.scenario(clock), begun: clock.now })
+        Some(ContendingInput {
+            unit: unit.clone(),
+            request,
+            moving,
+            cluster: self.scenario(clock),
+            begun: clock.now,
+        })
     }
 
     /// Ends the search under way, and wakes the first unit that waits for one.
@@ -208,11 +225,17 @@ impl State {
     }
 
     /// None if no search could help now.
-    fn request_of(&mut self, unit: &Unit, work: &Work, clock: Clock) -> Option<PlanRequest> {
+    fn request_of(
+        &mut self,
+        unit: &Unit,
+        work: &Work,
+        clock: Clock,
+    ) -> Option<(PlanRequest, Option<MoveRequest>)> {
         let contender = self.backlog.contenders.records.get(unit)?;
         let call = contender.call.clone();
         let not_before = contender.not_before;
         let rank = contender.rank;
+        let may_move = contender.may_move;
         let pods = match &call {
             Some(_) if contender.result.is_some() => return None,
             Some(call) => call.pods.iter().map(|binding| binding.pod.clone()).collect(),
@@ -267,21 +290,19 @@ impl State {
             ledger.nominations().any(|(_, other)| other.priority < priority).then_some(Method::Await)
         };
         let may_have_victims = self.settings.preemption && ledger.may_have_priority_below(priority);
+        let is_open_to_moves = call.is_none() && !is_foreign && own.is_none_or(|own| own.saves_up());
+        let moving = (is_open_to_moves && (may_move || method == Some(Method::Evict)))
+            .then(|| self.move_request(may_move, clock.now))
+            .flatten();
         let saving = (own.is_none() && !is_foreign).then(|| self.saving_for(unit, &pods, clock)).flatten();
-        if call.is_none() && method.is_none() && saving.is_none() && !may_have_victims {
+        let could_help = call.is_some() || method.is_some() || saving.is_some() || moving.is_some();
+        if !could_help && !may_have_victims {
             self.backlog.queue.cancel_recheck(work);
             self.backlog.contenders.idle.insert((), rank, unit.clone());
         }
-        (call.is_some() || method.is_some() || saving.is_some()).then(|| PlanRequest {
-            is_foreign,
-            method,
-            saving,
-            spared: self.backlog.contenders.refused.keys().cloned().collect(),
-            now: clock.wall,
-            entropy: clock.entropy,
-            pods,
-            call,
-        })
+        let spared = could_help.then(|| self.backlog.contenders.refused.keys().cloned().collect())?;
+        let request = PlanRequest::new(pods, clock.wall, clock.entropy);
+        Some((PlanRequest { call, is_foreign, method, saving, spared, ..request }, moving))
     }
 
     /// Whether the plan may take more than minutes, so that a quicker one is worth looking for.
@@ -289,15 +310,20 @@ impl State {
         nomination.saves_up() || Victims { nomination, ledger: &self.ledger }.are_slow(now)
     }
 
+    /// What is left of `--save-up-after` for the pods. None without that flag.
+    pub(super) fn time_until_saving(&self, pods: &[Arc<Pod>], now: Timestamp) -> Option<Duration> {
+        let told = pods.iter().filter_map(|pod| pod.condition.as_ref().filter(|told| !told.status));
+        let waited = told.map(|told| time_between(told.since, now)).max().unwrap_or_default();
+        // The condition's time was rounded down to a whole second.
+        Some(self.settings.saving?.after.saturating_add(Duration::from_secs(1)).saturating_sub(waited))
+    }
+
     /// None unless the pods may save up now.
     fn saving_for(&mut self, unit: &Unit, pods: &[Arc<Pod>], clock: Clock) -> Option<SavingSettings> {
         let saving = self.settings.saving?;
         let ledger = &self.ledger;
         let place = place_in_line(pods, ledger);
-        let told = pods.iter().filter_map(|pod| pod.condition.as_ref().filter(|told| !told.status));
-        let waited = told.map(|told| time_between(told.since, clock.wall)).max().unwrap_or_default();
-        // The condition's time was rounded down to a whole second.
-        let mut left = saving.after.saturating_add(Duration::from_secs(1)).saturating_sub(waited);
+        let mut left = self.time_until_saving(pods, clock.wall)?;
         left = left.max(self.backlog.contenders.records.get(unit)?.saves_from.saturating_sub(clock.now));
         // The scheduler of a pod that has taken over saved devices needs a moment, and may choose other ones.
         let is_taking_over = |other: &Nomination| {
@@ -323,7 +349,7 @@ impl State {
     pub(super) fn commit_contending(
         &mut self,
         input: &ContendingInput,
-        chosen: ChosenPlan,
+        (chosen, landings): (ChosenPlan, Vec<Reservation>),
         now: Moment,
     ) -> Vec<Action> {
         let ContendingInput { unit, request, begun, .. } = input;
@@ -336,6 +362,10 @@ impl State {
             (Ok(Some(nomination)), None) => nomination,
             // It has landed during the search, after a lost reply or from an earlier leader. Its victims may be going already.
             (Ok(Some(_)), Some((_, false))) => return Vec::new(),
+            (Ok(Some(new)), Some((saver, true))) if new.means == Means::Move => {
+                self.move_in_place_of_saving(input, &saver, new, landings);
+                return Vec::new();
+            }
             (Ok(Some(new)), Some((slow, true))) if self.is_better(&new, &slow, request.now) => {
                 self.backlog.contenders.watch(&slow.uid, now).is_superseded = true;
                 self.backlog.wake([Work::Claim(slow.key.clone())]);
@@ -363,6 +393,7 @@ impl State {
             return Vec::new();
         }
         self.backlog.contenders.last_created = Some(ObjectKey::Claim(key.clone()));
+        self.keep_landings(unit, landings);
         let mut actions = self.try_extended_claims(&nomination);
         let placeholder = Placeholder {
             uid: first.uid.clone(),

@@ -21,6 +21,7 @@ mod groups;
 mod kueue;
 mod kueue_line;
 mod may_allocate;
+mod moves;
 mod new_finalizers;
 mod node_requests;
 mod nominations;
@@ -90,6 +91,8 @@ impl State {
         ledger.ignores_node_taints = settings.ignore_node_taints;
         ledger.extended_resources = settings.extended_resources.clone();
         ledger.set_own_namespace(settings.namespace.clone());
+        let mut backlog = backlog::Backlog::default();
+        backlog.looks_for_moves = settings.moves;
         Self {
             snapshots: Snapshots::new(settings.scorer()),
             expected: Default::default(),
@@ -101,7 +104,7 @@ impl State {
             ledger,
             mix: None,
             listed: Default::default(),
-            backlog: Default::default(),
+            backlog,
             outstanding: Default::default(),
             permission: Default::default(),
             claim_creation: Default::default(),

@@ -19,6 +19,8 @@ use crate::{
 
 /// How long a nomination lasts without progress.
 const LAPSE: Duration = Duration::from_secs(60);
+/// How long a plan of moves waits for a budget. A successor may have an image to pull and a model to load.
+const BUDGET_WAIT: Duration = Duration::from_secs(900);
 /// How long nothing is freed for a pod that had its room and did not start. It would only leave more devices idle.
 const BARRED_FOR: Duration = Duration::from_secs(600);
 /// How long a nomination outlasts doubts about its victims. It evicts nobody meanwhile.
@@ -72,7 +74,10 @@ impl State {
             .then(|| watched.reviewed.map_or_else(everything, |cursor| self.ledger.changed_since(cursor)));
         let contenders = &self.backlog.contenders;
         let is_evicting = contenders.is_evicting(&nomination, &self.ledger, &mut self.outstanding, work);
-        let lacks_budgets = self.settings.preemption && !self.can_preempt();
+        let lacks_budgets = (self.settings.preemption && !self.can_preempt())
+            || (nomination.means == Means::Move
+                && self.settings.moves
+                && !(self.knows_budgets() && self.can_place()));
         if !self.permission.is_fenced() || ((lacks_budgets || is_evicting) && !has_lapsed) {
             return None;
         }
@@ -107,6 +112,7 @@ impl State {
             is_out_of_patience: watched.in_doubt_since.is_some_and(|since| clock.now >= since + PATIENCE),
             cluster: self.scenario(clock),
             preempts: self.settings.preemption,
+            moves: self.move_rules(),
             saving: self.settings.saving,
             quick: false,
             entropy: clock.entropy,
@@ -171,11 +177,17 @@ impl State {
             PlanStage::Waiting(_) if input.nomination.saves_up() => true,
             // Those that the plan counted on have gone by then. Later ones are nothing to it.
             PlanStage::Waiting(Leavers::Others) => now < watched.since + SOON,
+            PlanStage::AwaitingBudget => now < watched.stepped_at + BUDGET_WAIT,
             _ => false,
         };
+        // A saver that has got a plan of moves starts afresh.
+        if watched.waits_for_ends && input.nomination.means == Means::Move {
+            watched.fewest_steps_left = None;
+        }
         let is_further = watched.fewest_steps_left.is_none_or(|fewest| advance.steps_left < fewest);
         if is_further {
             watched.fewest_steps_left = Some(advance.steps_left);
+            watched.stepped_at = now;
         }
         if is_on_course || is_further {
             watched.progress_at = now;
@@ -238,6 +250,7 @@ impl State {
         let result = match stage {
             PlanStage::Waiting(_)
             | PlanStage::Saving(_)
+            | PlanStage::AwaitingBudget
             | PlanStage::FinishingGroups
             | PlanStage::InDoubt => return,
             PlanStage::Ready | PlanStage::Served => Ok(()),
@@ -278,6 +291,13 @@ impl State {
         {
             self.note_taken_down(victim, *purpose, now);
         }
+        if let (
+            Write::Evict { why: Eviction::Move { .. }, dry_run: false, .. },
+            Reply::Written(_) | Reply::Unknown(_),
+        ) = (write, reply)
+        {
+            self.note_moved(victim, now);
+        }
         let contenders = &mut self.backlog.contenders;
         let is_eviction = matches!(write, Write::Evict { dry_run: false, .. });
         match reply {
@@ -304,6 +324,8 @@ impl State {
     pub(super) fn prune_nominations(&mut self, now: Moment) {
         let contenders = &mut self.backlog.contenders;
         contenders.barred_from_loans.retain(|_, until| now < *until);
+        contenders.resting.retain(|_, until| now < *until);
+        contenders.on_own_nodes.retain(|unit| contenders.records.contains_key(unit));
         contenders.refused.retain(|_, (until, _)| now < *until);
         contenders.evicted.retain(|(key, uid)| {
             self.ledger.any_pod(key).is_some_and(|pod| pod.uid == *uid && !pod.deleting)

@@ -13,6 +13,7 @@ use crate::{
         Action,
         autoscaling::Demand,
         group::{places::reservation_of, to_come::choose_with_members_to_come},
+        moves::landing::{awaits_predecessor, landing_nodes},
         node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred, choose},
         nomination::{await_loans, choose::is_handing_over},
         precedence::{Ahead, first_passed_over, nodes_taken_from},
@@ -72,6 +73,9 @@ impl UnitInput {
         if await_loans(&self.pods, &self.cluster.ledger) {
             return NodeChoice::default();
         }
+        if let Some(cause) = self.pods.iter().find_map(|pod| awaits_predecessor(pod, &self.cluster.ledger)) {
+            return NodeChoice::none(&self.pods, &cause);
+        }
         let own = self.pods.iter().any(|pod| has_devices_set_aside(pod, &self.cluster.ledger));
         if let Some(choice) = (!own).then(|| self.still_without_room(quick)).flatten() {
             return choice;
@@ -90,8 +94,8 @@ impl UnitInput {
             ),
             pods => {
                 let ledger = &self.cluster.ledger;
-                let mut choice =
-                    choose_with_members_to_come(pods, snapshot, ledger, &self.rules, quick, self.now);
+                let rules = ChoiceRules { first_choice: landing_nodes(pods, ledger), ..self.rules.clone() };
+                let mut choice = choose_with_members_to_come(pods, snapshot, ledger, &rules, quick, self.now);
                 if !own && !self.rules.is_replay {
                     choice.allow_for_stock_preemption(snapshot, &self.rules);
                 }
@@ -107,7 +111,7 @@ impl UnitInput {
         }
         NodeChoice {
             // Devices that are saved for a pod set it apart from those that ask for the same.
-            kind: choice.kind.filter(|_| !own && self.workload_reservation().is_none()),
+            kind: choice.kind.filter(|_| !own && self.further_reservation().is_none()),
             passes_over: first_passed_over(
                 ahead,
                 &choice,
@@ -125,7 +129,7 @@ impl UnitInput {
         let is_plain = |pod: &Arc<Pod>| pod.unbound().has_our_gate && pod.scheduling().spread.is_empty();
         let is_worth_trying = self.rules.need_not_explain(&self.pods)
             && self.pods.iter().all(is_plain)
-            && self.workload_reservation().is_none();
+            && self.further_reservation().is_none();
         let cluster = is_worth_trying.then(|| self.cluster.get())?;
         if let Some(kind) = self.kind.filter(|_| self.pods.len() > 1)
             && !could_have_devices(&Needs::of_all(cluster.ledger(), &self.pods), NodeSet::All, &[], cluster)
@@ -139,16 +143,16 @@ impl UnitInput {
         (choice.placed.is_empty() && choice.kind.is_some()).then_some(choice)
     }
 
-    /// The key of the reservation of the pods' Workload, if it has one.
-    fn workload_reservation(&self) -> Option<GroupKey> {
-        self.pods.iter().find_map(|pod| self.cluster.ledger.workload_reservation_for(pod))
+    /// The key of the reservation of the pods' Workload or of their predecessors' move, if there is one.
+    fn further_reservation(&self) -> Option<GroupKey> {
+        self.pods.iter().find_map(|pod| self.cluster.ledger.places_kept_for(pod))
     }
 
     /// The placeholders that have, or are getting, devices that are reserved for the group or its Workload, if there are any.
     fn reserved_savings(&self) -> Option<Vec<Arc<Claim>>> {
         let ledger = &self.cluster.ledger;
         let group = if let Unit::Gang(group) = &self.unit { Some(group.clone()) } else { None };
-        let keys = group.into_iter().chain(self.workload_reservation());
+        let keys = group.into_iter().chain(self.further_reservation());
         let savings = keys
             .filter_map(|key| ledger.stored_reservation(&key))
             .flat_map(|(claim, _)| ledger.savings(claim));
@@ -290,6 +294,8 @@ impl State {
             self.backlog.units.remove_and_wake_next(unit, now);
             return None;
         }
+        let landings = self.ledger.assign_landings(&pods);
+        self.backlog.wake(landings.into_iter().map(Work::Landing));
         let ledger = &self.ledger;
         let ranks = pods.iter().map(|pod| self.backlog.records.rank(pod, ledger));
         if let Some(rank) = ranks.reduce(Rank::joined) {
@@ -312,6 +318,7 @@ impl State {
             rules: ChoiceRules {
                 dra_schedulers: self.settings.placing.as_ref()?.dra_schedulers.clone(),
                 preempts: self.settings.preemption,
+                first_choice: None,
                 is_replay: self.settings.placing.as_ref()?.is_replay,
                 waiting_claims: self.claim_creation.waiting_claims(self.settings.creation),
             },
@@ -431,7 +438,7 @@ impl State {
     fn may_pass_over(&self, input: &UnitInput, choice: &NodeChoice) -> bool {
         !choice.placed.is_empty()
             && !input.pods.iter().any(|pod| has_devices_set_aside(pod, &self.ledger))
-            && input.workload_reservation().is_none()
+            && input.further_reservation().is_none()
             && !self
                 .backlog
                 .units

@@ -29,6 +29,7 @@ pub struct Settings {
     /// None without `--pod-webhooks`.
     pub placing: Option<PlacingSettings>,
     pub preemption: bool,
+    pub moves: bool,
     pub min_run_time: Duration,
     pub saving: Option<SavingSettings>,
     /// Our own, where placeholders live.

@@ -10,7 +10,7 @@ use crate::{
     ledger::Earmarks,
     model::{
         Cause, ClaimKey, KueueKey, KueueKind, KueueObject, Moment, Name, ObjectKey, Pod, PodKey, Reason,
-        Write,
+        Reservation, Write,
     },
     reconcile::{
         Action, AttemptId,
@@ -19,6 +19,10 @@ use crate::{
             round::Finding,
             turn::{Undecided, WorkloadInput, WorkloadStep},
         },
+        moves::{
+            landing::{LandingInput, LandingStep},
+            round::MoveRound,
+        },
         node_choice::NodeChoice,
         nomination::{
             advance::{self, Advance, PlanStage},
@@ -26,7 +30,7 @@ use crate::{
             lending::LendingInput,
         },
         phase::PodPhase,
-        queue::Work,
+        queue::{Unit, Work},
         release,
         step::{PodInput, Progress, Step},
     },
@@ -48,6 +52,8 @@ enum Input {
     Contending(Box<ContendingInput>),
     Nomination(Box<advance::NominationInput>),
     Lending(Box<LendingInput>),
+    Moves(Box<MoveRound>),
+    Landing(Box<LandingInput>),
     Group(Box<GroupInput>),
     Workload(Box<WorkloadInput>),
     Round(Box<Round>),
@@ -90,7 +96,9 @@ pub(super) enum Planned {
     Pod(Box<PodInput>, Box<PodPhase>, Step),
     Bind(AttemptId, BindPlan),
     Unit(Box<UnitInput>, NodeChoice),
-    Contending(Box<ContendingInput>, ChosenPlan),
+    Contending(Box<ContendingInput>, (ChosenPlan, Vec<Reservation>)),
+    Moves(Box<MoveRound>, Option<Unit>),
+    Landing(Box<LandingInput>, Box<LandingStep>),
     Nomination(Box<advance::NominationInput>, Advance),
     Lending(Box<LendingInput>, Vec<Write>),
     Group(Box<GroupInput>, Box<GroupStep>),
@@ -125,6 +133,14 @@ impl Turn {
                 let writes = input.next();
                 Planned::Lending(input, writes)
             }
+            Input::Moves(round) => {
+                let found = round.plan();
+                Planned::Moves(round, found)
+            }
+            Input::Landing(input) => {
+                let step = input.next();
+                Planned::Landing(input, step.into())
+            }
             Input::Group(mut input) => {
                 input.quick = budget < Budget::FULL;
                 let step = input.next();
@@ -149,7 +165,7 @@ impl Turn {
 
     /// The same turn once more if its search ran out of budget, so that a larger one can be tried.
     pub fn try_plan(self, selectors: &Selectors, budget: Budget) -> Result<Decision, Self> {
-        if matches!(self.0, Input::Contending(_)) && budget < Budget::FULL {
+        if matches!(self.0, Input::Contending(_) | Input::Moves(_)) && budget < Budget::FULL {
             return Err(self);
         }
         let decision = self.clone().plan(selectors, budget);
@@ -183,7 +199,8 @@ impl Turn {
             Input::Lending(input) => input.nomination.namespace.clone(),
             Input::Group(input) => input.key.namespace.clone(),
             Input::Workload(input) => input.key.namespace.clone(),
-            Input::Round(_) => Name::default(),
+            Input::Landing(input) => input.key.namespace.clone(),
+            Input::Round(_) | Input::Moves(_) => Name::default(),
             Input::Unit(input) => input.unit.namespace().clone(),
             Input::Bind(_, input) => {
                 input.pods.first().map(|needs| needs.pod.key.namespace.clone()).unwrap_or_default()
@@ -207,6 +224,9 @@ impl State {
                 // Without its flag, no pod would be led to its place.
                 let (owner, is_on) = match KueueKey::reserved_as(&group) {
                     Some(workload) => (Work::Kueue(workload), self.answers_kueue()),
+                    None if reservation.landing.is_some() => {
+                        (Work::Landing(group), self.settings.placing.is_some())
+                    }
                     None => (Work::Group(group), self.settings.placing.is_some()),
                 };
                 self.backlog.wake([owner]);
@@ -224,6 +244,8 @@ impl State {
                 self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
             }
             Work::Lending(key) => self.begin_lending(key, &work, clock).map(Box::new).map(Input::Lending),
+            Work::Moves => self.begin_move_round(clock).map(Box::new).map(Input::Moves),
+            Work::Landing(key) => self.begin_landing(key, &work, clock).map(Box::new).map(Input::Landing),
             Work::Attempt(id) => self.begin_bind(*id),
             Work::Kueue(key)
                 if let Some(KueueObject::AdmissionCheck(check)) = self.ledger.kueue_object(key) =>

@@ -131,6 +131,11 @@ impl Units {
         self.records.get_mut(unit).map(|record| &mut record.claims_due)
     }
 
+    /// The gated units that stand for all in their line.
+    pub fn first_of_each_line(&self) -> impl Iterator<Item = &Unit> {
+        self.tries.keys().filter_map(|line| Some(&self.gated.first(line)?.1))
+    }
+
     /// Every known unit.
     pub fn all(&self) -> impl Iterator<Item = &Unit> {
         self.records.keys()

@@ -1,19 +1,17 @@
 //! Whose eviction would let a waiting pod fit. Only pods that were read can be named.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 
 use crate::{
     claims::Needs,
-    model::{NodeName, Pod, Reason, Timestamp},
+    model::{NodeName, Reason, Timestamp},
     reconcile::preempt,
     report::{
         answer::Victim,
         text::{counted, some_of},
         world::World,
     },
-    scheduler::{Scenario, gang_of, is_lack_of_room, victims::Preemption, with_members_to_come},
+    scheduler::{Scenario, is_lack_of_room, victims::Preemption},
 };
 
 const NAMED_VICTIMS: usize = 16;
@@ -28,26 +26,20 @@ pub struct Eviction {
 
 impl Eviction {
     /// None if no pod has a lower priority or is ending, or if the pod does not wait for room.
+    /// `pods` has the pod first, and then its group.
     pub fn that_helps(
         world: &World,
-        pod: &Arc<Pod>,
+        pods: &[Needs],
         node: Option<&NodeName>,
         now: Timestamp,
     ) -> Option<Self> {
         let ledger = world.ledger();
-        let group = gang_of(pod, ledger);
-        let outranks_some = ledger.may_have_priority_below(ledger.priority_of(pod));
-        if !(outranks_some || ledger.terminating_pods().next().is_some())
-            || (group.is_some() && node.is_some())
-        {
+        let outranks_some = ledger.may_have_priority_below(ledger.priority_of(&pods.first()?.pod));
+        if !(outranks_some || ledger.terminating_pods().next().is_some()) {
             return None;
         }
-        let is_fellow =
-            |other: &&Arc<Pod>| other.key != pod.key && group.is_some() && gang_of(other, ledger) == group;
-        let members = [pod].into_iter().chain(world.pods.iter().filter(is_fellow));
-        let pods = Needs::of_all(ledger, &with_members_to_come(&Vec::from_iter(members.cloned()), ledger));
         let Preemption { victims, placed } =
-            match preempt(&pods, &Scenario::new(&world.snapshot, false), node, now) {
+            match preempt(pods, &Scenario::new(&world.snapshot, false), node, now) {
                 Ok(preemption) => preemption,
                 Err(cause)
                     if !is_lack_of_room(cause.reason) && cause.reason != Reason::SearchBudgetExceeded =>

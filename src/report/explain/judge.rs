@@ -1,10 +1,11 @@
-//! All that is said of one pod: the allocator's verdict, the causes outside it, and whose eviction would help.
+//! All that is said of one pod: the allocator's verdict, the causes outside it, and whose eviction or move would help.
 
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
     causes::Causes,
     eviction::Eviction,
+    moves::MoveAdvice,
     pod::{PodExplanation, PodState},
 };
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
     model::{Kind, NodeName, Pod, PodKey, Timestamp},
     reconcile::own_node,
     report::{gap::Gap, queue::Outlook, world::World},
-    scheduler::{Scenario, Snapshot},
+    scheduler::{Scenario, Snapshot, gang_of, with_members_to_come},
 };
 
 pub struct Judge {
@@ -49,11 +50,25 @@ impl Judge {
         report.causes = self.causes.of_pod(world, &Needs::of(world.ledger(), pod), is_waiting);
         if is_waiting && report.unseen.iter().all(|gap| !gap.hides_devices()) {
             let node = self.node.as_ref().or(own_node(pod, world.ledger()));
-            report.eviction = Eviction::that_helps(world, pod, node, self.now);
+            if node.is_none() || gang_of(pod, world.ledger()).is_none() {
+                let pods = self.with_its_group(pod);
+                report.eviction = Eviction::that_helps(world, &pods, node, self.now);
+                report.moving = MoveAdvice::for_pods(world, &pods, node);
+            }
         }
-        if report.eviction.as_ref().is_some_and(|eviction| !eviction.victims.is_empty()) {
+        if report.moving.is_some() || report.eviction.as_ref().is_some_and(|it| !it.victims.is_empty()) {
             report.unseen.extend(budgets);
         }
         report
+    }
+
+    /// The pod, and then the other members that wait or are yet to come.
+    fn with_its_group(&self, pod: &Arc<Pod>) -> Vec<Needs> {
+        let ledger = self.world.ledger();
+        let group = gang_of(pod, ledger);
+        let is_fellow = |other: &&Arc<Pod>| other.key != pod.key && gang_of(other, ledger) == group;
+        let fellows = group.iter().flat_map(|_| &self.world.pods).filter(is_fellow);
+        let members = Vec::from_iter([pod].into_iter().chain(fellows).cloned());
+        Needs::of_all(ledger, &with_members_to_come(&members, ledger))
     }
 }

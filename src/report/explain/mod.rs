@@ -6,6 +6,7 @@ pub mod choice;
 pub mod claims;
 pub mod eviction;
 pub mod judge;
+pub mod moves;
 pub mod nodes;
 pub mod pod;
 pub mod summary;

@@ -9,6 +9,7 @@ use super::{
     choice::why_best,
     claims::{self, ClaimSummary},
     eviction::Eviction,
+    moves::MoveAdvice,
     nodes::{self, OtherNodes},
 };
 use crate::{
@@ -55,6 +56,8 @@ pub struct PodExplanation {
     pub nodes: Option<OtherNodes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moving: Option<MoveAdvice>,
     /// Its place in line and its start, if it waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Outlook>,
@@ -98,7 +101,7 @@ pub struct Reported {
 }
 
 impl PodExplanation {
-    /// Tries the pod on `node`, or else on its own node, or else on every node. Causes and evictions are left empty.
+    /// Tries the pod on `node`, or else on its own node, or else on every node. Causes, evictions and moves are left empty.
     pub fn new(world: &World, pod: &Arc<Pod>, node: Option<NodeName>, unseen: Vec<Gap>) -> Self {
         let needs = Needs::of(world.ledger(), pod);
         let hidden = |kind| unseen.iter().any(|gap| gap.kind == Some(kind) && !gap.partial);
@@ -123,6 +126,7 @@ impl PodExplanation {
             diagnosis: None,
             nodes: None,
             eviction: None,
+            moving: None,
             queue: None,
             unchecked: Vec::new(),
             node,

@@ -111,11 +111,8 @@ impl Scenario {
             pods.iter().filter_map(|pod| now.nomination_for(pod)).map(|(claim, _)| &claim.key).collect();
         let keys: BTreeSet<_> = pods.iter().map(|pod| &pod.key).collect();
         let lenders: BTreeSet<_> = pods.iter().filter_map(|pod| Some(now.loan_to(pod)?.0)).collect();
-        let groups: BTreeSet<_> = pods
-            .iter()
-            .flat_map(|pod| [pod.group_key(), now.workload_reservation_for(pod)])
-            .flatten()
-            .collect();
+        let groups: BTreeSet<_> =
+            pods.iter().flat_map(|pod| [pod.group_key(), now.places_kept_for(pod)]).flatten().collect();
         self.imagining(|ledger| {
             for (claim, nomination) in now.nominations() {
                 if own.contains(&claim.key) {
@@ -135,9 +132,8 @@ impl Scenario {
                 } else if reservation.priority >= priority {
                     // Until its predecessor has left the node, that takes the room.
                     let is_vacant = |place: &&Place| {
-                        let predecessor =
-                            now.any_pod(&reservation.predecessor(place)).filter(|pod| pod.uid == place.uid);
-                        predecessor.is_none_or(|pod| pod.is_done() || pod.node.as_ref() != Some(&place.node))
+                        now.predecessor_of(reservation, place)
+                            .is_none_or(|pod| pod.is_done() || pod.node.as_ref() != Some(&place.node))
                     };
                     for place in
                         reservation.places.iter().filter(|place| is_asked(&place.node)).filter(is_vacant)

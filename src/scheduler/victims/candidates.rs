@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
+    Method,
     cost::{Cost, RoomTaken},
     eligibility::{Disruptions, Eligibility, RunningGroup},
+    moves::party_of,
 };
 use crate::{
     claims::Needs,
@@ -84,6 +86,13 @@ impl<'a> Evictables<'a> {
         if let Some(known) = self.positions.get(&pod.key) {
             return *known;
         }
+        if matches!(self.eligibility.rules.method, Method::Move(_)) {
+            let party = party_of(pod, self.ledger);
+            // A budget need allow only one party at a time.
+            let candidate =
+                self.candidate(&party).map(|it| Evictable { disruptions: Disruptions::new(), ..it });
+            return self.insert(candidate, party);
+        }
         let key = pod.group_key().filter(|_| self.eligibility.evicts() && !pod.deleting);
         let group = key.as_ref().and_then(|key| self.add_group(key));
         let alone = self.candidate(&[pod]).map(|candidate| Evictable { group, ..candidate });
@@ -95,6 +104,10 @@ impl<'a> Evictables<'a> {
             Some((group, _)) if group.spare == 0 && group.whole.is_none() => (None, vec![pod]),
             _ => (alone, vec![pod]),
         };
+        self.insert(candidate, members)
+    }
+
+    fn insert(&mut self, candidate: Option<Evictable>, members: Vec<&'a Arc<Pod>>) -> Option<usize> {
         let position = candidate.is_some().then_some(self.list.len());
         self.positions.extend(members.into_iter().map(|member| (&member.key, position)));
         self.list.extend(candidate);

@@ -13,6 +13,8 @@ pub(super) struct Cost {
     /// Some pod may take more than minutes to stop.
     pub is_slow: bool,
     pub pods: usize,
+    /// For pods that move, in device-seconds.
+    pub work_lost: u64,
     pub room: RoomTaken,
     /// When the oldest pod was created.
     pub age: Reverse<Timestamp>,
@@ -42,20 +44,18 @@ impl Cost {
         level: i64::MIN,
         is_slow: false,
         pods: 0,
+        work_lost: 0,
         room: RoomTaken::NONE,
         age: Reverse(Timestamp::MAX),
     };
 
     /// Priorities up to `floor` count alike.
     pub fn of(pod: &Pod, floor: i64, eligibility: &Eligibility) -> Self {
-        let level = if eligibility.evicts() { floor.max(eligibility.priority_of(pod).into()) } else { floor };
-        Self {
-            level,
-            is_slow: eligibility.is_slow(pod),
-            pods: 1,
-            room: RoomTaken::NONE,
-            age: Reverse(pod.created),
+        if let Some(work_lost) = eligibility.work_lost_by_move(pod) {
+            return Self { level: floor, pods: 1, work_lost, ..Self::NOTHING };
         }
+        let level = if eligibility.evicts() { floor.max(eligibility.priority_of(pod).into()) } else { floor };
+        Self { level, is_slow: eligibility.is_slow(pod), pods: 1, age: Reverse(pod.created), ..Self::NOTHING }
     }
 
     /// The cost of both sets together.
@@ -64,6 +64,7 @@ impl Cost {
             level: self.level.max(other.level),
             is_slow: self.is_slow || other.is_slow,
             pods: self.pods + other.pods,
+            work_lost: self.work_lost.saturating_add(other.work_lost),
             room: self.room.plus(other.room),
             age: self.age.max(other.age),
         }

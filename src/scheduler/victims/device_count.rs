@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 
-use super::{cost::RoomTaken, eligibility::Eligibility, occupancy::OccupiedNode};
+use super::{Method, cost::RoomTaken, eligibility::Eligibility, occupancy::OccupiedNode};
 use crate::{
     claims::{Needs, backing_class},
     ledger::{Ledger, NodeView, Standing, Use},
@@ -179,7 +179,7 @@ impl<'a> DeviceDemand<'a> {
 
     /// Of the node's own devices that the pods could use, those that are free or held at a lower priority.
     pub fn room(&self, node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> RoomTaken {
-        if !eligibility.evicts() {
+        if eligibility.rules.method != Method::Evict {
             return RoomTaken::NONE;
         }
         let staying = || node.pods().filter(|pod| pod.may_need_devices() && !eligibility.outranks(pod));
@@ -237,6 +237,11 @@ pub fn could_have_devices(pods: &[Needs], nodes: NodeSet, open: &[ClaimKey], sna
 
 /// The fewest devices that the pods' own claims ask for, which is one at least.
 pub fn fewest_devices(pods: &[Needs]) -> usize {
+    fewest_claimed(pods).max(1)
+}
+
+/// The same, which may be none.
+pub(super) fn fewest_claimed(pods: &[Needs]) -> usize {
     let unallocated = pods.iter().flat_map(|needs| &needs.entries).filter(|need| need.allocation().is_none());
     let specs: BTreeMap<_, _> =
         unallocated.filter_map(|need| Some((&need.key, need.spec()?.ok()?))).collect();
@@ -246,7 +251,7 @@ pub fn fewest_devices(pods: &[Needs]) -> usize {
         Amount::All => 1,
     };
     let requests = specs.values().flat_map(|spec| &spec.requests);
-    requests.filter_map(|request| request.alternatives.iter().map(fewest).min()).sum::<usize>().max(1)
+    requests.filter_map(|request| request.alternatives.iter().map(fewest).min()).sum()
 }
 
 /// The most devices that the pod may be given, if there is a limit.

@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use super::rules::{Method, Rules};
+use super::{
+    moves::{Immovable, work_lost},
+    rules::{Method, Rules},
+};
 use crate::{
     claims::Needs,
     ledger::{Ledger, SeveralBudgets},
@@ -33,6 +36,8 @@ pub(super) enum Ineligible {
     Spared,
     #[error("has not run for --min-run-time yet")]
     Young,
+    #[error("{0}")]
+    Immovable(Immovable),
     #[error("has no lower priority")]
     Priority,
     #[error("is covered by more than one PodDisruptionBudget, so it cannot be evicted")]
@@ -109,13 +114,9 @@ impl<'a> Eligibility<'a> {
         Self {
             rules,
             knows_every_pod: scenario.knows_every_pod,
-            min_run_time: if rules.method == Method::Evict {
-                scenario.scorer().min_run_time
-            } else {
-                Duration::ZERO
-            },
+            min_run_time: if rules.method.evicts() { scenario.scorer().min_run_time } else { Duration::ZERO },
             read_at: scenario.now,
-            heeds_budgets: rules.method == Method::Evict && ledger.has_disruption_budgets(),
+            heeds_budgets: rules.method.evicts() && ledger.has_disruption_budgets(),
             ledger,
             priority: group_priority(pods.iter().map(|needs| &*needs.pod), ledger),
             preemptors: Arc::new(pods.iter().map(|needs| &needs.pod.key).collect()),
@@ -127,7 +128,12 @@ impl<'a> Eligibility<'a> {
 
     /// False where pods are only waited for.
     pub fn evicts(&self) -> bool {
-        self.rules.method == Method::Evict
+        self.rules.method.evicts()
+    }
+
+    /// None unless the victims are to move.
+    pub fn work_lost_by_move(&self, pod: &Pod) -> Option<u64> {
+        matches!(self.rules.method, Method::Move(_)).then(|| work_lost(pod, self.ledger, self.read_at))
     }
 
     pub fn priority_of(&self, pod: &Pod) -> i32 {
@@ -146,7 +152,7 @@ impl<'a> Eligibility<'a> {
 
     /// Whether the pod may be chosen for what it holds. One that is terminating is only waited for, whatever its priority.
     pub fn admits(&self, pod: &Pod) -> Result<(), Ineligible> {
-        match self.evicts() && !pod.deleting && !self.outranks(pod) {
+        match self.rules.method == Method::Evict && !pod.deleting && !self.outranks(pod) {
             true => Err(Ineligible::Priority),
             false => self.admits_with_its_group(pod),
         }
@@ -154,6 +160,12 @@ impl<'a> Eligibility<'a> {
 
     /// Whether the pod may go along with a member that is chosen. Its own priority shields no other member.
     pub fn admits_with_its_group(&self, pod: &Pod) -> Result<(), Ineligible> {
+        if let Method::Move(rules) = self.rules.method {
+            rules.check(pod, self.ledger).map_err(Ineligible::Immovable)?;
+            if self.priority_of(pod) > self.priority {
+                return Err(Ineligible::Priority);
+            }
+        }
         let is_own = || {
             self.preemptors.contains(&pod.key)
                 || (!self.own_groups.is_empty()

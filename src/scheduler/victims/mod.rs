@@ -1,6 +1,8 @@
 //! Whose eviction would let some pods fit, or whose end would let them fit [soonest](soonest_room). Asking changes nothing.
 //!
 //! ```text
+//! moves
+//!   │
 //! group ──> members ──> one_pod ──> on_node ──> search      over candidates, as eligibility admits them
 //!   └─────────────────────────────────┴───────> situation   `schedule`, which every answer has passed
 //! ```
@@ -15,6 +17,7 @@ mod enough;
 mod forecast;
 mod group;
 mod members;
+mod moves;
 mod occupancy;
 mod on_node;
 mod one_pod;
@@ -44,6 +47,10 @@ pub use device_count::{could_have_devices, fewest_devices};
 pub use eligibility::{RunningGroup, check_victims};
 pub use enough::choose_victims_for_enough;
 pub use forecast::Forecast;
+pub use moves::{
+    FreeableNodes, Immovable, Move, MoveRules, Moves, NoMoves, can_land, choose_moves, devices_wanted,
+    freeable_nodes, idle_devices,
+};
 pub use rules::{Method, Rules};
 pub use soonest::{Room, RoomTerms, soonest_room};
 pub use stock::stock_preemption_helps;
@@ -90,7 +97,7 @@ pub fn choose_victims(
         Method::Evict if pods.iter().any(|needs| ledger.never_preempts(&needs.pod)) => {
             return Err(because(NEVER_PREEMPTS));
         }
-        Method::Evict | Method::WaitForExit => {}
+        Method::Evict | Method::Move(_) | Method::WaitForExit => {}
     }
 
     let group = match query.nodes {

@@ -154,8 +154,10 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
     let is_slow = quick.map(|(_, freed)| *freed).fold(0, u64::saturating_add) < wanted;
     pods.retain(|(cost, _)| is_slow || !cost.is_slow);
     let count = fewest(&pods, wanted)?;
-    pods.sort_unstable_by_key(|(cost, _)| cost.age);
-    Some(Cost { level, is_slow, pods: count, age: pods[start(&pods, count)? - 1].0.age, ..Cost::NOTHING })
+    pods.sort_unstable_by_key(|(cost, _)| (cost.age, cost.work_lost));
+    let work_lost = pods[..count].iter().map(|(cost, _)| cost.work_lost).fold(0, u64::saturating_add);
+    let age = pods[start(&pods, count)? - 1].0.age;
+    Some(Cost { level, is_slow, pods: count, work_lost, age, ..Cost::NOTHING })
 }
 
 fn fewest(pods: &[(Cost, u64)], wanted: u64) -> Option<usize> {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use super::MoveRules;
 use crate::{
     model::{Pod, PodKey, Timestamp},
     scheduler::Scenario,
@@ -40,9 +41,18 @@ impl Rules<'_> {
 pub enum Method {
     /// Pods of lower priority may go, within their budgets, and a group only down to its size or as a whole.
     Evict,
+    /// Pods of no higher priority may go if they allow it, each with its party, and one party of a budget at a time.
+    Move(MoveRules),
     /// No victims: only what is free or being freed counts.
     Await,
     /// Saving up: nobody is evicted, so any pod may be waited for, whatever its priority, budget or group, except a
     /// node-bound one without devices. The victims are those waited for, where the pods need the fewest more devices.
     WaitForExit,
+}
+
+impl Method {
+    /// False where pods are only waited for.
+    pub fn evicts(self) -> bool {
+        matches!(self, Self::Evict | Self::Move(_))
+    }
 }

@@ -35,7 +35,7 @@ enum Improvement {
     LowerLevel,
     Quicker,
     FewerPods,
-    /// Less room, or younger pods.
+    /// Less work lost, less room, or younger pods.
     BetterTie,
 }
 
@@ -48,7 +48,8 @@ impl Improvement {
             Self::Quicker => is_no_worse && known.is_slow && !cost.is_slow,
             Self::FewerPods => is_no_worse && cost.pods < known.pods,
             Self::BetterTie => {
-                is_no_worse && cost.pods <= known.pods && (cost.room, cost.age) < (known.room, known.age)
+                let tie = |cost: Cost| (cost.work_lost, cost.room, cost.age);
+                is_no_worse && cost.pods <= known.pods && tie(cost) < tie(known)
             }
         }
     }
@@ -111,7 +112,7 @@ impl SetSearch<'_> {
         &self.candidates.list[position]
     }
 
-    /// The youngest first.
+    /// The youngest first, or of pods that move those that lose the least.
     fn open(&self, within: Within) -> Set {
         let is_open =
             |position: &usize| self.effects[*position].kind.is_some() && self.is_within(&[*position], within);

@@ -41,7 +41,9 @@ impl History {
     }
 
     fn check(&mut self, claim: &Claim, workloads: &[Workload], now: Timestamp) -> Result<(), String> {
-        let Some(reservation) = reservation_in(claim) else { return Ok(()) };
+        let Some(reservation) = reservation_in(claim).filter(|it| it.landing.is_none()) else {
+            return Ok(());
+        };
         let own = Vec::from_iter(workloads.iter().filter(|it| it.group() == reservation.group));
         let slots = Vec::from_iter(own.iter().flat_map(|workload| workload.spec.slots));
         let purpose = reservation.take_down.as_ref().map(|take_down| take_down.purpose);
@@ -85,7 +87,10 @@ impl Cluster<'_> {
             self.history.note(claim);
             self.history.check(claim, &self.workloads, Timestamp::UNIX_EPOCH + self.world.now)?;
         }
-        self.workloads.iter().try_for_each(|workload| self.check_rack(workload))
+        self.workloads
+            .iter()
+            .filter(|workload| !workload.spec.is_loose)
+            .try_for_each(|workload| self.check_rack(workload))
     }
 
     /// Successors may start in another rack while the last victims have yet to be evicted.
@@ -103,7 +108,7 @@ impl Cluster<'_> {
     /// In a calm, no place stays long past its deadline.
     pub fn check_deadlines(&self) -> Result<(), String> {
         let limit = self.timestamp() - Duration::from_secs(10);
-        let is_late = |place: &&Place| place.until < Some(limit);
+        let is_late = |place: &&Place| place.until.is_some_and(|until| until < limit);
         let late =
             self.world.placeholders().filter_map(reservation_in).flat_map(|it| &it.places).find(is_late);
         late.map_or(Ok(()), |place| Err(format!("a place has outlived its timeout: {place:?}")))

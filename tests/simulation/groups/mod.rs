@@ -5,6 +5,7 @@
 mod controllers;
 mod history;
 mod mishaps;
+pub mod moves;
 mod scheduler;
 pub mod take_downs;
 mod trials;

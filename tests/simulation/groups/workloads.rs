@@ -66,6 +66,9 @@ pub struct Spec {
     pub has_spread: bool,
     /// The PodDisruptionBudget covers its pods.
     pub is_protected: bool,
+    /// Its pods are no group.
+    pub is_loose: bool,
+    pub is_movable: bool,
     pub priority: i32,
     pub grace_seconds: u32,
 }
@@ -214,14 +217,17 @@ impl Workload {
             max_skew: 1,
             ..SpreadConstraint::default()
         }));
-        scheduling.membership = Some(Box::new(Membership {
-            name: self.group(),
-            size: Some(self.size().to_string().into()),
-            required_topology: Some(RACK_LABEL.into()),
-            on_member_loss: self.spec.on_member_loss.map(Into::into),
-            maker: self.maker(slot),
-            ..Membership::default()
-        }));
+        scheduling.maker = self.maker(slot).map(Box::new);
+        scheduling.is_movable = self.spec.is_movable;
+        scheduling.membership = (!self.spec.is_loose).then(|| {
+            Box::new(Membership {
+                name: self.group(),
+                size: Some(self.size().to_string().into()),
+                required_topology: Some(RACK_LABEL.into()),
+                on_member_loss: self.spec.on_member_loss.map(Into::into),
+                ..Membership::default()
+            })
+        });
         let job = self.maker(slot).filter(|_| self.has_jobs());
         let job_tracking = job.map_or(JobTracking::None, |job| JobTracking::By(job.name));
         Pod { priority, grace_seconds, job_tracking, ..pod }
@@ -243,6 +249,7 @@ impl Workload {
             key: WorkloadKey { kind, namespace: "ns".into(), name: name.into() },
             started: Some(self.started),
             time_limit: None,
+            pins_pods: false,
             is_at_rest: !is_active && self.has_jobs(),
             shape,
             spec: None,

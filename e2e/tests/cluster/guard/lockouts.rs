@@ -85,8 +85,8 @@ async fn a_watch_that_the_guard_can_do_without(s: &Sandbox, plane: &ControlPlane
     let claimant = single.start(s).await?;
     let page = claimant.get("/readyz").await?;
     ensure!(page.status == 200 && page.body.contains("cannot watch namespaces"), "{page:?}");
-    // Namespaces and PodDisruptionBudgets.
-    claimant.until_gauge("claimant_degraded", 2).await?;
+    // Namespaces, PodDisruptionBudgets and the seven kinds of storage.
+    claimant.until_gauge("claimant_degraded", 9).await?;
     is_guarded(s, "p").await?;
     claimant.stop().await
 }

@@ -57,6 +57,7 @@ fn leader() -> State {
         placing: None,
         config: Default::default(),
         preemption: false,
+        moves: false,
         min_run_time: at(0),
         saving: None,
         namespace: "claimant-system".into(),
