@@ -63,8 +63,12 @@ kueue:
 preemption:
   # Evict pods of lower priority for their devices. It needs the guard, and grants the right to evict any pod.
   enabled: false
-  # Preempt no pod until it has run this long, as in "10m". Off when empty.
+  # Preempt or move no pod until it has run this long, as in "10m". Off when empty.
   minRunTime: ""
+
+moves:
+  # Move pods that have the annotation claimant/movable, to make room for one that waits. It needs podWebhooks.
+  enabled: false
 
 saveUp:
   # Keep freed devices for a pod or group that has waited this long, as in "10m". Off when empty. It grants the right

@@ -48,6 +48,9 @@ pub struct Nomination {
     /// The pods that may use its devices until then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loans: Vec<Loan>,
+    /// For a plan of moves: where the movers go. Each is then stored by itself, by a new leader if need be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub landings: Vec<Reservation>,
     /// What it was made from, if it is for pods that do not exist yet. That is then what is stored.
     #[serde(skip)]
     pub reservation: Option<Arc<Reservation>>,
@@ -181,6 +184,7 @@ impl From<Reservation> for Nomination {
             displaces: Vec::new(),
             room: None,
             loans: Vec::new(),
+            landings: Vec::new(),
             reservation: Some(Arc::new(reservation)),
         };
         if let Some(RoomWait { victims, displaces, saves_for, created, until }) = wait {

@@ -181,7 +181,7 @@ impl Reservation {
         let keeps_its_name =
             place.maker.is(WorkloadKind::StatefulSet) || place.maker.is(WorkloadKind::LeaderWorkerSet);
         self.landing.as_ref().is_some_and(|landing| {
-            pod.unbound().has_our_gate
+            !pod.is_done()
                 && pod.maker().is_some_and(|maker| maker.is_same(&place.maker))
                 && pod.membership().map(|it| &it.name) == landing.group.as_ref()
                 && (!keeps_its_name || pod.key.name == place.name)

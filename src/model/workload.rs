@@ -54,6 +54,17 @@ pub struct LeaderWorkerSet {
     pub replicas: usize,
 }
 
+impl Workload {
+    /// How many pods it wants to run now. None for a kind that has other workloads make them.
+    pub fn pods_wanted(&self) -> Option<usize> {
+        match &self.shape {
+            WorkloadShape::Replicas(count) => Some(*count),
+            WorkloadShape::Job(job) => Some(job.at_once() - job.no_longer_run(0)),
+            WorkloadShape::JobSet | WorkloadShape::LeaderWorkerSet(_) => None,
+        }
+    }
+}
+
 impl Job {
     /// How many pods it starts with.
     pub fn at_once(&self) -> usize {

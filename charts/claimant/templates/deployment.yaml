@@ -16,6 +16,9 @@
 {{- if and (.Values.kueue).enabled (not $podWebhooks.enabled) }}
 {{- fail "kueue.enabled=true needs podWebhooks.enabled=true: they lead a Workload's pods to their places" }}
 {{- end }}
+{{- if and (.Values.moves).enabled (not $podWebhooks.enabled) }}
+{{- fail "moves.enabled=true needs podWebhooks.enabled=true: they lead a moved pod's successor to its place" }}
+{{- end }}
 {{- if and $preempts (not $guard.enabled) }}
 {{- fail "preemption.enabled=true needs guard.enabled=true: the guard keeps what victims free from other allocators" }}
 {{- end }}
@@ -120,7 +123,12 @@ spec:
             {{- end }}
             {{- if $preempts }}
             - --preemption
-            {{- with .Values.preemption.minRunTime }}
+            {{- end }}
+            {{- if (.Values.moves).enabled }}
+            - --moves
+            {{- end }}
+            {{- if or $preempts (.Values.moves).enabled }}
+            {{- with (.Values.preemption).minRunTime }}
             - --min-run-time={{ . }}
             {{- end }}
             {{- end }}

@@ -18,7 +18,8 @@ use crate::pod_webhooks::release::placeholders;
 use crate::stage::{allocated_claim, is_allocated};
 
 /// Each kustomization, and the chart's values that say the same.
-const INSTALLS: [(&str, &str); 12] = [
+const INSTALLS: [(&str, &str); 13] = [
+    ("manifests/overlays/moves", "podWebhooks.enabled=true,moves.enabled=true"),
     (
         "manifests/overlays/provisioning",
         "podWebhooks.enabled=true,provisioning.class=best-effort-atomic-scale-up.autoscaling.x-k8s.io",
@@ -163,6 +164,7 @@ fn the_chart_passes_lint_and_names_a_bad_value() -> Result<()> {
         ("guard.enabled=false,serveNodes=a=b,podWebhooks.enabled=true", "guard.enabled"),
         ("guard.enabled=false,serveNodes=a=b,preemption.enabled=true", "guard.enabled"),
         ("kueue.enabled=true", "podWebhooks.enabled"),
+        ("moves.enabled=true", "podWebhooks.enabled"),
         ("saveUp.after=soon", "after"),
         ("provisioning.class=atomic", "podWebhooks.enabled"),
         ("replica=3", "replica"),
@@ -202,13 +204,15 @@ fn either_way_to_save_devices_brings_the_uninstall_hook() -> Result<()> {
 }
 
 #[test]
-fn preemption_does_not_start_without_the_guard() -> Result<()> {
-    for others in [&[][..], &["--sole-allocator"], &["--node-selector=a=b"]] {
+fn neither_preemption_nor_moves_start_without_the_guard() -> Result<()> {
+    let others = [&[][..], &["--sole-allocator"], &["--node-selector=a=b"]];
+    for (flag, others) in ["--preemption", "--moves"].into_iter().flat_map(|flag| others.map(|it| (flag, it)))
+    {
         let mut claimant = Command::new(claimant_binary()?);
-        claimant.args(["run", "--kubeconfig=/dev/null", "--preemption"]).args(others);
+        claimant.args(["run", "--kubeconfig=/dev/null", flag]).args(others);
         let output = claimant.output()?;
         let errors = String::from_utf8(output.stderr)?;
-        assert!(!output.status.success() && errors.contains("--preemption needs the guard"), "{errors}");
+        assert!(!output.status.success() && errors.contains(&format!("{flag} needs the guard")), "{errors}");
         assert!(errors.contains("--guard-listen"), "{errors}");
     }
     Ok(())

@@ -249,12 +249,10 @@ impl PlaceReview<'_> {
             _ => {}
         }
         match (ledger.workload(&own).map(|workload| &workload.shape), &self.reservation.group) {
-            (Some(WorkloadShape::Replicas(count)), _) => Some(*count),
-            (Some(WorkloadShape::Job(job)), _) => Some(job.at_once() - job.no_longer_run(0)),
             (Some(WorkloadShape::LeaderWorkerSet(set)), GroupName::Replica { index, .. }) => {
                 index.parse().is_ok_and(|index: usize| index >= set.replicas).then_some(0)
             }
-            (Some(_), _) => None,
+            (Some(_), _) => ledger.workload(&own)?.pods_wanted(),
             (None, _) => by_pods_alone,
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     ledger::{Ledger, Standing, Use},
     model::{
         Cause, Claim, DeviceResult, GroupKey, Means, NodeName, Nomination, Place, Pod, PodKey, Reason,
-        Reservation, Timestamp, WorkloadKey, Write, after, whole_seconds,
+        Reservation, Timestamp, Write, after, whole_seconds,
     },
     reconcile::group::storing::{saving_writes, storing_write},
 };
@@ -61,9 +61,11 @@ impl LandingInput {
             ledger.stored_reservation(&self.key),
         ) {
             (Some(write), _) => Vec::from_iter(write),
-            (None, Some((claim, stored))) => {
-                saving_writes(claim, stored, stored.places.iter().all(|it| it.successor.is_none()), ledger)
+            // Even a successor that is left to its scheduler is to see the devices as free.
+            (None, Some((claim, stored))) if stored.places.iter().any(|it| it.successor.is_some()) => {
+                ledger.savings(claim).filter(|it| !it.deleting).cloned().map(Write::DeleteClaim).collect()
             }
+            (None, Some((claim, stored))) => saving_writes(claim, stored, true, ledger),
             (None, None) => Vec::new(),
         };
         LandingStep { reservation, writes }
@@ -85,12 +87,8 @@ impl LandingInput {
         if !ledger.has_left(reservation, place) {
             return mover.is_some_and(|pod| self.is_to_move(pod)).then(|| place.clone());
         }
-        let is_over =
-            |key: &WorkloadKey| ledger.is_gone(key) || ledger.workload(key).is_some_and(|it| it.is_at_rest);
-        // A JobSet may make its Jobs again.
         let is_unwanted = mover.is_some_and(|pod| pod.succeeded && !pod.deleting)
-            || (place.job_set.is_none()
-                && place.maker.workload(&reservation.namespace).as_ref().is_some_and(is_over));
+            || (place.successor.is_none() && !self.may_get_successor(reservation, place));
         let stopping = mover.map(|pod| pod.time_to_stop(self.now)).unwrap_or_default();
         let until =
             place.until.unwrap_or(whole_seconds(after(self.now, self.timeout.saturating_add(stopping))));
@@ -99,6 +97,25 @@ impl LandingInput {
             successor: place.successor.clone().filter(|_| successor.is_some_and(|pod| !pod.is_done())),
             ..place.clone()
         })
+    }
+
+    /// False once the mover's workload has ended, or has as many pods on nodes as it wants.
+    fn may_get_successor(&self, reservation: &Reservation, place: &Place) -> bool {
+        let ledger = &self.ledger;
+        // A JobSet may make its Jobs again.
+        let Some(key) = place.maker.workload(&reservation.namespace).filter(|_| place.job_set.is_none())
+        else {
+            return true;
+        };
+        let Some(workload) = ledger.workload(&key) else { return !ledger.is_gone(&key) };
+        let runs = |pod: &&Arc<Pod>| {
+            pod.node.is_some()
+                && !pod.deleting
+                && !pod.is_done()
+                && pod.maker().is_some_and(|it| it.is_same(&place.maker))
+        };
+        let running = || ledger.pods_in(&key.namespace).filter(runs).count();
+        !workload.is_at_rest && workload.pods_wanted().is_none_or(|wanted| running() < wanted)
     }
 
     /// A saver's plan counts from when it is sent.

@@ -31,19 +31,8 @@ pub struct MoveRequest {
     pub spared: Arc<BTreeSet<PodKey>>,
 }
 
-/// What is stored for some moves.
-#[derive(Debug)]
-pub struct MovePlan {
-    pub nomination: Nomination,
-    pub landings: Vec<Reservation>,
-}
-
-/// [`choose`], which tries moves before it evicts or saves up. Also gives the reservations of the movers.
-pub fn choose_or_move(
-    request: &PlanRequest,
-    moving: Option<&MoveRequest>,
-    cluster: &Scenario,
-) -> (ChosenPlan, Vec<Reservation>) {
+/// [`choose`], which tries moves before it evicts or saves up.
+pub fn choose_or_move(request: &PlanRequest, moving: Option<&MoveRequest>, cluster: &Scenario) -> ChosenPlan {
     let has_other_means = request.call.is_some() || request.method.is_some() || request.saving.is_some();
     let other = has_other_means.then(|| choose(request, cluster));
     let preempts =
@@ -54,8 +43,8 @@ pub fn choose_or_move(
     });
     let moving = moving.filter(|moving| preempts || (moving.is_due && is_slow));
     match moving.and_then(|moving| plan_moves(request, moving, preempts, cluster)) {
-        Some(MovePlan { nomination, landings }) => (Ok(Some(nomination)), landings),
-        None => (other.unwrap_or(Ok(None)), Vec::new()),
+        Some(nomination) => Ok(Some(nomination)),
+        None => other.unwrap_or(Ok(None)),
     }
 }
 
@@ -65,7 +54,7 @@ pub fn plan_moves(
     moving: &MoveRequest,
     is_urgent: bool,
     cluster: &Scenario,
-) -> Option<MovePlan> {
+) -> Option<Nomination> {
     let cluster = &cluster.without_savings_of(&request.pods);
     let request = &request.with_members_to_come(cluster.ledger());
     let search = PlanSearch::new(request, cluster);
@@ -95,12 +84,8 @@ pub fn plan_moves(
     };
     let mut share_ids = share_ids(!request.entropy);
     let landing = |party: &Vec<Move>| reservation_of(party, &nomination, request.now, &mut share_ids);
-    let landings: Vec<_> = moves.parties.iter().map(landing).collect::<Option<_>>()?;
-    let is_too_large = |landing: &Reservation| {
-        !serde_json::to_string(landing).is_ok_and(|json| json.len() <= Nomination::MAX_BYTES / 2)
-    };
-    (!nomination.is_too_large() && !landings.iter().any(is_too_large))
-        .then_some(MovePlan { nomination, landings })
+    let landings = moves.parties.iter().map(landing).collect::<Option<_>>()?;
+    Some(Nomination { landings, ..nomination }).filter(|plan| !plan.is_too_large())
 }
 
 fn victims_of(moves: &Moves) -> Vec<Victim> {

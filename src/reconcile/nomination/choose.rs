@@ -469,6 +469,7 @@ impl<'a> PlanSearch<'a> {
             displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
             room: None,
             loans: Vec::new(),
+            landings: Vec::new(),
             reservation: None,
         }
     }

@@ -7,7 +7,7 @@ use crate::{
     claims::Needs,
     model::{
         Cause, Claim, Kind, Means, Moment, Nomination, ObjectKey, Placeholder, Pod, PodKey, Reason,
-        Reservation, Timestamp, Write, time_between,
+        Timestamp, Write, time_between,
     },
     reconcile::{
         Action, SavingSettings, VictimCall,
@@ -42,8 +42,7 @@ pub(super) struct ContendingInput {
 }
 
 impl ContendingInput {
-    /// Also gives the reservations of the pods that the plan moves.
-    pub fn plan(&self) -> (ChosenPlan, Vec<Reservation>) {
+    pub fn plan(&self) -> ChosenPlan {
         choose_or_move(&self.request, self.moving.as_ref(), self.cluster.get())
     }
 }
@@ -349,7 +348,7 @@ impl State {
     pub(super) fn commit_contending(
         &mut self,
         input: &ContendingInput,
-        (chosen, landings): (ChosenPlan, Vec<Reservation>),
+        chosen: ChosenPlan,
         now: Moment,
     ) -> Vec<Action> {
         let ContendingInput { unit, request, begun, .. } = input;
@@ -363,7 +362,7 @@ impl State {
             // It has landed during the search, after a lost reply or from an earlier leader. Its victims may be going already.
             (Ok(Some(_)), Some((_, false))) => return Vec::new(),
             (Ok(Some(new)), Some((saver, true))) if new.means == Means::Move => {
-                self.move_in_place_of_saving(input, &saver, new, landings);
+                self.move_in_place_of_saving(input, &saver, new);
                 return Vec::new();
             }
             (Ok(Some(new)), Some((slow, true))) if self.is_better(&new, &slow, request.now) => {
@@ -393,7 +392,7 @@ impl State {
             return Vec::new();
         }
         self.backlog.contenders.last_created = Some(ObjectKey::Claim(key.clone()));
-        self.keep_landings(unit, landings);
+        self.begin_moves(unit, &nomination);
         let mut actions = self.try_extended_claims(&nomination);
         let placeholder = Placeholder {
             uid: first.uid.clone(),

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Clock, State, contending::ContendingInput};
 use crate::{
-    model::{Claim, GroupKey, Maker, Moment, Name, Nomination, Pod, Reservation, Uid},
+    model::{Claim, GroupKey, Maker, Moment, Name, Nomination, Pod, Uid},
     reconcile::{
         Action,
         moves::{
@@ -116,12 +116,20 @@ impl State {
         }
     }
 
-    /// Keeps the movers' places from now on. Each is stored in its own turn.
-    pub(super) fn keep_landings(&mut self, unit: &Unit, landings: Vec<Reservation>) {
+    /// Notes that the unit has got its plan.
+    pub(super) fn begin_moves(&mut self, unit: &Unit, plan: &Nomination) {
         self.backlog.contenders.records.get_mut(unit).into_iter().for_each(|it| it.may_move = false);
-        for landing in landings {
-            self.backlog.wake([Work::Landing(landing.group_key())]);
-            self.ledger.keep_places(landing);
+        self.keep_landings(plan);
+    }
+
+    /// Keeps the places of the plan's movers from now on, unless they have left. Each is stored in its own turn.
+    pub(super) fn keep_landings(&mut self, plan: &Nomination) {
+        for landing in &plan.landings {
+            let has_begun = landing.places.iter().any(|place| self.ledger.has_left(landing, place));
+            if !has_begun && self.ledger.stored_reservation(&landing.group_key()).is_none() {
+                self.backlog.wake([Work::Landing(landing.group_key())]);
+                self.ledger.keep_places(landing.clone());
+            }
         }
     }
 
@@ -131,14 +139,13 @@ impl State {
         input: &ContendingInput,
         saver: &Arc<Claim>,
         plan: Nomination,
-        landings: Vec<Reservation>,
     ) {
         let is_current = input.cluster.ledger.claim(&saver.key).is_some_and(|seen| Arc::ptr_eq(seen, saver))
             && self.ledger.unstored_nomination(&saver.key).is_none();
         if is_current {
+            self.begin_moves(&input.unit, &plan);
             self.ledger.rewrite_nomination(saver, plan.into());
             self.backlog.wake([Work::Claim(saver.key.clone())]);
-            self.keep_landings(&input.unit, landings);
         }
     }
 
@@ -149,7 +156,14 @@ impl State {
         work: &Work,
         clock: Clock,
     ) -> Option<LandingInput> {
-        self.ledger.reservation(key)?;
+        // A successor that was made while no replica ran has no gate, and so is in no unit.
+        let known = self.ledger.reservation(key)?;
+        if known.places.iter().any(|place| place.successor.is_none() && self.ledger.has_left(&known, place)) {
+            let is_ungated = |pod: &&Arc<Pod>| !pod.unbound().is_gated() && pod.unbound().placed.is_none();
+            let ungated: Vec<_> =
+                self.ledger.unbound_pods_in(&key.namespace).filter(is_ungated).cloned().collect();
+            self.ledger.assign_landings(&ungated);
+        }
         self.backlog.queue.recheck_at(work, clock.now + RECHECK_LANDING);
         let plan = self.backlog.contenders.last_created.clone();
         let is_stored = self.ledger.stored_reservation(key).is_some();

@@ -60,6 +60,10 @@ impl State {
         work: &Work,
         clock: Clock,
     ) -> Option<NominationInput> {
+        // An earlier leader may have stored the plan, and not yet its movers' places.
+        if self.backlog.contenders.watch(&claim.uid, clock.now).fewest_steps_left.is_none() {
+            self.keep_landings(&nomination);
+        }
         let watched = self.backlog.contenders.watch(&claim.uid, clock.now);
         match watched.waits_for_ends && self.permission.is_fenced() {
             true => self.backlog.queue.recheck_at(work, clock.now + SAVERS_RECHECK),

@@ -10,7 +10,7 @@ use crate::{
     ledger::Earmarks,
     model::{
         Cause, ClaimKey, KueueKey, KueueKind, KueueObject, Moment, Name, ObjectKey, Pod, PodKey, Reason,
-        Reservation, Write,
+        Write,
     },
     reconcile::{
         Action, AttemptId,
@@ -96,7 +96,7 @@ pub(super) enum Planned {
     Pod(Box<PodInput>, Box<PodPhase>, Step),
     Bind(AttemptId, BindPlan),
     Unit(Box<UnitInput>, NodeChoice),
-    Contending(Box<ContendingInput>, (ChosenPlan, Vec<Reservation>)),
+    Contending(Box<ContendingInput>, ChosenPlan),
     Moves(Box<MoveRound>, Option<Unit>),
     Landing(Box<LandingInput>, Box<LandingStep>),
     Nomination(Box<advance::NominationInput>, Advance),

@@ -1,5 +1,6 @@
 //! Groups through retries, rollouts and lost nodes, with the real Job, Deployment and StatefulSet controllers.
 
+mod defragmenting;
 mod moving;
 mod one_by_one;
 mod places;
