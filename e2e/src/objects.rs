@@ -2,6 +2,8 @@
 //!
 //! They write `resource.k8s.io/v1`; [`crate::Api::create`] puts that into the version served.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 
 use crate::text;
@@ -198,4 +200,32 @@ impl From<Pod> for Value {
     fn from(pod: Pod) -> Self {
         pod.0
     }
+}
+
+/// For files: the pod as it runs on some GPUs of its node, and its claim. The class has the driver's name.
+pub fn running(pod: Value, driver: &str, node: &str, gpus: Range<usize>) -> [Value; 2] {
+    let name = name_of(&pod).to_owned();
+    let pod = Pod(pod)
+        .on(node)
+        .claim(&name)
+        .with(json!({"metadata": {"uid": name}, "status": {"phase": "Running"}}));
+    let result =
+        |gpu| json!({"request": "gpu", "driver": driver, "pool": node, "device": format!("gpu-{gpu}")});
+    let results = json!({"devices": {"results": Value::from_iter(gpus.clone().map(result))}});
+    let status =
+        json!({"allocation": allocation(driver, node, "").with(results), "reservedFor": [consumer(&pod)]});
+    [pod, claim(&name, [request("gpu", driver, gpus.len())]).with(json!({"status": status}))]
+}
+
+/// An Indexed Job of such pods, all at once.
+pub fn job(name: &str, count: usize, pod: impl Into<Value>) -> Value {
+    let template = pod.into().with(json!({"metadata": {"name": null}}));
+    let template = json!({"metadata": template["metadata"], "spec": template["spec"]});
+    let spec = json!({"completionMode": "Indexed", "completions": count, "parallelism": count, "template": template});
+    object("batch/v1", "Job", name).with(json!({"spec": spec}))
+}
+
+/// The metadata of a member of a group that needs one value of the label `rack`.
+pub fn in_one_rack(size: usize) -> Value {
+    json!({"metadata": {"annotations": {"claimant/group-size": size.to_string(), "claimant/required-topology": "rack"}}})
 }

@@ -79,7 +79,8 @@ impl Process {
     pub fn memory_kib(&self, field: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
         let line = status.lines().find(|line| line.starts_with(field));
-        Ok(line.and_then(|line| line.split_whitespace().nth(1)).context("no such figure")?.parse()?)
+        let figure = line.and_then(|line| line.split_whitespace().nth(1));
+        Ok(figure.with_context(|| format!("a process has ended:\n{}", self.tail()))?.parse()?)
     }
 }
 

@@ -12,7 +12,7 @@ use claimant_e2e::{Claimant, FaultProxy, Sandbox};
 use clap::ValueEnum;
 
 const RACE_NODES: usize = 20;
-const BENCHMARK_TARGETS: usize = 43;
+const BENCHMARK_TARGETS: usize = 58;
 const MEMORY_SAMPLES: u32 = 40;
 
 #[derive(clap::Args)]

@@ -274,6 +274,7 @@ fn answer_fit(
 ) -> Answer {
     let snapshot = &what_if.scenario(snapshot, pods);
     let needs: Vec<_> = pods.iter().map(|pod| needs_of(snapshot, pod)).collect();
+    let query = Query { ranks_all: pods.len() == 1, ..query };
     let Fitted { result, victims, note } = what_if.place(&needs, snapshot, query, sight);
     let mut rankings = vec![Ranking::default(); pods.len()];
     let outcome = match result {

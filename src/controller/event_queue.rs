@@ -1,17 +1,47 @@
 //! Events that wait to be written.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, num::NonZeroUsize, time::Duration};
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::model::{Name, ObjectKey, Timestamp, Uid};
 
-#[derive(Default)]
+const KNOWN_WORKLOADS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// After so long, the same reason is news again.
+const REPEAT_AFTER: Duration = Duration::from_secs(600);
+
 pub(super) struct Events {
     pub queue: Mutex<VecDeque<QueuedEvent>>,
     pub queued: Notify,
     pub last_write: Mutex<Option<Instant>>,
+    /// The last event of each workload.
+    told: Mutex<LruCache<Uid, (Name, Instant)>>,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self {
+            queue: Mutex::default(),
+            queued: Notify::new(),
+            last_write: Mutex::default(),
+            told: Mutex::new(LruCache::sparse(KNOWN_WORKLOADS)),
+        }
+    }
+}
+
+impl Events {
+    /// Whether the workload is to get an event for this reason, which each of its pods comes to have.
+    pub fn is_news(&self, workload: &Uid, reason: &Name) -> bool {
+        let mut told = self.told.lock();
+        let is_known =
+            told.get(workload).is_some_and(|(last, at)| last == reason && at.elapsed() < REPEAT_AFTER);
+        if !is_known {
+            told.put(workload.clone(), (reason.clone(), Instant::now()));
+        }
+        !is_known
+    }
 }
 
 pub(super) struct QueuedEvent {

@@ -53,6 +53,8 @@ impl Handle {
             {
                 self.announce_condition(pod, condition);
             }
+            // The scheduler's own event follows, and the pod's condition names the devices.
+            Write::Allocate { claim, .. } if self.is_of_gated_pod(claim) => {}
             Write::Allocate { claim, allocation, consumer } => {
                 let devices: Vec<_> =
                     allocation.results().iter().map(|result| result.device_id().to_string()).collect();
@@ -69,6 +71,8 @@ impl Handle {
                 info!(claim = %claim.key, consumers = leaving.len(), ?ending, "released");
                 let message = match ending {
                     Ending::Keep => return,
+                    // Such a claim goes with its pod, so nobody would read the event.
+                    _ if claim.owner.is_some() => return,
                     Ending::Deallocate => "Released its devices.",
                     Ending::AskDriver => "Asked the driver to deallocate.",
                 };
@@ -151,6 +155,13 @@ impl Handle {
         }
     }
 
+    fn is_of_gated_pod(&self, claim: &Claim) -> bool {
+        let Some(owner) = &claim.owner else { return false };
+        self.read(|state, _| {
+            state.ledger.pod(&claim.pod_key(&owner.name)).is_some_and(|pod| pod.unbound().has_our_gate)
+        })
+    }
+
     fn announce_condition(&self, pod: &Pod, condition: &Condition) {
         let Condition { status, reason, message, .. } = condition;
         let node = pod.node.as_deref().unwrap_or_default();
@@ -161,7 +172,15 @@ impl Handle {
         {
             self.metrics.time_to_serve.observe(waited.as_secs_f64());
         }
-        if pod.condition.as_ref().is_some_and(|old| old.reason == *reason) {
+        let never_waited = *status && pod.condition.is_none() && pod.unbound().has_our_gate;
+        if never_waited || pod.condition.as_ref().is_some_and(|old| old.reason == *reason) {
+            return;
+        }
+        if let Some((workload, uid)) = workload_that_shares(pod, reason) {
+            let message = if *status { "Its group has its devices." } else { message };
+            if self.events.is_news(uid, reason) {
+                self.emit(workload, uid, !status, reason, message);
+            }
             return;
         }
         let emit = |warning, reason: &str| {
@@ -193,6 +212,26 @@ impl Handle {
             self.emit(ObjectKey::Claim(claim.key.clone()), &claim.uid, true, "DeviceOverlap", &message);
         }
     }
+}
+
+/// The workload of a gated member of a group, if the reason is one that all members have and that is no fault.
+fn workload_that_shares<'a>(pod: &'a Pod, reason: &str) -> Option<(ObjectKey, &'a Uid)> {
+    use Reason::*;
+    const SHARED: [Reason; 8] = [
+        Allocated,
+        DevicesInUse,
+        GroupBackOff,
+        GroupIncomplete,
+        InsufficientResources,
+        QuotaExceeded,
+        SavingUp,
+        WaitingForVictims,
+    ];
+    let is_shared = pod.unbound().has_our_gate
+        && pod.membership().is_some()
+        && SHARED.iter().any(|shared| shared.as_str() == reason);
+    let maker = pod.maker().filter(|maker| is_shared && !maker.uid.is_empty())?;
+    Some((ObjectKey::Workload(maker.workload(&pod.key.namespace)?), &maker.uid))
 }
 
 pub(super) async fn run(handle: Handle) -> Stop {

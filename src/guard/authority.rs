@@ -68,8 +68,13 @@ fn parameters(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificatePa
     Ok(parameters)
 }
 
+/// In a burst the API server opens many connections, and it verifies P-256 far faster than any larger curve.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 pub(super) fn generate() -> Result<Identity, rcgen::Error> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut parameters = parameters("claimant CA", Vec::new(), CA_DAYS)?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -79,7 +84,7 @@ pub(super) fn generate() -> Result<Identity, rcgen::Error> {
 /// A serving certificate. Its key never leaves memory.
 pub(super) fn issue(authority: &Identity, host: &str) -> Result<Identity, AuthorityError> {
     let issuer = Issuer::from_ca_cert_pem(&authority.certificate, KeyPair::from_pem(&authority.key)?)?;
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut parameters = parameters("claimant", vec![host.into()], SERVING_DAYS)?;
     parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     parameters.use_authority_key_identifier_extension = true;

@@ -143,7 +143,10 @@ impl Guard {
                 Some(claim) if self.handle.read(|state, _| state.postpones(&claim)) => {
                     verdict(id, Some(WriteDenial::Postponed))
                 }
-                Some(claim) => ReviewReply::Admitted(id.admit_as(&claim.key.name)),
+                Some(claim) => {
+                    let with_finalizer = self.handle.read(|state, _| state.will_allocate(&claim));
+                    ReviewReply::Admitted(id.admit_as(&claim, with_finalizer))
+                }
                 None => ReviewReply::Admitted(id.admit()),
             });
         }

@@ -14,6 +14,7 @@ use crate::model::{Claim, ClaimKey, Name, PodKey};
 pub(super) struct Claims {
     pub by_key: OrdMap<ClaimKey, Arc<Claim>>,
     pub by_pod: MultiMap<PodKey, ClaimKey>,
+    in_allocation: usize,
 }
 
 impl Ledger {
@@ -21,6 +22,9 @@ impl Ledger {
     pub(super) fn set_claim(&mut self, key: &ClaimKey, claim: Option<Claim>) {
         let new = claim.map(Arc::new);
         let old = put(&mut self.claims.by_key, key, new.clone());
+        let [was_open, is_open] =
+            [&old, &new].map(|claim| claim.as_ref().is_some_and(|it| it.may_be_in_allocation()));
+        self.claims.in_allocation = self.claims.in_allocation + usize::from(is_open) - usize::from(was_open);
         let same_version =
             matches!((&old, &new), (Some(a), Some(b)) if a.uid == b.uid && a.version == b.version);
         let stored = new.as_ref().and_then(|claim| claim.allocation.as_deref());
@@ -60,6 +64,11 @@ impl Ledger {
         self.index_consumers(key);
         self.index_placeholder(old.as_deref(), new.as_deref());
         self.touch_claim(key);
+    }
+
+    /// How many claims [may be in allocation](Claim::may_be_in_allocation).
+    pub fn claims_in_allocation(&self) -> usize {
+        self.claims.in_allocation
     }
 
     /// The claims of one namespace.

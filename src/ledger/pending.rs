@@ -166,13 +166,13 @@ impl Ledger {
         }
     }
 
-    /// Every claim that has devices earmarked.
-    pub fn earmarked_claims(&self) -> impl Iterator<Item = &ClaimKey> {
-        let earmarks = self.pending.entries.values().filter_map(|entry| match entry {
-            Pending::Earmark(earmarks) => Some(earmarks),
+    /// Every claim that has devices earmarked, with the pod that they are for.
+    pub fn earmarked_claims(&self) -> impl Iterator<Item = (&ClaimKey, &PodKey)> {
+        let earmarks = self.pending.entries.iter().filter_map(|entry| match entry {
+            (PendingKey::Earmark(pod), Pending::Earmark(earmarks)) => Some((pod, earmarks)),
             _ => None,
         });
-        earmarks.flatten().map(|(claim, _)| claim)
+        earmarks.flat_map(|(pod, earmarks)| earmarks.iter().map(move |(claim, _)| (claim, pod)))
     }
 
     /// Counts a pod as load on the node that it is being bound to. Returns false, and changes nothing,

@@ -123,6 +123,11 @@ impl Claim {
         self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
     }
 
+    /// Whether a write of claimant's that is under way could allocate the claim.
+    pub fn may_be_in_allocation(&self) -> bool {
+        self.allocation.is_none() && self.has_finalizer()
+    }
+
     /// Any tenant can make one. Only those in claimant's namespace count.
     pub fn placeholder(&self) -> Option<&Arc<Placeholder>> {
         match &self.purpose {

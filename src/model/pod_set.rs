@@ -191,13 +191,13 @@ impl PodSet {
             });
         }
         scheduling.maker = Maker::of(Some(self.controller.clone()), &scheduling.labels).map(Box::new);
-        if let Some(membership) = &mut scheduling.membership {
-            if let Some(maker) = scheduling.maker.as_deref().filter(|_| !membership.name.is_stated()) {
-                membership.name = GroupName::implied(maker, &scheduling.labels);
-                membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
-                if let Some(Exclusive::ToJob(label) | Exclusive::ToReplica(label)) = &self.exclusive {
-                    membership.required_topology.get_or_insert_with(|| label.clone());
-                }
+        if let Some(membership) = &mut scheduling.membership
+            && let Some(maker) = scheduling.maker.as_deref().filter(|_| !membership.name.is_stated())
+        {
+            membership.name = GroupName::implied(maker, &scheduling.labels);
+            membership.size = self.replica_size.map(|size| size.to_smolstr()).or(membership.size.take());
+            if let Some(Exclusive::ToJob(label) | Exclusive::ToReplica(label)) = &self.exclusive {
+                membership.required_topology.get_or_insert_with(|| label.clone());
             }
         }
         self.exclusive.iter().for_each(|it| it.add_terms(&mut scheduling, index == 0, &pod.key.namespace));

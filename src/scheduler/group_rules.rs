@@ -44,6 +44,11 @@ impl GroupRules {
         self.domains.is_empty() || self.domains.contains(value)
     }
 
+    /// Whether no member has a node or a domain yet.
+    pub(super) fn is_open_to_any_domain(&self) -> bool {
+        self.running.is_empty() && self.domains.is_empty()
+    }
+
     /// Whether anything but each pod's own spec bears on its node.
     pub fn limits_nodes(&self) -> bool {
         self.topology.labels().next().is_some() || !self.segments.is_empty()

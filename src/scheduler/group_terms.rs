@@ -264,6 +264,12 @@ pub fn required_label(pod: &Pod, ledger: &Ledger) -> Option<Name> {
     stated(pod).or_else(|| ledger.members_of(&replica?).filter(|it| !it.deleting).find_map(|it| stated(it)))
 }
 
+/// The node labels that the pod or its PodGroup names, for the group or for its segments.
+pub fn topology_labels(pod: &Pod, ledger: &Ledger) -> Vec<Name> {
+    let topology = GroupTerms::of(pod, ledger).unwrap_or_default().topology;
+    topology.labels().cloned().chain(SegmentTerms::of(pod).ok().flatten().map(|terms| terms.label)).collect()
+}
+
 /// With fewer running members than this, the pod's group is of no use and is evicted whole. A group that cannot be read
 /// needs them all.
 pub fn fewest_running(pod: &Pod, ledger: &Ledger) -> usize {

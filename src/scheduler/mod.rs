@@ -18,6 +18,7 @@ mod group_runs;
 mod group_terms;
 mod members_to_come;
 mod node;
+mod partition;
 mod placed;
 mod query;
 mod rank;
@@ -38,7 +39,7 @@ pub use gang::prerequisites::prerequisites;
 pub use group_members::{finished_members, group_age, live_members};
 pub use group_rules::{GroupRules, group_priority, group_rules, is_replacement, still_needed};
 pub use group_runs::{counts_for, first_run, run_of};
-pub use group_terms::{GroupTerms, fewest_running, gang_of, required_label, whole_group_of};
+pub use group_terms::{GroupTerms, fewest_running, gang_of, required_label, topology_labels, whole_group_of};
 pub use members_to_come::{LONE_LEADER, members_to_come, with_members_to_come};
 pub use node::{
     Generation,
@@ -76,13 +77,15 @@ use self::{
     gang::{group_filters::GroupFilters, sequence::NoOrder},
     given_nodes::on_given_nodes,
     node::{
-        NodeInfo, NodeInfos,
+        NodeInfo,
         class_usage::{ClassUsage, backed_classes, choices},
         device_load::has_such_devices,
+        infos::{NodeInfos, Revisions},
         signature::{Signer, UseDigest, digest},
         stock::{NodeStock, stock_after},
         zones::{AlignedUnit, Spread, TOPOLOGY_INVALID, spread},
     },
+    partition::Partition,
     query::{EQUAL_RANKS, SIMILAR_WASTE, rank_of},
     rank::{
         evaluate::Evaluator,
@@ -96,8 +99,9 @@ use self::{
         rounded,
     },
     snapshot::{
-        cache::{CacheKey, CachedSearch, CachedVerdicts, DeviceSummary, plain_spec, plain_specs},
+        cache::{CacheKey, CachedSearch, CachedVerdicts, DeviceSummary, Recent, plain_spec, plain_specs},
         leaving::{holders, released},
+        node_classes::{NodeClass, NodeClasses},
         trial::{PlacedPod, Trial},
     },
 };

@@ -20,6 +20,6 @@ pub struct Assignment {
     pub node: NodeName,
     pub zone: Option<i64>,
     pub grants: Vec<Grant>,
-    /// For a single pod, every node that was tried. For a member of a group, only its own. Empty if the node was given.
+    /// For a single pod, the nodes that were tried. For a member of a group, only its own. Empty if the node was given.
     pub ranking: Ranking,
 }

@@ -43,12 +43,14 @@ pub struct Query<'a> {
     /// Others wait for the answer, so a hard search is left undecided.
     pub quick: bool,
     pub explanation: Explanation,
+    /// The caller reads the verdict on every node, and not only on the best.
+    pub ranks_all: bool,
 }
 
 /// How much is found out about pods that do not fit. That costs more than to find that they do not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Explanation {
-    /// Whatever rules out the nodes passes for devices being in use.
+    /// Any lack of room passes for devices being in use. For a group, so does whatever else rules out the nodes.
     None,
     Plain,
     /// Also looks for a tainted or cordoned node that would take them. That only adds to the message.
@@ -65,6 +67,7 @@ impl Default for Query<'_> {
             stop: None,
             quick: false,
             explanation: Explanation::Full,
+            ranks_all: false,
         }
     }
 }

@@ -75,6 +75,11 @@ impl RefusalReason {
         }
     }
 
+    /// Whether it is worth looking for victims.
+    pub fn is_lack_of_room(self) -> bool {
+        self.verdict() == Verdict::Unallocatable && super::is_lack_of_room(self.in_condition())
+    }
+
     /// One sentence that is the same on every node. There is none where the cause lies with a claim.
     pub fn gist(self) -> Option<&'static str> {
         Some(match self {

@@ -1,8 +1,8 @@
 //! The one question that every caller asks: where do these pods go, and with which devices?
 
 use super::{
-    Assignment, Candidate, Evidence, Explanation, NodeSet, Placed, Query, Snapshot, Unschedulable,
-    group_rules, group_runs::first_run, on_given_nodes, still_needed,
+    Assignment, Candidate, Evidence, Explanation, GroupRules, NodeSet, Placed, Query, Ranking, Snapshot,
+    Unschedulable, group_rules, group_runs::first_run, on_given_nodes, still_needed,
 };
 use crate::{
     allocator::{Budget, Exhausted},
@@ -21,12 +21,25 @@ pub fn schedule(pods: &[Needs], snapshot: &Snapshot, query: Query) -> Result<Pla
     }
 }
 
+fn is_lack_of_room(ranking: &Ranking) -> bool {
+    ranking.closest().is_none_or(|(_, refusal)| refusal.reason.is_lack_of_room())
+}
+
+/// The ranking of a shortlist, if that answers the query.
+fn rank_shortlist(needs: &Needs, snapshot: &Snapshot, query: Query) -> Option<Ranking> {
+    let names = snapshot.shortlist(std::slice::from_ref(needs), &GroupRules::default(), query)?;
+    let ranking = snapshot.rank_absent(needs, Query { quick: true, ..query.among(&names) });
+    let needs_no_more =
+        !ranking.fits.is_empty() || (query.explanation == Explanation::None && is_lack_of_room(&ranking));
+    (needs_no_more && !ranking.has_undecided()).then_some(ranking)
+}
+
 fn on_best_node(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Placed, Unschedulable> {
-    let mut ranking = snapshot.rank(needs, query);
+    let without = snapshot.without([needs]);
+    let mut ranking =
+        rank_shortlist(needs, &without, query).unwrap_or_else(|| without.rank_absent(needs, query));
     let Some(Candidate { node, zone, load, .. }) = ranking.fits.first().cloned() else {
-        if query.explanation == Explanation::None
-            && ranking.summary().reason.verdict() == Verdict::Unallocatable
-        {
+        if query.explanation == Explanation::None && is_lack_of_room(&ranking) {
             return Err(Unschedulable::unexplained());
         }
         snapshot.diagnose(needs, query, &mut ranking);
@@ -42,8 +55,8 @@ fn on_best_node(needs: &Needs, snapshot: &Snapshot, query: Query) -> Result<Plac
     Ok(Placed { pods: vec![Assignment { node, zone, grants, ranking }], order: vec![0], score: Some(load) })
 }
 
-/// Places all the waiting members of a group if it can, and otherwise as many as it needs to be whole, by preference the
-/// first. Also gives the positions of the pods that the result is about: the others are to be decided on afterwards, one
+/// Places as many of a group's first waiting members as fit together, or else any others that make it whole.
+/// Also gives the positions of the pods that the result is about: the others are to be decided on afterwards, one
 /// by one, or together if they are of another [run](super::run_of).
 pub fn schedule_enough(
     pods: &[Needs],
@@ -64,6 +77,10 @@ pub fn schedule_enough(
     }
     let mut why = match schedule(&pods[..count], snapshot, query) {
         Err(why) if needed > 0 => why,
+        Ok(placed) if is_free_choice => {
+            let placed = longest_start(pods, placed, snapshot, query);
+            return (first(placed.pods.len()), Ok(placed));
+        }
         result => return (first(count), result),
     };
     let rules = group_rules(pods, snapshot.ledger(), query.topology).ok();
@@ -75,4 +92,18 @@ pub fn schedule_enough(
         Err(Exhausted) => why.add_sentence("Not every other choice of its pods could be tried."),
     }
     (first(pods.len()), Err(why))
+}
+
+/// The most of the first pods that fit together, by bisection. Those of `placed` do, and all of them do not.
+fn longest_start(pods: &[Needs], mut placed: Placed, snapshot: &Snapshot, query: Query) -> Placed {
+    let query = Query { quick: true, explanation: Explanation::None, ..query };
+    let mut too_many = pods.len();
+    while too_many - placed.pods.len() > 1 {
+        let count = placed.pods.len().midpoint(too_many);
+        match schedule(&pods[..count], snapshot, query) {
+            Ok(more) => placed = more,
+            Err(_) => too_many = count,
+        }
+    }
+    placed
 }

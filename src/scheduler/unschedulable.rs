@@ -76,7 +76,7 @@ impl Unschedulable {
 
     /// Whether it is worth looking for victims.
     pub fn is_lack_of_room(&self) -> bool {
-        self.verdict() == Verdict::Unallocatable && is_lack_of_room(self.refusal.reason.in_condition())
+        self.refusal.reason.is_lack_of_room()
     }
 
     /// Adds why no eviction helps. If that is not known, neither is the answer.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{claim::claim, decoded_size};
-use crate::model::{Cause, Claim, ClaimKey, Name, Owner, Purpose, generated_claim_name};
+use crate::model::{Cause, Claim, ClaimKey, FINALIZER, Name, Owner, Purpose, generated_claim_name};
 
 /// The API server stores no more, so a review with more is not from it.
 const MAX_RESULTS: usize = 32;
@@ -157,8 +157,14 @@ impl ReviewId {
         reply(json!({"uid": self.0, "allowed": true}))
     }
 
-    pub fn admit_as(&self, name: &str) -> Value {
-        self.admit_with(vec![json!({"op": "add", "path": "/metadata/name", "value": name})])
+    /// Gives a new claim its name.
+    pub fn admit_as(&self, claim: &Claim, with_finalizer: bool) -> Value {
+        let mut operations = vec![json!({"op": "add", "path": "/metadata/name", "value": claim.key.name})];
+        if with_finalizer && !claim.has_finalizer() {
+            let finalizers = Vec::from_iter(claim.finalizers.iter().map(Name::as_str).chain([FINALIZER]));
+            operations.push(json!({"op": "add", "path": "/metadata/finalizers", "value": finalizers}));
+        }
+        self.admit_with(operations)
     }
 
     /// With the operations of a JSON patch.

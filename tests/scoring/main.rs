@@ -1,6 +1,7 @@
 //! Filters, scores and caches, driven by objects as the API server would send them.
 
 mod cache;
+mod classes;
 mod extended;
 mod filters;
 mod fragmentation;

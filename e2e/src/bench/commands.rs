@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -71,7 +72,7 @@ async fn compare(bench: &Bench, stage: &Stage, status: [Measure; 2], explain: [M
             let mut command =
                 if side == Side::Kubectl { stage.plane.kubectl()? } else { Command::new(claimant_binary()?) };
             command.env("KUBECONFIG", stage.plane.kubeconfig()).args(arguments);
-            let (took, peak_kib) = measure(stage, command, expected).await?;
+            let (took, peak_kib) = measure(&stage.plane.path("command.out"), command, expected).await?;
             bench.record(time, side, took.as_secs_f64());
             bench.record(memory, side, peak_kib as f64 / 1024.0);
         }
@@ -79,12 +80,12 @@ async fn compare(bench: &Bench, stage: &Stage, status: [Measure; 2], explain: [M
     Ok(())
 }
 
-/// The peak is sampled, since the figure that the kernel gives at a child's exit includes its parent's memory.
-async fn measure(stage: &Stage, command: Command, expected: &str) -> Result<(Duration, u64)> {
-    let output = stage.plane.path("command.out");
-    fs::write(&output, "")?;
+/// The wall time and the peak memory in KiB. The peak is sampled, since the figure that the kernel gives at a child's
+/// exit includes its parent's memory. An exit status of 1 is an answer too.
+pub async fn measure(output: &Path, command: Command, expected: &str) -> Result<(Duration, u64)> {
+    fs::write(output, "")?;
     let started = Instant::now();
-    let process = Process::start(command, &output)?;
+    let process = Process::start(command, output)?;
     let mut peak_kib = 0;
     let status = loop {
         peak_kib = process.memory_kib("VmHWM").unwrap_or(peak_kib);
@@ -95,7 +96,7 @@ async fn measure(stage: &Stage, command: Command, expected: &str) -> Result<(Dur
     };
     let took = started.elapsed();
     ensure!(
-        status.success() && process.log().contains(expected),
+        matches!(status.code(), Some(0 | 1)) && process.log().contains(expected),
         "{status}, or no {expected:?}:\n{}",
         process.tail()
     );

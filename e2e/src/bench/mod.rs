@@ -3,10 +3,13 @@
 mod commands;
 mod fairness;
 mod figures;
+mod files;
 mod fit;
 mod floor;
 mod groups;
+mod jobs;
 mod kubelet;
+mod memory;
 mod placing;
 mod plot;
 mod racks;
@@ -67,6 +70,8 @@ enum Scenario {
     Extender,
     /// A burst under kube-scheduler, with and without `claimant/mode: place`
     Placing,
+    /// Gangs from the Job controller under the same two, a lost member, and a pod that asks for a node
+    Jobs,
     /// How far the same two fill a mixed cluster
     Fill,
     /// Pools that each span a rack
@@ -81,6 +86,8 @@ enum Scenario {
     Victims,
     /// `status` and `explain` beside kubectl, on up to 5,000 nodes and 50,000 pods
     Commands,
+    /// `simulate`, `replay`, `queue` and `map` on files of 500 and 5,000 nodes
+    Files,
     /// From a new pod to a running container (needs root)
     Kubelet,
     /// The same for a deferred pinned pod (needs root)
@@ -142,6 +149,8 @@ impl Bench {
             Scenario::Commands => commands::run(self, &Stage::start().await?).await,
             Scenario::Placing => placing::rate(self, &Stage::start().await?).await,
             Scenario::Fill => placing::fill(self, &Stage::start().await?).await,
+            Scenario::Jobs => jobs::run(self, &Stage::start().await?).await,
+            Scenario::Files => files::run(self).await,
             Scenario::Kubelet => kubelet::pinned(self).await,
             Scenario::Deferred => kubelet::deferred(self).await,
         }

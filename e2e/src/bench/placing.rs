@@ -18,7 +18,15 @@ const NODE_SIZES: [usize; 2] = [8, 4];
 const POD_SIZES: [usize; 8] = [1, 1, 1, 1, 2, 2, 4, 8];
 
 async fn begin<'a>(bench: &'a Bench, stage: &'a Stage, side: Side) -> Result<Round<'a>> {
-    let running = Running::start(&stage.plane, side).await?;
+    begin_with(bench, stage, side, Running::start(&stage.plane, side).await?).await
+}
+
+pub async fn begin_with<'a>(
+    bench: &'a Bench,
+    stage: &'a Stage,
+    side: Side,
+    running: Running,
+) -> Result<Round<'a>> {
     // The label stays, and means nothing once the stage has removed the webhooks.
     if !side.is_stock() {
         stage.warm_up.opt_in(OptIn::Place).await?;

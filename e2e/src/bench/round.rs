@@ -170,6 +170,10 @@ impl<'a> Round<'a> {
         self.created.load(Ordering::Relaxed)
     }
 
+    pub fn count_served(&self) -> usize {
+        self.pods.borrow().served.len()
+    }
+
     /// The name and node of the pod that was served `index`th.
     pub fn served(&self, index: usize) -> Result<(String, String)> {
         self.pods.borrow().served.get(index).cloned().context("too few pods are served")

@@ -31,7 +31,8 @@ pub async fn run(bench: &Bench, stage: &Stage) -> Result<()> {
     let cost = round.burst(round.pods(bench.size(2000), nodes * 10)).await?;
     bench.record(Measure::LargeBurstCpu, Side::Claimant, cost.cpu);
     round.finish().await?;
-    super::fit::run(bench, stage).await
+    super::fit::run(bench, stage).await?;
+    super::memory::run(bench, stage).await
 }
 
 async fn add_nodes(bench: &Bench, stage: &Stage, indexes: Range<usize>) -> Result<()> {

@@ -87,9 +87,23 @@ const CLAIM_CONTROLLER: &str = "--controllers=resourceclaim-controller";
 const LIFTED_CLAIM_CONTROLLER: [&str; 3] =
     [CLAIM_CONTROLLER, "--kube-api-qps=10000", "--kube-api-burst=10000"];
 
+const EVERY_FEATURE: [&str; 7] = [
+    "--pod-webhooks",
+    "--preemption",
+    "--moves",
+    "--save-up-after=10m",
+    "--kueue",
+    "--provisioning-class=atomic",
+    "--usage-metric",
+];
+
+fn lifted() -> Value {
+    json!({"clientConnection": {"qps": 10_000, "burst": 10_000}})
+}
+
 impl Running {
     pub async fn start(plane: &ControlPlane, side: Side) -> Result<Self> {
-        let lifted = json!({"clientConnection": {"qps": 10_000, "burst": 10_000}});
+        let lifted = lifted();
         match side {
             Side::Floor | Side::Kubectl => Ok(Self::default()),
             Side::Claimant => Self::claimant(Launch::solo(plane).await?).await,
@@ -110,6 +124,22 @@ impl Running {
             Side::Installed => Self::installed(plane, Launch::new(plane).await?).await,
             Side::StockDefaults => Self::stock(plane, &[CLAIM_CONTROLLER], json!({})).await,
         }
+    }
+
+    /// [`Side::Stock`] or [`Side::Placing`], with the controllers of Jobs and ReplicaSets.
+    pub async fn with_workloads(plane: &ControlPlane, side: Side) -> Result<Self> {
+        let [claims, qps, burst] = LIFTED_CLAIM_CONTROLLER;
+        let flags = [&format!("{claims},job-controller,replicaset-controller"), qps, burst];
+        match side.is_stock() {
+            true => Self::stock(plane, &flags, lifted()).await,
+            false => Self::placing(plane, &flags, lifted()).await,
+        }
+    }
+
+    /// claimant alone, and the port of its scheduler API.
+    pub async fn with_every_feature(plane: &ControlPlane) -> Result<(Self, u16)> {
+        let launch = Self::guarded(plane, Launch::solo(plane).await?).await?;
+        Self::serving_api(launch.flags(EVERY_FEATURE)).await
     }
 
     async fn guarded(plane: &ControlPlane, launch: Launch) -> Result<Launch> {
@@ -134,8 +164,12 @@ impl Running {
 
     /// claimant alone, and the port of its scheduler API.
     pub async fn with_api(plane: &ControlPlane) -> Result<(Self, u16)> {
+        Self::serving_api(Launch::solo(plane).await?).await
+    }
+
+    async fn serving_api(launch: Launch) -> Result<(Self, u16)> {
         let port = free_port()?;
-        let launch = Launch::solo(plane).await?.flags([format!("--api-listen=127.0.0.1:{port}")]);
+        let launch = launch.flags([format!("--api-listen=127.0.0.1:{port}")]);
         Ok((Self::claimant(launch).await?, port))
     }
 

@@ -56,6 +56,8 @@ impl Stage {
             "mutatingwebhookconfigurations/",
             "leases/claimant-system/",
             "events/",
+            "jobs/",
+            "replicasets/",
         ] {
             self.delete_range(folder).await?;
         }
@@ -99,7 +101,7 @@ impl Stage {
         reply.json()
     }
 
-    /// The API server's count of attempts to write pods, claims and events.
+    /// The API server's count of attempts to write pods, claims, Jobs and events.
     pub async fn writes(&self) -> Result<f64> {
         let page = self.plane.api.metrics().await?;
         let has = |line: &str, label, values: &[&str]| {
@@ -108,7 +110,7 @@ impl Stage {
         let series = page.lines().filter(|line| {
             line.starts_with("apiserver_request_total{")
                 && has(line, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
-                && has(line, "resource", &["pods", "resourceclaims", "events"])
+                && has(line, "resource", &["pods", "resourceclaims", "jobs", "events"])
         });
         let sum = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum();
         ensure!(sum > 0.0, "the API server has counted no write at all");

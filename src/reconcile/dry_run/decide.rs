@@ -6,8 +6,8 @@ use crate::{
     ledger::Ledger,
     model::{Cause, NodeName, Pod, Reason, Timestamp},
     scheduler::{
-        Assignment, Checks, Evidence, Placed, Query, Scenario, Snapshot, Unschedulable, gang_of, schedule,
-        schedule_enough, still_needed,
+        Assignment, Checks, Evidence, Explanation, Placed, Query, Scenario, Snapshot, Unschedulable, gang_of,
+        schedule, schedule_enough, still_needed,
         victims::{
             Method, MoveRules, Moves, Preemption, Rules, choose_moves, choose_victims,
             choose_victims_for_enough,
@@ -28,12 +28,23 @@ pub fn decide(
     snapshot: &Snapshot,
     node: Option<&NodeName>,
 ) -> (Vec<usize>, Result<Vec<Assignment>, Unschedulable>) {
+    decide_with(Explanation::Full, pods, snapshot, node)
+}
+
+/// [`decide`], with only so much found out about pods that do not fit.
+pub(super) fn decide_with(
+    explanation: Explanation,
+    pods: &[Needs],
+    snapshot: &Snapshot,
+    node: Option<&NodeName>,
+) -> (Vec<usize>, Result<Vec<Assignment>, Unschedulable>) {
     if let Some(node) = node.filter(|node| snapshot.ledger().node(node).is_none()) {
         let cause = Cause::new(Reason::NodeNotFound, format!("There is no Node named {node}."));
         return (Vec::from_iter(0..pods.len()), Err(Unschedulable::on_node(node, cause.into())));
     }
     let nodes = vec![node.cloned().unwrap_or_default(); pods.len()];
-    let (decided, result) = schedule_enough(pods, snapshot, query_for(pods, node.map(|_| &nodes[..])));
+    let query = Query { explanation, ..query_for(pods, node.map(|_| &nodes[..])) };
+    let (decided, result) = schedule_enough(pods, snapshot, query);
     let with_drivers = |placed: Placed| {
         decided
             .iter()

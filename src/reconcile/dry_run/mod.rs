@@ -9,6 +9,7 @@ use std::{
     sync::Arc,
 };
 
+use self::decide::decide_with;
 use super::{
     queue::{Queue, Rank, Work},
     quota::{self, WaitingClaims},
@@ -23,8 +24,9 @@ use crate::{
         Scheduling, Timestamp, Uid, Version,
     },
     scheduler::{
-        Assignment, Scenario, Snapshot, Unschedulable, counts_for, gang_of, group_rules, run_of,
-        victims::{Move, MoveRules, Preemption},
+        Assignment, Explanation, Scenario, Snapshot, Unschedulable, counts_for, gang_of, group_rules,
+        kind_of, run_of,
+        victims::{KnownBounds, Move, MoveRules, Preemption, Rules},
         with_members_to_come,
     },
 };
@@ -55,6 +57,7 @@ pub struct DryRun {
     /// The pods that had their devices from the start, and those that have had their turn.
     seen: Vec<Arc<Pod>>,
     learner: Learner,
+    known_bounds: KnownBounds,
     /// By the member that stands for it in the queue, the waiting members of each group in the order of reading.
     groups: BTreeMap<PodKey, Vec<PodKey>>,
 }
@@ -114,6 +117,7 @@ impl DryRun {
             queue,
             seen,
             learner: Learner::default(),
+            known_bounds: KnownBounds::default(),
             groups: by_lead,
         }
     }
@@ -130,6 +134,7 @@ impl DryRun {
 
     /// Decides on the next pod or group, and stores the result. Share ids come from `entropy`.
     pub fn take_turn(&mut self, entropy: u128) -> Option<DryTurn> {
+        let is_left_over = !self.left_over.is_empty();
         let pods = self.next_pods()?;
         self.learn_mix();
         let ledger = self.cluster.ledger();
@@ -139,28 +144,9 @@ impl DryRun {
         } else {
             pods
         };
-        let mut turn = self.decide(&pods, node.as_ref());
-        if let Some(rules) =
-            self.moves.filter(|_| turn.result.as_ref().is_err_and(Unschedulable::is_lack_of_room))
-            && let Some(found) =
-                moves_that_help(&Needs::of_all(ledger, &pods), &turn.seen, node.as_ref(), rules)
-        {
-            let mut moves: Vec<_> = found.parties.into_iter().flatten().collect();
-            self.cluster = after_moves(&self.cluster, &mut moves, !entropy);
-            turn = DryTurn { moves, ..self.decide(&pods, node.as_ref()) };
-        } else if let Err(why) = &mut turn.result
-            && self.preempts
-            && why.is_lack_of_room()
-        {
-            // Files do not say when they were written, so no pod in them counts as stuck.
-            let now = Timestamp::MIN;
-            match preempt(&Needs::of_all(ledger, &pods), &turn.seen, node.as_ref(), now) {
-                Ok(Preemption { victims, .. }) => {
-                    self.cluster = self.cluster.after_evicting(&victims).after_leaving(&[], now);
-                    turn = DryTurn { victims, ..self.decide(&pods, node.as_ref()) };
-                }
-                Err(cause) => why.add_why_no_victims(&cause),
-            }
+        let mut turn = self.make_room(&pods, node.as_ref(), !entropy);
+        if is_left_over && turn.result.as_ref().is_err_and(Unschedulable::is_lack_of_room) {
+            self.add_alike_left_over(&mut turn);
         }
         let decided: BTreeSet<_> = turn.pods.iter().map(|needs| &needs.pod.key).collect();
         let ledger = self.cluster.ledger();
@@ -186,7 +172,63 @@ impl DryRun {
         Some(turn)
     }
 
-    fn decide(&self, pods: &[Arc<Pod>], node: Option<&NodeName>) -> DryTurn {
+    /// Decides on the pods, after the moves or evictions that let them fit.
+    fn make_room(&mut self, pods: &[Arc<Pod>], node: Option<&NodeName>, entropy: u128) -> DryTurn {
+        let explains_later = self.preempts && matches!(pods, [pod] if pod.group_key().is_none());
+        let turn =
+            self.decide(pods, node, if explains_later { Explanation::None } else { Explanation::Full });
+        if !turn.result.as_ref().is_err_and(Unschedulable::is_lack_of_room) {
+            return turn;
+        }
+        let needs = Needs::of_all(self.cluster.ledger(), pods);
+        if let Some(found) = self.moves.and_then(|rules| moves_that_help(&needs, &turn.seen, node, rules)) {
+            let mut moves: Vec<_> = found.parties.into_iter().flatten().collect();
+            self.cluster = after_moves(&self.cluster, &mut moves, entropy);
+            return DryTurn { moves, ..self.decide(pods, node, Explanation::Full) };
+        }
+        if !self.preempts {
+            return turn;
+        }
+        // Files do not say when they were written, so no pod in them counts as stuck.
+        let now = Timestamp::MIN;
+        let rules = Rules { known_bounds: Some(&self.known_bounds), ..Rules::what_if(now) };
+        match victims_under(&rules, &needs, &turn.seen, node) {
+            Ok(Preemption { victims, .. }) => {
+                self.cluster = self.cluster.after_evicting(&victims).after_leaving(&[], now);
+                DryTurn { victims, ..self.decide(pods, node, Explanation::Full) }
+            }
+            Err(cause) => {
+                let mut turn = if explains_later { self.decide(pods, node, Explanation::Full) } else { turn };
+                turn.result.as_mut().err().into_iter().for_each(|why| why.add_why_no_victims(&cause));
+                turn
+            }
+        }
+    }
+
+    /// The next left-over members that ask for the same as one that lacks room are told what it was, as by the controller.
+    fn add_alike_left_over(&mut self, turn: &mut DryTurn) {
+        let ledger = turn.seen.ledger();
+        let likeness = |needs: &Needs| {
+            let pod = &needs.pod;
+            let is_in_segment = pod.membership().is_some_and(|it| it.has_segments());
+            Some((
+                kind_of(needs, ledger).filter(|_| !is_in_segment)?,
+                pod.group_key(),
+                ledger.priority_of(pod),
+            ))
+        };
+        let [refused] = &turn.pods[..] else { return };
+        let Some(refused) = likeness(refused) else { return };
+        while let Some([pod]) = self.left_over.front().map(Vec::as_slice)
+            && let needs = Needs::of(ledger, pod)
+            && likeness(&needs).as_ref() == Some(&refused)
+        {
+            turn.pods.push(needs);
+            self.left_over.pop_front();
+        }
+    }
+
+    fn decide(&self, pods: &[Arc<Pod>], node: Option<&NodeName>, explanation: Explanation) -> DryTurn {
         let seen = self.cluster.without_savings_of(pods).seen_by(pods);
         let needs = Needs::of_all(seen.ledger(), pods);
         // A group must be whole on a node that the user has chosen, too.
@@ -195,7 +237,7 @@ impl DryRun {
         let is_whole = if needs_check { group_rules(&needs, seen.ledger(), None).map(drop) } else { Ok(()) };
         let (decided, result) =
             match is_whole.and_then(|()| quota::admitted(&needs, seen.ledger(), waiting_claims(pods))) {
-                Ok(admitted) => decide(admitted, &seen, node),
+                Ok(admitted) => decide_with(explanation, admitted, &seen, node),
                 Err(cause) => (Vec::from_iter(0..needs.len()), Err(cause.into())),
             };
         DryTurn {

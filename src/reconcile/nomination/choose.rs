@@ -207,7 +207,7 @@ impl<'a> PlanSearch<'a> {
 
     pub fn rules(&self, method: Method) -> Rules<'_> {
         let PlanRequest { now, spared, .. } = self.request;
-        Rules { now: *now, leaving: &self.leaving, spared, method }
+        Rules { now: *now, leaving: &self.leaving, spared, method, known_bounds: None }
     }
 
     /// The nominations whose devices the pods may take over, the first in line first.

@@ -65,18 +65,13 @@ enum Takeover {
     Fenced,
 }
 
-/// Whether a write of claimant's that is under way could allocate the claim.
-pub(super) fn may_be_in_allocation(claim: &Claim) -> bool {
-    claim.allocation.is_none() && claim.has_finalizer()
-}
-
 impl FenceScope {
     /// Also a saver's nomination, which such a write could move to devices that nobody has kept since.
     fn covers(self, claim: &Claim) -> bool {
         let nomination = claim.placeholder().and_then(|placeholder| placeholder.nomination.as_ref());
         match self {
             _ if nomination.is_some_and(|it| it.saves_up() && it.reservation.is_none()) => true,
-            Self::WithFinalizer => may_be_in_allocation(claim),
+            Self::WithFinalizer => claim.may_be_in_allocation(),
             Self::EveryUnallocated => claim.allocation.is_none() && !claim.is_classic(),
         }
     }

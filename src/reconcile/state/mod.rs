@@ -45,7 +45,7 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, Claim, Moment, Object, ObjectKey, OptIn, Owner, Reason, Version},
+    model::{Cause, Claim, Moment, Object, ObjectKey, OptIn, Owner, Pod, Reason, Version},
 };
 
 pub use binding_check::BindingCheck;
@@ -137,6 +137,19 @@ impl State {
         self.settings.creation != Creation::Never
             && self.ledger.limits_claims_in(namespace)
             && claim.owner.as_ref().is_some_and(may_be_gated)
+    }
+
+    /// Whether a claim that the stock controller is creating is to have the finalizer from the start, which saves a write.
+    /// A new leader must fence each such claim, so not while many of them wait.
+    pub fn will_allocate(&self, claim: &Claim) -> bool {
+        const MAX_WAITING: usize = 256;
+        let is_ours = |pod: &Arc<Pod>| match &pod.node {
+            Some(node) => self.settings.serves(node, &self.ledger),
+            None => self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod()),
+        };
+        let pod = claim.owner.as_ref().and_then(|owner| self.ledger.pod(&claim.pod_key(&owner.name)));
+        self.ledger.claims_in_allocation() < MAX_WAITING
+            && pod.is_some_and(|pod| claim.is_owned_by(pod) && !pod.is_done() && is_ours(pod))
     }
 
     /// Takes in a watch event, and wakes what it concerns.

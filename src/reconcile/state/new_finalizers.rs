@@ -5,7 +5,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::may_allocate::may_be_in_allocation;
 use crate::model::{Claim, ClaimKey, Moment};
 
 const GRACE: Duration = Duration::from_secs(10);
@@ -17,7 +16,7 @@ pub(super) struct NewFinalizers(BTreeMap<ClaimKey, Moment>);
 impl NewFinalizers {
     /// Starts or ends the claim's grace period, given its cached and its new version.
     pub fn saw(&mut self, old: Option<&Claim>, new: &Claim, now: Moment) {
-        if !may_be_in_allocation(new) || new.deleting || new.any_owner().is_some() {
+        if !new.may_be_in_allocation() || new.deleting || new.any_owner().is_some() {
             self.0.remove(&new.key);
         } else if old.is_none_or(|old| !old.has_finalizer()) {
             self.0.insert(new.key.clone(), now + GRACE);

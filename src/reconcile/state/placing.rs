@@ -37,6 +37,9 @@ const FEW_AHEAD: usize = 256;
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// Between looks at whether a group's placeholders, or its ProvisioningRequest, have gone.
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
+/// A group's pods are told that it is incomplete once none has joined for so long, or once one has waited for the second time.
+const TIME_TO_COME: Duration = Duration::from_secs(2);
+const MAX_TIME_UNTOLD: Duration = Duration::from_secs(60);
 /// How long an attempt's writes may take, beside the grace that any attempt has.
 const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
 
@@ -229,6 +232,9 @@ impl State {
         let has_changed = std::mem::replace(&mut record.last_tried, inputs) != inputs;
         let former = std::mem::replace(&mut record.unit, unit.clone());
         let has_moved = former != unit;
+        if has_moved {
+            record.joined_at = now;
+        }
         if let Some(former) = former.filter(|_| has_moved) {
             self.backlog.units.wake(&former, now);
         }
@@ -397,7 +403,10 @@ impl State {
             self.backlog.wake([Work::Group(kept.group_key())]);
             self.ledger.keep_places(kept);
         }
-        choice.outcomes().for_each(|(pod, outcome)| self.set_outcome(pod, outcome));
+        match self.being_made_until(choice).filter(|until| now < *until) {
+            Some(until) => self.backlog.units.wake(unit, until),
+            None => choice.outcomes().for_each(|(pod, outcome)| self.set_outcome(pod, outcome)),
+        }
         let Some((pod, cause)) = choice.waiting.first().filter(|_| choice.placed.is_empty()) else {
             return self.backlog.units.remove_and_wake_next(unit, now);
         };
@@ -432,6 +441,15 @@ impl State {
         {
             self.backlog.units.wake(unit, until);
         }
+    }
+
+    /// For an incomplete group: until when its workload is taken to be making its pods, so that a write to each would be wasted.
+    fn being_made_until(&self, choice: &NodeChoice) -> Option<Moment> {
+        let is_incomplete = choice.waiting.iter().all(|(_, cause)| cause.reason == Reason::GroupIncomplete);
+        let records = choice.waiting.iter().filter_map(|(pod, _)| self.backlog.records.get(&pod.key));
+        let untold = records.filter(|record| record.outcome.is_none()).map(|record| record.joined_at);
+        let until = (untold.clone().max()? + TIME_TO_COME).min(untold.min()? + MAX_TIME_UNTOLD);
+        (is_incomplete && choice.placed.is_empty()).then_some(until)
     }
 
     /// Whether some unit ahead has yet to be offered the chosen nodes. What is saved for a pod is offered to no other.

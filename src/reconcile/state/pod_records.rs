@@ -51,6 +51,8 @@ pub(super) struct PodRecord {
     pub useful_pools: Option<BTreeSet<PoolId>>,
     /// The unit in which a gated or deferred pod waits for a node.
     pub unit: Option<Unit>,
+    /// When it joined that unit.
+    pub joined_at: Moment,
     /// What held when that unit was last queued for this pod.
     pub last_tried: Option<SchedulingInputs>,
     /// What came of that.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Clock, State, claim_creation::patience, may_allocate::may_be_in_allocation};
+use super::{Clock, State, claim_creation::patience};
 use crate::{
     claims::{Needs, Target},
     model::{Moment, NodeName, ObjectKey, OptIn, Phase, PlacedOn, Pod, Reason, Timestamp},
@@ -225,7 +225,7 @@ impl State {
             mix: self.mix.clone(),
             creator,
             fenced: fence_failure.is_none()
-                && (self.permission.is_fenced() || !needs.claims().any(|claim| may_be_in_allocation(claim))),
+                && (self.permission.is_fenced() || !needs.claims().any(|claim| claim.may_be_in_allocation())),
             claim_write_failure: fence_failure.or(write_failure),
             pod_write_failed: self.outstanding.has_failed(&ObjectKey::Pod(pod.key.clone())),
             now: clock.wall,

@@ -200,6 +200,17 @@ impl Filters {
         self.on(node).try_for_each(|any| dispatch!(any, filter => filter.check(pod, node)))
     }
 
+    /// [`Self::check`], as if the pod requested no resource.
+    pub fn check_but_requests(&self, pod: &Pod, node: &NodeInfo) -> Result<(), Refusal> {
+        let mut others = self.on(node).filter(|any| !matches!(any, AnyFilter::ResourceFit(_)));
+        others.try_for_each(|any| dispatch!(any, filter => filter.check(pod, node)))
+    }
+
+    /// For cluster-wide filters: false if no other pod, on whichever node, bears on this one.
+    pub fn can_refuse(&self, pod: &Pod) -> bool {
+        !self.0.iter().all(|any| matches!(any, AnyFilter::PodAffinity(filter) if filter.is_idle(pod)))
+    }
+
     /// See [`Filter::add_obstruction`].
     pub fn add_obstruction(&self, pod: &Pod, node: &NodeInfo, sum: &mut Obstruction) -> bool {
         self.on(node).all(|any| dispatch!(any, filter => filter.add_obstruction(pod, node, sum)))

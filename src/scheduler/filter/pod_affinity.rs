@@ -77,6 +77,11 @@ pub(crate) struct PodAffinity {
 }
 
 impl PodAffinity {
+    /// Whether the pod has no terms, and no pod that has been taken in avoids it.
+    pub(super) fn is_idle(&self, pod: &Pod) -> bool {
+        !self.has_terms(pod) && self.avoiding.0.is_empty()
+    }
+
     /// Whether the pods that this one must be near are near the node.
     fn attracts_to(&self, pod: &Pod, node: &Labels) -> bool {
         let is_met =
@@ -131,7 +136,8 @@ impl Filter for PodAffinity {
 
     fn survey(&mut self, pod: &Pod, nodes: &NodeInfos, ledger: &Ledger) {
         let has_terms = self.has_terms(pod);
-        for info in nodes.values().filter(|info| has_terms || info.has_pods_with_anti_affinity()) {
+        let all = has_terms.then(|| nodes.values()).into_iter().flatten();
+        for info in all.chain(nodes.with_anti_affinity().take_while(|_| !has_terms)) {
             for other in info.pods() {
                 if other.unbound().foreign_nomination() == Some(&info.node.name) {
                     self.add_nominee(pod, other, &info.node, ledger);

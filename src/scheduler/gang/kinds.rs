@@ -171,7 +171,7 @@ pub(super) fn selected_labels<'a>(
         let terms = pod.affinity.iter().chain(&pod.anti_affinity).map(|term| &term.pods);
         terms.chain(pod.spread.iter().map(|constraint| &constraint.pods))
     });
-    let nodes = snapshot.nodes.values().filter(|info| info.has_pods_with_anti_affinity());
+    let nodes = snapshot.nodes.with_anti_affinity();
     let others = nodes.flat_map(|info| info.pods()).flat_map(|pod| &pod.scheduling().anti_affinity);
     own.chain(others.map(|term| &term.pods)).flatten().flatten().map(|requirement| &requirement.key).collect()
 }

@@ -9,7 +9,7 @@
 //!                                                └─ sequence: every order, under a topology spread
 //! ```
 //!
-//! `docs/groups.md` describes the method.
+//! `docs/search.md` describes the method.
 
 mod areas;
 mod capacity;
@@ -90,8 +90,24 @@ impl Snapshot {
         let names: Option<Vec<_>> = query.nodes.names().map(known);
         let snapshot = self.without(pods);
         let query = Query { nodes: NodeSet::new(names.as_deref()), ..query };
-        if let Some(names) = snapshot.undiscouraged_nodes(pods, query)
-            && let Ok(placed) = snapshot.search_group(
+        if let Some(names) = snapshot.shortlist(pods, rules, query) {
+            let unexplained = Query { explanation: Explanation::None, ..query.among(&names) };
+            match snapshot.search_undiscouraged_first(pods, rules, unexplained) {
+                Err(why) if why.is_lack_of_room() && query.explanation != Explanation::None => {}
+                result => return result,
+            }
+        }
+        snapshot.search_undiscouraged_first(pods, rules, query)
+    }
+
+    fn search_undiscouraged_first(
+        &self,
+        pods: &[Needs],
+        rules: &GroupRules,
+        query: Query,
+    ) -> Result<Placed, Unschedulable> {
+        if let Some(names) = self.undiscouraged_nodes(pods, query)
+            && let Ok(placed) = self.search_group(
                 pods,
                 rules,
                 Query { explanation: Explanation::None, ..query.among(&names) },
@@ -99,7 +115,7 @@ impl Snapshot {
         {
             return Ok(placed);
         }
-        snapshot.search_group(pods, rules, query)
+        self.search_group(pods, rules, query)
     }
 
     /// For a side question, which needs no reason where there is no placement. None of the pods may count as load here.

@@ -2,6 +2,7 @@
 
 pub(super) mod class_usage;
 pub(super) mod device_load;
+pub(super) mod infos;
 pub(super) mod signature;
 pub(super) mod stock;
 mod volumes;
@@ -15,21 +16,15 @@ use std::{
     },
 };
 
-use imbl::OrdMap;
-
 use self::{signature::DeviceDigests, stock::NodeStock, volumes::NodeVolumes, zones::ZoneUsage};
 use crate::{
     fragmentation::{Room, Waste},
     ledger::{Ledger, NodeView, PoolView},
     model::{
-        CPU, Fault, Layout, MEMORY, Name, Node, NodeName, PODS, Phase, PluginDevices, Pod, PodKey, Resources,
-        Topology,
+        CPU, Fault, Layout, MEMORY, Name, Node, PODS, Phase, PluginDevices, Pod, PodKey, Resources, Topology,
     },
     selector::Selectors,
 };
-
-/// Every node, by name. A clone takes constant time.
-pub(crate) type NodeInfos = OrdMap<NodeName, Arc<NodeInfo>>;
 
 /// Identifies one state of one node, in whichever snapshot. A later state has a greater one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -204,6 +199,11 @@ impl NodeInfo {
 
     pub fn has_pods_with_anti_affinity(&self) -> bool {
         self.has_pods_with_anti_affinity
+    }
+
+    /// What its pods and their devices take in all.
+    pub fn all_requested(&self) -> &Resources {
+        &self.requested
     }
 
     /// Every real node states one. One that was written by hand may not.

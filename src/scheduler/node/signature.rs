@@ -106,7 +106,7 @@ pub struct UseDigest<'a> {
 /// Makes signatures from what one pod looks at in a device.
 pub(crate) struct Signer<'a> {
     /// Equal for pods that look at the same things.
-    id: u64,
+    pub id: u64,
     needs: &'a Needs,
     selector_sets: Vec<SelectorSet>,
     attributes: Vec<&'a Name>,

@@ -8,12 +8,13 @@ use crate::{
     fragmentation::Waste,
     ledger::NodeView,
     model::{
-        Allocation, CPU, ClaimSpec, ClassName, Device, Layout, MEMORY, NUMA_NODE, Resources, Scalar, Slice,
+        Allocation, CPU, ClaimSpec, ClassName, Device, Layout, MEMORY, NUMA_NODE, Node, NodeRequirements,
+        Resources, Scalar, Slice,
     },
     scheduler::{
-        CachedSearch, CachedVerdicts, Candidate, Checks, ClassUsage, ClassWithPod, DeviceSummary, Filters,
-        NodeInfo, NodeWithPod, Query, Refusal, RefusalReason, Scorer, Signer, Snapshot, TOPOLOGY_INVALID,
-        TOPOLOGY_MISMATCH, UseDigest, backed_classes, choices, digest, has_resources,
+        CacheKey, CachedSearch, CachedVerdicts, Candidate, Checks, ClassUsage, ClassWithPod, DeviceSummary,
+        Filters, NodeClass, NodeInfo, NodeWithPod, Query, Refusal, RefusalReason, Scorer, Signer, Snapshot,
+        TOPOLOGY_INVALID, TOPOLOGY_MISMATCH, UseDigest, backed_classes, choices, digest, has_resources,
         node::{device_load, zones},
         reachable, rounded,
         score::{fragmentation, load, numa},
@@ -72,22 +73,63 @@ impl<'a> Evaluator<'a> {
 
     /// [`Self::judge`], unless the cache has the verdict on this state of the node.
     pub fn verdict(&mut self, info: &NodeInfo, cached: &mut CachedVerdicts) -> Result<Candidate, Refusal> {
-        if let Some(Some((_, verdict))) =
-            cached.verdicts.get(info.slot).filter(|v| matches!(v, Some((at, _)) if *at == info.generation))
-        {
+        if let Some(verdict) = cached.get(info) {
             return verdict.clone();
         }
         let verdict = self.judge(info, cached);
         // A later call may have more budget left.
         if !verdict.as_ref().is_err_and(|refusal| refusal.reason == RefusalReason::UNDECIDED) {
-            if cached.verdicts.len() <= info.slot {
-                let length = self.snapshot.nodes.len().max(info.slot + 1);
-                cached.verdicts.reserve_exact(length - cached.verdicts.len());
-                cached.verdicts.resize(length, None);
-            }
-            cached.verdicts[info.slot] = Some((info.generation, verdict.clone()));
+            cached.set(info, verdict.clone());
         }
         verdict
+    }
+
+    /// The key of the pod's verdicts, given its [`plain_specs`](crate::scheduler::plain_specs).
+    pub fn cache_key(&self, specs: Vec<Arc<ClaimSpec>>) -> CacheKey {
+        CacheKey {
+            requirements: self.needs.pod.requirements().clone(),
+            specs,
+            filters: self.filters.clone(),
+            binding: self.query.binding,
+        }
+    }
+
+    /// Equal for pods that give each node the same [class](Self::class_of).
+    pub fn way_of_looking(&self) -> u64 {
+        let NodeRequirements { node_selector, node_affinity, tolerations, ports, features, .. } =
+            &**self.needs.pod.requirements();
+        digest((self.signer.id, &self.filters, node_selector, node_affinity, tolerations, ports, features))
+    }
+
+    /// None if a filter refuses the node, however little the pod asks for.
+    pub(super) fn class_of(&mut self, info: &NodeInfo) -> Option<NodeClass> {
+        let pod = &self.needs.pod;
+        self.filters.check_but_requests(pod, info).ok()?;
+        let Node { name, allocatable, implied, .. } = &*info.node;
+        let from_plugins: Vec<_> = info.device_resources().iter().map(|it| (it, info.free(it))).collect();
+        let claimable = info.view().map(|view| self.fit_signature(info, view));
+        let pools = info.view().into_iter().flat_map(|view| &view.pools).map(|view| &view.pool);
+        // The pods of a group can use up a pool that spans nodes, and NUMA zones are not compared.
+        let spanning: Vec<_> = pools.filter(|pool| pool.spans_nodes()).map(|pool| &pool.id).collect();
+        let apart = (spanning, info.topology.as_ref().map(|_| name));
+        let stock = self.snapshot.stock(info).map(|stock| stock.digest);
+        let load = (allocatable, info.all_requested(), info.pods().len());
+        Some(NodeClass {
+            devices: digest((claimable, from_plugins, implied)),
+            free_cpu: if *implied { u64::MAX } else { info.free(CPU) },
+            rest: digest((load, stock, info.node.discourages(&pod.requirements().tolerations), apart)),
+        })
+    }
+
+    /// Whether the node has too few devices for the pod, for a reason that other pods' leaving might end.
+    pub(super) fn lacks_devices(&mut self, info: &NodeInfo, cached: &mut CachedVerdicts) -> bool {
+        let requests = &self.needs.pod.requirements().requests;
+        if info.device_resources().iter().any(|name| requests.get(name) > info.free(name)) {
+            return true;
+        }
+        let Some(view) = info.view().filter(|_| !self.classes.is_empty()) else { return false };
+        let signature = self.signature(info, view);
+        self.search(view, signature, None, cached).is_err_and(RefusalReason::is_lack_of_room)
     }
 
     /// For a single node, whose state no cache has. A search that the quick budget leaves open gets the full one.

@@ -7,6 +7,7 @@
 //! ```
 
 pub(super) mod evaluate;
+mod shortlist;
 pub(super) mod tainted;
 
 use std::{
@@ -17,7 +18,7 @@ use std::{
 
 use self::evaluate::Evaluator;
 use super::{
-    CacheKey, Candidate, Checks, EQUAL_RANKS, Filters, NodeInfo, NodeSet, PreferenceScorer, Query, Refusal,
+    Candidate, Checks, EQUAL_RANKS, Filters, NodeInfo, NodeSet, PreferenceScorer, Query, Refusal,
     RefusalReason, SIMILAR_WASTE, Snapshot, ends, has_such_devices, plain_specs,
 };
 use crate::{
@@ -49,6 +50,11 @@ impl Ranking {
         let mut counts = BTreeMap::new();
         self.refused.iter().for_each(|(_, refusal)| *counts.entry(refusal.reason.as_str()).or_insert(0) += 1);
         counts
+    }
+
+    /// Whether the search on some node ran out of budget.
+    pub(super) fn has_undecided(&self) -> bool {
+        self.refused.iter().any(|(_, refusal)| refusal.reason == RefusalReason::UNDECIDED)
     }
 
     /// Leaves out whatever could name other claims or their pods.
@@ -156,13 +162,8 @@ impl Snapshot {
     pub(crate) fn rank_among(&self, needs: &Needs, query: Query, cluster_wide: &Filters) -> Ranking {
         let specs = plain_specs(needs, self.ledger());
         let mut evaluator = Evaluator::new(self, needs, query, specs.is_some());
-        let key = specs.map(|specs| CacheKey {
-            requirements: needs.pod.requirements().clone(),
-            specs,
-            filters: evaluator.filters.clone(),
-            binding: query.binding,
-        });
-        let cached = key.map(|key| self.cache.of(key)).unwrap_or_default();
+        let cached =
+            specs.map(|specs| self.cache.verdicts.of(evaluator.cache_key(specs))).unwrap_or_default();
         let mut cached = cached.lock();
 
         let mut survey = |evaluator: &mut Evaluator| {
@@ -171,10 +172,7 @@ impl Snapshot {
             })
         };
         let mut ranking = survey(&mut evaluator);
-        if ranking.fits.is_empty()
-            && !query.quick
-            && ranking.refused.iter().any(|(_, refusal)| refusal.reason == RefusalReason::UNDECIDED)
-        {
+        if ranking.fits.is_empty() && !query.quick && ranking.has_undecided() {
             evaluator.thorough = THOROUGH_SEARCHES;
             ranking = survey(&mut evaluator);
         }

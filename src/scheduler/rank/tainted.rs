@@ -37,10 +37,10 @@ impl Snapshot {
     pub(crate) fn without_taints_on<'a>(&self, nodes: impl Iterator<Item = &'a NodeName>) -> Self {
         let mut snapshot = self.clone();
         for name in nodes {
-            if let Some(info) = snapshot.nodes.get_mut(name).map(NodeInfo::edit) {
-                info.node =
-                    Node { unschedulable: false, taints: Vec::new(), ..Node::clone(&info.node) }.into();
-            }
+            snapshot.nodes.change(name, |info| {
+                let node = Node { unschedulable: false, taints: Vec::new(), ..Node::clone(&info.node) };
+                NodeInfo::edit(info).node = node.into();
+            });
         }
         snapshot
     }

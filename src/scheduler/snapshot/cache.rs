@@ -3,7 +3,7 @@
 //! A verdict is stored with its node's [`Generation`], and is used only for that generation. No two
 //! states of any node have the same one, so all snapshots can share one cache.
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{hash::Hash, num::NonZeroUsize, sync::Arc};
 
 use foldhash::HashMap;
 use lru::LruCache;
@@ -15,12 +15,17 @@ use crate::{
     ledger::Ledger,
     model::{ClaimKey, ClaimSpec, NodeRequirements, Resources, Scheduling},
     scheduler::{
-        Candidate, Checks, ClassWithPod, Filters, Generation, Refusal, RefusalReason, digest, group_rules,
-        still_needed, volumes::volumes_digest,
+        Candidate, Checks, ClassWithPod, Filters, Generation, NodeClasses, NodeInfo, Refusal, RefusalReason,
+        digest, group_rules, still_needed, volumes::volumes_digest,
     },
 };
 
 const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_WAYS_OF_LOOKING: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+/// Verdicts are kept in pages of so many nodes, since most pods look at only a few.
+const PAGE: usize = 16;
+
+type NodeVerdict = Result<Candidate, Refusal>;
 
 /// A kind of pod: all of a call that a verdict depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,13 +36,27 @@ pub(crate) struct CacheKey {
     pub binding: bool,
 }
 
+type Page = [Option<(Generation, NodeVerdict)>; PAGE];
+
 /// What is known for one kind of pod.
 #[derive(Debug, Default)]
 pub(crate) struct CachedVerdicts {
     /// By [slot](crate::scheduler::NodeInfo::slot).
-    pub verdicts: Vec<Option<(Generation, Result<Candidate, Refusal>)>>,
+    pages: HashMap<usize, Box<Page>>,
     /// By signature and zone.
     pub searches: HashMap<(u64, Option<i64>), CachedSearch>,
+}
+
+impl CachedVerdicts {
+    /// The verdict on this state of the node.
+    pub fn get(&self, info: &NodeInfo) -> Option<&NodeVerdict> {
+        let (generation, verdict) = self.pages.get(&(info.slot / PAGE))?[info.slot % PAGE].as_ref()?;
+        (*generation == info.generation).then_some(verdict)
+    }
+
+    pub fn set(&mut self, info: &NodeInfo, verdict: NodeVerdict) {
+        self.pages.entry(info.slot / PAGE).or_default()[info.slot % PAGE] = Some((info.generation, verdict));
+    }
 }
 
 /// The result of one search for devices, which nodes that look alike share.
@@ -48,18 +67,29 @@ pub(crate) struct CachedSearch {
     pub thorough: bool,
 }
 
-/// Each kind has a lock of its own, so that callers wait only for the same question.
-pub(crate) struct VerdictCache(Mutex<LruCache<CacheKey, Arc<Mutex<CachedVerdicts>>>>);
+/// What the snapshots of one mix and one set of device classes share.
+pub(crate) struct RankingCache {
+    pub verdicts: Recent<CacheKey, CachedVerdicts>,
+    pub classes: Recent<u64, NodeClasses>,
+}
 
-impl Default for VerdictCache {
+impl Default for RankingCache {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MAX_KINDS)))
+        Self { verdicts: Recent::new(MAX_KINDS), classes: Recent::new(MAX_WAYS_OF_LOOKING) }
     }
 }
 
-impl VerdictCache {
-    /// The verdicts for this kind. The least recently used kind makes room for a new one.
-    pub fn of(&self, key: CacheKey) -> Arc<Mutex<CachedVerdicts>> {
+/// A value for each of the most recent keys. Each has a lock of its own, so that callers wait only for the same question.
+#[derive(Debug)]
+pub(crate) struct Recent<K: Hash + Eq, V>(Mutex<LruCache<K, Arc<Mutex<V>>>>);
+
+impl<K: Hash + Eq, V: Default> Recent<K, V> {
+    pub fn new(capacity: NonZeroUsize) -> Self {
+        Self(Mutex::new(LruCache::sparse(capacity)))
+    }
+
+    /// The least recently used key makes room for a new one.
+    pub fn of(&self, key: K) -> Arc<Mutex<V>> {
         self.0.lock().get_or_insert(key, Arc::default).clone()
     }
 }
@@ -80,8 +110,9 @@ pub(crate) fn plain_specs(needs: &Needs, ledger: &Ledger) -> Option<Vec<Arc<Clai
 }
 
 pub(crate) fn plain_spec<'a>(need: &'a Need, ledger: &Ledger) -> Option<&'a Arc<ClaimSpec>> {
-    let is_under_way =
-        |key: &ClaimKey| ledger.hold(key).is_some() || ledger.earmarked_claims().any(|claim| claim == key);
+    let is_under_way = |key: &ClaimKey| {
+        ledger.hold(key).is_some() || ledger.earmarked_claims().any(|(claim, _)| claim == key)
+    };
     let spec = match &need.supply {
         Supply::Template(template) if !(need.for_group && is_under_way(&need.key)) => &template.spec,
         Supply::Claim(claim)

@@ -2,6 +2,7 @@
 
 pub(super) mod cache;
 pub(super) mod leaving;
+pub(super) mod node_classes;
 pub(super) mod scenario;
 pub(super) mod trial;
 
@@ -11,9 +12,9 @@ use std::{
     time::Duration,
 };
 
-use imbl::{OrdMap, Vector};
+use imbl::Vector;
 
-use self::cache::VerdictCache;
+use self::cache::RankingCache;
 use super::{Checks, Config, Filters, Generation, NodeInfo, NodeInfos, NodeSet, NodeStock};
 use crate::{
     allocator::{Budget, Options, Placement},
@@ -49,7 +50,7 @@ pub struct Snapshot {
     pub now: Timestamp,
     pub(crate) scorer: Arc<Scorer>,
     pub(crate) nodes: NodeInfos,
-    pub(crate) cache: Arc<VerdictCache>,
+    pub(crate) cache: Arc<RankingCache>,
     /// None unless the strategy is `LeastFragmentation`.
     valuation: Option<Arc<Valuation>>,
     ledger: Arc<Ledger>,
@@ -74,7 +75,7 @@ impl Snapshot {
                 .then(|| Arc::new(Valuation { mix: Arc::default(), prices: OnceLock::new() })),
             now: Timestamp::UNIX_EPOCH,
             scorer: Arc::new(scorer),
-            nodes: OrdMap::new(),
+            nodes: NodeInfos::default(),
             cache: Arc::default(),
             ledger: Arc::default(),
             free_slots: Vector::new(),
@@ -112,9 +113,7 @@ impl Snapshot {
         }
         self.valuation = Some(Arc::new(Valuation { mix: mix.clone(), prices: OnceLock::new() }));
         self.cache = Arc::default();
-        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
-            self.nodes.get_mut(&name).into_iter().for_each(|info| Arc::make_mut(info).forget_stock());
-        }
+        self.nodes.forget_stocks();
     }
 
     /// Those of the set that exist.
@@ -200,14 +199,15 @@ impl Snapshot {
             return self.free_slots.extend(self.nodes.remove(&name).map(|info| info.slot));
         };
         let is_served = node.labels.satisfy(&self.scorer.node_selector);
-        let next_slot = self.nodes.len();
-        let new = || Arc::new(NodeInfo::new(self.free_slots.pop_back().unwrap_or(next_slot)));
-        let info = Arc::make_mut(self.nodes.entry(name).or_insert_with(new));
+        if !self.nodes.contains_key(&name) {
+            let slot = self.free_slots.pop_back().unwrap_or(self.nodes.len());
+            self.nodes.insert(name.clone(), Arc::new(NodeInfo::new(slot)));
+        }
         let view = is_served.then(|| self.ledger.view(node)).map(|view| match view.awaited.is_empty() {
             true => view,
             false => with_awaited_claims(&view, |_| false, &self.scorer.selectors).into_owned(),
         });
-        info.update(&self.ledger, node, view);
+        self.nodes.change(&name, |info| Arc::make_mut(info).update(&self.ledger, node, view));
     }
 
     /// As if these pods were on no node, so that none is in its own way.
@@ -221,9 +221,7 @@ impl Snapshot {
         for key in pods {
             let bound = self.ledger.any_pod(key).and_then(|pod| pod.node.as_ref());
             for node in bound.into_iter().chain(self.ledger.binding(key).map(|binding| &binding.node)) {
-                if let Some(info) = snapshot.nodes.get_mut(node) {
-                    NodeInfo::edit(info).remove_pod(key);
-                }
+                snapshot.nodes.change(node, |info| NodeInfo::edit(info).remove_pod(key));
             }
         }
         snapshot

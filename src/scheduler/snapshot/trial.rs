@@ -153,9 +153,9 @@ impl<'a> Trial<'a> {
         let mut snapshot = self.snapshot.clone();
         // Verdicts on states that never existed are of use to nobody else.
         snapshot.cache = Arc::default();
-        snapshot.nodes.extend(
-            nodes.chain(self.changed.keys()).filter_map(|name| Some((name.clone(), self.node(name)?))),
-        );
+        for name in nodes.chain(self.changed.keys()) {
+            self.node(name).into_iter().for_each(|info| snapshot.nodes.insert(name.clone(), info));
+        }
         snapshot
     }
 }

@@ -8,7 +8,7 @@ use super::{
     Method,
     cost::{Cost, RoomTaken},
     eligibility::{Disruptions, Eligibility, RunningGroup},
-    moves::party_of,
+    movers::party_of,
 };
 use crate::{
     claims::Needs,
@@ -145,7 +145,7 @@ impl<'a> Evictables<'a> {
                 .admits_with_its_group(pod)
                 .and_then(|()| self.eligibility.count(pod, &mut candidate.disruptions))
                 .ok()?;
-            candidate.cost = candidate.cost.plus(Cost::of(pod, self.floor, self.eligibility));
+            candidate.cost = candidate.cost.plus(self.eligibility.cost_of(pod, self.floor));
             candidate.pods.push(pod.clone());
         }
         Some(candidate)

@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::eligibility::Eligibility;
-use crate::model::{Pod, Timestamp};
+use crate::model::Timestamp;
 
 /// The least is best, and an earlier field outweighs all later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,15 +47,6 @@ impl Cost {
         room: RoomTaken::NONE,
         age: Reverse(Timestamp::MAX),
     };
-
-    /// Priorities up to `floor` count alike.
-    pub fn of(pod: &Pod, floor: i64, eligibility: &Eligibility) -> Self {
-        if let Some(work_lost) = eligibility.work_lost_by_move(pod) {
-            return Self { level: floor, pods: 1, work_lost, ..Self::NOTHING };
-        }
-        let level = if eligibility.evicts() { floor.max(eligibility.priority_of(pod).into()) } else { floor };
-        Self { level, is_slow: eligibility.is_slow(pod), pods: 1, age: Reverse(pod.created), ..Self::NOTHING }
-    }
 
     /// The cost of both sets together.
     pub fn plus(self, other: Self) -> Self {

@@ -11,7 +11,7 @@ use super::{Method, cost::RoomTaken, eligibility::Eligibility, occupancy::Occupi
 use crate::{
     claims::{Needs, backing_class},
     ledger::{Ledger, NodeView, Standing, Use},
-    model::{Alternative, Amount, ClaimKey, Name, Resources},
+    model::{Amount, ClaimKey, Name, Resources},
     scheduler::{NodeInfo, NodeSet, Snapshot, filter::resources::is_backed, reachable},
     selector::SelectorSet,
 };
@@ -233,38 +233,4 @@ pub fn could_have_devices(pods: &[Needs], nodes: NodeSet, open: &[ClaimKey], sna
     let are_unbound = pods.iter().all(|needs| needs.pod.node.is_none());
     demand.count(infos.iter().filter_map(|info| info.view()), false).lacking.iter().all(|count| *count == 0)
         && !(are_unbound && demand.lacking_from_plugins(&infos, snapshot.ledger()).nonzero().next().is_some())
-}
-
-/// The fewest devices that the pods' own claims ask for, which is one at least.
-pub fn fewest_devices(pods: &[Needs]) -> usize {
-    fewest_claimed(pods).max(1)
-}
-
-/// The same, which may be none.
-pub(super) fn fewest_claimed(pods: &[Needs]) -> usize {
-    let unallocated = pods.iter().flat_map(|needs| &needs.entries).filter(|need| need.allocation().is_none());
-    let specs: BTreeMap<_, _> =
-        unallocated.filter_map(|need| Some((&need.key, need.spec()?.ok()?))).collect();
-    let fewest = |alternative: &Alternative| match alternative.amount {
-        _ if alternative.admin_access => 0,
-        Amount::Exactly(count) => count.min(u16::MAX.into()) as usize,
-        Amount::All => 1,
-    };
-    let requests = specs.values().flat_map(|spec| &spec.requests);
-    requests.filter_map(|request| request.alternatives.iter().map(fewest).min()).sum()
-}
-
-/// The most devices that the pod may be given, if there is a limit.
-pub(super) fn most_devices(needs: &Needs) -> Option<u64> {
-    let mut total = needs.pod.containers.is_empty().then_some(0u64)?;
-    for need in needs.distinct() {
-        for request in &need.spec()?.ok()?.requests {
-            let counts = request.alternatives.iter().map(|alternative| match alternative.amount {
-                Amount::Exactly(count) => count,
-                Amount::All => u64::MAX,
-            });
-            total = total.checked_add(counts.max()?).filter(|total| *total < u64::MAX)?;
-        }
-    }
-    Some(total)
 }

@@ -2,13 +2,15 @@
 
 use std::{
     cell::RefCell,
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
 use super::{
-    moves::{Immovable, work_lost},
+    cost::Cost,
+    movers::{Immovable, work_lost},
     rules::{Method, Rules},
 };
 use crate::{
@@ -148,6 +150,15 @@ impl<'a> Eligibility<'a> {
     /// Whether the pod would keep the preemptors waiting for more than minutes, by its grace period.
     pub fn is_slow(&self, pod: &Pod) -> bool {
         (self.evicts() || pod.deleting) && is_slow(pod, self.rules.now)
+    }
+
+    /// What the pod costs as a victim. Priorities up to `floor` count alike.
+    pub fn cost_of(&self, pod: &Pod, floor: i64) -> Cost {
+        if let Some(work_lost) = self.work_lost_by_move(pod) {
+            return Cost { level: floor, pods: 1, work_lost, ..Cost::NOTHING };
+        }
+        let level = if self.evicts() { floor.max(self.priority_of(pod).into()) } else { floor };
+        Cost { level, is_slow: self.is_slow(pod), pods: 1, age: Reverse(pod.created), ..Cost::NOTHING }
     }
 
     /// Whether the pod may be chosen for what it holds. One that is terminating is only waited for, whatever its priority.

@@ -11,12 +11,15 @@
 
 mod candidates;
 mod cost;
+mod device_bounds;
 mod device_count;
 mod eligibility;
 mod enough;
 mod forecast;
 mod group;
+mod known_bounds;
 mod members;
+mod movers;
 mod moves;
 mod occupancy;
 mod on_node;
@@ -37,20 +40,20 @@ use self::{
     situation::Situation,
     steps::StepBudget,
 };
-use super::{GroupRules, NodeSet, Placed, Query, Scenario, group_rules};
+use super::{Explanation, GroupRules, NodeSet, Placed, Query, Scenario, group_rules};
 use crate::{
     claims::Needs,
     model::{Cause, Pod, Reason},
 };
 
-pub use device_count::{could_have_devices, fewest_devices};
+pub use device_bounds::fewest_devices;
+pub use device_count::could_have_devices;
 pub use eligibility::{RunningGroup, check_victims};
 pub use enough::choose_victims_for_enough;
 pub use forecast::Forecast;
-pub use moves::{
-    FreeableNodes, Immovable, Move, MoveRules, Moves, NoMoves, can_land, choose_moves, devices_wanted,
-    freeable_nodes, idle_devices,
-};
+pub use known_bounds::KnownBounds;
+pub use movers::{Immovable, MoveRules, devices_wanted, idle_devices};
+pub use moves::{FreeableNodes, Move, Moves, NoMoves, can_land, choose_moves, freeable_nodes};
 pub use rules::{Method, Rules};
 pub use soonest::{Room, RoomTerms, soonest_room};
 pub use stock::stock_preemption_helps;
@@ -75,12 +78,15 @@ pub fn choose_victims(
 ) -> Result<Preemption, Cause> {
     let ledger = scenario.ledger();
     let mut situation = Situation { scenario: scenario.clone(), pods: pods.to_vec() };
-    let mut result = situation.place(query);
+    // The reason costs a look at every node, and is needed only if no eviction helps.
+    let is_single = matches!(pods, [only] if only.pod.group_key().is_none()) && query.topology.is_none();
+    let unexplained = if is_single { Query { explanation: Explanation::None, ..query } } else { query };
+    let mut result = situation.place(unexplained);
     if result.is_err() {
         let after = rules.after_leaving(scenario, &[]);
         if after.ledger().cursor() != ledger.cursor() {
             situation = situation.moved_to(after);
-            result = situation.place(query);
+            result = situation.place(unexplained);
         }
     }
     let mut why = match result {
@@ -91,7 +97,10 @@ pub fn choose_victims(
         why.hide_holders();
         return Err(why.cause());
     }
-    let because = |message: &str| Cause::new(why.refusal.reason.in_condition(), message);
+    let because = |message: &str| {
+        let explained = is_single.then(|| situation.place(query).err()).flatten();
+        Cause::new(explained.as_ref().unwrap_or(&why).refusal.reason.in_condition(), message)
+    };
     match rules.method {
         Method::Await => return Err(because("What is free or being freed is not enough.")),
         Method::Evict if pods.iter().any(|needs| ledger.never_preempts(&needs.pod)) => {

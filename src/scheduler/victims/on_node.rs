@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use super::{
     candidates::{Evictable, Evictables, pods_of},
     cost::Cost,
-    device_count::{DeviceDemand, most_devices},
+    device_bounds::most_devices,
+    device_count::DeviceDemand,
     eligibility::Eligibility,
     occupancy::{Occupancy, OccupiedNode},
     search::{Gain, Set, SetSearch},

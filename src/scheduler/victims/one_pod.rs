@@ -8,16 +8,19 @@ use super::{
     cost::Cost,
     device_count::DeviceDemand,
     eligibility::Eligibility,
+    known_bounds::SortedNodes,
     occupancy::{Occupancy, OccupiedNode},
     on_node::NodeSearch,
+    rules::Method,
     search::how_many_make,
     situation::Situation,
     steps::StepBudget,
 };
 use crate::{
+    claims::Needs,
     ledger::{Ledger, PoolView},
-    model::{NodeName, Pod},
-    scheduler::{Generation, Query},
+    model::{ClaimKey, NodeName, Pod},
+    scheduler::{Checks, Generation, NodeInfo, NodeSet, Query, Snapshot, digest, holders, kind_of},
 };
 
 /// What the choices for one request have in common.
@@ -72,24 +75,22 @@ pub(super) fn choose(
         let from_plugin = node.plugin_shortfall().map_or(0, |(_, count)| count);
         let floor = if eligibility.evicts() { floor } else { lacking?.max(from_plugin) as i64 };
         let shares_claim = needs.entries.iter().any(|need| need.allocation().is_some());
-        if shares_claim || depends_on_other_pods(&node, snapshot.ledger()) {
+        if shares_claim || depends_on_other_pods(&node, snapshot.ledger(), eligibility) {
             return lacking.map(|_| Cost { level: floor, ..Cost::NOTHING });
         }
         let least = least_cost(&node, lacking?, floor, eligibility)?;
         Some(Cost { room: search.count.room(&node, snapshot.ledger(), eligibility), ..least })
     };
-    let known = bounds.len();
-    let generations: Vec<_> =
-        snapshot.nodes_in(query.nodes).map(|info| (&info.node.name, info.generation)).collect();
-    let mut order: Vec<_> = generations
-        .iter()
-        .filter_map(|(name, generation)| {
-            Some(((*bounds.entry(*generation).or_insert_with(|| bound_of(name)))?, *name))
-        })
-        .collect();
-    order.sort_unstable();
-    order.dedup();
-    steps.spend(generations.len() / 4 + 2 * (bounds.len() - known));
+    let remembered = eligibility.rules.known_bounds.filter(|_| floor == i64::MIN);
+    let remembered = remembered.and_then(|known| Some(known.of(kind_of_preemptor(needs, &snapshot, terms)?)));
+    let mut remembered = remembered.as_ref().map(|sorted| sorted.lock());
+    let order: Box<dyn Iterator<Item = (Cost, &NodeName)>> = match remembered.as_deref_mut() {
+        Some(SortedNodes { seen, by_bound }) => {
+            snapshot.nodes.for_each_changed(seen, |name, _| _ = by_bound.set(name, bound_of(name)));
+            Box::new(by_bound.iter().flat_map(|(least, nodes)| nodes.iter().map(|name| (*least, name))))
+        }
+        None => Box::new(by_bound(&snapshot, terms, bounds, bound_of).into_iter()),
+    };
 
     let mut cost = None;
     let mut best = None;
@@ -104,11 +105,55 @@ pub(super) fn choose(
     Some(VictimSet { victims, cost: cost?, nodes: vec![node.clone()] })
 }
 
+/// A digest. None where a node's bound depends on more than the node and the kind of pod.
+fn kind_of_preemptor(
+    needs: &Needs,
+    snapshot: &Snapshot,
+    SearchTerms { query, eligibility, takes_any, .. }: SearchTerms,
+) -> Option<u64> {
+    let pod = &needs.pod;
+    let is_plain = matches!(query.nodes, NodeSet::All)
+        && query.checks == Checks::All
+        && (eligibility.rules.method == Method::Evict && eligibility.rules.spared.is_empty() && !takes_any)
+        && pod.group_key().is_none()
+        && !snapshot.cluster_wide(pod, query.checks).can_refuse(pod);
+    let kind = kind_of(needs, snapshot.ledger()).filter(|_| is_plain)?;
+    Some(digest((kind, eligibility.priority_of(pod))))
+}
+
+/// The nodes in question that are of any use, each with the least that it costs, the cheapest first.
+fn by_bound<'s>(
+    snapshot: &'s Snapshot,
+    terms: SearchTerms,
+    bounds: &mut Bounds,
+    mut bound_of: impl FnMut(&NodeName) -> Option<Cost>,
+) -> Vec<(Cost, &'s NodeName)> {
+    let known = bounds.len();
+    let nodes = snapshot.nodes_in(terms.query.nodes);
+    let count = nodes.len();
+    let with_bound = |info: &'s NodeInfo| {
+        let name = &info.node.name;
+        Some(((*bounds.entry(info.generation).or_insert_with(|| bound_of(name)))?, name))
+    };
+    let mut order: Vec<_> = nodes.filter_map(with_bound).collect();
+    order.sort_unstable();
+    order.dedup();
+    terms.steps.spend(count / 4 + 2 * (bounds.len() - known));
+    order
+}
+
 /// Whether a victim could be a pod that is not on the node.
-fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger) -> bool {
+fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger, eligibility: &Eligibility) -> bool {
+    let can_be_released = |claim: &ClaimKey| {
+        let pods = ledger.claim(claim).and_then(|claim| holders(claim, ledger, eligibility.knows_every_pod));
+        pods.is_some_and(|pods| pods.iter().all(|pod| eligibility.admits(pod).is_ok()))
+    };
     let is_used_by_others = |pool: &PoolView| {
         (!pool.usage.is_empty() && pool.pool.spans_nodes())
-            || pool.usage.all().any(|used| ledger.is_reserved_ahead(&used.holder))
+            || pool
+                .usage
+                .all()
+                .any(|used| ledger.is_reserved_ahead(&used.holder) && can_be_released(&used.holder))
     };
     !node.conflicts.is_empty()
         || !node.surpluses.is_empty()
@@ -140,7 +185,7 @@ fn least_cost(node: &OccupiedNode, lacking: u64, floor: i64, eligibility: &Eligi
     };
     let admitted = node.pods().filter(|pod| eligibility.admits(pod).is_ok());
     let mut pods: Vec<_> = admitted
-        .map(|pod| (Cost::of(pod, floor, eligibility), most_freed(pod)))
+        .map(|pod| (eligibility.cost_of(pod, floor), most_freed(pod)))
         .filter(|(_, freed)| *freed > 0)
         .collect();
     // The shortest start of the list of which at most `most` pods free enough.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::MoveRules;
+use super::{KnownBounds, MoveRules};
 use crate::{
     model::{Pod, PodKey, Timestamp},
     scheduler::Scenario,
@@ -18,13 +18,14 @@ pub struct Rules<'a> {
     /// Never chosen.
     pub spared: &'a BTreeSet<PodKey>,
     pub method: Method,
+    pub known_bounds: Option<&'a KnownBounds>,
 }
 
 impl Rules<'static> {
     /// For a question that changes nothing, and knows of no other preemptor.
     pub fn what_if(now: Timestamp) -> Self {
         static NOBODY: BTreeSet<PodKey> = BTreeSet::new();
-        Self { now, leaving: &NOBODY, spared: &NOBODY, method: Method::Evict }
+        Self { now, leaving: &NOBODY, spared: &NOBODY, method: Method::Evict, known_bounds: None }
     }
 }
 

@@ -76,6 +76,7 @@ impl Situation {
 
     /// Whether and where the pods fit as things are.
     pub fn place(&self, query: Query) -> Result<Placed, Unschedulable> {
-        schedule(&self.pods, &self.scenario, Query { explanation: Explanation::Plain, ..query })
+        let explanation = query.explanation.min(Explanation::Plain);
+        schedule(&self.pods, &self.scenario, Query { explanation, ..query })
     }
 }

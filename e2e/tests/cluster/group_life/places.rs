@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use claimant_e2e::objects::name_of;
-use claimant_e2e::{Sandbox, Scenario, scenarios};
+use claimant_e2e::{Sandbox, Scenario, scenarios, text};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -18,6 +18,7 @@ use crate::preemption::{bound_among, rivals, until_no_placeholder, until_placeho
 pub fn scenarios() -> Vec<Scenario<Cluster>> {
     scenarios![
         a_retry_keeps_its_place,
+        what_members_share_is_one_event_on_their_job,
         a_stateful_set_keeps_its_place,
         a_restarting_job_set_keeps_its_rack,
         a_drained_job_set_gets_its_node_back,
@@ -53,6 +54,25 @@ async fn a_retry_keeps_its_place(s: &Sandbox, _: &Cluster) -> Result<()> {
     assert_eq!(node_of(&retry[0]), node_of(&pods[0]));
     assert_eq!(bound_among(&stock).await?, 0);
     until_no_placeholder(s).await
+}
+
+async fn what_members_share_is_one_event_on_their_job(s: &Sandbox, _: &Cluster) -> Result<()> {
+    let pods = fill(s, job("train", 3, member(s, 3))).await?;
+    assert_eq!(s.event("other-job", "DevicesInUse").await?["involvedObject"]["kind"], "Job");
+    for pod in &pods {
+        s.finish(name_of(pod)).await?;
+    }
+    // Events are written in order, so all earlier ones are there.
+    s.event("other-job", "Allocated").await?;
+    let events = s.events().list().await?;
+    let ours = events
+        .iter()
+        .filter(|it| it["source"]["component"] == "claimant" && it["reason"] != "GroupIncomplete");
+    let mut told: Vec<_> = ours.map(|it| [&it["involvedObject"]["name"], &it["reason"]].map(text)).collect();
+    told.retain(|[name, _]| *name != "other-notebook");
+    told.sort_unstable();
+    assert_eq!(told, [["other-job", "Allocated"], ["other-job", "DevicesInUse"]]);
+    Ok(())
 }
 
 async fn a_stateful_set_keeps_its_place(s: &Sandbox, _: &Cluster) -> Result<()> {

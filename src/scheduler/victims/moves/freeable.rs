@@ -6,14 +6,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 
-use super::{
-    landing::Party,
-    movers::{MoveRules, devices_held, party_of},
-};
+use super::landing::Party;
 use crate::{
     claims::needs_placing,
     model::{NodeName, Pod},
-    scheduler::{NodeInfo, NodeSet, Query, Scenario, reachable},
+    scheduler::{
+        NodeInfo, NodeSet, Query, Scenario, reachable,
+        victims::movers::{MoveRules, devices_held, party_of},
+    },
 };
 
 /// So many nodes are offered to each party.
@@ -86,12 +86,15 @@ pub fn freeable_nodes(scenario: &Scenario, rules: MoveRules) -> FreeableNodes {
     found
 }
 
-/// The cluster once all have landed. Each change to the targets is noted, with what its node had free before.
+/// What a node had free before a change to the targets, and its entry there since.
+type Change = (u64, (u64, NodeName));
+
+/// The cluster once all have landed. Each change to the targets is noted.
 fn land_all(
     movers: &[Arc<Pod>],
     scenario: &Scenario,
     rules: MoveRules,
-    (targets, changes): (&mut Targets, &mut Vec<(u64, (u64, NodeName))>),
+    (targets, changes): (&mut Targets, &mut Vec<Change>),
     tries: &mut usize,
 ) -> Option<Scenario> {
     let ledger = scenario.ledger();

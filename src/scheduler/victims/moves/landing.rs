@@ -4,17 +4,18 @@
 
 use std::{cell::RefCell, cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::{
-    Move, Moves,
-    movers::{MoveRules, devices_held, node_of},
-};
+use super::{Move, Moves};
 use crate::{
     claims::{Grant, Needs},
     ledger::{AssumedPod, Ledger},
     model::{NodeName, Object, ObjectKey, Pod, PodKey, Scheduling},
     scheduler::{
         Assignment, Checks, Explanation, Placed, Query, Scenario, schedule, unseen_for_volumes,
-        victims::{situation::Situation, steps::StepBudget},
+        victims::{
+            movers::{MoveRules, devices_held, node_of},
+            situation::Situation,
+            steps::StepBudget,
+        },
         whole_group_of,
     },
 };

@@ -6,14 +6,19 @@
 mod all_sets;
 mod freeable;
 mod landing;
-mod movers;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use self::landing::{LandingSearch, Stuck};
 use super::{
-    Method, Rules, VictimSet, candidates::pods_of, choose, eligibility::Eligibility, one_pod::SearchTerms,
-    situation::Situation, steps::StepBudget,
+    Method, Rules, VictimSet,
+    candidates::pods_of,
+    choose,
+    eligibility::Eligibility,
+    movers::{devices_wanted, idle_devices, is_alike},
+    one_pod::SearchTerms,
+    situation::Situation,
+    steps::StepBudget,
 };
 use crate::{
     claims::Needs,
@@ -26,8 +31,6 @@ use crate::{
 
 pub use freeable::{FreeableNodes, freeable_nodes};
 pub use landing::can_land;
-pub use movers::{Immovable, MoveRules, devices_wanted, idle_devices};
-pub(super) use movers::{party_of, work_lost};
 
 /// Up to so many nodes, the search is exact.
 const FEW_NODES: usize = 16;
@@ -132,8 +135,7 @@ fn to_spare(stuck: &Stuck, scenario: &Scenario) -> Vec<PodKey> {
     if let [pod] = &stuck.party[..]
         && stuck.fits_nowhere
     {
-        let alike =
-            scenario.ledger().pods_in(&pod.key.namespace).filter(|other| movers::is_alike(pod, other));
+        let alike = scenario.ledger().pods_in(&pod.key.namespace).filter(|other| is_alike(pod, other));
         spared.extend(alike.map(|other| other.key.clone()));
     }
     spared

@@ -10,7 +10,7 @@ use crate::{
     },
     scheduler::{
         NodeSet, Snapshot, live_members, reachable, required_label, segments::whole_segments,
-        victims::device_count::fewest_claimed, whole_group_of,
+        victims::device_bounds::fewest_claimed, whole_group_of,
     },
 };
 
