@@ -4,7 +4,7 @@ E2E := $(TARGET)/debug/claimant-e2e
 # Waiting for a state makes errors by the thousand, and none needs a backtrace.
 export RUST_LIB_BACKTRACE := 0
 
-.PHONY: test lint build release demo soak bench e2e-node e2e-install
+.PHONY: test lint build release demo soak bench e2e-node e2e-install e2e-browser
 
 # These spend minutes waiting for timeouts, and hardly any CPU.
 WAITING := guard::lockouts guard::other_webhooks guard::removal guard::setups guard::stale_caches
@@ -20,6 +20,7 @@ lint:
 	@# cargo fmt does not see modules that a macro declares.
 	rustfmt --check --edition 2024 src/scheduler/filter/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	npx --yes @biomejs/biome@2.4.10 lint --error-on-warnings src/cli/map/map.js
 
 # With one test, so that dependencies get the features that `cargo test` will ask for.
 build:
@@ -29,7 +30,7 @@ build:
 release:
 	cargo build --locked --profile dist --workspace
 
-## The main job on a throw-away cluster. KEEP=1 leaves the cluster up.
+## A short story on a throw-away cluster. KEEP=1 leaves the cluster up.
 demo: build
 	@$(E2E) demo $(if $(KEEP),--keep)
 
@@ -45,6 +46,10 @@ bench: release
 ## The image and the manifests under a real kubelet; needs root. BINARY=path skips the Dockerfile's build.
 e2e-node: build
 	$(E2E) node $(if $(BINARY),--binary $(BINARY))
+
+## The page of `claimant map` in a real browser; needs chromedriver and Chromium.
+e2e-browser: build
+	$(E2E) browser
 
 ## `cargo install` outside the checkout, from the packaged crate and from git.
 e2e-install: build

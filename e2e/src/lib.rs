@@ -6,6 +6,7 @@
 mod api;
 mod audit;
 pub mod bench;
+pub mod browser;
 mod claimant;
 mod classic;
 mod dialect;

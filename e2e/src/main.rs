@@ -11,7 +11,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Task {
-    /// Show claimant serving pinned pods
+    /// Show a pinned pod, a job in one rack, a crash, backfill and the map
     Demo(demo::Options),
     /// Run the long race, the faults, the timed failovers, the upgrade, the churn and the short benchmark
     Soak(soak::Options),
@@ -23,6 +23,8 @@ enum Task {
     Bench(claimant_e2e::bench::Options),
     /// Check that `cargo install` gives a working binary, from the packaged crate and from git
     Packaged,
+    /// Open the page of `claimant map` in Chromium (needs chromedriver)
+    Browser,
 }
 
 #[tokio::main]
@@ -31,6 +33,7 @@ async fn main() -> Result<()> {
         Task::Demo(options) => until_interrupted(demo::run(options)).await,
         Task::Soak(options) => until_interrupted(soak::run(options)).await,
         Task::Fetch => fetch(),
+        Task::Browser => until_interrupted(claimant_e2e::browser::run()).await,
         Task::Node(options) => claimant_e2e::node::run(options).await,
         Task::Bench(options) => until_interrupted(claimant_e2e::bench::run(options)).await,
         Task::Packaged => until_interrupted(claimant_e2e::packaged::run()).await,

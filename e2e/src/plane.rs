@@ -171,7 +171,7 @@ impl ControlPlane {
 
     fn write_credentials(&self) -> Result<()> {
         self.authority.issue_into("kube-apiserver", self.folder.path())?;
-        let signer = rcgen::KeyPair::generate()?;
+        let signer = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         fs::write(self.path("accounts.key"), signer.serialize_pem())?;
         fs::write(self.path("accounts.pub"), signer.public_key_pem())?;
         fs::write(self.path("audit.yaml"), audit::POLICY)?;
@@ -267,6 +267,8 @@ impl ControlPlane {
         // Both wait for controllers that do not run here.
         let plugins = "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition";
         command.args(unless_given(plugins, &setup.api_server_flags));
+        // A Service has no endpoints here, so a call to one fails at once and does not leave loopback.
+        command.args(unless_given("--enable-aggregator-routing=true", &setup.api_server_flags));
         command.arg(format!("--secure-port={}", self.port));
         command.arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port));
         command.arg(setup.feature_gates_flag()).args(setup.runtime_config_flag());

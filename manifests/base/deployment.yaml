@@ -34,7 +34,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: claimant
-          image: claimant:0.2.0
+          image: claimant:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - run

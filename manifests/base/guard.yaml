@@ -9,7 +9,8 @@ spec:
     - {name: guard, port: 443, targetPort: guard}
 ---
 # The webhooks have no rules, so an install that never starts blocks nothing. The leader adds the rules
-# once the API server reaches it, and sets every field that is left out here.
+# once the API server reaches it, and sets every field that is left out here. `url: null` clears
+# what a replica with --guard-url has registered, since a webhook cannot have both a URL and a Service.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -24,6 +25,7 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: claimant-system, port: 443}
+      url: null
   - name: reservation.guard.claimant
     failurePolicy: Ignore
     sideEffects: None
@@ -31,18 +33,21 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: claimant-system, port: 443}
+      url: null
   - name: own-allocation.guard.claimant
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: claimant-system, port: 443}
+      url: null
   - name: probe.guard.claimant
     sideEffects: None
     timeoutSeconds: 3
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: claimant-system, port: 443}
+      url: null
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -59,3 +64,4 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: claimant-system, port: 443, path: /guard/name}
+      url: null

@@ -5,6 +5,7 @@ mod dump;
 mod explain;
 mod html;
 mod label_selector;
+mod map;
 mod options;
 mod page;
 mod queue;
@@ -29,6 +30,7 @@ const EXAMPLES: &str = "\
 Examples:
   claimant run --sole-allocator       Serve the pods of a cluster where nothing else allocates
   claimant status                     See how the cluster is doing
+  claimant map                        See where there is room
   claimant explain trainer -n ml      Ask why a pod is waiting
   claimant queue -A                   See when each job starts
   claimant devices --node gpu-7       See who holds a node's devices
@@ -48,6 +50,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Sum up the devices, their holders and the pods that wait
     Status(status::Args),
+    /// Draw the nodes by rack and by use, in a terminal or as a web page
+    Map(map::Args),
     /// Show a pod's devices, or why a pod or workload waits and what would help
     Explain(explain::Args),
     /// List what waits, in order, with the reason and the expected start
@@ -77,6 +81,7 @@ pub fn main() -> ExitCode {
             return run.run().map_or_else(|error| fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS);
         }
         Command::Status(args) => status::run(&args),
+        Command::Map(args) => map::run(&args),
         Command::Dump(args) => dump::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Devices(args) => devices::run(&args),

@@ -33,6 +33,34 @@ impl OutputFormat {
     }
 }
 
+/// The value of `-o` for a command that can also write a web page.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum PageFormat {
+    #[default]
+    Table,
+    Json,
+    Yaml,
+    /// One file for a browser, which loads nothing
+    Html,
+}
+
+impl PageFormat {
+    /// As [`OutputFormat::print`], or by `print_html`.
+    pub fn print<R: Serialize>(
+        self,
+        report: &R,
+        table: impl FnOnce(&R) -> Page,
+        print_html: impl FnOnce(&R) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Table => table(report).print(),
+            Self::Json => page::print_json(report),
+            Self::Yaml => page::print_yaml(report),
+            Self::Html => print_html(report),
+        }
+    }
+}
+
 /// How devices and nodes are chosen. For `run`, a flag that is not given has its default. For the other commands
 /// it is as the leader has it.
 #[derive(Debug, Default, clap::Args)]

@@ -71,6 +71,11 @@ impl Page {
         Self { text: String::new(), width: width.unwrap_or(usize::MAX) }
     }
 
+    /// None in a pipe.
+    pub fn width(&self) -> Option<usize> {
+        Some(self.width).filter(|width| *width < usize::MAX)
+    }
+
     /// Leaves one empty line after what came before.
     pub fn gap(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
@@ -166,6 +171,11 @@ pub fn printable_json(json: &str) -> String {
         }
     }
     safe
+}
+
+/// Replaces the characters that steer a terminal.
+pub fn without_controls(text: &str) -> String {
+    text.chars().map(|c| if is_printable(c) { c } else { char::REPLACEMENT_CHARACTER }).collect()
 }
 
 fn is_printable(c: char) -> bool {

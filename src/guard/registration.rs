@@ -130,12 +130,16 @@ impl Configuration {
         self.patch_metadata(cluster, json!({"annotations": {UNPROTECTED_WRITES: "true"}})).await
     }
 
-    /// Takes out the owner reference that 0.1.0 wrote, which keeps Argo CD from pruning the object.
+    /// Takes out the owner reference that 0.1.0 wrote, which keeps Argo CD from pruning the object, and that of a replica
+    /// that ran with `--guard-url` in another namespace.
     pub async fn disown(&self, cluster: &Cluster, stored: &WebhookConfiguration) {
-        let others: Vec<_> =
-            stored.owners().iter().filter(|owner| !is_namespace(owner, cluster.namespace())).collect();
+        let is_our_creation = stored.0["metadata"]["labels"][MANAGED_BY] == "claimant";
+        let stays = |owner: &&Value| match is_namespace(owner, cluster.namespace()) {
+            true => is_our_creation,
+            false => !is_our_creation || owner["kind"] != "Namespace",
+        };
+        let others: Vec<_> = stored.owners().iter().filter(stays).collect();
         if others.len() < stored.owners().len()
-            && stored.0["metadata"]["labels"][MANAGED_BY] != "claimant"
             && let Err(error) = self
                 .patch_metadata(
                     cluster,

@@ -11,6 +11,7 @@ pub mod gap;
 pub mod ignored_labels;
 pub mod installation;
 pub mod inventory;
+pub mod map;
 pub mod queue;
 pub mod remainder;
 pub mod replay;

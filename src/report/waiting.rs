@@ -1,12 +1,16 @@
 //! The pods that need devices and cannot start yet, each with its reason.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use super::{gap::Gap, status::WaitingPod, world::World};
 use crate::{
     claims::{Needs, needs_devices},
-    model::{Kind, Name, NodeName, Pod, Timestamp},
+    model::{GroupKey, Kind, Name, NodeName, Pod, Timestamp},
     reconcile::decide,
+    scheduler::{gang_of, with_members_to_come},
 };
 
 /// Trying a pod on every node is dear, so no more kinds of pod than this are tried.
@@ -33,8 +37,12 @@ pub fn pods(world: &World, only: Option<&str>) -> Vec<WaitingPod> {
     pods.sort_by_key(|pod| (pod.created == Timestamp::default(), pod.created));
     let hides_needs =
         |gap: &Gap| gap.hides_devices() || matches!(gap.kind, Some(Kind::Template | Kind::PodGroup));
-    let mut finder =
-        ReasonFinder { world, is_blind: world.gaps.iter().any(hides_needs), tried: HashMap::new() };
+    let mut finder = ReasonFinder {
+        world,
+        is_blind: world.gaps.iter().any(hides_needs),
+        tried: HashMap::new(),
+        groups: BTreeMap::new(),
+    };
     let waiting = |pod: &Arc<Pod>| {
         Some(WaitingPod {
             reason: finder.reason(pod)?,
@@ -53,6 +61,8 @@ struct ReasonFinder<'a> {
     is_blind: bool,
     /// By what a pod asks for, why it fits no node, if so.
     tried: HashMap<String, Option<&'static str>>,
+    /// The same for groups.
+    groups: BTreeMap<GroupKey, Option<&'static str>>,
 }
 
 impl ReasonFinder<'_> {
@@ -72,18 +82,35 @@ impl ReasonFinder<'_> {
             _ if unbound.has_other_gates => GATED,
             Some(node) if self.world.leaves_out(node) => NODE_NOT_SELECTED,
             _ if self.is_blind => UNKNOWN,
-            Some(node) => why_not(self.world, &needs, Some(node)).unwrap_or(NOT_SERVED),
+            Some(node) => why_not(self.world, std::slice::from_ref(&needs), Some(node)).unwrap_or(NOT_SERVED),
             None if unbound.has_our_gate => self.misfit(&needs).unwrap_or(NOT_SERVED),
             None => self.misfit(&needs).unwrap_or(NOT_SCHEDULED),
         };
         Some(reason.into())
     }
 
-    /// Why the pod, taken by itself, fits no node.
+    /// Why the group's waiting members do not fit together.
+    fn misfit_of_group(&mut self, group: GroupKey) -> Option<&'static str> {
+        if self.groups.len() >= MAX_KINDS_TRIED && !self.groups.contains_key(&group) {
+            return None;
+        }
+        let ledger = self.world.ledger();
+        *self.groups.entry(group).or_insert_with_key(|group| {
+            let members =
+                ledger.members_of(group).filter(|pod| !pod.deleting && gang_of(pod, ledger).is_some());
+            let members = with_members_to_come(&Vec::from_iter(members.cloned()), ledger);
+            why_not(self.world, &Needs::of_all(ledger, &members), None)
+        })
+    }
+
+    /// Why the pod fits no node, by itself or with its group.
     fn misfit(&mut self, needs: &Needs) -> Option<&'static str> {
         let pod = &needs.pod;
         if !needs.entries.is_empty() && needs.are_reserved() {
             return None;
+        }
+        if let Some(group) = gang_of(pod, self.world.ledger()) {
+            return self.misfit_of_group(group);
         }
         let scheduling = pod.scheduling();
         let claims = (&pod.key.namespace, &pod.entries, &pod.containers, &pod.group);
@@ -101,11 +128,11 @@ impl ReasonFinder<'_> {
         if self.tried.len() >= MAX_KINDS_TRIED && !self.tried.contains_key(&kind) {
             return None;
         }
-        *self.tried.entry(kind).or_insert_with(|| why_not(self.world, needs, None))
+        *self.tried.entry(kind).or_insert_with(|| why_not(self.world, std::slice::from_ref(needs), None))
     }
 }
 
-fn why_not(world: &World, needs: &Needs, node: Option<&NodeName>) -> Option<&'static str> {
-    let (_, result) = decide(std::slice::from_ref(needs), &world.snapshot, node);
+fn why_not(world: &World, pods: &[Needs], node: Option<&NodeName>) -> Option<&'static str> {
+    let (_, result) = decide(pods, &world.snapshot, node);
     result.err().map(|why| why.refusal.reason.as_str())
 }

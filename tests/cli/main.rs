@@ -13,6 +13,7 @@ mod hand_written;
 mod kubeflow_and_ray;
 mod leader_settings;
 mod manual;
+mod map;
 mod messages;
 mod moves;
 mod node_changes;

@@ -60,3 +60,17 @@ fn one_namespace_keeps_its_positions_in_the_whole_line() {
     objects.extend([template, timed("b", 2, -50_000_000, None)]);
     assert_eq!(line(&claimant("queue -f - -n ml -o json", list(objects))), [(2, "b".into(), Some(60))]);
 }
+
+#[test]
+fn a_group_that_has_no_condition_yet_is_judged_as_a_whole() {
+    let reason = |size: u32| {
+        let member = |pod| {
+            let pod = with(pod, "metadata.labels", json!({"claimant/group": "train"}));
+            with(pod, "metadata.annotations", json!({"claimant/group-size": size.to_string()}))
+        };
+        let members = ["a", "b"].map(|name| member(timed(name, 2, -100_000_000, None)));
+        let objects = cluster_of(2).into_iter().chain(members);
+        claimant("queue -f - -o json", list(objects)).json()["waiting"][0]["reason"].clone()
+    };
+    assert_eq!([reason(2), reason(3)], ["DevicesInUse", "GroupIncomplete"]);
+}

@@ -25,6 +25,7 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
+      url: null
   - name: reservation.guard.claimant
     failurePolicy: Ignore
     sideEffects: None
@@ -32,18 +33,21 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
+      url: null
   - name: own-allocation.guard.claimant
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
+      url: null
   - name: probe.guard.claimant
     sideEffects: None
     timeoutSeconds: 3
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443}
+      url: null
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -61,6 +65,7 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: claimant, namespace: {{ .Release.Namespace | quote }}, port: 443, path: /guard/name}
+      url: null
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

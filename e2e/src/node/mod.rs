@@ -45,7 +45,10 @@ impl Node {
             Command::new(repository("e2e/node/images.sh")).arg(images.path()).args(binary).status()?;
         ensure!(built.success(), "cannot build the images");
 
-        let api_server_flags = vec!["--disable-admission-plugins=TaintNodesByCondition".to_owned()];
+        let api_server_flags = vec![
+            "--disable-admission-plugins=TaintNodesByCondition".to_owned(),
+            "--enable-aggregator-routing=false".to_owned(),
+        ];
         let plane = ControlPlane::start_bare(Setup { api_server_flags, ..Setup::of(Release::V1_34) }).await?;
         let containerd = start_containerd(&plane, images.path()).await?;
         let sandbox = Sandbox::new(&plane.api, "gpus").await?;

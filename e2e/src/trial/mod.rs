@@ -6,6 +6,7 @@ mod fault;
 mod placed_pod;
 mod race;
 mod upgrade;
+mod waiting_pods;
 
 use anyhow::Result;
 use serde_json::json;

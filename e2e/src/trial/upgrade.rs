@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::placed_pod::PlacedPod;
+use super::waiting_pods::{self, WaitingPods};
 use super::{Arena, Race, Tally};
 use crate::objects::{gpus, pod};
 use crate::process::{free_port, run};
@@ -51,13 +52,15 @@ struct Rollout<'a> {
     old_binary: &'a Path,
     service: Service,
     pods: Vec<Pod>,
+    more_flags: &'a [&'a str],
 }
 
 impl Rollout<'_> {
     async fn add(&mut self, is_old: bool) -> Result<()> {
         let port = free_port()?;
         let launch = Launch::new(&self.arena.plane).await?.guard(port, self.service.port);
-        let launch = launch.flags(["--pod-webhooks", "--placement-timeout=1h"]);
+        let launch =
+            launch.flags(["--pod-webhooks", "--placement-timeout=1h"]).flags(self.more_flags.iter().copied());
         let launch = if is_old { launch.binary(self.old_binary.into()) } else { launch };
         self.pods.push(Pod { process: launch.spawn()?, port, is_old });
         self.route();
@@ -81,6 +84,16 @@ impl Rollout<'_> {
         self.service.route_to(self.pods.iter().map(|pod| pod.port).collect());
     }
 
+    /// Replaces one replica while pods wait. Saving up would keep devices from the race, so it has this part to itself.
+    async fn replace_while_pods_wait(mut self) -> Result<()> {
+        self.add(true).await?;
+        let waiting = WaitingPods::create(&self.arena.plane.api).await?;
+        self.add(false).await?;
+        self.remove_old().await?;
+        waiting.ensure_kept().await?;
+        self.pods[0].process.stop().await
+    }
+
     /// Plays a round of the race, with `step` in the middle of it.
     async fn under_load(
         &mut self,
@@ -102,8 +115,13 @@ impl Arena {
         let api = &self.plane.api;
         api.create_from(&folder().join("manifests/base/guard.yaml")).await?;
         self.plane.install_pod_webhooks_role().await?;
-        let mut rollout =
-            Rollout { arena: self, old_binary, service: Service::start(Vec::new()).await?, pods: Vec::new() };
+        api.create_from(&repository("manifests/components/save-up/rbac.yaml")).await?;
+        let with_flags = async |more_flags| {
+            let service = Service::start(Vec::new()).await?;
+            anyhow::Ok(Rollout { arena: self, old_binary, service, pods: Vec::new(), more_flags })
+        };
+        with_flags(&waiting_pods::FLAGS[..]).await?.replace_while_pods_wait().await?;
+        let mut rollout = with_flags(&[]).await?;
         rollout.add(true).await?;
         rollout.add(true).await?;
         let resident = Sandbox::new(api, "resident").await?;

@@ -263,6 +263,34 @@ async fn the_api_server_accepts_every_install_and_uninstall() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn the_manifests_apply_over_what_guard_url_has_registered() -> Result<()> {
+    let plane = ControlPlane::start_bare(Setup::of(Release::V1_34)).await?;
+    let port = free_port()?;
+    let launch =
+        Launch::with_kubeconfig(&plane, plane.kubeconfig())?.guard(port, port).flags(["--pod-webhooks"]);
+    let claimant = launch.start().await?;
+    let configurations = [plane.api.validating_webhooks(), plane.api.mutating_webhooks()];
+    for stored in &configurations {
+        stored.until("claimant", "to be armed", |it| it["webhooks"][0]["rules"].is_array()).await?;
+    }
+    claimant.kill();
+    in_checkout(plane.kubectl()?, &["apply", "-k", "manifests/"])?;
+    for stored in &configurations {
+        let client = stored.get("claimant").await?["webhooks"][0]["clientConfig"].take();
+        assert!(client["url"].is_null() && client["service"]["name"] == "claimant", "{client}");
+    }
+
+    // The first replica's namespace must not take the installed webhooks with it. The Service leads nowhere here.
+    let _installed = Launch::solo(&plane).await?.guard(port, port).start().await?;
+    for stored in &configurations {
+        stored
+            .until("claimant", "to be taken over", |it| it["metadata"]["ownerReferences"].is_null())
+            .await?;
+    }
+    Ok(())
+}
+
 /// Requires that `apply` neither fails on what claimant has written, nor takes it back.
 async fn no_field_is_fought_over(plane: &ControlPlane, apply: impl Fn() -> Result<String>) -> Result<()> {
     let folder = plane.path("guard");

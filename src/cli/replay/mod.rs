@@ -6,11 +6,10 @@ mod table;
 use std::{panic, path::PathBuf, process::ExitCode, thread, time::Duration};
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 
 use super::{
     html,
-    options::{MakingRoom, OutputFormat, Tuning},
+    options::{MakingRoom, PageFormat, Tuning},
     page, read,
 };
 use crate::{
@@ -59,17 +58,7 @@ pub struct Args {
     tuning: Tuning,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum Format {
-    #[default]
-    Table,
-    Json,
-    Yaml,
-    /// Plots over time, in one file
-    Html,
+    output: PageFormat,
 }
 
 /// Replays the files, and prints what became of their pods.
@@ -84,12 +73,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let played = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || play(setup, total))?.join();
     let (pods, usage) = played.unwrap_or_else(|panic| panic::resume_unwind(panic))?;
     let report = ReplayReport::new(pods, usage, start);
-    match args.output {
-        Format::Table => OutputFormat::Table.print(&report, table::page),
-        Format::Json => OutputFormat::Json.print(&report, table::page),
-        Format::Yaml => OutputFormat::Yaml.print(&report, table::page),
-        Format::Html => html::print("claimant replay", &plots::body(&report)),
-    }?;
+    args.output
+        .print(&report, table::page, |report| html::print("claimant replay", &plots::body(report), None))?;
     Ok(if report.summary.pods_never_run == 0 { world.exit_code() } else { ExitCode::FAILURE })
 }
 

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::DeviceCount;
+use super::{
+    DeviceCount,
+    whole_devices::{PoolSurvey, WholeDevice, part_taken},
+};
 use crate::{
-    ledger::{Balance, DeviceState, Ledger, PoolUsage, PoolView, SetBalance, Use, consumed},
-    model::{ClassName, Device, Name, Node, NodeName, PoolId},
+    ledger::{Balance, DeviceState, Ledger, PoolUsage, SetBalance, Use},
+    model::{ClassName, Device, NodeName, PoolId},
     selector::{SelectorSet, Selectors, Tainter},
 };
 
@@ -63,11 +66,11 @@ impl ClassCensus {
         };
         let mut classes: Vec<_> = ledger.classes().iter().map(start).collect();
         for view in ledger.pools() {
-            let balance = Balance::of(&view.pool, &view.usage);
-            let at_work = without_savings(&view.usage);
-            let balance_at_work = at_work.as_ref().map(|usage| Balance::of(&view.pool, usage));
-            let pool = PoolSurvey { ledger, tainter: &tainter, view: &view, balance, balance_at_work };
-            classes.iter_mut().for_each(|(_, class, census)| census.count_pool(&pool, class));
+            let pool = PoolSurvey::new(ledger, &tainter, &view);
+            let usage_at_work = without_savings(&view.usage);
+            let at_work = usage_at_work.as_ref().map(|usage| Balance::of(&view.pool, usage));
+            let at_work = at_work.as_ref().unwrap_or(&pool.balance);
+            classes.iter_mut().for_each(|(_, class, census)| census.count_pool(&pool, at_work, class));
         }
         classes.into_iter().map(|(name, _, census)| (name, census)).collect()
     }
@@ -78,35 +81,16 @@ impl ClassCensus {
         self.all_free.iter().filter(|(name, all_free)| **all_free && is_open(name)).count()
     }
 
-    fn count_pool(&mut self, pool: &PoolSurvey, class: &SelectorSet) {
-        // Each set with the best state among its devices, and their node if they have one.
-        let mut sets = BTreeMap::<&Name, (DeviceState, Option<NodeName>)>::new();
-        let mut candidates = 0;
-        for slice in &pool.view.pool.slices {
-            for (index, device) in slice.devices.iter().enumerate() {
-                if class.passes(slice, index) != Some(true) {
-                    continue;
-                }
-                let reach = slice.reach_of(device);
-                let node = reach.sole_node().cloned().map(NodeName);
-                let is_tainted = pool.tainter.taints(slice, device).any(|taint| taint.blocks(&[]));
-                let is_offered =
-                    pool.has_room_for(device, node.as_ref()) && !pool.ledger.is_on_down_node(reach);
-                let rest = DeviceState::of(&[], is_offered, is_tainted);
-                candidates += usize::from(rest == DeviceState::Free);
-                for drawn in &device.consumes {
-                    let set = sets.entry(&drawn.counter_set).or_insert_with(|| (rest, node.clone()));
-                    set.0 = set.0.min(rest);
-                    set.1.take_if(|own| Some(&*own) != node.as_ref());
-                }
-                if device.consumes.is_empty() {
-                    self.count(&pool.taken_of(device), rest, node);
-                }
-            }
-        }
-        for (name, (rest, node)) in sets {
-            let unused = SetBalance::default();
-            self.count(&pool.taken_of_set(name, pool.balance.sets.get(name).unwrap_or(&unused)), rest, node);
+    /// `at_work` is the pool's balance without what is saved.
+    fn count_pool(&mut self, pool: &PoolSurvey, at_work: &Balance, class: &SelectorSet) {
+        let (devices, candidates) =
+            pool.whole_devices(|slice, index| class.passes(slice, index) == Some(true));
+        for WholeDevice { name, device, rest, node } in devices {
+            let taken = match device {
+                Some(device) => TakenPart::of_device(device, pool.view.usage.of(name)),
+                None => TakenPart::of_set(pool.balance.sets.get(name), at_work.sets.get(name)),
+            };
+            self.count(&taken, rest, node);
         }
         if candidates > 0 {
             self.candidates.insert(pool.view.pool.id.clone(), candidates);
@@ -138,48 +122,17 @@ fn without_savings(usage: &PoolUsage) -> Option<PoolUsage> {
     Some(at_work)
 }
 
-struct PoolSurvey<'a> {
-    ledger: &'a Ledger,
-    tainter: &'a Tainter<'a>,
-    view: &'a PoolView,
-    balance: Balance<'a>,
-    /// Without what is saved, if anything is.
-    balance_at_work: Option<Balance<'a>>,
-}
-
-impl PoolSurvey<'_> {
-    fn has_room_for(&self, device: &Device, node: Option<&NodeName>) -> bool {
-        let unknown = Node { name: node.cloned().unwrap_or_default(), ..Node::default() };
-        let node = self.ledger.node(&unknown.name).map_or(&unknown, |known| known);
-        self.view.defect(node).is_none()
-            && match self.view.usage.of(&device.name) {
-                [] => self.balance.shortfall(device).is_none(),
-                uses => device.shareable && part_taken(device, uses) < DeviceCount::ONE,
-            }
-    }
-
-    fn taken_of(&self, device: &Device) -> TakenPart {
-        let uses = self.view.usage.of(&device.name);
+impl TakenPart {
+    fn of_device(device: &Device, uses: &[Use]) -> Self {
         let at_work: Vec<_> = uses.iter().filter(|used| !used.is_saving).cloned().collect();
         let allocated = part_taken(device, &at_work);
-        TakenPart { allocated, saved: part_taken(device, uses) - allocated, is_idle: uses.is_empty() }
+        Self { allocated, saved: part_taken(device, uses) - allocated, is_idle: uses.is_empty() }
     }
 
     /// A saved partition can overlap one that a victim still holds. What they both draw is in use.
-    fn taken_of_set(&self, name: &Name, set: &SetBalance) -> TakenPart {
-        let at_work = self.balance_at_work.as_ref().map_or(Some(set), |balance| balance.sets.get(name));
-        let allocated = at_work.map_or(DeviceCount::ZERO, DeviceCount::drawn_from);
-        TakenPart {
-            allocated,
-            saved: DeviceCount::drawn_from(set) - allocated,
-            is_idle: set.devices.is_empty(),
-        }
-    }
-}
-
-fn part_taken(device: &Device, uses: &[Use]) -> DeviceCount {
-    match uses.iter().any(|used| used.share.is_none()) {
-        true => DeviceCount::ONE,
-        false => DeviceCount::of_shares(device, |name| consumed(uses, name)),
+    fn of_set(set: Option<&SetBalance>, at_work: Option<&SetBalance>) -> Self {
+        let [drawn, allocated] =
+            [set, at_work].map(|set| set.map_or(DeviceCount::ZERO, DeviceCount::drawn_from));
+        Self { allocated, saved: drawn - allocated, is_idle: set.is_none_or(|set| set.devices.is_empty()) }
     }
 }

@@ -8,9 +8,11 @@ mod count;
 mod holdings;
 mod largest;
 mod plugins;
+mod whole_devices;
 
 pub use classes::{ClassCensus, ClassTally};
 pub use count::DeviceCount;
 pub use holdings::{Holding, classes_wanted, held_since, holdings};
 pub use largest::largest_pod;
 pub use plugins::{PluginCensus, plugin_holdings};
+pub use whole_devices::PoolSurvey;
