@@ -97,7 +97,7 @@ fn imports_point_one_way() {
 #[test]
 fn the_reason_of_every_filter_is_documented() {
     let page = include_str!("../docs/scoring.md");
-    let reason = Regex::new(r#"FilterReason::new\(\s*"(\w+)""#).unwrap();
+    let reason = Regex::new(r"[A-Z_]+: (\w+) as \w+(, by_choice)? =").unwrap();
     let all = Vec::from_iter(sources().into_iter().map(|(.., text)| text)).concat();
     let names: Vec<_> = reason.captures_iter(&all).map(|found| found[1].to_owned()).collect();
     assert!(names.len() > 10, "{names:?}");

@@ -1,64 +1,64 @@
 //! The reasons for which a device is not offered to a request.
 
-use std::fmt::Display;
-
+use derive_more::Display;
 use serde::{Serialize, Serializer};
 
 use crate::model::{ClassName, DeviceId, Name, NodeName, Quantity, Taint};
 
+/// A longer selector is cut, to leave room for the rest of the message.
+const QUOTED_BYTES: usize = 120;
+
 /// What keeps a device from a request, in the order of checking. It displays as what is said of
 /// the devices: "in use".
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Stage), derive(PartialOrd, Ord))]
 #[serde(tag = "filter", rename_all = "camelCase")]
 pub enum Filter {
-    Class {
-        class: ClassName,
-    },
+    /// The class's selectors refuse it.
+    #[display("not of class {class}")]
+    Class { class: ClassName },
     /// Selectors count from one.
-    Selector {
-        number: usize,
-        expression: Name,
-    },
+    #[display("rejected by selector `{}`", quoted(expression))]
+    Selector { number: usize, expression: Name },
     /// The device lacks the capacity, has less in all, or has a policy that forbids the amount.
-    TooSmall {
-        capacity: Name,
-        requested: Quantity,
-    },
+    #[display("unable to give {requested} of {capacity}")]
+    TooSmall { capacity: Name, requested: Quantity },
     /// A constraint compares an attribute that the device lacks.
-    MissingAttribute {
-        attribute: Name,
-    },
-    OtherZone {
-        zone: i64,
-    },
+    #[display("without the constrained attribute {attribute}")]
+    MissingAttribute { attribute: Name },
+    /// The pod is held to another NUMA zone.
+    #[display("outside NUMA node {zone}")]
+    OtherZone { zone: i64 },
     /// Its slice skips node operations, and the node does not declare that it can.
+    #[display("in need of the node feature DRAOptionalNodeOperations")]
     NodeFeatureMissing,
     /// It cannot be used from this node, where another pod shares the claim.
-    OutOfReach {
-        node: NodeName,
-    },
+    #[display("out of reach of node {node}")]
+    OutOfReach { node: NodeName },
+    /// It has binding conditions.
+    #[display("subject to binding conditions, which a pod already on a node cannot wait for")]
     BindingConditions,
-    Tainted {
-        taint: Taint,
-    },
+    /// The request does not tolerate this taint.
+    #[display("tainted {taint}")]
+    Tainted { taint: Taint },
+    /// Another claim has it whole.
+    #[display("in use")]
     InUse,
-    CapacityUsedUp {
-        capacity: Name,
-    },
+    /// Other shares leave too little of it.
+    #[display("short of free {capacity}")]
+    CapacityUsedUp { capacity: Name },
     /// The pool no longer lists an allocated device, so what its counters have left is unknown.
+    #[display("on counters that are unknown while allocated device {unlisted} is not in its pool")]
     CountersUnknown {
         #[serde(serialize_with = "text")]
         unlisted: DeviceId,
     },
     /// `set` is that of the first such device.
-    CounterUsedUp {
-        set: Name,
-        counter: Name,
-    },
+    #[display("short of counter {counter} (first in {set})")]
+    CounterUsedUp { set: Name, counter: Name },
     /// The devices in use on this counter set have no compatibility group in common with it.
-    Incompatible {
-        set: Name,
-    },
+    #[display("incompatible with the devices in use on {set}")]
+    Incompatible { set: Name },
 }
 
 impl Filter {
@@ -77,25 +77,22 @@ impl Filter {
     }
 
     /// The position in the order of checking.
-    pub(super) fn stage(&self) -> (usize, usize) {
+    pub(super) fn stage(&self) -> (Stage, usize) {
         match self {
-            Self::Class { .. } => (0, 0),
-            Self::Selector { number, .. } => (1, *number),
-            Self::TooSmall { .. } => (2, 0),
-            Self::MissingAttribute { .. } => (3, 0),
-            Self::OtherZone { .. } => (4, 0),
-            Self::NodeFeatureMissing => (4, 1),
-            Self::OutOfReach { .. } => (4, 2),
-            Self::BindingConditions => (5, 0),
-            Self::Tainted { .. } => (6, 0),
-            Self::InUse => (7, 0),
-            Self::CapacityUsedUp { .. } => (8, 0),
-            Self::CountersUnknown { .. } => (9, 0),
-            Self::CounterUsedUp { .. } | Self::Incompatible { .. } => (10, 0),
+            Self::Selector { number, .. } => (Stage::Selector, *number),
+            Self::Incompatible { .. } => (Stage::CounterUsedUp, 0),
+            _ => (self.into(), 0),
         }
     }
 }
 
-pub(super) fn text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn text<S: Serializer>(value: &impl std::fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(value)
+}
+
+/// The start of a selector, on one line.
+fn quoted(expression: &str) -> String {
+    let line = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+    let (start, rest) = line.split_at(line.floor_char_boundary(QUOTED_BYTES));
+    format!("{start}{}", if rest.is_empty() { "" } else { "…" })
 }

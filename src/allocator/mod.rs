@@ -26,6 +26,8 @@ use std::{
     sync::Arc,
 };
 
+use derive_more::From;
+
 use self::{problem::Problem, search::Search};
 use crate::{
     fragmentation::Mix,
@@ -67,13 +69,15 @@ pub struct Options<'a> {
 }
 
 /// Which of the valid choices to make.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Placement {
-    /// Keep a pod's devices close together, and large devices and shares free.
+    /// Keep a pod's devices close together, and large devices free
     #[default]
     BestFit,
-    /// The first in the order of driver, pool, slice and position, as the stock allocator does.
+    /// Take the first that fit, as the stock allocator does
     FirstFit,
 }
 
@@ -91,7 +95,11 @@ pub enum Outcome {
 ///
 /// A panic is a bug of ours, and fails only these demands.
 pub fn allocate(view: &NodeView, demands: &[Demand], options: Options, selectors: &Selectors) -> Outcome {
-    catching_panics(demands, || outcome(view, demands, options, selectors))
+    catching_panics(demands, || match decide(view, demands, options, selectors) {
+        Ok(outcome) => outcome,
+        Err(Halt::Error(error)) => Outcome::Error(error),
+        Err(Halt::Exhausted) => Outcome::Undecided,
+    })
 }
 
 fn catching_panics(demands: &[Demand], search: impl FnOnce() -> Outcome) -> Outcome {
@@ -102,48 +110,30 @@ fn catching_panics(demands: &[Demand], search: impl FnOnce() -> Outcome) -> Outc
     })
 }
 
-fn outcome(view: &NodeView, demands: &[Demand], options: Options, selectors: &Selectors) -> Outcome {
-    match decide(view, demands, options, selectors) {
-        Ok(Ok(allocations)) => Outcome::Allocated(allocations),
-        Ok(Err(diagnosis)) => Outcome::Unallocatable(diagnosis),
-        Err(Halt::Error(error)) => Outcome::Error(error),
-        Err(Halt::Exhausted) => Outcome::Undecided,
-    }
-}
-
 fn decide(
     view: &NodeView,
     demands: &[Demand],
     options: Options,
     selectors: &Selectors,
-) -> Result<Result<Vec<Allocation>, Diagnosis>, Halt> {
+) -> Result<Outcome, Halt> {
     let mut search = Search::new(options.budget);
     let problem = Problem::new(view, demands, &options, selectors, &mut search.budget)?;
     if let Some(picks) = preference::place(&problem, options, selectors, &mut search)? {
-        return Ok(Ok(result::allocations(&problem, picks)?));
+        return Ok(Outcome::Allocated(result::allocations(&problem, picks)?));
     }
     match problem.deferred_error() {
         Some(error) => Err(error.into()),
-        None => Ok(Err(diagnosis::diagnose(&problem, &mut search))),
+        None => Ok(Outcome::Unallocatable(diagnosis::diagnose(&problem, &mut search))),
     }
 }
 
 /// Why it is not known whether the demands fit.
+#[derive(From)]
 enum Halt {
+    #[from]
     Error(ClaimError),
+    #[from(Exhausted)]
     Exhausted,
-}
-
-impl From<ClaimError> for Halt {
-    fn from(error: ClaimError) -> Self {
-        Self::Error(error)
-    }
-}
-
-impl From<Exhausted> for Halt {
-    fn from(_: Exhausted) -> Self {
-        Self::Exhausted
-    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 use fixedbitset::FixedBitSet;
 
 use super::problem::{
-    AskId, Charge, Cover, Match, MatchId, NeedId, OfferId, Pick, Problem, Remaining, ValueId,
+    AskId, Charge, Cover, Match, MatchId, NeedId, OfferId, Pick, Problem, Remaining, Units, ValueId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -207,15 +207,31 @@ impl<'p> State<'p> {
         offers
     }
 
+    /// The fewest picks that could meet the need.
+    pub fn fewest(&self, need: NeedId) -> usize {
+        self.asks(need).map(|(_, open)| open.count).min().unwrap_or(0)
+    }
+
+    /// What is left, in each dimension, of the resources that these offers charge.
+    pub fn supplies(&self, offers: impl Iterator<Item = OfferId>) -> Vec<Units> {
+        let resources = &self.problem.resources;
+        let mut charged = FixedBitSet::with_capacity(resources.len());
+        charged.extend(offers.flat_map(|offer| &self.problem.offers[offer].charges).map(|c| c.resource));
+        let mut supplies: Vec<Units> = vec![0; resources.dimensions.len()];
+        for resource in charged.ones() {
+            let supply = &mut supplies[resources.dimension_of[resource]];
+            *supply = supply.saturating_add(self.remaining.left(resource));
+        }
+        supplies
+    }
+
     /// Rules out the asks of one claim that have too few offers, or too little room in the claim.
     fn drop_short_asks(&mut self, needs: &[NeedId]) -> bool {
-        let least =
-            |state: &Self, need| state.asks(need).map(|(_, open)| open.count).min().unwrap_or(0) as i128;
         let room = self.remaining.left(self.problem.claim_of(needs[0]).room);
-        let spare = room - needs.iter().map(|&need| least(self, need)).sum::<i128>();
+        let spare = room - needs.iter().map(|&need| self.fewest(need) as i128).sum::<i128>();
         let mut changed = false;
         for &need in needs {
-            let most = spare + least(self, need);
+            let most = spare + self.fewest(need) as i128;
             for ask in &mut self.asks[self.problem.needs[need].asks.clone()] {
                 let is_short =
                     |open: &mut Open| open.count as i128 > most || open.count > open.offers.count_ones(..);

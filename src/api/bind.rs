@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
 use super::{
@@ -18,8 +19,8 @@ use super::{
 };
 use crate::{
     cluster::{CallError, Leader},
-    ledger::AssumedPod,
-    model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid},
+    ledger::{AssumedPod, Ledger},
+    model::{Cause, Kind, Name, NodeName, Pod, PodKey, Reason, Uid, is_label, is_subdomain},
     reconcile::{BindRequest, Goal, VictimCall},
     scheduler::TOPOLOGY_MISMATCH,
     wire::{self, Source},
@@ -30,13 +31,33 @@ const WATCH_LAG: Duration = Duration::from_secs(2);
 const CONCURRENT_REQUESTS: usize = 8;
 
 /// A pod as a caller names it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "RawPodName")]
 pub(super) struct PodName {
     pub key: PodKey,
     pub uid: Option<Uid>,
 }
 
+/// Other fields are ignored, so that an entry of the `victims` of `fit` will do.
+#[derive(Deserialize)]
+#[serde(expecting = "a pod's namespace and name")]
+struct RawPodName {
+    namespace: Option<Name>,
+    name: Name,
+    uid: Option<Uid>,
+}
+
+impl From<RawPodName> for PodName {
+    fn from(raw: RawPodName) -> Self {
+        Self::new(raw.namespace, raw.name, raw.uid)
+    }
+}
+
 impl PodName {
+    /// The pod, unless it is gone or replaced.
+    pub fn find_in<'a>(&self, ledger: &'a Ledger) -> Option<&'a Arc<Pod>> {
+        ledger.any_pod(&self.key).filter(|pod| self.uid.as_ref().is_none_or(|uid| *uid == pod.uid))
+    }
     /// Fills in the default namespace, and takes an empty UID for none.
     pub fn new(namespace: Option<Name>, name: Name, uid: Option<Uid>) -> Self {
         let namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("default".into());
@@ -104,12 +125,7 @@ impl Api {
     }
 
     async fn fetch(&self, pod: &PodKey) -> Result<Arc<Pod>, Failure> {
-        let is_name = |name: &Name| {
-            (1..=253).contains(&name.len())
-                && !name.starts_with('.')
-                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'.')
-        };
-        if !(is_name(&pod.namespace) && is_name(&pod.name)) {
+        if !(is_label(&pod.namespace) && is_subdomain(&pod.name)) {
             return Err(Failure::no_such_pod(pod));
         }
         let path = Source::of(Kind::Pod).stable().object(Some(&pod.namespace), &pod.name);
@@ -190,13 +206,9 @@ impl Api {
             return Err(Failure::malformed("The pods of a call with victims must be in one namespace."));
         }
         let ledger = self.handle.ledger();
-        let running = |name: &PodName| {
-            ledger
-                .any_pod(&name.key)
-                .filter(|pod| name.uid.as_ref().is_none_or(|uid| *uid == pod.uid) && !pod.is_done())
-                .map(|pod| (&pod.key, pod))
-        };
-        let victims: BTreeMap<_, _> = terms.victims.iter().filter_map(running).collect();
+        let running =
+            terms.victims.iter().filter_map(|name| name.find_in(&ledger)).filter(|pod| !pod.is_done());
+        let victims: BTreeMap<_, _> = running.map(|pod| (&pod.key, pod)).collect();
         let call = VictimCall { pods, victims: victims.into_values().cloned().collect(), evict: terms.evict };
         drop(ledger);
         Ok(self.handle.await_victims(call, deadline.saturating_duration_since(Instant::now())).await?)
@@ -204,13 +216,7 @@ impl Api {
 
     async fn carry_out(&self, members: &[CallPod], deadline: Instant) -> Vec<PodResult> {
         let with_devices = || members.iter().filter(|member| member.pod.may_need_devices());
-        let request = |CallPod { pod, node, zone, .. }: &CallPod| BindRequest {
-            pod: pod.key.clone(),
-            uid: pod.uid.clone(),
-            node: node.clone(),
-            zone: *zone,
-            goal: Goal::Bind,
-        };
+        let request = |it: &CallPod| BindRequest::new(&it.pod, &it.node, it.zone, Goal::Bind);
         let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
         let results = self.handle.bind(with_devices().map(request).collect(), patience).await;
         let outcomes: Vec<PodResult> =
@@ -274,7 +280,7 @@ impl CallPod {
         let problem = match &pod.node {
             Some(other) if *other != self.node => return Err(bound_elsewhere(&pod.key, other)),
             _ if !named.insert(pod.key.clone()) => "is named twice",
-            _ if pod.deleting || pod.is_done() => "has ended or is being deleted",
+            _ if !pod.is_live() => "has ended or is being deleted",
             _ if pod.unbound().is_gated() => "has scheduling gates",
             _ => return Ok(()),
         };
@@ -304,10 +310,8 @@ impl Api {
         for (i, (member, zone)) in members.iter_mut().zip(snapshot.zones(&wanted)).enumerate() {
             match zone {
                 Err(refusal) if terms.advised && unbound(&member) && refusal.reason == TOPOLOGY_MISMATCH => {
-                    return Err((
-                        i,
-                        Failure::new(http::StatusCode::CONFLICT, refusal.reason.as_str(), refusal.message()),
-                    ));
+                    let reason = refusal.reason.as_str();
+                    return Err((i, Failure::new(http::StatusCode::CONFLICT, reason, refusal.message())));
                 }
                 zone => member.zone = zone.unwrap_or_default(),
             }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    model::{NodeName, PodKey},
+    model::{NodeName, PodKey, sums},
     scheduler::Candidate,
 };
 
@@ -53,8 +53,7 @@ impl ExpectedPods {
     pub fn scores(&mut self, pod: &PodKey, mut fits: Vec<Candidate>, now: Instant) -> Vec<(NodeName, u8)> {
         self.expected.remove(pod);
         let active = self.last_bind.is_some_and(|at| now.duration_since(at) < PATIENCE);
-        let mut coming = BTreeMap::new();
-        self.expected.values().for_each(|(node, _)| *coming.entry(node).or_insert(0) += 1);
+        let coming = sums(self.expected.values().map(|(node, _)| (node, 1)));
         let room =
             |fit: &Candidate| fit.spare.map(|spare| i64::from(spare) - coming.get(&fit.node).unwrap_or(&0));
         fits.retain(|fit| room(fit).is_none_or(|room| room >= 0));
@@ -79,15 +78,9 @@ mod tests {
     fn scores(expected: &mut ExpectedPods, pod: &str, now: Instant) -> String {
         let fit = |(node, load, spare): (&str, f64, u32)| Candidate {
             node: node.into(),
-            is_discouraged: false,
-            is_preferred: false,
-            ends_sooner: false,
-            preference: 0,
-            misaligned: false,
             load,
-            topology: 0.0,
-            zone: None,
             spare: Some(spare),
+            ..Candidate::default()
         };
         expected.prune(now, |_| false);
         let scores = expected.scores(

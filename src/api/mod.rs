@@ -29,7 +29,6 @@ use self::{expected_pods::ExpectedPods, failure::Failure, waking::RefusedPods};
 use crate::{
     controller::{Handle, Tasks},
     model::Kind,
-    scheduler::Snapshot,
     server::MemoryBudget,
 };
 
@@ -45,8 +44,6 @@ const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 struct Api {
     handle: Handle,
-    /// The newest that any call has taken. It is locked only to be updated and cloned.
-    snapshot: Arc<Mutex<Snapshot>>,
     refused: Arc<Mutex<RefusedPods>>,
     expected: Arc<Mutex<ExpectedPods>>,
     /// Held while a bind call chooses NUMA zones, so that each sees those of the last.
@@ -69,10 +66,8 @@ pub fn start(
     own: SocketAddr,
     tasks: &mut Tasks,
 ) {
-    let scorer = handle.read(|state, _| state.settings.scorer());
     let api = Api {
         handle: handle.clone(),
-        snapshot: Arc::new(Mutex::new(Snapshot::new(scorer))),
         refused: Arc::default(),
         expected: Arc::default(),
         choosing_zones: Arc::default(),

@@ -18,14 +18,8 @@ use crate::{
 impl Api {
     /// The cluster as the watches show it now. Only for worker threads, since catching up can take a while.
     pub(super) fn snapshot(&self) -> Snapshot {
-        let mut newest = self.snapshot.lock();
-        newest.update(self.handle.ledger());
         self.handle.refresh_mix();
-        if let Some(mix) = self.handle.read(|state, _| state.mix.clone()) {
-            newest.set_mix(&mix);
-        }
-        newest.now = Timestamp::now();
-        newest.clone()
+        Snapshot::clone(self.handle.read(|state, _| state.cluster(Timestamp::now())).get())
     }
 
     pub(super) async fn with_snapshot<T: Send + 'static>(

@@ -19,7 +19,7 @@ use super::{
     call::{Answer, Call},
     failure::{Failure, NodeList, check_name, check_nodes, parse, pod_size},
     snapshot::{decode_pod, needs_of},
-    what_if::{Absent, Fitted, MAX_ABSENT, Sight, Victim, WhatIf},
+    what_if::{Fitted, MAX_ABSENT, Sight, Victim, WhatIf},
 };
 use crate::{
     model::{GroupTopology, Kind, MAX_GROUP, Name, NodeName, Pod, Uid},
@@ -51,7 +51,7 @@ struct FitBody<'a> {
     nodes: Option<NodeList<NodeName>>,
     limit: Option<usize>,
     topology: Option<TopologyRequest>,
-    without: Option<AtMost<Absent, MAX_ABSENT>>,
+    without: Option<AtMost<PodName, MAX_ABSENT>>,
     preempt: Option<bool>,
 }
 
@@ -229,20 +229,13 @@ pub(super) async fn fit(api: Api, Call { body, anonymous }: Call) -> Result<Answ
             // Both last as long as the work does, even if the caller hangs up.
             let _held = (charge, turn);
             let query = Query {
-                quick: false,
                 nodes: NodeSet::new(nodes.as_deref()),
                 topology: topology.as_ref(),
                 stop: Some(&stopped),
                 ..Query::default()
             };
-            answer_fit(
-                snapshot,
-                &pods,
-                query,
-                &what_if,
-                limit.unwrap_or(usize::MAX),
-                Sight { anonymous, knows_budgets },
-            )
+            let sight = Sight { anonymous, knows_budgets };
+            answer_fit(snapshot, &pods, query, &what_if, limit.unwrap_or(usize::MAX), sight)
         })
         .await
     };
@@ -347,17 +340,8 @@ fn pod_fit<'a>(pod: &'a Pod, ranking: &'a Ranking, limit: usize, snapshot: &Snap
 struct BindBody {
     pods: AtMost<PodOnNode, MAX_GROUP>,
     timeout_seconds: Option<u64>,
-    victims: Option<AtMost<NamedVictim, MAX_GROUP>>,
+    victims: Option<AtMost<PodName, MAX_GROUP>>,
     evict: Option<bool>,
-}
-
-/// As `fit` gives it. Its `node` is not needed.
-#[derive(Deserialize)]
-#[serde(expecting = "a pod's namespace and name")]
-struct NamedVictim {
-    namespace: Option<Name>,
-    name: Name,
-    uid: Option<Uid>,
 }
 
 #[derive(Deserialize)]
@@ -404,16 +388,10 @@ pub(super) async fn bind(api: Api, Call { body, .. }: Call) -> Result<Answer, Fa
     for (pod, node) in &wanted {
         pod.check().and(check_name("node", node))?;
     }
-    let victims = victims.into_iter().flat_map(|victims| victims.0);
-    let victims: Vec<_> =
-        victims.map(|victim| PodName::new(victim.namespace, victim.name, victim.uid)).collect();
+    let victims = victims.map(|victims| victims.0).unwrap_or_default();
     victims.iter().try_for_each(PodName::check)?;
-    let terms = Terms {
-        patience: Duration::from_secs(seconds),
-        advised: false,
-        victims,
-        evict: evict.unwrap_or_default(),
-    };
+    let patience = Duration::from_secs(seconds);
+    let terms = Terms { patience, advised: false, victims, evict: evict.unwrap_or_default() };
     let outcomes = api.bind(wanted.clone(), terms).await?;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let cause = failures.min_by_key(|failure| failure.is_secondary());

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{bind::PodName, failure::Failure};
 use crate::{
     claims::Needs,
-    model::{Name, NodeName, Pod, Timestamp, Uid},
+    model::{self, NodeName, Pod, Timestamp},
     scheduler::{
         Placed, Query, Scenario, Snapshot, Unschedulable, schedule,
         victims::{Preemption, Rules, choose_victims},
@@ -18,15 +18,6 @@ pub(super) const MAX_ABSENT: usize = 16_384;
 
 const BUDGETS_UNKNOWN: &str = "PodDisruptionBudgets were not checked: claimant has not read them, and may lack the right to list and watch them.";
 
-/// An entry of `without`. Other fields are ignored, so that one of `victims` will do.
-#[derive(Deserialize)]
-#[serde(expecting = "a pod's namespace and name")]
-pub(super) struct Absent {
-    namespace: Option<Name>,
-    name: Name,
-    uid: Option<Uid>,
-}
-
 pub(super) struct WhatIf {
     without: Vec<PodName>,
     pub preempt: bool,
@@ -36,15 +27,8 @@ pub(super) struct WhatIf {
 #[derive(Serialize)]
 pub(super) struct Victim {
     #[serde(flatten)]
-    identity: Option<Identity>,
+    identity: Option<model::Victim>,
     node: Option<NodeName>,
-}
-
-#[derive(Serialize)]
-struct Identity {
-    namespace: Name,
-    name: Name,
-    uid: Uid,
 }
 
 /// Where the pods of a call go, if need be after evictions.
@@ -58,9 +42,7 @@ pub(super) struct Fitted {
 }
 
 impl WhatIf {
-    pub fn new(without: Vec<Absent>, preempt: bool) -> Result<Self, Failure> {
-        let without: Vec<_> =
-            without.into_iter().map(|pod| PodName::new(pod.namespace, pod.name, pod.uid)).collect();
+    pub fn new(without: Vec<PodName>, preempt: bool) -> Result<Self, Failure> {
         without.iter().try_for_each(PodName::check)?;
         Ok(Self { without, preempt })
     }
@@ -75,38 +57,35 @@ impl WhatIf {
 
     /// The cluster as the pods see it, without those that the call leaves out. One that does not exist has gone already.
     pub fn scenario(&self, now: &Snapshot, pods: &[Arc<Pod>]) -> Scenario {
-        let find = |name: &PodName| {
-            now.ledger().any_pod(&name.key).filter(|pod| name.uid.as_ref().is_none_or(|uid| *uid == pod.uid))
-        };
-        let gone: Vec<_> = self.without.iter().filter_map(find).cloned().collect();
+        let gone: Vec<_> =
+            self.without.iter().filter_map(|name| name.find_in(now.ledger())).cloned().collect();
         Scenario::new(now, true).after_evicting(&gone).without_savings_of(pods).seen_by(pods)
     }
 
     pub fn place(&self, pods: &[Needs], scenario: &Scenario, query: Query, sight: Sight) -> Fitted {
-        let mut why = match schedule(pods, scenario, query) {
-            Ok(placed) => {
-                return Fitted { result: Ok(placed), victims: self.preempt.then(Vec::new), note: "" };
+        let search = || choose_victims(pods, scenario, query, &Rules::what_if(Timestamp::now()));
+        let no_victims = match self.preempt.then(search).transpose() {
+            Ok(Some(Preemption { victims, placed, awaits_leaving })) => {
+                let note = match victims[..] {
+                    [] if awaits_leaving => "The pods fit once those that are ending have gone.",
+                    [_, ..] if !sight.knows_budgets => BUDGETS_UNKNOWN,
+                    _ => "",
+                };
+                let victims = victims.iter().map(|pod| Victim::new(pod, sight.anonymous)).collect();
+                return Fitted { result: Ok(placed), victims: Some(victims), note };
             }
-            Err(why) => why,
+            other => other.err(),
         };
-        if sight.anonymous {
-            why.hide_holders();
-        }
-        if self.preempt && why.is_lack_of_room() {
-            match choose_victims(pods, scenario, query, &Rules::what_if(Timestamp::now())) {
-                Ok(Preemption { victims, placed }) => {
-                    let note = match victims[..] {
-                        [] => "The pods fit once those that are ending have gone.",
-                        _ if sight.knows_budgets => "",
-                        _ => BUDGETS_UNKNOWN,
-                    };
-                    let victims = victims.iter().map(|pod| Victim::new(pod, sight.anonymous)).collect();
-                    return Fitted { result: Ok(placed), victims: Some(victims), note };
-                }
-                Err(cause) => why.add_why_no_victims(&cause),
+        let mut result = schedule(pods, scenario, query);
+        if let Err(why) = &mut result {
+            if sight.anonymous {
+                why.hide_holders();
+            }
+            if let Some(cause) = no_victims.filter(|_| why.is_lack_of_room()) {
+                why.add_why_no_victims(&cause);
             }
         }
-        Fitted { result: Err(why), victims: None, note: "" }
+        Fitted { victims: (self.preempt && result.is_ok()).then(Vec::new), result, note: "" }
     }
 }
 
@@ -119,11 +98,6 @@ pub(super) struct Sight {
 
 impl Victim {
     fn new(pod: &Arc<Pod>, anonymous: bool) -> Self {
-        let identity = Identity {
-            namespace: pod.key.namespace.clone(),
-            name: pod.key.name.clone(),
-            uid: pod.uid.clone(),
-        };
-        Self { identity: (!anonymous).then_some(identity), node: pod.node.clone() }
+        Self { identity: (!anonymous).then(|| model::Victim::of(pod)), node: pod.node.clone() }
     }
 }

@@ -76,6 +76,11 @@ impl Need {
         }
     }
 
+    /// What the claim asks for, unless it is blocked or cannot be read.
+    pub fn valid_spec(&self) -> Option<&ClaimSpec> {
+        self.spec()?.ok()
+    }
+
     /// What the claim asks for, unless it is blocked.
     pub fn spec(&self) -> Option<Result<&ClaimSpec, &Fault>> {
         let spec = match &self.supply {

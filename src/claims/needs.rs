@@ -1,6 +1,6 @@
 //! Which claim stands behind each of a pod's entries.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use super::{
     group_use::{GroupUse, reaches},
@@ -11,7 +11,8 @@ use super::{
 use crate::{
     ledger::{Earmarks, Features, Ledger},
     model::{
-        Allocation, Claim, ClaimKey, Consumer, Entry, Name, Pod, PodGroup, Purpose, Scheduling, Source, named,
+        Allocation, Claim, ClaimKey, ClaimSpec, Consumer, Entry, Name, Pod, PodGroup, Purpose, Scheduling,
+        Source, named,
     },
 };
 
@@ -79,7 +80,6 @@ impl Needs {
         let mut of_group = entries.iter().filter(|need| need.group_use.is_some()).filter_map(Need::claim);
         let waiting_on = pod.node.as_ref().filter(|_| !pod.has_started());
         let nomination = ledger.nomination_for(pod).map(|(claim, _)| claim);
-        let savings = nomination.into_iter().flat_map(|claim| ledger.savings(claim));
         let may_lack_devices = unbound || entries.iter().any(|need| need.allocation().is_none());
         Self {
             pod: pod.clone(),
@@ -96,7 +96,7 @@ impl Needs {
                 .chain(ledger.reservation_open_to(pod))
                 .chain(ledger.places_kept_for(pod).map(|key| ledger.reservation_key(&key)))
                 .collect(),
-            placeholders: savings.chain(nomination).map(|claim| claim.key.clone()).collect(),
+            placeholders: ledger.placeholders_of(nomination),
             peer_claims: if may_lack_devices { claims_of_peers_on_its_node(pod, ledger) } else { Vec::new() },
             entries,
             extended_key,
@@ -131,6 +131,15 @@ impl Needs {
         }
     }
 
+    /// [`Self::assume`] on a copy, for whichever of its claims are `granted`.
+    pub fn with_grants<'g>(&self, granted: impl Fn(&ClaimKey) -> Option<&'g Grant>) -> Cow<'_, Self> {
+        let mut needs = Cow::Borrowed(self);
+        for grant in self.distinct().filter_map(|need| granted(&need.key)) {
+            needs.to_mut().assume(std::slice::from_ref(grant));
+        }
+        needs
+    }
+
     /// As for a pod that is placed by itself, whatever group it is in.
     pub fn alone(&self) -> Self {
         let scheduling = Scheduling { membership: None, ..self.pod.scheduling().clone() };
@@ -151,6 +160,16 @@ impl Needs {
     /// Whether the pod's status names each claim that was made for it.
     pub fn are_recorded(&self) -> bool {
         self.records().iter().all(|record| self.pod.recorded.contains(record))
+    }
+
+    /// What each entry asks for, as far as that can be read.
+    pub fn specs(&self) -> impl Iterator<Item = &ClaimSpec> {
+        self.entries.iter().filter_map(Need::valid_spec)
+    }
+
+    /// What this claim of the pod asks for.
+    pub fn spec_of(&self, claim: &ClaimKey) -> Option<&ClaimSpec> {
+        self.entries.iter().find(|need| need.key == *claim)?.valid_spec()
     }
 
     /// Each claim once, though two entries may name the same one.

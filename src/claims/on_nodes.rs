@@ -86,12 +86,6 @@ impl Taken {
     }
 
     fn seen_by<'a>(&self, needs: &'a Needs) -> Cow<'a, Needs> {
-        let shared: Vec<_> =
-            needs.distinct().filter_map(|need| self.by_claim.get(&need.key)).cloned().collect();
-        let mut needs = Cow::Borrowed(needs);
-        if !shared.is_empty() {
-            needs.to_mut().assume(&shared);
-        }
-        needs
+        needs.with_grants(|claim| self.by_claim.get(claim))
     }
 }

@@ -27,5 +27,5 @@ pub(super) fn claims_of_peers_on_its_node(pod: &Pod, ledger: &Ledger) -> Vec<Cla
 
 /// A member that is leaving will free its devices, so it counts as any other holder.
 pub(super) fn stays_in(pod: &Pod, groups: &BTreeSet<GroupKey>) -> bool {
-    !pod.deleting && !pod.is_done() && pod.group_key().is_some_and(|group| groups.contains(&group))
+    pod.is_live() && pod.group_key().is_some_and(|group| groups.contains(&group))
 }

@@ -6,6 +6,7 @@ use smol_str::format_smolstr;
 
 use super::Needs;
 use crate::{
+    claims::Need,
     ledger::Ledger,
     model::{
         Amount, CLAIM_COUNT_QUOTA, ClaimSpec, DEVICE_QUOTA_SUFFIX, GroupKey, Name, Object, Place, Pod,
@@ -67,7 +68,7 @@ impl QuotaDemand {
                 demand.add(&Self::of_pod(&needs.pod));
             }
             let missing = needs.uncreated().filter(|need| counted.insert(&need.key));
-            missing.filter_map(|need| need.spec()?.ok()).for_each(|spec| demand.add(&Self::of_claim(spec)));
+            missing.filter_map(Need::valid_spec).for_each(|spec| demand.add(&Self::of_claim(spec)));
         }
         demand
     }

@@ -1,18 +1,19 @@
 //! `claimant devices`: each node's devices, and who holds them.
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use strum::IntoEnumIterator;
 
 use super::{
     label_selector::SelectorFlag,
     options::{OutputFormat, Tuning},
-    page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, age, counted, no_such, plain, some_of, styled},
+    page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, age, no_such, plain, styled},
     read::Origin,
 };
 use crate::{
     ledger::{DeviceState, Ledger},
-    model::{Kind, Node, Quantity, Timestamp},
+    model::{Kind, Node, Quantity, Timestamp, counted, counts, some_of},
     report::{
         devices::DeviceList,
         inventory::{DeviceEntry, DeviceFilter, Gauge, Holder, PoolEntry},
@@ -67,9 +68,8 @@ pub struct Args {
 }
 
 fn state(text: &str) -> Result<DeviceState> {
-    let states = DeviceState::KNOWN.into_iter().chain([DeviceState::Unknown]);
-    let found = states.clone().find(|state| state.as_str().eq_ignore_ascii_case(text));
-    found.ok_or_else(|| no_such("state", text, states.map(DeviceState::as_str)))
+    let found = DeviceState::iter().find(|state| state.as_str().eq_ignore_ascii_case(text));
+    found.ok_or_else(|| no_such("state", text, DeviceState::iter().map(DeviceState::as_str)))
 }
 
 /// Reads the devices and prints them.
@@ -160,12 +160,9 @@ fn show(report: &DeviceList, view: TableOptions) -> Page {
 
 /// "8 devices, 5 free, 3 allocated"
 fn census<'a>(pools: impl IntoIterator<Item = &'a PoolEntry>) -> String {
-    let mut counts = BTreeMap::<DeviceState, usize>::new();
-    for device in pools.into_iter().flat_map(|pool| &pool.devices) {
-        *counts.entry(device.state).or_default() += 1;
-    }
+    let counts = counts(pools.into_iter().flat_map(|pool| &pool.devices).map(|device| device.state));
     let states = counts.iter().map(|(state, count)| format!(", {count} {}", state.as_str()));
-    counted(counts.values().sum(), "device") + &states.collect::<String>()
+    counted(counts.values().sum::<usize>(), "device") + &states.collect::<String>()
 }
 
 fn style(state: DeviceState) -> clap::builder::styling::Style {

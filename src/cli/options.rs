@@ -67,7 +67,7 @@ impl PageFormat {
 pub struct Tuning {
     /// Which of the devices that fit to choose [default: best-fit, or as the leader]
     #[arg(long, value_name = "MODE", value_enum)]
-    placement: Option<PlacementMode>,
+    placement: Option<Placement>,
     /// Give devices to a pinned pod on a node that is cordoned, or whose NoSchedule taint it does not tolerate
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     ignore_node_taints: Option<bool>,
@@ -130,25 +130,13 @@ impl From<Counting> for Tuning {
     }
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum PlacementMode {
-    /// Keep a pod's devices close together, and large devices free
-    BestFit,
-    /// Take the first that fit, as the stock allocator does
-    FirstFit,
-}
-
 impl Tuning {
     /// The settings, with each flag that was given in the place of theirs.
     pub fn laid_over(&self, mut settings: AnswerSettings) -> Result<AnswerSettings> {
         if let Some(path) = &self.config {
             settings.set_config(&input::read_text(path)?).with_context(|| path.display().to_string())?;
         }
-        settings.placement = match self.placement {
-            Some(PlacementMode::BestFit) => Placement::BestFit,
-            Some(PlacementMode::FirstFit) => Placement::FirstFit,
-            None => settings.placement,
-        };
+        settings.placement = self.placement.unwrap_or(settings.placement);
         settings.ignore_node_taints = self.ignore_node_taints.unwrap_or(settings.ignore_node_taints);
         settings.min_run_time = self.min_run_time.unwrap_or(settings.min_run_time);
         settings.extended_resources =

@@ -14,7 +14,6 @@ use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-pub use crate::report::text::{counted, some_of};
 use crate::{
     model::{Cause, Timestamp, abridged, printable},
     report::gap::Gap,

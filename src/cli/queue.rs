@@ -6,12 +6,12 @@ use anyhow::Result;
 
 use super::{
     options::{MakingRoom, OutputFormat, Tuning},
-    page::{self, FAINT, Page, WARY, counted, plain, styled},
+    page::{self, FAINT, Page, WARY, plain, styled},
     read::Origin,
     render,
 };
 use crate::{
-    model::{Kind, Timestamp},
+    model::{Kind, Timestamp, counted},
     report::queue::{Queue, QueueEntry},
 };
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::page::{BAD, FAINT, GOOD, Page, STRONG, WARY, age, counted, plain, some_of, styled};
+use super::page::{BAD, FAINT, GOOD, Page, STRONG, WARY, age, plain, styled};
 use crate::{
     allocator::{Conflict, Funnel, Loss, Ownership, RequestId},
-    model::{DeviceResult, NodeName, Timestamp},
+    model::{DeviceResult, NodeName, Timestamp, counted, some_of},
     report::{
         answer::{GrantedClaim, NodeDiagnosis},
         queue::Outlook,

@@ -47,7 +47,7 @@ pub struct Args {
     advertise_address: Option<IpAddr>,
     /// When to create claims from templates
     #[arg(long, value_name = "MODE", default_value = "auto")]
-    create_claims: CreateClaims,
+    create_claims: Creation,
     #[command(flatten)]
     tuning: Tuning,
     /// Serve only pods on nodes with these labels, such as 'pool=gpu,tier!=spot' [default: all nodes]
@@ -103,14 +103,6 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum CreateClaims {
-    /// Where that cannot give a pod two claims; otherwise leave it to kube-controller-manager
-    Auto,
-    Always,
-    Never,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
 enum LogFormat {
     Text,
     Json,
@@ -162,11 +154,7 @@ impl Args {
     fn settings(&self, published: &AnswerSettings, namespace: &str) -> Settings {
         let settings = published.for_controller(namespace);
         Settings {
-            creation: match self.create_claims {
-                CreateClaims::Auto => Creation::Auto,
-                CreateClaims::Always => Creation::Always,
-                CreateClaims::Never => Creation::Never,
-            },
+            creation: self.create_claims,
             give_up_after: self.give_up_after.filter(|limit| !limit.is_zero()),
             binding_timeout: self.binding_timeout,
             placing: settings.placing.map(|placing| PlacingSettings {

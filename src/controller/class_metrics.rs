@@ -9,7 +9,7 @@ use prometheus_client::{
 
 use super::device_time::OTHER;
 use crate::{
-    fragmentation::Mix,
+    fragmentation::{Mix, Tracking},
     ledger::Ledger,
     model::{ClassName, ObjectKey, PodKey},
     reconcile::Settings,
@@ -109,7 +109,7 @@ impl Figures {
         for class in waiting.flat_map(|pod| classes_wanted(pod, ledger).into_iter().chain(offered(&**pod))) {
             add(&figures.waiting, [("class", labels.get(&class).map_or(OTHER, String::as_str))], 1.0);
         }
-        let mix = Mix::learn_in_full(ledger.pods(), ledger, selectors);
+        let mix = Mix::learn(Tracking::All, ledger.pods(), ledger, selectors);
         for (position, (driver, sum)) in snapshot.breakdown(&mix).into_iter().enumerate() {
             let sum = sum.rounded();
             for (cause, count) in [

@@ -11,6 +11,7 @@ use std::{
 
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
+use smart_default::SmartDefault;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Handle, Stop, Tasks, writer};
@@ -21,6 +22,7 @@ use crate::{
 };
 
 /// The turns that need the full budget.
+#[derive(SmartDefault)]
 struct SlowTurns {
     queue: Mutex<RoundRobin<Turn>>,
     queued: Condvar,
@@ -28,6 +30,7 @@ struct SlowTurns {
     current: Mutex<Option<Name>>,
     /// The pods whose last search was slow. Each freed device wakes them, and they must not then
     /// spend the quick budget all over again.
+    #[default(Mutex::new(LruCache::sparse(KNOWN_SLOW_PODS)))]
     known: Mutex<LruCache<Uid, ()>>,
 }
 
@@ -49,12 +52,7 @@ impl SlowTurns {
 }
 
 pub(super) fn start(handle: &Handle, tasks: &mut Tasks) {
-    let slow = Arc::new(SlowTurns {
-        queue: Mutex::default(),
-        queued: Condvar::new(),
-        current: Mutex::default(),
-        known: Mutex::new(LruCache::sparse(KNOWN_SLOW_PODS)),
-    });
+    let slow = Arc::<SlowTurns>::default();
     for thread in [decide, decide_slowly] {
         let handle = handle.clone();
         let slow = slow.clone();

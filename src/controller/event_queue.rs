@@ -4,6 +4,7 @@ use std::{collections::VecDeque, num::NonZeroUsize, time::Duration};
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::model::{Name, ObjectKey, Timestamp, Uid};
@@ -12,23 +13,14 @@ const KNOWN_WORKLOADS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// After so long, the same reason is news again.
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
 
+#[derive(SmartDefault)]
 pub(super) struct Events {
     pub queue: Mutex<VecDeque<QueuedEvent>>,
     pub queued: Notify,
     pub last_write: Mutex<Option<Instant>>,
     /// The last event of each workload.
+    #[default(Mutex::new(LruCache::sparse(KNOWN_WORKLOADS)))]
     told: Mutex<LruCache<Uid, (Name, Instant)>>,
-}
-
-impl Default for Events {
-    fn default() -> Self {
-        Self {
-            queue: Mutex::default(),
-            queued: Notify::new(),
-            last_write: Mutex::default(),
-            told: Mutex::new(LruCache::sparse(KNOWN_WORKLOADS)),
-        }
-    }
 }
 
 impl Events {

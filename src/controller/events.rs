@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
 use super::{Handle, Stop, event_queue::QueuedEvent};
 use crate::{
+    cluster::{CallError, retry_delays},
     ledger::{Ledger, Overdraft},
     model::{
         Cause, Claim, ClaimKey, Condition, Ending, Eviction, Nomination, ObjectKey, Placeholder, Pod, Reason,
@@ -18,6 +20,8 @@ use crate::{
 
 /// Past this many, the oldest are dropped: conditions say the same, and do not expire.
 const MAX_QUEUED: usize = 10_000;
+/// After a failure that may pass.
+const RETRIES: usize = 3;
 /// How long an event gives way to real writes.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Writes have paused once there has been none for this long. A busy scheduler leaves shorter gaps.
@@ -25,8 +29,8 @@ const LULL: Duration = Duration::from_millis(100);
 
 impl Handle {
     pub(super) fn emit(&self, object: ObjectKey, uid: &Uid, warning: bool, reason: &str, message: &str) {
-        let uid = uid.clone();
-        let reason = reason.into();
+        let at = Timestamp::now();
+        let due = Instant::now() + PATIENCE;
         let message = printable(message);
         let mut queue = self.events.queue.lock();
         if queue.len() >= MAX_QUEUED {
@@ -34,12 +38,12 @@ impl Handle {
         }
         queue.push_back(QueuedEvent {
             object,
-            uid,
+            uid: uid.clone(),
             warning,
-            reason,
+            reason: reason.into(),
             message,
-            at: Timestamp::now(),
-            due: Instant::now() + PATIENCE,
+            at,
+            due,
         });
         self.events.queued.notify_one();
     }
@@ -156,10 +160,7 @@ impl Handle {
     }
 
     fn is_of_gated_pod(&self, claim: &Claim) -> bool {
-        let Some(owner) = &claim.owner else { return false };
-        self.read(|state, _| {
-            state.ledger.pod(&claim.pod_key(&owner.name)).is_some_and(|pod| pod.unbound().has_our_gate)
-        })
+        self.read(|state, _| state.ledger.owner_of(claim).is_some_and(|pod| pod.unbound().has_our_gate))
     }
 
     fn announce_condition(&self, pod: &Pod, condition: &Condition) {
@@ -217,19 +218,10 @@ impl Handle {
 /// The workload of a gated member of a group, if the reason is one that all members have and that is no fault.
 fn workload_that_shares<'a>(pod: &'a Pod, reason: &str) -> Option<(ObjectKey, &'a Uid)> {
     use Reason::*;
-    const SHARED: [Reason; 8] = [
-        Allocated,
-        DevicesInUse,
-        GroupBackOff,
-        GroupIncomplete,
-        InsufficientResources,
-        QuotaExceeded,
-        SavingUp,
-        WaitingForVictims,
-    ];
-    let is_shared = pod.unbound().has_our_gate
-        && pod.membership().is_some()
-        && SHARED.iter().any(|shared| shared.as_str() == reason);
+    let of_room = [DevicesInUse, InsufficientResources, QuotaExceeded, SavingUp, WaitingForVictims];
+    let mut shared = of_room.into_iter().chain([Allocated, GroupBackOff, GroupIncomplete]);
+    let is_shared =
+        pod.unbound().has_our_gate && pod.membership().is_some() && shared.any(|it| it.as_str() == reason);
     let maker = pod.maker().filter(|maker| is_shared && !maker.uid.is_empty())?;
     Some((ObjectKey::Workload(maker.workload(&pod.key.namespace)?), &maker.uid))
 }
@@ -243,8 +235,15 @@ pub(super) async fn run(handle: Handle) -> Stop {
         while is_writing(&handle) && Instant::now() < event.due {
             sleep(LULL).await;
         }
-        handle.cluster.hold_off().await;
-        if let Err(error) = handle.cluster.call(creation(&handle, &event)).await {
+        let record = async || {
+            handle.cluster.hold_off().await;
+            handle.cluster.call(creation(&handle, &event)).await
+        };
+        // Its name is fixed, so a repeat of one that has landed is a conflict.
+        let may_pass = |error: &CallError| matches!(error, CallError::Throttled | CallError::Unknown(_));
+        if let Err(error) = record.retry(retry_delays().take(RETRIES)).when(may_pass).await
+            && !matches!(error, CallError::Conflict(_))
+        {
             warn!(object = %event.object, %error, "cannot record an event");
         }
     }

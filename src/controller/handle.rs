@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    ops::Deref,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use derive_more::Deref;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::{
     sync::{Notify, Semaphore, oneshot, watch},
@@ -30,7 +30,8 @@ use crate::{
 };
 
 /// What every task of the controller holds. Clones share everything.
-#[derive(Clone)]
+#[derive(Clone, Deref)]
+#[deref(forward)]
 pub struct Handle(Arc<Shared>);
 
 /// What is behind a [`Handle`].
@@ -64,13 +65,6 @@ pub struct Shared {
     state: Mutex<State>,
     epoch: Instant,
     callers: Mutex<BTreeMap<AttemptId, Vec<oneshot::Sender<Vec<BindResult>>>>>,
-}
-
-impl Deref for Handle {
-    type Target = Shared;
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
 }
 
 impl Handle {

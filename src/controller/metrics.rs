@@ -9,14 +9,18 @@ use prometheus_client::{
     },
     registry::{Registry, Unit},
 };
+use smart_default::SmartDefault;
 
 use crate::reconcile::Reply;
 
 pub(super) type LabelSet<const N: usize> = [(&'static str, &'static str); N];
 
 /// What is counted as it happens. Gauges are read off the state at each scrape.
+#[derive(SmartDefault)]
 pub struct Metrics {
+    #[default(Histogram::new(exponential_buckets(0.005, 2.0, 20)))]
     pub(super) time_to_serve: Histogram,
+    #[default(Histogram::new(exponential_buckets(0.000_01, 4.0, 10)))]
     pub(super) decision: Histogram,
     writes: Family<LabelSet<2>, Counter>,
     conflicts: Counter,
@@ -32,19 +36,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub(super) fn new(guarded: bool) -> Self {
-        Self {
-            time_to_serve: Histogram::new(exponential_buckets(0.005, 2.0, 20)),
-            decision: Histogram::new(exponential_buckets(0.000_01, 4.0, 10)),
-            writes: Family::default(),
-            conflicts: Counter::default(),
-            evictions: Counter::default(),
-            take_downs: Counter::default(),
-            moves: Counter::default(),
-            loans: Counter::default(),
-            reviews: Family::default(),
-            differences: Counter::default(),
-            guard_armed: guarded.then(Gauge::default),
-        }
+        Self { guard_armed: guarded.then(Gauge::default), ..Self::default() }
     }
 
     pub(super) fn wrote(&self, operation: &'static str, reply: &Reply) {
@@ -77,22 +69,15 @@ impl Metrics {
         let planned = "Time to plan a step that writes";
         registry.register_with_unit("decision", planned, Unit::Seconds, self.decision.clone());
         registry.register("writes", "Writes to the API server, events aside", self.writes.clone());
-        registry.register("conflicts", "Writes that found their object changed", self.conflicts.clone());
-        registry.register("evictions", "Pods evicted for one of higher priority", self.evictions.clone());
-        registry.register(
-            "pods_taken_down",
-            "Pods evicted so that their group can start whole",
-            self.take_downs.clone(),
-        );
-        registry.register("moves", "Pods that were evicted to start again elsewhere", self.moves.clone());
-        registry.register(
-            "loans",
-            "Pods that were lent devices which are saved for another",
-            self.loans.clone(),
-        );
-        registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
+        let mut count = |name, help, counter: &Counter| registry.register(name, help, counter.clone());
+        count("conflicts", "Writes that found their object changed", &self.conflicts);
+        count("evictions", "Pods evicted for one of higher priority", &self.evictions);
+        count("pods_taken_down", "Pods evicted so that their group can start whole", &self.take_downs);
+        count("moves", "Pods that were evicted to start again elsewhere", &self.moves);
+        count("loans", "Pods that were lent devices which are saved for another", &self.loans);
         let help = "Claims and slices that a fresh list had otherwise than the ledger";
-        registry.register("ledger_differences", help, self.differences.clone());
+        count("ledger_differences", help, &self.differences);
+        registry.register("guard_reviews", "Admission reviews", self.reviews.clone());
         if let Some(gauge) = &self.guard_armed {
             let help = "1 if the webhook configuration has the guard's rules";
             registry.register("guard_armed", help, gauge.clone());

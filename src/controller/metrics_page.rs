@@ -11,12 +11,13 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use strum::IntoEnumIterator;
 
 use super::{Handle, class_metrics::is_label, health::Problems, metrics::LabelSet};
 use crate::{
     claims::{DeviceHealth, Problem},
     ledger::{Balance, DeviceState, Ledger},
-    model::Reason,
+    model::{Reason, counts},
     reconcile::{GroupPhase, Roster},
     selector::{Selectors, Tainter},
 };
@@ -76,7 +77,7 @@ impl Handle {
         let family = Family::<_, Gauge>::default();
         let add =
             |reason: Reason, count| _ = family.get_or_create(&[("reason", reason.as_str())]).inc_by(count);
-        Reason::ALL.iter().filter(|reason| **reason != Reason::Allocated).for_each(|reason| add(*reason, 0));
+        Reason::iter().filter(|reason| *reason != Reason::Allocated).for_each(|reason| add(reason, 0));
         self.read(|state, _| state.backlog.waiting().for_each(|reason| add(reason, 1)));
         family
     }
@@ -94,7 +95,8 @@ fn devices(ledger: &Ledger, selectors: &Selectors) -> Family<[(&'static str, Str
         let of = |state: DeviceState| {
             family.get_or_create_owned(&[("driver", driver.into()), ("state", state.as_str().into())])
         };
-        let gauges = BTreeMap::from(DeviceState::KNOWN.map(|state| (state, of(state))));
+        let known = DeviceState::iter().filter(|state| *state != DeviceState::Unknown);
+        let gauges = BTreeMap::from_iter(known.map(|state| (state, of(state))));
         let balance = Balance::of(&view.pool, &view.usage);
         let is_usable = view.pool.is_sound() && view.usage.unknown_field().is_none();
         for (slice, device) in view.pool.devices() {
@@ -113,10 +115,10 @@ fn devices(ledger: &Ledger, selectors: &Selectors) -> Family<[(&'static str, Str
 fn groups(ledger: &Ledger) -> Family<LabelSet<1>, Gauge> {
     let rosters = ledger.groups();
     let rosters = rosters.iter().map(|group| Roster::of(group, ledger)).filter(|roster| roster.size > 1);
-    let phases: Vec<_> = rosters.map(|roster| roster.phase()).collect();
+    let phases = counts(rosters.map(|roster| roster.phase()));
     let family = Family::<_, Gauge>::default();
-    for (phase, name) in GroupPhase::NAMED.into_iter().filter(|(phase, _)| *phase != GroupPhase::Ended) {
-        family.get_or_create(&[("phase", name)]).set(phases.iter().filter(|it| **it == phase).count() as i64);
+    for phase in GroupPhase::iter().filter(|phase| *phase != GroupPhase::Ended) {
+        family.get_or_create(&[("phase", phase.into())]).set(*phases.get(&phase).unwrap_or(&0) as i64);
     }
     family
 }

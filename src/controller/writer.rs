@@ -48,8 +48,7 @@ async fn attempt(handle: &Handle, action: &Action) -> Reply {
 async fn read_live(handle: &Handle, action: &Action) -> Result<Vec<Object>, CallError> {
     let mut live = Vec::new();
     for key in action.reads() {
-        let (namespace, name) = key.path();
-        let path = handle.apis.read().of(key.kind()).object(namespace, name);
+        let path = handle.apis.read().path(&key);
         if let Some(raw) = handle.cluster.get::<Raw>(path).await? {
             let unreadable = |error| CallError::Unknown(format!("cannot decode {key}: {error}"));
             live.push(wire::decode(key.kind(), raw.json(), Detail::Serving).map_err(unreadable)?);

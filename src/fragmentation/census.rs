@@ -26,10 +26,8 @@ const WAITING_DEVICES: f64 = 16.0;
 /// Which devices a request may take.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Match {
-    Class {
-        class: ClassName,
-        selectors: Vec<Name>,
-    },
+    /// Those of a class that pass these further selectors.
+    Class { class: ClassName, selectors: Vec<Name> },
     /// Those of a device plugin's resource. Such a part is the only one of its shape.
     Plugin(Name),
 }
@@ -113,7 +111,7 @@ pub(super) fn census<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, ledger: &'a L
         let specs: Vec<_> =
             pod.entries.iter().filter_map(|entry| spec(pod, entry, ledger, &mut shared)).collect();
         let least = [CPU, MEMORY].map(|name| pod.requirements().requests.get(name));
-        let node = pod.node.as_ref().or_else(|| Some(&ledger.binding(&pod.key)?.node));
+        let node = ledger.node_of(pod);
         let (backed, from_plugins) = extended(pod, node.and_then(|name| ledger.node(name)), ledger);
         let claimed = (Wanted::Claims(specs, backed), is_placed(pod, ledger));
         // A kubelet fails a pinned pod that its plugins cannot serve, so there a node is proof enough.
@@ -225,11 +223,7 @@ fn parts(specs: &[&Arc<ClaimSpec>], extended: BTreeMap<ClassName, u64>) -> Optio
             {
                 return None;
             }
-            let covers = |c: &&Constraint| {
-                c.requests.is_empty()
-                    || c.requests.contains(&request.name)
-                    || c.requests.contains(&first.name)
-            };
+            let covers = |c: &&Constraint| c.covers(request, first);
             let ask = Ask {
                 matching: Match::Class { class: first.class.clone(), selectors: first.selectors.clone() },
                 capacity: first.capacity.clone(),

@@ -9,12 +9,12 @@ use super::{
     Mix,
     card::{CardType, CardValue},
     leftovers::less,
-    pools::{card_name, digest},
+    pools::card_name,
     shapes::{MAX_ATTRIBUTES, Matches, Shape, ShapePart},
 };
 use crate::{
     ledger::{Balance, NodeView, PoolView},
-    model::{Device, Name, PoolId, Quantity},
+    model::{Device, Name, PoolId, Quantity, hashing::digest},
     selector::{Selectors, Tainter},
 };
 

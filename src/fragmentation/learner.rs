@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Mix;
-use crate::{ledger::Ledger, model::Pod, selector::Selectors};
+use crate::{fragmentation::Tracking, ledger::Ledger, model::Pod, selector::Selectors};
 
 /// Up to so many pods, each of them can change the picture.
 const FEW_PODS: usize = 64;
@@ -34,7 +34,8 @@ impl Learner {
 
     pub fn learn<'a>(&mut self, pods: impl Iterator<Item = &'a Arc<Pod>>, ledger: &'a Ledger, changes: u64) {
         let mut count = 0;
-        self.mix = Arc::new(Mix::learn(pods.inspect(|_| count += 1), ledger, &self.selectors));
+        self.mix =
+            Arc::new(Mix::learn(Tracking::Chief, pods.inspect(|_| count += 1), ledger, &self.selectors));
         let by_pods = if count < FEW_PODS { 1 } else { count / PODS_PER_CHANGE };
         self.due_at = changes + by_pods.max(ledger.node_count() / NODES_PER_CHANGE) as u64;
     }

@@ -9,6 +9,8 @@ use std::{
     sync::Arc,
 };
 
+use num_integer::gcd;
+
 /// How many asks a card gets to choose from, at least and at most. With many more, it waits for rare ones that never come.
 const MIN_DRAWS: usize = 4;
 const MAX_DRAWS: usize = 40;
@@ -34,10 +36,6 @@ pub(super) fn less(free: &[u64], draw: &[u64]) -> Amounts {
 pub(super) fn fraction(amounts: &[u64], total: &[u64]) -> f64 {
     amounts.iter().zip(total).map(|(amount, total)| *amount as f64 / *total as f64).sum::<f64>()
         / total.len().max(1) as f64
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// Works on a grid that is exact where the amounts allow, and coarse enough to be searched whole otherwise.

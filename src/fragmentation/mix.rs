@@ -1,18 +1,18 @@
 //! What the pods of a cluster ask for, with what has been worked out from that.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{
     card::CardType,
     census::census,
-    pools::{PoolCards, digest},
+    pools::PoolCards,
     shapes::{Shapes, Tracking},
 };
 use crate::{
     ledger::{Ledger, Pool},
-    model::Pod,
+    model::{Pod, hashing::digest},
     selector::Selectors,
 };
 
@@ -20,7 +20,8 @@ use crate::{
 const MAX_VERDICT_BLOCKS: usize = 60_000;
 
 /// It never changes, so whatever is cached for it stays good until the next one is learned.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("a mix of {} shapes", shapes.all.len())]
 pub struct Mix {
     pub(super) shapes: Shapes,
     known: Mutex<Known>,
@@ -34,24 +35,8 @@ struct Known {
 }
 
 impl Mix {
+    /// What these pods ask for.
     pub fn learn<'a>(
-        pods: impl Iterator<Item = &'a Arc<Pod>>,
-        ledger: &'a Ledger,
-        selectors: &Selectors,
-    ) -> Self {
-        Self::tracking(Tracking::Chief, pods, ledger, selectors)
-    }
-
-    /// Counts room for every shape. That is too slow to place pods by, and is for reports.
-    pub fn learn_in_full<'a>(
-        pods: impl Iterator<Item = &'a Arc<Pod>>,
-        ledger: &'a Ledger,
-        selectors: &Selectors,
-    ) -> Self {
-        Self::tracking(Tracking::All, pods, ledger, selectors)
-    }
-
-    fn tracking<'a>(
         tracking: Tracking,
         pods: impl Iterator<Item = &'a Arc<Pod>>,
         ledger: &'a Ledger,
@@ -72,11 +57,5 @@ impl Mix {
         let key = pool.slices.iter().fold(0, |key, slice| digest((key, slice.revision)));
         let Known { pools, card_types } = &mut *self.known.lock();
         pools.entry(key).or_insert_with(|| Arc::new(PoolCards::new(pool, &self.shapes, card_types))).clone()
-    }
-}
-
-impl fmt::Debug for Mix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a mix of {} shapes", self.shapes.all.len())
     }
 }

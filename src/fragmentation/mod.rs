@@ -27,4 +27,5 @@ pub use layout::{CardId, Layout, Stock};
 pub use learner::Learner;
 pub use mix::Mix;
 pub use prices::{Prices, Room, Waste};
+pub use shapes::Tracking;
 pub use unusable::Breakdown;

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    hash::{BuildHasher, Hash},
     sync::Arc,
 };
 
@@ -12,12 +11,8 @@ use super::{
 };
 use crate::{
     ledger::Pool,
-    model::{Device, Name, Slice},
+    model::{Device, Name, Slice, hashing::digest},
 };
-
-pub(super) fn digest(value: impl Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(value)
-}
 
 pub(super) struct PoolCard {
     pub card_type: Arc<CardType>,

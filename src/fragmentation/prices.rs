@@ -8,7 +8,7 @@ use super::{
     open_cards::OpenCards,
     shapes::Shape,
 };
-use crate::model::Name;
+use crate::model::{Name, sums};
 
 /// Of the cards that a node has no CPU or memory for, this part counts as lost. Some pods ask for hardly any.
 const STARVED: f64 = 0.9;
@@ -24,7 +24,7 @@ const SPREAD_COST: f64 = 0.2;
 pub type Room = [Option<u64>; 2];
 
 /// In cards. Less is better.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::Sub)]
 pub struct Waste {
     /// What partly used cards will leave empty.
     pub leftovers: f64,
@@ -39,19 +39,6 @@ pub struct Waste {
 impl Waste {
     pub fn total(self) -> f64 {
         self.leftovers + self.starved + self.room + self.spread
-    }
-}
-
-impl std::ops::Sub for Waste {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            leftovers: self.leftovers - other.leftovers,
-            starved: self.starved - other.starved,
-            room: self.room - other.room,
-            spread: self.spread - other.spread,
-        }
     }
 }
 
@@ -259,11 +246,7 @@ fn cards_of(driver: &Name, shape: &Shape, sizes: &Sizes) -> f64 {
 }
 
 fn driver_prices(mix: &Mix, sizes: &Sizes, stocks: &[(Cow<Stock>, Room)]) -> BTreeMap<Name, DriverPrice> {
-    let mut totals = BTreeMap::<_, f64>::new();
-    stocks
-        .iter()
-        .flat_map(|(stock, _)| &stock.drivers)
-        .for_each(|stock| *totals.entry(&stock.driver).or_default() += stock.total);
+    let totals = sums(stocks.iter().flat_map(|(stock, _)| &stock.drivers).map(|it| (&it.driver, it.total)));
     let price = |(driver, total): (&Name, f64)| {
         let taken = |shape: &Shape| cards_of(driver, shape, sizes);
         let users = || mix.shapes.all.iter().filter(|shape| taken(shape) > 0.0);

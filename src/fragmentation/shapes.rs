@@ -11,7 +11,7 @@ use std::{
 use super::census::{Ask, Census, Match, Part, Tally, devices};
 use crate::{
     ledger::Ledger,
-    model::{Name, Quantity, Slice},
+    model::{Name, Quantity, Slice, sums},
     selector::{Selector, Selectors},
 };
 
@@ -109,9 +109,10 @@ pub(super) struct Shapes {
 
 /// For which shapes room is counted.
 #[derive(Clone, Copy)]
-pub(super) enum Tracking {
+pub enum Tracking {
     /// Those that matter most.
     Chief,
+    /// Every shape. That is too slow to place pods by, and is for reports.
     All,
 }
 
@@ -124,9 +125,7 @@ fn is_plain_share(parts: &[Part]) -> bool {
 
 /// The heaviest first, and at most so many.
 fn heaviest<K: Ord>(weights: impl Iterator<Item = (K, f64)>, most: usize) -> Vec<(K, f64)> {
-    let mut sums = BTreeMap::new();
-    weights.for_each(|(key, weight)| *sums.entry(key).or_insert(0.0) += weight);
-    let mut sums: Vec<_> = sums.into_iter().collect();
+    let mut sums = Vec::from_iter(sums(weights));
     sums.sort_by(|a, b| b.1.total_cmp(&a.1));
     sums.truncate(most);
     sums

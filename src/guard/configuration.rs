@@ -8,8 +8,9 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
+use strum::{EnumIter, IntoStaticStr};
 
-use super::{Endpoint, Guard, OnFailure, secret::Secret};
+use super::{Endpoint, Guard, GuardOptions, OnFailure, secret::Secret};
 use crate::{
     model::{ENTRY_ANNOTATION, MODE_LABEL, OptIn},
     wire::{FIELD_MANAGER, MUTATING_WEBHOOKS, OWN_NAME, Source, VALIDATING_WEBHOOKS},
@@ -18,7 +19,8 @@ use crate::{
 /// Marks the one event that the probe's webhook is called for.
 pub(super) const PROBE_LABEL: &str = "claimant/guard-probe";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub(super) enum Webhook {
     /// Admits an allocation only if the ledger has room for it.
     Allocation,
@@ -88,20 +90,12 @@ const MAY_CONCERN_US: &str = "has(object.spec.schedulingGroup) \
 impl Webhook {
     /// In the path, and in metrics.
     pub fn label(self) -> &'static str {
-        match self {
-            Self::Allocation | Self::OwnAllocation => "allocation",
-            Self::Reservation => "reservation",
-            Self::Probe => "probe",
-            Self::Name => "name",
-            Self::Gate => "gate",
-            Self::Defer => "defer",
-            Self::Binding => "binding",
-        }
+        if self == Self::OwnAllocation { Self::Allocation } else { self }.into()
     }
 
-    /// Whether it exists only with `--pod-webhooks`. The manifests have no entry for such a one.
-    pub fn is_for_pods(self) -> bool {
-        self.opt_in().is_some()
+    /// Those for pods exist only with `--pod-webhooks`, so the manifests have no entry for them.
+    pub fn is_on(self, options: &GuardOptions) -> bool {
+        options.pod_webhooks || self.opt_in().is_none()
     }
 
     /// The namespace label under which it is called, with its values.
@@ -125,8 +119,7 @@ impl Webhook {
 
     /// The name of its entry in the configuration.
     pub fn name(self) -> String {
-        let label = if self == Self::OwnAllocation { "own-allocation" } else { self.label() };
-        format!("{label}.guard.claimant")
+        format!("{}.guard.claimant", <&str>::from(self))
     }
 
     /// The path at which the API server calls it.
@@ -243,7 +236,6 @@ impl Configuration {
             fields.retain(|_, value| !value.is_null());
             Value::from(fields)
         };
-        let is_on = |webhook: &&Webhook| parameters.guard.options.pod_webhooks || !webhook.is_for_pods();
-        self.webhooks.iter().filter(is_on).map(merged).collect()
+        self.webhooks.iter().filter(|webhook| webhook.is_on(&parameters.guard.options)).map(merged).collect()
     }
 }

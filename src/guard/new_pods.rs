@@ -51,11 +51,6 @@ fn defer(new: &NewPod, state: &State) -> Option<PodChange> {
     let node =
         pod.node.clone().or_else(|| taken_over.filter(|name| !name.is_empty()).cloned().map(NodeName))?;
     let is_due = !new.pod.is_node_bound && !new.has_gates() && needs_devices(pod, &state.ledger);
-    (is_due && may_serve(&node, state)).then_some(PodChange::Defer(node))
-}
-
-/// Nobody would bind a pod to a node that `--node-selector` leaves out.
-fn may_serve(node: &NodeName, state: &State) -> bool {
-    let selector = &state.settings.node_selector;
-    selector.is_empty() || state.ledger.node(node).is_some_and(|node| node.labels.satisfy(selector))
+    // Nobody would bind a pod to a node that `--node-selector` leaves out.
+    (is_due && state.settings.serves(&node, &state.ledger)).then_some(PodChange::Defer(node))
 }

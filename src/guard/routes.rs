@@ -11,6 +11,7 @@ use axum::{
     routing::post,
 };
 use http::{HeaderMap, StatusCode};
+use strum::IntoEnumIterator;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
@@ -37,15 +38,6 @@ const MAX_UNAUTHENTICATED_BODY: usize = 4 << 20;
 const MAX_POD_BODY: usize = 4 << 20;
 /// A Binding's annotations may have 256 KiB.
 const MAX_BINDING_BODY: usize = 2 << 20;
-const SERVED: [Webhook; 7] = [
-    Webhook::Allocation,
-    Webhook::Reservation,
-    Webhook::Probe,
-    Webhook::Name,
-    Webhook::Gate,
-    Webhook::Defer,
-    Webhook::Binding,
-];
 
 struct Server {
     guard: Arc<Guard>,
@@ -73,8 +65,9 @@ pub(super) fn all(guard: Arc<Guard>) -> Router {
         binding_checks: Semaphore::new(MAX_CHECKS),
     });
     let mut router = Router::new().without_v07_checks();
+    // claimant's own allocations come by the same path as all others.
     for webhook in
-        SERVED.into_iter().filter(|webhook| server.guard.options.pod_webhooks || !webhook.is_for_pods())
+        Webhook::iter().filter(|it| *it != Webhook::OwnAllocation && it.is_on(&server.guard.options))
     {
         let server = server.clone();
         let handler = post(async move |secret: Option<Path<String>>, headers: HeaderMap, body: Body| {

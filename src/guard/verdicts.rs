@@ -110,10 +110,7 @@ impl Guard {
         }
         let mut added = new.reserved_for.iter().filter(|c| c.is_pod() && !old.reserved_for.contains(c));
         let finished = self.handle.read(|state, _| {
-            added.find(|consumer| {
-                let pod = state.ledger.pod(&new.pod_key(&consumer.name));
-                pod.is_some_and(|pod| pod.uid == consumer.uid && pod.is_done())
-            })
+            added.find(|consumer| state.ledger.consuming_pod(new, consumer).is_some_and(|pod| pod.is_done()))
         });
         match finished {
             Some(consumer) => Some(WriteDenial::PodFinished(consumer.name.clone())),
@@ -141,9 +138,8 @@ impl Guard {
 
     async fn node_of(&self, update: &Update, consumer: &Consumer, read_live: bool) -> Option<NodeName> {
         let key = update.new.pod_key(&consumer.name);
-        let cached = self
-            .handle
-            .read(|state, _| state.ledger.pod(&key).filter(|pod| pod.uid == consumer.uid)?.node.clone());
+        let cached =
+            self.handle.read(|state, _| state.ledger.consuming_pod(&update.new, consumer)?.node.clone());
         if cached.is_some() || !read_live {
             return cached;
         }

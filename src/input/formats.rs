@@ -1,27 +1,9 @@
 //! The formats of text that the API server enforces.
 
-use crate::model::Fault;
-
-fn is_label(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-")
-}
-
-fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253
-        && text.split('.').all(|part| is_word(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-"))
-}
+use crate::model::{Fault, is_label, is_label_value, is_qualified_name, is_subdomain};
 
 fn is_driver(text: &str) -> bool {
     text.len() <= 63 && is_subdomain(&text.to_ascii_lowercase())
-}
-
-fn is_label_value(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
-}
-
-/// It starts and ends with a `plain` character, and may also have those of `inner` between.
-fn is_word(text: &str, plain: fn(char) -> bool, inner: &str) -> bool {
-    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || inner.contains(c))
 }
 
 fn is_attribute(text: &str) -> bool {
@@ -29,11 +11,6 @@ fn is_attribute(text: &str) -> bool {
     let is_identifier = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     is_driver(domain) && name.len() <= 32 && is_identifier
-}
-
-fn is_key(text: &str) -> bool {
-    let (domain, name) = text.split_once('/').unwrap_or(("a", text));
-    is_subdomain(domain) && is_label_value(name)
 }
 
 pub fn check(format: &str, text: &str) -> Result<(), Fault> {
@@ -48,7 +25,7 @@ pub fn check(format: &str, text: &str) -> Result<(), Fault> {
         "attribute" => {
             (is_attribute(text), "[DOMAIN/]NAME, with at most 32 letters, digits and underscores in NAME")
         }
-        "key" => (is_key(text), "a name as a label's key is, such as example.com/name"),
+        "key" => (is_qualified_name(text), "a name as a label's key is, such as example.com/name"),
         "value" => (is_label_value(text), "at most 63 letters, digits, dashes, underscores and dots"),
         "short" => (text.len() <= 64, "at most 64 bytes long"),
         "semver" => {

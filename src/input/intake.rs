@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
+use strum::IntoEnumIterator;
 
 use super::{
     Contents, InputError,
@@ -104,8 +105,7 @@ impl Intake {
         if item.kind == RUNTIME_CLASSES.kind {
             let mut tree = tree()?;
             let object = self.complete(&item.kind, false, &mut tree);
-            let verdict = if is_stored(&tree) { Ok(()) } else { schema::check(&item.kind, &tree, "") };
-            let class = verdict.and_then(|()| wire::parse(&item.json, ""));
+            let class = check_unless_stored(&item.kind, &tree, "").and_then(|()| wire::parse(&item.json, ""));
             self.runtime_classes.add(class.map_err(|fault| refuse(&object, fault))?);
             return Ok(());
         }
@@ -130,7 +130,7 @@ impl Intake {
         let version = item.api_version.rsplit('/').next().unwrap_or_default();
         let is_namespaced = ObjectKey::new(known, "", "").path().0.is_some();
         let object = self.complete(known.name(), is_namespaced, &mut tree);
-        let verdict = if is_stored(&tree) { Ok(()) } else { schema::check(known.name(), &tree, version) };
+        let verdict = check_unless_stored(known.name(), &tree, version);
         match self.admit(known, &object, &tree, verdict, source).map_err(|fault| refuse(&object, fault))? {
             Some(fault) if is_stored(&tree) || self.request_faults.len() >= MAX_LOCATED_FAULTS => {
                 self.warn(source, &format!("{object}: {fault}"))
@@ -241,11 +241,7 @@ impl Intake {
                     let cause = format!(
                         "claimant does not know this kind of {api_version:?}. Write its pods as Pods or Jobs"
                     );
-                    self.not_understood.push((
-                        Controller::named(kind, &tree),
-                        source.name.as_str().into(),
-                        cause,
-                    ));
+                    self.not_understood.push((Controller::named(kind, &tree), source.name.clone(), cause));
                 }
             }
         }
@@ -282,7 +278,7 @@ impl Intake {
 
     fn is_repeated(&mut self, object: &str, tree: &Value, source: &InputFile) -> Result<bool, Fault> {
         let digest = self.hasher.hash_one(tree);
-        match self.seen.insert(object.into(), (digest, source.name.as_str().into())) {
+        match self.seen.insert(object.into(), (digest, source.name.clone())) {
             Some((earlier, file)) if earlier != digest => {
                 Err(Fault::new("metadata.name", format!("a different object in {file} has the same name")))
             }
@@ -301,18 +297,12 @@ impl Intake {
         if self.is_repeated(object, &tree, source)? {
             return Ok(());
         }
-        if !is_stored(&tree) {
-            schema::check(kind.name(), &tree, "")?;
-        }
+        check_unless_stored(kind.name(), &tree, "")?;
         // An MPIJob's version says which controller makes its pods.
         tree["apiVersion"] = api_version.into();
         let workload = self.read_workload(kind, &tree)?;
         if kind == WorkloadKind::TrainJob && !workload.is_at_rest {
-            self.train_jobs.jobs.push((
-                workload.id.clone(),
-                TrainJob::read(&tree)?,
-                source.name.as_str().into(),
-            ));
+            self.train_jobs.jobs.push((workload.id.clone(), TrainJob::read(&tree)?, source.name.clone()));
         }
         self.workloads.add(workload, &source.name, self.contents.objects.len());
         Ok(())
@@ -324,24 +314,20 @@ impl Intake {
         // A dump stands for the cluster as it was, and so for no pod that the cluster lacked.
         workload.is_at_rest |= is_stored(tree) && self.contents.extras.header.is_some();
         if Kind::FOR_GROUPS.contains(&Kind::Workload(kind)) {
-            // Its spec has been checked, and a status that cannot be read says nothing.
-            self.contents.objects.extend(wire::decode(
-                Kind::Workload(kind),
-                &tree.to_string(),
-                Detail::Scoring,
-            ));
+            self.keep_state(kind, tree);
         }
         if kind == WorkloadKind::CronJob && !workload.is_at_rest {
             let Controller { namespace, name, .. } = run_of(&workload.id);
             let run = serde_json::json!({"metadata": {"namespace": namespace, "name": name}, "spec": tree["spec"]["jobTemplate"]["spec"]});
-            self.contents.objects.extend(wire::decode(
-                Kind::Workload(WorkloadKind::Job),
-                &run.to_string(),
-                Detail::Scoring,
-            ));
+            self.keep_state(WorkloadKind::Job, &run);
         }
         self.contents.extras.details.add(kind.name(), tree);
         Ok(workload)
+    }
+
+    /// Its spec has been checked, and a status that cannot be read says nothing.
+    fn keep_state(&mut self, kind: WorkloadKind, tree: &Value) {
+        self.contents.objects.extend(wire::decode(Kind::Workload(kind), &tree.to_string(), Detail::Scoring));
     }
 
     /// Takes a ComputeDomain, or a TrainJob's runtime.
@@ -355,9 +341,7 @@ impl Intake {
         if self.is_repeated(object, &tree, source)? {
             return Ok(());
         }
-        if !is_stored(&tree) {
-            schema::check(kind, &tree, "")?;
-        }
+        check_unless_stored(kind, &tree, "")?;
         if kind == COMPUTE_DOMAINS.kind {
             return self.compute_domains.add(&tree);
         }
@@ -420,7 +404,7 @@ impl Intake {
                 self.contents.extras.details.pods.insert(pod.key.clone(), details);
                 let runtime_class = RuntimeClassUse::of(&tree["spec"]).filter(|_| !is_stored(tree));
                 self.with_runtime_class
-                    .extend(runtime_class.map(|used| (position, used, source.name.as_str().into())));
+                    .extend(runtime_class.map(|used| (position, used, source.name.clone())));
                 if tree["spec"]["priority"].is_null() {
                     let class = tree["spec"]["priorityClassName"].as_str().unwrap_or_default();
                     self.without_priority.push((position, class.into()));
@@ -487,7 +471,7 @@ impl Intake {
 /// Other API groups have kinds of the same names, such as Volcano's Job.
 fn workload_kind(item: &Item) -> Result<Option<WorkloadKind>, Fault> {
     let kind = &item.kind;
-    let mut ours = WorkloadKind::ALL.into_iter().filter(|known| item.may_be_in(known.source().group));
+    let mut ours = WorkloadKind::iter().filter(|known| item.may_be_in(known.source().group));
     refuse_misspelt(kind, ours.clone().map(WorkloadKind::name))?;
     Ok(ours.find(|known| known.name() == kind))
 }
@@ -500,6 +484,10 @@ fn refuse_misspelt<'a>(kind: &str, known: impl Iterator<Item = &'a str> + Clone)
 /// Such an object has passed a server, which may be newer than we are.
 fn is_stored(tree: &Value) -> bool {
     tree["metadata"]["resourceVersion"].as_str().is_some_and(|version| !version.is_empty())
+}
+
+fn check_unless_stored(kind: &str, tree: &Value, version: &str) -> Result<(), Fault> {
+    if is_stored(tree) { Ok(()) } else { schema::check(kind, tree, version) }
 }
 
 /// A fault in what is on offer or in use would bend every answer, so it stops the reading, unless the

@@ -53,13 +53,10 @@ impl RuntimeClasses {
             let cause = format!("conflicts with RuntimeClass {name}, which selects {value:?}");
             return Err(Fault::new(format!("nodeSelector.{key}"), cause));
         }
-        let labels = own.node_selector.iter().chain(scheduling.node_selector.iter());
-        own.node_selector = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+        own.node_selector = own.node_selector.with(&scheduling.node_selector);
         own.tolerations.extend(scheduling.tolerations.iter().cloned());
         if !used.states_overhead {
-            let amount =
-                |(name, quantity): (&Name, &Quantity)| (name.clone(), Resources::amount(name, *quantity));
-            own.requests.add(&overhead.pod_fixed.iter().map(amount).collect());
+            own.requests.add(&Resources::of(&overhead.pod_fixed));
         }
         Ok(())
     }

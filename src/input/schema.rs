@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::LazyLock};
 use serde_json::{Map, Value};
 
 use super::{formats, rules, spelling::intended};
-use crate::model::Fault;
+use crate::{model::Fault, wire};
 
 struct Field {
     name: &'static str,
@@ -56,12 +56,7 @@ impl Field {
     }
 
     fn check(&self, value: &Value, version: &str) -> Result<(), Fault> {
-        let within_limit = |count: usize| match self.most {
-            Some(most) if count > most => {
-                Err(Fault::new("", format!("has {count} entries, and the limit is {most}")))
-            }
-            _ => Ok(()),
-        };
+        let within_limit = |count| wire::at_most("", count, self.most.unwrap_or(usize::MAX));
         match (self.shape, value) {
             (Shape::Single, _) => check(self.of_type, value, version),
             (Shape::List, Value::Array(items)) => {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::InputError;
+use crate::model::Name;
 
 const MAX_BYTES: u64 = 1 << 30;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -15,7 +16,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 pub struct InputFile {
     pub path: PathBuf,
     /// As messages call it.
-    pub name: String,
+    pub name: Name,
     /// Found in a folder, not named by the user.
     pub incidental: bool,
 }
@@ -29,7 +30,7 @@ impl InputFile {
 
 /// Replaces each folder by the manifests directly in it, in name order.
 pub fn sources(paths: &[PathBuf]) -> Result<Vec<InputFile>, InputError> {
-    let source = |path: PathBuf, incidental| InputFile { name: name(&path), path, incidental };
+    let source = |path: PathBuf, incidental| InputFile { name: name(&path).into(), path, incidental };
     let mut sources = Vec::new();
     for path in paths {
         if is_stdin(path) || !path.is_dir() {

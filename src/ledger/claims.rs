@@ -6,8 +6,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
-use crate::model::{Claim, ClaimKey, Name, PodKey};
+use super::{
+    Ledger, MultiMap, Standing,
+    multimap::{in_namespace, put},
+    usage::pools_of,
+};
+use crate::model::{Claim, ClaimKey, Name, Pod, PodKey};
 
 /// Every claim, and the claims of each pod.
 #[derive(Clone, Debug, Default)]
@@ -73,9 +77,7 @@ impl Ledger {
 
     /// The claims of one namespace.
     pub fn claims_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Claim>> {
-        let from_first =
-            self.claims.by_key.range(ClaimKey::new(namespace.clone(), "")..).map(|(_, claim)| claim);
-        from_first.take_while(move |claim| claim.key.namespace == *namespace)
+        in_namespace(&self.claims.by_key, namespace)
     }
 
     /// Makes the claim, and every pod that has to do with it, part of the next effects.
@@ -90,6 +92,11 @@ impl Ledger {
     /// The cached claim.
     pub fn claim(&self, key: &ClaimKey) -> Option<&Arc<Claim>> {
         self.claims.by_key.get(key)
+    }
+
+    /// The very pod that the claim was generated for.
+    pub fn owner_of(&self, claim: &Claim) -> Option<&Arc<Pod>> {
+        self.any_pod(&claim.pod_key(&claim.owner.as_ref()?.name)).filter(|pod| claim.is_owned_by(pod))
     }
 
     /// Every cached claim.

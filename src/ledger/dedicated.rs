@@ -9,11 +9,6 @@ use super::{Ledger, Nodes, Pool, multimap::put};
 use crate::model::{Node, NodeName, PoolId, Requirement};
 
 impl Ledger {
-    /// A ledger that offers only the pools of dedicated nodes.
-    pub fn for_dedicated_nodes(selector: Vec<Requirement>) -> Self {
-        Self { dedicated: Some(selector), ..Self::default() }
-    }
-
     /// Offers only the pools of dedicated nodes from now on.
     pub fn keep_to_dedicated_nodes(&mut self, selector: Vec<Requirement>) {
         self.dedicated = Some(selector);

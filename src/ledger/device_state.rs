@@ -1,11 +1,14 @@
 //! The state of a device, such as free or tainted, as `claimant devices` and the metrics show it.
 
+use strum::{EnumIter, IntoStaticStr};
+
 use super::{Ledger, Use};
 use crate::model::Reach;
 
 /// What a device is doing, in one word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, IntoStaticStr, EnumIter)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum DeviceState {
     Free,
     Shared,
@@ -19,10 +22,6 @@ pub enum DeviceState {
 }
 
 impl DeviceState {
-    /// Those that [`Self::of`] gives.
-    pub const KNOWN: [Self; 6] =
-        [Self::Free, Self::Shared, Self::Allocated, Self::Saved, Self::Tainted, Self::Unavailable];
-
     /// A device is `offered` while its pool is sound, its counters have room for it and its node is not down.
     pub fn of(uses: &[Use], offered: bool, tainted: bool) -> Self {
         match uses {
@@ -37,15 +36,7 @@ impl DeviceState {
 
     /// The word in output and in metric labels.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Free => "free",
-            Self::Shared => "shared",
-            Self::Allocated => "allocated",
-            Self::Saved => "saved",
-            Self::Tainted => "tainted",
-            Self::Unavailable => "unavailable",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::Ledger;
+use super::{Ledger, multimap::in_namespace};
 use crate::model::{Allowance, DisruptionBudget, DisruptionBudgetKey, Health, JobTracking, Pod};
 
 /// The Eviction API refuses a pod that more than one budget covers.
@@ -22,15 +22,10 @@ impl Ledger {
 
     /// The budget that the Eviction API would charge for the pod, if any.
     pub fn budget_charged_for(&self, pod: &Pod) -> Result<Option<&Arc<DisruptionBudget>>, SeveralBudgets> {
-        if pod.health == Health::Pending || pod.node.is_none() || pod.deleting || pod.is_done() {
+        if pod.health == Health::Pending || pod.node.is_none() || !pod.is_live() {
             return Ok(None);
         }
-        let namespace = &pod.key.namespace;
-        let from_first =
-            self.budgets.range(DisruptionBudgetKey::new(namespace.clone(), "")..).map(|(_, budget)| budget);
-        let mut covering = from_first
-            .take_while(|budget| budget.key.namespace == *namespace)
-            .filter(|budget| budget.covers(pod));
+        let mut covering = in_namespace(&self.budgets, &pod.key.namespace).filter(|it| it.covers(pod));
         let Some(budget) = covering.next() else { return Ok(None) };
         if covering.next().is_some() {
             return Err(SeveralBudgets);

@@ -13,6 +13,9 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    /// Every node.
+    pub const ALL: Self = Self { all: true, named: BTreeSet::new() };
+
     /// Whether it has no node.
     pub fn is_empty(&self) -> bool {
         !self.all && self.named.is_empty()

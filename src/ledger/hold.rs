@@ -9,7 +9,7 @@ use super::{
     Hold, HoldRefusal, Ledger,
     pending::{Pending, PendingKey},
 };
-use crate::model::{AllocatedDevices, Allocation, Claim, ClaimKey, DeviceId, DeviceResult, Moment};
+use crate::model::{Allocation, Claim, ClaimKey, DeviceId, DeviceResult, Moment};
 
 impl Hold {
     /// A hold that begins with a time for its fence is for somebody else's write, which counts as admitted.
@@ -80,9 +80,7 @@ impl Ledger {
             device: name,
             ..Default::default()
         };
-        let devices =
-            AllocatedDevices { results: devices.into_iter().map(whole).collect(), config: Vec::new() };
-        let allocation = Arc::new(Allocation { devices, ..Allocation::default() });
+        let allocation = Arc::new(Allocation::of(devices.into_iter().map(whole).collect()));
         let last_write = earlier.map_or(since, |earlier| since.max(earlier.since));
         self.insert_hold(&claim.key, Hold::new(allocation, last_write, Some(since)));
     }

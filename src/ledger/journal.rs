@@ -9,7 +9,7 @@ use crate::model::{Allocation, NodeName, PoolId};
 const LENGTH: usize = 2048;
 
 /// A position in the journal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor(u64);
 
 /// What one change has touched.

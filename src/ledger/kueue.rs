@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, multimap::put};
+use super::{
+    Ledger, MultiMap,
+    multimap::{old_and_new, put},
+};
 use crate::model::{
     AdmissionCheck, GroupKey, KueueKey, KueueKind, KueueObject, KueueWorkload, Maker, Pod, PodKey,
     ResourceFlavor, WorkloadKind,
@@ -35,7 +38,7 @@ impl Ledger {
 
     /// Updates the index for a change to a pod. One that is bound may have taken a place of its Workload.
     pub(super) fn index_kueue_pod(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
-        for (pod, is_in) in old.map(|pod| (pod, false)).into_iter().chain(new.map(|pod| (pod, true))) {
+        for (pod, is_in) in old_and_new(old, new) {
             let Some(key) = named_by(pod) else { continue };
             if is_in && pod.node.is_some() && self.has_reservation_for(&key.group_key()) {
                 self.effects.kueue.insert(key.clone());

@@ -72,6 +72,6 @@ impl Ledger {
 
     /// Whether that pod is gone, has ended or is being deleted.
     pub fn has_left(&self, reservation: &Reservation, place: &Place) -> bool {
-        self.predecessor_of(reservation, place).is_none_or(|pod| pod.deleting || pod.is_done())
+        self.predecessor_of(reservation, place).is_none_or(|pod| !pod.is_live())
     }
 }

@@ -77,6 +77,11 @@ impl Ledger {
         self.leaving.reserved_ahead.contains(claim)
     }
 
+    /// Whether any claim is.
+    pub fn has_claims_reserved_ahead(&self) -> bool {
+        !self.leaving.reserved_ahead.is_empty()
+    }
+
     /// The very pod that an entry of the claim's `reservedFor` means.
     pub fn consuming_pod(&self, claim: &Claim, consumer: &Consumer) -> Option<&Arc<Pod>> {
         self.any_pod(&claim.pod_key(&consumer.name))

@@ -54,8 +54,12 @@ use std::{
 };
 
 use imbl::OrdMap;
+use smart_default::SmartDefault;
 
-use self::{journal::Entry, multimap::put};
+use self::{
+    journal::Entry,
+    multimap::{put, put_shared},
+};
 use crate::model::{
     Allocation, DeviceResult, DisruptionBudget, DisruptionBudgetKey, ExtendedResources, Kind, Labels, Moment,
     Name, Namespace, Node, NodeName, Object, ObjectKey, OptIn, PodKey, PoolId, Quota, QuotaKey, Requirement,
@@ -79,20 +83,15 @@ pub use usage::{PoolUsage, Standing, Use};
 pub use view::{Classes, NodeView, PoolView, TaintRules};
 
 /// What differs between the releases of Kubernetes, beyond the shape of objects.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, SmartDefault)]
 pub struct Features {
     /// PodSchedulingContext is served, so classic claims can be put to their drivers.
     pub scheduling_contexts: bool,
     /// PodGroups are served and have been read, or the files have one. One that we lack does not exist.
     pub pod_groups: bool,
     /// The most entries that `reservedFor` may have.
+    #[default = 256]
     pub max_consumers: usize,
-}
-
-impl Default for Features {
-    fn default() -> Self {
-        Self { scheduling_contexts: false, pod_groups: false, max_consumers: 256 }
-    }
 }
 
 /// The cached objects, the uses of devices, and the effects of changes that have yet to be taken.
@@ -137,61 +136,42 @@ pub struct Ledger {
 impl Ledger {
     /// Takes in a new or changed object.
     pub fn apply(&mut self, object: Object) {
-        self.note_change(&object.key());
-        match object {
-            Object::Pod(pod) => self.set_pod(&pod.key.clone(), Some(pod)),
-            Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(claim)),
-            Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(slice)),
-            Object::PodGroup(group) => self.set_pod_group(&group.key.clone(), Some(group)),
-            Object::Template(it) => drop(self.templates.insert(it.key.clone(), Arc::new(it))),
-            Object::Class(it) => drop(Arc::make_mut(&mut self.classes).insert(it.name.clone(), Arc::new(it))),
-            Object::TaintRule(it) => drop(Arc::make_mut(&mut self.taint_rules).insert(it.name.clone(), it)),
-            // A node's status changes all the time, and the parts that we keep hardly ever.
-            Object::Node(node) if self.node(&node.name).is_some_and(|known| **known == node) => {}
-            Object::Node(node) => self.set_node(&node.name.clone(), Some(node)),
-            Object::Namespace(Namespace { name, labels }) => self.set_namespace(&name, Some(labels)),
-            Object::VolumeClaim(it) => self.set_volume_claim(&it.key.clone(), Some(it)),
-            Object::Volume(it) => self.set_volume(&it.name.clone(), Some(it)),
-            Object::StorageClass(it) => self.set_storage_class(&it.name.clone(), Some(it)),
-            Object::CsiDriver(it) => self.set_csi_driver(&it.name.clone(), Some(it)),
-            Object::CsiNode(it) => self.set_csi_node(&it.name.clone(), Some(it)),
-            Object::StorageCapacity(it) => self.set_capacity(&it.key.clone(), Some(it)),
-            Object::VolumeAttachment(it) => self.set_attachment(&it.name.clone(), Some(it)),
-            Object::DisruptionBudget(it) => drop(self.budgets.insert(it.key.clone(), Arc::new(it))),
-            Object::Workload(workload) => self.set_workload(&workload.key.clone(), Some(workload)),
-            Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(quota)),
-            Object::Kueue(object) => self.set_kueue_object(&object.key().clone(), Some(object)),
-            Object::Topology(it) => drop(self.topologies.insert(it.node.clone(), Arc::new(it))),
-            Object::Context(it) => drop(self.contexts.insert(it.key.clone(), Arc::new(it))),
-        }
+        self.set(&object.key(), Some(object));
     }
 
     /// Removes an object, if it is cached.
     pub fn delete(&mut self, key: &ObjectKey) {
+        self.set(key, None);
+    }
+
+    fn set(&mut self, key: &ObjectKey, new: Option<Object>) {
+        fn typed<T: TryFrom<Object>>(object: Option<Object>) -> Option<T> {
+            object?.downcast()
+        }
         self.note_change(key);
         match key {
-            ObjectKey::Pod(key) => self.set_pod(key, None),
-            ObjectKey::Claim(key) => self.set_claim(key, None),
-            ObjectKey::Slice(name) => self.set_slice(name, None),
-            ObjectKey::PodGroup(key) => self.set_pod_group(key, None),
-            ObjectKey::Template(key) => drop(self.templates.remove(key)),
-            ObjectKey::Class(name) => drop(Arc::make_mut(&mut self.classes).remove(name)),
-            ObjectKey::TaintRule(name) => drop(Arc::make_mut(&mut self.taint_rules).remove(name)),
-            ObjectKey::Node(name) => self.set_node(name, None),
-            ObjectKey::Namespace(name) => self.set_namespace(name, None),
-            ObjectKey::VolumeClaim(key) => self.set_volume_claim(key, None),
-            ObjectKey::Volume(name) => self.set_volume(name, None),
-            ObjectKey::StorageClass(name) => self.set_storage_class(name, None),
-            ObjectKey::CsiDriver(name) => self.set_csi_driver(name, None),
-            ObjectKey::CsiNode(name) => self.set_csi_node(name, None),
-            ObjectKey::StorageCapacity(key) => self.set_capacity(key, None),
-            ObjectKey::VolumeAttachment(name) => self.set_attachment(name, None),
-            ObjectKey::DisruptionBudget(key) => drop(self.budgets.remove(key)),
-            ObjectKey::Workload(key) => self.set_workload(key, None),
-            ObjectKey::Quota(key) => self.set_quota(key, None),
-            ObjectKey::Kueue(key) => self.set_kueue_object(key, None),
-            ObjectKey::Topology(node) => drop(self.topologies.remove(node)),
-            ObjectKey::Context(key) => drop(self.contexts.remove(key)),
+            ObjectKey::Pod(key) => self.set_pod(key, typed(new)),
+            ObjectKey::Claim(key) => self.set_claim(key, typed(new)),
+            ObjectKey::Slice(name) => self.set_slice(name, typed(new)),
+            ObjectKey::PodGroup(key) => self.set_pod_group(key, typed(new)),
+            ObjectKey::Template(key) => _ = put(&mut self.templates, key, typed(new).map(Arc::new)),
+            ObjectKey::Class(name) => put_shared(&mut self.classes, name, typed(new).map(Arc::new)),
+            ObjectKey::TaintRule(name) => put_shared(&mut self.taint_rules, name, typed(new)),
+            ObjectKey::Node(name) => self.set_node(name, typed(new)),
+            ObjectKey::Namespace(name) => self.set_namespace(name, typed(new).map(|it: Namespace| it.labels)),
+            ObjectKey::VolumeClaim(key) => self.set_volume_claim(key, typed(new)),
+            ObjectKey::Volume(name) => self.set_volume(name, typed(new)),
+            ObjectKey::StorageClass(name) => self.set_storage_class(name, typed(new)),
+            ObjectKey::CsiDriver(name) => self.set_csi_driver(name, typed(new)),
+            ObjectKey::CsiNode(name) => self.set_csi_node(name, typed(new)),
+            ObjectKey::StorageCapacity(key) => self.set_capacity(key, typed(new)),
+            ObjectKey::VolumeAttachment(name) => self.set_attachment(name, typed(new)),
+            ObjectKey::DisruptionBudget(key) => _ = put(&mut self.budgets, key, typed(new).map(Arc::new)),
+            ObjectKey::Workload(key) => self.set_workload(key, typed(new)),
+            ObjectKey::Quota(key) => self.set_quota(key, typed(new)),
+            ObjectKey::Kueue(key) => self.set_kueue_object(key, typed(new)),
+            ObjectKey::Topology(node) => _ = put(&mut self.topologies, node, typed(new).map(Arc::new)),
+            ObjectKey::Context(key) => _ = put(&mut self.contexts, key, typed(new).map(Arc::new)),
         }
     }
 
@@ -319,6 +299,10 @@ impl Ledger {
     }
 
     fn set_node(&mut self, name: &NodeName, node: Option<Node>) {
+        // A node's status changes all the time, and the parts that we keep hardly ever.
+        if node.is_some() && self.node(name).map(Arc::as_ref) == node.as_ref() {
+            return;
+        }
         let pools_before = self.inventory.pools_of(name).map(|pool| pool.id.clone()).collect();
         self.inventory.reach.set_node(name, node.as_ref());
         put(&mut self.nodes, name, node.map(Arc::new));

@@ -1,6 +1,11 @@
 //! The ledger's maps: a secondary index with any number of values for a key, and one way to set or remove an entry.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use imbl::{OrdMap, OrdSet};
+use smart_default::SmartDefault;
+
+use crate::model::Key;
 
 /// Sets the key's value, or removes it for None. Returns the old one.
 pub(super) fn put<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: &K, value: Option<V>) -> Option<V> {
@@ -10,15 +15,29 @@ pub(super) fn put<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: &K, val
     }
 }
 
-/// Pairs in one ordered set: most keys have a single value, for which a set each would be wasteful.
-#[derive(Clone, Debug)]
-pub struct MultiMap<K: Ord, V: Ord>(OrdSet<(K, V)>);
-
-impl<K: Ord, V: Ord> Default for MultiMap<K, V> {
-    fn default() -> Self {
-        Self(OrdSet::new())
-    }
+/// The values of one namespace, by name.
+pub(super) fn in_namespace<'a, K: Key + Ord, V>(
+    map: &'a OrdMap<K, V>,
+    namespace: &str,
+) -> impl Iterator<Item = &'a V> {
+    let from_first = map.range(K::from_path(namespace, "")..);
+    from_first.map_while(move |(key, value)| (key.path().0 == Some(namespace)).then_some(value))
 }
+
+/// Like [`put`], for a map that views share, and whose pointer tells them of a change.
+pub(super) fn put_shared<K: Ord + Clone, V: Clone>(map: &mut Arc<BTreeMap<K, V>>, key: &K, value: Option<V>) {
+    Arc::make_mut(map).remove(key);
+    Arc::make_mut(map).extend(value.map(|value| (key.clone(), value)));
+}
+
+/// The versions of an object that there are, each with whether an index is to have it from now on.
+pub(super) fn old_and_new<T>(old: Option<T>, new: Option<T>) -> impl Iterator<Item = (T, bool)> {
+    old.map(|it| (it, false)).into_iter().chain(new.map(|it| (it, true)))
+}
+
+/// Pairs in one ordered set: most keys have a single value, for which a set each would be wasteful.
+#[derive(Clone, Debug, SmartDefault)]
+pub struct MultiMap<K: Ord, V: Ord>(OrdSet<(K, V)>);
 
 /// `V::default()` must be the least value.
 impl<K: Ord + Clone, V: Ord + Clone + Default> MultiMap<K, V> {

@@ -198,6 +198,11 @@ impl Ledger {
         self.pending.entries.get(&PendingKey::AssumedPod(pod.clone()))?.binding()
     }
 
+    /// The node that the pod is on, or is assumed on.
+    pub fn node_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a NodeName> {
+        pod.node.as_ref().or_else(|| Some(&self.binding(&pod.key)?.node))
+    }
+
     /// Every pod that is assumed on a node.
     pub fn bindings(&self) -> impl Iterator<Item = &AssumedPod> {
         let from_first = self.pending.entries.range(PendingKey::AssumedPod(PodKey::default())..);

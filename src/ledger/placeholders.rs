@@ -9,7 +9,11 @@ use std::{
 
 use imbl::OrdMap;
 
-use super::{Ledger, MultiMap, Standing, multimap::put, usage::pools_of};
+use super::{
+    Ledger, MultiMap, Standing,
+    multimap::{old_and_new, put},
+    usage::pools_of,
+};
 use crate::model::{
     Allocation, Claim, ClaimKey, DeviceResult, GroupKey, JobTracking, Loan, Means, Name, Nomination,
     Placeholder, Pod, PodKey, PoolId, Reservation, Uid, Victim, is_nomination_name, placeholder_name,
@@ -117,6 +121,15 @@ impl Ledger {
         self.placeholders.by_pool.get(pool)
     }
 
+    /// The placeholders whose devices the pods of these nominations could have.
+    pub fn placeholders_of<'a>(
+        &'a self,
+        nominations: impl IntoIterator<Item = &'a Arc<Claim>>,
+    ) -> Vec<ClaimKey> {
+        let all = nominations.into_iter().flat_map(|claim| self.savings(claim).chain([claim]));
+        all.map(|claim| claim.key.clone()).collect()
+    }
+
     /// The placeholders that have, or are to have, the devices that were freed for a nomination.
     pub fn savings(&self, nomination: &Claim) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
         let uid = nomination.placeholder().map(|placeholder| placeholder.uid.clone()).unwrap_or_default();
@@ -145,11 +158,7 @@ impl Ledger {
         if let Some(placeholder) = self.own_placeholder(claim) {
             return vec![self.placeholder_key(&placeholder.uid, None)];
         }
-        let owner = claim
-            .owner
-            .iter()
-            .filter_map(|owner| self.pod(&claim.pod_key(&owner.name)))
-            .filter(|pod| claim.is_owned_by(pod));
+        let owner = self.owner_of(claim).into_iter();
         let members = claim.pod_groups().flat_map(|group| self.pod_group_members(&group));
         let pooled = owner.clone().flat_map(|pod| self.nominations_pooled_with(claim, pod));
         let users: Vec<_> = owner.chain(members).chain(self.pods_naming(&claim.key)).collect();
@@ -178,9 +187,7 @@ impl Ledger {
             self.placeholders.rewritten.remove(&old.key);
         }
         self.note_new_nomination(before.as_deref(), now.as_deref());
-        for (claim, is_new) in
-            old.map(|claim| (claim, false)).into_iter().chain(new.map(|claim| (claim, true)))
-        {
+        for (claim, is_new) in old_and_new(old, new) {
             let Some(placeholder) = self.own_placeholder(claim) else { continue };
             let Placeholders { by_uid, by_pod, by_pool, landings, .. } = &mut self.placeholders;
             by_uid.set(placeholder.uid.clone(), &claim.key, is_new);

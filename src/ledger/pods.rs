@@ -9,6 +9,7 @@ use imbl::OrdMap;
 use super::{
     AssumedPod, Ledger, MultiMap,
     journal::Entry,
+    multimap::in_namespace,
     pending::{Pending, PendingKey},
 };
 use crate::model::{ClaimKey, GroupKey, Name, NodeName, Pod, PodKey, TemplateKey};
@@ -201,10 +202,7 @@ impl Ledger {
 
     /// The pods of one namespace, whether or not they need devices.
     pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
-        [&self.pods.by_key, &self.pods.without_devices].into_iter().flat_map(move |pods| {
-            let from_first = pods.range(PodKey::new(namespace.clone(), "")..).map(|(_, pod)| pod);
-            from_first.take_while(move |pod| pod.key.namespace == *namespace)
-        })
+        in_namespace(&self.pods.by_key, namespace).chain(in_namespace(&self.pods.without_devices, namespace))
     }
 
     /// Every pod.

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Ledger, multimap::put};
+use super::{
+    Ledger,
+    multimap::{in_namespace, put},
+};
 use crate::model::{Name, Pod, Quota, QuotaKey};
 
 impl Ledger {
@@ -18,8 +21,7 @@ impl Ledger {
 
     /// The quotas of a namespace.
     pub fn quotas_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Quota>> {
-        let from_first = self.quotas.range(QuotaKey::new(namespace.clone(), "")..).map(|(_, quota)| quota);
-        from_first.take_while(move |quota| quota.key.namespace == *namespace)
+        in_namespace(&self.quotas, namespace)
     }
 
     /// Whether claims count against a quota in the namespace.

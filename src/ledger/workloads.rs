@@ -62,17 +62,12 @@ impl Ledger {
 
     /// The Job of this name, if it is cached.
     pub fn job(&self, namespace: &Name, name: &Name) -> Option<&Job> {
-        as_job(self.workload(&WorkloadKey {
-            kind: WorkloadKind::Job,
-            namespace: namespace.clone(),
-            name: name.clone(),
-        })?)
+        as_job(self.workload(&WorkloadKind::Job.named(namespace, name))?)
     }
 
     /// The Jobs of a namespace, by name.
     pub fn jobs_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Name, &'a Job)> {
-        let first =
-            WorkloadKey { kind: WorkloadKind::Job, namespace: namespace.clone(), name: Name::default() };
+        let first = WorkloadKind::Job.named(namespace, "");
         let from_first = self.workloads.by_key.range(first..);
         from_first.map_while(move |(key, workload)| {
             Some((&key.name, as_job(workload).filter(|_| key.namespace == *namespace)?))

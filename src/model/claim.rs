@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smart_default::SmartDefault;
+
 use super::{
     Allocation, ClaimKey, ClaimSpec, DeviceId, Fault, Name, NodeName, Owner, Placeholder, Pod, PodGroupKey,
     PodKey, TemplateKey, Uid, Version,
@@ -23,7 +25,7 @@ pub const POD_GROUP_RESOURCE: &str = "podgroups";
 /// A claim's requests, or why they cannot be read.
 pub type Spec = Result<Arc<ClaimSpec>, Arc<Fault>>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 pub struct Claim {
     pub key: ClaimKey,
     pub uid: Uid,
@@ -35,6 +37,7 @@ pub struct Claim {
     /// The controlling owner, if that is a PodGroup.
     pub owning_group: Option<Owner>,
     pub purpose: Purpose,
+    #[default(Ok(Arc::default()))]
     pub spec: Spec,
     /// `spec.controller`: the driver that allocates this classic claim.
     pub controller: Option<Name>,
@@ -99,24 +102,7 @@ impl Consumer {
 impl Claim {
     /// An unallocated claim that nobody owns.
     pub fn new(key: ClaimKey, spec: Spec) -> Self {
-        Self {
-            key,
-            uid: Uid::default(),
-            version: Version::default(),
-            deleting: false,
-            finalizers: Vec::new(),
-            owner: None,
-            owning_group: None,
-            purpose: Purpose::Standalone,
-            spec,
-            controller: None,
-            allocation: None,
-            reserved_for: Vec::new(),
-            is_given_back: false,
-            deallocation_requested: false,
-            device_status: Vec::new(),
-            unreadable: None,
-        }
+        Self { key, spec, ..Self::default() }
     }
 
     pub fn has_finalizer(&self) -> bool {

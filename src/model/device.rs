@@ -1,6 +1,6 @@
 //! A device, as a driver publishes it.
 
-use std::fmt;
+use derive_more::Display;
 
 use super::{Name, Quantity, Reach, Taint};
 
@@ -80,7 +80,7 @@ pub enum Attribute {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Scalar {
     Bool(bool),
     Int(i64),
@@ -95,16 +95,6 @@ impl Attribute {
             Self::Scalar(value) => std::slice::from_ref(value),
             Self::List(values) => values,
             Self::Unknown => &[],
-        }
-    }
-}
-
-impl fmt::Display for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bool(value) => value.fmt(f),
-            Self::Int(value) => value.fmt(f),
-            Self::String(text) | Self::Version(text) => text.fmt(f),
         }
     }
 }

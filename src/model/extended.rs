@@ -3,16 +3,19 @@
 use std::{str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-use super::{CLASS_RESOURCE_PREFIX, Name, Node, Pod, is_extended_resource};
+use super::{CLASS_RESOURCE_PREFIX, Name, Node, Pod, is_extended_resource, is_qualified_name};
 
 /// Each is a row of `status` and a label of the metrics.
 const MAX_NAMES: usize = 32;
 
 /// `--extended-resources`: the resources of device plugins whose units count as devices.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, SmartDefault)]
 #[serde(try_from = "Vec<Name>", into = "Vec<Name>")]
-pub struct ExtendedResources(Arc<[Name]>);
+pub struct ExtendedResources(
+    #[default(["amd.com/gpu", "nvidia.com/gpu"].map(Name::new_static).into())] Arc<[Name]>,
+);
 
 /// What a device plugin offers on one node. Its devices are all alike, and only their number is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,12 +54,6 @@ impl ExtendedResources {
     }
 }
 
-impl Default for ExtendedResources {
-    fn default() -> Self {
-        Self(["amd.com/gpu", "nvidia.com/gpu"].map(Name::new_static).into())
-    }
-}
-
 impl TryFrom<Vec<Name>> for ExtendedResources {
     type Error = String;
 
@@ -88,9 +85,5 @@ impl FromStr for ExtendedResources {
 }
 
 fn could_be_offered(name: &str) -> bool {
-    let is_word =
-        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    is_extended_resource(name)
-        && !name.starts_with(CLASS_RESOURCE_PREFIX)
-        && name.split_once('/').is_some_and(|(domain, rest)| is_word(domain) && is_word(rest))
+    is_extended_resource(name) && !name.starts_with(CLASS_RESOURCE_PREFIX) && is_qualified_name(name)
 }

@@ -1,8 +1,8 @@
 //! Groups of pods that are placed together or not at all.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{Labels, Maker, Name, REPLICA_INDEX_LABEL, WorkloadKind};
 
@@ -73,27 +73,32 @@ impl OnMemberLoss {
 }
 
 /// What tells a group from the others in its namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, SmartDefault, Display,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum GroupName {
+    /// Kubernetes' own PodGroup.
+    #[default]
+    #[display("PodGroup {_0}")]
     PodGroup(Name),
     /// The value of [`GROUP_LABEL`].
+    #[display("group {_0}")]
     Label(Name),
     /// One replica of a LeaderWorkerSet, with its leader.
-    Replica {
-        set: Name,
-        index: Name,
-    },
+    #[display("replica {index} of LeaderWorkerSet {set}")]
+    Replica { set: Name, index: Name },
     /// The pods of one [`Maker`].
-    Controller {
-        kind: Name,
-        name: Name,
-    },
+    #[display("the group of {kind} {name}")]
+    Controller { kind: Name, name: Name },
     /// A pod that has none of the above is the only member of its group.
+    #[display("the group of pod {_0}")]
     Pod(Name),
     /// No pod's group. It names the reservation of this Workload of Kueue, whose pods may be in any groups or none.
+    #[display("Workload {_0}")]
     KueueWorkload(Name),
     /// No pod's group. It names the reservation for a party of pods that move, by the UID of the first.
+    #[display("pods that move")]
     Move(Name),
 }
 
@@ -112,30 +117,10 @@ impl GroupName {
     }
 }
 
-impl Default for GroupName {
-    fn default() -> Self {
-        Self::PodGroup(Name::default())
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupKey {
     pub namespace: Name,
     pub name: GroupName,
-}
-
-impl fmt::Display for GroupName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::PodGroup(name) => write!(f, "PodGroup {name}"),
-            Self::Label(name) => write!(f, "group {name}"),
-            Self::Replica { set, index } => write!(f, "replica {index} of LeaderWorkerSet {set}"),
-            Self::Controller { kind, name } => write!(f, "the group of {kind} {name}"),
-            Self::Pod(name) => write!(f, "the group of pod {name}"),
-            Self::KueueWorkload(name) => write!(f, "Workload {name}"),
-            Self::Move(_) => write!(f, "pods that move"),
-        }
-    }
 }
 
 /// How close together a group's nodes are. Nodes with one value of a label form a *domain*.

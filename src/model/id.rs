@@ -2,6 +2,7 @@
 
 use std::{borrow::Borrow, fmt, ops::Deref};
 
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
 use super::abridged;
@@ -9,35 +10,38 @@ use super::abridged;
 /// A short immutable string.
 pub type Name = smol_str::SmolStr;
 
+/// What names an object among those of its kind.
+pub trait Key {
+    fn from_path(namespace: &str, name: &str) -> Self;
+
+    /// The namespace, if the kind has one, and the name.
+    fn path(&self) -> (Option<&str>, &str);
+}
+
+/// A name is the key of a kind that has no namespace.
+impl<T: Deref<Target = str> + for<'a> From<&'a str>> Key for T {
+    fn from_path(_: &str, name: &str) -> Self {
+        name.into()
+    }
+
+    fn path(&self) -> (Option<&str>, &str) {
+        (None, self)
+    }
+}
+
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(derive_more::Deref, Display, From)]
         #[serde(transparent)]
+        #[deref(forward)]
+        #[from(&str)]
         pub struct $type(pub Name);
-
-        impl From<&str> for $type {
-            fn from(text: &str) -> Self {
-                Self(text.into())
-            }
-        }
-
-        impl Deref for $type {
-            type Target = str;
-            fn deref(&self) -> &str {
-                &self.0
-            }
-        }
 
         impl Borrow<str> for $type {
             fn borrow(&self) -> &str {
                 &self.0
-            }
-        }
-
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
             }
         }
     };
@@ -52,7 +56,8 @@ name!(
 
 macro_rules! key {
     ($type:ident) => {
-        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize)]
+        #[display("{}/{}", self.namespace, self.name)]
         pub struct $type {
             pub namespace: Name,
             pub name: Name,
@@ -64,9 +69,13 @@ macro_rules! key {
             }
         }
 
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}/{}", self.namespace, self.name)
+        impl Key for $type {
+            fn from_path(namespace: &str, name: &str) -> Self {
+                Self::new(namespace, name)
+            }
+
+            fn path(&self) -> (Option<&str>, &str) {
+                (Some(&self.namespace), &self.name)
             }
         }
     };
@@ -90,37 +99,21 @@ pub struct Owner {
 
 /// A `resourceVersion`. The API server counts it up, so versions of one resource compare.
 /// Objects from files may have none, which is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Version(pub u64);
 
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{driver}/{name}")]
 pub struct PoolId {
     pub driver: Name,
     pub name: Name,
 }
 
-impl fmt::Display for PoolId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.driver, self.name)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{pool}/{name}")]
 pub struct DeviceId {
     pub pool: PoolId,
     pub name: Name,
-}
-
-impl fmt::Display for DeviceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.pool, self.name)
-    }
 }
 
 /// What is wrong with an object that is kept all the same, so that its users can be told.

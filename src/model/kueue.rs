@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::{
     Cause, Fault, GroupKey, GroupName, Labels, Maker, Name, PodTemplate, Timestamp, Toleration, Uid, Version,
@@ -17,22 +18,11 @@ pub const CHECK_CONTROLLER: &str = "claimant/fit";
 pub const DEACTIVATED_ANNOTATION: &str = "claimant/deactivated";
 
 /// The kinds of Kueue that claimant reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 pub enum KueueKind {
     AdmissionCheck,
     ResourceFlavor,
     Workload,
-}
-
-impl KueueKind {
-    /// As in an object's `kind` field.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AdmissionCheck => "AdmissionCheck",
-            Self::ResourceFlavor => "ResourceFlavor",
-            Self::Workload => "Workload",
-        }
-    }
 }
 
 /// Names one of Kueue's objects. Only a Workload has a namespace.

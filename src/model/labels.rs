@@ -21,6 +21,16 @@ impl Labels {
         self.get(key).is_some()
     }
 
+    /// The first of the `wanted` labels that is missing here, or has another value.
+    pub fn first_missing<'a>(&self, wanted: &'a Self) -> Option<(&'a Name, &'a Name)> {
+        wanted.iter().find(|(key, value)| self.get(key) != Some(value))
+    }
+
+    /// These labels and the `others`, which win where both have a key.
+    pub fn with(&self, others: &Self) -> Self {
+        self.0.iter().chain(&others.0).cloned().collect()
+    }
+
     /// Whether the labels meet every requirement of a label selector.
     pub fn satisfy(&self, selector: &[Requirement]) -> bool {
         selector.iter().all(|requirement| requirement.matches(self))
@@ -77,6 +87,11 @@ pub enum Operator {
 }
 
 impl Requirement {
+    /// The label must have this value.
+    pub fn equals(key: &str, value: &str) -> Self {
+        Self { key: key.into(), operator: Operator::In, values: vec![value.into()] }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.accepts(labels.get(&self.key))
     }

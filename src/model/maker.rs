@@ -1,8 +1,8 @@
 //! Which workload a pod comes from, as its owner and its labels tell.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
+use strum::{EnumIter, EnumString, IntoStaticStr};
 
 use super::{
     KUBEFLOW_JOB_LABEL, KUBEFLOW_OPERATOR_LABEL, LEADER_WORKER_SET_LABEL, Labels, MPI_OPERATOR, Name,
@@ -10,7 +10,7 @@ use super::{
 };
 
 /// A kind of object whose controller makes pods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr, EnumIter)]
 pub enum WorkloadKind {
     CronJob,
     DaemonSet,
@@ -18,6 +18,7 @@ pub enum WorkloadKind {
     Job,
     JobSet,
     LeaderWorkerSet,
+    #[strum(serialize = "MPIJob")]
     MpiJob,
     PyTorchJob,
     RayCluster,
@@ -29,42 +30,14 @@ pub enum WorkloadKind {
 }
 
 impl WorkloadKind {
-    /// Every kind.
-    pub const ALL: [Self; 14] = [
-        Self::CronJob,
-        Self::DaemonSet,
-        Self::Deployment,
-        Self::Job,
-        Self::JobSet,
-        Self::LeaderWorkerSet,
-        Self::MpiJob,
-        Self::PyTorchJob,
-        Self::RayCluster,
-        Self::RayJob,
-        Self::RayService,
-        Self::ReplicaSet,
-        Self::StatefulSet,
-        Self::TrainJob,
-    ];
-
     /// As in an object's `kind` field.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::CronJob => "CronJob",
-            Self::DaemonSet => "DaemonSet",
-            Self::Deployment => "Deployment",
-            Self::Job => "Job",
-            Self::JobSet => "JobSet",
-            Self::LeaderWorkerSet => "LeaderWorkerSet",
-            Self::MpiJob => "MPIJob",
-            Self::PyTorchJob => "PyTorchJob",
-            Self::RayCluster => "RayCluster",
-            Self::RayJob => "RayJob",
-            Self::RayService => "RayService",
-            Self::ReplicaSet => "ReplicaSet",
-            Self::StatefulSet => "StatefulSet",
-            Self::TrainJob => "TrainJob",
-        }
+        self.into()
+    }
+
+    /// The key of the workload of this kind and name.
+    pub fn named(self, namespace: &str, name: &str) -> WorkloadKey {
+        WorkloadKey { kind: self, namespace: namespace.into(), name: name.into() }
     }
 }
 
@@ -77,7 +50,8 @@ pub struct WorkloadKey {
 }
 
 /// The object that makes a pod: its controller, or the Deployment, LeaderWorkerSet or MPIJob above that.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[display("{kind} {name}")]
 pub struct Maker {
     pub kind: Name,
     pub name: Name,
@@ -123,13 +97,6 @@ impl Maker {
 
     /// None unless it is of a known kind.
     pub fn workload(&self, namespace: &Name) -> Option<WorkloadKey> {
-        let kind = WorkloadKind::ALL.into_iter().find(|kind| self.is(*kind))?;
-        Some(WorkloadKey { kind, namespace: namespace.clone(), name: self.name.clone() })
-    }
-}
-
-impl fmt::Display for Maker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
+        Some(self.kind.parse::<WorkloadKind>().ok()?.named(namespace, &self.name))
     }
 }

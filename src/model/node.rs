@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, IntoStaticStr};
 
 use super::{Labels, NO_SCHEDULE, Name, NodeName, Operator, Requirement, Resources, Taint, Toleration};
 
@@ -29,24 +30,14 @@ pub struct Node {
 }
 
 /// A feature of the kubelet that a pod's spec can call for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, EnumIter)]
 pub enum NodeFeature {
     /// A restart rule has the action `RestartAllContainers`.
+    #[strum(serialize = "RestartAllContainersOnContainerExits")]
     RestartAllContainers,
     /// The pod has `hostNetwork` and a user namespace.
+    #[strum(serialize = "UserNamespacesHostNetworkSupport")]
     UserNamespacesHostNetwork,
-}
-
-impl NodeFeature {
-    pub const ALL: [Self; 2] = [Self::RestartAllContainers, Self::UserNamespacesHostNetwork];
-
-    /// As a node declares it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RestartAllContainers => "RestartAllContainersOnContainerExits",
-            Self::UserNamespacesHostNetwork => "UserNamespacesHostNetworkSupport",
-        }
-    }
 }
 
 /// Kubernetes sets these while a node is unwell. They pass, and say nothing of whom the node is for.
@@ -119,7 +110,7 @@ const NAME_FIELD: &str = "metadata.name";
 impl Requirement {
     /// For `matchFields`.
     pub fn node_named(node: &NodeName) -> Self {
-        Self { key: NAME_FIELD.into(), operator: Operator::In, values: vec![node.0.clone()] }
+        Self::equals(NAME_FIELD, node)
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Placeholder {
 }
 
 /// Where a waiting pod or group is to go, which devices are kept for it, and who must leave first. It is stored as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Nomination {
     pub namespace: Name,
@@ -64,7 +64,7 @@ pub struct Nominee {
 }
 
 /// How the devices come to be free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub enum Means {
     /// claimant evicts the victims.
@@ -72,6 +72,7 @@ pub enum Means {
     /// claimant evicts them, and each has a reservation for its successor.
     Move,
     /// Somebody else does, or nobody needs to.
+    #[default]
     Await,
     /// Their holders end by themselves. The pods ask for `needed` devices.
     SaveUp { until: Timestamp, needed: usize },
@@ -88,15 +89,8 @@ impl DeviceResult {
     /// Only what it takes, as a placeholder has it. Binding conditions would make a driver attach the device.
     pub fn as_saved(&self) -> Self {
         let Self { driver, pool, device, share_id, consumed_capacity, .. } = self.clone();
-        Self {
-            request: PLACEHOLDER_REQUEST.into(),
-            driver,
-            pool,
-            device,
-            share_id,
-            consumed_capacity,
-            ..Self::default()
-        }
+        let request = PLACEHOLDER_REQUEST.into();
+        Self { request, driver, pool, device, share_id, consumed_capacity, ..Self::default() }
     }
 }
 
@@ -174,18 +168,14 @@ impl From<Reservation> for Nomination {
         let wait = reservation.admission.as_ref().and_then(|plan| plan.wait.clone());
         let mut nomination = Self {
             namespace: reservation.namespace.clone(),
-            pods: Vec::new(),
             priority: reservation.priority,
             // Like a replacement, it is ahead of all else of its priority.
             created: Timestamp::MIN,
             means: if reservation.take_down.is_some() { Means::Evict } else { Means::Await },
             devices: reservation.devices(),
             victims: reservation.take_down.iter().flat_map(|take_down| &take_down.victims).cloned().collect(),
-            displaces: Vec::new(),
-            room: None,
-            loans: Vec::new(),
-            landings: Vec::new(),
             reservation: Some(Arc::new(reservation)),
+            ..Self::default()
         };
         if let Some(RoomWait { victims, displaces, saves_for, created, until }) = wait {
             let means = match saves_for {

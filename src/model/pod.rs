@@ -166,35 +166,33 @@ impl Pod {
 
     /// The workloads that a member belongs to, the outermost first.
     pub fn workloads(&self) -> impl Iterator<Item = WorkloadKey> {
-        let namespace = &self.key.namespace;
-        let job_set = self.scheduling().labels.get(JOB_SET_LABEL).cloned();
-        let job_set = job_set.map(|name| WorkloadKey {
-            kind: WorkloadKind::JobSet,
-            namespace: namespace.clone(),
-            name,
-        });
-        job_set
-            .into_iter()
-            .chain(self.membership().and(self.maker()).and_then(|maker| maker.workload(namespace)))
+        let job_set = self.labelled(WorkloadKind::JobSet, JOB_SET_LABEL);
+        job_set.into_iter().chain(self.membership().and_then(|_| self.workload()))
+    }
+
+    /// Its maker, if that is of a known kind.
+    pub fn workload(&self) -> Option<WorkloadKey> {
+        self.maker()?.workload(&self.key.namespace)
+    }
+
+    fn labelled(&self, kind: WorkloadKind, label: &str) -> Option<WorkloadKey> {
+        Some(kind.named(&self.key.namespace, self.scheduling().labels.get(label)?))
     }
 
     /// The same for any pod. One may come twice.
     pub fn workloads_above(&self) -> impl Iterator<Item = WorkloadKey> {
-        self.workloads().chain(self.maker().and_then(|maker| maker.workload(&self.key.namespace)))
+        self.workloads().chain(self.workload())
     }
 
     /// The Job and the JobSet that its labels name, whether or not it is in a group.
     pub fn labelled_workloads(&self) -> impl Iterator<Item = WorkloadKey> {
         let kinds = [(WorkloadKind::Job, JOB_NAME_LABEL), (WorkloadKind::JobSet, JOB_SET_LABEL)];
-        kinds.into_iter().filter_map(|(kind, label)| {
-            let name = self.scheduling().labels.get(label)?.clone();
-            Some(WorkloadKey { kind, namespace: self.key.namespace.clone(), name })
-        })
+        kinds.into_iter().filter_map(|(kind, label)| self.labelled(kind, label))
     }
 
     /// Whether its maker is known to make it again, once it is evicted or has failed.
     pub fn is_replaced(&self) -> bool {
-        match self.maker().and_then(|maker| maker.workload(&self.key.namespace)).map(|key| key.kind) {
+        match self.workload().map(|key| key.kind) {
             // With the restart policy `Never`, the job fails with the pod.
             Some(WorkloadKind::PyTorchJob) => !self.never_restarts,
             // A cluster's work ends with its head, and a RayJob's cluster may get no other.
@@ -209,32 +207,18 @@ impl Pod {
 
     /// The pod as its controller would make it again: without a node, a status or claims of its own.
     pub fn made_again(self) -> Self {
-        let Self {
-            key,
-            uid,
-            version,
-            created,
-            priority,
-            never_restarts,
-            group,
-            entries,
-            tolerations,
-            containers,
-            scheduling,
-            ..
-        } = self;
         Self {
-            key,
-            uid,
-            version,
-            created,
-            priority,
-            group,
-            entries,
-            tolerations,
-            containers,
-            scheduling,
-            never_restarts,
+            key: self.key,
+            uid: self.uid,
+            version: self.version,
+            created: self.created,
+            priority: self.priority,
+            group: self.group,
+            entries: self.entries,
+            tolerations: self.tolerations,
+            containers: self.containers,
+            scheduling: self.scheduling,
+            never_restarts: self.never_restarts,
             ..Self::default()
         }
     }
@@ -301,6 +285,11 @@ impl Pod {
     /// Whether the pod will never run again. A terminating pod on a node may still be running.
     pub fn is_done(&self) -> bool {
         self.phase == Phase::Finished || (self.deleting && self.node.is_none())
+    }
+
+    /// Whether the pod neither has ended nor is about to.
+    pub fn is_live(&self) -> bool {
+        !self.deleting && !self.is_done()
     }
 
     pub fn is_reported(&self, status: bool) -> bool {

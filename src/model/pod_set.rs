@@ -131,18 +131,18 @@ impl Exclusive {
 /// How a controller labels each pod with its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Numbering {
+    /// It does not.
     None,
+    /// As an indexed Job does.
     Completion,
+    /// As a StatefulSet does.
     Ordinal,
     /// Within a replica of a LeaderWorkerSet, where the leader is number 0.
     Worker,
-    Kubeflow {
-        first_is_master: bool,
-    },
+    /// Within a role.
+    Kubeflow { first_is_master: bool },
     /// Replica by replica, where each has so many hosts.
-    Ray {
-        hosts: u64,
-    },
+    Ray { hosts: u64 },
 }
 
 impl PodSet {

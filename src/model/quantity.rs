@@ -1,8 +1,10 @@
 //! Exact Kubernetes quantities.
 
-use std::{cmp::Ordering, fmt, hash, iter, ops, str::FromStr};
+use std::{fmt, iter, ops, str::FromStr};
 
+use educe::Educe;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_untagged::UntaggedEnumVisitor;
 
 const NANOS: i128 = 1_000_000_000;
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -10,9 +12,11 @@ const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// A whole number of billionths, up to about 1.7e29 units. Notation affects printing only, and
 /// arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Educe)]
+#[educe(PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity {
     nanos: i128,
+    #[educe(PartialEq(ignore), Ord(ignore), Hash(ignore))]
     notation: Notation,
 }
 
@@ -54,6 +58,11 @@ impl Quantity {
     pub const fn notation(self) -> Notation {
         self.notation
     }
+}
+
+/// How much of the whole the part is, from 0 to 1.
+pub fn ratio(part: Quantity, whole: Quantity) -> f64 {
+    if whole <= Quantity::ZERO { 0.0 } else { (part.nanos as f64 / whole.nanos as f64).clamp(0.0, 1.0) }
 }
 
 impl From<i64> for Quantity {
@@ -147,32 +156,6 @@ impl fmt::Display for Quantity {
     }
 }
 
-impl PartialEq for Quantity {
-    fn eq(&self, other: &Self) -> bool {
-        self.nanos == other.nanos
-    }
-}
-
-impl Eq for Quantity {}
-
-impl PartialOrd for Quantity {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Quantity {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.nanos.cmp(&other.nanos)
-    }
-}
-
-impl hash::Hash for Quantity {
-    fn hash<H: hash::Hasher>(&self, state: &mut H) {
-        self.nanos.hash(state);
-    }
-}
-
 impl ops::Add for Quantity {
     type Output = Self;
     fn add(self, other: Self) -> Self {
@@ -208,33 +191,21 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextOrNumber)
+        Self::visitor(|quantity| quantity)
+            .expecting("a quantity such as 2, 500m or 80Gi")
+            .deserialize(deserializer)
     }
 }
 
-struct TextOrNumber;
-
-impl de::Visitor<'_> for TextOrNumber {
-    type Value = Quantity;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a quantity such as 2, 500m or 80Gi")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
-        text.trim().parse().map_err(E::custom)
-    }
-
-    fn visit_i64<E: de::Error>(self, units: i64) -> Result<Quantity, E> {
-        Ok(units.into())
-    }
-
-    fn visit_u64<E: de::Error>(self, units: u64) -> Result<Quantity, E> {
-        self.visit_str(&units.to_string())
-    }
-
-    fn visit_f64<E: de::Error>(self, units: f64) -> Result<Quantity, E> {
-        self.visit_str(&units.to_string())
+impl Quantity {
+    /// Reads a text or a number, and passes it through `wrap`.
+    pub fn visitor<'de, T: 'static>(wrap: fn(Self) -> T) -> UntaggedEnumVisitor<'static, 'de, T> {
+        let parse = move |text: &str| text.trim().parse().map(wrap).map_err(de::Error::custom);
+        UntaggedEnumVisitor::new()
+            .string(parse)
+            .i64(move |units| Ok(wrap(units.into())))
+            .u64(move |units| parse(&units.to_string()))
+            .f64(move |units| parse(&units.to_string()))
     }
 }
 

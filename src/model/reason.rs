@@ -1,28 +1,26 @@
 //! Why a pod has, or lacks, its devices.
 
-use std::fmt;
+use derive_more::Display;
+use serde::Serialize;
+use strum::{EnumIter, EnumString, IntoStaticStr};
 
-macro_rules! reasons {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// The `reason` of a pod's condition. Users match on these names, so they never change.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-        pub enum Reason {
-            $($(#[$doc])* $name,)*
-        }
-
-        impl Reason {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$name => stringify!($name),)*
-                }
-            }
-        }
-    };
-}
-
-reasons! {
+/// The `reason` of a pod's condition. Users match on these names, so they never change.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Display,
+    IntoStaticStr,
+    EnumString,
+    EnumIter,
+)]
+pub enum Reason {
     /// Every claim is allocated and reserved.
     Allocated,
 
@@ -112,9 +110,10 @@ reasons! {
     InternalError,
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+impl Reason {
+    /// As a condition has it.
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 }
 

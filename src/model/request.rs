@@ -1,5 +1,8 @@
 //! What a claim asks for.
 
+use derive_more::Display;
+use smart_default::SmartDefault;
+
 use super::{ClassName, Name, Opaque, Quantity, Toleration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,17 +34,12 @@ pub struct Alternative {
     pub derived_attributes: Vec<(Name, Name)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, SmartDefault)]
 pub enum Amount {
     /// At least one, and possibly far more than a claim can hold.
-    Exactly(u64),
+    #[default]
+    Exactly(#[default = 1] u64),
     All,
-}
-
-impl Default for Amount {
-    fn default() -> Self {
-        Self::Exactly(1)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,9 +50,20 @@ pub struct Constraint {
     pub requests: Vec<Name>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+impl Constraint {
+    /// Whether it applies to this alternative of the request.
+    pub fn covers(&self, request: &Request, alternative: &Alternative) -> bool {
+        self.requests.is_empty()
+            || self.requests.iter().any(|it| *it == request.name || *it == alternative.name)
+    }
+}
+
+/// It displays as the name of the constraint's field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum ConstraintKind {
+    #[display("matchAttribute")]
     Match,
+    #[display("distinctAttribute")]
     Distinct,
 }
 

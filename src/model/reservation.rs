@@ -14,7 +14,7 @@ use super::{
 pub const RESERVATION_ANNOTATION: &str = "claimant/reservation";
 
 /// What is kept for one group, and which of its pods are being taken down.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Reservation {
     pub namespace: Name,
@@ -48,7 +48,7 @@ pub struct Successor {
 }
 
 /// The room of one pod that does not exist yet.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Place {
     /// The name and UID of the pod whose successor it is for, or of a stand-in.

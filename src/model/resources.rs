@@ -27,6 +27,11 @@ impl Resources {
         nanos.div_ceil(nanos_per_unit(resource)).try_into().unwrap_or(u64::MAX)
     }
 
+    /// From quantities as they are written. Of two for one resource, the later counts.
+    pub fn of<'a>(quantities: impl IntoIterator<Item = (&'a Name, &'a Quantity)>) -> Self {
+        quantities.into_iter().map(|(name, quantity)| (name.clone(), Self::amount(name, *quantity))).collect()
+    }
+
     /// An amount as people write it.
     pub fn quantity(resource: &str, amount: u64) -> Quantity {
         let binary = is_memory(resource) && amount.is_multiple_of(1024);

@@ -1,13 +1,15 @@
 //! Taints of devices and nodes, the rules that add them, and tolerations.
 
-use std::{cmp::Ordering, fmt};
+use std::cmp::Ordering;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{ClassName, Name, PoolId};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(default)]
+#[display("{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })]
 pub struct Taint {
     pub key: Name,
     pub value: Name,
@@ -36,13 +38,6 @@ impl Taint {
             && !tolerations
                 .iter()
                 .any(|toleration| toleration.tolerates(self) || toleration.tolerates_number(self))
-    }
-}
-
-impl fmt::Display for Taint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
     }
 }
 

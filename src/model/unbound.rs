@@ -1,10 +1,8 @@
 //! What stands between a pod and its node: gates, a placement of ours, or a deferred `nodeName`.
 
-use std::fmt;
+use derive_more::Display;
 
-use super::{
-    Labels, Name, Node, NodeName, NodeSelector, NodeSelectorTerm, Operator, PodKey, Requirement, Timestamp,
-};
+use super::{Labels, Name, Node, NodeName, NodeSelector, NodeSelectorTerm, PodKey, Requirement, Timestamp};
 
 pub const MODE_LABEL: &str = "claimant/mode";
 pub const DEFER_LABEL: &str = "claimant/defer-pinned";
@@ -55,7 +53,8 @@ impl Unbound {
 }
 
 /// The value of [`PLACED_ANNOTATION`]: the pod has its devices on this node, and keeps them if it is bound in time.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Display)]
+#[display("{node}@{until}")]
 pub struct PlacedOn {
     pub node: NodeName,
     pub until: Timestamp,
@@ -69,12 +68,6 @@ impl PlacedOn {
             Some(Self { node: node.into(), until: until.parse().ok()? })
         };
         parts().unwrap_or_default()
-    }
-}
-
-impl fmt::Display for PlacedOn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.node, self.until)
     }
 }
 
@@ -154,11 +147,7 @@ impl Narrowing {
     }
 
     fn term(&self) -> NodeSelectorTerm {
-        let in_domain = |Domain { label, value }: &Domain| Requirement {
-            key: label.clone(),
-            operator: Operator::In,
-            values: vec![value.clone()],
-        };
+        let in_domain = |Domain { label, value }: &Domain| Requirement::equals(label, value);
         NodeSelectorTerm {
             match_expressions: self.domains.iter().map(in_domain).collect(),
             match_fields: self.node.iter().map(Requirement::node_named).collect(),

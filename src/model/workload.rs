@@ -24,11 +24,14 @@ pub struct Workload {
 /// What says how many pods a workload runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WorkloadShape {
+    /// That of a Deployment, a ReplicaSet or a StatefulSet.
     Replicas(usize),
+    /// Its spec and status say that.
     Job(Job),
     /// Its Jobs say that.
     JobSet,
-    LeaderWorkerSet(LeaderWorkerSet),
+    /// Each replica is a group.
+    LeaderWorkerSet { replicas: usize },
 }
 
 /// The parts of a Job.
@@ -48,19 +51,13 @@ pub struct Job {
     pub controller: Option<Maker>,
 }
 
-/// The parts of a LeaderWorkerSet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LeaderWorkerSet {
-    pub replicas: usize,
-}
-
 impl Workload {
     /// How many pods it wants to run now. None for a kind that has other workloads make them.
     pub fn pods_wanted(&self) -> Option<usize> {
         match &self.shape {
             WorkloadShape::Replicas(count) => Some(*count),
             WorkloadShape::Job(job) => Some(job.at_once() - job.no_longer_run(0)),
-            WorkloadShape::JobSet | WorkloadShape::LeaderWorkerSet(_) => None,
+            WorkloadShape::JobSet | WorkloadShape::LeaderWorkerSet { .. } => None,
         }
     }
 }

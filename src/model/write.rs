@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use strum::IntoStaticStr;
+
 use super::{
     Allocation, Cause, Claim, ClaimKey, ClaimSpec, Condition, Consumer, HandOver, KueueWrite, Name, NodeName,
     NodeSelector, ObjectKey, PlacedOn, Placeholder, Pod, PodGroup, PodKey, Reason, SchedulingContext,
@@ -10,134 +12,74 @@ use super::{
 use crate::model::Timestamp;
 
 /// A write to an existing object is conditional on the version given, unless it says otherwise.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Write {
-    CreateClaim {
-        key: ClaimKey,
-        owner: ClaimOwner,
-        source: ClaimSource,
-        finalizer: bool,
-        dry_run: bool,
-    },
+    /// From a template, or for extended resources.
+    CreateClaim { key: ClaimKey, owner: ClaimOwner, source: ClaimSource, finalizer: bool, dry_run: bool },
+    /// Comes before an allocation.
     AddFinalizer(Arc<Claim>),
+    /// Lets a claim that has no allocation be deleted.
     RemoveFinalizer(Arc<Claim>),
     /// Needs a hold.
-    Allocate {
-        claim: Arc<Claim>,
-        allocation: Arc<Allocation>,
-        consumer: Consumer,
-    },
-    Reserve {
-        claim: Arc<Claim>,
-        consumers: Vec<Consumer>,
-    },
+    Allocate { claim: Arc<Claim>, allocation: Arc<Allocation>, consumer: Consumer },
+    /// Adds reservations to a claim that is allocated.
+    Reserve { claim: Arc<Claim>, consumers: Vec<Consumer> },
     /// Removes reservations and, with the last, the allocation: see [`Ending`].
-    Release {
-        claim: Arc<Claim>,
-        leaving: Vec<Consumer>,
-    },
+    Release { claim: Arc<Claim>, leaving: Vec<Consumer> },
     /// Removes a reservation, and keeps the allocation even if that was the last.
-    Unreserve {
-        claim: Arc<Claim>,
-        consumer: Consumer,
-    },
+    Unreserve { claim: Arc<Claim>, consumer: Consumer },
     /// Comes before that, on a claim that outlives its pod, so that any leader knows to clear the allocation.
     MarkGivenBack(Arc<Claim>),
+    /// Also for a placeholder.
     DeleteClaim(Arc<Claim>),
-    CreatePlaceholder {
-        key: ClaimKey,
-        placeholder: Placeholder,
-    },
+    /// In claimant's own namespace.
+    CreatePlaceholder { key: ClaimKey, placeholder: Placeholder },
     /// Replaces the nomination or reservation that a placeholder stores.
-    UpdatePlaceholder {
-        claim: Arc<Claim>,
-        placeholder: Placeholder,
-    },
+    UpdatePlaceholder { claim: Arc<Claim>, placeholder: Placeholder },
     /// Needs a hold, and reserves for nobody.
-    AllocatePlaceholder {
-        claim: Arc<Claim>,
-        allocation: Arc<Allocation>,
-    },
+    AllocatePlaceholder { claim: Arc<Claim>, allocation: Arc<Allocation> },
     /// Changes the claim's version, so that no write conditional on this one can land any more.
     Fence(Arc<Claim>),
 
     /// Creates or updates the pod's PodSchedulingContext.
-    SelectNode {
-        pod: Arc<Pod>,
-        node: NodeName,
-        context: Option<Arc<SchedulingContext>>,
-    },
+    SelectNode { pod: Arc<Pod>, node: NodeName, context: Option<Arc<SchedulingContext>> },
+    /// Deletes a pod's PodSchedulingContext.
     DeleteContext(Arc<SchedulingContext>),
 
+    /// To a Workload or an AdmissionCheck.
     Kueue(KueueWrite),
 
     /// Replaces the group's `status.resourceClaimStatuses`.
-    RecordGroupClaims {
-        group: Arc<PodGroup>,
-        recorded: Vec<(Name, Option<Name>)>,
-    },
+    RecordGroupClaims { group: Arc<PodGroup>, recorded: Vec<(Name, Option<Name>)> },
 
     /// Conditional on the pod's UID alone, since the kubelet writes to its status too. One that changes the mark is
     /// conditional on the version, so that it cannot land on a pod that has been bound.
-    Report {
-        pod: Arc<Pod>,
-        report: Report,
-    },
+    Report { pod: Arc<Pod>, report: Report },
     /// Records that a finished pod needs no claims, or the stock controller would make them anew.
-    ForgetClaims {
-        pod: Arc<Pod>,
-        entries: Vec<Name>,
-    },
-    GiveUp {
-        pod: Arc<Pod>,
-        cause: Cause,
-        at: Timestamp,
-    },
+    ForgetClaims { pod: Arc<Pod>, entries: Vec<Name> },
+    /// Marks the pod as failed, so that its controller replaces it.
+    GiveUp { pod: Arc<Pod>, cause: Cause, at: Timestamp },
     /// Sets or removes the pod's `claimant/binding`.
-    SetBindToken {
-        pod: Arc<Pod>,
-        bind_token: Option<Name>,
-    },
+    SetBindToken { pod: Arc<Pod>, bind_token: Option<Name> },
     /// Sets or removes the pod's `claimant/placed`.
-    Place {
-        pod: Arc<Pod>,
-        placed: Option<PlacedOn>,
-    },
+    Place { pod: Arc<Pod>, placed: Option<PlacedOn> },
     /// Lifts our gate, sets or removes `claimant/placed`, and replaces the required node affinity if one is given.
-    Ungate {
-        pod: Arc<Pod>,
-        placed: Option<PlacedOn>,
-        affinity: Option<NodeSelector>,
-        is_first_start: bool,
-    },
-    RecordExtended {
-        pod: Arc<Pod>,
-        claim: Option<(Name, Vec<RequestMapping>)>,
-    },
-    Bind {
-        pod: Arc<Pod>,
-        node: NodeName,
-    },
+    Ungate { pod: Arc<Pod>, placed: Option<PlacedOn>, affinity: Option<NodeSelector>, is_first_start: bool },
+    /// Sets or removes `status.extendedResourceClaimStatus`.
+    RecordExtended { pod: Arc<Pod>, claim: Option<(Name, Vec<RequestMapping>)> },
+    /// Creates the pod's Binding.
+    Bind { pod: Arc<Pod>, node: NodeName },
     /// Sets or clears `status.nominatedNodeName`. Conditional on the pod's UID alone.
-    Nominate {
-        pod: Arc<Pod>,
-        node: Option<NodeName>,
-    },
+    Nominate { pod: Arc<Pod>, node: Option<NodeName> },
     /// Takes off the finalizer by which the pod's Job would count its eviction.
     Untrack(Arc<Pod>),
     /// Puts that back.
     Track(Arc<Pod>),
     /// Conditional on the pod's UID alone.
-    Evict {
-        pod: Arc<Pod>,
-        why: Eviction,
-        dry_run: bool,
-    },
+    Evict { pod: Arc<Pod>, why: Eviction, dry_run: bool },
     /// Deletes a borrower with the grace period of its spec. Conditional on the pod's UID alone.
-    EndLoan {
-        pod: Arc<Pod>,
-        dry_run: bool,
-    },
+    EndLoan { pod: Arc<Pod>, dry_run: bool },
 }
 
 /// Why a pod is evicted.
@@ -145,12 +87,10 @@ pub enum Write {
 pub enum Eviction {
     /// For this pod of higher priority, or for its group.
     Preemption(PodKey),
+    /// With the rest of its group.
     TakeDown(TakeDownPurpose),
     /// To start again on this node, for the sake of that pod or its group.
-    Move {
-        to: NodeName,
-        beneficiary: PodKey,
-    },
+    Move { to: NodeName, beneficiary: PodKey },
 }
 
 /// Whom a new claim is made for.
@@ -177,7 +117,7 @@ pub struct RequestMapping {
 }
 
 /// Everything that we keep in a pod's status. What it leaves out is removed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Default)]
 pub struct Report {
     pub condition: Option<Condition>,
     pub recorded: Vec<(Name, Option<Name>)>,
@@ -285,42 +225,15 @@ impl Write {
         )
     }
 
-    /// A name for logs and metrics.
+    /// A name for logs and metrics. Users match on these, so a variant that is renamed must keep its own.
     pub fn operation(&self) -> &'static str {
         match self {
             Self::CreateClaim { dry_run: true, .. } => "try_claim",
-            Self::CreateClaim { .. } => "create_claim",
-            Self::AddFinalizer(_) => "add_finalizer",
-            Self::RemoveFinalizer(_) => "remove_finalizer",
-            Self::Allocate { .. } => "allocate",
-            Self::Reserve { .. } => "reserve",
-            Self::Release { .. } => "release",
-            Self::Unreserve { .. } => "unreserve",
-            Self::MarkGivenBack(_) => "mark_given_back",
-            Self::UpdatePlaceholder { .. } => "update_placeholder",
-            Self::DeleteClaim(_) => "delete_claim",
-            Self::Fence(_) => "fence",
-            Self::SelectNode { .. } => "select_node",
-            Self::DeleteContext(_) => "delete_context",
-            Self::Kueue(write) => write.operation(),
-            Self::RecordGroupClaims { .. } => "record_group_claims",
-            Self::Report { .. } => "report",
-            Self::ForgetClaims { .. } => "forget_claims",
-            Self::GiveUp { .. } => "give_up",
-            Self::SetBindToken { .. } => "mark",
-            Self::Place { .. } => "place",
-            Self::Ungate { .. } => "ungate",
-            Self::RecordExtended { .. } => "record_extended",
-            Self::CreatePlaceholder { .. } => "create_placeholder",
-            Self::AllocatePlaceholder { .. } => "allocate_placeholder",
-            Self::Nominate { .. } => "nominate",
-            Self::Untrack(_) => "untrack",
-            Self::Track(_) => "track",
             Self::Evict { dry_run: true, .. } => "try_eviction",
-            Self::Evict { .. } => "evict",
             Self::EndLoan { dry_run: true, .. } => "try_ending_loan",
-            Self::EndLoan { .. } => "end_loan",
-            Self::Bind { .. } => "bind",
+            Self::SetBindToken { .. } => "mark",
+            Self::Kueue(write) => write.operation(),
+            _ => self.into(),
         }
     }
 

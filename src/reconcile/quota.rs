@@ -10,7 +10,7 @@ use crate::{
     claims::{Needs, QuotaDemand, QuotaShortage},
     ledger::Ledger,
     model::{Cause, Claim, Pod, Purpose, Reason},
-    scheduler::still_needed,
+    scheduler::first_needed,
 };
 
 /// Whether the claims of pods that wait may be deleted. They may if we can keep the stock controller from making them again.
@@ -35,7 +35,7 @@ pub(super) fn admitted<'a>(
     waiting: WaitingClaims,
 ) -> Result<&'a [Needs], Cause> {
     let check = |pods| make_room(pods, ledger, waiting).map(|_| pods);
-    check(pods).or_else(|_| check(&pods[..still_needed(pods, ledger).max(1).min(pods.len())]))
+    check(pods).or_else(|_| check(first_needed(pods, ledger)))
 }
 
 /// None if the quotas have room for the pods as things are. Fails if deleting claims would not help.

@@ -2,20 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use smart_default::SmartDefault;
+
 use crate::model::Name;
 
 /// The items of each namespace, in the order of their arrival. A namespace without any has no entry.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub struct RoundRobin<T> {
     items: BTreeMap<Name, VecDeque<T>>,
     /// Whose turn it was last. The next is the one after it in name order.
     last: Option<Name>,
-}
-
-impl<T> Default for RoundRobin<T> {
-    fn default() -> Self {
-        Self { items: BTreeMap::new(), last: None }
-    }
 }
 
 impl<T> RoundRobin<T> {

@@ -262,14 +262,15 @@ impl Serving<'_> {
         let node = &self.view.node.name;
         let context = match self.on_node.context.clone() {
             Some(stale) if stale.owner.as_ref().is_some_and(|owner| *owner != self.pod.uid) => {
-                return Step::new(Progress::Working, [Write::DeleteContext(stale)]);
+                return Step::writing(Write::DeleteContext(stale));
             }
             Some(context) if context.selected_node.as_ref() == Some(node) => context,
             context => {
-                return Step::new(
-                    Progress::Working,
-                    [Write::SelectNode { pod: self.pod.clone(), node: node.clone(), context }],
-                );
+                return Step::writing(Write::SelectNode {
+                    pod: self.pod.clone(),
+                    node: node.clone(),
+                    context,
+                });
             }
         };
         let refuses = |need: &&Need| {

@@ -1,9 +1,6 @@
-//! The ledger arranged by node, for the turns that choose nodes.
+//! The ledger arranged by node, for the turns and the calls that choose nodes.
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -14,12 +11,15 @@ use crate::{
     scheduler::{ExpectedPod, Scenario, Scorer, Snapshot},
 };
 
-/// The newest that any turn has taken. The next has only to catch up with what has changed since.
-#[derive(Clone)]
+/// The newest that any turn or any call of the scheduler API has taken. The next has only to catch up with what has changed
+/// since.
+#[derive(Clone, derive_more::Debug, Default)]
+#[debug("Snapshots")]
 pub(super) struct Snapshots(Arc<Mutex<Snapshot>>);
 
 /// The cluster as it was when a turn began. It is arranged by node on first use, without the state's lock.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("LazyScenario")]
 pub struct LazyScenario {
     newest: Snapshots,
     pub ledger: Ledger,
@@ -56,22 +56,12 @@ impl LazyScenario {
     pub fn get(&self) -> &Scenario {
         self.made.get_or_init(|| {
             let mut newest = self.newest.0.lock();
-            newest.update(self.ledger.clone());
-            newest.now = self.now;
-            self.mix.iter().for_each(|mix| newest.set_mix(mix));
-            Scenario::new(&newest, true).expecting(self.expected.clone())
+            let mut earlier = (self.ledger.cursor() < newest.ledger().cursor()).then(|| newest.clone());
+            let snapshot = earlier.as_mut().unwrap_or(&mut newest);
+            snapshot.move_to(self.ledger.clone());
+            snapshot.now = self.now;
+            self.mix.iter().for_each(|mix| snapshot.set_mix(mix));
+            Scenario::new(snapshot, true).expecting(self.expected.clone())
         })
-    }
-}
-
-impl fmt::Debug for Snapshots {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Snapshots").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for LazyScenario {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LazyScenario").finish_non_exhaustive()
     }
 }

@@ -148,6 +148,11 @@ impl Step {
         Self { actions, progress: Progress::Working, ..Self::default() }
     }
 
+    /// A step of one write, after which there is more to do.
+    pub fn writing(write: Write) -> Self {
+        Self::working(vec![write.into()])
+    }
+
     /// A step without writes, for a pod that cannot go on.
     pub fn waiting(cause: Cause) -> Self {
         Self::new(Progress::Waiting(cause), [])

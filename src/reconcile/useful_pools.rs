@@ -18,7 +18,7 @@ pub(super) fn useful_pools(
     if view.pools.len() < 2 || !needs.pod.containers.is_empty() {
         return None;
     }
-    let specs = needs.entries.iter().filter_map(|need| need.spec()?.ok());
+    let specs = needs.specs();
     let names: BTreeSet<_> = specs.flat_map(ClaimSpec::alternatives).map(|request| &request.class).collect();
     let classes: Vec<_> =
         names.into_iter().map(|name| SelectorSet::new(view.classes.get(name), &[], selectors)).collect();

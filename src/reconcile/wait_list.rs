@@ -6,19 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smart_default::SmartDefault;
+
 use crate::{ledger::Nodes, model::NodeName};
 
 /// An item stands in at most one line, and no line is empty. Items of equal order go by their own.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub(super) struct WaitList<Line, Order, Item> {
     lines: BTreeMap<Line, BTreeSet<(Order, Item)>>,
     places: BTreeMap<Item, (Line, Order)>,
-}
-
-impl<Line, Order, Item> Default for WaitList<Line, Order, Item> {
-    fn default() -> Self {
-        Self { lines: BTreeMap::new(), places: BTreeMap::new() }
-    }
 }
 
 impl<Line: Ord + Clone, Order: Ord + Copy, Item: Ord + Clone> WaitList<Line, Order, Item> {

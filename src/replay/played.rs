@@ -20,8 +20,8 @@ use crate::{
     ledger::Ledger,
     model::{
         Allowance, Claim, DeviceResult, DeviceStatus, DisruptionBudget, DisruptionBudgetKey, Eviction,
-        FINALIZER, Health, Moment, Name, Namespace, Object, ObjectKey, OptIn, Phase, Pod, PodKey, Timestamp,
-        Version, Workload, WorkloadKey, WorkloadKind, WorkloadShape, Write, after, time_between,
+        FINALIZER, Health, Labels, Moment, Name, Namespace, Object, ObjectKey, OptIn, Phase, Pod, PodKey,
+        Timestamp, Version, Workload, WorkloadKey, WorkloadKind, WorkloadShape, Write, after, time_between,
         whole_seconds,
     },
     reconcile::{Event, Reply, State},
@@ -249,10 +249,8 @@ impl Played {
     fn opt_in(&mut self, name: &Name, ledger: &Ledger) {
         if !ledger.has_opted_in(name, OptIn::Place) {
             let (key, value) = OptIn::Place.label();
-            let known = ledger.namespace_labels(name).into_iter().flat_map(|labels| labels.iter());
-            let others =
-                known.filter(|(own, _)| *own != key).map(|(key, value)| (key.clone(), value.clone()));
-            let labels = others.chain([(key.into(), value.into())]).collect();
+            let known = ledger.namespace_labels(name).cloned().unwrap_or_default();
+            let labels = known.with(&Labels::from_iter([(key.into(), value.into())]));
             self.server.log_change(Object::Namespace(Namespace::new(name.clone(), labels)));
         }
     }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::text::{counted, some_of};
 use crate::{
     allocator::Diagnosis,
     claims::{Grant, Needs, Verdict},
     ledger::Ledger,
-    model::{Allocation, Kind, Name, NodeName, ObjectKey, Pod, PodKey, Reason, Source},
+    model::{Allocation, Kind, Name, NodeName, ObjectKey, PodKey, Reason, Source, counted, some_of},
     reconcile::diagnosis,
     scheduler::{Assignment, Evidence, Snapshot, Unschedulable, victims::Move},
 };
@@ -33,8 +32,8 @@ pub enum PodOutcome {
 
 #[derive(Serialize)]
 pub struct PodAnswer {
-    pub namespace: Name,
-    pub name: Name,
+    #[serde(flatten)]
+    pub pod: PodKey,
     pub node: Option<NodeName>,
     pub outcome: PodOutcome,
     pub reason: &'static str,
@@ -62,8 +61,7 @@ impl PodAnswer {
             allocation: grant.allocation.clone(),
         };
         let allocated = Self {
-            namespace: needs.pod.key.namespace.clone(),
-            name: needs.pod.key.name.clone(),
+            pod: needs.pod.key.clone(),
             node: result.ok().map(|assignment| assignment.node.clone()),
             outcome: PodOutcome::Allocated,
             reason: Reason::Allocated.as_str(),
@@ -87,10 +85,6 @@ impl PodAnswer {
             diagnosis: diagnosis(why, needs, snapshot).map(with_remedies),
             ..allocated
         }
-    }
-
-    pub fn pod(&self) -> PodKey {
-        PodKey::new(self.namespace.clone(), self.name.clone())
     }
 }
 
@@ -123,7 +117,7 @@ fn namesakes(needs: &Needs, ledger: &Ledger, reason: &str) -> String {
 }
 
 fn tally(grants: &[Grant]) -> String {
-    let devices = grants.iter().map(|grant| grant.allocation.results().len()).sum();
+    let devices: usize = grants.iter().map(|grant| grant.allocation.results().len()).sum();
     match grants.len() {
         0 => "The pod needs no claim.".into(),
         claims => format!("The pod has {} in {}.", counted(devices, "device"), counted(claims, "claim")),
@@ -143,38 +137,14 @@ impl From<Verdict> for PodOutcome {
 /// A pod that would be moved.
 #[derive(Serialize)]
 pub struct MovedPod {
-    pub namespace: Name,
-    pub name: Name,
+    #[serde(flatten)]
+    pub pod: PodKey,
     pub from: NodeName,
     pub to: NodeName,
 }
 
 impl MovedPod {
     pub fn of(Move { pod, from, to, .. }: &Move) -> Self {
-        Self {
-            namespace: pod.key.namespace.clone(),
-            name: pod.key.name.clone(),
-            from: from.clone(),
-            to: to.node.clone(),
-        }
-    }
-}
-
-/// A pod that would be evicted.
-#[derive(Serialize)]
-pub struct Victim {
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl Victim {
-    pub fn all(pods: &[Arc<Pod>]) -> Vec<Self> {
-        pods.iter()
-            .map(|pod| Self { namespace: pod.key.namespace.clone(), name: pod.key.name.clone() })
-            .collect()
-    }
-
-    pub fn pod(&self) -> PodKey {
-        PodKey::new(self.namespace.clone(), self.name.clone())
+        Self { pod: pod.key.clone(), from: from.clone(), to: to.node.clone() }
     }
 }

@@ -5,12 +5,11 @@ use serde::Serialize;
 use super::{
     gap::Gap,
     inventory::{self, DeviceEntry, DeviceFilter, Location, PoolEntry},
-    text::counted,
     world::World,
 };
 use crate::{
     ledger::DeviceState,
-    model::{Kind, NodeName},
+    model::{Kind, NodeName, counted},
 };
 
 /// The devices by where they can be used.

@@ -1,7 +1,8 @@
 //! Labels that ask for the pod webhooks on claimant's own namespace, which those webhooks leave out.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
+use derive_more::Display;
 use serde::Serialize;
 
 use crate::{
@@ -10,7 +11,8 @@ use crate::{
 };
 
 /// One such label.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
+#[display("{key}={value}")]
 pub struct IgnoredLabel {
     pub namespace: Name,
     pub key: &'static str,
@@ -28,11 +30,5 @@ impl IgnoredLabel {
             .into_iter()
             .filter_map(found)
             .collect()
-    }
-}
-
-impl fmt::Display for IgnoredLabel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.key, self.value)
     }
 }

@@ -17,6 +17,5 @@ pub mod remainder;
 pub mod replay;
 pub mod settings;
 pub mod status;
-pub mod text;
 pub mod waiting;
 pub mod world;

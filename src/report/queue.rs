@@ -132,7 +132,7 @@ fn line(world: &World) -> Vec<InLine> {
     let ledger = world.ledger();
     let mut units = BTreeMap::<Unit, InLine>::new();
     for found in waiting::pods(world, None) {
-        let Some(pod) = ledger.any_pod(&PodKey::new(found.namespace, found.name)) else { continue };
+        let Some(pod) = ledger.any_pod(&found.pod) else { continue };
         if !pod.unbound().has_other_gates {
             let group = pod.group_key().filter(|_| pod.node.is_none());
             let unit = group.map_or_else(|| Unit::Pod(pod.key.clone()), Unit::Gang);

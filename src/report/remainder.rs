@@ -9,7 +9,7 @@ use super::{
     world::World,
 };
 use crate::{
-    fragmentation::{Breakdown, Mix},
+    fragmentation::{Breakdown, Mix, Tracking},
     ledger::DeviceState,
     model::{Name, NodeName, Pod, Quantity, Resources},
 };
@@ -24,17 +24,10 @@ pub struct NodeRemainder {
 }
 
 /// How much of something is free, and how much there is.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, derive_more::AddAssign)]
 pub struct Headroom {
     pub free: Quantity,
     pub total: Quantity,
-}
-
-impl std::ops::AddAssign for Headroom {
-    fn add_assign(&mut self, other: Self) {
-        self.free += other.free;
-        self.total += other.total;
-    }
 }
 
 /// What each node has left.
@@ -62,7 +55,7 @@ pub fn by_node(world: &World) -> Vec<NodeRemainder> {
 
 /// How much each driver has allocated, and how much of the rest the pods that were `seen` could not use.
 pub fn by_driver(world: &World, seen: &[Arc<Pod>]) -> BTreeMap<Name, Breakdown> {
-    let mix = Mix::learn_in_full(seen.iter(), world.ledger(), world.selectors());
+    let mix = Mix::learn(Tracking::All, seen.iter(), world.ledger(), world.selectors());
     let breakdowns = world.snapshot.breakdown(&mix).into_iter();
     breakdowns.map(|(driver, breakdown)| (driver, breakdown.rounded())).collect()
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Serialize;
 
 use crate::{
-    model::{DeviceId, GroupKey, Name, NodeName, Timestamp, time_between},
+    model::{DeviceId, GroupKey, Name, NodeName, PodKey, Timestamp, time_between},
     replay::{DeviceUse, PodHistory, Run, RunEnd, Sample, Usage},
 };
 
@@ -71,8 +71,8 @@ pub struct DeviceHours {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodRuns {
-    pub namespace: Name,
-    pub name: Name,
+    #[serde(flatten)]
+    pub pod: PodKey,
     pub created_at: Timestamp,
     pub runs: Vec<RunView>,
 }
@@ -211,11 +211,6 @@ impl From<PodHistory> for PodRuns {
             ended_at: run.ended.map(|(at, _)| at),
             end: run.ended.map(|(_, end)| end),
         };
-        Self {
-            namespace: key.namespace,
-            name: key.name,
-            created_at: created,
-            runs: runs.into_iter().map(view).collect(),
-        }
+        Self { pod: key, created_at: created, runs: runs.into_iter().map(view).collect() }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     allocator::Placement,
     ledger::Ledger,
     model::{ExtendedResources, Name, Requirement},
-    reconcile::{Creation, PlacingSettings, SavingSettings, Settings},
+    reconcile::{PlacingSettings, SavingSettings, Settings},
     scheduler::{Config, ConfigError},
     wire,
 };
@@ -67,14 +67,12 @@ impl AnswerSettings {
             namespace: namespace.into(),
             config: self.config.clone(),
             placement: self.placement,
-            creation: Creation::Auto,
             node_selector: self.node_selector.clone(),
             dedicated_nodes_only: self.dedicated_nodes_only,
             ignore_node_taints: self.ignore_node_taints,
             extended_resources: self.extended_resources.clone(),
-            give_up_after: None,
-            binding_timeout: Settings::BINDING_TIMEOUT,
             placing: self.dra_schedulers.clone().map(PlacingSettings::with_defaults),
+            ..Settings::default()
         }
     }
 

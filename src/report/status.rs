@@ -12,7 +12,7 @@ use super::{
     world::World,
 };
 use crate::{
-    model::{ClassName, Kind, Name, NodeName, Timestamp},
+    model::{ClassName, Kind, Name, NodeName, PodKey, Timestamp},
     reconcile::{GroupPhase, Roster},
     scheduler::{
         Scenario,
@@ -75,8 +75,8 @@ pub struct NamespaceRow {
 /// A pod that needs devices and cannot start yet.
 #[derive(Serialize)]
 pub struct WaitingPod {
-    pub namespace: Name,
-    pub name: Name,
+    #[serde(flatten)]
+    pub pod: PodKey,
     pub reason: Name,
     /// When the pod was created.
     pub since: Option<Timestamp>,

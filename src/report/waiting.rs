@@ -28,7 +28,8 @@ pub fn pods(world: &World, only: Option<&str>) -> Vec<WaitingPod> {
     let ledger = world.ledger();
     let may_wait = |pod: &&Arc<Pod>| {
         only.is_none_or(|only| pod.key.namespace == only)
-            && !(pod.is_done() || pod.deleting || pod.has_started())
+            && pod.is_live()
+            && !pod.has_started()
             && (needs_devices(pod, ledger)
                 || pod.unbound().concerns_us()
                 || (pod.node.is_none() && ledger.extended_resources.are_wanted_by(pod)))
@@ -46,8 +47,7 @@ pub fn pods(world: &World, only: Option<&str>) -> Vec<WaitingPod> {
     let waiting = |pod: &Arc<Pod>| {
         Some(WaitingPod {
             reason: finder.reason(pod)?,
-            namespace: pod.key.namespace.clone(),
-            name: pod.key.name.clone(),
+            pod: pod.key.clone(),
             since: Some(pod.created).filter(|created| *created != Timestamp::default()),
             node: pod.node.clone().or(pod.unbound().deferred_to.clone()),
             group: pod.group_key().map(|group| group.name.to_string()),

@@ -9,7 +9,7 @@ use crate::{
     model::{Kind, Node, Object, POD_GROUP_RESOURCE, Pod, PodKey, Reach, Timestamp},
     reconcile::{Creation, PlacingSettings, Settings},
     replay::SCHEDULER,
-    scheduler::{Scorer, Snapshot, victims::MoveRules},
+    scheduler::{Snapshot, victims::MoveRules},
     selector::Selectors,
     wire::{self, Detail, Extras, Interner, Source, USUAL_NAMESPACE},
 };
@@ -112,13 +112,7 @@ impl WorldBuilder {
             gaps.retain(|gap| !gap.kind.is_some_and(Kind::is_for_volumes));
         }
         gaps.extend(self.undecoded);
-        let mut snapshot = Snapshot::new(Scorer {
-            config: settings.config.clone(),
-            placement: settings.placement,
-            node_selector: settings.node_selector.clone(),
-            min_run_time: settings.min_run_time,
-            selectors: Arc::default(),
-        });
+        let mut snapshot = Snapshot::new(settings.for_controller("").scorer());
         snapshot.update(self.ledger);
         World {
             snapshot,

@@ -12,7 +12,7 @@ use crate::{
 
 /// The members that neither have ended nor are about to.
 pub fn live_members<'a>(group: &GroupKey, ledger: &'a Ledger) -> Vec<&'a Arc<Pod>> {
-    let mut live: Vec<_> = ledger.members_of(group).filter(|pod| !pod.deleting && !pod.is_done()).collect();
+    let mut live: Vec<_> = ledger.members_of(group).filter(|pod| pod.is_live()).collect();
     let next_to_go = next_to_go(&live, ledger);
     live.retain(|pod| !next_to_go.contains(&pod.uid));
     // A replica's workers belong to their leader's pod, so those of an earlier one are about to be collected.

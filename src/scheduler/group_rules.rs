@@ -267,6 +267,11 @@ pub fn still_needed(pods: &[Needs], ledger: &Ledger) -> usize {
     groups.iter().map(|group| group.still_needed().unwrap_or(pods.len())).sum()
 }
 
+/// The first of these waiting pods that make their group whole, which is one at least.
+pub fn first_needed<'a>(pods: &'a [Needs], ledger: &Ledger) -> &'a [Needs] {
+    &pods[..still_needed(pods, ledger).max(1).min(pods.len())]
+}
+
 /// Whether these waiting pods are all that keeps a group which has started from being whole.
 pub fn is_replacement(pods: &[Arc<Pod>], ledger: &Ledger) -> bool {
     let runs =
@@ -288,8 +293,5 @@ pub fn group_priority<'a>(pods: impl IntoIterator<Item = &'a Pod>, ledger: &Ledg
         groups.extend(whole_group_of(pod, ledger));
     }
     let members = groups.iter().flat_map(|group| ledger.members_of(group));
-    members
-        .filter(|pod| !pod.deleting && !pod.is_done())
-        .map(|pod| ledger.priority_of(pod))
-        .fold(lowest, i32::min)
+    members.filter(|pod| pod.is_live()).map(|pod| ledger.priority_of(pod)).fold(lowest, i32::min)
 }

@@ -19,7 +19,7 @@ use crate::{
     model::{
         GroupName, JobSetSpec, LeaderWorkerSetSpec, MAX_GROUP, Maker, Name, Numbering, Pod, PodKey, PodSet,
         PodTemplate, REPLICA_INDEX_LABEL, Scheduling, StatefulSetSpec, Timestamp, Uid, Unbound, Version,
-        WORKER_INDEX_LABEL, WorkloadKey, WorkloadKind, WorkloadSpec, time_between,
+        WORKER_INDEX_LABEL, WorkloadKey, WorkloadKind, WorkloadSpec, grouped, time_between,
     },
 };
 
@@ -126,8 +126,7 @@ fn workers_like(leader: &Pod) -> LaterPods<'static> {
 
 /// The Jobs that wait for others, and the followers of each leader under `exclusive-topology`.
 fn of_job_set<'a>(spec: &JobSetSpec, live: &[&'a Pod], ledger: &Ledger) -> Vec<LaterPods<'a>> {
-    let mut by_job = BTreeMap::<_, Vec<_>>::new();
-    live.iter().for_each(|pod| by_job.entry(pod.maker().map(|job| &job.name)).or_default().push(*pod));
+    let by_job = grouped(live.iter().map(|pod| (pod.maker().map(|job| &job.name), *pod)));
     let jobs: Vec<_> = by_job.keys().flatten().filter_map(|name| spec.job_named(name)).collect();
     let jobs = match live[0].membership().map(|it| &it.name) {
         Some(GroupName::Controller { .. }) => jobs,

@@ -37,7 +37,7 @@ mod workload_size;
 pub use filter::{Checks, check_node};
 pub use gang::prerequisites::prerequisites;
 pub use group_members::{finished_members, group_age, live_members};
-pub use group_rules::{GroupRules, group_priority, group_rules, is_replacement, still_needed};
+pub use group_rules::{GroupRules, first_needed, group_priority, group_rules, is_replacement, still_needed};
 pub use group_runs::{counts_for, first_run, run_of};
 pub use group_terms::{GroupTerms, fewest_running, gang_of, required_label, topology_labels, whole_group_of};
 pub use members_to_come::{LONE_LEADER, members_to_come, with_members_to_come};
@@ -81,7 +81,7 @@ use self::{
         class_usage::{ClassUsage, backed_classes, choices},
         device_load::has_such_devices,
         infos::{NodeInfos, Revisions},
-        signature::{Signer, UseDigest, digest},
+        signature::{Signer, UseDigest},
         stock::{NodeStock, stock_after},
         zones::{AlignedUnit, Spread, TOPOLOGY_INVALID, spread},
     },
@@ -91,7 +91,7 @@ use self::{
         evaluate::Evaluator,
         tainted::{TolerantJudge, taints_and_cordon},
     },
-    refusal::FilterReason,
+    refusal::{FilterReason, refusals},
     score::{
         ends,
         load::{ClassWithPod, NodeWithPod, RESERVED_FOR_DEVICES},
@@ -105,3 +105,4 @@ use self::{
         trial::{PlacedPod, Trial},
     },
 };
+use crate::model::hashing::digest;

@@ -3,30 +3,18 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     hash::Hash,
-    ops::Deref,
 };
 
+use derive_more::Deref;
 use foldhash::HashMap;
+use smart_default::SmartDefault;
 
 /// It reads as a map from each class to its members. No class is empty.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault, Deref)]
 pub(super) struct Partition<Class, Member> {
+    #[deref]
     members: BTreeMap<Class, BTreeSet<Member>>,
     classes: HashMap<Member, Class>,
-}
-
-impl<Class, Member> Default for Partition<Class, Member> {
-    fn default() -> Self {
-        Self { members: BTreeMap::new(), classes: HashMap::default() }
-    }
-}
-
-impl<Class, Member> Deref for Partition<Class, Member> {
-    type Target = BTreeMap<Class, BTreeSet<Member>>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.members
-    }
 }
 
 impl<Class: Clone + Ord, Member: Clone + Hash + Ord> Partition<Class, Member> {

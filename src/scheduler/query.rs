@@ -2,12 +2,15 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use smart_default::SmartDefault;
+
 use super::{Checks, rounded};
 use crate::model::{GroupTopology, NodeName};
 
 /// The nodes that pods may go to.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum NodeSet<'a> {
+    #[default]
     All,
     Among(&'a [NodeName]),
     /// Each pod's node is chosen already, so the rules of their group are not checked again.
@@ -30,11 +33,12 @@ impl<'a> NodeSet<'a> {
 }
 
 /// What is asked about some pods. The default is the best of all nodes, under every filter.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, SmartDefault)]
 pub struct Query<'a> {
     pub nodes: NodeSet<'a>,
     pub checks: Checks,
     /// We are to bind the pod. Otherwise its devices are allocated once it is on the node.
+    #[default = true]
     pub binding: bool,
     /// Stands in for what the pods' annotations say.
     pub topology: Option<&'a GroupTopology>,
@@ -48,28 +52,14 @@ pub struct Query<'a> {
 }
 
 /// How much is found out about pods that do not fit. That costs more than to find that they do not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub enum Explanation {
     /// Any lack of room passes for devices being in use. For a group, so does whatever else rules out the nodes.
     None,
     Plain,
     /// Also looks for a tainted or cordoned node that would take them. That only adds to the message.
+    #[default]
     Full,
-}
-
-impl Default for Query<'_> {
-    fn default() -> Self {
-        Self {
-            nodes: NodeSet::All,
-            checks: Checks::All,
-            binding: true,
-            topology: None,
-            stop: None,
-            quick: false,
-            explanation: Explanation::Full,
-            ranks_all: false,
-        }
-    }
 }
 
 impl<'a> Query<'a> {
@@ -106,7 +96,7 @@ pub(super) fn rank_of(merit: f64) -> i64 {
 }
 
 /// A node that the pod fits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Default)]
 pub struct Candidate {
     pub node: NodeName,
     /// The node has a `PreferNoSchedule` taint that the pod does not tolerate, and so comes after all that have none.

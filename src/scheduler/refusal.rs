@@ -1,6 +1,8 @@
 //! Why a pod does not fit a node.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
+
+use derive_more::Display;
 
 use crate::{
     claims::Verdict,
@@ -19,7 +21,6 @@ pub struct FilterReason {
 }
 
 impl FilterReason {
-    /// With a sentence of its own in place of the reason's gist.
     pub(super) const fn new(name: &'static str, gist: &'static str, in_condition: Reason) -> Self {
         Self { name, gist, in_condition, is_by_choice: false }
     }
@@ -28,6 +29,18 @@ impl FilterReason {
         Self { is_by_choice: true, ..self }
     }
 }
+
+/// Defines constants of [`RefusalReason`]. A row has the name that users match on, `as` which [`Reason`] a pod's condition
+/// gives it, `by_choice` if the pod has asked for other nodes, and a sentence that is true on every such node.
+macro_rules! refusals {
+    ($($(#[$doc:meta])* $vis:vis $constant:ident: $name:ident as $reason:ident $(, $mark:ident)? = $gist:literal;)*) => {$(
+        $(#[$doc])*
+        $vis const $constant: $crate::scheduler::RefusalReason = $crate::scheduler::RefusalReason::Filter(
+            &$crate::scheduler::FilterReason::new(stringify!($name), $gist, $crate::model::Reason::$reason)$(.$mark())?,
+        );
+    )*};
+}
+pub(super) use refusals;
 
 /// The check that has ruled a node out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,34 +97,27 @@ impl RefusalReason {
     pub fn gist(self) -> Option<&'static str> {
         Some(match self {
             Self::Filter(filter) => filter.gist,
-            Self::Devices(_, Reason::NoMatchingDevices) => {
-                "Too few of the node's devices match the pod's requests."
-            }
-            Self::Devices(_, Reason::DevicesInUse) => "The devices that match are in use.",
-            Self::Devices(_, Reason::DevicesTainted) => "The devices that match are tainted.",
-            Self::Devices(_, Reason::RequestsConflict) => {
-                "The pod's requests fit one by one, but not together."
-            }
-            Self::Devices(_, Reason::PoolUnavailable) => {
-                "A pool of the node's devices is incomplete or invalid."
-            }
-            Self::Devices(_, Reason::SearchBudgetExceeded) => "The search for devices ran out of budget.",
-            Self::Devices(_, Reason::NodeNotFound) => {
-                "The node does not exist, or claimant does not serve it."
-            }
-            Self::Devices(_, Reason::WrongNode | Reason::ClaimInUse) => {
-                "A claim of the pod is allocated for another node."
-            }
-            Self::Devices(_, Reason::NodeTaintMissing) => {
-                "claimant runs without its guard, and the node lacks the taint claimant/serve."
-            }
-            Self::Devices(..) => return None,
+            Self::Devices(_, reason) => match reason {
+                Reason::NoMatchingDevices => "Too few of the node's devices match the pod's requests.",
+                Reason::DevicesInUse => "The devices that match are in use.",
+                Reason::DevicesTainted => "The devices that match are tainted.",
+                Reason::RequestsConflict => "The pod's requests fit one by one, but not together.",
+                Reason::PoolUnavailable => "A pool of the node's devices is incomplete or invalid.",
+                Reason::SearchBudgetExceeded => "The search for devices ran out of budget.",
+                Reason::NodeNotFound => "The node does not exist, or claimant does not serve it.",
+                Reason::WrongNode | Reason::ClaimInUse => "A claim of the pod is allocated for another node.",
+                Reason::NodeTaintMissing => {
+                    "claimant runs without its guard, and the node lacks the taint claimant/serve."
+                }
+                _ => return None,
+            },
         })
     }
 }
 
 /// Why one node does not take a pod.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display)]
+#[display("{}: {}", reason.as_str(), self.message())]
 pub struct Refusal {
     pub reason: RefusalReason,
     detail: Option<Arc<str>>,
@@ -154,11 +160,5 @@ impl Refusal {
 impl From<RefusalReason> for Refusal {
     fn from(reason: RefusalReason) -> Self {
         Self { reason, detail: None, undiagnosed: None, fits_otherwise: false }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason.as_str(), self.message())
     }
 }

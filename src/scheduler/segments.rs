@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::group_terms::SegmentTerms;
 use crate::{
     ledger::Ledger,
-    model::{Cause, GroupName, Name, Pod, PodKey, RoleId, WorkloadKind},
+    model::{Cause, GroupName, Name, Pod, PodKey, RoleId, WorkloadKind, grouped},
 };
 
 /// The pods of a request that are in one segment.
@@ -140,12 +140,7 @@ impl<'a> RoleMembers<'a> {
     }
 
     fn by_domain(&self, label: &Name, ledger: &Ledger) -> BTreeMap<Name, Vec<&'a Pod>> {
-        let mut by_domain = BTreeMap::<_, Vec<_>>::new();
-        for (domain, pod) in self.others.iter().filter_map(|pod| Some((domain_of(pod, label, ledger)?, *pod)))
-        {
-            by_domain.entry(domain).or_default().push(pod);
-        }
-        by_domain
+        grouped(self.others.iter().filter_map(|pod| Some((domain_of(pod, label, ledger)?, *pod))))
     }
 
     /// Pods without an index first make up the segments that lack the fewest, and then form new ones.
@@ -174,7 +169,7 @@ fn is_group_of_one_replica(pod: &Pod) -> bool {
 
 /// The label's value on the pod's node, or that to which the pod was narrowed.
 fn domain_of(pod: &Pod, label: &Name, ledger: &Ledger) -> Option<Name> {
-    match pod.node.as_ref().or_else(|| Some(&ledger.binding(&pod.key)?.node)) {
+    match ledger.node_of(pod) {
         Some(node) => ledger.node(node)?.labels.get(label).cloned(),
         None => pod.narrowed_to(label).cloned(),
     }

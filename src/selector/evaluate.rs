@@ -46,7 +46,7 @@ impl<'a> Evaluation<'a> {
             Node::Access { container, key, access } => self.access(container, key, *access),
             Node::List(elements) => self.list(elements).and_then(shallow),
             Node::Map(entries) => self.map(entries).and_then(shallow),
-            Node::Logic { decisive, terms } => self.logic(*decisive, terms),
+            Node::Logic { decisive, terms } => self.settle(*decisive, terms, Self::test),
             Node::Conditional { condition, then, otherwise } => {
                 let branch = if self.test(condition)? { then } else { otherwise };
                 self.evaluate(branch)
@@ -146,28 +146,25 @@ impl<'a> Evaluation<'a> {
         Ok(Map::new(pairs)?.into())
     }
 
-    fn logic(&mut self, decisive: bool, terms: &[Node]) -> Result<Value> {
+    /// Tests the terms until one has the `decisive` outcome. The first error counts only if none has.
+    fn settle<T>(
+        &mut self,
+        decisive: bool,
+        terms: impl IntoIterator<Item = T>,
+        test: impl Fn(&mut Self, T) -> Result<bool>,
+    ) -> Result<Value> {
         let mut failure = None;
         for term in terms {
-            let outcome = self.test(term);
-            if self.settles(outcome, decisive, &mut failure)? {
-                return Ok(decisive.into());
+            match test(self, term) {
+                Ok(outcome) if outcome == decisive => return Ok(decisive.into()),
+                Ok(_) => {}
+                Err(error) => {
+                    failure.get_or_insert(error);
+                    self.meter.charge(ERROR_COST)?;
+                }
             }
         }
         failure.map_or(Ok((!decisive).into()), Err)
-    }
-
-    /// Whether `outcome` is the decisive one. The first error is put aside in case none is.
-    fn settles(
-        &mut self,
-        outcome: Result<bool>,
-        decisive: bool,
-        failure: &mut Option<SelectorError>,
-    ) -> Result<bool> {
-        outcome.map(|outcome| outcome == decisive).or_else(|error| {
-            failure.get_or_insert(error);
-            self.meter.charge(ERROR_COST).map(|()| false)
-        })
     }
 
     fn call(&mut self, overloads: &[&Overload], arguments: &[Node]) -> Result<Value> {
@@ -208,7 +205,9 @@ impl<'a> Evaluation<'a> {
         self.meter.charge(TURN_COST)?;
         let turns = turns(&range, repeated.pairs)?;
         match repeated.fold {
-            Fold::Quantifier { decisive } => self.quantify(repeated, decisive, turns),
+            Fold::Quantifier { decisive } => self.settle(decisive, turns, |this, (first, second)| {
+                this.turn(repeated, first, second)?.map_or(Ok(!decisive), truth)
+            }),
             Fold::Gather(gather) => {
                 let mut results = Vec::new();
                 for (first, second) in turns {
@@ -217,23 +216,6 @@ impl<'a> Evaluation<'a> {
                 self.gather(gather, results).and_then(shallow)
             }
         }
-    }
-
-    fn quantify(
-        &mut self,
-        repeated: &Loop,
-        decisive: bool,
-        turns: impl Iterator<Item = Turn>,
-    ) -> Result<Value> {
-        let mut failure = None;
-        for (first, second) in turns {
-            let outcome =
-                self.turn(repeated, first, second).and_then(|result| result.map_or(Ok(!decisive), truth));
-            if self.settles(outcome, decisive, &mut failure)? {
-                return Ok(decisive.into());
-            }
-        }
-        failure.map_or(Ok((!decisive).into()), Err)
     }
 
     /// The value of the loop's body, unless its filter leaves this turn out.

@@ -30,6 +30,7 @@ use std::{
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 
 pub use self::{error::SelectorError, set::SelectorSet, tainter::Tainter};
 use self::{program::Program, verdicts::Verdicts};
@@ -41,20 +42,12 @@ const COMPILE_COST: u64 = 20_000;
 const COMPILE_BYTE_COST: u64 = 200;
 
 /// Compiles each text once, and remembers what it says of each device. Both caches are bounded.
+#[derive(SmartDefault)]
 pub struct Selectors {
+    #[default(Mutex::new(LruCache::new(MAX_PROGRAMS)))]
     programs: Mutex<LruCache<Name, Result<Arc<Selector>, SelectorError>>>,
     verdicts: Arc<Verdicts>,
     next_id: AtomicU64,
-}
-
-impl Default for Selectors {
-    fn default() -> Self {
-        Self {
-            programs: Mutex::new(LruCache::new(MAX_PROGRAMS)),
-            verdicts: Arc::default(),
-            next_id: AtomicU64::new(0),
-        }
-    }
 }
 
 impl Selectors {

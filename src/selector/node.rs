@@ -3,47 +3,29 @@
 use super::{library::Overload, value::Value};
 
 pub enum Node {
+    /// A literal, or a call that was worked out in advance.
     Constant(Value),
     /// Counts the variables in scope from the outermost, which is `device`.
     Variable(usize),
-    Access {
-        container: Box<Node>,
-        key: Box<Node>,
-        access: Access,
-    },
+    /// A field, a key or an index.
+    Access { container: Box<Node>, key: Box<Node>, access: Access },
+    /// A list literal that is not constant.
     List(Vec<Element>),
+    /// The same for a map.
     Map(Vec<(Node, Element)>),
     /// `||` or `&&`: any term that is `decisive` settles it, even if another fails.
-    Logic {
-        decisive: bool,
-        terms: Vec<Node>,
-    },
-    Conditional {
-        condition: Box<Node>,
-        then: Box<Node>,
-        otherwise: Box<Node>,
-    },
+    Logic { decisive: bool, terms: Vec<Node> },
+    /// `a ? b : c`.
+    Conditional { condition: Box<Node>, then: Box<Node>, otherwise: Box<Node> },
     /// The first of the overloads to admit the arguments is run. There is at least one.
-    Call {
-        overloads: Vec<&'static Overload>,
-        arguments: Vec<Node>,
-    },
-    Bind {
-        value: Box<Node>,
-        body: Box<Node>,
-    },
+    Call { overloads: Vec<&'static Overload>, arguments: Vec<Node> },
+    /// `cel.bind`, whose value is the innermost variable of its body.
+    Bind { value: Box<Node>, body: Box<Node> },
     /// `or`, or with `unwrap`, `orValue`.
-    Fallback {
-        optional: Box<Node>,
-        otherwise: Box<Node>,
-        unwrap: bool,
-    },
+    Fallback { optional: Box<Node>, otherwise: Box<Node>, unwrap: bool },
     /// `optFlatMap`, or with `wrap`, `optMap`.
-    MapOptional {
-        optional: Box<Node>,
-        body: Box<Node>,
-        wrap: bool,
-    },
+    MapOptional { optional: Box<Node>, body: Box<Node>, wrap: bool },
+    /// A macro such as `exists` or `map`.
     Loop(Box<Loop>),
 }
 

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
+use strum::IntoStaticStr;
+
 /// Each `cel.bind` can double a type, so larger ones than this go unchecked.
 const MAX_PARTS: usize = 32;
 
 /// What a value is, leaving aside what it contains.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
+    #[strum(serialize = "null_type")]
     Null,
     Bool,
     Int,
@@ -15,45 +19,30 @@ pub enum Kind {
     Double,
     String,
     Bytes,
+    #[strum(serialize = "google.protobuf.Duration")]
     Duration,
+    #[strum(serialize = "google.protobuf.Timestamp")]
     Timestamp,
     List,
     Map,
+    #[strum(serialize = "optional_type")]
     Optional,
     Type,
     Device,
     Quantity,
+    #[strum(serialize = "semver")]
     Version,
     Url,
+    #[strum(serialize = "net.IP")]
     Ip,
+    #[strum(serialize = "net.CIDR")]
     Cidr,
     Format,
 }
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Null => "null_type",
-            Self::Bool => "bool",
-            Self::Int => "int",
-            Self::Uint => "uint",
-            Self::Double => "double",
-            Self::String => "string",
-            Self::Bytes => "bytes",
-            Self::Duration => "google.protobuf.Duration",
-            Self::Timestamp => "google.protobuf.Timestamp",
-            Self::List => "list",
-            Self::Map => "map",
-            Self::Optional => "optional_type",
-            Self::Type => "type",
-            Self::Device => "device",
-            Self::Quantity => "quantity",
-            Self::Version => "semver",
-            Self::Url => "url",
-            Self::Ip => "net.IP",
-            Self::Cidr => "net.CIDR",
-            Self::Format => "format",
-        }
+        self.into()
     }
 
     /// The kind that an identifier stands for, as in `type(x) == int`.
@@ -74,12 +63,6 @@ impl Kind {
 
     fn is_nullable(self) -> bool {
         self.is_opaque() || matches!(self, Self::Duration | Self::Timestamp | Self::Optional | Self::Device)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

@@ -1,7 +1,8 @@
 //! Values at run time. All are immutable and cheap to clone.
 
-use std::{cmp::Ordering, net::IpAddr, ops::Deref, sync::Arc};
+use std::{cmp::Ordering, net::IpAddr, sync::Arc};
 
+use derive_more::{Deref, From};
 use ipnet::IpNet;
 
 use super::{
@@ -12,23 +13,27 @@ use crate::model::{Name, Quantity};
 
 const BYTES_PER_COST: u64 = 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, From)]
 pub enum Value {
     Null,
+    #[from]
     Bool(bool),
     Int(i64),
     Uint(u64),
     Double(f64),
+    #[from(&str)]
     String(Name),
     Bytes(Arc<Vec<u8>>),
     /// A timestamp or a duration, which only `cel` looks into.
     Time(Arc<cel::Value>),
     List(Arc<List>),
+    #[from(Map)]
     Map(Arc<Map>),
     Optional(Option<Arc<Value>>),
     Type(Kind),
     /// The device at hand, whose fields the evaluator reads on demand.
     Device,
+    #[from(Amount)]
     Quantity(Arc<Amount>),
     Version(Arc<semver::Version>),
     Url(Arc<Url>),
@@ -59,22 +64,17 @@ pub fn text_weight(bytes: usize) -> u64 {
     bytes as u64 / BYTES_PER_COST
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deref)]
 pub struct List {
+    #[deref(forward)]
     items: Vec<Value>,
     extent: Extent,
 }
 
-impl Deref for List {
-    type Target = [Value];
-    fn deref(&self) -> &[Value] {
-        &self.items
-    }
-}
-
 /// Entries are sorted by key, so that a loop over them always gives the same result.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deref)]
 pub struct Map {
+    #[deref(forward)]
     entries: Vec<(Value, Value)>,
     extent: Extent,
     /// In a map by domain, any other key gives an empty map, though it is not `in` this one.
@@ -102,13 +102,6 @@ impl Map {
         let key = key.integer().and_then(|n| n.try_into().ok()).map_or_else(|| key.clone(), Value::Int);
         let position = self.entries.binary_search_by(|(other, _)| key_order(other, &key)).ok()?;
         Some(&self.entries[position].1)
-    }
-}
-
-impl Deref for Map {
-    type Target = [(Value, Value)];
-    fn deref(&self) -> &Self::Target {
-        &self.entries
     }
 }
 
@@ -240,27 +233,9 @@ impl Value {
     }
 }
 
-impl From<bool> for Value {
-    fn from(value: bool) -> Self {
-        Self::Bool(value)
-    }
-}
-
 impl From<usize> for Value {
     fn from(count: usize) -> Self {
         Self::Int(count as i64)
-    }
-}
-
-impl From<&str> for Value {
-    fn from(text: &str) -> Self {
-        Self::String(text.into())
-    }
-}
-
-impl From<Map> for Value {
-    fn from(map: Map) -> Self {
-        Self::Map(Arc::new(map))
     }
 }
 

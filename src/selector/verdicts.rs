@@ -2,6 +2,7 @@
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 
 use super::SelectorError;
 use crate::model::Revision;
@@ -19,7 +20,9 @@ const ORDINARY_COST: u64 = 10_000;
 
 type Verdict = Result<bool, SelectorError>;
 
-pub struct Verdicts(Mutex<LruCache<Key, Block>>);
+/// The cache is made unbounded, since a bounded one would allocate its whole table at once.
+#[derive(SmartDefault)]
+pub struct Verdicts(#[default(Mutex::new(LruCache::unbounded()))] Mutex<LruCache<Key, Block>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -38,13 +41,6 @@ struct Block {
     failed: Option<Box<(u128, SelectorError)>>,
     /// Only for a dear selector.
     surcharges: Option<Box<[u64; BLOCK_DEVICES]>>,
-}
-
-impl Default for Verdicts {
-    fn default() -> Self {
-        // A bounded `LruCache` would allocate its whole table at once.
-        Self(Mutex::new(LruCache::unbounded()))
-    }
 }
 
 impl Verdicts {

@@ -3,20 +3,18 @@
 use std::{hash::Hash, num::NonZeroUsize, sync::Arc};
 
 use lru::LruCache;
+use smart_default::SmartDefault;
 
 use crate::model::{NodeRequirements, Object, Pod, Scheduling};
 
 const RECENT_TEMPLATES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
+#[derive(SmartDefault)]
 pub struct Interner {
+    #[default(LruCache::new(RECENT_TEMPLATES))]
     scheduling: LruCache<Arc<Scheduling>, ()>,
+    #[default(LruCache::new(RECENT_TEMPLATES))]
     requirements: LruCache<Arc<NodeRequirements>, ()>,
-}
-
-impl Default for Interner {
-    fn default() -> Self {
-        Self { scheduling: LruCache::new(RECENT_TEMPLATES), requirements: LruCache::new(RECENT_TEMPLATES) }
-    }
 }
 
 impl Interner {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
+use smart_default::SmartDefault;
 
 use super::limits::AtMostEntries;
 use crate::model::{Fault, Name};
@@ -99,18 +100,13 @@ pub fn required(field: &str, name: Name) -> Result<Name, Fault> {
 }
 
 /// A mapping, as a list sorted by key.
+#[derive(SmartDefault)]
 pub struct Named<T>(pub Vec<(Name, T)>);
 
 impl<T> Named<T> {
     /// Converts each value.
     pub fn map<U>(self, convert: impl Fn(T) -> U) -> Vec<(Name, U)> {
         tight(self.0.into_iter().map(|(name, value)| (name, convert(value))))
-    }
-}
-
-impl<T> Default for Named<T> {
-    fn default() -> Self {
-        Self(Vec::new())
     }
 }
 

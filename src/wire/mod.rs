@@ -59,6 +59,7 @@ pub use provisioning::{
     POD_TEMPLATES, PROVISIONING_REQUESTS, create_provisioning, decode_provisioning, delete_provisioning,
     list_provisioning,
 };
+pub use request::at_most;
 pub use resource::{
     Apis, DRA_GROUP, DRA_VERSIONS, EVENTS, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, escape,
 };

@@ -1,5 +1,7 @@
 //! Nodes.
 
+use strum::IntoEnumIterator;
+
 use super::{
     Detail,
     json::{Named, optional_fields, parse, required, tight},
@@ -29,7 +31,7 @@ pub fn node(json: &str, detail: Detail) -> Result<Node, Fault> {
         resources.iter().filter(|(name, amount)| is_extended_resource(name) && *amount > Quantity::ZERO);
     let amount = |(name, quantity): &(Name, Quantity)| (name.clone(), Resources::amount(name, *quantity));
     let declares = |feature: &str| status.declared_features.iter().any(|name| name == feature);
-    let features = NodeFeature::ALL.into_iter().filter(|feature| declares(feature.name()));
+    let features = NodeFeature::iter().filter(|feature| declares(feature.into()));
     Ok(Node {
         name: NodeName(required("metadata.name", metadata.name)?),
         labels: metadata.labels,

@@ -61,6 +61,6 @@ fn disruption_mode(mode: &Value) -> Result<DisruptionMode, Fault> {
 
 fn topology_key(levels: Vec<Level>) -> Result<Option<Name>, Fault> {
     const FIELD: &str = "spec.schedulingConstraints.topology";
-    at_most(FIELD, &levels, 1)?;
+    at_most(FIELD, levels.len(), 1)?;
     Ok(each(FIELD, levels, |level| required("key", level.key))?.pop())
 }

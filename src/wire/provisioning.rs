@@ -14,8 +14,8 @@ use super::{
 };
 use crate::model::{
     AffinityTerm, Fault, HOSTNAME_LABEL, Kind, Name, NewProvisioning, NodeSelector, NodeSelectorTerm,
-    Operator, PROVISIONING_ANNOTATION, PROVISIONING_LABEL, ProvisioningAnswer, ProvisioningKey,
-    RequestedClaim, RequestedPods, Requirement, Resources, SpreadConstraint, StoredProvisioning, Timestamp,
+    PROVISIONING_ANNOTATION, PROVISIONING_LABEL, ProvisioningAnswer, ProvisioningKey, RequestedClaim,
+    RequestedPods, Requirement, Resources, SpreadConstraint, StoredProvisioning, Timestamp,
 };
 
 /// Where ProvisioningRequests are served, if their CRD is installed.
@@ -144,8 +144,7 @@ fn pod_template(set: &RequestedPods, key: &ProvisioningKey, claims: Vec<Value>) 
     let mut affinity = scheduling.affinity.clone();
     let mut anti_affinity = scheduling.anti_affinity.clone();
     let mut select = |label: &'static str, value: String, topology_key: &str| {
-        let selector =
-            Requirement { key: label.into(), operator: Operator::In, values: vec![value.as_str().into()] };
+        let selector = Requirement::equals(label, &value);
         labels.insert(label, value);
         AffinityTerm {
             pods: Some(vec![selector]),

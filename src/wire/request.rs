@@ -105,9 +105,9 @@ impl RawSpec {
 }
 
 fn devices(raw: Devices) -> Result<ClaimSpec, Fault> {
-    at_most("requests", &raw.requests, MAX_ENTRIES)?;
-    at_most("constraints", &raw.constraints, MAX_ENTRIES)?;
-    at_most("config", &raw.config, MAX_ENTRIES)?;
+    at_most("requests", raw.requests.len(), MAX_ENTRIES)?;
+    at_most("constraints", raw.constraints.len(), MAX_ENTRIES)?;
+    at_most("config", raw.config.len(), MAX_ENTRIES)?;
     distinct_names("requests", &raw.requests)?;
     let requests = each("requests", raw.requests, request)?;
     let constraints = each("constraints", raw.constraints, |raw| constraint(raw, &requests))?;
@@ -141,7 +141,7 @@ fn request(mut raw: RawRequest) -> Result<Request, Fault> {
 }
 
 fn subrequests(parent: &str, raw: Vec<RawRequest>) -> Result<Vec<Alternative>, Fault> {
-    at_most("firstAvailable", &raw, MAX_ALTERNATIVES)?;
+    at_most("firstAvailable", raw.len(), MAX_ALTERNATIVES)?;
     distinct_names("firstAvailable", &raw)?;
     each("firstAvailable", raw, |raw| {
         if raw.admin_access.is_some() {
@@ -156,7 +156,7 @@ fn alternative(name: Name, raw: RawRequest) -> Result<Alternative, Fault> {
         let field = if raw.exactly.is_some() { "exactly" } else { "firstAvailable" };
         return Err(Fault::new(field, "belongs directly under a request"));
     }
-    at_most("tolerations", &raw.tolerations, MAX_TOLERATIONS)?;
+    at_most("tolerations", raw.tolerations.len(), MAX_TOLERATIONS)?;
     let capacity = raw.capacity.unwrap_or_default().requests.0;
     if let Some((name, amount)) = capacity.iter().find(|(_, amount)| *amount < Quantity::ZERO) {
         return Err(Fault::new(format!("capacity.requests.{name}"), format!("{amount} is negative")));
@@ -187,7 +187,7 @@ fn amount(mode: &str, count: i64) -> Result<Amount, Fault> {
 
 /// The CEL expression of each selector.
 pub fn selectors(raw: Vec<RawSelector>) -> Result<Vec<Name>, Fault> {
-    at_most("selectors", &raw, MAX_ENTRIES)?;
+    at_most("selectors", raw.len(), MAX_ENTRIES)?;
     each("selectors", raw, |selector| match selector.cel {
         Some(cel) => Ok(cel.expression),
         None => Err(Fault::new("", "unknown kind of selector; expected `cel`")),
@@ -227,9 +227,10 @@ fn references(names: Vec<Name>, requests: &[Request]) -> Result<Vec<Name>, Fault
     })
 }
 
-pub(super) fn at_most<T>(field: &str, items: &[T], limit: usize) -> Result<(), Fault> {
-    if items.len() > limit {
-        return Err(Fault::new(field, format!("has {} entries, and the limit is {limit}", items.len())));
+/// Refuses a list or mapping that has more entries than the API allows.
+pub fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Fault> {
+    if count > limit {
+        return Err(Fault::new(field, format!("has {count} entries, and the limit is {limit}")));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Where each kind of object is served.
 
-use crate::model::{Kind, KueueKind, POD_GROUP_API, POD_GROUP_RESOURCE};
+use crate::model::{Kind, KueueKind, ObjectKey, POD_GROUP_API, POD_GROUP_RESOURCE};
 
 /// A kind of object, with the versions of it that we can read, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +134,12 @@ impl Apis {
     /// Notes where a kind has been discovered.
     pub fn set(&mut self, kind: Kind, resource: Resource) {
         self.0.insert(kind, resource);
+    }
+
+    /// The path of one object.
+    pub fn path(&self, key: &ObjectKey) -> String {
+        let (namespace, name) = key.path();
+        self.of(key.kind()).object(namespace, name)
     }
 
     /// Where a kind was discovered, or else its best version.

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, de::IgnoredAny};
+use strum::IntoEnumIterator;
 
 use super::{
     json::{optional_fields, parse},
@@ -22,10 +23,6 @@ use crate::model::{
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 type Quantities = std::collections::BTreeMap<Name, Quantity>;
-
-fn resources(quantities: &Quantities) -> Resources {
-    quantities.iter().map(|(name, quantity)| (name.clone(), Resources::amount(name, *quantity))).collect()
-}
 
 optional_fields! {
     struct RawPod { metadata: PodMetadata, spec: PodSpec, status: PodStatus }
@@ -162,10 +159,10 @@ fn requirements(spec: PodSpec, status: &PodStatus) -> NodeRequirements {
     for name in spec.resources.requests.keys().filter(|name| resized.listed(name).is_some()) {
         requests.set(name, resized.get(name));
     }
-    requests.add(&resources(&spec.overhead));
+    requests.add(&Resources::of(&spec.overhead));
     NodeRequirements {
         ports: ports.filter_map(|port| host_port(port, spec.host_network)).collect(),
-        features: NodeFeature::ALL.into_iter().filter(|feature| needs(&spec, *feature)).collect(),
+        features: NodeFeature::iter().filter(|feature| needs(&spec, *feature)).collect(),
         tolerations: spec.tolerations,
         node_affinity: spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
         node_selector: spec.node_selector,
@@ -195,8 +192,8 @@ impl PodStatus {
         enacted: &Requirements,
         allocated: &Quantities,
     ) -> Resources {
-        let mut held = resources(&enacted.requests);
-        held.raise(&resources(allocated));
+        let mut held = Resources::of(&enacted.requests);
+        held.raise(&Resources::of(allocated));
         if self.conditions.iter().any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible") {
             held.iter().for_each(|(name, amount)| wanted.set(name, amount));
         }
@@ -208,8 +205,7 @@ impl PodStatus {
 impl Requirements {
     /// A limit stands in for a missing request.
     fn requested(&self) -> Resources {
-        let both = self.limits.iter().chain(&self.requests);
-        both.map(|(name, quantity)| (name.clone(), Resources::amount(name, *quantity))).collect()
+        Resources::of(self.limits.iter().chain(&self.requests))
     }
 }
 
@@ -242,7 +238,7 @@ fn pod_level(pod: &Requirements, mut requests: Resources) -> Resources {
 
 fn qos(spec: &PodSpec, pod_requests: &Resources) -> Qos {
     let class = |requests: &Resources, limits: &Quantities| {
-        let limits = resources(limits);
+        let limits = Resources::of(limits);
         let amounts = [CPU, MEMORY].map(|name| (requests.get(name), limits.get(name)));
         match amounts {
             [(0, 0), (0, 0)] => Qos::BestEffort,
@@ -335,14 +331,7 @@ fn preferences(spec: &PodSpec, pod: &PodMetadata, namespace: &Name) -> Option<Bo
 }
 
 fn unchecked(spec: &PodSpec) -> Vec<&'static str> {
-    [
-        (
-            "spec.topologySpreadConstraints",
-            spec.topology_spread_constraints.iter().any(|it| !it.is_complete()),
-        ),
-        ("spec.schedulingGates", !spec.scheduling_gates.is_empty()),
-    ]
-    .into_iter()
-    .filter_map(|(field, is_set)| is_set.then_some(field))
-    .collect()
+    let has_incomplete = spec.topology_spread_constraints.iter().any(|it| !it.is_complete());
+    let gates = spec.scheduling_gates.first().map(|_| "spec.schedulingGates");
+    has_incomplete.then_some("spec.topologySpreadConstraints").into_iter().chain(gates).collect()
 }

@@ -1,8 +1,6 @@
 //! ResourceSlices and DeviceTaintRules.
 
-use std::fmt;
-
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{
@@ -240,42 +238,14 @@ struct AnyCapacity(Capacity);
 
 impl<'de> Deserialize<'de> for AnyCapacity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(CapacityVisitor).map(Self)
-    }
-}
-
-struct CapacityVisitor;
-
-impl<'de> de::Visitor<'de> for CapacityVisitor {
-    type Value = Capacity;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a mapping with a value")
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Capacity, A::Error> {
-        let raw = RawCapacity::deserialize(de::value::MapAccessDeserializer::new(map))?;
-        let policy = raw
-            .request_policy
-            .map(|policy| RequestPolicy { valid_values: tight(policy.valid_values), ..policy });
-        Ok(Capacity { value: raw.value, policy: policy.map(Box::new), qualified: false })
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Capacity, E> {
-        let value = Quantity::deserialize(de::value::StrDeserializer::new(text))?;
-        Ok(Capacity { value, ..Capacity::default() })
-    }
-
-    fn visit_i64<E: de::Error>(self, units: i64) -> Result<Capacity, E> {
-        self.visit_str(&units.to_string())
-    }
-
-    fn visit_u64<E: de::Error>(self, units: u64) -> Result<Capacity, E> {
-        self.visit_str(&units.to_string())
-    }
-
-    fn visit_f64<E: de::Error>(self, units: f64) -> Result<Capacity, E> {
-        self.visit_str(&units.to_string())
+        let bare = Quantity::visitor(|value| Capacity { value, ..Capacity::default() });
+        let either = bare.map(|fields| {
+            let RawCapacity { value, request_policy } = fields.deserialize()?;
+            let policy =
+                request_policy.map(|it| RequestPolicy { valid_values: tight(it.valid_values), ..it });
+            Ok(Capacity { value, policy: policy.map(Box::new), qualified: false })
+        });
+        either.expecting("a mapping with a value").deserialize(deserializer).map(Self)
     }
 }
 

@@ -1,8 +1,7 @@
 //! The counts and choices that the specs of all workloads have.
 
-use std::fmt;
-
 use serde::{Deserialize, Deserializer, de};
+use serde_untagged::UntaggedEnumVisitor;
 
 use crate::model::Fault;
 
@@ -12,28 +11,13 @@ pub struct Count(pub u64);
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Whole;
-
-        impl de::Visitor<'_> for Whole {
-            type Value = Count;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a whole number, 0 or more, without quotes")
-            }
-
-            fn visit_u64<E: de::Error>(self, count: u64) -> Result<Count, E> {
-                i32::try_from(count)
-                    .map(|_| Count(count))
-                    .map_err(|_| E::custom(format!("{count} is more than the API's limit of {}", i32::MAX)))
-            }
-
-            fn visit_i64<E: de::Error>(self, count: i64) -> Result<Count, E> {
-                let whole = u64::try_from(count).map_err(|_| E::custom(format!("{count} is negative")))?;
-                self.visit_u64(whole)
-            }
+        let whole =
+            UntaggedEnumVisitor::new().expecting("a whole number, 0 or more, without quotes").i128(Ok);
+        match whole.deserialize(deserializer)? {
+            count @ ..0 => Err(de::Error::custom(format!("{count} is negative"))),
+            count if count <= i32::MAX.into() => Ok(Self(count as u64)),
+            count => Err(de::Error::custom(format!("{count} is more than the API's limit of {}", i32::MAX))),
         }
-
-        deserializer.deserialize_any(Whole)
     }
 }
 

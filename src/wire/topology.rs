@@ -1,6 +1,8 @@
 //! NodeResourceTopology, `topology.node.k8s.io/v1alpha2`.
 
+use derive_more::Display;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::{
     json::{optional_fields, parse, required},
@@ -18,17 +20,12 @@ optional_fields! {
 }
 
 /// People leave the quotes off a number.
-#[derive(Deserialize)]
+#[derive(Deserialize, SmartDefault, Display)]
 #[serde(untagged, expecting = "expected a string")]
 enum Text {
+    #[default]
     String(Name),
     Number(i64),
-}
-
-impl Default for Text {
-    fn default() -> Self {
-        Self::String(Name::default())
-    }
 }
 
 /// Reads a NodeResourceTopology. A fault in its zones stays with it.
@@ -47,10 +44,7 @@ fn layout(raw: RawTopology) -> Result<Layout, Fault> {
         zones: zones(&raw.zones.ok_or_else(|| Fault::new("zones", "is missing"))?)?,
     };
     for (i, Setting { name, value }) in raw.attributes.iter().enumerate() {
-        let value = match value {
-            Text::String(text) => text.to_string(),
-            Text::Number(number) => number.to_string(),
-        };
+        let value = value.to_string();
         let wrong = |choices| {
             Fault::new(format!("attributes[{i}].value"), format!("{name} is {value:?}, not {choices}"))
         };

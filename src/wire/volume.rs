@@ -65,15 +65,16 @@ optional_fields! {
     struct CsiSource { driver: Name, volume_handle: Name }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
+#[repr(u8)]
 enum AccessMode {
-    ReadWriteOnce,
-    ReadOnlyMany,
-    ReadWriteMany,
-    ReadWriteOncePod,
+    ReadWriteOnce = AccessModes::READ_WRITE_ONCE.0,
+    ReadOnlyMany = AccessModes::READ_ONLY_MANY.0,
+    ReadWriteMany = AccessModes::READ_WRITE_MANY.0,
+    ReadWriteOncePod = AccessModes::READ_WRITE_ONCE_POD.0,
     /// A later release may add one, and a pod that has it must still count as load.
     #[serde(other)]
-    Other,
+    Other = 0,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -95,16 +96,9 @@ fn properties(
     mode: &VolumeMode,
     attributes_class: &Name,
 ) -> VolumeProperties {
-    let bits = modes.iter().map(|mode| match mode {
-        AccessMode::ReadWriteOnce => AccessModes::READ_WRITE_ONCE.0,
-        AccessMode::ReadOnlyMany => AccessModes::READ_ONLY_MANY.0,
-        AccessMode::ReadWriteMany => AccessModes::READ_WRITE_MANY.0,
-        AccessMode::ReadWriteOncePod => AccessModes::READ_WRITE_ONCE_POD.0,
-        AccessMode::Other => 0,
-    });
     VolumeProperties {
         bytes: size.storage.map_or(0, bytes),
-        access_modes: AccessModes(bits.fold(0, |all, bit| all | bit)),
+        access_modes: AccessModes(modes.iter().fold(0, |all, mode| all | *mode as u8)),
         is_block: *mode == VolumeMode::Block,
         attributes_class: attributes_class.clone(),
     }

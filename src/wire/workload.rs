@@ -1,7 +1,6 @@
 //! Where the kinds of object that make pods are served, and the owner reference that ties a pod to one.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde_json::Value;
 
 use super::{Source, train_job::TRAINER_GROUP};
@@ -39,7 +38,8 @@ pub fn run_policy(workload: &Value) -> (&Value, &'static str) {
 }
 
 /// An object that controls others.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{kind} {namespace}/{name}")]
 pub struct Controller {
     pub namespace: Name,
     pub kind: Name,
@@ -82,11 +82,5 @@ impl Controller {
     /// Whether it is a workload of this kind.
     pub fn is(&self, kind: WorkloadKind) -> bool {
         self.kind == kind.name()
-    }
-}
-
-impl fmt::Display for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
     }
 }

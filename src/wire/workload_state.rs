@@ -8,8 +8,8 @@ use super::{
     scheduling::seconds,
 };
 use crate::model::{
-    Fault, GROUP_LABEL, Job, Labels, LeaderWorkerSet, Name, Timestamp, Workload, WorkloadKey, WorkloadKind,
-    WorkloadShape, WorkloadSpec, max_execution_time,
+    Fault, GROUP_LABEL, Job, Labels, Name, Timestamp, Workload, WorkloadKind, WorkloadShape, WorkloadSpec,
+    max_execution_time,
 };
 
 /// Of the kinds that come to an end. The last two come before the pods have ended.
@@ -46,13 +46,12 @@ optional_fields! {
 /// Reads a workload.
 pub fn workload(kind: WorkloadKind, json: &str) -> Result<Workload, Fault> {
     let Raw { metadata, spec, status } = parse(json, "")?;
-    let key =
-        WorkloadKey { kind, namespace: metadata.namespace, name: required("metadata.name", metadata.name)? };
+    let key = kind.named(&metadata.namespace, &required("metadata.name", metadata.name)?);
     let replicas = spec.replicas.unwrap_or(1);
     let shape = match kind {
         WorkloadKind::Job => WorkloadShape::Job(job(&metadata.owner_references, &spec, &status)),
         WorkloadKind::JobSet => WorkloadShape::JobSet,
-        WorkloadKind::LeaderWorkerSet => WorkloadShape::LeaderWorkerSet(LeaderWorkerSet { replicas }),
+        WorkloadKind::LeaderWorkerSet => WorkloadShape::LeaderWorkerSet { replicas },
         _ => WorkloadShape::Replicas(replicas),
     };
     let resumed = status.conditions.iter().find(|it| it.r#type == "Suspended" && it.status == "False");

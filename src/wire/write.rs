@@ -27,9 +27,10 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
     let merge_status_lists = |metadata, fields| Request::merge_lists(status(), patch(metadata, fields));
     let of_claim = |claim: &Claim| precondition(&claim.uid, claim.version);
     let of_pod = |pod: &Pod| precondition(&pod.uid, pod.version);
-    let annotate = |claim: &Claim, annotations: Value| {
-        Request::merge(object.clone(), json!({"metadata": with(of_claim(claim), "annotations", annotations)}))
+    let merge_metadata = |claim: &Claim, field, value: Value| {
+        Request::merge(object.clone(), json!({"metadata": with(of_claim(claim), field, value)}))
     };
+    let annotate = |claim: &Claim, annotations| merge_metadata(claim, "annotations", annotations);
     match write {
         Write::CreateClaim { key, owner, source, finalizer, dry_run } => {
             let request = create_claim(key, owner, source, *finalizer, apis);
@@ -39,10 +40,7 @@ pub fn encode(write: &Write, apis: &Apis) -> Request {
             let others = claim.finalizers.iter().map(Name::as_str).filter(|name| *name != FINALIZER);
             let finalizers: Vec<_> =
                 others.chain(matches!(write, Write::AddFinalizer(_)).then_some(FINALIZER)).collect();
-            Request::merge(
-                object,
-                json!({"metadata": with(of_claim(claim), "finalizers", json!(finalizers))}),
-            )
+            merge_metadata(claim, "finalizers", json!(finalizers))
         }
         Write::Allocate { claim, allocation, consumer } => {
             merge_status(of_claim(claim), json!({"allocation": allocation, "reservedFor": [consumer]}))

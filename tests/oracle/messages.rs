@@ -5,6 +5,7 @@ use claimant::{
     model::{Alternative, Attribute, Cause, ClaimKey, ClaimSpec, Device, Object, Reason, Slice},
 };
 use serde_json::json;
+use strum::IntoEnumIterator;
 
 use crate::world::*;
 
@@ -138,7 +139,7 @@ fn a_long_selector_leaves_room_for_the_holders() {
 fn every_reason_is_documented_once() {
     let rows = include_str!("../../docs/reasons.md").lines().filter_map(|line| line.strip_prefix("| `"));
     let mut documented: Vec<_> = rows.filter_map(|row| row.split('`').next()).collect();
-    let mut reasons: Vec<_> = Reason::ALL.iter().map(|reason| reason.as_str()).collect();
+    let mut reasons: Vec<_> = Reason::iter().map(|reason| reason.as_str()).collect();
     documented.sort_unstable();
     reasons.sort_unstable();
     assert_eq!(documented, reasons);

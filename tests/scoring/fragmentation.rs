@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use claimant::{fragmentation::Mix, model::Object};
+use claimant::{
+    fragmentation::{Mix, Tracking},
+    model::Object,
+};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -239,7 +242,8 @@ fn what_is_free_is_broken_down_by_why_no_pod_can_use_it() {
     world.add(pod("cpu", on("b", sized(63, 1)))).add(pod("memory", on("c", sized(1, 255))));
     add_running(&mut world, "share-50", 1, sized(2, 2));
     world.needs(&needing("share-50"));
-    let mix = Mix::learn_in_full(world.ledger.pods(), &world.ledger, &world.snapshot.scorer().selectors);
+    let mix =
+        Mix::learn(Tracking::All, world.ledger.pods(), &world.ledger, &world.snapshot.scorer().selectors);
     assert_eq!(
         serde_json::to_value(world.snapshot.breakdown(&mix)[DRIVER].rounded()).unwrap(),
         json!({"total": 4.0, "allocated": 1.5, "usable": 1.0, "unwanted": 0.0, "tooSmall": 0.2, "shortOfCpu": 0.6, "shortOfMemory": 0.7})

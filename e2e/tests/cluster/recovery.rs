@@ -11,6 +11,7 @@ use crate::stage::*;
 async fn from_crashes_and_strange_objects() -> Result<()> {
     let plane = ControlPlane::start(Setup::of(Release::V1_34)).await?;
     let scenarios = scenarios![
+        an_event_outlasts_two_failed_writes,
         leftovers_are_swept_at_start,
         an_unreadable_claim_keeps_its_device,
         an_unknown_field_is_named,
@@ -19,6 +20,18 @@ async fn from_crashes_and_strange_objects() -> Result<()> {
         five_kills_during_two_hundred_arrivals,
     ];
     run_in_turn(&plane.api, &plane, scenarios).await
+}
+
+async fn an_event_outlasts_two_failed_writes(s: &Sandbox, plane: &ControlPlane) -> Result<()> {
+    let node = s.add_node("a", gpus(1)).await?;
+    let proxy = FaultProxy::start(plane).await?;
+    proxy.answer_with(503, &["/events"], 2);
+    let launch = Launch::with_kubeconfig(plane, proxy.kubeconfig.clone())?;
+    let _running = launch.flags(["--leader-elect=false", "--create-claims=always"]).start().await?;
+    s.serve(pod("p").on(&node).template("gpu")).await?;
+    s.event("p", "Allocated").await?;
+    assert_eq!(proxy.exchanges().iter().filter(|sent| sent.status == 503).count(), 2);
+    Ok(())
 }
 
 async fn leftovers_are_swept_at_start(s: &Sandbox, plane: &ControlPlane) -> Result<()> {

@@ -46,7 +46,7 @@ pub fn narrow(problem: &Problem, search: &mut Search) -> Conflict {
             }
         }
     });
-    let least = |&need: &NeedId| state.asks(need).map(|(_, open)| open.count as u64).min().unwrap_or(0);
+    let least = |&need: &NeedId| state.fewest(need) as u64;
     let mut devices: Vec<_> =
         state.offers_of(&scope).ones().map(|offer| problem.offers[offer].device).collect();
     devices.dedup();

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use derive_more::Display;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    allocator::{Filter, filter::text},
+    allocator::{Filter, MAX_RESULTS, filter::text},
     model::{ClaimKey, ConstraintKind, DeviceId, Name, PoolId},
 };
 
@@ -29,7 +30,8 @@ pub struct RequestReport {
     pub alternatives: Vec<Funnel>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
+#[display("request {request} of claim {}", claim.name)]
 pub struct RequestId {
     #[serde(serialize_with = "text")]
     pub claim: ClaimKey,
@@ -97,27 +99,31 @@ pub struct Conflict {
     pub minimal: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
+#[display("{kind} {attribute}")]
 pub struct ConstraintReport {
     #[serde(serialize_with = "text")]
     pub claim: ClaimKey,
-    #[serde(serialize_with = "field_name")]
+    #[serde(serialize_with = "text")]
     pub kind: ConstraintKind,
     pub attribute: Name,
 }
 
 /// Something other than devices of which there is too little.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
 #[serde(tag = "limit", rename_all = "camelCase")]
 pub enum Limit {
-    Capacity {
-        capacity: Name,
-    },
-    Counter {
-        counter: Name,
-    },
+    /// Of a device that is shared.
+    #[display("what is left of capacity {capacity}")]
+    Capacity { capacity: Name },
+    /// Of a counter set.
+    #[display("what is left of counter {counter}")]
+    Counter { counter: Name },
+    /// Devices on one counter set must have one in common.
+    #[display("the devices' compatibility groups")]
     CompatibilityGroups,
     /// The number of results that one claim can hold.
+    #[display("a claim's limit of {MAX_RESULTS} devices")]
     ClaimSize,
 }
 
@@ -166,19 +172,6 @@ impl Funnel {
     pub fn is_short(&self) -> bool {
         (self.available as u64) < self.wanted
     }
-}
-
-impl ConstraintKind {
-    pub(super) fn field(self) -> &'static str {
-        match self {
-            Self::Match => "matchAttribute",
-            Self::Distinct => "distinctAttribute",
-        }
-    }
-}
-
-fn field_name<S: Serializer>(kind: &ConstraintKind, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(kind.field())
 }
 
 fn texts<S: Serializer>(keys: &BTreeSet<ClaimKey>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -7,14 +7,12 @@ use std::{
 
 use super::report::*;
 use crate::{
-    allocator::{Filter, MAX_RESULTS},
-    model::{Cause, ClaimKey, Name, Reason},
+    allocator::Filter,
+    model::{Cause, ClaimKey, Name, Reason, counted},
 };
 
 /// A list names this many things and counts the rest.
 const LISTED: usize = 3;
-/// A longer selector is cut, to leave room for the rest of the message.
-const QUOTED_BYTES: usize = 120;
 
 impl Diagnosis {
     /// The sentence or two for a pod in `namespace`. Holders elsewhere are counted, never named.
@@ -126,7 +124,7 @@ impl Diagnosis {
         let Conflict { requests, constraints, limits, wanted, available, .. } = conflict;
         let lone = requests.len() == 1;
         let who = name_requests("Request", requests);
-        let wanted = devices(*wanted);
+        let wanted = counted(wanted, "device");
         let need = if lone { "needs" } else { "together need" };
         let are = if *available == 1 { "is" } else { "are" };
         let mut text = format!("{who} {need} {wanted}, and {available} {are} available");
@@ -174,7 +172,7 @@ fn tally(funnel: &Funnel) -> String {
     let needs = match (funnel.all, wanted) {
         (true, 1) => "every matching device".into(),
         (true, _) => format!("all {wanted} matching devices"),
-        (false, _) => devices(*wanted),
+        (false, _) => counted(wanted, "device"),
     };
     if *reaching == 0 {
         return format!("needs {needs}, but the node has no usable device");
@@ -269,10 +267,6 @@ fn list(items: impl ExactSizeIterator<Item = impl fmt::Display>) -> String {
     format!("{}{and}{}", words.join(", "), last.unwrap_or_default())
 }
 
-fn devices(count: u64) -> String {
-    format!("{count} device{}", plural(count as usize))
-}
-
 fn plural(count: usize) -> &'static str {
     if count == 1 { "" } else { "s" }
 }
@@ -306,59 +300,5 @@ impl Filter {
             | Self::CounterUsedUp { .. }
             | Self::Incompatible { .. } => Reason::DevicesInUse,
         }
-    }
-}
-
-impl fmt::Display for Filter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Class { class } => write!(f, "not of class {class}"),
-            Self::Selector { expression, .. } => {
-                let line = expression.split_whitespace().collect::<Vec<_>>().join(" ");
-                let (quoted, rest) = line.split_at(line.floor_char_boundary(QUOTED_BYTES));
-                write!(f, "rejected by selector `{quoted}{}`", if rest.is_empty() { "" } else { "…" })
-            }
-            Self::TooSmall { capacity, requested } => write!(f, "unable to give {requested} of {capacity}"),
-            Self::MissingAttribute { attribute } => {
-                write!(f, "without the constrained attribute {attribute}")
-            }
-            Self::OtherZone { zone } => write!(f, "outside NUMA node {zone}"),
-            Self::BindingConditions => {
-                f.write_str("subject to binding conditions, which a pod already on a node cannot wait for")
-            }
-            Self::OutOfReach { node } => write!(f, "out of reach of node {node}"),
-            Self::NodeFeatureMissing => f.write_str("in need of the node feature DRAOptionalNodeOperations"),
-            Self::Tainted { taint } => write!(f, "tainted {taint}"),
-            Self::InUse => f.write_str("in use"),
-            Self::CapacityUsedUp { capacity } => write!(f, "short of free {capacity}"),
-            Self::CountersUnknown { unlisted } => {
-                write!(f, "on counters that are unknown while allocated device {unlisted} is not in its pool")
-            }
-            Self::CounterUsedUp { set, counter } => write!(f, "short of counter {counter} (first in {set})"),
-            Self::Incompatible { set } => write!(f, "incompatible with the devices in use on {set}"),
-        }
-    }
-}
-
-impl fmt::Display for ConstraintReport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.field(), self.attribute)
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Capacity { capacity } => write!(f, "what is left of capacity {capacity}"),
-            Self::Counter { counter } => write!(f, "what is left of counter {counter}"),
-            Self::CompatibilityGroups => f.write_str("the devices' compatibility groups"),
-            Self::ClaimSize => write!(f, "a claim's limit of {MAX_RESULTS} devices"),
-        }
-    }
-}
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "request {} of claim {}", self.request, self.claim.name)
     }
 }

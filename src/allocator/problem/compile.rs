@@ -80,10 +80,7 @@ impl<'a> Problem<'a> {
             let key = self.claims[claim].demand.claim;
             let error =
                 |flaw| ClaimError { claim: key.clone(), request: Some(alternative.name.clone()), flaw };
-            let covers = |c: &Constraint| {
-                c.requests.is_empty()
-                    || c.requests.iter().any(|n| *n == request.name || *n == alternative.name)
-            };
+            let covers = |c: &Constraint| c.covers(request, alternative);
             let constraints = self.constraints.iter().enumerate();
             let covering =
                 constraints.filter(|(_, (of, c))| *of == claim && covers(c)).map(|(id, c)| (id, c.1));

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::model::{Name, Quantity};
+use crate::model::{Name, Quantity, intern};
 
 pub type ResourceId = usize;
 pub type DimensionId = usize;
@@ -52,10 +52,7 @@ impl<'a> Resources<'a> {
     }
 
     pub fn add_many(&mut self, dimension: Dimension<'a>, left: Units, count: usize) -> Range<ResourceId> {
-        let id = self.dimensions.iter().position(|known| *known == dimension).unwrap_or_else(|| {
-            self.dimensions.push(dimension);
-            self.dimensions.len() - 1
-        });
+        let id = intern(&mut self.dimensions, dimension);
         let added = self.len()..self.len() + count;
         self.dimension_of.resize(added.end, id);
         self.remaining.0.resize(added.end, left);

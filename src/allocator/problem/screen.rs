@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, sync::Arc};
 
+use derive_more::From;
+
 use super::{inventory::Listing, resources::Offer};
 use crate::{
     allocator::{Expression, Filter, Flaw, Options},
@@ -47,21 +49,12 @@ pub struct Candidate<'a> {
     pub attributes: Vec<Cow<'a, Attribute>>,
 }
 
+#[derive(From)]
 pub enum Rejection {
+    #[from]
     Filtered(Filter),
+    #[from(Flaw)]
     Failed(Box<Flaw>),
-}
-
-impl From<Filter> for Rejection {
-    fn from(filter: Filter) -> Self {
-        Self::Filtered(filter)
-    }
-}
-
-impl From<Flaw> for Rejection {
-    fn from(flaw: Flaw) -> Self {
-        Self::Failed(flaw.into())
-    }
 }
 
 impl<'a> Screen<'a> {

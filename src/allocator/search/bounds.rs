@@ -1,6 +1,6 @@
 //! Counting arguments that refute a state, one dimension at a time.
 
-use std::{collections::BTreeMap, iter::repeat_n};
+use std::{collections::BTreeSet, iter::repeat_n};
 
 use fixedbitset::FixedBitSet;
 
@@ -74,7 +74,7 @@ impl Axis<'_> {
             let least = state.asks(need).map(|(_, open)| cheapest(&mut open.offers.ones(), open.count)).min();
             if let Some(least @ 1..) = least {
                 apart += least;
-                picks += state.asks(need).map(|(_, open)| open.count).min().unwrap_or(0);
+                picks += state.fewest(need);
                 paying.push(need);
             }
         }
@@ -82,10 +82,7 @@ impl Axis<'_> {
         let copies =
             |offer: OfferId| repeat_n(offer, if problem.offers[offer].exclusive { 1 } else { paying.len() });
         let together = cheapest(&mut offers.ones().flat_map(copies), picks);
-        let mut drawn_on = FixedBitSet::with_capacity(problem.resources.len());
-        drawn_on.extend(offers.ones().flat_map(|offer| self.charges(offer)).map(|charge| charge.resource));
-        Units::max(apart, together)
-            <= drawn_on.ones().map(|r| state.remaining.left(r)).fold(0, Units::saturating_add)
+        Units::max(apart, together) <= state.supplies(offers.ones())[self.dimension]
     }
 
     /// Whether a matching gives each pick a resource, if each resource has room for as many picks as its
@@ -106,11 +103,9 @@ impl Axis<'_> {
             };
             supply.push(state.asks(need).map(|(_, open)| charged(open)).min().unwrap_or(0));
             let offers = state.offers_of(&[need]);
-            edges.extend(offers.ones().filter_map(|o| self.resource(o)).map(|sink| Edge {
-                source,
-                sink,
-                capacity: 1,
-            }));
+            edges.extend(
+                offers.ones().filter_map(|o| self.resource(o)).map(|sink| Edge::single(source, sink)),
+            );
         }
         Ok(route(&supply, room, &edges, supply.iter().sum(), budget)?.is_some())
     }
@@ -119,20 +114,17 @@ impl Axis<'_> {
     fn has_pairs(&self, other: &Self, budget: &mut Budget) -> Result<bool, Exhausted> {
         let state = self.residual.state;
         let mut required = 0;
-        let mut pairs = BTreeMap::new();
+        let mut pairs = BTreeSet::new();
         for &need in &self.residual.needs {
-            let pair = |offer| Some((self.resource(offer)?, other.resource(offer)?));
+            let pair = |offer| Some(Edge::single(self.resource(offer)?, other.resource(offer)?));
             if let Some(own) = state.offers_of(&[need]).ones().map(pair).collect::<Option<Vec<_>>>() {
-                required += state.asks(need).map(|(_, open)| open.count).min().unwrap_or(0);
-                pairs.extend(
-                    own.into_iter()
-                        .map(|(source, sink)| ((source, sink), Edge { source, sink, capacity: 1 })),
-                );
+                required += state.fewest(need);
+                pairs.extend(own);
             }
         }
         let mut supply = vec![0; state.problem.resources.len()];
-        pairs.keys().for_each(|(source, _)| supply[*source] = 1);
-        let edges: Vec<_> = pairs.into_values().collect();
+        pairs.iter().for_each(|edge| supply[edge.source] = 1);
+        let edges = Vec::from_iter(pairs);
         Ok(route(&supply, vec![1; supply.len()], &edges, required, budget)?.is_some())
     }
 }

@@ -3,11 +3,17 @@
 use crate::allocator::budget::{Budget, Exhausted};
 
 /// Up to `capacity` units may go from a source to a sink.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edge {
     pub source: usize,
     pub sink: usize,
     pub capacity: usize,
+}
+
+impl Edge {
+    pub fn single(source: usize, sink: usize) -> Self {
+        Self { source, sink, capacity: 1 }
+    }
 }
 
 /// Sends as much of each source's `supply` as possible into the sinks' `room`. Returns what each

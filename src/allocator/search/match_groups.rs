@@ -85,7 +85,7 @@ impl MatchGroups {
         }
         let mut edges = Vec::new();
         for (sink, bin) in self.bins.iter().enumerate() {
-            edges.extend(bin.groups.ones().map(|source| Edge { source, sink, capacity: 1 }));
+            edges.extend(bin.groups.ones().map(|source| Edge::single(source, sink)));
         }
         let room = most.iter().map(|most| most[count - 1]).collect();
         Ok(route(&vec![1; count], room, &edges, count, budget)?.is_some())
@@ -180,9 +180,8 @@ fn axes(state: &State, shares: &[Share], groups: usize, budget: &mut Budget) -> 
         budget.spend(20 + 4 * set.len() + shares.len() * problem.resources.dimensions.len() / 4)?;
         let is_within = |other: &&Vec<OfferId>| other.iter().all(|offer| set.binary_search(offer).is_ok());
         let within: Vec<_> = sets.iter().map(is_within).collect();
-        for (dimension, supply) in
-            supplies(state, set).into_iter().enumerate().filter(|(_, supply)| *supply > 0)
-        {
+        let supplies = state.supplies(set.iter().copied());
+        for (dimension, supply) in supplies.into_iter().enumerate().filter(|(_, supply)| *supply > 0) {
             let confined = shares.iter().zip(&set_of).filter(|(_, own)| within[**own]);
             let demand =
                 |(share, own): (&Share, &usize)| (share.group, least[*own][dimension] * share.count as Units);
@@ -194,17 +193,4 @@ fn axes(state: &State, shares: &[Share], groups: usize, budget: &mut Budget) -> 
         }
     }
     Ok(axes)
-}
-
-/// What is left, in each dimension, of the resources that these offers charge.
-fn supplies(state: &State, offers: &[OfferId]) -> Vec<Units> {
-    let resources = &state.problem.resources;
-    let mut charged = FixedBitSet::with_capacity(resources.len());
-    charged.extend(offers.iter().flat_map(|&offer| &state.problem.offers[offer].charges).map(|c| c.resource));
-    let mut supplies: Vec<Units> = vec![0; resources.dimensions.len()];
-    for resource in charged.ones() {
-        let supply = &mut supplies[resources.dimension_of[resource]];
-        *supply = supply.saturating_add(state.remaining.left(resource));
-    }
-    supplies
 }

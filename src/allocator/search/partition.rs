@@ -1,5 +1,7 @@
 //! Disjoint sets.
 
+use crate::model::grouped;
+
 pub struct Partition(Vec<usize>);
 
 impl Partition {
@@ -23,11 +25,6 @@ impl Partition {
 
     /// These members by set. Each set keeps their order.
     pub fn sets(mut self, members: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
-        let mut rooted: Vec<_> = members.map(|member| (self.root(member), member)).collect();
-        rooted.sort_by_key(|(root, _)| *root);
-        rooted
-            .chunk_by(|a, b| a.0 == b.0)
-            .map(|set| set.iter().map(|(_, member)| *member).collect())
-            .collect()
+        grouped(members.map(|member| (self.root(member), member))).into_values().collect()
     }
 }

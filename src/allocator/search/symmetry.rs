@@ -5,9 +5,12 @@
 //! compared in full, so two things that differ are never taken for interchangeable.
 
 use super::{partition::Partition, residual::Residual};
-use crate::allocator::{
-    problem::{AskId, MatchId, NeedId, OfferId, Pick, Units, ValueId},
-    state::Decision,
+use crate::{
+    allocator::{
+        problem::{AskId, MatchId, NeedId, OfferId, Pick, Units, ValueId},
+        state::Decision,
+    },
+    model::intern,
 };
 
 pub type Shape = Vec<Units>;
@@ -21,11 +24,7 @@ pub struct Labels(Vec<usize>);
 
 impl Labels {
     pub fn private(&mut self, id: usize) -> Units {
-        let position = self.0.iter().position(|known| *known == id).unwrap_or_else(|| {
-            self.0.push(id);
-            self.0.len() - 1
-        });
-        -1 - position as Units
+        -1 - intern(&mut self.0, id) as Units
     }
 
     fn of(&mut self, id: usize, is_private: bool) -> Units {

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::Value;
+use strum::IntoEnumIterator;
 
 use self::allow_list::AllowList;
 use super::{page, read::Reader};
 use crate::{
     cluster::Connection,
-    model::{Kind, WorkloadKind},
+    model::{Kind, WorkloadKind, some_of},
     wire::{HEADER_FIELD, PRIORITY_CLASSES, RUNTIME_CLASSES, Resource, Source, TRAINING_RUNTIMES},
 };
 
@@ -56,7 +57,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let header = reader.into_objects().extras.header.unwrap_or_default();
     failure?;
     if !header.unseen.is_empty() {
-        let resources = page::some_of(header.unseen.iter().map(|unlisted| &unlisted.resource), usize::MAX);
+        let resources = some_of(header.unseen.iter().map(|unlisted| &unlisted.resource), usize::MAX);
         page::complain("warning", &format!("for lack of rights, the dump lacks some or all {resources}"));
     }
     let header = page::printable_json(&serde_json::to_string(&header)?);
@@ -67,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn sources() -> impl Iterator<Item = Source> {
-    let workloads = WorkloadKind::ALL.map(WorkloadKind::source);
+    let workloads = WorkloadKind::iter().map(WorkloadKind::source);
     [Source::of(Kind::Quota), PRIORITY_CLASSES, RUNTIME_CLASSES]
         .into_iter()
         .chain(workloads)

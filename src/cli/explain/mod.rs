@@ -4,7 +4,7 @@ mod read;
 mod table;
 mod target;
 
-use crate::report::queue::Outlook;
+use crate::{fragmentation::Tracking, report::queue::Outlook};
 use std::{collections::HashSet, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
@@ -23,11 +23,7 @@ use super::{
 use crate::{
     fragmentation::Mix,
     model::Timestamp,
-    report::explain::{
-        causes::{self, Causes},
-        judge::Judge,
-        summary::Summary,
-    },
+    report::explain::{causes, judge::Judge, summary::Summary},
 };
 
 const EXAMPLES: &str = "\
@@ -96,7 +92,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.without.apply(&mut world)?;
     let node = args.node.as_deref().map(|name| world.node(name).map(|node| node.name.clone())).transpose()?;
     let spinner = page::progress("Trying the pods");
-    let mix = Mix::learn(world.ledger().pods(), world.ledger(), world.selectors());
+    let mix = Mix::learn(Tracking::Chief, world.ledger().pods(), world.ledger(), world.selectors());
     world.snapshot.set_mix(&Arc::new(mix));
     let pods = question.pods_of(&subject, &world.pods, &world.extras.details);
     let now = if args.origin.files().is_empty() { Timestamp::now() } else { Timestamp::MIN };
@@ -104,8 +100,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         pods.iter().filter(|pod| !pod.has_started() && node.is_none()).map(|pod| &pod.key).collect();
     let outlooks = Outlook::of_pods(&world, &asked);
     let read_at = world.now();
-    let mut judge =
-        Judge { causes: Causes::new(&world), unseen: world.gaps.clone(), world, node, now, outlooks };
+    let mut judge = Judge { unseen: world.gaps.clone(), world, node, now, outlooks };
     let title = match subject {
         Subject::Pod(pod) => {
             let mut report = judge.report(&pod);

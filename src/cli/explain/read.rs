@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use strum::IntoEnumIterator;
 
 use super::target::{TargetName, find_pod, find_workload};
 use crate::{
@@ -175,7 +176,7 @@ fn read_workload(reader: &mut Reader, kind: WorkloadKind, name: &str) -> Result<
 }
 
 fn unseen_workloads(extras: &Extras) -> Vec<Gap> {
-    Gap::in_sources(extras, &WorkloadKind::ALL.map(WorkloadKind::source))
+    Gap::in_sources(extras, &Vec::from_iter(WorkloadKind::iter().map(WorkloadKind::source)))
 }
 
 fn list_pods(reader: &mut Reader) -> Result<()> {

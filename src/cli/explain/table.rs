@@ -2,10 +2,10 @@
 
 use crate::{
     cli::{
-        page::{BAD, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
+        page::{BAD, FAINT, GOOD, Page, STRONG, WARY, plain, styled},
         render,
     },
-    model::Timestamp,
+    model::{Timestamp, counted, some_of},
     report::explain::{
         causes::OutsideCause,
         claims::ClaimSummary,
@@ -39,12 +39,7 @@ pub fn summary(summary: &Summary, now: Timestamp) -> Page {
         let reason = example.reason.as_deref().filter(|_| example.state == PodState::Waiting);
         let broken = (!example.broken.is_empty()).then_some("a broken device");
         let reasons = reason.into_iter().chain(broken).chain(example.causes.iter().map(|cause| cause.reason));
-        vec![
-            plain(pods.len()),
-            plain(example.state.as_str()),
-            plain(some_of(reasons, 3)),
-            plain(&example.name),
-        ]
+        vec![plain(pods.len()), plain(example.state), plain(some_of(reasons, 3)), plain(&example.pod.name)]
     };
     page.table(1, &["PODS", "STATE", "CAUSE", "SUCH AS"], summary.groups.iter().map(row).collect());
     for Alike { pods, example } in summary.groups.iter().filter(|group| is_troubled(&group.example)) {
@@ -138,10 +133,7 @@ fn headline(page: &mut Page, report: &PodExplanation) {
     };
     let held = report.causes.first().filter(|_| report.state != PodState::Waiting);
     let but = held.map(|cause| format!(", but waits: {}", cause.reason)).unwrap_or_default();
-    page.line(
-        0,
-        [styled(STRONG, format!("Pod {}/{}", report.namespace, report.name)), verdict, styled(BAD, but)],
-    );
+    page.line(0, [styled(STRONG, format!("Pod {}", report.pod)), verdict, styled(BAD, but)]);
     page.say(1, &report.message);
     report.broken.iter().for_each(|sentence| page.line(1, [styled(BAD, sentence)]));
     show_causes(page, &report.causes);

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail};
+use strum::IntoEnumIterator;
 
 use crate::{
-    cli::page,
     input::nearest,
-    model::{Pod, WorkloadKind},
+    model::{Pod, WorkloadKind, some_of},
     wire::Controller,
 };
 
@@ -44,12 +44,12 @@ impl TargetName {
             let group = versions.find_map(|it| group.strip_prefix(it)?.strip_prefix('.')).unwrap_or(group);
             words(*kind).any(|known| known == word) && (group.is_empty() || group == kind.source().group)
         };
-        WorkloadKind::ALL.into_iter().find(is_meant)
+        WorkloadKind::iter().find(is_meant)
     }
 
     /// Adds to a failure the kind that the prefix may have been meant for.
     pub fn with_nearest_kind(&self, error: Error) -> Error {
-        let known = WorkloadKind::ALL.into_iter().flat_map(words).chain(POD_WORDS).filter(|it| it.len() > 2);
+        let known = WorkloadKind::iter().flat_map(words).chain(POD_WORDS).filter(|it| it.len() > 2);
         let prefix = self.prefix.as_deref().filter(|_| !error.to_string().ends_with('?'));
         let is_slip =
             |meant: &&str| prefix.is_some_and(|word| strsim::osa_distance(word, meant) <= 1 + word.len() / 6);
@@ -112,7 +112,7 @@ fn find<'a, T: Copy>(
             bail!("there is no {noun} {name} in {place}{hint}")
         }
         several => {
-            let namespaces = page::some_of(several.iter().map(|it| it.0), 5);
+            let namespaces = some_of(several.iter().map(|it| it.0), 5);
             bail!("there is a {noun} {name} in each of the namespaces {namespaces}: choose one with -n")
         }
     }

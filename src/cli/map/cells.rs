@@ -1,14 +1,12 @@
 //! The map in a terminal: one character for each node, which says enough without its colour.
 
-use std::collections::BTreeMap;
-
 use clap::builder::styling::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
 use super::{domain_title, short, summary};
 use crate::{
     cli::page::{BAD, BUSY, Cell, FAINT, GOOD, Page, STRONG, WARY, plain, styled},
-    model::{abridged, printable},
+    model::{abridged, counts, printable},
     report::map::{ClusterMap, MapNode, NodeState},
 };
 
@@ -58,8 +56,7 @@ pub fn page(map: &ClusterMap) -> Page {
 
 /// Each state that some node has, with how many do.
 fn legend(page: &mut Page, nodes: &[MapNode], width: usize) {
-    let mut counts = BTreeMap::<_, usize>::new();
-    nodes.iter().for_each(|node| *counts.entry(node.state).or_default() += 1);
+    let counts = counts(nodes.iter().map(|node| node.state));
     let mut line = Vec::new();
     let mut left = width;
     for (state, count) in counts.into_iter().rev() {

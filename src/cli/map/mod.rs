@@ -10,11 +10,11 @@ use anyhow::{Result, ensure};
 use super::{
     html,
     options::{Counting, PageFormat},
-    page::{self, counted, some_of},
+    page,
     read::{Origin, Reader},
 };
 use crate::{
-    model::{Kind, Name},
+    model::{Kind, Name, counted, some_of},
     report::{
         map::{self, ClusterMap},
         queue::Queue,

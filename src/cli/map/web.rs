@@ -6,8 +6,8 @@ use maud::{Markup, html};
 
 use super::{domain_title, short, summary};
 use crate::{
-    cli::{page::counted, render},
-    model::{Name, Timestamp},
+    cli::render,
+    model::{Name, Timestamp, counted},
     report::{
         census::DeviceCount,
         map::{ClusterMap, DevicePart, MapDevice, MapJob, MapNode, NodeState},

@@ -120,18 +120,17 @@ impl Reader {
 
     /// Adds the workloads of the groups that were read, where that is allowed. Other groups are judged by their pods.
     pub fn add_workloads_of_groups(&mut self) -> Result<()> {
-        let kinds = Self::kinds_of_groups(self.objects.pods().iter().map(AsRef::as_ref));
-        kinds
-            .into_iter()
-            .try_for_each(|kind| self.add_in(kind, &[None, Some(self.namespace.clone())]).map(drop))
+        self.add_where_allowed(Self::kinds_of_groups(self.objects.pods().iter().map(AsRef::as_ref)))
     }
 
     /// Adds the Jobs and JobSets of the pods that were read, where that is allowed. Their deadlines say when those end.
     pub fn add_labelled_workloads(&mut self) -> Result<()> {
-        let kinds = Self::labelled_kinds(self.objects.pods().iter().map(AsRef::as_ref));
-        kinds
-            .into_iter()
-            .try_for_each(|kind| self.add_in(kind, &[None, Some(self.namespace.clone())]).map(drop))
+        self.add_where_allowed(Self::labelled_kinds(self.objects.pods().iter().map(AsRef::as_ref)))
+    }
+
+    fn add_where_allowed(&mut self, kinds: BTreeSet<Kind>) -> Result<()> {
+        let namespaces = [None, Some(self.namespace.clone())];
+        kinds.into_iter().try_for_each(|kind| self.add_in(kind, &namespaces).map(drop))
     }
 
     /// The kinds of workload that the labels of these pods name.

@@ -12,8 +12,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::page::{self, Page, counted};
-use crate::cluster::Connection;
+use super::page::{self, Page};
+use crate::{cluster::Connection, model::counted};
 use session::Session;
 
 /// Where the manifests install claimant.
@@ -71,18 +71,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             None => [INSTALL_NAMESPACE, session.cluster.namespace()].into(),
         };
         // First, since a request that outlives its pods' start buys their nodes again.
-        let mut outcomes = requests::delete_all(&session, namespace).await.unwrap_or_else(|error| {
-            vec![Released { object: "ProvisioningRequests".into(), result: Err(error) }]
-        });
+        let failed = |kind: &'static str| move |why| vec![Released { object: kind.into(), result: Err(why) }];
+        let requests = requests::delete_all(&session, namespace).await;
+        let mut outcomes = requests.unwrap_or_else(failed("ProvisioningRequests"));
         outcomes.extend(pods::free_all(&session, namespace).await?);
-        match placeholders::delete_all(&session, &homes, namespace).await {
-            Ok(deleted) => outcomes.extend(deleted),
-            Err(error) => outcomes.push(Released { object: "placeholders".into(), result: Err(error) }),
-        }
-        match workloads::wake_all(&session, namespace).await {
-            Ok(woken) => outcomes.extend(woken),
-            Err(error) => outcomes.push(Released { object: "workloads".into(), result: Err(error) }),
-        }
+        let placeholders = placeholders::delete_all(&session, &homes, namespace).await;
+        outcomes.extend(placeholders.unwrap_or_else(failed("placeholders")));
+        outcomes.extend(workloads::wake_all(&session, namespace).await.unwrap_or_else(failed("workloads")));
         anyhow::Ok(outcomes)
     })?;
     report(&outcomes, args.dry_run.suffix())

@@ -18,8 +18,8 @@ use super::{
 use crate::{
     cluster::Raw,
     model::{
-        Claim, ClaimKey, Consumer, DEFER_LABEL, JobTracking, Kind, NodeName, OptIn, PINNED_NODE_ANNOTATION,
-        PLACEMENT_GATE, Pod, Report, Uid, Write,
+        Claim, ClaimKey, Consumer, DEFER_LABEL, JobTracking, Kind, Namespace, NodeName, ObjectKey, OptIn,
+        PINNED_NODE_ANNOTATION, PLACEMENT_GATE, Pod, Report, Uid, Write,
     },
     reconcile::undo,
     wire::{self, Detail, Source},
@@ -113,7 +113,8 @@ async fn bind(session: &Session, pod: &Arc<Pod>, node: &NodeName) -> Result<Stri
     );
     // Anyone can write the annotation, also where a policy forbids `nodeName`.
     let has_opted_in = async || {
-        let namespace = session.namespace(&pod.key.namespace).await?;
+        let namespace: Option<Namespace> =
+            session.get(ObjectKey::Namespace(pod.key.namespace.clone())).await?;
         anyhow::Ok(namespace.is_some_and(|namespace| OptIn::DeferPinned.is_in(&namespace.labels)))
     };
     ensure!(
@@ -145,13 +146,8 @@ async fn ungate(session: &Session, pod: &Arc<Pod>) -> Result<()> {
     let mut pod = pod.clone();
     // Nobody would keep our condition true to the facts.
     if pod.condition.is_some() {
-        let report = Report {
-            condition: None,
-            recorded: pod.recorded.clone(),
-            wake: None,
-            nominated: None,
-            marked: pod.is_marked.then_some(false),
-        };
+        let marked = pod.is_marked.then_some(false);
+        let report = Report { recorded: pod.recorded.clone(), marked, ..Report::default() };
         session
             .write(Write::Report { pod: pod.clone(), report })
             .await

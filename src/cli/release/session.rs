@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     cluster::{CallError, Cluster, Connection, Raw, retry_delays},
-    model::{Claim, ClaimKey, Kind, KueueKey, KueueObject, Namespace, Object, Pod, ProvisioningKey, Write},
+    model::{Claim, ClaimKey, Kind, Object, ObjectKey, Pod, ProvisioningKey, Write},
     wire::{self, Apis, Detail, Request, Source},
 };
 
@@ -111,38 +111,18 @@ impl Session {
 
     /// The pod as it is now, unless it is gone or replaced.
     pub async fn refresh(&self, pod: &Pod) -> Result<Option<Arc<Pod>>> {
-        Ok(match self.get(Kind::Pod, Some(&pod.key.namespace), &pod.key.name).await? {
-            Some(Object::Pod(now)) if now.uid == pod.uid => Some(Arc::new(now)),
-            _ => None,
-        })
+        let now: Option<Pod> = self.get(ObjectKey::Pod(pod.key.clone())).await?;
+        Ok(now.filter(|now| now.uid == pod.uid).map(Arc::new))
     }
 
     /// Reads a claim, if it exists.
     pub async fn claim(&self, key: &ClaimKey) -> Result<Option<Arc<Claim>>> {
-        Ok(match self.get(Kind::Claim, Some(&key.namespace), &key.name).await? {
-            Some(Object::Claim(claim)) => Some(Arc::new(claim)),
-            _ => None,
-        })
+        Ok(self.get(ObjectKey::Claim(key.clone())).await?.map(Arc::new))
     }
 
-    /// Reads one of Kueue's objects, if it exists.
-    pub async fn kueue_object(&self, key: &KueueKey) -> Result<Option<KueueObject>> {
-        Ok(match self.get(Kind::Kueue(key.kind), Some(&key.namespace), &key.name).await? {
-            Some(Object::Kueue(object)) => Some(object),
-            _ => None,
-        })
-    }
-
-    /// Reads a namespace, if it exists.
-    pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
-        Ok(match self.get(Kind::Namespace, None, name).await? {
-            Some(Object::Namespace(namespace)) => Some(namespace),
-            _ => None,
-        })
-    }
-
-    async fn get(&self, kind: Kind, namespace: Option<&str>, name: &str) -> Result<Option<Object>> {
-        let raw: Option<Raw> = self.cluster.get(self.apis.of(kind).object(namespace, name)).await?;
-        Ok(raw.map(|raw| wire::decode(kind, raw.json(), Detail::Serving)).transpose()?)
+    /// Reads an object, if it exists.
+    pub async fn get<T: TryFrom<Object>>(&self, key: ObjectKey) -> Result<Option<T>> {
+        let Some(raw) = self.cluster.get::<Raw>(self.apis.path(&key)).await? else { return Ok(None) };
+        Ok(wire::decode(key.kind(), raw.json(), Detail::Serving)?.downcast())
     }
 }

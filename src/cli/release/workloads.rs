@@ -11,7 +11,9 @@ use super::{
 use crate::{
     cli::page,
     cluster::{CallError, Raw},
-    model::{Kind, KueueKind, KueueObject, KueueWorkload, KueueWrite, Object, WorkloadStage, Write},
+    model::{
+        Kind, KueueKind, KueueObject, KueueWorkload, KueueWrite, Object, ObjectKey, WorkloadStage, Write,
+    },
     wire::{self, Detail, Source},
 };
 
@@ -34,8 +36,9 @@ pub(super) async fn wake_all(session: &Session, namespace: Option<&str>) -> Resu
         let wake = async |it: &Arc<KueueWorkload>| {
             Ok(session.write(Write::Kueue(KueueWrite::Wake(it.clone()))).await?)
         };
-        let refresh =
-            async |it: &Arc<KueueWorkload>| Ok(session.kueue_object(&it.key).await?.and_then(deactivated));
+        let refresh = async |it: &Arc<KueueWorkload>| {
+            Ok(session.get(ObjectKey::Kueue(it.key.clone())).await?.and_then(deactivated))
+        };
         let result = with_retries(workload, wake, refresh).await.transpose();
         outcomes
             .extend(result.map(|result| Released { object, result: result.map(|()| "activated".into()) }));

@@ -1,7 +1,8 @@
 //! The sums of a replay, for people.
 
 use crate::{
-    cli::page::{BAD, GOOD, Page, age, counted, plain, some_of, span, styled},
+    cli::page::{BAD, GOOD, Page, age, plain, span, styled},
+    model::{counted, some_of},
     report::replay::{ReplayReport, Summary, Waits},
 };
 
@@ -77,11 +78,7 @@ pub fn verdict(report: &ReplayReport) -> String {
         report.pods.len() - report.summary.pods_never_run,
         counted(report.pods.len(), "pod")
     );
-    let never = report
-        .pods
-        .iter()
-        .filter(|pod| pod.runs.is_empty())
-        .map(|pod| format!("{}/{}", pod.namespace, pod.name));
+    let never = report.pods.iter().filter(|pod| pod.runs.is_empty()).map(|pod| pod.pod.to_string());
     match report.summary.pods_never_run {
         0 => ran,
         _ => format!("{ran} No room ever came for {}.", some_of(never, NAMED_PODS)),

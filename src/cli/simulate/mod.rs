@@ -21,7 +21,7 @@ use crate::{
     model::{Kind, Name, NodeName, PodKey},
     reconcile::{DryRun, DryTurn},
     report::{
-        answer::{MovedPod, PodAnswer, PodOutcome, Victim},
+        answer::{MovedPod, PodAnswer, PodOutcome},
         gap::Gap,
         queue::Outlook,
         remainder,
@@ -107,7 +107,7 @@ struct Timed {
     answer: PodAnswer,
     /// With `--preemption`. Those of a group stand with its first pod.
     #[serde(skip_serializing_if = "Option::is_none")]
-    victims: Option<Vec<Victim>>,
+    victims: Option<Vec<PodKey>>,
     /// The same, with `--moves`.
     #[serde(skip_serializing_if = "Option::is_none")]
     moves: Option<Vec<MovedPod>>,
@@ -182,13 +182,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         |key: &PodKey| node.is_none() && cluster_pods.as_ref().is_some_and(|known| !known.contains(key));
     let unallocatable =
         pods.iter().map(|timed| &timed.answer).filter(|it| it.outcome == PodOutcome::Unallocatable);
-    let to_wait: Vec<_> = unallocatable.map(PodAnswer::pod).filter(is_new).collect();
+    let to_wait: Vec<_> = unallocatable.map(|answer| answer.pod.clone()).filter(is_new).collect();
     world.settings.preemption = preempts;
     world.settings.moves = moves;
     let mut outlooks = Outlook::of_pods(&world, &to_wait.iter().collect());
     world.snapshot = run.snapshot().clone();
     for timed in &mut pods {
-        let key = timed.answer.pod();
+        let key = timed.answer.pod.clone();
         timed.source = cluster_pods
             .as_ref()
             .map(|known| if known.contains(&key) { PodSource::Cluster } else { PodSource::Files });
@@ -242,7 +242,7 @@ fn serve_next(run: &mut DryRun) -> Option<Vec<Timed>> {
     let start = Instant::now();
     let DryTurn { pods, seen, result, victims, moves, had_node } = run.take_turn(fastrand::u128(..))?;
     let nanos = start.elapsed().as_nanos() / pods.len() as u128;
-    let mut victims = Victim::all(&victims);
+    let mut victims = Vec::from_iter(victims.iter().map(|pod| pod.key.clone()));
     let mut moves: Vec<_> = moves.iter().map(MovedPod::of).collect();
     let answer = |(position, needs): (usize, &Needs)| {
         let unchecked = if had_node { Vec::new() } else { unchecked_fields(&needs.pod, seen.ledger()) };

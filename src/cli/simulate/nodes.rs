@@ -213,7 +213,7 @@ fn drain(ledger: &mut Ledger, nodes: &[Node], pods: &[Arc<Pod>]) -> HashMap<PodK
 
     let mut moved = HashMap::new();
     for (pod, node) in leaving.iter().zip(origins) {
-        if !(pod.is_node_bound || pod.deleting || pod.is_done()) {
+        if pod.is_live() && !pod.is_node_bound {
             // Its replacement gets new ephemeral volumes.
             for source in &pod.scheduling().volumes.claims {
                 if matches!(source, VolumeClaimSource::Ephemeral(_)) {

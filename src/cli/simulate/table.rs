@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{PodSource, Simulation, Timed};
 use crate::{
     cli::{
-        page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, counted, plain, some_of, styled},
+        page::{BAD, Cell, FAINT, GOOD, Page, STRONG, WARY, plain, styled},
         render,
     },
     fragmentation::Breakdown,
-    model::{CPU, DeviceResult, MEMORY, Name, PODS, Quantity, Timestamp, is_extended_resource},
+    model::{
+        CPU, DeviceResult, MEMORY, Name, PODS, Quantity, Timestamp, counted, is_extended_resource, some_of,
+    },
     report::{
-        answer::{MovedPod, PodOutcome, Victim},
+        answer::{MovedPod, PodOutcome},
         remainder::{Headroom, NodeRemainder},
     },
 };
@@ -67,8 +69,8 @@ pub fn page(report: &Simulation, now: Timestamp) -> Page {
 
 fn moves(page: &mut Page, report: &Simulation) {
     let rows = report.pods.iter().flat_map(|timed| {
-        timed.moves.iter().flatten().map(|MovedPod { namespace, name, from, to }| {
-            vec![plain(format!("{namespace}/{name}")), plain(from), plain(to), plain(timed.answer.pod())]
+        timed.moves.iter().flatten().map(|MovedPod { pod, from, to }| {
+            vec![plain(pod), plain(from), plain(to), plain(&timed.answer.pod)]
         })
     });
     let rows: Vec<_> = rows.collect();
@@ -80,7 +82,7 @@ fn moves(page: &mut Page, report: &Simulation) {
 
 fn evictions(page: &mut Page, report: &Simulation) {
     let rows = report.pods.iter().flat_map(|timed| {
-        let row = |victim: &Victim| vec![plain(victim.pod()), plain(timed.answer.pod())];
+        let row = |victim| vec![plain(victim), plain(&timed.answer.pod)];
         timed.victims.iter().flatten().map(row)
     });
     let rows: Vec<_> = rows.collect();
@@ -93,7 +95,7 @@ fn evictions(page: &mut Page, report: &Simulation) {
 /// Pods in a row that are told the same, as those of a group are, share one entry.
 fn causes(page: &mut Page, waiting: &[&Timed], now: Timestamp) {
     let mut runs = waiting.chunk_by(|Timed { answer: a, .. }, Timed { answer: b, .. }| {
-        (&a.namespace, &a.node, a.reason, &a.message) == (&b.namespace, &b.node, b.reason, &b.message)
+        (&a.pod.namespace, &a.node, a.reason, &a.message) == (&b.pod.namespace, &b.node, b.reason, &b.message)
     });
     for run in runs.by_ref().take(DETAILED_CAUSES) {
         let Timed { answer: first, queue, .. } = run[0];
@@ -102,7 +104,7 @@ fn causes(page: &mut Page, waiting: &[&Timed], now: Timestamp) {
             count => format!(" and {}", counted(count, "more pod")),
         };
         page.gap();
-        page.line(0, [styled(STRONG, first.pod()), plain(others + ": "), styled(BAD, first.reason)]);
+        page.line(0, [styled(STRONG, &first.pod), plain(others + ": "), styled(BAD, first.reason)]);
         page.say(1, &first.message);
         if let Some(outlook) = queue {
             let start = render::start(outlook, now);
@@ -131,7 +133,13 @@ fn row(timed: &Timed) -> Vec<Cell> {
         PodOutcome::Error => (styled(BAD, "error"), answer.reason.into()),
         PodOutcome::Undecided => (styled(WARY, "undecided"), answer.reason.into()),
     };
-    vec![plain(answer.pod()), from, plain(answer.node.as_deref().unwrap_or("<none>")), outcome, plain(detail)]
+    vec![
+        plain(answer.pod.clone()),
+        from,
+        plain(answer.node.as_deref().unwrap_or("<none>")),
+        outcome,
+        plain(detail),
+    ]
 }
 
 fn devices(Timed { answer, extended_resources, .. }: &Timed) -> String {

@@ -1,13 +1,10 @@
 //! The status on one screen of 80 columns.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use crate::{
-    cli::page::{BAD, Cell, FAINT, GOOD, PLAIN, Page, WARY, age, counted, plain, some_of, styled},
-    model::{Timestamp, abridged},
+    cli::page::{BAD, Cell, FAINT, GOOD, PLAIN, Page, WARY, age, plain, styled},
+    model::{Timestamp, abridged, counted, grouped, some_of},
     report::{
         census::DeviceCount,
         installation::{GuardState, LeaderState, LeaseHolder},
@@ -201,20 +198,18 @@ fn namespace(row: &NamespaceRow) -> Vec<String> {
 
 /// The most common first. `waiting` has the longest wait first.
 fn reasons(waiting: &[WaitingPod], now: Timestamp) -> Vec<Vec<String>> {
-    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    waiting.iter().for_each(|pod| by_reason.entry(&pod.reason).or_default().push(pod));
-    let mut by_reason: Vec<_> = by_reason.into_values().collect();
+    let mut by_reason: Vec<_> = grouped(waiting.iter().map(|pod| (&pod.reason, pod))).into_values().collect();
     by_reason.sort_by_key(|pods| Reverse(pods.len()));
     let row = |pods: &Vec<&WaitingPod>| {
         let first = pods.first()?;
         let groups: BTreeSet<_> =
-            pods.iter().filter_map(|pod| Some((&pod.namespace, pod.group.as_ref()?))).collect();
+            pods.iter().filter_map(|pod| Some((&pod.pod.namespace, pod.group.as_ref()?))).collect();
         Some(vec![
             first.reason.to_string(),
             pods.len().to_string(),
             groups.len().to_string(),
             first.since.map_or("?".into(), |since| age(since, now)),
-            format!("{}/{}", first.namespace, first.name),
+            first.pod.to_string(),
         ])
     };
     by_reason.iter().filter_map(row).collect()

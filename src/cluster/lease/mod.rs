@@ -65,12 +65,9 @@ pub enum Leader {
 pub enum LeaseEvent {
     /// We lead until then.
     Held(Instant),
-    /// Somebody else leads, or nobody does.
-    Seen {
-        leader: Leader,
-        /// Another holder has written the Lease since we last looked, and so is running.
-        renewed: bool,
-    },
+    /// Somebody else leads, or nobody does. If that one has `renewed` the Lease since we last looked, it is running.
+    Seen { leader: Leader, renewed: bool },
+    /// The Lease could not be read or written.
     Failed(CallError),
 }
 

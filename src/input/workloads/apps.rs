@@ -3,14 +3,14 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    batch::{Batch, Daemon, MissingPod, pods_in_words},
+    batch::{Batch, Daemon, MissingPod},
     existing::{Controlled, Existing, ordinal},
     nodes::DaemonNodes,
 };
 use crate::{
     model::{
         Name, Numbering, Phase, Pod, PodSet, PodTemplate, Replicas, StatefulSetSpec, TEMPLATE_HASH_LABEL,
-        WorkloadKind, digest,
+        WorkloadKind, counted, digest,
     },
     wire::Controller,
 };
@@ -30,13 +30,13 @@ pub fn deployment(id: &Controller, replicas: &Replicas, existing: &Existing) -> 
 
 /// As many pods as the set lacks of its replicas.
 pub fn replica_set(id: &Controller, replicas: &Replicas, existing: &Existing) -> Batch {
-    let active = existing.pods_of(id).iter().filter(|it| !it.pod.deleting && !it.pod.is_done()).count();
+    let active = existing.pods_of(id).iter().filter(|it| it.pod.is_live()).count();
     let missing = 0..replicas.count.saturating_sub(active as u64);
     batch(id, replicas, PodSet::new(&replicas.template, id.to_maker(), Numbering::None), missing)
 }
 
 fn batch(id: &Controller, replicas: &Replicas, set: PodSet, indexes: impl Iterator<Item = u64>) -> Batch {
-    let fact = || format!("{} {} makes {}", id.kind, id.name, pods_in_words(replicas.count));
+    let fact = || format!("{} {} makes {}", id.kind, id.name, counted(replicas.count, "pod"));
     Batch::new(set, indexes.map(MissingPod::at)).limit(replicas.count, fact, "raise its replicas")
 }
 
@@ -64,7 +64,7 @@ pub fn daemon_set(
         .zip(missing)
         .map(|(number, &node)| MissingPod { daemon: Some(held(node.clone())), ..MissingPod::at(number) });
     let count = suited.len() as u64;
-    let fact = || format!("DaemonSet {} makes {}", id.name, pods_in_words(count));
+    let fact = || format!("DaemonSet {} makes {}", id.name, counted(count, "pod"));
     Batch::new(PodSet::new(template, id.to_maker(), Numbering::None), pods).limit(
         count,
         fact,

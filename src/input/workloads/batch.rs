@@ -119,8 +119,3 @@ impl Batch {
 pub fn stand_in_uid(pod: &PodKey) -> Uid {
     Uid(pod.to_smolstr())
 }
-
-/// "1 pod" or "2 pods".
-pub fn pods_in_words(count: u64) -> String {
-    format!("{count} pod{}", if count == 1 { "" } else { "s" })
-}

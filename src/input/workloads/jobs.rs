@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, MissingPod, pods_in_words},
+    batch::{Batch, MissingPod},
     existing::Existing,
     workload::JobProgress,
 };
 use crate::{
-    model::{JOB_INDEX_LABEL, JobSetSpec, JobSpec, Phase, Pod, PodSet, WorkloadKind, digest},
+    model::{JOB_INDEX_LABEL, JobSetSpec, JobSpec, Phase, Pod, PodSet, WorkloadKind, counted, digest},
     wire::Controller,
 };
 
@@ -39,7 +39,7 @@ pub fn cron_job(id: &Controller, job: &JobSpec, existing: &Existing) -> Batch {
 }
 
 fn limited(batch: Batch, id: &Controller, job: &JobSpec, remedy: &str) -> Batch {
-    let fact = || format!("{} {} runs {} at once", id.kind, id.name, pods_in_words(job.at_once()));
+    let fact = || format!("{} {} runs {} at once", id.kind, id.name, counted(job.at_once(), "pod"));
     batch.limit(job.at_once(), fact, remedy)
 }
 

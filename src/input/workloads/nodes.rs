@@ -35,7 +35,7 @@ impl<'a> DaemonNodes<'a> {
     pub fn suited_to(&self, daemon: &Pod) -> Vec<&'a NodeName> {
         let needs = daemon.requirements();
         let suits = |node: &&&Node| {
-            needs.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            node.labels.first_missing(&needs.node_selector).is_none()
                 && needs.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
                 && !node.taints.iter().any(|taint| taint.blocks_pod(&needs.tolerations))
         };

@@ -3,11 +3,11 @@
 use smol_str::format_smolstr;
 
 use super::{
-    batch::{Batch, MissingPod, pods_in_words},
+    batch::{Batch, MissingPod},
     existing::Existing,
 };
 use crate::{
-    model::{Phase, Pod, Role},
+    model::{Phase, Pod, Role, counted},
     wire::Controller,
 };
 
@@ -37,7 +37,7 @@ pub fn roles(id: &Controller, roles: &[Role], existing: &Existing) -> Vec<Batch>
         });
         let stem = Some(format_smolstr!("{}-{}", id.name, role.name));
         let fact =
-            || format!("{} {} makes {} with a group's annotations", id.kind, id.name, pods_in_words(most));
+            || format!("{} {} makes {} with a group's annotations", id.kind, id.name, counted(most, "pod"));
         let remedy = "raise its replicas, annotate each of its templates";
         Some(Batch { stem, deferred, ..Batch::new(role.set.clone(), pods) }.limit(most, fact, remedy))
     };

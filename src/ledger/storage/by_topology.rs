@@ -4,7 +4,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use educe::Educe;
 use imbl::{OrdMap, OrdSet};
+use smart_default::SmartDefault;
 
 use crate::model::{Name, Node, NodeSelectorTerm, Operator, Reach};
 
@@ -12,23 +14,12 @@ use crate::model::{Name, Node, NodeSelectorTerm, Operator, Reach};
 type Bucket = (Name, Name);
 
 /// Within each bucket, the smallest item comes first.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault, Educe)]
+#[educe(Clone)]
 pub struct ByTopology<K: Ord, T> {
     /// Every label that some bucket has had. There are few, so none is ever removed.
     labels: OrdSet<Name>,
     items: OrdMap<(Bucket, u64, K), Arc<T>>,
-}
-
-impl<K: Ord + Clone, T> Clone for ByTopology<K, T> {
-    fn clone(&self) -> Self {
-        Self { labels: self.labels.clone(), items: self.items.clone() }
-    }
-}
-
-impl<K: Ord, T> Default for ByTopology<K, T> {
-    fn default() -> Self {
-        Self { labels: OrdSet::new(), items: OrdMap::new() }
-    }
 }
 
 /// `K::default()` must be the least key.

@@ -10,9 +10,12 @@ use imbl::{OrdMap, OrdSet};
 
 pub use self::by_topology::ByTopology;
 use super::{Ledger, MultiMap};
-use crate::model::{
-    CsiDriver, CsiNode, Kind, Name, NodeName, Pod, PodKey, StorageCapacity, StorageCapacityKey, StorageClass,
-    Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey,
+use crate::{
+    ledger::multimap::old_and_new,
+    model::{
+        CsiDriver, CsiNode, Kind, Name, NodeName, Pod, PodKey, StorageCapacity, StorageCapacityKey,
+        StorageClass, Volume, VolumeAttachment, VolumeClaim, VolumeClaimKey,
+    },
 };
 
 /// The objects that the volume filters read, with their indexes. A clone takes constant time.
@@ -148,7 +151,7 @@ impl Ledger {
     }
 
     pub(super) fn index_volume_user(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
-        let versions = old.map(|pod| (pod, false)).into_iter().chain(new.map(|pod| (pod, true)));
+        let versions = old_and_new(old, new);
         for (pod, is_in) in versions.filter(|(pod, _)| !pod.scheduling().volumes.is_empty()) {
             let VolumeUsers { by_claim, gated } = &mut self.volume_users;
             volume_claims_of(pod).for_each(|claim| by_claim.set(claim, &pod.key, is_in));

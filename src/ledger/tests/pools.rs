@@ -61,7 +61,8 @@ fn after_any_changes_a_pools_nodes_are_known_and_it_is_offered_exactly_if_all_ar
         .chain([Reach::AllNodes, Reach::Selector(NodeSelector { node_selector_terms: vec![in_rack] })])
         .collect();
     let mut random = fastrand::Rng::with_seed(1);
-    let mut ledger = Ledger::for_dedicated_nodes(vec![has("served")]);
+    let mut ledger = Ledger::default();
+    ledger.keep_to_dedicated_nodes(vec![has("served")]);
     let mut verdicts = BTreeSet::new();
     for _ in 0..5000 {
         let name = random.choice(NAMES).unwrap();

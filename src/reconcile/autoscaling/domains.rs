@@ -59,9 +59,8 @@ impl Domains {
                 .clone()
                 .or_else(|| decides.then(|| take_room(&mut room, segment.pods.len()))?);
             match domain {
-                Some(domain) => {
-                    domains.confine(&segment.pods, |it| it.nodes.push(is_in(&segment.label, &domain)))
-                }
+                Some(domain) => domains
+                    .confine(&segment.pods, |it| it.nodes.push(Requirement::equals(&segment.label, &domain))),
                 None if decides => open.extend(&segment.pods),
                 None => domains
                     .confine(&segment.pods, |it| it.together = Some((position + 1, segment.label.clone()))),
@@ -73,7 +72,7 @@ impl Domains {
         domains.named =
             roomiest.filter(|_| running.is_none() && !open.is_empty() && refused.len() < MAX_NAMED);
         let requirement = match running.or(domains.named.as_ref()) {
-            Some(domain) => is_in(label, domain),
+            Some(domain) => Requirement::equals(label, domain),
             None if partly_free.is_empty() => {
                 Requirement { key: label.clone(), operator: Operator::Exists, values: Vec::new() }
             }
@@ -89,11 +88,6 @@ impl Domains {
     fn confine<'a>(&mut self, pods: impl IntoIterator<Item = &'a PodKey>, change: impl Fn(&mut Confinement)) {
         pods.into_iter().for_each(|pod| change(self.confinements.entry(pod.clone()).or_default()));
     }
-}
-
-/// Requires this value of a node label.
-pub(super) fn is_in(label: &str, value: &Name) -> Requirement {
-    Requirement { key: label.into(), operator: Operator::In, values: vec![value.clone()] }
 }
 
 /// How many of the most numerous kind of pod each domain takes now, if it takes any.

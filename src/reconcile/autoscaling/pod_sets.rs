@@ -4,7 +4,7 @@
 //! for that, or a quota leaves no room for the claims, one pod without claims stands for all the pods of one node.
 
 use super::{
-    domains::{Domains, is_in},
+    domains::Domains,
     room::{Room, are_alike, sorted_by_likeness},
 };
 use crate::{
@@ -100,7 +100,9 @@ impl Alike<'_> {
         }
         if !can_name_claims {
             let instance_type = sample.and_then(|(node, _)| node.labels.get(INSTANCE_TYPE_LABEL));
-            set.confinement.nodes.extend(instance_type.map(|value| is_in(INSTANCE_TYPE_LABEL, value)));
+            set.confinement
+                .nodes
+                .extend(instance_type.map(|value| Requirement::equals(INSTANCE_TYPE_LABEL, value)));
             return Some(vec![set]);
         }
         // One node group is grown for all that find no room. The last pod is among them, and its claims rule out the wrong ones.

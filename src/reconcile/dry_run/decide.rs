@@ -6,8 +6,8 @@ use crate::{
     ledger::Ledger,
     model::{Cause, NodeName, Pod, Reason, Timestamp},
     scheduler::{
-        Assignment, Checks, Evidence, Explanation, Placed, Query, Scenario, Snapshot, Unschedulable, gang_of,
-        schedule, schedule_enough, still_needed,
+        Assignment, Checks, Evidence, Explanation, Placed, Query, Scenario, Snapshot, Unschedulable,
+        first_needed, gang_of, schedule, schedule_enough,
         victims::{
             Method, MoveRules, Moves, Preemption, Rules, choose_moves, choose_victims,
             choose_victims_for_enough,
@@ -76,7 +76,7 @@ pub fn victims_under(
     let Some(node) = node else {
         return choose_victims_for_enough(pods, scenario, Query::default(), rules).map(|(_, chosen)| chosen);
     };
-    let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
+    let pods = first_needed(pods, scenario.ledger());
     choose_victims(pods, scenario, query_for(pods, Some(&vec![node.clone(); pods.len()])), rules)
 }
 
@@ -87,7 +87,7 @@ pub fn moves_that_help(
     node: Option<&NodeName>,
     rules: MoveRules,
 ) -> Option<Moves> {
-    let pods = &pods[..still_needed(pods, scenario.ledger()).max(1).min(pods.len())];
+    let pods = first_needed(pods, scenario.ledger());
     let nodes = node.map(|node| vec![node.clone(); pods.len()]);
     // Files do not say when they were written, so no pod counts as stuck.
     let rules = Rules { method: Method::Move(rules), ..Rules::what_if(Timestamp::MIN) };

@@ -3,10 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::Serialize;
+use strum::{EnumIter, IntoStaticStr};
 
 use crate::{
     ledger::Ledger,
-    model::{GroupKey, GroupName, OnMemberLoss, Pod, Reason, WorkloadKey, WorkloadKind, time_between},
+    model::{GroupKey, GroupName, OnMemberLoss, Pod, Reason, WorkloadKind, time_between},
     scheduler::{GroupTerms, counts_for, finished_members, live_members, run_of},
 };
 
@@ -14,8 +15,9 @@ use crate::{
 const FIRST_PODS: Duration = Duration::from_secs(10);
 
 /// The phases of a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr, EnumIter)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum GroupPhase {
     /// No member has a node or devices.
     Waiting,
@@ -43,29 +45,14 @@ pub struct Roster<'a> {
     pub ledger: &'a Ledger,
 }
 
-impl GroupPhase {
-    /// Every phase, with the word that JSON and the metrics have for it.
-    pub const NAMED: [(Self, &str); 6] = [
-        (Self::Waiting, "waiting"),
-        (Self::Placed, "placed"),
-        (Self::Running, "running"),
-        (Self::Short, "short"),
-        (Self::Restarting, "restarting"),
-        (Self::Ended, "ended"),
-    ];
-}
-
 impl<'a> Roster<'a> {
     /// Counts the group's members. Of several [runs](run_of), it takes one that is in trouble, if any is.
     pub fn of(key: &'a GroupKey, ledger: &'a Ledger) -> Self {
         let live = live_members(key, ledger);
         let runs: BTreeSet<_> = live.iter().filter_map(|pod| run_of(pod, ledger)).collect();
         let of_run = |run| {
-            Self::counting(
-                key,
-                live.iter().copied().filter(|pod| counts_for(run, pod, ledger)).collect(),
-                ledger,
-            )
+            let members = live.iter().copied().filter(|pod| counts_for(run, pod, ledger));
+            Self::counting(key, members.collect(), ledger)
         };
         let is_well =
             |run: &Self| run.stranded().next().is_none() && run.phase_by_pods() != GroupPhase::Short;
@@ -135,9 +122,7 @@ impl<'a> Roster<'a> {
     /// A replica's workers may come long after their leader, from a StatefulSet that has the leader's name.
     fn is_first_worker(&self, pod: &Pod) -> bool {
         let GroupName::Replica { set, index } = &self.key.name else { return false };
-        let name = format!("{set}-{index}").into();
-        let key =
-            WorkloadKey { kind: WorkloadKind::StatefulSet, namespace: self.key.namespace.clone(), name };
+        let key = WorkloadKind::StatefulSet.named(&self.key.namespace, &format!("{set}-{index}"));
         let since = self.ledger.workload(&key).and_then(|workers| workers.started);
         since.is_some_and(|since| time_between(since, pod.created) < FIRST_PODS)
     }

@@ -11,11 +11,11 @@ use std::{
 
 use super::Roster;
 use crate::{
-    claims::{Needs, QuotaDemand},
+    claims::{Need, Needs, QuotaDemand},
     ledger::{Ledger, Standing, Use},
     model::{
         Allocation, Claim, ClaimKey, DeviceResult, GroupName, JOB_SET_LABEL, Maker, NodeName, OptIn, Place,
-        Pod, Reservation, Timestamp, Uid, WorkloadKey, WorkloadKind, WorkloadShape,
+        Pod, Reservation, Timestamp, Uid, WorkloadKey, WorkloadKind, WorkloadShape, after,
     },
     scheduler::{GroupTerms, group_priority, live_members},
 };
@@ -45,7 +45,7 @@ pub(in crate::reconcile) fn left_earlier_by(
     timeout: Duration,
     ledger: &Ledger,
 ) -> Option<Reservation> {
-    let is_lost = !pod.succeeded && (pod.deleting || pod.is_done());
+    let is_lost = !pod.succeeded && (!pod.is_live());
     let mut left = is_lost.then(|| left_by(pod, ledger))??;
     left.places.retain(|place| !pod.is_done() || !place.devices.is_empty());
     let grace = Duration::from_secs(pod.grace_seconds.into());
@@ -74,7 +74,8 @@ pub(in crate::reconcile) fn place_of<'a>(
     let pod = &needs.pod;
     let mut quota = QuotaDemand::default();
     let generated = needs.distinct().filter(|need| need.claim().is_none_or(|claim| claim.is_owned_by(pod)));
-    generated.filter_map(|need| need.spec()?.ok()).for_each(|spec| quota.add(&QuotaDemand::of_claim(spec)));
+    generated.filter_map(Need::valid_spec).for_each(|spec| quota.add(&QuotaDemand::of_claim(spec)));
+    let requests = pod.requirements().requests.nonzero();
     Place {
         name: pod.key.name.clone(),
         uid: pod.uid.clone(),
@@ -82,17 +83,10 @@ pub(in crate::reconcile) fn place_of<'a>(
         job_set: pod.scheduling().labels.get(JOB_SET_LABEL).cloned(),
         index: pod.scheduling().index.filter(|_| pod.scheduling().labels.contains_key(JOB_SET_LABEL)),
         node: node.clone(),
-        requests: pod
-            .requirements()
-            .requests
-            .nonzero()
-            .map(|(name, amount)| (name.clone(), amount))
-            .collect(),
+        requests: requests.map(|(name, amount)| (name.clone(), amount)).collect(),
         devices: allocations.flat_map(Allocation::occupying).map(DeviceResult::as_saved).collect(),
         quota: quota.0,
-        until: None,
-        is_to_come: false,
-        successor: None,
+        ..Place::default()
     }
 }
 
@@ -109,9 +103,7 @@ pub(in crate::reconcile) fn reservation_of(
         size,
         priority: ledger.priority_of(member),
         places,
-        take_down: None,
-        admission: None,
-        landing: None,
+        ..Reservation::default()
     })
 }
 
@@ -143,7 +135,7 @@ impl PlaceReview<'_> {
     pub fn kept(&self) -> Reservation {
         let ledger = self.roster.ledger;
         let own: BTreeSet<_> = self.reservation.places.iter().map(|place| &place.uid).collect();
-        let until = self.now.saturating_add(self.timeout).unwrap_or(Timestamp::MAX);
+        let until = after(self.now, self.timeout);
         let mut places = self.reservation.places.clone();
         places.iter_mut().for_each(|place| _ = place.until.get_or_insert(until));
         let may_keep = ledger.has_opted_in(&self.reservation.namespace, OptIn::Place)
@@ -166,11 +158,7 @@ impl PlaceReview<'_> {
                 || (pod.node.is_none() && pod.group_key().as_ref() == Some(self.roster.key))
         };
         // The plan under which the first members were placed has the same devices until it is deleted.
-        let placed = self
-            .roster
-            .live
-            .iter()
-            .filter(|pod| place.is_to_come && (pod.node.is_some() || ledger.binding(&pod.key).is_some()));
+        let placed = self.roster.live.iter().filter(|pod| place.is_to_come && ledger.node_of(pod).is_some());
         let plan = placed.filter_map(|pod| ledger.nomination_for(pod)).map(|(claim, _)| &claim.key).next();
         // So has the reservation under which they were moved.
         let is_landing = |key: &ClaimKey| {
@@ -238,19 +226,15 @@ impl PlaceReview<'_> {
         let by_pods_alone = (self.empty_for >= EMPTY_FOR).then_some(0);
         let own = place.maker.workload(namespace)?;
         // A JobSet that restarts deletes its Jobs, and makes them again.
-        match place.job_set.clone().map(|name| WorkloadKey {
-            kind: WorkloadKind::JobSet,
-            namespace: namespace.clone(),
-            name,
-        }) {
+        match place.job_set.as_ref().map(|name| WorkloadKind::JobSet.named(namespace, name)) {
             Some(set) if is_over(&set) => return Some(0),
             Some(set) if is_over(&own) => return by_pods_alone.filter(|_| ledger.workload(&set).is_none()),
             None if is_over(&own) => return Some(0),
             _ => {}
         }
         match (ledger.workload(&own).map(|workload| &workload.shape), &self.reservation.group) {
-            (Some(WorkloadShape::LeaderWorkerSet(set)), GroupName::Replica { index, .. }) => {
-                index.parse().is_ok_and(|index: usize| index >= set.replicas).then_some(0)
+            (Some(WorkloadShape::LeaderWorkerSet { replicas }), GroupName::Replica { index, .. }) => {
+                index.parse().is_ok_and(|index: usize| index >= *replicas).then_some(0)
             }
             (Some(_), _) => ledger.workload(&own)?.pods_wanted(),
             (None, _) => by_pods_alone,

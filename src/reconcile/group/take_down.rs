@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use crate::{
     ledger::Ledger,
     model::{
-        Eviction, JobTracking, Pod, PodKey, TakeDown, TakeDownPurpose, Timestamp, Victim, Write,
+        Eviction, JobTracking, Pod, PodKey, TakeDown, TakeDownPurpose, Timestamp, Victim, Write, after,
         whole_seconds,
     },
     reconcile::nomination::evictions,
@@ -27,7 +27,7 @@ pub(super) fn plan(
     check(pods, ledger)?;
     let victim = |pod: &&Arc<Pod>| Victim { group: Some(0), ..Victim::of(pod) };
     let slowest = pods.iter().map(|pod| pod.time_to_stop(now)).max().unwrap_or_default();
-    let until = now.saturating_add(PATIENCE + slowest).unwrap_or(Timestamp::MAX);
+    let until = after(now, PATIENCE + slowest);
     Ok(TakeDown { purpose, victims: pods.iter().map(victim).collect(), until: whole_seconds(until) })
 }
 

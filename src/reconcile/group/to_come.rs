@@ -103,13 +103,8 @@ pub(super) fn tell_of_lapse(roster: &Roster, now: Timestamp) -> Vec<Write> {
         };
         let told = pod.condition.as_deref().cloned().unwrap_or_else(served);
         let condition = Some(Condition { message: with_lapse(&told.message), ..told });
-        let report = Report {
-            condition,
-            recorded: pod.recorded.clone(),
-            wake: pod.wake.clone(),
-            nominated: None,
-            marked: None,
-        };
+        let report =
+            Report { condition, recorded: pod.recorded.clone(), wake: pod.wake.clone(), ..Report::default() };
         Write::Report { pod: pod.clone(), report }
     };
     let is_due = has_lapsed && roster.lacking() > 0;

@@ -24,7 +24,7 @@ use crate::{
     ledger::Ledger,
     model::{
         Cause, GroupKey, OptIn, Place, Pod, PodKey, Reason, Reservation, TakeDown, TakeDownPurpose,
-        Timestamp, Uid, Write, time_between,
+        Timestamp, Uid, Write, after, time_between,
     },
     reconcile::snapshots::LazyScenario,
     scheduler::{Assignment, Explanation, Query, is_lack_of_room, schedule},
@@ -103,16 +103,8 @@ impl GroupInput {
     /// Plans the step.
     pub fn next(&self) -> GroupStep {
         let roster = &Roster::of(&self.key, self.ledger());
-        let review = |reservation: &Reservation| {
-            PlaceReview {
-                roster,
-                reservation,
-                empty_for: self.empty_for,
-                timeout: self.repair_timeout,
-                now: self.now,
-            }
-            .kept()
-        };
+        let Self { empty_for, repair_timeout: timeout, now, .. } = *self;
+        let review = |reservation: &_| PlaceReview { roster, reservation, empty_for, timeout, now }.kept();
         let mut kept = self.ledger().reservation(&self.key).as_ref().map(review);
         let remedy = match kept.as_mut().filter(|kept| kept.take_down.is_some()) {
             Some(kept) => self.review_take_down(roster, kept),
@@ -122,17 +114,13 @@ impl GroupInput {
             None => Remedy::None,
         };
         if let Remedy::TakeDown(take_down, places) = &remedy {
-            kept = kept.or_else(|| reservation_of(roster.live.first()?, Vec::new(), self.ledger())).map(
-                |kept| Reservation {
-                    places: if take_down.purpose == TakeDownPurpose::ReplaceUnbound {
-                        kept.places
-                    } else {
-                        places.clone()
-                    },
-                    take_down: Some(take_down.clone()),
-                    ..kept
-                },
-            );
+            kept = kept.or_else(|| reservation_of(roster.live.first()?, Vec::new(), self.ledger()));
+            if let Some(kept) = &mut kept {
+                kept.take_down = Some(take_down.clone());
+                if take_down.purpose != TakeDownPurpose::ReplaceUnbound {
+                    kept.places.clone_from(places);
+                }
+            }
         }
         let reservation = kept.filter(|kept| !kept.is_empty());
         let needs_watching =
@@ -262,8 +250,7 @@ impl GroupInput {
             // The condition's time was rounded down to a whole second.
             told.is_some_and(|told| {
                 time_between(told.since, self.now) > time.saturating_add(Duration::from_secs(1))
-            }) && Reason::ALL.iter().any(|reason| {
-                (is_lack_of_room(*reason) || *reason == Reason::SavingUp) && pod.waits_with(*reason)
+                    && told.reason.parse().is_ok_and(|it| is_lack_of_room(it) || it == Reason::SavingUp)
             })
         };
         roster.gated().any(|pod| has_waited(&pod))
@@ -279,10 +266,7 @@ impl GroupInput {
                         Err(why) => return not_restarted(&why),
                     };
                 let slowest = running.iter().map(|pod| pod.time_to_stop(self.now)).max().unwrap_or_default();
-                let until = self
-                    .now
-                    .saturating_add(self.repair_timeout.max(TIME_TO_RETURN).saturating_add(slowest))
-                    .unwrap_or(Timestamp::MAX);
+                let until = after(self.now, self.repair_timeout.max(TIME_TO_RETURN).saturating_add(slowest));
                 let waiting: BTreeSet<_> = roster.gated().map(|pod| &pod.uid).collect();
                 for place in &mut places {
                     place.until = Some(until);

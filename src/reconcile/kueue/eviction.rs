@@ -64,8 +64,7 @@ impl ByWorkload {
 }
 
 fn as_one_group(workload: &KueueWorkload, ledger: &Ledger) -> Vec<Pod> {
-    let live: Vec<_> =
-        ledger.pods_of_workload(workload).filter(|pod| !pod.deleting && !pod.is_done()).collect();
+    let live: Vec<_> = ledger.pods_of_workload(workload).filter(|pod| pod.is_live()).collect();
     let size = Some(live.len().to_smolstr());
     let membership = Membership { name: workload.key.group_key().name, size, ..Membership::default() };
     let member = |pod: &Arc<Pod>| {

@@ -7,8 +7,8 @@ use smol_str::format_smolstr;
 use super::stand_ins::StandIns;
 use crate::{
     model::{
-        Cause, KUEUE_API_VERSION, KueueKey, KueueWorkload, Pod, PodKey, ProvisioningKey, ProvisioningOwner,
-        Timestamp, Uid, Version,
+        Cause, KUEUE_API_VERSION, Kind, KueueKey, KueueWorkload, Pod, PodKey, ProvisioningKey,
+        ProvisioningOwner, Timestamp, Uid, Version,
     },
     reconcile::{NodeAsk, autoscaling::Demand, quota::WaitingClaims},
     scheduler::Snapshot,
@@ -65,7 +65,7 @@ pub(super) fn ask(workload: &KueueWorkload, stand_ins: &StandIns) -> NodeWish {
     };
     let owner = ProvisioningOwner {
         api_version: KUEUE_API_VERSION.into(),
-        kind: workload.key.kind.name().into(),
+        kind: Kind::Kueue(workload.key.kind).name().into(),
         name: workload.key.name.clone(),
         uid: workload.uid.clone(),
     };

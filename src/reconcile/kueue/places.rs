@@ -47,7 +47,8 @@ impl Found {
         let mut all = Self::default();
         let mut scenario = seen.clone();
         for (position, part) in stand_ins.parts.iter().enumerate() {
-            let Preemption { victims, placed } = search(&Needs::of_all(scenario.ledger(), part), &scenario)?;
+            let Preemption { victims, placed, .. } =
+                search(&Needs::of_all(scenario.ledger(), part), &scenario)?;
             let Self { pods, .. } = Self::of(part, placed);
             if position + 1 < stand_ins.parts.len() {
                 scenario = scenario.after_evicting(&victims).imagining(|ledger| {
@@ -92,9 +93,8 @@ impl Found {
             size: self.pods.len(),
             priority: priority.unwrap_or_default(),
             places: self.pods.into_iter().map(place).collect(),
-            take_down: None,
             admission: Some(plan),
-            landing: None,
+            ..Reservation::default()
         }
     }
 }

@@ -3,7 +3,7 @@
 //! All are tried on one snapshot, each beside the places of those before it. So no two get the same devices, and none gets
 //! what one ahead of it could use. One that does not fit holds up no other.
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, iter::zip, sync::Arc, time::Duration};
 
 use super::{
     eviction::{ByWorkload, leaving_pods, outranked_by},
@@ -15,8 +15,8 @@ use crate::{
     claims::Needs,
     ledger::{AssumedPod, Ledger},
     model::{
-        AdmissionPlan, Cause, Claim, KueueKey, KueueWorkload, Means, Name, Nomination, Pod, PodKey, Reason,
-        Reservation, RoomWait, Timestamp, Victim, WorkloadStage, time_between, whole_seconds,
+        AdmissionPlan, Cause, Claim, KueueKey, KueueWorkload, Means, Name, Nomination, PodKey, Reason,
+        Reservation, RoomWait, Timestamp, Victim, WorkloadStage, after, time_between, whole_seconds,
     },
     reconcile::{
         nomination::{
@@ -148,7 +148,7 @@ impl WorkloadSearch<'_> {
     }
 
     fn after(&self, time: Duration) -> Timestamp {
-        whole_seconds(self.input.now.saturating_add(time).unwrap_or(Timestamp::MAX))
+        whole_seconds(after(self.input.now, time))
     }
 
     fn reservation(&self, found: Found, wait: Option<RoomWait>) -> Reservation {
@@ -165,7 +165,7 @@ impl WorkloadSearch<'_> {
         let query = Query { quick: self.quick, ..Query::default() };
         let free = Found::part_by_part(&self.stand_ins, &seen, |needs, scenario| {
             let placed = schedule(needs, scenario, query).map_err(|why| why.cause())?;
-            Ok(Preemption { victims: Vec::new(), placed })
+            Ok(Preemption { victims: Vec::new(), placed, awaits_leaving: false })
         });
         let misfit = match free {
             Ok(found) => return Ok(self.reservation(found, None)),
@@ -244,14 +244,9 @@ impl WorkloadSearch<'_> {
                 || other.devices.results().iter().any(|result| devices.contains(&result.device_id()))
         });
         let slowest = found.victims.iter().map(|pod| pod.time_to_stop(self.input.now)).max();
-        let victim = |pod: &Arc<Pod>| Victim {
-            namespace: pod.key.namespace.clone(),
-            name: pod.key.name.clone(),
-            uid: pod.uid.clone(),
-            group: None,
-        };
+
         let wait = RoomWait {
-            victims: found.victims.iter().map(victim).collect(),
+            victims: found.victims.iter().map(|pod| Victim::of(pod)).collect(),
             displaces: behind.iter().map(|(claim, _)| claim.uid.clone()).collect(),
             saves_for: None,
             created: self.workload.created,
@@ -271,25 +266,16 @@ impl WorkloadSearch<'_> {
     /// It saves up as its pods would. Until there is room, no device belongs to any one place.
     fn save_up(&self, saving: SavingSettings) -> Option<Reservation> {
         let request = PlanRequest {
-            pods: self.stand_ins.pods(),
-            call: None,
-            is_foreign: false,
-            method: None,
             saving: Some(saving),
-            spared: BTreeSet::new(),
-            now: self.input.now,
-            entropy: 0,
+            ..PlanRequest::new(self.stand_ins.pods(), self.input.now, 0)
         };
         let Nomination { pods, means, devices, displaces, created, .. } =
             choose(&request, self.cluster).ok()??;
         let Means::SaveUp { until, needed } = means else { return None };
         // Nothing looks again whether the limits still hold, so they do not extend its saving.
         let until = until.min(self.after(saving.timeout));
-        let on_nodes = request
-            .pods
-            .into_iter()
-            .zip(pods)
-            .map(|(pod, it)| (AssumedPod { pod, node: it.node }, Vec::new()));
+        let on_nodes =
+            zip(request.pods, pods).map(|(pod, it)| (AssumedPod { pod, node: it.node }, Vec::new()));
         let mut found = Found { pods: on_nodes.collect(), victims: Vec::new() };
         let (first, earmarks) = found.pods.first_mut()?;
         earmarks.push((first.pod.claim_key(&first.pod.key.name), Arc::new(devices)));

@@ -13,7 +13,7 @@ use crate::{
     model::{
         GroupKey, JobSetSpec, JobSpec, KueuePodSet, KueueWorkload, MAX_GROUP, MODE_LABEL, Maker, Membership,
         Numbering, OptIn, Pod, PodKey, PodSet, REPLICATED_JOB_LABEL, ResourceFlavor, Scheduling, Uid,
-        Unbound, Version, WorkloadKey, WorkloadKind, WorkloadSpec,
+        Unbound, Version, WorkloadKind, WorkloadSpec,
     },
     scheduler::{GroupTerms, live_members},
 };
@@ -192,8 +192,7 @@ impl SetPods<'_> {
         else {
             return Ok(None);
         };
-        let namespace = self.workload.key.namespace.clone();
-        let key = WorkloadKey { kind: WorkloadKind::JobSet, namespace, name: owner.name.clone() };
+        let key = WorkloadKind::JobSet.named(&self.workload.key.namespace, &owner.name);
         match self.ledger.workload(&key).and_then(|it| it.spec.as_deref()) {
             Some(WorkloadSpec::JobSet(spec)) => Ok(Some(spec)),
             _ if self.ledger.is_gone(&key) => {
@@ -252,7 +251,6 @@ impl SetPods<'_> {
 
 fn add_flavor(pod: &mut Pod, flavor: &ResourceFlavor) {
     let requirements = Arc::make_mut(&mut scheduling_mut(pod).requirements);
-    let labels = requirements.node_selector.iter().chain(flavor.node_labels.iter());
-    requirements.node_selector = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+    requirements.node_selector = requirements.node_selector.with(&flavor.node_labels);
     requirements.tolerations.extend(flavor.tolerations.iter().cloned());
 }

@@ -14,7 +14,7 @@ use crate::{
     ledger::{AssumedPod, Ledger},
     model::{
         AdmissionPlan, Allocation, Cause, CheckState, KueueKey, KueueWorkload, KueueWrite, OptIn, Pod,
-        Reason, Reservation, RoomWait, Timestamp, WorkloadStage, Write, printable, time_between,
+        Reason, Reservation, RoomWait, Timestamp, WorkloadStage, Write, printable, sums, time_between,
     },
     reconcile::{
         group::storing::{saving_writes, storing_write},
@@ -399,8 +399,7 @@ impl WorkloadTurn<'_> {
                 && needs_placing(pod, ledger)
         };
         let pods: Vec<_> = ledger.pods_of_workload(workload).filter(is_of_this_run).collect();
-        let mut lacking = BTreeMap::<_, isize>::new();
-        kept.places.iter().for_each(|place| *lacking.entry(place.node.clone()).or_default() += 1);
+        let mut lacking = sums(kept.places.iter().map(|place| (place.node.clone(), 1_isize)));
         let bound: Vec<_> = pods.iter().filter_map(|pod| pod.node.clone()).collect();
         let has_all = bound.len() >= kept.size;
         bound.into_iter().for_each(|node| *lacking.entry(node).or_default() -= 1);

@@ -109,10 +109,7 @@ impl LandingInput {
         };
         let Some(workload) = ledger.workload(&key) else { return !ledger.is_gone(&key) };
         let runs = |pod: &&Arc<Pod>| {
-            pod.node.is_some()
-                && !pod.deleting
-                && !pod.is_done()
-                && pod.maker().is_some_and(|it| it.is_same(&place.maker))
+            pod.node.is_some() && pod.is_live() && pod.maker().is_some_and(|it| it.is_same(&place.maker))
         };
         let running = || ledger.pods_in(&key.namespace).filter(runs).count();
         !workload.is_at_rest && workload.pods_wanted().is_none_or(|wanted| running() < wanted)

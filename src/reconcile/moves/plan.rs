@@ -116,8 +116,7 @@ fn reservation_of(
         size: party.len(),
         priority: nomination.priority,
         places: party.iter().map(&mut place).collect::<Option<_>>()?,
-        take_down: None,
-        admission: None,
         landing: Some(Landing { group: first.group_key().map(|key| key.name), since: whole_seconds(now) }),
+        ..Reservation::default()
     })
 }

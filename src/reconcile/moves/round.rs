@@ -8,10 +8,7 @@ use crate::{
     model::{ClaimKey, Moment, Pod, Timestamp},
     reconcile::{
         Unit,
-        nomination::{
-            choose::{PlanRequest, enough_of, place_in_line},
-            placeholders_of,
-        },
+        nomination::choose::{PlanRequest, enough_of, place_in_line},
         snapshots::LazyScenario,
     },
     scheduler::victims::{devices_wanted, idle_devices},
@@ -54,7 +51,7 @@ impl MoveRound {
         let place = place_in_line(pods, ledger);
         let savers =
             ledger.savers().filter(|(_, other)| place <= other.place_in_line()).map(|(claim, _)| claim);
-        let mut open = placeholders_of(savers, ledger);
+        let mut open = ledger.placeholders_of(savers);
         open.extend(pods.first().and_then(|pod| ledger.reservation_open_to(pod)));
         open
     }

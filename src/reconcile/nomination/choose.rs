@@ -19,8 +19,8 @@ use crate::{
         serve::{set_share_ids, share_ids},
     },
     scheduler::{
-        Assignment, Checks, NodeSet, Placed, Query, Scenario, Snapshot, first_run, group_age, group_priority,
-        members_to_come, nominees, schedule, still_needed,
+        Assignment, Checks, NodeSet, Placed, Query, Scenario, Snapshot, first_needed, first_run, group_age,
+        group_priority, members_to_come, nominees, schedule,
         victims::{
             Method, Preemption, Room, RoomTerms, Rules, check_victims, choose_victims_for_enough,
             could_have_devices, soonest_room,
@@ -36,7 +36,7 @@ pub struct VictimCall {
     pub evict: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PlanRequest {
     /// A pinned or deferred pod, or the gated members of a group. Not empty.
     pub pods: Vec<Arc<Pod>>,
@@ -55,16 +55,7 @@ pub struct PlanRequest {
 impl PlanRequest {
     /// One that allows no means of making room.
     pub fn new(pods: Vec<Arc<Pod>>, now: Timestamp, entropy: u128) -> Self {
-        Self {
-            pods,
-            call: None,
-            is_foreign: false,
-            method: None,
-            saving: None,
-            spared: BTreeSet::new(),
-            now,
-            entropy,
-        }
+        Self { pods, now, entropy, ..Self::default() }
     }
 
     /// With stand-ins for the members that the workload of gated pods makes later.
@@ -85,9 +76,7 @@ pub fn place_in_line(pods: &[Arc<Pod>], ledger: &Ledger) -> (Reverse<i32>, Times
 
 /// How many of the first pods make their group whole.
 pub fn enough_of(pods: &[Arc<Pod>], ledger: &Ledger) -> usize {
-    let needs = Needs::of_all(ledger, pods);
-    let run = first_run(&needs, ledger);
-    still_needed(run, ledger).max(1).min(run.len())
+    first_needed(first_run(&Needs::of_all(ledger, pods), ledger), ledger).len()
 }
 
 /// Whether each pod would get its devices on its node, and be taken there if it is not on it yet.
@@ -129,7 +118,7 @@ pub(super) fn could_have_devices_on_their_nodes(
 ) -> bool {
     let ledger = cluster.ledger();
     let needs = Needs::of_all(ledger, nominees.iter().map(|nominee| &nominee.pod));
-    let own: Vec<_> = ledger.savings(nomination).chain([nomination]).map(|claim| claim.key.clone()).collect();
+    let own = ledger.placeholders_of([nomination]);
     let nodes = Vec::from_iter(BTreeSet::from_iter(nominees.iter().map(|nominee| nominee.node.clone())));
     could_have_devices(&needs, NodeSet::Among(&nodes), &own, cluster)
 }
@@ -185,8 +174,8 @@ pub(super) fn choose_again(
         .ok()
 }
 
-/// Nominations, each with the claim that stores it.
-type Nominations<'a> = Vec<(&'a Arc<Claim>, &'a Arc<Nomination>)>;
+/// A nomination, with the claim that stores it.
+type Stored<'a> = (&'a Arc<Claim>, &'a Arc<Nomination>);
 
 /// One search for a plan, on a cluster in which nothing is saved for the pods.
 pub(in crate::reconcile) struct PlanSearch<'a> {
@@ -211,7 +200,7 @@ impl<'a> PlanSearch<'a> {
     }
 
     /// The nominations whose devices the pods may take over, the first in line first.
-    pub fn behind(&self, method: Method) -> Nominations<'_> {
+    pub fn behind(&self, method: Method) -> Vec<Stored<'_>> {
         let place = place_in_line(&self.request.pods, self.ledger);
         let is_behind = |other: &Nomination| match method {
             Method::WaitForExit if other.saves_up() => place < other.place_in_line(),
@@ -223,7 +212,7 @@ impl<'a> PlanSearch<'a> {
     }
 
     /// The cluster as the pods see it once they have taken over these nominations.
-    pub fn without(&self, displaced: &[(&Arc<Claim>, &Arc<Nomination>)]) -> Scenario {
+    pub fn without(&self, displaced: &[Stored]) -> Scenario {
         self.cluster
             .without_nominations(displaced.iter().map(|(claim, _)| *claim))
             .seen_by(&self.request.pods)
@@ -273,7 +262,7 @@ impl<'a> PlanSearch<'a> {
         nodes: NodeSet,
         by: Timestamp,
         preferred: &BTreeSet<&NodeName>,
-    ) -> Result<Option<(Room, Nominations<'_>)>, Cause> {
+    ) -> Result<Option<(Room, Vec<Stored<'_>>)>, Cause> {
         let asked = nodes.names().or(pinned_to(&pods[0]).map(std::slice::from_ref));
         let is_asked = |node: &NodeName| asked.is_none_or(|names| names.contains(node));
         let mut behind = self.behind(Method::WaitForExit);
@@ -304,7 +293,7 @@ impl<'a> PlanSearch<'a> {
         let pods = &self.request.pods;
         let needs = self.needs(pods, scenario.ledger())?;
         let open = self.open_nodes(method, None, scenario.ledger())?;
-        let (chosen, Preemption { victims, placed }) =
+        let (chosen, Preemption { victims, placed, .. }) =
             choose_victims_for_enough(&needs, &scenario, self.query(open.as_deref()), &self.rules(method))?;
         let bindings: Vec<_> = chosen
             .into_iter()
@@ -373,7 +362,7 @@ impl<'a> PlanSearch<'a> {
         if fit_on_their_nodes(pods, &self.without(&[]), false).is_ok() {
             return Ok(None);
         }
-        let fit_without = |displaced: &[(&Arc<Claim>, &Arc<Nomination>)]| {
+        let fit_without = |displaced: &[Stored]| {
             fit_on_their_nodes(
                 pods,
                 &self.rules(method).after_leaving(&self.without(displaced), victims),
@@ -418,7 +407,7 @@ impl<'a> PlanSearch<'a> {
         pods: &[Arc<Pod>],
         room: Option<End>,
         placed: &Placed,
-        displaced: &[(&Arc<Claim>, &Arc<Nomination>)],
+        displaced: &[Stored],
     ) -> Result<Nomination, Cause> {
         let mut devices = granted(placed);
         let needed = devices.len().saturating_add(plugin_devices_for(pods, placed, self.ledger));
@@ -448,7 +437,7 @@ impl<'a> PlanSearch<'a> {
         placed: &Placed,
         means: Means,
         devices: Vec<DeviceResult>,
-        displaced: &[(&Arc<Claim>, &Arc<Nomination>)],
+        displaced: &[Stored],
     ) -> Nomination {
         let (Reverse(priority), created) = place_in_line(&self.request.pods, self.ledger);
         let mut devices = Allocation::of(devices);
@@ -465,12 +454,8 @@ impl<'a> PlanSearch<'a> {
             created,
             means,
             devices,
-            victims: Vec::new(),
             displaces: displaced.iter().map(|(claim, _)| claim.uid.clone()).collect(),
-            room: None,
-            loans: Vec::new(),
-            landings: Vec::new(),
-            reservation: None,
+            ..Nomination::default()
         }
     }
 

@@ -20,11 +20,8 @@ pub(super) enum Departure {
     AwaitsBudget,
     /// Something is not as the plan has it. That may only be a write that has yet to show.
     InDoubt(Cause),
-    Due {
-        party: Vec<Arc<Pod>>,
-        /// All victims that their budgets would let go.
-        allowed: Vec<Arc<Pod>>,
-    },
+    /// The `party` goes now. It is among the victims that their budgets have `allowed` to go.
+    Due { party: Vec<Arc<Pod>>, allowed: Vec<Arc<Pod>> },
 }
 
 /// The next step. An error ends the plan.

@@ -3,6 +3,8 @@
 //! This turn comes after those of all waiting pods, so only a pod that has found no other room borrows. What nobody borrows
 //! goes into a placeholder.
 
+use strum::IntoEnumIterator;
+
 use crate::scheduler::Scenario;
 use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -11,7 +13,6 @@ use super::{
     loans::{has_devices, is_pending},
     next_saving,
     saving::storing,
-    sooner::placeholders_of,
 };
 use crate::{
     claims::Needs,
@@ -73,7 +74,7 @@ impl LendingInput {
         let pending = self.nomination.loans.iter().filter(|loan| is_pending(loan, ledger));
         let promised: BTreeSet<_> = pending.map(|loan| &loan.node).collect();
         let nodes: BTreeSet<_> = self.nomination.nodes().filter(|node| !promised.contains(node)).collect();
-        let open = placeholders_of([&self.claim].into_iter(), ledger);
+        let open = ledger.placeholders_of([&self.claim]);
         let mut unfit = Vec::<&Arc<Pod>>::new();
         let mut searches = 0..MAX_SEARCHES;
         let without_saver = LazyCell::new(|| self.cluster.get().without_nominations([&self.claim]));
@@ -124,9 +125,8 @@ impl LendingInput {
     }
 
     fn may_borrow(&self, pod: &Pod) -> bool {
-        let lacks_room = |reason: &&Reason| is_lack_of_room(**reason) || **reason == Reason::SavingUp;
-        let waits =
-            !pod.is_reported(false) || Reason::ALL.iter().filter(lacks_room).any(|it| pod.waits_with(*it));
+        let lacks_room = |reason: &Reason| is_lack_of_room(*reason) || *reason == Reason::SavingUp;
+        let waits = !pod.is_reported(false) || Reason::iter().filter(lacks_room).any(|it| pod.waits_with(it));
         waits
             && pod.bind_token.is_none()
             && pod.unbound().placed.is_none()

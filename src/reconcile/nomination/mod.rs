@@ -19,6 +19,5 @@ pub(super) mod victims;
 pub(super) use loans::await_loans;
 pub use saving::SavingSettings;
 pub(super) use saving::{PlaceInLine, Savers, may_save, next_saving};
-pub(super) use sooner::placeholders_of;
 pub(super) use status::awaited_by;
 pub(super) use victims::evictions;

@@ -135,7 +135,7 @@ pub(super) fn alternatives(
     ledger: &Ledger,
     selectors: &Selectors,
 ) -> Vec<DeviceResult> {
-    let spec = needs.entries.iter().find(|need| need.key == grant.claim).and_then(|need| need.spec()?.ok());
+    let spec = needs.spec_of(&grant.claim);
     let awaited = grant
         .allocation
         .occupying()

@@ -14,8 +14,8 @@ use crate::{
     claims::Needs,
     ledger::{AssumedPod, Ledger, Nodes, OVERDUE_AFTER, Standing, Use},
     model::{
-        Cause, Claim, ClaimKey, DeviceResult, End, Means, NodeName, Nomination, Reason, TIME_TO_START,
-        Timestamp, after, time_between,
+        Cause, Claim, DeviceResult, End, Means, NodeName, Nomination, Reason, TIME_TO_START, Timestamp,
+        after, time_between,
     },
     scheduler::{Checks, NodeSet, Scenario, group_rules, victims::Forecast},
 };
@@ -46,14 +46,6 @@ pub(super) fn is_in_motion(nomination: &Nomination, ledger: &Ledger) -> bool {
     })
 }
 
-/// The placeholders whose devices a nomination's pods could have.
-pub(in crate::reconcile) fn placeholders_of<'a>(
-    nominations: impl Iterator<Item = &'a Arc<Claim>>,
-    ledger: &'a Ledger,
-) -> Vec<ClaimKey> {
-    nominations.flat_map(|claim| ledger.savings(claim).chain([claim])).map(|it| it.key.clone()).collect()
-}
-
 impl Review<'_> {
     /// The nomination to store in place of this one, if any. An error ends it.
     pub fn replacement(&self) -> Result<Option<Nomination>, Cause> {
@@ -73,7 +65,7 @@ impl Review<'_> {
         let needs = Needs::of_all(ledger, nominees.iter().map(|nominee| &nominee.pod));
         let Some(first) = needs.first() else { return Ok(None) };
         let behind = ledger.savers().filter(|(_, other)| nomination.place_in_line() < other.place_in_line());
-        let open = placeholders_of(behind.map(|(claim, _)| claim).chain([self.claim]), ledger);
+        let open = ledger.placeholders_of(behind.map(|(claim, _)| claim).chain([self.claim]));
         let without_pods = cluster.without_load_of(&needs);
         let mut forecast = Forecast::new(&needs, &without_pods, Checks::for_pod(&first.pod), &open);
 

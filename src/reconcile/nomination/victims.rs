@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     ledger::Ledger,
-    model::{Eviction, Means, Nomination, Pod, PodKey, Timestamp, Victim, Write},
+    model::{Eviction, Means, Nomination, Pod, PodKey, Timestamp, Victim, Write, counts},
     scheduler::{SOON, fewest_running, is_slow, victims::RunningGroup, whole_group_of},
 };
 
@@ -22,8 +22,7 @@ const STEPS: usize = 32;
 pub(super) fn listed(victims: &[Arc<Pod>], ledger: &Ledger, leaving: &BTreeSet<PodKey>) -> Vec<Victim> {
     let groups: Vec<_> =
         victims.iter().map(|pod| whole_group_of(pod, ledger).filter(|_| !pod.deleting)).collect();
-    let mut counts = BTreeMap::<_, usize>::new();
-    groups.iter().flatten().for_each(|group| *counts.entry(group).or_default() += 1);
+    let mut counts = counts(groups.iter().flatten());
     counts.retain(|key, count| {
         RunningGroup::of(key, ledger, leaving).is_some_and(|group| *count > group.spare)
     });

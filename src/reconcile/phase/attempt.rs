@@ -109,7 +109,7 @@ fn advance(input: &PodInput, turn: &AttemptTurn, on_node: &ServeInput, selectors
     let report =
         || pod_status::set_condition_and_nominate(input, pod_status::allocated(input, None), nominated);
     match record.or_else(report) {
-        Some(write) => Step::new(Progress::Working, [write]),
+        Some(write) => Step::writing(write),
         None => Step::new(
             Progress::Served,
             last_write(input, turn, &on_node.node).filter(|_| turn.may_finish && !turn.awaits_prerequisite),

@@ -44,15 +44,13 @@ pub(super) fn next(input: &PodInput, held_back: &HeldBack) -> Step {
         // What a failed attempt or an earlier leader reserved stays with the pod if it can be placed there.
         (Treatment::Place | Treatment::Defer(_), None) => Step::working(Vec::new()),
         // As a placement that has expired, so that it is given back in the same way. No earlier write can lift the gate then.
-        (Treatment::Place | Treatment::Ungate, _) if has_reservation => Step::new(
-            Progress::Working,
-            [Write::Place { pod: pod.clone(), placed: Some(PlacedOn::default()) }],
-        ),
+        (Treatment::Place | Treatment::Ungate, _) if has_reservation => {
+            Step::writing(Write::Place { pod: pod.clone(), placed: Some(PlacedOn::default()) })
+        }
         // The new token makes any Binding of ours that is still under way fail.
-        (Treatment::Defer(_), _) if has_reservation => Step::new(
-            Progress::Working,
-            [Write::SetBindToken { pod: pod.clone(), bind_token: Some(ABANDONED.into()) }],
-        ),
+        (Treatment::Defer(_), _) if has_reservation => {
+            Step::writing(Write::SetBindToken { pod: pod.clone(), bind_token: Some(ABANDONED.into()) })
+        }
         // An earlier leader's write could still reserve for the pod, and nothing would show whose that is.
         (Treatment::Ungate, _) | (_, Some(NotPlaced::LeftToScheduler(..))) if !input.fenced => {
             Step::default()

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     model::{
-        Cause, Claim, Node, NodeName, PlacedOn, Pod, Purpose, Reason, Timestamp, Write, time_between,
+        Cause, Claim, Node, NodeName, PlacedOn, Pod, Purpose, Reason, Timestamp, Write, after, time_between,
         whole_seconds,
     },
     reconcile::{
@@ -54,7 +54,7 @@ impl Placed {
 
 /// A placement on the node that lasts at least for `time`.
 pub(super) fn on(node: &NodeName, now: Timestamp, time: Duration) -> Option<PlacedOn> {
-    let until = now.saturating_add(time.saturating_add(Duration::from_secs(1))).unwrap_or(Timestamp::MAX);
+    let until = after(now, time.saturating_add(Duration::from_secs(1)));
     Some(PlacedOn { node: node.clone(), until: whole_seconds(until) })
 }
 
@@ -104,7 +104,7 @@ pub(super) fn next(input: &PodInput, placed: &Placed) -> Step {
     }
     // A scheduler that has tried the pod keeps that field for itself.
     if pod.unbound().nominated.as_ref() == Some(node) && !pod.unschedulable {
-        return Step::new(Progress::Working, [Write::Nominate { pod: pod.clone(), node: None }]);
+        return Step::writing(Write::Nominate { pod: pod.clone(), node: None });
     }
     let told = match placed.is_our_choice && !is_gated {
         _ if !pod.is_reported(true) => None,

@@ -3,7 +3,7 @@
 use super::{BindRequest, State};
 use crate::{
     claims::{Needs, extended::first_backed, readiness},
-    model::{Cause, Moment, NodeName, ObjectKey, PodKey, Purpose, Reason, SCHEDULER_NAME, Timestamp, Uid},
+    model::{Cause, Moment, NodeName, ObjectKey, PodKey, Purpose, SCHEDULER_NAME, Timestamp, Uid},
     reconcile::{Goal, phase::placed::outlasts_a_binding},
 };
 
@@ -30,7 +30,7 @@ impl State {
         now: Moment,
     ) -> BindingCheck {
         let ledger = &self.ledger;
-        let not_yet = |reason, message: String| BindingCheck::NotYet(Cause::new(reason, message));
+        let not_yet = |message: &str| BindingCheck::NotYet(Cause::unbindable(message));
         let pod = ledger
             .any_pod(key)
             .filter(|pod| uid.is_none_or(|uid| *uid == pod.uid) && !pod.is_done() && pod.node.is_none());
@@ -40,10 +40,7 @@ impl State {
             return BindingCheck::Admit;
         }
         if !self.permission.leads(now) || !self.listed.suffice_to_serve() {
-            return not_yet(
-                Reason::PodNotBindable,
-                "claimant is still reading the cluster. Bind the pod again.".into(),
-            );
+            return not_yet("claimant is still reading the cluster. Bind the pod again.");
         }
         let Some(view) = ledger.node(node).map(|node| ledger.view(node)) else {
             return BindingCheck::NotYet(Cause::node_not_found(node));
@@ -76,13 +73,10 @@ impl State {
             return BindingCheck::Admit;
         }
         if pod.bind_token.is_some() || attempt.is_some_and(|other| other.goal != Goal::Admit) {
-            return not_yet(
-                Reason::PodNotBindable,
-                format!("claimant is placing or binding pod {key} itself."),
-            );
+            return not_yet(&format!("claimant is placing or binding pod {key} itself."));
         }
         if pod.unbound().is_gated() {
-            return not_yet(Reason::PodNotBindable, format!("Pod {key} has scheduling gates."));
+            return not_yet(&format!("Pod {key} has scheduling gates."));
         }
         let is_kept = pod.unbound().placed.is_none() || outlasts_a_binding(pod, node, wall);
         let is_written_to =
@@ -92,17 +86,8 @@ impl State {
         }
         // The scheduler's own allocation, which the guard has admitted and the watch has yet to show.
         if attempt.is_none() && needs.keys().any(|claim| ledger.hold(claim).is_some()) {
-            return not_yet(
-                Reason::PodNotBindable,
-                format!("An allocation for pod {key} is still being stored."),
-            );
+            return not_yet(&format!("An allocation for pod {key} is still being stored."));
         }
-        BindingCheck::Allocate(BindRequest {
-            pod: key.clone(),
-            uid: pod.uid.clone(),
-            node: node.clone(),
-            zone: None,
-            goal: Goal::Admit,
-        })
+        BindingCheck::Allocate(BindRequest::new(pod, node, None, Goal::Admit))
     }
 }

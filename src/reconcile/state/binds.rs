@@ -33,35 +33,33 @@ pub struct BindRequest {
 }
 
 impl BindRequest {
+    /// For this very pod.
+    pub fn new(pod: &Pod, node: &NodeName, zone: Option<i64>, goal: Goal) -> Self {
+        Self { pod: pod.key.clone(), uid: pod.uid.clone(), node: node.clone(), zone, goal }
+    }
+
     /// Whether the request can still be carried out, as far as the cache shows.
     pub(super) fn check(&self, ledger: &Ledger, settings: &Settings) -> BindResult {
         let BindRequest { pod: key, uid, node, .. } = self;
         let pod = ledger.pod(key).ok_or_else(|| Cause::unbindable(format!("Pod {key} does not exist.")))?;
-        match &pod.node {
-            _ if pod.uid != *uid => {
-                Err(Cause::unbindable(format!("Pod {key} has UID {}, not {uid}.", pod.uid)))
+        let found = ledger.node(node);
+        // A pod that needs no claim can be placed on any node.
+        let may_go_anywhere = matches!(self.goal, Goal::Ungate(_)) && pod.entries.is_empty();
+        let problem = match (&pod.node, found) {
+            _ if pod.uid != *uid => format!("Pod {key} has UID {}, not {uid}.", pod.uid),
+            (Some(other), _) if other != node => format!("Pod {key} is already bound to node {other}."),
+            _ if !pod.is_live() => format!("Pod {key} has ended or is being deleted."),
+            (_, None) => return Err(Cause::node_not_found(node)),
+            _ if !(settings.serves(node, ledger) || may_go_anywhere) => {
+                format!("--node-selector leaves out node {node}.")
             }
-            Some(other) if other != node => {
-                Err(Cause::unbindable(format!("Pod {key} is already bound to node {other}.")))
+            // Its scheduler knew nothing of this pod, and may have filled the node since.
+            (None, Some(node)) if self.goal == Goal::BindDeferred => {
+                return check_node(pod, node, ledger, Checks::Room).map_err(|refusal| refusal.cause());
             }
-            _ if pod.deleting || pod.is_done() => {
-                Err(Cause::unbindable(format!("Pod {key} has ended or is being deleted.")))
-            }
-            _ if ledger.node(node).is_none() => Err(Cause::node_not_found(node)),
-            // A pod that needs no claim can be placed on any node.
-            _ if !(settings.serves(node, ledger)
-                || (matches!(self.goal, Goal::Ungate(_)) && pod.entries.is_empty())) =>
-            {
-                Err(Cause::unbindable(format!("--node-selector leaves out node {node}.")))
-            }
-            _ => match (&self.goal, ledger.node(node)) {
-                // Its scheduler knew nothing of this pod, and may have filled the node since.
-                (Goal::BindDeferred, Some(node)) if pod.node.is_none() => {
-                    check_node(pod, node, ledger, Checks::Room).map_err(|refusal| refusal.cause())
-                }
-                _ => Ok(()),
-            },
-        }
+            _ => return Ok(()),
+        };
+        Err(Cause::unbindable(problem))
     }
 }
 

@@ -29,76 +29,45 @@ enum Withheld {
 
 impl State {
     /// Returns the actions to carry out, in order. Each must be [settled](Self::settle).
-    pub fn commit(&mut self, decision: Decision, now: Moment) -> Vec<Action> {
-        let work = match &decision.0 {
-            Planned::Write(work, _) => work.clone(),
-            Planned::Bind(id, _) => Work::Attempt(*id),
-            Planned::Unit(input, _) => Work::Unplaced(input.unit.clone()),
-            Planned::Contending(input, _) => Work::Contending(input.unit.clone()),
-            Planned::Nomination(input, _) => Work::Claim(input.claim.key.clone()),
-            Planned::Lending(input, _) => Work::Lending(input.claim.key.clone()),
-            Planned::Group(input, _) => Work::Group(input.key.clone()),
-            Planned::Workload(input, _) => Work::Kueue(input.key.clone()),
-            Planned::Round(..) => Work::KueueRound,
-            Planned::Moves(..) => Work::Moves,
-            Planned::Landing(input, _) => Work::Landing(input.key.clone()),
-            Planned::Pod(input, ..) => Work::Pod(input.needs.pod.key.clone()),
-        };
+    pub fn commit(&mut self, Decision(work, planned): Decision, now: Moment) -> Vec<Action> {
         self.backlog.queue.finish(&work);
-        if let Planned::Contending(..) = decision.0 {
+        if let Planned::Contending(..) = planned {
             self.wake_next_contender();
         }
-        let sent = match decision.0 {
-            _ if !self.permission.leads(now) => Err(Withheld::Stale),
-            Planned::Write(_, action) => self.dispatch(&work, vec![action], None, now),
-            Planned::Bind(id, plan) => {
-                self.commit_bind(id, plan);
-                Ok(Vec::new())
-            }
-            Planned::Unit(input, choice) => {
-                let actions = self.commit_unit(&input, choice, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Contending(input, chosen) => {
-                let actions = self.commit_contending(&input, chosen, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Nomination(input, advance) => {
-                let actions = self.commit_nomination(&input, advance, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Lending(input, writes) => {
-                let actions = self.commit_lending(&input, writes, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Moves(round, found) => {
-                self.commit_move_round(&round, found, now);
-                Ok(Vec::new())
-            }
-            Planned::Landing(input, step) => {
-                let actions = self.commit_landing(&input, *step, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Group(input, step) => {
-                let actions = self.commit_group(&input, *step, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Workload(input, Ok(step)) => {
-                let actions = self.commit_workload(&input, *step, now);
-                self.dispatch(&work, actions, None, now)
-            }
-            Planned::Round(round, Some(findings)) => {
-                self.commit_round(&round, findings, now);
-                Ok(Vec::new())
-            }
-            Planned::Workload(_, Err(_)) | Planned::Round(_, None) => Err(Withheld::Stale),
-            Planned::Pod(input, phase, step) => self.commit_step(&work, &input.needs.pod, &phase, step, now),
-        };
+        let sent = self.commit_planned(&work, planned, now);
         if let Err(Withheld::Stale) = sent {
             self.backlog.wake([work]);
         }
         self.propagate(now);
         sent.unwrap_or_default()
+    }
+
+    fn commit_planned(
+        &mut self,
+        work: &Work,
+        planned: Planned,
+        now: Moment,
+    ) -> Result<Vec<Action>, Withheld> {
+        let mut actions = Vec::new();
+        match planned {
+            _ if !self.permission.leads(now) => return Err(Withheld::Stale),
+            Planned::Workload(Err(_), _) | Planned::Round(None, _) => return Err(Withheld::Stale),
+            Planned::Pod(step, input, phase) => {
+                return self.commit_step(work, &input.needs.pod, &phase, step, now);
+            }
+            Planned::Write(action) => actions.push(action),
+            Planned::Bind(id, plan) => self.commit_bind(id, plan),
+            Planned::Unit(choice, input) => actions = self.commit_unit(&input, choice, now),
+            Planned::Contending(chosen, input) => actions = self.commit_contending(&input, chosen, now),
+            Planned::Nomination(advance, input) => actions = self.commit_nomination(&input, advance, now),
+            Planned::Lending(writes, input) => actions = self.commit_lending(&input, writes, now),
+            Planned::Moves(found, round) => self.commit_move_round(&round, found, now),
+            Planned::Landing(step, input) => actions = self.commit_landing(&input, *step, now),
+            Planned::Group(step, input) => actions = self.commit_group(&input, *step, now),
+            Planned::Workload(Ok(step), input) => actions = self.commit_workload(&input, *step, now),
+            Planned::Round(Some(findings), round) => self.commit_round(&round, findings, now),
+        }
+        self.dispatch(work, actions, None, now)
     }
 
     fn commit_bind(&mut self, id: AttemptId, plan: BindPlan) {

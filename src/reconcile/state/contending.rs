@@ -139,7 +139,7 @@ impl State {
     /// Those of the unit's pods for which room is sought. Empty if they no longer lack any.
     pub(super) fn contending_pods(&self, unit: &Unit) -> Vec<Arc<Pod>> {
         let single = match unit {
-            Unit::Pod(key) => self.ledger.pod(key).filter(|pod| !pod.deleting && !pod.is_done()),
+            Unit::Pod(key) => self.ledger.pod(key).filter(|pod| pod.is_live()),
             Unit::Gang(_) => None,
         };
         let pods = match single {
@@ -245,7 +245,7 @@ impl State {
             return None;
         };
         // Its nomination would end at once, with no pod left to tell, and be made again.
-        let waits = |pod: &Pod| self.ledger.latest(pod).is_some_and(|now| !now.deleting && !now.is_done());
+        let waits = |pod: &Pod| self.ledger.latest(pod).is_some_and(|now| now.is_live());
         if call.is_some()
             && let Some(gone) = pods.iter().find(|pod| !waits(pod))
         {

@@ -10,17 +10,14 @@ use crate::{
 /// A change that a watch reports.
 #[derive(Clone, Debug)]
 pub enum Event {
+    /// An object is new or has changed.
     Applied(Box<Object>),
     /// With the version at which the object was deleted.
     Deleted(ObjectKey, Version),
     /// A list is about to be asked for.
     Listing(Kind),
     /// A list has ended. What it has changed is applied at one stroke, unless it was reported before.
-    Listed {
-        kind: Kind,
-        changed: Vec<Object>,
-        gone: Vec<ObjectKey>,
-    },
+    Listed { kind: Kind, changed: Vec<Object>, gone: Vec<ObjectKey> },
     /// The watch has broken off.
     Interrupted(Kind),
     /// It goes on from where it was.

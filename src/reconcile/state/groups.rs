@@ -21,7 +21,6 @@ use crate::{
         },
         queue::Work,
     },
-    scheduler::Assignment,
 };
 
 /// Workloads, deadlines and budgets can change what is due without any event that concerns the group.
@@ -69,8 +68,7 @@ impl State {
     /// Keeps the place of a member that is about to be seen as failed or gone. `new` is what the pod becomes.
     pub(super) fn note_loss(&mut self, key: &PodKey, new: Option<&Pod>, now: Moment) {
         let is_lost = |old: &&Arc<Pod>| {
-            !old.deleting
-                && !old.is_done()
+            old.is_live()
                 && new
                     .is_none_or(|new| new.uid != old.uid || new.deleting || (new.is_done() && !new.succeeded))
         };
@@ -242,17 +240,11 @@ impl State {
             Remedy::None | Remedy::TakeDown(..) => {}
             Remedy::OtherNodes(nodes) => {
                 // They are past their gate, so they get their devices as for a Binding of their scheduler's.
-                let request = |(pod, Assignment { node, zone, .. }): (Arc<Pod>, _)| BindRequest {
-                    pod: pod.key.clone(),
-                    uid: pod.uid.clone(),
-                    node,
-                    zone,
-                    goal: Goal::Admit,
-                };
-                let requests = nodes.into_iter().map(request).collect();
+                let requests =
+                    nodes.iter().map(|(pod, it)| BindRequest::new(pod, &it.node, it.zone, Goal::Admit));
                 record.had_second_chance = true;
                 // If the attempt cannot start or fails, the pods are still stranded, and are taken down.
-                _ = self.binds.start(requests, &self.ledger, &self.settings, now, now);
+                _ = self.binds.start(requests.collect(), &self.ledger, &self.settings, now, now);
             }
             Remedy::Blocked(cause) => {
                 record.blocked_until = now + BLOCKED.delay(record.blocked);

@@ -52,16 +52,14 @@ pub(super) struct PermissionChanges {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 enum Takeover {
+    /// This replica has not come to lead.
     #[default]
     NotBegun,
     /// Waits for a list of claims that was asked for after the takeover began.
-    Listing {
-        asked: bool,
-    },
-    Fencing {
-        left: BTreeMap<ClaimKey, Version>,
-        since: Moment,
-    },
+    Listing { asked: bool },
+    /// An earlier leader's write could still land on these versions.
+    Fencing { left: BTreeMap<ClaimKey, Version>, since: Moment },
+    /// None can any more.
     Fenced,
 }
 

@@ -45,7 +45,8 @@ use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, Claim, Moment, Object, ObjectKey, OptIn, Owner, Pod, Reason, Version},
+    model::{Cause, Claim, Moment, Object, ObjectKey, OptIn, Pod, Reason, Timestamp, Version},
+    reconcile::snapshots::LazyScenario,
 };
 
 pub use binding_check::BindingCheck;
@@ -59,7 +60,7 @@ pub use settings::{Creation, PlacingSettings, Settings};
 pub use turn::{Decision, Turn};
 
 /// All that the controller knows, under one lock.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct State {
     pub settings: Settings,
     pub ledger: Ledger,
@@ -84,35 +85,24 @@ pub struct State {
 impl State {
     /// A state that has seen nothing and does not lead.
     pub fn new(settings: Settings) -> Self {
-        let mut ledger = match settings.dedicated_nodes_only {
-            true => Ledger::for_dedicated_nodes(settings.node_selector.clone()),
-            false => Ledger::default(),
-        };
+        let mut ledger = Ledger::default();
+        if settings.dedicated_nodes_only {
+            ledger.keep_to_dedicated_nodes(settings.node_selector.clone());
+        }
         ledger.ignores_node_taints = settings.ignore_node_taints;
         ledger.extended_resources = settings.extended_resources.clone();
         ledger.set_own_namespace(settings.namespace.clone());
         let mut backlog = backlog::Backlog::default();
         backlog.looks_for_moves = settings.moves;
-        Self {
-            snapshots: Snapshots::new(settings.scorer()),
-            expected: Default::default(),
-            groups: Default::default(),
-            node_requests: node_requests::NodeRequests::new(
-                settings.placing.as_ref().and_then(|placing| placing.provisioning_class.clone()),
-            ),
-            settings,
-            ledger,
-            mix: None,
-            listed: Default::default(),
-            backlog,
-            outstanding: Default::default(),
-            permission: Default::default(),
-            claim_creation: Default::default(),
-            binds: Default::default(),
-            new_overlaps: Vec::new(),
-            finalizers: Default::default(),
-            admissions: Default::default(),
-        }
+        let snapshots = Snapshots::new(settings.scorer());
+        let class = settings.placing.as_ref().and_then(|placing| placing.provisioning_class.clone());
+        let node_requests = node_requests::NodeRequests::new(class);
+        Self { settings, ledger, backlog, snapshots, node_requests, ..Self::default() }
+    }
+
+    /// The cluster as the watches show it, without the pods that are only expected.
+    pub fn cluster(&self, now: Timestamp) -> LazyScenario {
+        self.snapshots.of(&self.ledger, self.mix.as_ref(), Arc::default(), now)
     }
 
     /// The parts that decide which claims to fence.
@@ -130,13 +120,11 @@ impl State {
     /// create it when the pod can start. Both must not try: the loser's claim is charged too, until the quota is next counted.
     pub fn postpones(&self, claim: &Claim) -> bool {
         let namespace = &claim.key.namespace;
-        let may_be_gated = |owner: &Owner| match self.ledger.any_pod(&claim.pod_key(&owner.name)) {
-            Some(pod) if claim.is_owned_by(pod) => pod.unbound().has_our_gate,
-            _ => self.ledger.has_opted_in(namespace, OptIn::Place),
+        let may_be_gated = || match self.ledger.owner_of(claim) {
+            Some(pod) => pod.unbound().has_our_gate,
+            None => claim.owner.is_some() && self.ledger.has_opted_in(namespace, OptIn::Place),
         };
-        self.settings.creation != Creation::Never
-            && self.ledger.limits_claims_in(namespace)
-            && claim.owner.as_ref().is_some_and(may_be_gated)
+        self.settings.creation != Creation::Never && self.ledger.limits_claims_in(namespace) && may_be_gated()
     }
 
     /// Whether a claim that the stock controller is creating is to have the finalizer from the start, which saves a write.
@@ -145,11 +133,10 @@ impl State {
         const MAX_WAITING: usize = 256;
         let is_ours = |pod: &Arc<Pod>| match &pod.node {
             Some(node) => self.settings.serves(node, &self.ledger),
-            None => self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod()),
+            None => self.awaits_node(pod),
         };
-        let pod = claim.owner.as_ref().and_then(|owner| self.ledger.pod(&claim.pod_key(&owner.name)));
         self.ledger.claims_in_allocation() < MAX_WAITING
-            && pod.is_some_and(|pod| claim.is_owned_by(pod) && !pod.is_done() && is_ours(pod))
+            && self.ledger.owner_of(claim).is_some_and(|pod| !pod.is_done() && is_ours(pod))
     }
 
     /// Takes in a watch event, and wakes what it concerns.

@@ -73,9 +73,8 @@ impl State {
             watched.progress_at = clock.now;
         }
         let has_lapsed = clock.now >= watched.progress_at + LAPSE;
-        let everything = || Nodes { all: true, ..Nodes::default() };
         let changed = (nomination.saves_up() && clock.now >= watched.next_review)
-            .then(|| watched.reviewed.map_or_else(everything, |cursor| self.ledger.changed_since(cursor)));
+            .then(|| watched.reviewed.map_or(Nodes::ALL, |cursor| self.ledger.changed_since(cursor)));
         let contenders = &self.backlog.contenders;
         let is_evicting = contenders.is_evicting(&nomination, &self.ledger, &mut self.outstanding, work);
         let lacks_budgets = (self.settings.preemption && !self.can_preempt())

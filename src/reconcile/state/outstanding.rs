@@ -32,13 +32,13 @@ struct LastWrite {
 
 #[derive(Debug, Default)]
 enum WriteStatus {
+    /// It has had no reply yet.
     #[default]
     InFlight,
+    /// The watch has yet to show this version.
     Awaiting(Version),
-    Failed {
-        until: Moment,
-        cause: Option<Cause>,
-    },
+    /// No write to the object is tried until then.
+    Failed { until: Moment, cause: Option<Cause> },
 }
 
 impl Outstanding {

@@ -37,8 +37,9 @@ const FEW_AHEAD: usize = 256;
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// Between looks at whether a group's placeholders, or its ProvisioningRequest, have gone.
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
-/// A group's pods are told that it is incomplete once none has joined for so long, or once one has waited for the second time.
+/// A group's pods are told that it is incomplete once none has joined for so long.
 const TIME_TO_COME: Duration = Duration::from_secs(2);
+/// While more keep joining, they are told after this long.
 const MAX_TIME_UNTOLD: Duration = Duration::from_secs(60);
 /// How long an attempt's writes may take, beside the grace that any attempt has.
 const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
@@ -214,7 +215,7 @@ impl State {
     }
 
     /// Whether the pod waits for claimant to find it room.
-    fn awaits_node(&self, pod: &Pod) -> bool {
+    pub(super) fn awaits_node(&self, pod: &Pod) -> bool {
         self.treatment(pod).is_some_and(|treatment| !treatment.frees_the_pod())
     }
 
@@ -311,7 +312,7 @@ impl State {
             self.backlog.units.keep_place(unit);
         }
         let ahead = self.backlog.units.must_look_ahead(unit).then(|| {
-            let untried = self.backlog.units.untried_ahead(unit, &Nodes { all: true, ..Nodes::default() });
+            let untried = self.backlog.units.untried_ahead(unit, &Nodes::ALL);
             untried.into_iter().map(|other| (other.clone(), self.members(&other))).collect()
         });
         let backoff = if let Unit::Gang(group) = unit { self.group_backoff(group, now) } else { None };
@@ -394,10 +395,8 @@ impl State {
         if !self.start(choice, now) {
             return self.backlog.units.wake(unit, now);
         }
-        if let Some(kept) = input
-            .pods
-            .first()
-            .and_then(|pod| reservation_of(pod, choice.places_to_keep.clone(), &self.ledger))
+        let keep_for = |pod: &Arc<Pod>| reservation_of(pod, choice.places_to_keep.clone(), &self.ledger);
+        if let Some(kept) = input.pods.first().and_then(keep_for)
             && (!kept.is_empty() || self.backlog.units.rank(unit).is_some_and(Rank::is_of_replacement))
         {
             self.backlog.wake([Work::Group(kept.group_key())]);
@@ -446,10 +445,10 @@ impl State {
     /// For an incomplete group: until when its workload is taken to be making its pods, so that a write to each would be wasted.
     fn being_made_until(&self, choice: &NodeChoice) -> Option<Moment> {
         let is_incomplete = choice.waiting.iter().all(|(_, cause)| cause.reason == Reason::GroupIncomplete);
-        let records = choice.waiting.iter().filter_map(|(pod, _)| self.backlog.records.get(&pod.key));
+        let waiting = (is_incomplete && choice.placed.is_empty()).then_some(&choice.waiting)?;
+        let records = waiting.iter().filter_map(|(pod, _)| self.backlog.records.get(&pod.key));
         let untold = records.filter(|record| record.outcome.is_none()).map(|record| record.joined_at);
-        let until = (untold.clone().max()? + TIME_TO_COME).min(untold.min()? + MAX_TIME_UNTOLD);
-        (is_incomplete && choice.placed.is_empty()).then_some(until)
+        Some((untold.clone().max()? + TIME_TO_COME).min(untold.min()? + MAX_TIME_UNTOLD))
     }
 
     /// Whether some unit ahead has yet to be offered the chosen nodes. What is saved for a pod is offered to no other.
@@ -490,12 +489,8 @@ impl State {
                 .is_some_and(|node| check_node(pod, node, &self.ledger, Checks::for_pod(pod)).is_ok())
                 && self.ledger.assume_bound(AssumedPod { pod: pod.clone(), node: node.clone() })
         });
-        let request = |ChosenNode { pod, node, zone, goal, .. }: &ChosenNode| BindRequest {
-            pod: pod.key.clone(),
-            uid: pod.uid.clone(),
-            node: node.clone(),
-            zone: *zone,
-            goal: goal.clone(),
+        let request = |ChosenNode { pod, node, zone, goal, .. }: &ChosenNode| {
+            BindRequest::new(pod, node, *zone, goal.clone())
         };
         let requests = choice.placed.iter().map(request).collect();
         let until = now + TIME_PER_MEMBER * choice.placed.len() as u32;

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use smart_default::SmartDefault;
+
 use crate::{
     allocator::Placement,
     ledger::Ledger,
@@ -11,7 +13,7 @@ use crate::{
 };
 
 /// How the controller was told to plan.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub struct Settings {
     pub placement: Placement,
     /// How nodes are chosen.
@@ -25,6 +27,7 @@ pub struct Settings {
     pub extended_resources: ExtendedResources,
     pub give_up_after: Option<Duration>,
     /// How long a bind waits for drivers.
+    #[default(Duration::from_secs(600))]
     pub binding_timeout: Duration,
     /// None without `--pod-webhooks`.
     pub placing: Option<PlacingSettings>,
@@ -37,13 +40,15 @@ pub struct Settings {
 }
 
 /// How gated pods are handed to their schedulers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub struct PlacingSettings {
     /// The schedulers that follow an allocated claim to its node.
     pub dra_schedulers: Vec<Name>,
     /// How long a scheduler has to bind a placed pod.
+    #[default(Duration::from_secs(60))]
     pub timeout: Duration,
     /// How long a lost member's place is kept, and how long a group is short before it may be moved.
+    #[default(Duration::from_secs(300))]
     pub repair_timeout: Duration,
     /// No scheduler evicts for the pods that are left to it, no autoscaler adds nodes, and nobody reads the pods' messages.
     pub is_replay: bool,
@@ -57,22 +62,11 @@ pub struct PlacingSettings {
 impl PlacingSettings {
     /// With the default of every other flag.
     pub fn with_defaults(dra_schedulers: Vec<Name>) -> Self {
-        Self {
-            dra_schedulers,
-            timeout: Duration::from_secs(60),
-            repair_timeout: Duration::from_secs(300),
-            is_replay: false,
-            kueue: false,
-            ungate_after: None,
-            provisioning_class: None,
-        }
+        Self { dra_schedulers, ..Self::default() }
     }
 }
 
 impl Settings {
-    /// The default of `--binding-timeout`.
-    pub const BINDING_TIMEOUT: Duration = Duration::from_secs(600);
-
     /// A scorer with selectors of its own, so that no ranking waits on, or evicts from, the caches of pinned pods.
     pub fn scorer(&self) -> Scorer {
         Scorer {
@@ -97,16 +91,17 @@ impl Settings {
     }
 
     /// Whether `--node-selector` takes in this node.
-    pub(super) fn serves(&self, node: &str, ledger: &Ledger) -> bool {
+    pub fn serves(&self, node: &str, ledger: &Ledger) -> bool {
         self.node_selector.is_empty()
             || ledger.node(node).is_some_and(|node| node.labels.satisfy(&self.node_selector))
     }
 }
 
 /// Who creates claims from templates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, clap::ValueEnum)]
 pub enum Creation {
-    /// We do, where that cannot give a pod two claims.
+    /// Where that cannot give a pod two claims; otherwise leave it to kube-controller-manager
+    #[default]
     Auto,
     Always,
     Never,

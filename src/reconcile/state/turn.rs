@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use derive_more::From;
+
 use super::{Clock, State, contending::ContendingInput, kueue::Round, placing::UnitInput};
 use crate::{
     allocator::{Budget, Options},
@@ -40,14 +42,14 @@ use crate::{
 /// One item of the queue, with all that planning it reads. It must be planned and committed, or its work is never
 /// taken up again.
 #[derive(Clone, Debug)]
-pub struct Turn(Input);
+pub struct Turn(Work, Input);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, From)]
 enum Input {
     /// One that needs no planning.
-    Write(Work, Box<Action>),
+    Write(Box<Action>),
     Pod(Box<PodInput>, Box<PodPhase>),
-    Bind(AttemptId, BindInput),
+    Bind(AttemptId, Box<BindInput>),
     Unit(Box<UnitInput>),
     Contending(Box<ContendingInput>),
     Nomination(Box<advance::NominationInput>),
@@ -57,6 +59,15 @@ enum Input {
     Group(Box<GroupInput>),
     Workload(Box<WorkloadInput>),
     Round(Box<Round>),
+}
+
+impl Input {
+    fn of<T>(input: T) -> Self
+    where
+        Self: From<Box<T>>,
+    {
+        Box::new(input).into()
+    }
 }
 
 /// The pods of a bind call, each with its node.
@@ -72,8 +83,8 @@ struct BindInput {
 pub(super) type BindPlan = Result<Vec<(PodKey, Earmarks)>, (Vec<PodKey>, Cause)>;
 
 impl BindInput {
-    fn plan(&self, selectors: &Selectors) -> BindPlan {
-        let options = Options { mix: self.mix.as_deref(), ..self.options };
+    fn plan(&self, selectors: &Selectors, budget: Budget) -> BindPlan {
+        let options = Options { mix: self.mix.as_deref(), budget, ..self.options };
         let key = |position: usize| self.pods[position].pod.key.clone();
         match fit_on_nodes(&self.pods, &self.targets, options, selectors) {
             Ok(grants) => Ok((0..self.pods.len())
@@ -87,95 +98,73 @@ impl BindInput {
 
 /// A planned turn, which has no effect until it is committed.
 #[derive(Debug)]
-pub struct Decision(pub(super) Planned);
+pub struct Decision(pub(super) Work, pub(super) Planned);
 
 /// The plan for each kind of work, with what the commit checks it against.
 #[derive(Debug)]
 pub(super) enum Planned {
-    Write(Work, Action),
-    Pod(Box<PodInput>, Box<PodPhase>, Step),
+    Write(Action),
+    Pod(Step, Box<PodInput>, Box<PodPhase>),
     Bind(AttemptId, BindPlan),
-    Unit(Box<UnitInput>, NodeChoice),
-    Contending(Box<ContendingInput>, ChosenPlan),
-    Moves(Box<MoveRound>, Option<Unit>),
-    Landing(Box<LandingInput>, Box<LandingStep>),
-    Nomination(Box<advance::NominationInput>, Advance),
-    Lending(Box<LendingInput>, Vec<Write>),
-    Group(Box<GroupInput>, Box<GroupStep>),
-    Workload(Box<WorkloadInput>, Result<Box<WorkloadStep>, Undecided>),
+    Unit(NodeChoice, Box<UnitInput>),
+    Contending(ChosenPlan, Box<ContendingInput>),
+    Moves(Option<Unit>, Box<MoveRound>),
+    Landing(Box<LandingStep>, Box<LandingInput>),
+    Nomination(Advance, Box<advance::NominationInput>),
+    Lending(Vec<Write>, Box<LendingInput>),
+    Group(Box<GroupStep>, Box<GroupInput>),
+    Workload(Result<Box<WorkloadStep>, Undecided>, Box<WorkloadInput>),
     /// Without findings if it was too long for a quick turn.
-    Round(Box<Round>, Option<Vec<(KueueKey, Finding)>>),
+    Round(Option<Vec<(KueueKey, Finding)>>, Box<Round>),
 }
 
 impl Turn {
     /// Plans the turn. It needs no lock, and takes as long as the budget allows.
     pub fn plan(self, selectors: &Selectors, budget: Budget) -> Decision {
-        Decision(match self.0 {
-            Input::Write(work, action) => Planned::Write(work, *action),
-            Input::Bind(id, mut input) => {
-                input.options.budget = budget;
-                Planned::Bind(id, input.plan(selectors))
-            }
-            Input::Unit(input) => {
-                let choice = input.plan(budget < Budget::FULL);
-                Planned::Unit(input, choice)
-            }
-            Input::Contending(input) => {
-                let chosen = input.plan();
-                Planned::Contending(input, chosen)
-            }
+        let quick = budget < Budget::FULL;
+        let Self(work, input) = self;
+        let planned = match input {
+            Input::Write(action) => Planned::Write(*action),
+            Input::Bind(id, input) => Planned::Bind(id, input.plan(selectors, budget)),
+            Input::Unit(input) => Planned::Unit(input.plan(quick), input),
+            Input::Contending(input) => Planned::Contending(input.plan(), input),
             Input::Nomination(mut input) => {
-                input.quick = budget < Budget::FULL;
-                let advance = input.next();
-                Planned::Nomination(input, advance)
+                input.quick = quick;
+                Planned::Nomination(input.next(), input)
             }
-            Input::Lending(input) => {
-                let writes = input.next();
-                Planned::Lending(input, writes)
-            }
-            Input::Moves(round) => {
-                let found = round.plan();
-                Planned::Moves(round, found)
-            }
-            Input::Landing(input) => {
-                let step = input.next();
-                Planned::Landing(input, step.into())
-            }
+            Input::Lending(input) => Planned::Lending(input.next(), input),
+            Input::Moves(round) => Planned::Moves(round.plan(), round),
+            Input::Landing(input) => Planned::Landing(input.next().into(), input),
             Input::Group(mut input) => {
-                input.quick = budget < Budget::FULL;
-                let step = input.next();
-                Planned::Group(input, step.into())
+                input.quick = quick;
+                Planned::Group(input.next().into(), input)
             }
             Input::Workload(mut input) => {
-                input.quick = budget < Budget::FULL;
-                let step = input.next().map(Box::new);
-                Planned::Workload(input, step)
+                input.quick = quick;
+                Planned::Workload(input.next().map(Box::new), input)
             }
-            Input::Round(round) => {
-                let findings = round.input.plan(budget < Budget::FULL);
-                Planned::Round(round, findings)
-            }
+            Input::Round(round) => Planned::Round(round.input.plan(quick), round),
             Input::Pod(mut input, phase) => {
                 input.options.budget = budget;
-                let step = phase.plan(&input, selectors);
-                Planned::Pod(input, phase, step)
+                Planned::Pod(phase.plan(&input, selectors), input, phase)
             }
-        })
+        };
+        Decision(work, planned)
     }
 
     /// The same turn once more if its search ran out of budget, so that a larger one can be tried.
     pub fn try_plan(self, selectors: &Selectors, budget: Budget) -> Result<Decision, Self> {
-        if matches!(self.0, Input::Contending(_) | Input::Moves(_)) && budget < Budget::FULL {
+        if matches!(self.1, Input::Contending(_) | Input::Moves(_)) && budget < Budget::FULL {
             return Err(self);
         }
         let decision = self.clone().plan(selectors, budget);
-        let cause = match &decision.0 {
-            Planned::Pod(_, _, Step { progress: Progress::Waiting(cause), .. })
-            | Planned::Nomination(_, Advance { stage: PlanStage::Ended(cause), .. })
+        let cause = match &decision.1 {
+            Planned::Pod(Step { progress: Progress::Waiting(cause), .. }, ..)
+            | Planned::Nomination(Advance { stage: PlanStage::Ended(cause), .. }, _)
             | Planned::Bind(_, Err((_, cause))) => cause,
-            Planned::Unit(_, choice) if choice.is_undecided() => return Err(self),
-            Planned::Group(_, step) if step.is_undecided() => return Err(self),
-            Planned::Workload(_, Err(Undecided)) | Planned::Round(_, None) => return Err(self),
+            Planned::Unit(choice, _) if choice.is_undecided() => return Err(self),
+            Planned::Group(step, _) if step.is_undecided() => return Err(self),
+            Planned::Workload(Err(Undecided), _) | Planned::Round(None, _) => return Err(self),
             _ => return Ok(decision),
         };
         if cause.reason == Reason::SearchBudgetExceeded { Err(self) } else { Ok(decision) }
@@ -183,7 +172,7 @@ impl Turn {
 
     /// The pod, if the turn is that of a single one.
     pub fn pod(&self) -> Option<&Pod> {
-        match &self.0 {
+        match &self.1 {
             Input::Pod(input, _) => Some(&input.needs.pod),
             _ => None,
         }
@@ -191,8 +180,8 @@ impl Turn {
 
     /// Whose work it is. For a bind call, that of its first pod.
     pub fn namespace(&self) -> Name {
-        match &self.0 {
-            Input::Write(_, action) => action.write.target().0.path().0.unwrap_or_default().into(),
+        match &self.1 {
+            Input::Write(action) => action.write.target().0.path().0.unwrap_or_default().into(),
             Input::Pod(input, _) => input.needs.pod.key.namespace.clone(),
             Input::Contending(input) => input.unit.namespace().clone(),
             Input::Nomination(input) => input.nomination.namespace.clone(),
@@ -215,7 +204,7 @@ impl State {
     pub fn begin(&mut self, clock: Clock) -> Option<Turn> {
         let work = self.has_work(clock.now).then(|| self.backlog.queue.pop())??;
         let input = match &work {
-            Work::Group(key) => self.begin_group(key, &work, clock).map(Box::new).map(Input::Group),
+            Work::Group(key) => self.begin_group(key, &work, clock).map(Input::of),
             Work::Claim(key)
                 if let Some(reservation) =
                     self.ledger.nomination(key).and_then(|(_, it)| it.reservation.as_ref()) =>
@@ -231,51 +220,46 @@ impl State {
                 };
                 self.backlog.wake([owner]);
                 let unused = self.ledger.claim(key).filter(|_| !is_on);
-                unused.map(|claim| {
-                    Input::Write(work.clone(), Box::new(Write::DeleteClaim(claim.clone()).into()))
-                })
+                unused.map(|claim| Input::of(Action::from(Write::DeleteClaim(claim.clone()))))
             }
-            Work::Claim(key) if let Some((claim, nomination)) = self.ledger.nomination(key) => self
-                .begin_nomination(claim.clone(), nomination.clone(), &work, clock)
-                .map(Box::new)
-                .map(Input::Nomination),
+            Work::Claim(key) if let Some((claim, nomination)) = self.ledger.nomination(key) => {
+                self.begin_nomination(claim.clone(), nomination.clone(), &work, clock).map(Input::of)
+            }
             Work::Claim(key) => self.begin_claim(key, &work, clock.now),
-            Work::Contending(unit) => {
-                self.begin_contending(unit, &work, clock).map(Box::new).map(Input::Contending)
-            }
-            Work::Lending(key) => self.begin_lending(key, &work, clock).map(Box::new).map(Input::Lending),
-            Work::Moves => self.begin_move_round(clock).map(Box::new).map(Input::Moves),
-            Work::Landing(key) => self.begin_landing(key, &work, clock).map(Box::new).map(Input::Landing),
+            Work::Contending(unit) => self.begin_contending(unit, &work, clock).map(Input::of),
+            Work::Lending(key) => self.begin_lending(key, &work, clock).map(Input::of),
+            Work::Moves => self.begin_move_round(clock).map(Input::of),
+            Work::Landing(key) => self.begin_landing(key, &work, clock).map(Input::of),
             Work::Attempt(id) => self.begin_bind(*id),
             Work::Kueue(key)
                 if let Some(KueueObject::AdmissionCheck(check)) = self.ledger.kueue_object(key) =>
             {
-                self.activation(check, clock).map(|action| Input::Write(work.clone(), action.into()))
+                self.activation(check, clock).map(Input::of)
             }
             Work::Kueue(key) if key.kind != KueueKind::Workload => None,
-            Work::Kueue(key) => self.begin_workload(key, &work, clock).map(Box::new).map(Input::Workload),
-            Work::KueueRound => self.begin_round(clock).map(Box::new).map(Input::Round),
-            Work::Unplaced(unit) => self.begin_unit(unit, clock).map(Box::new).map(Input::Unit),
+            Work::Kueue(key) => self.begin_workload(key, &work, clock).map(Input::of),
+            Work::KueueRound => self.begin_round(clock).map(Input::of),
+            Work::Unplaced(unit) => self.begin_unit(unit, clock).map(Input::of),
             Work::Pod(key) => self.begin_single(key, &work, clock),
         };
         if input.is_none() {
             self.backlog.queue.finish(&work);
         }
         self.propagate(clock.now);
-        input.map(Turn)
+        Some(Turn(work, input?))
     }
 
     fn begin_claim(&mut self, key: &ClaimKey, work: &Work, now: Moment) -> Option<Input> {
         let claim = self.ledger.claim(key)?;
         if self.ledger.own_placeholder(claim).is_some() && !claim.deleting {
-            return self.sweep_placeholder(claim).map(|action| Input::Write(work.clone(), action.into()));
+            return self.sweep_placeholder(claim).map(Input::of);
         }
         if let Some(until) = self.finalizers.grace(key, now) {
             self.backlog.queue.retry_at(work, until);
             return None;
         }
         let action = release::next(&self.ledger, claim)?;
-        self.settings.serves_claim(claim, &self.ledger).then(|| Input::Write(work.clone(), action.into()))
+        self.settings.serves_claim(claim, &self.ledger).then(|| Input::of(action))
     }
 
     /// The allocator's options for a turn. `binding` says that the pod is not on its node yet.
@@ -303,7 +287,7 @@ impl State {
         );
         input.pods.iter_mut().for_each(|needs| spanning.confine(needs));
         self.binds.note_spanning(id, spanning);
-        Some(Input::Bind(id, input))
+        Some(Input::Bind(id, input.into()))
     }
 
     fn begin_single(&mut self, key: &PodKey, work: &Work, clock: Clock) -> Option<Input> {
@@ -312,7 +296,7 @@ impl State {
         if let Some(action) = self.track_again(&pod) {
             match self.outstanding.backoff(&ObjectKey::Pod(key.clone()), clock.now) {
                 Some((until, _)) => self.backlog.queue.retry_at(work, until),
-                None => return Some(Input::Write(work.clone(), action.into())),
+                None => return Some(Input::of(action)),
             }
         }
         self.begin_pod(&pod, work, clock).map(|(input, phase)| Input::Pod(input.into(), phase.into()))

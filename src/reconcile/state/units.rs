@@ -367,8 +367,6 @@ mod tests {
     use super::*;
     use crate::model::PodKey;
 
-    const ALL: Nodes = Nodes { all: true, named: BTreeSet::new() };
-
     fn waiting(lines: impl Iterator<Item = u64>) -> (Units, Vec<Unit>) {
         let mut units = Units::default();
         let mut add = |(i, line): (usize, u64)| {
@@ -386,7 +384,7 @@ mod tests {
     fn only_the_first_of_a_kind_is_tried_until_it_fares_otherwise() {
         let now = Duration::from_secs(1);
         let (mut units, all) = waiting([7, 7, 7].into_iter());
-        units.note_capacity(&ALL, false, now);
+        units.note_capacity(&Nodes::ALL, false, now);
         assert_eq!(units.take_due(now), [(all[0].clone(), now)]);
         units.wait(&all[0], Line::Kind(7), Reason::DevicesInUse, 1, Duration::ZERO, now);
         assert_eq!(units.take_due(now), []);
@@ -400,9 +398,9 @@ mod tests {
     fn rounds_over_many_kinds_are_paced_and_none_is_lost() {
         let now = Duration::from_secs(1);
         let (mut units, _) = waiting(0..116);
-        units.note_capacity(&ALL, false, now);
+        units.note_capacity(&Nodes::ALL, false, now);
         assert_eq!(units.take_due(now).len(), 116);
-        units.note_capacity(&ALL, false, now);
+        units.note_capacity(&Nodes::ALL, false, now);
         assert_eq!(units.take_due(now).len(), UNPACED_PER_NAMESPACE);
         let next = now + 100 * PAUSE_PER_LINE;
         assert_eq!(units.next_round(), Some(next));
@@ -417,7 +415,7 @@ mod tests {
         units.enqueue(&other, Rank::Serving(Reverse(-1), None), now);
         units.wait(&other, Line::Kind(200), Reason::DevicesInUse, 0, Duration::ZERO, now);
         units.take_due(now);
-        units.note_capacity(&ALL, false, now);
+        units.note_capacity(&Nodes::ALL, false, now);
         assert!(units.take_due(now).contains(&(other, now)));
     }
 }

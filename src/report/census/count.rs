@@ -1,39 +1,41 @@
 //! An amount of devices, and how much of one a share or a partition is.
 
-use std::{fmt, iter::Sum, ops};
+use std::num::Saturating;
 
+use derive_more::{Add, AddAssign, Display, Sub, Sum};
 use serde::{Serialize, Serializer};
 
 use crate::{
     ledger::{Pool, SetBalance},
-    model::{Consumption, Device, Name, Quantity, named},
+    model::{Consumption, Device, Name, Quantity, named, ratio},
 };
 
 const PARTS: u64 = 1_000_000;
 
 /// An amount of devices. It is kept in millionths, so that what is added can be taken away again exactly, and is
-/// shown to thousandths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DeviceCount(u64);
+/// shown to thousandths. It is never less than zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display, Add, AddAssign, Sub, Sum)]
+#[display("{}", self.rounded())]
+pub struct DeviceCount(Saturating<u64>);
 
 impl DeviceCount {
     /// No device.
-    pub const ZERO: Self = Self(0);
+    pub const ZERO: Self = Self(Saturating(0));
     /// One whole device.
-    pub const ONE: Self = Self(PARTS);
+    pub const ONE: Self = Self(Saturating(PARTS));
 
     /// So many whole devices.
     pub fn whole(count: u64) -> Self {
-        Self(count.saturating_mul(PARTS))
+        Self(Saturating(count) * Self::ONE.0)
     }
 
     /// The amount in devices.
     pub fn as_f64(self) -> f64 {
-        self.0 as f64 / PARTS as f64
+        self.0.0 as f64 / PARTS as f64
     }
 
     fn of(devices: f64) -> Self {
-        Self((devices * PARTS as f64).round() as u64)
+        Self(Saturating((devices * PARTS as f64).round() as u64))
     }
 
     fn rounded(self) -> f64 {
@@ -64,43 +66,6 @@ impl DeviceCount {
     pub(super) fn drawn_from(set: &SetBalance) -> Self {
         let parts = set.counters.values().map(|counter| ratio(counter.drawn, counter.limit));
         Self::of(parts.sum::<f64>() / set.counters.len().max(1) as f64)
-    }
-}
-
-fn ratio(part: Quantity, whole: Quantity) -> f64 {
-    if whole <= Quantity::ZERO { 0.0 } else { (part.nanos() as f64 / whole.nanos() as f64).clamp(0.0, 1.0) }
-}
-
-impl ops::Add for DeviceCount {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-impl ops::AddAssign for DeviceCount {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-/// Never less than zero.
-impl ops::Sub for DeviceCount {
-    type Output = Self;
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Sum for DeviceCount {
-    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
-        counts.fold(Self::ZERO, ops::Add::add)
-    }
-}
-
-impl fmt::Display for DeviceCount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.rounded().fmt(f)
     }
 }
 

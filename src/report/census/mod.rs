@@ -14,5 +14,5 @@ pub use classes::{ClassCensus, ClassTally};
 pub use count::DeviceCount;
 pub use holdings::{Holding, classes_wanted, held_since, holdings};
 pub use largest::largest_pod;
-pub use plugins::{PluginCensus, plugin_holdings};
+pub use plugins::{PluginCensus, plugin_holdings, waiting_nominees};
 pub use whole_devices::PoolSurvey;

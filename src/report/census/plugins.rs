@@ -1,11 +1,11 @@
 //! The devices of device plugins. Each resource of `--extended-resources` counts as a class of its own.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{DeviceCount, Holding, classes::ClassTally};
 use crate::{
     ledger::Ledger,
-    model::{ClassName, Node, Pod, Resources},
+    model::{ClassName, Node, NodeName, Pod, grouped},
     scheduler::nominees,
 };
 
@@ -22,24 +22,16 @@ pub struct PluginCensus {
 impl PluginCensus {
     /// Counts each resource that some node offers.
     pub fn of(ledger: &Ledger) -> BTreeMap<ClassName, Self> {
-        let mut nominated = BTreeMap::<_, Resources>::new();
-        let nominees = ledger.nominations().flat_map(|(_, nomination)| nominees(nomination, ledger));
-        for nominee in nominees.filter(|nominee| nominee.pod.node.is_none()) {
-            nominated.entry(nominee.node).or_default().add(&nominee.pod.requirements().requests);
-        }
+        let nominated = waiting_nominees(ledger);
         let mut by_resource = BTreeMap::<_, Self>::new();
         for node in ledger.nodes() {
             for resource in ledger.extended_resources.offered_by(node) {
-                let running = ledger.pods_on(&node.name).filter(|pod| !pod.is_done());
-                let requested = running.map(|pod| pod.requirements().requests.get(resource));
-                let saved = nominated.get(&node.name).map_or(0, |requests| requests.get(resource));
+                let add =
+                    |sum: u64, pod: &Arc<Pod>| sum.saturating_add(pod.requirements().requests.get(resource));
+                let requested = ledger.pods_on(&node.name).filter(|pod| !pod.is_done()).fold(0, add);
+                let saved = nominated.get(&node.name).into_iter().flatten().fold(0, add);
                 let census = by_resource.entry(ClassName(resource.clone())).or_default();
-                census.count(
-                    node,
-                    node.allocatable.get(resource),
-                    requested.fold(0, u64::saturating_add),
-                    saved,
-                );
+                census.count(node, node.allocatable.get(resource), requested, saved);
             }
         }
         by_resource
@@ -60,6 +52,12 @@ impl PluginCensus {
             self.largest_pod = self.largest_pod.max(rest.try_into().unwrap_or(usize::MAX));
         }
     }
+}
+
+/// By node, the pods that it is kept for.
+pub fn waiting_nominees(ledger: &Ledger) -> BTreeMap<NodeName, Vec<Arc<Pod>>> {
+    let all = ledger.nominations().flat_map(|(_, nomination)| nominees(nomination, ledger));
+    grouped(all.filter(|it| it.pod.node.is_none()).map(|it| (it.node, it.pod)))
 }
 
 /// What a pod holds of device plugins' devices. Which ones it has, only its kubelet knows.

@@ -1,6 +1,6 @@
 //! What holds a pod or workload back, other than a lack of devices.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,11 +9,11 @@ use crate::{
     claims::{Needs, QuotaDemand, needs_devices},
     model::{
         Name, ON_MEMBER_LOSS_ANNOTATION, PLACEMENT_GATE, Pod, Reason, Version, WorkloadKind, WorkloadSpec,
+        counted, some_of, sums,
     },
     reconcile::{Roster, place_elsewhere},
     report::{
         installation::{GuardState, LeaderState},
-        text::{counted, some_of},
         waiting::NODE_NOT_SELECTED,
         world::World,
     },
@@ -47,87 +47,74 @@ fn cause(reason: &'static str, message: impl Into<String>) -> OutsideCause {
     OutsideCause { reason, message: message.into() }
 }
 
-/// Finds causes in what was read. What could not be read gives none.
-pub struct Causes {
-    leader: LeaderState,
-    guard: GuardState,
+/// A pod's causes, the first to mend first. What could not be read gives none. With `lacks_room`, a pinned pod is not also told that claimant is down.
+pub fn of_pod(world: &World, needs: &Needs, lacks_room: bool) -> Vec<OutsideCause> {
+    let pod = &needs.pod;
+    let details = &world.extras.details;
+    if !pod.is_live() || pod.has_started() {
+        return Vec::new();
+    }
+    if needs.is_served() {
+        let event = details.event(FAILED_PREPARE, &pod.uid);
+        let told =
+            |said| cause(FAILED_PREPARE, format!("It has not started, and the kubelet last said: {said}"));
+        return Vec::from_iter(event.map(told));
+    }
+    let mut causes = Vec::from_iter(foreign_gates(world, pod));
+    let is_stored = pod.version != Version::default();
+    let demand = QuotaDemand::of_missing(std::slice::from_ref(needs));
+    let mut full = shortages(
+        world,
+        &pod.key.namespace,
+        &demand,
+        if is_stored { "its claims need" } else { "the pod needs" },
+    );
+    // The pod's own claims may fit, and those of its group not.
+    if full.is_empty() && pod.waits_with(Reason::QuotaExceeded) {
+        full.extend(pod.condition.iter().map(|said| said.message.clone()));
+    }
+    causes.extend(full.into_iter().map(|sentence| cause(Reason::QuotaExceeded.as_str(), sentence)));
+    let node = pod.node.as_ref().filter(|_| needs_devices(pod, world.ledger()));
+    if let Some(node) = node.filter(|node| world.leaves_out(node)) {
+        let message = format!("claimant serves no pod on {node}, which its --node-selector leaves out.");
+        causes.push(cause(NODE_NOT_SELECTED, message));
+    } else if !pod.unbound().has_other_gates {
+        causes.extend(outage(world, needs, lacks_room));
+    }
+    if let Some(said) = pod.condition.as_deref().filter(|said| !said.status) {
+        let known = REPORTED_ONLY.iter().find(|reason| pod.waits_with(**reason));
+        causes.extend(known.map(|reason| cause(reason.as_str(), &said.message)));
+    }
+    causes.extend(short_group(world, pod).filter(|_| lacks_room));
+    causes.extend(scheduling(world, pod, is_stored));
+    causes
 }
 
-impl Causes {
-    /// Takes note of whether a replica leads and the guard is in force.
-    pub fn new(world: &World) -> Self {
-        Self { leader: world.installation.leader.state, guard: world.installation.guard }
-    }
-
-    /// A pod's causes, the first to mend first. With `lacks_room`, a pinned pod is not also told that claimant is down.
-    pub fn of_pod(&self, world: &World, needs: &Needs, lacks_room: bool) -> Vec<OutsideCause> {
-        let pod = &needs.pod;
-        let details = &world.extras.details;
-        if pod.is_done() || pod.deleting || pod.has_started() {
-            return Vec::new();
+fn outage(world: &World, needs: &Needs, lacks_room: bool) -> Option<OutsideCause> {
+    let pod = &needs.pod;
+    let lacks_devices = needs_devices(pod, world.ledger()) && !needs.are_reserved();
+    let is_held = pod.unbound().has_our_gate || pod.unbound().deferred_to.is_some();
+    let waits_for_us = is_held || (pod.node.is_some() && lacks_devices);
+    let leader = world.installation.leader.state;
+    let is_leaderless = matches!(leader, LeaderState::Lapsed | LeaderState::Vacant);
+    match world.installation.guard {
+        GuardState::Unanswered if lacks_devices || is_held => Some(cause(
+            "GuardDown",
+            "The guard is armed and no replica of claimant leads. Unless it fails open, nothing can allocate.",
+        )),
+        _ if !waits_for_us || (lacks_room && !is_held) => None,
+        _ if is_leaderless => Some(cause("NoLeader", "It waits for claimant, and no replica leads.")),
+        GuardState::Disarmed | GuardState::Unconfirmed | GuardState::NotInForce
+            if !pod.waits_with(Reason::GuardMissing) =>
+        {
+            let message = "The guard is not in force, and claimant allocates nothing until it is.";
+            Some(cause(Reason::GuardMissing.as_str(), message))
         }
-        if needs.is_served() {
-            let event = details.event(FAILED_PREPARE, &pod.uid);
-            let told = |said| {
-                cause(FAILED_PREPARE, format!("It has not started, and the kubelet last said: {said}"))
-            };
-            return Vec::from_iter(event.map(told));
-        }
-        let mut causes = Vec::from_iter(foreign_gates(world, pod));
-        let is_stored = pod.version != Version::default();
-        let demand = QuotaDemand::of_missing(std::slice::from_ref(needs));
-        let mut full = shortages(
-            world,
-            &pod.key.namespace,
-            &demand,
-            if is_stored { "its claims need" } else { "the pod needs" },
-        );
-        // The pod's own claims may fit, and those of its group not.
-        if full.is_empty() && pod.waits_with(Reason::QuotaExceeded) {
-            full.extend(pod.condition.iter().map(|said| said.message.clone()));
-        }
-        causes.extend(full.into_iter().map(|sentence| cause(Reason::QuotaExceeded.as_str(), sentence)));
-        let node = pod.node.as_ref().filter(|_| needs_devices(pod, world.ledger()));
-        if let Some(node) = node.filter(|node| world.leaves_out(node)) {
-            let message = format!("claimant serves no pod on {node}, which its --node-selector leaves out.");
-            causes.push(cause(NODE_NOT_SELECTED, message));
-        } else if !pod.unbound().has_other_gates {
-            causes.extend(self.outage(world, needs, lacks_room));
-        }
-        if let Some(said) = pod.condition.as_deref().filter(|said| !said.status) {
-            let known = REPORTED_ONLY.iter().find(|reason| pod.waits_with(**reason));
-            causes.extend(known.map(|reason| cause(reason.as_str(), &said.message)));
-        }
-        causes.extend(short_group(world, pod).filter(|_| lacks_room));
-        causes.extend(scheduling(world, pod, is_stored));
-        causes
-    }
-
-    fn outage(&self, world: &World, needs: &Needs, lacks_room: bool) -> Option<OutsideCause> {
-        let pod = &needs.pod;
-        let lacks_devices = needs_devices(pod, world.ledger()) && !needs.are_reserved();
-        let is_held = pod.unbound().has_our_gate || pod.unbound().deferred_to.is_some();
-        let waits_for_us = is_held || (pod.node.is_some() && lacks_devices);
-        let is_leaderless = matches!(self.leader, LeaderState::Lapsed | LeaderState::Vacant);
-        match self.guard {
-            GuardState::Unanswered if lacks_devices || is_held => Some(cause(
-                "GuardDown",
-                "The guard is armed and no replica of claimant leads. Unless it fails open, nothing can allocate.",
-            )),
-            _ if !waits_for_us || (lacks_room && !is_held) => None,
-            _ if is_leaderless => Some(cause("NoLeader", "It waits for claimant, and no replica leads.")),
-            GuardState::Disarmed | GuardState::Unconfirmed | GuardState::NotInForce
-                if !pod.waits_with(Reason::GuardMissing) =>
-            {
-                let message = "The guard is not in force, and claimant allocates nothing until it is.";
-                Some(cause(Reason::GuardMissing.as_str(), message))
-            }
-            _ if self.leader == LeaderState::NoLease && pod.condition.is_none() => Some(cause(
-                "NoLeader",
-                "It waits for claimant, which has no Lease and has not reported on it. Check that claimant runs.",
-            )),
-            _ => None,
-        }
+        _ if leader == LeaderState::NoLease && pod.condition.is_none() => Some(cause(
+            "NoLeader",
+            "It waits for claimant, which has no Lease and has not reported on it. Check that claimant runs.",
+        )),
+        _ => None,
     }
 }
 
@@ -206,10 +193,8 @@ pub fn of_workload(world: &World, id: &Controller) -> Vec<OutsideCause> {
         .filter_map(|it| Some((it, details.workload(it)?)))
         .collect();
     family.sort_by_key(|(it, _)| (*it != id, &it.kind, &it.name));
-    let mut present = HashMap::<_, u64>::new();
-    for pod in world.pods.iter().filter(|pod| !pod.is_done() && pod.version != Version::default()) {
-        *present.entry(details.controller_of(&pod.key)).or_default() += 1;
-    }
+    let stored = world.pods.iter().filter(|pod| !pod.is_done() && pod.version != Version::default());
+    let present = sums(stored.map(|pod| (details.controller_of(&pod.key), 1)));
     let mut causes = Vec::new();
     for (member, object) in &family {
         let name = format!("{} {}", member.kind, member.name);
@@ -261,7 +246,7 @@ fn wanted(id: &Controller, object: &Value) -> u64 {
         object["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0)
     } else if spec["template"].is_object() {
         spec["replicas"].as_u64().unwrap_or(1)
-    } else if let Some(kind) = WorkloadKind::ALL.into_iter().find(|kind| id.is(*kind))
+    } else if let Some(kind) = id.kind.parse().ok()
         && let Ok(WorkloadSpec::Roles(roles)) = WorkloadSpec::read(kind, object)
     {
         let own = roles.iter().filter(|role| role.set.controller.is(kind));
@@ -292,7 +277,7 @@ fn half_made_groups(world: &World, namespace: &Name) -> Option<String> {
 
 fn missing_pods(world: &World, id: &Controller, object: &Value, missing: u64) -> Vec<OutsideCause> {
     let details = &world.extras.details;
-    let lack = format!("{} {} lacks {}.", id.kind, id.name, counted(missing as usize, "pod"));
+    let lack = format!("{} {} lacks {}.", id.kind, id.name, counted(missing, "pod"));
     let metadata = json!({"namespace": id.namespace, "name": id.name});
     let next = json!({"metadata": metadata, "spec": object["spec"]["template"]["spec"]});
     let pod = wire::decode_pod(&next.to_string(), Detail::Scoring).unwrap_or_default();

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::{
     claims::{DeviceHealth, Need, Needs, Supply},
-    model::{Alternative, Amount, Constraint, ConstraintKind, DeviceResult, Name, Toleration},
-    report::{text::counted, world::World},
+    model::{Alternative, Amount, Constraint, ConstraintKind, DeviceResult, Name, Toleration, counted},
+    report::world::World,
 };
 
 /// One claim of the pod, or one that is yet to be created for it.

@@ -4,13 +4,9 @@ use serde::Serialize;
 
 use crate::{
     claims::Needs,
-    model::{NodeName, Reason, Timestamp},
+    model::{NodeName, PodKey, Reason, Timestamp, counted, some_of},
     reconcile::preempt,
-    report::{
-        answer::Victim,
-        text::{counted, some_of},
-        world::World,
-    },
+    report::world::World,
     scheduler::{Scenario, is_lack_of_room, victims::Preemption},
 };
 
@@ -18,7 +14,7 @@ const NAMED_VICTIMS: usize = 16;
 
 #[derive(Serialize)]
 pub struct Eviction {
-    pub victims: Vec<Victim>,
+    pub victims: Vec<PodKey>,
     /// Where the pod would then be. None if no eviction helps.
     pub node: Option<NodeName>,
     pub message: String,
@@ -38,7 +34,7 @@ impl Eviction {
         if !(outranks_some || ledger.terminating_pods().next().is_some()) {
             return None;
         }
-        let Preemption { victims, placed } =
+        let Preemption { victims, placed, .. } =
             match preempt(pods, &Scenario::new(&world.snapshot, false), node, now) {
                 Ok(preemption) => preemption,
                 Err(cause)
@@ -64,6 +60,10 @@ impl Eviction {
                 some_of(victims.iter().map(|victim| &victim.key), NAMED_VICTIMS)
             ),
         };
-        Some(Self { victims: Victim::all(&victims), node: Some(node), message })
+        Some(Self {
+            victims: Vec::from_iter(victims.iter().map(|pod| pod.key.clone())),
+            node: Some(node),
+            message,
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    causes::Causes,
+    causes,
     eviction::Eviction,
     moves::MoveAdvice,
     pod::{PodExplanation, PodState},
@@ -18,7 +18,6 @@ use crate::{
 
 pub struct Judge {
     pub world: World,
-    pub causes: Causes,
     /// The node that the user chose.
     pub node: Option<NodeName>,
     pub unseen: Vec<Gap>,
@@ -47,7 +46,7 @@ impl Judge {
         let mut report = PodExplanation::new(world, pod, self.node.clone(), unseen);
         let is_waiting = report.state == PodState::Waiting;
         report.queue = self.outlooks.get(&pod.key).filter(|_| is_waiting).cloned();
-        report.causes = self.causes.of_pod(world, &Needs::of(world.ledger(), pod), is_waiting);
+        report.causes = causes::of_pod(world, &Needs::of(world.ledger(), pod), is_waiting);
         if is_waiting && report.unseen.iter().all(|gap| !gap.hides_devices()) {
             let node = self.node.as_ref().or(own_node(pod, world.ledger()));
             if node.is_none() || gang_of(pod, world.ledger()).is_none() {

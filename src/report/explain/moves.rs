@@ -4,13 +4,9 @@ use serde::Serialize;
 
 use crate::{
     claims::Needs,
-    model::NodeName,
+    model::{NodeName, counted, some_of},
     reconcile::moves_that_help,
-    report::{
-        answer::MovedPod,
-        text::{counted, some_of},
-        world::World,
-    },
+    report::{answer::MovedPod, world::World},
     scheduler::{
         Scenario,
         victims::{Move, MoveRules},

@@ -14,13 +14,12 @@ use super::{
 };
 use crate::{
     claims::Needs,
-    model::{Condition, GroupKey, Kind, Name, NodeName, Phase, Pod},
+    model::{Condition, GroupKey, Kind, Name, NodeName, Phase, Pod, PodKey, some_of},
     reconcile::{decide, own_node, serving_order},
     report::{
         answer::{GrantedClaim, NodeDiagnosis, PodAnswer, PodOutcome},
         gap::Gap,
         queue::Outlook,
-        text::some_of,
         world::World,
     },
     scheduler::{
@@ -29,11 +28,11 @@ use crate::{
 };
 
 /// All that `explain` says of one pod.
-#[derive(Serialize)]
+#[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct PodExplanation {
-    pub namespace: Name,
-    pub name: Name,
+    #[serde(flatten)]
+    pub pod: PodKey,
     /// The node that was tried, or the best one for a pod that has none.
     pub node: Option<NodeName>,
     /// The group that the verdict is about, if the pod was tried together with one.
@@ -66,8 +65,9 @@ pub struct PodExplanation {
 }
 
 /// Whether the pod has room. What else holds it back is among its causes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Default, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum PodState {
     /// Every claim is allocated and reserved.
     Served,
@@ -75,22 +75,10 @@ pub enum PodState {
     Fits,
     Waiting,
     /// It is finished, is being deleted, or is on a node and has no claims.
+    #[default]
     Idle,
     /// Too little could be read to tell.
     Unknown,
-}
-
-impl PodState {
-    /// The word that JSON has for it too.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Served => "served",
-            Self::Fits => "fits",
-            Self::Waiting => "waiting",
-            Self::Idle => "idle",
-            Self::Unknown => "unknown",
-        }
-    }
 }
 
 /// The reason and message of the pod's condition.
@@ -112,25 +100,13 @@ impl PodExplanation {
         let node = node.or(own.cloned());
         let reported = |c: &Condition| Reported { reason: c.reason.clone(), message: c.message.clone() };
         let mut report = Self {
-            namespace: pod.key.namespace.clone(),
-            name: pod.key.name.clone(),
-            group: None,
-            state: PodState::Idle,
-            reason: None,
-            message: String::new(),
-            causes: Vec::new(),
+            pod: pod.key.clone(),
             reported: pod.condition.as_deref().map(reported),
             claims: needs.entries.iter().map(|need| claims::describe(&needs, need, blind)).collect(),
-            allocations: Vec::new(),
             broken: claims::broken(world, &needs),
-            diagnosis: None,
-            nodes: None,
-            eviction: None,
-            moving: None,
-            queue: None,
-            unchecked: Vec::new(),
             node,
             unseen,
+            ..Self::default()
         };
         let served = report.node == pod.node && needs.is_served();
         if let Some(why) = idle(&needs, served) {
@@ -270,7 +246,8 @@ fn prospect(world: &World, pod: &Arc<Pod>, node: &NodeName) -> String {
     };
     let is_ahead = |other: &&Arc<Pod>| {
         other.node.as_ref() == Some(node)
-            && !(other.is_done() || other.deleting || other.is_reported(false))
+            && other.is_live()
+            && !other.is_reported(false)
             && order(other) < order(pod)
             && !Needs::of(world.ledger(), other).is_served()
     };

@@ -11,7 +11,10 @@ use super::{
 use crate::{
     claims::{DeviceHealth, Needs},
     model::{Name, Pod},
-    report::{explain::causes::OutsideCause, gap::Gap},
+    report::{
+        explain::causes::{self, OutsideCause},
+        gap::Gap,
+    },
 };
 
 /// Trying a pod on every node is dear, so no more kinds of waiting pod than this are tried.
@@ -75,7 +78,7 @@ impl Summary {
 fn kind_of(judge: &Judge, needs: &Needs, is_settled: bool) -> String {
     let pod = &needs.pod;
     let world = &judge.world;
-    let causes: Vec<_> = judge.causes.of_pod(world, needs, false).iter().map(|cause| cause.reason).collect();
+    let causes: Vec<_> = causes::of_pod(world, needs, false).iter().map(|cause| cause.reason).collect();
     if is_settled {
         let health = DeviceHealth::new(world.ledger(), world.selectors());
         let is_broken = needs.claims().any(|claim| !health.broken(claim).is_empty());

@@ -13,11 +13,10 @@ use crate::{
     ledger::{DeviceState, Ledger},
     model::{Kind, Name, Node, NodeName, Pod},
     report::{
-        census::{DeviceCount, PoolSurvey},
+        census::{DeviceCount, PoolSurvey, waiting_nominees},
         gap::Gap,
         world::World,
     },
-    scheduler::nominees,
     selector::Tainter,
 };
 
@@ -100,18 +99,12 @@ pub(super) fn by_node(
             by_node.entry(node).or_default().push(MapDevice::new(whole.name, parts.collect(), rest));
         }
     }
-    let mut nominated = HashMap::<_, Vec<_>>::new();
-    let nominees = ledger.nominations().flat_map(|(_, nomination)| nominees(nomination, ledger));
-    for nominee in nominees.filter(|nominee| nominee.pod.node.is_none()) {
-        nominated.entry(nominee.node).or_default().push(nominee.pod);
-    }
+    let nominated = waiting_nominees(ledger);
     for node in ledger.nodes() {
         let nominees = nominated.get(&node.name).map_or(&[][..], Vec::as_slice);
         for resource in ledger.extended_resources.offered_by(node).filter(|name| drivers.contains(*name)) {
-            by_node
-                .entry(node.name.clone())
-                .or_default()
-                .extend(of_plugin(world, node, resource, nominees, jobs));
+            let devices = of_plugin(world, node, resource, nominees, jobs);
+            by_node.entry(node.name.clone()).or_default().extend(devices);
         }
     }
     by_node

@@ -3,17 +3,13 @@
 use super::Filter;
 use crate::ledger::Ledger;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const CORDONED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "NodeUnschedulable",
-    "The node is cordoned.",
-    Reason::NodeUnschedulable,
-));
+refusals! {
+    CORDONED: NodeUnschedulable as NodeUnschedulable = "The node is cordoned.";
+}
 
 /// Reads `spec.unschedulable`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

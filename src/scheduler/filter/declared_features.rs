@@ -3,20 +3,14 @@
 use super::Filter;
 use crate::ledger::Ledger;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const MISSING: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "NodeFeatureMissing",
-        "The node does not declare a feature that the pod needs.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
+refusals! {
+    MISSING: NodeFeatureMissing as UnsuitableNode, by_choice =
+        "The node does not declare a feature that the pod needs.";
+}
 
 /// Applies to a pod that needs one, once some node declares any. Until then the cluster is taken to run without
 /// `NodeDeclaredFeatures`, and so kube-scheduler does not check them either.
@@ -36,7 +30,7 @@ impl Filter for DeclaredFeatures {
         let declared = node.node.declared_features.as_deref().unwrap_or_default();
         let missing = pod.requirements().features.iter().find(|feature| !declared.contains(feature));
         missing.map_or(Ok(()), |feature| {
-            Err(Refusal::new(MISSING, format!("The node does not declare the feature {}.", feature.name())))
+            Err(Refusal::new(MISSING, format!("The node does not declare the feature {feature}.")))
         })
     }
 }

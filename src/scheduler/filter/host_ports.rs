@@ -6,17 +6,13 @@ use crate::ledger::Ledger;
 use crate::model::HostPort;
 use crate::model::Node;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const IN_USE: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "HostPortInUse",
-    "A host port of the pod is taken.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    IN_USE: HostPortInUse as InsufficientResources = "A host port of the pod is taken.";
+}
 
 /// Applies to a pod that has any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,15 +3,14 @@
 use super::{Filter, Obstruction};
 use crate::{
     ledger::Ledger,
-    model::{InlineDisk, Node, Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
+    model::{InlineDisk, Node, Pod},
+    scheduler::{NodeInfo, Refusal, refusals},
 };
 
-const CONFLICT: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "DiskConflict",
-    "Another pod on the node has a disk of this one, and they cannot share it.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    CONFLICT: DiskConflict as InsufficientResources =
+        "Another pod on the node has a disk of this one, and they cannot share it.";
+}
 
 /// The pod's disks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

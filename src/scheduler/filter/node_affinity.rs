@@ -3,20 +3,14 @@
 use super::Filter;
 use crate::ledger::Ledger;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const MISMATCH: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "NodeAffinityMismatch",
-        "The node matches no term of the pod's required node affinity.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
+refusals! {
+    MISMATCH: NodeAffinityMismatch as UnsuitableNode, by_choice =
+        "The node matches no term of the pod's required node affinity.";
+}
 
 /// Applies to a pod that has one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,20 +3,14 @@
 use super::Filter;
 use crate::ledger::Ledger;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const MISMATCH: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "NodeSelectorMismatch",
-        "The node's labels do not match the pod's nodeSelector.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
+refusals! {
+    MISMATCH: NodeSelectorMismatch as UnsuitableNode, by_choice =
+        "The node's labels do not match the pod's nodeSelector.";
+}
 
 /// Applies to a pod that has one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,11 +24,7 @@ impl Filter for NodeLabels {
     }
 
     fn check(&self, pod: &Pod, node: &NodeInfo) -> Result<(), Refusal> {
-        let missing = pod
-            .requirements()
-            .node_selector
-            .iter()
-            .find(|(key, value)| node.node.labels.get(key) != Some(value));
+        let missing = node.node.labels.first_missing(&pod.requirements().node_selector);
         missing.map_or(Ok(()), |(key, value)| {
             Err(Refusal::new(MISMATCH, format!("The node lacks the label {key}={value}.")))
         })

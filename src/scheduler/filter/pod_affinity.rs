@@ -17,30 +17,20 @@ use crate::model::Node;
 use crate::model::NodeName;
 use crate::model::Pod;
 use crate::model::PodKey;
-use crate::model::Reason;
 use crate::model::Requirement;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::NodeInfos;
 use crate::scheduler::Refusal;
 use crate::scheduler::RefusalReason;
 use crate::scheduler::digest;
+use crate::scheduler::refusals;
 
-const POD_AFFINITY_MISMATCH: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "PodAffinityMismatch",
-    "No pod that this one must be near is near the node.",
-    Reason::UnsuitableNode,
-));
-const AVOIDED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "PodAntiAffinityConflict",
-    "A pod that this one must avoid is near the node.",
-    Reason::UnsuitableNode,
-));
-const AVOIDING: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "ExistingPodAntiAffinity",
-    "A pod near the node must avoid this one.",
-    Reason::UnsuitableNode,
-));
+refusals! {
+    POD_AFFINITY_MISMATCH: PodAffinityMismatch as UnsuitableNode =
+        "No pod that this one must be near is near the node.";
+    AVOIDED: PodAntiAffinityConflict as UnsuitableNode = "A pod that this one must avoid is near the node.";
+    AVOIDING: ExistingPodAntiAffinity as UnsuitableNode = "A pod near the node must avoid this one.";
+}
 
 /// Topology domains: for each topology key, some of its values. A clone takes constant time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -6,17 +6,13 @@ use crate::ledger::Ledger;
 use crate::model::Name;
 use crate::model::PODS;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const TOO_MANY: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "TooManyPods",
-    "The node has as many pods as it can run.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    TOO_MANY: TooManyPods as InsufficientResources = "The node has as many pods as it can run.";
+}
 
 /// Reads `allocatable.pods`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

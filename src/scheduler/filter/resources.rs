@@ -6,30 +6,20 @@ use crate::claims::backing_class;
 use crate::ledger::Ledger;
 use crate::model::Name;
 use crate::model::Pod;
-use crate::model::Reason;
 use crate::model::Resources;
 use crate::model::is_extended_resource;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-/// The refusal for lack of a resource.
-pub(crate) const INSUFFICIENT_RESOURCES: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "InsufficientResources",
-    "The node has too little left of a resource that the pod requests.",
-    Reason::InsufficientResources,
-));
-
-/// The same, on a node that has none of an extended resource. It says little of why a pod waits for the other nodes.
-const RESOURCE_NOT_OFFERED: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "InsufficientResources",
-        "The node has none of a resource that the pod requests.",
-        Reason::InsufficientResources,
-    )
-    .by_choice(),
-);
+refusals! {
+    /// The refusal for lack of a resource.
+    pub(crate) INSUFFICIENT_RESOURCES: InsufficientResources as InsufficientResources =
+        "The node has too little left of a resource that the pod requests.";
+    /// The same, on a node that has none of an extended resource. It says little of why a pod waits for the other nodes.
+    RESOURCE_NOT_OFFERED: InsufficientResources as InsufficientResources, by_choice =
+        "The node has none of a resource that the pod requests.";
+}
 
 /// Compares the pod's requests with what the node's other pods leave.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

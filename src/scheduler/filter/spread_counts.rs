@@ -66,7 +66,7 @@ impl SpreadRule {
         let is_tolerated =
             |tolerations: &Vec<Toleration>| !node.taints.iter().any(|taint| taint.blocks_pod(tolerations));
         let is_included = (self.keys.len() == 1 || self.keys.iter().all(|key| node.labels.contains_key(key)))
-            && self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && node.labels.first_missing(&self.node_selector).is_none()
             && self.node_affinity.iter().all(|affinity| affinity.matches(node))
             && self.tolerations.iter().all(is_tolerated);
         self.domain(node).filter(|_| is_included)

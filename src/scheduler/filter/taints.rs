@@ -3,17 +3,13 @@
 use super::Filter;
 use crate::ledger::Ledger;
 use crate::model::Pod;
-use crate::model::Reason;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
+use crate::scheduler::refusals;
 
-const TAINTED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "NodeTainted",
-    "The node has a taint that the pod does not tolerate.",
-    Reason::NodeTainted,
-));
+refusals! {
+    TAINTED: NodeTainted as NodeTainted = "The node has a taint that the pod does not tolerate.";
+}
 
 /// Heeds the effects `NoSchedule` and `NoExecute`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

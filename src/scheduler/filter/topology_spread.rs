@@ -1,37 +1,26 @@
 //! Topology spread constraints with `DoNotSchedule`: no domain gets more than `maxSkew` pods ahead of the emptiest.
 
-use std::collections::BTreeMap;
-
 use super::Filter;
 use super::Obstruction;
 use super::Surplus;
 use super::spread_counts::SpreadCounts;
-use crate::ledger::Ledger;
 use crate::model::Name;
 use crate::model::Node;
 use crate::model::Pod;
-use crate::model::Reason;
 use crate::model::SpreadConstraint;
-use crate::scheduler::FilterReason;
 use crate::scheduler::NodeInfo;
 use crate::scheduler::NodeInfos;
 use crate::scheduler::Refusal;
-use crate::scheduler::RefusalReason;
 use crate::scheduler::digest;
+use crate::scheduler::refusals;
+use crate::{ledger::Ledger, model::sums};
 
-const KEY_MISSING: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "SpreadKeyMissing",
-        "The node lacks a label by which the pod must be spread.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
-const SKEWED: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "MaxSkewExceeded",
-    "The pod's topology spread allows no more pods in the node's domain.",
-    Reason::UnsuitableNode,
-));
+refusals! {
+    KEY_MISSING: SpreadKeyMissing as UnsuitableNode, by_choice =
+        "The node lacks a label by which the pod must be spread.";
+    SKEWED: MaxSkewExceeded as UnsuitableNode =
+        "The pod's topology spread allows no more pods in the node's domain.";
+}
 
 /// Applies to a pod that has such constraints.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -115,10 +104,8 @@ impl Filter for TopologySpread {
     /// At worst, all the others of a pod's own domain come before it, and none of any other domain.
     fn passes_in_any_order(&self, pod: &Pod, nodes: &[&Node], batch: &[(&Pod, &Node)], _: &Ledger) -> bool {
         self.counts.iter().all(|counts| {
-            let mut arriving = BTreeMap::<_, i64>::new();
-            for (_, node) in batch.iter().filter(|(other, _)| counts.rule.selects(other)) {
-                *arriving.entry(counts.rule.counted_domain(node)).or_default() += 1;
-            }
+            let selected = batch.iter().filter(|(other, _)| counts.rule.selects(other));
+            let arriving = sums(selected.map(|(_, node)| (counts.rule.counted_domain(node), 1)));
             let itself = i64::from(counts.rule.selects(pod));
             nodes.iter().all(|node| {
                 let others = arriving.get(&counts.rule.domain(node)).map_or(0, |count| count - itself);

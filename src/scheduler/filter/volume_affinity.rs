@@ -5,21 +5,17 @@ use std::collections::BTreeSet;
 use super::Filter;
 use crate::{
     ledger::Ledger,
-    model::{Pod, Reach, Reason},
+    model::{Pod, Reach},
     scheduler::{
-        FilterReason, NodeInfo, Refusal, RefusalReason,
+        NodeInfo, Refusal, refusals,
         volumes::{ClaimState, claims_of},
     },
 };
 
-const CONFLICT: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "VolumeNodeAffinityConflict",
-        "A PersistentVolume of the pod does not reach the node.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
+refusals! {
+    CONFLICT: VolumeNodeAffinityConflict as UnsuitableNode, by_choice =
+        "A PersistentVolume of the pod does not reach the node.";
+}
 
 /// The node affinities of the volumes, without their names, so that pods whose volumes reach the same nodes are alike.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

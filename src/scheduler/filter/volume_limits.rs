@@ -1,47 +1,32 @@
 //! Keeps a pod off a node that cannot attach its volumes, by what the node's CSINode says.
 
-use std::{
-    collections::BTreeSet,
-    hash::{Hash, Hasher},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
+
+use educe::Educe;
 
 use super::{Filter, Obstruction};
 use crate::{
     ledger::{Ledger, Storage, volume_claims_of},
-    model::{CsiVolume, Name, Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason, volumes::check_attachments},
+    model::{CsiVolume, Name, Pod},
+    scheduler::{NodeInfo, Refusal, refusals, volumes::check_attachments},
 };
 
-const DRIVER_MISSING: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "VolumeDriverMissing",
-    "The CSI driver of a volume of the pod is not installed on the node.",
-    Reason::UnsuitableNode,
-));
+refusals! {
+    DRIVER_MISSING: VolumeDriverMissing as UnsuitableNode =
+        "The CSI driver of a volume of the pod is not installed on the node.";
+}
 
 /// The volumes of the pod that a CSI driver attaches.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Educe)]
+#[educe(PartialEq, Eq, Hash)]
 pub(crate) struct VolumeLimits {
     /// Without their handles unless some node may have one already, so that pods with volumes of their own are alike.
     volumes: Vec<CsiVolume>,
     /// Those of their drivers that keep a pod off nodes where they are not installed.
     required_drivers: BTreeSet<Name>,
     /// It is no part of the key: a node's generation moves whenever what it has attached changes.
+    #[educe(PartialEq(ignore), Hash(ignore))]
     storage: Arc<Storage>,
-}
-
-impl PartialEq for VolumeLimits {
-    fn eq(&self, other: &Self) -> bool {
-        self.volumes == other.volumes && self.required_drivers == other.required_drivers
-    }
-}
-
-impl Eq for VolumeLimits {}
-
-impl Hash for VolumeLimits {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.volumes, &self.required_drivers).hash(state);
-    }
 }
 
 impl VolumeLimits {

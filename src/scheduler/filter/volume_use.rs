@@ -12,20 +12,19 @@ use std::{
 use super::{Filter, Obstruction};
 use crate::{
     ledger::{AssumedPod, Ledger, volume_claims_of},
-    model::{Name, Node, Pod, PodKey, Reach, Reason, VolumeClaimKey},
+    model::{Name, Node, Pod, PodKey, Reach, VolumeClaimKey},
     scheduler::{
-        FilterReason, NodeInfo, NodeInfos, Refusal, RefusalReason, digest,
+        NodeInfo, NodeInfos, Refusal, digest, refusals,
         volumes::{
             Bindings, ClaimState, NO_VOLUME, PROMISED_ELSEWHERE, UnboundClaim, claims_of, unbound_claims,
         },
     },
 };
 
-const IN_USE: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "VolumeClaimInUse",
-    "Another pod has a ReadWriteOncePod claim of this one.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    IN_USE: VolumeClaimInUse as InsufficientResources =
+        "Another pod has a ReadWriteOncePod claim of this one.";
+}
 
 /// What the pod's volumes need, and what other pods have of that.
 #[derive(Clone, Debug)]

@@ -5,21 +5,17 @@ use std::collections::BTreeSet;
 use super::Filter;
 use crate::{
     ledger::Ledger,
-    model::{Name, Pod, Reason, ZONE_LABELS},
+    model::{Name, Pod, ZONE_LABELS},
     scheduler::{
-        FilterReason, NodeInfo, Refusal, RefusalReason,
+        NodeInfo, Refusal, refusals,
         volumes::{ClaimState, claims_of},
     },
 };
 
-const CONFLICT: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "VolumeZoneConflict",
-        "A PersistentVolume of the pod is labelled with another zone or region than the node.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
+refusals! {
+    CONFLICT: VolumeZoneConflict as UnsuitableNode, by_choice =
+        "A PersistentVolume of the pod is labelled with another zone or region than the node.";
+}
 
 /// Each label of a volume with its successor, and the label's value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,6 @@
 //! Upper bounds on how many pods a set of nodes can take.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{
     counters::Units,
@@ -10,7 +10,7 @@ use super::{
     sequence::FILTER_STEPS,
     sums::Dimension,
 };
-use crate::{allocator::Exhausted, scheduler::avoided_keys};
+use crate::{allocator::Exhausted, model::grouped, scheduler::avoided_keys};
 
 /// No node runs more pods.
 const MAX_ROOM: u32 = 1024;
@@ -94,9 +94,7 @@ impl GangSearch<'_> {
             let supply = self.sums.total(nodes.iter().map(|(node, _)| &self.nodes[*node].supply));
             self.sums.times(&supply, kind).min(nodes.iter().map(|(_, most)| most).sum())
         };
-        let mut by_pools = BTreeMap::<_, Vec<_>>::new();
-        each.iter()
-            .for_each(|entry| by_pools.entry(&self.nodes[entry.0].supply.pools).or_default().push(*entry));
+        let by_pools = grouped(each.iter().map(|entry| (&self.nodes[entry.0].supply.pools, *entry)));
         by_sums(each).min(by_pools.values().map(|nodes| by_sums(nodes)).sum())
     }
 

@@ -19,7 +19,6 @@ use crate::{
     ledger::{PoolView, volume_claims_of},
     model::{Alternative, ClaimKey, Name, Request},
     scheduler::attracts,
-    selector::SelectorSet,
 };
 
 /// Some kinds of pod, with the places in one of which they must all be.
@@ -66,7 +65,7 @@ impl Confinement {
         let shared =
             search.kinds.iter().flat_map(|kind| kind.needs.distinct()).filter(|need| users[&need.key] > 1);
         let need = shared.filter(is_open).min_by_key(|need| Reverse(users[&need.key]))?;
-        let by_request = need.spec()?.ok()?.requests.iter().map(|request| reaches(search, request));
+        let by_request = need.valid_spec()?.requests.iter().map(|request| reaches(search, request));
         let mut places =
             by_request.min_by_key(|places| places.iter().map(|place| place.nodes.len()).max())?;
         if let Some(allocation) = need.allocation() {
@@ -122,16 +121,9 @@ fn kinds_that(search: &GangSearch, is_confined: impl Fn(&PodKind) -> bool) -> Fi
 
 /// Each distinct set of nodes that a device reaches which the request could take.
 fn reaches(search: &GangSearch, request: &Request) -> Vec<Place> {
-    let ledger = search.snapshot.ledger();
-    let selectors = &search.snapshot.scorer().selectors;
-    let matching = |alternative: &Alternative| {
-        SelectorSet::new(ledger.classes().get(&alternative.class), &alternative.selectors, selectors)
-    };
-    let alternatives: Vec<_> = request
-        .alternatives
-        .iter()
-        .map(|alternative| (alternative.admin_access, matching(alternative)))
-        .collect();
+    let matching =
+        |it: &Alternative| (it.admin_access, search.snapshot.selector_set(&it.class, &it.selectors));
+    let alternatives: Vec<_> = request.alternatives.iter().map(matching).collect();
     let mut pools = BTreeMap::<_, (&PoolView, Vec<NodeId>)>::new();
     for (id, node) in search.nodes.iter().enumerate() {
         for pool in node.info.view().iter().flat_map(|view| &view.pools) {

@@ -128,8 +128,7 @@ impl<'a> GangSearch<'a> {
     /// will not do for a pod with alternatives, whose rank depends on which one it gets.
     fn estimator(&self, kind: KindId) -> Option<Evaluator<'a>> {
         let needs = self.kinds[kind].needs;
-        let mut requests =
-            needs.distinct().filter_map(|need| need.spec()?.ok()).flat_map(|spec| &spec.requests);
+        let mut requests = needs.distinct().filter_map(Need::valid_spec).flat_map(|spec| &spec.requests);
         (!self.sums.pools.is_empty() && requests.all(|request| request.alternatives.len() == 1))
             .then(|| Evaluator::new(self.snapshot, needs, self.query, false))
     }

@@ -10,7 +10,7 @@ use std::{
 
 use super::search::{GangSearch, NodeId};
 use crate::{
-    claims::backing_class,
+    claims::{Need, backing_class},
     ledger::{NodeView, Pool},
     model::{ClassName, NUMA_NODE, Name, Slice},
     selector::{SelectorSet, Tainter},
@@ -68,12 +68,10 @@ impl GangSearch<'_> {
     }
 
     fn wanted(&self) -> Vec<Wanted> {
-        let classes = self.snapshot.ledger().classes();
-        let selectors = &self.snapshot.scorer().selectors;
-        let anywhere = NodeView { classes: classes.clone(), ..NodeView::default() };
+        let anywhere = NodeView { classes: self.snapshot.ledger().classes().clone(), ..NodeView::default() };
         let mut distinct = BTreeSet::new();
         for needs in self.kinds.iter().map(|kind| kind.needs) {
-            for spec in needs.distinct().filter_map(|need| need.spec()?.ok()) {
+            for spec in needs.distinct().filter_map(Need::valid_spec) {
                 for request in &spec.requests {
                     let is_simple = request.alternatives.len() == 1 && spec.constraints.is_empty();
                     distinct.extend(
@@ -93,7 +91,7 @@ impl GangSearch<'_> {
             distinct.extend(backed.map(|class| (class, &[][..], true)));
         }
         let wanted = |(class, own, is_simple): (ClassName, &[Name], bool)| Wanted {
-            matching: SelectorSet::new(classes.get(&class), own, selectors),
+            matching: self.snapshot.selector_set(&class, own),
             is_simple,
         };
         distinct.into_iter().map(wanted).collect()

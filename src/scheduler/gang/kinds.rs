@@ -10,7 +10,8 @@ use crate::{
     claims::{Need, Needs},
     ledger::Ledger,
     model::{
-        Amount, CPU, ClaimKey, MEMORY, Name, Node, NodeRequirements, Pod, Scheduling, is_extended_resource,
+        Amount, CPU, ClaimKey, MEMORY, Name, Node, NodeRequirements, Pod, Scheduling, counts,
+        is_extended_resource,
     },
     scheduler::{
         Checks, Filters, PreferenceScorer, Segment, Snapshot, digest, plain_spec, required_label,
@@ -65,7 +66,7 @@ impl PodKind<'_> {
     /// Roughly what one pod takes, to compare kinds by.
     pub fn bulk(&self) -> [u64; 3] {
         let requests = &self.needs.pod.requirements().requests;
-        let specs = self.needs.distinct().filter_map(|need| need.spec()?.ok());
+        let specs = self.needs.distinct().filter_map(Need::valid_spec);
         let first_choices =
             specs.flat_map(|spec| &spec.requests).filter_map(|request| request.alternatives.first());
         let claimed = first_choices.map(|alternative| match alternative.amount {
@@ -80,9 +81,7 @@ impl PodKind<'_> {
 
 /// By claim, how many of the pods use it.
 pub(super) fn users(pods: &[Needs]) -> BTreeMap<&ClaimKey, usize> {
-    let mut users = BTreeMap::new();
-    pods.iter().flat_map(Needs::distinct).for_each(|need| *users.entry(&need.key).or_default() += 1);
-    users
+    counts(pods.iter().flat_map(Needs::distinct).map(|need| &need.key))
 }
 
 /// The bulkiest kind comes first.

@@ -6,13 +6,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use num_integer::gcd;
+
 use super::{
     counters::Units,
     filling::{Filling, Item},
     group_filters::{GroupFilters, Slot},
     kinds::KindId,
     node_load::{Load, Member},
-    projection::{Projection, gcd},
+    projection::Projection,
     search::{GangSearch, NodeId},
     sequence::{FILTER_STEPS, NoOrder, Sequence},
 };

@@ -8,8 +8,8 @@ use crate::{
     ledger::NodeView,
     model::{ClassName, Name, Resources},
     scheduler::{
-        Assignment, Candidate, ClassUsage, ClassWithPod, NodeWithPod, Placed, PlacedPod, Ranking, Scorer,
-        Trial, rank_of, rounded, score::load,
+        Assignment, Candidate, ClassUsage, ClassWithPod, NodeWithPod, Placed, PlacedPod, Ranking, Trial,
+        rank_of, rounded, score::load,
     },
     selector::SelectorSet,
 };
@@ -88,22 +88,19 @@ impl GangSearch<'_> {
 
     /// The pods count as load already, so there is nothing to add to any node.
     fn score(&self, trial: &Trial) -> f64 {
-        let Scorer { config, selectors, .. } = self.snapshot.scorer();
+        let config = &self.snapshot.scorer().config;
         if config.uses_mix() {
             return rounded(
                 trial.placed.iter().map(|placed| placed.candidate.load).sum::<f64>()
                     / trial.placed.len().max(1) as f64,
             );
         }
-        let classes = self.snapshot.ledger().classes();
         let nothing = Resources::default();
         let mut asked = Resources::default();
         self.pods.iter().for_each(|pod| asked.add(&pod.pod.requirements().requests));
         let names: BTreeSet<_> = trial.placed.iter().flat_map(|placed| &placed.classes).collect();
-        let selector_sets: Vec<_> = names
-            .into_iter()
-            .map(|name| (name, SelectorSet::new(classes.get(name), &[], selectors)))
-            .collect();
+        let selector_sets: Vec<_> =
+            names.into_iter().map(|name| (name, self.snapshot.selector_set(name, &[]))).collect();
         let usage = |view: Option<&NodeView>| -> Vec<_> {
             let of = |(class, selector_set): &(&ClassName, SelectorSet)| {
                 let usage = view.map(|view| ClassUsage::of(view, selector_set)).unwrap_or_default();

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     claims::Needs,
     ledger::Ledger,
-    model::{NodeName, Pod, PodKey},
+    model::{NodeName, Pod, PodKey, grouped},
     scheduler::{
         Assignment, Checks, NodeInfo, Placed, Snapshot, attracts, spreads_against, volumes::unbound_claims,
     },
@@ -190,8 +190,7 @@ fn batches<'a>(set: &TiedSet<'a>, snapshot: &Snapshot) -> Vec<Vec<Arrival<'a>>> 
 /// Whether each of these pods, given by its kind, passes on its node whichever of the others come before it.
 fn is_safe(filters: &GroupFilters, batch: &[(usize, &NodeInfo)]) -> bool {
     let all: Vec<_> = batch.iter().map(|(kind, info)| (filters.by_kind[*kind].0, &*info.node)).collect();
-    let mut nodes_by_kind = BTreeMap::<_, Vec<_>>::new();
-    batch.iter().for_each(|(kind, info)| nodes_by_kind.entry(*kind).or_default().push(&*info.node));
+    let nodes_by_kind = grouped(batch.iter().map(|(kind, info)| (*kind, &*info.node)));
     batch.iter().all(|(kind, info)| filters.check(*kind, info).is_ok())
         && nodes_by_kind.into_iter().all(|(kind, nodes)| {
             let (pod, own) = &filters.by_kind[kind];

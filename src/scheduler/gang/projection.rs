@@ -1,18 +1,16 @@
 //! Refutes a packing by one dimension alone, in which many more pods are alike.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
+
+use num_integer::gcd;
 
 use super::{counters::Units, search::GangSearch};
-use crate::allocator::Exhausted;
+use crate::{allocator::Exhausted, model::sums};
 
 /// With more, one dimension is hardly easier than all of them.
 const MAX_SIZES: usize = 12;
 const MAX_BINS: usize = 128;
 const MAX_MODULUS: Units = 8;
-
-pub(super) fn gcd(a: Units, b: Units) -> Units {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
 
 /// Plain bin packing.
 pub(super) struct Projection {
@@ -26,10 +24,7 @@ pub(super) struct Projection {
 
 impl Projection {
     pub fn new(demands: impl Iterator<Item = (Units, u32)>, limits: Vec<Units>) -> Self {
-        let mut counts = BTreeMap::new();
-        demands
-            .filter(|(size, _)| *size > 0)
-            .for_each(|(size, count)| *counts.entry(size).or_default() += count);
+        let counts = sums(demands.filter(|(size, _)| *size > 0));
         let (sizes, remaining) = counts.into_iter().rev().unzip::<_, u32, _, _>();
         Self { sizes, remaining, limits, failures: HashSet::new() }
     }

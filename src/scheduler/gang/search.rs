@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     rc::Rc,
     sync::Arc,
 };
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     allocator::{Budget, Exhausted},
     claims::{Needs, Verdict},
-    model::{ClaimKey, Name, Node, NodeName},
+    model::{ClaimKey, Name, Node, NodeName, sums},
     scheduler::{
         CachedVerdicts, Checks, Evaluator, NodeInfo, Query, RESERVED_FOR_DEVICES, RefusalReason, Segment,
         Snapshot, digest, plain_specs,
@@ -166,9 +166,8 @@ impl<'a> GangSearch<'a> {
 
     /// The pods at these positions, as one segment.
     pub fn open_segment<'l>(&self, label: &'l Name, pods: Vec<usize>) -> OpenSegment<'l> {
-        let mut load = BTreeMap::<_, u32>::new();
         let kind_of = |pod| self.kinds.iter().position(|kind| kind.members.binary_search(pod).is_ok());
-        pods.iter().filter_map(kind_of).for_each(|kind| *load.entry(kind).or_default() += 1);
+        let load = sums(pods.iter().filter_map(kind_of).map(|kind| (kind, 1)));
         OpenSegment { label, pods, load: load.into_iter().collect() }
     }
 

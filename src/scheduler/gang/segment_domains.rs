@@ -11,7 +11,11 @@ use super::{
     open_segment::OpenSegment,
     search::{GangSearch, NodeId},
 };
-use crate::{allocator::Exhausted, model::Name, scheduler::Trial};
+use crate::{
+    allocator::Exhausted,
+    model::{Name, grouped},
+    scheduler::Trial,
+};
 
 /// The nodes with one value of a segment's label.
 struct SegmentDomain {
@@ -156,12 +160,8 @@ impl<'s, 'a> DomainAssignment<'s, 'a> {
 
 impl GangSearch<'_> {
     fn domains_of(&self, label: &Name, nodes: &[NodeId]) -> Result<Vec<SegmentDomain>, Exhausted> {
-        let mut by_value = BTreeMap::<_, Vec<_>>::new();
-        for (value, node) in
-            nodes.iter().filter_map(|node| Some((self.node(*node).labels.get(label)?, *node)))
-        {
-            by_value.entry(value).or_default().push(node);
-        }
+        let by_value =
+            grouped(nodes.iter().filter_map(|node| Some((self.node(*node).labels.get(label)?, *node))));
         let domain = |nodes: Vec<NodeId>| {
             let pods =
                 (0..self.kinds.len()).map(|kind| self.capacity(&nodes, kind)).collect::<Result<_, _>>()?;

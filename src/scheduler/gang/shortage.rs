@@ -18,11 +18,10 @@ use super::{
 };
 use crate::{
     allocator::Exhausted,
-    claims::OwnClaims,
+    claims::{Need, OwnClaims},
     ledger::Use,
-    model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, is_extended_resource, named},
+    model::{ClaimKey, ClaimSpec, Quantity, Reason, Resources, counted, is_extended_resource, named},
     scheduler::{INSUFFICIENT_RESOURCES, RefusalReason, Shortage, reachable},
-    selector::SelectorSet,
 };
 
 const NAMED_HOLDERS: usize = 3;
@@ -156,16 +155,16 @@ impl<'a> GangSearch<'a> {
                 }
             }
             Some(Deficit::Sum { dimension, demand, supply }) => {
-                let Some((amount, unit)) = wording(&self.sums.dimensions[dimension].measure) else {
+                let measure = &self.sums.dimensions[dimension].measure;
+                let Some(((demand, unit), (supply, _))) =
+                    wording(measure, demand).zip(wording(measure, supply))
+                else {
                     return (together, "too little left of the counters that their devices share".into());
                 };
-                (
-                    format!("{} {unit}", amount(demand)),
-                    format!("{} on nodes that its pods fit", amount(supply)),
-                )
+                (format!("{demand} {unit}"), format!("{supply} on nodes that its pods fit"))
             }
             Some(Deficit::Spread(SpreadDeficit { count, capacity, .. })) => (
-                format!("room for {} that must keep a topology spread", counted(count as usize, "pod")),
+                format!("room for {} that must keep a topology spread", counted(count, "pod")),
                 format!("room for {capacity}"),
             ),
             None => (together, "enough in sum, but no arrangement fits".into()),
@@ -191,7 +190,7 @@ impl<'a> GangSearch<'a> {
         }
         let parts: Vec<_> = by_class
             .iter()
-            .map(|(class, count)| format!("{} of class {class}", counted(*count as usize, "free device")))
+            .map(|(class, count)| format!("{} of class {class}", counted(*count, "free device")))
             .chain(extended)
             .collect();
         (!parts.is_empty()).then(|| parts.join(" and "))
@@ -199,14 +198,9 @@ impl<'a> GangSearch<'a> {
 
     /// The uses of the devices on these nodes that a pod of the kind could use.
     fn uses_in_the_way(&self, nodes: &[NodeId], kind: KindId) -> Vec<&'a Use> {
-        let ledger = self.snapshot.ledger();
         let needs = self.kinds[kind].needs;
-        let alternatives =
-            needs.distinct().filter_map(|need| need.spec()?.ok()).flat_map(ClaimSpec::alternatives);
-        let selectors = &self.snapshot.scorer().selectors;
-        let wanted: Vec<_> = alternatives
-            .map(|a| SelectorSet::new(ledger.classes().get(&a.class), &a.selectors, selectors))
-            .collect();
+        let alternatives = needs.distinct().filter_map(Need::valid_spec).flat_map(ClaimSpec::alternatives);
+        let wanted = Vec::from_iter(alternatives.map(|a| self.snapshot.selector_set(&a.class, &a.selectors)));
         let mut uses = Vec::new();
         for view in nodes.iter().filter_map(|node| self.nodes[*node].info.view()) {
             for pool in view.pools.iter().filter(|pool| !pool.usage.is_empty()) {
@@ -285,30 +279,22 @@ fn setting(areas: &Areas, area: Option<&Area>, has: &str) -> String {
     }
 }
 
-type Notation<'m> = Box<dyn Fn(Units) -> String + 'm>;
-
-/// How to write an amount of a measure, and what it is an amount of, if it has a unit.
-fn wording<'m>(measure: &'m Measure) -> Option<(Notation<'m>, String)> {
+/// An amount of a measure in words, and what it is an amount of. None if it has no unit.
+fn wording(measure: &Measure, amount: Units) -> Option<(String, String)> {
     Some(match measure {
         Measure::Counters => return None,
-        Measure::Pods => (Box::new(|amount| format!("room for {amount}")), "pods".into()),
+        Measure::Pods => (format!("room for {amount}"), "pods".into()),
         Measure::Resource(name) => (
-            Box::new(|amount| Resources::quantity(name, amount.try_into().unwrap_or(u64::MAX)).to_string()),
+            Resources::quantity(name, amount.try_into().unwrap_or(u64::MAX)).to_string(),
             format!("of {name}"),
         ),
         Measure::Devices { like, capacity: None, .. } => {
-            (Box::new(|amount| amount.to_string()), format!("free devices of class {}", like.class))
+            (amount.to_string(), format!("free devices of class {}", like.class))
         }
         Measure::Devices { like, capacity: Some(name), .. } => {
             let notation = named(&like.capacity, name).map(|amount| amount.notation()).unwrap_or_default();
-            (
-                Box::new(move |amount| Quantity::from_nanos(amount as i128, notation).to_string()),
-                format!("of {name} on devices of class {}", like.class),
-            )
+            let quantity = Quantity::from_nanos(amount as i128, notation);
+            (quantity.to_string(), format!("of {name} on devices of class {}", like.class))
         }
     })
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -30,14 +30,12 @@ const MAX_DEVICE_DIMENSIONS: usize = 16;
 /// What one dimension counts.
 #[derive(Clone)]
 pub(super) enum Measure<'a> {
+    /// Places for pods.
     Pods,
+    /// CPU, memory or what a device plugin offers.
     Resource(&'a Name),
     /// The devices that a request could take: their number, or the sum of one capacity.
-    Devices {
-        like: &'a Alternative,
-        matching: SelectorSet,
-        capacity: Option<&'a Name>,
-    },
+    Devices { like: &'a Alternative, matching: SelectorSet, capacity: Option<&'a Name> },
     /// The [shared counters](counters) that partitions draw on.
     Counters,
 }
@@ -87,7 +85,7 @@ fn certain_requests<'a>(needs: impl Iterator<Item = &'a Need>) -> Vec<(&'a Alter
         }
         _ => None,
     };
-    open.filter_map(|need| need.spec()?.ok()).flat_map(|spec| &spec.requests).filter_map(counted).collect()
+    open.filter_map(Need::valid_spec).flat_map(|spec| &spec.requests).filter_map(counted).collect()
 }
 
 fn device_dimensions<'a>(
@@ -126,11 +124,7 @@ fn device_dimensions<'a>(
                 .map(|(other, count)| each(other) * Units::from(*count))
                 .sum()
         };
-        let matching = SelectorSet::new(
-            snapshot.ledger().classes().get(&like.class),
-            &like.selectors,
-            &snapshot.scorer().selectors,
-        );
+        let matching = snapshot.selector_set(&like.class, &like.selectors);
         Dimension {
             measure: Measure::Devices { like, matching, capacity },
             demand: requests.iter().map(demand).collect(),
@@ -249,9 +243,7 @@ impl<'a> Sums<'a> {
                     && let Some(view) = info.view()
                     && let Some(class) = backing_class(name, view) =>
             {
-                let matching =
-                    SelectorSet::new(view.classes.get(&class), &[], &self.snapshot.scorer().selectors);
-                devices(view, &matching, None, &|_| true)
+                devices(view, &self.snapshot.selector_set(&class, &[]), None, &|_| true)
             }
             _ if !checks_room => UNLIMITED,
             Measure::Resource(name) => info.free(name).into(),

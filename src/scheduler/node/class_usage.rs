@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     claims::{Grant, Needs, backing_class},
     ledger::{Balance, NodeView, PoolView, Use, consumed},
-    model::{Alternative, ClassName, Device, Node, Quantity, Slice, is_extended_resource},
+    model::{Alternative, ClassName, Device, Node, Slice, is_extended_resource, ratio},
     selector::SelectorSet,
 };
 
@@ -81,15 +81,7 @@ fn share_in_use(device: &Device, uses: &[Use]) -> f64 {
     if uses.iter().any(|u| u.share.is_none()) {
         return 1.0;
     }
-    device
-        .capacity
-        .iter()
-        .map(|(name, capacity)| ratio(consumed(uses, name), capacity.value))
-        .fold(0.0, f64::max)
-}
-
-fn ratio(part: Quantity, whole: Quantity) -> f64 {
-    if whole <= Quantity::ZERO { 0.0 } else { (part.nanos() as f64 / whole.nanos() as f64).clamp(0.0, 1.0) }
+    device.capacity.iter().map(|(name, it)| ratio(consumed(uses, name), it.value)).fold(0.0, f64::max)
 }
 
 /// The classes that back the pod's extended resources on the node.
@@ -103,8 +95,7 @@ pub(crate) fn choices(needs: &Needs, view: &NodeView, grants: &[Grant]) -> (u32,
     let mut passed_over = 0;
     let mut classes = backed_classes(needs, view).collect::<BTreeSet<_>>();
     for grant in grants {
-        let spec =
-            needs.entries.iter().find(|need| need.key == grant.claim).and_then(|need| need.spec()?.ok());
+        let spec = needs.spec_of(&grant.claim);
         let is_chosen =
             |a: &Alternative| grant.allocation.results().iter().any(|result| result.request == a.name);
         for request in spec.iter().flat_map(|spec| &spec.requests) {

@@ -1,15 +1,17 @@
 //! Every node of a snapshot, kept so that the nodes which differ between two snapshots are quickly found.
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
+use derive_more::Deref;
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 
 use super::{Generation, NodeInfo};
 use crate::model::NodeName;
 
 /// It reads as a map by name. A clone takes constant time.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deref)]
 pub(crate) struct NodeInfos {
+    #[deref]
     by_name: OrdMap<NodeName, Arc<NodeInfo>>,
     revisions: Revisions,
     with_anti_affinity: OrdSet<NodeName>,
@@ -19,14 +21,6 @@ pub(crate) struct NodeInfos {
 /// about it or its pods, and so more often than its own generation.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Revisions(OrdMap<NodeName, Generation>);
-
-impl Deref for NodeInfos {
-    type Target = OrdMap<NodeName, Arc<NodeInfo>>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.by_name
-    }
-}
 
 impl NodeInfos {
     /// Adds the node, or replaces the one of its name.

@@ -16,7 +16,7 @@ use super::class_usage::reachable;
 use crate::{
     claims::{Need, Needs},
     ledger::{Balance, Classes, NodeView, PoolUsage, PoolView, consumed},
-    model::{ClaimKey, ClaimSpec, ClassName, Device, NUMA_NODE, Name, Node, PoolId, Slice},
+    model::{ClaimKey, ClaimSpec, ClassName, Device, NUMA_NODE, Name, Node, PoolId, Slice, hashing::digest},
     selector::{Selector, SelectorSet, Selectors, Tainter},
 };
 
@@ -25,11 +25,6 @@ const REMEMBERED: usize = 4;
 
 fn new_hasher() -> impl Hasher {
     foldhash::quality::FixedState::default().build_hasher()
-}
-
-/// A hash that is the same in every run.
-pub fn digest(value: impl Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 /// The part that is the same for every pod, worked out once per change to the node.
@@ -123,7 +118,7 @@ impl<'a> Signer<'a> {
         classes: &Classes,
         selectors: &'a Selectors,
     ) -> Self {
-        let specs = || needs.entries.iter().filter_map(|need| need.spec()?.ok());
+        let specs = || needs.specs();
         let alternatives = || specs().flat_map(ClaimSpec::alternatives);
         let narrowed = alternatives().filter(|alternative| !alternative.selectors.is_empty());
         let expressions = alternatives().flat_map(|alternative| &alternative.derived_attributes);

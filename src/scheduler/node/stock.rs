@@ -34,8 +34,7 @@ pub(crate) fn stock_after(
     let mut layout = Layout::new(mix, view, selectors);
     let card_of = layout.index();
     for grant in grants.iter().filter(|grant| grant.fresh) {
-        let spec =
-            needs.entries.iter().find(|need| need.key == grant.claim).and_then(|need| need.spec()?.ok());
+        let spec = needs.spec_of(&grant.claim);
         for result in grant.allocation.occupying() {
             let id = result.pool_id();
             let Some(device) = view.pool(&id).and_then(|pool| pool.pool.device(&result.device)) else {

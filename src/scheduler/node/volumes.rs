@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::signature::digest;
 use crate::{
     ledger::Ledger,
-    model::{CsiNode, CsiVolume, NodeName, Pod},
+    model::{CsiNode, CsiVolume, NodeName, Pod, hashing::digest},
 };
 
 /// The part of a [`NodeInfo`](super::NodeInfo) that is about volumes.

@@ -1,22 +1,18 @@
 //! NUMA zones: where the kubelet would put a pod.
 
 use crate::{
-    model::{CPU, ContainerLoad, Layout, Name, NodeRequirements, Qos, Reason, Resources, Zone, is_memory},
-    scheduler::{FilterReason, RefusalReason},
+    model::{CPU, ContainerLoad, Layout, Name, NodeRequirements, Qos, Resources, Zone, is_memory},
+    scheduler::refusals,
 };
 
-/// The refusal of a node whose NodeResourceTopology cannot be used.
-pub(crate) const TOPOLOGY_INVALID: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "TopologyInvalid",
-    "The node's NodeResourceTopology is malformed.",
-    Reason::UnsuitableNode,
-));
-/// The refusal of a node that is held to one NUMA zone, and has none for the pod.
-pub const TOPOLOGY_MISMATCH: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "TopologyMismatch",
-    "No single NUMA zone has all that the pod needs.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    /// The refusal of a node whose NodeResourceTopology cannot be used.
+    pub(crate) TOPOLOGY_INVALID: TopologyInvalid as UnsuitableNode =
+        "The node's NodeResourceTopology is malformed.";
+    /// The refusal of a node that is held to one NUMA zone, and has none for the pod.
+    pub TOPOLOGY_MISMATCH: TopologyMismatch as InsufficientResources =
+        "No single NUMA zone has all that the pod needs.";
+}
 
 /// The distance to a zone for which no cost is given.
 const UNKNOWN_DISTANCE: u32 = 255;

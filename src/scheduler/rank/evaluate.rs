@@ -50,14 +50,13 @@ impl<'a> Evaluator<'a> {
     pub fn new(snapshot: &'a Snapshot, needs: &'a Needs, query: Query<'a>, plain: bool) -> Self {
         let Scorer { config, selectors, .. } = snapshot.scorer();
         let all_classes = snapshot.ledger().classes();
-        let specs = needs.entries.iter().filter_map(|need| need.spec()?.ok());
+        let specs = needs.specs();
         let mut names: BTreeSet<_> =
             specs.flat_map(ClaimSpec::alternatives).map(|a| a.class.clone()).collect();
         let anywhere = NodeView { classes: all_classes.clone(), ..NodeView::default() };
         names.extend(backed_classes(needs, &anywhere));
         names.extend(config.proportional.iter().map(|reserve| reserve.class.clone()));
-        let with_selectors =
-            |name: &ClassName| (name.clone(), SelectorSet::new(all_classes.get(name), &[], selectors));
+        let with_selectors = |name: &ClassName| (name.clone(), snapshot.selector_set(name, &[]));
         Self {
             snapshot,
             needs,
@@ -180,25 +179,21 @@ impl<'a> Evaluator<'a> {
         let share = NodeWithPod { info, requests: &requests, classes: &devices.classes };
         load::keeps_reserve(config, &share)?;
         let load = load::score(config, &[share], &pod.requests);
+        let waste = self.waste(info, &devices, &requests);
         let room = devices.classes.iter().filter(|usage| usage.asked && usage.added > 0.0);
         Ok(Candidate {
             node: info.node.name.clone(),
             is_discouraged: self.query.checks == Checks::All && info.node.discourages(&pod.tolerations),
-            is_preferred: false,
-            ends_sooner: false,
             preference: devices.preference,
             misaligned: layout
                 .as_ref()
                 .zip(zone)
-                .is_some_and(|(layout, zone)| zones::is_misaligned(pod, layout, zone)),
-            load: self
-                .waste(info, &devices, &requests)
-                .map_or(load, |added| fragmentation::score(added, load)),
+                .is_some_and(|(it, zone)| zones::is_misaligned(pod, it, zone)),
+            load: waste.map_or(load, |added| fragmentation::score(added, load)),
             topology: numa::score(config, pod, layout.as_ref()),
             zone,
-            spare: room
-                .map(|usage| rounded((usage.usage.total - usage.usage.used) / usage.added) as u32)
-                .min(),
+            spare: room.map(|it| rounded((it.usage.total - it.usage.used) / it.added) as u32).min(),
+            ..Candidate::default()
         })
     }
 
@@ -237,21 +232,20 @@ impl<'a> Evaluator<'a> {
         let unaligned = || {
             Refusal::new(TOPOLOGY_MISMATCH, "No single NUMA zone has the resources that the pod requests.")
         };
+        let in_no_zone = |devices| if aligns(None) { Ok((devices, None)) } else { Err(unaligned()) };
         let has_claims = !self.needs.entries.is_empty();
         let view = match info.view() {
             None if has_claims => return Err(RefusalReason::NO_SUCH_NODE.into()),
             Some(view) if has_claims || !self.classes.is_empty() => view,
-            _ => return if aligns(None) { Ok((Arc::default(), None)) } else { Err(unaligned()) },
+            _ => return in_no_zone(Arc::default()),
         };
         let signature = self.signature(info, view);
         let short = |reason| Refusal::undiagnosed(reason, signature);
         let anywhere = self.search(view, signature, None, cached).map_err(short)?;
-        let Some(layout) = strict.filter(|_| has_zoned_devices(view)) else {
-            return if aligns(None) { Ok((anywhere, None)) } else { Err(unaligned()) };
-        };
+        let Some(layout) = strict.filter(|_| has_zoned_devices(view)) else { return in_no_zone(anywhere) };
         let given = given_zones(self.needs, view);
         if !anywhere.fresh && given.is_empty() {
-            return if aligns(None) { Ok((anywhere, None)) } else { Err(unaligned()) };
+            return in_no_zone(anywhere);
         }
         let zones = layout.zones.iter().map(|zone| zone.id).filter(|id| aligns(Some(*id)));
         let zones = zones
@@ -306,13 +300,11 @@ impl<'a> Evaluator<'a> {
 
     fn summarize(&self, view: &NodeView, grants: &[Grant]) -> DeviceSummary {
         let (preference, asked) = choices(self.needs, view, grants);
+        let selectors = &self.snapshot.scorer.selectors;
         let mut after = view.clone();
         after.forget(|u| grants.iter().any(|grant| grant.fresh && grant.claim == u.holder));
         let before = after.clone();
-        grants
-            .iter()
-            .filter(|grant| grant.fresh)
-            .for_each(|grant| after.assume(&grant.claim, &grant.allocation));
+        grants.iter().filter(|it| it.fresh).for_each(|it| after.assume(&it.claim, &it.allocation));
         let usage = |(class, selector_set): &(ClassName, SelectorSet)| {
             let usage = ClassUsage::of(&after, selector_set);
             let allocations = grants.iter().map(|grant| &*grant.allocation);
@@ -329,15 +321,8 @@ impl<'a> Evaluator<'a> {
             preference,
             classes: self.classes.iter().map(usage).collect(),
             fresh: grants.iter().any(|grant| grant.fresh),
-            stock: self
-                .snapshot
-                .mix()
-                .map(|mix| stock_after(mix, &before, self.needs, grants, &self.snapshot.scorer.selectors)),
-            node_load: device_load::of(
-                self.needs,
-                view,
-                grants.iter().map(|grant| (&grant.claim, &grant.allocation)),
-            ),
+            stock: self.snapshot.mix().map(|mix| stock_after(mix, &before, self.needs, grants, selectors)),
+            node_load: device_load::of(self.needs, view, grants.iter().map(|it| (&it.claim, &it.allocation))),
         }
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     allocator::Budget,
     claims::{Needs, OwnClaims, Verdict},
     fragmentation::Waste,
-    model::{ClaimKey, NodeName, Pod, Reason, Topology},
+    model::{ClaimKey, NodeName, Pod, Reason, Topology, counts},
 };
 
 /// Searches that get the full budget when a quick one has settled nothing.
@@ -47,9 +47,7 @@ pub struct Ranking {
 
 impl Ranking {
     fn counts(&self) -> BTreeMap<&'static str, usize> {
-        let mut counts = BTreeMap::new();
-        self.refused.iter().for_each(|(_, refusal)| *counts.entry(refusal.reason.as_str()).or_insert(0) += 1);
-        counts
+        counts(self.refused.iter().map(|(_, refusal)| refusal.reason.as_str()))
     }
 
     /// Whether the search on some node ran out of budget.
@@ -166,9 +164,12 @@ impl Snapshot {
             specs.map(|specs| self.cache.verdicts.of(evaluator.cache_key(specs))).unwrap_or_default();
         let mut cached = cached.lock();
 
+        // Even a filter that has nothing to check would wait for each node's memory.
+        let cluster_wide = cluster_wide.can_refuse(&needs.pod).then_some(cluster_wide);
         let mut survey = |evaluator: &mut Evaluator| {
             self.survey(query.nodes, |info| {
-                cluster_wide.check(&needs.pod, info).and_then(|()| evaluator.verdict(info, &mut cached))
+                cluster_wide.map_or(Ok(()), |filters| filters.check(&needs.pod, info))?;
+                evaluator.verdict(info, &mut cached)
             })
         };
         let mut ranking = survey(&mut evaluator);

@@ -73,14 +73,14 @@ impl Snapshot {
         for needs in pods {
             let pod = &needs.pod;
             let evaluator = Evaluator::new(self, needs, query, true);
-            let bears_on_members = || {
+            let mut bears_on_members = || {
                 !pod.scheduling().volumes.is_empty()
                     || evaluator.filters.may_clash(pod)
                     || !needs.entries.iter().all(|need| claims.insert(&need.key))
             };
             if pod.scheduling().preferences.is_some()
                 || self.cluster_wide(pod, query.checks).can_refuse(pod)
-                || (pods.len() > 1).then(bears_on_members) == Some(true)
+                || (pods.len() > 1 && bears_on_members())
             {
                 return None;
             }

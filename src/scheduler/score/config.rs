@@ -8,6 +8,8 @@ use crate::model::{CPU, ClassName, MEMORY, Name, Quantity, Resources, is_extende
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub(crate) strategy: Strategy,
+    /// The curve of `RequestedToCapacityRatio`.
+    pub(crate) shape: Vec<Point>,
     /// Without a list: CPU, memory and each device class that the pod asks for.
     pub(crate) resources: Option<Vec<Weighted>>,
     pub(crate) topology: TopologyStrategy,
@@ -16,13 +18,13 @@ pub struct Config {
 }
 
 /// How a node's load is scored.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub(crate) enum Strategy {
     #[default]
     LeastFragmentation,
     LeastAllocated,
     MostAllocated,
-    RequestedToCapacityRatio(Vec<Point>),
+    RequestedToCapacityRatio,
 }
 
 /// How a node's NUMA zones are scored.
@@ -84,17 +86,9 @@ struct File {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping with strategy, resources or shape")]
 struct Scoring {
-    strategy: Option<StrategyName>,
+    strategy: Option<Strategy>,
     resources: Option<Vec<Weighted>>,
     shape: Option<Vec<Point>>,
-}
-
-#[derive(Deserialize)]
-enum StrategyName {
-    LeastFragmentation,
-    LeastAllocated,
-    MostAllocated,
-    RequestedToCapacityRatio,
 }
 
 #[derive(Default, Deserialize)]
@@ -138,10 +132,11 @@ impl Config {
         let file = file.unwrap_or_default();
         let scoring = file
             .scoring
-            .unwrap_or(Scoring { strategy: Some(StrategyName::LeastFragmentation), ..Scoring::default() });
+            .unwrap_or(Scoring { strategy: Some(Strategy::LeastFragmentation), ..Scoring::default() });
         let topology = file.topology.unwrap_or_default();
         Ok(Self {
-            strategy: strategy(scoring.strategy, scoring.shape)?,
+            strategy: scoring.strategy.unwrap_or(Strategy::MostAllocated),
+            shape: shape(scoring.strategy, scoring.shape.unwrap_or_default())?,
             resources: scoring.resources.map(|list| weights(list, "scoring.resources")).transpose()?,
             topology: topology.strategy.unwrap_or_default(),
             topology_resources: topology
@@ -152,8 +147,7 @@ impl Config {
     }
 }
 
-fn strategy(name: Option<StrategyName>, shape: Option<Vec<Point>>) -> Result<Strategy, ConfigError> {
-    let points = shape.unwrap_or_default();
+fn shape(strategy: Option<Strategy>, points: Vec<Point>) -> Result<Vec<Point>, ConfigError> {
     for (i, point) in points.iter().enumerate() {
         let field = |name| format!("scoring.shape[{i}].{name}");
         within(point.utilization, 0, 100, field("utilization"))?;
@@ -161,23 +155,18 @@ fn strategy(name: Option<StrategyName>, shape: Option<Vec<Point>>) -> Result<Str
         let rises = i == 0 || points[i - 1].utilization < point.utilization;
         require(rises, field("utilization"), "must be greater than that of the point before")?;
     }
-    Ok(match name {
-        Some(StrategyName::RequestedToCapacityRatio) => {
-            require(
-                !points.is_empty(),
-                "scoring.shape",
-                "RequestedToCapacityRatio needs at least one point",
-            )?;
-            Strategy::RequestedToCapacityRatio(points)
-        }
-        Some(StrategyName::LeastFragmentation) => Strategy::LeastFragmentation,
-        Some(StrategyName::LeastAllocated) => Strategy::LeastAllocated,
-        Some(StrategyName::MostAllocated) => Strategy::MostAllocated,
-        None => {
-            require(points.is_empty(), "scoring.shape", "needs scoring.strategy: RequestedToCapacityRatio")?;
-            Strategy::MostAllocated
-        }
-    })
+    let is_used = strategy == Some(Strategy::RequestedToCapacityRatio);
+    require(
+        !(is_used && points.is_empty()),
+        "scoring.shape",
+        "RequestedToCapacityRatio needs at least one point",
+    )?;
+    require(
+        strategy.is_some() || points.is_empty(),
+        "scoring.shape",
+        "needs scoring.strategy: RequestedToCapacityRatio",
+    )?;
+    Ok(points)
 }
 
 fn weights(list: Vec<Weighted>, path: &str) -> Result<Vec<Weighted>, ConfigError> {
@@ -245,7 +234,7 @@ mod tests {
     fn the_documented_example_is_read_in_full() {
         let page = include_str!("../../../docs/scoring.md");
         let config = Config::parse(page.split("```").nth(1).unwrap().trim_start_matches("yaml")).unwrap();
-        assert!(matches!(&config.strategy, Strategy::RequestedToCapacityRatio(shape) if shape.len() == 3));
+        assert_eq!((config.strategy, config.shape.len()), (Strategy::RequestedToCapacityRatio, 3));
         assert_eq!(config.topology, TopologyStrategy::LeastNumaNodes);
         assert_eq!(config.proportional[0].each.get(MEMORY), 16 << 30);
     }

@@ -6,16 +6,15 @@ use super::{
 };
 use crate::{
     claims::backing_class,
-    model::{CPU, ClassName, MEMORY, Name, Reason, Resources, is_extended_resource},
-    scheduler::{ClassUsage, FilterReason, NodeInfo, Refusal, RefusalReason},
+    model::{CPU, ClassName, MEMORY, Name, Resources, is_extended_resource},
+    scheduler::{ClassUsage, NodeInfo, Refusal, refusals},
 };
 
-/// The refusal by the proportional reserve.
-pub(crate) const RESERVED_FOR_DEVICES: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "ReservedForDevices",
-    "The node's idle devices need the CPU or memory that is left.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    /// The refusal by the proportional reserve.
+    pub(crate) RESERVED_FOR_DEVICES: ReservedForDevices as InsufficientResources =
+        "The node's idle devices need the CPU or memory that is left.";
+}
 
 /// One device class on one node, with the pod placed there.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,7 +65,7 @@ pub(crate) fn score(config: &Config, nodes: &[NodeWithPod], asked: &Resources) -
     let mut weigh = |weight: i64, amounts: &mut dyn Iterator<Item = (f64, f64)>| {
         let (used, total) = amounts.fold((0.0, 0.0), |sum, (used, total)| (sum.0 + used, sum.1 + total));
         if total > 0.0 {
-            sum += weight as f64 * config.strategy.score((100.0 * used / total).min(100.0));
+            sum += weight as f64 * config.score((100.0 * used / total).min(100.0));
             weights += weight as f64;
         }
     };
@@ -91,12 +90,12 @@ pub(crate) fn score(config: &Config, nodes: &[NodeWithPod], asked: &Resources) -
     if weights > 0.0 { rounded(sum / weights) } else { 0.0 }
 }
 
-impl Strategy {
+impl Config {
     fn score(&self, utilization: f64) -> f64 {
-        match self {
-            Self::LeastAllocated => 100.0 - utilization,
-            Self::MostAllocated | Self::LeastFragmentation => utilization,
-            Self::RequestedToCapacityRatio(shape) => 10.0 * interpolate(shape, utilization),
+        match self.strategy {
+            Strategy::LeastAllocated => 100.0 - utilization,
+            Strategy::MostAllocated | Strategy::LeastFragmentation => utilization,
+            Strategy::RequestedToCapacityRatio => 10.0 * interpolate(&self.shape, utilization),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{hash::Hash, num::NonZeroUsize, sync::Arc};
 use foldhash::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 
 use crate::{
     claims::{Need, Needs, Supply},
@@ -20,8 +21,8 @@ use crate::{
     },
 };
 
-const MAX_KINDS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-const MAX_WAYS_OF_LOOKING: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+const MAX_KINDS: usize = 32;
+const MAX_WAYS_OF_LOOKING: usize = 8;
 /// Verdicts are kept in pages of so many nodes, since most pods look at only a few.
 const PAGE: usize = 16;
 
@@ -68,26 +69,20 @@ pub(crate) struct CachedSearch {
 }
 
 /// What the snapshots of one mix and one set of device classes share.
+#[derive(Default)]
 pub(crate) struct RankingCache {
-    pub verdicts: Recent<CacheKey, CachedVerdicts>,
-    pub classes: Recent<u64, NodeClasses>,
+    pub verdicts: Recent<CacheKey, CachedVerdicts, MAX_KINDS>,
+    pub classes: Recent<u64, NodeClasses, MAX_WAYS_OF_LOOKING>,
 }
 
-impl Default for RankingCache {
-    fn default() -> Self {
-        Self { verdicts: Recent::new(MAX_KINDS), classes: Recent::new(MAX_WAYS_OF_LOOKING) }
-    }
-}
+/// A value for each of the `N` most recent keys. Each has a lock of its own, so that callers wait only for the same question.
+#[derive(Debug, SmartDefault)]
+pub(crate) struct Recent<K: Hash + Eq, V, const N: usize>(
+    #[default(Mutex::new(LruCache::sparse(const { NonZeroUsize::new(N).unwrap() })))]
+    Mutex<LruCache<K, Arc<Mutex<V>>>>,
+);
 
-/// A value for each of the most recent keys. Each has a lock of its own, so that callers wait only for the same question.
-#[derive(Debug)]
-pub(crate) struct Recent<K: Hash + Eq, V>(Mutex<LruCache<K, Arc<Mutex<V>>>>);
-
-impl<K: Hash + Eq, V: Default> Recent<K, V> {
-    pub fn new(capacity: NonZeroUsize) -> Self {
-        Self(Mutex::new(LruCache::sparse(capacity)))
-    }
-
+impl<K: Hash + Eq, V: Default, const N: usize> Recent<K, V, N> {
     /// The least recently used key makes room for a new one.
     pub fn of(&self, key: K) -> Arc<Mutex<V>> {
         self.0.lock().get_or_insert(key, Arc::default).clone()

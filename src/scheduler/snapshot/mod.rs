@@ -20,12 +20,13 @@ use crate::{
     allocator::{Budget, Options, Placement},
     claims::{Grant, Misfit, Needs, fit, with_awaited_claims},
     fragmentation::{Breakdown, Layout, Mix, Prices},
-    ledger::{Ledger, NodeView},
-    model::{Name, NodeName, PODS, Pod, PodKey, Requirement, Resources, Timestamp},
-    selector::Selectors,
+    ledger::{Ledger, NodeView, Nodes},
+    model::{ClassName, Name, NodeName, PODS, Pod, PodKey, Requirement, Resources, Timestamp},
+    selector::{SelectorSet, Selectors},
 };
 
 /// How nodes are judged. It is the same for every snapshot.
+#[derive(Default)]
 pub struct Scorer {
     pub config: Config,
     pub placement: Placement,
@@ -37,6 +38,7 @@ pub struct Scorer {
 }
 
 /// A mix, with its prices once some node is scored by it.
+#[derive(Default)]
 struct Valuation {
     mix: Arc<Mix>,
     prices: OnceLock<Prices>,
@@ -44,7 +46,7 @@ struct Valuation {
 
 /// A clone takes constant time, and is the way to try something out: what is done to it shows in no other.
 /// It holds no object of its own, but shares the ledger's.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Snapshot {
     /// The time from which pods' limits and ages are seen.
     pub now: Timestamp,
@@ -68,18 +70,8 @@ pub struct Remainder<'a> {
 impl Snapshot {
     /// Of an empty cluster.
     pub fn new(scorer: Scorer) -> Self {
-        Self {
-            valuation: scorer
-                .config
-                .uses_mix()
-                .then(|| Arc::new(Valuation { mix: Arc::default(), prices: OnceLock::new() })),
-            now: Timestamp::UNIX_EPOCH,
-            scorer: Arc::new(scorer),
-            nodes: NodeInfos::default(),
-            cache: Arc::default(),
-            ledger: Arc::default(),
-            free_slots: Vector::new(),
-        }
+        let valuation = scorer.config.uses_mix().then(Arc::default);
+        Self { valuation, scorer: Arc::new(scorer), ..Self::default() }
     }
 
     /// The objects that the snapshot was made from.
@@ -92,12 +84,28 @@ impl Snapshot {
         &self.scorer
     }
 
+    /// The selectors of a class, and then `more`.
+    pub fn selector_set(&self, class: &ClassName, more: &[Name]) -> SelectorSet {
+        SelectorSet::new(self.ledger.classes().get(class), more, &self.scorer.selectors)
+    }
+
     /// Moves on to a later state of the same ledger. Only the nodes that have changed are looked at.
     pub fn update(&mut self, ledger: Ledger) {
+        self.replace_ledger(ledger.changed_since(self.ledger.cursor()), ledger);
+    }
+
+    /// [`Self::update`], for a ledger that may also be an earlier state of this one.
+    pub fn move_to(&mut self, ledger: Ledger) {
+        match ledger.cursor() < self.ledger.cursor() {
+            true => self.replace_ledger(self.ledger.changed_since(ledger.cursor()), ledger),
+            false => self.update(ledger),
+        }
+    }
+
+    fn replace_ledger(&mut self, changed: Nodes, ledger: Ledger) {
         if !Arc::ptr_eq(self.ledger.classes(), ledger.classes()) {
             self.cache = Arc::default();
         }
-        let changed = ledger.changed_since(self.ledger.cursor());
         let names: BTreeSet<_> = match changed.all {
             true => ledger.nodes().map(|node| &node.name).chain(self.nodes.keys()).cloned().collect(),
             false => changed.named,

@@ -2,9 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Deref,
     sync::Arc,
 };
+
+use derive_more::Deref;
 
 use super::{
     Snapshot,
@@ -27,8 +28,9 @@ pub struct ExpectedPod {
 }
 
 /// It reads as a [`Snapshot`]. A clone takes constant time, and a change costs the nodes that it touches.
-#[derive(Clone)]
+#[derive(Clone, Deref)]
 pub struct Scenario {
+    #[deref]
     snapshot: Snapshot,
     /// A claim whose consumers are all absent or finished is being freed. False for files and partial reads, where an
     /// absent pod may run.
@@ -36,20 +38,12 @@ pub struct Scenario {
     expected: Arc<[ExpectedPod]>,
 }
 
-impl Deref for Scenario {
-    type Target = Snapshot;
-
-    fn deref(&self) -> &Snapshot {
-        &self.snapshot
-    }
-}
-
 /// Each pod of the nomination that still exists or is still to come, with its node.
 pub fn nominees(nomination: &Nomination, ledger: &Ledger) -> Vec<AssumedPod> {
     let existing = nomination.pods.iter().filter_map(|nominee| {
         let pod = ledger
             .any_pod(&nomination.key_of(nominee))
-            .filter(|pod| pod.uid == nominee.uid && !pod.deleting && !pod.is_done())?;
+            .filter(|pod| pod.uid == nominee.uid && pod.is_live())?;
         Some(AssumedPod { pod: pod.clone(), node: nominee.node.clone() })
     });
     let mut nominees: Vec<_> = existing.collect();

@@ -87,13 +87,7 @@ impl<'a> Trial<'a> {
 
     /// The pod's needs, with the claims that it shares with placed pods as allocated.
     pub fn needs<'n>(&self, needs: &'n Needs) -> Cow<'n, Needs> {
-        let shared: Vec<_> =
-            needs.distinct().filter_map(|need| self.granted.get(&need.key)).cloned().collect();
-        let mut needs = Cow::Borrowed(needs);
-        if !shared.is_empty() {
-            needs.to_mut().assume(&shared);
-        }
-        needs
+        needs.with_grants(|claim| self.granted.get(claim))
     }
 
     /// Finds the pod's devices on the candidate's node, and places it there.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     claims::Needs,
     ledger::Ledger,
-    model::{ClaimKey, GroupKey, Pod, PodKey},
+    model::{ClaimKey, GroupKey, Pod, PodKey, sums},
     scheduler::{attracts, holders},
 };
 
@@ -187,10 +187,8 @@ impl<'a> Evictables<'a> {
             return None;
         }
         let victims = self.victims(set);
-        let mut disruptions = BTreeMap::<_, u32>::new();
-        for (budget, count) in victims.iter().flat_map(|victim| &victim.disruptions) {
-            *disruptions.entry(budget).or_default() += count;
-        }
+        let disruptions =
+            sums(victims.iter().flat_map(|it| &it.disruptions).map(|(budget, count)| (budget, *count)));
         let level = set.iter().map(|position| self.list[*position].cost.level).max();
         let base = level.map_or(Cost::NOTHING, |level| Cost { level, room: self.room, ..Cost::NOTHING });
         let is_allowed =

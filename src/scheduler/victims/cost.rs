@@ -21,7 +21,7 @@ pub(super) struct Cost {
 
 /// What a large pod of the preemptor's priority could have had on the preemptor's nodes: the devices that are free, or
 /// held at a lower priority. The less, the more is left to such pods elsewhere.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, derive_more::Add)]
 pub(super) struct RoomTaken {
     /// The nodes on which that is every device.
     pub whole_nodes: usize,
@@ -30,11 +30,6 @@ pub(super) struct RoomTaken {
 
 impl RoomTaken {
     pub const NONE: Self = Self { whole_nodes: 0, devices: 0 };
-
-    /// The sum over the nodes of both.
-    pub fn plus(self, other: Self) -> Self {
-        Self { whole_nodes: self.whole_nodes + other.whole_nodes, devices: self.devices + other.devices }
-    }
 }
 
 impl Cost {
@@ -55,7 +50,7 @@ impl Cost {
             is_slow: self.is_slow || other.is_slow,
             pods: self.pods + other.pods,
             work_lost: self.work_lost.saturating_add(other.work_lost),
-            room: self.room.plus(other.room),
+            room: self.room + other.room,
             age: self.age.max(other.age),
         }
     }

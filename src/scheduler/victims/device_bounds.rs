@@ -16,7 +16,7 @@ pub fn fewest_devices(pods: &[Needs]) -> usize {
 pub(super) fn fewest_claimed(pods: &[Needs]) -> usize {
     let unallocated = pods.iter().flat_map(|needs| &needs.entries).filter(|need| need.allocation().is_none());
     let specs: BTreeMap<_, _> =
-        unallocated.filter_map(|need| Some((&need.key, need.spec()?.ok()?))).collect();
+        unallocated.filter_map(|need| Some((&need.key, need.valid_spec()?))).collect();
     let fewest = |alternative: &Alternative| match alternative.amount {
         _ if alternative.admin_access => 0,
         Amount::Exactly(count) => count.min(u16::MAX.into()) as usize,
@@ -30,7 +30,7 @@ pub(super) fn fewest_claimed(pods: &[Needs]) -> usize {
 pub(super) fn most_devices(needs: &Needs) -> Option<u64> {
     let mut total = needs.pod.containers.is_empty().then_some(0u64)?;
     for need in needs.distinct() {
-        for request in &need.spec()?.ok()?.requests {
+        for request in &need.valid_spec()?.requests {
             let counts = request.alternatives.iter().map(|alternative| match alternative.amount {
                 Amount::Exactly(count) => count,
                 Amount::All => u64::MAX,

@@ -25,6 +25,13 @@ struct SelectorDemand {
     resource: Option<Name>,
 }
 
+impl SelectorDemand {
+    /// For so many requests of one device each.
+    fn new(selectors: SelectorSet, requests: u64, resource: Option<Name>) -> Self {
+        Self { selectors, requests, devices: requests, resource }
+    }
+}
+
 /// What the pods ask for, leaving out the requests that have alternatives or no fixed count.
 pub(super) struct DeviceDemand<'a> {
     demands: Vec<SelectorDemand>,
@@ -70,18 +77,16 @@ impl<'a> DeviceDemand<'a> {
         let unallocated =
             unallocated.filter(|need| need.allocation().is_none() && need.controller().is_none());
         let specs: BTreeMap<_, _> =
-            unallocated.filter_map(|need| Some((&need.key, need.spec()?.ok()?))).collect();
+            unallocated.filter_map(|need| Some((&need.key, need.valid_spec()?))).collect();
         let mut demands = BTreeMap::new();
         for request in specs.values().flat_map(|spec| &spec.requests) {
             if let [only] = &request.alternatives[..]
                 && let Amount::Exactly(count) = only.amount
                 && !only.admin_access
             {
-                let demand = demands.entry((&only.class, &only.selectors)).or_insert_with(|| {
-                    let class = snapshot.ledger().classes().get(&only.class);
-                    let selectors = SelectorSet::new(class, &only.selectors, &snapshot.scorer().selectors);
-                    SelectorDemand { selectors, requests: 0, devices: 0, resource: None }
-                });
+                let new =
+                    || SelectorDemand::new(snapshot.selector_set(&only.class, &only.selectors), 0, None);
+                let demand = demands.entry((&only.class, &only.selectors)).or_insert_with(new);
                 demand.requests += 1;
                 demand.devices = demand.devices.saturating_add(count);
             }
@@ -94,14 +99,8 @@ impl<'a> DeviceDemand<'a> {
             |needs: &Needs| needs.pod.node.is_none() && needs.entries.iter().all(|it| it.entry.is_some());
         let backed =
             requests.nonzero().filter(|_| pods.iter().all(is_to_come)).filter_map(|(resource, devices)| {
-                let class = anywhere.classes.get(&backing_class(resource, &anywhere)?);
-                let selectors = SelectorSet::new(class, &[], &snapshot.scorer().selectors);
-                Some(SelectorDemand {
-                    selectors,
-                    requests: devices,
-                    devices,
-                    resource: Some(resource.clone()),
-                })
+                let selectors = snapshot.selector_set(&backing_class(resource, &anywhere)?, &[]);
+                Some(SelectorDemand::new(selectors, devices, Some(resource.clone())))
             });
         Self {
             demands: demands.into_values().chain(backed).collect(),

@@ -69,7 +69,7 @@ impl<'a> RunningGroup<'a> {
 }
 
 fn is_going(pod: &Pod, leaving: &BTreeSet<PodKey>) -> bool {
-    pod.deleting || pod.is_done() || leaving.contains(&pod.key)
+    !pod.is_live() || leaving.contains(&pod.key)
 }
 
 /// A tenant can make DaemonSets and forge an owner, so belonging to a node protects no devices.

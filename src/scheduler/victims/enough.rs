@@ -8,7 +8,7 @@ use super::{
 use crate::{
     claims::Needs,
     model::{Cause, Pod},
-    scheduler::{Explanation, Query, Scenario, group_runs::first_run, schedule_enough, still_needed},
+    scheduler::{Explanation, Query, Scenario, first_needed, group_runs::first_run, schedule_enough},
 };
 
 /// [`choose_victims`] for as many of the pods as make their group whole, by preference the first. Also gives their positions.
@@ -19,7 +19,7 @@ pub fn choose_victims_for_enough(
     rules: &Rules,
 ) -> Result<(Vec<usize>, Preemption), Cause> {
     let pods = first_run(pods, scenario.ledger());
-    let count = still_needed(pods, scenario.ledger()).max(1).min(pods.len());
+    let count = first_needed(pods, scenario.ledger()).len();
     let first = Vec::from_iter(0..count);
     let for_choice = |chosen: Vec<usize>| {
         let pods: Vec<_> = chosen.iter().map(|position| pods[*position].clone()).collect();

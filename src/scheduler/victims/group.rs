@@ -70,7 +70,7 @@ fn cost_with_room(situation: &Situation, terms: SearchTerms, choice: &VictimSet)
     let mut occupancy = Occupancy::new(&situation.scenario, &situation.pods[0], Checks::DevicesOnly);
     let nodes = names.into_iter().filter_map(|name| occupancy.node(name));
     let rooms = nodes.map(|node| count.room(&node, situation.ledger(), terms.eligibility));
-    Cost { room: rooms.fold(RoomTaken::NONE, RoomTaken::plus), ..choice.cost }
+    Cost { room: rooms.fold(RoomTaken::NONE, |sum, room| sum + room), ..choice.cost }
 }
 
 /// The sets of nodes within one of which the group must be.

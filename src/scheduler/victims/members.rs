@@ -18,9 +18,6 @@ use crate::{
     scheduler::{Assignment, ExpectedPod, GroupRules, NodeSet, Query, kind_of},
 };
 
-/// What is known of the nodes, by the kind of a member or else its position, and by the priority that is evicted anyway.
-type KnownBounds = BTreeMap<(Result<u64, usize>, i64), Bounds>;
-
 /// The cluster once some members have their victims and nodes.
 #[derive(Clone)]
 struct Progress<'a> {
@@ -105,13 +102,11 @@ impl Progress<'_> {
 
     /// Each member is given with its position in the request.
     fn add(&mut self, members: &[(usize, &Needs)], terms: SearchTerms, bound: Option<Cost>) -> Option<()> {
-        let mut bounds = KnownBounds::new();
+        // By the kind of a member or else its position, and by the priority that is evicted anyway.
+        let mut bounds = BTreeMap::<_, Bounds>::new();
         for &(position, needs) in members {
             terms.steps.check().ok()?;
-            let mut member = needs.alone();
-            member.assume(&Vec::from_iter(
-                needs.distinct().filter_map(|need| self.granted.get(&need.key)).cloned(),
-            ));
+            let member = needs.with_grants(|claim| self.granted.get(claim)).alone();
             let kind = kind_of(&member, self.now.ledger());
             self.now.pods = vec![member];
             let nodes = match terms.query.nodes {

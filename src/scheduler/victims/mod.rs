@@ -65,6 +65,8 @@ pub struct Preemption {
     pub victims: Vec<Arc<Pod>>,
     /// The nodes and grants once they and the leaving pods have gone.
     pub placed: Placed,
+    /// The pods do not fit until the victims, or else the pods that are ending, have gone.
+    pub awaits_leaving: bool,
 }
 
 /// Has no victims if the pods fit as things are, or once the leaving pods have gone. The error says in one sentence why
@@ -82,7 +84,8 @@ pub fn choose_victims(
     let is_single = matches!(pods, [only] if only.pod.group_key().is_none()) && query.topology.is_none();
     let unexplained = if is_single { Query { explanation: Explanation::None, ..query } } else { query };
     let mut result = situation.place(unexplained);
-    if result.is_err() {
+    let awaits_leaving = result.is_err();
+    if awaits_leaving {
         let after = rules.after_leaving(scenario, &[]);
         if after.ledger().cursor() != ledger.cursor() {
             situation = situation.moved_to(after);
@@ -90,7 +93,7 @@ pub fn choose_victims(
         }
     }
     let mut why = match result {
-        Ok(placed) => return Ok(Preemption { victims: Vec::new(), placed }),
+        Ok(placed) => return Ok(Preemption { victims: Vec::new(), placed, awaits_leaving }),
         Err(why) => why,
     };
     if !why.is_lack_of_room() {
@@ -125,7 +128,7 @@ pub fn choose_victims(
         let victims = pods_of(&choice.victims);
         let placed =
             situation.without(&victims).place(query.among(&choice.nodes)).map_err(|_| undecided())?;
-        return Ok(Preemption { victims, placed });
+        return Ok(Preemption { victims, placed, awaits_leaving });
     }
 
     if std::mem::take(&mut eligibility.heeds_budgets) && matches!(search(&eligibility, true), Ok(Some(_))) {

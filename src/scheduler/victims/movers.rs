@@ -108,7 +108,7 @@ impl MoveRules {
 
 /// The node that the pod is on, or that a dry run has given it.
 pub fn node_of<'a>(pod: &'a Pod, ledger: &'a Ledger) -> Option<&'a NodeName> {
-    pod.node.as_ref().or_else(|| Some(&ledger.binding(&pod.key)?.node))
+    ledger.node_of(pod)
 }
 
 /// Those that move if the pod does: its segment if its workload replaces pods singly, its group, or else only the pod.

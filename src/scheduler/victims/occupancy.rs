@@ -46,7 +46,11 @@ impl<'a> Occupancy<'a> {
 
     /// None if the node would refuse the pod even when empty.
     pub fn node(&mut self, name: &NodeName) -> Option<OccupiedNode<'a>> {
-        let info = &**self.snapshot.nodes.get(name)?;
+        self.of(self.snapshot.nodes.get(name)?)
+    }
+
+    /// The same, for a node that has been looked up.
+    pub fn of(&mut self, info: &'a NodeInfo) -> Option<OccupiedNode<'a>> {
         let mut sum = Obstruction::default();
         let filters = [&self.evaluator.filters, &self.cluster_wide];
         if !filters.iter().all(|filters| filters.add_obstruction(&self.needs.pod, info, &mut sum)) {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     claims::Needs,
-    ledger::{Ledger, PoolView},
+    ledger::{Ledger, PoolView, Use},
     model::{ClaimKey, NodeName, Pod},
     scheduler::{Checks, Generation, NodeInfo, NodeSet, Query, Snapshot, digest, holders, kind_of},
 };
@@ -66,8 +66,8 @@ pub(super) fn choose(
         searches: HashMap::default(),
     };
     let mut lacking_by_signature = HashMap::default();
-    let mut bound_of = |name: &NodeName| {
-        let node = search.occupancy.node(name)?;
+    let mut bound_of = |info| {
+        let node = search.occupancy.of(info)?;
         let lacking = *lacking_by_signature.entry(node.signature).or_insert_with(|| {
             let tally = search.count.tally(node.view());
             tally.could_suffice().then(|| tally.lacking.into_iter().max().unwrap_or(0))
@@ -82,11 +82,14 @@ pub(super) fn choose(
         Some(Cost { room: search.count.room(&node, snapshot.ledger(), eligibility), ..least })
     };
     let remembered = eligibility.rules.known_bounds.filter(|_| floor == i64::MIN);
-    let remembered = remembered.and_then(|known| Some(known.of(kind_of_preemptor(needs, &snapshot, terms)?)));
+    let remembered =
+        remembered.and_then(|known| Some(known.0.of(kind_of_preemptor(needs, &snapshot, terms)?)));
     let mut remembered = remembered.as_ref().map(|sorted| sorted.lock());
     let order: Box<dyn Iterator<Item = (Cost, &NodeName)>> = match remembered.as_deref_mut() {
         Some(SortedNodes { seen, by_bound }) => {
-            snapshot.nodes.for_each_changed(seen, |name, _| _ = by_bound.set(name, bound_of(name)));
+            snapshot
+                .nodes
+                .for_each_changed(seen, |name, info| _ = by_bound.set(name, info.and_then(&mut bound_of)));
             Box::new(by_bound.iter().flat_map(|(least, nodes)| nodes.iter().map(|name| (*least, name))))
         }
         None => Box::new(by_bound(&snapshot, terms, bounds, bound_of).into_iter()),
@@ -126,14 +129,13 @@ fn by_bound<'s>(
     snapshot: &'s Snapshot,
     terms: SearchTerms,
     bounds: &mut Bounds,
-    mut bound_of: impl FnMut(&NodeName) -> Option<Cost>,
+    mut bound_of: impl FnMut(&'s NodeInfo) -> Option<Cost>,
 ) -> Vec<(Cost, &'s NodeName)> {
     let known = bounds.len();
     let nodes = snapshot.nodes_in(terms.query.nodes);
     let count = nodes.len();
     let with_bound = |info: &'s NodeInfo| {
-        let name = &info.node.name;
-        Some(((*bounds.entry(info.generation).or_insert_with(|| bound_of(name)))?, name))
+        Some(((*bounds.entry(info.generation).or_insert_with(|| bound_of(info)))?, &info.node.name))
     };
     let mut order: Vec<_> = nodes.filter_map(with_bound).collect();
     order.sort_unstable();
@@ -148,12 +150,10 @@ fn depends_on_other_pods(node: &OccupiedNode, ledger: &Ledger, eligibility: &Eli
         let pods = ledger.claim(claim).and_then(|claim| holders(claim, ledger, eligibility.knows_every_pod));
         pods.is_some_and(|pods| pods.iter().all(|pod| eligibility.admits(pod).is_ok()))
     };
+    let is_ahead = |used: &Use| ledger.is_reserved_ahead(&used.holder) && can_be_released(&used.holder);
     let is_used_by_others = |pool: &PoolView| {
         (!pool.usage.is_empty() && pool.pool.spans_nodes())
-            || pool
-                .usage
-                .all()
-                .any(|used| ledger.is_reserved_ahead(&used.holder) && can_be_released(&used.holder))
+            || (ledger.has_claims_reserved_ahead() && pool.usage.all().any(is_ahead))
     };
     !node.conflicts.is_empty()
         || !node.surpluses.is_empty()

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 
 use crate::{
     ledger::Storage,
-    model::{CsiNodeDriver, CsiVolume, Name, Pod, Reason},
-    scheduler::{FilterReason, NodeInfo, Refusal, RefusalReason},
+    model::{CsiNodeDriver, CsiVolume, Name, Pod},
+    scheduler::{NodeInfo, Refusal, refusals},
 };
 
-const TOO_MANY: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "TooManyVolumes",
-    "The node has as many volumes of a CSI driver as it can attach.",
-    Reason::InsufficientResources,
-));
+refusals! {
+    TOO_MANY: TooManyVolumes as InsufficientResources =
+        "The node has as many volumes of a CSI driver as it can attach.";
+}
 
 /// Whether the node can attach the volumes of all these pods. One that a pod there has already counts once.
 pub(crate) fn check_attachments(pods: &[&Pod], node: &NodeInfo, storage: &Storage) -> Result<(), Refusal> {

@@ -12,32 +12,22 @@ use super::claims::UnboundClaim;
 use crate::{
     ledger::Storage,
     model::{
-        Kind, Name, Node, Operator, Reach, Reason, Requirement, StorageCapacity, StorageCapacityKey, Volume,
+        Kind, Name, Node, Operator, Reach, Requirement, StorageCapacity, StorageCapacityKey, Volume,
         VolumeClaimKey, ZONE_LABEL,
     },
-    scheduler::{FilterReason, Refusal, RefusalReason},
+    scheduler::{Refusal, refusals},
 };
 
-/// The refusal of a node on which a claim gets no volume.
-pub(crate) const NO_VOLUME: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "VolumeBindingConflict",
-    "No PersistentVolume that the node reaches is free for a claim of the pod, and none can be provisioned there.",
-    Reason::UnsuitableNode,
-));
-const NO_CAPACITY: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "InsufficientStorage",
-    "No CSIStorageCapacity that the node reaches has room for a claim of the pod.",
-    Reason::InsufficientResources,
-));
-/// The refusal of a node that the volume which a claim is getting does not serve.
-pub(crate) const PROMISED_ELSEWHERE: RefusalReason = RefusalReason::Filter(
-    &FilterReason::new(
-        "VolumeSelectedElsewhere",
-        "A claim of the pod is getting its volume for another node.",
-        Reason::UnsuitableNode,
-    )
-    .by_choice(),
-);
+refusals! {
+    /// The refusal of a node on which a claim gets no volume.
+    pub(crate) NO_VOLUME: VolumeBindingConflict as UnsuitableNode =
+        "No PersistentVolume that the node reaches is free for a claim of the pod, and none can be provisioned there.";
+    NO_CAPACITY: InsufficientStorage as InsufficientResources =
+        "No CSIStorageCapacity that the node reaches has room for a claim of the pod.";
+    /// The refusal of a node that the volume which a claim is getting does not serve.
+    pub(crate) PROMISED_ELSEWHERE: VolumeSelectedElsewhere as UnsuitableNode, by_choice =
+        "A claim of the pod is getting its volume for another node.";
+}
 
 /// Where a claim gets its volume from.
 enum VolumeOrigin<'a> {

@@ -5,22 +5,18 @@ use std::sync::Arc;
 use crate::{
     ledger::Storage,
     model::{
-        AccessModes, Kind, Name, NodeName, Pod, Reason, StorageClass, Volume, VolumeClaim, VolumeClaimKey,
+        AccessModes, Kind, Name, NodeName, Pod, StorageClass, Volume, VolumeClaim, VolumeClaimKey,
         VolumeClaimPhase, VolumeClaimSource, VolumeRequest,
     },
-    scheduler::{FilterReason, RefusalReason},
+    scheduler::{RefusalReason, refusals},
 };
 
-const NOT_FOUND: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "VolumeClaimNotFound",
-    "A PersistentVolumeClaim of the pod does not exist, or cannot be used.",
-    Reason::WaitingForVolume,
-));
-const NOT_BOUND: RefusalReason = RefusalReason::Filter(&FilterReason::new(
-    "VolumeClaimNotBound",
-    "A PersistentVolumeClaim of the pod must be bound before the pod gets a node.",
-    Reason::WaitingForVolume,
-));
+refusals! {
+    NOT_FOUND: VolumeClaimNotFound as WaitingForVolume =
+        "A PersistentVolumeClaim of the pod does not exist, or cannot be used.";
+    NOT_BOUND: VolumeClaimNotBound as WaitingForVolume =
+        "A PersistentVolumeClaim of the pod must be bound before the pod gets a node.";
+}
 
 /// One claim of a pod.
 pub(crate) struct PodClaim {

@@ -3,16 +3,17 @@
 use jiff::civil::Date;
 
 use super::{Call, Library};
-use crate::selector::{
-    error::Result,
-    types::*,
-    value::{Format, Url, Value},
+use crate::{
+    model::{is_label, is_label_value, is_qualified_name, is_subdomain},
+    selector::{
+        error::Result,
+        types::*,
+        value::{Format, Url, Value},
+    },
 };
 
 const FORMAT: Type = Type::plain(Kind::Format);
 const NAMESPACE: &str = "format.";
-const MAX_LABEL: usize = 63;
-const MAX_SUBDOMAIN: usize = 253;
 
 static FORMATS: [Format; 13] = [
     Format { name: "format.dns1123Label", is_valid: is_label },
@@ -22,7 +23,7 @@ static FORMATS: [Format; 13] = [
     Format { name: "format.dns1123SubdomainPrefix", is_valid: |text| is_subdomain(&completed(text)) },
     Format { name: "format.dns1035LabelPrefix", is_valid: |text| is_lettered_label(&completed(text)) },
     Format { name: "format.qualifiedName", is_valid: is_qualified_name },
-    Format { name: "format.labelValue", is_valid: |text| text.is_empty() || is_name(text) },
+    Format { name: "format.labelValue", is_valid: |text| text.is_empty() || is_label_value(text) },
     Format { name: "format.uri", is_valid: |text| Url::parse(text).is_some() },
     Format { name: "format.uuid", is_valid: is_uuid },
     Format { name: "format.byte", is_valid: is_base64 },
@@ -51,41 +52,14 @@ fn validate(call: &mut Call) -> Result<Value> {
     Ok(Value::optional((!(format.is_valid)(call.text(1)?)).then(|| Value::from_iter([complaint()]))))
 }
 
-/// Whether it is made of `letters`, with `marks` only inside.
-fn is_word(text: &str, letters: fn(char) -> bool, marks: &str) -> bool {
-    text.starts_with(letters)
-        && text.ends_with(letters)
-        && text.chars().all(|c| letters(c) || marks.contains(c))
-}
-
-fn is_dns_word(text: &str) -> bool {
-    is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-")
-}
-
-fn is_label(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_dns_word(text)
-}
-
 fn is_lettered_label(text: &str) -> bool {
     is_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase())
-}
-
-fn is_subdomain(text: &str) -> bool {
-    text.len() <= MAX_SUBDOMAIN && text.split('.').all(is_dns_word)
 }
 
 /// A prefix may end in a dash. Kubernetes checks it with its last two bytes replaced by a letter.
 fn completed(prefix: &str) -> String {
     let kept = prefix.strip_suffix('-').and_then(|rest| rest.get(..rest.len().checked_sub(1)?));
     kept.map_or_else(|| prefix.into(), |kept| format!("{kept}a"))
-}
-
-fn is_name(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
-}
-
-fn is_qualified_name(text: &str) -> bool {
-    text.split_once('/').map_or_else(|| is_name(text), |(domain, name)| is_subdomain(domain) && is_name(name))
 }
 
 /// Each dash may be left out.
@@ -122,6 +96,7 @@ fn is_datetime(text: &str) -> bool {
     is_date(date)
         && has_shape(clock, "00:00:00")
         && clock.split(':').zip(["23", "59", "59"]).all(|(part, most)| part <= most)
-        && is_word(fraction, |c| c.is_ascii_digit(), "")
+        && !fraction.is_empty()
+        && fraction.bytes().all(|digit| digit.is_ascii_digit())
         && ["Z", "z", "+00:00", "-00:00"].iter().any(|shape| has_shape(zone, shape))
 }

@@ -52,28 +52,19 @@ fn declare_order(library: &mut Library) {
 }
 
 fn declare_arithmetic(library: &mut Library) {
-    let arithmetic: [(_, Run, Option<Run>); 5] = [
-        (ADD, |c| integers(c, i128::checked_add), Some(|c| Ok(Value::Double(c.double(0)? + c.double(1)?)))),
-        (
-            SUBSTRACT,
-            |c| integers(c, i128::checked_sub),
-            Some(|c| Ok(Value::Double(c.double(0)? - c.double(1)?))),
-        ),
-        (
-            MULTIPLY,
-            |c| integers(c, i128::checked_mul),
-            Some(|c| Ok(Value::Double(c.double(0)? * c.double(1)?))),
-        ),
-        (DIVIDE, |c| divide(c, i128::checked_div), Some(|c| Ok(Value::Double(c.double(0)? / c.double(1)?)))),
-        (MODULO, |c| divide(c, i128::checked_rem), None),
-    ];
-    for (name, on_integers, on_doubles) in arithmetic {
-        library.function(name, &[INT, INT], INT, on_integers);
-        library.function(name, &[UINT, UINT], UINT, on_integers);
-        if let Some(run) = on_doubles {
-            library.function(name, &[DOUBLE, DOUBLE], DOUBLE, run);
-        }
+    for whole in [INT, UINT] {
+        let both = [whole.clone(), whole.clone()];
+        library.function(ADD, &both, whole.clone(), |c| integers(c, i128::checked_add));
+        library.function(SUBSTRACT, &both, whole.clone(), |c| integers(c, i128::checked_sub));
+        library.function(MULTIPLY, &both, whole.clone(), |c| integers(c, i128::checked_mul));
+        library.function(DIVIDE, &both, whole.clone(), |c| divide(c, i128::checked_div));
+        library.function(MODULO, &both, whole, |c| divide(c, i128::checked_rem));
     }
+    library.function(ADD, &[DOUBLE, DOUBLE], DOUBLE, |c| Ok(Value::Double(c.double(0)? + c.double(1)?)));
+    library
+        .function(SUBSTRACT, &[DOUBLE, DOUBLE], DOUBLE, |c| Ok(Value::Double(c.double(0)? - c.double(1)?)));
+    library.function(MULTIPLY, &[DOUBLE, DOUBLE], DOUBLE, |c| Ok(Value::Double(c.double(0)? * c.double(1)?)));
+    library.function(DIVIDE, &[DOUBLE, DOUBLE], DOUBLE, |c| Ok(Value::Double(c.double(0)? / c.double(1)?)));
     library.function(NEGATE, &[INT], INT, |c| narrow(&c.arguments[0], Some(-i128::from(c.int(0)?))));
     library.function(NEGATE, &[DOUBLE], DOUBLE, |c| Ok(Value::Double(-c.double(0)?)));
     library

@@ -1,6 +1,6 @@
 //! Kubernetes' quantity library.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::cmp::Ordering;
 
 use super::{Call, Library};
 use crate::{
@@ -121,12 +121,6 @@ impl Amount {
         let units = (self.exact.nanos() / 10i128.pow((scale - NANO).unsigned_abs())) as f64;
         let power = 10i128.pow(scale.unsigned_abs()) as f64;
         self.excess + units * if scale < 0 { 1.0 / power } else { power }
-    }
-}
-
-impl From<Amount> for Value {
-    fn from(amount: Amount) -> Self {
-        Self::Quantity(Arc::new(amount))
     }
 }
 

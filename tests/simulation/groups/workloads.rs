@@ -271,8 +271,7 @@ impl Workload {
             WorkloadKind::JobSet if self.is_restarting => vec![own(WorkloadShape::JobSet)],
             WorkloadKind::JobSet => vec![own(WorkloadShape::JobSet), job(0..1), job(1..self.size())],
             WorkloadKind::LeaderWorkerSet => {
-                let shape =
-                    WorkloadShape::LeaderWorkerSet(model::LeaderWorkerSet { replicas: is_active.into() });
+                let shape = WorkloadShape::LeaderWorkerSet { replicas: is_active.into() };
                 let spec = WorkloadSpec::LeaderWorkerSet(LeaderWorkerSetSpec {
                     name: self.spec.name.into(),
                     replicas: is_active.into(),

@@ -227,9 +227,8 @@ impl Table {
         counts: &[usize],
         budget: &mut Budget,
     ) -> Result<Vec<(usize, OfferId)>, Exhausted> {
-        let edges_to = |sink: usize| {
-            self.slots[sink].kinds.iter().map(move |&source| Edge { source, sink, capacity: 1 })
-        };
+        let edges_to =
+            |sink: usize| self.slots[sink].kinds.iter().map(move |&source| Edge::single(source, sink));
         let edges: Vec<_> = members(pattern.layout).flat_map(edges_to).collect();
         let carried = route(counts, vec![1; self.slots.len()], &edges, 0, budget)?.unwrap_or_default();
         let used = edges.iter().zip(carried).filter(|(_, carried)| *carried > 0);

@@ -38,10 +38,11 @@ impl Reach {
             };
             *larger = so_far;
         }
+        let left = residual.state.supplies(block.choices.iter().map(|choice| choice.offer));
         for (measure, weight) in reach.weight.iter_mut().enumerate() {
             *weight = match &block.form {
                 Form::Table(table) => table.most(|counts| weigh(kinds, counts, measure)).unwrap_or(0),
-                _ => heaviest(block, kinds, measure).min(left(block, kinds, measure, residual)),
+                _ => heaviest(block, kinds, measure).min(left[kinds.measures[measure]]),
             };
         }
         reach
@@ -78,20 +79,4 @@ fn heaviest(block: &Block, kinds: &Kinds, measure: usize) -> Units {
     let mut weights: Vec<_> = block.choices.iter().flat_map(picks).collect();
     weights.sort_unstable_by(|a, b| b.cmp(a));
     weights.iter().take(block.room).sum()
-}
-
-/// What is left of the resources in a measure that the block's offers charge.
-fn left(block: &Block, kinds: &Kinds, measure: usize, residual: &Residual) -> Units {
-    let problem = residual.state.problem;
-    let charged =
-        block.choices.iter().flat_map(|choice| &problem.offers[choice.offer].charges).map(|c| c.resource);
-    let mut resources: Vec<_> = charged
-        .filter(|&resource| problem.resources.dimension_of[resource] == kinds.measures[measure])
-        .collect();
-    resources.sort_unstable();
-    resources.dedup();
-    resources
-        .into_iter()
-        .map(|resource| residual.state.remaining.left(resource))
-        .fold(0, Units::saturating_add)
 }

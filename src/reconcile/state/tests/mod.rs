@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    allocator::{Budget, Placement},
+    allocator::Budget,
     model::{
         AllocatedDevices, Allocation, Alternative, Claim, ClaimKey, ClaimSpec, Class, Device, DeviceResult,
         Entry, FINALIZER, Kind, Node, Reach, Request, Slice, Source, Timestamp, Write,
@@ -47,21 +47,11 @@ fn show(state: &mut State, object: Object, now: Moment) {
 /// A leader that has taken over a node with one device, and then seen version 1 of a claim.
 fn leader() -> State {
     let mut state = State::new(Settings {
-        placement: Placement::BestFit,
         creation: Creation::Always,
-        node_selector: Vec::new(),
-        dedicated_nodes_only: false,
-        ignore_node_taints: false,
-        extended_resources: Default::default(),
-        give_up_after: None,
-        placing: None,
-        config: Default::default(),
-        preemption: false,
-        moves: false,
-        min_run_time: at(0),
         saving: None,
         namespace: "claimant-system".into(),
         binding_timeout: at(60),
+        ..Settings::default()
     });
     state.permission.lead_until(Moment::MAX, at(0));
     state.permission.take_over(FenceScope::WithFinalizer);

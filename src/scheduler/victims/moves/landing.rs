@@ -8,7 +8,7 @@ use super::{Move, Moves};
 use crate::{
     claims::{Grant, Needs},
     ledger::{AssumedPod, Ledger},
-    model::{NodeName, Object, ObjectKey, Pod, PodKey, Scheduling},
+    model::{NodeName, Object, ObjectKey, Pod, PodKey, Scheduling, grouped},
     scheduler::{
         Assignment, Checks, Explanation, Placed, Query, Scenario, schedule, unseen_for_volumes,
         victims::{
@@ -60,10 +60,8 @@ struct Progress {
 impl Party {
     /// The movers by group, the largest first.
     pub fn all(movers: &[Arc<Pod>], rules: MoveRules, ledger: &Ledger) -> Vec<Self> {
-        let mut by_group = BTreeMap::<_, Vec<_>>::new();
-        for pod in movers {
-            by_group.entry(whole_group_of(pod, ledger).ok_or(&pod.key)).or_default().push(pod.clone());
-        }
+        let by_group =
+            grouped(movers.iter().map(|pod| (whole_group_of(pod, ledger).ok_or(&pod.key), pod.clone())));
         let party = |(group, mut pods): (Result<_, _>, Vec<Arc<Pod>>)| {
             pods.sort_by(|a, b| a.scheduling().rank().cmp(&b.scheduling().rank()));
             let mut claims = Vec::new();

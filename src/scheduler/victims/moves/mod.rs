@@ -24,8 +24,8 @@ use crate::{
     claims::Needs,
     model::{NodeName, Pod, PodKey},
     scheduler::{
-        Assignment, Explanation, GroupRules, NodeSet, Placed, Query, Scenario, first_run, group_rules,
-        schedule, still_needed,
+        Assignment, Explanation, GroupRules, NodeSet, Placed, Query, Scenario, first_needed, first_run,
+        group_rules, schedule,
     },
 };
 
@@ -82,8 +82,7 @@ pub fn choose_moves(
 ) -> Result<Moves, NoMoves> {
     let Method::Move(move_rules) = rules.method else { return Err(NoMoves::NoneHelp) };
     let ledger = scenario.ledger();
-    let pods = first_run(pods, ledger);
-    let pods = &pods[..still_needed(pods, ledger).max(1).min(pods.len())];
+    let pods = first_needed(first_run(pods, ledger), ledger);
     let query = Query { explanation: Explanation::None, ..query };
     let situation = Situation { scenario: scenario.clone(), pods: pods.to_vec() }
         .moved_to(rules.after_leaving(scenario, &[]));

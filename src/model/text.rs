@@ -1,8 +1,9 @@
-//! Counts and lists in words, for the sentences of the views and the tables.
+//! Counts and lists in words, for messages, views and tables.
 
 /// A count with its noun: "1 device", "2 devices".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted(count: impl ToString, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
 /// The first `most` items, and how many are left out: "a, b, c and 4 more".
