@@ -1,8 +1,10 @@
 //! Bounds on work, counted in steps so that no outcome depends on the speed of the machine.
 
+use smart_default::SmartDefault;
+
 /// How many steps a decision may take. A step is some 15 to 20 nanoseconds of an optimized build.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Budget(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SmartDefault)]
+pub struct Budget(#[default(Self::FULL.0)] u64);
 
 impl Budget {
     /// Some 1 ms: for a namespace whose earlier pods have used up the quick budget.
@@ -31,12 +33,6 @@ impl Budget {
 
     pub(super) fn restore(&mut self, withheld: Self) {
         self.0 += withheld.0;
-    }
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self::FULL
     }
 }
 

@@ -33,6 +33,7 @@ pub(super) struct Card<'a> {
     pub card_type: Arc<CardType>,
     pub value: Arc<CardValue>,
     groups: [u32; MAX_ATTRIBUTES],
+    is_taken_from: bool,
 }
 
 #[derive(Clone)]
@@ -60,6 +61,8 @@ pub(super) struct DriverStock {
     pub total: f64,
     pub free: f64,
     pub leftover: f64,
+    /// The pod in question leaves less of it free.
+    pub is_taken_from: bool,
 }
 
 impl DriverStock {
@@ -97,6 +100,7 @@ impl<'a> Layout<'a> {
                     value: card_type.value(amounts),
                     card_type,
                     groups: card.groups,
+                    is_taken_from: false,
                 }));
             }
         }
@@ -112,10 +116,11 @@ impl<'a> Layout<'a> {
 
     /// Takes what a request for these capacities gets of one of the card's devices.
     pub fn take(&mut self, card: CardId, device: &Device, requested: &[(Name, Quantity)]) {
-        let Card { card_type, value, .. } = &mut self.cards[card];
+        let Card { card_type, value, is_taken_from, .. } = &mut self.cards[card];
         let Some(draw) = card_type.scale.draw(&card_type.driver, device, requested) else { return };
         let before = value.free;
         *value = card_type.value(less(&value.amounts, &draw));
+        *is_taken_from |= value.free < before;
         self.taken_from += before;
         self.partitions_taken += if card_type.is_partitioned() { before - value.free } else { 0.0 };
     }
@@ -152,15 +157,15 @@ impl<'a> Layout<'a> {
     }
 
     pub fn stock(&self) -> Stock {
-        let mut drivers = Vec::new();
-        for cards in self.cards.chunk_by(|a, b| a.pool.driver == b.pool.driver) {
-            drivers.push(DriverStock {
-                driver: cards[0].pool.driver.clone(),
-                total: cards.len() as f64,
-                free: cards.iter().map(|card| card.value.free).sum(),
-                leftover: cards.iter().map(|card| card.value.leftover).sum(),
-            });
-        }
+        let of_driver = |cards: &[Card]| DriverStock {
+            driver: cards[0].pool.driver.clone(),
+            total: cards.len() as f64,
+            free: cards.iter().map(|card| card.value.free).sum(),
+            leftover: cards.iter().map(|card| card.value.leftover).sum(),
+            is_taken_from: cards.iter().any(|card| card.is_taken_from),
+        };
+        let mut drivers =
+            Vec::from_iter(self.cards.chunk_by(|a, b| a.pool.driver == b.pool.driver).map(of_driver));
         drivers.shrink_to_fit();
         Stock { drivers, slots: self.slots().collect(), taken_from: self.taken_from }
     }

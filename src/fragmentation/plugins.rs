@@ -46,6 +46,7 @@ impl Stock {
                 total: devices.total as f64,
                 free: devices.free as f64,
                 leftover: 0.0,
+                is_taken_from: devices.is_taken_from,
             });
             // The stock of a node that claimant does not serve is empty.
             if slots.is_empty() {

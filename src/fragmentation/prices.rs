@@ -192,14 +192,13 @@ impl Prices {
         waste
     }
 
-    /// What counts of the waste that a pod adds by taking the node from one stock to the other.
+    /// What counts of the waste that a pod adds by leaving the node with this stock.
     ///
     /// While many cards of the kinds that it takes are open, it hardly matters which of them are starved, and
     /// filling the most loaded node keeps the most room for pods unlike those so far.
-    pub fn discounted(&self, added: Waste, before: &Stock, after: &Stock) -> Waste {
-        let taken =
-            before.drivers.iter().zip(&after.drivers).filter(|(before, after)| after.free < before.free);
-        let prices = taken.filter_map(|(stock, _)| self.drivers.get(&stock.driver));
+    pub fn discounted(&self, added: Waste, after: &Stock) -> Waste {
+        let taken = after.drivers.iter().filter(|stock| stock.is_taken_from);
+        let prices = taken.filter_map(|stock| self.drivers.get(&stock.driver));
         let trust = prices.map(|price| price.open.trust).fold(1.0, f64::min);
         Waste { starved: trust * added.starved, spread: trust * added.spread, ..added }
     }

@@ -23,6 +23,8 @@ pub struct PluginDevices<'a> {
     pub resource: &'a Name,
     pub total: u64,
     pub free: u64,
+    /// The pod in question requests some, which `free` no longer counts.
+    pub is_taken_from: bool,
 }
 
 impl ExtendedResources {

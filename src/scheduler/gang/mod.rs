@@ -131,7 +131,7 @@ impl Snapshot {
     fn undiscouraged_nodes(&self, pods: &[Needs], query: Query) -> Option<Vec<NodeName>> {
         let tolerations: HashSet<_> =
             pods.iter().map(|needs| &needs.pod.requirements().tolerations).collect();
-        let is_avoided = |info: &NodeInfo| tolerations.iter().any(|it| info.node.discourages(it));
+        let is_avoided = |info: &NodeInfo| tolerations.iter().any(|it| info.discourages(it));
         let nodes = self.nodes_in(query.nodes);
         (query.checks == Checks::All && nodes.clone().any(is_avoided))
             .then(|| nodes.filter(|info| !is_avoided(info)).map(|info| info.node.name.clone()).collect())

@@ -21,7 +21,8 @@ use crate::{
     fragmentation::{Room, Waste},
     ledger::{Ledger, NodeView, PoolView},
     model::{
-        CPU, Fault, Layout, MEMORY, Name, Node, PODS, Phase, PluginDevices, Pod, PodKey, Resources, Topology,
+        CPU, Fault, Layout, MEMORY, Name, Node, PODS, Phase, PluginDevices, Pod, PodKey, Resources,
+        Toleration, Topology,
     },
     selector::Selectors,
 };
@@ -80,6 +81,8 @@ pub(crate) struct NodeInfo {
     memory: Amounts,
     pod_limit: Option<u64>,
     has_pods_with_anti_affinity: bool,
+    /// False if no taint is `PreferNoSchedule`, which spares a ranking the look at the node.
+    may_discourage: bool,
 }
 
 impl NodeInfo {
@@ -105,6 +108,7 @@ impl NodeInfo {
         });
         eased |= self.volumes.update(ledger, &node.name);
         self.node = node.clone();
+        self.may_discourage = node.discourages(&[]);
         self.device_resources = ledger.extended_resources.offered_by(node).cloned().collect();
         self.set_topology(ledger.topology(&node.name).cloned());
         if !is_same_view(self.view(), view.as_ref()) {
@@ -166,6 +170,11 @@ impl NodeInfo {
         *self.waste.get_or_init(of)
     }
 
+    /// See [`Node::discourages`].
+    pub fn discourages(&self, tolerations: &[Toleration]) -> bool {
+        self.may_discourage && self.node.discourages(tolerations)
+    }
+
     /// What the node has free beside these requests.
     pub fn room(&self, requests: &Resources) -> Room {
         [CPU, MEMORY].map(|name| {
@@ -179,6 +188,7 @@ impl NodeInfo {
             resource,
             total: self.allocatable(resource),
             free: self.free(resource).saturating_sub(requests.get(resource)),
+            is_taken_from: self.free(resource).min(requests.get(resource)) > 0,
         })
     }
 

@@ -183,7 +183,7 @@ impl<'a> Evaluator<'a> {
         let room = devices.classes.iter().filter(|usage| usage.asked && usage.added > 0.0);
         Ok(Candidate {
             node: info.node.name.clone(),
-            is_discouraged: self.query.checks == Checks::All && info.node.discourages(&pod.tolerations),
+            is_discouraged: self.query.checks == Checks::All && info.discourages(&pod.tolerations),
             preference: devices.preference,
             misaligned: layout
                 .as_ref()
@@ -209,15 +209,17 @@ impl<'a> Evaluator<'a> {
     fn waste(&self, info: &NodeInfo, devices: &DeviceSummary, requests: &Resources) -> Option<Waste> {
         let prices = self.snapshot.prices()?;
         let mix = self.snapshot.mix()?;
-        let nothing = Resources::default();
         let claimable = &self.snapshot.stock(info)?.stock;
-        let before = &claimable.with_plugins(mix, info.plugin_devices(&nothing));
         let after =
             &devices.stock.as_ref().unwrap_or(claimable).with_plugins(mix, info.plugin_devices(requests));
         let allocatable = [CPU, MEMORY].map(|name| info.allocatable(name));
-        let present = info.waste(|| prices.waste(before, info.room(&nothing), allocatable));
+        let present = info.waste(|| {
+            let nothing = &Resources::default();
+            let before = claimable.with_plugins(mix, info.plugin_devices(nothing));
+            prices.waste(&before, info.room(nothing), allocatable)
+        });
         let added = prices.waste(after, info.room(requests), allocatable) - present;
-        Some(prices.discounted(added, before, after))
+        Some(prices.discounted(added, after))
     }
 
     /// Finds the devices, and on a node that is held to one zone, the zone.
