@@ -29,8 +29,6 @@ const LULL: Duration = Duration::from_millis(100);
 
 impl Handle {
     pub(super) fn emit(&self, object: ObjectKey, uid: &Uid, warning: bool, reason: &str, message: &str) {
-        let at = Timestamp::now();
-        let due = Instant::now() + PATIENCE;
         let message = printable(message);
         let mut queue = self.events.queue.lock();
         if queue.len() >= MAX_QUEUED {
@@ -42,8 +40,8 @@ impl Handle {
             warning,
             reason: reason.into(),
             message,
-            at,
-            due,
+            at: Timestamp::now(),
+            due: Instant::now() + PATIENCE,
         });
         self.events.queued.notify_one();
     }

@@ -20,11 +20,3 @@ pub fn sums<K: Ord, V: AddAssign + Default>(pairs: impl IntoIterator<Item = (K, 
 pub fn counts<K: Ord>(keys: impl IntoIterator<Item = K>) -> BTreeMap<K, usize> {
     sums(keys.into_iter().map(|key| (key, 1)))
 }
-
-/// Where the value is in a short list, to whose end it is added if it is new.
-pub fn intern<T: PartialEq>(list: &mut Vec<T>, value: T) -> usize {
-    list.iter().position(|known| *known == value).unwrap_or_else(|| {
-        list.push(value);
-        list.len() - 1
-    })
-}

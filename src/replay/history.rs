@@ -25,6 +25,11 @@ pub struct DurationError {
 }
 
 impl Arrival {
+    /// One that is replaced if it has a controller.
+    pub(super) fn of(pod: &Pod) -> Self {
+        Self { pod: pod.clone(), is_replaced: pod.maker().is_some() }
+    }
+
     /// How long the pod says that it runs.
     pub fn duration_of(pod: &Pod) -> Result<Option<Duration>, DurationError> {
         let Some(text) = &pod.scheduling().run_time.in_replay else { return Ok(None) };

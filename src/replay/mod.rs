@@ -27,8 +27,8 @@ use crate::{
     allocator::Budget,
     fragmentation::Learner,
     ledger::Ledger,
-    model::{Kind, Moment, PodKey, Timestamp, Write, after},
-    reconcile::{Action, Clock, Event, FenceScope, Reply, Settings, State},
+    model::{Moment, PodKey, Timestamp, after},
+    reconcile::{Action, Clock, Reply, Settings, State},
     selector::Selectors,
 };
 
@@ -79,11 +79,16 @@ impl Replay {
     pub fn new(setup: Setup) -> Self {
         let Setup { ledger, arrivals, workloads, settings, start, mode, max_turns } = setup;
         let learner = settings.config.uses_mix().then(Learner::default);
-        let played = Played::new(&ledger, arrivals, workloads, start, mode);
-        let mut state = State::new(settings);
-        state.ledger = ledger;
-        state.claim_creation.set_names_fixed(true);
+        let mut played = Played::new(&ledger, arrivals, workloads, start, mode);
         let now = Moment::ZERO;
+        let mut state = State::new(settings);
+        // This would wake every pod of the ledger.
+        state.claim_creation.set_names_fixed(true);
+        state.propagate(now);
+        state.ledger = ledger;
+        played.await_maturity(&state, now);
+        played.catch_up(&mut state, now);
+        state.lead_unopposed(|pod| played.needs_turn(pod), now);
         let mut replay = Self {
             state,
             played,
@@ -95,25 +100,8 @@ impl Replay {
             turns: 0,
             max_turns,
         };
-        replay.played.catch_up(&mut replay.state, now);
-        replay.take_over();
         replay.work_off();
         replay
-    }
-
-    fn take_over(&mut self) {
-        let Self { state, played, now, .. } = self;
-        state.permission.lead_until(Moment::MAX, *now);
-        state.permission.take_over(FenceScope::WithFinalizer);
-        state.permission.start_allocating();
-        for kind in Kind::FOR_ANSWERING.into_iter().chain(Kind::FOR_QUEUEING).chain(Kind::FOR_GROUPS) {
-            state.observe(Event::Listing(kind), *now);
-            state.observe(Event::Listed { kind, changed: Vec::new(), gone: Vec::new() }, *now);
-        }
-        state.fences().due(*now).into_iter().for_each(|claim| _ = played.server.commit(&Write::Fence(claim)));
-        played.catch_up(state, *now);
-        state.resync();
-        state.propagate(*now);
     }
 
     /// Goes on to the next moment at which anything is due. False once there is none.
@@ -168,6 +156,11 @@ impl Replay {
     }
 
     fn carry_out(&mut self, actions: Vec<Action>) {
+        for key in
+            actions.iter().flat_map(|action| action.reads().into_iter().chain([action.write.target().0]))
+        {
+            self.played.load(&key, &self.state, self.now);
+        }
         let mut has_failed = false;
         for action in actions {
             let live: Vec<_> = action.reads().iter().filter_map(|key| self.played.server.get(key)).collect();

@@ -22,15 +22,10 @@ pub struct ApiServer {
 }
 
 impl ApiServer {
-    /// One that has these objects already, and gives later ones higher versions.
-    pub fn with(pods: impl Iterator<Item = Pod>, claims: impl Iterator<Item = Claim>) -> Self {
-        let pods: BTreeMap<_, _> = pods.map(|pod| (pod.key.clone(), pod)).collect();
-        let claims: BTreeMap<_, _> = claims.map(|claim| (claim.key.clone(), claim)).collect();
-        let newest =
-            pods.values().map(|pod| pod.version).chain(claims.values().map(|claim| claim.version)).max();
+    /// One that gives higher versions than this.
+    pub fn after(newest: Version) -> Self {
         // No real server gets near this, and a file that does must not make the versions wrap.
-        let taken = newest.unwrap_or_default().0.min(u64::MAX / 2);
-        Self { pods, claims, taken, ..Self::default() }
+        Self { taken: newest.0.min(u64::MAX / 2), ..Self::default() }
     }
 
     /// Empties the log.

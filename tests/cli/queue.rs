@@ -74,3 +74,73 @@ fn a_group_that_has_no_condition_yet_is_judged_as_a_whole() {
     };
     assert_eq!([reason(2), reason(3)], ["DevicesInUse", "GroupIncomplete"]);
 }
+
+/// A pod that has run on one GPU of node `a` for so many minutes, and its claim.
+fn running(gpu: usize, minutes: i64, limit: Option<u32>) -> [Value; 2] {
+    let name = format!("running-{gpu}");
+    let started = Timestamp::from_second(Timestamp::now().as_second() - 60 * minutes).unwrap().to_string();
+    let claims = json!([{"name": "gpu", "resourceClaimName": name}]);
+    let pod =
+        with(with(timed(&name, 1, -100_000_000, limit), "spec.resourceClaims", claims), "spec.nodeName", "a");
+    let result =
+        json!({"request": "gpu", "driver": "gpu.example.com", "pool": "a", "device": format!("gpu-{gpu}")});
+    let status = json!({"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"resource": "pods", "name": name}]});
+    let claim = with(object("ResourceClaim", &name, one_gpu()), "status", status);
+    [
+        with(pod, "status", json!({"phase": "Running", "startTime": started})),
+        with(claim, "metadata.finalizers", json!(["resource.kubernetes.io/delete-protection"])),
+    ]
+}
+
+/// With the versions that a server gives. A forecast then takes in a running pod only once it ends or is written to.
+fn stored(objects: &[Value]) -> String {
+    let with_version =
+        |(it, version): (&Value, u32)| with(it.clone(), "metadata.resourceVersion", version.to_string());
+    list(objects.iter().zip(1..).map(with_version))
+}
+
+#[test]
+fn running_pods_of_a_cluster_make_room_as_they_end_finish_or_are_evicted() {
+    let start = |flags: &str, second: [Value; 2]| {
+        let mut objects = cluster_of(2);
+        objects.extend(running(0, 20, Some(3600)).into_iter().chain(second));
+        objects.push(with(timed("large", 2, -50_000_000, None), "spec.priority", 5));
+        line(&claimant(&format!("queue -f - -o json{flags}"), stored(&objects)))[0].2
+    };
+    let [pod, claim] = running(1, 0, None);
+    assert_eq!(start("", running(1, 10, Some(7200))), Some(110));
+    assert_eq!(start("", [with(pod, "status.phase", "Succeeded"), claim]), Some(40));
+    assert_eq!(start("", running(1, 0, None)), None);
+    assert_eq!(start(" --preemption", running(1, 0, None)), Some(0));
+    assert_eq!(start(" --preemption --min-run-time 30m", running(1, 0, None)), Some(30));
+}
+
+#[test]
+fn taking_in_running_pods_late_changes_no_forecast() {
+    let mut rng = fastrand::Rng::with_seed(25);
+    let mut later_starts = 0;
+    for _ in 0..40 {
+        let mut objects = cluster_of(4);
+        let limits = [None, Some(3600), Some(7200), Some(10_800)];
+        for gpu in 0..4 {
+            let [pod, claim] = running(gpu, 10 * rng.i64(0..5), rng.choice(limits).unwrap());
+            objects.extend([with(pod, "spec.priority", rng.i32(0..3)), claim]);
+        }
+        for (name, second) in ["x", "y", "z"].into_iter().zip(-50_000_000..) {
+            let pod = timed(name, rng.usize(1..=4), second, rng.choice(limits).unwrap());
+            objects.push(with(pod, "spec.priority", rng.i32(0..3)));
+        }
+        let flags = rng
+            .choice(["", " --preemption", " --save-up-after 10m", " --preemption --save-up-after 10m"])
+            .unwrap();
+        let forecast = |input: String| {
+            let ran = claimant(&format!("queue -f - -o json{flags}"), input);
+            let rows = ran.json()["waiting"].as_array().unwrap().clone();
+            (line(&ran), Vec::from_iter(rows.iter().map(|row| row["waitsFor"].clone())))
+        };
+        let late = forecast(stored(&objects));
+        assert_eq!(late, forecast(list(objects.clone())), "{flags} {}", list(objects));
+        later_starts += late.0.iter().filter(|(_, _, minutes)| *minutes > Some(0)).count();
+    }
+    assert!(later_starts >= 20, "{later_starts}");
+}

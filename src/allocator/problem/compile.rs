@@ -167,7 +167,7 @@ impl<'a> Problem<'a> {
                 }
             }
         }
-        let offer = intern(&mut self.offers, offer);
+        let offer = intern_offer(&mut self.offers, offer);
         offers.push(offer);
         for (comparison, attribute) in compared() {
             let Ok(of) = self.matches.binary_search_by_key(&comparison.id, |m| m.constraint) else {
@@ -253,7 +253,7 @@ fn compile_expressions(
 }
 
 /// The offers on the device being screened are the last ones.
-fn intern(offers: &mut Vec<Offer>, offer: Offer) -> OfferId {
+fn intern_offer(offers: &mut Vec<Offer>, offer: Offer) -> OfferId {
     let mut on_device = offers.iter().rev().take_while(|known| known.device == offer.device);
     let behind = on_device.position(|known| *known == offer);
     if behind.is_none() {

@@ -139,3 +139,11 @@ impl Cover {
         self.values[first..].iter().take_while(move |(other, _)| *other == offer).map(|(_, value)| *value)
     }
 }
+
+/// Where the value is in a short list, to whose end it is added if it is new.
+pub fn intern<T: PartialEq>(list: &mut Vec<T>, value: T) -> usize {
+    list.iter().position(|known| *known == value).unwrap_or_else(|| {
+        list.push(value);
+        list.len() - 1
+    })
+}

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use crate::model::{Name, Quantity, intern};
+use super::intern;
+use crate::model::{Name, Quantity};
 
 pub type ResourceId = usize;
 pub type DimensionId = usize;

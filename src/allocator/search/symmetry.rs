@@ -5,12 +5,9 @@
 //! compared in full, so two things that differ are never taken for interchangeable.
 
 use super::{partition::Partition, residual::Residual};
-use crate::{
-    allocator::{
-        problem::{AskId, MatchId, NeedId, OfferId, Pick, Units, ValueId},
-        state::Decision,
-    },
-    model::intern,
+use crate::allocator::{
+    problem::{AskId, MatchId, NeedId, OfferId, Pick, Units, ValueId, intern},
+    state::Decision,
 };
 
 pub type Shape = Vec<Units>;

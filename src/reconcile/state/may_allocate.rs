@@ -158,6 +158,11 @@ impl Permission {
         self.must_relist_claims = true;
     }
 
+    /// That of a leader that has had no predecessor, and will have no successor.
+    pub(super) fn for_good() -> Self {
+        Self { takeover: Takeover::Fenced, lease_until: Moment::MAX, allocating: true, ..Self::default() }
+    }
+
     /// Lets us allocate once the takeover is through.
     pub fn start_allocating(&mut self) {
         self.allocating = true;

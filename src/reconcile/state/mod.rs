@@ -5,6 +5,7 @@
 //! No part calls another: each notes what has changed, and [`State::propagate`] passes that on.
 
 mod asking;
+mod attempts;
 mod backlog;
 mod backoff;
 mod binding_check;
@@ -36,16 +37,17 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod unit_input;
 mod units;
 
 use std::sync::Arc;
 
-use super::{queue::Work, snapshots::Snapshots};
+use super::{queue::Work, release, snapshots::Snapshots};
 use crate::{
     claims::Needs,
     fragmentation::Mix,
     ledger::{Ledger, Overdraft},
-    model::{Cause, Claim, Moment, Object, ObjectKey, OptIn, Pod, Reason, Timestamp, Version},
+    model::{Cause, Claim, Kind, Moment, Object, ObjectKey, OptIn, Pod, Reason, Timestamp, Version},
     reconcile::snapshots::LazyScenario,
 };
 
@@ -292,6 +294,22 @@ impl State {
     /// Whether a turn can begin now.
     pub fn has_work(&self, now: Moment) -> bool {
         self.listed.suffice_to_serve() && self.permission.leads(now) && !self.backlog.queue.is_empty()
+    }
+
+    /// For a replay, whose ledger is complete and which has nobody to fence: leads from now on, and looks at these pods
+    /// and at the claims that have a step to take.
+    pub fn lead_unopposed(&mut self, needs_turn: impl Fn(&Pod) -> bool, now: Moment) {
+        self.permission = may_allocate::Permission::for_good();
+        self.listed
+            .0
+            .extend(Kind::FOR_ANSWERING.into_iter().chain(Kind::FOR_QUEUEING).chain(Kind::FOR_GROUPS));
+        self.note_earlier_losses(now);
+        let ledger = &self.ledger;
+        let has_step =
+            |claim: &&Arc<Claim>| claim.placeholder().is_some() || release::next(ledger, claim).is_some();
+        self.backlog.wake(ledger.claims().filter(has_step).map(|claim| Work::Claim(claim.key.clone())));
+        self.backlog.wake(ledger.pods().filter(|pod| needs_turn(pod)).map(|pod| Work::Pod(pod.key.clone())));
+        self.propagate(now);
     }
 
     /// The backstop: looks at everything again. No behaviour depends on it.

@@ -1,38 +1,32 @@
-//! The turns in which gated and deferred pods get a node, and the attempts that follow from them.
+//! Begins and commits the turns in which gated and deferred pods get a node.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{BindRequest, BindResult, Clock, State, pod_records::SchedulingInputs, units::Line};
+use super::{
+    Clock, State,
+    pod_records::SchedulingInputs,
+    unit_input::{SMALL_GROUP, UnitInput, has_devices_set_aside},
+    units::Line,
+};
 use crate::{
     claims::Needs,
-    ledger::{AssumedPod, Ledger, Nodes},
-    model::{
-        Cause, Claim, GroupKey, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Timestamp, Write, time_between,
-    },
+    ledger::Nodes,
+    model::{Claim, Kind, Moment, ObjectKey, Pod, PodKey, Reason, Write, time_between},
     reconcile::{
         Action,
-        autoscaling::Demand,
-        group::{places::reservation_of, to_come::choose_with_members_to_come},
-        moves::landing::{awaits_predecessor, landing_nodes},
-        node_choice::{ChoiceRules, ChosenNode, NodeChoice, check_deferred, choose},
-        nomination::{await_loans, choose::is_handing_over},
-        precedence::{Ahead, first_passed_over, nodes_taken_from},
+        group::places::reservation_of,
+        node_choice::{ChoiceRules, NodeChoice},
+        precedence::nodes_taken_from,
         queue::{Rank, Unit, Work},
         snapshots::LazyScenario,
         step::NotPlaced,
         treatment::Treatment,
     },
-    scheduler::{
-        Checks, ExpectedPod, LONE_LEADER, NodeSet, Unschedulable, check_node, fingerprint, run_of,
-        victims::could_have_devices,
-    },
+    scheduler::{ExpectedPod, LONE_LEADER, fingerprint, run_of},
 };
 
-/// A larger group is searched for beside the other turns, and with a pause for each member between searches.
-const SMALL_GROUP: usize = 16;
+/// A group that is not small pauses for so long for each member between searches.
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
-/// So is a unit that has more pods than this to look at ahead of it.
-const FEW_AHEAD: usize = 256;
 /// After a search that ran out of budget, and between tries of a pod that waits for another to be near.
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// Between looks at whether a group's placeholders, or its ProvisioningRequest, have gone.
@@ -41,129 +35,10 @@ const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
 const TIME_TO_COME: Duration = Duration::from_secs(2);
 /// While more keep joining, they are told after this long.
 const MAX_TIME_UNTOLD: Duration = Duration::from_secs(60);
-/// How long an attempt's writes may take, beside the grace that any attempt has.
-const TIME_PER_MEMBER: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Debug)]
-pub(super) struct UnitInput {
-    pub unit: Unit,
-    pods: Vec<Arc<Pod>>,
-    cluster: LazyScenario,
-    rules: ChoiceRules,
-    /// Why no node is looked for.
-    suspension: Option<Cause>,
-    now: Timestamp,
-    capacity_generation: u64,
-    /// That of the line in which the unit waits.
-    kind: Option<u64>,
-    /// None unless the last turn has found nodes that some of these had not been offered.
-    ahead: Option<Vec<Ahead>>,
-}
 
 /// Pods that were left to their scheduler. Until it binds them, or until the time given, they count where they would fit,
 /// so that the next group is not sent to the same room.
 pub(super) type Expected = BTreeMap<PodKey, (ExpectedPod, Moment)>;
-
-impl UnitInput {
-    pub fn plan(&self, quick: bool) -> NodeChoice {
-        if let Some(cause) = &self.suspension {
-            return NodeChoice::none(&self.pods, cause);
-        }
-        if is_handing_over(&self.pods, self.cluster.get(), quick) {
-            let cause =
-                Cause::new(Reason::DevicesInUse, "The devices that were saved for the pod are being freed.");
-            return NodeChoice::none(&self.pods, &cause);
-        }
-        if await_loans(&self.pods, &self.cluster.ledger) {
-            return NodeChoice::default();
-        }
-        if let Some(cause) = self.pods.iter().find_map(|pod| awaits_predecessor(pod, &self.cluster.ledger)) {
-            return NodeChoice::none(&self.pods, &cause);
-        }
-        let own = self.pods.iter().any(|pod| has_devices_set_aside(pod, &self.cluster.ledger));
-        if let Some(choice) = (!own).then(|| self.still_without_room(quick)).flatten() {
-            return choice;
-        }
-        let snapshot = &self.cluster.get().seen_by(&self.pods);
-        let ahead = self.ahead.as_deref().unwrap_or_default();
-        let is_large = self.pods.len() > SMALL_GROUP
-            || ahead.iter().map(|(_, pods)| pods.len()).sum::<usize>() > FEW_AHEAD;
-        let choice = match &self.pods[..] {
-            [pod] if let Some(node) = &pod.unbound().deferred_to => {
-                check_deferred(pod, node, snapshot, quick)
-            }
-            pods if quick && is_large => NodeChoice::none(
-                pods,
-                &Cause::new(Reason::SearchBudgetExceeded, "There are too many pods for a quick search."),
-            ),
-            pods => {
-                let ledger = &self.cluster.ledger;
-                let rules = ChoiceRules { first_choice: landing_nodes(pods, ledger), ..self.rules.clone() };
-                let mut choice = choose_with_members_to_come(pods, snapshot, ledger, &rules, quick, self.now);
-                if !own && !self.rules.is_replay {
-                    choice.allow_for_stock_preemption(snapshot, &self.rules);
-                }
-                if choice.placed.is_empty() && !self.rules.is_replay {
-                    choice.demand =
-                        Demand::of(pods, &choice.waiting, snapshot, self.rules.waiting_claims, self.now);
-                }
-                choice
-            }
-        };
-        if let Some(savings) = self.reserved_savings().filter(|_| !choice.placed.is_empty()) {
-            return NodeChoice { claims_to_delete: savings, ..NodeChoice::default() };
-        }
-        NodeChoice {
-            // Devices that are saved for a pod set it apart from those that ask for the same.
-            kind: choice.kind.filter(|_| !own && self.further_reservation().is_none()),
-            passes_over: first_passed_over(
-                ahead,
-                &choice,
-                self.cluster.get(),
-                snapshot,
-                &self.rules,
-                self.now,
-            ),
-            ..choice
-        }
-    }
-
-    /// Pods that do not fit the cluster as it is do not fit beside the nominees either, and that is quicker to find.
-    fn still_without_room(&self, quick: bool) -> Option<NodeChoice> {
-        let is_plain = |pod: &Arc<Pod>| pod.unbound().has_our_gate && pod.scheduling().spread.is_empty();
-        let is_worth_trying = self.rules.need_not_explain(&self.pods)
-            && self.pods.iter().all(is_plain)
-            && self.further_reservation().is_none();
-        let cluster = is_worth_trying.then(|| self.cluster.get())?;
-        if let Some(kind) = self.kind.filter(|_| self.pods.len() > 1)
-            && !could_have_devices(&Needs::of_all(cluster.ledger(), &self.pods), NodeSet::All, &[], cluster)
-        {
-            return Some(NodeChoice {
-                kind: Some(kind),
-                ..NodeChoice::none(&self.pods, &Unschedulable::unexplained().cause())
-            });
-        }
-        let choice = choose(&self.pods, cluster, &self.rules, quick);
-        (choice.placed.is_empty() && choice.kind.is_some()).then_some(choice)
-    }
-
-    /// The key of the reservation of the pods' Workload or of their predecessors' move, if there is one.
-    fn further_reservation(&self) -> Option<GroupKey> {
-        self.pods.iter().find_map(|pod| self.cluster.ledger.places_kept_for(pod))
-    }
-
-    /// The placeholders that have, or are getting, devices that are reserved for the group or its Workload, if there are any.
-    fn reserved_savings(&self) -> Option<Vec<Arc<Claim>>> {
-        let ledger = &self.cluster.ledger;
-        let group = if let Unit::Gang(group) = &self.unit { Some(group.clone()) } else { None };
-        let keys = group.into_iter().chain(self.further_reservation());
-        let savings = keys
-            .filter_map(|key| ledger.stored_reservation(&key))
-            .flat_map(|(claim, _)| ledger.savings(claim));
-        let in_use = savings.filter(|claim| claim.allocation.is_some() || ledger.hold(&claim.key).is_some());
-        Some(Vec::from_iter(in_use.cloned())).filter(|claims| !claims.is_empty())
-    }
-}
 
 impl State {
     /// The cluster as it is now, with the pods that their scheduler is still expected to bind.
@@ -392,7 +267,7 @@ impl State {
             self.backlog.units.keep_place(unit);
             return self.backlog.units.wake(unit, now + HAND_OVER_PAUSE);
         }
-        if !self.start(choice, now) {
+        if !self.start_attempt(choice, now) {
             return self.backlog.units.wake(unit, now);
         }
         let keep_for = |pod: &Arc<Pod>| reservation_of(pod, choice.places_to_keep.clone(), &self.ledger);
@@ -463,82 +338,10 @@ impl State {
                 .is_empty()
     }
 
-    fn set_outcome(&mut self, pod: &Pod, outcome: NotPlaced) {
+    pub(super) fn set_outcome(&mut self, pod: &Pod, outcome: NotPlaced) {
         let record = self.backlog.records.entry(pod);
         if record.outcome.replace(outcome.clone()) != Some(outcome) {
             self.backlog.wake([Work::Pod(pod.key.clone())]);
-        }
-    }
-
-    /// Acts on the nodes that were chosen. Returns false if one no longer takes its pod: it was filled, cordoned or tainted
-    /// during the search.
-    fn start(&mut self, choice: &NodeChoice, now: Moment) -> bool {
-        if choice.placed.is_empty() {
-            return true;
-        }
-        if choice.left_to_scheduler.is_some() {
-            let until = now.saturating_add(self.placement_timeout());
-            for ChosenNode { pod, node, earmarks, .. } in choice.placed.iter().cloned() {
-                self.expected.insert(pod.key.clone(), (ExpectedPod { pod, node, earmarks }, until));
-            }
-            return true;
-        }
-        let has_room = choice.placed.iter().all(|ChosenNode { pod, node, .. }| {
-            self.ledger
-                .node(node)
-                .is_some_and(|node| check_node(pod, node, &self.ledger, Checks::for_pod(pod)).is_ok())
-                && self.ledger.assume_bound(AssumedPod { pod: pod.clone(), node: node.clone() })
-        });
-        let request = |ChosenNode { pod, node, zone, goal, .. }: &ChosenNode| {
-            BindRequest::new(pod, node, *zone, goal.clone())
-        };
-        let requests = choice.placed.iter().map(request).collect();
-        let until = now + TIME_PER_MEMBER * choice.placed.len() as u32;
-        let has_started =
-            has_room && self.binds.start(requests, &self.ledger, &self.settings, until, now).is_ok();
-        for ChosenNode { pod, earmarks, .. } in &choice.placed {
-            if has_started {
-                self.ledger.earmark(&pod.key, earmarks.clone());
-                let record = self.backlog.records.entry(pod);
-                record.outcome = None;
-                record.was_attempted = pod.unbound().has_our_gate;
-            } else {
-                self.ledger.forget_binding(pod);
-            }
-        }
-        has_started
-    }
-
-    /// How long a scheduler has to bind a pod that we place.
-    pub(super) fn placement_timeout(&self) -> Duration {
-        self.settings.placing.as_ref().map(|placing| placing.timeout).unwrap_or_default()
-    }
-
-    /// Takes in the pods whose attempts have ended.
-    pub(super) fn end_attempts(&mut self, ended: Vec<(BindRequest, BindResult)>, now: Moment) {
-        let mut is_worth_telling = BTreeMap::new();
-        for (request, result) in ended {
-            self.ledger.earmark(&request.pod, Vec::new());
-            if !request.goal.is_our_own() {
-                continue;
-            }
-            let pod = self.ledger.any_pod(&request.pod).filter(|pod| pod.uid == request.uid).cloned();
-            let Some(pod) = pod else { continue };
-            let unit = self.backlog.records.get(&pod.key).and_then(|record| record.unit.clone());
-            let unit = unit.unwrap_or_else(|| Unit::of(&pod, &self.ledger));
-            if let Err(cause) = result
-                && pod.node.is_none()
-                && pod.unbound().placed.is_none()
-            {
-                self.ledger.forget_binding(&pod);
-                if *is_worth_telling
-                    .entry(unit.clone())
-                    .or_insert_with(|| self.backlog.units.note_failure(&unit, now))
-                {
-                    self.set_outcome(&pod, NotPlaced::Waits(cause));
-                }
-            }
-            self.backlog.units.wake(&unit, now);
         }
     }
 
@@ -552,11 +355,6 @@ impl State {
             self.backlog.units.wake(&Unit::Gang(group), now);
         }
     }
-}
-
-/// Whether devices are saved for the pod or lent to it.
-fn has_devices_set_aside(pod: &Pod, ledger: &Ledger) -> bool {
-    ledger.nomination_for(pod).is_some() || ledger.loan_to(pod).is_some()
 }
 
 /// Nothing that was reserved for the pod is being given back.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use derive_more::From;
 
-use super::{Clock, State, contending::ContendingInput, kueue::Round, placing::UnitInput};
+use super::{Clock, State, contending::ContendingInput, kueue::Round, unit_input::UnitInput};
 use crate::{
     allocator::{Budget, Options},
     claims::{Grant, Needs, SpanningClaims, Target, fit_on_nodes},

@@ -1,5 +1,7 @@
 //! All of a cluster but claimant: the gate's webhook, a scheduler that follows claimant, kubelets, drivers and workload controllers.
 
+mod initial;
+
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
@@ -20,9 +22,8 @@ use crate::{
     ledger::Ledger,
     model::{
         Allowance, Claim, DeviceResult, DeviceStatus, DisruptionBudget, DisruptionBudgetKey, Eviction,
-        FINALIZER, Health, Labels, Moment, Name, Namespace, Object, ObjectKey, OptIn, Phase, Pod, PodKey,
-        Timestamp, Version, Workload, WorkloadKey, WorkloadKind, WorkloadShape, Write, after, time_between,
-        whole_seconds,
+        Health, Labels, Moment, Name, Namespace, Object, ObjectKey, OptIn, Phase, Pod, PodKey, Timestamp,
+        Workload, WorkloadKey, WorkloadKind, WorkloadShape, Write, after, time_between, whole_seconds,
     },
     reconcile::{Event, Reply, State},
 };
@@ -59,6 +60,8 @@ pub(super) struct Played {
     live: HashMap<PodKey, LivePod>,
     running: usize,
     ends: BTreeSet<(Moment, PodKey)>,
+    /// When pods end that ran at the start, and may not be among the live ones yet.
+    untracked_ends: BTreeSet<(Moment, PodKey)>,
     /// When pods have run for `--min-run-time`. Nothing else tells the controller of that.
     maturities: VecDeque<Moment>,
     /// How many pods of each workload are not through.
@@ -74,23 +77,12 @@ impl Played {
         mode: Mode,
     ) -> Self {
         arrivals.sort_by_key(|arrival| arrival.pod.created);
-        let mut server = ApiServer::with(
-            ledger.all_pods().map(|pod| Pod::clone(pod)),
-            ledger.claims().map(|claim| Claim::clone(claim)),
-        );
-        for claim in ledger.claims().filter(|claim| claim.version == Version::default()) {
-            let mut claim = Claim::clone(claim);
-            // A server would have got the finalizer along with the allocation.
-            claim
-                .finalizers
-                .extend((claim.allocation.is_some() && !claim.has_finalizer()).then(|| FINALIZER.into()));
-            server.put_claim(claim);
-        }
+        let versions = ledger.all_pods().map(|pod| pod.version).chain(ledger.claims().map(|it| it.version));
         let mut played = Self {
-            server,
+            server: ApiServer::after(versions.max().unwrap_or_default()),
             histories: Vec::new(),
             last_event: Moment::ZERO,
-            usage: Usage::new(ledger),
+            usage: if mode == Mode::Forecast { Usage::default() } else { Usage::new(ledger) },
             mode,
             start,
             arrivals: arrivals.into(),
@@ -98,12 +90,11 @@ impl Played {
             live: HashMap::default(),
             running: 0,
             ends: BTreeSet::new(),
+            untracked_ends: BTreeSet::new(),
             maturities: VecDeque::new(),
             open: HashMap::default(),
         };
-        for pod in ledger.all_pods().filter(|pod| !pod.is_done()) {
-            played.take_in(Arrival { pod: Pod::clone(pod), is_replaced: pod.maker().is_some() }, ledger);
-        }
+        played.take_in_initial(ledger);
         played
     }
 
@@ -120,7 +111,8 @@ impl Played {
     pub fn next_event(&self) -> Option<Moment> {
         let arrival = self.arrivals.front().map(|arrival| time_between(self.start, arrival.pod.created));
         let maturity = self.maturities.front().filter(|_| self.waiting() > 0).copied();
-        [arrival, self.ends.first().map(|(at, _)| *at), maturity].into_iter().flatten().min()
+        let ends = self.ends.first().into_iter().chain(self.untracked_ends.first()).map(|(at, _)| *at);
+        ends.chain(arrival).chain(maturity).min()
     }
 
     /// Ends and brings the pods that are due by now.
@@ -129,6 +121,11 @@ impl Played {
         self.server.now = wall;
         while self.maturities.pop_front_if(|at| *at <= now).is_some() {
             self.last_event = now;
+        }
+        while let Some((_, key)) = self.untracked_ends.first().filter(|(at, _)| *at <= now).cloned() {
+            self.untracked_ends.pop_first();
+            self.load(&ObjectKey::Pod(key), state, now);
+            self.catch_up(state, now);
         }
         while let Some((_, key)) = self.ends.first().filter(|(at, _)| *at <= now).cloned() {
             self.ends.pop_first();
@@ -214,17 +211,28 @@ impl Played {
         (self.histories, self.usage)
     }
 
-    fn take_in(&mut self, Arrival { mut pod, is_replaced }: Arrival, ledger: &Ledger) {
+    /// Has the controller look again once a pod that starts now has run for `--min-run-time`.
+    pub fn await_maturity(&mut self, state: &State, now: Moment) {
+        let min_run_time = state.settings.min_run_time;
+        self.maturities.extend((!min_run_time.is_zero()).then(|| now.saturating_add(min_run_time)));
+    }
+
+    fn take_in(&mut self, arrival: Arrival, ledger: &Ledger) {
+        self.opt_in(&arrival.pod.key.namespace, ledger);
+        workloads_of(&arrival.pod).into_iter().for_each(|key| self.count_as_open(key));
+        let pod = self.track(arrival);
+        self.server.put_pod(pod);
+    }
+
+    fn count_as_open(&mut self, key: WorkloadKey) {
+        self.workloads.remove(&key).into_iter().for_each(|it| self.server.log_change(Object::Workload(it)));
+        *self.open.entry(key).or_default() += 1;
+    }
+
+    /// Begins the pod's history, and returns it as the server admits it.
+    fn track(&mut self, Arrival { mut pod, is_replaced }: Arrival) -> Pod {
         if pod.created == Timestamp::default() {
             pod.created = self.start;
-        }
-        self.opt_in(&pod.key.namespace, ledger);
-        for key in workloads_of(&pod) {
-            self.workloads
-                .remove(&key)
-                .into_iter()
-                .for_each(|it| self.server.log_change(Object::Workload(it)));
-            *self.open.entry(key).or_default() += 1;
         }
         let makes_more = is_replaced && (self.mode != Mode::Forecast || pod.scheduling().is_movable);
         let live = LivePod {
@@ -242,7 +250,7 @@ impl Played {
             group: pod.group_key(),
             runs: Vec::new(),
         });
-        self.server.put_pod(admitted(pod));
+        admitted(pod)
     }
 
     /// Every namespace is in the mode `place`.
@@ -318,11 +326,10 @@ impl Played {
         self.histories[live.history].runs.push(run);
         self.running += 1;
         self.last_event = now;
-        let min_run_time = state.settings.min_run_time;
-        self.maturities.extend((!min_run_time.is_zero()).then(|| now.saturating_add(min_run_time)));
         if let Some(budget) = live.charged.take().and_then(|key| ledger.disruption_budget(&key)) {
             self.change_allowance(budget, 1);
         }
+        self.await_maturity(state, now);
         if !pod.has_started() || pod.started_at.is_none() {
             self.server.put_pod(Pod { phase: Phase::Running, health: Health::Ready, ..started });
         }
@@ -406,7 +413,7 @@ impl Played {
                     && job.completions.is_some_and(|completions| number < completions);
                 next = original
                     .filter(|_| is_due)
-                    .map(|original| self.next_of_job(original, &key.name, number, now));
+                    .map(|original| self.next_of_job(original, &key.name, number, ledger, now));
             }
             self.open.extend((open > 0).then(|| (key.clone(), open)));
             match workload {
@@ -420,9 +427,9 @@ impl Played {
         next.into_iter().for_each(|pod| self.take_in(Arrival { pod, is_replaced: true }, ledger));
     }
 
-    fn next_of_job(&self, original: &Pod, job: &Name, number: usize, now: Timestamp) -> Pod {
+    fn next_of_job(&self, original: &Pod, job: &Name, number: usize, ledger: &Ledger, now: Timestamp) -> Pod {
         let is_free = |name: &Name| {
-            !self.server.pods.contains_key(&PodKey::new(original.key.namespace.clone(), name.clone()))
+            ledger.any_pod(&PodKey::new(original.key.namespace.clone(), name.clone())).is_none()
         };
         let name =
             (number..).map(|number| format_smolstr!("{job}-{number}")).find(is_free).unwrap_or_default();
