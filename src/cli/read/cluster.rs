@@ -13,6 +13,7 @@ use crate::{
     cluster::{CallError, Cluster, Connection, Raw},
     model::{Kind, Pod, PodKey, Timestamp},
     report::world::{WorldBuilder, needs_volumes},
+    server::malloc,
     wire::{
         self, Detail, DumpHeader, GUARD_IN_FORCE_ANNOTATION, LEASES, MUTATING_WEBHOOKS, OWN_NAME, PodDetails,
         Resource, Source, USUAL_NAMESPACE, Unlisted, VALIDATING_WEBHOOKS,
@@ -62,8 +63,9 @@ impl Reader {
         self.objects.extras.header.get_or_insert_default()
     }
 
-    /// Closes the connection, and takes the spinner off the screen.
+    /// Closes the connection, takes the spinner off the screen, and gives back the memory of the pages.
     pub fn into_objects(self) -> WorldBuilder {
+        malloc::trim();
         self.objects
     }
 
