@@ -28,7 +28,7 @@ pub struct Details {
 }
 
 /// The parts of a pod that only `explain` reads.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct PodDetails {
     pub controller: Option<Controller>,
     pub gates: Vec<Name>,

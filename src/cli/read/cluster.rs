@@ -312,6 +312,11 @@ fn add(objects: &mut WorldBuilder, kind: Kind, raw: &Raw) {
     }
 }
 
+/// A pod that has none takes no memory here.
 fn add_pod_details(objects: &mut WorldBuilder, raw: &Raw) {
-    objects.extras.details.pods.insert(PodKey::new(raw.namespace(), raw.name()), PodDetails::of(raw.json()));
+    let key = PodKey::new(raw.namespace(), raw.name());
+    match PodDetails::of(raw.json()) {
+        details if details == PodDetails::default() => objects.extras.details.pods.remove(&key),
+        details => objects.extras.details.pods.insert(key, details),
+    };
 }
